@@ -1,0 +1,13 @@
+"""Names for the kinds of array that pass between packages."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Bools: TypeAlias = NDArray[np.bool_]
+
+# NumPy on the host or JAX in a trace: code that takes one uses `__array_namespace__()`.
+Array: TypeAlias = Any

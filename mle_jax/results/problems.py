@@ -1,0 +1,43 @@
+"""What can go wrong: bad input is an error, a doubtful fit is a problem."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Kind: TypeAlias = Literal[
+    "not_converged", "unidentified", "no_maximum", "boundary", "non_smooth", "few_clusters"
+]
+
+
+class InputError(ValueError):
+    """The data, start, function or options cannot be used. The message gives the remedy."""
+
+
+class FitWarning(UserWarning):
+    """A fit ended with a `Problem`."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something that makes part of a fit unreliable.
+
+    Attributes:
+        kind: What happened.
+        parameters: Flat names of the parameters that it touches.
+        message: The cause and what to try.
+    """
+
+    kind: Kind
+    parameters: tuple[str, ...]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.message}"
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Items as prose for a message: "a, b and c", cut short after `most`."""
+    words = [str(item) for item in items]
+    if len(words) > most:
+        words = [*words[:most], f"{len(words) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

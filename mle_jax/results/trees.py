@@ -1,0 +1,92 @@
+"""Pytrees in the order that the user wrote them. JAX's own functions sort dict keys."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from mle_jax.results.arrays import Array
+
+Path: TypeAlias = tuple[Any, ...]
+
+
+def map_with_path(
+    visit: Callable[[Path, Any], Any],
+    tree: Any,
+    is_leaf: Callable[[Any], bool] = lambda node: False,
+    path: Path = (),
+) -> Any:
+    """The tree with each leaf replaced by `visit(path, leaf)`, visited in written order."""
+    if is_leaf(tree):
+        return visit(path, tree)
+    if type(tree) is dict:
+        return {key: map_with_path(visit, tree[key], is_leaf, (*path, key)) for key in tree}
+    children, node = jax.tree.flatten_with_path(tree, is_leaf=lambda child: child is not tree)
+    if children and not children[0][0]:
+        return visit(path, tree)
+    return node.unflatten(
+        map_with_path(visit, child, is_leaf, (*path, _plain(key))) for (key,), child in children
+    )
+
+
+def _plain(key: Any) -> Any:
+    return next(getattr(key, field) for field in ("idx", "name", "key") if hasattr(key, field))
+
+
+def leaves_with_path(
+    tree: Any, is_leaf: Callable[[Any], bool] = lambda node: False
+) -> list[tuple[Path, Any]]:
+    found: list[tuple[Path, Any]] = []
+    map_with_path(lambda path, leaf: found.append((path, leaf)), tree, is_leaf)
+    return found
+
+
+def with_leaves(tree: Any, leaves: Iterable[Any]) -> Any:
+    """A tree of the same structure that holds other leaves."""
+    supply = iter(leaves)
+    return map_with_path(lambda path, leaf: next(supply), tree)
+
+
+def ravel(tree: Any, xp: Any = np) -> Array:
+    """All entries in one vector."""
+    return xp.concatenate([xp.ravel(xp.asarray(leaf)) for _, leaf in leaves_with_path(tree)])
+
+
+def unravel(tree: Any, flat: Array) -> Any:
+    """The inverse of `ravel`. Leading axes of `flat` become leading axes of every leaf."""
+    leaves, start = [], 0
+    for _, leaf in leaves_with_path(tree):
+        shape = np.shape(leaf)
+        stop = start + math.prod(shape)
+        leaves.append(flat[..., start:stop].reshape(flat.shape[:-1] + shape)[()])
+        start = stop
+    return with_leaves(tree, leaves)
+
+
+def path_name(path: Path, root: str) -> str:
+    """A leaf's name, such as `layers[0].weight`. `root` stands in where no key names it."""
+    name = "".join(f".{key}" if isinstance(key, str) else f"[{key}]" for key in path)
+    return name[1:] if name.startswith(".") else root + name
+
+
+def entry_names(name: str, shape: tuple[int, ...], labels: Iterable[Any] = ()) -> list[str]:
+    """The flat names of one leaf: `coef[0]`, or `coef[age]` with labels for each axis."""
+    if not shape:
+        return [name]
+    axes = list(labels) or [range(size) for size in shape]
+    return [
+        f"{name}[{','.join(str(axis[i]) for axis, i in zip(axes, index, strict=True))}]"
+        for index in np.ndindex(shape)
+    ]
+
+
+def flat_names(tree: Any, root: str, labels: Mapping[str, Any] | None = None) -> tuple[str, ...]:
+    """A name for each entry of `ravel(tree)`."""
+    named = [(path_name(path, root), np.shape(leaf)) for path, leaf in leaves_with_path(tree)]
+    return tuple(
+        entry
+        for name, shape in named
+        for entry in entry_names(name, shape, (labels or {}).get(name, ()))
+    )
