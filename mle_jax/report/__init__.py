@@ -1,0 +1,22 @@
+"""An estimate for people to read and keep: text, HTML, tables, plots and the saved format."""
+
+from mle_jax.report.axes import get_axes, literal
+from mle_jax.report.comparison import Table, table
+from mle_jax.report.density import plot_density
+from mle_jax.report.plots import plot_convergence, plot_estimates
+from mle_jax.report.saving import load, save
+from mle_jax.report.summary import summary_html, summary_text
+
+__all__ = [
+    "Table",
+    "get_axes",
+    "literal",
+    "load",
+    "plot_convergence",
+    "plot_density",
+    "plot_estimates",
+    "save",
+    "summary_html",
+    "summary_text",
+    "table",
+]

@@ -1,0 +1,194 @@
+"""The fields of an `Estimate` as strict JSON values, and back.
+
+Reading builds only numbers, text and built-in containers. It raises one of `MALFORMED` for
+anything that writing could not have produced.
+"""
+
+import math
+import operator
+import reprlib
+from collections.abc import Callable
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+
+from mle_jax.results import CovType, Floats, InputError, Kind, Maximum, Problem, trees
+
+MALFORMED = (ValueError, OverflowError, RecursionError)
+
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+
+
+class Codec(NamedTuple):
+    """How one kind of value is written and read."""
+
+    write: Callable[[Any], Any]
+    read: Callable[[Any], Any]
+
+
+def _expect(is_valid: bool, wanted: str, stored: Any) -> Any:
+    if not is_valid:
+        raise ValueError(f"expected {wanted}, found {reprlib.repr(stored)}")
+    return stored
+
+
+def _write_floats(values: Any) -> Any:
+    array = np.asarray(values, dtype=float)
+    stored = array.astype(object)
+    masks = np.isnan(array), np.isposinf(array), np.isneginf(array)
+    for word, mask in zip(_NOT_FINITE, masks, strict=True):
+        stored[mask] = word
+    return stored.tolist()
+
+
+def _read_floats(stored: Any, ndim: int) -> Floats:
+    array = np.array(stored, dtype=object)
+    _expect(array.ndim == ndim, ("a number", "a vector", "a matrix")[ndim], stored)
+    for entry in array.flat:
+        if type(entry) not in (float, int):
+            _expect(type(entry) is str and entry in _NOT_FINITE, "a number", entry)
+    return array.astype(float)
+
+
+def _whole(least: int) -> Codec:
+    wanted = f"a whole number from {least}"
+    return Codec(int, lambda x: _expect(type(x) is int and least <= x < 2**63, wanted, x))
+
+
+def _one_of(choices: Any) -> Codec:
+    words = get_args(choices)
+    return Codec(str, lambda x: _expect(x in words, f"one of {', '.join(words)}", x))
+
+
+def _optional(codec: Codec) -> Codec:
+    return Codec(
+        lambda x: None if x is None else codec.write(x),
+        lambda x: None if x is None else codec.read(x),
+    )
+
+
+def _tuple_of(codec: Codec) -> Codec:
+    return Codec(
+        lambda items: [codec.write(item) for item in items],
+        lambda items: tuple(map(codec.read, _expect(type(items) is list, "a list", items))),
+    )
+
+
+def _record(build: Callable[..., Any], **codecs: Codec) -> Codec:
+    def write(record: Any) -> dict[str, Any]:
+        return {name: codec.write(getattr(record, name)) for name, codec in codecs.items()}
+
+    def read(stored: Any) -> Any:
+        _expect(type(stored) is dict, "an object", stored)
+        fields = {}
+        for name, codec in codecs.items():
+            if name not in stored:
+                raise ValueError(f"{name} is missing")
+            try:
+                fields[name] = codec.read(stored[name])
+            except MALFORMED as error:
+                raise ValueError(f"{name}: {error}") from None
+        return build(**fields)
+
+    return Codec(write, read)
+
+
+_BOOL = Codec(bool, lambda x: _expect(type(x) is bool, "true or false", x))
+_TEXT = Codec(str, lambda x: _expect(type(x) is str, "text", x))
+_COUNT = _whole(0)
+_FLOAT = Codec(_write_floats, lambda x: float(_read_floats(x, 0)))
+_VECTOR = Codec(_write_floats, lambda x: _read_floats(x, 1))
+_MATRIX = Codec(_write_floats, lambda x: _read_floats(x, 2))
+
+
+def _write_key(key: Any) -> Any:
+    match key:
+        case None:
+            return None
+        case bool() | np.bool_():
+            return bool(key)
+        case int() | np.integer():
+            return operator.index(key)
+        case float() | np.floating():
+            return {"float": _FLOAT.write(key)}
+        case tuple():
+            return {"tuple": [_write_key(part) for part in key]}
+    return key if isinstance(key, str) else str(key)
+
+
+def _read_key(stored: Any) -> Any:
+    match stored:
+        case {"float": number}:
+            return _FLOAT.read(number)
+        case {"tuple": list(parts)}:
+            return tuple(map(_read_key, parts))
+    return _expect(stored is None or isinstance(stored, int | str), "a key", stored)
+
+
+def _write_tree(node: Any) -> Any:
+    if node is None:
+        return None
+    if type(node) in (list, tuple):
+        return {type(node).__name__: [_write_tree(child) for child in node]}
+    children = trees.leaves_with_path(node, is_leaf=lambda child: child is not node)
+    if children and not children[0][0]:
+        return {"shape": list(np.shape(node))}
+    pairs = [[_write_key(key), _write_tree(child)] for (key,), child in children]
+    if len({_read_key(key) for key, _ in pairs}) < len(pairs):
+        raise InputError("Two keys in the parameters print alike, so they cannot be saved.")
+    return {"dict": pairs}
+
+
+def _read_tree(stored: Any) -> Any:
+    match stored:
+        case {"shape": shape}:
+            # A view, so that a shape which is out of all proportion allocates nothing.
+            return np.broadcast_to(0.0, _tuple_of(_COUNT).read(shape))
+        case {"list": list(children)}:
+            return [_read_tree(child) for child in children]
+        case {"tuple": list(children)}:
+            return tuple(map(_read_tree, children))
+        case {"dict": list(pairs)} if all(type(p) is list and len(p) == 2 for p in pairs):
+            return {_read_key(key): _read_tree(child) for key, child in pairs}
+    return _expect(stored is None, "a node of a tree", stored)
+
+
+def _consistent(**fields: Any) -> dict[str, Any]:
+    size = len(fields["names"])
+    leaves = trees.leaves_with_path(fields["template"])
+    shapes = [
+        ("template", (sum(math.prod(leaf.shape) for _, leaf in leaves),)),
+        *((name, fields[name].shape) for name in ("values", "floor", "ceiling")),
+        *(("maxima", maximum.values.shape) for maximum in fields["maxima"]),
+        *([] if fields["cov"] is None else [("cov", fields["cov"].shape)]),
+    ]
+    for name, shape in shapes:
+        if set(shape) != {size}:
+            raise ValueError(f"{name} has shape {shape}, but there are {size} names")
+    return fields
+
+
+# Writes an `Estimate`, and reads a dict of its fields.
+ESTIMATE = _record(
+    _consistent,
+    converged=_BOOL,
+    problems=_tuple_of(
+        _record(Problem, kind=_one_of(Kind), parameters=_tuple_of(_TEXT), message=_TEXT)
+    ),
+    notes=_tuple_of(_TEXT),
+    n=_whole(1),
+    n_free=_COUNT,
+    n_dropped=_COUNT,
+    n_clusters=_optional(_COUNT),
+    loglik=_FLOAT,
+    template=Codec(_write_tree, _read_tree),
+    names=_tuple_of(_TEXT),
+    values=_VECTOR,
+    floor=_VECTOR,
+    ceiling=_VECTOR,
+    cov_type=_one_of(CovType),
+    cov=_optional(_MATRIX),
+    maxima=_tuple_of(_record(Maximum, loglik=_FLOAT, values=_VECTOR, count=_COUNT)),
+    passes=_FLOAT,
+    history=_VECTOR,
+)

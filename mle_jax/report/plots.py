@@ -1,0 +1,104 @@
+"""Plots of the record alone: the path to the maximum, and the estimates."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mle_jax.report import wording
+from mle_jax.report.axes import get_axes, literal
+from mle_jax.results import Estimate, InputError, Ints
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_ESTIMATES = 200
+_MOST_MARKERS = 60
+_ROW_INCHES = 0.22
+
+
+def plot_convergence(estimate: Estimate, ax: "Axes | None" = None) -> "Axes":
+    """Plot the log-likelihood after each step, less its final value.
+
+    The scale is logarithmic beyond 1, so that the last steps show as well as the first.
+    Steps on a subsample or a minibatch are noisy, and can lie above 0.
+
+    Args:
+        estimate: The fit.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
+    ax = get_axes(ax)
+    history = np.where(np.isfinite(estimate.history), estimate.history, np.nan)
+    marker = "o" if len(history) <= _MOST_MARKERS else ""
+    ax.set_yscale("symlog", linthresh=1)
+    ax.plot(np.arange(1, len(history) + 1), history - estimate.loglik, marker=marker, markersize=4)
+    ax.axhline(0, color="gray", linewidth=0.8, zorder=0)
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.set(xlabel="step", ylabel="log-likelihood minus its final value")
+    ax.set_title(wording.verdict(estimate), wrap=True)
+    return ax
+
+
+def plot_estimates(
+    estimate: Estimate,
+    names: str | Iterable[str] | None = None,
+    level: float = 0.95,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot estimates with their Wald intervals, one to a row.
+
+    All rows share one axis, so choose `names` that share a scale. An arrow marks an open end.
+
+    Args:
+        estimate: The fit.
+        names: Flat names, or names of whole leaves. The default is all that are not fixed.
+        level: The intervals' coverage.
+        ax: Where to draw. The default is a new figure, tall enough for the rows.
+
+    Returns:
+        The axes.
+    """
+    shown = _positions(estimate, names)
+    values = estimate.values[shown]
+    ends = np.array(estimate.wald(level))[:, shown]
+    remarks = np.select(
+        [estimate.fixed[shown], np.isnan(ends).any(axis=0)], [" (fixed)", " (no interval)"], ""
+    )
+    labels = [literal(estimate.names[i] + remark) for i, remark in zip(shown, remarks, strict=True)]
+
+    ax = get_axes(ax, height=1.5 + _ROW_INCHES * len(shown))
+    rows = np.arange(len(shown))
+    colour = ax.plot(values, rows, "o", markersize=5)[0].get_color()
+    # matplotlib leaves out a line that has an infinite end, so stop it past all the others.
+    finite = np.append(values[np.isfinite(values)], ends[np.isfinite(ends)])
+    margin = 0.1 * np.ptp(finite) or 1.0
+    drawn = np.clip(ends, finite.min() - margin, finite.max() + margin)
+    ax.hlines(rows, drawn[0], drawn[1], color=colour)
+    for arrow, is_open, end in zip("<>", np.isinf(ends), drawn, strict=True):
+        ax.plot(end[is_open], rows[is_open], arrow, color=colour)
+    if finite.min() < 0 < finite.max():
+        ax.axvline(0, color="gray", linewidth=0.8, zorder=0)
+
+    ax.set_yticks(rows, labels)
+    ax.set_ylim(len(shown) - 0.5, -0.5)
+    ax.set_xlabel(f"estimate and {100 * level:g}% Wald interval")
+    if wording.is_doubtful(estimate):
+        ax.set_title(wording.verdict(estimate), wrap=True)
+    return ax
+
+
+def _positions(estimate: Estimate, names: str | Iterable[str] | None) -> Ints:
+    if names is None:
+        shown = np.flatnonzero(~estimate.fixed)
+    else:
+        wanted = [names] if isinstance(names, str) else names
+        shown = np.array([i for name in wanted for i in estimate.locate(name).flat], dtype=int)
+    if not 0 < len(shown) <= _MOST_ESTIMATES:
+        raise InputError(
+            f"A plot holds 1 to {_MOST_ESTIMATES} estimates, not {len(shown):,}. "
+            "Choose them with names=."
+        )
+    return shown

@@ -1,0 +1,134 @@
+"""One fit at a glance: the verdict, the totals, the parameters, and what went wrong."""
+
+import textwrap
+
+import numpy as np
+
+from mle_jax.report import markup, wording
+from mle_jax.report.markup import Grid
+from mle_jax.results import Estimate, Problem, listing
+
+_MOST_ROWS = 60
+_HEAD_ROWS, _TAIL_ROWS = 15, 5
+_MOST_MAXIMA = 8
+_MAXIMA_COLUMNS = 4
+_LINE_WIDTH = 88
+_GREEN, _AMBER, _RED = "46,160,67", "219,148,0", "229,57,53"
+
+
+def summary_text(estimate: Estimate) -> str:
+    """The summary for a terminal. It is ASCII, apart from the user's own names."""
+    blocks = [
+        [wording.verdict(estimate), *_totals(estimate)],
+        markup.text_grid(_parameters(estimate)),
+        *(_wrap(_describe(problem)) for problem in estimate.problems),
+    ]
+    if len(estimate.maxima) > 1:
+        blocks.append([_maxima_title(estimate), *markup.text_grid(_maxima(estimate))])
+    blocks.append([line for note in _notes(estimate) for line in _wrap(note)])
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def summary_html(estimate: Estimate) -> str:
+    """The summary for a notebook, light or dark."""
+    accent = _RED if not estimate.converged else _AMBER if estimate.problems else _GREEN
+    parts = [
+        markup.html_paragraph(wording.verdict(estimate), accent),
+        *map(markup.html_paragraph, _totals(estimate)),
+        markup.html_grid(_parameters(estimate)),
+        *(markup.html_paragraph(_describe(problem), accent) for problem in estimate.problems),
+    ]
+    if len(estimate.maxima) > 1:
+        parts.append(markup.html_paragraph(_maxima_title(estimate)))
+        parts.append(markup.html_grid(_maxima(estimate)))
+    return markup.html_block([*parts, *map(markup.html_paragraph, _notes(estimate))])
+
+
+def _wrap(text: str) -> list[str]:
+    lines = textwrap.wrap(
+        text, _LINE_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    return [markup.printable(line) for line in lines]
+
+
+def _totals(estimate: Estimate) -> list[str]:
+    size = f"n = {estimate.n:,}"
+    if estimate.n_dropped:
+        size += f" ({wording.counted(estimate.n_dropped, 'incomplete row')} dropped)"
+    free = wording.counted(estimate.n_free, "free parameter")
+    loglik, aic, bic = map(wording.total, (estimate.loglik, estimate.aic, estimate.bic))
+    return [
+        f"{size}, {free}, errors: {wording.error_kind(estimate)}",
+        f"loglik = {loglik}, AIC = {aic}, BIC = {bic}",
+    ]
+
+
+def _parameters(estimate: Estimate) -> Grid:
+    count = len(estimate.names)
+    is_cut = count > _MOST_ROWS
+    shown = np.r_[:_HEAD_ROWS, count - _TAIL_ROWS : count] if is_cut else np.arange(count)
+    frame, fixed = estimate.to_frame().iloc[shown], estimate.fixed[shown]
+    touched = [(problem.kind, set(problem.parameters)) for problem in estimate.problems]
+
+    header = ["parameter", "estimate", "stderr", "95% low", "95% high", "p-value", "remark"]
+    rows = []
+    for row, is_fixed in zip(frame.itertuples(), fixed, strict=True):
+        kinds = dict.fromkeys(kind for kind, names in touched if row.Index in names)
+        if is_fixed:
+            cells = [wording.exact(row.estimate), "", "", "", "", "fixed"]
+        else:
+            value, low, high = (
+                wording.measured(x, row.stderr) for x in (row.estimate, row.low, row.high)
+            )
+            error = "" if estimate.cov is None else wording.significant(row.stderr)
+            ends = ["", ""] if np.isnan(row.stderr) else [low, high]
+            cells = [value, error, *ends, _pvalue(row.pvalue), ", ".join(kinds)]
+        rows.append([row.Index, *cells])
+    if is_cut:
+        rows.insert(_HEAD_ROWS, [f"... {count - len(shown):,} more", *[""] * (len(header) - 1)])
+
+    names, *numbers, remarks = zip(*rows, strict=True)
+    columns = zip(header, [names, *map(markup.align_points, numbers), remarks], strict=True)
+    used = {title: cells for title, cells in columns if any(map(str.strip, cells))}
+    return [[list(used)], list(zip(*used.values(), strict=True))]
+
+
+def _pvalue(pvalue: float) -> str:
+    if np.isnan(pvalue):
+        return ""
+    return "<0.001" if pvalue < 0.001 else f"{pvalue:.3f}"
+
+
+def _describe(problem: Problem) -> str:
+    where = f" ({listing(problem.parameters)})" if problem.parameters else ""
+    return f"{problem.kind}{where}: {' '.join(problem.message.split())}"
+
+
+def _maxima_title(estimate: Estimate) -> str:
+    count = len(estimate.maxima)
+    shown = f"the best {_MOST_MAXIMA} are" if count > _MOST_MAXIMA else "best first"
+    return f"The starts ended at {count:,} distinct maxima; {shown}:"
+
+
+def _maxima(estimate: Estimate) -> Grid:
+    maxima = estimate.maxima[:_MOST_MAXIMA]
+    values = np.array([maximum.values for maximum in maxima])
+    with np.errstate(all="ignore"):
+        spread = np.ptp(values, axis=0) / abs(values).max(axis=0)
+    # There is room for few parameters, so show those that tell the maxima apart.
+    ranked = np.argsort(-spread, kind="stable")
+    shown = np.sort(ranked[~estimate.fixed[ranked]][:_MAXIMA_COLUMNS])
+    columns = [
+        [f"{maximum.count:,}" for maximum in maxima],
+        [wording.total(maximum.loglik) for maximum in maxima],
+        *(markup.align_points([wording.significant(x, 4) for x in values[:, i]]) for i in shown),
+    ]
+    header = ["starts", "loglik", *(estimate.names[i] for i in shown)]
+    return [[header], list(zip(*columns, strict=True))]
+
+
+def _notes(estimate: Estimate) -> list[str]:
+    notes = list(estimate.notes)
+    if len(estimate.names) > _MOST_ROWS:
+        notes.append(f"to_frame() lists all {len(estimate.names):,} parameters.")
+    return [f"Note: {note}" for note in notes]

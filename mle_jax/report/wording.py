@@ -1,0 +1,66 @@
+"""Numbers and verdicts as every report words them, in ASCII."""
+
+import math
+
+from mle_jax.results import Estimate, listing
+
+
+def significant(value: float, digits: int = 3) -> str:
+    """A number with its trailing zeros, and with no exponent from 1e-4 to 1e6."""
+    if value == 0:
+        return "0"
+    if not math.isfinite(value):
+        return str(value)
+    if (power := _exponent(value, digits)) < 6:
+        digits = max(digits, power + 1)
+    return f"{value:#.{digits}g}".removesuffix(".")
+
+
+def measured(value: float, error: float) -> str:
+    """A number down to the last digit that `significant(error)` shows."""
+    if not (math.isfinite(value) and 0 < error < math.inf):
+        return significant(value, 6)
+    digits = _exponent(value, 17) - _exponent(error, 3) + 3
+    return significant(value, min(max(digits, 3), 17))
+
+
+def exact(value: float) -> str:
+    """A number that the user chose, as they would have typed it."""
+    return f"{value:.15g}"
+
+
+def total(value: float) -> str:
+    """A log-likelihood or criterion. Only differences matter, so the decimals are fixed."""
+    return f"{value:.2f}" if abs(value) < 1e13 else f"{value:.6g}"
+
+
+def _exponent(value: float, digits: int) -> int:
+    return int(f"{value:.{digits - 1}e}".partition("e")[2])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def is_doubtful(estimate: Estimate) -> bool:
+    return bool(estimate.problems) or not estimate.converged
+
+
+def verdict(estimate: Estimate) -> str:
+    """Whether to trust the fit, in one line."""
+    outcome = "Converged" if estimate.converged else "NOT CONVERGED"
+    if estimate.converged and estimate.cov is None:
+        outcome += " (first-order test only)"
+    kinds = dict.fromkeys(p.kind for p in estimate.problems if p.kind != "not_converged")
+    if not kinds:
+        return outcome
+    return f"{outcome}, with {'a problem' if len(kinds) == 1 else 'problems'}: {listing(kinds)}"
+
+
+def error_kind(estimate: Estimate) -> str:
+    """Where the standard errors come from."""
+    if estimate.cov is None:
+        return "none"
+    if estimate.cov_type == "cluster" and estimate.n_clusters is not None:
+        return f"cluster (G = {estimate.n_clusters:,})"
+    return estimate.cov_type
