@@ -1,0 +1,28 @@
+"""The change of variable that takes the shape out of both extreme-value distributions."""
+
+import jax.numpy as jnp
+
+from mle_jax.dist.special import scaled_expm1, scaled_log1p
+from mle_jax.dist.support import Support, is_positive, quantile
+from mle_jax.results import Array
+
+
+def reduce(x: Array, loc: Array, scale: Array, shape: Array) -> tuple[Array, Support]:
+    """w = log(1 + shape z) / shape, where z = (x - loc) / scale.
+
+    It is a standard Gumbel variable for the GEV, and a standard exponential one for the
+    generalized Pareto.
+    """
+    inside = jnp.isfinite(x) & (shape * ((x - loc) / scale) > -1)
+    z = jnp.where(inside, x - loc, 0) / scale
+    support = Support(_valid(loc, scale, shape) & ~jnp.isnan(x), inside, x > loc)
+    return scaled_log1p(shape, z), support
+
+
+def restore(q: Array, w: Array, loc: Array, scale: Array, shape: Array) -> Array:
+    """The quantile `q` of x, given that of w."""
+    return quantile(q, _valid(loc, scale, shape), loc + scale * scaled_expm1(shape, w))
+
+
+def _valid(loc: Array, scale: Array, shape: Array) -> Array:
+    return jnp.isfinite(loc) & is_positive(scale) & jnp.isfinite(shape)

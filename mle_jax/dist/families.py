@@ -1,0 +1,81 @@
+"""Densities and probabilities from any family, without the NaN derivatives of unused values.
+
+A family is anything with the functions `logpdf` or `logpmf`, `logcdf` and `logsf`, each called
+as `f(x, *parameters)`: a module of `mle.dist` or `jax.scipy.stats`, or a namespace of your own.
+"""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from mle_jax.dist.calls import Formula
+from mle_jax.results import Array, InputError
+
+Family: TypeAlias = Any
+
+
+def density_name(family: Family) -> str:
+    return "logpmf" if hasattr(family, "logpmf") else "logpdf"
+
+
+@dataclass(frozen=True)
+class Member:
+    """A family with values for its parameters."""
+
+    family: Family
+    args: tuple[Array, ...]
+    kwargs: dict[str, Array]
+
+    def density(self, x: Array, used: Array) -> Array:
+        """The log-density, with derivatives only where it is `used`."""
+        return self._call(density_name(self.family), x, used)
+
+    def below(self, x: Array, used: Array = True) -> Array:
+        """log P(X ≤ x)."""
+        return self._tail("logcdf", x, used, certain=x > 0)
+
+    def above(self, x: Array, used: Array = True) -> Array:
+        """log P(X > x)."""
+        return self._tail("logsf", x, used, certain=x < 0)
+
+    def between(self, low: Array | None, high: Array | None) -> Array:
+        """log P(low < X ≤ high). An end that is None is open, and costs nothing."""
+        if high is None:
+            return self.above(low)
+        if low is None:
+            return self.below(high)
+        above_low, below_high = self.above(low), self.below(high)
+        # Subtract in the tail that the interval is in: the other one rounds to 1 - 1.
+        upper = above_low < below_high
+        whole = jnp.where(upper, above_low, below_high)
+        excess = jnp.where(upper, self.above(high, upper), self.below(low, ~upper))
+        empty = excess >= whole
+        share = jnp.log(-jnp.expm1(jnp.where(empty, -1, excess - whole)))
+        return jnp.where(low <= high, jnp.where(empty, -jnp.inf, whole + share), jnp.nan)
+
+    def _tail(self, name: str, x: Array, used: Array, certain: Array) -> Array:
+        infinite = jnp.isinf(x)
+        x = jnp.where(infinite, 1, x)
+        value = jax.lax.stop_gradient(self._call(name, x, False))
+        value = jnp.where(infinite & ~jnp.isnan(value), jnp.where(certain, 0, -jnp.inf), value)
+        # A probability of 0 or 1 is flat, but jax.scipy.stats gives it NaN derivatives.
+        varies = used & (value < 0) & (value > -jnp.inf)
+        return jnp.where(varies, self._call(name, x, varies), value)
+
+    def _call(self, name: str, x: Array, used: Array) -> Array:
+        # Reverse mode turns an unused value's infinite slope into 0 * inf. This drops it.
+        args, kwargs = jax.tree.map(
+            lambda a: jnp.where(used, a, jax.lax.stop_gradient(a)), ((x, *self.args), self.kwargs)
+        )
+        return self._function(name)(*args, **kwargs)
+
+    def _function(self, name: str) -> Formula:
+        if not hasattr(self.family, name):
+            label = getattr(self.family, "__name__", type(self.family).__name__)
+            raise InputError(
+                f"{label} has no {name}. Pass a family that has, such as mle.dist.weibull or "
+                f"jax.scipy.stats.norm, or write one: types.SimpleNamespace({name}=..., ...)."
+            )
+        return getattr(self.family, name)

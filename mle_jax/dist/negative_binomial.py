@@ -1,0 +1,159 @@
+"""The negative binomial distribution of counts, with variance mean + dispersion * mean².
+
+`mean` and `dispersion` are at least 0. At dispersion 0 it is the Poisson distribution, with the
+right derivatives. `dispersion` is statsmodels' `alpha`, and 1 / `theta` or 1 / `size` in R.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mle_jax.dist.calls import Size, draw, elementwise
+from mle_jax.dist.special import (
+    LOG_SQRT_2PI,
+    log1p_remainder,
+    scaled_log1p,
+    stirling_error,
+    stirling_error_slope,
+)
+from mle_jax.dist.support import Support
+from mle_jax.results import Array
+
+_NODES = 96
+
+
+@elementwise
+def logpmf(x: Array, mean: Array, dispersion: Array) -> Array:
+    """log P(X = x), which is -inf unless `x` is a whole number."""
+    inside = (x == 0) | ((x > 0) & (x < jnp.inf) & (x == jnp.floor(x)) & (mean > 0))
+    support = Support(_valid(mean, dispersion) & ~jnp.isnan(x), inside, x > 0)
+    return support.logpdf(_log_mass(jnp.where(inside, x, 0), mean, dispersion))
+
+
+@elementwise
+def logcdf(x: Array, mean: Array, dispersion: Array) -> Array:
+    """log P(X ≤ x)."""
+    lower, _, support = _log_tails(x, mean, dispersion)
+    return support.logcdf(lower)
+
+
+@elementwise
+def logsf(x: Array, mean: Array, dispersion: Array) -> Array:
+    """log P(X > x), which leaves out `x` itself."""
+    _, upper, support = _log_tails(x, mean, dispersion)
+    return support.logsf(upper)
+
+
+def sample(key: Array, mean: Array, dispersion: Array, size: Size = None) -> Array:
+    """Random counts as floats, in an array of shape `size` or else that of the parameters."""
+    return draw(_gamma_poisson, key, size, mean, dispersion)
+
+
+def _valid(mean: Array, dispersion: Array) -> Array:
+    return (mean >= 0) & (dispersion >= 0) & jnp.isfinite(mean) & jnp.isfinite(dispersion)
+
+
+@jax.custom_jvp
+def _log_mass(count: Array, mean: Array, dispersion: Array) -> Array:
+    """The saddle-point form: a deviance, and Stirling's formula with its errors.
+
+    The textbook form subtracts log-gammas that grow with the count and with 1 / dispersion.
+    """
+    some = count > 0
+    k = jnp.where(some, count, 1)
+    widening, shrink = 1 + dispersion * count, 1 / (1 + dispersion * mean)
+    gap, ratio = (count - mean) * shrink, widening * shrink
+    count_terms = (
+        scaled_log1p(-1 / k, gap, jnp.where(some, mean * ratio / k, 1))
+        + jnp.log(k * widening) / 2
+        + LOG_SQRT_2PI
+        + stirling_error(1 / k)
+        + stirling_error(dispersion)
+        - stirling_error(dispersion / widening)
+    )
+    return scaled_log1p(dispersion, gap, ratio) - jnp.where(some, count_terms, 0)
+
+
+@_log_mass.defjvp
+def _log_mass_jvp(primals: tuple, tangents: tuple) -> tuple:
+    """The score in closed form, which makes a Hessian's program much shorter."""
+    count, mean, dispersion = primals
+    widening, shrink = 1 + dispersion * count, 1 / (1 + dispersion * mean)
+    by_mean = (count / jnp.where(count > 0, mean, 1) - 1) * shrink
+    by_dispersion = (
+        log1p_remainder(dispersion, (count - mean) * shrink, widening * shrink)
+        + (stirling_error_slope(dispersion / widening) / widening - count / 2) / widening
+        - stirling_error_slope(dispersion)
+    )
+    return _log_mass(*primals), by_mean * tangents[1] + by_dispersion * tangents[2]
+
+
+def _log_tails(x: Array, mean: Array, dispersion: Array) -> tuple[Array, Array, Support]:
+    """log P(X ≤ x) and log P(X > x).
+
+    With n = floor(x) + 1, the slope of P(X ≥ n) in log(mean) is n P(X = n). So one tail is its
+    integral over all smaller means, and the other over all larger ones. A fixed rule for that
+    has derivatives in every parameter, and a cost that does not grow with the count.
+    """
+    inside = (x >= 0) & (x < jnp.inf) & (mean > 0)
+    support = Support(_valid(mean, dispersion) & ~jnp.isnan(x), inside, x >= 0)
+    n, mean = jnp.floor(jnp.where(inside, x, 0)) + 1, jnp.where(inside, mean, 1)
+    # Go the way that the integrand falls, and take the other tail as the complement.
+    lower = mean * (1 + dispersion) > n + 1
+    area = _relative_area(*(a[..., None] for a in (n, mean, dispersion, lower)))
+    tail = _log_mass(n, mean, dispersion) + jnp.log(n * area)
+    rest = jnp.log1p(-jnp.exp(tail))
+    return jnp.where(lower, tail, rest), jnp.where(lower, rest, tail), support
+
+
+def _relative_area(n: Array, mean: Array, dispersion: Array, rising: Array) -> Array:
+    """The integral of P(X = n | mean e^s) / P(X = n | mean) over s > 0 if `rising`, else s < 0."""
+    odds = dispersion * mean
+    shrink = 1 / (1 + odds)
+    rate = mean * (1 + dispersion * n) * shrink
+    width = 1 / (1 + jnp.abs(n - mean) * shrink + jnp.sqrt(rate * shrink))
+    reach = 45 * (width + jnp.where(rising, dispersion, 1 / n))  # far out it falls exponentially
+    # The integral does not depend on where the nodes are, so they carry no derivative.
+    s, weights = _half_line_rule(*jax.lax.stop_gradient((width, reach)))
+
+    # The integrand is a beta density, the same with its two shapes swapped and s reversed.
+    # Take the form in which the share is below a half, since the other one cancels.
+    swap = odds > 1
+    size = 1 / jnp.where(swap, dispersion, 1)
+    power = jnp.where(swap, size, n)
+    share = jnp.where(swap, 1, odds) * shrink
+    rate = jnp.where(swap, (n + size) * shrink, rate)
+    s = jnp.minimum(jnp.where(rising == swap, -s, s), 50)
+    log_ratio = power * s - rate * scaled_log1p(share, jnp.expm1(s))
+    return jnp.sum(weights * jnp.exp(log_ratio), axis=-1)
+
+
+def _half_line_rule(width: Array, reach: Array) -> tuple[Array, Array]:
+    """Double-exponential nodes and weights on (0, reach), for features as narrow as `width`."""
+    first = -3.6  # where a weight falls below rounding
+    step = (jnp.log(reach / width) - first) / (_NODES - 1)
+    t = first + step * np.arange(_NODES, dtype=width.dtype)
+    nodes = width * jnp.exp(t - jnp.exp(-t))
+    return nodes, step * nodes * (1 + jnp.exp(-t))
+
+
+@jax.jit
+def _gamma_poisson(key: Array, mean: Array, dispersion: Array) -> Array:
+    gamma_key, poisson_key = jax.random.split(key)
+    valid = _valid(mean, dispersion)
+    mixed = valid & (dispersion > jnp.finfo(mean.dtype).eps ** 2)
+    size = 1 / jnp.where(mixed, dispersion, 1)
+    factor = jnp.where(mixed, jax.random.gamma(gamma_key, size, dtype=mean.dtype) / size, 1)
+    return jnp.where(valid, _poisson(poisson_key, jnp.where(valid, mean * factor, 0)), jnp.nan)
+
+
+def _poisson(key: Array, rate: Array) -> Array:
+    """`jax.random.poisson` works in float32, and has the wrong variance from a rate of 1e6.
+
+    So large rates take the Cornish-Fisher expansion, whose probabilities are off by under 1e-6.
+    """
+    large = rate > 3000
+    z, spread = jax.random.normal(key, rate.shape, rate.dtype), jnp.sqrt(rate)
+    expansion = jnp.floor(rate + spread * z + (2 + z**2) * (1 - z / (12 * spread)) / 6)
+    exact = jax.random.poisson(key, jnp.where(large, 0, rate))
+    return jnp.where(large, expansion, exact.astype(rate.dtype))
