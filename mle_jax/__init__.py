@@ -1,1 +1,43 @@
-"""Maximum likelihood on JAX."""
+"""Maximum likelihood on JAX: write one example's log-density, and get the estimate or the reason
+that there is none."""
+
+from mle_jax import dist
+from mle_jax.data import stream
+from mle_jax.fitting import Derived, Fit, Fits, Interrupted, compare, fit, fit_many, load, lr_test
+from mle_jax.inference import Bootstrap, TestResult
+from mle_jax.optimize import newton
+from mle_jax.parameters import bounded, fixed, ordered, positive, positive_definite, simplex
+from mle_jax.report import Table, table
+from mle_jax.results import Estimate, FitWarning, InputError, Interval, Problem
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bootstrap",
+    "Derived",
+    "Estimate",
+    "Fit",
+    "FitWarning",
+    "Fits",
+    "InputError",
+    "Interrupted",
+    "Interval",
+    "Problem",
+    "Table",
+    "TestResult",
+    "bounded",
+    "compare",
+    "dist",
+    "fit",
+    "fit_many",
+    "fixed",
+    "load",
+    "lr_test",
+    "newton",
+    "ordered",
+    "positive",
+    "positive_definite",
+    "simplex",
+    "stream",
+    "table",
+]

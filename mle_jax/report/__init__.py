@@ -4,6 +4,7 @@ from mle_jax.report.axes import get_axes, literal
 from mle_jax.report.comparison import Table, table
 from mle_jax.report.density import plot_density
 from mle_jax.report.plots import plot_convergence, plot_estimates
+from mle_jax.report.profiles import plot_contour, plot_profile
 from mle_jax.report.saving import load, save
 from mle_jax.report.summary import summary_html, summary_text
 
@@ -12,9 +13,11 @@ __all__ = [
     "get_axes",
     "literal",
     "load",
+    "plot_contour",
     "plot_convergence",
     "plot_density",
     "plot_estimates",
+    "plot_profile",
     "save",
     "summary_html",
     "summary_text",

@@ -4,7 +4,7 @@ from mle_jax.results import trees
 from mle_jax.results.arrays import Array, Bools, Floats, Ints
 from mle_jax.results.estimate import CovType, Estimate, Maximum
 from mle_jax.results.intervals import Interval, check_level, wald_interval
-from mle_jax.results.problems import FitWarning, InputError, Kind, Problem, listing
+from mle_jax.results.problems import FitWarning, InputError, Kind, Problem, listing, warn
 
 __all__ = [
     "Array",
@@ -23,4 +23,5 @@ __all__ = [
     "listing",
     "trees",
     "wald_interval",
+    "warn",
 ]

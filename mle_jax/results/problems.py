@@ -1,5 +1,9 @@
 """What can go wrong: bad input is an error, a doubtful fit is a problem."""
 
+import contextlib
+import os
+import sys
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -33,6 +37,15 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
+
+
+def warn(message: str) -> None:
+    """A `FitWarning` that points at the user's own line, however deep it arises."""
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith((package, contextlib.__file__)):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FitWarning, stacklevel=level)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -15,20 +15,24 @@ Path: TypeAlias = tuple[Any, ...]
 def map_with_path(
     visit: Callable[[Path, Any], Any],
     tree: Any,
-    is_leaf: Callable[[Any], bool] = lambda node: False,
+    stops_at: Callable[[Any], bool] = lambda node: False,
     path: Path = (),
 ) -> Any:
     """The tree with each leaf replaced by `visit(path, leaf)`, visited in written order."""
-    if is_leaf(tree):
+    if stops_at(tree):
         return visit(path, tree)
     if type(tree) is dict:
-        return {key: map_with_path(visit, tree[key], is_leaf, (*path, key)) for key in tree}
+        return {key: map_with_path(visit, tree[key], stops_at, (*path, key)) for key in tree}
     children, node = jax.tree.flatten_with_path(tree, is_leaf=lambda child: child is not tree)
     if children and not children[0][0]:
         return visit(path, tree)
     return node.unflatten(
-        map_with_path(visit, child, is_leaf, (*path, _plain(key))) for (key,), child in children
+        map_with_path(visit, child, stops_at, (*path, _plain(key))) for (key,), child in children
     )
+
+
+def is_leaf(node: Any) -> bool:
+    return jax.tree_util.all_leaves([node])
 
 
 def _plain(key: Any) -> Any:
@@ -36,10 +40,10 @@ def _plain(key: Any) -> Any:
 
 
 def leaves_with_path(
-    tree: Any, is_leaf: Callable[[Any], bool] = lambda node: False
+    tree: Any, stops_at: Callable[[Any], bool] = lambda node: False
 ) -> list[tuple[Path, Any]]:
     found: list[tuple[Path, Any]] = []
-    map_with_path(lambda path, leaf: found.append((path, leaf)), tree, is_leaf)
+    map_with_path(lambda path, leaf: found.append((path, leaf)), tree, stops_at)
     return found
 
 

@@ -1,0 +1,150 @@
+"""All the checked rows of a fit: held in memory, or read again for each pass."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mle_jax.data.rows import Recipe, Rows, checked_rows
+from mle_jax.data.sources import Source
+from mle_jax.results import InputError
+
+_SAMPLE_ONE_IN = 12
+_SAMPLE_BYTES = 2**27
+_CHANGED = (
+    "The stream changed between passes, or can be read only once. Its function must start afresh "
+    "on every call and give the same rows in the same order, so seed anything random in it."
+)
+
+
+class Census(NamedTuple):
+    """The size of a data set: rows kept, examples they stand for, total weight, rows dropped."""
+
+    rows: int
+    examples: float
+    weight: float
+    dropped: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Reread:
+    """A stream, with what its first pass showed."""
+
+    source: Source
+    recipe: Recipe
+    checksum: int
+    sample: Rows
+
+    def __iter__(self) -> Iterator[Rows]:
+        checksum = 0
+        for rows, _ in _pieces(self.source, self.recipe):
+            checksum += _checksum(rows)
+            yield rows
+        if checksum % 2**64 != self.checksum:
+            raise InputError(_CHANGED)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows that can be gone over any number of times, in the same order."""
+
+    census: Census
+    _content: Rows | _Reread
+
+    @staticmethod
+    def of(rows: Rows, dropped: int = 0) -> "Dataset":
+        return Dataset(_census(rows, dropped), rows)
+
+    @staticmethod
+    def read(source: Source, recipe: Recipe, rng: np.random.Generator) -> "Dataset":
+        """Check every row. For a stream this is one pass, which also draws its subsample."""
+        if source.in_memory:
+            rows, absent = checked_rows(source.first, recipe)
+            return Dataset.of(rows, len(absent))
+        census, checksum, one_in = Census(0, 0.0, 0.0), 0, _SAMPLE_ONE_IN
+        kept: list[Rows] = []
+        kept_bytes = 0
+        for rows, dropped in _pieces(source, recipe):
+            census = Census(*(a + b for a, b in zip(census, _census(rows, dropped), strict=True)))
+            checksum += _checksum(rows)
+            kept.append(thinned(rows, one_in, rng))
+            kept_bytes += _bytes(kept[-1])
+            if kept_bytes > _SAMPLE_BYTES:
+                kept, one_in = [thinned(part, 2, rng) for part in kept], 2 * one_in
+                kept_bytes = sum(map(_bytes, kept))
+        if not kept:
+            raise InputError(_CHANGED)
+        return Dataset(census, _Reread(source, recipe, checksum % 2**64, Rows.joined(kept)))
+
+    @property
+    def resident(self) -> Rows | None:
+        """All rows, if they are in memory."""
+        return self._content if isinstance(self._content, Rows) else None
+
+    @property
+    def held(self) -> Rows:
+        """The rows in memory: all of them, or a stream's subsample."""
+        return self._content if isinstance(self._content, Rows) else self._content.sample
+
+    def sample(self, rng: np.random.Generator) -> Rows:
+        """A random twelfth of the rows, or as many of a stream's as fit a fixed budget."""
+        if isinstance(self._content, Rows):
+            return thinned(self._content, _SAMPLE_ONE_IN, rng)
+        return self._content.sample
+
+    def batches(self, size: int) -> Iterator[Rows]:
+        """One pass, `size` rows at a time and then the rest."""
+        pieces = [self._content] if isinstance(self._content, Rows) else self._content
+        return _regrouped(pieces, size)
+
+
+def thinned(rows: Rows, one_in: int, rng: np.random.Generator) -> Rows:
+    """One row at random from each run of `one_in`, so that sorted data is evenly covered."""
+    starts = np.arange(0, len(rows), one_in)
+    chosen = starts + rng.integers(one_in, size=len(starts))
+    return rows[chosen[chosen < len(rows)]]
+
+
+def _pieces(source: Source, recipe: Recipe) -> Iterator[tuple[Rows, int]]:
+    offset = 0
+    names = [field.path[0] for field in recipe.fields if field.path]
+    for table in source.tables(names):
+        rows, dropped = checked_rows(table, recipe, offset)
+        # A stream may refill one buffer, while its last chunk is still being computed.
+        yield (rows.copy() if source.is_stream else rows), len(dropped)
+        offset += len(table)
+
+
+def _regrouped(pieces: Iterable[Rows], size: int) -> Iterator[Rows]:
+    pending: list[Rows] = []
+    room = size
+    for piece in pieces:
+        start = 0
+        while len(piece) - start >= room:
+            yield Rows.joined([*pending, piece[start : start + room]])
+            pending, start, room = [], start + room, size
+        if start < len(piece):
+            pending.append(piece[start:])
+            room -= len(piece) - start
+    if pending:
+        yield Rows.joined(pending)
+
+
+def _census(rows: Rows, dropped: int) -> Census:
+    return Census(len(rows), float(rows.counts.sum()), float(rows.weights.sum()), dropped)
+
+
+def _bytes(rows: Rows) -> int:
+    return sum(array.nbytes for array in (*rows.columns, rows.weights, rows.counts, rows.positions))
+
+
+def _checksum(rows: Rows) -> int:
+    """A number that depends on each row and its position, but not on where chunks end."""
+    mixed = np.zeros(len(rows), np.uint64)
+    for array in (*rows.columns, rows.weights):
+        words = np.asarray(array, np.float64).view(np.uint64)
+        mixed *= np.uint64(0x9E3779B97F4A7C15)
+        mixed += np.einsum(words, list(range(words.ndim)), [0])
+        mixed ^= mixed >> np.uint64(32)
+    return int(mixed @ (2 * rows.positions + 1).view(np.uint64))

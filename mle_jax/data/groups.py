@@ -1,0 +1,95 @@
+"""Many data sets at once, as one run of rows cut into groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data.columns import Column, missing_rows
+from mle_jax.data.rows import one_per_row
+from mle_jax.data.sources import Stream
+from mle_jax.data.table import Table
+from mle_jax.results import InputError, Ints, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Which rows of a table form each data set.
+
+    Attributes:
+        keys: What each group is called.
+        key_names: What the parts of a key are called.
+        member: Each row's position in `keys`.
+    """
+
+    keys: Sequence[Any]
+    key_names: tuple[str, ...]
+    member: Ints
+
+    @cached_property
+    def _ordered(self) -> tuple[Ints, Ints]:
+        order = np.argsort(self.member, kind="stable")
+        return order, np.searchsorted(self.member[order], np.arange(len(self.keys) + 1))
+
+    def rows_of(self, group: int) -> Ints:
+        order, starts = self._ordered
+        return order[starts[group] : starts[group + 1]]
+
+
+def split(data: Any, roles: dict[str, Any], by: Any) -> tuple[Table, Groups]:
+    """The data as one long table, and the groups in it."""
+    if isinstance(data, Stream):
+        raise InputError(
+            "fit_many needs its data in memory. Call it on one chunk of groups at a time."
+        )
+    if by is None:
+        table, groups = _stacked(Table.read(data, roles))
+    else:
+        is_names = isinstance(by, list | tuple) and 0 < len(by) < len(Table.read(data, {}))
+        keys = {f"by[{k}]": key for k, key in enumerate(by)} if is_names else {"by": by}
+        table = Table.read(data, roles | keys)
+        groups = _grouped([table.roles.pop(key) for key in keys])
+    if not len(table):
+        raise InputError("The data has no rows.")
+    return table, groups
+
+
+def _stacked(table: Table) -> tuple[Table, Groups]:
+    """Columns whose axis 0 counts data sets and axis 1 examples, as one long table."""
+    columns = [*table.columns.values(), *table.roles.values()]
+    for column in columns:
+        if len(column.shape) < 2 or column.shape[1] != columns[0].shape[1]:
+            raise InputError(
+                f"Without by=, every array has shape (data sets, examples, ...), with the same "
+                f"two sizes; {column.name} has shape {column.shape}. For a long table, pass by=."
+            )
+    count, size = columns[0].shape[:2]
+
+    def flat(column: Column) -> Column:
+        values = column.values().reshape(count * size, *column.shape[2:])
+        return replace(column, shape=values.shape, values=lambda: values, index=None)
+
+    long = Table(
+        table.row,
+        {path: flat(column) for path, column in table.columns.items()},
+        {role: flat(column) for role, column in table.roles.items()},
+    )
+    return long, Groups(range(count), ("fit",), np.repeat(np.arange(count), size))
+
+
+def _grouped(by: Sequence[Column]) -> Groups:
+    """The groups of rows that agree in all of `by`, in sorted order of their keys."""
+    import pandas as pd
+
+    for column in by:
+        if (gaps := missing_rows(column.values())) is not None:
+            raise InputError(
+                f"The group key {column.name} is missing in rows {listing(np.flatnonzero(gaps))}. "
+                "Fill it in, or leave those rows out."
+            )
+    parts = [np.asarray(one_per_row("by", column)) for column in by]
+    index = pd.MultiIndex.from_arrays(parts) if len(parts) > 1 else pd.Index(parts[0])
+    member, keys = index.factorize(sort=True)
+    return Groups(keys.tolist(), tuple(column.name for column in by), member.astype(np.int64))

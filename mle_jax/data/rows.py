@@ -1,0 +1,174 @@
+"""From a table to the rows that enter the likelihood."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mle_jax.data.columns import Column, missing_rows
+from mle_jax.data.table import Table
+from mle_jax.results import Bools, Floats, InputError, Ints, listing
+from mle_jax.results.trees import Path
+
+
+class Field(NamedTuple):
+    """A column that the function uses, with the type and shape that one row of it takes."""
+
+    path: Path
+    name: str
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+
+class Roles(NamedTuple):
+    """The columns beside the data, each an array or a column's name."""
+
+    freq_weights: Any = None
+    sampling_weights: Any = None
+    clusters: Any = None
+
+    def given(self) -> dict[str, Any]:
+        return {role: value for role, value in self._asdict().items() if value is not None}
+
+
+class Recipe(NamedTuple):
+    """Which columns to take, and whether to drop rows where they are missing."""
+
+    fields: tuple[Field, ...]
+    drop_missing: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows with no missing value and positive weight. The arrays may be the user's own.
+
+    Attributes:
+        columns: One array for each field.
+        weights: Each row's weight in the likelihood.
+        counts: How many examples each row stands for.
+        positions: Each row's number in the user's data.
+        clusters: Each row's cluster label, if there are clusters.
+    """
+
+    columns: tuple[np.ndarray, ...]
+    weights: Floats
+    counts: Floats
+    positions: Ints
+    clusters: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, chosen: slice | Ints | Bools) -> "Rows":
+        return Rows._combined([self], lambda arrays: arrays[0][chosen])
+
+    def copy(self) -> "Rows":
+        return Rows._combined([self], lambda arrays: arrays[0].copy())
+
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        return parts[0] if len(parts) == 1 else Rows._combined(parts, np.concatenate)
+
+    @staticmethod
+    def _combined(parts: Sequence["Rows"], combine: Callable[[Any], np.ndarray]) -> "Rows":
+        return Rows(
+            tuple(map(combine, zip(*(part.columns for part in parts), strict=True))),
+            combine([part.weights for part in parts]),
+            combine([part.counts for part in parts]),
+            combine([part.positions for part in parts]),
+            None if parts[0].clusters is None else combine([part.clusters for part in parts]),
+        )
+
+
+def checked_rows(table: Table, recipe: Recipe, offset: int = 0) -> tuple[Rows, Ints]:
+    """The usable rows of a table that starts at row `offset`, and the numbers of those dropped."""
+    size = len(table)
+    used = [_column_for(field, table) for field in recipe.fields]
+    counts = _weights(table, "freq_weights", offset)
+    weights = counts
+    if "sampling_weights" in table.roles:
+        weights = counts * _weights(table, "sampling_weights", offset)
+    keep = (weights != 0) & (counts != 0)
+
+    absent = {
+        column.name: gaps & keep
+        for column in [*used, *table.roles.values()]
+        if (gaps := missing_rows(column.values())) is not None and (gaps & keep).any()
+    }
+    if absent and not recipe.drop_missing:
+        places = (f"{name} ({_rows(gaps, offset)})" for name, gaps in absent.items())
+        raise InputError(
+            f"Values are missing (NaN or null) in {listing(places)}. "
+            'Fill them in, or pass missing="drop" to leave those rows out.'
+        )
+    dropped = np.any([*absent.values()], axis=0)
+    keep &= ~dropped
+
+    clusters = table.roles.get("clusters")
+    rows = Rows(
+        tuple(np.asarray(column.values()) for column in used),
+        weights,
+        counts,
+        np.arange(offset, offset + size),
+        None if clusters is None else np.asarray(one_per_row("clusters", clusters)),
+    )
+    rows = rows if keep.all() else rows[keep]
+    for field, values in zip(recipe.fields, rows.columns, strict=True):
+        _check_fits(field, values)
+    return rows, np.flatnonzero(dropped) + offset
+
+
+def _rows(chosen: Bools, offset: int) -> str:
+    numbers = np.flatnonzero(chosen) + offset
+    return f"row{'s' * (len(numbers) > 1)} {listing(numbers, most=3)}"
+
+
+def _column_for(field: Field, table: Table) -> Column:
+    column = table.columns.get(field.path)
+    if column is None:
+        raise InputError(f"The function uses {field.name}, which this data lacks.")
+    if column.content == "text":
+        raise InputError(f"{field.name} holds text or dates here. Convert it to numbers.")
+    if column.shape[1:] != field.shape:
+        raise InputError(
+            f"One row of {field.name} must have shape {field.shape}; got {column.shape[1:]}."
+        )
+    return column
+
+
+def _check_fits(field: Field, values: np.ndarray) -> None:
+    """Later chunks and new data may hold fractions where the first held whole numbers."""
+    if field.dtype.kind == "f" or np.can_cast(values.dtype, field.dtype):
+        return
+    with np.errstate(invalid="ignore"):
+        if (values.astype(field.dtype) != values).any():
+            raise InputError(
+                f"The function takes {field.name} as {field.dtype}, but it holds other values."
+            )
+
+
+def one_per_row(role: str, column: Column) -> np.ndarray:
+    if column.shape[1:] not in ((), (1,)):
+        raise InputError(f"{role} needs one value for each row; got shape {column.shape}.")
+    return column.values().reshape(-1)
+
+
+def _weights(table: Table, role: str, offset: int) -> Floats:
+    """One kind of weight, NaN where it is missing."""
+    if role not in table.roles:
+        return np.broadcast_to(1.0, len(table))
+    if table.roles[role].content == "text":
+        raise InputError(f"{role} holds text. Convert it to numbers.")
+    weights = np.ma.filled(one_per_row(role, table.roles[role]).astype(np.float64), np.nan)
+    if (wrong := (weights < 0) | np.isinf(weights)).any():
+        raise InputError(
+            f"{role} is negative or infinite in {_rows(wrong, offset)}. "
+            "Weights must be finite and at least 0."
+        )
+    if role == "freq_weights" and (wrong := abs(weights - weights.round()) > 1e-8).any():
+        raise InputError(
+            f"freq_weights counts identical examples, but is fractional in {_rows(wrong, offset)}. "
+            "For survey or importance weights, use sampling_weights."
+        )
+    return weights

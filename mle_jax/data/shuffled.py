@@ -1,0 +1,39 @@
+"""An endless supply of rows in random order, for minibatches."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mle_jax.data.dataset import Dataset
+from mle_jax.data.rows import Rows
+
+_WINDOW_BYTES = 2**27
+
+
+class Shuffled:
+    """Every row once an epoch. A stream is shuffled within windows of about 128 MB."""
+
+    def __init__(self, dataset: Dataset, rng: np.random.Generator) -> None:
+        self._windows, self._rng = _windows(dataset), rng
+        self._refill()
+
+    def take(self, count: int) -> Rows:
+        parts = []
+        while count:
+            if not len(self._order):
+                self._refill()
+            chosen, self._order = self._order[:count], self._order[count:]
+            parts.append(self.window[chosen])
+            count -= len(chosen)
+        return Rows.joined(parts)
+
+    def _refill(self) -> None:
+        self.window = next(self._windows)
+        self._order = self._rng.permutation(len(self.window))
+
+
+def _windows(dataset: Dataset) -> Iterator[Rows]:
+    row_bytes = 8 * (1 + sum(int(np.prod(column.shape[1:])) for column in dataset.held.columns))
+    size = dataset.census.rows if dataset.resident else max(1, _WINDOW_BYTES // row_bytes)
+    while True:
+        yield from dataset.batches(size)

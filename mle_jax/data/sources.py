@@ -1,0 +1,130 @@
+"""Where tables come from: memory, a memory map, or a stream."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data.table import Table
+from mle_jax.results import InputError
+
+_MAPPED_CHUNK_BYTES = 2**25
+_PARQUET_CHUNK_ROWS = 2**17
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Data that is read afresh for each pass. Make one with `mle.stream`.
+
+    Attributes:
+        chunks: Given the names of the columns needed, or None for all, returns the chunks.
+        skips_columns: Whether it heeds those names.
+    """
+
+    chunks: Callable[[Sequence[str] | None], Iterable[Any]]
+    skips_columns: bool = False
+
+
+def stream(source: Any) -> Stream:
+    """Data too large for memory, to pass to `fit` in place of an array or a table.
+
+    Args:
+        source: A function that returns an iterable of chunks, each like any `data` of `fit`.
+            It is called once for each pass and must give the same rows in the same order.
+            Or a Parquet file, folder or list of files, or a `pyarrow.dataset.Dataset`, of
+            which only the columns in use are read.
+    """
+    if callable(source):
+        return Stream(lambda names: source())
+    paths = source if isinstance(source, list | tuple) else [source]
+    if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+        source = _parquet(source)
+    if not hasattr(source, "get_fragments"):
+        raise InputError(
+            "mle.stream needs a source that it can read more than once: a function that returns "
+            "the chunks, such as mle.stream(lambda: read_chunks(path)), or a Parquet path. "
+            f"Got {type(source).__name__}."
+        )
+    return Stream(lambda names: _batches(source, names), skips_columns=True)
+
+
+def _parquet(paths: Any) -> Any:
+    import pyarrow as pa
+    import pyarrow.dataset
+
+    # Buffering ahead would hold whole files in memory.
+    options = pyarrow.dataset.ParquetFragmentScanOptions(pre_buffer=False)
+    parquet = pyarrow.dataset.ParquetFileFormat(default_fragment_scan_options=options)
+    try:
+        return pyarrow.dataset.dataset(paths, format=parquet, partitioning="hive")
+    except (OSError, pa.ArrowInvalid) as error:
+        raise InputError(f"Cannot read {paths} as Parquet: {error}") from None
+
+
+def _batches(dataset: Any, names: Sequence[str] | None) -> Iterator[Any]:
+    import pyarrow as pa
+
+    # Arrow's threads would read ahead without limit.
+    for batch in dataset.to_batches(
+        columns=names,
+        batch_size=_PARQUET_CHUNK_ROWS,
+        batch_readahead=0,
+        fragment_readahead=0,
+        use_threads=False,
+    ):
+        yield pa.Table.from_batches([batch])
+
+
+class Source:
+    """The user's data and roles, as tables that can be read any number of times."""
+
+    def __init__(self, data: Any, roles: dict[str, Any]) -> None:
+        self._data, self._roles = data, roles
+        if isinstance(data, Iterator):
+            raise InputError(
+                "data is an iterator, which can be read only once. Pass arrays or a table, or "
+                "mle.stream(function) with a function that returns the chunks."
+            )
+        for role, given in roles.items():
+            if isinstance(data, Stream) and not isinstance(given, str):
+                raise InputError(f"With a stream, {role} must be the name of a column.")
+        self._whole = None if isinstance(data, Stream) else Table.read(data, roles)
+        self._begun: Iterator[Table] | None = None
+        columns = () if self._whole is None else self._whole.columns.values()
+        self._mapped_row_bytes = sum(c.values()[:1].nbytes for c in columns if c.mapped)
+
+    @property
+    def in_memory(self) -> bool:
+        return self._whole is not None and not self._mapped_row_bytes
+
+    @property
+    def is_stream(self) -> bool:
+        return self._whole is None
+
+    @cached_property
+    def first(self) -> Table:
+        """The first rows, which show the columns and their types."""
+        if self._whole is not None:
+            return self._whole
+        tables = self.tables()
+        if (table := next(tables, None)) is None:
+            raise InputError("The stream gave no rows.")
+        if not self._data.skips_columns:
+            self._begun = itertools.chain([table], tables)
+        return table
+
+    def tables(self, names: Sequence[str] | None = None) -> Iterator[Table]:
+        """One pass. A source that can skip columns reads only `names` and the roles."""
+        if self._begun is not None:
+            begun, self._begun = self._begun, None
+            return begun
+        if self._whole is None:
+            wanted = None if names is None else list(dict.fromkeys([*names, *self._roles.values()]))
+            chunks = self._data.chunks(wanted)
+            return filter(len, (Table.read(chunk, self._roles) for chunk in chunks))
+        step = max(1, _MAPPED_CHUNK_BYTES // max(1, self._mapped_row_bytes))
+        return map(self._whole.cut, (np.s_[i : i + step] for i in range(0, len(self._whole), step)))

@@ -1,0 +1,136 @@
+"""The user's data as columns of one length, and the structure of one row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+
+from mle_jax.data.columns import Column, missing_rows
+from mle_jax.results import InputError, Ints, listing, trees
+from mle_jax.results.trees import Path
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Columns of equal length.
+
+    Attributes:
+        row: A tree with the structure that the user's function takes.
+        columns: The leaves of that tree, by their path in it.
+        roles: Columns that are not for the function, by keyword: weights, clusters, groups.
+    """
+
+    row: Any
+    columns: dict[Path, Column]
+    roles: dict[str, Column]
+
+    @staticmethod
+    def read(data: Any, roles: Mapping[str, Any]) -> "Table":
+        """Read the data, and each role from an array or the name of a column."""
+        tree = _as_columns(data, ())
+        columns = dict(trees.leaves_with_path(tree))
+        if not columns:
+            raise InputError("The data holds no column.")
+        found = {role: _role(role, given, columns) for role, given in roles.items()}
+        _check_aligned([*columns.values(), *found.values()])
+        return Table(trees.with_leaves(tree, [0.0] * len(columns)), columns, found)
+
+    def __len__(self) -> int:
+        return next(iter(self.columns.values())).shape[0]
+
+    def arrays(self, rows: Ints) -> Any:
+        """Some rows as NumPy arrays in the structure of the data, with NaN for a null number."""
+
+        def taken(column: Column) -> np.ndarray:
+            values = column.values()[rows]
+            if column.content == "text":
+                return np.asarray(values)
+            if column.content == "float" or np.ma.is_masked(values):
+                return np.ma.filled(values.astype(np.float64), np.nan)
+            return np.asarray(values, np.int64 if column.content == "int" else bool)
+
+        return trees.with_leaves(self.row, map(taken, self.columns.values()))
+
+    def complete(self, rows: Ints) -> Ints:
+        """Those of some rows that miss no number."""
+        for column in self.columns.values():
+            if (
+                column.content != "text"
+                and (gaps := missing_rows(column.values()[rows])) is not None
+            ):
+                rows = rows[~gaps]
+        return rows
+
+    def cut(self, rows: slice) -> "Table":
+        return Table(
+            self.row,
+            {path: column.cut(rows) for path, column in self.columns.items()},
+            {role: column.cut(rows) for role, column in self.roles.items()},
+        )
+
+
+def _as_columns(data: Any, prefix: Path) -> Any:
+    def convert(path: Path, node: Any) -> Any:
+        name = trees.path_name(path, "data")
+        frame = _as_frame(name, node)
+        if isinstance(frame, nw.DataFrame):
+            return {key: convert((*path, key), frame.get_column(key)) for key in frame.columns}
+        if isinstance(frame, nw.LazyFrame):
+            raise InputError(f"{name} is a lazy table. Collect it, or see mle.stream.")
+        if isinstance(node, np.ndarray) and node.dtype.names:
+            return _as_columns({key: node[key] for key in node.dtype.names}, path)
+        if isinstance(node, Mapping):
+            return _as_columns(dict(node), path)
+        if isinstance(node, list) and node and not isinstance(node[0], list):
+            _check_is_one_column(name, node[0])
+        return Column.read(name, node)
+
+    def is_leaf(node: Any) -> bool:
+        return isinstance(node, list | Mapping) and type(node) is not dict
+
+    return trees.map_with_path(convert, data, is_leaf, prefix)
+
+
+def _as_frame(name: str, node: Any) -> Any:
+    try:
+        return nw.from_native(node, pass_through=True)
+    except nw.exceptions.DuplicateError as error:
+        raise InputError(f"Give each column of {name} a name of its own. {error}") from None
+
+
+def _check_is_one_column(name: str, first: Any) -> None:
+    if isinstance(first, Mapping) or np.ndim(first):
+        raise InputError(
+            f"{name} is a list of {type(first).__name__}s, which could be columns or rows. Use a "
+            "tuple or a dict for columns, and np.stack or a data frame for rows."
+        )
+
+
+def _role(role: str, given: Any, columns: dict[Path, Column]) -> Column:
+    if not isinstance(given, str):
+        return Column.read(role, given)
+    if (given,) not in columns:
+        names = listing(column.name for column in columns.values())
+        raise InputError(f"{role}={given!r} names no column. The data has {names}.")
+    return columns[(given,)]
+
+
+def _check_aligned(columns: list[Column]) -> None:
+    first = columns[0]
+    for column in columns:
+        if column.shape[0] != first.shape[0]:
+            raise InputError(
+                f"{first.name} has {first.shape[0]:,} rows but {column.name} has "
+                f"{column.shape[0]:,}. Every array needs one row for each example, along axis 0."
+            )
+    indexed = [column for column in columns if column.index is not None]
+    for column in indexed[1:]:
+        ours, theirs = indexed[0].index, column.index
+        if not ours.equals(theirs) and ours.isin(theirs).all() and theirs.isin(ours).all():
+            raise InputError(
+                f"{indexed[0].name} and {column.name} have the same index in different orders. "
+                "Put them in one frame to pair rows by label, or call .to_numpy() to pair them "
+                "by position."
+            )

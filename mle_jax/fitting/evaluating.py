@@ -1,0 +1,57 @@
+"""The fitted density, on new data or over the old."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mle_jax import report
+from mle_jax.data import Dataset, Roles, Source
+from mle_jax.inference import Handle, check_indices
+from mle_jax.likelihood import Likelihood
+from mle_jax.results import Floats, InputError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def _likelihood_of(handle: Handle, data: Any, roles: Roles) -> Likelihood:
+    fitted = handle.likelihood
+    dataset = Dataset.read(Source(data, roles.given()), handle.recipe, np.random.default_rng(0))
+    likelihood = Likelihood.of(fitted.density, dataset, fitted.blocks.placement)
+    check_indices(likelihood, handle.verdict.point)
+    return likelihood
+
+
+def log_densities(handle: Handle, data: Any) -> Floats:
+    likelihood = _likelihood_of(handle, data, Roles())
+    found = np.full(likelihood.census.rows + likelihood.census.dropped, np.nan)
+    for rows, logs in likelihood.per_row("rows", handle.verdict.point):
+        found[rows.positions] = logs
+    return found
+
+
+def cross_entropy(handle: Handle, data: Any, roles: Roles) -> float:
+    likelihood = _likelihood_of(handle, data, roles)
+    if not likelihood.census.rows:
+        raise InputError("The data has no rows.")
+    return likelihood.at(handle.verdict.point) / likelihood.census.examples
+
+
+def plot_density(handle: Handle, data: Any, discrete: bool | None, ax: "Axes | None") -> "Axes":
+    density = handle.likelihood.density
+    if len(density.fields) != 1 or np.prod(density.fields[0].shape) != 1:
+        raise InputError(
+            "plot_density draws the density of one number, and this model uses several columns. "
+            "Plot np.exp(fit.log_density(grid)) over a grid of your own."
+        )
+    likelihood = handle.checked() if data is None else _likelihood_of(handle, data, Roles())
+    dataset, field = likelihood.blocks.dataset, density.fields[0]
+    rows = dataset.held
+
+    def log_density(grid: np.ndarray) -> Floats:
+        return log_densities(handle, density.row([grid.reshape(-1, *field.shape)]))
+
+    label = "" if field.name == "data" else field.name
+    return report.plot_density(
+        rows.columns[0].ravel(), log_density, rows.weights, discrete, label, ax
+    )

@@ -1,0 +1,130 @@
+"""`Fits`: the results of `fit_many`, as arrays and one at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mle_jax.fitting.members import Members, Solutions
+from mle_jax.fitting.result import Fit
+from mle_jax.results import Bools, Floats, Interval, Ints, Problem, listing, trees, wald_interval
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Fits(Mapping[Any, Fit]):
+    """A mapping from each group's key to its `Fit`, with the main results as arrays.
+
+    Every array has a leading axis of fits, in the order of `keys()`, and is read-only. Stacked data
+    sets have the keys 0, 1, 2 and so on; several `by` columns give tuples.
+
+    Attributes:
+        names: The flat names of the parameters.
+        estimates: The flat estimates, with a column for each name.
+        errors: Their standard errors.
+        loglik: Each fit's total log-likelihood.
+        n: Each fit's number of examples.
+        converged: Whether each fit is at a maximum.
+        problems: Each fit's problems.
+    """
+
+    def __init__(self, members: Members, solutions: Solutions) -> None:
+        self._members, self._solutions, self._layout = members, solutions, members.density.layout
+        examples = members.totals(members.rows.counts)
+        self.names: tuple[str, ...] = self._layout.names
+        self.estimates: Floats = self._layout.values(solutions.points)
+        self.errors: Floats = np.linalg.norm(
+            self._layout.jacobian(solutions.points, solutions.bases), axis=-1
+        )
+        self.loglik: Floats = -solutions.values * members.totals(members.rows.weights) / examples
+        self.n: Ints = examples.round().astype(np.int64)
+        self.converged: Bools = np.ones(len(self), bool)
+        problems: list[tuple[Problem, ...]] = [()] * len(self)
+        for group in solutions.examined if members.cov_type == "observed" else range(len(self)):
+            fit = self._open(group)
+            self.errors[group], self.converged[group], problems[group] = (
+                fit.errors,
+                fit.converged,
+                fit.problems,
+            )
+        self.problems: tuple[tuple[Problem, ...], ...] = tuple(problems)
+        for array in (self.estimates, self.errors, self.loglik, self.n, self.converged):
+            array.setflags(write=False)
+
+    @property
+    def params(self) -> Any:
+        """The estimates, as a tree like `init`."""
+        return trees.unravel(self._layout.template, self.estimates.copy())
+
+    @property
+    def stderr(self) -> Any:
+        """The standard errors, as a tree like `init`."""
+        return trees.unravel(self._layout.template, self.errors.copy())
+
+    def wald(self, level: float = 0.95) -> Interval:
+        """Wald intervals that stay inside the constraints, shaped like `estimates`."""
+        return wald_interval(
+            self.estimates, self.errors, level, self._layout.floor, self._layout.ceiling
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each fit: each estimate and `<name>_stderr`, n, loglik, converged, problems."""
+        import pandas as pd
+
+        groups = self._members.groups
+        index = pd.Index(list(groups.keys)).set_names(list(groups.key_names))
+        columns: list[tuple[str, Any]] = []
+        for position, name in enumerate(self.names):
+            columns += [
+                (name, self.estimates[:, position]),
+                (f"{name}_stderr", self.errors[:, position]),
+            ]
+        kinds = [", ".join(problem.kind for problem in found) for found in self.problems]
+        for name, values in (
+            ("n", self.n),
+            ("loglik", self.loglik),
+            ("converged", self.converged),
+            ("problems", kinds),
+        ):
+            columns.append((f"fit_{name}" if name in self.names else name, values))
+        return pd.DataFrame(dict(columns), index)
+
+    def trouble(self) -> str:
+        """The problems of all fits in a sentence, or "" if there are none."""
+        troubled = [key for key, found in zip(self, self.problems, strict=True) if found]
+        if not troubled:
+            return ""
+        kinds = Counter(kind for found in self.problems for kind in {p.kind for p in found})
+        counts = listing(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
+        return (
+            f"{len(troubled):,} of {len(self):,} fits have problems ({counts}): "
+            f"{listing(map(repr, troubled), most=5)}. See fits.to_frame(), or fits[key] for one."
+        )
+
+    def __getitem__(self, key: Any) -> Fit:
+        return self._open(self._positions[key])
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._positions
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._members.groups.keys)
+
+    def __len__(self) -> int:
+        return len(self._members.groups.keys)
+
+    def __repr__(self) -> str:
+        return f"{len(self):,} fits. {self.trouble() or 'None has a problem.'}\n{self.to_frame()!r}"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=20)
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {key: position for position, key in enumerate(self)}
+
+    def _open(self, group: int) -> Fit:
+        return self._members.open(group, self._solutions.verdict(group))

@@ -1,0 +1,102 @@
+"""`fit_many`: one model, many data sets."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from mle_jax.data import Dataset, Groups, Recipe, Roles, Table, split
+from mle_jax.fitting import options
+from mle_jax.fitting.fits import Fits
+from mle_jax.fitting.members import Members
+from mle_jax.inference import check_indices
+from mle_jax.likelihood import Density, Likelihood, Placement
+from mle_jax.optimize import LBFGS_ABOVE, Progress
+from mle_jax.parameters import Layout
+from mle_jax.results import CovType, Floats, InputError, trees, warn
+
+
+def fit_many(
+    log_density: Callable[[Any, Any], Any],
+    data: Any,
+    init: Any,
+    *,
+    by: Any = None,
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
+    clusters: Any = None,
+    cov_type: CovType | None = None,
+    missing: Literal["raise", "drop"] = "raise",
+    labels: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    devices: Any = None,
+    progress: bool | None = None,
+) -> Fits:
+    """Fit one model to each of many data sets, together.
+
+    A data set that has no regular maximum stays in the result with its problem, and one
+    `FitWarning` sums those up. Keywords not listed here are as in `fit`.
+
+    Args:
+        log_density: As in `fit`.
+        data: With `by`, one long table. Without, arrays whose axis 0 counts the data sets and
+            whose axis 1 counts the examples.
+        init: One start for all, or a function from a group's data, as NumPy arrays, to its start.
+        by: The name of a column, a list of names, or an array: rows that agree in it form a group.
+
+    Returns:
+        The fits, in sorted order of their keys.
+    """
+    roles = Roles(freq_weights, sampling_weights, clusters)
+    cov_type = options.covariance_for(cov_type, roles)
+    options.check_count("seed", seed, 0)
+    drops_missing, placement = options.drops_missing(missing), Placement.of(devices)
+    placement = placement if placement.has_float64 else Placement.of("cpu")
+    table, groups = split(data, roles.given(), by)
+    is_function = callable(init) and trees.is_leaf(init)
+    with np.errstate(all="ignore"):
+        layout = _first_layout(init, labels, table, groups) if is_function else Layout(init, labels)
+        if not 0 < layout.size <= LBFGS_ABOVE:
+            raise InputError(
+                f"fit_many takes 1 to {LBFGS_ABOVE} free parameters. Loop over mle.fit."
+            )
+        density = Density.trace(log_density, layout, table)
+        recipe = Recipe(density.fields, drops_missing)
+        members = Members.of(density, placement, recipe, table, groups, cov_type, seed)
+        check_indices(Likelihood.of(density, Dataset.of(members.rows), placement), layout.start)
+        starts = np.broadcast_to(layout.start, (len(groups.keys), layout.size))
+        if is_function:
+            starts = _own_starts(init, layout, table, members)
+        with Progress(progress, "fits", len(groups.keys)) as bar:
+            fits = Fits(members, members.solve(starts, bar))
+    if trouble := fits.trouble():
+        warn(trouble)
+    return fits
+
+
+def _first_layout(init: Callable[[Any], Any], labels: Any, table: Table, groups: Groups) -> Layout:
+    """From the first group whose start is usable: on its complete rows, if it has others."""
+    errors = []
+    for group in range(len(groups.keys)):
+        rows = groups.rows_of(group)
+        for chosen in (rows, table.complete(rows)):
+            try:
+                return Layout(init(table.arrays(chosen)), labels)
+            except ValueError as error:
+                errors.append(error)
+    raise InputError(f"init gave no usable start for any group. For the first: {errors[0]}")
+
+
+def _own_starts(
+    init: Callable[[Any], Any], layout: Layout, table: Table, members: Members
+) -> Floats:
+    """Each group's start, or the first usable one where a group's own is not."""
+    starts = np.tile(layout.start, (len(members.sizes), 1))
+    for group in np.flatnonzero(members.sizes):
+        try:
+            own = init(table.arrays(members.rows_of(group).positions))
+        except (ValueError, ArithmeticError):
+            continue
+        if (start := layout.free_from(own)) is not None:
+            starts[group] = start
+    return starts

@@ -1,0 +1,46 @@
+"""Checking the keywords of `fit` and `fit_many`."""
+
+from collections.abc import Sequence
+from typing import Any, get_args
+
+import numpy as np
+
+from mle_jax.data import Roles
+from mle_jax.results import CovType, InputError, listing
+
+
+def check_choice(keyword: str, value: Any, choices: Sequence[Any]) -> None:
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        raise InputError(f"{keyword} must be one of {listing(map(repr, choices))}; got {value!r}.")
+
+
+def check_count(keyword: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{keyword} must be a whole number of at least {least}; got {value!r}.")
+
+
+def drops_missing(missing: str) -> bool:
+    check_choice("missing", missing, ["raise", "drop"])
+    return missing == "drop"
+
+
+def wants_float32(dtype: Any) -> bool:
+    name = getattr(dtype, "__name__", str(dtype))
+    check_choice("dtype", name, ["float64", "float32"])
+    return name == "float32"
+
+
+def covariance_for(cov_type: CovType | None, roles: Roles) -> CovType:
+    """The kind of covariance asked for, or the one that the roles imply."""
+    is_weighted, is_clustered = roles.sampling_weights is not None, roles.clusters is not None
+    if cov_type is None:
+        return "cluster" if is_clustered else "robust" if is_weighted else "observed"
+    check_choice("cov_type", cov_type, get_args(CovType))
+    if cov_type == "cluster" and not is_clustered:
+        raise InputError('cov_type="cluster" needs clusters=, an array or the name of a column.')
+    if is_weighted and cov_type in ("observed", "opg"):
+        raise InputError(
+            f"cov_type={cov_type!r} is not valid with sampling_weights. Leave it out to get robust "
+            "errors, or use freq_weights if the weights count identical examples."
+        )
+    return cov_type

@@ -1,0 +1,73 @@
+"""Computing the grids that profile and contour plots draw."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from scipy import special
+
+from mle_jax import report
+from mle_jax.inference import Profiler, Quantities
+from mle_jax.results import Floats, InputError, check_level
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from mle_jax.fitting.result import Fit
+
+Quantity: TypeAlias = str | Callable[[Any], Any]
+
+_CURVE_POINTS = 41
+_SURFACE_POINTS = 21
+
+
+def plot_profile(fit: "Fit", quantity: Quantity, level: float, ax: "Axes | None") -> "Axes":
+    profiler, (estimate,), (label,) = _profiler(fit, [quantity])
+    check_level(level)
+    cutoff = special.chdtri(1, 1 - level)
+    (grid,) = _grids(profiler, np.array([estimate]), 1.7 * cutoff, _CURVE_POINTS)
+    ends = np.ravel(profiler.intervals(level))
+    return report.plot_profile(grid, profiler.deviance(grid[:, None]), ends, level, label, ax)
+
+
+def plot_contour(
+    fit: "Fit", x: Quantity, y: Quantity, levels: Sequence[float], ax: "Axes | None"
+) -> "Axes":
+    profiler, estimates, labels = _profiler(fit, [x, y])
+    levels = sorted(np.atleast_1d(levels))
+    for level in levels:
+        check_level(level)
+    grids = _grids(profiler, estimates, 1.25 * special.chdtri(2, 1 - levels[-1]), _SURFACE_POINTS)
+    nodes = np.stack(np.meshgrid(*grids), axis=-1)
+    surface = profiler.deviance(nodes.reshape(-1, 2)).reshape(nodes.shape[:2])
+    return report.plot_contour(grids, surface, estimates, levels, labels, ax)
+
+
+def _profiler(fit: "Fit", wanted: list[Quantity]) -> tuple[Profiler, Floats, list[str]]:
+    parts = [
+        Quantities.derived(fit, one)[0]
+        if callable(one)
+        else Quantities.entries(fit, fit.locate(one).ravel())
+        for one in wanted
+    ]
+    labels = [getattr(one, "__name__", str(one)).replace("<lambda>", "derived") for one in wanted]
+    for part, label in zip(parts, labels, strict=True):
+        if len(part.floor) != 1 or part.floor[0] == part.ceiling[0]:
+            raise InputError(f"A profile is of one free number, such as coef[0]; {label} is not.")
+    quantities = Quantities.joined(parts)
+    profiler = Profiler.of(fit.handle("A profile likelihood"), quantities)
+    return profiler, quantities.values(fit.values[None])[0], labels
+
+
+def _grids(profiler: Profiler, estimates: Floats, deviance: float, count: int) -> list[Floats]:
+    """Values of each quantity out to where its own profile reaches `deviance`."""
+    ends = np.column_stack(profiler.intervals(float(special.chdtr(1, deviance))))
+    grids = []
+    for estimate, (low, high) in zip(estimates, ends, strict=True):
+        # An open end is drawn a few times as far out as the closed one.
+        reach = 5 * min(estimate - low, high - estimate) if np.isfinite([low, high]).any() else 1.0
+        low = low if np.isfinite(low) else estimate - max(reach, abs(estimate))
+        high = high if np.isfinite(high) else estimate + max(reach, abs(estimate))
+        inset = 1e-6 * (high - low)
+        grids.append(np.linspace(low + inset, high - inset, count))
+    return grids

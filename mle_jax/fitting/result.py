@@ -1,0 +1,242 @@
+"""`Fit`: the record of an estimate, and all that can be computed from it later."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mle_jax import inference, report
+from mle_jax.data import Recipe, Roles
+from mle_jax.fitting import evaluating, profiles
+from mle_jax.fitting.derived import Derived, Method, intervals
+from mle_jax.inference import Bootstrap, Handle, Quantities, TestResult, Verdict
+from mle_jax.likelihood import Likelihood
+from mle_jax.results import CovType, Estimate, Floats, InputError, Interval, trees
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit(Estimate):
+    """An `Estimate`, with a handle on its likelihood for what is computed later.
+
+    The handle refers to your arrays without copying them, and refuses if they have changed. A
+    loaded or unpickled fit has none.
+    """
+
+    _handle: Handle | None = field(default=None)
+
+    def __repr__(self) -> str:
+        return report.summary_text(self)
+
+    def _repr_html_(self) -> str:
+        return report.summary_html(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self)} | {"_handle": None}
+
+    def __deepcopy__(self, memo: Any) -> "Fit":
+        return self
+
+    def __copy__(self) -> "Fit":
+        return self
+
+    def confint(
+        self,
+        name: str | None = None,
+        level: float = 0.95,
+        method: Method = "wald",
+        **bootstrap: Any,
+    ) -> Any:
+        """Confidence intervals, which stay inside the constraints.
+
+        Args:
+            name: A flat name such as "coef[1]", or that of a whole leaf. The default is all.
+            level: The coverage.
+            method: "wald", "profile" or "bootstrap". A profile's open end is infinite, and an end
+                that reaches a constraint is the bound itself.
+            **bootstrap: The keywords of `Fit.bootstrap`.
+
+        Returns:
+            `(low, high)` for a name, or else a data frame with those two columns.
+        """
+        positions = np.arange(len(self.names)) if name is None else self.locate(name)
+        flat = positions.ravel()
+        low, high = intervals(
+            self,
+            lambda: Quantities.entries(self, flat),
+            lambda: Interval(*(end[flat] for end in self.wald(level))),
+            level,
+            method,
+            bootstrap,
+        )
+        if name is not None:
+            return Interval(*(end.reshape(positions.shape)[()] for end in (low, high)))
+        import pandas as pd
+
+        return pd.DataFrame({"low": low, "high": high}, pd.Index(self.names, name="parameter"))
+
+    def derive(self, function: Callable[[Any], Any]) -> Derived:
+        """A function of the parameters, written with `jax.numpy`, with its uncertainty."""
+        return Derived.of(self, function)
+
+    def bootstrap(
+        self,
+        replicates: int = 1000,
+        sample: Callable[..., Any] | None = None,
+        seed: int | None = None,
+        progress: bool | None = None,
+    ) -> Bootstrap:
+        """Refit resampled rows, or whole clusters if the fit has them, or simulated data.
+
+        Args:
+            replicates: How many refits.
+            sample: For the parametric bootstrap, `sample(key, params)` draws one example. A
+                conditional model's takes a third argument, the row whose covariates it keeps.
+            seed: The default is the fit's own.
+            progress: As in `fit`.
+        """
+        return inference.bootstrap(self.handle("The bootstrap"), replicates, sample, seed, progress)
+
+    def wald_test(
+        self, hypothesis: str | Sequence[str] | Mapping[str, Any] | Callable[[Any], Any]
+    ) -> TestResult:
+        """Test restrictions jointly, with the fit's own covariance.
+
+        Args:
+            hypothesis: One name or several, to test that they are 0; a mapping from names to
+                values; or a function of the parameters that returns zeros under the null.
+        """
+        if callable(hypothesis):
+            derived = self.derive(hypothesis)
+            return inference.wald(trees.ravel(derived.value), derived.factor)
+        named = [hypothesis] if isinstance(hypothesis, str) else hypothesis
+        nulls = named if isinstance(named, Mapping) else dict.fromkeys(named, 0.0)
+        if not nulls:
+            raise InputError("The hypothesis names no parameter.")
+        positions = [self.locate(name) for name in nulls]
+        try:
+            gaps = [
+                self.values[p] - np.broadcast_to(v, p.shape)
+                for p, v in zip(positions, nulls.values(), strict=True)
+            ]
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"Each value must be a number, or shaped like its parameter: {error}"
+            ) from None
+        return inference.wald(trees.ravel(gaps), self.cov_factor[trees.ravel(positions)])
+
+    def information_matrix_test(
+        self,
+        sample: Callable[..., Any],
+        replicates: int = 499,
+        seed: int | None = None,
+        progress: bool | None = None,
+    ) -> TestResult:
+        """Test whether the data could come from this family. A small p-value says it does not.
+
+        If it does, the curvature of the log-likelihood equals the variance of the score. The
+        p-value comes from a parametric bootstrap, with arguments as in `Fit.bootstrap`.
+        """
+        handle = self.handle("The information matrix test")
+        return inference.information_matrix(handle, sample, replicates, seed, progress)
+
+    def log_density(self, data: Any) -> Floats:
+        """The fitted log-density of each row of any data with the same columns.
+
+        A row with a missing value is an error, or NaN if the fit had `missing="drop"`.
+        """
+        return evaluating.log_densities(self.handle("log_density"), data)
+
+    def cross_entropy(self, data: Any, freq_weights: Any = None) -> float:
+        """The mean negative log-density of some data, in nats."""
+        return evaluating.cross_entropy(self.handle("cross_entropy"), data, Roles(freq_weights))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the record, without the function or the data, as JSON for `mle.load`."""
+        report.save(self, path)
+
+    plot_convergence = report.plot_convergence
+    plot_estimates = report.plot_estimates
+
+    def plot_density(
+        self, data: Any = None, discrete: bool | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Plot the fitted density, or counts, over one-column data: by default the fit's own."""
+        return evaluating.plot_density(self.handle("plot_density"), data, discrete, ax)
+
+    def plot_profile(
+        self, quantity: profiles.Quantity, level: float = 0.95, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Plot the profile of one entry, by name, or of a scalar function of the parameters."""
+        return profiles.plot_profile(self, quantity, level, ax)
+
+    def plot_contour(
+        self,
+        x: profiles.Quantity,
+        y: profiles.Quantity,
+        levels: Sequence[float] = (0.68, 0.95),
+        ax: "Axes | None" = None,
+    ) -> "Axes":
+        """Plot joint confidence regions of two entries or functions, the rest profiled out."""
+        return profiles.plot_contour(self, x, y, levels, ax)
+
+    def handle(self, purpose: str) -> Handle:
+        if self._handle is None:
+            raise InputError(
+                f"{purpose} needs the function and the data, which a loaded fit does not have. "
+                "Call mle.fit again; starting from this fit's params makes that quick."
+            )
+        return self._handle
+
+    @property
+    def cov_factor(self) -> Floats:
+        """A matrix whose outer product is `cov`. It keeps digits that `cov` itself may lose."""
+        if self.cov is None:
+            raise InputError("A fit of more than 2,000 free parameters has no covariance.")
+        factor = None if self._handle is None else self._handle.factor
+        return inference.factor_of(self.cov) if factor is None else factor
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read what `Fit.save` wrote. It never runs code."""
+    return Fit(**report.load(path))
+
+
+def assemble(
+    likelihood: Likelihood,
+    verdict: Verdict,
+    recipe: Recipe,
+    cov_type: CovType,
+    is_weighted: bool,
+    seed: int,
+) -> Fit:
+    """The `Fit` for a verdict, with its covariance."""
+    likelihood, layout, census = likelihood.by(verdict.way), likelihood.layout, likelihood.census
+    problems, factor, n_clusters = verdict.problems, None, None
+    if verdict.basis is not None:
+        spread = inference.spread(likelihood, verdict, cov_type)
+        problems, n_clusters = problems + spread.problems, spread.n_clusters
+        factor = inference.natural_factor(layout, verdict.point, spread.factor, problems)
+    return Fit(
+        template=layout.template,
+        names=layout.names,
+        values=layout.values(verdict.point),
+        cov=None if factor is None else factor @ factor.T,
+        floor=layout.floor,
+        ceiling=layout.ceiling,
+        loglik=float(-verdict.value / likelihood.unit),
+        n=round(census.examples),
+        n_free=layout.size,
+        converged=verdict.converged,
+        problems=problems,
+        history=np.zeros(0),
+        cov_type=cov_type,
+        n_clusters=n_clusters,
+        n_dropped=census.dropped,
+        passes=likelihood.meter.rows / max(census.rows, 1),
+        _handle=Handle(likelihood, verdict, recipe, factor, is_weighted, seed),
+    )

@@ -1,0 +1,173 @@
+"""The bootstrap, as batched refits of resampled rows, resampled clusters or simulated data."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from mle_jax.data import Rows, Table, checked_rows
+from mle_jax.inference.batches import Slab, Solved, slab_capacity, solve_slabs
+from mle_jax.inference.handle import Handle
+from mle_jax.inference.simulate import Simulator, takes_a_row
+from mle_jax.likelihood import Likelihood
+from mle_jax.optimize import Progress
+from mle_jax.results import Bools, Floats, InputError, Interval, Ints, check_level, warn
+
+Draw = Callable[[np.random.Generator, int], tuple[Rows, Ints]]
+
+_MOST_SIMULATED_ROWS = 10**8
+_REPLICATES_A_SLAB = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Bootstrap:
+    """The refits of a bootstrap.
+
+    Attributes:
+        kind: What was drawn: "rows", "clusters" or "parametric".
+        names: The flat names of the parameters.
+        values: One row of estimates for each replicate. NaN marks what a replicate left
+            undetermined, and an infinity what ran away.
+        failed: How many replicates have such a mark.
+    """
+
+    kind: Literal["rows", "clusters", "parametric"]
+    names: tuple[str, ...]
+    values: Floats
+    failed: int
+
+    def __repr__(self) -> str:
+        return f"Bootstrap({self.kind}: {len(self.values):,} replicates, {self.failed:,} failed)"
+
+
+def percentile_interval(values: Floats, level: float) -> Interval:
+    """The central share of each column. A runaway counts in its tail, and NaN not at all."""
+    check_level(level)
+    ordered, count = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
+    rank = np.floor((count + 1) * (1 - level) / 2 + 1e-9).astype(int).clip(1) - 1
+    columns = np.arange(values.shape[1])
+    return Interval(ordered[rank, columns], ordered[count - 1 - rank, columns])
+
+
+def bootstrap(
+    handle: Handle,
+    replicates: int,
+    sample: Callable[..., Any] | None,
+    seed: int | None,
+    progress: bool | None,
+) -> Bootstrap:
+    layout = handle.likelihood.layout
+    estimate, parts = layout.values(handle.verdict.point), []
+    for solved in refits(handle, replicates, sample, seed, progress):
+        parts.append(values := layout.values(solved.points))
+        for fit, verdict in solved.examined.items():
+            for problem in verdict.problems:
+                touched: Bools = np.isin(layout.names, problem.parameters)
+                if problem.kind == "no_maximum":
+                    limit = np.where(values[fit] > estimate, layout.ceiling, layout.floor)
+                    values[fit, touched] = np.nan if verdict.is_unbounded else limit[touched]
+                elif problem.kind in ("not_converged", "unidentified"):
+                    values[fit, touched] = np.nan
+    values = np.concatenate(parts)
+    failed = int((~np.isfinite(values) & (layout.floor < layout.ceiling)).any(axis=1).sum())
+    if failed:
+        warn(
+            f"{failed:,} of {replicates:,} bootstrap replicates failed for some parameters. Those "
+            "that ran away count in the tails, and those left undetermined are left out."
+        )
+    kind = "parametric" if sample else "clusters" if handle.is_clustered else "rows"
+    return Bootstrap(kind, layout.names, values, failed)
+
+
+def refits(
+    handle: Handle,
+    replicates: int,
+    sample: Callable[..., Any] | None,
+    seed: int | None,
+    progress: bool | None,
+) -> Iterator[Solved]:
+    """Draw and refit the replicates, a slab at a time, each from the fit's own maximum."""
+    if not (isinstance(replicates, int | np.integer) and replicates >= 2):
+        raise InputError(f"replicates must be a whole number of at least 2; got {replicates!r}.")
+    likelihood, verdict = handle.at_maximum("The bootstrap"), handle.verdict
+    rows = likelihood.blocks.dataset.resident
+    if rows is None or likelihood.team.size > 1:
+        raise InputError(
+            "The bootstrap needs all rows in one process's memory. Use Wald intervals."
+        )
+    draw = _resampler(rows) if sample is None else _simulator(handle, likelihood, rows, sample)
+    rng = np.random.default_rng(handle.seed if seed is None else seed)
+    placement = likelihood.blocks.placement
+    most_rows, most_fits = slab_capacity(likelihood.density, placement)
+    size = len(rows) if sample is None else int(likelihood.census.examples)
+    at_once = max(1, min(most_rows // size, most_fits, _REPLICATES_A_SLAB))
+    # From an edge or a flat, the way back in is long; the user's own start is a better one.
+    is_stuck = any(problem.kind != "non_smooth" for problem in verdict.problems)
+    start = likelihood.layout.start if is_stuck else verdict.point
+
+    def slabs() -> Iterator[Slab]:
+        for done in range(0, replicates, at_once):
+            count = min(at_once, replicates - done)
+            bases = None if verdict.problems else np.tile(verdict.basis, (count, 1, 1))
+            yield Slab(*draw(rng, count), np.tile(start, (count, 1)), bases)
+
+    with Progress(progress, "replicates", replicates) as bar:
+        for solved in solve_slabs(likelihood.density, placement, slabs()):
+            bar.advance(len(solved.points))
+            yield solved
+
+
+def _resampler(rows: Rows) -> Draw:
+    """A replicate is the rows that were drawn, weighted by how often."""
+    units, chances = len(rows), None
+    if rows.clusters is not None:
+        import pandas as pd
+
+        cluster, labels = pd.factorize(rows.clusters)
+        units = len(labels)
+    elif (rows.counts != 1).any():
+        chances = rows.counts / rows.counts.sum()
+
+    def draw(rng: np.random.Generator, count: int) -> tuple[Rows, Ints]:
+        if chances is None:
+            picks = rng.integers(units, size=(count, units)) + units * np.arange(count)[:, None]
+            times = np.bincount(picks.ravel(), minlength=count * units).reshape(count, units)
+        else:
+            times = rng.multinomial(round(rows.counts.sum()), chances, count)
+        if rows.clusters is not None:
+            times = times[:, cluster] * rows.counts
+        drawn = np.flatnonzero(times)
+        chosen = replace(rows, clusters=None)[drawn % len(rows)]
+        counts = times.ravel()[drawn].astype(np.float64)
+        weights = chosen.weights / chosen.counts * counts
+        return replace(chosen, weights=weights, counts=counts), np.count_nonzero(times, axis=1)
+
+    return draw
+
+
+def _simulator(
+    handle: Handle, likelihood: Likelihood, rows: Rows, sample: Callable[..., Any]
+) -> Draw:
+    handle.require_independent_rows("Simulating from the model")
+    density = likelihood.density
+    if likelihood.census.examples > _MOST_SIMULATED_ROWS:
+        raise InputError(
+            f"A simulated data set may hold at most {_MOST_SIMULATED_ROWS:,} examples."
+        )
+    columns = [
+        np.asarray(c, field.dtype) for c, field in zip(rows.columns, density.fields, strict=True)
+    ]
+    covariates = density.row(columns) if callable(sample) and takes_a_row(sample) else None
+    simulator = Simulator(sample, density.layout.tree(handle.verdict.point), covariates)
+    design = np.repeat(np.arange(len(rows)), rows.counts.round().astype(int))
+
+    def draw(rng: np.random.Generator, count: int) -> tuple[Rows, Ints]:
+        table = Table.read(simulator.draw(rng, np.tile(design, count)), {})
+        try:
+            drawn, _ = checked_rows(table, handle.recipe._replace(drop_missing=False))
+        except InputError as error:
+            raise InputError(f"The sampler must return one whole example. {error}") from None
+        return drawn, np.full(count, len(design))
+
+    return draw

@@ -1,0 +1,130 @@
+"""Covariances from the scores: outer product, robust and cluster."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from mle_jax.inference.diagnosis import Verdict
+from mle_jax.likelihood import Likelihood, Scores
+from mle_jax.parameters import Layout
+from mle_jax.results import CovType, Floats, Problem, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ENOUGH_CLUSTERS = 20
+_SINGULAR = 1e-8
+
+
+class Spread(NamedTuple):
+    """A covariance in free coordinates, as `factor @ factor.T`, and the doubts about it."""
+
+    factor: Floats
+    n_clusters: int | None = None
+    problems: tuple[Problem, ...] = ()
+
+
+def spread(likelihood: Likelihood, verdict: Verdict, cov_type: CovType) -> Spread:
+    basis = verdict.basis
+    assert basis is not None
+    if cov_type == "observed" or not basis.size:
+        return Spread(basis)
+    clusters, regular = None, basis.shape[1]
+    if cov_type == "cluster":
+        sums = _cluster_sums(likelihood, verdict)[:, :regular]
+        clusters = len(sums)
+        meat = sums.T @ sums * clusters / max(clusters - 1, 1)
+    else:
+        meat = outer_product(likelihood, verdict)[:regular, :regular]
+
+    # In the whitened basis the bread of the sandwich is the identity.
+    sizes, axes = np.linalg.eigh(meat)
+    is_null = sizes < _SINGULAR * max(sizes[-1], 1e-4)
+    roots = np.where(is_null, 0.0, abs(sizes) ** (-0.5 if cov_type == "opg" else 0.5))
+    lonely = basis @ axes[:, is_null]
+    if clusters is not None and 1 < clusters <= regular:
+        # So few sums span few directions anyway. Only a coordinate without any is a sign.
+        inverse = np.linalg.pinv(basis / np.linalg.norm(basis, axis=1, keepdims=True).clip(1e-300))
+        share = np.linalg.norm(sums @ inverse, axis=0) / np.linalg.norm(inverse, axis=0)
+        lonely = basis * (share < np.sqrt(_SINGULAR))[:, None]
+    doubts = _doubts(likelihood.layout, verdict, lonely, clusters)
+    return Spread(basis @ axes * roots, clusters, doubts)
+
+
+def outer_product(likelihood: Likelihood, verdict: Verdict) -> Floats:
+    """The sum over examples of the outer product of each one's weighted score, in the basis."""
+
+    def add_up(blocks: Scores) -> Any:
+        return sum((scores.T * (rows.weights**2 / rows.counts)) @ scores for rows, scores in blocks)
+
+    shares = likelihood.scores(verdict.point, verdict.square_basis, add_up)
+    total = sum(shares, np.zeros_like(verdict.square_basis))
+    return likelihood.unit**2 * likelihood.team.sum(total)
+
+
+def _cluster_sums(likelihood: Likelihood, verdict: Verdict) -> Floats:
+    """One row for each cluster: the sum of its weighted scores."""
+    import pandas as pd
+
+    def merged(parts: Any) -> "pd.DataFrame":
+        """Sums by label, combined often enough that memory follows the number of clusters."""
+        held = [pd.DataFrame(np.zeros((0, len(verdict.point))))]
+        for part in parts:
+            held.append(part)
+            if sum(map(len, held[1:])) > len(held[0]) + 2**16:
+                held = [combined(held)]
+        return combined(held)
+
+    def combined(parts: list["pd.DataFrame"]) -> "pd.DataFrame":
+        return (
+            pd.concat([part for part in parts if len(part)] or parts)
+            .groupby(level=0, sort=False)
+            .sum()
+        )
+
+    def add_up(blocks: Scores) -> "pd.DataFrame":
+        return merged(pd.DataFrame(s * rows.weights[:, None], rows.clusters) for rows, s in blocks)
+
+    sums = merged(likelihood.scores(verdict.point, verdict.square_basis, add_up))
+    if likelihood.team.size > 1:
+        labels = np.array(sums.index.tolist())
+        gather = likelihood.team.gather
+        sums = merged(map(pd.DataFrame, gather(sums.to_numpy()), gather(labels)))
+    return likelihood.unit * sums.to_numpy()
+
+
+def _doubts(
+    layout: Layout, verdict: Verdict, lonely: Floats, clusters: int | None
+) -> tuple[Problem, ...]:
+    """`lonely` spans the directions that one cluster or row decides, whose score is then 0."""
+    lost, whole = (
+        np.linalg.norm(layout.jacobian(verdict.point, m), axis=1)
+        for m in (lonely, verdict.square_basis)
+    )
+    found = []
+    if names := tuple(layout.names[entry] for entry in np.flatnonzero(lost > 0.2 * whole)):
+        unit = "row" if clusters is None else "cluster"
+        message = (
+            f"A single {unit} decides {listing(names)}, so the spread between {unit}s says nothing "
+            "about the error, which would come out far too small. Merge rare levels, or use "
+            'cov_type="observed".'
+        )
+        found.append(Problem("few_clusters", names, message))
+    if clusters is not None and clusters < _ENOUGH_CLUSTERS:
+        message = (
+            f"With only {clusters} clusters, cluster errors tend to be too small and intervals too "
+            f"narrow. They need at least {_ENOUGH_CLUSTERS}, and better 50. Model the clusters "
+            "directly, or cluster at a finer level if those units are independent."
+        )
+        found.append(Problem("few_clusters", (), message))
+    return tuple(found)
+
+
+def natural_factor(
+    layout: Layout, point: Floats, factor: Floats, problems: tuple[Problem, ...]
+) -> Floats:
+    """A factor of the entries' covariance, with a row of NaN for each that a problem touches."""
+    natural = layout.jacobian(point, factor if factor.size else np.zeros((len(point), 1)))
+    doubtful = {name for problem in problems for name in problem.parameters}
+    natural[[name in doubtful for name in layout.names]] = np.nan
+    return natural

@@ -1,0 +1,19 @@
+"""From wherever the optimizer stopped to a verdict: a maximum, or why there is none."""
+
+from mle_jax.inference.diagnosis.derivatives import finite_way
+from mle_jax.inference.diagnosis.health import is_healthy
+from mle_jax.inference.diagnosis.search import judge, maximize, scattered
+from mle_jax.inference.diagnosis.silent import check_indices, with_signs_of
+from mle_jax.inference.diagnosis.verdict import Verdict, unconverged
+
+__all__ = [
+    "Verdict",
+    "check_indices",
+    "finite_way",
+    "is_healthy",
+    "judge",
+    "maximize",
+    "scattered",
+    "unconverged",
+    "with_signs_of",
+]

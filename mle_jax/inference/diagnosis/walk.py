@@ -1,0 +1,185 @@
+"""Walking one coordinate away from a point, with the regular ones following, to see what it is."""
+
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from mle_jax.likelihood import Objective
+from mle_jax.optimize import LOG_STRIDE, Change, descend, finite_or_inf, first_change, noise, sides
+from mle_jax.results import Floats
+
+Shape: TypeAlias = Literal["better", "bowl", "trough", "slope", "wall", "flat", "kink"]
+
+
+class Finding(NamedTuple):
+    """The shape of the profile along a coordinate, with the points that show it.
+
+    better  It falls. The point is an improvement.
+    bowl    It rises like a parabola. The points are one on each side.
+    trough  It rises on both sides, but not like a parabola. The same points.
+    slope   It levels off on one side. The points are uphill, then halfway and all the way out.
+    wall    It falls right up to where it stops being finite.
+    flat    It is level over a stretch. The points are its ends.
+    kink    It has a corner or a jump.
+    """
+
+    shape: Shape
+    points: tuple[Floats, ...] = ()
+    rise: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Ground:
+    """A point to walk from.
+
+    Attributes:
+        start: Where the search began, which says what a long way is.
+        band: Changes in value smaller than this count as level.
+    """
+
+    objective: Objective
+    point: Floats
+    value: float
+    start: Floats
+    band: float
+
+
+@dataclass(eq=False)
+class _Path:
+    """The profile of one coordinate: its rise at each offset, the followers being refitted."""
+
+    ground: Ground
+    axis: int
+    followers: Floats
+    seen: dict[float, tuple[Floats, float]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.seen[0.0] = self.ground.point, 0.0
+
+    def rise(self, offset: float) -> float:
+        if offset not in self.seen:
+            self.seen[offset] = self._refitted(self._predicted(offset))
+        return self.seen[offset][1]
+
+    def point(self, offset: float) -> Floats:
+        self.rise(offset)
+        return self.seen[offset][0]
+
+    def _predicted(self, offset: float) -> Floats:
+        """A straight line through the nearest points that lie on the valley floor."""
+        known = [t for t, (_, rise) in self.seen.items() if t and rise < 1e3 * self.ground.band]
+        point = self.ground.point.copy()
+        if known:
+            nearest = min(known, key=lambda t: abs(t - offset))
+            point += (self.seen[nearest][0] - point) * offset / nearest
+        point[self.axis] = self.ground.point[self.axis] + offset
+        return point
+
+    def _refitted(self, point: Floats) -> tuple[Floats, float]:
+        ground, value = self.ground, None
+        if self.followers.size:
+            for stage in islice(descend(ground.objective, point, self.followers), 40):
+                point, value = stage.point, stage.value
+                if stage.decrement < 1e-4 * max(ground.band, value - ground.value):
+                    break
+        value = ground.objective.at(point) if value is None else value
+        return point, finite_or_inf(value - ground.value)
+
+
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """One direction along a path, as far as its first change."""
+
+    path: _Path
+    sign: int
+    limit: float
+    stride: float
+    change: Change
+
+    @staticmethod
+    def of(path: _Path, sign: int, guess: float, reach: float) -> "_Side":
+        ground, limit, stride = path.ground, reach, np.inf
+        if ground.objective.logarithmic[path.axis]:
+            way_back = sign * (ground.start - ground.point)[path.axis]
+            limit, stride = 9 + max(way_back, 0), LOG_STRIDE
+        change = first_change(lambda t: path.rise(sign * t), ground.band, guess, limit, stride)
+        # Far out, rounding error can swamp a likelihood that is in truth level.
+        if (
+            ground.band
+            < abs(change.rise)
+            < 10 * noise(ground.objective, path.point(sign * change.distance))
+        ):
+            change = Change(change.distance, 0.0)
+        return _Side(path, sign, limit, stride, change)
+
+    def rise(self, distance: float) -> float:
+        return self.path.rise(self.sign * distance)
+
+    def point(self, share: float = 1.0) -> Floats:
+        return self.path.point(self.sign * self.change.distance * share)
+
+    @property
+    def rises(self) -> bool:
+        return self.path.ground.band < self.change.rise < np.inf
+
+    def power(self) -> float:
+        """2 for a parabola, 1 for a corner, and more where it is level at first."""
+        half = self.rise(self.change.distance / 2)
+        return float(np.log2(self.change.rise / half)) if half > 0 else np.inf
+
+    def onset(self, floor: float = 0.0) -> Literal["gradual", "smooth", "sharp"]:
+        """Whether the rise grows out of `floor` like an exponential, a parabola or a line."""
+        near, low = self.change
+        far, high = first_change(
+            self.rise, 10 * self.path.ground.band, near, self.limit, self.stride
+        )
+        if not high > 3 * low or far <= near:
+            return "sharp"
+        if self.rise(2 * near - far) - floor > 0.1 * (low - floor) ** 2 / (high - floor) > 0:
+            return "gradual"
+        sag = (low + high) / 2 - self.rise((near + far) / 2)
+        return "sharp" if sag < 0.03 * (high - low) else "smooth"
+
+
+def walk(ground: Ground, axis: int, followers: Floats) -> Finding:
+    """The shape of the profile along `axis`, with the span of `followers` refitted at each step."""
+    alone = sides(ground.objective, ground.point, ground.value, axis, ground.band)
+    met = [change.distance for change in alone if ground.band < abs(change.rise) < np.inf]
+    size = max(
+        abs(ground.point[axis]), abs(ground.start[axis]), 1e3 * min(met) if len(met) == 2 else 0
+    )
+    guess, reach = min(met, default=(size or 1.0) / 10), 100 * (size or 1.0)
+    path = _Path(ground, axis, followers)
+    both = [_Side.of(path, sign, guess, reach) for sign in (-1, 1)]
+
+    for side in both:
+        if side.change.rise < -ground.band:
+            return Finding("better", (side.point(),))
+    rising = [side for side in both if side.rises]
+    ends = tuple(side.point(1.0 if side.rises else 0.9) for side in both)
+    if not rising:
+        return Finding("flat", ends)
+    if len(rising) == 1:
+        (up,), (other,) = rising, [side for side in both if not side.rises]
+        if (
+            other.change.rise == np.inf
+            and other.change.distance < up.change.distance
+            and up.power() < 2.5
+        ):
+            return Finding("wall")
+        if up.onset(min(other.rise(0.45 * other.change.distance), 0.0)) == "gradual":
+            return Finding("slope", (up.point(), other.point(0.45), other.point(0.9)))
+        return Finding("flat", ends)
+
+    powers = [side.power() for side in both]
+    rise = sum(np.sqrt(side.change.rise) for side in both) ** 2
+    if min(powers) < 1.4:
+        return Finding("kink")
+    if max(powers) < 3:
+        return Finding("bowl", ends, rise)
+    onsets = {side.onset() for side in both}
+    if "sharp" in onsets:
+        return Finding("kink")
+    return Finding("flat", ends) if onsets == {"smooth"} else Finding("trough", ends, rise)

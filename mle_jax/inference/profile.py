@@ -1,0 +1,179 @@
+"""Profile-likelihood intervals, curves and surfaces."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from mle_jax.inference.diagnosis import Verdict
+from mle_jax.inference.handle import Handle
+from mle_jax.inference.quantities import Quantities
+from mle_jax.inference.tether import Gauge, Tethered
+from mle_jax.likelihood import Likelihood, along, identities, rounding
+from mle_jax.optimize import LOG_STRIDE, noise
+from mle_jax.results import Floats, Interval, check_level, listing, warn
+
+_QUICK_STEPS = 25
+_MOST_STRIDES = 200
+# How far out, in logs or in standard errors, a profile must stay low for its end to be open.
+_FAR_IN_LOGS = 25.0
+_FAR_IN_ERRORS = 1e7
+
+
+class _HigherMaximum(Exception):
+    """Carries a point that beats the fit, and by how much."""
+
+
+@dataclass(frozen=True, eq=False)
+class Profiler:
+    """Profiles of some quantities, all on the kernels that the fit compiled."""
+
+    likelihood: Likelihood
+    verdict: Verdict
+    quantities: Quantities
+
+    @staticmethod
+    def of(handle: Handle, quantities: Quantities) -> "Profiler":
+        handle.require_independent_rows("A profile likelihood")
+        return Profiler(handle.at_maximum("A profile likelihood"), handle.verdict, quantities)
+
+    def intervals(self, level: float) -> Interval:
+        """Where each profile falls by half the chi-squared quantile. NaN if the fit is beaten."""
+        check_level(level)
+        cutoff = special.chdtri(1, 1 - level) / 2
+        floor, ceiling = self.quantities.floor, self.quantities.ceiling
+        ends = np.where(floor == ceiling, floor, np.full((2, len(floor)), np.nan))
+        sides, chosen = np.nonzero(np.isnan(ends))
+        gauge, signs = self._gauge(chosen[:, None]), 2.0 * sides - 1
+        with self._watching():
+            readings = self._quick_ends(gauge, signs, cutoff)
+            for end in np.flatnonzero(np.isnan(readings)):
+                readings[end] = self._patient_end(gauge.only(np.array([end])), signs[end], cutoff)
+            ends[sides, chosen] = gauge.value_of(readings[:, None])[:, 0]
+        return Interval(*ends)
+
+    def deviance(self, values: Floats) -> Floats:
+        """Twice the fall in the profile log-likelihood, for each row of values of the quantities."""
+        deviances = np.full(len(values), np.nan)
+        gauge = self._gauge(np.tile(np.arange(values.shape[1]), (len(values), 1)))
+        with self._watching():
+            targets = gauge.reading_of(values)[0]
+            slack = np.broadcast_to(3e-4 * np.ptp(targets, axis=0).clip(1e-300), targets.shape)
+            tethered = Tethered(self.likelihood, gauge, targets, slack)
+            # Each fit starts where a quadratic likelihood would put it.
+            centres, bases = self._centres(len(values))
+            readings, gradients = gauge.read(centres, bases)
+            starts = centres + along(bases, along(np.linalg.pinv(gradients), targets - readings))
+            starts = np.where(np.isfinite(tethered.value(starts))[:, None], starts, centres)
+            points = tethered.settle(starts)
+            self._rises(points, self.likelihood.value(points))
+            deviances = 2 * (tethered.value(points) - self.verdict.value).clip(0)
+        return deviances
+
+    def _gauge(self, chosen: np.ndarray) -> Gauge:
+        return Gauge(self.likelihood.layout, self.quantities, chosen)
+
+    def _centres(self, count: int) -> tuple[Floats, Floats]:
+        return np.tile(self.verdict.point, (count, 1)), np.tile(
+            self.verdict.square_basis, (count, 1, 1)
+        )
+
+    def _quick_ends(self, gauge: Gauge, signs: Floats, cutoff: float) -> Floats:
+        """All ends at once from gradients alone, where the likelihood is near its quadratic.
+
+        Each step goes to the furthest point that the cutoff allows under the fit's own Hessian.
+        An end that does not close in steadily is NaN.
+        """
+        ends = np.full(len(signs), np.nan)
+        if self.verdict.problems:
+            return ends
+        live, (points, bases) = np.arange(len(signs)), self._centres(len(signs))
+        rises, slopes, last = np.zeros(len(live)), np.zeros_like(points), np.inf
+        for _ in range(_QUICK_STEPS):
+            readings, gradients = gauge.only(live).read(points, bases[live])
+            outward = signs[live, None] * gradients[:, 0]
+            radius = np.sqrt(2 * (cutoff - rises) + (slopes**2).sum(axis=1))
+            steps = outward * (radius / np.linalg.norm(outward, axis=1))[:, None] - slopes
+            lengths = np.linalg.norm(steps, axis=1)
+            is_done = lengths < 1e-4
+            ends[live[is_done]] = (readings[:, 0] + (gradients[:, 0] * steps).sum(axis=1))[is_done]
+            going = ~is_done & (lengths < 0.7 * last)
+            if not going.any():
+                break
+            points = (points + along(bases[live], steps))[going]
+            live, last = live[going], lengths[going]
+            values, slopes = self.likelihood.slope(points, bases[live])
+            rises = self._rises(points, values)
+        return ends
+
+    def _patient_end(self, gauge: Gauge, sign: float, cutoff: float) -> float:
+        """Follow one profile outward in strides, until it crosses the cutoff or plainly never will."""
+        from scipy.optimize import brentq
+
+        def reading(point: Floats) -> float:
+            return gauge.read(point[None], identities(point[None]))[0][0, 0]
+
+        def pulled(point: Floats, target: float, slack: float) -> tuple[Floats, float]:
+            tethered = Tethered(self.likelihood, gauge, np.array([[target]]), np.array([[slack]]))
+            points = tethered.settle(point[None])
+            return points[0], self._rises(points, self.likelihood.value(points))[0]
+
+        point, is_log = self.verdict.point, gauge.is_log[0, 0]
+        origin = here = reading(point)
+        error = np.linalg.norm(gauge.read(*self._centres(1))[1])
+        scale = error if 0 < error < np.inf else 1.0 if is_log else abs(origin) or 1.0
+        longest = LOG_STRIDE if is_log else np.inf
+        far = _FAR_IN_LOGS + abs(origin) if is_log else _FAR_IN_ERRORS * max(scale, abs(origin))
+        stride = min(scale, longest)
+        for _ in range(_MOST_STRIDES):
+            step, slack = sign * stride, stride / 15
+            reached, rise = pulled(point, here + step, slack)
+            if noise(self.likelihood, reached) > 1e-3 + 10 * self._noise:
+                return sign * np.inf
+            if rise > cutoff:
+                excess = lambda share: pulled(point, here + share * step, slack)[1] - cutoff  # noqa: B023, E731
+                return reading(
+                    pulled(point, here + brentq(excess, 0, 1, xtol=1e-8) * step, slack)[0]
+                )
+            gone = sign * (reading(reached) - here)
+            if gone > 0:
+                point, here = reached, here + sign * gone
+            # A shorter stride pulls harder.
+            stride = min(2 * stride, longest) if gone > stride / 2 else stride / 4
+            if abs(here - origin) > far:
+                return sign * np.inf
+            if stride < 1e-9 * scale:
+                return here
+        warn("A profile could not be followed to its end, which is left as NaN. Use the bootstrap.")
+        return np.nan
+
+    @cached_property
+    def _noise(self) -> float:
+        return noise(self.likelihood, self.verdict.point)
+
+    def _rises(self, points: Floats, values: Floats) -> Floats:
+        rises = values - self.verdict.value
+        best = np.nan_to_num(rises, nan=np.inf).argmin()
+        gain = -rises[best] - 100 * rounding(values[best])
+        if gain > 1e-3 and gain > 30 * noise(self.likelihood, points[best]):
+            raise _HigherMaximum(points[best], gain)
+        return rises
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except _HigherMaximum as found:
+            layout, (point, gain) = self.likelihood.layout, found.args
+            where = (
+                f"{n} = {v:.6g}" for n, v in zip(layout.names, layout.values(point), strict=True)
+            )
+            warn(
+                f"The profile found a higher maximum: the log-likelihood is at least {gain:.3g} "
+                f"above the fit's at {listing(where, most=20)}. The fit is only a local maximum, so "
+                "the result is NaN. Fit again from there, or with starts=20."
+            )

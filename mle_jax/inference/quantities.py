@@ -1,0 +1,89 @@
+"""Numbers that depend on the parameters: entries themselves, and users' functions of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mle_jax.likelihood import compiled, unjitted
+from mle_jax.results import Array, Estimate, Floats, InputError, Ints, trees
+
+
+@dataclass(frozen=True, eq=False)
+class Quantities:
+    """A vector function of the flat entries.
+
+    Attributes:
+        values: Maps (points, entries) to (points, quantities).
+        gradients: Maps (points, entries) to (points, quantities, entries).
+        floor: The lowest that each quantity can be.
+        ceiling: The highest.
+    """
+
+    values: Callable[[Floats], Floats]
+    gradients: Callable[[Floats], Floats]
+    floor: Floats
+    ceiling: Floats
+
+    @staticmethod
+    def entries(estimate: Estimate, positions: Ints) -> "Quantities":
+        picks = np.equal.outer(positions, np.arange(len(estimate.values))).astype(np.float64)
+        return Quantities(
+            lambda values: values[:, positions],
+            lambda values: np.broadcast_to(picks, (len(values), *picks.shape)),
+            estimate.floor[positions],
+            estimate.ceiling[positions],
+        )
+
+    @staticmethod
+    def joined(parts: list["Quantities"]) -> "Quantities":
+        return Quantities(
+            lambda values: np.concatenate([part.values(values) for part in parts], axis=1),
+            lambda values: np.concatenate([part.gradients(values) for part in parts], axis=1),
+            np.concatenate([part.floor for part in parts]),
+            np.concatenate([part.ceiling for part in parts]),
+        )
+
+    @staticmethod
+    def derived(estimate: Estimate, function: Callable[[Any], Any]) -> tuple["Quantities", Any]:
+        """The entries of what a function of the parameters returns, and a tree like its result."""
+        function, templates = unjitted(function), []
+
+        def flat(values: Array) -> tuple[Array, Array]:
+            result = function(trees.unravel(estimate.template, values))
+            templates.append(trees.map_with_path(lambda _, leaf: np.zeros(np.shape(leaf)), result))
+            entries = trees.ravel(result, jnp).astype(float)
+            return entries, entries
+
+        try:
+            both = compiled(jax.jacfwd(flat, has_aux=True), estimate.values)
+        except (TypeError, LookupError, ValueError, NotImplementedError) as error:
+            raise InputError(
+                "The function must take the parameters, shaped like init, and compute numbers from "
+                f"them with jax.numpy. It failed with {type(error).__name__}: {error}"
+            ) from error
+
+        def part(index: int) -> Callable[[Floats], Floats]:
+            return lambda points: np.array([both(np.array(point))[index] for point in points])
+
+        unlimited = np.full(len(trees.ravel(templates[0])), np.inf)
+        return Quantities(part(1), part(0), -unlimited, unlimited), templates[0]
+
+
+def propagated(gradients: Floats, factor: Floats) -> Floats:
+    """The delta method on a covariance factor. Only entries that are used pass on their NaN."""
+    is_doubtful = np.isnan(factor).any(axis=1)
+    result = gradients @ np.where(is_doubtful[:, None], 0.0, factor)
+    result[(gradients[:, is_doubtful] != 0).any(axis=1)] = np.nan
+    return result
+
+
+def factor_of(cov: Floats) -> Floats:
+    """A matrix whose outer product is `cov`, with a row of NaN for each unknown error."""
+    errors = np.sqrt(np.diag(cov))
+    scale = np.where(errors > 0, errors, 1.0)
+    sizes, axes = np.linalg.eigh(np.nan_to_num(cov / scale / scale[:, None]))
+    return errors[:, None] * axes * np.sqrt(sizes.clip(0))

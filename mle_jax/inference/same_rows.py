@@ -1,0 +1,85 @@
+"""Making sure that likelihoods to be compared are likelihoods of the same rows."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mle_jax.inference.handle import Handle
+from mle_jax.results import Estimate, Floats, InputError
+from mle_jax.results.trees import Path
+
+
+class _Signature(NamedTuple):
+    """Sums that do not depend on the order of the rows.
+
+    Attributes:
+        columns: For each field, a few weighted moments of each of its numbers.
+        kept: Moments of the numbers of the rows that were kept.
+    """
+
+    columns: dict[Path, Floats]
+    kept: Floats
+
+
+def check_same_rows(fits: Mapping[Any, tuple[Estimate, Handle | None]], nested: bool) -> None:
+    """Models may use different columns, but they must share one: the outcome."""
+    (first_name, (first, _)), *others = fits.items()
+    for name, (other, _) in others:
+        if other.n != first.n:
+            raise _different(
+                first_name, name, f"one has {first.n:,} examples and the other {other.n:,}"
+            )
+    held = [(name, fit, _signature(handle)) for name, (fit, handle) in fits.items() if handle]
+    for name, fit, theirs in held[1:]:
+        first_name, first, ours = held[0]
+        if fit.n_dropped == first.n_dropped > 0 and not _close(ours.kept, theirs.kept):
+            raise _different(first_name, name, "different rows were dropped for missing values")
+        varying = [
+            [m for m in np.vstack(list(s.columns.values())) if not _is_constant(m)]
+            for s in (ours, theirs)
+            if s.columns
+        ]
+        if (
+            len(varying) == 2
+            and all(varying)
+            and not any(_close(a, b) for a in varying[0] for b in varying[1])
+        ):
+            raise _different(first_name, name, "they have no column of values in common")
+        for path in ours.columns.keys() & theirs.columns.keys() if nested else ():
+            a, b = ours.columns[path], theirs.columns[path]
+            if path and isinstance(path[-1], str) and len(a) == len(b) == 1 and not _close(a, b):
+                raise _different(first_name, name, f"their values of {path[-1]} differ")
+
+
+def _signature(handle: Handle) -> _Signature:
+    likelihood = handle.checked()
+    fields = likelihood.density.fields
+    sums = [np.zeros((int(np.prod(field.shape)), 4)) for field in fields]
+    kept = np.zeros(2)
+    for rows in likelihood.blocks.dataset.batches(likelihood.blocks.size):
+        kept += np.sqrt(rows.positions).sum(), rows.positions.sum()
+        for total, column in zip(sums, rows.columns, strict=True):
+            values = np.asarray(column, np.float64).reshape(len(rows), -1).clip(-1e100, 1e100)
+            parts = (np.ones_like(values), abs(values), values**2, values.clip(0))
+            total += np.column_stack([rows.weights @ part for part in parts])
+    summed = map(likelihood.team.sum, sums)
+    return _Signature(
+        dict(zip((field.path for field in fields), summed, strict=True)), likelihood.team.sum(kept)
+    )
+
+
+def _is_constant(moments: Floats) -> bool:
+    weight, size, square, positive = moments
+    return _close(weight * square, (2 * positive - size) ** 2)
+
+
+def _close(first: Any, second: Any) -> bool:
+    return bool(np.allclose(first, second, rtol=1e-11, atol=0))
+
+
+def _different(first: Any, second: Any, reason: str) -> InputError:
+    return InputError(
+        f"Models {first} and {second} were fitted to different rows: {reason}. Likelihoods can be "
+        "compared only on the same rows. Drop incomplete rows once, then fit both to what is left."
+    )

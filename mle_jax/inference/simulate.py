@@ -1,0 +1,71 @@
+"""Drawing examples from a user's sampler."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from mle_jax.likelihood import compiled, unjitted
+from mle_jax.results import Array, InputError, trees
+
+_DRAWS_A_CALL = 2**14
+_BYTES_A_CALL = 2**24
+
+
+def takes_a_row(sample: Callable[..., Any]) -> bool:
+    """Whether a sampler is conditional: `sample(key, params, row)`."""
+    try:
+        inspect.signature(sample).bind(None, None)
+    except TypeError:
+        return True
+    return False
+
+
+class Simulator:
+    """`sample(key, params)` or `sample(key, params, row)`, vmapped and compiled in float64.
+
+    A conditional sampler returns the whole example. For a dict it may return only what it draws.
+    """
+
+    def __init__(self, sample: Callable[..., Any], params: Any, covariates: Any = None) -> None:
+        if not callable(sample):
+            raise InputError("sample must be a function (key, params) that draws one example.")
+        sample, self._params, self._covariates = unjitted(sample), params, covariates
+        row_bytes = sum(column[:1].nbytes for column in jax.tree.leaves(covariates))
+        self._count = int(np.clip(_BYTES_A_CALL // max(row_bytes, 1), 16, _DRAWS_A_CALL))
+
+        def one(key: Array, params: Any, row: Any) -> Any:
+            if covariates is None:
+                return sample(key, params)
+            drawn = sample(key, params, row)
+            return (
+                {**row, **drawn}
+                if isinstance(row, Mapping) and isinstance(drawn, Mapping)
+                else drawn
+            )
+
+        def many(seed: Array, params: Any, rows: Any) -> Any:
+            keys = jax.random.split(jax.random.key(seed), self._count)
+            return jax.vmap(one, (0, None, 0))(keys, params, rows)
+
+        try:
+            self._run = compiled(many, np.int64(0), params, self._rows(np.zeros(self._count, int)))
+        except (TypeError, LookupError, ValueError) as error:
+            form = "sample(key, params)" if covariates is None else "sample(key, params, row)"
+            raise InputError(
+                f"{form} must draw one example with jax.random, shaped like one row of the data. "
+                f"It failed with {type(error).__name__}: {error}"
+            ) from error
+
+    def draw(self, rng: np.random.Generator, rows: np.ndarray) -> Any:
+        """One example for each entry of `rows`, which are positions in the covariates if any."""
+        parts = []
+        for start in range(0, len(rows), self._count):
+            chosen = rows[np.minimum(np.arange(start, start + self._count), len(rows) - 1)]
+            parts.append(self._run(rng.integers(2**63), self._params, self._rows(chosen)))
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(rows)], *parts)
+
+    def _rows(self, chosen: np.ndarray) -> Any:
+        return trees.map_with_path(lambda _, column: column[chosen], self._covariates)

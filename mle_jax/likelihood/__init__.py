@@ -1,0 +1,51 @@
+"""The user's function, traced, compiled and summed over blocks, devices and processes."""
+
+from mle_jax.likelihood.batch import Batch, tile_rows
+from mle_jax.likelihood.blocks import padded
+from mle_jax.likelihood.density import Density
+from mle_jax.likelihood.differences import Differentiable
+from mle_jax.likelihood.indexing import looks_up
+from mle_jax.likelihood.kernels import Block, Kernels
+from mle_jax.likelihood.likelihood import Likelihood, Scores
+from mle_jax.likelihood.objective import (
+    Objective,
+    Undifferentiable,
+    Way,
+    along,
+    identities,
+    in_basis,
+    rounding,
+    ways,
+)
+from mle_jax.likelihood.pinned import Pinned
+from mle_jax.likelihood.placement import Placement, side_by_side
+from mle_jax.likelihood.team import Team
+from mle_jax.likelihood.tracing import compiled, precision, unjitted
+
+__all__ = [
+    "Batch",
+    "Block",
+    "Density",
+    "Differentiable",
+    "Kernels",
+    "Likelihood",
+    "Objective",
+    "Pinned",
+    "Placement",
+    "Scores",
+    "Team",
+    "Undifferentiable",
+    "Way",
+    "along",
+    "compiled",
+    "identities",
+    "in_basis",
+    "looks_up",
+    "padded",
+    "precision",
+    "rounding",
+    "side_by_side",
+    "tile_rows",
+    "unjitted",
+    "ways",
+]

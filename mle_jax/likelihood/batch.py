@@ -1,0 +1,176 @@
+"""The likelihoods of many data sets, evaluated together."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar, final
+
+import jax
+import numpy as np
+
+from mle_jax.data import Rows
+from mle_jax.likelihood.blocks import as_block
+from mle_jax.likelihood.density import Density
+from mle_jax.likelihood.differences import Differentiable
+from mle_jax.likelihood.executables import Executables
+from mle_jax.likelihood.kernels import Block, Kernels, unpacked
+from mle_jax.likelihood.objective import Way, ways
+from mle_jax.likelihood.placement import Placement
+from mle_jax.likelihood.tracing import lowered, precision
+from mle_jax.results import Array, Floats, Ints
+
+S = TypeVar("S")
+
+_STEPS_ON_DEVICE = 6
+
+
+def tile_rows(sizes: Ints, most: int) -> int:
+    """The tile length, from a few, that wastes least on padding and on each tile's overhead."""
+    lengths = np.array([8, 16, 32, 64, 104, 128, 256, 512])
+    lengths = lengths[lengths <= max(most, 8)]
+    some = sizes[:: max(1, len(sizes) // 1000), None]
+    return int(lengths[(-(-some // lengths) * (lengths + 8)).sum(axis=0).argmin()])
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Batch(Differentiable):
+    """Data sets of any sizes, each cut into tiles of one length, so that one kernel serves all.
+
+    Attributes:
+        tiles: The rows, with a leading axis of tiles.
+        first: Each fit's first tile.
+        count: How many tiles each fit has.
+        on_device: The tiles again, if the device has memory of its own.
+    """
+
+    executables: Executables
+    device: Any
+    way: Way
+    tiles: Block
+    first: Ints
+    count: Ints
+    on_device: Block | None
+
+    @staticmethod
+    def of(
+        density: Density, rows: Rows, sizes: Ints, length: int, placement: Placement, device: Any
+    ) -> "Batch":
+        """`rows` holds the data sets one after another. Tiles are `length` rows long."""
+        count = -(-sizes // length)
+        first, starts = np.cumsum(count) - count, np.cumsum(sizes) - sizes
+        owner = np.repeat(np.arange(len(sizes)), count)
+        offsets = (np.arange(len(owner)) - first[owner])[:, None] * length + np.arange(length)
+        last = sizes[owner, None] - 1
+        chosen = starts[owner, None] + np.minimum(offsets, last)
+        unit = np.add.reduceat(rows.counts, starts) / np.add.reduceat(rows.weights, starts)
+        weights = np.where(offsets <= last, rows.weights[chosen] * unit[owner, None], 0.0)
+        tiles = as_block([column[chosen] for column in rows.columns], weights, density)
+        at_once = max(1, placement.block_rows(math.inf, density.program.row_bytes()) // length)
+        on_device = None
+        if placement.accelerated:
+            with precision():
+                on_device = jax.device_put(_take(tiles, _filled(np.arange(len(owner)))), device)
+        executables = Executables(density, (min(at_once, _bucket(len(owner))), length))
+        return Batch(executables, device, ways(density.program)[0], tiles, first, count, on_device)
+
+    def only(self, fits: Ints) -> Self:
+        return replace(self, first=self.first[fits], count=self.count[fits])
+
+    def prepare(self, *kernels: str) -> None:
+        for kernel in kernels:
+            self.executables.begin(kernel, self.way.mode, self.device)
+
+    def value(self, points: Floats) -> Floats:
+        weights = self.tiles.weights[self._tiles()[1]]
+        return self._by_fit(-(weights * self._each_tile("rows", points)).sum(axis=1))
+
+    def outer(self, points: Floats, bases: Floats) -> Floats:
+        """The weighted sum of the outer products of the rows' scores, in the bases."""
+        kernel, calls = self._score_calls(points, bases)
+        scores = self._as_scores([self._each_tile(kernel, *call) for call in calls])
+        return self._by_fit(scores.mT @ (self.tiles.weights[self._tiles()[1], :, None] * scores))
+
+    def _summed(self, kernel: str, points: Floats, *more: Floats) -> Floats:
+        return self._by_fit(self._each_tile(kernel, points, *more))
+
+    def _by_fit(self, results: Floats) -> Floats:
+        if len(results) == len(self.count):
+            return results
+        return np.add.reduceat(results, np.cumsum(self.count) - self.count)
+
+    def _tiles(self) -> tuple[Ints, Ints]:
+        """The fit that owns each tile in use, and the tile's position."""
+        owner = np.repeat(np.arange(len(self.count)), self.count)
+        shift = self.first - (np.cumsum(self.count) - self.count)
+        return owner, np.arange(len(owner)) + shift[owner]
+
+    def _each_tile(self, kernel: str, *arguments: Floats) -> Floats:
+        owner, tile = self._tiles()
+        at_once = self.executables.shape[0]
+        run = self.executables.get(kernel, self.way.mode, self.device)
+        results = []
+        with precision():
+            for start in range(0, len(tile), at_once):
+                part = np.minimum(np.arange(start, start + at_once), len(tile) - 1)
+                found = run(_take(self.tiles, tile[part]), *_take(arguments, owner[part]))
+                results.append(np.asarray(found))
+        return np.concatenate(results)[: len(tile)]
+
+    def iterate(self, advance: Callable[[S, Any], S], state: S, most: int) -> tuple[S, int]:
+        """On an accelerator, take several steps there between visits of the host."""
+        if self.on_device is None or not self.way.exact_hessian:
+            return super().iterate(advance, state, most)
+        owner, tile = self._tiles()
+        fits = _filled(np.arange(len(self.count)))
+        # Padding tiles add up past the last fit, where they are dropped.
+        target = np.pad(owner, (0, _bucket(len(owner)) - len(owner)), constant_values=len(fits))
+        steps = np.int32(min(most, _STEPS_ON_DEVICE))
+        arguments = (
+            self.density.constants,
+            self.on_device,
+            _filled(tile),
+            target,
+            _take(state, fits),
+            steps,
+        )
+        shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(arguments))
+        with precision():
+            run = self.density.program.kernels.get(
+                (advance, shapes, self.device),
+                lambda: lowered(self._stepper(advance), arguments, self.device).compile(),
+            )
+            return _take(jax.device_get(run(*arguments)), slice(len(self.count))), int(steps)
+
+    def _stepper(self, advance: Callable[[S, Any], S]) -> Callable[..., S]:
+        program = self.density.program
+        hessian = jax.vmap(Kernels(program).hessian, (None, 0, 0, 0))
+
+        def steps(
+            constants: Any, tiles: Block, tile: Array, owner: Array, state: S, count: Array
+        ) -> S:
+            block = _take(tiles, tile)
+
+            def curvature(points: Array, bases: Array) -> Any:
+                each = hessian(constants, block, points[owner], bases[owner])
+                return unpacked(jax.ops.segment_sum(each, owner, len(points)), program.size)
+
+            return jax.lax.fori_loop(0, count, lambda _, state: advance(state, curvature), state)
+
+        return steps
+
+
+def _take(tree: Any, chosen: Any) -> Any:
+    return jax.tree.map(lambda array: array[chosen], tree)
+
+
+def _bucket(count: int) -> int:
+    """The next of 64, 512, 4096 and so on, so that few sizes are compiled."""
+    size = 64
+    while size < count:
+        size *= 8
+    return size
+
+
+def _filled(indices: Ints) -> Ints:
+    return np.pad(indices, (0, _bucket(len(indices)) - len(indices)), mode="edge")

@@ -1,0 +1,94 @@
+"""A data set cut into blocks of one shape, and dealt out to the devices."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from mle_jax.data import Dataset, Rows
+from mle_jax.likelihood.density import Density
+from mle_jax.likelihood.kernels import Block
+from mle_jax.likelihood.placement import Placement, pool, side_by_side
+from mle_jax.likelihood.tracing import precision
+
+T = TypeVar("T")
+
+_BLOCKS_A_LANE = 4
+_BRIEF_BYTES = 2**19
+
+
+class Dealt(NamedTuple):
+    """A block ready for one device, with the rows that it was made from."""
+
+    block: Block
+    rows: Rows
+
+
+def as_block(columns: Sequence[np.ndarray], weights: np.ndarray, density: Density) -> Block:
+    """Arrays at the types that the program takes, copied only if they must be."""
+    dtypes = [*(field.dtype for field in density.fields), density.program.dtype]
+    with np.errstate(over="ignore"):
+        arrays = list(map(np.ascontiguousarray, [*columns, weights], dtypes))
+    # Views, because JAX remembers the precision at which it first met each array object.
+    return Block(tuple(array.view() for array in arrays[:-1]), arrays[-1].view())
+
+
+def padded(rows: Rows, size: int, density: Density) -> Block:
+    """A block of `size` rows, with the last real one repeated to fill it."""
+    if len(rows) == size:
+        return as_block(rows.columns, rows.weights, density)
+    filled = np.minimum(np.arange(size), len(rows) - 1)
+    weights = np.pad(rows.weights, (0, size - len(rows)))
+    return as_block([column[filled] for column in rows.columns], weights, density)
+
+
+class Blocks:
+    """The blocks of one data set. Block i always goes to the same lane, so sums repeat exactly."""
+
+    def __init__(
+        self, density: Density, dataset: Dataset, placement: Placement, size: int | None = None
+    ) -> None:
+        self.density, self.dataset, self.placement = density, dataset, placement
+        rows, row_bytes = dataset.census.rows, density.program.row_bytes()
+        self.size = size or placement.block_rows(rows, row_bytes)
+        self.count = -(-rows // self.size)
+        # Waking another thread costs more than a small block does.
+        self.lanes = placement.lanes[: self.count if rows * row_bytes > _BRIEF_BYTES else 1]
+        self._stays = dataset.resident is not None and placement.holds(rows * row_bytes // 2)
+
+    def each(self, work: Callable[[Any, Sequence[Dealt]], T]) -> Iterator[T]:
+        """One pass: `work(device, blocks)` on each lane's share of each window of blocks."""
+
+        def tasks(window: list[list[Dealt]]) -> list[Callable[[], T]]:
+            shares = zip(self.lanes, window, strict=True)
+            return [partial(work, device, share) for device, share in shares if share]
+
+        if self._stays:
+            yield from side_by_side(tasks(self._resident))
+            return
+        # This thread reads the next window while the lanes compute the last.
+        batches = self.dataset.batches(self.size)
+        length = len(self.lanes) * (1 if self.placement.accelerated else _BLOCKS_A_LANE)
+        running: list[Future[T]] = []
+        while (window := list(islice(batches, length))) or running:
+            dealt = [self._dealt(window, lane) for lane in range(len(self.lanes))]
+            finished = [future.result() for future in running]
+            running = [pool("lanes").submit(task) for task in tasks(dealt)]
+            yield from finished
+
+    @cached_property
+    def _resident(self) -> list[list[Dealt]]:
+        batches = list(self.dataset.batches(self.size))
+        return side_by_side([partial(self._dealt, batches, k) for k in range(len(self.lanes))])
+
+    def _dealt(self, batches: list[Rows], lane: int) -> list[Dealt]:
+        share = batches[lane :: len(self.lanes)]
+        blocks = [padded(rows, self.size, self.density) for rows in share]
+        if self.placement.accelerated or len(self.lanes) == 1:
+            with precision(self.density.program.dtype):
+                blocks = jax.device_put(blocks, self.lanes[lane])
+        return list(map(Dealt, blocks, share))

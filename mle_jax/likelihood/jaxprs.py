@@ -1,0 +1,132 @@
+"""Reading and rewriting traced programs."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal, Var
+
+# ClosedJaxpr and Jaxpr are two classes on older JAX and one on newer.
+Jaxpr: TypeAlias = Any
+Rule: TypeAlias = Callable[[JaxprEqn, list[Any]], list[Any]]
+
+_texts: WeakKeyDictionary[Jaxpr, bytes] = WeakKeyDictionary()
+
+
+def _jaxprs_in(parameter: Any) -> list[Jaxpr]:
+    items = parameter if isinstance(parameter, tuple | list) else [parameter]
+    return [item for item in items if hasattr(item, "eqns")]
+
+
+def nested(jaxpr: Jaxpr) -> Iterator[Jaxpr]:
+    """Every program called inside this one, at any depth."""
+    for eqn in jaxpr.eqns:
+        for parameter in eqn.params.values():
+            for inner in _jaxprs_in(parameter):
+                yield inner
+                yield from nested(inner)
+
+
+def primitives(jaxpr: Jaxpr) -> list[str]:
+    """The name of each operation, at any depth."""
+    return [eqn.primitive.name for part in (jaxpr, *nested(jaxpr)) for eqn in part.eqns]
+
+
+def inner_constants(jaxpr: Jaxpr) -> list[Any]:
+    return [constant for inner in nested(jaxpr) for constant in getattr(inner, "consts", ())]
+
+
+def variables(atoms: Iterable[Any]) -> list[Var]:
+    return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def fingerprint(jaxpr: Jaxpr, inputs: Sequence[Var]) -> bytes:
+    """A digest of all that compiled code would hold, for a program of these inputs.
+
+    The printed text would not do: it omits arrays inside nested programs, and is slow to make.
+    """
+    numbers = {var: number for number, var in enumerate(inputs)}
+    digest = hashlib.sha256(repr([var.aval for var in inputs]).encode())
+
+    def add(atoms: Iterable[Any]) -> None:
+        for atom in atoms:
+            is_literal = isinstance(atom, Literal)
+            mark = (
+                np.asarray(atom.val).tobytes()
+                if is_literal
+                else numbers.setdefault(atom, len(numbers))
+            )
+            digest.update(repr((mark, atom.aval)).encode())
+
+    for eqn in jaxpr.eqns:
+        digest.update(eqn.primitive.name.encode())
+        add([*eqn.invars, *eqn.outvars])
+        for name, parameter in eqn.params.items():
+            for inner in (inners := _jaxprs_in(parameter)):
+                if inner not in _texts:
+                    _texts[inner] = hashlib.sha256(str(inner).encode()).digest()
+                digest.update(_texts[inner])
+            # Custom derivative rules are Python functions, which only differentiating reveals.
+            if not inners and not eqn.primitive.name.startswith("custom_"):
+                digest.update(repr((name, parameter)).encode())
+    add(jaxpr.outvars)
+    for constant in inner_constants(jaxpr):
+        digest.update(np.asarray(constant).tobytes())
+    return digest.digest()
+
+
+def bind(eqn: JaxprEqn, inputs: list[Any], **changed: Any) -> list[Any]:
+    """Apply one equation."""
+    with eqn.ctx.manager:
+        result = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params | changed))
+    return list(result) if eqn.primitive.multiple_results else [result]
+
+
+def evaluate(
+    eqns: Sequence[JaxprEqn], known: dict[Var, Any], wanted: Sequence[Any], rule: Rule = bind
+) -> list[Any]:
+    """The values of `wanted`, by applying only the equations that lead there from `known`."""
+    values = dict(known)
+
+    def read(atoms: Sequence[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
+
+    for eqn in needed(eqns, wanted, known):
+        values.update(zip(eqn.outvars, rule(eqn, read(eqn.invars)), strict=True))
+    return read(wanted)
+
+
+def needed(eqns: Sequence[JaxprEqn], wanted: Sequence[Any], known: Any = ()) -> list[JaxprEqn]:
+    live, kept = set(variables(wanted)), []
+    for eqn in reversed(eqns):
+        if any(var in live and var not in known for var in eqn.outvars):
+            kept.append(eqn)
+            live.update(variables(eqn.invars))
+    return kept[::-1]
+
+
+def call(closed: Jaxpr, inputs: Sequence[Any], rule: Rule = bind) -> list[Any]:
+    """Run a program that has its own constants, which are copied to part them from the user's."""
+    constants = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
+    jaxpr = closed.jaxpr
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
+    return evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
+
+
+def inline(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    """A rule that opens calls of jitted functions."""
+    if eqn.primitive.name == "jit":
+        return call(eqn.params["jaxpr"], inputs, inline)
+    return bind(eqn, inputs)
+
+
+def downstream(eqns: Sequence[JaxprEqn], sources: Iterable[Var]) -> set[Var]:
+    """The sources, and every variable computed from one."""
+    reached = set(sources)
+    for eqn in eqns:
+        if not reached.isdisjoint(variables(eqn.invars)):
+            reached.update(eqn.outvars)
+    return reached

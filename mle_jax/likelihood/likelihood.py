@@ -1,0 +1,182 @@
+"""The likelihood of one data set: kernels summed over blocks, devices and processes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self, TypeVar, final
+
+import jax
+import numpy as np
+
+from mle_jax.data import Census, Dataset, Rows
+from mle_jax.likelihood.blocks import Blocks, Dealt
+from mle_jax.likelihood.density import Density
+from mle_jax.likelihood.differences import Differentiable
+from mle_jax.likelihood.executables import Executables
+from mle_jax.likelihood.objective import Way, ways
+from mle_jax.likelihood.placement import Placement
+from mle_jax.likelihood.team import Team
+from mle_jax.likelihood.tracing import precision
+from mle_jax.results import Floats, Ints
+
+T = TypeVar("T")
+Scores = Iterator[tuple[Rows, Floats]]
+
+_BLOCKS_OF_LARGE_DATA = 6
+
+
+@dataclass
+class Meter:
+    """How many rows have been gone over, by a likelihood and those made from it."""
+
+    rows: int = 0
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Likelihood(Differentiable):
+    """The negative log-likelihood of one data set. All fits in its batch share the rows.
+
+    Weights are scaled to average 1 per example, so that a rise of 1/2 is one standard error.
+    """
+
+    blocks: Blocks
+    executables: Executables
+    census: Census
+    team: Team
+    way: Way
+    meter: Meter = field(default_factory=Meter)
+
+    @staticmethod
+    def of(
+        density: Density,
+        dataset: Dataset,
+        placement: Placement,
+        team: Team = Team(),  # noqa: B008
+        block_size: int | None = None,
+    ) -> "Likelihood":
+        blocks = Blocks(density, dataset, placement, block_size)
+        rows, examples, weight, dropped = team.sum(np.array(dataset.census, np.float64))
+        census = Census(int(rows), examples, weight, int(dropped))
+        executables = Executables(density, (blocks.size,))
+        return Likelihood(blocks, executables, census, team, ways(density.program)[0])
+
+    def on(self, rows: Rows) -> "Likelihood":
+        """The same model on other rows, with the same compiled code."""
+        blocks = self.blocks
+        other = Likelihood.of(
+            self.density, Dataset.of(rows), blocks.placement, self.team, blocks.size
+        )
+        return replace(other, executables=self.executables, way=self.way, meter=self.meter)
+
+    def reread(self) -> "Likelihood":
+        """With its blocks cut afresh, from arrays that the user may since have changed."""
+        old = self.blocks
+        return replace(self, blocks=Blocks(self.density, old.dataset, old.placement, old.size))
+
+    def only(self, fits: Ints) -> Self:
+        return self
+
+    @property
+    def unit(self) -> float:
+        """What the weights are multiplied by: 1 unless there are sampling weights."""
+        return self.census.examples / self.census.weight if self.census.rows else 1.0
+
+    @property
+    def is_large(self) -> bool:
+        """Whether passes over all rows cost enough to be worth saving. All processes agree."""
+        return self.census.rows >= _BLOCKS_OF_LARGE_DATA * self.rows_at_once
+
+    @cached_property
+    def rows_at_once(self) -> int:
+        """The rows in one block of each process."""
+        return int(self.team.sum(np.array(self.blocks.size)))
+
+    def prepare(self, *kernels: str) -> None:
+        for kernel in kernels:
+            for device in set(self.blocks.lanes):
+                self.executables.begin(kernel, self.way.mode, device)
+
+    def value(self, points: Floats) -> Floats:
+        def weigh(rows: Rows, logs: np.ndarray) -> Any:
+            return -np.sum(rows.weights * logs[: len(rows)])
+
+        return self._total("rows", (points,), weigh, ())
+
+    def shortfall(self, points: Floats) -> tuple[Floats, Floats]:
+        """How many rows have no finite log-density, and the value of the others."""
+
+        def count(rows: Rows, logs: np.ndarray) -> Any:
+            finite = np.isfinite(logs := logs[: len(rows)])
+            return np.sum(~finite) / self.unit, -np.sum(rows.weights * logs, where=finite)
+
+        failed, value = self._total("rows", (points,), count, (2,)).T
+        return failed.round(), value
+
+    def _summed(self, kernel: str, points: Floats, *more: Floats) -> Floats:
+        size = points.shape[1]
+        length = 1 + size + (size * size if kernel == "hessian" else 0)
+        return self._total(kernel, (points, *more), lambda rows, sums: sums, (length,))
+
+    def _total(
+        self,
+        kernel: str,
+        arguments: tuple[Floats, ...],
+        reduce: Callable[[Rows, np.ndarray], Any],
+        shape: tuple[int, ...],
+    ) -> Floats:
+        count = len(arguments[0])
+
+        def add_up(results: Iterator[tuple[Rows, list[np.ndarray]]]) -> Floats:
+            total = np.zeros((count, *shape))
+            for rows, found in results:
+                total += [reduce(rows, result) for result in found]
+            return total
+
+        total = sum(self._pass(kernel, arguments, add_up), np.zeros((count, *shape)))
+        return self.unit * self.team.sum(total)
+
+    def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
+        """This process's rows, a block at a time in no set order, with a result for each row."""
+        for share in self._pass(kernel, (point[None],), list):
+            yield from ((rows, found[: len(rows)]) for rows, (found,) in share)
+
+    def scores(self, point: Floats, basis: Floats, consume: Callable[[Scores], T]) -> Iterator[T]:
+        """Each row's gradient of the log-density in a whitened basis, a block at a time.
+
+        Each thread hands its blocks to `consume`, so the scores of all rows are never held.
+        """
+        kernel, calls = self._score_calls(point[None], basis[None])
+
+        def feed(results: Iterator[tuple[Rows, list[np.ndarray]]]) -> T:
+            return consume((rows, self._as_scores(found)[: len(rows)]) for rows, found in results)
+
+        return self._pass(kernel, tuple(map(np.concatenate, zip(*calls, strict=True))), feed)
+
+    def _pass(
+        self, kernel: str, arguments: tuple[Floats, ...], consume: Callable[[Iterator[Any]], Any]
+    ) -> Iterator[Any]:
+        """Run a kernel for each fit on each block. Each lane hands its results to `consume`."""
+        self.meter.rows += self.census.rows
+        self.prepare(kernel)
+        dtype = self.density.program.dtype
+        calls = list(zip(*(array.astype(dtype) for array in arguments), strict=True))
+        # An accelerator gets all its work queued before the host waits. A CPU works in its cache.
+        queues = self.blocks.placement.accelerated and kernel != "scores"
+
+        def results(device: Any, share: Sequence[Dealt]) -> Iterator[tuple[Rows, list[np.ndarray]]]:
+            run = self.executables.get(kernel, self.way.mode, device)
+            if queues:
+                found = jax.device_get(
+                    [[run(dealt.block, *call) for call in calls] for dealt in share]
+                )
+                return zip((dealt.rows for dealt in share), found, strict=True)
+            return (
+                (rows, [np.asarray(run(block, *call)) for call in calls]) for block, rows in share
+            )
+
+        def work(device: Any, share: Sequence[Dealt]) -> Any:
+            with precision(dtype), np.errstate(all="ignore"):
+                return consume(results(device, share))
+
+        return self.blocks.each(work)

@@ -1,0 +1,97 @@
+"""What the optimizers minimize, and the ordered list of ways to differentiate it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from mle_jax.likelihood.kernels import Mode
+from mle_jax.likelihood.program import Program
+from mle_jax.results import Array, Bools, Floats, Ints
+
+S = TypeVar("S")
+
+_LONG_PROGRAM = 400
+_FEW_PARAMETERS = 8
+
+
+class Way(NamedTuple):
+    """How to get a gradient, and whether the Hessian is exact or from differences of gradients."""
+
+    mode: Mode
+    exact_hessian: bool = False
+
+
+class Undifferentiable(Exception):
+    """JAX has no derivative of this program in this way."""
+
+
+def ways(program: Program) -> list[Way]:
+    """The ways to try, in order. Each copes with faults of the one before it.
+
+    Differences replace second derivatives that are missing, NaN or wrong. Forward mode ignores
+    a NaN in the branch that `where` discards, and handles `while_loop`. Differences of values
+    need no derivative at all.
+    """
+    if program.length > _LONG_PROGRAM and program.size <= _FEW_PARAMETERS:
+        # Its exact Hessian would take seconds to compile.
+        return [Way("forward"), Way("reverse"), Way("differences")]
+    return [Way("reverse", True), Way("reverse"), Way("forward"), Way("differences")]
+
+
+def rounding(value: Array) -> Array:
+    """The change in a total negative log-likelihood that rounding alone can cause."""
+    return 1e-15 * (abs(value) + 1e3)
+
+
+class Objective(ABC):
+    """The total negative log-likelihoods of a batch of fits.
+
+    Every argument and result has a leading axis of fits. Derivatives "in a basis" are those of
+    `z -> value(point + basis @ z)` at 0.
+
+    Attributes:
+        logarithmic: Which coordinates are logarithms.
+        way: How it is differentiated.
+    """
+
+    logarithmic: Bools
+    way: Way
+
+    @abstractmethod
+    def value(self, points: Floats) -> Floats: ...
+
+    @abstractmethod
+    def slope(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
+        """The value and gradient: in the bases if there are any, else in the coordinates."""
+
+    @abstractmethod
+    def curvature(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
+        """The value, and the gradient and Hessian in the bases."""
+
+    @abstractmethod
+    def only(self, fits: Ints) -> Self:
+        """Some of the fits, in any order and with repeats."""
+
+    def iterate(self, advance: Callable[[S, Any], S], state: S, most: int) -> tuple[S, int]:
+        """Apply `advance(state, curvature)` at least once, and say how many times."""
+        return advance(state, self.curvature), 1
+
+    def at(self, point: Floats) -> float:
+        """The value at one point, for a batch of one."""
+        return float(self.value(point[None])[0])
+
+
+def along(bases: Array, steps: Array) -> Array:
+    """Steps in the bases, as changes of the coordinates."""
+    return (bases @ steps[..., None])[..., 0]
+
+
+def in_basis(bases: Array, gradients: Array) -> Array:
+    """Gradients in the coordinates, as gradients in the bases."""
+    return (gradients[..., None, :] @ bases)[..., 0, :]
+
+
+def identities(points: Floats) -> Floats:
+    return np.tile(np.eye(points.shape[-1]), (len(points), 1, 1))

@@ -1,0 +1,132 @@
+"""One example's log-density as a flat traced program, shared by all fits that run the same."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import Var
+
+from mle_jax.likelihood import jaxprs
+from mle_jax.likelihood.jaxprs import Jaxpr, Rule
+from mle_jax.likelihood.tracing import Recent, detached, identity, trace
+from mle_jax.results import Array
+
+
+class Program:
+    """`(constants, point, row) -> log-density`, with jitted helpers opened and dead code gone.
+
+    Attributes:
+        used: Which of the columns offered to it the result depends on. `row` holds just those.
+        hoisted: Arrays found inside helpers. They come first in `constants`.
+        kernels: Its compiled code.
+    """
+
+    def __init__(self, jaxpr: Jaxpr, constants: list[Var], point: Var, columns: list[Var]) -> None:
+        inputs = [*constants, point, *columns]
+
+        def opened(*values: Any) -> list[Any]:
+            known = dict(zip(inputs, values, strict=True))
+            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, jaxprs.inline)
+
+        flat = jax.make_jaxpr(opened)(*(var.aval for var in inputs))
+        invars = flat.jaxpr.invars
+        self.output = flat.jaxpr.outvars[0]
+        self.eqns = jaxprs.needed(flat.jaxpr.eqns, [self.output])
+        live = _read_by(self.eqns, [self.output])
+        self.hoisted = [detached(constant) for constant in flat.consts]
+        self.constants = [*flat.jaxpr.constvars, *invars[: len(constants)]]
+        self.point = invars[len(constants)]
+        self.used = [var in live for var in invars[len(constants) + 1 :]]
+        self.row = [var for var in invars[len(constants) + 1 :] if var in live]
+        self.from_point = jaxprs.downstream(self.eqns, [self.point])
+        self.from_row = jaxprs.downstream(self.eqns, self.row)
+        self.length = len(jaxprs.primitives(self))
+        self.kernels: Recent[Any] = Recent(48)
+
+    @property
+    def size(self) -> int:
+        """The number of free parameters."""
+        return math.prod(self.point.aval.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.point.aval.dtype
+
+    def __call__(
+        self,
+        constants: Sequence[Array],
+        point: Array,
+        row: Sequence[Array],
+        rule: Rule = jaxprs.bind,
+    ) -> Array:
+        inputs = zip(
+            [*self.constants, self.point, *self.row], [*constants, point, *row], strict=True
+        )
+        return jaxprs.evaluate(self.eqns, dict(inputs), [self.output], rule)[0]
+
+    def row_bytes(self) -> int:
+        """Roughly the memory that one row needs: its data, and its largest intermediate."""
+        return 8 * (sum(map(_entries, self.row)) + max(map(_entries, self.from_row), default=1))
+
+    def tangent_bytes(self) -> int:
+        """Roughly the memory that one row needs for each direction of a derivative."""
+        return 8 * max(map(_entries, self.from_row & self.from_point), default=1)
+
+
+def _entries(var: Var) -> int:
+    return math.prod(getattr(var.aval, "shape", ()))
+
+
+def _read_by(eqns: Sequence[Any], outputs: Sequence[Any]) -> set[Var]:
+    return set(jaxprs.variables([*outputs, *(atom for eqn in eqns for atom in eqn.invars)]))
+
+
+class Recognized(NamedTuple):
+    """A program, with the constants of this trace and a mark on each column that it uses."""
+
+    program: Program
+    constants: list[Any]
+    used: list[bool]
+
+
+_programs: Recent[Program] = Recent(32)
+
+
+def recognize(traced: Jaxpr) -> Recognized:
+    """Look up a trace of `(point, *columns) -> log-density` among the programs met before."""
+    jaxpr = traced.jaxpr
+    point, *offered = jaxpr.invars
+    read = _read_by(jaxpr.eqns, jaxpr.outvars)
+    columns = [var for var in offered if var in read]
+    inputs = [*jaxpr.constvars, point, *columns]
+    key = identity(traced, inputs)
+    if key and any(name.startswith("custom_") for name in jaxprs.primitives(traced)):
+        rules = _derivative_identity(jaxpr, inputs, point)
+        key = rules and key + rules
+    program = _programs.get(key, lambda: Program(jaxpr, list(jaxpr.constvars), point, columns))
+    used = {var for var, is_used in zip(columns, program.used, strict=True) if is_used}
+    constants = [*program.hoisted, *map(detached, traced.consts)]
+    return Recognized(program, constants, [var in used for var in offered])
+
+
+def _derivative_identity(jaxpr: Jaxpr, inputs: list[Var], point: Var) -> bytes | None:
+    """Programs that differ only in a custom derivative rule look alike until differentiated."""
+
+    def value(*values: Any) -> Array:
+        return jaxprs.evaluate(jaxpr.eqns, dict(zip(inputs, values, strict=True)), jaxpr.outvars)[0]
+
+    for differentiate in (jax.grad, jax.jacfwd):
+        try:
+            derivative = differentiate(value, argnums=inputs.index(point))
+            traced, _ = trace(derivative, *(var.aval for var in inputs))
+        except NOT_DIFFERENTIABLE:
+            continue
+        key = identity(traced, [*traced.jaxpr.constvars, *traced.jaxpr.invars])
+        return key and key + b"".join(np.asarray(constant).tobytes() for constant in traced.consts)
+    return b"no rule applies"
+
+
+# What JAX raises for an operation that has no derivative in the mode asked for.
+NOT_DIFFERENTIABLE = (NotImplementedError, TypeError, ValueError)

@@ -1,0 +1,143 @@
+"""Tracing users' code afresh, and compiling each distinct program once."""
+
+import functools
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+import jax
+import numpy as np
+
+from mle_jax.likelihood import jaxprs
+from mle_jax.likelihood.jaxprs import Jaxpr
+
+T = TypeVar("T")
+
+FLOAT64 = np.dtype(np.float64)
+
+
+@contextmanager
+def precision(dtype: np.dtype = FLOAT64) -> Iterator[None]:
+    """JAX's settings for one dtype, in this thread only."""
+    with jax.enable_x64(dtype == FLOAT64), jax.default_matmul_precision("highest"):
+        yield
+
+
+class Recent(Generic[T]):
+    """The most recently used of some costly things, so that memory stays flat."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._items: OrderedDict[Hashable, T] = OrderedDict()
+        self._lock = threading.RLock()
+
+    def get(self, key: Hashable | None, make: Callable[[], T]) -> T:
+        """The thing under `key`, made if need be. A key of None is never kept."""
+        if key is None:
+            return make()
+        with self._lock:
+            self._items[key] = item = self._items.pop(key) if key in self._items else make()
+            if len(self._items) > self._capacity:
+                self._items.popitem(last=False)
+            return item
+
+
+def unjitted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The Python function under `jax.jit`, whose cache would hide a changed global."""
+    if isinstance(function, functools.partial):
+        return functools.partial(unjitted(function.func), *function.args, **function.keywords)
+    if isinstance(function, jax.stages.Wrapped) and hasattr(function, "__wrapped__"):
+        inner = unjitted(function.__wrapped__)
+        return (
+            functools.partial(inner, function.__self__) if hasattr(function, "__self__") else inner
+        )
+    return function
+
+
+def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, Any]:
+    """The program that `function` runs now, and the shapes that it returns.
+
+    JAX remembers the precision at which it first met each NumPy array, for as long as any cached
+    program holds the array. Clearing its caches keeps a user's float32 code from rounding our
+    constants, and our constants from breaking that code.
+    """
+
+    def attempt() -> tuple[Jaxpr, Any]:
+        return jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*arguments)
+
+    def on_host(constants: list[Any]) -> list[Any]:
+        return [constant for constant in constants if not isinstance(constant, jax.Array)]
+
+    wide = jax.dtypes.canonicalize_dtype(np.float64).itemsize
+    try:
+        traced, shapes = attempt()
+        constants = on_host([*traced.consts, *jaxprs.inner_constants(traced)])
+        stale = any(c.dtype.kind == "f" and c.dtype.itemsize != wide for c in constants)
+    except TypeError as error:
+        if not ("float32" in str(error) and "float64" in str(error)):
+            raise
+        stale = True
+    if stale:
+        traced = constants = None
+        jax.clear_caches()
+        traced, shapes = attempt()
+    if on_host(jaxprs.inner_constants(traced)):
+        jax.clear_caches()
+    return traced, shapes
+
+
+def identity(traced: Jaxpr, inputs: list[Any]) -> bytes | None:
+    """What tells a program from others, or None if it calls Python and so cannot be reused."""
+    if any("callback" in name for name in jaxprs.primitives(traced)):
+        return None
+    return jaxprs.fingerprint(traced.jaxpr, inputs)
+
+
+def detached(constant: Any) -> Any:
+    """A constant of a traced program that no later write by the user can change."""
+    return constant if isinstance(constant, jax.Array) else np.array(constant)
+
+
+_executables: Recent[Any] = Recent(64)
+
+
+def compiled(
+    function: Callable[..., Any], *example: Any, dtype: np.dtype = FLOAT64, device: Any = None
+) -> Callable[..., Any]:
+    """Like `jax.jit` for arguments shaped as in `example`, but safe for users' code.
+
+    It runs at its own precision, is never stale, and reuses the code of any equal program.
+    """
+    device = device or jax.local_devices(backend="cpu")[0]
+    with precision(dtype):
+        traced, shapes = trace(function, *example)
+        jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
+        inputs = [*jaxpr.constvars, *jaxpr.invars]
+        constants = jax.device_put([detached(constant) for constant in traced.consts], device)
+
+        def run(*values: Any) -> list[Any]:
+            known = dict(zip(inputs, values, strict=True))
+            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars)
+
+        key = identity(traced, inputs)
+        executable = _executables.get(
+            key and (key, device),
+            lambda: lowered(run, [var.aval for var in inputs], device).compile(),
+        )
+
+    def call(*arguments: Any) -> Any:
+        with precision(dtype):
+            return structure.unflatten(executable(*constants, *jax.tree.leaves(arguments)))
+
+    return call
+
+
+def lowered(function: Callable[..., Any], arguments: Any, device: Any) -> jax.stages.Lowered:
+    """`function` lowered for one device, and for arguments of these shapes and dtypes."""
+    sharding = jax.sharding.SingleDeviceSharding(device)
+    abstract = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arguments
+    )
+    return jax.jit(function, out_shardings=sharding).lower(*abstract)

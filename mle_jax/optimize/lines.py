@@ -1,0 +1,85 @@
+"""Reading the shape of an objective from its values alone, with no scale assumed."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mle_jax.likelihood import Objective, rounding
+from mle_jax.optimize.rule import LOG_STRIDE
+from mle_jax.results import Floats
+
+
+class Change(NamedTuple):
+    """Where a function first leaves a band around 0, and its value there.
+
+    `rise` is inf where the function stops being finite, and inside the band if it never left.
+    """
+
+    distance: float
+    rise: float
+
+
+def first_change(
+    rise: Callable[[float], float], band: float, guess: float, limit: float, stride: float = np.inf
+) -> Change:
+    """Search out from 0 for `band < |rise| < 2 * band`. Any fall below the band ends the search."""
+    inside, distance = 0.0, min(guess, limit, stride)
+    while abs(found := rise(distance)) <= band and distance < limit:
+        inside, distance = distance, min(8 * distance, distance + stride, limit)
+    for _ in range(80):
+        if found <= 2 * band or distance - inside < 1e-12 * distance:
+            break
+        middle = (inside + distance) / 2
+        if not inside:
+            # As if it were quadratic, which saves most of the halvings.
+            middle = distance * float(np.clip(np.sqrt(1.4 * band / found), 1e-3, 0.7))
+        if abs(there := rise(middle)) <= band:
+            inside = middle
+        else:
+            distance, found = middle, there
+    return Change(distance, found)
+
+
+def finite_or_inf(value: float) -> float:
+    return value if np.isfinite(value) else np.inf
+
+
+def sides(
+    objective: Objective, point: Floats, value: float, axis: int, band: float
+) -> list[Change]:
+    """The first change backwards and forwards along one coordinate."""
+    unit, size = np.arange(len(point)) == axis, abs(point[axis]) or 1.0
+    scales = (1e-3, 10.0, LOG_STRIDE) if objective.logarithmic[axis] else (1e-3 * size, 1e15 * size)
+
+    def rise(distance: float) -> float:
+        return finite_or_inf(objective.at(point + distance * unit) - value)
+
+    return [first_change(lambda t, sign=sign: rise(sign * t), band, *scales) for sign in (-1, 1)]  # type: ignore[misc]
+
+
+def widths(objective: Objective, point: Floats, band: float = 0.5) -> Floats:
+    """How far each coordinate alone must move to change the value by about `band`."""
+    value = objective.at(point)
+    band = max(band, 1e4 * rounding(value))
+    found = np.where(objective.logarithmic | (point == 0), 1.0, abs(point))
+    for axis in range(len(point)):
+        changes = sides(objective, point, value, axis, band)
+        # Next to a wall, the other side tells the scale.
+        smooth = [change.distance for change in changes if band < abs(change.rise) < np.inf]
+        walled = [change.distance for change in changes if change.rise == np.inf]
+        found[axis] = min(smooth, default=max(walled, default=found[axis]))
+    return found
+
+
+def noise(objective: Objective, point: Floats) -> float:
+    """The rounding error in the value, from fourth differences over a minute distance."""
+    rng = np.random.default_rng(0)
+    nudge = np.where(objective.logarithmic, 1e-11, 1e-13 * abs(point)) * rng.uniform(
+        1, 2, len(point)
+    )
+    values = objective.value(point + np.arange(-6, 7)[:, None] * nudge)
+    differences = np.diff(values, 4)
+    differences = differences[np.isfinite(differences)]
+    spread = np.sqrt(np.mean(differences**2) / 70) if len(differences) else 0.0
+    return float(max(spread, np.nan_to_num(rounding(values[6]), posinf=0.0) / 4))

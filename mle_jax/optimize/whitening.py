@@ -1,0 +1,112 @@
+"""Keeping a basis in which the Hessian is near the identity.
+
+Each Hessian is measured in the basis made from the last, so the units of the parameters drop out
+and no matrix is ever formed whose condition number is the square of the problem's.
+"""
+
+from typing import NamedTuple
+
+from mle_jax.likelihood import in_basis
+from mle_jax.results import Array
+
+
+class Frame(NamedTuple):
+    """The shape of the objective at a point.
+
+    Attributes:
+        basis: Axes, as columns, each one standard error long and orthogonal in the metric.
+        inverse: The inverse of `basis`.
+        slope: The gradient along the axes.
+        hessian: The Hessian along the axes: the identity at a regular minimum.
+        spans: Each axis's length in the metric.
+        escape: A unit direction of negative curvature, or zeros.
+        scale: The square root of each coordinate's curvature.
+        peak: The largest that `scale` has been.
+        is_settled: Whether the basis was already good enough for `hessian` to be accurate.
+        is_blind: Whether there is a slope along an axis that has no curvature.
+    """
+
+    basis: Array
+    inverse: Array
+    slope: Array
+    hessian: Array
+    spans: Array
+    escape: Array
+    scale: Array
+    peak: Array
+    is_settled: Array
+    is_blind: Array
+
+    @property
+    def is_definite(self) -> Array:
+        """Whether `basis @ basis.T` is the inverse Hessian."""
+        xp = self.basis.__array_namespace__()
+        error = abs(self.hessian - xp.eye(self.slope.shape[-1]))
+        return self.is_settled & (error.max(axis=(-2, -1), initial=0.0) < 1e-4)
+
+
+def norm(vectors: Array) -> Array:
+    return (vectors**2).sum(axis=-1) ** 0.5
+
+
+def initial_frame(points: Array, bases: Array | None) -> Frame:
+    xp = points.__array_namespace__()
+    zeros = xp.zeros_like(points)
+    eye = zeros[..., None] + xp.eye(points.shape[-1], dtype=points.dtype)
+    basis, inverse = (eye, eye) if bases is None else (bases, xp.linalg.inv(bases))
+    never = xp.zeros(len(points), bool)
+    return Frame(basis, inverse, zeros, 0 * eye, zeros + 1, zeros, zeros, zeros, never, never)
+
+
+def whiten(
+    frame: Frame, slope: Array, hessian: Array, resolution: float, sizes: Array | None
+) -> Frame:
+    """The frame that follows from derivatives measured in `frame.basis`.
+
+    The metric measures each coordinate against `sizes`, or by its peak curvature without them.
+    """
+    xp = slope.__array_namespace__()
+    # The ridge keeps a flat direction's axis finite.
+    ruler = frame.scale[..., None] * frame.basis
+    ridged = hessian + resolution * (ruler.mT @ ruler)
+    diagonal = xp.sqrt(abs(xp.linalg.diagonal(ridged)))
+    diagonal = xp.where(diagonal > 0, diagonal, 1.0)
+    signed, vectors = xp.linalg.eigh(_tame(ridged / diagonal[..., None] / diagonal[..., None, :]))
+    largest = xp.maximum(abs(signed).max(axis=-1, keepdims=True, initial=0.0), 1.0)
+    roots = xp.sqrt(xp.maximum(abs(signed), 1e-14 * largest))
+    change = vectors / diagonal[..., None] / roots[..., None, :]
+    inverse = (vectors * diagonal[..., None] * roots[..., None, :]).mT @ frame.inverse
+    is_settled = ((roots**2 > 1e-4 * largest) & (diagonal > 1e-2)).all(axis=-1)
+
+    # A curvature that vanishes at a stroke is flatness, not a new scale.
+    scale = norm(inverse.mT)
+    scale = xp.where(scale < 1e-6 * frame.scale, frame.scale, scale)
+    peak = xp.maximum(frame.peak, scale)
+    metric = peak if sizes is None else xp.where(sizes > 0, 1 / sizes, scale)
+    _, spans, rotation = xp.linalg.svd(_tame(metric[..., None] * (frame.basis @ change)))
+
+    is_saddle = (in_basis(hessian, change[..., 0]) * change[..., 0]).sum(axis=-1) < -0.5
+    change = change @ rotation.mT
+    hessian = change.mT @ hessian @ change
+    slope = in_basis(change, slope)
+    # Along a flat axis, a slope no larger than the others is only their rounding error.
+    is_flat = norm(hessian) < 0.5
+    is_idle = is_flat & (abs(slope) < 1 + norm(xp.where(is_flat, 0.0, slope))[..., None])
+    return Frame(
+        basis=frame.basis @ change,
+        inverse=rotation @ inverse,
+        slope=xp.where(is_idle, 0.0, slope),
+        hessian=hessian,
+        spans=xp.maximum(spans, 1e-18 * spans[..., :1]),
+        escape=rotation[..., 0] * is_saddle[..., None],
+        scale=scale,
+        peak=peak,
+        is_settled=is_settled,
+        is_blind=(is_flat & ~is_idle).any(axis=-1),
+    )
+
+
+def _tame(matrices: Array) -> Array:
+    """One overflowed fit must not make LAPACK fail the whole batch."""
+    xp = matrices.__array_namespace__()
+    return xp.where(xp.isfinite(matrices), matrices, 0.0)

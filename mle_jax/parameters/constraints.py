@@ -1,0 +1,208 @@
+"""Smooth maps from free numbers onto each kind of constrained set.
+
+Every map accepts leading axes, and is analytic so that `Layout` can differentiate it on the
+host by complex steps.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, final
+
+import numpy as np
+
+from mle_jax.results import Array, Bools, Floats
+
+
+class Constraint(ABC):
+    """A set of allowed values for one leaf."""
+
+    @abstractmethod
+    def constrain(self, free: Array) -> Array:
+        """The value that free numbers stand for."""
+
+    @abstractmethod
+    def unconstrain(self, value: Floats) -> Floats:
+        """The inverse of `constrain`, for a value inside the set."""
+
+    @abstractmethod
+    def fault(self, value: Floats) -> str | None:
+        """What a start must be, if this one is not."""
+
+    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        """The lowest and highest value of each entry."""
+        return -np.inf, np.inf
+
+    def slack(self, value: Floats) -> Floats:
+        """How far each entry is from the edge of the set."""
+        floor, ceiling = self.limits(value.shape)
+        return np.minimum(value - floor, ceiling - value)
+
+    def logarithmic(self, shape: tuple[int, ...]) -> Bools | bool:
+        """Which of the free numbers, of this shape, are logarithms and so have no units."""
+        return True
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Box(Constraint):
+    """Entries between two limits, either of which may be infinite."""
+
+    low: Floats
+    high: Floats
+
+    def constrain(self, free: Array) -> Array:
+        xp = free.__array_namespace__()
+        low, high = (np.where(np.isfinite(end), end, 0.0) for end in (self.low, self.high))
+        maps = {
+            (False, False): lambda u: u,
+            (True, False): lambda u: low + xp.exp(u),
+            (False, True): lambda u: high - xp.exp(-u),
+            (True, True): lambda u: low + (high - low) / (1 + xp.exp(-u)),
+        }
+        value = free
+        for (has_low, has_high), stretch in maps.items():
+            chosen = (np.isfinite(self.low) == has_low) & (np.isfinite(self.high) == has_high)
+            if chosen.all():
+                return stretch(free)
+            if chosen.any():
+                value = xp.where(chosen, stretch(xp.where(chosen, free, 0.0)), value)
+        return value
+
+    def unconstrain(self, value: Floats) -> Floats:
+        below = np.where(np.isfinite(self.low), value - self.low, 1.0)
+        above = np.where(np.isfinite(self.high), self.high - value, 1.0)
+        return np.where(self.logarithmic(value.shape), np.log(below) - np.log(above), value)
+
+    def fault(self, value: Floats) -> str | None:
+        low, high = (np.broadcast_to(end, value.shape) for end in (self.low, self.high))
+        outside = (value <= low) | (value >= high)
+        if not outside.any():
+            return None
+        low, high = low[outside][0], high[outside][0]
+        return (
+            f"be above {low:g}" if high == np.inf else f"lie strictly between {low:g} and {high:g}"
+        )
+
+    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        return self.low, self.high
+
+    def logarithmic(self, shape: tuple[int, ...]) -> Bools:
+        return np.isfinite(self.low) | np.isfinite(self.high)
+
+
+@final
+class Simplex(Constraint):
+    """Positive entries that sum to 1 along the last axis, as log odds against the last."""
+
+    def constrain(self, free: Array) -> Array:
+        xp = free.__array_namespace__()
+        odds = xp.concatenate([xp.exp(free), xp.ones((*free.shape[:-1], 1), free.dtype)], axis=-1)
+        return odds / odds.sum(axis=-1, keepdims=True)
+
+    def unconstrain(self, value: Floats) -> Floats:
+        return np.log(value[..., :-1] / value[..., -1:])
+
+    def fault(self, value: Floats) -> str | None:
+        inside = value.ndim and (value > 0).all() and np.allclose(value.sum(axis=-1), 1, atol=0)
+        return None if inside else "be a vector of positive numbers that sum to 1"
+
+    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        return 0.0, 1.0
+
+    def slack(self, value: Floats) -> Floats:
+        return value
+
+
+@final
+class Ordered(Constraint):
+    """Entries that increase along the last axis, as the first and the logs of the gaps."""
+
+    def constrain(self, free: Array) -> Array:
+        xp = free.__array_namespace__()
+        return xp.cumsum(xp.concatenate([free[..., :1], xp.exp(free[..., 1:])], axis=-1), axis=-1)
+
+    def unconstrain(self, value: Floats) -> Floats:
+        return np.concatenate([value[..., :1], np.log(np.diff(value))], axis=-1)
+
+    def fault(self, value: Floats) -> str | None:
+        inside = value.ndim and (np.diff(value) > 0).all()
+        return None if inside else "be a strictly increasing vector"
+
+    def slack(self, value: Floats) -> Floats:
+        gaps = np.diff(value, prepend=-np.inf, append=np.inf)
+        return np.minimum(gaps[..., :-1], gaps[..., 1:])
+
+    def logarithmic(self, shape: tuple[int, ...]) -> Bools:
+        return np.arange(shape[-1]) > 0
+
+
+@final
+class PositiveDefinite(Constraint):
+    """Matrices in the last two axes, as a Cholesky factor: its log diagonal, then the rest."""
+
+    def constrain(self, free: Array) -> Array:
+        xp = free.__array_namespace__()
+        size = _side(free.shape[-1])
+        source = np.diag(np.arange(size))
+        source[np.tril_indices(size, -1)] = np.arange(size, free.shape[-1])
+        entries = xp.concatenate([xp.exp(free[..., :size]), free[..., size:]], axis=-1)
+        factor = xp.tril(entries[..., source])
+        return factor @ factor.mT
+
+    def unconstrain(self, value: Floats) -> Floats:
+        factor = np.linalg.cholesky(value)
+        rows, columns = np.tril_indices(value.shape[-1], -1)
+        diagonal = np.log(np.linalg.diagonal(factor))
+        return np.concatenate([diagonal, factor[..., rows, columns]], axis=-1)
+
+    def fault(self, value: Floats) -> str | None:
+        remedy = "be a symmetric positive definite matrix, such as np.eye(k)"
+        if value.ndim < 2 or value.shape[-1] != value.shape[-2]:
+            return remedy
+        try:
+            factor = np.linalg.cholesky(value)
+        except np.linalg.LinAlgError:
+            return remedy
+        spread = np.linalg.norm(factor, axis=-1, keepdims=True)
+        return None if (abs(value - value.mT) <= 1e-6 * spread * spread.mT).all() else remedy
+
+    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        return np.where(np.eye(shape[-1]), 0.0, -np.inf), np.inf
+
+    def slack(self, value: Floats) -> Floats:
+        # A matrix that loses rank touches all of its entries.
+        spread = np.sqrt(np.linalg.diagonal(value))[..., None]
+        least = np.linalg.eigvalsh(value / spread / spread.mT)[..., :1, None]
+        return np.maximum(least, 0.0) * spread * spread.mT
+
+    def logarithmic(self, shape: tuple[int, ...]) -> Bools:
+        return np.arange(shape[-1]) < _side(shape[-1])
+
+
+def _side(triangle: int) -> int:
+    return (math.isqrt(8 * triangle + 1) - 1) // 2
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Fixed(Constraint):
+    """One value, which takes no free numbers."""
+
+    value: Floats
+
+    def constrain(self, free: Array) -> Array:
+        xp = free.__array_namespace__()
+        return xp.broadcast_to(self.value, free.shape[:-1] + self.value.shape)
+
+    def unconstrain(self, value: Floats) -> Floats:
+        return np.empty((*value.shape[: value.ndim - self.value.ndim], 0))
+
+    def fault(self, value: Floats) -> str | None:
+        return None
+
+    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        return self.value, self.value
+
+    def slack(self, value: Floats) -> Floats:
+        return np.full(value.shape, np.inf)

@@ -1,0 +1,76 @@
+"""How a user attaches a constraint to a start."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mle_jax.parameters.constraints import (
+    Box,
+    Constraint,
+    Fixed,
+    Ordered,
+    PositiveDefinite,
+    Simplex,
+)
+from mle_jax.results import Floats, InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Constrained:
+    """A leaf of `init`: a start, and the set that the estimate stays in."""
+
+    value: Floats
+    constraint: Constraint
+
+
+def as_floats(value: Any, what: str) -> Floats:
+    """A float64 copy of a number or an array."""
+    try:
+        return np.asarray(value).astype(np.float64, casting="same_kind")
+    except (TypeError, ValueError):
+        raise InputError(
+            f"{what} must be a number or an array of numbers; got {value!r:.60}."
+        ) from None
+
+
+def bounded(x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Constrained:
+    """A parameter that starts at `x` and stays strictly between `low` and `high`.
+
+    The limits broadcast against `x`, and either may be infinite.
+    """
+    value = as_floats(x, "A start")
+    try:
+        ends = [np.broadcast_to(as_floats(end, "A limit"), value.shape) for end in (low, high)]
+    except ValueError as error:
+        raise InputError(f"The limits of bounded() do not suit its start: {error}") from None
+    if not (ends[0] < ends[1]).all():
+        raise InputError(f"bounded(x, low, high) needs low < high; got {low} and {high}.")
+    return Constrained(value, Box(*ends))
+
+
+def positive(x: ArrayLike) -> Constrained:
+    """A parameter that starts at `x` and stays above 0, such as a scale or a rate."""
+    return bounded(x, 0.0, np.inf)
+
+
+def simplex(x: ArrayLike) -> Constrained:
+    """Probabilities: positive entries that sum to 1 along the last axis."""
+    return Constrained(as_floats(x, "A start"), Simplex())
+
+
+def ordered(x: ArrayLike) -> Constrained:
+    """Entries that strictly increase along the last axis, such as cut points."""
+    return Constrained(as_floats(x, "A start"), Ordered())
+
+
+def positive_definite(x: ArrayLike) -> Constrained:
+    """A covariance matrix, or a stack of them."""
+    return Constrained(as_floats(x, "A start"), PositiveDefinite())
+
+
+def fixed(x: ArrayLike) -> Constrained:
+    """A parameter held at `x`. Its standard error is 0, and AIC and BIC do not count it."""
+    value = as_floats(x, "A fixed value")
+    return Constrained(value, Fixed(value))
