@@ -1,0 +1,158 @@
+"""Models of a choice between two levels or several. A row's "y" is the number of its level."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.nn import log_sigmoid, log_softmax, logsumexp
+from scipy import special
+
+from mle_jax.models.family import (
+    Family,
+    Faults,
+    Tree,
+    elementwise,
+    least_squares,
+    log_normal_cdf,
+    offset,
+    predictor,
+)
+from mle_jax.models.fitted import ModelFit, regress
+from mle_jax.parameters import ordered
+from mle_jax.results import Array, InputError
+
+
+def logistic(formula: str, frame: Any, **options: Any) -> ModelFit:
+    """Logistic regression: x @ coef is the log-odds of the modelled level.
+
+    The response is 0 and 1, boolean, or two categories, of which the second is modelled. For text
+    that is the later in the alphabet. The summary names it.
+    """
+    return regress(_LOGISTIC, formula, frame, options)
+
+
+def probit(formula: str, frame: Any, **options: Any) -> ModelFit:
+    """Like `logistic`, with probability Φ(x @ coef)."""
+    family = _LOGISTIC._replace(
+        title="Probit regression", log_density=_probit, inverse=elementwise(special.ndtr)
+    )
+    return regress(family, formula, frame, options)
+
+
+def multinomial(formula: str, frame: Any, **options: Any) -> ModelFit:
+    """Multinomial logistic regression.
+
+    `coef` has a column for each level but the first, and gives its log-odds against the first.
+    Write the response as `C(y, levels=[...])` to choose that one. There is no `offset`.
+    """
+    if options.get("offset") is not None:
+        raise InputError("multinomial takes no offset, since each level would need its own.")
+    family = Family(
+        "Multinomial logistic regression",
+        _multinomial,
+        _multinomial_start,
+        _multinomial_link,
+        elementwise(special.expit),
+        kind="nominal",
+    )
+    return regress(family, formula, frame, options)
+
+
+def ordinal(formula: str, frame: Any, **options: Any) -> ModelFit:
+    """Proportional odds: the log-odds of level k or lower are cuts[k] - x @ coef.
+
+    The response is numbers, an ordered categorical, or `C(y, levels=[...])` from low to high.
+    `cuts` takes the place of the intercept.
+    """
+    family = Family(
+        "Ordinal logistic regression",
+        _ordinal,
+        _ordinal_start,
+        _ordinal_link,
+        elementwise(special.expit),
+        kind="ordinal",
+    )
+    return regress(family, formula, frame, options)
+
+
+def _logistic(params: Tree, row: Tree) -> Array:
+    return log_sigmoid((2 * row["y"] - 1) * predictor(params, row))
+
+
+def _probit(params: Tree, row: Tree) -> Array:
+    return log_normal_cdf((2 * row["y"] - 1) * predictor(params, row))
+
+
+def _binary_start(data: Tree) -> Tree:
+    """Half the log-odds of the overall share, which suits either link."""
+    share = (data["y"].sum() + 0.5) / (len(data["y"]) + 1)
+    return {"coef": least_squares(data["x"], special.logit(share) / 2 - offset(data))}
+
+
+def _not_binary(data: Tree) -> Faults:
+    yield (
+        (data["y"] != 0) & (data["y"] != 1),
+        "A binary response must be 0 or 1, True or False, or two categories. For other codes, say "
+        "which to model, as in 'I(y == 2) ~ x'. For counts of successes, give successes and "
+        "failures a row each, with freq_weights.",
+    )
+
+
+def _pick(values: Array, position: Array) -> Array:
+    """`values[position]` for a float position, and 0 where it is out of range."""
+    return jnp.where(jnp.arange(len(values)) == position, values, 0).sum()
+
+
+def _multinomial_logs(params: Tree, row: Tree) -> Array:
+    return log_softmax(jnp.pad(row["x"] @ params["coef"], (1, 0)))
+
+
+def _multinomial(params: Tree, row: Tree) -> Array:
+    return _pick(_multinomial_logs(params, row), row["y"])
+
+
+def _multinomial_start(data: Tree) -> Tree:
+    counts = np.bincount(data["y"].astype(int))
+    return {"coef": np.outer(least_squares(data["x"], 1.0), np.log(counts[1:] / counts[0]))}
+
+
+def _multinomial_link(params: Tree, row: Tree) -> Array:
+    return _log_odds(_multinomial_logs(params, row))
+
+
+def _ordinal(params: Tree, row: Tree) -> Array:
+    """F(b) - F(a) as F(b) F(-a) (1 - exp(a - b)), which cancels in neither tail."""
+    cuts, level, centre = params["cuts"], row["y"], predictor(params, row)
+    below = jnp.where(level < len(cuts), log_sigmoid(_pick(cuts, level) - centre), 0)
+    above = jnp.where(level > 0, log_sigmoid(centre - _pick(cuts, level - 1)), 0)
+    return below + above + _pick(jnp.log(-jnp.expm1(cuts[:-1] - cuts[1:])), level - 1)
+
+
+def _ordinal_start(data: Tree) -> Tree:
+    shares = np.bincount(data["y"].astype(int)).cumsum()[:-1] / len(data["y"])
+    cuts = special.logit(shares) + np.mean(offset(data))
+    return {"coef": np.zeros(data["x"].shape[1]), "cuts": ordered(cuts)}
+
+
+def _ordinal_link(params: Tree, row: Tree) -> Array:
+    levels = jnp.arange(len(params["cuts"]) + 1)
+    return _log_odds(jax.vmap(lambda level: _ordinal(params, row | {"y": level}))(levels))
+
+
+def _log_odds(logs: Array) -> Array:
+    """From log-probabilities. The largest may round to 0, so its complement is summed."""
+    is_top = jnp.arange(len(logs)) == logs.argmax()
+    complement = jnp.log1p(-jnp.exp(jnp.where(is_top, -1, logs)))
+    return logs - jnp.where(is_top, logsumexp(jnp.where(is_top, -jnp.inf, logs)), complement)
+
+
+_LOGISTIC = Family(
+    "Logistic regression",
+    _logistic,
+    _binary_start,
+    predictor,
+    elementwise(special.expit),
+    _not_binary,
+    "binary",
+)

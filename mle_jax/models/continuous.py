@@ -1,0 +1,184 @@
+"""Models of measurements and durations."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import stats
+from jax.scipy.special import gammaln
+from scipy import special
+
+from mle_jax.models.family import (
+    Family,
+    Faults,
+    Tree,
+    elementwise,
+    least_squares,
+    log_normal_cdf,
+    offset,
+    predictor,
+)
+from mle_jax.models.fitted import ModelFit, regress
+from mle_jax.parameters import positive
+from mle_jax.results import Array, Floats, InputError
+
+
+def linear(formula: str, frame: Any, **options: Any) -> ModelFit:
+    """Normal regression, whose `coef` is that of least squares.
+
+    `sigma` and the errors are those of maximum likelihood: the residual sum of squares is divided
+    by n and not n - p, and intervals are normal and not Student's. With few rows they are short.
+    """
+    family = Family("Linear regression", _normal, _normal_start, predictor, elementwise(np.asarray))
+    return regress(family, formula, frame, options)
+
+
+def gamma(formula: str, frame: Any, **options: Any) -> ModelFit:
+    """Gamma regression with mean exp(x @ coef). `shape` is 1 / dispersion."""
+    family = Family(
+        "Gamma regression", _gamma, _gamma_start, predictor, elementwise(np.exp), _not_positive
+    )
+    return regress(family, formula, frame, options)
+
+
+def tobit(
+    formula: str, frame: Any, *, left: Any = 0.0, right: Any = None, **options: Any
+) -> ModelFit:
+    """Normal regression of a response that is recorded as a limit whenever it lies beyond it.
+
+    `coef` and `sigma` describe the uncensored response. `predict` gives the mean of the recorded.
+
+    Args:
+        formula: As for every model.
+        frame: Likewise.
+        left: The lower limit: a number, a column name, an array, or None if there is none.
+        right: The upper limit.
+        **options: The keywords of every model.
+    """
+    family = Family(
+        "Tobit regression", _tobit, _normal_start, _tobit_link, _tobit_mean, _beyond_limits
+    )
+    left, right = -np.inf if left is None else left, np.inf if right is None else right
+    return regress(family, formula, frame, options, left=left, right=right)
+
+
+def weibull(formula: str, frame: Any, *, event: Any = None, **options: Any) -> ModelFit:
+    """Weibull regression of times, with scale exp(x @ coef) and one `shape`.
+
+    This is the accelerated failure time form: a positive coefficient means a longer time, and the
+    hazard ratio is exp(-shape * coef).
+
+    Args:
+        formula: As for every model.
+        frame: Likewise.
+        event: A column name or an array: 1 or True where the event was seen, and 0 or False where
+            the time is censored. By default every event was seen.
+        **options: The keywords of every model.
+    """
+    family = Family(
+        "Weibull regression", _weibull, _weibull_start, _weibull_link, elementwise(np.exp), _no_time
+    )
+    return regress(family, formula, frame, options, event=event)
+
+
+def _line(data: Tree, target: Floats) -> tuple[Floats, float]:
+    """Least-squares coefficients, and the size of the residuals."""
+    target = target - offset(data)
+    coef = least_squares(data["x"], target)
+    return coef, float(np.sqrt(np.mean((target - data["x"] @ coef) ** 2))) or 1.0
+
+
+def _normal(params: Tree, row: Tree) -> Array:
+    return stats.norm.logpdf(row["y"], predictor(params, row), params["sigma"])
+
+
+def _normal_start(data: Tree) -> Tree:
+    coef, spread = _line(data, data["y"])
+    return {"coef": coef, "sigma": positive(spread)}
+
+
+def _gamma(params: Tree, row: Tree) -> Array:
+    shape, log_y = params["shape"], jnp.log(row["y"])
+    excess = log_y - predictor(params, row)
+    normalizer = shape * (jnp.log(shape) - 1) - gammaln(shape)
+    return shape * (excess - jnp.expm1(excess)) + normalizer - log_y
+
+
+def _gamma_start(data: Tree) -> Tree:
+    coef, spread = _line(data, np.log(data["y"]))
+    shape = 1 / spread**2 + 1 / spread  # log y has variance near 1 / shape, or its square
+    lift = least_squares(data["x"], np.log(shape) - special.digamma(shape))
+    return {"coef": coef + lift, "shape": positive(shape)}
+
+
+def _not_positive(data: Tree) -> Faults:
+    yield data["y"] <= 0, "A gamma response must be above 0."
+
+
+def _tobit(params: Tree, row: Tree) -> Array:
+    z = (row["y"] - predictor(params, row)) / params["sigma"]
+    is_low, is_high = row["y"] <= row["left"], row["y"] >= row["right"]
+    seen = stats.norm.logpdf(z) - jnp.log(params["sigma"])
+    return jnp.where(is_low | is_high, log_normal_cdf(jnp.where(is_low, z, -z)), seen)
+
+
+def _tobit_link(params: Tree, row: Tree) -> Array:
+    """The uncensored mean, with a change of `sigma` counted as the shift that has its effect."""
+    centre, sigma = predictor(params, row), params["sigma"]
+    low, high = jax.lax.stop_gradient([(row[end] - centre) / sigma for end in ("left", "right")])
+    # That shift is the mean of a standard normal between the limits, best found in the lower tail.
+    sign = jnp.where(low > 0, -1, 1)
+    far, near = jnp.sort(sign * jnp.stack([low, high]))
+    log_near = log_normal_cdf(near)
+    densities = jnp.exp(stats.norm.logpdf(jnp.stack([far, near])) - log_near)
+    shift = sign * (densities[0] - densities[1]) / -jnp.expm1(log_normal_cdf(far) - log_near)
+    return centre + shift * (sigma - jax.lax.stop_gradient(sigma))
+
+
+def _tobit_mean(centre: Floats, params: Tree, data: Tree) -> Floats:
+    sigma, left, right = params["sigma"], data["left"], data["right"]
+
+    def overshoot(gap: Floats) -> Floats:
+        """The mean of max(0, sigma Z - |gap|) for a standard normal Z."""
+        z = np.minimum(abs(gap) / sigma, 40)
+        return sigma * (np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) - z * special.ndtr(-z))
+
+    return centre.clip(left, right) + overshoot(centre - left) - overshoot(centre - right)
+
+
+def _beyond_limits(data: Tree) -> Faults:
+    yield (
+        (data["y"] < data["left"]) | (data["y"] > data["right"]),
+        "A censored value must equal its limit, and this lies beyond it. Set left= and right=, "
+        "where None means no limit, or clip the response.",
+    )
+
+
+def _weibull(params: Tree, row: Tree) -> Array:
+    has_begun = row["y"] > 0  # a time censored at 0 is certain, and says nothing
+    log_time = jnp.log(jnp.where(has_begun, row["y"], 1))
+    log_hazard = jnp.where(has_begun, params["shape"] * (log_time - predictor(params, row)), 0)
+    at_event = jnp.log(params["shape"]) - log_time + log_hazard
+    return jnp.where(has_begun, row.get("event", 1.0) * at_event - jnp.exp(log_hazard), 0)
+
+
+def _weibull_start(data: Tree) -> Tree:
+    times = data["y"]
+    if not times.any():
+        raise InputError("Every time is 0, so there is nothing to fit.")
+    coef, spread = _line(data, np.log(np.where(times > 0, times, times[times > 0].min())))
+    return {"coef": coef, "shape": positive(1 / spread)}
+
+
+def _weibull_link(params: Tree, row: Tree) -> Array:
+    return predictor(params, row) + gammaln(1 + 1 / params["shape"])
+
+
+def _no_time(data: Tree) -> Faults:
+    yield data["y"] < 0, "A time cannot be negative."
+    yield (
+        (data["y"] == 0) & (data.get("event", 1) == 1),
+        "A Weibull model has no event at time 0. If times were rounded down, use the middle of "
+        "the first interval.",
+    )

@@ -1,0 +1,135 @@
+"""Models of counts, with mean exposure * exp(x @ coef)."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import jax.numpy as jnp
+import numpy as np
+from jax.nn import log_sigmoid
+from jax.scipy.special import gammaln
+from scipy import special
+
+from mle_jax import dist
+from mle_jax.models.family import (
+    Family,
+    Faults,
+    Tree,
+    elementwise,
+    least_squares,
+    offset,
+    predictor,
+)
+from mle_jax.models.fitted import ModelFit, regress
+from mle_jax.parameters import positive
+from mle_jax.results import Array, InputError
+
+
+def poisson(formula: str, frame: Any, *, exposure: Any = None, **options: Any) -> ModelFit:
+    """Poisson regression with mean exposure * exp(x @ coef).
+
+    If the counts vary more than that, the default errors are too small: pass `cov_type="robust"`,
+    or use `negative_binomial`.
+
+    Args:
+        formula: As for every model.
+        frame: Likewise.
+        exposure: A column name or an array: the time or size at risk, not its logarithm.
+        **options: The keywords of every model.
+    """
+    return regress(_POISSON, formula, frame, options, exposure=exposure)
+
+
+def negative_binomial(
+    formula: str, frame: Any, *, exposure: Any = None, **options: Any
+) -> ModelFit:
+    """Like `poisson`, with variance mean + dispersion * mean²."""
+    return regress(_NEGATIVE_BINOMIAL, formula, frame, options, exposure=exposure)
+
+
+def zero_inflated(
+    formula: str,
+    frame: Any,
+    *,
+    family: Literal["poisson", "negative_binomial"] = "poisson",
+    exposure: Any = None,
+    **options: Any,
+) -> ModelFit:
+    """A count model, with extra zeros whose log-odds are z @ zero.
+
+    Args:
+        formula: "y ~ x | z". Without the second part, the chance of an extra zero is constant.
+        frame: As for every model.
+        family: The model of the counts.
+        exposure: As for `poisson`. It and `offset` act on the counts alone.
+        **options: The keywords of every model.
+    """
+    if family not in ("poisson", "negative_binomial"):
+        raise InputError(f"family must be 'poisson' or 'negative_binomial'; got {family!r}.")
+    counts = _POISSON if family == "poisson" else _NEGATIVE_BINOMIAL
+    inflated = counts._replace(
+        title=f"{counts.title} with extra zeros",
+        log_density=_inflated(counts.log_density),
+        start=lambda data: counts.start(data) | _zero_start(data),
+        link=_inflated_link,
+        matrices=("x", "z"),
+    )
+    return regress(inflated, formula, frame, options, exposure=exposure)
+
+
+def _poisson(params: Tree, row: Tree) -> Array:
+    log_mean = predictor(params, row)
+    return row["y"] * log_mean - jnp.exp(log_mean) - gammaln(row["y"] + 1)
+
+
+def _poisson_start(data: Tree) -> Tree:
+    """Regress the log of each rate, drawn halfway to the overall one so that 0 has a log."""
+    counts, shift = data["y"], np.broadcast_to(offset(data), len(data["y"]))
+    overall = np.log(counts.sum() + 0.5) - special.logsumexp(shift)
+    with np.errstate(divide="ignore"):
+        target = np.logaddexp(np.log(counts) - shift, overall) - np.log(2)
+    return {"coef": least_squares(data["x"], target)}
+
+
+def _negative_binomial(params: Tree, row: Tree) -> Array:
+    mean = jnp.exp(predictor(params, row))
+    return dist.negative_binomial.logpmf(row["y"], mean, params["dispersion"])
+
+
+def _negative_binomial_start(data: Tree) -> Tree:
+    return _poisson_start(data) | {"dispersion": positive(0.5)}
+
+
+def _inflated(counts: Callable[[Tree, Tree], Array]) -> Callable[[Tree, Tree], Array]:
+    def log_density(params: Tree, row: Tree) -> Array:
+        log_odds = row["z"] @ params["zero"]
+        counted = log_sigmoid(-log_odds) + counts(params, row)
+        return jnp.where(row["y"] == 0, jnp.logaddexp(log_sigmoid(log_odds), counted), counted)
+
+    return log_density
+
+
+def _zero_start(data: Tree) -> Tree:
+    share = max(np.mean(data["y"] == 0) / 2, 0.01)
+    return {"zero": least_squares(data["z"], special.logit(share))}
+
+
+def _inflated_link(params: Tree, row: Tree) -> Array:
+    return predictor(params, row) + log_sigmoid(-(row["z"] @ params["zero"]))
+
+
+def _not_counts(data: Tree) -> Faults:
+    yield data["y"] < 0, "A count cannot be negative."
+    yield (
+        data["y"] != np.floor(data["y"]),
+        "A count must be a whole number. For a rate, model the count and pass exposure=.",
+    )
+
+
+_POISSON = Family(
+    "Poisson regression", _poisson, _poisson_start, predictor, elementwise(np.exp), _not_counts
+)
+_NEGATIVE_BINOMIAL = _POISSON._replace(
+    title="Negative binomial regression",
+    log_density=_negative_binomial,
+    start=_negative_binomial_start,
+)

@@ -1,0 +1,115 @@
+"""A family joined to a formula: it turns any frame into the arrays that the likelihood takes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from mle_jax.models import responses
+from mle_jax.models.family import Family, Tree
+from mle_jax.models.formulas import Formula, Matrix
+from mle_jax.models.frames import Frame
+from mle_jax.models.rows import Rows
+from mle_jax.models.variables import Variable, check_finite
+from mle_jax.results import Floats, InputError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """All that a fit remembers of its frame. It holds none of the rows.
+
+    Attributes:
+        matrices: The recipe for each design matrix, by its key in a row.
+        roles: The column name or number given as `offset` and the like, or None for an array.
+    """
+
+    family: Family
+    formula: Formula
+    response: Variable
+    matrices: dict[str, Matrix]
+    roles: dict[str, Any]
+    missing: str
+
+    @staticmethod
+    def learn(
+        family: Family, formula: Formula, rows: Rows, roles: Mapping[str, Any], missing: str
+    ) -> tuple["Model", Tree]:
+        """The model, and the data of these rows."""
+        if formula.response is None:
+            raise InputError("The formula needs a response, as in 'y ~ x'.")
+        if len(formula.parts) > len(family.matrices):
+            raise InputError(
+                f"The formula has {len(formula.parts)} parts between |, and this model takes "
+                f"{len(family.matrices)}. Random effects such as (1 | g) are not supported."
+            )
+        response = responses.learn(family.kind, formula.response, rows)
+        matrices, data = {}, {}
+        for part, key in enumerate(family.matrices):
+            matrices[key], data[key] = Matrix.learn(formula, part, rows)
+        lasting = {role: given if np.isscalar(given) else None for role, given in roles.items()}
+        model = Model(family, formula, response, matrices, lasting, missing)
+        return model, model._complete(data, rows, with_response=True)
+
+    def read(
+        self, frame: Frame, given: Mapping[str, Any], missing: str, with_response: bool
+    ) -> tuple[Rows, Tree]:
+        """The usable rows of a new frame, and their data. `given` replaces the fit's keywords."""
+        if unknown := given.keys() - self.roles.keys() - {"freq_weights"}:
+            raise InputError(
+                f"This model was fitted without {listing(sorted(unknown))}, so leave that out. "
+                "For intervals, predict takes level=0.95."
+            )
+        roles = {r: v for r, v in {**self.roles, **given}.items() if with_response or r != "event"}
+        for role in (role for role, value in roles.items() if value is None):
+            raise InputError(f"The fit had {role} as an array. Pass {role}= for these rows too.")
+        rows = Rows.of(frame, self.formula.columns(with_response), roles, missing)
+        if with_response:
+            self.response.check_is_repeatable()
+        data = {key: matrix.apply(rows) for key, matrix in self.matrices.items()}
+        return rows, self._complete(data, rows, with_response)
+
+    def labels(self) -> dict[str, Any]:
+        """Names for the entries of the model's array parameters."""
+        names = np.array(self.matrices["x"].names, object)[self._columns].tolist()
+        if self.family.kind == "nominal":
+            return {"coef": [names, list(map(str, self.response.levels[1:]))]}
+        if self.family.kind == "ordinal":
+            return {"coef": names, "cuts": [f"{a}|{b}" for a, b in pairwise(self.response.levels)]}
+        if "z" in self.matrices:
+            return {"coef": names, "zero": self.matrices["z"].names}
+        return {"coef": names}
+
+    @property
+    def _columns(self) -> slice:
+        """Cut points stand in for the intercept, once it has set the coding of the categories."""
+        has_intercept = self.matrices["x"].names[:1] == ("Intercept",)
+        return slice(int(self.family.kind == "ordinal" and has_intercept), None)
+
+    def _complete(self, matrices: Tree, rows: Rows, with_response: bool) -> Tree:
+        data = {**matrices, "x": matrices["x"][:, self._columns]}
+        data.update(_numbers(role, rows) for role in self.roles if role in rows.roles)
+        if "left" in data:
+            rows.refuse(
+                data["left"] >= data["right"], "left", data["left"], "It must be below right."
+            )
+        if with_response:
+            data["y"] = self.response.values(rows)
+            for wrong, rule in self.family.faults(data):
+                rows.refuse(wrong, self.response.name, data["y"], rule)
+        return data
+
+
+def _numbers(role: str, rows: Rows) -> tuple[str, Floats]:
+    """A keyword's key in a row, and its checked values."""
+    values = rows.numbers(role)
+    if role in ("offset", "exposure"):
+        check_finite(role, values, rows)
+    if role == "event":
+        rule = "It must be 1 or True for an event, and 0 or False for a censored time."
+        rows.refuse((values != 0) & (values != 1), role, values, rule)
+    if role == "exposure":
+        rows.refuse(values <= 0, role, values, "It must be above 0. Correct or remove those rows.")
+        return "log_exposure", np.log(values)
+    return role, values

@@ -1,0 +1,96 @@
+"""The rows of a frame that enter a model, and where they came from."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mle_jax.models.frames import Frame, Series, absent, is_number, plain
+from mle_jax.results import Bools, Floats, InputError, Ints, listing
+
+_WEIGHTS = ("freq_weights", "sampling_weights")
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Rows with no missing value in use and no weight of 0.
+
+    Attributes:
+        columns: Their values in the columns that the formula uses.
+        roles: The whole columns that keywords stand for, such as offsets and weights.
+        positions: Each row's number in the frame.
+        total: How many rows the frame has.
+    """
+
+    columns: dict[str, Series]
+    roles: dict[str, Series]
+    positions: Ints
+    total: int
+
+    @staticmethod
+    def of(frame: Frame, names: Iterable[str], given: Mapping[str, Any], missing: str) -> "Rows":
+        if missing not in ("raise", "drop"):
+            raise InputError(f"missing must be 'raise' or 'drop'; got {missing!r}.")
+        columns = {name: frame.column(name) for name in names}
+        roles = {role: frame.beside(role, value) for role, value in given.items()}
+        keep = np.ones(len(frame), bool)
+        for role in roles.keys() & _WEIGHTS:
+            present = ~absent(roles[role])
+            keep[present] &= np.asarray(roles[role][present]) != 0
+
+        named = [(given[r] if isinstance(given[r], str) else r, roles[r]) for r in roles]
+        gaps = [(name, absent(column) & keep) for name, column in [*columns.items(), *named]]
+        places = [f"{name} ({_numbers(np.flatnonzero(at))})" for name, at in gaps if at.any()]
+        if places and missing == "raise":
+            raise InputError(
+                f"Values are missing in {listing(dict.fromkeys(places))}. Fill them in, or pass "
+                'missing="drop" to leave those rows out.'
+            )
+        keep &= ~np.any([at for _, at in gaps], axis=0)
+        if not keep.any():
+            reason = f" Values are missing in {listing(dict.fromkeys(places))}." if places else ""
+            raise InputError(f"The frame has no row to use.{reason}")
+        kept = Rows(columns, roles, np.arange(len(frame)), len(frame))[keep]
+        return replace(kept, columns={name: plain(c) for name, c in kept.columns.items()})
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, chosen: Bools | list[int]) -> "Rows":
+        columns = {k: c.iloc[chosen].reset_index(drop=True) for k, c in self.columns.items()}
+        return replace(self, columns=columns, positions=self.positions[chosen])
+
+    def numbers(self, role: str) -> Floats:
+        """A keyword's values in these rows."""
+        column = plain(self.roles[role].iloc[self.positions])
+        if not is_number(column):
+            raise InputError(
+                f"{role} must hold numbers or True and False, but is {column.dtype}, with values "
+                f"such as {column.iloc[0]!r}. Convert it."
+            )
+        return np.array(column, np.float64)
+
+    def refuse(self, wrong: Bools, name: str, values: Any, rule: str) -> None:
+        """Raise if any row is `wrong`, with its value and its number in the frame."""
+        if wrong.any():
+            first, *others = self.positions[wrong]
+            value = np.asarray(values)[wrong][:1].tolist()[0]
+            shown = f"{value:.15g}" if isinstance(value, float) else repr(value)
+            also = f" (see also {_numbers(others)})" if others else ""
+            raise InputError(f"{name} is {shown} in row {first}{also}. {rule}")
+
+    def spread(self, values: Floats) -> Floats:
+        """Values for all rows of the frame, with NaN in those left out.
+
+        Given these, `mle.fit` counts the dropped rows, and knows which they were.
+        """
+        if len(self) == self.total:
+            return values
+        whole = np.full((self.total, *values.shape[1:]), np.nan)
+        whole[self.positions] = values
+        return whole
+
+
+def _numbers(positions: Any) -> str:
+    return f"row{'s' * (len(positions) > 1)} {listing(positions, most=3)}"

@@ -1,0 +1,185 @@
+"""Whether an expression holds numbers or categories, as learned from the rows of the fit."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mle_jax.models.expressions import Expression, Marked
+from mle_jax.models.frames import Series, absent, is_number, plain
+from mle_jax.models.rows import Rows
+from mle_jax.results import Floats, InputError, listing
+
+MOST_LEVELS = 100  # of plain text, or of a response
+
+# 1,5 and 1 200, and also ($3.10), <0.5, 12% and 70 kg.
+_NUMBER_AS_TEXT = re.compile(
+    r"([A-Z]{3}\s)?\W*\d[\d\s.,'’]*([eE][-+−]?\d+)?[^\w+]*((?<=\s)[^\W\d]{1,3})?"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An expression with the levels that it took.
+
+    Attributes:
+        levels: The categories that occurred, in order. None for numbers.
+        is_ordered: Whether that order means something, and is not just alphabetical.
+        is_repeatable: Whether a row alone gets the same value. From `I(x - x.mean())` it does not.
+    """
+
+    expression: Expression
+    levels: Any
+    is_ordered: bool = False
+    is_repeatable: bool = True
+
+    @staticmethod
+    def learn(expression: Expression, rows: Rows, as_levels: bool = False) -> "Variable":
+        """With `as_levels`, even numbers are categories."""
+        variable = Variable(expression, *_levels(expression, rows, as_levels))
+        return replace(variable, is_repeatable=expression.is_bare or variable._repeats(rows))
+
+    @property
+    def name(self) -> str:
+        return self.expression.code
+
+    def values(self, rows: Rows) -> Floats:
+        """One finite number for each row. That of a category is its position in `levels`."""
+        return self._checked(self.expression.evaluate(rows), rows)
+
+    def for_matrix(self, rows: Rows) -> Any:
+        """The value, in the form that formulaic encodes."""
+        import pandas as pd
+        from formulaic.transforms import C
+
+        value = self.expression.evaluate(rows)
+        if self.levels is None:
+            return value if _is_block(value) else self._checked(value, rows)
+        mark = value if isinstance(value, Marked) else Marked(value)
+        column = pd.Categorical.from_codes(self._checked(value, rows).astype(int), self.levels)
+        return C(pd.Series(column), mark.contrasts, spans_intercept=mark.spans_intercept)
+
+    def check_is_repeatable(self) -> None:
+        if not self.is_repeatable:
+            raise InputError(
+                f"The value of {self.name} in one row depends on the other rows, so it would mean "
+                "something else in new data. Use center(), scale() or fixed numbers, or make it "
+                "a column of the frame, and fit again."
+            )
+
+    def _repeats(self, rows: Rows) -> bool:
+        """Try the two extreme rows, which a rule that looks at other rows moves the most."""
+        whole = self._as_array(rows)
+        for column in whole.T:
+            check_finite(self.name, column, rows)
+        try:
+            return all(
+                np.allclose(self._as_array(rows[[row]]), whole[row], 0, 1e-9 * np.ptp(whole))
+                for row in (int(whole[:, 0].argmin()), int(whole[:, 0].argmax()))
+            )
+        except InputError:
+            return False
+
+    def _as_array(self, rows: Rows) -> Floats:
+        value = self.expression.evaluate(rows)
+        if _is_block(value):
+            return np.column_stack(columns_of(value)).astype(np.float64)
+        return self._checked(value, rows)[:, None]
+
+    def _checked(self, value: Any, rows: Rows) -> Floats:
+        column = _column(self.name, value, rows)
+        if self.levels is not None:
+            codes, met = column.factorize()
+            known = {level: code for code, level in enumerate(self.levels)}
+            found = np.array([known.get(level, -1) for level in met], np.float64)[codes]
+            rule = f"The model knows only the levels {listing(map(repr, self.levels))}."
+            rows.refuse(found < 0, self.name, column, rule)
+            return found
+        if not is_number(column):
+            raise InputError(
+                f"{self.name} held numbers in the fit, but here it is {column.dtype}, with values "
+                f"such as {column.iloc[0]!r}. Convert it."
+            )
+        check_finite(self.name, numbers := np.array(column, np.float64), rows)
+        return numbers
+
+
+def check_finite(name: str, values: Floats, rows: Rows) -> None:
+    rule = "It must be finite: change the formula, or correct or remove those rows."
+    rows.refuse(~np.isfinite(values), name, values, rule)
+
+
+def columns_of(value: Any) -> list[Any]:
+    """The columns of a value that `for_matrix` gave for numbers."""
+    if isinstance(value, dict):
+        return list(value.values())
+    return list(np.asarray(value).reshape(len(value), -1).T)
+
+
+def _is_block(value: Any) -> bool:
+    """Whether it has several columns, as a spline basis does."""
+    return isinstance(value, dict) or getattr(value, "ndim", 0) == 2
+
+
+def _column(name: str, value: Any, rows: Rows) -> Series:
+    import pandas as pd
+
+    data = value.data if isinstance(value, Marked) else value
+    if np.shape(data) != (len(rows),):
+        raise InputError(f"{name} must give one value for each row.")
+    column = pd.Series(data)
+    rule = "Its columns are complete there, so the formula made the gap. Change it, or those rows."
+    rows.refuse(absent(column), name, column, rule)
+    return plain(column)
+
+
+def _levels(expression: Expression, rows: Rows, as_levels: bool) -> tuple[Any, bool]:
+    """The levels that occur, or None for numbers, and whether they have an order."""
+    import pandas as pd
+
+    name, value = expression.code, expression.evaluate(rows)
+    if _is_block(value) and not as_levels:
+        return None, False
+    column, is_marked = _column(name, value, rows), isinstance(value, Marked)
+    if not (is_marked or isinstance(column.dtype, pd.CategoricalDtype)):
+        if not is_number(column):
+            _check_is_text(name, column, rows)
+        elif not as_levels:
+            return None, False
+    found = pd.Categorical(column).remove_unused_categories()
+    if is_marked and value.levels is not None:
+        listed = pd.Index(value.levels).unique()
+        rule = f"It is not among the levels {listing(map(repr, listed))}."
+        rows.refuse(~column.isin(listed).to_numpy(), name, column, rule)
+        return _tidy(listed[listed.isin(found.categories)]), True
+    return _tidy(found.categories), found.ordered or is_number(found.categories)
+
+
+def _tidy(levels: Any) -> Any:
+    """Whole numbers print without a decimal point."""
+    is_whole = levels.dtype.kind == "f" and all(x.is_integer() and abs(x) < 2**53 for x in levels)
+    return levels.astype(np.int64) if is_whole else levels
+
+
+def _check_is_text(name: str, column: Series, rows: Rows) -> None:
+    """Categories that nobody declared must not be numbers, dates or labels of single rows."""
+    from pandas.api.types import infer_dtype
+
+    remedy = f"or write C({name}) if each value is a category."
+    codes, met = column.factorize()
+    is_numeral = np.array([bool(_NUMBER_AS_TEXT.fullmatch(str(x).strip())) for x in met])
+    if is_numeral.mean() >= 0.5:
+        others = ~is_numeral[codes]
+        rule = (
+            f"Convert it to numbers (see decimal=, thousands= and na_values= in pandas), {remedy}"
+        )
+        rows.refuse(others, name, column, f"That makes text of a column of numbers. {rule}")
+        raise InputError(f"{name} holds numbers as text, such as {met[0]!r}. {rule}")
+    if (content := infer_dtype(column)) != "string":
+        raise InputError(f"{name} holds {content} values. Convert them to numbers, {remedy}")
+    if len(met) > MOST_LEVELS:
+        raise InputError(
+            f"{name} is text with {len(met):,} different values, such as {met[0]!r}. Convert it to "
+            f"numbers, {remedy}"
+        )
