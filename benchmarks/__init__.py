@@ -1,0 +1,1 @@
+"""Measurements of mle_jax. `python -m benchmarks` runs the speed suite."""

@@ -1,0 +1,78 @@
+"""The command, with made-up cells in place of its processes."""
+
+import json
+
+import numpy as np
+import pytest
+
+from benchmarks import processes
+from benchmarks.__main__ import main
+from benchmarks.records import Cell
+from benchmarks.workload import OURS, RECIPE, Answer, Size
+
+MACHINE = {"cpu": "A processor", "cores": 2, "device": "the CPU", "versions": {"jax": "1"}}
+
+
+def cell(*seconds, value=0.0):
+    return Cell("unchecked", seconds=seconds, answer=Answer(np.array([value]), np.ones(1)))
+
+
+CELLS = {
+    OURS: cell(4.0, 0.6, 0.5),
+    "iminuit": cell(3.0, 1.0),
+    "scipy": cell(2.0, 1.5),
+    RECIPE: cell(6.0, 5.0),
+}
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    def run(cells, *flags):
+        jobs = []
+        monkeypatch.setattr(processes, "describe_machine", lambda device: MACHINE)
+        monkeypatch.setattr(
+            processes, "run_cell", lambda job, *_: jobs.append(job) or cells[job.contender]
+        )
+        status = main(["--only", "student_t", "--output", str(tmp_path), *flags])
+        return status, next(tmp_path.glob("*.md")).read_text("utf-8"), jobs
+
+    return run
+
+
+def test_each_call_is_compared_with_its_own_fastest_peer_and_a_loss_is_plain(run, tmp_path):
+    status, text, _ = run(CELLS)
+    assert status == 0
+    assert "| 0.5 s | 2× faster (iminuit, 1 s) | 10× faster (plain-jax, 5 s) |" in text
+    assert "| 4 s | **2× slower** (scipy, 2 s) | 1.5× faster (plain-jax, 6 s) |" in text
+    record = json.loads((tmp_path / "speed-cpu.json").read_text())
+    assert record["machine"] == MACHINE
+    assert record["rows"]["student_t"]["cells"][OURS]["warm"] == 0.5
+    assert (tmp_path / "speed-cpu.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("ours", [cell(0.2, 0.1, value=1), Cell("failed"), Cell("timed out")])
+def test_our_wrong_or_missing_answer_fails_the_run_and_claims_no_speed(run, ours):
+    status, text, _ = run(CELLS | {OURS: ours})
+    assert status == 1
+    assert f"**{ours.status if ours.answer is None else 'mismatch'}**" in text
+    assert "faster" not in text
+
+
+def test_a_peer_that_is_wrong_or_missing_is_shown_and_fails_nothing(run):
+    peers = {"iminuit": Cell("skipped", "numba is not installed"), "scipy": cell(2, 1, value=1)}
+    status, text, _ = run(CELLS | peers)
+    assert status == 0
+    assert "skipped: numba is not installed" in text
+    assert "2× faster (scipy, 1 s, mismatch)" in text
+
+
+def test_flags_choose_the_jobs(run):
+    _, text, (job,) = run(CELLS, "--skip-peers", "--sorted", "--rows", "1e4")
+    assert (job.contender, job.size, job.is_sorted) == (OURS, Size(10_000), True)
+    assert "Student-t, 10,000 rows, sorted" in text
+
+
+@pytest.mark.parametrize("flags", [["--rows", "0"], ["--contenders", "glum"], ["--only", "x"]])
+def test_a_request_that_cannot_be_met_is_refused(run, flags):
+    with pytest.raises(SystemExit, match="2"):
+        run(CELLS, *flags)
