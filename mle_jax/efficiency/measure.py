@@ -1,0 +1,165 @@
+"""Drawing scores until the information is known well enough, or is shown to bound nothing."""
+
+from dataclasses import dataclass
+from numbers import Real
+
+import numpy as np
+
+from mle_jax.efficiency.model import Model, Scorer, logs
+from mle_jax.efficiency.regularity import Pilot
+from mle_jax.efficiency.scores import Inverse, Scores
+from mle_jax.fitting.options import check_count
+from mle_jax.optimize import LBFGS_ABOVE, Progress
+from mle_jax.results import Floats, InputError, listing, warn
+
+TOLERANCE = 0.005
+MAX_DRAWS = 2**24
+# Seeing nothing counts as evidence only after this many draws.
+PATIENCE = 2**20
+# The share of draws that rounding may put on an edge, where the density is 0 or infinite.
+_ROUNDED = 2e-5
+# Relative errors: one that suggests an infinite information, and one that deserves a warning.
+_UNSETTLED = 0.02
+_ROUGH = 0.05
+
+_IMPOSSIBLE = (
+    "The sampler draws examples whose log-density or score is not finite, so it does not match the "
+    "density, or its draws are rounded onto an edge of the support."
+)
+_JUMPS = (
+    "The support, or a jump in the density, moves with {names}. The bound assumes that it does "
+    "not, and estimators can then beat any multiple of 1/n. Measure them with study()."
+)
+_STEEP = (
+    "The support moves with {names}, and the variance of the score does not settle: the density "
+    "falls too steeply at its edge for the information to be finite."
+)
+_CONTRADICTS = (
+    "The sampler does not match the density as {names} change{s}: the score lacks the mean of zero "
+    "or the variance that it must have. Check that both use the parameters alike, that the density "
+    "is normalized and is 0 outside its support, and that probabilities are in mle.simplex."
+)
+_OFF_CENTRE = (
+    "The score does not have mean zero over {draws:,} draws. Either the sampler does not match the "
+    "density, or an outcome that matters is too rare to have been drawn: raise max_draws."
+)
+_SINGULAR = (
+    "The information is singular: the data do not determine {names}, so no unbiased estimator has "
+    "a finite variance. Drop a redundant parameter, or hold it with mle.fixed."
+)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How long to draw, as in the keywords of `cramer_rao`."""
+
+    tolerance: float
+    max_draws: int
+    progress: bool | None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.tolerance, Real) and 0 < self.tolerance < 1):
+            raise InputError(
+                f"tolerance must lie between 0 and 1, such as 0.01; got {self.tolerance!r}."
+            )
+        check_count("max_draws", self.max_draws, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Measurement:
+    """What the draws showed.
+
+    Attributes:
+        reason: Why the bound does not apply, or "".
+        inverse: None if the information means nothing. A singular one is kept.
+        scorer: None likewise.
+    """
+
+    draws: int
+    reason: str = ""
+    inverse: Inverse | None = None
+    scorer: Scorer | None = None
+
+
+def entry_gradients(model: Model) -> Floats:
+    """The change of each entry (rows) with each free coordinate."""
+    return model.layout.jacobian(model.point, np.eye(model.layout.size))
+
+
+def measure(
+    model: Model, gradients: Floats, effort: Effort, rng: np.random.Generator
+) -> Measurement:
+    """Measure the information, for bounds on quantities with these gradients."""
+    if not 0 < model.layout.size <= LBFGS_ABOVE:
+        raise InputError(f"The information needs 1 to {LBFGS_ABOVE} parameters that are not fixed.")
+
+    entries, positions = entry_gradients(model), next(model.sweep(rng))
+    positions = np.resize(positions, model.batch)
+    drawn = model.draw(rng, positions)
+    is_possible = np.isfinite(logs(drawn, model.point))
+    if not _is_rounding(int(np.sum(~is_possible)), len(positions)):
+        return Measurement(len(positions), _IMPOSSIBLE)
+    pilot = Pilot(model, positions[is_possible], model.on(drawn.blocks.dataset.held[is_possible]))
+    if (jumps := pilot.jumps()).any():
+        return Measurement(len(positions), _naming(_JUMPS, model, entries[:, jumps]))
+    contradicts, has_edge = pilot.compare(rng)
+    if contradicts.any():
+        return Measurement(len(positions), _naming(_CONTRADICTS, model, entries[:, contradicts]))
+
+    inverse, error, draws = _settle(model, pilot.scorer, gradients, effort, rng)
+    if not _is_rounding(draws - inverse.scores.count, draws):
+        return Measurement(draws, _IMPOSSIBLE)
+    own_errors = inverse.scores.relative_errors(np.eye(model.layout.size))
+    unsettled = max(_UNSETTLED * max(1.0, PATIENCE / draws) ** 0.5, effort.tolerance)
+    if (is_steep := has_edge & (own_errors > unsettled)).any():
+        return Measurement(draws, _naming(_STEEP, model, entries[:, is_steep]))
+    if not inverse.is_centred:
+        return Measurement(draws, _OFF_CENTRE.format(draws=draws))
+    if error > max(_ROUGH, effort.tolerance):
+        warn(
+            f"After {draws:,} draws the information still has a Monte Carlo error of {error:.0%}, "
+            "because a few rare draws carry most of it. Raise max_draws."
+        )
+    reason = _naming(_SINGULAR, model, inverse.undetermined(entries)) if inverse.is_singular else ""
+    return Measurement(draws, reason, inverse, pilot.scorer)
+
+
+def _naming(text: str, model: Model, marks: np.ndarray) -> str:
+    """The text, about the entries whose row of `marks` is not all 0."""
+    names = [name for name, mark in zip(model.layout.names, marks, strict=True) if mark.any()]
+    return text.format(names=listing(names), s="s" * (len(names) == 1))
+
+
+def _is_rounding(lost: int, draws: int) -> bool:
+    return lost <= 5 + _ROUNDED * draws
+
+
+def _settle(
+    model: Model, scorer: Scorer, gradients: Floats, effort: Effort, rng: np.random.Generator
+) -> tuple[Inverse, float, int]:
+    """The inverse information, its largest relative error, and the number of draws.
+
+    Until a rare outcome turns up, the scores look precise but their mean is off 0, so go on.
+    """
+    scores, draws = Scores.none(model.layout.size, scorer.resolution), 0
+    with Progress(effort.progress, "draws") as bar:
+        while True:
+            wanted = min(1.2 * draws + 1, effort.max_draws)
+            while draws < wanted:
+                for positions in model.sweep(rng):
+                    drawn = model.draw(rng, positions)
+                    found = scorer(drawn)
+                    is_finite = np.isfinite(logs(drawn, model.point) + found.sum(axis=1))
+                    scores = scores.plus(found if is_finite.all() else found[is_finite])
+                    draws += len(positions)
+                    bar.advance(len(positions))
+            inverse = scores.inverse()
+            own = scores.relative_errors(np.eye(model.layout.size))
+            error = float(np.append(own, inverse.relative_errors(gradients)).max())
+            is_known = 2 * error <= effort.tolerance and inverse.is_centred
+            if (
+                (is_known and (draws >= PATIENCE or not inverse.is_singular))
+                or draws >= effort.max_draws
+                or not _is_rounding(draws - scores.count, draws)
+            ):
+                return inverse, error, draws

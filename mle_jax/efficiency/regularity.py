@@ -1,0 +1,122 @@
+"""Looking for what breaks the Cramér-Rao inequality, by moving one coordinate at a time."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from mle_jax.efficiency.model import Model, Scorer, logs
+from mle_jax.likelihood import Likelihood
+from mle_jax.results import Bools, Floats, InputError, Ints
+
+# The most that a small step should change any log-density, and the least that counts as a jump.
+_SMALL = 0.05
+_BISECTIONS = 30
+# In standard deviations of one example's estimate.
+_STRIDE = 0.7
+_MOST_COMPARED = 16
+_FALSE_ALARM = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Pilot:
+    """A first batch of draws.
+
+    Attributes:
+        positions: Their places in the covariates.
+        likelihood: Theirs. Each has a finite log-density.
+    """
+
+    model: Model
+    positions: Ints
+    likelihood: Likelihood
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer.of(self.likelihood, self.model.point)
+
+    @cached_property
+    def _logs(self) -> Floats:
+        return logs(self.likelihood, self.model.point)
+
+    @cached_property
+    def _scores(self) -> Floats:
+        return np.nan_to_num(self.scorer(self.likelihood), posinf=0.0, neginf=0.0)
+
+    def _moved(self, axis: int, step: float) -> Floats:
+        return self.model.point + step * (np.arange(self.model.layout.size) == axis)
+
+    def jumps(self) -> Bools:
+        """The coordinates along which a row's density jumps, as it does at a moving edge."""
+        steepest = abs(self._scores).max(axis=0)
+        point = self.model.point
+        sizes = np.where(self.model.layout.logarithmic | (point == 0), 1.0, abs(point))
+        steps = _SMALL * np.where(steepest > 0, 1 / steepest, sizes)
+        return np.array(
+            [self._jumps(axis, step) or self._jumps(axis, -step) for axis, step in enumerate(steps)]
+        )
+
+    def _jumps(self, axis: int, step: float) -> bool:
+        """Corner the most surprising change. A smooth one shrinks with the interval."""
+        after = logs(self.likelihood, self._moved(axis, step))
+        surprise = _distance(after, self._logs + step * self._scores[:, axis])
+        if surprise.max() < _SMALL:
+            return False
+        row = int(surprise.argmax())
+        alone = self.model.on(self.likelihood.blocks.dataset.held[row : row + 1])
+        steps, ends = np.array([0.0, step]), np.array([self._logs[row], after[row]])
+        for _ in range(_BISECTIONS):
+            middle = logs(alone, self._moved(axis, steps.mean()))[0]
+            nearer = _distance(ends, middle).argmin() if np.isfinite(middle) else 1
+            steps[nearer], ends[nearer] = steps.mean(), middle
+        # Where every row is lost at once, it is the parameter that has left its range.
+        is_valid = np.isfinite(logs(self.likelihood, self._moved(axis, steps[1]))).any()
+        return bool(is_valid and _distance(ends[0], ends[1]) > _SMALL)
+
+    def compare(self, rng: np.random.Generator) -> tuple[Bools, Bools]:
+        """The coordinates where the sampler contradicts the density, and those that move an edge.
+
+        A plain number may leave its valid range on one side, so both sides must contradict it.
+        """
+        spread = np.sqrt(np.mean(self._scores**2, axis=0))
+        strides = np.minimum(_STRIDE / spread, np.where(self.model.layout.logarithmic, 1.0, np.inf))
+        contradicts, has_edge = np.zeros((2, len(spread)), bool)
+        live = np.flatnonzero(spread > 0)
+        for axis in live[:: max(1, -(-len(live) // _MOST_COMPARED))]:
+            sides = np.array([self._compare(axis, side * strides[axis], rng) for side in (1, -1)])
+            contradicts[axis], has_edge[axis] = sides[:, 0].all(), sides[:, 1].any()
+        return contradicts, has_edge
+
+    def _compare(self, axis: int, step: float, rng: np.random.Generator) -> tuple[bool, bool]:
+        """With draws from densities p and q, `E_p[g q / (p + q)] = E_q[g p / (p + q)]` for any g.
+
+        For a bounded g both sides are bounded, so the test holds however heavy the tails.
+        """
+        for _ in range(_BISECTIONS):
+            ours = logs(self.likelihood, point := self._moved(axis, step)) - self._logs
+            if np.isfinite(ours).all():
+                break
+            step /= 2
+        try:
+            drawn = self.model.at(point).draw(rng, self.positions)
+        except InputError:
+            return False, False
+        there, here = logs(drawn, point), logs(drawn, self.model.point)
+        is_usable = np.isfinite(there) & np.isfinite(ours)
+        if is_usable.mean() < 0.999:
+            return False, False
+        theirs, ours = np.where(np.isnan(here), np.inf, there - here)[is_usable], ours[is_usable]
+        forth, back = special.expit(ours), special.expit(-theirs)
+        gaps = (forth - back, forth * np.tanh(ours) - back * np.tanh(theirs))
+        return any(map(_is_off_zero, gaps)), bool(np.isinf(theirs).sum() >= 5)
+
+
+def _distance(first: Floats, second: Floats) -> Floats:
+    return np.nan_to_num(abs(first - second), nan=np.inf, posinf=np.inf)
+
+
+def _is_off_zero(gaps: Floats) -> bool:
+    """By the empirical Bernstein inequality, for independent values within 2 of 0."""
+    rate = np.log(4 / _FALSE_ALARM) / len(gaps)
+    return bool(abs(gaps.mean()) > np.sqrt(2 * rate * gaps.var()) + 4 * 7 / 3 * rate)
