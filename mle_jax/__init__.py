@@ -1,10 +1,11 @@
 """Maximum likelihood on JAX: write one example's log-density, and get the estimate or the reason
 that there is none."""
 
-from mle_jax import dist
+from mle_jax import dist, efficiency, models
 from mle_jax.data import stream
 from mle_jax.fitting import Derived, Fit, Fits, Interrupted, compare, fit, fit_many, load, lr_test
 from mle_jax.inference import Bootstrap, TestResult
+from mle_jax.models import design
 from mle_jax.optimize import newton
 from mle_jax.parameters import bounded, fixed, ordered, positive, positive_definite, simplex
 from mle_jax.report import Table, table
@@ -27,12 +28,15 @@ __all__ = [
     "TestResult",
     "bounded",
     "compare",
+    "design",
     "dist",
+    "efficiency",
     "fit",
     "fit_many",
     "fixed",
     "load",
     "lr_test",
+    "models",
     "newton",
     "ordered",
     "positive",

@@ -3,7 +3,8 @@
 from mle_jax.models.expressions import Expression
 from mle_jax.models.family import Kind
 from mle_jax.models.rows import Rows
-from mle_jax.models.variables import MOST_LEVELS, Variable
+from mle_jax.models.text import MOST_LEVELS
+from mle_jax.models.variables import Variable
 from mle_jax.results import InputError, listing
 
 

@@ -1,6 +1,5 @@
 """Whether an expression holds numbers or categories, as learned from the rows of the fit."""
 
-import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,14 +8,8 @@ import numpy as np
 from mle_jax.models.expressions import Expression, Marked
 from mle_jax.models.frames import Series, absent, is_number, plain
 from mle_jax.models.rows import Rows
+from mle_jax.models.text import check_is_categories
 from mle_jax.results import Floats, InputError, listing
-
-MOST_LEVELS = 100  # of plain text, or of a response
-
-# 1,5 and 1 200, and also ($3.10), <0.5, 12% and 70 kg.
-_NUMBER_AS_TEXT = re.compile(
-    r"([A-Z]{3}\s)?\W*\d[\d\s.,'’]*([eE][-+−]?\d+)?[^\w+]*((?<=\s)[^\W\d]{1,3})?"
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +137,7 @@ def _levels(expression: Expression, rows: Rows, as_levels: bool) -> tuple[Any, b
     column, is_marked = _column(name, value, rows), isinstance(value, Marked)
     if not (is_marked or isinstance(column.dtype, pd.CategoricalDtype)):
         if not is_number(column):
-            _check_is_text(name, column, rows)
+            check_is_categories(name, column, rows)
         elif not as_levels:
             return None, False
     found = pd.Categorical(column).remove_unused_categories()
@@ -160,26 +153,3 @@ def _tidy(levels: Any) -> Any:
     """Whole numbers print without a decimal point."""
     is_whole = levels.dtype.kind == "f" and all(x.is_integer() and abs(x) < 2**53 for x in levels)
     return levels.astype(np.int64) if is_whole else levels
-
-
-def _check_is_text(name: str, column: Series, rows: Rows) -> None:
-    """Categories that nobody declared must not be numbers, dates or labels of single rows."""
-    from pandas.api.types import infer_dtype
-
-    remedy = f"or write C({name}) if each value is a category."
-    codes, met = column.factorize()
-    is_numeral = np.array([bool(_NUMBER_AS_TEXT.fullmatch(str(x).strip())) for x in met])
-    if is_numeral.mean() >= 0.5:
-        others = ~is_numeral[codes]
-        rule = (
-            f"Convert it to numbers (see decimal=, thousands= and na_values= in pandas), {remedy}"
-        )
-        rows.refuse(others, name, column, f"That makes text of a column of numbers. {rule}")
-        raise InputError(f"{name} holds numbers as text, such as {met[0]!r}. {rule}")
-    if (content := infer_dtype(column)) != "string":
-        raise InputError(f"{name} holds {content} values. Convert them to numbers, {remedy}")
-    if len(met) > MOST_LEVELS:
-        raise InputError(
-            f"{name} is text with {len(met):,} different values, such as {met[0]!r}. Convert it to "
-            f"numbers, {remedy}"
-        )

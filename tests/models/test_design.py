@@ -171,6 +171,13 @@ def test_other_columns_that_are_not_categories_are_refused(frame):
     assert len(mle.design("x", {"x": ["18-24", "25-34", "35+"]}).names) == 3
 
 
+@pytest.mark.parametrize("twin", ["North", "north ", "north.", "ｎｏｒｔｈ"])
+def test_two_spellings_of_a_level_are_refused(twin):
+    table = {"site": ["north", "south", twin]}
+    refused("site", table, "in row 2. Elsewhere it is 'north'")
+    assert len(mle.design("C(site)", table).names) == 3
+
+
 def test_levels_match_by_value_and_an_unseen_one_is_refused(frame):
     found = mle.design("group + C(won)", frame)
     new = {"group": pd.Categorical(["c"], ["z", "c"]), "won": [1.0]}

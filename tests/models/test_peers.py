@@ -48,7 +48,8 @@ def maximum(loglik, start):
     rough = optimize.minimize(lambda u: -scaled(u), np.ones(len(start)), jac=lambda u: -score(u))
     u = rough.x
     for _ in range(2):
-        cov = np.linalg.inv(-approx_hess3(u, scaled, 2e-4))
+        fine, coarse = (approx_hess3(u, scaled, step) for step in (2e-3, 4e-3))
+        cov = np.linalg.inv((coarse - 4 * fine) / 3)  # Richardson's extrapolation
         u = u + cov @ score(u)
     return u * start, np.sqrt(np.diag(cov)) * abs(start), scaled(u)
 

@@ -1,0 +1,46 @@
+"""Telling text that names categories from text that is something else gone wrong."""
+
+import re
+import unicodedata
+
+import numpy as np
+
+from mle_jax.models.frames import Series
+from mle_jax.models.rows import Rows
+from mle_jax.results import InputError
+
+MOST_LEVELS = 100  # of plain text, or of a response
+
+# 1,5 and 1 200, and also ($3.10), <0.5, 12% and 70 kg.
+_NUMBER_AS_TEXT = re.compile(
+    r"([A-Z]{3}\s)?\W*\d[\d\s.,'’]*([eE][-+−]?\d+)?[^\w+]*((?<=\s)[^\W\d]{1,3})?"
+)
+
+
+def check_is_categories(name: str, column: Series, rows: Rows) -> None:
+    """Categories that nobody declared must not be numbers, dates or labels of single rows."""
+    from pandas.api.types import infer_dtype
+
+    remedy = f"or write C({name}) if each value is a category."
+    codes, met = column.factorize()
+    is_numeral = np.array([bool(_NUMBER_AS_TEXT.fullmatch(str(x).strip())) for x in met])
+    if is_numeral.mean() >= 0.5:
+        others = ~is_numeral[codes]
+        rule = (
+            f"Convert it to numbers (see decimal=, thousands= and na_values= in pandas), {remedy}"
+        )
+        rows.refuse(others, name, column, f"That makes text of a column of numbers. {rule}")
+        raise InputError(f"{name} holds numbers as text, such as {met[0]!r}. {rule}")
+    if (content := infer_dtype(column)) != "string":
+        raise InputError(f"{name} holds {content} values. Convert them to numbers, {remedy}")
+    if len(met) > MOST_LEVELS:
+        raise InputError(
+            f"{name} is text with {len(met):,} different values, such as {met[0]!r}. Convert it to "
+            f"numbers, {remedy}"
+        )
+    spellings: dict[str, str] = {}
+    for code, value in enumerate(met):
+        key = " ".join(unicodedata.normalize("NFKC", value).casefold().split()).rstrip(".")
+        if (other := spellings.setdefault(key, value)) != value:
+            rule = f"Elsewhere it is {other!r}. Spell them alike, {remedy}"
+            rows.refuse(codes == code, name, column, rule)
