@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_PARAMETERS = 6
+_MOST_TICKS = 6
 _PANEL_INCHES = (4.8, 3.2)
 _MARKERS = "os^Dv<>"
 _THEORY: dict[str, Any] = {"color": "gray", "linestyle": "--", "linewidth": 1.2, "zorder": 3}
@@ -31,12 +32,23 @@ def plot_study(frame: "pd.DataFrame", parameters: str | Iterable[str] | None, ax
         axes = figure.subplots(len(chosen), 2)
     if np.size(axes) != 2 * len(chosen):
         raise InputError(f"axes must hold two axes for each of {listing(chosen)}.")
-    estimators = list(dict.fromkeys(frame["estimator"]))
+    estimators, ticks = list(dict.fromkeys(frame["estimator"])), _spaced(sorted(set(frame["n"])))
     for name, (left, right) in zip(chosen, np.reshape(axes, (-1, 2)), strict=True):
         _plot_parameter(frame[frame["parameter"] == name], estimators, left, right)
         for ax in (left, right):
             ax.set(title=literal(name), xlabel="examples, n")
+            ax.set_xticks(ticks, [f"{n:,}" for n in ticks])
+            ax.set_xticks([], minor=True)
     return left.figure
+
+
+def _spaced(sizes: list[int]) -> list[int]:
+    """Those of the sizes whose labels have room on a log axis."""
+    kept = sizes[:1]
+    for size in sizes[1:]:
+        if size / kept[-1] >= (sizes[-1] / sizes[0]) ** (1 / _MOST_TICKS):
+            kept.append(size)
+    return kept
 
 
 def _plot_parameter(
