@@ -25,7 +25,7 @@ def lr_test(null: Fit, full: Fit, *, boundary: bool | None = None) -> TestResult
             it with `mle.fixed`; say True when the null simply leaves it out.
     """
     fits = {"null": null, "full": full}
-    _check_comparable(fits, nested=True)
+    _check_comparable(fits)
     for name, fit in fits.items():
         # A loaded fit with robust errors may or may not have had sampling weights.
         if fit._handle or fit.cov_type in ("robust", "cluster"):
@@ -53,7 +53,7 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
 
     given = fits[0] if len(fits) == 1 and not isinstance(fits[0], Fit) else fits
     named = dict(given) if isinstance(given, Mapping) else dict(enumerate(given))  # type: ignore[arg-type]
-    _check_comparable(named, nested=False)
+    _check_comparable(named)
     if any(fit._handle and fit._handle.is_weighted for fit in named.values()):
         raise InputError("AIC and BIC do not apply with sampling weights. Use fit.wald_test.")
     rows = [(fit.n_free, fit.loglik, fit.aic, fit.bic) for fit in named.values()]
@@ -64,7 +64,7 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
     return frame.sort_values("aic", kind="stable")
 
 
-def _check_comparable(fits: Mapping[object, Fit] | Mapping[str, Fit], nested: bool) -> None:
+def _check_comparable(fits: Mapping[object, Fit] | Mapping[str, Fit]) -> None:
     if not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("Pass the results of mle.fit.")
     for name, fit in fits.items():
@@ -73,4 +73,4 @@ def _check_comparable(fits: Mapping[object, Fit] | Mapping[str, Fit], nested: bo
             raise InputError(
                 f"Model {name} did not reach a maximum, so its likelihood says nothing."
             )
-    check_same_rows({name: (fit, fit._handle) for name, fit in fits.items()}, nested)
+    check_same_rows({name: (fit, fit._handle) for name, fit in fits.items()})

@@ -20,36 +20,38 @@ class _Signature(NamedTuple):
 
     columns: dict[Path, Floats]
     kept: Floats
+    dropped: int
+
+    def varying(self, widest: float) -> list[Floats]:
+        narrow = (moments for moments in self.columns.values() if len(moments) <= widest)
+        return [row for moments in narrow for row in moments if not _is_constant(row)]
 
 
-def check_same_rows(fits: Mapping[Any, tuple[Estimate, Handle | None]], nested: bool) -> None:
+def check_same_rows(fits: Mapping[Any, tuple[Estimate, Handle | None]]) -> None:
     """Models may use different columns, but they must share one: the outcome."""
     (first_name, (first, _)), *others = fits.items()
     for name, (other, _) in others:
         if other.n != first.n:
-            raise _different(
-                first_name, name, f"one has {first.n:,} examples and the other {other.n:,}"
-            )
-    held = [(name, fit, _signature(handle)) for name, (fit, handle) in fits.items() if handle]
-    for name, fit, theirs in held[1:]:
-        first_name, first, ours = held[0]
-        if fit.n_dropped == first.n_dropped > 0 and not _close(ours.kept, theirs.kept):
-            raise _different(first_name, name, "different rows were dropped for missing values")
-        varying = [
-            [m for m in np.vstack(list(s.columns.values())) if not _is_constant(m)]
-            for s in (ours, theirs)
-            if s.columns
-        ]
-        if (
-            len(varying) == 2
-            and all(varying)
-            and not any(_close(a, b) for a in varying[0] for b in varying[1])
-        ):
-            raise _different(first_name, name, "they have no column of values in common")
-        for path in ours.columns.keys() & theirs.columns.keys() if nested else ():
-            a, b = ours.columns[path], theirs.columns[path]
-            if path and isinstance(path[-1], str) and len(a) == len(b) == 1 and not _close(a, b):
-                raise _different(first_name, name, f"their values of {path[-1]} differ")
+            raise _different(first_name, name, f"one has {first.n:,} examples and the other {other.n:,}")
+    held = [(name, _signature(handle)) for name, (_, handle) in fits.items() if handle]
+    for name, theirs in held[1:]:
+        if reason := _mismatch(held[0][1], theirs):
+            raise _different(held[0][0], name, reason)
+
+
+def _mismatch(ours: _Signature, theirs: _Signature) -> str | None:
+    if ours.dropped == theirs.dropped > 0 and not _close(ours.kept, theirs.kept):
+        return "different rows were dropped for missing values"
+    for path in ours.columns.keys() & theirs.columns.keys():
+        a, b = ours.columns[path], theirs.columns[path]
+        if path and isinstance(path[-1], str) and len(a) == len(b) == 1 and not _close(a, b):
+            return f"their columns called {path[-1]} hold different values"
+    # Beside a matrix of covariates, the outcome is one of the columns that stand alone.
+    for widest in (np.inf, 1):
+        first, second = (side.varying(widest) for side in (ours, theirs))
+        if first and second and not any(_close(a, b) for a in first for b in second):
+            return "they have no outcome in common"
+    return None
 
 
 def _signature(handle: Handle) -> _Signature:
@@ -65,7 +67,7 @@ def _signature(handle: Handle) -> _Signature:
             total += np.column_stack([rows.weights @ part for part in parts])
     summed = map(likelihood.team.sum, sums)
     return _Signature(
-        dict(zip((field.path for field in fields), summed, strict=True)), likelihood.team.sum(kept)
+        dict(zip((field.path for field in fields), summed, strict=True)), likelihood.team.sum(kept), likelihood.census.dropped
     )
 
 

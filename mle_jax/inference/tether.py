@@ -12,7 +12,7 @@ from scipy import special
 
 from mle_jax.inference.quantities import Quantities
 from mle_jax.likelihood import Likelihood, Objective, Way, identities
-from mle_jax.optimize import grind, landing, minimize
+from mle_jax.optimize import feasible, grind, landing, minimize
 from mle_jax.parameters import Layout
 from mle_jax.results import Bools, Floats, Ints
 
@@ -84,6 +84,10 @@ class Tethered(Objective):
     slack: Floats
 
     @property
+    def inside(self) -> Floats:
+        return feasible(self.likelihood, self.likelihood.layout.start)
+
+    @property
     def logarithmic(self) -> Bools:  # type: ignore[override]
         return self.likelihood.logarithmic
 
@@ -135,7 +139,7 @@ class Tethered(Objective):
             (is_done & state.frame.is_definite)[:, None], landing(state)[0], state.point
         )
         for fit in np.flatnonzero(~is_done & np.isfinite(state.value)):
-            points[fit] = grind(self.only(np.array([fit])), points[fit], lambda point, value: None)[
-                0
-            ]
+            points[fit] = grind(
+                self.only(np.array([fit])), points[fit], self.inside, lambda point, value: None
+            )[0]
         return points

@@ -18,8 +18,9 @@ from mle_jax.likelihood.objective import (
     ways,
 )
 from mle_jax.likelihood.pinned import Pinned
-from mle_jax.likelihood.placement import Placement, side_by_side
+from mle_jax.likelihood.placement import Placement
 from mle_jax.likelihood.team import Team
+from mle_jax.likelihood.threads import side_by_side
 from mle_jax.likelihood.tracing import compiled, precision, unjitted
 
 __all__ = [

@@ -12,7 +12,8 @@ import numpy as np
 from mle_jax.data import Dataset, Rows
 from mle_jax.likelihood.density import Density
 from mle_jax.likelihood.kernels import Block
-from mle_jax.likelihood.placement import Placement, pool, side_by_side
+from mle_jax.likelihood.placement import Placement
+from mle_jax.likelihood.threads import blas, pool, side_by_side
 from mle_jax.likelihood.tracing import precision
 
 T = TypeVar("T")
@@ -74,11 +75,12 @@ class Blocks:
         batches = self.dataset.batches(self.size)
         length = len(self.lanes) * (1 if self.placement.accelerated else _BLOCKS_A_LANE)
         running: list[Future[T]] = []
-        while (window := list(islice(batches, length))) or running:
-            dealt = [self._dealt(window, lane) for lane in range(len(self.lanes))]
-            finished = [future.result() for future in running]
-            running = [pool("lanes").submit(task) for task in tasks(dealt)]
-            yield from finished
+        with blas().single_threaded():
+            while (window := list(islice(batches, length))) or running:
+                dealt = [self._dealt(window, lane) for lane in range(len(self.lanes))]
+                finished = [future.result() for future in running]
+                running = [pool("lanes").submit(task) for task in tasks(dealt)]
+                yield from finished
 
     @cached_property
     def _resident(self) -> list[list[Dealt]]:

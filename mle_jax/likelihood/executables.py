@@ -3,56 +3,62 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from mle_jax.likelihood.density import Density
 from mle_jax.likelihood.kernels import Block, Kernels, Mode
+from mle_jax.likelihood.linear import LinearKernels
 from mle_jax.likelihood.objective import Undifferentiable
-from mle_jax.likelihood.placement import pool
 from mle_jax.likelihood.program import NOT_DIFFERENTIABLE
+from mle_jax.likelihood.threads import pool
 from mle_jax.likelihood.tracing import lowered, precision
+from mle_jax.results import Array
 
 _TAKE_A_BASIS = ("hessian", "scores")
-_NEED_NO_DERIVATIVE = ("rows", "clamped")
+_NEED_NO_DERIVATIVE = ("rows", "clamped", "designs")
+_THROUGH_PREDICTORS = ("slopes", "bends")
 
 
 @dataclass(frozen=True, eq=False)
 class Executables:
-    """Kernels for blocks of one shape: `(rows,)`, or `(fits, rows)` for a point for each fit."""
+    """Kernels by name: the methods of `Kernels`, and "slopes" and "bends" of `LinearKernels`.
+
+    Attributes:
+        shape: Of a block: `(rows,)`, or `(fits, rows)` with a point for each fit.
+        uses_numpy: Whether the products with a design matrix are left to the host.
+    """
 
     density: Density
     shape: tuple[int, ...]
-    _constants: dict[Any, Any] = field(default_factory=dict)
+    uses_numpy: bool = False
+    _ready: dict[tuple[Any, ...], Callable[..., Any]] = field(default_factory=dict)
 
     def get(self, kernel: str, mode: Mode, device: Any) -> Callable[..., Any]:
-        """`(block, point, ...) -> result`, to call at the program's precision."""
-        executable = self.begin(kernel, mode, device).result()
-        if device not in self._constants:
+        """`(block, point, ...) -> result`, to call with 64-bit types on or off to match."""
+        if (key := (kernel, mode, device)) not in self._ready:
             with precision(self.density.program.dtype):
-                self._constants[device] = jax.device_put(self.density.constants, device)
-        constants = self._constants[device]
-        return lambda *arguments: executable(constants, *arguments)
+                constants = jax.device_put(self.density.constants, device)
+            run: Callable[..., Any] = partial(self.begin(*key).result(), constants)
+            if self.uses_numpy and kernel in _THROUGH_PREDICTORS:
+                run = partial(self._on_the_host, run, device)
+            self._ready[key] = run
+        return self._ready[key]
 
     def begin(self, kernel: str, mode: Mode, device: Any) -> Future[Any]:
         """Start compiling in the background, so that kernels can compile side by side."""
         mode = "reverse" if kernel in _NEED_NO_DERIVATIVE else mode
-        key = (kernel, mode, self.shape, device)
+        key = (kernel, mode, self.shape, self.uses_numpy, device)
         return self.density.program.kernels.get(key, lambda: self._compiling(kernel, mode, device))
 
     def _compiling(self, kernel: str, mode: Mode, device: Any) -> Future[Any]:
-        program, fits = self.density.program, self.shape[:-1]
-        function = getattr(Kernels(program, mode), kernel)
-        columns = (jax.ShapeDtypeStruct(self.shape + f.shape, f.dtype) for f in self.density.fields)
-        block = Block(tuple(columns), jax.ShapeDtypeStruct(self.shape, program.dtype))
-        ranks = (1, 2) if kernel in _TAKE_A_BASIS else (1,)
-        points = [jax.ShapeDtypeStruct(fits + (program.size,) * k, program.dtype) for k in ranks]
-        if fits:
-            function = jax.vmap(function, (None, 0, *[0] * len(points)))
+        function, arguments = self._signature(kernel, mode)
         try:
-            with precision(program.dtype):
-                ready = lowered(function, [self.density.constants, block, *points], device)
+            with precision(self.density.program.dtype):
+                ready = lowered(function, [self.density.constants, *arguments], device)
         except NOT_DIFFERENTIABLE as error:
             if kernel in _NEED_NO_DERIVATIVE:
                 raise
@@ -60,3 +66,48 @@ class Executables:
             failed.set_exception(Undifferentiable(str(error)))
             return failed
         return pool("compiler").submit(ready.compile)
+
+    def _signature(self, kernel: str, mode: Mode) -> tuple[Callable[..., Any], list[Any]]:
+        """The function to compile, and the shapes of its arguments after the constants."""
+        program, fits = self.density.program, self.shape[:-1]
+        floats = partial(jax.ShapeDtypeStruct, dtype=program.dtype)
+        columns = (jax.ShapeDtypeStruct(self.shape + f.shape, f.dtype) for f in self.density.fields)
+        block, point = Block(tuple(columns), floats(self.shape)), floats((*fits, program.size))
+        if kernel == "designs":
+            return self._linear.designs, [block]
+        if kernel in _THROUGH_PREDICTORS and self.uses_numpy:
+            predicted = floats((self._linear.predictors.count, *self.shape))
+            return getattr(self._linear, kernel), [
+                self._linear.without_designs(block),
+                point,
+                predicted,
+            ]
+        if kernel in _THROUGH_PREDICTORS:
+            return partial(self._on_the_device, getattr(self._linear, kernel)), [block, point]
+        arguments = [
+            block,
+            point,
+            *[floats((*point.shape, program.size))] * (kernel in _TAKE_A_BASIS),
+        ]
+        function = getattr(Kernels(program, mode), kernel)
+        return jax.vmap(function, (None, *[0] * len(arguments))) if fits else function, arguments
+
+    @property
+    def _linear(self) -> LinearKernels:
+        program = self.density.program
+        assert program.predictors is not None
+        return LinearKernels(program, program.predictors)
+
+    def _on_the_host(
+        self, per_row: Callable[..., Any], device: Any, block: Block, point: Array
+    ) -> Array:
+        linear = self._linear
+        designs = linear.raw_designs(block) or self.get("designs", "reverse", device)(block)
+        rest = partial(per_row, linear.without_designs(block))
+        return linear.assembled(list(map(np.asarray, designs)), rest, point)
+
+    def _on_the_device(
+        self, per_row: Callable[..., Any], constants: Any, block: Block, point: Array
+    ) -> Array:
+        designs = self._linear.designs(constants, block)
+        return self._linear.assembled(designs, partial(per_row, constants, block), point)

@@ -9,6 +9,7 @@ from jax.extend.core import JaxprEqn
 
 from mle_jax.likelihood import jaxprs
 from mle_jax.likelihood.program import Program
+from mle_jax.likelihood.special import is_betaln
 
 _LOOKUPS = ("dynamic_slice", "gather")
 _BODIES = {"scan": "jaxpr", "while": "body_jaxpr", "cond": "branches"}
@@ -16,7 +17,8 @@ _BODIES = {"scan": "jaxpr", "while": "body_jaxpr", "cond": "branches"}
 
 def looks_up(program: Program) -> bool:
     """Whether the program indexes with a value that is not known when it is traced."""
-    return any(name in _LOOKUPS for name in jaxprs.primitives(program))
+    own = [eqn for eqn in program.eqns if not is_betaln(eqn)]
+    return any(eqn.primitive.name in _LOOKUPS for eqn in jaxprs.equations(own))
 
 
 def mark_clamped(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:

@@ -1,7 +1,8 @@
 """Reading and rewriting traced programs."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -21,22 +22,22 @@ def _jaxprs_in(parameter: Any) -> list[Jaxpr]:
     return [item for item in items if hasattr(item, "eqns")]
 
 
-def nested(jaxpr: Jaxpr) -> Iterator[Jaxpr]:
-    """Every program called inside this one, at any depth."""
-    for eqn in jaxpr.eqns:
-        for parameter in eqn.params.values():
-            for inner in _jaxprs_in(parameter):
-                yield inner
-                yield from nested(inner)
+def _called_by(eqn: JaxprEqn) -> list[Jaxpr]:
+    return [inner for parameter in eqn.params.values() for inner in _jaxprs_in(parameter)]
 
 
-def primitives(jaxpr: Jaxpr) -> list[str]:
-    """The name of each operation, at any depth."""
-    return [eqn.primitive.name for part in (jaxpr, *nested(jaxpr)) for eqn in part.eqns]
+def equations(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
+    """These equations, and those of every program that they call, at any depth."""
+    found = list(eqns)
+    for eqn in found:
+        for inner in _called_by(eqn) if eqn.params else ():
+            found.extend(inner.eqns)
+    return found
 
 
 def inner_constants(jaxpr: Jaxpr) -> list[Any]:
-    return [constant for inner in nested(jaxpr) for constant in getattr(inner, "consts", ())]
+    nested = [inner for eqn in equations(jaxpr.eqns) if eqn.params for inner in _called_by(eqn)]
+    return [constant for inner in nested for constant in getattr(inner, "consts", ())]
 
 
 def variables(atoms: Iterable[Any]) -> list[Var]:
@@ -116,11 +117,18 @@ def call(closed: Jaxpr, inputs: Sequence[Any], rule: Rule = bind) -> list[Any]:
     return evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
 
 
-def inline(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
-    """A rule that opens calls of jitted functions."""
-    if eqn.primitive.name == "jit":
-        return call(eqn.params["jaxpr"], inputs, inline)
-    return bind(eqn, inputs)
+def read_by(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> set[Var]:
+    return set(variables([*outputs, *(atom for eqn in eqns for atom in eqn.invars)]))
+
+
+def shape(var: Var) -> tuple[int, ...]:
+    return getattr(var.aval, "shape", ())
+
+
+def is_jaxs_own(closed: Jaxpr) -> bool:
+    """Whether a nested program is a function of JAX's library, and so never changes."""
+    source = closed.jaxpr.debug_info.func_filename or ""
+    return source.startswith(os.path.dirname(jax.__file__) + os.sep)
 
 
 def downstream(eqns: Sequence[JaxprEqn], sources: Iterable[Var]) -> set[Var]:

@@ -6,7 +6,7 @@ return one vector, so that a call has one result to fetch.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from mle_jax.likelihood import jaxprs
 from mle_jax.likelihood.indexing import mark_clamped
 from mle_jax.likelihood.jaxprs import Rule
 from mle_jax.likelihood.program import Program
+from mle_jax.likelihood.special import with_short_derivatives
 from mle_jax.results import Array
 
 Mode: TypeAlias = Literal["reverse", "forward", "differences"]
@@ -38,13 +39,11 @@ class Kernels:
     mode: Mode = "reverse"
 
     def rows(
-        self, constants: Constants, block: Block, point: Array, rule: Rule = jaxprs.bind
+        self, constants: Constants, block: Block, point: Array, rule: Rule | None = None
     ) -> Array:
         """Each row's log-density."""
-        each = jax.vmap(
-            lambda row: self.program(constants, point, row, rule), axis_size=len(block.weights)
-        )
-        return each(block.columns)
+        rule = rule or (with_short_derivatives if self.mode == "reverse" else jaxprs.bind)
+        return _each_row(lambda row: self.program(constants, point, row, rule), block)
 
     def loss(self, constants: Constants, block: Block, point: Array) -> Array:
         """The weighted sum of negative log-densities."""
@@ -70,8 +69,10 @@ class Kernels:
         """Each row's gradient of the log-density, in the basis."""
         if self.mode == "reverse":
             score = jax.grad(self.program, argnums=1)
-            each = jax.vmap(lambda row: score(constants, point, row), axis_size=len(block.weights))
-            return each(block.columns) @ basis
+            return (
+                _each_row(lambda row: score(constants, point, row, with_short_derivatives), block)
+                @ basis
+            )
         rows = lambda z: self.rows(constants, block, point + basis @ z)  # noqa: E731
         return self._forward(rows, jnp.zeros_like(point), block)[1].T
 
@@ -93,6 +94,10 @@ class Kernels:
         if at_once >= size:
             return jax.vmap(along, out_axes=(None, 0))(axes)
         return function(point), jax.lax.map(lambda axis: along(axis)[1], axes, batch_size=at_once)
+
+
+def _each_row(function: Callable[[Any], Array], block: Block) -> Array:
+    return jax.vmap(function, axis_size=len(block.weights))(block.columns)
 
 
 def unpacked(packed: Array, size: int) -> tuple[Array, Array, Array]:

@@ -13,16 +13,19 @@ from mle_jax.likelihood.blocks import Blocks, Dealt
 from mle_jax.likelihood.density import Density
 from mle_jax.likelihood.differences import Differentiable
 from mle_jax.likelihood.executables import Executables
+from mle_jax.likelihood.linear import from_slots, is_well_conditioned
 from mle_jax.likelihood.objective import Way, ways
 from mle_jax.likelihood.placement import Placement
+from mle_jax.likelihood.predictors import Predictors
 from mle_jax.likelihood.team import Team
-from mle_jax.likelihood.tracing import precision
 from mle_jax.results import Floats, Ints
 
 T = TypeVar("T")
 Scores = Iterator[tuple[Rows, Floats]]
 
 _BLOCKS_OF_LARGE_DATA = 6
+_FEWEST_FOR_PREDICTORS = 2**13
+_THROUGH_PREDICTORS = {"gradient": "slopes", "hessian": "bends"}
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Likelihood(Differentiable):
         blocks = Blocks(density, dataset, placement, block_size)
         rows, examples, weight, dropped = team.sum(np.array(dataset.census, np.float64))
         census = Census(int(rows), examples, weight, int(dropped))
-        executables = Executables(density, (blocks.size,))
+        executables = Executables(density, (blocks.size,), uses_numpy=not placement.accelerated)
         return Likelihood(blocks, executables, census, team, ways(density.program)[0])
 
     def on(self, rows: Rows) -> "Likelihood":
@@ -92,14 +95,29 @@ class Likelihood(Differentiable):
         """The rows in one block of each process."""
         return int(self.team.sum(np.array(self.blocks.size)))
 
+    @property
+    def _predictors(self) -> Predictors | None:
+        """The linear predictors, where there are enough rows for the route through them to pay."""
+        is_worthwhile = (
+            self.rows_at_once * self.layout.size > _FEWEST_FOR_PREDICTORS * self.team.size
+        )
+        return (
+            self.density.program.predictors
+            if is_worthwhile and self.way.mode == "reverse"
+            else None
+        )
+
     def prepare(self, *kernels: str) -> None:
         for kernel in kernels:
-            for device in set(self.blocks.lanes):
-                self.executables.begin(kernel, self.way.mode, device)
+            self._compile(_THROUGH_PREDICTORS.get(kernel, kernel) if self._predictors else kernel)
+
+    def _compile(self, kernel: str) -> None:
+        for device in set(self.blocks.lanes):
+            self.executables.begin(kernel, self.way.mode, device)
 
     def value(self, points: Floats) -> Floats:
         def weigh(rows: Rows, logs: np.ndarray) -> Any:
-            return -np.sum(rows.weights * logs[: len(rows)])
+            return -(rows.weights * logs[: len(rows)]).sum()
 
         return self._total("rows", (points,), weigh, ())
 
@@ -113,10 +131,16 @@ class Likelihood(Differentiable):
         failed, value = self._total("rows", (points,), count, (2,)).T
         return failed.round(), value
 
-    def _summed(self, kernel: str, points: Floats, *more: Floats) -> Floats:
-        size = points.shape[1]
-        length = 1 + size + (size * size if kernel == "hessian" else 0)
-        return self._total(kernel, (points, *more), lambda rows, sums: sums, (length,))
+    def _summed(self, kernel: str, points: Floats, *bases: Floats) -> Floats:
+        def total(kernel: str, arguments: tuple[Floats, ...], size: int) -> Floats:
+            length = 1 + size + size * size * len(bases)
+            return self._total(kernel, arguments, lambda rows, sums: sums, (length,))
+
+        if (predictors := self._predictors) and all(map(is_well_conditioned, bases)):
+            slots = predictors.coordinates
+            packed = total(_THROUGH_PREDICTORS[kernel], (points,), len(slots))
+            return from_slots(packed, slots, points.shape[1], *bases)
+        return total(kernel, (points, *bases), points.shape[1])
 
     def _total(
         self,
@@ -158,7 +182,8 @@ class Likelihood(Differentiable):
     ) -> Iterator[Any]:
         """Run a kernel for each fit on each block. Each lane hands its results to `consume`."""
         self.meter.rows += self.census.rows
-        self.prepare(kernel)
+        if len(self.blocks.lanes) > 1:
+            self._compile(kernel)
         dtype = self.density.program.dtype
         calls = list(zip(*(array.astype(dtype) for array in arguments), strict=True))
         # An accelerator gets all its work queued before the host waits. A CPU works in its cache.
@@ -176,7 +201,7 @@ class Likelihood(Differentiable):
             )
 
         def work(device: Any, share: Sequence[Dealt]) -> Any:
-            with precision(dtype), np.errstate(all="ignore"):
+            with jax.enable_x64(dtype == np.float64), np.errstate(all="ignore"):
                 return consume(results(device, share))
 
         return self.blocks.each(work)

@@ -1,18 +1,14 @@
-"""Which devices a fit runs on, and the threads that feed them."""
+"""Which devices a fit runs on, and in blocks of what size."""
 
-import functools
 import math
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
+from mle_jax.likelihood.threads import cores
 from mle_jax.results import InputError
-
-T = TypeVar("T")
 
 # Rows in a block, and the most rows of data that it serves.
 _CPU_SIZES = {2**7: 2**8, 2**10: 2**12, 2**13: 2**18, 2**15: math.inf}
@@ -65,7 +61,7 @@ class Placement:
     @property
     def lanes(self) -> list[Any]:
         """The device of each thread that feeds one."""
-        count = len(self.devices) if self.accelerated else max(_cores(), len(self.devices))
+        count = len(self.devices) if self.accelerated else max(cores(), len(self.devices))
         return [self.devices[lane % len(self.devices)] for lane in range(count)]
 
     def block_rows(self, rows: float, row_bytes: int) -> int:
@@ -82,19 +78,3 @@ class Placement:
         """Whether data of this size may stay on the devices between passes."""
         limit = (self.devices[0].memory_stats() or {}).get("bytes_limit")
         return limit is None or data_bytes < 0.7 * limit * len(self.devices)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@functools.cache
-def pool(purpose: str) -> ThreadPoolExecutor:
-    """Threads for one purpose. Work in a pool never waits for other work in the same pool."""
-    return ThreadPoolExecutor(max(_cores(), jax.local_device_count()), f"mle_jax {purpose}")
-
-
-def side_by_side(tasks: Sequence[Callable[[], T]]) -> list[T]:
-    """Run tasks at once, the first in this thread so that Ctrl-C reaches it."""
-    others = [pool("lanes").submit(task) for task in tasks[1:]]
-    return [task() for task in tasks[:1]] + [future.result() for future in others]

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import Var
+from jax.extend.core import JaxprEqn, Var
 
 from mle_jax.likelihood import jaxprs
 from mle_jax.likelihood.jaxprs import Jaxpr, Rule
+from mle_jax.likelihood.predictors import find_predictors
+from mle_jax.likelihood.special import is_betaln
 from mle_jax.likelihood.tracing import Recent, detached, identity, trace
 from mle_jax.results import Array
 
@@ -20,6 +22,8 @@ class Program:
     Attributes:
         used: Which of the columns offered to it the result depends on. `row` holds just those.
         hoisted: Arrays found inside helpers. They come first in `constants`.
+        length: How many operations there are to differentiate.
+        predictors: Its linear predictors, if they are worth using.
         kernels: Its compiled code.
     """
 
@@ -28,13 +32,13 @@ class Program:
 
         def opened(*values: Any) -> list[Any]:
             known = dict(zip(inputs, values, strict=True))
-            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, jaxprs.inline)
+            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, _inline)
 
         flat = jax.make_jaxpr(opened)(*(var.aval for var in inputs))
         invars = flat.jaxpr.invars
         self.output = flat.jaxpr.outvars[0]
         self.eqns = jaxprs.needed(flat.jaxpr.eqns, [self.output])
-        live = _read_by(self.eqns, [self.output])
+        live = jaxprs.read_by(self.eqns, [self.output])
         self.hoisted = [detached(constant) for constant in flat.consts]
         self.constants = [*flat.jaxpr.constvars, *invars[: len(constants)]]
         self.point = invars[len(constants)]
@@ -42,7 +46,8 @@ class Program:
         self.row = [var for var in invars[len(constants) + 1 :] if var in live]
         self.from_point = jaxprs.downstream(self.eqns, [self.point])
         self.from_row = jaxprs.downstream(self.eqns, self.row)
-        self.length = len(jaxprs.primitives(self))
+        self.length = len(jaxprs.equations([eqn for eqn in self.eqns if not is_betaln(eqn)]))
+        self.predictors = find_predictors(self.eqns, self.point, self.row, self.output)
         self.kernels: Recent[Any] = Recent(48)
 
     @property
@@ -76,11 +81,14 @@ class Program:
 
 
 def _entries(var: Var) -> int:
-    return math.prod(getattr(var.aval, "shape", ()))
+    return math.prod(jaxprs.shape(var))
 
 
-def _read_by(eqns: Sequence[Any], outputs: Sequence[Any]) -> set[Var]:
-    return set(jaxprs.variables([*outputs, *(atom for eqn in eqns for atom in eqn.invars)]))
+def _inline(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    """A rule that opens calls of jitted functions, all but one that has derivatives of ours."""
+    if eqn.primitive.name == "jit" and not is_betaln(eqn):
+        return jaxprs.call(eqn.params["jaxpr"], inputs, _inline)
+    return jaxprs.bind(eqn, inputs)
 
 
 class Recognized(NamedTuple):
@@ -98,17 +106,22 @@ def recognize(traced: Jaxpr) -> Recognized:
     """Look up a trace of `(point, *columns) -> log-density` among the programs met before."""
     jaxpr = traced.jaxpr
     point, *offered = jaxpr.invars
-    read = _read_by(jaxpr.eqns, jaxpr.outvars)
+    read = jaxprs.read_by(jaxpr.eqns, jaxpr.outvars)
     columns = [var for var in offered if var in read]
     inputs = [*jaxpr.constvars, point, *columns]
     key = identity(traced, inputs)
-    if key and any(name.startswith("custom_") for name in jaxprs.primitives(traced)):
+    if key and any(map(_has_custom_rule, jaxprs.equations(traced.eqns))):
         rules = _derivative_identity(jaxpr, inputs, point)
         key = rules and key + rules
     program = _programs.get(key, lambda: Program(jaxpr, list(jaxpr.constvars), point, columns))
     used = {var for var, is_used in zip(columns, program.used, strict=True) if is_used}
     constants = [*program.hoisted, *map(detached, traced.consts)]
     return Recognized(program, constants, [var in used for var in offered])
+
+
+def _has_custom_rule(eqn: JaxprEqn) -> bool:
+    body = eqn.params.get("call_jaxpr")
+    return eqn.primitive.name.startswith("custom_") and not (body and jaxprs.is_jaxs_own(body))
 
 
 def _derivative_identity(jaxpr: Jaxpr, inputs: list[Var], point: Var) -> bytes | None:

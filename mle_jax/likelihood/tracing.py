@@ -90,7 +90,7 @@ def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, Any]:
 
 def identity(traced: Jaxpr, inputs: list[Any]) -> bytes | None:
     """What tells a program from others, or None if it calls Python and so cannot be reused."""
-    if any("callback" in name for name in jaxprs.primitives(traced)):
+    if any("callback" in eqn.primitive.name for eqn in jaxprs.equations(traced.eqns)):
         return None
     return jaxprs.fingerprint(traced.jaxpr, inputs)
 
@@ -136,7 +136,7 @@ def compiled(
 
 def lowered(function: Callable[..., Any], arguments: Any, device: Any) -> jax.stages.Lowered:
     """`function` lowered for one device, and for arguments of these shapes and dtypes."""
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.sharding.make_single_device_sharding(device)
     abstract = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arguments
     )

@@ -54,7 +54,10 @@ def _candidates(point: Floats, logarithmic: np.ndarray, rng: np.random.Generator
         point * signs * 10.0 ** -abs(decades),
         point + signs * 10.0**decades * np.where(point == 0, 1.0, abs(point)),
     )
-    logs = point + signs * np.where(decades > 0, np.log(10) * decades + 1, 10.0**decades)
+    leaps = np.where(decades > 0, np.log(10) * decades + 1, 10.0**decades)
+    logs = point + signs * np.where(
+        rng.random((count, 1)) < 0.5, leaps, rng.uniform(0, 30, signs.shape)
+    )
     alone = rng.integers(size, size=(count, 1)) == np.arange(size)
     share = rng.choice([0.0, 0.0, 0.5, 1.0], (count, 1))
     return np.where(

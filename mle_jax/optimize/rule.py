@@ -148,6 +148,8 @@ class Rule:
         change = along(frame.basis, step)
         longest = abs(xp.where(np.array(self.logarithmic), change, 0.0)).max(axis=-1, initial=0.0)
         factor = xp.minimum(stretch, LOG_STRIDE / longest)
+        # With nothing left to gain, measure again in place, now that the basis is better.
+        factor = xp.where((state.decrement < _CREEPING) & ~frame.is_settled, 0.0, factor)
         modelled = step * xp.minimum(factor, 1.0)[:, None]
         promised = -((frame.slope + along(frame.hessian, modelled) / 2) * modelled).sum(axis=-1)
         return state._replace(

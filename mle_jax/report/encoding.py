@@ -130,7 +130,7 @@ def _write_tree(node: Any) -> Any:
         return None
     if type(node) in (list, tuple):
         return {type(node).__name__: [_write_tree(child) for child in node]}
-    children = trees.leaves_with_path(node, is_leaf=lambda child: child is not node)
+    children = trees.leaves_with_path(node, stops_at=lambda child: child is not node)
     if children and not children[0][0]:
         return {"shape": list(np.shape(node))}
     pairs = [[_write_key(key), _write_tree(child)] for (key,), child in children]

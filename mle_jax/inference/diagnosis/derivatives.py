@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mle_jax.likelihood import Differentiable, Likelihood, Undifferentiable, Way, identities, ways
-from mle_jax.optimize import widths
+from mle_jax.optimize import noise, rungs, widths
 from mle_jax.results import Floats
 
 
@@ -30,45 +30,54 @@ def finite_way(objective: Differentiable, points: Floats, hessian: bool) -> Way:
     """The first way with a gradient, and a Hessian if asked, that is finite where the value is."""
 
     def works(trial: Differentiable) -> bool:
-        needs_hessian = hessian and trial.way.exact_hessian
-        trial.prepare("gradient", *["hessian"] * needs_hessian)
-        values, derivatives = trial.slope(points)
-        if needs_hessian:
-            derivatives = derivatives + trial.curvature(points, identities(points))[2].sum(axis=-1)
-        return bool(np.isfinite(derivatives[np.isfinite(values)]).all())
+        trial.prepare("gradient", *["hessian"] * (hessian and trial.way.exact_hessian))
+        return _is_finite(trial, points, identities(points) if hessian else None)
 
     return _first(objective, works)
 
 
+def _is_finite(objective: Differentiable, points: Floats, bases: Floats | None) -> bool:
+    values, slopes = objective.slope(points)
+    possible = np.isfinite(values)
+    if not np.isfinite(slopes[possible]).all():
+        return False
+    return bases is None or np.isfinite(objective.curvature(points, bases)[2][possible]).all()
+
+
 def right_way(likelihood: Likelihood, point: Floats) -> Way:
-    """The first way whose derivatives beside a point do not contradict differences.
+    """The first way whose derivatives beside a point are finite and do not contradict differences.
 
     Beside it, because at a kink every way disagrees with them and none is at fault.
     """
-    rng = np.random.default_rng(0)
+    rng, everywhere = np.random.default_rng(0), likelihood
+    likelihood = (rungs(likelihood, rng) or [likelihood])[0]
     lengths = widths(likelihood, point)
-    moves = lengths * rng.standard_normal((8, len(point))) / np.sqrt(len(point))
-    possible = np.isfinite(
-        likelihood.value(point + 0.1 * moves) + likelihood.value(point + 0.2 * moves)
-    )
+    moves = 0.1 * lengths * rng.standard_normal((3, len(point))) / np.sqrt(len(point))
+    moves = np.vstack([moves, -moves])
+    possible = np.isfinite(likelihood.value(point + moves) + likelihood.value(point + 2 * moves))
     if not possible.any():
         return likelihood.way
-    beside, direction = point + 0.1 * moves[possible][0], moves[-1]
+    besides, direction = point + moves[possible], 10 * moves[-1]
     steps = 10.0 ** np.arange(-1.5, -6, -1)
-    ends = beside + np.multiply.outer(np.append(steps, -steps), direction)
-    bases = np.diag(lengths)[None]
+    # A step that rounding distorts would test the arithmetic, not the derivative.
+    steps = steps[(abs(np.outer(steps, direction)) > 1e5 * np.spacing(abs(point))).all(axis=1)]
+    steps = steps[steps > 1e6 * noise(likelihood, besides[0])]
+    ends = besides[0] + np.outer(np.append(steps, -steps), direction)
 
     def differences(values: Floats) -> Floats:
-        return np.subtract(*np.split(values.reshape(len(ends), -1), 2)) / (2 * steps[:, None])
-
-    slopes = differences(likelihood.value(ends))
+        return np.subtract(*np.split(values, 2)) / (2 * steps[:, None])
 
     def works(trial: Differentiable) -> bool:
-        if _contradicts(slopes, trial.slope(beside[None])[1][0] @ direction[:, None]):
+        if not _is_finite(everywhere.by(trial.way), besides, None):
+            return False
+        if len(steps) < 2:
+            return True
+        slope = trial.slope(besides[:1])[1] @ direction
+        if _contradicts(differences(trial.value(ends)[:, None]), slope):
             return False
         if not trial.way.exact_hessian:
             return True
-        exact = trial.curvature(beside[None], bases)[2][0] @ (direction / lengths)
+        exact = trial.curvature(besides[:1], np.diag(lengths)[None])[2][0] @ (direction / lengths)
         return not _contradicts(differences(trial.slope(ends)[1] * lengths), exact)
 
     return _first(likelihood, works)

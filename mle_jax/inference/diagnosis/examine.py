@@ -1,18 +1,18 @@
 """Finding out what is irregular about a point that failed the test of health."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
 
+from mle_jax.inference.diagnosis.causes import causes
 from mle_jax.inference.diagnosis.derivatives import later_ways
 from mle_jax.inference.diagnosis.health import hessian_holds, is_healthy
-from mle_jax.inference.diagnosis.verdict import Cause, Verdict, problems
+from mle_jax.inference.diagnosis.verdict import Verdict, problems
 from mle_jax.inference.diagnosis.walk import Finding, Ground, walk
 from mle_jax.likelihood import Likelihood, Pinned, Undifferentiable
 from mle_jax.optimize import NewtonState, landing, minimize, noise
-from mle_jax.parameters import Layout
 from mle_jax.results import Bools, Floats
 
 _NARROWEST_BAND = 1e-6
@@ -23,18 +23,16 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
 
     Hold as few coordinates as leave the rest healthy, then walk each of those that were held.
     """
-    layout = likelihood.layout
     collapsed = collapse(likelihood, state.point[0], start)
     point, regular, followers = _regular_part(likelihood, state, ~collapsed)
     error = noise(Pinned(likelihood, point, ~collapsed), point[~collapsed])
     ground = Ground(
         likelihood, point, likelihood.at(point), start, max(_NARROWEST_BAND, 300 * error)
     )
-    errors = np.linalg.norm(layout.jacobian(point, followers), axis=1)
-    touched: dict[Cause, Bools] = defaultdict(lambda: np.zeros(len(layout.names), bool))
-    touched["collapse"] = _entries(layout, point, collapsed)
-    for axis in np.flatnonzero(~regular & ~collapsed):
-        finding = walk(ground, int(axis), followers)
+    held = ~regular & ~collapsed
+    findings = list(_joint_runaway(ground, state, held, followers))
+    for axis in np.flatnonzero(held).tolist():
+        finding = walk(ground, axis, followers)
         if finding.shape == "better":
             return finding.points[0]
         if finding.shape in ("bowl", "trough"):
@@ -42,15 +40,29 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
             followers = np.column_stack([followers, chord])
         if finding.shape == "bowl":
             regular[axis] = True
-            errors = np.hypot(errors, layout.jacobian(point, followers[:, -1:])[:, 0])
         else:
-            own = _entries(layout, point, np.arange(len(point)) == axis)
-            cause, entries = _interpreted(layout, point, finding, own, errors)
-            touched[cause] |= entries
+            findings.append((axis, finding))
     verdict = _with_covariance(likelihood, point, regular, error)
-    return verdict and replace(
-        verdict, problems=problems(layout, touched), is_unbounded=collapsed.any()
+    if verdict is None:
+        return None
+    is_pressed = state.decrement[0] > max(_NARROWEST_BAND, 30 * error)
+    touched = causes(likelihood.layout, ground, verdict, findings, collapsed, is_pressed)
+    return replace(
+        verdict, problems=problems(likelihood.layout, touched), is_unbounded=collapsed.any()
     )
+
+
+def _joint_runaway(
+    ground: Ground, state: NewtonState, held: Bools, followers: Floats
+) -> Iterator[tuple[int, Finding]]:
+    """A runaway that needs several held coordinates at once shows in where the search was heading."""
+    drift = landing(state)[0][0] - state.point[0]
+    movable = held | followers.any(axis=1)
+    for heading in (drift * movable, ground.point * movable) if held.sum() > 1 else ():
+        axis = int(np.argmax(abs(heading) * state.frame.peak[0] * held))
+        if heading[axis] and (finding := walk(ground, axis, followers, heading)).shape == "slope":
+            yield axis, finding
+            return
 
 
 def collapse(likelihood: Likelihood, point: Floats, start: Floats) -> Bools:
@@ -63,8 +75,13 @@ def collapse(likelihood: Likelihood, point: Floats, start: Floats) -> Bools:
     shrinkage = np.where(logarithmic, abs(point - start), np.log(abs(start / point)))
     nudges = np.diag(4 * np.spacing(np.where(logarithmic, abs(point) + 1, abs(point))))
     value = likelihood.at(point)
-    jumps = abs(likelihood.value(point + np.vstack([nudges, -nudges])) - value).reshape(2, -1)
-    is_touchy = (np.isfinite(jumps) & (jumps > 0.3 + 1e-12 * abs(value))).any(axis=0)
+
+    def jumps(moves: Floats) -> Floats:
+        return abs(likelihood.value(point + np.vstack([moves, -moves])) - value).reshape(2, -1)
+
+    large, is_touchy = 0.3 + 1e-12 * abs(value), np.zeros(len(point), bool)
+    if not (jumps(np.cos(np.arange(len(point))) @ nudges) < large / 10).all():
+        is_touchy = (np.nan_to_num(jumps(nudges), posinf=0.0) > large).any(axis=0)
     is_tiny = np.isfinite(shrinkage) & (shrinkage > np.log(1e25))
     if is_tiny.any():
         # A logarithm may also be far out because nothing depends on it there.
@@ -96,32 +113,6 @@ def _regular_part(
             )
         held = max(1, 2 * held)
     return point, free, np.zeros((len(point), 0))
-
-
-def _entries(layout: Layout, point: Floats, coordinates: Bools) -> Bools:
-    """The entries that depend on any of some coordinates."""
-    # At 0 no transform is saturated, so no dependence is lost to rounding.
-    at = np.where(layout.logarithmic, 0.0, 1.0)
-    return layout.jacobian(at, np.eye(len(point))[:, coordinates]).any(axis=1)
-
-
-def _interpreted(
-    layout: Layout, point: Floats, finding: Finding, own: Bools, errors: Floats
-) -> tuple[Cause, Bools]:
-    """The cause that a finding points to, and the entries that it touches."""
-    if finding.shape in ("wall", "kink"):
-        return finding.shape, own
-    values, reached = layout.values(point), layout.values(np.array(finding.points))
-    shifts = np.nan_to_num(abs(reached - values), nan=np.inf)
-    has_moved = shifts > 0.01 * errors + 1e-9 * abs(values)
-    if finding.shape != "slope":
-        moved = has_moved.any(axis=0)
-        return "kink" if finding.shape == "trough" else "flat", moved if moved.any() else own
-    nears_edge = layout.slack(finding.points[0]) > 2 * layout.slack(point)
-    runs_away = has_moved[2] & (shifts[2] > 1.3 * shifts[1])
-    if runs_away.any():
-        return "runaway", has_moved[2] | nears_edge
-    return "edge", nears_edge if nears_edge.any() else own
 
 
 def _with_covariance(

@@ -17,7 +17,7 @@ _PROBE = 3e-3
 _SLOPE_TOLERANCE = 5e-4
 _VALUE_TOLERANCE = 0.02
 # The relative error allowed in a Hessian that was taken one step before the estimate.
-_STALENESS = 5e-5
+_STALENESS = 2e-4
 
 
 def is_healthy(objective: Objective, state: NewtonState, within: float = 1e-3) -> Bools:

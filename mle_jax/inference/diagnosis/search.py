@@ -32,17 +32,24 @@ _LOST = "Try a start nearer the data, starts=10, or constraints on the parameter
 
 def maximize(likelihood: Likelihood, start: Floats, guess: Guess, listener: Listener) -> Verdict:
     """Search from `guess`, and from `start` if that fails, until there is a verdict."""
-    bases = None if guess.basis is None else guess.basis[None]
-    tolerance = {"tolerance": NEAR} if likelihood.is_large else {}
-    state = minimize(likelihood, guess.point[None], bases, listener=listener, **tolerance)
+    loosely = {"tolerance": NEAR} if likelihood.is_large else {}
+    state = _attempt(likelihood, guess, listener, **loosely)
     if verdict := _if_healthy(likelihood, state):
         return verdict
+    if loosely and state.decrement[0] < NEAR and np.isfinite(state.value[0]):
+        closer = Guess(landing(state)[0][0], state.frame.basis[0] if state.frame.is_definite[0] else None)
+        if np.isfinite((again := _attempt(likelihood, closer, listener)).value[0]):
+            state = again
+        if verdict := _if_healthy(likelihood, state):
+            return verdict
 
     if np.isinf(state.value[0]):
         start = feasible(likelihood, start)
+    elif collapse(likelihood, state.point[0], start).any():
+        return _pursue(likelihood, start, state._replace(running=np.zeros(1, bool)), listener)
     reached = start if np.isinf(state.value[0]) else state.point[0]
     way = right_way(likelihood.by(right_way(likelihood, start)), reached)
-    if tolerance or way != likelihood.way:
+    if way != likelihood.way or reached is start:
         likelihood = likelihood.by(way)
         state = minimize(likelihood, reached[None], listener=listener)
         if verdict := _if_healthy(likelihood, state):
@@ -58,12 +65,25 @@ def maximize(likelihood: Likelihood, start: Floats, guess: Guess, listener: List
     return _pursue(likelihood, start, state, listener)
 
 
+def _attempt(likelihood: Likelihood, guess: Guess, listener: Listener, **options: Any) -> NewtonState:
+    bases = None if guess.basis is None else guess.basis[None]
+    return minimize(likelihood, guess.point[None], bases, listener=listener, **options)
+
+
+def _is_resting(likelihood: Likelihood, state: NewtonState) -> bool:
+    """Whether Newton's method sees no gain that the value could show."""
+    if np.isinf(state.value[0]):
+        return False
+    return state.decrement[0] < _STATIONARY or state.decrement[0] < 30 * noise(
+        likelihood, state.point[0]
+    )
+
+
 def _restarts(
     likelihood: Likelihood, start: Floats, state: NewtonState
 ) -> Iterator[tuple[Floats, dict[str, Any]]]:
     """Other metrics take other routes, and a scattered start breaks any symmetry."""
-    is_resting = np.isfinite(state.value[0]) and state.decrement[0] < _STATIONARY
-    if likelihood.is_large and (is_resting or state.frame.is_blind[0]):
+    if likelihood.is_large and (state.frame.is_blind[0] or _is_resting(likelihood, state)):
         return
     yield start, {"metric": "relative", "boldness": 0.3}
     yield start, {"boldness": 0.3}
@@ -92,8 +112,9 @@ def _pursue(
         point, is_settled = state.point[0], True
         if state.running[0]:
             state = minimize(likelihood, point[None], steps=1000, listener=listener)
-        elif state.decrement[0] > _STATIONARY and not collapse(likelihood, point, start).any():
-            point, is_settled = grind(likelihood, point, listener)
+        elif not _is_resting(likelihood, state) and not collapse(likelihood, point, start).any():
+            likelihood = likelihood.by(right_way(likelihood, point))
+            point, is_settled = grind(likelihood, point, start, listener)
             state = _resumed(likelihood, point, state, listener)
         if verdict := _if_healthy(likelihood, state):
             return verdict

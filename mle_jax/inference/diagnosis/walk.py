@@ -10,7 +10,9 @@ from mle_jax.likelihood import Objective
 from mle_jax.optimize import LOG_STRIDE, Change, descend, finite_or_inf, first_change, noise, sides
 from mle_jax.results import Floats
 
-Shape: TypeAlias = Literal["better", "bowl", "trough", "slope", "wall", "flat", "kink"]
+Shape: TypeAlias = Literal["better", "bowl", "trough", "slope", "wall", "pen", "flat", "kink"]
+
+_PATIENCE = 5
 
 
 class Finding(NamedTuple):
@@ -21,6 +23,7 @@ class Finding(NamedTuple):
     trough  It rises on both sides, but not like a parabola. The same points.
     slope   It levels off on one side. The points are uphill, then halfway and all the way out.
     wall    It falls right up to where it stops being finite.
+    pen     It is level between two places where it stops being finite.
     flat    It is level over a stretch. The points are its ends.
     kink    It has a corner or a jump.
     """
@@ -53,29 +56,45 @@ class _Path:
     ground: Ground
     axis: int
     followers: Floats
+    tangent: Floats
     seen: dict[float, tuple[Floats, float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.seen[0.0] = self.ground.point, 0.0
 
-    def rise(self, offset: float) -> float:
+    def rise(self, offset: float, patience: int = _PATIENCE) -> float:
         if offset not in self.seen:
-            self.seen[offset] = self._refitted(self._predicted(offset))
+            nearest, guess = self._predicted(offset)
+            self.seen[offset] = found = self._refitted(guess)
+            # The followers may have lost a valley that bends. Shorter strides keep to it.
+            is_lost = found[1] > 300 * self.ground.band and nearest and self.followers.size
+            if (
+                is_lost
+                and patience
+                and self.rise((nearest + offset) / 2, patience - 1) < self.ground.band
+            ):
+                del self.seen[offset]
+                self.rise(offset, patience - 1)
         return self.seen[offset][1]
 
     def point(self, offset: float) -> Floats:
         self.rise(offset)
         return self.seen[offset][0]
 
-    def _predicted(self, offset: float) -> Floats:
-        """A straight line through the nearest points that lie on the valley floor."""
-        known = [t for t, (_, rise) in self.seen.items() if t and rise < 1e3 * self.ground.band]
-        point = self.ground.point.copy()
-        if known:
-            nearest = min(known, key=lambda t: abs(t - offset))
-            point += (self.seen[nearest][0] - point) * offset / nearest
+    def _predicted(self, offset: float) -> tuple[float, Floats]:
+        """The nearest offset on the valley floor, and a straight line onward from there."""
+        # Never from further out, where a follower may have run onto a plateau.
+        behind = {t: rise for t, (_, rise) in self.seen.items() if t / offset < 1}
+        floor = [t for t, rise in behind.items() if rise < 300 * self.ground.band]
+        nearest = min(floor, key=lambda t: abs(t - offset))
+        apart = [t for t in floor if abs(t - nearest) > abs(offset - nearest) / 20]
+        tangent = self.tangent
+        if apart:
+            other = min(apart, key=lambda t: abs(t - offset))
+            tangent = (self.seen[other][0] - self.seen[nearest][0]) / (other - nearest)
+        point = self.seen[nearest][0] + (offset - nearest) * tangent
         point[self.axis] = self.ground.point[self.axis] + offset
-        return point
+        return nearest, point
 
     def _refitted(self, point: Floats) -> tuple[Floats, float]:
         ground, value = self.ground, None
@@ -143,15 +162,20 @@ class _Side:
         return "sharp" if sag < 0.03 * (high - low) else "smooth"
 
 
-def walk(ground: Ground, axis: int, followers: Floats) -> Finding:
-    """The shape of the profile along `axis`, with the span of `followers` refitted at each step."""
+def walk(ground: Ground, axis: int, followers: Floats, tangent: Floats | None = None) -> Finding:
+    """The shape of the profile along `axis`, with the span of `followers` refitted at each step.
+
+    With a `tangent`, the other coordinates set out along it too.
+    """
     alone = sides(ground.objective, ground.point, ground.value, axis, ground.band)
     met = [change.distance for change in alone if ground.band < abs(change.rise) < np.inf]
     size = max(
         abs(ground.point[axis]), abs(ground.start[axis]), 1e3 * min(met) if len(met) == 2 else 0
     )
     guess, reach = min(met, default=(size or 1.0) / 10), 100 * (size or 1.0)
-    path = _Path(ground, axis, followers)
+    path = _Path(
+        ground, axis, followers, 0 * ground.point if tangent is None else tangent / tangent[axis]
+    )
     both = [_Side.of(path, sign, guess, reach) for sign in (-1, 1)]
 
     for side in both:
@@ -160,7 +184,7 @@ def walk(ground: Ground, axis: int, followers: Floats) -> Finding:
     rising = [side for side in both if side.rises]
     ends = tuple(side.point(1.0 if side.rises else 0.9) for side in both)
     if not rising:
-        return Finding("flat", ends)
+        return Finding("pen" if all(side.change.rise == np.inf for side in both) else "flat", ends)
     if len(rising) == 1:
         (up,), (other,) = rising, [side for side in both if not side.rises]
         if (

@@ -1,0 +1,1 @@
+"""Random problems with outside answers, some broken on purpose. See `__main__`."""

@@ -1,0 +1,48 @@
+"""Fit random problems with default settings, and count the answers that are silently wrong.
+
+    python -m benchmarks.sweep [--each 20] [--seed 0] [--only NAME ...]
+
+It fails on any silent wrong answer, or if 1% of the healthy problems report a problem.
+"""
+
+import argparse
+import sys
+import time
+from collections import Counter
+
+from benchmarks.sweep import broken, healthy
+from benchmarks.sweep.scoring import OUTCOMES, draw, judge
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--each", type=int, default=20, help="problems from each family")
+    parser.add_argument("--seed", type=int, default=0, help="the first of their seeds")
+    parser.add_argument("--only", nargs="+", help="names of families")
+    args = parser.parse_args()
+    totals = {"healthy": Counter[str](), "broken": Counter[str]()}
+    for group, families in (("healthy", healthy.FAMILIES), ("broken", broken.FAMILIES)):
+        for family in families:
+            if args.only and family.__name__ not in args.only:
+                continue
+            began, tally = time.perf_counter(), Counter[str]()
+            for seed in range(args.seed, args.seed + args.each):
+                outcome, why = judge(draw(family, seed))
+                tally[outcome] += 1
+                if why:
+                    print(f"    seed {seed}, {outcome}: {why}")
+            totals[group] += tally
+            print(f"{family.__name__:26}{time.perf_counter() - began:5.1f} s  {_counts(tally)}")
+    for group, tally in totals.items():
+        print(f"{tally.total()} {group}: {_counts(tally)}")
+    alarms = totals["healthy"]["false_alarm"] + totals["healthy"]["flagged"]
+    is_silent = any(tally["silent"] for tally in totals.values())
+    return int(is_silent or alarms > 0.01 * totals["healthy"].total())
+
+
+def _counts(tally: Counter[str]) -> str:
+    return ", ".join(f"{tally[outcome]} {outcome}" for outcome in OUTCOMES if tally[outcome])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,56 @@
+"""From the shapes found along coordinates to causes, and the user's entries that each touches."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from mle_jax.inference.diagnosis.verdict import Cause, Verdict
+from mle_jax.inference.diagnosis.walk import Finding, Ground
+from mle_jax.parameters import Layout
+from mle_jax.results import Bools, Floats
+
+
+def causes(
+    layout: Layout,
+    ground: Ground,
+    verdict: Verdict,
+    findings: list[tuple[int, Finding]],
+    collapsed: Bools,
+    is_pressed: bool,
+) -> dict[Cause, Bools]:
+    """`is_pressed` says that the gradient does not vanish, so walls on both sides hold it back."""
+    errors = np.linalg.norm(layout.jacobian(verdict.point, verdict.square_basis), axis=1)
+    # A healthy entry can wander this far while the value stays level.
+    play = max(0.01, 5 * np.sqrt(ground.band)) * errors
+    touched: dict[Cause, Bools] = defaultdict(lambda: np.zeros(len(layout.names), bool))
+    touched["collapse"] = _entries(layout, collapsed)
+    for axis, finding in findings:
+        own = _entries(layout, np.arange(layout.size) == axis)
+        if finding.shape == "pen" and is_pressed:
+            finding = Finding("wall")
+        for cause, entries in _interpreted(layout, ground.point, finding, own, play).items():
+            touched[cause] |= entries
+    return touched
+
+
+def _entries(layout: Layout, coordinates: Bools) -> Bools:
+    """The entries that depend on any of some coordinates."""
+    # Here no transform is saturated, so no dependence is lost to rounding.
+    point = np.where(layout.logarithmic, 0.0, 1.0)
+    return layout.jacobian(point, np.eye(layout.size)[:, coordinates]).any(axis=1)
+
+
+def _interpreted(
+    layout: Layout, point: Floats, finding: Finding, own: Bools, play: Floats
+) -> dict[Cause, Bools]:
+    if finding.shape == "wall" or finding.shape == "kink":
+        return {finding.shape: own}
+    values, reached = layout.values(point), layout.values(np.array(finding.points))
+    shifts = np.nan_to_num(abs(reached - values), nan=np.inf)
+    has_moved = shifts > play + 1e-9 * abs(values)
+    if finding.shape != "slope":
+        moved = has_moved.any(axis=0)
+        return {"kink" if finding.shape == "trough" else "flat": moved if moved.any() else own}
+    nears_edge = layout.slack(finding.points[0]) > 2 * layout.slack(point)
+    runs_away = has_moved[2] & (shifts[2] > 1.3 * shifts[1])
+    return {"runaway": runs_away, "edge": nears_edge if (nears_edge | runs_away).any() else own}
