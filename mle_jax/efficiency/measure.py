@@ -5,8 +5,9 @@ from numbers import Real
 
 import numpy as np
 
-from mle_jax.efficiency.model import Model, Scorer, logs
+from mle_jax.efficiency.model import Model, logs
 from mle_jax.efficiency.regularity import Pilot
+from mle_jax.efficiency.scorer import Scorer
 from mle_jax.efficiency.scores import Inverse, Scores
 from mle_jax.fitting.options import check_count
 from mle_jax.optimize import LBFGS_ABOVE, Progress

@@ -1,4 +1,4 @@
-"""A model at known parameters: examples drawn from it, with their log-densities and scores."""
+"""A model at known parameters: examples drawn from it, and their log-densities."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -9,17 +9,13 @@ import jax
 import numpy as np
 
 from mle_jax.data import Dataset, Recipe, Rows, Table, checked_rows
-from mle_jax.inference import Simulator, check_indices, finite_way
-from mle_jax.inference.diagnosis.derivatives import right_way
-from mle_jax.likelihood import Density, Likelihood, Placement, Way, ways
-from mle_jax.optimize import widths
+from mle_jax.inference import Simulator
+from mle_jax.likelihood import Density, Likelihood, Placement
 from mle_jax.parameters import Layout
 from mle_jax.results import Floats, InputError, Ints, trees
 
 _BLOCKS_A_BATCH = 4
 _MOST_ROWS_A_BATCH = 2**16
-# In standard deviations of one example's score.
-_NUDGE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,58 +119,9 @@ def _read(covariates: Any) -> tuple[Any, Ints]:
 
 def logs(likelihood: Likelihood, point: Floats) -> Floats:
     """Each row's log-density."""
-    return _in_order(likelihood.per_row("rows", point))
+    return in_order(likelihood.per_row("rows", point))
 
 
-def _in_order(blocks: Iterable[tuple[Rows, np.ndarray]]) -> Floats:
+def in_order(blocks: Iterable[tuple[Rows, np.ndarray]]) -> Floats:
     ordered = sorted(blocks, key=lambda block: block[0].positions[0])
     return np.concatenate([found for _, found in ordered])
-
-
-@dataclass(frozen=True, eq=False)
-class Scorer:
-    """A way to take each row's score that was found to be right.
-
-    Attributes:
-        lengths: A length along each coordinate, which sets the steps of any differences.
-    """
-
-    point: Floats
-    way: Way
-    lengths: Floats
-
-    @staticmethod
-    def of(likelihood: Likelihood, point: Floats) -> "Scorer":
-        """From draws that all have a finite log-density."""
-        check_indices(likelihood, point)
-        trial = likelihood.by(
-            next(w for w in ways(likelihood.density.program) if not w.exact_hessian)
-        )
-        way = right_way(trial.by(finite_way(trial, point[None], hessian=False)), point)
-        plain = Scorer(point, way, widths(likelihood, point))
-
-        # JAX's slope can be wrong exactly at a tie, as that of a logit written with abs is at 0.
-        scores = plain(likelihood)
-        spread = np.sqrt(np.mean(scores**2, axis=0))
-        nudge = _NUDGE * np.cos(np.arange(len(point))) / np.where(spread > 0, spread, np.inf)
-        nudged = replace(plain, point=point + nudge)
-        change = np.mean(abs(nudged(likelihood) - scores), axis=0)
-        return nudged if (change > 1e-3 * spread)[spread > 0].any() else plain
-
-    @property
-    def resolution(self) -> float:
-        """The relative size below which a combination of scores is only their error."""
-        return 1e-8 if self.way.mode == "differences" else 1e-13
-
-    def __call__(self, likelihood: Likelihood) -> Floats:
-        """The gradients in the free coordinates, with a row for each example."""
-        likelihood = likelihood.by(self.way)
-        scores = self._scores(likelihood)
-        if not np.isfinite(scores).all():
-            way = finite_way(likelihood, self.point[None], hessian=False)
-            scores = self._scores(likelihood.by(way))
-        return scores
-
-    def _scores(self, likelihood: Likelihood) -> Floats:
-        shares = likelihood.scores(self.point, np.diag(self.lengths), list)
-        return _in_order(block for share in shares for block in share) / self.lengths

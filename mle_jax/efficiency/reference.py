@@ -8,7 +8,8 @@ import numpy as np
 
 from mle_jax.efficiency.bounds import least_covariance
 from mle_jax.efficiency.measure import PATIENCE, Effort, entry_gradients, measure
-from mle_jax.efficiency.model import Model, Scorer, logs
+from mle_jax.efficiency.model import Model, logs
+from mle_jax.efficiency.scorer import Scorer
 from mle_jax.fitting import fit
 from mle_jax.likelihood import Batch, Scores
 from mle_jax.results import Floats, InputError

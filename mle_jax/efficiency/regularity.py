@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from mle_jax.efficiency.model import Model, Scorer, logs
+from mle_jax.efficiency.model import Model, logs
+from mle_jax.efficiency.scorer import Scorer
 from mle_jax.likelihood import Likelihood
 from mle_jax.results import Bools, Floats, InputError, Ints
 
@@ -17,6 +19,14 @@ _BISECTIONS = 30
 _STRIDE = 0.7
 _MOST_COMPARED = 16
 _FALSE_ALARM = 1e-7
+
+
+class _Side(NamedTuple):
+    """What a step showed: the support loses draws, gains some, or the sampler is at odds."""
+
+    shrinks: bool
+    grows: bool = False
+    contradicts: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,32 +94,34 @@ class Pilot:
         contradicts, has_edge = np.zeros((2, len(spread)), bool)
         live = np.flatnonzero(spread > 0)
         for axis in live[:: max(1, -(-len(live) // _MOST_COMPARED))]:
-            sides = np.array([self._compare(axis, side * strides[axis], rng) for side in (1, -1)])
-            contradicts[axis], has_edge[axis] = sides[:, 0].all(), sides[:, 1].any()
+            ahead, behind = (self._compare(axis, side * strides[axis], rng) for side in (1, -1))
+            contradicts[axis] = ahead.contradicts and behind.contradicts
+            has_edge[axis] = (ahead.shrinks and behind.grows) or (ahead.grows and behind.shrinks)
         return contradicts, has_edge
 
-    def _compare(self, axis: int, step: float, rng: np.random.Generator) -> tuple[bool, bool]:
+    def _compare(self, axis: int, step: float, rng: np.random.Generator) -> _Side:
         """With draws from densities p and q, `E_p[g q / (p + q)] = E_q[g p / (p + q)]` for any g.
 
         For a bounded g both sides are bounded, so the test holds however heavy the tails.
         """
+        shrinks = False
         for _ in range(_BISECTIONS):
             ours = logs(self.likelihood, point := self._moved(axis, step)) - self._logs
             if np.isfinite(ours).all():
                 break
-            step /= 2
+            shrinks, step = bool(np.isfinite(ours).any()), step / 2
         try:
             drawn = self.model.at(point).draw(rng, self.positions)
         except InputError:
-            return False, False
+            return _Side(shrinks)
         there, here = logs(drawn, point), logs(drawn, self.model.point)
         is_usable = np.isfinite(there) & np.isfinite(ours)
         if is_usable.mean() < 0.999:
-            return False, False
+            return _Side(shrinks)
         theirs, ours = np.where(np.isnan(here), np.inf, there - here)[is_usable], ours[is_usable]
         forth, back = special.expit(ours), special.expit(-theirs)
         gaps = (forth - back, forth * np.tanh(ours) - back * np.tanh(theirs))
-        return any(map(_is_off_zero, gaps)), bool(np.isinf(theirs).sum() >= 5)
+        return _Side(shrinks, bool(np.isinf(theirs).sum() >= 5), any(map(_is_off_zero, gaps)))
 
 
 def _distance(first: Floats, second: Floats) -> Floats:

@@ -22,6 +22,7 @@ CAUCHY = (
     lambda key, p: p[0] + p[1] * random.cauchy(key),
 )
 LAPLACE = (lambda loc, x: -abs(x - loc), lambda key, loc: loc + random.laplace(key))
+SQUARED = (lambda p, x: -((x - p**2) ** 2) / 2, lambda key, p: p**2 + random.normal(key))
 # JAX's slope of this one is wrong at exactly 0.
 LOGIT = (
     lambda z, y: y * z - jnp.maximum(z, 0) - jnp.log1p(jnp.exp(-abs(z))),
@@ -44,12 +45,13 @@ LOGIT = (
         (CAUCHY, (1.0, 3.0), [[1 / 18, 0], [0, 1 / 18]]),
         (LAPLACE, 0.0, [[1.0]]),
         (LOGIT, 0.0, [[1 / 4]]),
+        (SQUARED, 1e-4, [[4e-8]]),
     ],
-    ids=["normal", "bernoulli", "poisson", "exponential", "gamma", "cauchy", "laplace", "logit"],
 )
 def test_information(model, params, expected):
     information = fisher_information(*model, params, **QUICK)
     assert information.applies
+    assert_allclose(np.diag(information.matrix), np.diag(expected), rtol=CLOSE)
     assert (abs(np.asarray(information) - expected) <= 4 * information.matrix_se + 1e-8).all()
     assert (np.diag(information.matrix_se) <= 0.01 * np.diag(information.matrix)).all()
 

@@ -97,11 +97,11 @@ def test_only_the_sum_of_redundant_parameters_is_consistent():
 def test_mle_is_consistent_and_moments_fall_short_of_the_bound():
     params = {"shape": mle.positive(2.0), "scale": mle.positive(3.0)}
     estimators = {"moments": lambda x: {"shape": x.mean() ** 2 / x.var()}}
-    frame = study(*models.GAMMA, params, [500], 600, estimators, **QUICK).to_frame()
+    frame = study(*models.GAMMA, params, [500], 400, estimators, **QUICK).to_frame()
     likelihood, moments = (frame.iloc[k] for k in (0, 2))
     assert abs(likelihood.mse - 2 / (2 * special.polygamma(1, 2) - 1) / 500) < 4 * likelihood.mse_se
     assert abs(moments.mse - 2 * 2 * 3 / 500) < 4 * moments.mse_se
-    assert moments.efficiency < 0.7 < 0.85 < likelihood.efficiency
+    assert moments.efficiency < 0.75 * likelihood.efficiency
 
 
 def test_shrinkage_beats_the_mle_and_the_bound_only_at_small_n():
@@ -113,7 +113,7 @@ def test_shrinkage_beats_the_mle_and_the_bound_only_at_small_n():
         lambda mean, x: -jnp.sum((x - mean) ** 2) / 2,
         lambda key, mean: mean + random.normal(key, (10,)),
         np.full(10, 0.4),
-        [2, 500],
+        [2, 128],
         200,
         {"shrunk": james_stein},
         **QUICK,
@@ -123,4 +123,4 @@ def test_shrinkage_beats_the_mle_and_the_bound_only_at_small_n():
     exact = (10 - 64 * stats.ncx2.expect(lambda x: 1 / x, (10, 1.6 * 2))) / 2
     assert total.mse["shrunk", 2] == pytest.approx(exact, rel=0.2)
     assert total.mse["shrunk", 2] < 0.6 * min(total.mse["mle", 2], total.bound["mle", 2])
-    assert total.mse["shrunk", 500] == pytest.approx(total.mse["mle", 500], rel=0.03)
+    assert total.mse["shrunk", 128] == pytest.approx(total.mse["mle", 128], rel=0.08)

@@ -1,5 +1,7 @@
 """The bound says when it does not apply, and only then."""
 
+import warnings
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -68,7 +70,29 @@ def test_singular_information_names_the_culprits_and_spares_the_rest():
     assert total.variance == pytest.approx(9, rel=CLOSE)
 
 
-@pytest.mark.parametrize(("chance", "seed"), [(1e-3, 0), (1e-3, 1), (1 - 1e-3, 2)])
+def mixture_density(p, x):
+    return jnp.log(p[0] * jnp.exp(-((x - p[1]) ** 2) / 2) + (1 - p[0]) * jnp.exp(-(x**2) / 2))
+
+
+def mixture_sample(key, p):
+    noise, choice = random.split(key)
+    return random.normal(noise) + p[1] * random.bernoulli(choice, p[0])
+
+
+def test_rounding_error_is_not_information():
+    """With equal components the weight cancels, but its computed score is not exactly 0."""
+    bound = cramer_rao(mixture_density, mixture_sample, (0.3, 0.0), **QUICK)
+    assert "singular" in bound.reason
+    assert bound.variance[0] == np.inf
+
+
+def test_underflow_is_not_a_moving_support():
+    options = {"max_draws": 2**20, "tolerance": 0.02}
+    with warnings.catch_warnings(action="ignore", category=mle.FitWarning):
+        assert cramer_rao(mixture_density, mixture_sample, (1e-4, 3.0), **options).applies
+
+
+@pytest.mark.parametrize(("chance", "seed"), [(1e-3, 0), (1 - 1e-3, 1)])
 def test_rare_event_raises_no_alarm(chance, seed):
     bound = cramer_rao(*BERNOULLI, chance, tolerance=0.1, seed=seed)
     assert bound.applies

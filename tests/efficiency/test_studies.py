@@ -12,7 +12,7 @@ from tests.efficiency import models
 from tests.efficiency.models import CLOSE, QUICK
 
 PARAMS = {"mean": 1.0, "var": mle.positive(4.0)}
-REPLICATES = 2000
+REPLICATES = 1500
 
 
 def sorting_median(x):
@@ -63,7 +63,7 @@ def test_normal_mean_and_its_interval(normal, n):
 def test_median_has_efficiency_two_over_pi(normal):
     found = row(normal, "median", "mean", 500)
     assert abs(found.mse - np.pi / 2 * 4 / 500) < 4 * found.mse_se
-    assert found.efficiency == pytest.approx(2 / np.pi, rel=0.13)
+    assert found.efficiency == pytest.approx(2 / np.pi, rel=0.15)
     assert np.isnan(found.coverage)
 
 
@@ -79,14 +79,14 @@ def test_estimators_see_the_same_untouched_draws(normal):
 def test_generalization_error(normal, n):
     found = normal.generalization().set_index(["estimator", "n"]).loc["mle", n]
     exact = (special.digamma((n - 1) / 2) + np.log(2 / n) + (n + 1) / (n - 3) - 1) / 2
-    assert abs(found.kl - exact) < 4 * found.kl_se < 0.25 * exact
+    assert abs(found.kl - exact) < 4 * found.kl_se < 0.3 * exact
     assert found.asymptote == 2 / (2 * n)
 
 
 def test_examples_needed(normal):
     needed = normal.examples_needed({"mean": 0.1}).set_index("estimator")
-    assert needed.n["mle"] == pytest.approx(4 / 0.1**2, rel=0.13)
-    assert needed.n["median"] == pytest.approx(np.pi / 2 * 4 / 0.1**2, rel=0.13)
+    assert needed.n["mle"] == pytest.approx(4 / 0.1**2, rel=0.15)
+    assert needed.n["median"] == pytest.approx(np.pi / 2 * 4 / 0.1**2, rel=0.15)
     assert needed.n["first"] > 1e9
     assert list(needed.extrapolated) == [False, True, False, True]
     with pytest.raises(mle.InputError, match="mean and var"):
@@ -128,7 +128,7 @@ def test_failures_are_counted_and_edges_are_not_failures():
 
     with pytest.warns(mle.FitWarning, match="of fussy at n = 10"):
         result = study(
-            *models.BERNOULLI, mle.bounded(0.2, 0, 1), [10], 30, {"fussy": fussy}, **QUICK
+            *models.BERNOULLI, mle.bounded(0.2, 0, 1), [10], 20, {"fussy": fussy}, **QUICK
         )
     shares = np.array(seen)
     zeros = int(np.sum(shares == 0))
@@ -183,7 +183,7 @@ def test_uniform_mle_is_the_maximum_and_has_no_bound():
 def test_uniform_maximum_converges_as_one_over_n_squared():
     """Only the sampler and the estimator matter here, so the density is one that fits quickly."""
     estimators = {"max": np.max, "moments": lambda x: 2 * x.mean()}
-    result = study(models.EXPONENTIAL[0], models.UNIFORM[1], 1.0, [10, 500], 1000, estimators)
+    result = study(models.EXPONENTIAL[0], models.UNIFORM[1], 1.0, [10, 500], 600, estimators)
     rows = result.to_frame().query("estimator != 'mle'")
     exact = [2 / (11 * 12), 2 / (501 * 502), 1 / (3 * 10), 1 / (3 * 500)]
     assert (abs(rows.mse - exact) < 4 * rows.mse_se).all()

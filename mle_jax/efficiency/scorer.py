@@ -1,0 +1,76 @@
+"""Each example's score, by derivatives that have been checked."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mle_jax.efficiency.model import in_order
+from mle_jax.inference import check_indices, finite_way
+from mle_jax.inference.diagnosis.derivatives import right_way
+from mle_jax.likelihood import Likelihood, Way, ways
+from mle_jax.optimize import widths
+from mle_jax.results import Bools, Floats
+
+# In standard deviations of one example's estimate.
+_NUDGE = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer:
+    """A way to take each row's score that was found to be right.
+
+    Attributes:
+        lengths: A length along each coordinate, which sets the steps of any differences.
+        is_noise: The coordinates whose score is only rounding error, and so is taken as 0.
+    """
+
+    point: Floats
+    way: Way
+    lengths: Floats
+    is_noise: Bools
+
+    @staticmethod
+    def of(likelihood: Likelihood, point: Floats) -> "Scorer":
+        """From draws that all have a finite log-density."""
+        check_indices(likelihood, point)
+        first = next(way for way in ways(likelihood.density.program) if not way.exact_hessian)
+        trial = likelihood.by(first)
+        way = right_way(trial.by(finite_way(trial, point[None], hessian=False)), point)
+        plain = Scorer(point, way, widths(likelihood, point), np.zeros(len(point), bool))
+        mixed = 2 + np.cos(np.arange(len(point)))
+
+        # Where a parameter cancels, what is left of its score hangs on the last digits.
+        digits = 4 * mixed * np.spacing(point) * (point != 0)
+        ahead, behind = (replace(plain, point=point + k * digits)(likelihood) for k in (1, 2))
+        plain = replace(plain, is_noise=_differ(ahead, behind, 0.3))
+
+        # JAX's slope can be wrong exactly at a tie, as that of a logit written with abs is at 0.
+        scores = plain(likelihood)
+        spread = np.sqrt(np.mean(scores**2, axis=0))
+        nudge = np.where(spread > 0, _NUDGE * mixed / spread, 0.0)
+        near, far = (replace(plain, point=point + k * nudge) for k in (1, 2))
+        beside = near(likelihood)
+        is_tie = _differ(scores, beside, 1e-3) & ~_differ(beside, far(likelihood), 1e-5)
+        return near if is_tie[spread > 0].any() else plain
+
+    @property
+    def resolution(self) -> float:
+        """The relative size below which a combination of scores is only their error."""
+        return 1e-8 if self.way.mode == "differences" else 1e-13
+
+    def __call__(self, likelihood: Likelihood) -> Floats:
+        """The gradients in the free coordinates, with a row for each example."""
+        likelihood = likelihood.by(self.way)
+        scores = self._scores(likelihood)
+        if not np.isfinite(scores).all():
+            way = finite_way(likelihood, self.point[None], hessian=False)
+            scores = self._scores(likelihood.by(way))
+        return np.where(self.is_noise, 0.0, scores)
+
+    def _scores(self, likelihood: Likelihood) -> Floats:
+        shares = likelihood.scores(self.point, np.diag(self.lengths), list)
+        return in_order(block for share in shares for block in share) / self.lengths
+
+
+def _differ(first: Floats, second: Floats, share: float) -> Bools:
+    return abs(first - second).mean(axis=0) > share * (abs(first) + abs(second)).mean(axis=0) / 2
