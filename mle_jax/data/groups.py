@@ -49,8 +49,13 @@ def split(data: Any, roles: dict[str, Any], by: Any) -> tuple[Table, Groups]:
     else:
         # A list is of names, or else of one label for each row.
         plain = Table.read(data, {})
-        is_names = isinstance(by, list | tuple) and len(by) > 0 and (
-            len(by) != len(plain) or all(isinstance(k, str) and (k,) in plain.columns for k in by)
+        is_names = (
+            isinstance(by, list | tuple)
+            and len(by) > 0
+            and (
+                len(by) != len(plain)
+                or all(isinstance(k, str) and (k,) in plain.columns for k in by)
+            )
         )
         keys = {f"by[{k}]": key for k, key in enumerate(by)} if is_names else {"by": by}
         table = Table.read(data, roles | keys)

@@ -10,7 +10,7 @@ import numpy as np
 from mle_jax.data import Groups, Recipe, Rows, Table, checked_rows
 from mle_jax.fitting.result import Fit, assemble
 from mle_jax.inference import Slab, Verdict, single, slab_capacity, solve_slabs, unconverged
-from mle_jax.likelihood import Density, Placement, Way, ways
+from mle_jax.likelihood import Density, Placement, Way, host_algebra, ways
 from mle_jax.optimize import Progress
 from mle_jax.results import CovType, Floats, Ints
 
@@ -122,7 +122,7 @@ class Members:
         likelihood = single(
             self.density, self.rows_of(group), self.placement, verdict.way, int(self.dropped[group])
         )
-        with np.errstate(all="ignore"):
+        with host_algebra(len(verdict.point)):
             return assemble(
                 likelihood, verdict, self.recipe, self.cov_type, self.is_weighted, self.seed
             )

@@ -11,7 +11,7 @@ from mle_jax.data import Dataset, Recipe, Roles, Source
 from mle_jax.fitting import options
 from mle_jax.fitting.result import Fit, assemble
 from mle_jax.fitting.route import Route
-from mle_jax.likelihood import Density, Likelihood, Placement, Team
+from mle_jax.likelihood import Density, Likelihood, Placement, Team, host_algebra
 from mle_jax.optimize import Newton, Progress, Watch
 from mle_jax.parameters import Layout
 from mle_jax.results import CovType, Floats, InputError, trees, warn
@@ -93,7 +93,7 @@ def fit(
         Interrupted: On Ctrl-C, with the best point so far.
     """
     team = Team(distributed)
-    with team.together(), np.errstate(all="ignore"):
+    with team.together():
         roles = Roles(freq_weights, sampling_weights, clusters)
         cov_type = options.covariance_for(cov_type, roles)
         optimizer = _checked_optimizer(optimizer, batch_size, max_steps)
@@ -122,7 +122,7 @@ def fit(
             )
         polish = polish or optimizer is None
         route = Route(likelihood, searcher, optimizer, batch_size, max_steps, polish, searching)
-        with Progress(progress, "steps", max_steps) as bar:
+        with host_algebra(layout.size), Progress(progress, "steps", max_steps) as bar:
             watch = Watch(layout.start, bar, likelihood.unit)
             try:
                 verdict, maxima = route.best_of(starts, watch)

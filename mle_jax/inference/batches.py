@@ -17,7 +17,16 @@ from mle_jax.inference.diagnosis import (
     unconverged,
     with_signs_of,
 )
-from mle_jax.likelihood import Batch, Density, Likelihood, Placement, Way, side_by_side, tile_rows
+from mle_jax.likelihood import (
+    Batch,
+    Density,
+    Likelihood,
+    Placement,
+    Way,
+    host_algebra,
+    side_by_side,
+    tile_rows,
+)
 from mle_jax.optimize import Guess, landing, minimize
 from mle_jax.results import Floats, InputError, Ints
 
@@ -79,7 +88,7 @@ def solve_slabs(density: Density, placement: Placement, slabs: Iterable[Slab]) -
 
 
 def _together(batch_of: Callable[..., Batch], slab: Slab, device: Any) -> tuple[Solved, Ints]:
-    with np.errstate(all="ignore"):
+    with host_algebra(slab.starts.shape[1]):
         batch = batch_of(slab.rows, slab.sizes, device=device)
         some = np.arange(min(len(slab.sizes), 8))
         batch = batch.by(finite_way(batch.only(some), slab.starts[some], hessian=True))
@@ -99,7 +108,7 @@ def _alone(solved: Solved, fit: int, placement: Placement) -> None:
     batch, start = solved.batch, solved.slab.starts[fit]
     likelihood = single(batch.density, solved.slab.rows_of(fit), placement, batch.way)
     try:
-        with np.errstate(all="ignore"):
+        with host_algebra(len(start)):
             verdict = maximize(likelihood, start, Guess(start), lambda point, value: None)
     except InputError as error:
         verdict = unconverged(

@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from mle_jax.data import Recipe
 from mle_jax.inference.diagnosis import Verdict
-from mle_jax.likelihood import Likelihood, rounding
+from mle_jax.likelihood import Likelihood, host_algebra, rounding
 from mle_jax.optimize import noise
 from mle_jax.results import Floats, InputError
 
@@ -34,7 +32,7 @@ class Handle:
     def checked(self) -> Likelihood:
         """The likelihood, if its data is as it was."""
         likelihood, point, before = self.likelihood.reread(), self.verdict.point, self.verdict.value
-        with np.errstate(all="ignore"):
+        with host_algebra(len(point)):
             change = abs(likelihood.slope(point[None])[0][0] - before) - 100 * rounding(before)
             if not (change < 1e-7 or change < 30 * noise(likelihood, point)):
                 raise InputError(

@@ -12,7 +12,7 @@ from mle_jax.inference.diagnosis import Verdict
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.quantities import Quantities
 from mle_jax.inference.tether import Gauge, Tethered
-from mle_jax.likelihood import Likelihood, along, identities, rounding
+from mle_jax.likelihood import Likelihood, along, host_algebra, identities, rounding
 from mle_jax.optimize import LOG_STRIDE, noise
 from mle_jax.results import Floats, Interval, check_level, listing, warn
 
@@ -57,7 +57,6 @@ class Profiler:
 
     def deviance(self, values: Floats) -> Floats:
         """Twice the fall in the profile log-likelihood, for each row of values of the quantities."""
-        deviances = np.full(len(values), np.nan)
         gauge = self._gauge(np.tile(np.arange(values.shape[1]), (len(values), 1)))
         with self._watching():
             targets = gauge.reading_of(values)[0]
@@ -70,8 +69,8 @@ class Profiler:
             starts = np.where(np.isfinite(tethered.value(starts))[:, None], starts, centres)
             points = tethered.settle(starts)
             self._rises(points, self.likelihood.value(points))
-            deviances = 2 * (tethered.value(points) - self.verdict.value).clip(0)
-        return deviances
+            return 2 * (tethered.value(points) - self.verdict.value).clip(0)
+        return np.full(len(values), np.nan)
 
     def _gauge(self, chosen: np.ndarray) -> Gauge:
         return Gauge(self.likelihood.layout, self.quantities, chosen)
@@ -165,7 +164,7 @@ class Profiler:
     @contextmanager
     def _watching(self) -> Iterator[None]:
         try:
-            with np.errstate(all="ignore"):
+            with host_algebra(len(self.verdict.point)):
                 yield
         except _HigherMaximum as found:
             layout, (point, gain) = self.likelihood.layout, found.args

@@ -32,7 +32,9 @@ def check_same_rows(fits: Mapping[Any, tuple[Estimate, Handle | None]]) -> None:
     (first_name, (first, _)), *others = fits.items()
     for name, (other, _) in others:
         if other.n != first.n:
-            raise _different(first_name, name, f"one has {first.n:,} examples and the other {other.n:,}")
+            raise _different(
+                first_name, name, f"one has {first.n:,} examples and the other {other.n:,}"
+            )
     held = [(name, _signature(handle)) for name, (_, handle) in fits.items() if handle]
     for name, theirs in held[1:]:
         if reason := _mismatch(held[0][1], theirs):
@@ -67,7 +69,9 @@ def _signature(handle: Handle) -> _Signature:
             total += np.column_stack([rows.weights @ part for part in parts])
     summed = map(likelihood.team.sum, sums)
     return _Signature(
-        dict(zip((field.path for field in fields), summed, strict=True)), likelihood.team.sum(kept), likelihood.census.dropped
+        dict(zip((field.path for field in fields), summed, strict=True)),
+        likelihood.team.sum(kept),
+        likelihood.census.dropped,
     )
 
 

@@ -20,7 +20,7 @@ from mle_jax.likelihood.objective import (
 from mle_jax.likelihood.pinned import Pinned
 from mle_jax.likelihood.placement import Placement
 from mle_jax.likelihood.team import Team
-from mle_jax.likelihood.threads import side_by_side
+from mle_jax.likelihood.threads import host_algebra, side_by_side
 from mle_jax.likelihood.tracing import compiled, precision, unjitted
 
 __all__ = [
@@ -39,6 +39,7 @@ __all__ = [
     "Way",
     "along",
     "compiled",
+    "host_algebra",
     "identities",
     "in_basis",
     "looks_up",

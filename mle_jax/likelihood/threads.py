@@ -5,13 +5,16 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TypeVar
 
 import jax
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
+
+_THREADED_FROM = 500
 
 
 def cores() -> int:
@@ -56,3 +59,16 @@ class _Blas:
 
 
 blas = functools.cache(_Blas)
+
+
+@contextmanager
+def host_algebra(size: int) -> Iterator[None]:
+    """The setting for NumPy work on `size` parameters, where overflow is a rejected step.
+
+    On small matrices BLAS's threads gain nothing, and on a busy machine they cost a hundredfold.
+    """
+    with (
+        np.errstate(all="ignore"),
+        blas().single_threaded() if size < _THREADED_FROM else nullcontext(),
+    ):
+        yield

@@ -37,7 +37,9 @@ def maximize(likelihood: Likelihood, start: Floats, guess: Guess, listener: List
     if verdict := _if_healthy(likelihood, state):
         return verdict
     if loosely and state.decrement[0] < NEAR and np.isfinite(state.value[0]):
-        closer = Guess(landing(state)[0][0], state.frame.basis[0] if state.frame.is_definite[0] else None)
+        closer = Guess(
+            landing(state)[0][0], state.frame.basis[0] if state.frame.is_definite[0] else None
+        )
         if np.isfinite((again := _attempt(likelihood, closer, listener)).value[0]):
             state = again
         if verdict := _if_healthy(likelihood, state):
@@ -65,7 +67,9 @@ def maximize(likelihood: Likelihood, start: Floats, guess: Guess, listener: List
     return _pursue(likelihood, start, state, listener)
 
 
-def _attempt(likelihood: Likelihood, guess: Guess, listener: Listener, **options: Any) -> NewtonState:
+def _attempt(
+    likelihood: Likelihood, guess: Guess, listener: Listener, **options: Any
+) -> NewtonState:
     bases = None if guess.basis is None else guess.basis[None]
     return minimize(likelihood, guess.point[None], bases, listener=listener, **options)
 

@@ -1,0 +1,39 @@
+# Each target makes the virtual environment and installs what it needs.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench sweep calibration docs notebooks clean
+
+demo: $(VENV)/.with-base
+	$(BIN)/python examples/quickstart.py
+
+test: $(VENV)/.with-test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.with-test $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.with-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+sweep calibration: $(VENV)/.with-bench
+	$(BIN)/python -m benchmarks.$@ $(ARGS)
+
+docs: $(VENV)/.with-docs
+	$(BIN)/mkdocs build --strict
+
+notebooks: $(VENV)/.with-docs
+	$(BIN)/python notebooks/run.py
+
+clean:
+	rm -rf $(VENV) site benchmarks/results
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".$(if $(filter base,$*),,[$*])"
+	touch $@

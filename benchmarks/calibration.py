@@ -1,0 +1,149 @@
+"""How often each 95% interval misses the truth, and each 5% test rejects a true null.
+
+    python -m benchmarks.calibration [--replicates 2000] [--only NAME ...]
+
+Each method runs under the conditions that it is for. It fails unless every rate is 3 to 7%.
+"""
+
+import argparse
+import sys
+import warnings
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy import stats
+
+import mle_jax as mle
+
+Rng = np.random.Generator
+
+ROWS = 250
+RESAMPLES = 199
+SLOPE = 0.5
+
+
+def _line(p: Any, row: Any) -> Any:
+    return stats.norm.logpdf(row["y"], p["level"] + p["slope"] * row["x"], p["sd"])
+
+
+def _counts(p: Any, row: Any) -> Any:
+    return stats.poisson.logpmf(row["y"], jnp.exp(p["level"] + p["slope"] * row["x"]))
+
+
+def _draw_count(key: Any, p: Any, row: Any) -> Any:
+    return {"y": jax.random.poisson(key, jnp.exp(p["level"] + p["slope"] * row["x"]))}
+
+
+def _poisson(rng: Rng, slope: Any = 0.0, data: Any = None, **options: Any) -> tuple[mle.Fit, Any]:
+    """A Poisson regression that is the true model."""
+    if data is None:
+        x = rng.normal(size=ROWS)
+        data = {"x": x, "y": rng.poisson(np.exp(1 + SLOPE * x))}
+    return mle.fit(_counts, data, {"level": 0.0, "slope": slope}, **options), data
+
+
+def _linear(x: np.ndarray, errors: np.ndarray, **options: Any) -> mle.Fit:
+    init = {"level": 0.0, "slope": 0.0, "sd": mle.positive(1.0)}
+    return mle.fit(_line, {"x": x, "y": SLOPE * x + errors}, init, **options)
+
+
+def _unequal_variances(rng: Rng, **options: Any) -> mle.Fit:
+    x = rng.uniform(-2, 2, ROWS)
+    return _linear(x, (0.3 + abs(x)) * rng.normal(size=ROWS), **options)
+
+
+def _clustered(rng: Rng) -> mle.Fit:
+    """125 clusters of two rows, which share part of both the covariate and the error."""
+    cluster = np.arange(ROWS) // 2
+    x, errors = rng.normal(size=(2, ROWS))[:, cluster] + 0.5 * rng.normal(size=(2, ROWS))
+    return _linear(x, errors, clusters=cluster)
+
+
+def _survey(rng: Rng) -> mle.Fit:
+    """Rows whose error has the sign of x are twice as likely to be sampled."""
+    x, errors = rng.normal(size=(2, 4 * ROWS))
+    chance = np.where(x * errors > 0, 1.0, 0.5)
+    kept = np.flatnonzero(rng.random(len(x)) < chance)[:ROWS]
+    return _linear(x[kept], errors[kept], sampling_weights=1 / chance[kept])
+
+
+def _misses(fit: mle.Fit, **options: Any) -> bool:
+    low, high = fit.confint("slope", **options)
+    return not low < SLOPE < high
+
+
+def _misses_mean(rng: Rng, method: Any) -> bool:
+    """The expected count at x = 2."""
+    mean = _poisson(rng)[0].derive(lambda p: jnp.exp(p["level"] + 2 * p["slope"]))
+    low, high = mean.confint(method=method)
+    return not low < np.exp(1 + 2 * SLOPE) < high
+
+
+def _likelihood_ratio(rng: Rng) -> bool:
+    full, data = _poisson(rng)
+    return mle.lr_test(_poisson(rng, mle.fixed(SLOPE), data)[0], full).pvalue <= 0.05
+
+
+def _null_on_the_edge(rng: Rng) -> bool:
+    def log_density(p: Any, y: Any) -> Any:
+        return stats.norm.logpdf(y, 0, jnp.sqrt(1 + p["excess"]))
+
+    y = rng.normal(size=ROWS)
+    null, full = (mle.fit(log_density, y, {"excess": e}) for e in (mle.fixed(0), mle.positive(1)))
+    return mle.lr_test(null, full).pvalue <= 0.05
+
+
+_RESAMPLED = {"method": "bootstrap", "replicates": RESAMPLES}
+
+METHODS: dict[str, Callable[[Rng, int], bool]] = {
+    "wald": lambda rng, seed: _misses(_poisson(rng)[0]),
+    "opg": lambda rng, seed: _misses(_poisson(rng, cov_type="opg")[0]),
+    "robust": lambda rng, seed: _misses(_unequal_variances(rng, cov_type="robust")),
+    "sampling_weights": lambda rng, seed: _misses(_survey(rng)),
+    "cluster": lambda rng, seed: _misses(_clustered(rng)),
+    "profile": lambda rng, seed: _misses(_poisson(rng)[0], method="profile"),
+    "delta_method": lambda rng, seed: _misses_mean(rng, "wald"),
+    "profile_of_a_function": lambda rng, seed: _misses_mean(rng, "profile"),
+    "row_bootstrap": lambda rng, seed: _misses(_unequal_variances(rng), seed=seed, **_RESAMPLED),
+    "cluster_bootstrap": lambda rng, seed: _misses(_clustered(rng), seed=seed, **_RESAMPLED),
+    "parametric_bootstrap": lambda rng, seed: _misses(
+        _poisson(rng)[0], sample=_draw_count, seed=seed, **_RESAMPLED
+    ),
+    "wald_test": lambda rng, seed: (
+        _poisson(rng)[0].wald_test({"level": 1, "slope": SLOPE}).pvalue <= 0.05
+    ),
+    "lr_test": lambda rng, seed: _likelihood_ratio(rng),
+    "lr_test_on_an_edge": lambda rng, seed: _null_on_the_edge(rng),
+    "information_matrix_test": lambda rng, seed: (
+        _poisson(rng)[0].information_matrix_test(_draw_count, 99, seed).pvalue <= 0.05
+    ),
+}
+
+
+def rate(method: str, replicates: int) -> float:
+    """The share of misses or rejections."""
+    rng = np.random.default_rng(zlib.crc32(method.encode()))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "boundary", mle.FitWarning)
+        return float(np.mean([METHODS[method](rng, seed) for seed in range(replicates)]))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replicates", type=int, default=2000)
+    parser.add_argument("--only", nargs="+", choices=METHODS, default=list(METHODS))
+    args = parser.parse_args()
+    print(f"{args.replicates:,} data sets of {ROWS} rows each")
+    rates = []
+    for method in args.only:
+        rates.append(rate(method, args.replicates))
+        print(f"{method:26}{rates[-1]:6.1%}", flush=True)
+    return int(not all(0.03 <= found <= 0.07 for found in rates))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,129 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+
+import mle_jax as mle
+from mle_jax.inference import batches
+from mle_jax.likelihood import Batch, Placement
+from tests.common import (
+    NORMAL_START,
+    SHAPE_SCALE,
+    assert_is_normal_fit,
+    compilations,
+    gamma,
+    kinds,
+    logistic,
+    normal,
+    regression,
+    sample,
+    unwarned,
+    zeros,
+)
+
+STACK = sample(300 * 30).reshape(300, 30)
+
+
+def column(p, row):
+    return normal(p, row["y"])
+
+
+def assert_are_normal_fits(fits, groups):
+    means, sds, sizes = (np.array([f(y) for y in groups]) for f in (np.mean, np.std, len))
+    assert fits.converged.all()
+    np.testing.assert_array_equal(fits.n, sizes)
+    np.testing.assert_allclose(fits.params["mean"], means, atol=1e-7)
+    np.testing.assert_allclose(fits.params["sd"], sds, rtol=1e-7)
+    np.testing.assert_allclose(fits.stderr["mean"], sds / np.sqrt(sizes), rtol=1e-4)
+    np.testing.assert_allclose(fits.loglik, -sizes / 2 * (np.log(2 * np.pi * sds**2) + 1))
+
+
+def test_stacked_data_sets():
+    fits = mle.fit_many(normal, STACK, NORMAL_START)
+    assert_are_normal_fits(fits, STACK)
+    assert_is_normal_fit(fits[7], STACK[7])
+    assert fits[7].confint("sd", method="profile").low < STACK[7].std()
+
+
+def test_ragged_groups_share_a_few_compilations():
+    rng = np.random.default_rng(0)
+    site = rng.permutation(np.repeat(np.arange(150), np.arange(150) * 3 + 4))
+    frame = pd.DataFrame(
+        {"y": sample(len(site)), "site": site % 50, "arm": np.array(list("abc"))[site // 50]}
+    )
+    with compilations() as compiled:
+        fits = mle.fit_many(column, frame, NORMAL_START, by=["arm", "site"])
+    assert len(compiled) <= 6
+    groups = dict(list(frame.groupby(["arm", "site"])["y"]))
+    assert list(fits) == list(groups) == list(fits.to_frame().index)
+    assert_are_normal_fits(fits, [y.to_numpy() for y in groups.values()])
+    assert_is_normal_fit(fits["b", 3], groups["b", 3].to_numpy())
+
+
+def test_init_may_be_a_function_of_the_group():
+    seen = []
+
+    def init(y):
+        seen.append(y.shape)
+        return {"mean": np.median(y), "sd": mle.positive(np.ptp(y))}
+
+    assert_are_normal_fits(mle.fit_many(normal, STACK, init), STACK)
+    assert set(seen) == {(30,)}
+    with pytest.raises(mle.InputError, match="same names, shapes, constraints"):
+        mle.fit_many(normal, STACK, lambda y: {"mean": mle.fixed(y[0]), "sd": 1.0})
+
+
+def test_bad_groups_keep_their_problems_and_spoil_nothing(monkeypatch):
+    y, diagnosed = np.random.default_rng(0).gamma(2, size=(50, 30)), []
+    y[3], y[4, 7], y[5] = 2.0, -1.0, np.nan
+    alone = batches._alone
+    monkeypatch.setattr(batches, "_alone", lambda *a: diagnosed.append(a[1]) or alone(*a))
+    with pytest.warns(mle.FitWarning, match="3 of 50 fits") as caught:
+        fits = mle.fit_many(gamma, y, SHAPE_SCALE, missing="drop")
+    assert len(caught) == 1
+    assert diagnosed == [3, 4]
+    with unwarned():
+        assert kinds(fits[3]) == kinds(mle.fit(gamma, y[3], SHAPE_SCALE))
+    assert "no_maximum" in kinds(fits[3])
+    assert "not finite" in fits[4].problems[0].message
+    assert np.flatnonzero(~fits.converged).tolist() == [3, 4, 5]
+    np.testing.assert_allclose(fits.estimates[6:].prod(axis=1), y[6:].mean(axis=1))
+
+
+def test_weights_and_robust_errors():
+    data = regression(logistic, 400) | {"w": np.arange(400) % 3, "site": np.arange(400) // 200}
+    fits = mle.fit_many(logistic, data, zeros(), by="site", freq_weights="w", cov_type="robust")
+    y, x = (np.repeat(data[key][200:], data["w"][200:], axis=0) for key in "yx")
+    expected = sm.Logit(y, x).fit(disp=0, cov_type="HC0")
+    np.testing.assert_allclose(fits.stderr["coef"][1], expected.bse, rtol=1e-4)
+
+
+def test_finished_fits_stop_costing_and_slabs_bound_memory(monkeypatch):
+    sizes, curvature = [], Batch.curvature
+    monkeypatch.setattr(Batch, "curvature", lambda *a: sizes.append(len(a[1])) or curvature(*a))
+    monkeypatch.setattr(batches, "_SLAB_BYTES", 2**20)
+    assert_are_normal_fits(mle.fit_many(normal, STACK, NORMAL_START), STACK)
+    assert max(sizes) <= 150
+    assert len(set(sizes) - {8}) > 3
+
+
+def test_on_an_accelerator_several_steps_run_for_each_visit_of_the_host(monkeypatch):
+    monkeypatch.setattr(Placement, "of", lambda devices: Placement((jax.devices()[0],), True))
+    visits, fetch = [], jax.device_get
+    monkeypatch.setattr(jax, "device_get", lambda tree: visits.append(None) or fetch(tree))
+    assert_are_normal_fits(mle.fit_many(normal, STACK[:60], NORMAL_START), STACK[:60])
+    assert 1 <= len(visits) <= 3
+
+
+@pytest.mark.parametrize(
+    ("data", "by", "words"),
+    [
+        ({"y": STACK[0]}, None, "pass by="),
+        ({"y": STACK[0]}, "site", "'site' names no column"),
+        ({"y": STACK[0], "site": [None] + ["a"] * 29}, "site", "site is missing in rows 0"),
+    ],
+)
+def test_bad_groupings(data, by, words):
+    with pytest.raises(mle.InputError, match=words):
+        mle.fit_many(column, data, NORMAL_START, by=by)

@@ -1,0 +1,74 @@
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import mle_jax as mle
+from tests.common import (
+    NORMAL_START,
+    draw_normal,
+    linear,
+    linear_start,
+    logistic,
+    normal,
+    regression,
+    sample,
+    zeros,
+)
+
+Y = sample()
+# Four Monte Carlo errors of a standard deviation from 2,000 replicates.
+CLOSE = 4 / np.sqrt(2 * 2000)
+
+
+def test_resampled_rows_are_seeded_and_spread_like_the_mean():
+    fit = mle.fit(normal, Y, NORMAL_START)
+    result = fit.bootstrap(2000)
+    assert (result.kind, result.failed) == ("rows", 0)
+    assert np.isclose(result.values[:, 0].std(), Y.std() / 10, rtol=CLOSE)
+    np.testing.assert_array_equal(result.values, fit.bootstrap(2000).values)
+    assert not np.array_equal(result.values, fit.bootstrap(2000, seed=1).values)
+
+
+def test_counts_are_resampled_as_examples():
+    counts = np.arange(100) % 9
+    result = mle.fit(normal, Y, NORMAL_START, freq_weights=counts).bootstrap(2000)
+    assert np.isclose(result.values[:, 0].std(), stats.sem(np.repeat(Y, counts)), rtol=CLOSE)
+
+
+def test_whole_clusters_are_resampled():
+    fit = mle.fit(normal, np.repeat(Y[:25], 4), NORMAL_START, clusters=np.arange(100) // 4)
+    result = fit.bootstrap(2000)
+    assert result.kind == "clusters"
+    assert np.isclose(result.values[:, 0].std(), Y[:25].std() / 5, rtol=CLOSE)
+
+
+def test_the_parametric_bootstrap_has_the_chi_squared_quantiles():
+    variance = mle.fit(normal, Y, NORMAL_START).derive(lambda p: p["sd"] ** 2)
+    interval = variance.confint(method="bootstrap", sample=draw_normal, replicates=2000)
+    np.testing.assert_allclose(
+        interval, Y.var() * stats.chi2.ppf([0.025, 0.975], 99) / 100, rtol=0.04
+    )
+
+
+def test_a_conditional_sampler_keeps_the_design():
+    def draw(key, p, row):
+        return {"y": row["x"] @ p["coef"] + p["sd"] * jax.random.normal(key)}
+
+    data = regression(linear, 100)
+    fit = mle.fit(linear, data, linear_start())
+    errors = fit.params["sd"] * np.linalg.norm(np.linalg.pinv(data["x"]), axis=1)
+    np.testing.assert_allclose(
+        fit.bootstrap(2000, draw).values[:, :3].std(axis=0), errors, rtol=CLOSE
+    )
+
+
+def test_replicates_that_run_away_are_counted_and_open_the_interval():
+    fit = mle.fit(logistic, {"x": np.ones((10, 1)), "y": np.arange(10) > 0}, zeros(1))
+    with pytest.warns(mle.FitWarning, match="replicates failed"):
+        result = fit.bootstrap(40)
+        low, high = fit.confint("coef[0]", method="bootstrap", replicates=40)
+    assert result.failed == np.isinf(result.values).sum()
+    assert stats.binomtest(result.failed, 40, 0.9**10).pvalue > 1e-3
+    assert np.isfinite(low)
+    assert high == np.inf

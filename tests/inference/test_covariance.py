@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+
+import mle_jax as mle
+from tests.common import kinds, poisson, regression, unwarned, zeros
+
+DATA = regression(poisson, 9000)
+MODEL = sm.GLM(DATA["y"], DATA["x"], sm.families.Poisson())
+SITES = np.arange(9000) % 60
+
+
+def test_observed_outer_product_and_robust():
+    expected = MODEL.fit(tol=1e-13)
+    scores = MODEL.score_obs(expected.params)
+    covariances = {
+        "observed": expected.cov_params(),
+        "opg": np.linalg.inv(scores.T @ scores),
+        "robust": MODEL.fit(cov_type="HC0", tol=1e-13).cov_params(),
+    }
+    for cov_type, cov in covariances.items():
+        fit = mle.fit(poisson, DATA, zeros(), cov_type=cov_type)
+        np.testing.assert_allclose(fit.cov, cov, rtol=1e-5)
+
+
+def test_clusters_with_text_labels():
+    fit = mle.fit(poisson, DATA, zeros(), clusters=[f"site {site}" for site in SITES])
+    expected = MODEL.fit(cov_type="cluster", cov_kwds={"groups": SITES, "use_correction": False})
+    np.testing.assert_allclose(fit.cov, expected.cov_params() * 60 / 59, rtol=1e-5)
+    assert (fit.cov_type, fit.n_clusters) == ("cluster", 60)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1.0, 1e9])
+def test_sampling_weights_imply_robust_errors_at_any_scale(scale):
+    weights = np.random.default_rng(0).uniform(0.2, 3, 9000)
+    fit = mle.fit(poisson, DATA, zeros(), sampling_weights=scale * weights)
+    model = sm.GLM(DATA["y"], DATA["x"], sm.families.Poisson(), var_weights=weights)
+    expected = model.fit(cov_type="HC0", tol=1e-13)
+    np.testing.assert_allclose(fit.values, expected.params, rtol=1e-7)
+    np.testing.assert_allclose(fit.cov, expected.cov_params(), rtol=1e-5)
+    assert fit.n == 9000
+
+
+@pytest.mark.parametrize("cov_type", ["opg", "robust", "cluster"])
+def test_frequency_weights_equal_repeated_rows(cov_type):
+    counts = np.arange(9000) % 3
+    weighted = mle.fit(
+        poisson, DATA, zeros(), freq_weights=counts, cov_type=cov_type, clusters=SITES // 2
+    )
+    y, x, sites = (np.repeat(a, counts, axis=0) for a in (DATA["y"], DATA["x"], SITES // 2))
+    model = sm.GLM(y, x, sm.families.Poisson())
+    expected = model.fit(tol=1e-13)
+    scores, bread = model.score_obs(expected.params), expected.cov_params()
+    if cov_type == "cluster":
+        scores = (
+            np.array([scores[sites == site].sum(axis=0) for site in range(30)]) * (30 / 29) ** 0.5
+        )
+    meat = scores.T @ scores
+    cov = np.linalg.inv(meat) if cov_type == "opg" else bread @ meat @ bread
+    np.testing.assert_allclose(weighted.cov, cov, rtol=1e-5)
+
+
+def test_too_few_clusters():
+    with pytest.warns(mle.FitWarning, match="only 6 clusters"):
+        fit = mle.fit(poisson, DATA, zeros(), clusters=SITES % 6)
+    assert fit.converged
+
+
+@pytest.mark.parametrize(
+    ("is_reference", "named"), [(False, ("coef[2]",)), (True, ("coef[0]", "coef[2]"))]
+)
+def test_a_level_that_one_cluster_decides(is_reference, named):
+    x = np.c_[DATA["x"][:, :2], (SITES == 7) != is_reference]
+    with unwarned():
+        fit = mle.fit(poisson, DATA | {"x": x}, zeros(), clusters=SITES)
+    assert kinds(fit) == {"few_clusters": named}
+    assert np.isnan(fit.errors).tolist() == [is_reference, False, True]
+
+
+def test_a_dummy_for_every_cluster_spares_the_slope():
+    x = np.c_[DATA["x"][:, 1], np.eye(20)[SITES % 20]]
+    with unwarned():
+        fit = mle.fit(poisson, DATA | {"x": x}, zeros(21), clusters=SITES % 20)
+    assert kinds(fit) == {"few_clusters": fit.names[1:]}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"cov_type": "cluster"}, {"cov_type": "HC1"}, {"cov_type": "opg", "sampling_weights": SITES}],
+)
+def test_bad_choices(options):
+    with pytest.raises(mle.InputError, match="cov_type"):
+        mle.fit(poisson, DATA, zeros(), **options)

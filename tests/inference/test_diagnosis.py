@@ -1,0 +1,158 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from jax.scipy import stats as jstats
+from scipy import stats
+from scipy.special import polygamma
+
+import mle_jax as mle
+from benchmarks.sweep import broken, healthy
+from benchmarks.sweep.scoring import draw, judge
+from tests.common import (
+    NORMAL_START,
+    assert_is_normal_fit,
+    kinds,
+    logistic,
+    normal,
+    regression,
+    sample,
+    unwarned,
+    zeros,
+)
+
+Y = sample()
+
+
+@pytest.mark.parametrize("family", healthy.FAMILIES + broken.FAMILIES, ids=lambda f: f.__name__)
+def test_random_problems_get_scipys_answer_or_the_right_problem(family):
+    for seed in (100, 101):
+        assert judge(draw(family, seed)) == ("right", "")
+
+
+def test_problems_warn_and_spare_the_other_parameters():
+    with pytest.warns(mle.FitWarning, match="unidentified.*drift") as caught:
+        fit = mle.fit(normal, Y, NORMAL_START | {"drift": 0.5})
+    assert caught[0].filename == __file__
+    assert kinds(fit) == {"unidentified": ("drift",)}
+    np.testing.assert_allclose(fit.errors, [Y.std() / 10, Y.std() / 200**0.5, np.nan], rtol=1e-6)
+
+
+def test_several_problems_at_once_on_large_data():
+    data = regression(logistic, 200_000, 6)
+    x, exposed = data["x"], np.arange(200_000) < 30
+    x[:, 4], x[:, 5], data["y"][exposed] = 2 * x[:, 3], exposed, 1
+    with unwarned():
+        fit = mle.fit(logistic, data, zeros(6))
+    assert kinds(fit) == {"no_maximum": ("coef[5]",), "unidentified": ("coef[3]", "coef[4]")}
+    assert not fit.converged
+    expected = sm.Logit(data["y"][30:], x[30:, :4]).fit(disp=0)
+    np.testing.assert_allclose(fit.values[:3], expected.params[:3], rtol=1e-6)
+    np.testing.assert_allclose(fit.errors[:3], expected.bse[:3], rtol=1e-4)
+
+
+def test_a_laplace_location_between_two_rows_is_a_kink():
+    with unwarned():
+        fit = mle.fit(lambda p, y: jstats.laplace.logpdf(y, p["mean"], p["sd"]), Y, NORMAL_START)
+    assert kinds(fit) == {"non_smooth": ("mean",)}
+    assert np.sort(Y)[49] <= fit.params["mean"] <= np.sort(Y)[50]
+
+
+def with_rule(slope):
+    @jax.custom_vjp
+    def square(x):
+        return x**2
+
+    square.defvjp(lambda x: (x**2, x), lambda x, g: (slope(x) * g,))
+    return square
+
+
+def looped_square(x):
+    return jax.lax.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] * x), (0, 1.0))[1]
+
+
+def square_on_the_host(x):
+    # The callback runs in a thread of JAX's, which may not have 64-bit types switched on.
+    return x**2 + 0 * jax.pure_callback(
+        lambda x: np.zeros(x.shape, np.float32),
+        jax.ShapeDtypeStruct((), np.float32),
+        x,
+        vmap_method="expand_dims",
+    )
+
+
+SQUARES = {
+    "a right custom_vjp": with_rule(lambda x: 2 * x),
+    "a gradient too large": with_rule(lambda x: 3 * x),
+    "a biased gradient": with_rule(lambda x: 2 * x + 0.05),
+    "no second derivative": with_rule(lambda x: 2 * jax.lax.stop_gradient(x)),
+    "a NaN in the unused branch": lambda x: jnp.where(x > 0, jnp.sqrt(x) ** 4, x**2),
+    "a while loop": looped_square,
+    "a callback": square_on_the_host,
+}
+
+
+@pytest.mark.parametrize("fault", SQUARES)
+def test_faulty_derivatives_give_the_right_fit(fault):
+    def log_density(p, y):
+        z = (y - p["mean"]) / p["sd"]
+        return -SQUARES[fault](z) / 2 - jnp.log(p["sd"] * (2 * np.pi) ** 0.5)
+
+    assert_is_normal_fit(mle.fit(log_density, Y, NORMAL_START), Y, rtol=1e-6)
+
+
+def test_a_beta_maximum_at_a_tie():
+    y = np.random.default_rng(0).beta(3, 3, 100)
+    y = np.r_[y, 1 - y]
+    init = {"a": mle.positive(1.0), "b": mle.positive(1.0)}
+    fit = mle.fit(lambda p, y: jstats.beta.logpdf(y, p["a"], p["b"]), y, init)
+    a = stats.beta.fit(y, floc=0, fscale=1)[0]
+    information = 200 * (polygamma(1, a) * np.eye(2) - polygamma(1, 2 * a))
+    np.testing.assert_allclose(fit.values, a, rtol=1e-6)
+    np.testing.assert_allclose(fit.cov, np.linalg.inv(information), rtol=1e-4)
+
+
+def test_impossible_rows_are_named():
+    y = np.where(np.isin(np.arange(100), [17, 64]), -1, abs(Y))
+    with pytest.raises(mle.InputError, match="2 of 100, such as rows 17 and 64"):
+        mle.fit(lambda p, y: jstats.expon.logpdf(y, scale=p), y, mle.positive(1.0))
+
+
+LOOKUPS = {
+    "a scalar": lambda table, i: table[i],
+    "a vector": lambda table, i: table[jnp.stack([i, 0])][0],
+    "a scan": lambda table, i: jax.lax.scan(lambda c, j: (c + table[j], None), 0.0, i[None])[0],
+}
+
+
+@pytest.mark.parametrize("form", LOOKUPS)
+def test_an_index_past_the_end_names_its_row(form):
+    codes = np.where(np.arange(100) == 42, 3, np.arange(100) % 3)
+    with pytest.raises(mle.InputError, match="row 42"):
+        mle.fit(lambda p, r: -((r[1] - LOOKUPS[form](p, r[0])) ** 2), (codes, Y), np.zeros(3))
+
+
+def test_an_index_that_where_masks_is_no_error():
+    codes = np.arange(100) % 4
+    fit = mle.fit(
+        lambda p, r: -((r[1] - jnp.where(r[0] < 3, p[r[0]], 0)) ** 2), (codes, Y), np.zeros(3)
+    )
+    np.testing.assert_allclose(fit.params, [Y[code::4].mean() for code in range(3)])
+
+
+@pytest.mark.parametrize("start", [-50.0, -0.3, 0.3, 7.0, 50.0])
+def test_a_free_scale_keeps_the_sign_of_its_start(start):
+    fit = mle.fit(normal, Y, {"mean": -1.0, "sd": start})
+    np.testing.assert_allclose(fit.values, [Y.mean(), np.sign(start) * Y.std()])
+
+
+def test_more_starts_find_the_higher_maximum_and_list_both():
+    y = np.r_[np.full(3, -5.0), np.full(5, 5.0)] + np.linspace(-0.1, 0.1, 8)
+    grid = np.linspace(-6, 6, 120_001)
+    heights = stats.cauchy.logpdf(y[:, None], grid).sum(axis=0)
+    fit = mle.fit(lambda p, y: jstats.cauchy.logpdf(y, p), y, -5.0, starts=30)
+    assert np.isclose(fit.params, grid[heights.argmax()], atol=1e-4)
+    expected = [heights.max(), heights[grid < 0].max()]
+    np.testing.assert_allclose([maximum.loglik for maximum in fit.maxima], expected, atol=1e-6)
+    assert sum(maximum.count for maximum in fit.maxima) == 30

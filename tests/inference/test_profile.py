@@ -1,0 +1,121 @@
+import jax.numpy as jnp
+import matplotlib.figure
+import numpy as np
+import pytest
+from jax.scipy import stats as jstats
+from scipy import optimize, stats
+
+import mle_jax as mle
+from benchmarks.sweep.healthy import variance_component_density
+from tests.common import NORMAL_START, compilations, logistic, normal, sample, unwarned, zeros
+
+CUTOFF = stats.chi2.ppf(0.95, 1)
+Y = sample(20)
+
+
+def ends(deviance, low, estimate, high):
+    return [
+        optimize.brentq(lambda v: deviance(v) - CUTOFF, estimate, far, xtol=1e-14)
+        for far in (low, high)
+    ]
+
+
+def sd_ends(y):
+    return ends(lambda s: len(y) * (y.var() / s**2 - 1 - np.log(y.var() / s**2)), 0.01, y.std(), 99)
+
+
+@pytest.mark.parametrize("rows", [3, 20, 200])
+def test_normal_profiles_have_closed_forms_and_compile_nothing_on_a_second_call(rows):
+    y = sample(rows)
+    fit = mle.fit(normal, y, NORMAL_START)
+    reach = y.std() * np.sqrt(np.exp(CUTOFF / rows) - 1)
+    expected = [[y.mean() - reach, y.mean() + reach], sd_ends(y)]
+    np.testing.assert_allclose(fit.confint(method="profile"), expected, rtol=1e-5)
+    with compilations() as compiled:
+        fit.confint("sd", level=0.5, method="profile")
+    assert not compiled
+
+
+def test_functions_need_no_reparameterizing():
+    fit = mle.fit(normal, Y, NORMAL_START)
+    low, high = fit.derive(lambda p: jnp.array([p["sd"] ** -4, p["mean"] + 2 * p["sd"]])).confint(
+        method="profile"
+    )
+    np.testing.assert_allclose([high[0], low[0]], np.array(sd_ends(Y)) ** -4, rtol=1e-5)
+
+    def deviance(quantile):
+        def loss(log_sd):
+            return -stats.norm.logpdf(Y, quantile - 2 * np.exp(log_sd), np.exp(log_sd)).sum()
+
+        return 2 * (
+            optimize.minimize_scalar(loss).fun + stats.norm.logpdf(Y, Y.mean(), Y.std()).sum()
+        )
+
+    np.testing.assert_allclose(
+        [low[1], high[1]], ends(deviance, 2, Y.mean() + 2 * Y.std(), 20), rtol=1e-5
+    )
+
+
+def test_an_entry_of_a_simplex_has_the_binomial_profile():
+    fit = mle.fit(
+        lambda p, k: jnp.log(p[k]), np.repeat([0, 1, 2], [9, 8, 3]), mle.simplex(np.ones(3) / 3)
+    )
+    expected = ends(
+        lambda p: 2 * (stats.binom.logpmf(3, 20, 0.15) - stats.binom.logpmf(3, 20, p)),
+        1e-9,
+        0.15,
+        0.99,
+    )
+    np.testing.assert_allclose(fit.confint("params[2]", method="profile"), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("variance", [0.9, 1.1])
+def test_an_end_on_a_bound_is_the_bound(variance):
+    y = Y / Y.std() * variance**0.5
+    with unwarned():
+        fit = mle.fit(variance_component_density, y, {"mean": 0.0, "excess": mle.positive(1.0)})
+    best = stats.norm.logpdf(y, y.mean(), max(variance, 1) ** 0.5).sum()
+    high = optimize.brentq(
+        lambda e: 2 * (best - stats.norm.logpdf(y, y.mean(), (1 + e) ** 0.5).sum()) - CUTOFF, 0.1, 9
+    )
+    np.testing.assert_allclose(fit.confint("excess", method="profile"), [0, high], rtol=1e-5)
+
+
+def test_an_open_end_is_infinite():
+    with unwarned():
+        fit = mle.fit(logistic, {"x": np.ones((10, 1)), "y": np.ones(10)}, zeros(1))
+    low = -np.log(np.exp(CUTOFF / 20) - 1)
+    np.testing.assert_allclose(fit.confint("coef[0]", method="profile"), [low, np.inf], rtol=1e-5)
+
+
+def test_an_end_at_the_edge_of_the_support():
+    y = abs(Y)
+    with unwarned():
+        fit = mle.fit(lambda p, y: jstats.uniform.logpdf(y, 0, p), y, mle.positive(50.0))
+    expected = y.max() * np.exp([0, CUTOFF / 40])
+    np.testing.assert_allclose(fit.confint("params", method="profile"), expected, rtol=1e-5)
+
+
+def test_a_higher_maximum_is_reported():
+    y = np.r_[np.full(2, -1.6), np.full(3, 1.6)]
+    fit = mle.fit(lambda p, y: jstats.cauchy.logpdf(y, p, 0.7), y, -1.6)
+    assert fit.params < 0
+    with pytest.warns(mle.FitWarning, match="higher maximum"):
+        assert np.isnan(fit.confint("params", level=0.999, method="profile")).all()
+
+
+def test_plots_draw_the_closed_forms():
+    fit, (left, right) = mle.fit(normal, Y, NORMAL_START), matplotlib.figure.Figure().subplots(2)
+    mean, deviance = fit.plot_profile("mean", ax=left).lines[0].get_data()
+    np.testing.assert_allclose(deviance, 20 * np.log1p((mean - Y.mean()) ** 2 / Y.var()), atol=1e-3)
+    fit.plot_contour("mean", lambda p: p["sd"], levels=[0.9], ax=right)
+    mean, sd = right.collections[0].get_paths()[0].vertices.T
+    fall = fit.loglik - stats.norm.logpdf(Y[:, None], mean, sd).sum(axis=0)
+    np.testing.assert_allclose(2 * fall, stats.chi2.ppf(0.9, 2), rtol=0.02)
+
+
+@pytest.mark.parametrize("role", ["clusters", "sampling_weights"])
+def test_dependent_or_weighted_rows_are_refused(role):
+    fit = mle.fit(normal, Y, NORMAL_START, **{role: np.arange(1, 21)})
+    with pytest.raises(mle.InputError, match=r"Wald.*bootstrap"):
+        fit.confint("sd", method="profile")

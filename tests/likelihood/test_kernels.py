@@ -1,0 +1,125 @@
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.scipy import stats as jstats
+from scipy import stats
+
+import mle_jax as mle
+from mle_jax.data import Dataset, Recipe, Source
+from mle_jax.likelihood import Density, Likelihood, Placement, Way
+from mle_jax.likelihood.special import _digamma_rise, digamma
+from mle_jax.parameters import Layout
+from tests.common import NORMAL_START, compilations, linear, normal, regression, sample, zeros
+
+CPU = Placement.of("cpu")
+PRETEND_ACCELERATOR = Placement(CPU.devices, accelerated=True)
+
+
+def likelihood_of(function, data, init, placement=CPU):
+    source = Source(data, {})
+    density = Density.trace(function, Layout(init), source.first)
+    dataset = Dataset.read(source, Recipe(density.fields, False), np.random.default_rng(0))
+    return Likelihood.of(density, dataset, placement)
+
+
+@given(st.integers(1, 9000))
+def test_padding_and_blocks_add_nothing(rows):
+    y = sample(rows)
+    value, slope = likelihood_of(normal, y, NORMAL_START).slope(np.array([[1.0, 0.0]]))
+    assert np.isclose(value[0], -stats.norm.logpdf(y, 1).sum(), rtol=1e-12)
+    np.testing.assert_allclose(slope[0], [(1 - y).sum(), (1 - (y - 1) ** 2).sum()], rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "way", [Way("reverse", True), *map(Way, ("reverse", "forward", "differences"))]
+)
+def test_every_way_gives_the_closed_form(way):
+    y = sample()
+    likelihood = likelihood_of(normal, y, NORMAL_START).by(way)
+    point, basis = np.array([y.mean(), np.log(y.std())]), np.diag([y.std() / 10, 200**-0.5])
+    _, slope, hessian = likelihood.curvature(point[None], basis[None])
+    np.testing.assert_allclose(slope[0], 0, atol=1e-6)
+    np.testing.assert_allclose(hessian[0], np.eye(2), atol=1e-6)
+    (scores,) = likelihood.scores(point, basis, lambda blocks: [s for _, s in blocks])
+    z = (y - y.mean()) / y.std()
+    np.testing.assert_allclose(scores[0], np.c_[z / 10, (z**2 - 1) / 200**0.5], atol=1e-6)
+
+
+def two_predictors(p, row):
+    spread = jnp.exp(jnp.append(row["x"][1:], 1.0) @ p["spread"])
+    return jstats.t.logpdf(row["y"], p["df"], row["x"] @ p["coef"] + p["coef"][1] ** 2, spread)
+
+
+def matrix_of_predictors(p, row):
+    return jax.nn.log_softmax(jnp.append(p["w"] @ row["x"], 0.0))[(row["y"] > 0).astype(int)]
+
+
+@pytest.mark.parametrize("placement", [CPU, PRETEND_ACCELERATOR], ids=["numpy", "device"])
+@pytest.mark.parametrize(
+    ("function", "init"),
+    [
+        (jax.jit(two_predictors), zeros(9) | {"spread": np.zeros(9), "df": mle.positive(5.0)}),
+        (lambda p, row: jax.jit(matrix_of_predictors)(p, row), {"w": np.zeros((2, 9))}),
+    ],
+    ids=["two and direct", "matrix inside jit"],
+)
+def test_the_route_through_predictors_equals_the_general_one(function, init, placement):
+    likelihood = likelihood_of(function, regression(linear, 1500, 9), init, placement)
+    assert likelihood._predictors is not None
+    rng, size = np.random.default_rng(0), likelihood.layout.size
+    point = 0.1 * rng.normal(size=(1, size))
+    basis = np.eye(size) + 0.1 * rng.normal(size=(1, size, size))
+    general = likelihood._total("hessian", (point, basis), lambda _, s: s, (1 + size + size**2,))
+    np.testing.assert_allclose(likelihood._summed("hessian", point, basis), general, atol=1e-8)
+    np.testing.assert_allclose(
+        likelihood.slope(point, basis)[1], general[:, 1 : 1 + size], atol=1e-8
+    )
+
+
+def test_an_ill_conditioned_design_keeps_its_digits():
+    rng = np.random.default_rng(0)
+    x = np.vander(rng.uniform(1990, 2020, 3000), 4, increasing=True)
+    x, y = np.c_[x, rng.normal(size=(3000, 5))], rng.normal(size=3000)
+    fit = mle.fit(linear, {"x": x, "y": y}, zeros(9) | {"sd": mle.positive(1.0)})
+    q, r = np.linalg.qr(x)
+    errors = np.std(y - q @ (q.T @ y)) * np.linalg.norm(np.linalg.inv(r), axis=1)
+    np.testing.assert_allclose(fit.stderr["coef"], errors, rtol=1e-5)
+
+
+def test_on_an_accelerator_data_stays_and_the_host_waits_once_a_pass(monkeypatch):
+    one_device = Placement(CPU.devices[:1], accelerated=True)
+    y = sample(600_000)
+    likelihood = likelihood_of(normal, y, NORMAL_START, one_device)
+    assert likelihood.blocks.count > 1
+    likelihood.slope(np.zeros((1, 2)))
+    calls = []
+    for name in ("device_put", "device_get"):
+        real = getattr(jax, name)
+        monkeypatch.setattr(jax, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
+    with compilations() as compiled:
+        value = likelihood.slope(np.ones((3, 2)))[0]
+    assert (calls, compiled) == (["device_get"], [])
+    assert all(isinstance(d.block.weights, jax.Array) for d in likelihood.blocks._resident[0])
+    np.testing.assert_allclose(value, -stats.norm.logpdf(y, 1, np.e).sum())
+
+
+def test_blocks_are_spread_over_the_devices():
+    likelihood = likelihood_of(normal, sample(600_000), NORMAL_START, PRETEND_ACCELERATOR)
+    homes = [{d.block.weights.device for d in lane} for lane in likelihood.blocks._resident]
+    assert homes == [{device} for device in jax.devices()]
+
+
+def test_short_derivatives_match_mpmath():
+    x = np.logspace(-8, 12, 61)
+    with jax.enable_x64(True), mpmath.workdps(40):
+        first, second = jax.jit(jax.vmap(jax.value_and_grad(digamma)))(x)
+        rise = jax.jit(_digamma_rise)(x, 2.5)
+        for order, found in enumerate((first, second)):
+            expected = [float(mpmath.psi(order, value)) for value in x]
+            np.testing.assert_allclose(found, expected, rtol=1e-13, atol=1e-14 * (1 - order))
+        expected = [float(mpmath.psi(0, mpmath.mpf(a) + 2.5) - mpmath.psi(0, a)) for a in x]
+        np.testing.assert_allclose(rise, expected, rtol=1e-10)
