@@ -61,7 +61,7 @@ class Rows:
         return len(self.positions)
 
     def __getitem__(self, chosen: slice | Ints | Bools) -> "Rows":
-        return Rows._combined([self], lambda arrays: arrays[0][chosen])
+        return Rows._combined([self], lambda arrays: _picked(arrays[0], chosen))
 
     def copy(self) -> "Rows":
         return Rows._combined([self], lambda arrays: arrays[0].copy())
@@ -79,6 +79,13 @@ class Rows:
             combine([part.positions for part in parts]),
             None if parts[0].clusters is None else combine([part.clusters for part in parts]),
         )
+
+
+def _picked(array: np.ndarray, chosen: slice | Ints | Bools) -> np.ndarray:
+    # `take` is much the faster on whole rows, but would first copy an array that has gaps.
+    if isinstance(chosen, np.ndarray) and chosen.dtype != bool and array.flags.c_contiguous:
+        return array.take(chosen, axis=0)
+    return array[chosen]
 
 
 def checked_rows(table: Table, recipe: Recipe, offset: int = 0) -> tuple[Rows, Ints]:

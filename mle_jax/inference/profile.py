@@ -17,6 +17,7 @@ from mle_jax.optimize import LOG_STRIDE, noise
 from mle_jax.results import Floats, Interval, check_level, listing, warn
 
 _QUICK_STEPS = 25
+_PRECISION = 3e-5
 _MOST_STRIDES = 200
 # How far out, in logs or in standard errors, a profile must stay low for its end to be open.
 _FAR_IN_LOGS = 25.0
@@ -97,7 +98,8 @@ class Profiler:
             radius = np.sqrt(2 * (cutoff - rises) + (slopes**2).sum(axis=1))
             steps = outward * (radius / np.linalg.norm(outward, axis=1))[:, None] - slopes
             lengths = np.linalg.norm(steps, axis=1)
-            is_done = lengths < 1e-4
+            # The end is off by the square of the last step, times the error of the Hessian.
+            is_done = lengths**2 * np.maximum(5 * lengths / last, 0.02) < _PRECISION
             ends[live[is_done]] = (readings[:, 0] + (gradients[:, 0] * steps).sum(axis=1))[is_done]
             going = ~is_done & (lengths < 0.7 * last)
             if not going.any():

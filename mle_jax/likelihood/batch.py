@@ -138,7 +138,7 @@ class Batch(Differentiable):
         with precision():
             run = self.density.program.kernels.get(
                 (advance, shapes, self.device),
-                lambda: lowered(self._stepper(advance), arguments, self.device).compile(),
+                lambda: lowered(self._stepper(advance), arguments, self.device)(),
             )
             return _take(jax.device_get(run(*arguments)), slice(len(self.count))), int(steps)
 

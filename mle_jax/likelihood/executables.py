@@ -65,7 +65,7 @@ class Executables:
             failed: Future[Any] = Future()
             failed.set_exception(Undifferentiable(str(error)))
             return failed
-        return pool("compiler").submit(ready.compile)
+        return pool("compiler").submit(ready)
 
     def _signature(self, kernel: str, mode: Mode) -> tuple[Callable[..., Any], list[Any]]:
         """The function to compile, and the shapes of its arguments after the constants."""

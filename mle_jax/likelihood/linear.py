@@ -1,7 +1,8 @@
 """Gradients and Hessians through linear predictors: tiny per-row derivatives, then Gram products.
 
 The products are written once for NumPy and for JAX. On a CPU they run in NumPy, whose BLAS is more
-than twice as fast as XLA's and reads the user's arrays without a copy.
+than twice as fast as XLA's and reads the user's arrays without a copy. They are `dot`, not
+`@`, which holds Python's lock when the result is small.
 """
 
 from collections.abc import Callable, Sequence
@@ -87,10 +88,10 @@ class LinearKernels:
         """The packed value, gradient and perhaps Hessian, given `slopes` or `bends` for a block."""
         xp = point.__array_namespace__()
         pairs = list(zip(designs, self.predictors.products, strict=True))
-        predicted = xp.concatenate([point[p.coordinates].T @ design.T for design, p in pairs])
+        predicted = xp.concatenate([xp.dot(design, point[p.coordinates]).T for design, p in pairs])
         value, direct, each, *second = map(xp.asarray, per_row(point, predicted))
         matrices = [design for design, p in pairs for _ in range(p.coordinates.shape[1])]
-        parts = [value[None], *(w @ x for w, x in zip(each, matrices, strict=True)), direct]
+        parts = [value[None], *map(xp.dot, each, matrices), direct]
         if second:
             (in_direct, in_each), count = second, len(matrices)
             grams = {
@@ -98,7 +99,7 @@ class LinearKernels:
                 for a in range(count)
                 for b in range(a, count)
             }
-            edges = [in_each[count:, a] @ matrices[a] for a in range(count)]
+            edges = [xp.dot(in_each[count:, a], matrices[a]) for a in range(count)]
             rows = [
                 [grams[a, b] if a <= b else grams[b, a].T for b in range(count)] + [edges[a].T]
                 for a in range(count)
@@ -111,8 +112,8 @@ def _gram(left: Array, weights: Array, right: Array, is_square: bool) -> Array:
     if is_square and isinstance(weights, np.ndarray) and weights.min() >= 0:
         # BLAS does half the work for a matrix times its own transpose.
         scaled = left * np.sqrt(weights)[:, None]
-        return scaled.T @ scaled
-    return (left * weights[:, None]).T @ right
+        return np.dot(scaled.T, scaled)
+    return (left * weights[:, None]).T.dot(right)
 
 
 def from_slots(packed: Floats, slots: Ints, size: int, bases: Floats | None = None) -> Floats:

@@ -17,6 +17,9 @@ T = TypeVar("T")
 
 FLOAT64 = np.dtype(np.float64)
 
+# JAX 0.10 compiles twice as fast with its older code generator, which later versions lack.
+_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+
 
 @contextmanager
 def precision(dtype: np.dtype = FLOAT64) -> Iterator[None]:
@@ -124,7 +127,7 @@ def compiled(
         key = identity(traced, inputs)
         executable = _executables.get(
             key and (key, device),
-            lambda: lowered(run, [var.aval for var in inputs], device).compile(),
+            lambda: lowered(run, [var.aval for var in inputs], device)(),
         )
 
     def call(*arguments: Any) -> Any:
@@ -134,10 +137,11 @@ def compiled(
     return call
 
 
-def lowered(function: Callable[..., Any], arguments: Any, device: Any) -> jax.stages.Lowered:
-    """`function` lowered for one device, and for arguments of these shapes and dtypes."""
+def lowered(function: Callable[..., Any], arguments: Any, device: Any) -> Callable[[], Any]:
+    """Trace `function` for one device and these shapes. Any thread may call the result to compile."""
     sharding = jax.sharding.make_single_device_sharding(device)
     abstract = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arguments
     )
-    return jax.jit(function, out_shardings=sharding).lower(*abstract)
+    ready = jax.jit(function, out_shardings=sharding).lower(*abstract)
+    return functools.partial(ready.compile, _CPU_OPTIONS if device.platform == "cpu" else None)

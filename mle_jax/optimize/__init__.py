@@ -8,11 +8,12 @@ from mle_jax.optimize.lines import Change, finite_or_inf, first_change, noise, s
 from mle_jax.optimize.many import HESSIAN_UP_TO, LBFGS_ABOVE, is_stationary, lbfgs
 from mle_jax.optimize.quasi_newton import descend
 from mle_jax.optimize.rough import grind
-from mle_jax.optimize.rule import LOG_STRIDE, NewtonState
+from mle_jax.optimize.rule import EXACT, LOG_STRIDE, NewtonState
 from mle_jax.optimize.transformation import Newton, newton
 from mle_jax.optimize.watch import OutOfSteps, Progress, Watch
 
 __all__ = [
+    "EXACT",
     "HESSIAN_UP_TO",
     "LBFGS_ABOVE",
     "LOG_STRIDE",

@@ -17,6 +17,8 @@ from mle_jax.results import Array
 
 # A logarithm moves by at most this in one step, so that no step leaps onto a plateau.
 LOG_STRIDE = 3.0
+# The decrement at which a fit is done, unless it is told otherwise.
+EXACT = 1e-16
 # Below this decrement, a fit that has stopped gaining digits has gone as far as it can.
 _CREEPING = 1e-9
 _MOST_BLIND_STEPS = 25
@@ -65,7 +67,7 @@ class Rule:
     """
 
     logarithmic: tuple[bool, ...] = (False,)
-    tolerance: float = 1e-16
+    tolerance: float = EXACT
     metric: Literal["peak", "relative"] = "peak"
     boldness: float = np.inf
     resolution: float = 1e-24

@@ -28,8 +28,9 @@ def is_healthy(objective: Objective, state: NewtonState, within: float = 1e-3) -
         return healthy
     slope, rise = _surprise(objective, state, fits, _PROBE)
     # The surprise grows with the third derivative, which also sets how fast the Hessian changes.
-    third = 2 * np.linalg.norm(slope, axis=-1) / _PROBE * np.sqrt(slope.shape[-1])
-    is_fresh = third * np.sqrt(state.decrement[fits]) < _STALENESS
+    last_step = np.sqrt(state.decrement[fits])
+    third = np.linalg.norm(slope, axis=-1) / (_PROBE / 2 + last_step) * np.sqrt(slope.shape[-1])
+    is_fresh = third * last_step < _STALENESS
     healthy[fits] = is_fresh & _is_small(slope, rise)
     # In a small sample that derivative is large, and a probe the other way cancels it.
     if (again := is_fresh & ~healthy[fits]).any():

@@ -12,6 +12,7 @@ from mle_jax.inference.diagnosis.health import is_healthy
 from mle_jax.inference.diagnosis.verdict import Verdict, unconverged
 from mle_jax.likelihood import Likelihood, rounding
 from mle_jax.optimize import (
+    EXACT,
     NEAR,
     Guess,
     Listener,
@@ -32,18 +33,17 @@ _LOST = "Try a start nearer the data, starts=10, or constraints on the parameter
 
 def maximize(likelihood: Likelihood, start: Floats, guess: Guess, listener: Listener) -> Verdict:
     """Search from `guess`, and from `start` if that fails, until there is a verdict."""
-    loosely = {"tolerance": NEAR} if likelihood.is_large else {}
-    state = _attempt(likelihood, guess, listener, **loosely)
-    if verdict := _if_healthy(likelihood, state):
+    state = _attempt(likelihood, guess, listener, NEAR if likelihood.is_large else EXACT)
+    verdict = _if_healthy(likelihood, state)
+    # Large data stops early, which a likelihood far from quadratic does not forgive.
+    for tolerance in (NEAR, EXACT) if likelihood.is_large else ():
+        if verdict or not (state.decrement[0] < NEAR and state.frame.is_definite[0]):
+            break
+        again = _attempt(likelihood, Guess(landing(state)[0][0], state.frame.basis[0]), listener, tolerance)
+        state = again if np.isfinite(again.value[0]) else state
+        verdict = _if_healthy(likelihood, state)
+    if verdict:
         return verdict
-    if loosely and state.decrement[0] < NEAR and np.isfinite(state.value[0]):
-        closer = Guess(
-            landing(state)[0][0], state.frame.basis[0] if state.frame.is_definite[0] else None
-        )
-        if np.isfinite((again := _attempt(likelihood, closer, listener)).value[0]):
-            state = again
-        if verdict := _if_healthy(likelihood, state):
-            return verdict
 
     if np.isinf(state.value[0]):
         start = feasible(likelihood, start)
@@ -68,10 +68,10 @@ def maximize(likelihood: Likelihood, start: Floats, guess: Guess, listener: List
 
 
 def _attempt(
-    likelihood: Likelihood, guess: Guess, listener: Listener, **options: Any
+    likelihood: Likelihood, guess: Guess, listener: Listener, tolerance: float
 ) -> NewtonState:
     bases = None if guess.basis is None else guess.basis[None]
-    return minimize(likelihood, guess.point[None], bases, listener=listener, **options)
+    return minimize(likelihood, guess.point[None], bases, listener=listener, tolerance=tolerance)
 
 
 def _is_resting(likelihood: Likelihood, state: NewtonState) -> bool:
