@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from mle_jax.fitting.options import check_count
 from mle_jax.inference import Quantities
 from mle_jax.report.markup import text_grid
 from mle_jax.report.wording import counted, significant
-from mle_jax.results import Estimate, Floats, InputError, trees
+from mle_jax.results import Floats, InputError, trees
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -189,8 +188,7 @@ def _quantities(
     if function is None:
         return layout.template, layout.names, entries
     values = layout.values(model.point)
-    truth = cast(Estimate, SimpleNamespace(template=layout.template, values=values))
-    quantities, template = Quantities.derived(truth, function)
+    quantities, template = Quantities.derived(layout.template, values, function)
     is_free = layout.floor < layout.ceiling
     gradients = quantities.gradients(values[None])[0][:, is_free] @ entries[is_free]
     if not np.isfinite(gradients).all():

@@ -52,7 +52,7 @@ class Derived:
     @staticmethod
     def of(fit: "Fit", function: Callable[[Any], Any]) -> "Derived":
         cov_factor, values = fit.cov_factor, fit.values[None]
-        quantities, template = Quantities.derived(fit, function)
+        quantities, template = Quantities.derived(fit.template, fit.values, function)
         gradients = np.where(fit.fixed, 0.0, quantities.gradients(values)[0])
         value = trees.unravel(template, quantities.values(values)[0])
         return Derived(value, propagated(gradients, cov_factor), fit, quantities)

@@ -96,7 +96,7 @@ class Route:
         if len(start) <= HESSIAN_UP_TO:
             return judge(self._prepared(start, hessian=True)[0], point, advice)
         verdict = Verdict(point, likelihood.slope(point[None])[0][0], None, likelihood.way)
-        if is_stationary(likelihood, point, start):
+        if is_stationary(likelihood, point):
             return verdict
         return replace(
             unconverged(likelihood.layout, point, verdict.value, verdict.way, advice), basis=None
@@ -138,7 +138,7 @@ class Route:
             signs = with_signs_of(
                 start[None] * (signs < 0), self.likelihood.by(verdict.way), point, basis
             )
-        return replace(verdict, point=signs[0] * verdict.point, basis=signs.T * verdict.basis)
+        return verdict.flipped(signs[0])
 
     @cached_property
     def _subsamples(self) -> list[Likelihood]:

@@ -121,6 +121,7 @@ def refits(
 def _resampler(rows: Rows) -> Draw:
     """A replicate is the rows that were drawn, weighted by how often."""
     units, chances = len(rows), None
+    each_example = replace(rows.copy(), weights=rows.weights / rows.counts, clusters=None)
     if rows.clusters is not None:
         import pandas as pd
 
@@ -137,11 +138,14 @@ def _resampler(rows: Rows) -> Draw:
             times = rng.multinomial(round(rows.counts.sum()), chances, count)
         if rows.clusters is not None:
             times = times[:, cluster] * rows.counts
-        drawn = np.flatnonzero(times)
-        chosen = replace(rows, clusters=None)[drawn % len(rows)]
-        counts = times.ravel()[drawn].astype(np.float64)
-        weights = chosen.weights / chosen.counts * counts
-        return replace(chosen, weights=weights, counts=counts), np.count_nonzero(times, axis=1)
+        drawn = np.flatnonzero(is_drawn := times > 0)
+        chosen, counts = (
+            each_example[np.tile(np.arange(len(rows)), count)[drawn]],
+            times.take(drawn),
+        )
+        return replace(chosen, weights=chosen.weights * counts, counts=1.0 * counts), is_drawn.sum(
+            axis=1
+        )
 
     return draw
 

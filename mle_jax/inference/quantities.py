@@ -48,18 +48,20 @@ class Quantities:
         )
 
     @staticmethod
-    def derived(estimate: Estimate, function: Callable[[Any], Any]) -> tuple["Quantities", Any]:
+    def derived(
+        template: Any, at: Floats, function: Callable[[Any], Any]
+    ) -> tuple["Quantities", Any]:
         """The entries of what a function of the parameters returns, and a tree like its result."""
         function, templates = unjitted(function), []
 
         def flat(values: Array) -> tuple[Array, Array]:
-            result = function(trees.unravel(estimate.template, values))
+            result = function(trees.unravel(template, values))
             templates.append(trees.map_with_path(lambda _, leaf: np.zeros(np.shape(leaf)), result))
             entries = trees.ravel(result, jnp).astype(float)
             return entries, entries
 
         try:
-            both = compiled(jax.jacfwd(flat, has_aux=True), estimate.values)
+            both = compiled(jax.jacfwd(flat, has_aux=True), at)
         except (TypeError, LookupError, ValueError, NotImplementedError) as error:
             raise InputError(
                 "The function must take the parameters, shaped like init, and compute numbers from "

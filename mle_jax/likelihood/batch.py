@@ -66,12 +66,15 @@ class Batch(Differentiable):
         unit = np.add.reduceat(rows.counts, starts) / np.add.reduceat(rows.weights, starts)
         weights = np.where(offsets <= last, rows.weights[chosen] * unit[owner, None], 0.0)
         tiles = as_block([column[chosen] for column in rows.columns], weights, density)
-        at_once = max(1, placement.block_rows(math.inf, density.program.row_bytes()) // length)
+        rows_at_once = placement.block_rows(math.inf, density.program.row_bytes())
+        at_once = 1 << ((rows_at_once - 1) // length).bit_length()
         on_device = None
         if placement.accelerated:
             with precision():
                 on_device = jax.device_put(_take(tiles, _filled(np.arange(len(owner)))), device)
-        executables = Executables(density, (min(at_once, _bucket(len(owner))), length))
+        executables = Executables(
+            density, (min(at_once, _bucket(len(owner))), length), not placement.accelerated
+        )
         return Batch(executables, device, ways(density.program)[0], tiles, first, count, on_device)
 
     def only(self, fits: Ints) -> Self:

@@ -15,6 +15,7 @@ from mle_jax.likelihood.linear import LinearKernels
 from mle_jax.likelihood.objective import Undifferentiable
 from mle_jax.likelihood.program import NOT_DIFFERENTIABLE
 from mle_jax.likelihood.threads import pool
+from mle_jax.likelihood.tiling import fit_by_fit, summed_over_tiles
 from mle_jax.likelihood.tracing import lowered, precision
 from mle_jax.results import Array
 
@@ -29,12 +30,12 @@ class Executables:
 
     Attributes:
         shape: Of a block: `(rows,)`, or `(fits, rows)` with a point for each fit.
-        uses_numpy: Whether the products with a design matrix are left to the host.
+        on_cpu: Whether to work in tiles, and leave the products with a design matrix to NumPy.
     """
 
     density: Density
     shape: tuple[int, ...]
-    uses_numpy: bool = False
+    on_cpu: bool = False
     _ready: dict[tuple[Any, ...], Callable[..., Any]] = field(default_factory=dict)
 
     def get(self, kernel: str, mode: Mode, device: Any) -> Callable[..., Any]:
@@ -43,7 +44,7 @@ class Executables:
             with precision(self.density.program.dtype):
                 constants = jax.device_put(self.density.constants, device)
             run: Callable[..., Any] = partial(self.begin(*key).result(), constants)
-            if self.uses_numpy and kernel in _THROUGH_PREDICTORS:
+            if self.on_cpu and kernel in _THROUGH_PREDICTORS:
                 run = partial(self._on_the_host, run, device)
             self._ready[key] = run
         return self._ready[key]
@@ -51,7 +52,7 @@ class Executables:
     def begin(self, kernel: str, mode: Mode, device: Any) -> Future[Any]:
         """Start compiling in the background, so that kernels can compile side by side."""
         mode = "reverse" if kernel in _NEED_NO_DERIVATIVE else mode
-        key = (kernel, mode, self.shape, self.uses_numpy, device)
+        key = (kernel, mode, self.shape, self.on_cpu, device)
         return self.density.program.kernels.get(key, lambda: self._compiling(kernel, mode, device))
 
     def _compiling(self, kernel: str, mode: Mode, device: Any) -> Future[Any]:
@@ -75,22 +76,24 @@ class Executables:
         block, point = Block(tuple(columns), floats(self.shape)), floats((*fits, program.size))
         if kernel == "designs":
             return self._linear.designs, [block]
-        if kernel in _THROUGH_PREDICTORS and self.uses_numpy:
-            predicted = floats((self._linear.predictors.count, *self.shape))
-            return getattr(self._linear, kernel), [
-                self._linear.without_designs(block),
-                point,
-                predicted,
-            ]
         if kernel in _THROUGH_PREDICTORS:
-            return partial(self._on_the_device, getattr(self._linear, kernel)), [block, point]
+            per_row = getattr(self._linear, kernel)
+            if not self.on_cpu:
+                return partial(self._on_the_device, per_row), [block, point]
+            predicted = floats((*self.shape, self._linear.predictors.count))
+            return per_row, [self._linear.without_designs(block), point, predicted]
+        function = getattr(Kernels(program, mode), kernel)
         arguments = [
             block,
             point,
             *[floats((*point.shape, program.size))] * (kernel in _TAKE_A_BASIS),
         ]
-        function = getattr(Kernels(program, mode), kernel)
-        return jax.vmap(function, (None, *[0] * len(arguments))) if fits else function, arguments
+        if fits and self.on_cpu:
+            return partial(fit_by_fit, function), arguments
+        if fits:
+            return jax.vmap(function, (None, *[0] * len(arguments))), arguments
+        is_tiled = self.on_cpu and kernel in ("gradient", "hessian")
+        return partial(summed_over_tiles, function) if is_tiled else function, arguments
 
     @property
     def _linear(self) -> LinearKernels:

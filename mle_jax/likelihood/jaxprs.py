@@ -15,6 +15,7 @@ Jaxpr: TypeAlias = Any
 Rule: TypeAlias = Callable[[JaxprEqn, list[Any]], list[Any]]
 
 _texts: WeakKeyDictionary[Jaxpr, bytes] = WeakKeyDictionary()
+_calls: WeakKeyDictionary[Jaxpr, list[JaxprEqn]] = WeakKeyDictionary()
 
 
 def _jaxprs_in(parameter: Any) -> list[Jaxpr]:
@@ -28,15 +29,25 @@ def _called_by(eqn: JaxprEqn) -> list[Jaxpr]:
 
 def equations(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
     """These equations, and those of every program that they call, at any depth."""
-    found = list(eqns)
-    for eqn in found:
-        for inner in _called_by(eqn) if eqn.params else ():
-            found.extend(inner.eqns)
+    called = (inner for eqn in eqns for inner in _called_by(eqn))
+    return [*eqns, *(eqn for inner in called for eqn in equations(inner.eqns))]
+
+
+def calls(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
+    """Those at any depth that call a program or Python. It is asked at every fit, so remembered."""
+    found = []
+    for eqn in eqns:
+        if (inners := _called_by(eqn)) or "callback" in eqn.primitive.name:
+            found.append(eqn)
+        for inner in inners:
+            if inner not in _calls:
+                _calls[inner] = calls(inner.eqns)
+            found += _calls[inner]
     return found
 
 
 def inner_constants(jaxpr: Jaxpr) -> list[Any]:
-    nested = [inner for eqn in equations(jaxpr.eqns) if eqn.params for inner in _called_by(eqn)]
+    nested = [inner for eqn in calls(jaxpr.eqns) for inner in _called_by(eqn)]
     return [constant for inner in nested for constant in getattr(inner, "consts", ())]
 
 

@@ -15,7 +15,7 @@ from mle_jax.likelihood import jaxprs
 from mle_jax.likelihood.indexing import mark_clamped
 from mle_jax.likelihood.jaxprs import Rule
 from mle_jax.likelihood.program import Program
-from mle_jax.likelihood.special import with_short_derivatives
+from mle_jax.likelihood.special import with_short_forms
 from mle_jax.results import Array
 
 Mode: TypeAlias = Literal["reverse", "forward", "differences"]
@@ -42,7 +42,7 @@ class Kernels:
         self, constants: Constants, block: Block, point: Array, rule: Rule | None = None
     ) -> Array:
         """Each row's log-density."""
-        rule = rule or (with_short_derivatives if self.mode == "reverse" else jaxprs.bind)
+        rule = rule or (with_short_forms if self.mode == "reverse" else jaxprs.bind)
         return _each_row(lambda row: self.program(constants, point, row, rule), block)
 
     def loss(self, constants: Constants, block: Block, point: Array) -> Array:
@@ -70,8 +70,7 @@ class Kernels:
         if self.mode == "reverse":
             score = jax.grad(self.program, argnums=1)
             return (
-                _each_row(lambda row: score(constants, point, row, with_short_derivatives), block)
-                @ basis
+                _each_row(lambda row: score(constants, point, row, with_short_forms), block) @ basis
             )
         rows = lambda z: self.rows(constants, block, point + basis @ z)  # noqa: E731
         return self._forward(rows, jnp.zeros_like(point), block)[1].T

@@ -61,7 +61,7 @@ class Likelihood(Differentiable):
         blocks = Blocks(density, dataset, placement, block_size)
         rows, examples, weight, dropped = team.sum(np.array(dataset.census, np.float64))
         census = Census(int(rows), examples, weight, int(dropped))
-        executables = Executables(density, (blocks.size,), uses_numpy=not placement.accelerated)
+        executables = Executables(density, (blocks.size,), on_cpu=not placement.accelerated)
         return Likelihood(blocks, executables, census, team, ways(density.program)[0])
 
     def on(self, rows: Rows) -> "Likelihood":

@@ -17,7 +17,7 @@ from mle_jax.likelihood import jaxprs
 from mle_jax.likelihood.kernels import Block, Constants, unpacked
 from mle_jax.likelihood.predictors import Predictors
 from mle_jax.likelihood.program import Program
-from mle_jax.likelihood.special import with_short_derivatives
+from mle_jax.likelihood.special import with_short_forms
 from mle_jax.results import Array, Floats, Ints
 
 # A Gram product squares the condition number. Past this, the general route keeps more digits.
@@ -37,7 +37,7 @@ class LinearKernels:
         return jax.vmap(lambda row: self._evaluate(constants, row, {}, wanted))(block.columns)
 
     def slopes(self, constants: Constants, block: Block, point: Array, predicted: Array) -> Any:
-        """The loss, its gradient in the direct coordinates, and in each predictor of each row."""
+        """The loss with its gradient in the direct coordinates, then in each row's predictors."""
         program, products = self.program, self.predictors.products
         cuts = np.cumsum([product.coordinates.shape[1] for product in products])[:-1]
 
@@ -49,31 +49,33 @@ class LinearKernels:
             ]
 
         def loss(point: Array, predicted: Array) -> Array:
-            logs = jax.vmap(one, (None, 0, 1))(point, block.columns, predicted)
+            logs = jax.vmap(one, (None, 0, 0))(point, block.columns, predicted)
             return -jnp.sum(block.weights * logs)
 
         value, (slope, each) = jax.value_and_grad(loss, (0, 1))(point, predicted)
-        return value, slope[self.predictors.direct], each
+        return [value, slope[self.predictors.direct]], [each.T]
 
     def bends(self, constants: Constants, block: Block, point: Array, predicted: Array) -> Any:
         """`slopes`, then the derivatives of its last two along each predictor and direct coordinate."""
-        count, direct = len(predicted), self.predictors.direct
+        count, direct = predicted.shape[1], self.predictors.direct
         axes = np.eye(count + len(direct), dtype=point.dtype)
         moves = axes[:, count:] @ np.equal.outer(direct, np.arange(len(point)))
 
         def along(move: Array, shift: Array) -> Any:
-            tangents = (move, jnp.broadcast_to(shift[:, None], predicted.shape))
+            tangents = (move, jnp.broadcast_to(shift, predicted.shape))
             return jax.jvp(
                 lambda *at: self.slopes(constants, block, *at), (point, predicted), tangents
             )
 
-        first, second = jax.vmap(along, out_axes=(None, 0))(moves, axes[:, :count])
-        return *first, *second[1:]
+        (sums, each), (summed_bends, bends) = jax.vmap(along, out_axes=(None, 0))(
+            moves, axes[:, :count]
+        )
+        return sums + summed_bends[1:], each + bends
 
     def _evaluate(self, constants: Constants, row: Sequence[Array], known: Any, wanted: Any) -> Any:
         program = self.program
         given = dict(zip([*program.constants, *program.row], [*constants, *row], strict=True))
-        return jaxprs.evaluate(program.eqns, given | known, wanted, with_short_derivatives)
+        return jaxprs.evaluate(program.eqns, given | known, wanted, with_short_forms)
 
     def raw_designs(self, block: Block) -> list[Array] | None:
         columns = dict(zip(self.program.row, block.columns, strict=True))
@@ -88,24 +90,32 @@ class LinearKernels:
         """The packed value, gradient and perhaps Hessian, given `slopes` or `bends` for a block."""
         xp = point.__array_namespace__()
         pairs = list(zip(designs, self.predictors.products, strict=True))
-        predicted = xp.concatenate([xp.dot(design, point[p.coordinates]).T for design, p in pairs])
-        value, direct, each, *second = map(xp.asarray, per_row(point, predicted))
+        predicted = xp.concatenate(
+            [xp.dot(design, point[p.coordinates]) for design, p in pairs], axis=1
+        )
+        (value, direct, *in_direct), (each, *in_each) = jax.tree.map(
+            xp.asarray, per_row(point, predicted)
+        )
         matrices = [design for design, p in pairs for _ in range(p.coordinates.shape[1])]
         parts = [value[None], *map(xp.dot, each, matrices), direct]
-        if second:
-            (in_direct, in_each), count = second, len(matrices)
-            grams = {
-                (a, b): _gram(matrices[a], in_each[a, b], matrices[b], a == b)
-                for a in range(count)
-                for b in range(a, count)
-            }
-            edges = [xp.dot(in_each[count:, a], matrices[a]) for a in range(count)]
-            rows = [
-                [grams[a, b] if a <= b else grams[b, a].T for b in range(count)] + [edges[a].T]
-                for a in range(count)
-            ]
-            parts.append(xp.block([*rows, [*edges, in_direct[count:]]]).ravel())
+        if in_each:
+            parts.append(_hessian(matrices, *in_each, *in_direct).ravel())
         return xp.concatenate(parts)
+
+
+def _hessian(matrices: list[Array], in_each: Array, in_direct: Array) -> Array:
+    xp, count = in_each.__array_namespace__(), len(matrices)
+    grams = {
+        (a, b): _gram(matrices[a], in_each[a, b], matrices[b], a == b)
+        for a in range(count)
+        for b in range(a, count)
+    }
+    edges = [xp.dot(in_each[count:, a], matrices[a]) for a in range(count)]
+    rows = [
+        [grams[a, b] if a <= b else grams[b, a].T for b in range(count)] + [edges[a].T]
+        for a in range(count)
+    ]
+    return xp.block([*rows, [*edges, in_direct[count:]]])
 
 
 def _gram(left: Array, weights: Array, right: Array, is_square: bool) -> Array:

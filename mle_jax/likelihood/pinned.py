@@ -1,6 +1,6 @@
 """An objective with some of its coordinates held."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, final
 
 import numpy as np
@@ -12,10 +12,13 @@ from mle_jax.results import Bools, Floats, Ints
 @final
 @dataclass(frozen=True, eq=False)
 class Pinned(Objective):
-    """One fit as a function of its `free` coordinates, with the rest held as in `anchor`."""
+    """Fits as functions of their `free` coordinates, the rest held as in `anchors`.
+
+    A single row of anchors serves any number of points.
+    """
 
     whole: Objective
-    anchor: Floats
+    anchors: Floats
     free: Bools
 
     @property
@@ -27,10 +30,12 @@ class Pinned(Objective):
         return self.whole.way
 
     def only(self, fits: Ints) -> Self:
-        return self
+        if len(self.anchors) == 1:
+            return replace(self, whole=self.whole.only(fits))
+        return replace(self, whole=self.whole.only(fits), anchors=self.anchors[fits])
 
     def points(self, parts: Floats) -> Floats:
-        points = np.tile(self.anchor, (len(parts), 1))
+        points = np.broadcast_to(self.anchors, (len(parts), len(self.free))).copy()
         points[:, self.free] = parts
         return points
 

@@ -110,7 +110,7 @@ def recognize(traced: Jaxpr) -> Recognized:
     columns = [var for var in offered if var in read]
     inputs = [*jaxpr.constvars, point, *columns]
     key = identity(traced, inputs)
-    if key and any(map(_has_custom_rule, jaxprs.equations(traced.eqns))):
+    if key and any(map(_has_custom_rule, jaxprs.calls(traced.eqns))):
         rules = _derivative_identity(jaxpr, inputs, point)
         key = rules and key + rules
     program = _programs.get(key, lambda: Program(jaxpr, list(jaxpr.constvars), point, columns))

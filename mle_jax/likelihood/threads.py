@@ -29,7 +29,8 @@ def pool(purpose: str) -> ThreadPoolExecutor:
 
 def side_by_side(tasks: Sequence[Callable[[], T]]) -> list[T]:
     """Run tasks at once, the first in this thread so that Ctrl-C reaches it."""
-    if len(tasks) < 2:
+    # A lane that waited for other lanes could wait for itself.
+    if len(tasks) < 2 or threading.current_thread().name.startswith("mle_jax lanes"):
         return [task() for task in tasks]
     with blas().single_threaded():
         others = [pool("lanes").submit(task) for task in tasks[1:]]

@@ -93,7 +93,7 @@ def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, Any]:
 
 def identity(traced: Jaxpr, inputs: list[Any]) -> bytes | None:
     """What tells a program from others, or None if it calls Python and so cannot be reused."""
-    if any("callback" in eqn.primitive.name for eqn in jaxprs.equations(traced.eqns)):
+    if any("callback" in eqn.primitive.name for eqn in jaxprs.calls(traced.eqns)):
         return None
     return jaxprs.fingerprint(traced.jaxpr, inputs)
 

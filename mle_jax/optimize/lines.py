@@ -50,7 +50,11 @@ def sides(
 ) -> list[Change]:
     """The first change backwards and forwards along one coordinate."""
     unit, size = np.arange(len(point)) == axis, abs(point[axis]) or 1.0
-    scales = (1e-3, 10.0, LOG_STRIDE) if objective.logarithmic[axis] else (1e-3 * size, 1e15 * size)
+    scales = (
+        (1e-3, 10.0, LOG_STRIDE)
+        if objective.logarithmic[axis]
+        else (1e-3 * size, 1e15 * max(size, 1.0))
+    )
 
     def rise(distance: float) -> float:
         return finite_or_inf(objective.at(point + distance * unit) - value)

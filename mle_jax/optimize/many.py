@@ -1,12 +1,11 @@
 """Fits with too many parameters for a Hessian to pay: L-BFGS, and a first-order test."""
 
-from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 import optax
 
-from mle_jax.likelihood import Likelihood, compiled, rounding
+from mle_jax.likelihood import Objective, compiled, rounding
 from mle_jax.optimize.driver import Listener
 from mle_jax.optimize.quasi_newton import descend
 from mle_jax.results import Floats
@@ -14,58 +13,52 @@ from mle_jax.results import Floats
 LBFGS_ABOVE = 300
 HESSIAN_UP_TO = 2000
 
-_STEPS_A_SCALING = 500
+_STEPS_A_SCALING = 200
+_PROBE = 1e-3
 _NEGLIGIBLE_GAIN = 1e-6
 
 
-def lbfgs(likelihood: Likelihood, point: Floats, listener: Listener, steps: int) -> Floats:
-    """Descend in units set by the scores, which are measured afresh now and then."""
-    direction, scales = _compiled_lbfgs(point), _score_scales(likelihood, point)
+def lbfgs(objective: Objective, point: Floats, listener: Listener, steps: int) -> Floats:
+    """Descend in units set by the curvature, which are measured afresh now and then."""
+    direction, lengths = _compiled_lbfgs(point), None
     for _ in range(-(-steps // _STEPS_A_SCALING)):
-        values = []
-        for stage in islice(
-            descend(likelihood, point, _lengths(scales), direction), _STEPS_A_SCALING
-        ):
+        values, lengths = [], _equilibrated(objective, point, lengths)
+        for stage in islice(descend(objective, point, lengths, direction), _STEPS_A_SCALING):
             listener(point := stage.point, stage.value)
             values.append(stage.value)
             if len(values) > 10 and values[-10] - values[-1] < 1e-3 * _NEGLIGIBLE_GAIN:
                 break
         if not values or values[0] - values[-1] < _NEGLIGIBLE_GAIN:
             break
-        # A parameter that one row decides has no score left at the maximum.
-        scales = np.maximum(_score_scales(likelihood, point), scales / 10)
     return point
 
 
-def is_stationary(likelihood: Likelihood, point: Floats, start: Floats) -> bool:
-    """Whether a short descent gains next to nothing, in the units of the start and of the end."""
-    for scaled_at in (point, start):
-        lengths = _lengths(_score_scales(likelihood, scaled_at))
-        stages = islice(descend(likelihood, point, lengths, _compiled_lbfgs(point)), 6)
-        values = [stage.value for stage in stages]
-        if not (values and values[0] - values[-1] < 10 * _NEGLIGIBLE_GAIN + rounding(values[0])):
-            return False
-    return True
+def is_stationary(objective: Objective, point: Floats) -> bool:
+    """Whether a short descent gains next to nothing, which no choice of units can fake."""
+    stages = descend(objective, point, _equilibrated(objective, point), _compiled_lbfgs(point))
+    values = [stage.value for stage in islice(stages, 10)]
+    return bool(values) and values[0] - values[-1] < 10 * (_NEGLIGIBLE_GAIN + rounding(values[0]))
 
 
-def _score_scales(likelihood: Likelihood, point: Floats) -> Floats:
-    """The root sum of squares of each coordinate's scores, without forming the scores.
+def _equilibrated(objective: Objective, point: Floats, lengths: Floats | None = None) -> Floats:
+    """A length for each coordinate that brings each row of the Hessian to about unit size.
 
-    That sum sets the variance of the gradient when each row's weight is jittered at random.
+    This is Ruiz's iteration, with row sizes taken from gradients a short random step away.
     """
-    rng = np.random.default_rng(0)
-    rows = likelihood.blocks.dataset.held
-    slopes = []
-    for _ in range(6):
-        weights = rows.weights * (2 + rng.uniform(-1, 1, len(rows)) / np.sqrt(rows.counts))
-        part = likelihood.on(replace(rows, weights=weights, counts=weights))
-        slopes.append(part.slope(point[None])[1][0])
-    return np.sqrt(3 * np.var(slopes, axis=0, ddof=1)) * likelihood.unit
-
-
-def _lengths(scales: Floats) -> Floats:
-    usable = scales > 1e-12 * np.median(scales)
-    return 1 / np.where(usable, scales, np.median(scales[usable]) if usable.any() else 1.0)
+    rng, slope = np.random.default_rng(0), objective.slope(point[None])[1]
+    sizes = np.where(objective.logarithmic | (point == 0), 1.0, abs(point))
+    lengths = sizes / 100 if lengths is None else lengths
+    for _ in range(12):
+        moves = _PROBE * lengths * rng.choice([-1.0, 1.0], (3, len(point)))
+        bends = (objective.slope(point + moves)[1] - slope) * lengths / _PROBE
+        rows = np.nan_to_num(np.sqrt(np.mean(bends**2, axis=0)), nan=np.inf)
+        factors = np.where(rows > 0, rows.clip(1e-4, 1e8), 1.0) ** -0.5
+        # A coordinate with next to no curvature must not be thrown far.
+        longest = np.where(objective.logarithmic, 1.0, 1e6 * np.maximum(sizes, 1.0))
+        lengths, before = np.minimum(lengths * factors, longest), lengths
+        if (abs(np.log(lengths / before)) < 1.5).all():
+            break
+    return lengths
 
 
 def _compiled_lbfgs(point: Floats) -> optax.GradientTransformation:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from mle_jax.likelihood import along, rounding
-from mle_jax.optimize.whitening import Frame, initial_frame, norm, whiten
+from mle_jax.optimize.whitening import Frame, initial_frame, norm, squared, whiten
 from mle_jax.results import Array
 
 # A logarithm moves by at most this in one step, so that no step leaps onto a plateau.
@@ -50,7 +50,7 @@ class NewtonState(NamedTuple):
     @property
     def decrement(self) -> Array:
         """g'H⁻¹g: the squared distance to the minimum, in standard errors."""
-        return (self.frame.slope**2).sum(axis=-1)
+        return squared(self.frame.slope)
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Rule:
     ) -> tuple[Array, NewtonState]:
         """Accept or reject `params`, the last trial, and propose the next."""
         xp = params.__array_namespace__()
-        finite = xp.isfinite(value + (slope**2).sum(axis=-1) + hessian.sum(axis=(-2, -1)))
+        finite = xp.isfinite(value + squared(slope) + hessian.sum(axis=(-2, -1)))
         is_first = xp.isinf(state.value)
         gain = state.value - value
         ratio = xp.where(finite, gain / state.promised, -1.0)
@@ -106,7 +106,7 @@ class Rule:
         is_better = (ratio > 1e-4) & ((ratio < 10) | (state.promised > 1e-2))
         # Close to the minimum, the slope still shows progress that the value cannot.
         is_flatter = (state.decrement < 1e-3) & (gain > -1e-5 - rounding(value))
-        is_flatter &= (slope**2).sum(axis=-1) < state.decrement / 4
+        is_flatter &= squared(slope) < state.decrement / 4
         is_same = (params == state.point).all(axis=-1)
         accepted = finite & (is_first | is_better | is_flatter | is_same)
 
@@ -127,7 +127,8 @@ class Rule:
             is_close & ~is_first & (moved.decrement > state.decrement / 10)
         )
         is_done &= frame.is_settled & (norm(frame.escape) == 0)
-        is_stuck = is_first | is_same | ~(state.promised > rounding(state.value) / 10)
+        negligible = rounding(state.value) / 10 + _CREEPING * xp.minimum(state.decrement, 1.0)
+        is_stuck = is_first | is_same | ~(state.promised > negligible)
 
         radius, stretch = _adapted(state, ratio, accepted & ~is_same, is_flatter | is_same)
         first_radius = self.boldness * (norm(frame.slope) + 1 if self.metric == "peak" else 1.0)

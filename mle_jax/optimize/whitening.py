@@ -45,8 +45,13 @@ class Frame(NamedTuple):
         return self.is_settled & (error.max(axis=(-2, -1), initial=0.0) < 1e-4)
 
 
+def squared(vectors: Array) -> Array:
+    # NumPy sums over a short last axis several times faster this way.
+    return vectors.__array_namespace__().einsum("...i,...i->...", vectors, vectors)
+
+
 def norm(vectors: Array) -> Array:
-    return (vectors**2).sum(axis=-1) ** 0.5
+    return squared(vectors) ** 0.5
 
 
 def initial_frame(points: Array, bases: Array | None) -> Frame:

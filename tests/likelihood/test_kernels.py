@@ -11,7 +11,7 @@ from scipy import stats
 import mle_jax as mle
 from mle_jax.data import Dataset, Recipe, Source
 from mle_jax.likelihood import Density, Likelihood, Placement, Way
-from mle_jax.likelihood.special import _digamma_rise, digamma
+from mle_jax.likelihood.special import _digamma_rise, betaln, digamma
 from mle_jax.parameters import Layout
 from tests.common import NORMAL_START, compilations, linear, normal, regression, sample, zeros
 
@@ -123,3 +123,6 @@ def test_short_derivatives_match_mpmath():
             np.testing.assert_allclose(found, expected, rtol=1e-13, atol=1e-14 * (1 - order))
         expected = [float(mpmath.psi(0, mpmath.mpf(a) + 2.5) - mpmath.psi(0, a)) for a in x]
         np.testing.assert_allclose(rise, expected, rtol=1e-10)
+        a, b = np.meshgrid(x[::4], np.append(x[::4], [8.9, 9.0]))
+        expected = np.vectorize(lambda a, b: float(mpmath.log(mpmath.beta(a, b))))(a, b)
+        np.testing.assert_allclose(jax.jit(betaln)(a, b), expected, rtol=1e-13, atol=1e-13)

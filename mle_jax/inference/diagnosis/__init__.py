@@ -1,6 +1,7 @@
 """From wherever the optimizer stopped to a verdict: a maximum, or why there is none."""
 
-from mle_jax.inference.diagnosis.derivatives import finite_way
+from mle_jax.inference.diagnosis.alike import alike
+from mle_jax.inference.diagnosis.derivatives import finite_way, right_way
 from mle_jax.inference.diagnosis.health import is_healthy
 from mle_jax.inference.diagnosis.search import judge, maximize, scattered
 from mle_jax.inference.diagnosis.silent import check_indices, with_signs_of
@@ -8,7 +9,9 @@ from mle_jax.inference.diagnosis.verdict import Verdict, unconverged
 
 __all__ = [
     "Verdict",
+    "alike",
     "check_indices",
+    "right_way",
     "finite_way",
     "is_healthy",
     "judge",

@@ -30,6 +30,9 @@ def causes(
             finding = Finding("wall")
         for cause, entries in _interpreted(layout, ground.point, finding, own, play).items():
             touched[cause] |= entries
+    # Once every outcome is predicted perfectly, the plateau looks level or broken in any direction.
+    if touched["runaway"].any() and abs(ground.value) < ground.band:
+        touched["runaway"] |= touched["flat"] | touched["kink"]
     return touched
 
 

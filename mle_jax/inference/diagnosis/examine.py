@@ -10,12 +10,10 @@ from mle_jax.inference.diagnosis.causes import causes
 from mle_jax.inference.diagnosis.derivatives import later_ways
 from mle_jax.inference.diagnosis.health import hessian_holds, is_healthy
 from mle_jax.inference.diagnosis.verdict import Verdict, problems
-from mle_jax.inference.diagnosis.walk import Finding, Ground, walk
+from mle_jax.inference.diagnosis.walk import NARROWEST_BAND, Finding, Ground, walk
 from mle_jax.likelihood import Likelihood, Pinned, Undifferentiable
 from mle_jax.optimize import NewtonState, landing, minimize, noise
 from mle_jax.results import Bools, Floats
-
-_NARROWEST_BAND = 1e-6
 
 
 def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdict | Floats | None:
@@ -25,12 +23,12 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
     """
     collapsed = collapse(likelihood, state.point[0], start)
     point, regular, followers = _regular_part(likelihood, state, ~collapsed)
-    error = noise(Pinned(likelihood, point, ~collapsed), point[~collapsed])
+    error = noise(Pinned(likelihood, point[None], ~collapsed), point[~collapsed])
     ground = Ground(
-        likelihood, point, likelihood.at(point), start, max(_NARROWEST_BAND, 300 * error)
+        likelihood, point, likelihood.at(point), start, max(NARROWEST_BAND, 300 * error)
     )
     held = ~regular & ~collapsed
-    findings = list(_joint_runaway(ground, state, held, followers))
+    findings: list[tuple[int, Finding]] = []
     for axis in np.flatnonzero(held).tolist():
         finding = walk(ground, axis, followers)
         if finding.shape == "better":
@@ -42,14 +40,15 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
             regular[axis] = True
         else:
             findings.append((axis, finding))
+    if held.sum() > 1 and any(finding.shape in ("kink", "trough") for _, finding in findings):
+        findings += _joint_runaway(ground, state, held, followers)
     verdict = _with_covariance(likelihood, point, regular, error)
     if verdict is None:
         return None
-    is_pressed = state.decrement[0] > max(_NARROWEST_BAND, 30 * error)
+    is_pressed = state.decrement[0] > max(NARROWEST_BAND, 30 * error)
     touched = causes(likelihood.layout, ground, verdict, findings, collapsed, is_pressed)
-    return replace(
-        verdict, problems=problems(likelihood.layout, touched), is_unbounded=collapsed.any()
-    )
+    found = tuple(cause for cause, entries in touched.items() if entries.any())
+    return replace(verdict, problems=problems(likelihood.layout, touched), causes=found)
 
 
 def _joint_runaway(
@@ -58,7 +57,7 @@ def _joint_runaway(
     """A runaway that needs several held coordinates at once shows in where the search was heading."""
     drift = landing(state)[0][0] - state.point[0]
     movable = held | followers.any(axis=1)
-    for heading in (drift * movable, ground.point * movable) if held.sum() > 1 else ():
+    for heading in (drift * movable, ground.point * movable):
         axis = int(np.argmax(abs(heading) * state.frame.peak[0] * held))
         if heading[axis] and (finding := walk(ground, axis, followers, heading)).shape == "slope":
             yield axis, finding
@@ -103,7 +102,7 @@ def _regular_part(
     loosest_first = scipy.linalg.qr(spread.T, mode="r", pivoting=True)[1]
     held = 1 if allowed.all() else 0
     while (free := allowed & ~np.isin(np.arange(len(point)), loosest_first[:held])).any():
-        part = Pinned(likelihood, point, free)
+        part = Pinned(likelihood, point[None], free)
         refit = minimize(part, point[None, free], steps=40)
         if is_healthy(part, refit)[0]:
             return (
@@ -122,7 +121,7 @@ def _with_covariance(
     if not regular.any():
         return Verdict(point, likelihood.at(point), np.zeros((len(point), 0)), likelihood.way)
     for way in later_ways(likelihood):
-        part = Pinned(likelihood.by(way), point, regular)
+        part = Pinned(likelihood.by(way), point[None], regular)
         try:
             state = minimize(part, point[None, regular], steps=40)
         except Undifferentiable:

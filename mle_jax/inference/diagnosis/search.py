@@ -27,35 +27,29 @@ from mle_jax.optimize import (
 from mle_jax.results import Floats
 
 _ROUNDS = 8
+_FEW_PARAMETERS = 40
 _STATIONARY = 1e-6
 _LOST = "Try a start nearer the data, starts=10, or constraints on the parameters."
 
 
 def maximize(likelihood: Likelihood, start: Floats, guess: Guess, listener: Listener) -> Verdict:
     """Search from `guess`, and from `start` if that fails, until there is a verdict."""
-    state = _attempt(likelihood, guess, listener, NEAR if likelihood.is_large else EXACT)
-    verdict = _if_healthy(likelihood, state)
-    # Large data stops early, which a likelihood far from quadratic does not forgive.
-    for tolerance in (NEAR, EXACT) if likelihood.is_large else ():
-        if verdict or not (state.decrement[0] < NEAR and state.frame.is_definite[0]):
-            break
-        again = _attempt(likelihood, Guess(landing(state)[0][0], state.frame.basis[0]), listener, tolerance)
-        state = again if np.isfinite(again.value[0]) else state
-        verdict = _if_healthy(likelihood, state)
+    state, verdict = _attempt(likelihood, guess, listener)
     if verdict:
         return verdict
-
-    if np.isinf(state.value[0]):
+    if is_lost := np.isinf(state.value[0]):
         start = feasible(likelihood, start)
     elif collapse(likelihood, state.point[0], start).any():
         return _pursue(likelihood, start, state._replace(running=np.zeros(1, bool)), listener)
-    reached = start if np.isinf(state.value[0]) else state.point[0]
-    way = right_way(likelihood.by(right_way(likelihood, start)), reached)
-    if way != likelihood.way or reached is start:
-        likelihood = likelihood.by(way)
-        state = minimize(likelihood, reached[None], listener=listener)
-        if verdict := _if_healthy(likelihood, state):
-            return verdict
+
+    if not _is_resting(likelihood, state):
+        reached = start if is_lost else state.point[0]
+        way = right_way(likelihood.by(right_way(likelihood, start)), reached)
+        if is_lost or way != likelihood.way:
+            likelihood = likelihood.by(way)
+            state, verdict = _attempt(likelihood, Guess(reached), listener)
+            if verdict:
+                return verdict
 
     for point, options in _restarts(likelihood, start, state):
         other = minimize(likelihood, point[None], listener=listener, **options)
@@ -68,26 +62,42 @@ def maximize(likelihood: Likelihood, start: Floats, guess: Guess, listener: List
 
 
 def _attempt(
-    likelihood: Likelihood, guess: Guess, listener: Listener, tolerance: float
-) -> NewtonState:
-    bases = None if guess.basis is None else guess.basis[None]
-    return minimize(likelihood, guess.point[None], bases, listener=listener, tolerance=tolerance)
+    likelihood: Likelihood, guess: Guess, listener: Listener
+) -> tuple[NewtonState, Verdict | None]:
+    """Newton's method. On large data it stops early, and goes on only if the probe objects."""
+    state = None
+    for tolerance in (NEAR, NEAR, EXACT) if likelihood.is_large else (EXACT,):
+        bases = None if guess.basis is None else guess.basis[None]
+        found = minimize(
+            likelihood, guess.point[None], bases, listener=listener, tolerance=tolerance
+        )
+        if verdict := _if_healthy(likelihood, found):
+            return found, verdict
+        if np.isinf(found.value[0]) or not found.decrement[0] < NEAR:
+            return found if state is None or found.value[0] < state.value[0] else state, None
+        state = found
+        guess = (
+            Guess(landing(state)[0][0], state.frame.basis[0])
+            if state.frame.is_definite[0]
+            else Guess(state.point[0])
+        )
+    return found, None
 
 
 def _is_resting(likelihood: Likelihood, state: NewtonState) -> bool:
     """Whether Newton's method sees no gain that the value could show."""
     if np.isinf(state.value[0]):
         return False
-    return state.decrement[0] < _STATIONARY or state.decrement[0] < 30 * noise(
-        likelihood, state.point[0]
-    )
+    decrement = state.decrement[0]
+    return decrement < _STATIONARY or decrement < 30 * noise(likelihood, state.point[0])
 
 
 def _restarts(
     likelihood: Likelihood, start: Floats, state: NewtonState
 ) -> Iterator[tuple[Floats, dict[str, Any]]]:
     """Other metrics take other routes, and a scattered start breaks any symmetry."""
-    if likelihood.is_large and (state.frame.is_blind[0] or _is_resting(likelihood, state)):
+    is_costly = likelihood.is_large or len(start) > _FEW_PARAMETERS
+    if is_costly and (state.frame.is_blind[0] or _is_resting(likelihood, state)):
         return
     yield start, {"metric": "relative", "boldness": 0.3}
     yield start, {"boldness": 0.3}
@@ -113,10 +123,10 @@ def _pursue(
     if np.isinf(state.value[0]):
         return unconverged(likelihood.layout, start, likelihood.at(start), likelihood.way, _LOST)
     for _ in range(_ROUNDS):
-        point, is_settled = state.point[0], True
         if state.running[0]:
-            state = minimize(likelihood, point[None], steps=1000, listener=listener)
-        elif not _is_resting(likelihood, state) and not collapse(likelihood, point, start).any():
+            state = minimize(likelihood, state.point, steps=1000, listener=listener)
+        point, is_settled = state.point[0], True
+        if not _is_resting(likelihood, state) and not collapse(likelihood, point, start).any():
             likelihood = likelihood.by(right_way(likelihood, point))
             point, is_settled = grind(likelihood, point, start, listener)
             state = _resumed(likelihood, point, state, listener)

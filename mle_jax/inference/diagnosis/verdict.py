@@ -1,6 +1,6 @@
 """What a search concludes, and how it is put to the user."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -59,7 +59,7 @@ class Verdict:
         value: The negative log-likelihood.
         basis: Columns whose outer product is the inverse Hessian of the regular coordinates.
         way: A way to differentiate that can be trusted here.
-        is_unbounded: Whether the likelihood is infinite in the limit that the point is near.
+        causes: What lies behind the problems.
     """
 
     point: Floats
@@ -67,13 +67,22 @@ class Verdict:
     basis: Floats | None
     way: Way
     problems: tuple[Problem, ...] = ()
-    is_unbounded: bool = False
+    causes: tuple[Cause, ...] = ()
+
+    @property
+    def is_unbounded(self) -> bool:
+        """Whether the likelihood is infinite in the limit that the point is near."""
+        return "collapse" in self.causes
 
     @property
     def square_basis(self) -> Floats:
         """The basis with zero columns at the end, as the kernels take it."""
         assert self.basis is not None
         return np.pad(self.basis, [(0, 0), (0, len(self.point) - self.basis.shape[1])])
+
+    def flipped(self, signs: Floats) -> "Verdict":
+        assert self.basis is not None
+        return replace(self, point=signs * self.point, basis=signs[:, None] * self.basis)
 
     @property
     def converged(self) -> bool:

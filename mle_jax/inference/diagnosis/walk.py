@@ -1,6 +1,6 @@
 """Walking one coordinate away from a point, with the regular ones following, to see what it is."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -11,6 +11,9 @@ from mle_jax.optimize import LOG_STRIDE, Change, descend, finite_or_inf, first_c
 from mle_jax.results import Floats
 
 Shape: TypeAlias = Literal["better", "bowl", "trough", "slope", "wall", "pen", "flat", "kink"]
+
+# Changes in value smaller than this count as level, and larger ones where rounding is worse.
+NARROWEST_BAND = 1e-6
 
 _PATIENCE = 5
 
@@ -156,7 +159,13 @@ class _Side:
         )
         if not high > 3 * low or far <= near:
             return "sharp"
-        if self.rise(2 * near - far) - floor > 0.1 * (low - floor) ** 2 / (high - floor) > 0:
+        # A second try with no memory, in case a follower was led onto a plateau.
+        afresh = replace(self, path=replace(self.path, seen={}))
+        if (
+            min(side.rise(2 * near - far) for side in (self, afresh)) - floor
+            > 0.1 * (low - floor) ** 2 / (high - floor)
+            > 0
+        ):
             return "gradual"
         sag = (low + high) / 2 - self.rise((near + far) / 2)
         return "sharp" if sag < 0.03 * (high - low) else "smooth"

@@ -1,0 +1,94 @@
+"""Confirming for a whole batch the problem that one of its fits was found to have.
+
+Simulated data sets often share one irregular coordinate: a uniform's end, a median, a variance
+at 0. Given which it is, a few passes over the batch can prove the same of the others. A fit that
+does not pass is diagnosed alone.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mle_jax.inference.diagnosis.health import is_healthy
+from mle_jax.inference.diagnosis.verdict import Verdict
+from mle_jax.inference.diagnosis.walk import NARROWEST_BAND
+from mle_jax.likelihood import Objective, Pinned
+from mle_jax.optimize import LOG_STRIDE, landing, minimize
+from mle_jax.results import Bools, Floats
+
+_ROUNDS = 3
+
+
+def alike(
+    objective: Objective, starts: Floats, points: Floats, model: Verdict
+) -> dict[int, Verdict]:
+    """The verdicts of those fits, now at `points`, that prove to be like `model`."""
+    held = ~model.square_basis.any(axis=1)
+    if held.sum() != 1 or model.causes not in (("wall",), ("kink",), ("edge",)):
+        return {}
+    is_edge = model.causes == ("edge",)
+    sizes = np.where(
+        objective.logarithmic[held], 1.0, np.maximum(abs(points), abs(starts))[:, held]
+    )
+    bases = np.zeros((*points.shape, points.shape[1] - 1))
+    passed = np.ones(len(points), bool)
+    for _ in range(1 if is_edge else _ROUNDS):
+        if not is_edge:
+            points, _ = _to_corner(objective, points, held * sizes, model)
+        if not held.all():
+            rest = Pinned(objective, points, ~held)
+            state = minimize(rest, points[:, ~held], steps=30)
+            passed = is_healthy(rest, state)
+            points = rest.points(np.where(passed[:, None], landing(state)[0], state.point))
+            bases = rest.bases(state.frame.basis)[..., :-1]
+    values = objective.slope(points)[0]
+    if is_edge:
+        passed &= _rises_inward(
+            objective, points, values, held * np.sign(starts[0] - model.point), starts
+        )
+    else:
+        moved, is_corner = _to_corner(objective, points, held * sizes, model)
+        passed &= is_corner & (values - objective.slope(moved)[0] < 1e-9)
+    return {
+        fit: replace(model, point=points[fit], value=values[fit], basis=bases[fit])
+        for fit in np.flatnonzero(passed).tolist()
+    }
+
+
+def _to_corner(
+    objective: Objective, points: Floats, axes: Floats, model: Verdict
+) -> tuple[Floats, Bools]:
+    """Bisect to the end of the descent along each axis, and say if it ends as the model's does."""
+
+    def slope(distances: Floats) -> Floats:
+        values, gradients = objective.slope(points + distances[:, None] * axes)
+        return np.where(np.isfinite(values), (gradients * axes).sum(axis=1), np.nan)
+
+    near, far = np.zeros(len(points)), np.full(len(points), np.inf)
+    axes = axes * np.where(slope(near) > 0, -1.0, 1.0)[:, None]
+    trial = np.full(len(points), 1e-14)
+    for _ in range(90):
+        descends = slope(trial) <= 0
+        near, far = np.where(descends, trial, near), np.where(descends, far, trial)
+        if (far - near < 2e-14 * (1 + near)).all():
+            break
+        trial = np.where(np.isinf(far), np.minimum(16 * near, near + LOG_STRIDE), (near + far) / 2)
+    before, after = slope(near), slope(far)
+    if model.causes == ("wall",):
+        # A slope that is enormous at the wall means a density that is infinite there.
+        is_corner = np.isnan(after) & (before < -1e-3) & (before > -1e8)
+    else:
+        wider = slope(far + 1e-10) - slope(near - 1e-10)
+        is_corner = after - before > np.maximum(1e-3, wider / 4)
+    return points + near[:, None] * axes, is_corner & np.isfinite(far)
+
+
+def _rises_inward(
+    objective: Objective, points: Floats, values: Floats, inward: Floats, starts: Floats
+) -> Bools:
+    """Whether the value is level toward the edge, and never falls on the way back to the start."""
+    outward = objective.slope(points - LOG_STRIDE * inward)[0] - values
+    distances = np.linspace(0, 1, 25)[1:, None] * ((starts - points) @ inward + LOG_STRIDE)
+    rises = np.array([objective.slope(points + np.outer(d, inward))[0] - values for d in distances])
+    is_level = (abs(outward) < NARROWEST_BAND / 10) & (distances[0] > 0) & (distances[0] < 2)
+    return is_level & (rises > -NARROWEST_BAND / 10).all(axis=0) & (rises[-1] > 1e-3)
