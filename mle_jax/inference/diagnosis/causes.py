@@ -30,9 +30,9 @@ def causes(
             finding = Finding("wall")
         for cause, entries in _interpreted(layout, ground.point, finding, own, play).items():
             touched[cause] |= entries
-    # Once every outcome is predicted perfectly, the plateau looks level or broken in any direction.
-    if touched["runaway"].any() and abs(ground.value) < ground.band:
-        touched["runaway"] |= touched["flat"] | touched["kink"]
+    # Once rounding decides the fit of the rows, any direction may look level or broken.
+    if collapsed.any() and ground.band > 0.01:
+        touched["collapse"] |= touched["flat"] | touched["kink"]
     return touched
 
 

@@ -1,6 +1,5 @@
 """Finding out what is irregular about a point that failed the test of health."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -29,6 +28,11 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
     )
     held = ~regular & ~collapsed
     findings: list[tuple[int, Finding]] = []
+
+    # Under complete separation no coordinate can grow alone, but all can together.
+    ray = point * (held & ~likelihood.logarithmic)
+    if not regular.any() and (outward := _runaway(ground, ray, state, followers)):
+        findings, held = outward, held & (ray == 0)
     for axis in np.flatnonzero(held).tolist():
         finding = walk(ground, axis, followers)
         if finding.shape == "better":
@@ -40,8 +44,11 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
             regular[axis] = True
         else:
             findings.append((axis, finding))
-    if held.sum() > 1 and any(finding.shape in ("kink", "trough") for _, finding in findings):
-        findings += _joint_runaway(ground, state, held, followers)
+    # Where only some must move together, Newton's method was already heading that way.
+    if any(finding.shape in ("kink", "trough") for _, finding in findings):
+        drift = (landing(state)[0][0] - state.point[0]) * (held & ~regular)
+        findings += _runaway(ground, drift, state, followers * regular[:, None])
+
     verdict = _with_covariance(likelihood, point, regular, error)
     if verdict is None:
         return None
@@ -51,17 +58,15 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
     return replace(verdict, problems=problems(likelihood.layout, touched), causes=found)
 
 
-def _joint_runaway(
-    ground: Ground, state: NewtonState, held: Bools, followers: Floats
-) -> Iterator[tuple[int, Finding]]:
-    """A runaway that needs several held coordinates at once shows in where the search was heading."""
-    drift = landing(state)[0][0] - state.point[0]
-    movable = held | followers.any(axis=1)
-    for heading in (drift * movable, ground.point * movable):
-        axis = int(np.argmax(abs(heading) * state.frame.peak[0] * held))
-        if heading[axis] and (finding := walk(ground, axis, followers, heading)).shape == "slope":
-            yield axis, finding
-            return
+def _runaway(
+    ground: Ground, heading: Floats, state: NewtonState, followers: Floats
+) -> list[tuple[int, Finding]]:
+    """The finding of a walk that moves several coordinates at once, if it levels off."""
+    if np.count_nonzero(heading) < 2:
+        return []
+    axis = int(np.argmax(abs(heading) * state.frame.peak[0]))
+    finding = walk(ground, axis, followers[:, followers.any(axis=0)], heading)
+    return [(axis, finding)] if finding.shape == "slope" else []
 
 
 def collapse(likelihood: Likelihood, point: Floats, start: Floats) -> Bools:

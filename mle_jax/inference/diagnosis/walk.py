@@ -142,6 +142,10 @@ class _Side:
     def point(self, share: float = 1.0) -> Floats:
         return self.path.point(self.sign * self.change.distance * share)
 
+    def last_level_point(self) -> Floats:
+        level = [t for t, (_, rise) in self.path.seen.items() if abs(rise) <= self.path.ground.band]
+        return self.path.point(max(level, key=lambda t: self.sign * t))
+
     @property
     def rises(self) -> bool:
         return self.path.ground.band < self.change.rise < np.inf
@@ -191,7 +195,7 @@ def walk(ground: Ground, axis: int, followers: Floats, tangent: Floats | None = 
         if side.change.rise < -ground.band:
             return Finding("better", (side.point(),))
     rising = [side for side in both if side.rises]
-    ends = tuple(side.point(1.0 if side.rises else 0.9) for side in both)
+    ends = tuple(side.last_level_point() for side in both)
     if not rising:
         return Finding("pen" if all(side.change.rise == np.inf for side in both) else "flat", ends)
     if len(rising) == 1:
@@ -206,13 +210,14 @@ def walk(ground: Ground, axis: int, followers: Floats, tangent: Floats | None = 
             return Finding("slope", (up.point(), other.point(0.45), other.point(0.9)))
         return Finding("flat", ends)
 
+    rims = tuple(side.point() for side in both)
     powers = [side.power() for side in both]
     rise = sum(np.sqrt(side.change.rise) for side in both) ** 2
     if min(powers) < 1.4:
         return Finding("kink")
     if max(powers) < 3:
-        return Finding("bowl", ends, rise)
+        return Finding("bowl", rims, rise)
     onsets = {side.onset() for side in both}
     if "sharp" in onsets:
         return Finding("kink")
-    return Finding("flat", ends) if onsets == {"smooth"} else Finding("trough", ends, rise)
+    return Finding("flat", ends) if onsets == {"smooth"} else Finding("trough", rims, rise)
