@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench sweep calibration docs notebooks clean
+.PHONY: demo test lint bench sweep calibration scale docs notebooks clean
 
 demo: $(VENV)/.with-base
 	$(BIN)/python examples/quickstart.py
@@ -19,7 +19,7 @@ lint: $(VENV)/.with-test $(VENV)/.with-lint
 bench: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-sweep calibration: $(VENV)/.with-bench
+sweep calibration scale: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 docs: $(VENV)/.with-docs

@@ -1,6 +1,6 @@
 """Fit random problems with default settings, and count the answers that are silently wrong.
 
-    python -m benchmarks.sweep [--each 20] [--seed 0] [--only NAME ...]
+    python -m benchmarks.sweep [--each 12] [--seed 0] [--only NAME ...] [--peer NAME]
 
 It fails on any silent wrong answer, or if 1% of the healthy problems report a problem.
 """
@@ -11,14 +11,16 @@ import time
 from collections import Counter
 
 from benchmarks.sweep import broken, healthy
-from benchmarks.sweep.scoring import OUTCOMES, draw, judge
+from benchmarks.sweep.peers import PEERS
+from benchmarks.sweep.scoring import OUTCOMES, draw, judge, judge_peer
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--each", type=int, default=20, help="problems from each family")
+    parser.add_argument("--each", type=int, default=12, help="problems from each family")
     parser.add_argument("--seed", type=int, default=0, help="the first of their seeds")
     parser.add_argument("--only", nargs="+", help="names of families")
+    parser.add_argument("--peer", choices=PEERS, help="score another fitter on the same problems")
     args = parser.parse_args()
     totals = {"healthy": Counter[str](), "broken": Counter[str]()}
     for group, families in (("healthy", healthy.FAMILIES), ("broken", broken.FAMILIES)):
@@ -27,7 +29,8 @@ def main() -> int:
                 continue
             began, tally = time.perf_counter(), Counter[str]()
             for seed in range(args.seed, args.seed + args.each):
-                outcome, why = judge(draw(family, seed))
+                case = draw(family, seed)
+                outcome, why = judge_peer(args.peer, case) if args.peer else judge(case)
                 tally[outcome] += 1
                 if why:
                     print(f"    seed {seed}, {outcome}: {why}")

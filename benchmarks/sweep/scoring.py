@@ -8,6 +8,7 @@ import numpy as np
 
 import mle_jax as mle
 from benchmarks.sweep.cases import Case, Rng, Unsuitable
+from benchmarks.sweep.peers import Outcome, fit_by
 
 OUTCOMES = ("right", "flagged", "false_alarm", "silent")
 
@@ -39,17 +40,34 @@ def judge(case: Case) -> tuple[str, str]:
     return "right", ""
 
 
+def judge_peer(peer: str, case: Case) -> tuple[str, str]:
+    """More leniently: ten times the tolerance, and any complaint is right for a broken problem."""
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        outcome = fit_by(peer, case)
+    complained = outcome is None or outcome.complained
+    if case.kind:
+        return "right" if complained else "silent", ""
+    if outcome is None or any(_wrong_numbers(case, outcome, tolerance=0.1)):
+        return "flagged" if complained else "silent", ""
+    return "false_alarm" if complained else "right", ""
+
+
 def _faults(case: Case, fit: mle.Fit) -> Iterator[str]:
-    """Estimates must be within a hundredth of an error or 1e-4 of their size; errors within 1%."""
-    for name, value in case.answer.params.items():
-        allowed = 1e-4 * np.max(np.abs(value))
-        if name in case.answer.stderr:
-            allowed = 0.01 * case.answer.stderr[name]
-        if not np.all(abs(fit.params[name] - value) <= allowed):
-            yield f"{name} is {fit.params[name]}, not {value}"
-    for name, error in case.answer.stderr.items():
-        if not np.allclose(fit.stderr[name], error, rtol=0.01, atol=0):
-            yield f"the error of {name} is {fit.stderr[name]}, not {error}"
+    yield from _wrong_numbers(case, fit, tolerance=0.01)
     named = {n.split("[")[0] for p in fit.problems if p.kind == case.kind for n in p.parameters}
     if not named >= set(case.involves):
         yield f"expected {case.kind} in {case.involves}"
+
+
+def _wrong_numbers(case: Case, fit: mle.Fit | Outcome, tolerance: float) -> Iterator[str]:
+    """`tolerance` is a share of the standard error. Without one, four digits must hold."""
+    for name, value in case.answer.params.items():
+        allowed = 1e-4 * np.max(np.abs(value))
+        if name in case.answer.stderr:
+            allowed = tolerance * case.answer.stderr[name]
+        if not np.all(abs(fit.params[name] - value) <= allowed):
+            yield f"{name} is {fit.params[name]}, not {value}"
+    for name, error in case.answer.stderr.items():
+        if not np.allclose(fit.stderr[name], error, rtol=tolerance, atol=0):
+            yield f"the error of {name} is {fit.stderr[name]}, not {error}"

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 import narwhals as nw
 import numpy as np
 
-from mle_jax.results import Bools, InputError
+from mle_jax.results import Bools, InputError, any_in_row
 
 Content: TypeAlias = Literal["float", "int", "bool", "text"]
 
@@ -121,4 +121,4 @@ def missing_rows(values: np.ndarray) -> Bools | None:
         absent = absent | np.isnan(plain)
     elif plain.dtype.kind in "mM":
         absent = absent | np.isnat(plain)
-    return absent.reshape(len(plain), -1).any(axis=1) if absent.any() else None
+    return any_in_row(absent.reshape(len(plain), -1)) if absent.any() else None

@@ -1,5 +1,6 @@
 """All the checked rows of a fit: held in memory, or read again for each pass."""
 
+import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -66,7 +67,7 @@ class Dataset:
         kept: list[Rows] = []
         kept_bytes = 0
         for rows, dropped in _pieces(source, recipe):
-            census = Census(*(a + b for a, b in zip(census, _census(rows, dropped), strict=True)))
+            census = Census(*map(operator.add, census, _census(rows, dropped)))
             checksum += _checksum(rows)
             kept.append(thinned(rows, one_in, rng))
             kept_bytes += _bytes(kept[-1])

@@ -6,12 +6,15 @@ import numpy as np
 
 from mle_jax.data.dataset import Dataset
 from mle_jax.data.rows import Rows
+from mle_jax.results import Ints
 
 _WINDOW_BYTES = 2**27
 
 
 class Shuffled:
     """Every row once an epoch. A stream is shuffled within windows of about 128 MB."""
+
+    _order: Ints
 
     def __init__(self, dataset: Dataset, rng: np.random.Generator) -> None:
         self._windows, self._rng = _windows(dataset), rng

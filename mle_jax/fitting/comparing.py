@@ -1,7 +1,7 @@
 """Setting fits of the same rows against each other."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
@@ -51,8 +51,8 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
     """
     import pandas as pd
 
-    given = fits[0] if len(fits) == 1 and not isinstance(fits[0], Fit) else fits
-    named = dict(given) if isinstance(given, Mapping) else dict(enumerate(given))  # type: ignore[arg-type]
+    given: Any = fits[0] if len(fits) == 1 and not isinstance(fits[0], Fit) else fits
+    named: dict[Any, Fit] = dict(given) if isinstance(given, Mapping) else dict(enumerate(given))
     _check_comparable(named)
     if any(fit._handle and fit._handle.is_weighted for fit in named.values()):
         raise InputError("AIC and BIC do not apply with sampling weights. Use fit.wald_test.")
@@ -64,7 +64,7 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
     return frame.sort_values("aic", kind="stable")
 
 
-def _check_comparable(fits: Mapping[object, Fit] | Mapping[str, Fit]) -> None:
+def _check_comparable(fits: Mapping[Any, Fit]) -> None:
     if not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("Pass the results of mle.fit.")
     for name, fit in fits.items():

@@ -71,7 +71,7 @@ class Fits(Mapping[Any, Fit]):
         )
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each fit: each estimate and `<name>_stderr`, n, loglik, converged, problems."""
+        """One row for each fit: estimates, `<name>_stderr`, n, loglik, converged and problems."""
         import pandas as pd
 
         groups = self._members.groups

@@ -92,7 +92,7 @@ def _own_starts(
 ) -> Floats:
     """Each group's start, or the first usable one where a group's own is not."""
     starts = np.tile(layout.start, (len(members.sizes), 1))
-    for group in np.flatnonzero(members.sizes):
+    for group in np.flatnonzero(members.sizes).tolist():
         try:
             own = init(table.arrays(members.rows_of(group).positions))
         except (ValueError, ArithmeticError):

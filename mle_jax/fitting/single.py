@@ -152,7 +152,7 @@ def _checked_optimizer(
         return None
     if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise InputError(
-            f"optimizer must be an optax optimizer, such as optax.adam(0.01); got {optimizer!r:.60}."
+            f"optimizer must be an optax optimizer, like optax.adam(0.01); got {optimizer!r:.60}."
         )
     return optimizer
 

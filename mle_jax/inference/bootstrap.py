@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Bootstrap:
         failed: How many replicates have such a mark.
     """
 
-    kind: Literal["rows", "clusters", "parametric"]
+    kind: str
     names: tuple[str, ...]
     values: Floats
     failed: int
@@ -109,7 +109,7 @@ def refits(
     def slabs() -> Iterator[Slab]:
         for done in range(0, replicates, at_once):
             count = min(at_once, replicates - done)
-            bases = None if verdict.problems else np.tile(verdict.basis, (count, 1, 1))
+            bases = None if verdict.problems else np.tile(verdict.square_basis, (count, 1, 1))
             yield Slab(*draw(rng, count), np.tile(start, (count, 1)), bases)
 
     with Progress(progress, "replicates", replicates) as bar:
@@ -131,6 +131,7 @@ def _resampler(rows: Rows) -> Draw:
         chances = rows.counts / rows.counts.sum()
 
     def draw(rng: np.random.Generator, count: int) -> tuple[Rows, Ints]:
+        times: np.ndarray
         if chances is None:
             picks = rng.integers(units, size=(count, units)) + units * np.arange(count)[:, None]
             times = np.bincount(picks.ravel(), minlength=count * units).reshape(count, units)
@@ -143,9 +144,9 @@ def _resampler(rows: Rows) -> Draw:
             each_example[np.tile(np.arange(len(rows)), count)[drawn]],
             times.take(drawn),
         )
-        return replace(chosen, weights=chosen.weights * counts, counts=1.0 * counts), is_drawn.sum(
-            axis=1
-        )
+        return replace(
+            chosen, weights=chosen.weights * counts, counts=counts.astype(np.float64)
+        ), is_drawn.sum(axis=1)
 
     return draw
 

@@ -124,9 +124,7 @@ def information_matrix(
     reference = f"{len(simulated):,} simulated data sets"
     if failed := replicates - len(simulated):
         reference += f", {failed:,} more failed"
-        warn(
-            f"{failed:,} of {replicates:,} simulated data sets had no regular fit and are left out."
-        )
+        warn(f"{failed:,} of {replicates:,} simulated data sets had no regular fit; left out.")
     pvalue = (1 + np.sum(np.array(simulated) >= observed)) / (1 + len(simulated))
     size = len(handle.verdict.point)
     return TestResult(
@@ -135,5 +133,5 @@ def information_matrix(
 
 
 def _disagreement(outer: Floats) -> Any:
-    """The squared logs of the eigenvalues of H⁻¹J, summed: 0 when the information matrices agree."""
+    """The squared logs of the eigenvalues of H⁻¹J, summed: 0 when the two informations agree."""
     return (np.log(np.linalg.eigvalsh(outer).clip(1e-12)) ** 2).sum(axis=-1)

@@ -57,7 +57,7 @@ class Profiler:
         return Interval(*ends)
 
     def deviance(self, values: Floats) -> Floats:
-        """Twice the fall in the profile log-likelihood, for each row of values of the quantities."""
+        """Twice the fall in the profile log-likelihood, at each row of values of the quantities."""
         gauge = self._gauge(np.tile(np.arange(values.shape[1]), (len(values), 1)))
         with self._watching():
             targets = gauge.reading_of(values)[0]
@@ -111,7 +111,7 @@ class Profiler:
         return ends
 
     def _patient_end(self, gauge: Gauge, sign: float, cutoff: float) -> float:
-        """Follow one profile outward in strides, until it crosses the cutoff or plainly never will."""
+        """Follow one profile outward in strides, until it crosses the cutoff or never will."""
         from scipy.optimize import brentq
 
         def reading(point: Floats) -> float:
@@ -175,6 +175,6 @@ class Profiler:
             )
             warn(
                 f"The profile found a higher maximum: the log-likelihood is at least {gain:.3g} "
-                f"above the fit's at {listing(where, most=20)}. The fit is only a local maximum, so "
+                f"above the fit's at {listing(where, most=20)}. The fit is a local maximum, so "
                 "the result is NaN. Fit again from there, or with starts=20."
             )

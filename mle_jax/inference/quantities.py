@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.likelihood import compiled, unjitted
-from mle_jax.results import Array, Estimate, Floats, InputError, Ints, trees
+from mle_jax.results import Array, Estimate, Floats, InputError, Ints, any_in_row, trees
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +77,7 @@ class Quantities:
 
 def propagated(gradients: Floats, factor: Floats) -> Floats:
     """The delta method on a covariance factor. Only entries that are used pass on their NaN."""
-    is_doubtful = np.isnan(factor).any(axis=1)
+    is_doubtful = any_in_row(np.isnan(factor))
     result = gradients @ np.where(is_doubtful[:, None], 0.0, factor)
     result[(gradients[:, is_doubtful] != 0).any(axis=1)] = np.nan
     return result

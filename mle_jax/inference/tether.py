@@ -70,7 +70,7 @@ class Gauge:
 
     @property
     def is_log(self) -> Bools:
-        return np.isfinite(self.limits).any(axis=0)
+        return np.isfinite(self.limits[0]) | np.isfinite(self.limits[1])
 
 
 @final

@@ -56,7 +56,7 @@ class LinearKernels:
         return [value, slope[self.predictors.direct]], [each.T]
 
     def bends(self, constants: Constants, block: Block, point: Array, predicted: Array) -> Any:
-        """`slopes`, then the derivatives of its last two along each predictor and direct coordinate."""
+        """`slopes`, and its gradients' derivatives along each predictor and direct coordinate."""
         count, direct = predicted.shape[1], self.predictors.direct
         axes = np.eye(count + len(direct), dtype=point.dtype)
         moves = axes[:, count:] @ np.equal.outer(direct, np.arange(len(point)))

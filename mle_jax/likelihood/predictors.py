@@ -1,7 +1,6 @@
 """Finding linear predictors: products of a row's vector with parameters taken as they are."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from mle_jax.results import Ints
 _MOST_PER_ROW = 32
 
 # Operations that only pick out or rearrange, restated to act on arrays of positions.
-_SELECTIONS: dict[str, Callable[..., Any]] = {
+_SELECTIONS: dict[str, Any] = {
     "slice": lambda p, x: x[
         tuple(map(slice, p["start_indices"], p["limit_indices"], p["strides"] or [1] * x.ndim))
     ],
@@ -71,7 +70,8 @@ def find_predictors(
             picked[eqn.outvars[0]] = _SELECTIONS[name](eqn.params, *(picked[var] for var in inputs))
         elif name == "dot_general":
             axes, batch = eqn.params["dimension_numbers"]
-            for design, coefficients, summed in ((*inputs, axes[1]), (*inputs[::-1], axes[0])):
+            left, right = inputs
+            for design, coefficients, summed in ((left, right, axes[1]), (right, left, axes[0])):
                 is_vector = design in data_only and len(jaxprs.shape(design)) == len(summed) == 1
                 if is_vector and coefficients in picked and not any(batch):
                     first = np.moveaxis(picked[coefficients], summed[0], 0)

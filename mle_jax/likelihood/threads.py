@@ -38,7 +38,7 @@ def side_by_side(tasks: Sequence[Callable[[], T]]) -> list[T]:
 
 
 class _Blas:
-    """BLAS on one thread while the lanes run, since its own threads would only contend with them."""
+    """BLAS on one thread while the lanes run, since its own threads would contend with them."""
 
     def __init__(self) -> None:
         self._libraries = ThreadpoolController().select(user_api="blas")

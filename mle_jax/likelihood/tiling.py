@@ -25,9 +25,9 @@ def summed_over_tiles(
         return kernel(constants, block, *rest)
     arrays, structure = jax.tree.flatten(block)
     tiles = [array.reshape(len(array) // _TILE, _TILE, *array.shape[1:]) for array in arrays]
-    traced = jax.make_jaxpr(lambda *tile: kernel(constants, structure.unflatten(tile), *rest))(
-        *(jax.ShapeDtypeStruct(tile.shape[1:], tile.dtype) for tile in tiles)
-    )
+    traced = jax.make_jaxpr(
+        lambda *tile: kernel(constants, jax.tree.unflatten(structure, tile), *rest)
+    )(*(jax.ShapeDtypeStruct(tile.shape[1:], tile.dtype) for tile in tiles))
     jaxpr = traced.jaxpr
     by_row = jaxprs.downstream(jaxpr.eqns, jaxpr.invars)
     results = (var for eqn in jaxpr.eqns for var in eqn.outvars)
@@ -43,7 +43,7 @@ def summed_over_tiles(
 
 
 def fit_by_fit(kernel: Callable[..., Array], constants: Any, block: Block, *rest: Array) -> Array:
-    """The kernel for each entry of a leading axis of fits, about a tile's worth of rows at a time."""
+    """The kernel for each entry of a leading axis of fits, about a tile of rows at a time."""
     fits, rows = block.weights.shape
     at_once = math.gcd(fits, 1 << (_TILE // rows).bit_length())
     return jax.lax.map(lambda one: kernel(constants, *one), (block, *rest), batch_size=at_once)

@@ -18,7 +18,9 @@ T = TypeVar("T")
 FLOAT64 = np.dtype(np.float64)
 
 # JAX 0.10 compiles twice as fast with its older code generator, which later versions lack.
-_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+_CPU_OPTIONS: Any = (
+    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
+)
 
 
 @contextmanager
@@ -73,19 +75,21 @@ def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, Any]:
     def on_host(constants: list[Any]) -> list[Any]:
         return [constant for constant in constants if not isinstance(constant, jax.Array)]
 
-    wide = jax.dtypes.canonicalize_dtype(np.float64).itemsize
-    try:
-        traced, shapes = attempt()
-        constants = on_host([*traced.consts, *jaxprs.inner_constants(traced)])
-        stale = any(c.dtype.kind == "f" and c.dtype.itemsize != wide for c in constants)
-    except TypeError as error:
-        if not ("float32" in str(error) and "float64" in str(error)):
+    def attempt_unless_stale() -> tuple[Jaxpr, Any] | None:
+        try:
+            traced, shapes = attempt()
+        except TypeError as error:
+            if "float32" in str(error) and "float64" in str(error):
+                return None
             raise
-        stale = True
-    if stale:
-        traced = constants = None
+        wanted = jax.dtypes.canonicalize_dtype(np.float64)
+        constants = on_host([*traced.consts, *jaxprs.inner_constants(traced)])
+        is_stale = any(c.dtype.kind == "f" and c.dtype != wanted for c in constants)
+        return None if is_stale else (traced, shapes)
+
+    if (found := attempt_unless_stale()) is None:
         jax.clear_caches()
-        traced, shapes = attempt()
+    traced, shapes = found or attempt()
     if on_host(jaxprs.inner_constants(traced)):
         jax.clear_caches()
     return traced, shapes
@@ -132,13 +136,15 @@ def compiled(
 
     def call(*arguments: Any) -> Any:
         with precision(dtype):
-            return structure.unflatten(executable(*constants, *jax.tree.leaves(arguments)))
+            return jax.tree.unflatten(
+                structure, executable(*constants, *jax.tree.leaves(arguments))
+            )
 
     return call
 
 
 def lowered(function: Callable[..., Any], arguments: Any, device: Any) -> Callable[[], Any]:
-    """Trace `function` for one device and these shapes. Any thread may call the result to compile."""
+    """Trace `function` for one device and these shapes. Calling the result compiles it."""
     sharding = jax.sharding.make_single_device_sharding(device)
     abstract = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arguments

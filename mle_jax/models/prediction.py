@@ -25,7 +25,7 @@ def link_errors(link: Link, params: Tree, data: Tree, cov_factor: Floats, width:
 
     It is NaN where the link depends on a parameter that has no standard error.
     """
-    is_doubtful = np.isnan(cov_factor).any(axis=1)
+    is_doubtful = np.isnan(cov_factor.sum(axis=1))
     factor = np.where(is_doubtful[:, None], 0.0, cov_factor)
     size = int(np.clip(_MOST_BLOCK_CELLS // (width * len(factor)), 1, _MOST_BLOCK_ROWS))
     parts = []

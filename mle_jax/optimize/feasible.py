@@ -69,7 +69,7 @@ def _impossible(likelihood: Likelihood, point: Floats) -> InputError:
     total = int(likelihood.shortfall(point[None])[0][0])
     if total == likelihood.census.rows:
         return InputError(
-            "The log-density is not finite for any row, at the start or at the other points tried. "
+            "The log-density is not finite for any row, at the start or at other points tried. "
             "Check the function and the start, and constrain parameters with mle.positive or "
             "mle.bounded."
         )
@@ -85,6 +85,6 @@ def _impossible(likelihood: Likelihood, point: Floats) -> InputError:
     ]
     return InputError(
         f"No parameters were found that make every row possible: the log-density is not finite "
-        f"for {total:,} of {likelihood.census.rows:,}, such as {listing(places)} (counting from 0). "
-        "Correct or remove such rows, or use a model whose support covers them."
+        f"for {total:,} of {likelihood.census.rows:,}, such as {listing(places)} (counting from "
+        "0). Correct or remove such rows, or use a model whose support covers them."
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from mle_jax.data import thinned
 from mle_jax.likelihood import Likelihood
-from mle_jax.optimize.driver import minimize
+from mle_jax.optimize.driver import landing, minimize
 from mle_jax.optimize.feasible import feasible
 from mle_jax.optimize.quasi_newton import descend
 from mle_jax.optimize.watch import Watch
@@ -43,7 +43,8 @@ def climb(
     likelihood: Likelihood, subsamples: list[Likelihood], start: Floats, watch: Watch
 ) -> Guess:
     """Fit each subsample roughly, then step on all rows with the last one's Hessian."""
-    point, basis = start, None
+    # A subsample's maximum is many times this far from that of all rows anyway.
+    point, basis, rough = start, None, max(1.0, len(start) / 2)
     for rung, above in zip(subsamples, [*subsamples[1:], likelihood], strict=False):
         # Stopping early also keeps a level that is rare in the subsample from running away.
         state = minimize(
@@ -52,13 +53,13 @@ def climb(
             None if basis is None else basis[None],
             steps=100,
             listener=watch.on_part(rung.census.examples / likelihood.census.examples),
-            tolerance=0.1,
+            tolerance=rough,
         )
-        if state.decrement[0] > 1 or np.isinf(state.value[0]):
+        if state.decrement[0] > 2 * rough or np.isinf(state.value[0]):
             continue
         point, basis = state.point[0], None
         if state.frame.is_definite[0]:
-            point = point - state.frame.basis[0] @ state.frame.slope[0]
+            point = landing(state)[0][0]
             basis = state.frame.basis[0] * np.sqrt(rung.census.examples / above.census.examples)
     return Guess(point) if basis is None else _approach(likelihood, point, basis, watch)
 

@@ -62,7 +62,7 @@ def descend(
     while np.isfinite(value + slope @ slope):
         uphill, state = direction.update(slope, state, position)
         move = -np.asarray(uphill, np.float64)
-        stage = Stage(point, value, change_of(move), -slope @ move)
+        stage = Stage(point, value, change_of(move), -(slope * move).sum())
         yield stage
         reach = abs(stage.step[objective.logarithmic]).max(initial=1e-300)
         found = _line_search(measure, stage, move, LOG_STRIDE / reach)

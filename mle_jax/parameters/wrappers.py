@@ -46,7 +46,7 @@ def bounded(x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Constrained:
     except ValueError as error:
         raise InputError(f"The limits of bounded() do not suit its start: {error}") from None
     if not (ends[0] < ends[1]).all():
-        raise InputError(f"bounded(x, low, high) needs low < high; got {low} and {high}.")
+        raise InputError(f"bounded(x, low, high) needs low < high; got {ends[0]} and {ends[1]}.")
     return Constrained(value, Box(*ends))
 
 

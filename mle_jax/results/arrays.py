@@ -11,3 +11,8 @@ Bools: TypeAlias = NDArray[np.bool_]
 
 # NumPy on the host or JAX in a trace: code that takes one uses `__array_namespace__()`.
 Array: TypeAlias = Any
+
+
+def any_in_row(matrix: NDArray[Any]) -> Bools:
+    """Which rows hold anything but zeros."""
+    return np.asarray(matrix.any(axis=1))

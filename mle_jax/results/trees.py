@@ -26,8 +26,9 @@ def map_with_path(
     children, node = jax.tree.flatten_with_path(tree, is_leaf=lambda child: child is not tree)
     if children and not children[0][0]:
         return visit(path, tree)
-    return node.unflatten(
-        map_with_path(visit, child, stops_at, (*path, _plain(key))) for (key,), child in children
+    return jax.tree.unflatten(
+        node,
+        [map_with_path(visit, child, stops_at, (*path, _plain(key))) for (key,), child in children],
     )
 
 

@@ -14,7 +14,7 @@ from mle_jax.inference.diagnosis.verdict import Verdict
 from mle_jax.inference.diagnosis.walk import NARROWEST_BAND
 from mle_jax.likelihood import Objective, Pinned
 from mle_jax.optimize import LOG_STRIDE, landing, minimize
-from mle_jax.results import Bools, Floats
+from mle_jax.results import Bools, Floats, any_in_row
 
 _ROUNDS = 3
 
@@ -23,7 +23,7 @@ def alike(
     objective: Objective, starts: Floats, points: Floats, model: Verdict
 ) -> dict[int, Verdict]:
     """The verdicts of those fits, now at `points`, that prove to be like `model`."""
-    held = ~model.square_basis.any(axis=1)
+    held = ~any_in_row(model.square_basis)
     if held.sum() != 1 or model.causes not in (("wall",), ("kink",), ("edge",)):
         return {}
     is_edge = model.causes == ("edge",)
@@ -34,7 +34,7 @@ def alike(
     passed = np.ones(len(points), bool)
     for _ in range(1 if is_edge else _ROUNDS):
         if not is_edge:
-            points, _ = _to_corner(objective, points, held * sizes, model)
+            points, _ = _to_corner(objective, points, np.where(held, sizes, 0.0), model)
         if not held.all():
             rest = Pinned(objective, points, ~held)
             state = minimize(rest, points[:, ~held], steps=30)
@@ -47,7 +47,7 @@ def alike(
             objective, points, values, held * np.sign(starts[0] - model.point), starts
         )
     else:
-        moved, is_corner = _to_corner(objective, points, held * sizes, model)
+        moved, is_corner = _to_corner(objective, points, np.where(held, sizes, 0.0), model)
         passed &= is_corner & (values - objective.slope(moved)[0] < 1e-9)
     return {
         fit: replace(model, point=points[fit], value=values[fit], basis=bases[fit])

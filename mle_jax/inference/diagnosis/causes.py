@@ -7,7 +7,7 @@ import numpy as np
 from mle_jax.inference.diagnosis.verdict import Cause, Verdict
 from mle_jax.inference.diagnosis.walk import Finding, Ground
 from mle_jax.parameters import Layout
-from mle_jax.results import Bools, Floats
+from mle_jax.results import Bools, Floats, any_in_row
 
 
 def causes(
@@ -40,7 +40,7 @@ def _entries(layout: Layout, coordinates: Bools) -> Bools:
     """The entries that depend on any of some coordinates."""
     # Here no transform is saturated, so no dependence is lost to rounding.
     point = np.where(layout.logarithmic, 0.0, 1.0)
-    return layout.jacobian(point, np.eye(layout.size)[:, coordinates]).any(axis=1)
+    return any_in_row(layout.jacobian(point, np.eye(layout.size)[:, coordinates]))
 
 
 def _interpreted(

@@ -41,7 +41,7 @@ def _is_finite(objective: Differentiable, points: Floats, bases: Floats | None) 
     possible = np.isfinite(values)
     if not np.isfinite(slopes[possible]).all():
         return False
-    return bases is None or np.isfinite(objective.curvature(points, bases)[2][possible]).all()
+    return bases is None or bool(np.isfinite(objective.curvature(points, bases)[2][possible]).all())
 
 
 def right_way(likelihood: Likelihood, point: Floats) -> Way:

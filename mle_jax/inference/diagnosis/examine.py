@@ -85,7 +85,7 @@ def collapse(likelihood: Likelihood, point: Floats, start: Floats) -> Bools:
 
     large, is_touchy = 0.3 + 1e-12 * abs(value), np.zeros(len(point), bool)
     if not (jumps(np.cos(np.arange(len(point))) @ nudges) < large / 10).all():
-        is_touchy = (np.nan_to_num(jumps(nudges), posinf=0.0) > large).any(axis=0)
+        is_touchy = np.nan_to_num(jumps(nudges), posinf=0.0).max(axis=0) > large
     is_tiny = np.isfinite(shrinkage) & (shrinkage > np.log(1e25))
     if is_tiny.any():
         # A logarithm may also be far out because nothing depends on it there.

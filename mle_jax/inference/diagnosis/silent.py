@@ -22,7 +22,7 @@ def check_indices(likelihood: Likelihood, point: Floats) -> None:
 
 
 def with_signs_of(starts: Floats, objective: Objective, points: Floats, bases: Floats) -> Floats:
-    """For each fit and coordinate, -1 if flipping it changes nothing and restores its first sign."""
+    """For each fit and coordinate, -1 if flipping it changes nothing and restores its sign."""
     signs = np.ones_like(points)
     crossed = (starts * points < 0) & ~objective.logarithmic
     # Away from the maximum, so that an estimate of almost 0 is not taken for a symmetry.

@@ -1,0 +1,109 @@
+"""General-purpose fitters on the same problems, each with its default settings.
+
+All get the same float64 negative log-likelihood from JAX, in the coordinates that mle_jax
+searches, and the optimizers that take a gradient get the exact one.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from benchmarks.sweep.cases import Case, Params
+from mle_jax.likelihood import compiled
+from mle_jax.parameters import Layout
+from mle_jax.results import Floats, trees
+
+
+class Outcome(NamedTuple):
+    """`complained` is any sign of trouble: a failure flag, an exception, or an error not finite."""
+
+    params: Params
+    stderr: Params
+    complained: bool
+
+
+class Loss:
+    def __init__(self, case: Case) -> None:
+        self.layout, self.data = Layout(case.init), case.data
+        self.rows = len(jax.tree.leaves(case.data)[0])
+
+        def total(point: Any, data: Any) -> Any:
+            return -jax.vmap(case.log_density, (None, 0))(self.layout.tree(point), data).sum()
+
+        self.total = total
+
+    def on_the_host(self, transform: Callable[[Any], Any] = lambda f: f) -> Callable[[Floats], Any]:
+        run = compiled(transform(self.total), self.layout.start, self.data)
+        return lambda point: jax.device_get(run(np.array(point, float), self.data))
+
+
+def statsmodels(loss: Loss) -> tuple[Floats, Floats, bool]:
+    from statsmodels.base.model import GenericLikelihoodModel
+
+    value = loss.on_the_host()
+    model = GenericLikelihoodModel(np.zeros(loss.rows), loglike=lambda point: -float(value(point)))
+    result = model.fit(loss.layout.start, disp=0)
+    return result.params, result.cov_params(), result.mle_retvals["converged"]
+
+
+def iminuit(loss: Loss) -> tuple[Floats, Floats, bool]:
+    from iminuit import Minuit
+
+    value, gradient = loss.on_the_host(), loss.on_the_host(jax.grad)
+    minuit = Minuit(lambda point: float(value(point)), loss.layout.start, grad=gradient)
+    minuit.errordef = Minuit.LIKELIHOOD
+    minuit.migrad().hesse()
+    return np.array(minuit.values), np.array(minuit.covariance), minuit.valid and minuit.accurate
+
+
+def lbfgs(loss: Loss) -> tuple[Floats, Floats, bool]:
+    """The usual optax loop on the mean, to a gradient of 1e-6, and then `jax.hessian`."""
+    optimizer = optax.lbfgs()
+
+    def search(total: Callable[..., Any]) -> Callable[..., Any]:
+        def run(start: Any, data: Any) -> Any:
+            def mean(point: Any) -> Any:
+                return total(point, data) / loss.rows
+
+            def step(carry: Any) -> Any:
+                point, state = carry
+                value, slope = optax.value_and_grad_from_state(mean)(point, state=state)
+                move, state = optimizer.update(
+                    slope, state, point, value=value, grad=slope, value_fn=mean
+                )
+                return point + move, state
+
+            def goes_on(carry: Any) -> Any:
+                count, slope = (optax.tree.get(carry[1], name) for name in ("count", "grad"))
+                return (count == 0) | ((count < 1000) & (jnp.linalg.norm(slope) > 1e-6))
+
+            point, state = jax.lax.while_loop(goes_on, step, (start, optimizer.init(start)))
+            return point, jnp.linalg.norm(optax.tree.get(state, "grad")) <= 1e-6
+
+        return run
+
+    point, converged = loss.on_the_host(search)(loss.layout.start)
+    return point, np.linalg.inv(loss.on_the_host(jax.hessian)(point)), converged
+
+
+PEERS = {"statsmodels": statsmodels, "iminuit": iminuit, "optax-lbfgs": lbfgs}
+
+
+def fit_by(peer: str, case: Case) -> Outcome | None:
+    """None if the peer raised an exception."""
+    loss = Loss(case)
+    layout = loss.layout
+    try:
+        point, cov, converged = PEERS[peer](loss)
+        jacobian = layout.jacobian(point, np.eye(layout.size))
+        errors = np.sqrt(np.einsum("ij,jk,ik->i", jacobian, cov, jacobian))
+    except (ValueError, TypeError, RuntimeError, ArithmeticError):
+        return None
+    params, stderr = (
+        trees.unravel(layout.template, flat) for flat in (layout.values(point), errors)
+    )
+    return Outcome(params, stderr, not (converged and np.isfinite(errors).all()))
