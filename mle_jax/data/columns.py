@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
+import jax
 import narwhals as nw
 import numpy as np
 
@@ -53,7 +54,11 @@ class Column:
                 f"{name} is one value ({source!r:.40}), not an array with an entry for each "
                 "example. Let the function close over constants."
             )
+        if isinstance(source, list) and array.dtype.kind == "U":
+            array = np.array(source, object)  # NumPy would turn a 1 beside text into "1".
         array = _from_objects(array) if array.dtype == object else array
+        if array.dtype.kind == "V" and jax.dtypes.issubdtype(array.dtype, np.floating):
+            array = array.astype(np.float32)
         content = _CONTENTS.get(array.dtype.kind, "text")
         mapped = isinstance(source, np.memmap)
         return Column(name, content, array.shape, lambda: array, mapped=mapped)
@@ -94,7 +99,10 @@ def _from_series(name: str, series: nw.Series) -> Column:
 
 def _masked(series: nw.Series, with_nulls: nw.Series | None = None) -> np.ndarray:
     nulls = (series if with_nulls is None else with_nulls).is_null().to_numpy()
-    return np.ma.masked_array(series.to_numpy(), nulls)
+    has_zone = getattr(series.dtype, "time_zone", None)
+    return np.ma.masked_array(
+        np.array(series.to_list(), object) if has_zone else series.to_numpy(), nulls
+    )
 
 
 def _from_objects(array: np.ndarray) -> np.ndarray:

@@ -65,15 +65,21 @@ class Dataset:
             return Dataset.of(rows, len(absent))
         census, checksum, one_in = Census(0, 0.0, 0.0), 0, _SAMPLE_ONE_IN
         kept: list[Rows] = []
-        kept_bytes = 0
+        kept_bytes, are_numbers = 0, set()
         for rows, dropped in _pieces(source, recipe):
             census = Census(*map(operator.add, census, _census(rows, dropped)))
             checksum += _checksum(rows)
+            if rows.clusters is not None and len(rows):
+                are_numbers.add(rows.clusters.dtype.kind in "biuf")
             kept.append(thinned(rows, one_in, rng))
             kept_bytes += _bytes(kept[-1])
             if kept_bytes > _SAMPLE_BYTES:
                 kept, one_in = [thinned(part, 2, rng) for part in kept], 2 * one_in
                 kept_bytes = sum(map(_bytes, kept))
+        if len(are_numbers) > 1:
+            raise InputError(
+                "clusters holds numbers in some chunks and text in others. Use one type."
+            )
         if not kept:
             raise InputError(_CHANGED)
         return Dataset(census, _Reread(source, recipe, checksum % 2**64, Rows.joined(kept)))

@@ -15,6 +15,9 @@ from mle_jax.optimize import LBFGS_ABOVE, Progress
 from mle_jax.parameters import Layout
 from mle_jax.results import CovType, Floats, InputError, trees, warn
 
+# What a function of a group's data may raise on a group that is tiny or constant.
+_FAILURES_OF_INIT = (ValueError, ArithmeticError, LookupError, RuntimeError)
+
 
 def fit_many(
     log_density: Callable[[Any, Any], Any],
@@ -82,9 +85,9 @@ def _first_layout(init: Callable[[Any], Any], labels: Any, table: Table, groups:
         for chosen in (rows, table.complete(rows)):
             try:
                 return Layout(init(table.arrays(chosen)), labels)
-            except ValueError as error:
+            except _FAILURES_OF_INIT as error:
                 errors.append(error)
-    raise InputError(f"init gave no usable start for any group. For the first: {errors[0]}")
+    raise InputError(f"init gave no usable start for any group. For the first: {errors[0]!r}")
 
 
 def _own_starts(
@@ -95,7 +98,7 @@ def _own_starts(
     for group in np.flatnonzero(members.sizes).tolist():
         try:
             own = init(table.arrays(members.rows_of(group).positions))
-        except (ValueError, ArithmeticError):
+        except _FAILURES_OF_INIT:
             continue
         if (start := layout.free_from(own)) is not None:
             starts[group] = start

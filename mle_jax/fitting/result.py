@@ -221,6 +221,7 @@ def assemble(
         spread = inference.spread(likelihood, verdict, cov_type)
         problems, n_clusters = problems + spread.problems, spread.n_clusters
         factor = inference.natural_factor(layout, verdict.point, spread.factor, problems)
+    lonely = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
     return Fit(
         template=layout.template,
         names=layout.names,
@@ -238,5 +239,5 @@ def assemble(
         n_clusters=n_clusters,
         n_dropped=census.dropped,
         passes=likelihood.meter.rows / max(census.rows, 1),
-        _handle=Handle(likelihood, verdict, recipe, factor, is_weighted, seed),
+        _handle=Handle(likelihood, verdict, recipe, factor, lonely, is_weighted, seed),
     )

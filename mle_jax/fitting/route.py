@@ -78,6 +78,11 @@ class Route:
         if not len(start):
             value = self.likelihood.at(feasible(self.likelihood, start))
             return Verdict(start, value, np.zeros((0, 0)), self.likelihood.way)
+        if len(start) <= HESSIAN_UP_TO and self.likelihood.density.program.loses_digits:
+            raise InputError(
+                "The function casts a result of the parameters to less than float64, which would "
+                'ruin the standard errors. Remove the cast; dtype="float32" speeds up the search.'
+            )
         is_newton = self.optimizer is None and len(start) <= LBFGS_ABOVE
         likelihood, start = self._prepared(start, hessian=is_newton)
         searcher = self.searcher.by(likelihood.way)

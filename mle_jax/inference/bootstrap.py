@@ -12,7 +12,7 @@ from mle_jax.inference.handle import Handle
 from mle_jax.inference.simulate import Simulator, takes_a_row
 from mle_jax.likelihood import Likelihood
 from mle_jax.optimize import Progress
-from mle_jax.results import Bools, Floats, InputError, Interval, Ints, check_level, warn
+from mle_jax.results import Bools, Floats, InputError, Interval, Ints, check_level, listing, warn
 
 Draw = Callable[[np.random.Generator, int], tuple[Rows, Ints]]
 
@@ -58,14 +58,18 @@ def bootstrap(
     progress: bool | None,
 ) -> Bootstrap:
     layout = handle.likelihood.layout
-    estimate, parts = layout.values(handle.verdict.point), []
+    parts = []
     for solved in refits(handle, replicates, sample, seed, progress):
         parts.append(values := layout.values(solved.points))
         for fit, verdict in solved.examined.items():
             for problem in verdict.problems:
                 touched: Bools = np.isin(layout.names, problem.parameters)
                 if problem.kind == "no_maximum":
-                    limit = np.where(values[fit] > estimate, layout.ceiling, layout.floor)
+                    limit = np.where(
+                        values[fit] > layout.values(solved.slab.starts[fit]),
+                        layout.ceiling,
+                        layout.floor,
+                    )
                     values[fit, touched] = np.nan if verdict.is_unbounded else limit[touched]
                 elif problem.kind in ("not_converged", "unidentified"):
                     values[fit, touched] = np.nan
@@ -76,6 +80,9 @@ def bootstrap(
             f"{failed:,} of {replicates:,} bootstrap replicates failed for some parameters. Those "
             "that ran away count in the tails, and those left undetermined are left out."
         )
+    if sample is None:
+        # Resampling shows no more of what one cluster decides than the sandwich does.
+        values[:, np.isin(layout.names, handle.lonely)] = np.nan
     kind = "parametric" if sample else "clusters" if handle.is_clustered else "rows"
     return Bootstrap(kind, layout.names, values, failed)
 
@@ -165,6 +172,13 @@ def _simulator(
     ]
     covariates = density.row(columns) if callable(sample) and takes_a_row(sample) else None
     simulator = Simulator(sample, density.layout.tree(handle.verdict.point), covariates)
+    if simulator.drawn is not None and not any(
+        f.path[0] in simulator.drawn for f in density.fields
+    ):
+        raise InputError(
+            f"The sampler returns {listing(simulator.drawn)}, which the model does not use. Return "
+            f"the outcome under its name among {listing(field.name for field in density.fields)}."
+        )
     design = np.repeat(np.arange(len(rows)), rows.counts.round().astype(int))
 
     def draw(rng: np.random.Generator, count: int) -> tuple[Rows, Ints]:

@@ -15,6 +15,7 @@ class Handle:
 
     Attributes:
         factor: A matrix whose outer product is the covariance of the entries, if there is one.
+        lonely: The names of the entries that a single cluster or row decides.
         is_weighted: Whether there are sampling weights.
     """
 
@@ -22,6 +23,7 @@ class Handle:
     verdict: Verdict
     recipe: Recipe
     factor: Floats | None
+    lonely: tuple[str, ...]
     is_weighted: bool
     seed: int
 

@@ -39,7 +39,9 @@ class TestResult:
         )
 
 
-def likelihood_ratio(null: Estimate, full: Estimate, boundary: bool | None) -> TestResult:
+def likelihood_ratio(
+    null: Estimate, full: Estimate, handle: Handle | None, boundary: bool | None
+) -> TestResult:
     df, statistic = full.n_free - null.n_free, 2 * (full.loglik - null.loglik)
     if df < 1:
         raise InputError(
@@ -54,7 +56,11 @@ def likelihood_ratio(null: Estimate, full: Estimate, boundary: bool | None) -> T
         )
     statistic = max(statistic, 0.0)
     pvalue, reference = special.chdtrc(df, statistic), f"chi-squared, {df} df"
-    edges = _edges(null, full) if boundary is None else int(boundary)
+    edges = (
+        _edges(null, full) or int(_is_a_limit(null, full, handle))
+        if boundary is None
+        else int(boundary)
+    )
     if edges == 1:
         fewer = special.chdtrc(df - 1, statistic) if df > 1 else float(statistic < 1e-6)
         pvalue, reference = (
@@ -77,6 +83,29 @@ def _edges(null: Estimate, full: Estimate) -> int:
         bool(is_fixed and low < high and value in (low, high))
         for ((low, high), value), is_fixed in zip(held, null.fixed, strict=True)
     )
+
+
+def _is_a_limit(null: Estimate, full: Estimate, handle: Handle | None) -> bool:
+    """Whether the null is what the full model tends to as one more parameter nears its limit."""
+    given = dict(zip(null.names, null.values, strict=True))
+    is_extra = ~np.isin(full.names, null.names) & ~full.fixed
+    limited = np.flatnonzero(is_extra & np.isfinite([full.floor, full.ceiling]).any(axis=0))
+    if handle is None or len(limited) != 1 or not given.keys() <= set(full.names):
+        return False
+    values = np.array([given.get(name, 0.0) for name in full.names])
+    values, (entry,) = np.where(full.fixed, full.values, values), limited
+    likelihood = handle.checked()
+    for limit in filter(np.isfinite, (full.floor[entry], full.ceiling[entry])):
+        values[entry] = limit + 1e-8 * (
+            likelihood.layout.values(likelihood.layout.start)[entry] - limit
+        )
+        with np.errstate(all="ignore"):
+            if (
+                abs(likelihood.at(likelihood.layout.free(values)) + null.loglik)
+                < 1e-3 + 1e-6 * null.n
+            ):
+                return True
+    return False
 
 
 def wald(departures: Floats, factor: Floats) -> TestResult:

@@ -18,7 +18,7 @@ from mle_jax.results import Floats, Interval, check_level, listing, warn
 
 _QUICK_STEPS = 25
 _PRECISION = 3e-5
-_MOST_STRIDES = 200
+_MOST_STRIDES = 600
 # How far out, in logs or in standard errors, a profile must stay low for its end to be open.
 _FAR_IN_LOGS = 25.0
 _FAR_IN_ERRORS = 1e7
@@ -92,6 +92,8 @@ class Profiler:
             return ends
         live, (points, bases) = np.arange(len(signs)), self._centres(len(signs))
         rises, slopes, last = np.zeros(len(live)), np.zeros_like(points), np.inf
+        offsets = np.zeros_like(points)
+        origins = gauge.read(points, bases)[0][:, 0]
         for _ in range(_QUICK_STEPS):
             readings, gradients = gauge.only(live).read(points, bases[live])
             outward = signs[live, None] * gradients[:, 0]
@@ -99,16 +101,18 @@ class Profiler:
             steps = outward * (radius / np.linalg.norm(outward, axis=1))[:, None] - slopes
             lengths = np.linalg.norm(steps, axis=1)
             # The end is off by the square of the last step, times the error of the Hessian.
-            is_done = lengths**2 * np.maximum(5 * lengths / last, 0.02) < _PRECISION
+            surprise = np.linalg.norm(slopes - offsets, axis=1) / np.linalg.norm(offsets, axis=1)
+            is_done = lengths**2 * np.maximum(3 * surprise, 0.02) < _PRECISION
             ends[live[is_done]] = (readings[:, 0] + (gradients[:, 0] * steps).sum(axis=1))[is_done]
             going = ~is_done & (lengths < 0.7 * last)
             if not going.any():
                 break
             points = (points + along(bases[live], steps))[going]
-            live, last = live[going], lengths[going]
+            live, last, offsets = live[going], lengths[going], (offsets + steps)[going]
             values, slopes = self.likelihood.slope(points, bases[live])
             rises = self._rises(points, values)
-        return ends
+        # An end on the wrong side lies beyond a pole, as a ratio's may.
+        return np.where(signs * (ends - origins) > 0, ends, np.nan)
 
     def _patient_end(self, gauge: Gauge, sign: float, cutoff: float) -> float:
         """Follow one profile outward in strides, until it crosses the cutoff or never will."""
@@ -127,8 +131,10 @@ class Profiler:
         error = np.linalg.norm(gauge.read(*self._centres(1))[1])
         scale = error if 0 < error < np.inf else 1.0 if is_log else abs(origin) or 1.0
         longest = LOG_STRIDE if is_log else np.inf
-        far = _FAR_IN_LOGS + abs(origin) if is_log else _FAR_IN_ERRORS * max(scale, abs(origin))
-        stride = min(scale, longest)
+        far = (
+            _FAR_IN_LOGS + abs(origin) if is_log else _FAR_IN_ERRORS * max(scale, abs(origin), 1.0)
+        )
+        stride, height = min(scale, longest), 0.0
         for _ in range(_MOST_STRIDES):
             step, slack = sign * stride, stride / 15
             reached, rise = pulled(point, here + step, slack)
@@ -140,13 +146,14 @@ class Profiler:
                     pulled(point, here + brentq(excess, 0, 1, xtol=1e-8) * step, slack)[0]
                 )
             gone = sign * (reading(reached) - here)
+            is_level = rise - height < 1e-7
             if gone > 0:
-                point, here = reached, here + sign * gone
+                point, here, height = reached, here + sign * gone, rise
             # A shorter stride pulls harder.
             stride = min(2 * stride, longest) if gone > stride / 2 else stride / 4
-            if abs(here - origin) > far:
+            if is_level and abs(here - origin) > far:
                 return sign * np.inf
-            if stride < 1e-9 * scale:
+            if stride < 1e-9 * (scale if is_level else min(scale, abs(here))):
                 return here
         warn("A profile could not be followed to its end, which is left as NaN. Use the bootstrap.")
         return np.nan

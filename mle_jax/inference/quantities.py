@@ -31,11 +31,15 @@ class Quantities:
     @staticmethod
     def entries(estimate: Estimate, positions: Ints) -> "Quantities":
         picks = np.equal.outer(positions, np.arange(len(estimate.values))).astype(np.float64)
+        # A limit that no profile will reach would only cost digits on a log scale.
+        far = np.where(estimate.errors > 0, 1e7 * estimate.errors, np.inf)
+        floor = np.where(estimate.values - estimate.floor > far, -np.inf, estimate.floor)
+        ceiling = np.where(estimate.ceiling - estimate.values > far, np.inf, estimate.ceiling)
         return Quantities(
             lambda values: values[:, positions],
             lambda values: np.broadcast_to(picks, (len(values), *picks.shape)),
-            estimate.floor[positions],
-            estimate.ceiling[positions],
+            floor[positions],
+            ceiling[positions],
         )
 
     @staticmethod

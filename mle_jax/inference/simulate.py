@@ -26,13 +26,15 @@ def takes_a_row(sample: Callable[..., Any]) -> bool:
 class Simulator:
     """`sample(key, params)` or `sample(key, params, row)`, vmapped and compiled in float64.
 
-    A conditional sampler returns the whole example. For a dict it may return only what it draws.
+    A conditional sampler returns the whole example. For a dict it may return only what it draws,
+    and `drawn` then lists those keys.
     """
 
     def __init__(self, sample: Callable[..., Any], params: Any, covariates: Any = None) -> None:
         if not callable(sample):
             raise InputError("sample must be a function (key, params) that draws one example.")
         sample, self._params, self._covariates = unjitted(sample), params, covariates
+        self.drawn: list[Any] | None = None
         row_bytes = sum(column[:1].nbytes for column in jax.tree.leaves(covariates))
         self._count = int(np.clip(_BYTES_A_CALL // max(row_bytes, 1), 16, _DRAWS_A_CALL))
 
@@ -40,11 +42,10 @@ class Simulator:
             if covariates is None:
                 return sample(key, params)
             drawn = sample(key, params, row)
-            return (
-                {**row, **drawn}
-                if isinstance(row, Mapping) and isinstance(drawn, Mapping)
-                else drawn
-            )
+            if not (isinstance(row, Mapping) and isinstance(drawn, Mapping)):
+                return drawn
+            self.drawn = list(drawn)
+            return {**row, **drawn}
 
         def many(seed: Array, params: Any, rows: Any) -> Any:
             keys = jax.random.split(jax.random.key(seed), self._count)

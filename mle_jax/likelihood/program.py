@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Var
 
@@ -70,6 +71,17 @@ class Program:
             [*self.constants, self.point, *self.row], [*constants, point, *row], strict=True
         )
         return jaxprs.evaluate(self.eqns, dict(inputs), [self.output], rule)[0]
+
+    @property
+    def loses_digits(self) -> bool:
+        """Whether it narrows something that depends on the parameters below its own precision."""
+        casts = (eqn for eqn in self.eqns if eqn.primitive.name == "convert_element_type")
+        return any(
+            eqn.outvars[0] in self.from_point
+            and getattr(eqn.invars[0].aval, "dtype", None) == self.dtype != eqn.params["new_dtype"]
+            and jnp.issubdtype(eqn.params["new_dtype"], jnp.floating)
+            for eqn in casts
+        )
 
     def row_bytes(self) -> int:
         """Roughly the memory that one row needs: its data, and its largest intermediate."""

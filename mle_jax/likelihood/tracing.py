@@ -1,6 +1,7 @@
 """Tracing users' code afresh, and compiling each distinct program once."""
 
 import functools
+import itertools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -9,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import JaxprEqn
 
 from mle_jax.likelihood import jaxprs
 from mle_jax.likelihood.jaxprs import Jaxpr
@@ -21,6 +23,10 @@ FLOAT64 = np.dtype(np.float64)
 _CPU_OPTIONS: Any = (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
 )
+
+# Under a value not used before, every one of JAX's caches of traces misses.
+_generation = jax.make_user_context()
+_generations = itertools.count()
 
 
 @contextmanager
@@ -50,15 +56,20 @@ class Recent(Generic[T]):
 
 
 def unjitted(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The Python function under `jax.jit`, whose cache would hide a changed global."""
+    """The Python function under `jax.jit`, which can then be traced afresh at little cost."""
     if isinstance(function, functools.partial):
         return functools.partial(unjitted(function.func), *function.args, **function.keywords)
     if isinstance(function, jax.stages.Wrapped) and hasattr(function, "__wrapped__"):
-        inner = unjitted(function.__wrapped__)
-        return (
-            functools.partial(inner, function.__self__) if hasattr(function, "__self__") else inner
-        )
+        return function if hasattr(function, "__self__") else unjitted(function.__wrapped__)
     return function
+
+
+def _may_be_stale(eqn: JaxprEqn) -> bool:
+    """JAX keeps the traces of jitted helpers and of loop and branch bodies, by function."""
+    name = eqn.primitive.name
+    if name == "jit":
+        return not jaxprs.is_jaxs_own(eqn.params["jaxpr"])
+    return name in ("scan", "while", "cond", "checkpoint", "remat", "remat2")
 
 
 def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, Any]:
@@ -69,8 +80,15 @@ def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, Any]:
     constants, and our constants from breaking that code.
     """
 
-    def attempt() -> tuple[Jaxpr, Any]:
+    def once() -> tuple[Jaxpr, Any]:
         return jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*arguments)
+
+    def attempt() -> tuple[Jaxpr, Any]:
+        traced, shapes = once()
+        if not any(map(_may_be_stale, jaxprs.calls(traced.eqns))):
+            return traced, shapes
+        with _generation(next(_generations)):
+            return once()
 
     def on_host(constants: list[Any]) -> list[Any]:
         return [constant for constant in constants if not isinstance(constant, jax.Array)]

@@ -40,8 +40,11 @@ class Family(NamedTuple):
     matrices: tuple[str, ...] = ("x",)
 
 
+OFFSETS = ("offset", "log_exposure")
+
+
 def offset(row: Tree) -> Array:
-    return row.get("offset", 0.0) + row.get("log_exposure", 0.0)
+    return sum(row.get("offsets") or [row.get(key, 0.0) for key in OFFSETS])
 
 
 def predictor(params: Tree, row: Tree) -> Array:

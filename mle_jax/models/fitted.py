@@ -8,7 +8,7 @@ import numpy as np
 
 from mle_jax.fitting import Fit, fit
 from mle_jax.models import prediction, responses
-from mle_jax.models.family import Family, Tree
+from mle_jax.models.family import OFFSETS, Family, Tree
 from mle_jax.models.formulas import Formula
 from mle_jax.models.frames import Frame
 from mle_jax.models.model import Model
@@ -138,7 +138,10 @@ def _given(**keywords: Any) -> dict[str, Any]:
 
 
 def _spread(data: Tree, rows: Rows) -> Tree:
-    return {key: rows.spread(values) for key, values in data.items()}
+    """Comparisons take a named column for an outcome that fits share, so offsets get no name."""
+    spread = {key: rows.spread(values) for key, values in data.items()}
+    offsets = tuple(spread.pop(key) for key in OFFSETS if key in spread)
+    return spread | {"offsets": offsets}
 
 
 def _overridden(start: Tree, init: Any) -> Tree:

@@ -7,11 +7,14 @@ host by complex steps.
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, final
 
 import numpy as np
 
 from mle_jax.results import Array, Bools, Floats
+
+_AS_IF_INFINITE = 1e50
 
 
 class Constraint(ABC):
@@ -53,16 +56,21 @@ class Box(Constraint):
 
     def constrain(self, free: Array) -> Array:
         xp = free.__array_namespace__()
-        low, high = (np.where(np.isfinite(end), end, 0.0) for end in (self.low, self.high))
-        maps = {
-            (False, False): lambda u: u,
-            (True, False): lambda u: low + xp.exp(u),
-            (False, True): lambda u: high - xp.exp(-u),
-            (True, True): lambda u: low + (high - low) / (1 + xp.exp(-u)),
-        }
+        has_low, has_high, around_zero = self._forms
+        low, high = np.where(has_low, self.low, 0.0), np.where(has_high, self.high, 0.0)
+        below, above = (
+            np.where(around_zero, 1 / np.where(around_zero, abs(end), 1), 1)
+            for end in (self.low, self.high)
+        )
+        maps = [
+            (has_low & ~has_high & ~around_zero, lambda u: low + xp.exp(u)),
+            (has_high & ~has_low & ~around_zero, lambda u: high - xp.exp(-u)),
+            (has_low & has_high & ~around_zero, lambda u: low + (high - low) / (1 + xp.exp(-u))),
+            # The same curves, shifted through 0 so that small values keep their digits.
+            (around_zero, lambda u: xp.expm1(u) / (below + above * xp.exp(u))),
+        ]
         value = free
-        for (has_low, has_high), stretch in maps.items():
-            chosen = (np.isfinite(self.low) == has_low) & (np.isfinite(self.high) == has_high)
+        for chosen, stretch in maps:
             if chosen.all():
                 return stretch(free)
             if chosen.any():
@@ -70,9 +78,22 @@ class Box(Constraint):
         return value
 
     def unconstrain(self, value: Floats) -> Floats:
-        below = np.where(np.isfinite(self.low), value - self.low, 1.0)
-        above = np.where(np.isfinite(self.high), self.high - value, 1.0)
-        return np.where(self.logarithmic(value.shape), np.log(below) - np.log(above), value)
+        has_low, has_high, around_zero = self._forms
+        with np.errstate(all="ignore"):
+            below, above = (
+                np.where(has_low, value - self.low, 1),
+                np.where(has_high, self.high - value, 1),
+            )
+            shifted = np.log1p(-value / self.low) - np.log1p(-value / self.high)
+            return np.select(
+                [around_zero, has_low | has_high], [shifted, np.log(below / above)], value
+            )
+
+    @cached_property
+    def _forms(self) -> tuple[Bools, Bools, Bools]:
+        """Which entries have a lower limit, an upper one, and a limit but also 0 inside."""
+        has_low, has_high = abs(self.low) < _AS_IF_INFINITE, abs(self.high) < _AS_IF_INFINITE
+        return has_low, has_high, (has_low | has_high) & (self.low < 0) & (self.high > 0)
 
     def fault(self, value: Floats) -> str | None:
         low, high = (np.broadcast_to(end, value.shape) for end in (self.low, self.high))
@@ -88,7 +109,7 @@ class Box(Constraint):
         return self.low, self.high
 
     def logarithmic(self, shape: tuple[int, ...]) -> Bools:
-        return np.isfinite(self.low) | np.isfinite(self.high)
+        return self._forms[0] | self._forms[1]
 
 
 @final
@@ -109,9 +130,6 @@ class Simplex(Constraint):
 
     def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
         return 0.0, 1.0
-
-    def slack(self, value: Floats) -> Floats:
-        return value
 
 
 @final

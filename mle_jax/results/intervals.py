@@ -30,18 +30,13 @@ def wald_interval(
     scale where both are.
     """
     check_level(level)
-    reach = np.multiply.outer([-1, 1], special.ndtri(0.5 + level / 2) * stderr)
+    reach = special.ndtri(0.5 + level / 2) * stderr
     with np.errstate(all="ignore"):
-        below, above = value - floor, ceiling - value
-        logit = np.log(below / above) + reach * (1 / below + 1 / above)
-        ends = np.select(
-            [reach == 0, np.isfinite(below + above), np.isfinite(below), np.isfinite(above)],
-            [
-                value,
-                floor + (ceiling - floor) * special.expit(logit),
-                floor + below * np.exp(reach / below),
-                ceiling - above * np.exp(-reach / above),
-            ],
-            value + reach,
+        # As a change from the value, so that distant limits cost no digits.
+        behind, ahead = 1 / np.array(
+            [[ceiling - value, value - floor], [value - floor, ceiling - value]]
         )
-    return Interval(*ends)
+        logit = reach * (behind + ahead)
+        change = -np.expm1(-logit) / (np.exp(-logit) * behind + ahead)
+        change = np.where((logit > 0) & (reach > 0), change, reach)
+    return Interval(np.maximum(value - change[0], floor), np.minimum(value + change[1], ceiling))

@@ -127,3 +127,12 @@ def test_on_an_accelerator_several_steps_run_for_each_visit_of_the_host(monkeypa
 def test_bad_groupings(data, by, words):
     with pytest.raises(mle.InputError, match=words):
         mle.fit_many(column, data, NORMAL_START, by=by)
+
+
+@pytest.mark.parametrize(
+    "keys", [[1, "1"], list(pd.date_range("2020", periods=2, tz="Asia/Tokyo"))]
+)
+def test_keys_come_back_as_they_were(keys):
+    frame = pd.DataFrame({"y": STACK[0], "key": keys * 15})
+    fits = mle.fit_many(column, frame, NORMAL_START, by="key")
+    assert_is_normal_fit(fits[keys[1]], STACK[0, 1::2])

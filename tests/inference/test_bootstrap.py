@@ -13,6 +13,7 @@ from tests.common import (
     normal,
     regression,
     sample,
+    unwarned,
     zeros,
 )
 
@@ -72,3 +73,24 @@ def test_replicates_that_run_away_are_counted_and_open_the_interval():
     assert stats.binomtest(result.failed, 40, 0.9**10).pvalue > 1e-3
     assert np.isfinite(low)
     assert high == np.inf
+
+
+def test_a_sampler_that_draws_nothing_in_use_is_refused():
+    fit = mle.fit(linear, regression(linear, 100), linear_start())
+    with pytest.raises(mle.InputError, match="returns outcome"):
+        fit.bootstrap(10, lambda key, p, row: {"outcome": jax.random.normal(key)})
+
+
+def test_replicates_of_a_runaway_run_the_same_way():
+    with unwarned():
+        result = mle.fit(logistic, {"x": np.ones((10, 1)), "y": np.ones(10)}, zeros(1)).bootstrap(4)
+    assert (result.values == np.inf).all()
+
+
+def test_what_one_cluster_decides_gets_no_interval():
+    data, site = regression(linear, 100), np.arange(100) // 4
+    data["x"][:, 2] = site == 0
+    with unwarned():
+        fit = mle.fit(linear, data, linear_start(), clusters=site)
+        table = fit.confint(method="bootstrap", replicates=10)
+    assert table["low"].isna().tolist() == [False, False, True, False]

@@ -85,6 +85,7 @@ def square_on_the_host(x):
 SQUARES = {
     "a right custom_vjp": with_rule(lambda x: 2 * x),
     "a gradient too large": with_rule(lambda x: 3 * x),
+    "a gradient too small": with_rule(lambda x: x),
     "a biased gradient": with_rule(lambda x: 2 * x + 0.05),
     "no second derivative": with_rule(lambda x: 2 * jax.lax.stop_gradient(x)),
     "a NaN in the unused branch": lambda x: jnp.where(x > 0, jnp.sqrt(x) ** 4, x**2),
@@ -156,3 +157,71 @@ def test_more_starts_find_the_higher_maximum_and_list_both():
     expected = [heights.max(), heights[grid < 0].max()]
     np.testing.assert_allclose([maximum.loglik for maximum in fit.maxima], expected, atol=1e-6)
     assert sum(maximum.count for maximum in fit.maxima) == 30
+
+
+def test_a_wrong_rule_that_leaves_the_estimate_right_does_not_spoil_its_error():
+    square = with_rule(lambda x: x)
+    assert np.isclose(mle.fit(lambda p, y: -square(y - p) / 2, Y, 0.0).stderr, 0.1, rtol=1e-4)
+
+
+def test_what_moves_with_a_kink_loses_its_error():
+    def log_density(p, y):
+        z, q = y - p["mode"], p["skew"]
+        return jnp.log(q * (1 - q)) - jnp.maximum(q * z, (q - 1) * z)
+
+    y = np.random.default_rng(0).laplace(0, 2, 1001)
+    with unwarned():
+        fit = mle.fit(log_density, y, {"mode": 1.0, "skew": mle.bounded(0.4, 0, 1)})
+    assert kinds(fit) == {"non_smooth": ("mode", "skew")}
+
+
+UNBOUNDED = {
+    "a density infinite at its end point": (
+        lambda p, y: mle.dist.genpareto.logpdf(y, 0.0, p["scale"], p["culprit"]),
+        stats.genpareto.rvs(-1.3, size=100, random_state=0),
+        {"scale": mle.positive(1.0), "culprit": 0.1},
+    ),
+    "a perfect correlation": (
+        lambda p, y: jstats.norm.logpdf(y, p["culprit"] * y, jnp.sqrt(1 - p["culprit"] ** 2)),
+        Y,
+        {"culprit": mle.bounded(0.0, -1, 1)},
+    ),
+    "a rate with no constraint": (lambda p, y: y - p["culprit"], np.zeros(3), {"culprit": 1.0}),
+    "a scale on the log scale": (
+        lambda p, y: jstats.norm.logpdf(y, p["mean"], jnp.exp(p["culprit"])),
+        np.full(50, 0.3),
+        {"mean": 0.0, "culprit": 0.0},
+    ),
+    "a saturation curve through convex data": (
+        lambda p, x: -((x + x**2 / 50 - p["top"] * x / (p["culprit"] + x)) ** 2),
+        np.linspace(0.1, 5, 40),
+        {"top": mle.positive(1.0), "culprit": 1.0},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", UNBOUNDED)
+def test_a_likelihood_without_a_maximum_is_not_converged(case):
+    with unwarned():
+        fit = mle.fit(*UNBOUNDED[case])
+    assert not fit.converged
+    assert "culprit" in kinds(fit)["no_maximum"]
+
+
+@pytest.mark.parametrize("limits", [(-1e6, 1e6), (-1e20, 1e20), (-1e12, np.inf), (-1e300, 1e300)])
+def test_distant_limits_cost_no_digits(limits):
+    y = Y * 1e-9
+    fit = mle.fit(normal, y, NORMAL_START | {"mean": mle.bounded(0.0, *limits)})
+    assert_is_normal_fit(fit, y)
+    for method in ("wald", "profile"):
+        np.testing.assert_allclose(
+            fit.confint("mean", method=method),
+            y.mean() + y.std() * np.array([-0.196, 0.196]),
+            rtol=2e-3,
+        )
+
+
+def test_the_vertex_of_a_simplex_is_a_boundary():
+    with unwarned():
+        fit = mle.fit(lambda p, k: jnp.log(p[k]), np.zeros(50, int), mle.simplex(np.ones(4) / 4))
+    assert kinds(fit) == {"boundary": fit.names}

@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import stats
@@ -103,3 +104,28 @@ def test_the_information_matrix_test_sees_the_wrong_family():
 @pytest.mark.parametrize("method", METHODS)
 def test_calibration_within_monte_carlo_error(method):
     assert stats.binomtest(round(60 * rate(method, 60)), 60, 0.05).pvalue > 1e-3
+
+
+def test_other_rows_with_as_many_events_are_refused():
+    other = regression(logistic, seed=5) | {"y": DATA["y"][::-1]}
+    with pytest.raises(mle.InputError, match="different rows"):
+        mle.compare(mle.fit(logistic, DATA, zeros()), mle.fit(logistic, other, zeros()))
+    shuffled = {key: column[::-1] for key, column in DATA.items()}
+    assert (
+        len(mle.compare(mle.fit(logistic, DATA, zeros()), mle.fit(logistic, shuffled, zeros())))
+        == 2
+    )
+
+
+def test_formula_fits_of_one_frame_can_be_compared():
+    rng = np.random.default_rng(1)
+    frame = {"n": rng.negative_binomial(12, 0.8, 200), "a": rng.random(200), "b": rng.random(200)}
+    frame = pd.DataFrame(frame)
+    poisson, wider = (
+        mle.models.poisson("n ~ a", frame),
+        mle.models.negative_binomial("n ~ a", frame),
+    )
+    test = mle.lr_test(poisson, wider)
+    assert np.isclose(test.pvalue, stats.chi2.sf(test.statistic, 1) / 2)
+    fits = [mle.models.poisson(f"n ~ 0 + {x}", frame, offset=x) for x in "ab"]
+    assert len(mle.compare(fits)) == 2

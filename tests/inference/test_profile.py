@@ -119,3 +119,21 @@ def test_dependent_or_weighted_rows_are_refused(role):
     fit = mle.fit(normal, Y, NORMAL_START, **{role: np.arange(1, 21)})
     with pytest.raises(mle.InputError, match=r"Wald.*bootstrap"):
         fit.confint("sd", method="profile")
+
+
+def test_a_function_of_a_runaway_has_its_closed_end():
+    with unwarned():
+        fit = mle.fit(logistic, {"x": np.ones((10, 1)), "y": np.zeros(10)}, zeros(1))
+    odds = fit.derive(lambda p: jnp.exp(p["coef"][0])).confint(method="profile")
+    np.testing.assert_allclose(odds, [0, np.expm1(CUTOFF / 20)], rtol=1e-5, atol=1e-9)
+
+
+def test_a_pole_opens_the_interval_and_a_far_tail_keeps_its_digits():
+    y = Y - Y.mean() + 0.3
+    fit = mle.fit(lambda p, y: jstats.norm.logpdf(y, p), y, 0.0)
+    low, high = 0.3 + np.array([-1, 1]) * np.sqrt(CUTOFF / 20)
+    np.testing.assert_allclose(
+        fit.derive(lambda p: 1 / p).confint(method="profile"), [1 / high, np.inf], rtol=1e-5
+    )
+    tail = fit.derive(lambda p: jstats.norm.sf(9 - 5 * p)).confint(method="profile")
+    np.testing.assert_allclose(tail, stats.norm.sf(9 - 5 * np.array([low, high])), rtol=1e-3)

@@ -81,6 +81,7 @@ def test_memory_stays_flat():
         (lambda p, y: math.log(p["sd"]), "math.log"),
         (lambda p, y: jnp.stack([y, p["mean"]]), r"shape \(2,\)"),
         (lambda p, y: (y, y), "tuple"),
+        (lambda p, y: normal(p, y).astype("float32"), "less than float64"),
         (lambda p, y: None, "NoneType"),
         (lambda p, y: jnp.ones(3)[y], r"astype\(int\)"),
         (lambda p: 0.0, r"log_density\(params, example\)"),
@@ -90,3 +91,21 @@ def test_memory_stays_flat():
 def test_a_function_that_cannot_be_traced_says_what_to_write(function, words):
     with pytest.raises(mle.InputError, match=words):
         mle.fit(function, Y, NORMAL_START)
+
+
+def test_bodies_and_helpers_that_jax_remembers_are_not_stale():
+    shift = [0.0]
+
+    def body(total, y):
+        return total + y + shift[0], None
+
+    helper = jax.jit(lambda y: y + shift[0])
+
+    def log_density(p, y):
+        return normal(p, helper(jax.lax.scan(body, 0.0, y[None])[0]))
+
+    for shift[0] in (0.0, 1.0):
+        assert_is_normal_fit(mle.fit(log_density, Y, NORMAL_START), Y + 2 * shift[0])
+    with compilations() as again:
+        mle.fit(log_density, Y, NORMAL_START)
+    assert not again

@@ -121,5 +121,5 @@ def test_thousands_of_parameters_get_a_first_order_verdict():
     np.testing.assert_allclose(fit.values, np.bincount(group, y) / np.bincount(group), atol=1e-4)
     with pytest.warns(mle.FitWarning):
         assert not mle.fit(
-            log_density, (group, y), {"means": np.zeros(2500)}, max_steps=2
+            log_density, (group, y), {"means": np.zeros(2500)}, max_steps=0
         ).converged

@@ -20,18 +20,16 @@ def causes(
 ) -> dict[Cause, Bools]:
     """`is_pressed` says that the gradient does not vanish, so walls on both sides hold it back."""
     errors = np.linalg.norm(layout.jacobian(verdict.point, verdict.square_basis), axis=1)
-    # A healthy entry can wander this far while the value stays level.
-    play = max(0.01, 5 * np.sqrt(ground.band)) * errors
     touched: dict[Cause, Bools] = defaultdict(lambda: np.zeros(len(layout.names), bool))
     touched["collapse"] = _entries(layout, collapsed)
     for axis, finding in findings:
         own = _entries(layout, np.arange(layout.size) == axis)
         if finding.shape == "pen" and is_pressed:
             finding = Finding("wall")
-        for cause, entries in _interpreted(layout, ground.point, finding, own, play).items():
+        for cause, entries in _interpreted(layout, ground, finding, own, errors).items():
             touched[cause] |= entries
     # Once rounding decides the fit of the rows, any direction may look level or broken.
-    if collapsed.any() and ground.band > 0.01:
+    if collapsed.any():
         touched["collapse"] |= touched["flat"] | touched["kink"]
     return touched
 
@@ -44,11 +42,22 @@ def _entries(layout: Layout, coordinates: Bools) -> Bools:
 
 
 def _interpreted(
-    layout: Layout, point: Floats, finding: Finding, own: Bools, play: Floats
+    layout: Layout, ground: Ground, finding: Finding, own: Bools, errors: Floats
 ) -> dict[Cause, Bools]:
-    if finding.shape == "wall" or finding.shape == "kink":
-        return {finding.shape: own}
-    values, reached = layout.values(point), layout.values(np.array(finding.points))
+    point = ground.point
+    if finding.shape == "wall":
+        return {"wall": own}
+    if finding.shape == "spike":
+        return {"collapse": layout.floor < layout.ceiling}
+    values = layout.values(point)
+    reached = layout.values(np.array(finding.points).reshape(-1, len(point)))
+    if finding.shape == "collapse":
+        return {"collapse": (errors > 0) & (abs(reached - values) > 0.1 * errors).any(axis=0)}
+    if finding.shape == "kink":
+        # An error that takes the kink's place as known is too small for what moves with it.
+        return {"kink": own | (abs(reached[1] - reached[0]) / 2 > 0.25 * errors)}
+    # A healthy entry can wander this far while the value stays level.
+    play = max(0.01, 5 * np.sqrt(ground.band)) * errors
     shifts = np.nan_to_num(abs(reached - values), nan=np.inf)
     has_moved = shifts > play + 1e-9 * abs(values)
     if finding.shape != "slope":

@@ -4,9 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mle_jax.likelihood import Differentiable, Likelihood, Undifferentiable, Way, identities, ways
+from mle_jax.likelihood import (
+    Differentiable,
+    Likelihood,
+    Pinned,
+    Undifferentiable,
+    Way,
+    identities,
+    ways,
+)
 from mle_jax.optimize import noise, rungs, widths
-from mle_jax.results import Floats
+from mle_jax.results import Bools, Floats
 
 
 def later_ways(objective: Differentiable) -> list[Way]:
@@ -44,14 +52,17 @@ def _is_finite(objective: Differentiable, points: Floats, bases: Floats | None) 
     return bases is None or bool(np.isfinite(objective.curvature(points, bases)[2][possible]).all())
 
 
-def right_way(likelihood: Likelihood, point: Floats) -> Way:
+def right_way(likelihood: Likelihood, point: Floats, axes: Bools | None = None) -> Way:
     """The first way whose derivatives beside a point are finite and do not contradict differences.
 
-    Beside it, because at a kink every way disagrees with them and none is at fault.
+    Beside it, because at a kink every way disagrees with them and none is at fault. With `axes`,
+    only those coordinates are moved.
     """
     rng, everywhere = np.random.default_rng(0), likelihood
     likelihood = (rungs(likelihood, rng) or [likelihood])[0]
-    lengths = widths(likelihood, point)
+    axes = np.ones(len(point), bool) if axes is None else axes
+    lengths = np.zeros(len(point))
+    lengths[axes] = widths(Pinned(likelihood, point[None], axes), point[axes])
     moves = 0.1 * lengths * rng.standard_normal((3, len(point))) / np.sqrt(len(point))
     moves = np.vstack([moves, -moves])
     possible = np.isfinite(likelihood.value(point + moves) + likelihood.value(point + 2 * moves))
@@ -60,7 +71,9 @@ def right_way(likelihood: Likelihood, point: Floats) -> Way:
     besides, direction = point + moves[possible], 10 * moves[-1]
     steps = 10.0 ** np.arange(-1.5, -6, -1)
     # A step that rounding distorts would test the arithmetic, not the derivative.
-    steps = steps[(abs(np.outer(steps, direction)) > 1e5 * np.spacing(abs(point))).all(axis=1)]
+    steps = steps[
+        (abs(np.outer(steps, direction)) > 1e5 * np.spacing(abs(point)))[:, axes].all(axis=1)
+    ]
     steps = steps[steps > 1e6 * noise(likelihood, besides[0])]
     ends = besides[0] + np.outer(np.append(steps, -steps), direction)
 
@@ -77,7 +90,9 @@ def right_way(likelihood: Likelihood, point: Floats) -> Way:
             return False
         if not trial.way.exact_hessian:
             return True
-        exact = trial.curvature(besides[:1], np.diag(lengths)[None])[2][0] @ (direction / lengths)
+        exact = trial.curvature(besides[:1], np.diag(lengths)[None])[2][0] @ np.nan_to_num(
+            direction / lengths
+        )
         return not _contradicts(differences(trial.slope(ends)[1] * lengths), exact)
 
     return _first(likelihood, works)

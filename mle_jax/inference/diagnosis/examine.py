@@ -6,12 +6,13 @@ import numpy as np
 import scipy.linalg
 
 from mle_jax.inference.diagnosis.causes import causes
-from mle_jax.inference.diagnosis.derivatives import later_ways
+from mle_jax.inference.diagnosis.collapse import collapse, swayed
+from mle_jax.inference.diagnosis.derivatives import later_ways, right_way
 from mle_jax.inference.diagnosis.health import hessian_holds, is_healthy
 from mle_jax.inference.diagnosis.verdict import Verdict, problems
 from mle_jax.inference.diagnosis.walk import NARROWEST_BAND, Finding, Ground, walk
 from mle_jax.likelihood import Likelihood, Pinned, Undifferentiable
-from mle_jax.optimize import NewtonState, landing, minimize, noise
+from mle_jax.optimize import LOG_STRIDE, NewtonState, landing, minimize, noise
 from mle_jax.results import Bools, Floats
 
 
@@ -36,7 +37,7 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
     for axis in np.flatnonzero(held).tolist():
         finding = walk(ground, axis, followers)
         if finding.shape == "better":
-            return finding.points[0]
+            return _followed(likelihood, point, finding.points[0], axis)
         if finding.shape in ("bowl", "trough"):
             chord = (finding.points[1] - finding.points[0]) / np.sqrt(2 * finding.rise)
             followers = np.column_stack([followers, chord])
@@ -49,13 +50,39 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
         drift = (landing(state)[0][0] - state.point[0]) * (held & ~regular)
         findings += _runaway(ground, drift, state, followers * regular[:, None])
 
+    # Values alone vouch for the coordinates that a walk admitted, so check their derivatives.
+    if (admitted := regular & held).any():
+        likelihood = likelihood.by(right_way(likelihood, point, admitted))
     verdict = _with_covariance(likelihood, point, regular, error)
     if verdict is None:
         return None
+    if collapsed.any():
+        shifts = verdict.point + swayed(likelihood, verdict.point, collapsed, verdict.square_basis)
+        findings.append((int(collapsed.argmax()), Finding("collapse", tuple(shifts))))
     is_pressed = state.decrement[0] > max(NARROWEST_BAND, 30 * error)
     touched = causes(likelihood.layout, ground, verdict, findings, collapsed, is_pressed)
     found = tuple(cause for cause, entries in touched.items() if entries.any())
     return replace(verdict, problems=problems(likelihood.layout, touched), causes=found)
+
+
+def _followed(likelihood: Likelihood, behind: Floats, point: Floats, axis: int) -> Floats:
+    """Carry a gain along one coordinate further, in doubling strides with the rest refitted.
+
+    In a long curved valley this covers in a few strides what Newton's method crawls along.
+    """
+    free, value = np.arange(len(point)) != axis, likelihood.at(point)
+    for _ in range(60 * int(free.any())):
+        change = 2 * (point - behind)
+        stride = change * min(
+            1.0, LOG_STRIDE / abs(change[likelihood.logarithmic]).max(initial=1e-9)
+        )
+        part = Pinned(likelihood, (point + stride)[None], free)
+        state = minimize(part, part.anchors[:, free], steps=60)
+        reached = part.points(state.point)[0]
+        if not value - state.value[0] > 1e-9 + 30 * noise(likelihood, reached):
+            break
+        behind, point, value = point, reached, state.value[0]
+    return point
 
 
 def _runaway(
@@ -67,35 +94,6 @@ def _runaway(
     axis = int(np.argmax(abs(heading) * state.frame.peak[0]))
     finding = walk(ground, axis, followers[:, followers.any(axis=0)], heading)
     return [(axis, finding)] if finding.shape == "slope" else []
-
-
-def collapse(likelihood: Likelihood, point: Floats, start: Floats) -> Bools:
-    """The coordinates through which the density has closed in on some rows, if it has.
-
-    The sign is a value that hangs on the last digits of a parameter, or else a parameter that has
-    shrunk by more than any change of units would explain.
-    """
-    logarithmic = likelihood.logarithmic
-    shrinkage = np.where(logarithmic, abs(point - start), np.log(abs(start / point)))
-    nudges = np.diag(4 * np.spacing(np.where(logarithmic, abs(point) + 1, abs(point))))
-    value = likelihood.at(point)
-
-    def jumps(moves: Floats) -> Floats:
-        return abs(likelihood.value(point + np.vstack([moves, -moves])) - value).reshape(2, -1)
-
-    large, is_touchy = 0.3 + 1e-12 * abs(value), np.zeros(len(point), bool)
-    if not (jumps(np.cos(np.arange(len(point))) @ nudges) < large / 10).all():
-        is_touchy = np.nan_to_num(jumps(nudges), posinf=0.0).max(axis=0) > large
-    is_tiny = np.isfinite(shrinkage) & (shrinkage > np.log(1e25))
-    if is_tiny.any():
-        # A logarithm may also be far out because nothing depends on it there.
-        halved = np.where(
-            is_tiny, np.where(logarithmic, point + np.sign(start - point), 2 * point), point
-        )
-        is_tiny &= likelihood.at(halved) - value > 0.3
-    if not (is_touchy | is_tiny).any():
-        return is_touchy
-    return is_touchy | (shrinkage > np.log(1e6))
 
 
 def _regular_part(

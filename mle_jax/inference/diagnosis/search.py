@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.inference.diagnosis.collapse import collapse
 from mle_jax.inference.diagnosis.derivatives import right_way
-from mle_jax.inference.diagnosis.examine import collapse, examine
+from mle_jax.inference.diagnosis.examine import examine
 from mle_jax.inference.diagnosis.health import is_healthy
 from mle_jax.inference.diagnosis.verdict import Verdict, unconverged
 from mle_jax.likelihood import Likelihood, rounding
@@ -26,7 +27,7 @@ from mle_jax.optimize import (
 )
 from mle_jax.results import Floats
 
-_ROUNDS = 8
+_ROUNDS = 5
 _FEW_PARAMETERS = 40
 _STATIONARY = 1e-6
 _LOST = "Try a start nearer the data, starts=10, or constraints on the parameters."

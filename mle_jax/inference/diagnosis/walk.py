@@ -10,7 +10,9 @@ from mle_jax.likelihood import Objective
 from mle_jax.optimize import LOG_STRIDE, Change, descend, finite_or_inf, first_change, noise, sides
 from mle_jax.results import Floats
 
-Shape: TypeAlias = Literal["better", "bowl", "trough", "slope", "wall", "pen", "flat", "kink"]
+Shape: TypeAlias = Literal[
+    "better", "bowl", "trough", "slope", "wall", "pen", "flat", "kink", "spike", "collapse"
+]
 
 # Changes in value smaller than this count as level, and larger ones where rounding is worse.
 NARROWEST_BAND = 1e-6
@@ -28,7 +30,9 @@ class Finding(NamedTuple):
     wall    It falls right up to where it stops being finite.
     pen     It is level between two places where it stops being finite.
     flat    It is level over a stretch. The points are its ends.
-    kink    It has a corner or a jump.
+    kink    It has a corner or a jump. The points are a standard error or so to each side.
+    spike   It falls without limit as it nears a wall.
+    collapse  Not from a walk. The points show what a collapse leaves in doubt.
     """
 
     shape: Shape
@@ -102,9 +106,12 @@ class _Path:
     def _refitted(self, point: Floats) -> tuple[Floats, float]:
         ground, value = self.ground, None
         if self.followers.size:
-            for stage in islice(descend(ground.objective, point, self.followers), 40):
-                point, value = stage.point, stage.value
-                if stage.decrement < 1e-4 * max(ground.band, value - ground.value):
+            stages = islice(descend(ground.objective, point, self.followers), 40)
+            for steps, stage in enumerate(stages):
+                point, value, rise = stage.point, stage.value, stage.value - ground.value
+                # Far out the followers' scale has changed, which only a step reveals.
+                is_informed = steps or rise < 1e-3 * ground.band
+                if is_informed and stage.decrement < 1e-4 * max(ground.band, rise):
                     break
         value = ground.objective.at(point) if value is None else value
         return point, finite_or_inf(value - ground.value)
@@ -126,6 +133,11 @@ class _Side:
         if ground.objective.logarithmic[path.axis]:
             way_back = sign * (ground.start - ground.point)[path.axis]
             limit, stride = 9 + max(way_back, 0), LOG_STRIDE
+        elif sign * (here := ground.point[path.axis]) < 0:
+            # What matters may lie close to 0, where long strides from far out would pass over it.
+            decades = np.log10(abs(here) / (abs(ground.start[path.axis]) or 1.0))
+            nearing = abs(here) * (1 - 0.1 ** np.arange(1, min(decades, 15)))
+            limit = next((t for t in nearing if abs(path.rise(sign * t)) > ground.band), limit)
         change = first_change(lambda t: path.rise(sign * t), ground.band, guess, limit, stride)
         # Far out, rounding error can swamp a likelihood that is in truth level.
         if (
@@ -134,7 +146,7 @@ class _Side:
             < 10 * noise(ground.objective, path.point(sign * change.distance))
         ):
             change = Change(change.distance, 0.0)
-        return _Side(path, sign, limit, stride, change)
+        return _Side(path, sign, max(limit, reach * (stride == np.inf)), stride, change)
 
     def rise(self, distance: float) -> float:
         return self.path.rise(self.sign * distance)
@@ -154,6 +166,16 @@ class _Side:
         """2 for a parabola, 1 for a corner, and more where it is level at first."""
         half = self.rise(self.change.distance / 2)
         return float(np.log2(self.change.rise / half)) if half > 0 else np.inf
+
+    def standard_error_out(self) -> Floats:
+        change = first_change(self.rise, 0.5, self.change.distance, self.limit, self.stride)
+        return self.path.point(self.sign * change.distance)
+
+    def is_logarithmic(self, to_wall: float) -> bool:
+        """Whether, backing away from a wall, each thirtyfold distance costs about the same."""
+        gap = max(to_wall, 30 * np.spacing(abs(self.path.ground.point[self.path.axis])))
+        first, second = np.diff([self.rise(gap * 30**k) for k in (1, 2, 3)])
+        return bool(first > 1e-3 and second < 4 * first)
 
     def onset(self, floor: float = 0.0) -> Literal["gradual", "smooth", "sharp"]:
         """Whether the rise grows out of `floor` like an exponential, a parabola or a line."""
@@ -205,7 +227,7 @@ def walk(ground: Ground, axis: int, followers: Floats, tangent: Floats | None = 
             and other.change.distance < up.change.distance
             and up.power() < 2.5
         ):
-            return Finding("wall")
+            return Finding("spike" if up.is_logarithmic(other.change.distance) else "wall")
         if up.onset(min(other.rise(0.45 * other.change.distance), 0.0)) == "gradual":
             return Finding("slope", (up.point(), other.point(0.45), other.point(0.9)))
         return Finding("flat", ends)
@@ -213,11 +235,9 @@ def walk(ground: Ground, axis: int, followers: Floats, tangent: Floats | None = 
     rims = tuple(side.point() for side in both)
     powers = [side.power() for side in both]
     rise = sum(np.sqrt(side.change.rise) for side in both) ** 2
-    if min(powers) < 1.4:
-        return Finding("kink")
-    if max(powers) < 3:
+    if min(powers) >= 1.4 and max(powers) < 3:
         return Finding("bowl", rims, rise)
-    onsets = {side.onset() for side in both}
+    onsets = {"sharp"} if min(powers) < 1.4 else {side.onset() for side in both}
     if "sharp" in onsets:
-        return Finding("kink")
+        return Finding("kink", tuple(side.standard_error_out() for side in both))
     return Finding("flat", ends) if onsets == {"smooth"} else Finding("trough", rims, rise)
