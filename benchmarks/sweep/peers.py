@@ -1,16 +1,14 @@
 """General-purpose fitters on the same problems, each with its default settings.
 
-All get the same float64 negative log-likelihood from JAX, in the coordinates that mle_jax
-searches, and the optimizers that take a gradient get the exact one.
+Both get the same float64 negative log-likelihood from JAX, in the coordinates that mle_jax
+searches, and iminuit gets its exact gradient.
 """
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from benchmarks.sweep.cases import Case, Params
 from mle_jax.likelihood import compiled
@@ -60,37 +58,7 @@ def iminuit(loss: Loss) -> tuple[Floats, Floats, bool]:
     return np.array(minuit.values), np.array(minuit.covariance), minuit.valid and minuit.accurate
 
 
-def lbfgs(loss: Loss) -> tuple[Floats, Floats, bool]:
-    """The usual optax loop on the mean, to a gradient of 1e-6, and then `jax.hessian`."""
-    optimizer = optax.lbfgs()
-
-    def search(total: Callable[..., Any]) -> Callable[..., Any]:
-        def run(start: Any, data: Any) -> Any:
-            def mean(point: Any) -> Any:
-                return total(point, data) / loss.rows
-
-            def step(carry: Any) -> Any:
-                point, state = carry
-                value, slope = optax.value_and_grad_from_state(mean)(point, state=state)
-                move, state = optimizer.update(
-                    slope, state, point, value=value, grad=slope, value_fn=mean
-                )
-                return point + move, state
-
-            def goes_on(carry: Any) -> Any:
-                count, slope = (optax.tree.get(carry[1], name) for name in ("count", "grad"))
-                return (count == 0) | ((count < 1000) & (jnp.linalg.norm(slope) > 1e-6))
-
-            point, state = jax.lax.while_loop(goes_on, step, (start, optimizer.init(start)))
-            return point, jnp.linalg.norm(optax.tree.get(state, "grad")) <= 1e-6
-
-        return run
-
-    point, converged = loss.on_the_host(search)(loss.layout.start)
-    return point, np.linalg.inv(loss.on_the_host(jax.hessian)(point)), converged
-
-
-PEERS = {"statsmodels": statsmodels, "iminuit": iminuit, "optax-lbfgs": lbfgs}
+PEERS = {"statsmodels": statsmodels, "iminuit": iminuit}
 
 
 def fit_by(peer: str, case: Case) -> Outcome | None:

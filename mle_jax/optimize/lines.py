@@ -77,13 +77,17 @@ def widths(objective: Objective, point: Floats, band: float = 0.5) -> Floats:
 
 
 def noise(objective: Objective, point: Floats) -> float:
-    """The rounding error in the value, from fourth differences over a minute distance."""
+    """The rounding error in the value: what a cubic leaves unexplained over a minute distance."""
     rng = np.random.default_rng(0)
-    nudge = np.where(objective.logarithmic, 1e-11, 1e-13 * abs(point)) * rng.uniform(
+    nudge = np.where(objective.logarithmic, 6e-11, 6e-13 * abs(point)) * rng.uniform(
         1, 2, len(point)
     )
-    values = objective.value(point + np.arange(-6, 7)[:, None] * nudge)
-    differences = np.diff(values, 4)
-    differences = differences[np.isfinite(differences)]
-    spread = np.sqrt(np.mean(differences**2) / 70) if len(differences) else 0.0
-    return float(max(spread, np.nan_to_num(rounding(values[6]), posinf=0.0) / 4))
+    # At even spacing, rounding errors can line up and look smooth.
+    offsets = np.append(0.0, np.linspace(-1, 1, 14) + rng.uniform(-0.05, 0.05, 14))
+    values = objective.value(point + offsets[:, None] * nudge)
+    floor, finite = np.nan_to_num(rounding(values[0]), posinf=0.0) / 4, np.isfinite(values)
+    if finite.sum() < 6:
+        return float(floor)
+    powers, changes = np.vander(offsets[finite], 4), values[finite] - values[finite][0]
+    residuals = changes - powers @ np.linalg.lstsq(powers, changes)[0]
+    return float(max(floor, np.sqrt(residuals @ residuals / (finite.sum() - 4))))

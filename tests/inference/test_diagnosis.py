@@ -192,6 +192,16 @@ UNBOUNDED = {
         np.full(50, 0.3),
         {"mean": 0.0, "culprit": 0.0},
     ),
+    "a lognormal that tends to the normal": (
+        lambda p, y: mle.dist.lognormal.logpdf(y - p["culprit"], p["mu"], p["sigma"]),
+        -np.random.default_rng(0).gamma(5, size=100),
+        {"culprit": -20.0, "mu": 1.0, "sigma": mle.positive(1.0)},
+    ),
+    "a ratio of two that grow": (
+        lambda p, x: -((x + x**2 / 50 - p["top"] * x / (p["culprit"] + x)) ** 2),
+        np.linspace(0.1, 5, 40),
+        {"top": 1.0, "culprit": 1.0},
+    ),
     "a saturation curve through convex data": (
         lambda p, x: -((x + x**2 / 50 - p["top"] * x / (p["culprit"] + x)) ** 2),
         np.linspace(0.1, 5, 40),

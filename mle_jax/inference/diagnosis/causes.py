@@ -60,6 +60,8 @@ def _interpreted(
     play = max(0.01, 5 * np.sqrt(ground.band)) * errors
     shifts = np.nan_to_num(abs(reached - values), nan=np.inf)
     has_moved = shifts > play + 1e-9 * abs(values)
+    if finding.shape == "drift":
+        return {"runaway": has_moved[0]}
     if finding.shape != "slope":
         moved = has_moved.any(axis=0)
         return {"kink" if finding.shape == "trough" else "flat": moved if moved.any() else own}

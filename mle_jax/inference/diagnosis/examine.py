@@ -9,10 +9,11 @@ from mle_jax.inference.diagnosis.causes import causes
 from mle_jax.inference.diagnosis.collapse import collapse, swayed
 from mle_jax.inference.diagnosis.derivatives import later_ways, right_way
 from mle_jax.inference.diagnosis.health import hessian_holds, is_healthy
+from mle_jax.inference.diagnosis.valleys import onward, way_back
 from mle_jax.inference.diagnosis.verdict import Verdict, problems
 from mle_jax.inference.diagnosis.walk import NARROWEST_BAND, Finding, Ground, walk
 from mle_jax.likelihood import Likelihood, Pinned, Undifferentiable
-from mle_jax.optimize import LOG_STRIDE, NewtonState, landing, minimize, noise
+from mle_jax.optimize import NewtonState, landing, minimize, noise
 from mle_jax.results import Bools, Floats
 
 
@@ -28,16 +29,18 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
         likelihood, point, likelihood.at(point), start, max(NARROWEST_BAND, 300 * error)
     )
     held = ~regular & ~collapsed
-    findings: list[tuple[int, Finding]] = []
+    if findings := way_back(ground, ~collapsed):
+        has_moved = abs(findings[0][1].points[0] - point) > 1e-3 * abs(point)
+        held &= ~has_moved
 
     # Under complete separation no coordinate can grow alone, but all can together.
     ray = point * (held & ~likelihood.logarithmic)
     if not regular.any() and (outward := _runaway(ground, ray, state, followers)):
-        findings, held = outward, held & (ray == 0)
+        findings, held = findings + outward, held & (ray == 0)
     for axis in np.flatnonzero(held).tolist():
         finding = walk(ground, axis, followers)
         if finding.shape == "better":
-            return _followed(likelihood, point, finding.points[0], axis)
+            return onward(likelihood, point, finding.points[0], axis)
         if finding.shape in ("bowl", "trough"):
             chord = (finding.points[1] - finding.points[0]) / np.sqrt(2 * finding.rise)
             followers = np.column_stack([followers, chord])
@@ -63,26 +66,6 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
     touched = causes(likelihood.layout, ground, verdict, findings, collapsed, is_pressed)
     found = tuple(cause for cause, entries in touched.items() if entries.any())
     return replace(verdict, problems=problems(likelihood.layout, touched), causes=found)
-
-
-def _followed(likelihood: Likelihood, behind: Floats, point: Floats, axis: int) -> Floats:
-    """Carry a gain along one coordinate further, in doubling strides with the rest refitted.
-
-    In a long curved valley this covers in a few strides what Newton's method crawls along.
-    """
-    free, value = np.arange(len(point)) != axis, likelihood.at(point)
-    for _ in range(60 * int(free.any())):
-        change = 2 * (point - behind)
-        stride = change * min(
-            1.0, LOG_STRIDE / abs(change[likelihood.logarithmic]).max(initial=1e-9)
-        )
-        part = Pinned(likelihood, (point + stride)[None], free)
-        state = minimize(part, part.anchors[:, free], steps=60)
-        reached = part.points(state.point)[0]
-        if not value - state.value[0] > 1e-9 + 30 * noise(likelihood, reached):
-            break
-        behind, point, value = point, reached, state.value[0]
-    return point
 
 
 def _runaway(

@@ -11,7 +11,7 @@ from mle_jax.optimize import LOG_STRIDE, Change, descend, finite_or_inf, first_c
 from mle_jax.results import Floats
 
 Shape: TypeAlias = Literal[
-    "better", "bowl", "trough", "slope", "wall", "pen", "flat", "kink", "spike", "collapse"
+    "better", "bowl", "trough", "slope", "wall", "pen", "flat", "kink", "spike", "drift", "collapse"
 ]
 
 # Changes in value smaller than this count as level, and larger ones where rounding is worse.
@@ -32,6 +32,7 @@ class Finding(NamedTuple):
     flat    It is level over a stretch. The points are its ends.
     kink    It has a corner or a jump. The points are a standard error or so to each side.
     spike   It falls without limit as it nears a wall.
+    drift   It rises ever faster on the way back from far out. The point is on that way.
     collapse  Not from a walk. The points show what a collapse leaves in doubt.
     """
 
@@ -133,11 +134,6 @@ class _Side:
         if ground.objective.logarithmic[path.axis]:
             way_back = sign * (ground.start - ground.point)[path.axis]
             limit, stride = 9 + max(way_back, 0), LOG_STRIDE
-        elif sign * (here := ground.point[path.axis]) < 0:
-            # What matters may lie close to 0, where long strides from far out would pass over it.
-            decades = np.log10(abs(here) / (abs(ground.start[path.axis]) or 1.0))
-            nearing = abs(here) * (1 - 0.1 ** np.arange(1, min(decades, 15)))
-            limit = next((t for t in nearing if abs(path.rise(sign * t)) > ground.band), limit)
         change = first_change(lambda t: path.rise(sign * t), ground.band, guess, limit, stride)
         # Far out, rounding error can swamp a likelihood that is in truth level.
         if (
@@ -146,7 +142,7 @@ class _Side:
             < 10 * noise(ground.objective, path.point(sign * change.distance))
         ):
             change = Change(change.distance, 0.0)
-        return _Side(path, sign, max(limit, reach * (stride == np.inf)), stride, change)
+        return _Side(path, sign, limit, stride, change)
 
     def rise(self, distance: float) -> float:
         return self.path.rise(self.sign * distance)
@@ -235,7 +231,10 @@ def walk(ground: Ground, axis: int, followers: Floats, tangent: Floats | None = 
     rims = tuple(side.point() for side in both)
     powers = [side.power() for side in both]
     rise = sum(np.sqrt(side.change.rise) for side in both) ** 2
-    if min(powers) >= 1.4 and max(powers) < 3:
+    # Both sides together show a parabola even from a point slightly off its centre.
+    span = max(side.change.distance for side in both)
+    whole, half = (path.rise(t) + path.rise(-t) for t in (span, span / 2))
+    if (min(powers) >= 1.4 and max(powers) < 3) or 3.9 * half < whole < 4.1 * half:
         return Finding("bowl", rims, rise)
     onsets = {"sharp"} if min(powers) < 1.4 else {side.onset() for side in both}
     if "sharp" in onsets:

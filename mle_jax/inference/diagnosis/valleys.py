@@ -1,0 +1,66 @@
+"""Following a long, bending valley by Newton refits, onward or back the way the search came."""
+
+import numpy as np
+
+from mle_jax.inference.diagnosis.walk import Finding, Ground
+from mle_jax.likelihood import Objective, Pinned
+from mle_jax.optimize import LOG_STRIDE, minimize, noise
+from mle_jax.results import Bools, Floats
+
+_FAR = 1e4
+_HALVING = np.log(2)
+
+
+def onward(objective: Objective, behind: Floats, point: Floats, axis: int) -> Floats:
+    """Carry a gain along one coordinate further, in strides that double while they help."""
+    value = objective.at(point)
+    for _ in range(60):
+        change = 2 * (point - behind)
+        longest = abs(change[objective.logarithmic]).max(initial=LOG_STRIDE)
+        reached, found = _refitted(objective, point + change * LOG_STRIDE / longest, axis)
+        if not value - found > 1e-9 + 30 * noise(objective, reached):
+            break
+        behind, point, value = point, reached, found
+    return point
+
+
+def way_back(ground: Ground, allowed: Bools) -> list[tuple[int, Finding]]:
+    """A runaway, if the coordinate that has grown most costs more and more to shrink again.
+
+    This far out the valley is too narrow for a walk, which would take it for level or broken.
+    """
+    origins = np.where(ground.start == 0, 1.0, abs(ground.start))
+    growth = abs(ground.point) / origins * (allowed & ~ground.objective.logarithmic)
+    if growth.max() < _FAR:
+        return []
+    axis, logarithmic = int(growth.argmax()), ground.objective.logarithmic
+    # On a log scale, parameters that run away together lie on a straight line.
+    point, tangent = (
+        ground.point,
+        np.where(np.arange(len(allowed)) == axis, -np.sign(ground.point), 0.0),
+    )
+    here, stride = np.where(logarithmic, point, np.arcsinh(point / origins)), 1e-7
+    halvings: list[tuple[Floats, float]] = []
+    while abs(point[axis]) > origins[axis] and (not halvings or halvings[-1][1] < 0.05):
+        guess = here + stride * tangent
+        point, value = _refitted(
+            ground.objective, np.where(logarithmic, guess, origins * np.sinh(guess)), axis
+        )
+        here, before = np.where(logarithmic, point, np.arcsinh(point / origins)), here
+        tangent, rise = (here - before) / stride, value - ground.value
+        if not (-ground.band < rise < (np.inf if halvings else 1e-3 + ground.band)):
+            return []
+        if stride == _HALVING:
+            halvings.append((point, rise))
+        stride = min(10 * stride, _HALVING)
+    is_gradual = sum(1e-3 < rise < 0.05 for _, rise in halvings) >= 3 and halvings[-1][1] >= 0.05
+    return [(axis, Finding("drift", (halvings[1][0],)))] if is_gradual else []
+
+
+def _refitted(objective: Objective, point: Floats, axis: int) -> tuple[Floats, float]:
+    free = np.arange(len(point)) != axis
+    if not free.any():
+        return point, objective.at(point)
+    part = Pinned(objective, point[None], free)
+    state = minimize(part, point[None, free], steps=100)
+    return part.points(state.point)[0], state.value[0]
