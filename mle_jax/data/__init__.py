@@ -5,7 +5,7 @@ from mle_jax.data.dataset import Census, Dataset, thinned
 from mle_jax.data.groups import Groups, split
 from mle_jax.data.rows import Field, Recipe, Roles, Rows, checked_rows
 from mle_jax.data.shuffled import Shuffled
-from mle_jax.data.sources import Source, Stream, stream
+from mle_jax.data.sources import Source, stream
 from mle_jax.data.table import Table
 
 __all__ = [
@@ -19,7 +19,6 @@ __all__ = [
     "Rows",
     "Shuffled",
     "Source",
-    "Stream",
     "Table",
     "checked_rows",
     "split",

@@ -70,9 +70,8 @@ class Route:
                 continue
         best = min(verdicts, key=lambda verdict: (verdict.is_unbounded, verdict.value))
         equals = [v for v in verdicts if abs(v.value - best.value) < _SAME_MAXIMUM]
-        return min(equals, key=lambda verdict: len(verdict.problems)), _distinct(
-            verdicts, likelihood
-        )
+        cleanest = min(equals, key=lambda verdict: len(verdict.problems))
+        return cleanest, _distinct(verdicts, likelihood)
 
     def follow(self, start: Floats, watch: Watch) -> Verdict:
         if not len(start):
@@ -95,17 +94,20 @@ class Route:
             point = guess.point
         except OutOfSteps:
             point = watch.best
-        advice = "Raise max_steps" + (
-            "." if self.optimizer is None else ", or change the learning rate."
-        )
-        if len(start) <= HESSIAN_UP_TO:
+        return self._as_it_stands(likelihood, start, point)
+
+    def _as_it_stands(self, likelihood: Likelihood, start: Floats, point: Floats) -> Verdict:
+        """The verdict on a point that no Newton step is to improve."""
+        advice = "Raise max_steps."
+        if self.optimizer is not None:
+            advice = "Raise max_steps, or change the learning rate."
+        if len(point) <= HESSIAN_UP_TO:
             return judge(self._prepared(start, hessian=True)[0], point, advice)
-        verdict = Verdict(point, likelihood.slope(point[None])[0][0], None, likelihood.way)
+        value = likelihood.slope(point[None])[0][0]
         if is_stationary(likelihood, point):
-            return verdict
-        return replace(
-            unconverged(likelihood.layout, point, verdict.value, verdict.way, advice), basis=None
-        )
+            return Verdict(point, value, None, likelihood.way)
+        verdict = unconverged(likelihood.layout, point, value, likelihood.way, advice)
+        return replace(verdict, basis=None)
 
     def _approach(
         self, likelihood: Likelihood, searcher: Likelihood, start: Floats, watch: Watch
@@ -133,16 +135,11 @@ class Route:
         return self.likelihood.by(pilot.way), start
 
     def _with_signs(self, verdict: Verdict) -> Verdict:
-        start, point, basis = (
-            self.likelihood.layout.start,
-            verdict.point[None],
-            verdict.square_basis[None],
-        )
-        signs = with_signs_of(start[None], self._pilot.by(verdict.way), point, basis)
+        start = self.likelihood.layout.start[None]
+        at = verdict.point[None], verdict.square_basis[None]
+        signs = with_signs_of(start, self._pilot.by(verdict.way), *at)
         if (signs < 0).any() and self._pilot is not self.likelihood:
-            signs = with_signs_of(
-                start[None] * (signs < 0), self.likelihood.by(verdict.way), point, basis
-            )
+            signs = with_signs_of(start * (signs < 0), self.likelihood.by(verdict.way), *at)
         return verdict.flipped(signs[0])
 
     @cached_property

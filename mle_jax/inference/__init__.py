@@ -2,7 +2,7 @@
 
 from mle_jax.inference.batches import Slab, Solved, single, slab_capacity, solve_slabs
 from mle_jax.inference.bootstrap import Bootstrap, bootstrap, percentile_interval
-from mle_jax.inference.covariance import Spread, natural_factor, spread
+from mle_jax.inference.covariance import natural_factor, spread
 from mle_jax.inference.diagnosis import (
     Verdict,
     check_indices,
@@ -29,7 +29,6 @@ __all__ = [
     "Simulator",
     "Slab",
     "Solved",
-    "Spread",
     "TestResult",
     "Verdict",
     "bootstrap",

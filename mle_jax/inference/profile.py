@@ -126,6 +126,9 @@ class Profiler:
             points = tethered.settle(point[None])
             return points[0], self._rises(points, self.likelihood.value(points))[0]
 
+        def excess(share: float, point: Floats, here: float, step: float, slack: float) -> float:
+            return pulled(point, here + share * step, slack)[1] - cutoff
+
         point, is_log = self.verdict.point, gauge.is_log[0, 0]
         origin = here = reading(point)
         error = np.linalg.norm(gauge.read(*self._centres(1))[1])
@@ -141,10 +144,8 @@ class Profiler:
             if noise(self.likelihood, reached) > 1e-3 + 10 * self._noise:
                 return sign * np.inf
             if rise > cutoff:
-                excess = lambda share: pulled(point, here + share * step, slack)[1] - cutoff  # noqa: B023, E731
-                return reading(
-                    pulled(point, here + brentq(excess, 0, 1, xtol=1e-8) * step, slack)[0]
-                )
+                share = brentq(excess, 0, 1, args=(point, here, step, slack), xtol=1e-8)
+                return reading(pulled(point, here + share * step, slack)[0])
             gone = sign * (reading(reached) - here)
             is_level = rise - height < 1e-7
             if gone > 0:

@@ -72,7 +72,10 @@ class Kernels:
             return (
                 _each_row(lambda row: score(constants, point, row, with_short_forms), block) @ basis
             )
-        rows = lambda z: self.rows(constants, block, point + basis @ z)  # noqa: E731
+
+        def rows(z: Array) -> Array:
+            return self.rows(constants, block, point + basis @ z)
+
         return self._forward(rows, jnp.zeros_like(point), block)[1].T
 
     def clamped(self, constants: Constants, block: Block, point: Array) -> Array:

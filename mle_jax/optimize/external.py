@@ -66,6 +66,10 @@ def run_optimizer(
     return point
 
 
+def _is_newton(node: Any) -> bool:
+    return isinstance(node, NewtonState)
+
+
 @dataclass(frozen=True)
 class _Stepper:
     likelihood: Likelihood
@@ -157,8 +161,7 @@ class _Stepper:
             return loss(flat(params))
 
         extra = {"value": packed[0], "grad": tree(packed[1:]), "value_fn": value_fn}
-        is_newton = lambda node: isinstance(node, NewtonState)  # noqa: E731
-        if any(map(is_newton, jax.tree.leaves(state, is_leaf=is_newton))):
+        if any(map(_is_newton, jax.tree.leaves(state, is_leaf=_is_newton))):
             extra["hessian"] = jax.hessian(value_fn)(tree(point))
         updates, state = self.optimizer.update(extra["grad"], state, tree(point), **extra)
         return (point + flat(updates).astype(point.dtype), state), packed[0]

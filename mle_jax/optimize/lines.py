@@ -1,6 +1,7 @@
 """Reading the shape of an objective from its values alone, with no scale assumed."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -56,10 +57,10 @@ def sides(
         else (1e-3 * size, 1e15 * max(size, 1.0))
     )
 
-    def rise(distance: float) -> float:
-        return finite_or_inf(objective.at(point + distance * unit) - value)
+    def rise(sign: int, distance: float) -> float:
+        return finite_or_inf(objective.at(point + sign * distance * unit) - value)
 
-    return [first_change(lambda t, sign=sign: rise(sign * t), band, *scales) for sign in (-1, 1)]  # type: ignore[misc]
+    return [first_change(partial(rise, sign), band, *scales) for sign in (-1, 1)]
 
 
 def widths(objective: Objective, point: Floats, band: float = 0.5) -> Floats:

@@ -34,10 +34,12 @@ def lbfgs(objective: Objective, point: Floats, listener: Listener, steps: int) -
 
 
 def is_stationary(objective: Objective, point: Floats) -> bool:
-    """Whether a short descent gains next to nothing, which no choice of units can fake."""
-    stages = descend(objective, point, _equilibrated(objective, point), _compiled_lbfgs(point))
-    values = [stage.value for stage in islice(stages, 10)]
-    return bool(values) and values[0] - values[-1] < 10 * (_NEGLIGIBLE_GAIN + rounding(values[0]))
+    """Whether the gradient is small in units of the curvature, and a descent gains nothing."""
+    descent = descend(objective, point, _equilibrated(objective, point), _compiled_lbfgs(point))
+    stages = list(islice(descent, 10))
+    if not stages or stages[0].decrement > 1e-2:
+        return False
+    return stages[0].value - stages[-1].value < 10 * (_NEGLIGIBLE_GAIN + rounding(stages[0].value))
 
 
 def _equilibrated(objective: Objective, point: Floats, lengths: Floats | None = None) -> Floats:

@@ -2,7 +2,6 @@
 
 from mle_jax.parameters.layout import Layout, values_of
 from mle_jax.parameters.wrappers import (
-    Constrained,
     bounded,
     fixed,
     ordered,
@@ -12,7 +11,6 @@ from mle_jax.parameters.wrappers import (
 )
 
 __all__ = [
-    "Constrained",
     "Layout",
     "bounded",
     "fixed",

@@ -148,6 +148,11 @@ def test_a_free_scale_keeps_the_sign_of_its_start(start):
     np.testing.assert_allclose(fit.values, [Y.mean(), np.sign(start) * Y.std()])
 
 
+def test_more_starts_from_one_outside_the_support():
+    fit = mle.fit(lambda p, y: jstats.expon.logpdf(y, scale=p), abs(Y), -1.0, starts=3)
+    assert np.isclose(fit.params, abs(Y).mean())
+
+
 def test_more_starts_find_the_higher_maximum_and_list_both():
     y = np.r_[np.full(3, -5.0), np.full(5, 5.0)] + np.linspace(-0.1, 0.1, 8)
     grid = np.linspace(-6, 6, 120_001)

@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from mle_jax.inference.diagnosis.health import is_healthy
+from mle_jax.inference.diagnosis.path import NARROWEST_BAND
 from mle_jax.inference.diagnosis.verdict import Verdict
-from mle_jax.inference.diagnosis.walk import NARROWEST_BAND
 from mle_jax.likelihood import Objective, Pinned
 from mle_jax.optimize import LOG_STRIDE, landing, minimize
 from mle_jax.results import Bools, Floats, any_in_row

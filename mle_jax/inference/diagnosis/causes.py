@@ -4,8 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
+from mle_jax.inference.diagnosis.path import Ground
 from mle_jax.inference.diagnosis.verdict import Cause, Verdict
-from mle_jax.inference.diagnosis.walk import Finding, Ground
+from mle_jax.inference.diagnosis.walk import Finding
 from mle_jax.parameters import Layout
 from mle_jax.results import Bools, Floats, any_in_row
 

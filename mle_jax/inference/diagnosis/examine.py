@@ -9,9 +9,10 @@ from mle_jax.inference.diagnosis.causes import causes
 from mle_jax.inference.diagnosis.collapse import collapse, swayed
 from mle_jax.inference.diagnosis.derivatives import later_ways, right_way
 from mle_jax.inference.diagnosis.health import hessian_holds, is_healthy
+from mle_jax.inference.diagnosis.path import NARROWEST_BAND, Ground
 from mle_jax.inference.diagnosis.valleys import onward, way_back
 from mle_jax.inference.diagnosis.verdict import Verdict, problems
-from mle_jax.inference.diagnosis.walk import NARROWEST_BAND, Finding, Ground, walk
+from mle_jax.inference.diagnosis.walk import Finding, walk
 from mle_jax.likelihood import Likelihood, Pinned, Undifferentiable
 from mle_jax.optimize import NewtonState, landing, minimize, noise
 from mle_jax.results import Bools, Floats
@@ -25,9 +26,8 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
     collapsed = collapse(likelihood, state.point[0], start)
     point, regular, followers = _regular_part(likelihood, state, ~collapsed)
     error = noise(Pinned(likelihood, point[None], ~collapsed), point[~collapsed])
-    ground = Ground(
-        likelihood, point, likelihood.at(point), start, max(NARROWEST_BAND, 300 * error)
-    )
+    band = max(NARROWEST_BAND, 300 * error)
+    ground = Ground(likelihood, point, likelihood.at(point), start, band)
     held = ~regular & ~collapsed
     if findings := way_back(ground, ~collapsed):
         has_moved = abs(findings[0][1].points[0] - point) > 1e-3 * abs(point)
@@ -91,11 +91,8 @@ def _regular_part(
         part = Pinned(likelihood, point[None], free)
         refit = minimize(part, point[None, free], steps=40)
         if is_healthy(part, refit)[0]:
-            return (
-                part.points(landing(refit)[0])[0],
-                free,
-                part.bases(refit.frame.basis)[0, :, : free.sum()],
-            )
+            basis = part.bases(refit.frame.basis)[0, :, : free.sum()]
+            return part.points(landing(refit)[0])[0], free, basis
         held = max(1, 2 * held)
     return point, free, np.zeros((len(point), 0))
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from mle_jax.inference.diagnosis.walk import Finding, Ground
+from mle_jax.inference.diagnosis.path import Ground
+from mle_jax.inference.diagnosis.walk import Finding
 from mle_jax.likelihood import Objective, Pinned
 from mle_jax.optimize import LOG_STRIDE, minimize, noise
 from mle_jax.results import Bools, Floats
@@ -35,17 +36,14 @@ def way_back(ground: Ground, allowed: Bools) -> list[tuple[int, Finding]]:
         return []
     axis, logarithmic = int(growth.argmax()), ground.objective.logarithmic
     # On a log scale, parameters that run away together lie on a straight line.
-    point, tangent = (
-        ground.point,
-        np.where(np.arange(len(allowed)) == axis, -np.sign(ground.point), 0.0),
-    )
+    point = ground.point
+    tangent = np.where(np.arange(len(point)) == axis, -np.sign(point), 0.0)
     here, stride = np.where(logarithmic, point, np.arcsinh(point / origins)), 1e-7
     halvings: list[tuple[Floats, float]] = []
     while abs(point[axis]) > origins[axis] and (not halvings or halvings[-1][1] < 0.05):
         guess = here + stride * tangent
-        point, value = _refitted(
-            ground.objective, np.where(logarithmic, guess, origins * np.sinh(guess)), axis
-        )
+        guess = np.where(logarithmic, guess, origins * np.sinh(guess))
+        point, value = _refitted(ground.objective, guess, axis)
         here, before = np.where(logarithmic, point, np.arcsinh(point / origins)), here
         tangent, rise = (here - before) / stride, value - ground.value
         if not (-ground.band < rise < (np.inf if halvings else 1e-3 + ground.band)):

@@ -1,196 +1,37 @@
 """Walking one coordinate away from a point, with the regular ones following, to see what it is."""
 
-from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mle_jax.likelihood import Objective
-from mle_jax.optimize import LOG_STRIDE, Change, descend, finite_or_inf, first_change, noise, sides
+from mle_jax.inference.diagnosis.path import Ground, Path, Side
+from mle_jax.optimize import sides
 from mle_jax.results import Floats
 
 Shape: TypeAlias = Literal[
     "better", "bowl", "trough", "slope", "wall", "pen", "flat", "kink", "spike", "drift", "collapse"
 ]
 
-# Changes in value smaller than this count as level, and larger ones where rounding is worse.
-NARROWEST_BAND = 1e-6
-
-_PATIENCE = 5
-
 
 class Finding(NamedTuple):
     """The shape of the profile along a coordinate, with the points that show it.
 
-    better  It falls. The point is an improvement.
-    bowl    It rises like a parabola. The points are one on each side.
-    trough  It rises on both sides, but not like a parabola. The same points.
-    slope   It levels off on one side. The points are uphill, then halfway and all the way out.
-    wall    It falls right up to where it stops being finite.
-    pen     It is level between two places where it stops being finite.
-    flat    It is level over a stretch. The points are its ends.
-    kink    It has a corner or a jump. The points are a standard error or so to each side.
-    spike   It falls without limit as it nears a wall.
-    drift   It rises ever faster on the way back from far out. The point is on that way.
+    better    It falls. The point is an improvement.
+    bowl      It rises like a parabola. The points are one on each side.
+    trough    It rises on both sides, but not like a parabola. The same points.
+    slope     It levels off on one side. The points are uphill, then halfway and all the way out.
+    wall      It falls right up to where it stops being finite.
+    pen       It is level between two places where it stops being finite.
+    flat      It is level over a stretch. The points are its ends.
+    kink      It has a corner or a jump. The points are a standard error or so to each side.
+    spike     It falls without limit as it nears a wall.
+    drift     It rises ever faster on the way back from far out. The point is on that way.
     collapse  Not from a walk. The points show what a collapse leaves in doubt.
     """
 
     shape: Shape
     points: tuple[Floats, ...] = ()
     rise: float = 0.0
-
-
-@dataclass(frozen=True, eq=False)
-class Ground:
-    """A point to walk from.
-
-    Attributes:
-        start: Where the search began, which says what a long way is.
-        band: Changes in value smaller than this count as level.
-    """
-
-    objective: Objective
-    point: Floats
-    value: float
-    start: Floats
-    band: float
-
-
-@dataclass(eq=False)
-class _Path:
-    """The profile of one coordinate: its rise at each offset, the followers being refitted."""
-
-    ground: Ground
-    axis: int
-    followers: Floats
-    tangent: Floats
-    seen: dict[float, tuple[Floats, float]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.seen[0.0] = self.ground.point, 0.0
-
-    def rise(self, offset: float, patience: int = _PATIENCE) -> float:
-        if offset not in self.seen:
-            nearest, guess = self._predicted(offset)
-            self.seen[offset] = found = self._refitted(guess)
-            # The followers may have lost a valley that bends. Shorter strides keep to it.
-            is_lost = found[1] > 300 * self.ground.band and nearest and self.followers.size
-            if (
-                is_lost
-                and patience
-                and self.rise((nearest + offset) / 2, patience - 1) < self.ground.band
-            ):
-                del self.seen[offset]
-                self.rise(offset, patience - 1)
-        return self.seen[offset][1]
-
-    def point(self, offset: float) -> Floats:
-        self.rise(offset)
-        return self.seen[offset][0]
-
-    def _predicted(self, offset: float) -> tuple[float, Floats]:
-        """The nearest offset on the valley floor, and a straight line onward from there."""
-        # Never from further out, where a follower may have run onto a plateau.
-        behind = {t: rise for t, (_, rise) in self.seen.items() if t / offset < 1}
-        floor = [t for t, rise in behind.items() if rise < 300 * self.ground.band]
-        nearest = min(floor, key=lambda t: abs(t - offset))
-        apart = [t for t in floor if abs(t - nearest) > abs(offset - nearest) / 20]
-        tangent = self.tangent
-        if apart:
-            other = min(apart, key=lambda t: abs(t - offset))
-            tangent = (self.seen[other][0] - self.seen[nearest][0]) / (other - nearest)
-        point = self.seen[nearest][0] + (offset - nearest) * tangent
-        point[self.axis] = self.ground.point[self.axis] + offset
-        return nearest, point
-
-    def _refitted(self, point: Floats) -> tuple[Floats, float]:
-        ground, value = self.ground, None
-        if self.followers.size:
-            stages = islice(descend(ground.objective, point, self.followers), 40)
-            for steps, stage in enumerate(stages):
-                point, value, rise = stage.point, stage.value, stage.value - ground.value
-                # Far out the followers' scale has changed, which only a step reveals.
-                is_informed = steps or rise < 1e-3 * ground.band
-                if is_informed and stage.decrement < 1e-4 * max(ground.band, rise):
-                    break
-        value = ground.objective.at(point) if value is None else value
-        return point, finite_or_inf(value - ground.value)
-
-
-@dataclass(frozen=True, eq=False)
-class _Side:
-    """One direction along a path, as far as its first change."""
-
-    path: _Path
-    sign: int
-    limit: float
-    stride: float
-    change: Change
-
-    @staticmethod
-    def of(path: _Path, sign: int, guess: float, reach: float) -> "_Side":
-        ground, limit, stride = path.ground, reach, np.inf
-        if ground.objective.logarithmic[path.axis]:
-            way_back = sign * (ground.start - ground.point)[path.axis]
-            limit, stride = 9 + max(way_back, 0), LOG_STRIDE
-        change = first_change(lambda t: path.rise(sign * t), ground.band, guess, limit, stride)
-        # Far out, rounding error can swamp a likelihood that is in truth level.
-        if (
-            ground.band
-            < abs(change.rise)
-            < 10 * noise(ground.objective, path.point(sign * change.distance))
-        ):
-            change = Change(change.distance, 0.0)
-        return _Side(path, sign, limit, stride, change)
-
-    def rise(self, distance: float) -> float:
-        return self.path.rise(self.sign * distance)
-
-    def point(self, share: float = 1.0) -> Floats:
-        return self.path.point(self.sign * self.change.distance * share)
-
-    def last_level_point(self) -> Floats:
-        level = [t for t, (_, rise) in self.path.seen.items() if abs(rise) <= self.path.ground.band]
-        return self.path.point(max(level, key=lambda t: self.sign * t))
-
-    @property
-    def rises(self) -> bool:
-        return self.path.ground.band < self.change.rise < np.inf
-
-    def power(self) -> float:
-        """2 for a parabola, 1 for a corner, and more where it is level at first."""
-        half = self.rise(self.change.distance / 2)
-        return float(np.log2(self.change.rise / half)) if half > 0 else np.inf
-
-    def standard_error_out(self) -> Floats:
-        change = first_change(self.rise, 0.5, self.change.distance, self.limit, self.stride)
-        return self.path.point(self.sign * change.distance)
-
-    def is_logarithmic(self, to_wall: float) -> bool:
-        """Whether, backing away from a wall, each thirtyfold distance costs about the same."""
-        gap = max(to_wall, 30 * np.spacing(abs(self.path.ground.point[self.path.axis])))
-        first, second = np.diff([self.rise(gap * 30**k) for k in (1, 2, 3)])
-        return bool(first > 1e-3 and second < 4 * first)
-
-    def onset(self, floor: float = 0.0) -> Literal["gradual", "smooth", "sharp"]:
-        """Whether the rise grows out of `floor` like an exponential, a parabola or a line."""
-        near, low = self.change
-        far, high = first_change(
-            self.rise, 10 * self.path.ground.band, near, self.limit, self.stride
-        )
-        if not high > 3 * low or far <= near:
-            return "sharp"
-        # A second try with no memory, in case a follower was led onto a plateau.
-        afresh = replace(self, path=replace(self.path, seen={}))
-        if (
-            min(side.rise(2 * near - far) for side in (self, afresh)) - floor
-            > 0.1 * (low - floor) ** 2 / (high - floor)
-            > 0
-        ):
-            return "gradual"
-        sag = (low + high) / 2 - self.rise((near + far) / 2)
-        return "sharp" if sag < 0.03 * (high - low) else "smooth"
 
 
 def walk(ground: Ground, axis: int, followers: Floats, tangent: Floats | None = None) -> Finding:
@@ -200,36 +41,34 @@ def walk(ground: Ground, axis: int, followers: Floats, tangent: Floats | None = 
     """
     alone = sides(ground.objective, ground.point, ground.value, axis, ground.band)
     met = [change.distance for change in alone if ground.band < abs(change.rise) < np.inf]
-    size = max(
-        abs(ground.point[axis]), abs(ground.start[axis]), 1e3 * min(met) if len(met) == 2 else 0
-    )
-    guess, reach = min(met, default=(size or 1.0) / 10), 100 * (size or 1.0)
-    path = _Path(
-        ground, axis, followers, 0 * ground.point if tangent is None else tangent / tangent[axis]
-    )
-    both = [_Side.of(path, sign, guess, reach) for sign in (-1, 1)]
+    width = 1e3 * min(met) if len(met) == 2 else 0.0
+    size = max(abs(ground.point[axis]), abs(ground.start[axis]), width) or 1.0
+    heading = np.zeros_like(ground.point) if tangent is None else tangent / tangent[axis]
+    path = Path(ground, axis, followers, heading)
+    both = [Side.of(path, sign, min(met, default=size / 10), 100 * size) for sign in (-1, 1)]
 
     for side in both:
         if side.change.rise < -ground.band:
             return Finding("better", (side.point(),))
-    rising = [side for side in both if side.rises]
-    ends = tuple(side.last_level_point() for side in both)
-    if not rising:
-        return Finding("pen" if all(side.change.rise == np.inf for side in both) else "flat", ends)
-    if len(rising) == 1:
-        (up,), (other,) = rising, [side for side in both if not side.rises]
-        if (
-            other.change.rise == np.inf
-            and other.change.distance < up.change.distance
-            and up.power() < 2.5
-        ):
-            return Finding("spike" if up.is_logarithmic(other.change.distance) else "wall")
-        if up.onset(min(other.rise(0.45 * other.change.distance), 0.0)) == "gradual":
-            return Finding("slope", (up.point(), other.point(0.45), other.point(0.9)))
-        return Finding("flat", ends)
+    if all(side.rises for side in both):
+        return _between_rises(path, both)
+    if any(side.rises for side in both):
+        return _beside_a_rise(*sorted(both, key=lambda side: not side.rises))
+    is_penned = all(side.change.rise == np.inf for side in both)
+    return Finding("pen" if is_penned else "flat", _level_ends(both))
 
-    rims = tuple(side.point() for side in both)
-    powers = [side.power() for side in both]
+
+def _beside_a_rise(up: Side, other: Side) -> Finding:
+    is_walled = other.change.rise == np.inf and other.change.distance < up.change.distance
+    if is_walled and up.power() < 2.5:
+        return Finding("spike" if up.is_logarithmic(other.change.distance) else "wall")
+    if up.onset(min(other.rise(0.45 * other.change.distance), 0.0)) == "gradual":
+        return Finding("slope", (up.point(), other.point(0.45), other.point(0.9)))
+    return Finding("flat", _level_ends([up, other]))
+
+
+def _between_rises(path: Path, both: list[Side]) -> Finding:
+    rims, powers = tuple(side.point() for side in both), [side.power() for side in both]
     rise = sum(np.sqrt(side.change.rise) for side in both) ** 2
     # Both sides together show a parabola even from a point slightly off its centre.
     span = max(side.change.distance for side in both)
@@ -239,4 +78,10 @@ def walk(ground: Ground, axis: int, followers: Floats, tangent: Floats | None = 
     onsets = {"sharp"} if min(powers) < 1.4 else {side.onset() for side in both}
     if "sharp" in onsets:
         return Finding("kink", tuple(side.standard_error_out() for side in both))
-    return Finding("flat", ends) if onsets == {"smooth"} else Finding("trough", rims, rise)
+    if onsets == {"smooth"}:
+        return Finding("flat", _level_ends(both))
+    return Finding("trough", rims, rise)
+
+
+def _level_ends(both: list[Side]) -> tuple[Floats, ...]:
+    return tuple(side.last_level_point() for side in both)
