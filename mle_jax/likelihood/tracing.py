@@ -26,7 +26,8 @@ _CPU_OPTIONS: Any = (
 
 # Under a value not used before, every one of JAX's caches of traces misses.
 _generation = jax.make_user_context()
-_generations = itertools.count()
+_generations = itertools.count(1)
+_GENERATIONS_KEPT = 128
 
 
 @contextmanager
@@ -87,7 +88,10 @@ def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, Any]:
         traced, shapes = once()
         if not any(map(_may_be_stale, jaxprs.calls(traced.eqns))):
             return traced, shapes
-        with _generation(next(_generations)):
+        # JAX would keep the traces of every generation.
+        if not (generation := next(_generations)) % _GENERATIONS_KEPT:
+            jax.clear_caches()
+        with _generation(generation):
             return once()
 
     def on_host(constants: list[Any]) -> list[Any]:

@@ -240,3 +240,14 @@ def test_the_vertex_of_a_simplex_is_a_boundary():
     with unwarned():
         fit = mle.fit(lambda p, k: jnp.log(p[k]), np.zeros(50, int), mle.simplex(np.ones(4) / 4))
     assert kinds(fit) == {"boundary": fit.names}
+
+
+@pytest.mark.parametrize("excess", np.geomspace(3e-5, 1e-2, 12))
+def test_a_maximum_all_but_on_an_edge_is_healthy_or_on_it(excess):
+    y = Y / Y.std() * np.sqrt(1 + excess)
+    with unwarned():
+        fit = mle.fit(
+            healthy.variance_component_density, y, {"mean": 0.0, "excess": mle.positive(1.0)}
+        )
+    assert kinds(fit) in ({}, {"boundary": ("excess",)})
+    assert abs(fit.params["excess"] - excess) < 5e-4

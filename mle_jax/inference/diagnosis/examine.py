@@ -39,6 +39,10 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
         findings, held = findings + outward, held & (ray == 0)
     for axis in np.flatnonzero(held).tolist():
         finding = walk(ground, axis, followers)
+        if likelihood.logarithmic[axis] and finding.shape in ("flat", "kink", "trough"):
+            # A maximum that beats its edge by about the band has no clear shape until that widens.
+            coarse = walk(replace(ground, band=100 * band), axis, followers)
+            finding = coarse if coarse.shape == "slope" else finding
         if finding.shape == "better":
             return onward(likelihood, point, finding.points[0], axis)
         if finding.shape in ("bowl", "trough"):
