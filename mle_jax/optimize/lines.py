@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ import numpy as np
 from mle_jax.likelihood import Objective, rounding
 from mle_jax.optimize.rule import LOG_STRIDE
 from mle_jax.results import Floats
+
+_EXTREME_LOG = 12.0
 
 
 class Change(NamedTuple):
@@ -79,12 +82,20 @@ def widths(objective: Objective, point: Floats, band: float = 0.5) -> Floats:
 
 def noise(objective: Objective, point: Floats) -> float:
     """The rounding error in the value: what a cubic leaves unexplained over a minute distance."""
-    rng = np.random.default_rng(0)
-    nudge = np.where(objective.logarithmic, 6e-11, 6e-13 * abs(point)) * rng.uniform(
-        1, 2, len(point)
-    )
+    logarithmic, mix = objective.logarithmic, np.random.default_rng(0).uniform(1, 2, len(point))
+    error = _roughness(objective, point, np.where(logarithmic, 6e-11, 6e-13 * abs(point)) * mix)
+    if (is_extreme := logarithmic & (abs(point) > _EXTREME_LOG)).any():
+        # Added to an ordinary number, an extreme one moves the sum in steps, which only a longer
+        # nudge meets. Their size does not grow with the nudge, as a kink's or a curve's does.
+        found = [_roughness(objective, point, is_extreme * mix * 30.0**-k) for k in (4, 3, 2, 1)]
+        error = max([error, *(less for less, more in pairwise(found) if more < 5 * less)])
+    return error
+
+
+def _roughness(objective: Objective, point: Floats, nudge: Floats) -> float:
     # At even spacing, rounding errors can line up and look smooth.
-    offsets = np.append(0.0, np.linspace(-1, 1, 14) + rng.uniform(-0.05, 0.05, 14))
+    jitter = np.random.default_rng(0).uniform(-0.05, 0.05, 14)
+    offsets = np.append(0.0, np.linspace(-1, 1, 14) + jitter)
     values = objective.value(point + offsets[:, None] * nudge)
     floor, finite = np.nan_to_num(rounding(values[0]), posinf=0.0) / 4, np.isfinite(values)
     if finite.sum() < 6:

@@ -10,7 +10,7 @@ from mle_jax.inference.diagnosis.collapse import collapse, swayed
 from mle_jax.inference.diagnosis.derivatives import later_ways, right_way
 from mle_jax.inference.diagnosis.health import hessian_holds, is_healthy
 from mle_jax.inference.diagnosis.path import NARROWEST_BAND, Ground
-from mle_jax.inference.diagnosis.valleys import onward, way_back
+from mle_jax.inference.diagnosis.valleys import onward, retreat, way_back
 from mle_jax.inference.diagnosis.verdict import Verdict, problems
 from mle_jax.inference.diagnosis.walk import Finding, walk
 from mle_jax.likelihood import Likelihood, Pinned, Undifferentiable
@@ -23,6 +23,7 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Verdic
 
     Hold as few coordinates as leave the rest healthy, then walk each of those that were held.
     """
+    state = state._replace(point=retreat(likelihood, state.point[0], start)[None])
     collapsed = collapse(likelihood, state.point[0], start)
     point, regular, followers = _regular_part(likelihood, state, ~collapsed)
     error = noise(Pinned(likelihood, point[None], ~collapsed), point[~collapsed])

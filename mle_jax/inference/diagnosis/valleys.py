@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from mle_jax.inference.diagnosis.path import Ground
+from mle_jax.inference.diagnosis.path import NARROWEST_BAND, Ground
 from mle_jax.inference.diagnosis.walk import Finding
 from mle_jax.likelihood import Objective, Pinned
 from mle_jax.optimize import LOG_STRIDE, minimize, noise
 from mle_jax.results import Bools, Floats
 
 _FAR = 1e4
+_DEEP = 22.0
 _HALVING = np.log(2)
 
 
@@ -23,6 +24,25 @@ def onward(objective: Objective, behind: Floats, point: Floats, axis: int) -> Fl
             break
         behind, point, value = point, reached, found
     return point
+
+
+def retreat(objective: Objective, point: Floats, start: Floats) -> Floats:
+    """The point, with its most extreme logarithm drawn back as far as costs nothing.
+
+    A search that creeps toward a limit ends where rounding is at its worst.
+    """
+    travel = (point - start) * objective.logarithmic
+    axis = int(abs(travel).argmax())
+    if abs(travel[axis]) < _DEEP:
+        return point
+    inward = -np.sign(travel) * (np.arange(len(point)) == axis)
+    trail = [(point, objective.at(point))]
+    for _ in range(int(abs(travel[axis]))):
+        trail.append(_refitted(objective, trail[-1][0] + inward, axis))
+        if not trail[-1][1] < trail[0][1] + 0.05:
+            break
+    lowest = min(value for _, value in trail)
+    return [reached for reached, value in trail if value <= lowest + NARROWEST_BAND / 10][-1]
 
 
 def way_back(ground: Ground, allowed: Bools) -> list[tuple[int, Finding]]:
