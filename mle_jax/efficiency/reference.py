@@ -96,7 +96,7 @@ class Reference:
         rows, sizes = drawn.blocks.dataset.held, np.full(count, NEW_EXAMPLES)
         device = model.placement.devices[0]
         batch = Batch.of(model.density, rows, sizes, NEW_EXAMPLES, model.placement, device)
-        points = np.array([[self._free(values) for values in each] for each in estimates])
+        points = self._free(estimates)
         linear = np.nan_to_num((points - self.point) * slopes, posinf=0.0, neginf=0.0).sum(axis=-1)
         losses = np.array([batch.value(each) for each in points]) - best + linear
         # An estimate outside the constraints is no distribution, and predicts nothing.
@@ -106,7 +106,10 @@ class Reference:
         return np.where(is_known, losses, np.nan)
 
     def _free(self, values: Floats) -> Floats:
+        """Free coordinates, NaN for just those entries that hold no positive definite matrix."""
         try:
             return self.model.layout.free(values)
         except np.linalg.LinAlgError:
+            if values.ndim > 1:
+                return np.array([self._free(part) for part in values])
             return np.full(len(self.point), np.nan)

@@ -34,7 +34,7 @@ from mle_jax.results import Bools, Floats, InputError, Ints, Problem
 _STEPS_TOGETHER = 60
 _TOLERANCE = 1e-9
 _FEWEST_ALIKE = 4
-_SLAB_BYTES = 2**26
+_SLAB_BYTES = 2**27
 
 
 class Slab(NamedTuple):
@@ -70,7 +70,7 @@ class Solved:
 def slab_capacity(density: Density, placement: Placement) -> tuple[int, int]:
     """The most rows and fits that one slab should hold, which bounds the memory in use."""
     program = density.program
-    budget = _SLAB_BYTES * (16 if placement.accelerated else 1)
+    budget = _SLAB_BYTES * (8 if placement.accelerated else 1)
     rows = budget // (program.row_bytes() + 8 * (program.size + 10))
     return max(1, rows), max(1, budget // (200 * (program.size + 3) ** 2))
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from mle_jax.data import Rows, Table, checked_rows
 from mle_jax.inference.batches import Slab, Solved, slab_capacity, solve_slabs
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.simulate import Simulator, takes_a_row
-from mle_jax.likelihood import Likelihood
+from mle_jax.likelihood import Likelihood, side_by_side
 from mle_jax.optimize import Progress
 from mle_jax.results import Bools, Floats, InputError, Interval, Ints, check_level, listing, warn
 
@@ -113,11 +115,14 @@ def refits(
     is_stuck = any(problem.kind != "non_smooth" for problem in verdict.problems)
     start = likelihood.layout.start if is_stuck else verdict.point
 
+    def slab(rng: np.random.Generator, count: int) -> Slab:
+        bases = None if verdict.problems else np.tile(verdict.square_basis, (count, 1, 1))
+        return Slab(*draw(rng, count), np.tile(start, (count, 1)), bases)
+
     def slabs() -> Iterator[Slab]:
-        for done in range(0, replicates, at_once):
-            count = min(at_once, replicates - done)
-            bases = None if verdict.problems else np.tile(verdict.square_basis, (count, 1, 1))
-            yield Slab(*draw(rng, count), np.tile(start, (count, 1)), bases)
+        counts = (min(at_once, replicates - done) for done in range(0, replicates, at_once))
+        while wave := list(islice(counts, len(placement.lanes))):
+            yield from side_by_side([partial(slab, rng.spawn(1)[0], count) for count in wave])
 
     with Progress(progress, "replicates", replicates) as bar:
         for solved in solve_slabs(likelihood.density, placement, slabs()):
@@ -146,14 +151,10 @@ def _resampler(rows: Rows) -> Draw:
             times = rng.multinomial(round(rows.counts.sum()), chances, count)
         if rows.clusters is not None:
             times = times[:, cluster] * rows.counts
-        drawn = np.flatnonzero(is_drawn := times > 0)
-        chosen, counts = (
-            each_example[np.tile(np.arange(len(rows)), count)[drawn]],
-            times.take(drawn),
-        )
-        return replace(
-            chosen, weights=chosen.weights * counts, counts=counts.astype(np.float64)
-        ), is_drawn.sum(axis=1)
+        drawn, sizes = np.flatnonzero(is_drawn := times > 0), np.count_nonzero(is_drawn, axis=1)
+        counts = times.take(drawn).astype(np.float64)
+        chosen = each_example[drawn - np.repeat(len(rows) * np.arange(count), sizes)]
+        return replace(chosen, weights=chosen.weights * counts, counts=counts), sizes
 
     return draw
 

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
-from mle_jax.likelihood import compiled, unjitted
+from mle_jax.likelihood import compiled, side_by_side, unjitted
 from mle_jax.results import Array, InputError, trees
 
 _DRAWS_A_CALL = 2**14
@@ -62,10 +63,13 @@ class Simulator:
 
     def draw(self, rng: np.random.Generator, rows: np.ndarray) -> Any:
         """One example for each entry of `rows`, which are positions in the covariates if any."""
-        parts = []
-        for start in range(0, len(rows), self._count):
+
+        def part(start: int, seed: Array) -> Any:
             chosen = rows[np.minimum(np.arange(start, start + self._count), len(rows) - 1)]
-            parts.append(self._run(rng.integers(2**63), self._params, self._rows(chosen)))
+            return jax.tree.map(np.asarray, self._run(seed, self._params, self._rows(chosen)))
+
+        starts = range(0, len(rows), self._count)
+        parts = side_by_side([partial(part, start, rng.integers(2**63)) for start in starts])
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(rows)], *parts)
 
     def _rows(self, chosen: np.ndarray) -> Any:

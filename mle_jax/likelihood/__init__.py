@@ -1,5 +1,6 @@
 """The user's function, traced, compiled and summed over blocks, devices and processes."""
 
+from mle_jax.likelihood.algebra import along, eigh, identities, in_basis, product, svd
 from mle_jax.likelihood.batch import Batch, tile_rows
 from mle_jax.likelihood.blocks import padded
 from mle_jax.likelihood.density import Density
@@ -7,16 +8,7 @@ from mle_jax.likelihood.differences import Differentiable
 from mle_jax.likelihood.indexing import looks_up
 from mle_jax.likelihood.kernels import Block, Kernels
 from mle_jax.likelihood.likelihood import Likelihood, Scores
-from mle_jax.likelihood.objective import (
-    Objective,
-    Undifferentiable,
-    Way,
-    along,
-    identities,
-    in_basis,
-    rounding,
-    ways,
-)
+from mle_jax.likelihood.objective import Objective, Undifferentiable, Way, rounding, ways
 from mle_jax.likelihood.pinned import Pinned
 from mle_jax.likelihood.placement import Placement
 from mle_jax.likelihood.team import Team
@@ -39,14 +31,17 @@ __all__ = [
     "Way",
     "along",
     "compiled",
+    "eigh",
     "host_algebra",
     "identities",
     "in_basis",
     "looks_up",
     "padded",
     "precision",
+    "product",
     "rounding",
     "side_by_side",
+    "svd",
     "tile_rows",
     "unjitted",
     "ways",

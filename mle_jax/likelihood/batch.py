@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, TypeVar, final
 
 import jax
 import numpy as np
 
 from mle_jax.data import Rows
-from mle_jax.likelihood.blocks import as_block
+from mle_jax.likelihood.blocks import aligned, as_block
 from mle_jax.likelihood.density import Density
 from mle_jax.likelihood.differences import Differentiable
 from mle_jax.likelihood.executables import Executables
@@ -60,12 +61,14 @@ class Batch(Differentiable):
         count = -(-sizes // length)
         first, starts = np.cumsum(count) - count, np.cumsum(sizes) - sizes
         owner = np.repeat(np.arange(len(sizes)), count)
-        offsets = (np.arange(len(owner)) - first[owner])[:, None] * length + np.arange(length)
-        last = sizes[owner, None] - 1
-        chosen = starts[owner, None] + np.minimum(offsets, last)
+        begins = starts[owner] + (np.arange(len(owner)) - first[owner]) * length
+        offsets, last = begins[:, None] + np.arange(length), (starts + sizes - 1)[owner, None]
+        chosen = np.minimum(offsets, last)
         unit = np.add.reduceat(rows.counts, starts) / np.add.reduceat(rows.weights, starts)
-        weights = np.where(offsets <= last, rows.weights[chosen] * unit[owner, None], 0.0)
-        tiles = as_block([column[chosen] for column in rows.columns], weights, density)
+        *columns, weights = (_gathered(array, chosen) for array in (*rows.columns, rows.weights))
+        weights *= unit[owner, None]
+        weights[offsets > last] = 0.0
+        tiles = as_block(columns, weights, density)
         rows_at_once = placement.block_rows(math.inf, density.program.row_bytes())
         at_once = 1 << ((rows_at_once - 1) // length).bit_length()
         on_device = None
@@ -98,9 +101,10 @@ class Batch(Differentiable):
         return self._by_fit(self._each_tile(kernel, points, *more))
 
     def _by_fit(self, results: Floats) -> Floats:
-        if len(results) == len(self.count):
-            return results
-        return np.add.reduceat(results, np.cumsum(self.count) - self.count)
+        if len(results) > len(self.count):
+            results = np.add.reduceat(results, np.cumsum(self.count) - self.count)
+        # With the fits innermost, as `algebra` likes them.
+        return np.asfortranarray(results)
 
     def _tiles(self) -> tuple[Ints, Ints]:
         """The fit that owns each tile in use, and the tile's position."""
@@ -116,8 +120,8 @@ class Batch(Differentiable):
         with precision():
             for start in range(0, len(tile), at_once):
                 part = np.minimum(np.arange(start, start + at_once), len(tile) - 1)
-                found = run(_take(self.tiles, tile[part]), *_take(arguments, owner[part]))
-                results.append(np.asarray(found))
+                block = jax.tree.map(partial(_gathered, chosen=tile[part]), self.tiles)
+                results.append(np.asarray(run(block, *_take(arguments, owner[part]))))
         return np.concatenate(results)[: len(tile)]
 
     def iterate(self, advance: Callable[[S, Any], S], state: S, most: int) -> tuple[S, int]:
@@ -165,6 +169,11 @@ class Batch(Differentiable):
 
 def _take(tree: Any, chosen: Any) -> Any:
     return jax.tree.map(lambda array: array[chosen], tree)
+
+
+def _gathered(array: np.ndarray, chosen: Ints) -> np.ndarray:
+    room = aligned((*chosen.shape, *array.shape[1:]), array.dtype)
+    return array.take(chosen, axis=0, out=room, mode="clip")
 
 
 def _bucket(count: int) -> int:

@@ -1,8 +1,9 @@
 """A data set cut into blocks of one shape, and dealt out to the devices."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -20,6 +21,7 @@ T = TypeVar("T")
 
 _BLOCKS_A_LANE = 4
 _BRIEF_BYTES = 2**19
+_ALIGNMENT = 64
 
 
 class Dealt(NamedTuple):
@@ -27,6 +29,21 @@ class Dealt(NamedTuple):
 
     block: Block
     rows: Rows
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array at an address from which JAX reads without making a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
+@lru_cache(4)
+def _ones(size: int, dtype: np.dtype) -> np.ndarray:
+    """Weights that all unweighted blocks share, and that so stay in the cache."""
+    ones = aligned((size,), dtype)
+    ones.fill(1)
+    return ones
 
 
 def as_block(columns: Sequence[np.ndarray], weights: np.ndarray, density: Density) -> Block:
@@ -41,7 +58,9 @@ def as_block(columns: Sequence[np.ndarray], weights: np.ndarray, density: Densit
 def padded(rows: Rows, size: int, density: Density) -> Block:
     """A block of `size` rows, with the last real one repeated to fill it."""
     if len(rows) == size:
-        return as_block(rows.columns, rows.weights, density)
+        is_unweighted = rows.weights.strides == (0,) and rows.weights[0] == 1
+        weights = _ones(size, density.program.dtype) if is_unweighted else rows.weights
+        return as_block(rows.columns, weights, density)
     filled = np.minimum(np.arange(size), len(rows) - 1)
     weights = np.pad(rows.weights, (0, size - len(rows)))
     return as_block([column[filled] for column in rows.columns], weights, density)

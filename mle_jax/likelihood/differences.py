@@ -6,10 +6,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from mle_jax.likelihood.algebra import in_basis
 from mle_jax.likelihood.density import Density
 from mle_jax.likelihood.executables import Executables
 from mle_jax.likelihood.kernels import unpacked
-from mle_jax.likelihood.objective import Objective, Way, in_basis, rounding
+from mle_jax.likelihood.objective import Objective, Way, rounding
 from mle_jax.parameters import Layout
 from mle_jax.results import Bools, Floats
 

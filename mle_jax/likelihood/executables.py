@@ -1,5 +1,6 @@
 """Compiled kernels of one density, each made when first needed and kept with its program."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from mle_jax.results import Array
 _TAKE_A_BASIS = ("hessian", "scores")
 _NEED_NO_DERIVATIVE = ("rows", "clamped", "designs")
 _THROUGH_PREDICTORS = ("slopes", "bends")
+# Blocks this long come several to a pass, so the lanes already fill the cores.
+_ROWS_OF_SHARED_WORK = 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +60,10 @@ class Executables:
 
     def _compiling(self, kernel: str, mode: Mode, device: Any) -> Future[Any]:
         function, arguments = self._signature(kernel, mode)
+        one_core = math.prod(self.shape) >= _ROWS_OF_SHARED_WORK
         try:
             with precision(self.density.program.dtype):
-                ready = lowered(function, [self.density.constants, *arguments], device)
+                ready = lowered(function, [self.density.constants, *arguments], device, one_core)
         except NOT_DIFFERENTIABLE as error:
             if kernel in _NEED_NO_DERIVATIVE:
                 raise

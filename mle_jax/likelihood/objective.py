@@ -4,8 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
-import numpy as np
-
 from mle_jax.likelihood.kernels import Mode
 from mle_jax.likelihood.program import Program
 from mle_jax.results import Array, Bools, Floats, Ints
@@ -81,17 +79,3 @@ class Objective(ABC):
     def at(self, point: Floats) -> float:
         """The value at one point, for a batch of one."""
         return float(self.value(point[None])[0])
-
-
-def along(bases: Array, steps: Array) -> Array:
-    """Steps in the bases, as changes of the coordinates."""
-    return (bases @ steps[..., None])[..., 0]
-
-
-def in_basis(bases: Array, gradients: Array) -> Array:
-    """Gradients in the coordinates, as gradients in the bases."""
-    return (gradients[..., None, :] @ bases)[..., 0, :]
-
-
-def identities(points: Floats) -> Floats:
-    return np.tile(np.eye(points.shape[-1]), (len(points), 1, 1))

@@ -6,20 +6,27 @@ argument, which hands the fit to a way that uses JAX's own.
 """
 
 import math
+from collections.abc import Iterable
 from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import JaxprEqn
 
 from mle_jax.likelihood import jaxprs
 from mle_jax.results import Array
 
+# Stirling's series holds from here up. A smaller argument is raised by the recurrence.
 _SHIFT = 9
+# x (x + 1) ... (x + 8), highest power first.
+_RISING = np.poly(-np.arange(_SHIFT))
 # Bernoulli numbers B(2k) / 2k, highest first, for the asymptotic series of digamma.
 _SERIES = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12)
+# sin(pi x) / (pi x) in powers of x^2, for |x| up to 1/2.
+_SINC = [(-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(10, -1, -1)]
 
 
 def is_betaln(eqn: JaxprEqn) -> bool:
@@ -33,7 +40,7 @@ def with_short_forms(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
     if name == "div" and jnp.issubdtype(jnp.result_type(inputs[0]), jnp.floating):
         return [_quotient(*inputs)]
     if name == "lgamma":
-        return [_gammaln(*inputs)]
+        return [gammaln(*inputs)]
     return [betaln(*inputs)] if is_betaln(eqn) else jaxprs.bind(eqn, inputs)
 
 
@@ -52,28 +59,68 @@ def _quotient_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tu
     return quotient, jnp.broadcast_to(reduce(jnp.add, from_x + from_y), quotient.shape)
 
 
-def _horner(coefficients: Any, x: Array) -> Array:
-    total = coefficients[0]
-    for coefficient in coefficients[1:]:
-        total = total * x + coefficient
-    return total
+def _horner(coefficients: Iterable[float], x: Array) -> Array:
+    return reduce(lambda total, coefficient: total * x + coefficient, map(float, coefficients))
+
+
+def _raised(x: Array) -> Array:
+    return jnp.where(x < _SHIFT, x + _SHIFT, x)
+
+
+def _rising(x: Array, derivative: int = 0) -> Array:
+    """gamma(_raised(x)) / gamma(x), or one of its derivatives."""
+    factor = _horner(np.polyder(_RISING, derivative), x)
+    return jnp.where(x < _SHIFT, factor, float(not derivative))
+
+
+def _stirling(x: Array) -> Array:
+    """What `gammaln(x)` has beyond `(x - 1/2) log x - x + log(2 pi) / 2`."""
+    terms = [term / (2 * (len(_SERIES) - k) - 1) for k, term in enumerate(_SERIES)]
+    inverse = 1 / x
+    return inverse * _horner(terms, inverse**2)
 
 
 @jax.custom_jvp
+@jax.jit
+def gammaln(x: Array) -> Array:
+    """A negative argument is reflected: gamma(x) gamma(-x) = -pi / (x sin(pi x))."""
+    size, fraction = abs(x), abs(x - jnp.round(x, 0))
+    far = _raised(size)
+    series = (far - 0.5) * (jnp.log(far) - 1) + (math.log(2 * math.pi) - 1) / 2 + _stirling(far)
+    reflection = jnp.where(x < 0, size * fraction * _horner(_SINC, fraction**2), 1.0)
+    return jnp.where(x < 0, -1.0, 1.0) * (series - jnp.log(_rising(size) / reflection))
+
+
+@jax.custom_jvp
+@jax.jit
 def digamma(x: Array) -> Array:
-    far = x + _SHIFT
-    inverse = 1 / far
-    series = jnp.log(far) - inverse / 2 - inverse**2 * _horner(_SERIES, inverse**2)
-    return jnp.where(x > 0, series - sum(1 / (x + k) for k in range(_SHIFT)), jnp.nan)
+    inverse = 1 / _raised(x)
+    series = jnp.log(_raised(x)) - inverse / 2 - inverse**2 * _horner(_SERIES, inverse**2)
+    return jnp.where(x > 0, series - _rising(x, 1) / _rising(x), jnp.nan)
 
 
-@digamma.defjvp
-def _digamma_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    (x,), (dx,) = primals, tangents
-    inverse = 1 / (x + _SHIFT)
+@jax.jit
+def _trigamma(x: Array) -> Array:
+    inverse = 1 / _raised(x)
     bernoulli = [2 * (len(_SERIES) - k) * term for k, term in enumerate(_SERIES)]
     series = inverse + inverse**2 / 2 + inverse**3 * _horner(bernoulli, inverse**2)
-    return digamma(x), dx * (series + sum((1 / (x + k)) ** 2 for k in range(_SHIFT)))
+    return series + (_rising(x, 1) / _rising(x)) ** 2 - _rising(x, 2) / _rising(x)
+
+
+gammaln.defjvps(lambda dx, _, x: dx * digamma(x))
+digamma.defjvps(lambda dx, _, x: dx * _trigamma(x))
+
+
+@jax.custom_jvp
+@jax.jit
+def betaln(a: Array, b: Array) -> Array:
+    """Stirling's series for the two large terms, whose leading parts then cancel exactly."""
+    small, large = jnp.minimum(a, b), jnp.maximum(a, b)
+    far = _raised(large)
+    leading = small - small * jnp.log(small + far) - (far - 0.5) * jnp.log1p(small / far)
+    raising = jnp.where(large < _SHIFT, _horner(_RISING, small + large) / _rising(large), 1)
+    fall = leading + _stirling(far) - _stirling(small + far) + jnp.log(raising)
+    return jnp.where(small >= 0, gammaln(small) + fall, jnp.nan)
 
 
 def _digamma_rise(a: Array, b: Array) -> Array:
@@ -83,35 +130,6 @@ def _digamma_rise(a: Array, b: Array) -> Array:
     return jnp.where(a > 1e4, series, digamma(a + b) - digamma(a))
 
 
-_gammaln = jax.custom_jvp(jax.lax.lgamma)
-_gammaln.defjvps(lambda dx, _, x: dx * digamma(x))
-
-
-@jax.custom_jvp
-def betaln(a: Array, b: Array) -> Array:
-    """Stirling's series for the two large terms, whose leading parts then cancel exactly."""
-    small, large = jnp.minimum(a, b), jnp.maximum(a, b)
-    # A small argument is first raised by the recurrence, to where the series holds.
-    is_raised = large < _SHIFT
-    far = jnp.where(is_raised, large + _SHIFT, large)
-    above, below = (math.prod(x + k for k in range(_SHIFT)) for x in (small + large, large))
-    leading = small - small * jnp.log(small + far) - (far - 0.5) * jnp.log1p(small / far)
-    fall = (
-        leading
-        + _stirling(far)
-        - _stirling(small + far)
-        + jnp.where(is_raised, jnp.log(above / below), 0)
-    )
-    return jnp.where(small >= 0, jax.lax.lgamma(small) + fall, jnp.nan)
-
-
 betaln.defjvps(
     lambda da, _, a, b: -da * _digamma_rise(a, b), lambda db, _, a, b: -db * _digamma_rise(b, a)
 )
-
-
-def _stirling(x: Array) -> Array:
-    """What `gammaln(x)` has beyond `(x - 1/2) log x - x + log(2 pi) / 2`."""
-    terms = [term / (2 * (len(_SERIES) - k) - 1) for k, term in enumerate(_SERIES)]
-    inverse = 1 / x
-    return inverse * _horner(terms, inverse**2)

@@ -19,10 +19,14 @@ T = TypeVar("T")
 
 FLOAT64 = np.dtype(np.float64)
 
-# JAX 0.10 compiles twice as fast with its older code generator, which later versions lack.
-_CPU_OPTIONS: Any = (
-    {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else None
-)
+# XLA refuses options that it does not know, so versions later than these get none.
+_CPU_OPTIONS: dict[str, Any] = {}
+if jax.__version_info__ < (0, 13):
+    _CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512
+if jax.__version_info__ < (0, 11):
+    # The older code generator compiles twice as fast.
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 # Under a value not used before, every one of JAX's caches of traces misses.
 _generation = jax.make_user_context()
@@ -165,11 +169,17 @@ def compiled(
     return call
 
 
-def lowered(function: Callable[..., Any], arguments: Any, device: Any) -> Callable[[], Any]:
-    """Trace `function` for one device and these shapes. Calling the result compiles it."""
+def lowered(
+    function: Callable[..., Any], arguments: Any, device: Any, one_core: bool = False
+) -> Callable[[], Any]:
+    """Trace `function` for one device and these shapes. Calling the result compiles it.
+
+    `one_core` keeps XLA from splitting its loops over threads, for code that the lanes run.
+    """
     sharding = jax.sharding.make_single_device_sharding(device)
     abstract = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arguments
     )
     ready = jax.jit(function, out_shardings=sharding).lower(*abstract)
-    return functools.partial(ready.compile, _CPU_OPTIONS if device.platform == "cpu" else None)
+    options = _CPU_OPTIONS | (_ONE_CORE if one_core else {})
+    return functools.partial(ready.compile, options if device.platform == "cpu" else None)

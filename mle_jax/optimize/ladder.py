@@ -65,11 +65,12 @@ def climb(
 
 
 def _approach(likelihood: Likelihood, point: Floats, basis: Floats, watch: Watch) -> Guess:
-    last = None
+    # Over this step the Hessian must hold still, and it moves as 1 / sqrt(rows).
+    last, aim = None, min(NEAR, 5e-11 * likelihood.census.rows)
     for stage in islice(descend(likelihood, point, basis), _MOST_GRADIENT_STEPS):
         watch(stage.point, stage.value)
         # Each step shrinks the decrement by about the same factor, so the next needs no check.
-        if last and stage.decrement**2 / last.decrement < NEAR and stage.decrement < 10:
+        if last and stage.decrement**2 / last.decrement < aim and stage.decrement < 10:
             return Guess(stage.point + stage.step, basis)
         last = stage
     # The subsample's maximum may leave other rows outside the support.

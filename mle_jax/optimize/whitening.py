@@ -6,7 +6,7 @@ and no matrix is ever formed whose condition number is the square of the problem
 
 from typing import NamedTuple
 
-from mle_jax.likelihood import in_basis
+from mle_jax.likelihood import eigh, in_basis, product, svd
 from mle_jax.results import Array
 
 
@@ -73,14 +73,14 @@ def whiten(
     xp = slope.__array_namespace__()
     # The ridge keeps a flat direction's axis finite.
     ruler = frame.scale[..., None] * frame.basis
-    ridged = hessian + resolution * (ruler.mT @ ruler)
+    ridged = hessian + resolution * product(ruler.mT, ruler)
     diagonal = xp.sqrt(abs(xp.linalg.diagonal(ridged)))
     diagonal = xp.where(diagonal > 0, diagonal, 1.0)
-    signed, vectors = xp.linalg.eigh(_tame(ridged / diagonal[..., None] / diagonal[..., None, :]))
+    signed, vectors = eigh(_tame(ridged / diagonal[..., None] / diagonal[..., None, :]))
     largest = xp.maximum(abs(signed).max(axis=-1, keepdims=True, initial=0.0), 1.0)
     roots = xp.sqrt(xp.maximum(abs(signed), 1e-14 * largest))
     change = vectors / diagonal[..., None] / roots[..., None, :]
-    inverse = (vectors * diagonal[..., None] * roots[..., None, :]).mT @ frame.inverse
+    inverse = product((vectors * diagonal[..., None] * roots[..., None, :]).mT, frame.inverse)
     is_settled = ((roots**2 > 1e-4 * largest) & (diagonal > 1e-2)).all(axis=-1)
 
     # A curvature that vanishes at a stroke is flatness, not a new scale.
@@ -88,18 +88,18 @@ def whiten(
     scale = xp.where(scale < 1e-6 * frame.scale, frame.scale, scale)
     peak = xp.maximum(frame.peak, scale)
     metric = peak if sizes is None else xp.where(sizes > 0, 1 / sizes, scale)
-    _, spans, rotation = xp.linalg.svd(_tame(metric[..., None] * (frame.basis @ change)))
+    spans, rotation = svd(_tame(metric[..., None] * product(frame.basis, change)))
 
     is_saddle = (in_basis(hessian, change[..., 0]) * change[..., 0]).sum(axis=-1) < -0.5
-    change = change @ rotation.mT
-    hessian = change.mT @ hessian @ change
+    change = product(change, rotation.mT)
+    hessian = product(product(change.mT, hessian), change)
     slope = in_basis(change, slope)
     # Along a flat axis, a slope no larger than the others is only their rounding error.
     is_flat = norm(hessian) < 0.5
     is_idle = is_flat & (abs(slope) < 1 + norm(xp.where(is_flat, 0.0, slope))[..., None])
     return Frame(
-        basis=frame.basis @ change,
-        inverse=rotation @ inverse,
+        basis=product(frame.basis, change),
+        inverse=product(rotation, inverse),
         slope=xp.where(is_idle, 0.0, slope),
         hessian=hessian,
         spans=xp.maximum(spans, 1e-18 * spans[..., :1]),

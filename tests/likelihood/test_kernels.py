@@ -11,7 +11,7 @@ from scipy import stats
 import mle_jax as mle
 from mle_jax.data import Dataset, Recipe, Source
 from mle_jax.likelihood import Density, Likelihood, Placement, Way
-from mle_jax.likelihood.special import _digamma_rise, betaln, digamma
+from mle_jax.likelihood.special import _digamma_rise, betaln, digamma, gammaln
 from mle_jax.parameters import Layout
 from tests.common import NORMAL_START, compilations, linear, normal, regression, sample, zeros
 
@@ -126,3 +126,14 @@ def test_short_derivatives_match_mpmath():
         a, b = np.meshgrid(x[::4], np.append(x[::4], [8.9, 9.0]))
         expected = np.vectorize(lambda a, b: float(mpmath.log(mpmath.beta(a, b))))(a, b)
         np.testing.assert_allclose(jax.jit(betaln)(a, b), expected, rtol=1e-13, atol=1e-13)
+
+
+def test_short_gammaln_matches_mpmath_on_the_whole_line():
+    fractions = np.array([1e-12, 1e-3, 0.25, 0.5, 0.75, 1 - 1e-9])
+    near = (np.arange(-12, 12)[:, None] + fractions).ravel()
+    x = np.concatenate([near, np.arange(1, 20), np.logspace(-300, 300, 41), [-1e6 - 0.5, -1e-150]])
+    with jax.enable_x64(True), mpmath.workdps(40):
+        expected = [float(mpmath.loggamma(value).real) for value in x]
+        np.testing.assert_allclose(jax.jit(gammaln)(x), expected, rtol=1e-14, atol=2e-14)
+        poles = np.array([0.0, -1.0, -40.0, -1e300, np.inf, np.nan])
+        np.testing.assert_array_equal(jax.jit(gammaln)(poles), [*[np.inf] * 5, np.nan])
