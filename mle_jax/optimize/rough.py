@@ -17,20 +17,21 @@ _RESTARTS = 8
 def grind(
     objective: Objective, point: Floats, inside: Floats, listener: Listener
 ) -> tuple[Floats, bool]:
-    """The best point reachable without curvature, and whether restarts stopped improving on it.
+    """The best point reachable without curvature, and whether it is a minimum.
 
-    `inside` is a point well within the support.
+    `inside` is a point within the support.
     """
     rng, value = np.random.default_rng(0), objective.at(point)
     for _ in range(_RESTARTS):
-        before, lengths, is_done = value, widths(objective, point), False
+        before, lengths, is_sure = value, widths(objective, point), True
         for stage in islice(descend(objective, point, lengths), 200 + 100 * len(point)):
             point, value = stage.point, stage.value
         nearby = point + 1e-6 * lengths * rng.standard_normal((8 + 2 * len(point), len(point)))
         if len(point) > 1 and not np.isfinite(objective.value(nearby)).all():
-            point, is_done = along_walls(objective, point, inside, lengths)
+            # Descent stalls anywhere on a wall, so there a stall alone proves nothing.
+            point, is_sure = along_walls(objective, point, inside, lengths)
             value = objective.at(point)
         listener(point, value)
-        if is_done or before - value < 1e-7 + 100 * rounding(value):
-            return point, True
+        if before - value < 1e-7 + 100 * rounding(value):
+            return point, is_sure
     return point, False

@@ -7,25 +7,31 @@ measure the plane of the wall that it hits, and solve again with that plane as a
 import numpy as np
 
 from mle_jax.likelihood import Objective, rounding
+from mle_jax.optimize.lines import finite_or_inf, widths
 from mle_jax.results import Floats
 
 _MOST_STEPS = 80
-_TILT = 1e-4
-_BISECTIONS = 34
+_LEAST_DAMPING = 1e-8
+_WHOLE = 0.999
+_TILTS = (1e-4, 1e-6, 1e-8)
+_BISECTIONS = 40
 
 
 def along_walls(
     objective: Objective, point: Floats, inside: Floats, lengths: Floats
 ) -> tuple[Floats, bool]:
-    """The best point found, and whether it is a minimum.
+    """The best point found, and whether it ended for want of a gain, with every wall measured.
 
-    `point` is on a wall, `inside` is not, and `lengths` set the units.
+    `point` is on a wall, `inside` is feasible, and `lengths` are a first guess at the units.
     """
-    best = objective.at(point)
-    backed = point + np.outer(0.5 ** np.arange(40), inside - point)
-    is_near = objective.value(backed) < best + 1
-    anchor, damping = backed[is_near.argmax()] if is_near.any() else point, 1e-2
+    best, depth, damping = objective.at(point), 1.0, 1e-2
+    negligible = 1e-8 + 10 * rounding(best)
     for _ in range(_MOST_STEPS):
+        inward = _inward(objective, point, inside, lengths)
+        if (anchor := _backed(objective, point, inward, depth)) is None:
+            break
+        if depth > 0.1:
+            lengths = widths(objective, anchor)
         value, slope, hessian = (
             a[0] for a in objective.curvature(anchor[None], np.diag(lengths)[None])
         )
@@ -33,38 +39,66 @@ def along_walls(
             break
         sizes, axes = np.linalg.eigh(hessian)
         axes = axes / np.sqrt(abs(sizes) + damping)
-        step = _inner_step(objective, anchor, lengths[:, None] * axes, slope @ axes)
-        # Stopping short keeps the next rays clear of the walls.
-        tries = anchor + np.outer([1, 0.95], step)
-        whole, most = np.nan_to_num(objective.value(tries), nan=np.inf)
-        if whole < best:
-            point, best = tries[0], whole
-        if abs(value - most) < 1e-8 + 10 * rounding(value):
-            return point, damping < 1 and most < best + 1e-7 + 10 * rounding(value)
-        anchor, damping = (
-            (tries[1], max(damping / 10, 1e-14)) if most < value else (anchor, 30 * damping)
-        )
+        step, is_whole = _inner_step(objective, anchor, lengths[:, None] * axes, slope @ axes)
+        found = finite_or_inf(objective.at(anchor + step))
+        if (gain := best - found) > 0:
+            point, best = anchor + step, found
+        if is_whole and max(gain, found - value, depth / 1000) < negligible:
+            return point, True
+        is_sound = is_whole and found < value
+        damping = max(damping / 10, _LEAST_DAMPING) if is_sound else 30 * damping
+        depth = min(max(gain, depth / 20, 100 * negligible) if is_whole else 20 * depth, 1.0)
     return point, False
 
 
-def _inner_step(objective: Objective, anchor: Floats, basis: Floats, slope: Floats) -> Floats:
-    """The longest feasible part of the constrained Newton step, in a whitened basis."""
+def _inward(objective: Objective, point: Floats, inside: Floats, lengths: Floats) -> Floats:
+    """A direction away from all walls: the mean of the open ones, among many around the way in.
+
+    That way alone may run along a wall, or be cut off where one bends.
+    """
+    rng, count = np.random.default_rng(0), 40 + 20 * len(point)
+    way_in = (inside - point) / lengths
+    scatter = 10 ** rng.uniform(-3, 2, (count, 1)) * rng.standard_normal((count, len(point)))
+    rays = way_in / (np.linalg.norm(way_in) or 1.0) + scatter
+    rays *= lengths / np.linalg.norm(rays, axis=1, keepdims=True)
+    is_open = np.isfinite(objective.value(point + 1e-3 * rays))
+    return is_open @ rays / max(is_open.sum(), 1)
+
+
+def _backed(objective: Objective, point: Floats, inward: Floats, depth: float) -> Floats | None:
+    """As far in as costs at most `depth`. From there, a ray meets one wall at a time."""
+    backed = point + np.outer(0.5 ** np.arange(-20, 30), inward)
+    is_near = objective.value(backed) < objective.at(point) + depth
+    return backed[is_near.argmax()] if is_near.any() and inward.any() else None
+
+
+def _inner_step(
+    objective: Objective, anchor: Floats, basis: Floats, slope: Floats
+) -> tuple[Floats, bool]:
+    """The feasible part of the constrained Newton step, and whether that is about all of it."""
     planes = np.zeros((0, len(slope)))
     for _ in range(10 + 6 * len(slope)):
         step = basis @ (move := _nearest(-slope, planes))
         share = _reaches(objective, anchor, step[None], 1.0)[0]
-        if share > 0.98 or not share:
+        if share > _WHOLE or not share:
             break
-        # On a plane, the reciprocal of a ray's reach is linear in the ray.
-        units = np.linalg.norm(basis, axis=1)
-        tilts = _TILT * share * np.linalg.norm(step / units) * units
-        rays = share * step + np.diag(tilts)
-        normal = (1 / _reaches(objective, anchor, rays, 4.0) - 1) / tilts
-        if not (np.isfinite(normal).all() and normal @ step > 0):
+        normal = _normal(objective, anchor, share * step, np.linalg.norm(basis, axis=1))
+        if normal is None:
             break
         plane = normal @ basis
         planes = np.vstack([planes, plane / (share * plane @ move)])
-    return share * step
+    return share * step, share > _WHOLE
+
+
+def _normal(objective: Objective, anchor: Floats, ray: Floats, units: Floats) -> Floats | None:
+    """Of the wall where `ray` ends. On a plane, the reciprocal of a ray's reach is linear in it."""
+    for tilt in _TILTS:
+        tilts = tilt * np.linalg.norm(ray / units) * units
+        normal = (1 / _reaches(objective, anchor, ray + np.diag(tilts), 4.0) - 1) / tilts
+        # Otherwise a tilted ray has met another wall.
+        if abs(normal @ ray - 1) < 0.01:
+            return normal
+    return None
 
 
 def _reaches(objective: Objective, anchor: Floats, rays: Floats, longest: float) -> Floats:

@@ -251,3 +251,47 @@ def test_a_maximum_all_but_on_an_edge_is_healthy_or_on_it(excess):
         )
     assert kinds(fit) in ({}, {"boundary": ("excess",)})
     assert abs(fit.params["excess"] - excess) < 5e-4
+
+
+@pytest.mark.parametrize("seed", [8, 30, 36])
+def test_a_corner_of_the_support_is_reached_along_a_nearly_level_edge(seed):
+    assert judge(draw(broken.frontier, seed)) == ("right", "")
+
+
+def test_a_wall_that_bends_across_the_way_back_to_the_start_is_followed():
+    assert judge(draw(broken.uniform, 200)) == ("right", "")
+
+
+def test_a_start_on_the_wall_still_fits_the_other_parameters():
+    def shifted(params, y):
+        return jstats.expon.logpdf(y, params["loc"], params["scale"])
+
+    with unwarned():
+        fit = mle.fit(shifted, Y, {"loc": Y.min(), "scale": mle.positive(1.0)})
+    assert kinds(fit) == {"boundary": ("loc",)}
+    np.testing.assert_allclose(fit.values, [Y.min(), Y.mean() - Y.min()], rtol=1e-7)
+
+
+def test_a_wall_and_a_kink_are_both_named():
+    def both(params, row):
+        return jstats.uniform.logpdf(row[0], 0, params["top"]) - abs(row[1] - params["median"])
+
+    u, y = np.random.default_rng(0).random(99), Y[:99]
+    with unwarned():
+        fit = mle.fit(both, (u, y), {"top": mle.positive(3.0), "median": 1.0})
+    assert kinds(fit) == {"boundary": ("top",), "non_smooth": ("median",)}
+    np.testing.assert_allclose(fit.values, [u.max(), np.median(y)], rtol=1e-6)
+
+
+def test_curved_walls_meet_at_the_smallest_enclosing_circle():
+    def disc(params, x):
+        is_inside = ((x - params["centre"]) ** 2).sum() <= params["radius"] ** 2
+        return jnp.where(is_inside, -2 * jnp.log(params["radius"]), -jnp.inf)
+
+    angles = np.array([0.3, 2.2, 4.4])
+    rim = 3 * np.column_stack([np.cos(angles), np.sin(angles)])
+    points = np.vstack([rim, np.random.default_rng(0).uniform(-2, 2, (100, 2))]) + np.array([5, -2])
+    with unwarned():
+        fit = mle.fit(disc, points, {"centre": np.zeros(2), "radius": mle.positive(20.0)})
+    assert kinds(fit) == {"boundary": ("centre[0]", "centre[1]", "radius")}
+    np.testing.assert_allclose(fit.values, [5, -2, 3], atol=1e-6)
