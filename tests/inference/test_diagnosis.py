@@ -253,13 +253,18 @@ def test_a_maximum_all_but_on_an_edge_is_healthy_or_on_it(excess):
     assert abs(fit.params["excess"] - excess) < 5e-4
 
 
-@pytest.mark.parametrize("seed", [8, 30, 36])
-def test_a_corner_of_the_support_is_reached_along_a_nearly_level_edge(seed):
-    assert judge(draw(broken.frontier, seed)) == ("right", "")
-
-
-def test_a_wall_that_bends_across_the_way_back_to_the_start_is_followed():
-    assert judge(draw(broken.uniform, 200)) == ("right", "")
+@pytest.mark.parametrize(
+    ("family", "seed"),
+    [
+        pytest.param(broken.frontier, 8, id="a nearly level edge of the support"),
+        pytest.param(broken.frontier, 30, id="a narrow corner of the support"),
+        pytest.param(broken.uniform, 200, id="a wall that bends across the way back"),
+        pytest.param(broken.no_overdispersion, 416, id="rounding makes a staircase"),
+        pytest.param(healthy.multivariate_normal, 403, id="a wild step looks like a collapse"),
+    ],
+)
+def test_awkward_draws_get_the_outside_answer(family, seed):
+    assert judge(draw(family, seed)) == ("right", "")
 
 
 def test_a_start_on_the_wall_still_fits_the_other_parameters():

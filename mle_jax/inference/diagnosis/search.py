@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,9 @@ def maximize(likelihood: Likelihood, start: Floats, guess: Guess, listener: List
         return verdict
     if is_lost := np.isinf(state.value[0]):
         start = feasible(likelihood, start)
-    elif collapse(likelihood, state.point[0], start).any():
-        return _pursue(likelihood, start, state._replace(running=np.zeros(1, bool)), listener)
-
-    if not _is_resting(likelihood, state):
+    if is_collapsed := not is_lost and collapse(likelihood, state.point[0], start).any():
+        state = state._replace(running=np.zeros(1, bool))
+    elif not _is_resting(likelihood, state):
         reached = start if is_lost else state.point[0]
         way = right_way(likelihood.by(right_way(likelihood, start)), reached)
         if is_lost or way != likelihood.way:
@@ -52,7 +52,8 @@ def maximize(likelihood: Likelihood, start: Floats, guess: Guess, listener: List
             if verdict:
                 return verdict
 
-    for point, options in _restarts(likelihood, start, state):
+    # A wild step can land where it only looks like a collapse. One more try tells.
+    for point, options in islice(_restarts(likelihood, start, state), 1 if is_collapsed else None):
         other = minimize(likelihood, point[None], listener=listener, **options)
         gain = state.value[0] - other.value[0]
         if gain > -1e-6 and (verdict := _if_healthy(likelihood, other)):

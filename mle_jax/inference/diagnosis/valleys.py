@@ -37,9 +37,10 @@ def retreat(objective: Objective, point: Floats, start: Floats) -> Floats:
         return point
     inward = -np.sign(travel) * (np.arange(len(point)) == axis)
     trail = [(point, objective.at(point))]
-    for _ in range(int(abs(travel[axis]))):
+    for depth in range(int(abs(travel[axis])), 0, -1):
         trail.append(_refitted(objective, trail[-1][0] + inward, axis))
-        if not trail[-1][1] < trail[0][1] + 0.05:
+        # Deep down, a rise may be only one of the steps that rounding makes.
+        if depth < _DEEP and not trail[-1][1] < trail[0][1] + 0.05:
             break
     lowest = min(value for _, value in trail)
     return [reached for reached, value in trail if value <= lowest + NARROWEST_BAND / 10][-1]
