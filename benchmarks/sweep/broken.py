@@ -204,7 +204,7 @@ def uniform(rng: Rng) -> Case:
     )
 
 
-def _least_absolute(x: np.ndarray, y: np.ndarray, above: float, below: float | None) -> np.ndarray:
+def least_absolute(x: np.ndarray, y: np.ndarray, above: float, below: float | None) -> np.ndarray:
     """The plane with the least cost of residuals above and below it; None forbids them."""
     n, k = x.shape
     return optimize.linprog(
@@ -219,7 +219,7 @@ def frontier(rng: Rng) -> Case:
     """A regression whose errors are all positive: a linear program."""
     standard, x, back = design(rng, 100, int(rng.choice([1, 2, 3])))
     y = standard.sum(axis=1) + rng.exponential(size=100)
-    coef = _least_absolute(standard, y, 1, None)
+    coef = least_absolute(standard, y, 1, None)
     return Case(
         lambda p, row: stats.expon.logpdf(row[1], row[0] @ p["coef"], p["scale"]),
         (x, y),
@@ -233,7 +233,7 @@ def frontier(rng: Rng) -> Case:
 def median_regression(rng: Rng) -> Case:
     standard, x, back = design(rng, 151, int(rng.choice([1, 3, 6])))
     z, scale = standard.sum(axis=1) + rng.standard_t(4, 151), unit(rng, 4)
-    coef = _least_absolute(standard, z, 1, 1)
+    coef = least_absolute(standard, z, 1, 1)
     spread = scale * np.mean(abs(z - standard @ coef))
     return Case(
         lambda p, row: stats.laplace.logpdf(row[1], row[0] @ p["coef"], p["scale"]),

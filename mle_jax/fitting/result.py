@@ -155,6 +155,13 @@ class Fit(Estimate):
         """The mean negative log-density of some data, in nats."""
         return evaluating.cross_entropy(self.handle("cross_entropy"), data, Roles(freq_weights))
 
+    def predict(self, *arguments: Any, **keywords: Any) -> Any:
+        """Only a fit from `mle.models` can predict. Any other says so."""
+        raise InputError(
+            "predict needs a formula and its transforms, which a loaded fit or one from mle.fit "
+            "does not have. Fit with mle.models, or work from this fit's params."
+        )
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the record, without the function or the data, as JSON for `mle.load`."""
         report.save(self, path)

@@ -87,8 +87,9 @@ def gammaln(x: Array) -> Array:
     size, fraction = abs(x), abs(x - jnp.round(x, 0))
     far = _raised(size)
     series = (far - 0.5) * (jnp.log(far) - 1) + (math.log(2 * math.pi) - 1) / 2 + _stirling(far)
-    reflection = jnp.where(x < 0, size * fraction * _horner(_SINC, fraction**2), 1.0)
-    return jnp.where(x < 0, -1.0, 1.0) * (series - jnp.log(_rising(size) / reflection))
+    reflected = _rising(size) / size / (fraction * _horner(_SINC, fraction**2))
+    magnitude = series - jnp.log(jnp.where(x < 0, reflected, _rising(size)))
+    return jnp.where(x < 0, -magnitude, magnitude)
 
 
 @jax.custom_jvp

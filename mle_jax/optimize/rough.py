@@ -24,7 +24,8 @@ def grind(
     rng, value = np.random.default_rng(0), objective.at(point)
     for _ in range(_RESTARTS):
         before, lengths, is_sure = value, widths(objective, point), True
-        for stage in islice(descend(objective, point, lengths), 200 + 100 * len(point)):
+        axes = _axes(objective, point, lengths, rng)
+        for stage in islice(descend(objective, point, axes), 200 + 100 * len(point)):
             point, value = stage.point, stage.value
         nearby = point + 1e-6 * lengths * rng.standard_normal((8 + 2 * len(point), len(point)))
         if len(point) > 1 and not np.isfinite(objective.value(nearby)).all():
@@ -35,3 +36,17 @@ def grind(
         if before - value < 1e-7 + 100 * rounding(value):
             return point, is_sure
     return point, False
+
+
+def _axes(objective: Objective, point: Floats, lengths: Floats, rng: np.random.Generator) -> Floats:
+    """Axes along which nearby gradients are of one size, so that no valley is too narrow to follow.
+
+    Where too many of those points are outside the support, just the coordinates' `lengths`.
+    """
+    size = len(point)
+    values, slopes = objective.slope(point + lengths * rng.standard_normal((4 + 3 * size, size)))
+    slopes = (slopes * lengths)[np.isfinite(values + slopes.sum(axis=1))]
+    if len(slopes) < 2 * size or not slopes.any():
+        return lengths
+    _, spreads, turn = np.linalg.svd(slopes, full_matrices=False)
+    return lengths[:, None] * turn.T / np.maximum(spreads / spreads[0], 1e-10)

@@ -7,13 +7,15 @@ measure the plane of the wall that it hits, and solve again with that plane as a
 import numpy as np
 
 from mle_jax.likelihood import Objective, rounding
-from mle_jax.optimize.lines import finite_or_inf, widths
+from mle_jax.optimize.lines import finite_or_inf
 from mle_jax.results import Floats
 
 _MOST_STEPS = 80
+_STRETCH = 6.0
+_MOST_STRETCHES = 12
 _LEAST_DAMPING = 1e-8
 _WHOLE = 0.999
-_TILTS = (1e-4, 1e-6, 1e-8)
+_TILTS = (1e-4, 1e-2, 1e-6, 1e-8)
 _BISECTIONS = 40
 
 
@@ -24,43 +26,57 @@ def along_walls(
 
     `point` is on a wall, `inside` is feasible, and `lengths` are a first guess at the units.
     """
-    best, depth, damping = objective.at(point), 1.0, 1e-2
-    negligible = 1e-8 + 10 * rounding(best)
-    for _ in range(_MOST_STEPS):
-        inward = _inward(objective, point, inside, lengths)
+    best, basis = objective.at(point), np.diag(lengths)
+    depth, damping, is_sure = 1.0, 1e-2, True
+    negligible = 1e-7 + 10 * rounding(best)
+    for count in range(_MOST_STEPS):
+        inward = _inward(objective, point, inside, basis)
         if (anchor := _backed(objective, point, inward, depth)) is None:
             break
-        if depth > 0.1:
-            lengths = widths(objective, anchor)
-        value, slope, hessian = (
-            a[0] for a in objective.curvature(anchor[None], np.diag(lengths)[None])
-        )
+        value, slope, hessian = (a[0] for a in objective.curvature(anchor[None], basis[None]))
         if not np.isfinite(hessian + slope).all():
             break
-        sizes, axes = np.linalg.eigh(hessian)
-        axes = axes / np.sqrt(abs(sizes) + damping)
-        step, is_whole = _inner_step(objective, anchor, lengths[:, None] * axes, slope @ axes)
+        axes = _whitening(hessian, damping)
+        step, is_whole, normals = _inner_step(objective, anchor, basis, axes, slope)
         found = finite_or_inf(objective.at(anchor + step))
         if (gain := best - found) > 0:
             point, best = anchor + step, found
-        if is_whole and max(gain, found - value, depth / 1000) < negligible:
-            return point, True
-        is_sound = is_whole and found < value
-        damping = max(damping / 10, _LEAST_DAMPING) if is_sound else 30 * damping
-        depth = min(max(gain, depth / 20, 100 * negligible) if is_whole else 20 * depth, 1.0)
+        # The next basis stretches what neither a wall, a slope nor a bend has cut short.
+        limits = np.vstack([depth * normals, slope])
+        change = _whitening(limits.T @ limits + _absolute(hessian), _STRETCH**-2)
+        basis = basis @ change
+        is_explored = np.linalg.norm(change, 2) < 0.9 * _STRETCH or count >= _MOST_STRETCHES
+        if is_whole and is_explored and max(gain, found - value, depth / 1e4) < negligible:
+            return point, is_sure or damping < 1
+        if is_whole and found < value:
+            damping = max(damping / 10, _LEAST_DAMPING)
+        else:
+            # A kink is a reason to take short steps, but a wall that was not measured is none.
+            damping, is_sure = 30 * damping, is_whole
+        depth = min(max(gain, depth / 20, 5e3 * negligible) if is_whole else 20 * depth, 1.0)
     return point, False
 
 
-def _inward(objective: Objective, point: Floats, inside: Floats, lengths: Floats) -> Floats:
+def _absolute(matrix: Floats) -> Floats:
+    sizes, axes = np.linalg.eigh(matrix)
+    return axes * abs(sizes) @ axes.T
+
+
+def _whitening(matrix: Floats, ridge: float) -> Floats:
+    sizes, axes = np.linalg.eigh(matrix)
+    return axes / np.sqrt(abs(sizes) + ridge)
+
+
+def _inward(objective: Objective, point: Floats, inside: Floats, basis: Floats) -> Floats:
     """A direction away from all walls: the mean of the open ones, among many around the way in.
 
     That way alone may run along a wall, or be cut off where one bends.
     """
     rng, count = np.random.default_rng(0), 40 + 20 * len(point)
-    way_in = (inside - point) / lengths
+    way_in = np.linalg.solve(basis, inside - point)
     scatter = 10 ** rng.uniform(-3, 2, (count, 1)) * rng.standard_normal((count, len(point)))
     rays = way_in / (np.linalg.norm(way_in) or 1.0) + scatter
-    rays *= lengths / np.linalg.norm(rays, axis=1, keepdims=True)
+    rays = rays / np.linalg.norm(rays, axis=1, keepdims=True) @ basis.T
     is_open = np.isfinite(objective.value(point + 1e-3 * rays))
     return is_open @ rays / max(is_open.sum(), 1)
 
@@ -73,31 +89,32 @@ def _backed(objective: Objective, point: Floats, inward: Floats, depth: float) -
 
 
 def _inner_step(
-    objective: Objective, anchor: Floats, basis: Floats, slope: Floats
-) -> tuple[Floats, bool]:
-    """The feasible part of the constrained Newton step, and whether that is about all of it."""
-    planes = np.zeros((0, len(slope)))
+    objective: Objective, anchor: Floats, basis: Floats, axes: Floats, slope: Floats
+) -> tuple[Floats, bool, Floats]:
+    """The feasible part of the constrained Newton step, whether that is about all, and the walls.
+
+    The slope, the walls' normals and the `axes` that whiten the damped Hessian are in the basis.
+    """
+    normals = np.zeros((0, len(slope)))
     for _ in range(10 + 6 * len(slope)):
-        step = basis @ (move := _nearest(-slope, planes))
-        share = _reaches(objective, anchor, step[None], 1.0)[0]
+        move = axes @ _nearest(-slope @ axes, normals @ axes)
+        share = _reaches(objective, anchor, (basis @ move)[None], 1.0)[0]
         if share > _WHOLE or not share:
             break
-        normal = _normal(objective, anchor, share * step, np.linalg.norm(basis, axis=1))
-        if normal is None:
+        if (normal := _normal(objective, anchor, basis, share * move)) is None:
             break
-        plane = normal @ basis
-        planes = np.vstack([planes, plane / (share * plane @ move)])
-    return share * step, share > _WHOLE
+        normals = np.vstack([normals, normal])
+    return share * basis @ move, share > _WHOLE, normals
 
 
-def _normal(objective: Objective, anchor: Floats, ray: Floats, units: Floats) -> Floats | None:
+def _normal(objective: Objective, anchor: Floats, basis: Floats, ray: Floats) -> Floats | None:
     """Of the wall where `ray` ends. On a plane, the reciprocal of a ray's reach is linear in it."""
-    for tilt in _TILTS:
-        tilts = tilt * np.linalg.norm(ray / units) * units
-        normal = (1 / _reaches(objective, anchor, ray + np.diag(tilts), 4.0) - 1) / tilts
-        # Otherwise a tilted ray has met another wall.
+    for tilt in np.multiply(_TILTS, np.linalg.norm(ray)):
+        tilted = (ray + tilt * np.eye(len(ray))) @ basis.T
+        normal = (1 / _reaches(objective, anchor, tilted, 4.0) - 1) / tilt
+        # Otherwise a tilted ray has met another wall, or rounding has hidden the tilt.
         if abs(normal @ ray - 1) < 0.01:
-            return normal
+            return normal / (normal @ ray)
     return None
 
 

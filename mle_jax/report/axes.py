@@ -15,7 +15,7 @@ def get_axes(ax: "Axes | None" = None, height: float | None = None) -> "Axes":
     try:
         from matplotlib import pyplot
     except ModuleNotFoundError as error:
-        raise ImportError('Plots need matplotlib: pip install "mle_jax[plot]"') from error
+        raise ImportError("Plots need matplotlib: pip install matplotlib") from error
     width, usual_height = pyplot.rcParams["figure.figsize"]
     return pyplot.subplots(figsize=(width, height or usual_height), layout="constrained")[1]
 

@@ -15,6 +15,9 @@ class Interval(NamedTuple):
     low: Any
     high: Any
 
+    def __repr__(self) -> str:
+        return f"Interval(low={self.low!s}, high={self.high!s})"
+
 
 def check_level(level: float) -> None:
     if not 0 < level < 1:

@@ -300,3 +300,24 @@ def test_curved_walls_meet_at_the_smallest_enclosing_circle():
         fit = mle.fit(disc, points, {"centre": np.zeros(2), "radius": mle.positive(20.0)})
     assert kinds(fit) == {"boundary": ("centre[0]", "centre[1]", "radius")}
     np.testing.assert_allclose(fit.values, [5, -2, 3], atol=1e-6)
+
+
+@pytest.mark.parametrize("spread", [1e3, 1e5])
+@pytest.mark.parametrize(
+    ("density", "cost_below", "kind"),
+    [(jstats.expon, None, "boundary"), (jstats.laplace, 1, "non_smooth")],
+)
+def test_walls_and_kinks_are_reached_with_a_timestamp(density, cost_below, kind, spread):
+    rng = np.random.default_rng(2)
+    z = rng.normal(size=101)
+    y, plain = 1 + 2 * z + rng.laplace(size=101), np.column_stack([np.ones(101), z])
+    line = broken.least_absolute(plain, y, 1, cost_below)
+    with unwarned():
+        fit = mle.fit(
+            lambda p, row: density.logpdf(row[1], row[0] @ p["coef"], p["scale"]),
+            (plain @ [[1, 1.7e9], [0, spread]], y),
+            {"coef": np.zeros(2), "scale": mle.positive(1.0)},
+        )
+    assert kinds(fit) == {kind: ("coef[0]", "coef[1]")}
+    expected = [line[1] / spread, abs(y - plain @ line).mean()]
+    np.testing.assert_allclose(fit.values[1:], expected, rtol=1e-5)

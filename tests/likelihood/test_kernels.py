@@ -131,7 +131,7 @@ def test_short_derivatives_match_mpmath():
 def test_short_gammaln_matches_mpmath_on_the_whole_line():
     fractions = np.array([1e-12, 1e-3, 0.25, 0.5, 0.75, 1 - 1e-9])
     near = (np.arange(-12, 12)[:, None] + fractions).ravel()
-    x = np.concatenate([near, np.arange(1, 20), np.logspace(-300, 300, 41), [-1e6 - 0.5, -1e-150]])
+    x = np.concatenate([near, np.arange(1, 20), np.logspace(-300, 300, 41), [-1e6 - 0.5, -1e-250]])
     with jax.enable_x64(True), mpmath.workdps(40):
         expected = [float(mpmath.loggamma(value).real) for value in x]
         np.testing.assert_allclose(jax.jit(gammaln)(x), expected, rtol=1e-14, atol=2e-14)

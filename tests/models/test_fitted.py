@@ -125,3 +125,15 @@ def test_the_record_survives_saving_and_pickling(frame, tmp_path):
 def test_importing_loads_neither_pandas_nor_formulaic():
     code = "import sys, mle_jax.models; assert not {'pandas', 'formulaic'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_poisson_is_seen_to_lie_on_the_edge_of_the_negative_binomial(tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=300), "y": rng.negative_binomial(10, 0.7, 300)})
+    null, full = mle.models.poisson("y ~ x", frame), mle.models.negative_binomial("y ~ x", frame)
+    test = mle.lr_test(null, full)
+    assert np.isclose(test.pvalue, stats.chi2.sf(test.statistic, 1) / 2, atol=0)
+
+    full.save(tmp_path / "fit.json")
+    with pytest.raises(mle.InputError, match="predict needs a formula"):
+        mle.load(tmp_path / "fit.json").predict(frame)

@@ -78,5 +78,5 @@ def test_axes_are_made_when_none_are_given(healthy):
 
 def test_a_missing_matplotlib_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"mle_jax\[plot\]"):
+    with pytest.raises(ImportError, match=r"pip install matplotlib"):
         get_axes()
