@@ -87,7 +87,8 @@ def gammaln(x: Array) -> Array:
     size, fraction = abs(x), abs(x - jnp.round(x, 0))
     far = _raised(size)
     series = (far - 0.5) * (jnp.log(far) - 1) + (math.log(2 * math.pi) - 1) / 2 + _stirling(far)
-    reflected = _rising(size) / size / (fraction * _horner(_SINC, fraction**2))
+    over_size = jnp.where(size < _SHIFT, _horner(_RISING[:-1], size), 1 / size)
+    reflected = over_size / (fraction * _horner(_SINC, fraction**2))
     magnitude = series - jnp.log(jnp.where(x < 0, reflected, _rising(size)))
     return jnp.where(x < 0, -magnitude, magnitude)
 
