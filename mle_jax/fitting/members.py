@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -92,7 +92,8 @@ class Members:
             )
         runs = list(self._runs())
         slabs = (
-            Slab(
+            partial(
+                Slab,
                 self.rows[self._bounds[run[0]] : self._bounds[run[-1] + 1]],
                 self.sizes[run],
                 starts[run],

@@ -1,6 +1,6 @@
 """Fitting many data sets: all together by the step rule, then the suspect ones alone."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -75,10 +75,12 @@ def slab_capacity(density: Density, placement: Placement) -> tuple[int, int]:
     return max(1, rows), max(1, budget // (200 * (program.size + 3) ** 2))
 
 
-def solve_slabs(density: Density, placement: Placement, slabs: Iterable[Slab]) -> Iterator[Solved]:
-    """Solve slabs in order, one on each lane at a time."""
-    slabs, lanes, length = iter(slabs), placement.lanes, 0
-    while wave := list(islice(slabs, len(lanes))):
+def solve_slabs(
+    density: Density, placement: Placement, makers: Iterable[Callable[[], Slab]]
+) -> Iterator[Solved]:
+    """Make and solve slabs in order, one on each lane at a time."""
+    makers, lanes, length = iter(makers), placement.lanes, 0
+    while wave := side_by_side(list(islice(makers, len(lanes)))):
         most = placement.block_rows(np.inf, density.program.row_bytes())
         length = length or tile_rows(wave[0].sizes, most)
         pairs = zip(wave, lanes, strict=False)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from mle_jax.data import Rows, Table, checked_rows
 from mle_jax.inference.batches import Slab, Solved, slab_capacity, solve_slabs
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.simulate import Simulator, takes_a_row
-from mle_jax.likelihood import Likelihood, side_by_side
+from mle_jax.likelihood import Likelihood
 from mle_jax.optimize import Progress
 from mle_jax.results import Bools, Floats, InputError, Interval, Ints, check_level, listing, warn
 
@@ -119,13 +118,10 @@ def refits(
         bases = None if verdict.problems else np.tile(verdict.square_basis, (count, 1, 1))
         return Slab(*draw(rng, count), np.tile(start, (count, 1)), bases)
 
-    def slabs() -> Iterator[Slab]:
-        counts = (min(at_once, replicates - done) for done in range(0, replicates, at_once))
-        while wave := list(islice(counts, len(placement.lanes))):
-            yield from side_by_side([partial(slab, rng.spawn(1)[0], count) for count in wave])
-
+    counts = (min(at_once, replicates - done) for done in range(0, replicates, at_once))
+    slabs = (partial(slab, rng.spawn(1)[0], count) for count in counts)
     with Progress(progress, "replicates", replicates) as bar:
-        for solved in solve_slabs(likelihood.density, placement, slabs()):
+        for solved in solve_slabs(likelihood.density, placement, slabs):
             bar.advance(len(solved.points))
             yield solved
 

@@ -21,12 +21,13 @@ FLOAT64 = np.dtype(np.float64)
 
 # XLA refuses options that it does not know, so versions later than these get none.
 _CPU_OPTIONS: dict[str, Any] = {}
+_ONE_CORE: dict[str, Any] = {}
 if jax.__version_info__ < (0, 13):
     _CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512
+    _ONE_CORE["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
 if jax.__version_info__ < (0, 11):
     # The older code generator compiles twice as fast.
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
-_ONE_CORE = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 # Under a value not used before, every one of JAX's caches of traces misses.
 _generation = jax.make_user_context()

@@ -31,7 +31,7 @@ def along_walls(
     negligible = 1e-7 + 10 * rounding(best)
     for count in range(_MOST_STEPS):
         inward = _inward(objective, point, inside, basis)
-        if (anchor := _backed(objective, point, inward, depth)) is None:
+        if (anchor := _backed(objective, point, inward, best + depth)) is None:
             break
         value, slope, hessian = (a[0] for a in objective.curvature(anchor[None], basis[None]))
         if not np.isfinite(hessian + slope).all():
@@ -81,10 +81,10 @@ def _inward(objective: Objective, point: Floats, inside: Floats, basis: Floats) 
     return is_open @ rays / max(is_open.sum(), 1)
 
 
-def _backed(objective: Objective, point: Floats, inward: Floats, depth: float) -> Floats | None:
-    """As far in as costs at most `depth`. From there, a ray meets one wall at a time."""
+def _backed(objective: Objective, point: Floats, inward: Floats, ceiling: float) -> Floats | None:
+    """As far in as stays under `ceiling`. From there, a ray meets one wall at a time."""
     backed = point + np.outer(0.5 ** np.arange(-20, 30), inward)
-    is_near = objective.value(backed) < objective.at(point) + depth
+    is_near = objective.value(backed) < ceiling
     return backed[is_near.argmax()] if is_near.any() and inward.any() else None
 
 

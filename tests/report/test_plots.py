@@ -76,7 +76,7 @@ def test_axes_are_made_when_none_are_given(healthy):
     pyplot.close("all")
 
 
-def test_a_missing_matplotlib_names_the_extra(monkeypatch):
+def test_a_missing_matplotlib_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"pip install matplotlib"):
         get_axes()
