@@ -7,12 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mle_jax.data.columns import Column
+from mle_jax.data.rounding import check_rounding, is_narrow
 from mle_jax.data.rows import Recipe, Rows, checked_rows
 from mle_jax.data.sources import Source
-from mle_jax.results import InputError
+from mle_jax.results import InputError, Ints
+from mle_jax.results.trees import Path
 
 _SAMPLE_ONE_IN = 12
 _SAMPLE_BYTES = 2**27
+# Up to this many rows, a twelfth would be too few to check or to plot.
+_FEW_ROWS = 2**12
 _CHANGED = (
     "The stream changed between passes, or can be read only once. Its function must start afresh "
     "on every call and give the same rows in the same order, so seed anything random in it."
@@ -30,12 +35,19 @@ class Census(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Reread:
-    """A stream, with what its first pass showed."""
+    """A stream, with what its first pass showed.
+
+    Attributes:
+        dtypes: Every type in which each field arrived.
+        large: The fields that held integers past 2**53.
+    """
 
     source: Source
     recipe: Recipe
     checksum: int
     sample: Rows
+    dtypes: list[set[np.dtype]]
+    large: set[Path]
 
     def __iter__(self) -> Iterator[Rows]:
         checksum = 0
@@ -65,12 +77,20 @@ class Dataset:
             return Dataset.of(rows, len(absent))
         census, checksum, one_in = Census(0, 0.0, 0.0), 0, _SAMPLE_ONE_IN
         kept: list[Rows] = []
-        kept_bytes, are_numbers = 0, set()
+        first: list[Rows] = []
+        kept_bytes, are_numbers, large = 0, set(), set()
+        dtypes: list[set[np.dtype]] = [set() for _ in recipe.fields]
         for rows, dropped in _pieces(source, recipe):
             census = Census(*map(operator.add, census, _census(rows, dropped)))
             checksum += _checksum(rows)
             if rows.clusters is not None and len(rows):
                 are_numbers.add(rows.clusters.dtype.kind in "biuf")
+            for field, column, met in zip(recipe.fields, rows.columns, dtypes, strict=True):
+                met.add(column.dtype)
+                if column.dtype.kind in "iu" and not Column.read("", column).exact_as_float():
+                    large.add(field.path)
+            if census.rows <= _FEW_ROWS:
+                first.append(rows)
             kept.append(thinned(rows, one_in, rng))
             kept_bytes += _bytes(kept[-1])
             if kept_bytes > _SAMPLE_BYTES:
@@ -82,7 +102,22 @@ class Dataset:
             )
         if not kept:
             raise InputError(_CHANGED)
-        return Dataset(census, _Reread(source, recipe, checksum % 2**64, Rows.joined(kept)))
+        sample = Rows.joined(first if census.rows <= _FEW_ROWS else kept)
+        return Dataset(census, _Reread(source, recipe, checksum % 2**64, sample, dtypes, large))
+
+    def check_rounding(self, recipe: Recipe, sizes: Ints | None = None) -> None:
+        """Refuse columns that are too coarsely rounded. `sizes` cuts the rows into groups."""
+        for position, column in enumerate(self.held.columns):
+            content = self._content
+            met = {column.dtype} if isinstance(content, Rows) else content.dtypes[position]
+            for dtype in filter(is_narrow, met):
+                groups = None if sizes is None else np.repeat(np.arange(len(sizes)), sizes)
+                check_rounding(recipe.fields[position].name, column, dtype, groups)
+
+    @property
+    def large_integers(self) -> set[Path]:
+        """The fields of a stream that hold integers past 2**53 in any chunk."""
+        return set() if isinstance(self._content, Rows) else self._content.large
 
     @property
     def resident(self) -> Rows | None:

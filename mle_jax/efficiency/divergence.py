@@ -11,7 +11,7 @@ from mle_jax.efficiency.model import Model, logs
 from mle_jax.efficiency.moments import Moments
 from mle_jax.fitting import Fit
 from mle_jax.fitting.options import check_count
-from mle_jax.inference import check_indices
+from mle_jax.likelihood import check_indices, check_is_logarithm
 from mle_jax.optimize import Progress
 from mle_jax.results import Estimate, InputError
 
@@ -58,6 +58,8 @@ def kl_divergence(
     with np.errstate(all="ignore"), Progress(progress, "draws") as bar:
         p = Model.of(log_density, sample, params, covariates, devices)
         q = p.rival(other_log_density or log_density, other_params)
+        for model in (p, q):
+            check_is_logarithm(model.draw(np.random.default_rng(0), model.cycled(100)))
         while True:
             for positions in p.sweep(rng):
                 data = p.simulator.draw(rng, positions)

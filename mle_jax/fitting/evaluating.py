@@ -6,8 +6,8 @@ import numpy as np
 
 from mle_jax import report
 from mle_jax.data import Dataset, Roles, Source
-from mle_jax.inference import Handle, check_indices
-from mle_jax.likelihood import Likelihood
+from mle_jax.inference import Handle
+from mle_jax.likelihood import Likelihood, check_indices
 from mle_jax.results import Floats, InputError
 
 if TYPE_CHECKING:

@@ -9,8 +9,7 @@ from mle_jax.data import Dataset, Groups, Recipe, Roles, Table, split
 from mle_jax.fitting import options
 from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.members import Members
-from mle_jax.inference import check_indices
-from mle_jax.likelihood import Density, Likelihood, Placement
+from mle_jax.likelihood import Density, Likelihood, Placement, check_function, check_indices
 from mle_jax.optimize import LBFGS_ABOVE, Progress
 from mle_jax.parameters import Layout
 from mle_jax.results import CovType, Floats, InputError, trees, warn
@@ -66,7 +65,10 @@ def fit_many(
         density = Density.trace(log_density, layout, table)
         recipe = Recipe(density.fields, drops_missing)
         members = Members.of(density, placement, recipe, table, groups, cov_type, seed)
-        check_indices(Likelihood.of(density, Dataset.of(members.rows), placement), layout.start)
+        pooled = Likelihood.of(density, Dataset.of(members.rows), placement)
+        pooled.blocks.dataset.check_rounding(recipe, members.sizes)
+        check_function(pooled)
+        check_indices(pooled, layout.start)
         starts = np.broadcast_to(layout.start, (len(groups.keys), layout.size))
         if is_function:
             starts = _own_starts(init, layout, table, members)

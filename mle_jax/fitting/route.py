@@ -8,7 +8,6 @@ import optax
 
 from mle_jax.inference import (
     Verdict,
-    check_indices,
     finite_way,
     judge,
     maximize,
@@ -16,7 +15,7 @@ from mle_jax.inference import (
     unconverged,
     with_signs_of,
 )
-from mle_jax.likelihood import Likelihood
+from mle_jax.likelihood import Likelihood, check_indices
 from mle_jax.optimize import (
     HESSIAN_UP_TO,
     LBFGS_ABOVE,

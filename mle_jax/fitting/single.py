@@ -11,7 +11,7 @@ from mle_jax.data import Dataset, Recipe, Roles, Source
 from mle_jax.fitting import options
 from mle_jax.fitting.result import Fit, assemble
 from mle_jax.fitting.route import Route
-from mle_jax.likelihood import Density, Likelihood, Placement, Team, host_algebra
+from mle_jax.likelihood import Density, Likelihood, Placement, Team, check_function, host_algebra
 from mle_jax.optimize import Newton, Progress, Watch
 from mle_jax.parameters import Layout
 from mle_jax.results import CovType, Floats, InputError, trees, warn
@@ -103,10 +103,8 @@ def fit(
         in_float32 = options.wants_float32(dtype) or not placement.has_float64
 
         source = Source(data, roles.given())
-        density = Density.trace(log_density, layout, source.first)
-        recipe = Recipe(density.fields, options.drops_missing(missing))
         sampling, searching = np.random.default_rng(seed).spawn(2)
-        dataset = Dataset.read(source, recipe, sampling)
+        density, recipe, dataset = _read(log_density, layout, source, missing, sampling)
         settings = (cov_type, list(roles.given()), batch_size, max_steps, polish, starts, seed)
         team.agree("init and keywords", repr((layout.names, layout.digest, settings, in_float32)))
 
@@ -114,6 +112,7 @@ def fit(
             density, dataset, Placement.of("cpu") if in_float32 else placement, team
         )
         _check_has_rows(likelihood)
+        check_function(likelihood)
         searcher = likelihood
         if in_float32:
             single = Density.trace(log_density, layout, source.first, np.dtype(np.float32))
@@ -134,6 +133,26 @@ def fit(
     for problem in result.problems:
         warn(str(problem))
     return replace(result, history=-np.array(watch.history) / likelihood.unit, maxima=maxima)
+
+
+def _read(
+    log_density: Callable[[Any, Any], Any],
+    layout: Layout,
+    source: Source,
+    missing: str,
+    rng: np.random.Generator,
+) -> tuple[Density, Recipe, Dataset]:
+    """The traced function, and the checked rows of the columns that it uses."""
+    density = Density.trace(log_density, layout, source.first)
+    recipe = Recipe(density.fields, options.drops_missing(missing))
+    dataset = Dataset.read(source, recipe, rng)
+    # A stream's first chunk does not show which columns will outgrow a float.
+    if any(f.dtype.kind == "f" and f.path in dataset.large_integers for f in density.fields):
+        density = Density.trace(log_density, layout, source.first, large=dataset.large_integers)
+        recipe = recipe._replace(fields=density.fields)
+        dataset = Dataset.read(source, recipe, rng)
+    dataset.check_rounding(recipe)
+    return density, recipe, dataset
 
 
 def _checked_optimizer(

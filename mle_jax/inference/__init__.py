@@ -5,7 +5,6 @@ from mle_jax.inference.bootstrap import Bootstrap, bootstrap, percentile_interva
 from mle_jax.inference.covariance import natural_factor, spread
 from mle_jax.inference.diagnosis import (
     Verdict,
-    check_indices,
     finite_way,
     judge,
     maximize,
@@ -32,7 +31,6 @@ __all__ = [
     "TestResult",
     "Verdict",
     "bootstrap",
-    "check_indices",
     "check_same_rows",
     "factor_of",
     "finite_way",

@@ -65,7 +65,7 @@ class Quantities:
             return entries, entries
 
         try:
-            both = compiled(jax.jacfwd(flat, has_aux=True), at)
+            both = compiled(jax.jacfwd(flat, has_aux=True), at, users=function)
         except (TypeError, LookupError, ValueError, NotImplementedError) as error:
             raise InputError(
                 "The function must take the parameters, shaped like init, and compute numbers from "

@@ -53,7 +53,8 @@ class Simulator:
             return jax.vmap(one, (0, None, 0))(keys, params, rows)
 
         try:
-            self._run = compiled(many, np.int64(0), params, self._rows(np.zeros(self._count, int)))
+            rows = self._rows(np.zeros(self._count, int))
+            self._run = compiled(many, np.uint64(0), params, rows, users=sample)
         except (TypeError, LookupError, ValueError) as error:
             form = "sample(key, params)" if covariates is None else "sample(key, params, row)"
             raise InputError(
@@ -69,7 +70,9 @@ class Simulator:
             return jax.tree.map(np.asarray, self._run(seed, self._params, self._rows(chosen)))
 
         starts = range(0, len(rows), self._count)
-        parts = side_by_side([partial(part, start, rng.integers(2**63)) for start in starts])
+        parts = side_by_side(
+            [partial(part, start, np.uint64(rng.integers(2**63))) for start in starts]
+        )
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(rows)], *parts)
 
     def _rows(self, chosen: np.ndarray) -> Any:

@@ -3,9 +3,9 @@
 from mle_jax.likelihood.algebra import along, eigh, identities, in_basis, product, svd
 from mle_jax.likelihood.batch import Batch, tile_rows
 from mle_jax.likelihood.blocks import padded
+from mle_jax.likelihood.checks import check_function, check_indices, check_is_logarithm
 from mle_jax.likelihood.density import Density
 from mle_jax.likelihood.differences import Differentiable
-from mle_jax.likelihood.indexing import looks_up
 from mle_jax.likelihood.kernels import Block, Kernels
 from mle_jax.likelihood.likelihood import Likelihood, Scores
 from mle_jax.likelihood.objective import Objective, Undifferentiable, Way, rounding, ways
@@ -30,12 +30,14 @@ __all__ = [
     "Undifferentiable",
     "Way",
     "along",
+    "check_function",
+    "check_indices",
+    "check_is_logarithm",
     "compiled",
     "eigh",
     "host_algebra",
     "identities",
     "in_basis",
-    "looks_up",
     "padded",
     "precision",
     "product",

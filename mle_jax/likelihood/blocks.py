@@ -14,7 +14,7 @@ from mle_jax.data import Dataset, Rows
 from mle_jax.likelihood.density import Density
 from mle_jax.likelihood.kernels import Block
 from mle_jax.likelihood.placement import Placement
-from mle_jax.likelihood.threads import blas, pool, side_by_side
+from mle_jax.likelihood.threads import pool, side_by_side, single_threaded_blas
 from mle_jax.likelihood.tracing import precision
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ class Blocks:
         batches = self.dataset.batches(self.size)
         length = len(self.lanes) * (1 if self.placement.accelerated else _BLOCKS_A_LANE)
         running: list[Future[T]] = []
-        with blas().single_threaded():
+        with single_threaded_blas():
             while (window := list(islice(batches, length))) or running:
                 dealt = [self._dealt(window, lane) for lane in range(len(self.lanes))]
                 finished = [future.result() for future in running]

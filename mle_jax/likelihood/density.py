@@ -1,7 +1,7 @@
 """The user's function, traced for their parameters and columns."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,15 +45,20 @@ class Density:
 
     @staticmethod
     def trace(
-        function: Callable[..., Any], layout: Layout, table: Table, dtype: np.dtype = FLOAT64
+        function: Callable[..., Any],
+        layout: Layout,
+        table: Table,
+        dtype: np.dtype = FLOAT64,
+        large: Collection[Path] = (),
     ) -> "Density":
+        """`large` names columns that hold integers past 2**53 in rows beyond this table."""
         if not callable(function):
             raise InputError(
                 "The first argument must be a function log_density(params, example); "
                 f"got {type(function).__name__}."
             )
         with precision(dtype):
-            return _Tracer(unjitted(function), layout, table, dtype).density()
+            return _Tracer(unjitted(function), layout, table, dtype).density(large)
 
 
 @dataclass(frozen=True)
@@ -63,11 +68,11 @@ class _Tracer:
     table: Table
     dtype: np.dtype
 
-    def density(self) -> Density:
+    def density(self, large: Collection[Path]) -> Density:
         """Trace with each column as a float, if the function allows it.
 
-        Integers overflow, and booleans add up as `or`. They keep their type only where the
-        function insists, as it does for an index or for `~flag`.
+        Booleans add up as `or`, and many operations refuse integers. They keep their type only
+        where the function insists, as for an index or `~flag`, and where a float would round them.
         """
         columns = self.table.columns
         whole = [path for path in columns if columns[path].content in ("int", "bool")]
@@ -76,8 +81,11 @@ class _Tracer:
         except _TRACING_ERRORS:
             found = self._or_complaint(set(whole))
             found = self._widened(found, [path for path in whole if path in _kept(found)])
-        inexact = {field.path for field in found.fields if not columns[field.path].exact_as_float()}
-        return self._or_complaint(inexact | _kept(found)) if inexact else found
+        inexact = {f.path for f in found.fields if not columns[f.path].exact_as_float()} | {*large}
+        # A search in float32 has no integers that long, and needs no exact differences.
+        if inexact and self.dtype == FLOAT64:
+            return self._or_complaint(inexact | _kept(found))
+        return found
 
     def _widened(self, found: Density, candidates: list[Path]) -> Density:
         """The trace with as many of `candidates` turned to floats as the function takes."""
@@ -123,7 +131,7 @@ class _Tracer:
 
         point = jax.ShapeDtypeStruct((self.layout.size,), self.dtype)
         row = (jax.ShapeDtypeStruct(field.shape, field.dtype) for field in fields)
-        found = recognize(trace(log_density, point, *row)[0])
+        found = recognize(trace(log_density, point, *row, users=self.function)[0])
         used = tuple(field for field, is_used in zip(fields, found.used, strict=True) if is_used)
         return Density(found.program, found.constants, used, self.layout, self.table.row)
 

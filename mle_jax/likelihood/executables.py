@@ -21,7 +21,7 @@ from mle_jax.likelihood.tracing import lowered, precision
 from mle_jax.results import Array
 
 _TAKE_A_BASIS = ("hessian", "scores")
-_NEED_NO_DERIVATIVE = ("rows", "clamped", "designs")
+_NEED_NO_DERIVATIVE = ("rows", "bad_indices", "designs")
 _THROUGH_PREDICTORS = ("slopes", "bends")
 # Blocks this long come several to a pass, so the lanes already fill the cores.
 _ROWS_OF_SHARED_WORK = 2**13

@@ -14,6 +14,15 @@ from jax.extend.core import JaxprEqn, Literal, Var
 Jaxpr: TypeAlias = Any
 Rule: TypeAlias = Callable[[JaxprEqn, list[Any]], list[Any]]
 
+# The parameters that hold the bodies of each primitive.
+_CONTROL_FLOW = {
+    "scan": ["jaxpr"],
+    "while": ["cond_jaxpr", "body_jaxpr"],
+    "cond": ["branches"],
+    "custom_linear_solve": ["jaxprs"],
+}
+_PLAIN_CALLS = ("jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call")
+
 _texts: WeakKeyDictionary[Jaxpr, bytes] = WeakKeyDictionary()
 _calls: WeakKeyDictionary[Jaxpr, list[JaxprEqn]] = WeakKeyDictionary()
 
@@ -23,13 +32,18 @@ def _jaxprs_in(parameter: Any) -> list[Jaxpr]:
     return [item for item in items if hasattr(item, "eqns")]
 
 
-def _called_by(eqn: JaxprEqn) -> list[Jaxpr]:
+def called_by(eqn: JaxprEqn) -> list[Jaxpr]:
     return [inner for parameter in eqn.params.values() for inner in _jaxprs_in(parameter)]
+
+
+def bare(jaxpr: Jaxpr) -> Jaxpr:
+    """The program without its constants, which is what has `invars` and `outvars`."""
+    return getattr(jaxpr, "jaxpr", jaxpr)
 
 
 def equations(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
     """These equations, and those of every program that they call, at any depth."""
-    called = (inner for eqn in eqns for inner in _called_by(eqn))
+    called = (inner for eqn in eqns for inner in called_by(eqn))
     return [*eqns, *(eqn for inner in called for eqn in equations(inner.eqns))]
 
 
@@ -37,7 +51,7 @@ def calls(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
     """Those at any depth that call a program or Python. It is asked at every fit, so remembered."""
     found = []
     for eqn in eqns:
-        if (inners := _called_by(eqn)) or "callback" in eqn.primitive.name:
+        if (inners := called_by(eqn)) or "callback" in eqn.primitive.name:
             found.append(eqn)
         for inner in inners:
             if inner not in _calls:
@@ -47,12 +61,19 @@ def calls(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
 
 
 def inner_constants(jaxpr: Jaxpr) -> list[Any]:
-    nested = [inner for eqn in calls(jaxpr.eqns) for inner in _called_by(eqn)]
+    nested = [inner for eqn in calls(jaxpr.eqns) for inner in called_by(eqn)]
     return [constant for inner in nested for constant in getattr(inner, "consts", ())]
 
 
 def variables(atoms: Iterable[Any]) -> list[Var]:
     return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def as_bytes(constant: Any) -> bytes:
+    is_key = isinstance(constant, jax.Array) and jax.dtypes.issubdtype(
+        constant.dtype, jax.dtypes.prng_key
+    )
+    return np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
 
 
 def fingerprint(jaxpr: Jaxpr, inputs: Sequence[Var]) -> bytes:
@@ -66,11 +87,7 @@ def fingerprint(jaxpr: Jaxpr, inputs: Sequence[Var]) -> bytes:
     def add(atoms: Iterable[Any]) -> None:
         for atom in atoms:
             is_literal = isinstance(atom, Literal)
-            mark = (
-                np.asarray(atom.val).tobytes()
-                if is_literal
-                else numbers.setdefault(atom, len(numbers))
-            )
+            mark = as_bytes(atom.val) if is_literal else numbers.setdefault(atom, len(numbers))
             digest.update(repr((mark, atom.aval)).encode())
 
     for eqn in jaxpr.eqns:
@@ -86,7 +103,7 @@ def fingerprint(jaxpr: Jaxpr, inputs: Sequence[Var]) -> bytes:
                 digest.update(repr((name, parameter)).encode())
     add(jaxpr.outvars)
     for constant in inner_constants(jaxpr):
-        digest.update(np.asarray(constant).tobytes())
+        digest.update(as_bytes(constant))
     return digest.digest()
 
 
@@ -128,11 +145,34 @@ def call(closed: Jaxpr, inputs: Sequence[Any], rule: Rule = bind) -> list[Any]:
     return evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
 
 
+def rewritten(closed: Jaxpr, rule: Rule) -> Jaxpr:
+    """The program with each of its own equations applied by `rule`."""
+    return jax.make_jaxpr(lambda *inputs: call(closed, inputs, rule))(*closed.in_avals)
+
+
+def bind_through(eqn: JaxprEqn, inputs: list[Any], rule: Rule) -> list[Any]:
+    """Apply one equation, with `rule` inside any program that it calls.
+
+    Plain calls are opened, which drops their custom derivative rules.
+    """
+    if (name := eqn.primitive.name) in _CONTROL_FLOW:
+        bodies = jax.tree.map(
+            lambda body: rewritten(body, rule), {k: eqn.params[k] for k in _CONTROL_FLOW[name]}
+        )
+        return bind(eqn, inputs, **bodies)
+    if name not in _PLAIN_CALLS:
+        return bind(eqn, inputs)
+    (body,) = called_by(eqn)
+    if hasattr(body, "consts"):
+        return call(body, inputs, rule)
+    return evaluate(body.eqns, dict(zip(body.invars, inputs, strict=True)), body.outvars, rule)
+
+
 def read_by(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> set[Var]:
     return set(variables([*outputs, *(atom for eqn in eqns for atom in eqn.invars)]))
 
 
-def shape(var: Var) -> tuple[int, ...]:
+def shape(var: Var | Literal) -> tuple[int, ...]:
     return getattr(var.aval, "shape", ())
 
 

@@ -12,8 +12,7 @@ import jax
 import jax.numpy as jnp
 
 from mle_jax.likelihood import jaxprs
-from mle_jax.likelihood.indexing import mark_clamped
-from mle_jax.likelihood.jaxprs import Rule
+from mle_jax.likelihood.indexing import marking_bad_indices
 from mle_jax.likelihood.program import Program
 from mle_jax.likelihood.special import with_short_forms
 from mle_jax.results import Array
@@ -38,11 +37,9 @@ class Kernels:
     program: Program
     mode: Mode = "reverse"
 
-    def rows(
-        self, constants: Constants, block: Block, point: Array, rule: Rule | None = None
-    ) -> Array:
+    def rows(self, constants: Constants, block: Block, point: Array) -> Array:
         """Each row's log-density."""
-        rule = rule or (with_short_forms if self.mode == "reverse" else jaxprs.bind)
+        rule = with_short_forms if self.mode == "reverse" else jaxprs.bind
         return _each_row(lambda row: self.program(constants, point, row, rule), block)
 
     def loss(self, constants: Constants, block: Block, point: Array) -> Array:
@@ -78,10 +75,11 @@ class Kernels:
 
         return self._forward(rows, jnp.zeros_like(point), block)[1].T
 
-    def clamped(self, constants: Constants, block: Block, point: Array) -> Array:
-        """Whether each row's log-density rests on an index past the end of an array."""
-        plain = self.rows(constants, block, point)
-        marked = self.rows(constants, block, point, mark_clamped)
+    def bad_indices(self, constants: Constants, block: Block, point: Array) -> Array:
+        """Whether each row's log-density rests on an index outside an array."""
+        marking = marking_bad_indices(self.program, constants)
+        plain = _each_row(lambda row: self.program(constants, point, row), block)
+        marked = _each_row(lambda row: marking(point, row), block)
         return ~jnp.isclose(plain, marked, rtol=1e-12, atol=0, equal_nan=True)
 
     def _forward(self, function: Callable[[Array], Array], point: Array, block: Block) -> Array:

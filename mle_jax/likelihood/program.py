@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -11,10 +12,14 @@ from jax.extend.core import JaxprEqn, Var
 
 from mle_jax.likelihood import jaxprs
 from mle_jax.likelihood.jaxprs import Jaxpr, Rule
+from mle_jax.likelihood.overflow import without_overflow
 from mle_jax.likelihood.predictors import find_predictors
 from mle_jax.likelihood.special import is_betaln
 from mle_jax.likelihood.tracing import Recent, detached, identity, trace
 from mle_jax.results import Array
+
+_LOGARITHMS = {"log", "log1p", "lgamma"}
+_EXPONENTIALS = {"exp", "exp2", "expm1", "logistic", "pow", "erf", "erfc", "igamma", "igammac"}
 
 
 class Program:
@@ -33,7 +38,8 @@ class Program:
 
         def opened(*values: Any) -> list[Any]:
             known = dict(zip(inputs, values, strict=True))
-            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, _inline)
+            rule = without_overflow(columns, _inline)
+            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
 
         flat = jax.make_jaxpr(opened)(*(var.aval for var in inputs))
         invars = flat.jaxpr.invars
@@ -83,6 +89,11 @@ class Program:
             for eqn in casts
         )
 
+    @cached_property
+    def takes_logarithm(self) -> bool:
+        """Whether a logarithm reaches the result without being undone, as in most log-densities."""
+        return _takes_logarithm(self.eqns, [self.output])
+
     def row_bytes(self) -> int:
         """Roughly the memory that one row needs: its data, and its largest intermediate."""
         return 8 * (sum(map(_entries, self.row)) + max(map(_entries, self.from_row), default=1))
@@ -90,6 +101,17 @@ class Program:
     def tangent_bytes(self) -> int:
         """Roughly the memory that one row needs for each direction of a derivative."""
         return 8 * max(map(_entries, self.from_row & self.from_point), default=1)
+
+
+def _takes_logarithm(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> bool:
+    undone = {var for eqn in eqns if eqn.primitive.name in _EXPONENTIALS for var in eqn.outvars}
+    return any(
+        eqn.primitive.name in _LOGARITHMS
+        or any(
+            _takes_logarithm(body.eqns, jaxprs.bare(body).outvars) for body in jaxprs.called_by(eqn)
+        )
+        for eqn in jaxprs.needed(eqns, outputs, undone)
+    )
 
 
 def _entries(var: Var) -> int:
@@ -149,7 +171,7 @@ def _derivative_identity(jaxpr: Jaxpr, inputs: list[Var], point: Var) -> bytes |
         except NOT_DIFFERENTIABLE:
             continue
         key = identity(traced, [*traced.jaxpr.constvars, *traced.jaxpr.invars])
-        return key and key + b"".join(np.asarray(constant).tobytes() for constant in traced.consts)
+        return key and key + b"".join(map(jaxprs.as_bytes, traced.consts))
     return b"no rule applies"
 
 

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import TypeVar
 
 import jax
@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 
 _THREADED_FROM = 500
+_limiting = threading.Lock()
 
 
 def cores() -> int:
@@ -32,34 +33,27 @@ def side_by_side(tasks: Sequence[Callable[[], T]]) -> list[T]:
     # A lane that waited for other lanes could wait for itself.
     if len(tasks) < 2 or threading.current_thread().name.startswith("mle_jax lanes"):
         return [task() for task in tasks]
-    with blas().single_threaded():
+    with single_threaded_blas():
         others = [pool("lanes").submit(task) for task in tasks[1:]]
         return [tasks[0](), *(future.result() for future in others)]
 
 
-class _Blas:
-    """BLAS on one thread while the lanes run, since its own threads would contend with them."""
-
-    def __init__(self) -> None:
-        self._libraries = ThreadpoolController().select(user_api="blas")
-        self._lock, self._users = threading.Lock(), 0
-
-    @contextmanager
-    def single_threaded(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._limit = self._libraries.limit(limits=1)
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._limit.restore_original_limits()
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
-blas = functools.cache(_Blas)
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """BLAS on one thread while the lanes run, since its own threads would contend with them.
+
+    Only the thread that set a limit can lift it, so one thread at a time does both.
+    """
+    with ExitStack() as stack:
+        if _limiting.acquire(blocking=False):
+            stack.callback(_limiting.release)
+            stack.enter_context(_blas().limit(limits=1))
+        yield
 
 
 @contextmanager
@@ -70,6 +64,6 @@ def host_algebra(size: int) -> Iterator[None]:
     """
     with (
         np.errstate(all="ignore"),
-        blas().single_threaded() if size < _THREADED_FROM else nullcontext(),
+        single_threaded_blas() if size < _THREADED_FROM else nullcontext(),
     ):
         yield

@@ -1,6 +1,7 @@
 """Tracing users' code afresh, and compiling each distinct program once."""
 
 import functools
+import hashlib
 import itertools
 import threading
 from collections import OrderedDict
@@ -10,10 +11,11 @@ from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn
 
-from mle_jax.likelihood import jaxprs
+from mle_jax.likelihood import jaxprs, lapack
 from mle_jax.likelihood.jaxprs import Jaxpr
+from mle_jax.likelihood.overflow import without_overflow
+from mle_jax.likelihood.stale import may_be_stale
 
 T = TypeVar("T")
 
@@ -50,6 +52,9 @@ class Recent(Generic[T]):
         self._items: OrderedDict[Hashable, T] = OrderedDict()
         self._lock = threading.RLock()
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._items
+
     def get(self, key: Hashable | None, make: Callable[[], T]) -> T:
         """The thing under `key`, made if need be. A key of None is never kept."""
         if key is None:
@@ -61,6 +66,10 @@ class Recent(Generic[T]):
             return item
 
 
+# Digests of arrays whose precision outlasted clearing the caches, and so is their own.
+_own_precision: Recent[Any] = Recent(1024)
+
+
 def unjitted(function: Callable[..., Any]) -> Callable[..., Any]:
     """The Python function under `jax.jit`, which can then be traced afresh at little cost."""
     if isinstance(function, functools.partial):
@@ -70,16 +79,10 @@ def unjitted(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _may_be_stale(eqn: JaxprEqn) -> bool:
-    """JAX keeps the traces of jitted helpers and of loop and branch bodies, by function."""
-    name = eqn.primitive.name
-    if name == "jit":
-        return not jaxprs.is_jaxs_own(eqn.params["jaxpr"])
-    return name in ("scan", "while", "cond", "checkpoint", "remat", "remat2")
-
-
-def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, Any]:
+def trace(function: Callable[..., Any], *arguments: Any, users: Any = None) -> tuple[Jaxpr, Any]:
     """The program that `function` runs now, and the shapes that it returns.
+
+    `users` is the user's own function, if `function` calls one.
 
     JAX remembers the precision at which it first met each NumPy array, for as long as any cached
     program holds the array. Clearing its caches keeps a user's float32 code from rounding our
@@ -89,9 +92,9 @@ def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, Any]:
     def once() -> tuple[Jaxpr, Any]:
         return jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*arguments)
 
-    def attempt() -> tuple[Jaxpr, Any]:
+    def afresh() -> tuple[Jaxpr, Any]:
         traced, shapes = once()
-        if not any(map(_may_be_stale, jaxprs.calls(traced.eqns))):
+        if not may_be_stale(traced, users):
             return traced, shapes
         # JAX would keep the traces of every generation.
         if not (generation := next(_generations)) % _GENERATIONS_KEPT:
@@ -99,27 +102,35 @@ def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Jaxpr, Any]:
         with _generation(generation):
             return once()
 
-    def on_host(constants: list[Any]) -> list[Any]:
-        return [constant for constant in constants if not isinstance(constant, jax.Array)]
-
-    def attempt_unless_stale() -> tuple[Jaxpr, Any] | None:
+    def unless_suspect() -> tuple[Jaxpr, Any] | None:
         try:
-            traced, shapes = attempt()
+            traced, shapes = afresh()
         except TypeError as error:
             if "float32" in str(error) and "float64" in str(error):
                 return None
             raise
-        wanted = jax.dtypes.canonicalize_dtype(np.float64)
-        constants = on_host([*traced.consts, *jaxprs.inner_constants(traced)])
-        is_stale = any(c.dtype.kind == "f" and c.dtype != wanted for c in constants)
-        return None if is_stale else (traced, shapes)
+        is_known = all(digest in _own_precision for digest in _at_other_precision(traced))
+        return (traced, shapes) if is_known else None
 
-    if (found := attempt_unless_stale()) is None:
+    if (found := unless_suspect()) is None:
         jax.clear_caches()
-    traced, shapes = found or attempt()
-    if on_host(jaxprs.inner_constants(traced)):
+    traced, shapes = found or afresh()
+    for digest in _at_other_precision(traced):
+        _own_precision.get(digest, tuple)
+    if any(c.dtype.itemsize == 8 for c in _on_host(jaxprs.inner_constants(traced))):
         jax.clear_caches()
     return traced, shapes
+
+
+def _on_host(constants: list[Any]) -> list[Any]:
+    return [constant for constant in constants if not isinstance(constant, jax.Array)]
+
+
+def _at_other_precision(traced: Jaxpr) -> list[bytes]:
+    """Digests of the arrays that JAX may have converted under the other precision."""
+    other = np.float32 if jax.dtypes.canonicalize_dtype(np.float64) == np.float64 else np.float64
+    constants = _on_host([*traced.consts, *jaxprs.inner_constants(traced)])
+    return [hashlib.sha256(jaxprs.as_bytes(c)).digest() for c in constants if c.dtype == other]
 
 
 def identity(traced: Jaxpr, inputs: list[Any]) -> bytes | None:
@@ -138,22 +149,28 @@ _executables: Recent[Any] = Recent(64)
 
 
 def compiled(
-    function: Callable[..., Any], *example: Any, dtype: np.dtype = FLOAT64, device: Any = None
+    function: Callable[..., Any],
+    *example: Any,
+    users: Any = None,
+    dtype: np.dtype = FLOAT64,
+    device: Any = None,
 ) -> Callable[..., Any]:
     """Like `jax.jit` for arguments shaped as in `example`, but safe for users' code.
 
     It runs at its own precision, is never stale, and reuses the code of any equal program.
+    If it calls a function of the user's, pass that as `users`: its integers then never overflow.
     """
     device = device or jax.local_devices(backend="cpu")[0]
     with precision(dtype):
-        traced, shapes = trace(function, *example)
+        traced, shapes = trace(function, *example, users=users)
         jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
         inputs = [*jaxpr.constvars, *jaxpr.invars]
         constants = jax.device_put([detached(constant) for constant in traced.consts], device)
 
         def run(*values: Any) -> list[Any]:
             known = dict(zip(inputs, values, strict=True))
-            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars)
+            rule = without_overflow([] if users is None else jaxpr.invars)
+            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
 
         key = identity(traced, inputs)
         executable = _executables.get(
@@ -181,6 +198,9 @@ def lowered(
     abstract = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arguments
     )
-    ready = jax.jit(function, out_shardings=sharding).lower(*abstract)
-    options = _CPU_OPTIONS | (_ONE_CORE if one_core else {})
-    return functools.partial(ready.compile, options if device.platform == "cpu" else None)
+    traced = jax.jit(function, out_shardings=sharding).trace(*abstract)
+    if device.platform != "cpu":
+        return traced.lower().compile
+    if lapack.has_batched_calls(traced.jaxpr.eqns):
+        traced = jax.jit(lapack.unbatched(function), out_shardings=sharding).trace(*abstract)
+    return functools.partial(traced.lower().compile, _CPU_OPTIONS | (_ONE_CORE if one_core else {}))

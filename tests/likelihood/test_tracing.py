@@ -2,11 +2,14 @@ import functools
 import gc
 import math
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from types import MappingProxyType, ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import threadpoolctl
 
 import mle_jax as mle
 from tests.common import NORMAL_START, assert_is_normal_fit, compilations, normal, sample
@@ -109,3 +112,94 @@ def test_bodies_and_helpers_that_jax_remembers_are_not_stale():
     with compilations() as again:
         mle.fit(log_density, Y, NORMAL_START)
     assert not again
+
+
+SETTINGS = {"shift": 0.0}
+
+
+def shifted(y):
+    return y + SETTINGS["shift"]
+
+
+inlined = jax.jit(shifted, inline=True)
+helpers = ModuleType("helpers")
+helpers.shifted = inlined
+
+
+class Shifter:
+    table = MappingProxyType({"helper": [inlined]})
+
+    def apply(self, y):
+        return self.table["helper"][0](y)
+
+
+@pytest.mark.parametrize(
+    "helper",
+    [
+        shifted,
+        inlined,
+        functools.partial(inlined),
+        lambda y: jax.jit(shifted, inline=True)(y),
+        lambda y: jax.closure_convert(shifted, y)[0](y),
+        lambda y: helpers.shifted(y),
+        lambda y, batched=jax.vmap(inlined): batched(y[None])[0],  # noqa: B008
+        Shifter().apply,
+    ],
+)
+def test_cached_traces_that_leave_no_mark_are_not_stale(helper, monkeypatch):
+    def log_density(p, y):
+        return normal(p, helper(y))
+
+    for shift in (0.0, 1.0):
+        monkeypatch.setitem(SETTINGS, "shift", shift)
+        fit = mle.fit(log_density, Y, NORMAL_START)
+        assert_is_normal_fit(fit, Y + shift)
+        assert np.isclose(fit.derive(lambda p: helper(p["sd"])).value, Y.std() + shift)
+
+
+def test_an_ordinary_function_is_traced_once():
+    calls = []
+
+    def log_density(p, y):
+        calls.append(None)
+        return normal(p, y) + 0 * jax.nn.softplus(mle.dist.gev.ppf(0.5, 0, 1, 0))
+
+    mle.fit(log_density, Y, NORMAL_START)
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("make_key", [jax.random.key, jax.random.PRNGKey])
+def test_a_helper_may_hold_a_random_key(make_key):
+    for seed in (0, 1):
+        key = make_key(seed)
+        helper = jax.jit(lambda y, key=key: y + jax.random.normal(key, dtype=np.float32))
+        shift = float(jax.random.normal(key))
+        for function in (helper, helper.__wrapped__):
+            fit = mle.fit(lambda p, y, f=function: normal(p, f(y)), Y, NORMAL_START)
+            assert_is_normal_fit(fit, Y + shift, rtol=1e-6)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit])
+def test_a_float32_constant_leaves_the_users_compiled_code_alone(wrap):
+    constant, own = np.float32([0.5, 2.0]), jax.jit(lambda x: x + 1)
+    helper = wrap(lambda y: (y * jnp.asarray(constant)).sum())
+    mle.fit(lambda p, y: normal(p, helper(y)), Y, NORMAL_START)
+    own(1.0)
+    with compilations() as again:
+        fit = mle.fit(lambda p, y: normal(p, helper(y)), Y, NORMAL_START)
+        own(1.0)
+    assert not again
+    assert_is_normal_fit(fit, 2.5 * Y)
+
+
+def test_fits_in_several_threads_leave_blas_as_it_was():
+    def counts():
+        return [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+
+    sets = [sample(100 + 30_000 * (seed % 3), seed) for seed in range(12)]
+    before = counts()
+    with ThreadPoolExecutor(4) as pool:
+        fits = list(pool.map(lambda y: mle.fit(normal, y, NORMAL_START), sets))
+    assert counts() == before
+    for fit, y in zip(fits, sets, strict=True):
+        assert_is_normal_fit(fit, y)

@@ -4,13 +4,12 @@ from mle_jax.inference.diagnosis.alike import alike
 from mle_jax.inference.diagnosis.derivatives import finite_way, right_way
 from mle_jax.inference.diagnosis.health import is_healthy
 from mle_jax.inference.diagnosis.search import judge, maximize, scattered
-from mle_jax.inference.diagnosis.silent import check_indices, with_signs_of
+from mle_jax.inference.diagnosis.signs import with_signs_of
 from mle_jax.inference.diagnosis.verdict import Verdict, unconverged
 
 __all__ = [
     "Verdict",
     "alike",
-    "check_indices",
     "finite_way",
     "is_healthy",
     "judge",

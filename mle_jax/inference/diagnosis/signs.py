@@ -1,0 +1,22 @@
+"""Giving a parameter whose sign makes no difference, such as a free scale, that of its start."""
+
+import numpy as np
+
+from mle_jax.likelihood import Objective, along, rounding
+from mle_jax.results import Floats
+
+
+def with_signs_of(starts: Floats, objective: Objective, points: Floats, bases: Floats) -> Floats:
+    """For each fit and coordinate, -1 if flipping it changes nothing and restores its sign."""
+    signs = np.ones_like(points)
+    crossed = (starts * points < 0) & ~objective.logarithmic
+    # Away from the maximum, so that an estimate of almost 0 is not taken for a symmetry.
+    beside = points + along(bases, 0.3 * np.cos(np.arange(bases.shape[-1])))
+    fits, axes = np.nonzero(crossed)
+    if len(fits):
+        flipped = np.where(np.arange(points.shape[1]) == axes[:, None], -1, 1) * beside[fits]
+        concerned, position = np.unique(fits, return_inverse=True)
+        before = objective.only(concerned).slope(beside[concerned])[0][position]
+        same = abs(objective.only(fits).slope(flipped)[0] - before) <= rounding(before)
+        signs[fits[same], axes[same]] = -1
+    return signs

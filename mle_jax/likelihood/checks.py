@@ -1,0 +1,91 @@
+"""Mistakes that would otherwise give a wrong estimate and no error."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from mle_jax.data import Rows, check_rounding
+from mle_jax.likelihood.indexing import looks_up
+from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.results import Floats, InputError, listing
+
+# How far to move a parameter or a column, as logarithms of the factor.
+_MOVES = np.array([0.3, 1, 3, 10, 30])
+
+
+def check_function(likelihood: Likelihood) -> None:
+    """Refuse a function that is not the log-density of one row."""
+    if not likelihood.density.fields and likelihood.census.examples > 1:
+        raise InputError(
+            "The function does not use its second argument, so each of the "
+            f"{likelihood.census.examples:,.0f} examples would count the same value again, and the "
+            "errors would be far too small. It is called once for each row: write "
+            "log_density(params, row) in terms of row, and do not sum over the data."
+        )
+    for constant in likelihood.density.constants:
+        if not jax.dtypes.issubdtype(constant.dtype, jax.dtypes.extended) and constant.ndim:
+            # A constant may rightly repeat one large number.
+            values = np.asarray(constant)
+            if (values != values[:1]).any():
+                check_rounding("An array that the function closes over", values.ravel())
+    check_is_logarithm(likelihood)
+
+
+def check_is_logarithm(likelihood: Likelihood) -> None:
+    """Refuse a density in place of its log. A log-density is negative somewhere."""
+    if likelihood.density.program.takes_logarithm:
+        return
+    layout, rows = likelihood.layout, likelihood.blocks.dataset.held[: likelihood.blocks.size]
+    with np.errstate(all="ignore"):
+        trial = likelihood.on(rows)
+        if (loss := trial.at(layout.start)) > 0:
+            return
+        moved = trial.value(_moved(layout.start, layout.logarithmic))
+        losses = np.r_[loss, moved, [trial.on(other).at(layout.start) for other in _rescaled(rows)]]
+    if (losses > 0).any() or not (losses < 0).any():
+        return
+    raise InputError(
+        "The function is never negative, so it is not a log-density. If it returns a density or a "
+        "probability, return the log: write logpdf for pdf and logpmf for pmf, or take jnp.log of "
+        "the result. If it returns a loss, negate it."
+    )
+
+
+def _moved(start: Floats, logarithmic: np.ndarray) -> Floats:
+    """Points near and far. Outside its constraints a density can be negative, so signs are kept."""
+    rng = np.random.default_rng(0)
+    moves = np.repeat(_MOVES, 6)[:, None] * rng.uniform(-1, 1, (6 * len(_MOVES), len(start)))
+    odds = start / (1 - start) * np.exp(moves)
+    return np.select(
+        [logarithmic, start == 0, (start > 0) & (start < 1)],
+        [start + moves, np.sinh(moves), odds / (1 + odds)],
+        start * np.exp(moves),
+    )
+
+
+def _rescaled(rows: Rows) -> list[Rows]:
+    """The rows with all columns but 0/1 flags set to 0, and made far larger."""
+    is_flag = [np.isin(column, (0, 1)).all() for column in rows.columns]
+    pairs = list(zip(rows.columns, is_flag, strict=True))
+    return [
+        replace(rows, columns=tuple(c if flag else factor * np.float64(1) * c for c, flag in pairs))
+        for factor in (0, 10, 1000)
+    ]
+
+
+def check_indices(likelihood: Likelihood, point: Floats) -> None:
+    """Refuse rows whose log-density reads outside an array."""
+    if not looks_up(likelihood.density.program):
+        return
+    # A start of zeros could multiply the faulty value away.
+    nudged = point + 1e-6 * (abs(point) + (point == 0)) * np.cos(np.arange(len(point)))
+    found = [rows.positions[marks] for rows, marks in likelihood.per_row("bad_indices", nudged)]
+    if len(numbers := np.sort(np.concatenate([np.zeros(0, int), *found]))):
+        raise InputError(
+            f"The function indexes before the start or past the end of an array in "
+            f"row{'s' * (len(numbers) > 1)} {listing(numbers)} (counting from 0), where JAX would "
+            "quietly use another entry. Codes must run from 0 to the array's length minus 1. "
+            "pandas codes a missing category as -1: leave such rows out, or give them a level. To "
+            "count from the end on purpose, write code % length."
+        )
