@@ -16,6 +16,15 @@ _NUMBER_AS_TEXT = re.compile(
     r"([A-Z]{3}\s)?\W*\d[\d\s.,'’]*([eE][-+−]?\d+)?[^\w+]*((?<=\s)[^\W\d]{1,3})?"
 )
 
+# Bands, such as 25-29, 10 to 20 kg and (0, 10]; <25; and >=35 and 65+.
+_END = r"[-−]?[^\w\s<>=≤≥]?\s?\d[\d\s.,'’]*(%|[^\W\d]+)?"
+_BETWEEN = re.compile(
+    rf"[>≥]?=?\s?{_END}\s*([-‐‑–—]|to)\s*[<≤]?=?\s?{_END}|\[.*\d,.*\d[])]|\(.*\d,.*\d]"
+)
+_BELOW = re.compile(rf"[<≤]=?\s*{_END}")
+_ABOVE = re.compile(rf"[>≥]=?\s*{_END}|{_END}\s*\+\s*[^\W\d]*")
+_MOST_COUNTS = 5  # single values before a last band, as in 0, 1, 2, 3+
+
 
 def check_is_categories(name: str, column: Series, rows: Rows) -> None:
     """Categories that nobody declared must not be numbers, dates or labels of single rows."""
@@ -23,8 +32,9 @@ def check_is_categories(name: str, column: Series, rows: Rows) -> None:
 
     remedy = f"or write C({name}) if each value is a category."
     codes, met = column.factorize()
-    is_numeral = np.array([bool(_NUMBER_AS_TEXT.fullmatch(str(x).strip())) for x in met])
-    if is_numeral.mean() >= 0.5:
+    texts = [str(value).strip() for value in met]
+    is_numeral = np.array([bool(_NUMBER_AS_TEXT.fullmatch(text)) for text in texts])
+    if is_numeral.mean() >= 0.5 and not _are_bands(texts):
         others = ~is_numeral[codes]
         rule = (
             f"Convert it to numbers (see decimal=, thousands= and na_values= in pandas), {remedy}"
@@ -44,3 +54,19 @@ def check_is_categories(name: str, column: Series, rows: Rows) -> None:
         if (other := spellings.setdefault(key, value)) != value:
             rule = f"Elsewhere it is {other!r}. Spell them alike, {remedy}"
             rows.refuse(codes == code, name, column, rule)
+
+
+def _are_bands(texts: list[str]) -> bool:
+    """Whether they divide a scale into bands. Measurements with a detection limit do not."""
+    if len(texts) > MOST_LEVELS:
+        return False
+    between, below, above = (set(filter(x.fullmatch, texts)) for x in (_BETWEEN, _BELOW, _ABOVE))
+    bands = between | below | above
+    singles = [text for text in texts if text not in bands and _NUMBER_AS_TEXT.fullmatch(text)]
+    if not all(text.isdecimal() for text in singles):
+        return False
+    if (between or (below and above)) and len(singles) < len(bands):
+        return True
+    counts = sorted(map(int, singles))
+    is_run = 0 < len(counts) <= _MOST_COUNTS and counts[-1] - counts[0] == len(counts) - 1
+    return is_run and not below and bool(between or any("+" in text for text in above))
