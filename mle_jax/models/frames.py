@@ -10,6 +10,8 @@ from mle_jax.results import InputError, listing
 
 Series: TypeAlias = Any  # pandas is slow to import
 
+LARGEST_EXACT = 2**53  # float64 holds every integer up to here
+
 
 class Frame:
     """A table whose columns are converted only if they are used.
@@ -23,8 +25,9 @@ class Frame:
         import pandas as pd
 
         try:
-            native = pd.DataFrame(dict(table)) if isinstance(table, Mapping) else table
-            self._table = nw.from_native(native, eager_only=True)
+            if isinstance(table, Mapping):
+                table = pd.DataFrame({name: _unrounded(values) for name, values in table.items()})
+            self._table = nw.from_native(table, eager_only=True)
         except (TypeError, ValueError) as error:
             raise InputError(
                 "A formula needs a pandas, polars or pyarrow table in memory, or a dict of "
@@ -72,7 +75,7 @@ class Frame:
                 f"{role} needs one value for each of the frame's {len(self):,} rows; got shape "
                 f"{shape}."
             )
-        return pd.Series(given)
+        return pd.Series(_unrounded(given))
 
     def _check_order(self, role: str, index: Any) -> None:
         if index is None or index.equals(self.index):
@@ -82,6 +85,23 @@ class Frame:
                 f"{role} and the frame have the same index in different orders. Make it a column "
                 "of the frame to pair rows by label, or call .to_numpy() to pair them by position."
             )
+
+
+def _unrounded(values: Any) -> Any:
+    """A column that pandas will not turn into floats because its long integers have gaps."""
+    import pandas as pd
+
+    if isinstance(values, list | tuple):
+        column = pd.Series(values)
+        is_rounded = column.dtype.kind == "f" and (column.abs() >= LARGEST_EXACT).any()
+        return np.array(values, object) if is_rounded else column.array
+    if isinstance(values, pd.Series):
+        return values
+    if type(values).__name__ in ("Int64Array", "UInt64Array"):  # pyarrow's, unknown to narwhals
+        return pd.arrays.ArrowExtensionArray(values)
+    series = nw.from_native(values, series_only=True, pass_through=True)
+    is_integers = isinstance(series, nw.Series) and series.dtype.is_integer()
+    return _as_pandas(series).array if is_integers else values
 
 
 def _as_pandas(series: nw.Series) -> Series:
@@ -97,8 +117,11 @@ def _as_pandas(series: nw.Series) -> Series:
         return pd.Series(pd.Categorical(series.to_list(), series.dtype.categories, ordered=True))
     if series.dtype == nw.Categorical:
         return pd.Series(series.to_list(), dtype="category")
-    if series.dtype.is_integer() and series.null_count():
-        return pd.Series(series.to_list(), dtype=object)  # as floats, long labels would merge
+    if series.dtype in (nw.Int128, nw.UInt128):
+        return pd.Series(series.to_list(), dtype=object)  # NumPy has no such type
+    if series.dtype.is_integer() and series.null_count():  # as floats, long labels would merge
+        filled, gaps = series.fill_null(0).to_numpy(), series.is_null().to_numpy()
+        return pd.Series(pd.arrays.IntegerArray(filled, gaps))
     return pd.Series(series.to_numpy())
 
 
@@ -107,17 +130,25 @@ def is_number(column: Series) -> bool:
 
 
 def plain(column: Series) -> Series:
-    """A complete column with truth values as bool, and numbers as float64 lest powers overflow."""
+    """A complete column as bool or float64, or as integers if float64 would round them."""
     from pandas.api.types import infer_dtype
 
     content = infer_dtype(column)
     if content == "boolean":
         return column.astype(bool)
-    if content == "integer" and max(-int(column.min()), int(column.max())) > 2**53:
-        return column.infer_objects()  # labels, which would merge as floats
-    if content in ("integer", "floating", "mixed-integer-float", "decimal"):
-        return column.astype(np.float64)
-    return column
+    if content not in ("integer", "floating", "mixed-integer-float", "decimal"):
+        return column
+    floats = column.astype(np.float64)
+    if content == "floating":
+        return floats
+    array = floats.to_numpy()
+    if not LARGEST_EXACT <= max(array.max(), -array.min()) < np.inf or (array % 1).any():
+        return floats
+    low, high = int(column.min()), int(column.max())
+    for dtype in (np.int64, np.uint64):
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return column.astype(dtype)
+    return column if content == "integer" else floats
 
 
 def absent(column: Series) -> np.ndarray:
