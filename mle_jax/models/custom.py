@@ -60,7 +60,7 @@ def design(formula: str, frame: Any, *, missing: Literal["raise", "drop"] = "rai
     rows = Rows.of(table, parsed.columns(), {}, missing)
     y = levels = None
     if parsed.response:
-        response = Variable.learn(parsed.response, rows)
+        response, _ = Variable.learn(parsed.response, rows)
         y = rows.spread(response.values(rows))
         levels = None if response.levels is None else tuple(response.levels)
     matrix, x = Matrix.learn(parsed, 0, rows)

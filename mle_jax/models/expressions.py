@@ -1,18 +1,26 @@
 """One piece of a formula, such as `age` or `np.log(dose)`: what it refers to, and its value."""
 
-import ast
+import contextlib
 import copy
-import os
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.models.frames import Frame
+from mle_jax.models.frames import Frame, Series
 from mle_jax.models.rows import Rows
-from mle_jax.results import InputError
+from mle_jax.models.scope import Scope
+from mle_jax.models.source import COMPUTE, Source
+from mle_jax.results import Floats, InputError, listing
+
+# Functions of R's formulas that are keywords here.
+_KEYWORDS = {
+    "offset": 'Pass offset="column" or an array to the model. For offset(log(years)) in a model of '
+    'counts, pass exposure="years".',
+    "Surv": "Make the time the response and pass the status as event=, as in "
+    'mle.models.weibull("time ~ x", frame, event="status").',
+}
 
 
 class Marked(NamedTuple):
@@ -24,14 +32,6 @@ class Marked(NamedTuple):
     spans_intercept: bool = True
 
 
-def callers_scope() -> dict[str, Any]:
-    """The variables of the nearest caller outside this package."""
-    package, frame = os.path.dirname(__file__) + os.sep, sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
-        frame = frame.f_back
-    return {**frame.f_globals, **frame.f_locals}
-
-
 @dataclass(frozen=True, eq=False)
 class Expression:
     """Python code over some columns.
@@ -39,52 +39,61 @@ class Expression:
     Attributes:
         code: As the formula has it.
         columns: The columns that it reads.
-        names: The functions and constants that it uses, as they were at the fit.
+        source: The parsed code.
+        scope: The caller's functions and constants that it uses.
         state: What transforms such as `center` learn from the first rows that they meet.
     """
 
     code: str
     columns: tuple[str, ...]
-    names: dict[str, Any]
+    source: Source
+    scope: Scope
     state: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
-    def of(factor: Any, frame: Frame, scope: Mapping[str, Any]) -> "Expression":
-        """Look each name up in the frame, then the caller's scope, then formulaic's transforms."""
+    def of(factor: Any, frame: Frame, variables: Mapping[str, Any]) -> "Expression":
+        """Look each name up in the frame, then the caller's variables, then the transforms."""
         from formulaic.transforms import TRANSFORMS
 
-        is_bare = factor.eval_method.value == "lookup"
-        values, functions = ([factor.expr], []) if is_bare else _names_in(factor.expr)
-        columns = [v for v in values if v in frame.names or frame.adopt(v, scope.get(v))]
+        code, is_bare = factor.expr, factor.eval_method.value == "lookup"
+        source = Source(code, {}, (code,)) if is_bare else Source.parse(code)
+        # A column or a number called C or scale does not hide the function.
+        own = {name: variables[name] for name, _ in source.calls if callable(variables.get(name))}
+        for name, _ in source.calls:
+            if name in _KEYWORDS and name not in own:
+                raise InputError(f"{code} cannot stand in a formula. {_KEYWORDS[name]}")
+        columns = [v for v in source.values if v in frame.names or frame.adopt(v, variables.get(v))]
         if not columns:
             raise InputError(
-                f"{factor.expr} uses no column of the frame. {frame.contents()} Put code inside "
+                f"{code} uses no column of the frame. {frame.contents()} Put code inside "
                 "I(...), and a name with spaces or signs inside backticks."
             )
-        # A column or a number called C or scale does not hide the function.
-        own = {name: scope[name] for name in functions if callable(scope.get(name))}
-        constants = {v: _snapshot(scope[v]) for v in values if v in scope and v not in columns}
-        names = {**TRANSFORMS, **constants, **own}
-        names = {k: Marked if v is TRANSFORMS["C"] else v for k, v in names.items()}
-        return Expression(factor.expr, tuple(columns), names)
+        constants = {v: variables[v] for v in source.values if v in variables and v not in columns}
+        used = {
+            name: Marked if value is TRANSFORMS["C"] else value
+            for name, value in (constants | own).items()
+            if name not in TRANSFORMS or value is not TRANSFORMS[name]
+        }
+        return Expression(code, tuple(columns), source, Scope.of(used))
 
     @property
     def is_bare(self) -> bool:
         return self.columns == (self.code,)
 
     def evaluate(self, rows: Rows) -> Any:
-        from formulaic.utils.layered_mapping import LayeredMapping
-        from formulaic.utils.stateful_transforms import stateful_eval
-
         if self.is_bare:
             return rows.columns[self.code]
-        data = LayeredMapping({name: rows.columns[name] for name in self.columns}, name="data")
+        if lost := self.scope.lost:
+            raise InputError(
+                f"Cannot evaluate {self.code}, because pickling could not keep {listing(lost)}: "
+                f"{next(iter(lost.values()))}. Define functions with def at the top level of a "
+                "module that can be imported, and build the design again."
+            )
         try:
             with np.errstate(all="ignore"):  # what is not finite is refused later, by row
-                scope = LayeredMapping(data, self.names)
-                value = stateful_eval(self.code, scope, None, self.state, None)
+                value = self._run(self.source.runnable, self._inputs(rows), self.state)
         except Exception as error:
-            kinds = ", ".join(f"{name} is {column.dtype}" for name, column in data.items())
+            kinds = ", ".join(f"{name} is {rows.columns[name].dtype}" for name in self.columns)
             raise InputError(
                 f"Cannot evaluate {self.code}, where {kinds}. {type(error).__name__}: {error}"
             ) from error
@@ -92,25 +101,51 @@ class Expression:
         facts = getattr(value, "__formulaic_metadata__", None)
         return Marked(value.__wrapped__) if facts and facts.kind.value == "categorical" else value
 
+    def least_width(self, rows: Rows) -> int:
+        """The columns of the widest spline or polynomial in it, found without building that."""
+        from mle_jax.models.transforms import WIDTHS
 
-def _names_in(code: str) -> tuple[list[str], list[str]]:
-    """The names that are read as values, and those that are called."""
-    from formulaic.utils.code import sanitize_variable_names
+        widths, columns = [1], {name: rows.columns[name] for name in self.columns}
+        for name, arguments in self.source.calls:
+            if name in WIDTHS and name not in self.scope.values:
+                # `evaluate` reports bad arguments.
+                with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                    code = f"__width__({arguments})"
+                    widths.append(int(self._run(code, columns, {}, __width__=WIDTHS[name])))
+        return max(widths)
 
-    quoted: dict[str, str] = {}
-    nodes = list(ast.walk(ast.parse(sanitize_variable_names(code, {}, quoted))))
-    values, called = [], []
-    for node in nodes:  # a call comes before its parts
-        match node:
-            case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
-                values.append(name)
-                called.append(node.func)
-            case ast.Call(ast.Name()):
-                called.append(node.func)
-            case ast.Name(name) if node not in called:
-                values.append(quoted.get(name, name))
-    return list(dict.fromkeys(values)), [ast.unparse(node) for node in called]
+    def _inputs(self, rows: Rows) -> dict[str, Series]:
+        """The columns. Beside a long integer, whole numbers are integers too, to stay exact."""
+        from mle_jax.models.arithmetic import as_integers, is_long
+        from mle_jax.models.overflow import without_overflow
 
+        columns = {name: rows.columns[name] for name in self.columns}
+        numbers = [*columns.values(), *self.source.integers, *self.scope.values.values()]
+        if not any(map(is_long, numbers)):
+            return columns
+        whole = {name: as_integers(c) for name, c in columns.items() if c.dtype.kind == "f"}
+        columns |= {name: column for name, column in whole.items() if column is not None}
+        return columns if self.source.is_operators_only else without_overflow(columns, self._trial)
 
-def _snapshot(value: Any) -> Any:
-    return copy.copy(value) if isinstance(value, list | dict | set | np.ndarray) else value
+    def _trial(self, columns: dict[str, Series]) -> Floats:
+        """The value as an array, with nothing learned from it."""
+        value = self._run(self.source.runnable, columns, copy.deepcopy(self.state))
+        value = value.data if isinstance(value, Marked) else value
+        return np.array(list(value.values()) if isinstance(value, dict) else value, np.float64)
+
+    def _run(
+        self, code: str, columns: dict[str, Series], state: dict[str, Any], **extra: Any
+    ) -> Any:
+        from formulaic.utils.layered_mapping import LayeredMapping
+        from formulaic.utils.stateful_transforms import stateful_eval
+
+        from mle_jax.models.arithmetic import Column, compute
+        from mle_jax.models.transforms import FUNCTIONS
+
+        # Copies, since the user's function may change its argument in place.
+        data = {name: Column(column, copy=True) for name, column in columns.items()}
+        known = self.scope.values | data
+        aliases = {k: known[name] for k, name in self.source.aliases.items() if name in known}
+        names = {**FUNCTIONS, **self.scope.values, **aliases, **extra, COMPUTE: compute}
+        layers = LayeredMapping(LayeredMapping(data, name="data"), names)
+        return stateful_eval(code, layers, None, state, None)

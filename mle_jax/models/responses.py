@@ -9,7 +9,7 @@ from mle_jax.results import InputError, listing
 
 
 def learn(kind: Kind, expression: Expression, rows: Rows) -> Variable:
-    response = Variable.learn(expression, rows, as_levels=kind in ("nominal", "ordinal"))
+    response, _ = Variable.learn(expression, rows, as_levels=kind in ("nominal", "ordinal"))
     if response.levels is None:
         return response
     name, count = response.name, len(response.levels)

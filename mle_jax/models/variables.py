@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from mle_jax.models.expressions import Expression, Marked
-from mle_jax.models.frames import Series, absent, is_number, plain
+from mle_jax.models.frames import LARGEST_EXACT, Series, absent, is_number, plain
+from mle_jax.models.limits import check_size
 from mle_jax.models.rows import Rows
 from mle_jax.models.text import check_is_categories
 from mle_jax.results import Floats, InputError, listing
+
+_SUM_TOLERANCE = 1e-9  # absolute: the rounding in a row of a basis that adds up to 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,18 +23,37 @@ class Variable:
         levels: The categories that occurred, in order. None for numbers.
         is_ordered: Whether that order means something, and is not just alphabetical.
         is_repeatable: Whether a row alone gets the same value. From `I(x - x.mean())` it does not.
+        width: The fewest columns that it adds to a design.
+        spans_intercept: Whether it is a basis that adds up to 1 in each row, as `cr` is. Like
+            categories, it then loses its first column beside an intercept.
     """
 
     expression: Expression
     levels: Any
     is_ordered: bool = False
     is_repeatable: bool = True
+    width: int = 1
+    spans_intercept: bool = False
 
     @staticmethod
-    def learn(expression: Expression, rows: Rows, as_levels: bool = False) -> "Variable":
-        """With `as_levels`, even numbers are categories."""
-        variable = Variable(expression, *_levels(expression, rows, as_levels))
-        return replace(variable, is_repeatable=expression.is_bare or variable._repeats(rows))
+    def learn(
+        expression: Expression, rows: Rows, as_levels: bool = False
+    ) -> tuple["Variable", Any]:
+        """The variable, and its value in these rows. With `as_levels`, numbers are categories."""
+        check_size({expression.code: expression.least_width(rows)}, len(rows))
+        value = expression.evaluate(rows)
+        variable = Variable(expression, *_levels(expression.code, value, rows, as_levels))
+        if variable.levels is not None:
+            variable = replace(variable, width=len(variable.levels) - 1)
+        if expression.is_bare:
+            return variable, value
+        whole = variable._as_array(value, rows)
+        for column in whole.T:
+            check_finite(variable.name, column, rows)
+        if (count := whole.shape[1]) > 1:
+            spans = bool(abs(whole.sum(axis=1) - 1).max() < _SUM_TOLERANCE)
+            variable = replace(variable, width=count - spans, spans_intercept=spans)
+        return replace(variable, is_repeatable=variable._repeats(whole, rows)), value
 
     @property
     def name(self) -> str:
@@ -41,12 +63,18 @@ class Variable:
         """One finite number for each row. That of a category is its position in `levels`."""
         return self._checked(self.expression.evaluate(rows), rows)
 
-    def for_matrix(self, rows: Rows) -> Any:
-        """The value, in the form that formulaic encodes."""
+    def for_matrix(self, value: Any, rows: Rows) -> Any:
+        """The expression's value, in the form that formulaic encodes."""
         import pandas as pd
+        from formulaic import FactorValues
         from formulaic.transforms import C
+        from formulaic.utils.cast import as_columns
 
-        value = self.expression.evaluate(rows)
+        if self.spans_intercept:
+            basis = as_columns(value)
+            return FactorValues(
+                basis, kind="numerical", spans_intercept=True, drop_field=next(iter(basis))
+            )
         if self.levels is None:
             return value if _is_block(value) else self._checked(value, rows)
         mark = value if isinstance(value, Marked) else Marked(value)
@@ -61,23 +89,25 @@ class Variable:
                 "a column of the frame, and fit again."
             )
 
-    def _repeats(self, rows: Rows) -> bool:
+    def _repeats(self, whole: Floats, rows: Rows) -> bool:
         """Try the two extreme rows, which a rule that looks at other rows moves the most."""
-        whole = self._as_array(rows)
-        for column in whole.T:
-            check_finite(self.name, column, rows)
+
+        def alone(row: int) -> Floats:
+            return self._as_array(self.expression.evaluate(one := rows[[row]]), one)
+
         try:
             return all(
-                np.allclose(self._as_array(rows[[row]]), whole[row], 0, 1e-9 * np.ptp(whole))
+                np.allclose(alone(row), whole[row], 0, 1e-9 * np.ptp(whole))
                 for row in (int(whole[:, 0].argmin()), int(whole[:, 0].argmax()))
             )
         except InputError:
             return False
 
-    def _as_array(self, rows: Rows) -> Floats:
-        value = self.expression.evaluate(rows)
+    def _as_array(self, value: Any, rows: Rows) -> Floats:
+        if isinstance(value, dict):
+            return np.column_stack(list(value.values())).astype(np.float64)
         if _is_block(value):
-            return np.column_stack(columns_of(value)).astype(np.float64)
+            return np.asarray(value, np.float64)
         return self._checked(value, rows)[:, None]
 
     def _checked(self, value: Any, rows: Rows) -> Floats:
@@ -103,13 +133,6 @@ def check_finite(name: str, values: Floats, rows: Rows) -> None:
     rows.refuse(~np.isfinite(values), name, values, rule)
 
 
-def columns_of(value: Any) -> list[Any]:
-    """The columns of a value that `for_matrix` gave for numbers."""
-    if isinstance(value, dict):
-        return list(value.values())
-    return list(np.asarray(value).reshape(len(value), -1).T)
-
-
 def _is_block(value: Any) -> bool:
     """Whether it has several columns, as a spline basis does."""
     return isinstance(value, dict) or getattr(value, "ndim", 0) == 2
@@ -127,11 +150,10 @@ def _column(name: str, value: Any, rows: Rows) -> Series:
     return plain(column)
 
 
-def _levels(expression: Expression, rows: Rows, as_levels: bool) -> tuple[Any, bool]:
+def _levels(name: str, value: Any, rows: Rows, as_levels: bool) -> tuple[Any, bool]:
     """The levels that occur, or None for numbers, and whether they have an order."""
     import pandas as pd
 
-    name, value = expression.code, expression.evaluate(rows)
     if _is_block(value) and not as_levels:
         return None, False
     column, is_marked = _column(name, value, rows), isinstance(value, Marked)
@@ -151,5 +173,7 @@ def _levels(expression: Expression, rows: Rows, as_levels: bool) -> tuple[Any, b
 
 def _tidy(levels: Any) -> Any:
     """Whole numbers print without a decimal point."""
-    is_whole = levels.dtype.kind == "f" and all(x.is_integer() and abs(x) < 2**53 for x in levels)
+    is_whole = levels.dtype.kind == "f" and all(
+        x.is_integer() and abs(x) <= LARGEST_EXACT for x in levels
+    )
     return levels.astype(np.int64) if is_whole else levels
