@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -67,18 +67,27 @@ def split(data: Any, roles: dict[str, Any], by: Any) -> tuple[Table, Groups]:
 
 def _stacked(table: Table) -> tuple[Table, Groups]:
     """Columns whose axis 0 counts data sets and axis 1 examples, as one long table."""
-    columns = [*table.columns.values(), *table.roles.values()]
+    # Text that has no axis for the examples, such as a name for each data set, is repeated.
+    arrays = [c for c in table.columns.values() if c.content != "text" or len(c.shape) > 1]
+    columns = [*(arrays or table.columns.values()), *table.roles.values()]
     for column in columns:
         if len(column.shape) < 2 or column.shape[1] != columns[0].shape[1]:
             raise InputError(
                 f"Without by=, every array has shape (data sets, examples, ...), with the same "
-                f"two sizes; {column.name} has shape {column.shape}. For a long table, pass by=."
+                f"two sizes; {column.name} has shape {column.shape}. For a long table, or data "
+                "sets of different lengths, pass by=."
             )
     count, size = columns[0].shape[:2]
 
     def flat(column: Column) -> Column:
-        values = column.values().reshape(count * size, *column.shape[2:])
-        return replace(column, shape=values.shape, values=lambda: values, index=None)
+        shape = (count * size, *column.shape[2:])
+
+        @cache
+        def values() -> np.ndarray:
+            stacked = column.values()
+            return stacked.repeat(size) if stacked.ndim == 1 else stacked.reshape(shape)
+
+        return replace(column, shape=shape, values=values, index=None)
 
     long = Table(
         table.row,

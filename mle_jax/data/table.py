@@ -1,13 +1,13 @@
 """The user's data as columns of one length, and the structure of one row."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import narwhals as nw
 import numpy as np
 
-from mle_jax.data.columns import Column, missing_rows
+from mle_jax.data.columns import Column, is_sequence, missing_rows
 from mle_jax.results import InputError, Ints, listing, trees
 from mle_jax.results.trees import Path
 
@@ -41,27 +41,29 @@ class Table:
         return next(iter(self.columns.values())).shape[0]
 
     def arrays(self, rows: Ints) -> Any:
-        """Some rows as NumPy arrays in the structure of the data, with NaN for a null number."""
+        """Some rows as NumPy arrays in the structure of the data, with NaN for a null number.
+
+        A column whose rows form no array, such as one of ragged lists, holds None in each row.
+        """
 
         def taken(column: Column) -> np.ndarray:
-            values = column.values()[rows]
-            if column.content == "text":
+            values = _values(column, rows)
+            if column.content == "text" or values.dtype == object:
                 return np.asarray(values)
-            if column.content == "float" or np.ma.is_masked(values):
+            if column.content == "float" or values.dtype.kind == "f" or np.ma.is_masked(values):
                 return np.ma.filled(values.astype(np.float64), np.nan)
-            return np.asarray(values, np.int64 if column.content == "int" else bool)
+            return np.asarray(values, bool if values.dtype == bool else np.int64)
 
         return trees.with_leaves(self.row, map(taken, self.columns.values()))
 
     def complete(self, rows: Ints) -> Ints:
-        """Those of some rows that miss no number."""
+        """Those of some rows that miss no number, apart from columns that all of them miss."""
+        keep = np.ones(len(rows), bool)
         for column in self.columns.values():
-            if (
-                column.content != "text"
-                and (gaps := missing_rows(column.values()[rows])) is not None
-            ):
-                rows = rows[~gaps]
-        return rows
+            gaps = None if column.content == "text" else missing_rows(_values(column, rows))
+            if gaps is not None and not gaps.all():
+                keep &= ~gaps
+        return rows[keep]
 
     def cut(self, rows: slice) -> "Table":
         return Table(
@@ -69,6 +71,13 @@ class Table:
             {path: column.cut(rows) for path, column in self.columns.items()},
             {role: column.cut(rows) for role, column in self.roles.items()},
         )
+
+
+def _values(column: Column, rows: Ints) -> np.ndarray:
+    try:
+        return column.values()[rows]
+    except InputError:
+        return np.full(len(rows), None)
 
 
 def _as_columns(data: Any, prefix: Path) -> Any:
@@ -83,8 +92,8 @@ def _as_columns(data: Any, prefix: Path) -> Any:
             return _as_columns({key: node[key] for key in node.dtype.names}, path)
         if isinstance(node, Mapping):
             return _as_columns(dict(node), path)
-        if isinstance(node, list) and node and not isinstance(node[0], list):
-            _check_is_one_column(name, node[0])
+        if isinstance(node, list) and node and _could_be_columns(node[0]):
+            return _ambiguous(name, node, is_whole_data=not path)
         return Column.read(name, node)
 
     def is_leaf(node: Any) -> bool:
@@ -100,12 +109,20 @@ def _as_frame(name: str, node: Any) -> Any:
         raise InputError(f"Give each column of {name} a name of its own. {error}") from None
 
 
-def _check_is_one_column(name: str, first: Any) -> None:
-    if isinstance(first, Mapping) or np.ndim(first):
+def _could_be_columns(first: Any) -> bool:
+    return isinstance(first, Mapping) or (is_sequence(first) and not isinstance(first, list))
+
+
+def _ambiguous(name: str, items: list[Any], is_whole_data: bool) -> Column:
+    """A list of arrays or dicts. Beside other columns, it is refused only if it is used."""
+
+    def refuse() -> NoReturn:
         raise InputError(
-            f"{name} is a list of {type(first).__name__}s, which could be columns or rows. Use a "
-            "tuple or a dict for columns, and np.stack or a data frame for rows."
+            f"{name} is a list of {type(items[0]).__name__}s, which could be columns or rows. Use "
+            "a tuple or a dict for columns, and np.stack or a data frame for rows."
         )
+
+    return refuse() if is_whole_data else replace(Column.read(name, items), values=refuse)
 
 
 def _role(role: str, given: Any, columns: dict[Path, Column]) -> Column:

@@ -30,6 +30,8 @@ _REMEDIES = {
 
 def explain(error: Exception, table: Table) -> InputError:
     """An `InputError` for what the user's function raised while it was traced."""
+    if isinstance(error, AttributeError) and isinstance(error.obj, Text):
+        return text_is_used(error.obj._name)
     remedy = next((text for kind, text in _REMEDIES.items() if isinstance(error, kind)), None)
     if remedy is None:
         shapes = listing((f"{c.name} {c.shape[1:]}" for c in table.columns.values()), most=12)
@@ -52,8 +54,9 @@ def _line_at_fault(error: Exception) -> str:
 
 def text_is_used(*names: str) -> InputError:
     return InputError(
-        f"The function uses {listing(names)}, which holds text or dates, not numbers. Convert it "
-        "first: to numbers, to integer codes for indexing, or to 0/1 columns with mle.design."
+        f"The function uses {listing(names)}, which holds text, dates, lists of different lengths "
+        "or other values that are not numbers of one shape. Convert it first: to numbers, to "
+        "integer codes for indexing, or to 0/1 columns with mle.design. Pad lists to one length."
     )
 
 
@@ -71,8 +74,12 @@ class Text:
     def tree_unflatten(cls, name: str, children: Any) -> "Text":
         return cls(name)
 
-    def _refuse(self, *args: Any) -> NoReturn:
+    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
         raise text_is_used(self._name)
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __bool__ = __hash__ = __str__ = __float__ = __contains__ = _refuse
+    # What a function does with a list. JAX's and Python's own errors would not name the column.
+    __len__ = __iter__ = __getitem__ = __array__ = __jax_array__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __matmul__ = __neg__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __rmatmul__ = _refuse
