@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.data.parquet import Parquet
 from mle_jax.data.table import Table
 from mle_jax.results import InputError
 
 _MAPPED_CHUNK_BYTES = 2**25
-_PARQUET_CHUNK_ROWS = 2**17
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,12 @@ class Stream:
 
     Attributes:
         chunks: Given the names of the columns needed, or None for all, returns the chunks.
-        skips_columns: Whether it heeds those names.
+        first: For a source that heeds those names, returns its first rows, or None if it has no
+            rows. Their columns are read only on use.
     """
 
     chunks: Callable[[Sequence[str] | None], Iterable[Any]]
-    skips_columns: bool = False
+    first: Callable[[], Any] | None = None
 
 
 def stream(source: Any) -> Stream:
@@ -42,41 +43,16 @@ def stream(source: Any) -> Stream:
         return Stream(lambda names: source())
     paths = source if isinstance(source, list | tuple) else [source]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        source = _parquet(source)
-    if not hasattr(source, "get_fragments"):
+        files = Parquet.at(paths)
+    elif hasattr(source, "get_fragments"):
+        files = Parquet.of(source)
+    else:
         raise InputError(
             "mle.stream needs a source that it can read more than once: a function that returns "
             "the chunks, such as mle.stream(lambda: read_chunks(path)), or a Parquet path. "
             f"Got {type(source).__name__}."
         )
-    return Stream(lambda names: _batches(source, names), skips_columns=True)
-
-
-def _parquet(paths: Any) -> Any:
-    import pyarrow as pa
-    import pyarrow.dataset
-
-    # Buffering ahead would hold whole files in memory.
-    options = pyarrow.dataset.ParquetFragmentScanOptions(pre_buffer=False)
-    parquet = pyarrow.dataset.ParquetFileFormat(default_fragment_scan_options=options)
-    try:
-        return pyarrow.dataset.dataset(paths, format=parquet, partitioning="hive")
-    except (OSError, pa.ArrowInvalid) as error:
-        raise InputError(f"Cannot read {paths} as Parquet: {error}") from None
-
-
-def _batches(dataset: Any, names: Sequence[str] | None) -> Iterator[Any]:
-    import pyarrow as pa
-
-    # Arrow's threads would read ahead without limit.
-    for batch in dataset.to_batches(
-        columns=names,
-        batch_size=_PARQUET_CHUNK_ROWS,
-        batch_readahead=0,
-        fragment_readahead=0,
-        use_threads=False,
-    ):
-        yield pa.Table.from_batches([batch])
+    return Stream(files.chunks, files.first)
 
 
 class Source:
@@ -110,12 +86,13 @@ class Source:
         """The first rows, which show the columns and their types."""
         if self._whole is not None:
             return self._whole
-        tables = self.tables()
-        if (table := next(tables, None)) is None:
-            raise InputError("The stream gave no rows.")
-        if not self._data.skips_columns:
+        if self._data.first is not None:
+            if (chunk := self._data.first()) is not None:
+                return Table.read(chunk, self._roles)
+        elif (table := next(tables := self.tables(), None)) is not None:
             self._begun = itertools.chain([table], tables)
-        return table
+            return table
+        raise InputError("The stream gave no rows.")
 
     def tables(self, names: Sequence[str] | None = None) -> Iterator[Table]:
         """One pass. A source that can skip columns reads only `names` and the roles."""
