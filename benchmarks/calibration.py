@@ -9,7 +9,8 @@ import argparse
 import sys
 import warnings
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -20,6 +21,8 @@ from jax.scipy import stats
 import mle_jax as mle
 
 Rng = np.random.Generator
+# From a level, whether the interval misses the truth or the test rejects it.
+Outcome = Callable[[float], bool]
 
 ROWS = 250
 RESAMPLES = 199
@@ -71,65 +74,99 @@ def _survey(rng: Rng) -> mle.Fit:
     return _linear(x[kept], errors[kept], sampling_weights=1 / chance[kept])
 
 
-def _misses(fit: mle.Fit, **options: Any) -> bool:
-    low, high = fit.confint("slope", **options)
-    return not low < SLOPE < high
+def _overdispersed(rng: Rng) -> mle.Fit:
+    """A Poisson regression of counts that vary about four times as much as it expects."""
+    x = rng.uniform(-2, 2, ROWS)
+    y = rng.poisson(np.exp(1 + SLOPE * x) * rng.gamma(2, 1, ROWS))
+    return _poisson(rng, data={"x": x, "y": y}, cov_type="robust")[0]
 
 
-def _misses_mean(rng: Rng, method: Any) -> bool:
+def _eight_rows(rng: Rng) -> mle.Fit:
+    x, z, errors = rng.normal(size=(3, 8))
+    frame = {"x": x, "z": z, "y": SLOPE * x + errors}
+    return mle.models.linear("y ~ x + z", frame)
+
+
+def _interval(confint: Callable[..., Any], truth: float, **options: Any) -> Outcome:
+    def misses(level: float) -> bool:
+        low, high = confint(level=level, **options)
+        return not low < truth < high
+
+    return misses
+
+
+def _slope(fit: mle.Fit, **options: Any) -> Outcome:
+    return _interval(partial(fit.confint, "slope"), SLOPE, **options)
+
+
+def _mean(rng: Rng, method: str) -> Outcome:
     """The expected count at x = 2."""
     mean = _poisson(rng)[0].derive(lambda p: jnp.exp(p["level"] + 2 * p["slope"]))
-    low, high = mean.confint(method=method)
-    return not low < np.exp(1 + 2 * SLOPE) < high
+    return _interval(mean.confint, np.exp(1 + 2 * SLOPE), method=method)
 
 
-def _likelihood_ratio(rng: Rng) -> bool:
+def _test(result: mle.TestResult) -> Outcome:
+    return lambda level: result.pvalue <= 1 - level + 1e-12
+
+
+def _likelihood_ratio(rng: Rng) -> Outcome:
     full, data = _poisson(rng)
-    return mle.lr_test(_poisson(rng, mle.fixed(SLOPE), data)[0], full).pvalue <= 0.05
+    return _test(mle.lr_test(_poisson(rng, mle.fixed(SLOPE), data)[0], full))
 
 
-def _null_on_the_edge(rng: Rng) -> bool:
+def _null_on_the_edge(rng: Rng) -> Outcome:
     def log_density(p: Any, y: Any) -> Any:
         return stats.norm.logpdf(y, 0, jnp.sqrt(1 + p["excess"]))
 
     y = rng.normal(size=ROWS)
     null, full = (mle.fit(log_density, y, {"excess": e}) for e in (mle.fixed(0), mle.positive(1)))
-    return mle.lr_test(null, full).pvalue <= 0.05
+    return _test(mle.lr_test(null, full))
+
+
+def _no_extra_zeros(rng: Rng) -> Outcome:
+    frame = {"y": rng.poisson(1.5, ROWS)}
+    fits = (model("y ~ 1", frame) for model in (mle.models.poisson, mle.models.zero_inflated))
+    return _test(mle.lr_test(*fits))
 
 
 _RESAMPLED = {"method": "bootstrap", "replicates": RESAMPLES}
 
-METHODS: dict[str, Callable[[Rng, int], bool]] = {
-    "wald": lambda rng, seed: _misses(_poisson(rng)[0]),
-    "opg": lambda rng, seed: _misses(_poisson(rng, cov_type="opg")[0]),
-    "robust": lambda rng, seed: _misses(_unequal_variances(rng, cov_type="robust")),
-    "sampling_weights": lambda rng, seed: _misses(_survey(rng)),
-    "cluster": lambda rng, seed: _misses(_clustered(rng)),
-    "profile": lambda rng, seed: _misses(_poisson(rng)[0], method="profile"),
-    "delta_method": lambda rng, seed: _misses_mean(rng, "wald"),
-    "profile_of_a_function": lambda rng, seed: _misses_mean(rng, "profile"),
-    "row_bootstrap": lambda rng, seed: _misses(_unequal_variances(rng), seed=seed, **_RESAMPLED),
-    "cluster_bootstrap": lambda rng, seed: _misses(_clustered(rng), seed=seed, **_RESAMPLED),
-    "parametric_bootstrap": lambda rng, seed: _misses(
+METHODS: dict[str, Callable[[Rng, int], Outcome]] = {
+    "wald": lambda rng, seed: _slope(_poisson(rng)[0]),
+    "opg": lambda rng, seed: _slope(_poisson(rng, cov_type="opg")[0]),
+    "robust": lambda rng, seed: _slope(_unequal_variances(rng, cov_type="robust")),
+    "sampling_weights": lambda rng, seed: _slope(_survey(rng)),
+    "cluster": lambda rng, seed: _slope(_clustered(rng)),
+    "linear": lambda rng, seed: _interval(partial(_eight_rows(rng).confint, "coef[x]"), SLOPE),
+    "profile": lambda rng, seed: _slope(_poisson(rng)[0], method="profile"),
+    "robust_profile": lambda rng, seed: _slope(_overdispersed(rng), method="profile"),
+    "weighted_profile": lambda rng, seed: _slope(_survey(rng), method="profile"),
+    "cluster_profile": lambda rng, seed: _slope(_clustered(rng), method="profile"),
+    "delta_method": lambda rng, seed: _mean(rng, "wald"),
+    "profile_of_a_function": lambda rng, seed: _mean(rng, "profile"),
+    "row_bootstrap": lambda rng, seed: _slope(_unequal_variances(rng), seed=seed, **_RESAMPLED),
+    "cluster_bootstrap": lambda rng, seed: _slope(_clustered(rng), seed=seed, **_RESAMPLED),
+    "parametric_bootstrap": lambda rng, seed: _slope(
         _poisson(rng)[0], sample=_draw_count, seed=seed, **_RESAMPLED
     ),
-    "wald_test": lambda rng, seed: (
-        _poisson(rng)[0].wald_test({"level": 1, "slope": SLOPE}).pvalue <= 0.05
-    ),
+    "wald_test": lambda rng, seed: _test(_poisson(rng)[0].wald_test({"level": 1, "slope": SLOPE})),
     "lr_test": lambda rng, seed: _likelihood_ratio(rng),
     "lr_test_on_an_edge": lambda rng, seed: _null_on_the_edge(rng),
-    "information_matrix_test": lambda rng, seed: (
-        _poisson(rng)[0].information_matrix_test(_draw_count, 99, seed).pvalue <= 0.05
+    "lr_test_for_extra_zeros": lambda rng, seed: _no_extra_zeros(rng),
+    "information_matrix_test": lambda rng, seed: _test(
+        _poisson(rng)[0].information_matrix_test(_draw_count, 99, seed)
     ),
 }
 
 
-def rate(method: str, replicates: int) -> float:
-    """The share of misses or rejections."""
+def misses(method: str, replicates: int, levels: Sequence[float] = (0.95,)) -> np.ndarray:
+    """At each level, the number of misses or rejections."""
     rng = np.random.default_rng(zlib.crc32(method.encode()))
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "boundary", mle.FitWarning)
-        return float(np.mean([METHODS[method](rng, seed) for seed in range(replicates)]))
+        # Where the null is on an edge, half of the full fits end there.
+        warnings.filterwarnings("ignore", "boundary|no_maximum", mle.FitWarning)
+        outcomes = (METHODS[method](rng, seed) for seed in range(replicates))
+        return np.sum([[outcome(level) for level in levels] for outcome in outcomes], axis=0)
 
 
 def main() -> int:
@@ -140,7 +177,7 @@ def main() -> int:
     print(f"{args.replicates:,} data sets of {ROWS} rows each")
     rates = []
     for method in args.only:
-        rates.append(rate(method, args.replicates))
+        rates.append(misses(method, args.replicates)[0] / args.replicates)
         print(f"{method:26}{rates[-1]:6.1%}", flush=True)
     return int(not all(0.03 <= found <= 0.07 for found in rates))
 

@@ -25,12 +25,25 @@ _CHANGED = (
 
 
 class Census(NamedTuple):
-    """The size of a data set: rows kept, examples they stand for, total weight, rows dropped."""
+    """The size of a data set.
+
+    Attributes:
+        rows: How many were kept.
+        examples: How many examples they stand for.
+        weight: The sum of the examples' weights.
+        squares: The sum of their squares.
+        dropped: How many rows were not kept.
+    """
 
     rows: int
     examples: float
     weight: float
+    squares: float
     dropped: int = 0
+
+    @property
+    def has_unequal_weights(self) -> bool:
+        return self.squares * self.examples > self.weight**2 * (1 + 1e-9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +88,7 @@ class Dataset:
         if source.in_memory:
             rows, absent = checked_rows(source.first, recipe)
             return Dataset.of(rows, len(absent))
-        census, checksum, one_in = Census(0, 0.0, 0.0), 0, _SAMPLE_ONE_IN
+        census, checksum, one_in = Census(0, 0.0, 0.0, 0.0), 0, _SAMPLE_ONE_IN
         kept: list[Rows] = []
         first: list[Rows] = []
         kept_bytes, are_numbers, large = 0, set(), set()
@@ -174,7 +187,12 @@ def _regrouped(pieces: Iterable[Rows], size: int) -> Iterator[Rows]:
 
 
 def _census(rows: Rows, dropped: int) -> Census:
-    return Census(len(rows), float(rows.counts.sum()), float(rows.weights.sum()), dropped)
+    examples, weight = float(rows.counts.sum()), float(rows.weights.sum())
+    if rows.weights.strides == (0,) and examples == weight:  # No weights, so save the pass.
+        return Census(len(rows), examples, weight, weight, dropped)
+    return Census(
+        len(rows), examples, weight, float((rows.weights**2 / rows.counts).sum()), dropped
+    )
 
 
 def _bytes(rows: Rows) -> int:

@@ -136,7 +136,10 @@ def _column_for(field: Field, table: Table) -> Column:
     if column is None:
         raise InputError(f"The function uses {field.name}, which this data lacks.")
     if column.content == "text":
-        raise InputError(f"{field.name} holds text or dates here. Convert it to numbers.")
+        raise InputError(
+            f"{field.name} holds text, dates or lists of different lengths here. Convert it to "
+            "numbers of one shape."
+        )
     if column.shape[1:] != field.shape:
         raise InputError(
             f"One row of {field.name} must have shape {field.shape}; got {column.shape[1:]}."

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.data import Dataset, Roles, Source
+from mle_jax.data import Dataset
 from mle_jax.efficiency.measure import MAX_DRAWS, PATIENCE, TOLERANCE, Effort
-from mle_jax.efficiency.model import Model, logs
+from mle_jax.efficiency.model import Model
 from mle_jax.efficiency.moments import Moments
 from mle_jax.fitting import Fit
+from mle_jax.fitting.evaluating import weighted_source
 from mle_jax.fitting.options import check_count
 from mle_jax.likelihood import check_indices, check_is_logarithm
 from mle_jax.optimize import Progress
@@ -73,7 +74,7 @@ def kl_divergence(
 def _logs(model: Model, data: Any) -> np.ndarray:
     likelihood = model.on(model.rows(data))
     check_indices(likelihood, model.point)
-    return logs(likelihood, model.point)
+    return likelihood.log_densities(model.point)
 
 
 def _own_logs(model: Model, data: Any) -> np.ndarray:
@@ -108,15 +109,17 @@ def empirical_kl_divergence(data: Any, fit: Fit, freq_weights: Any = None) -> fl
     if not isinstance(fit, Fit):
         raise InputError("Call empirical_kl_divergence(data, fit), with the result of mle.fit.")
     cross_entropy = fit.cross_entropy(data, freq_weights)
-    source = Source(data, Roles(freq_weights).given())
+    handle = fit.handle("empirical_kl_divergence")
+    source = weighted_source(handle, data, freq_weights)
     if source.is_stream:
         raise InputError("empirical_kl_divergence needs its data in memory. Pass counts instead.")
-    handle = fit.handle("empirical_kl_divergence")
     rows = Dataset.read(source, handle.recipe, np.random.default_rng(0))
     held = next(rows.batches(rows.census.rows))
     outcomes = np.column_stack([column.reshape(len(held), -1) for column in held.columns])
     _, first, outcome = np.unique(outcomes, axis=0, return_index=True, return_inverse=True)
-    mass = np.exp(logs(handle.likelihood.on(held[np.sort(first)]), handle.verdict.point)).sum()
+    mass = np.exp(
+        handle.likelihood.on(held[np.sort(first)]).log_densities(handle.verdict.point)
+    ).sum()
     if mass > 1 + 1e-6 or (len(first) == len(held) and (outcomes % 1).any() and mass < 1 - 1e-6):
         raise InputError(
             "The model is continuous or conditional, so its values at the distinct rows are not "

@@ -5,7 +5,7 @@ from numbers import Real
 
 import numpy as np
 
-from mle_jax.efficiency.model import Model, logs
+from mle_jax.efficiency.model import Model
 from mle_jax.efficiency.regularity import Pilot
 from mle_jax.efficiency.scorer import Scorer
 from mle_jax.efficiency.scores import Inverse, Scores
@@ -97,7 +97,7 @@ def measure(
     entries, positions = entry_gradients(model), next(model.sweep(rng))
     positions = np.resize(positions, model.batch)
     drawn = model.draw(rng, positions)
-    is_possible = np.isfinite(logs(drawn, model.point))
+    is_possible = np.isfinite(drawn.log_densities(model.point))
     if not _is_rounding(int(np.sum(~is_possible)), len(positions)):
         return Measurement(len(positions), _IMPOSSIBLE)
     pilot = Pilot(model, positions[is_possible], model.on(drawn.blocks.dataset.held[is_possible]))
@@ -150,7 +150,7 @@ def _settle(
                 for positions in model.sweep(rng):
                     drawn = model.draw(rng, positions)
                     found = scorer(drawn)
-                    is_finite = np.isfinite(logs(drawn, model.point) + found.sum(axis=1))
+                    is_finite = np.isfinite(drawn.log_densities(model.point) + found.sum(axis=1))
                     scores = scores.plus(found if is_finite.all() else found[is_finite])
                     draws += len(positions)
                     bar.advance(len(positions))

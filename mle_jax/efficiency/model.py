@@ -1,6 +1,6 @@
 """A model at known parameters: examples drawn from it, and their log-densities."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -115,13 +115,3 @@ def _read(covariates: Any) -> tuple[Any, Ints]:
         return column if column.dtype.kind in "fib" else None
 
     return trees.map_with_path(numeric, table.arrays(design)), design
-
-
-def logs(likelihood: Likelihood, point: Floats) -> Floats:
-    """Each row's log-density."""
-    return in_order(likelihood.per_row("rows", point))
-
-
-def in_order(blocks: Iterable[tuple[Rows, np.ndarray]]) -> Floats:
-    ordered = sorted(blocks, key=lambda block: block[0].positions[0])
-    return np.concatenate([found for _, found in ordered])

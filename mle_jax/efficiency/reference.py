@@ -8,7 +8,7 @@ import numpy as np
 
 from mle_jax.efficiency.bounds import least_covariance
 from mle_jax.efficiency.measure import PATIENCE, Effort, entry_gradients, measure
-from mle_jax.efficiency.model import Model, logs
+from mle_jax.efficiency.model import Model
 from mle_jax.efficiency.scorer import Scorer
 from mle_jax.fitting import fit
 from mle_jax.likelihood import Batch, Scores
@@ -91,7 +91,7 @@ class Reference:
         if self.scorer is None:
             return np.full(estimates.shape[:2], np.nan)
         drawn = model.draw(rng, rng.choice(model.design, count * NEW_EXAMPLES))
-        best = -logs(drawn, self.point).reshape(count, -1).sum(axis=1)
+        best = -drawn.log_densities(self.point).reshape(count, -1).sum(axis=1)
         slopes = self.scorer(drawn).reshape(count, NEW_EXAMPLES, -1).sum(axis=1)
         rows, sizes = drawn.blocks.dataset.held, np.full(count, NEW_EXAMPLES)
         device = model.placement.devices[0]

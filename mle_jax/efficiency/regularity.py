@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from mle_jax.efficiency.model import Model, logs
+from mle_jax.efficiency.model import Model
 from mle_jax.efficiency.scorer import Scorer
 from mle_jax.likelihood import Likelihood
 from mle_jax.results import Bools, Floats, InputError, Ints
@@ -48,7 +48,7 @@ class Pilot:
 
     @cached_property
     def _logs(self) -> Floats:
-        return logs(self.likelihood, self.model.point)
+        return self.likelihood.log_densities(self.model.point)
 
     @cached_property
     def _scores(self) -> Floats:
@@ -69,7 +69,7 @@ class Pilot:
 
     def _jumps(self, axis: int, step: float) -> bool:
         """Corner the most surprising change. A smooth one shrinks with the interval."""
-        after = logs(self.likelihood, self._moved(axis, step))
+        after = self.likelihood.log_densities(self._moved(axis, step))
         surprise = _distance(after, self._logs + step * self._scores[:, axis])
         if surprise.max() < _SMALL:
             return False
@@ -77,11 +77,11 @@ class Pilot:
         alone = self.model.on(self.likelihood.blocks.dataset.held[row : row + 1])
         steps, ends = np.array([0.0, step]), np.array([self._logs[row], after[row]])
         for _ in range(_BISECTIONS):
-            middle = logs(alone, self._moved(axis, steps.mean()))[0]
+            middle = alone.log_densities(self._moved(axis, steps.mean()))[0]
             nearer = _distance(ends, middle).argmin() if np.isfinite(middle) else 1
             steps[nearer], ends[nearer] = steps.mean(), middle
         # Where every row is lost at once, it is the parameter that has left its range.
-        is_valid = np.isfinite(logs(self.likelihood, self._moved(axis, steps[1]))).any()
+        is_valid = np.isfinite(self.likelihood.log_densities(self._moved(axis, steps[1]))).any()
         return bool(is_valid and _distance(ends[0], ends[1]) > _SMALL)
 
     def compare(self, rng: np.random.Generator) -> tuple[Bools, Bools]:
@@ -106,7 +106,7 @@ class Pilot:
         """
         shrinks = False
         for _ in range(_BISECTIONS):
-            ours = logs(self.likelihood, point := self._moved(axis, step)) - self._logs
+            ours = self.likelihood.log_densities(point := self._moved(axis, step)) - self._logs
             if np.isfinite(ours).all():
                 break
             shrinks, step = bool(np.isfinite(ours).any()), step / 2
@@ -114,7 +114,7 @@ class Pilot:
             drawn = self.model.at(point).draw(rng, self.positions)
         except InputError:
             return _Side(shrinks)
-        there, here = logs(drawn, point), logs(drawn, self.model.point)
+        there, here = drawn.log_densities(point), drawn.log_densities(self.model.point)
         is_usable = np.isfinite(there) & np.isfinite(ours)
         if is_usable.mean() < 0.999:
             return _Side(shrinks)

@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mle_jax.efficiency.model import in_order
 from mle_jax.inference import finite_way, right_way
-from mle_jax.likelihood import Likelihood, Way, check_indices, ways
+from mle_jax.likelihood import Likelihood, Way, check_indices, in_order, ways
 from mle_jax.optimize import widths
 from mle_jax.results import Bools, Floats
 

@@ -1,19 +1,26 @@
 """Setting fits of the same rows against each other."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
 
+from mle_jax.fitting.nesting import check_nested
 from mle_jax.fitting.result import Fit
-from mle_jax.inference import TestResult, check_same_rows, likelihood_ratio
+from mle_jax.inference import (
+    TestResult,
+    check_same_rows,
+    find_edges,
+    left_out,
+    likelihood_ratio,
+    signature,
+)
 from mle_jax.results import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_ROBUST = "Comparing a fit with robust or cluster errors"
 
 
 def lr_test(null: Fit, full: Fit, *, boundary: bool | None = None) -> TestResult:
@@ -23,20 +30,29 @@ def lr_test(null: Fit, full: Fit, *, boundary: bool | None = None) -> TestResult
         null: The smaller model.
         full: The larger, fitted to the same rows.
         boundary: Whether the null puts one parameter on the edge of the full model's constraint,
-            which calls for a mixed chi-squared p-value. This is seen by itself when the null holds
-            it with `mle.fixed`, or leaves it out and names the other parameters alike.
+            which calls for a mixed chi-squared p-value. This is seen by itself between formula
+            models, and when the null holds it with `mle.fixed`, or leaves it out and names the
+            other parameters alike.
     """
-    fits = {"null": null, "full": full}
-    _check_comparable(fits)
+    fits = _comparable({"null": null, "full": full})
     for name, fit in fits.items():
-        if _may_be_weighted(fit):
-            fit.handle(_ROBUST).require_independent_rows("A likelihood-ratio test")
+        if fit.is_robust or (fit._handle and fit._handle.is_clustered):
+            raise InputError(
+                f"The {name} model has robust errors, clusters or sampling weights, so its "
+                "likelihood ratio is not chi-squared. Use the Wald test, fit.wald_test, or the "
+                'bootstrap, confint(method="bootstrap").'
+            )
         if any(problem.kind == "unidentified" for problem in fit.problems):
             raise InputError(
                 f"The {name} model has parameters that the data do not determine, so the degrees "
                 "of freedom would be wrong. Drop or fix them; see its problems."
             )
-    return likelihood_ratio(null, full, full._handle, boundary)
+    null, full = fits.values()
+    if null.family and full.family:
+        check_nested(null, full)
+    elif full._handle and boundary is None:
+        full = replace(full, edges=find_edges(full._handle, left_out(null, full)))
+    return likelihood_ratio(null, full, boundary)
 
 
 def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
@@ -53,9 +69,14 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
 
     given: Any = fits[0] if len(fits) == 1 and not isinstance(fits[0], Fit) else fits
     named: dict[Any, Fit] = dict(given) if isinstance(given, Mapping) else dict(enumerate(given))
-    _check_comparable(named)
-    if any(_may_be_weighted(fit) and fit.handle(_ROBUST).is_weighted for fit in named.values()):
-        raise InputError("AIC and BIC do not apply with sampling weights. Use fit.wald_test.")
+    for name, fit in _comparable(named).items():
+        if fit.has_sampling_weights:
+            raise InputError("AIC and BIC do not apply with sampling weights. Use fit.wald_test.")
+        if fit.has_sampling_weights is None and fit.is_robust:
+            raise InputError(
+                f"Model {name} has robust errors and was stored in format 1, which does not say "
+                "whether it had sampling weights. Under those AIC does not apply. Fit it again."
+            )
     rows = [(fit.n_free, fit.loglik, fit.aic, fit.bic) for fit in named.values()]
     frame = pd.DataFrame(rows, pd.Index(list(named), name="model"), ["k", "loglik", "aic", "bic"])
     frame["delta_aic"] = frame["aic"] - frame["aic"].min()
@@ -64,12 +85,8 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
     return frame.sort_values("aic", kind="stable")
 
 
-def _may_be_weighted(fit: Fit) -> bool:
-    """The record alone does not tell whether robust errors came from sampling weights."""
-    return fit._handle is not None or fit.cov_type in ("robust", "cluster")
-
-
-def _check_comparable(fits: Mapping[Any, Fit]) -> None:
+def _comparable(fits: Mapping[Any, Fit]) -> dict[Any, Fit]:
+    """The fits with their signatures, if all are maxima on the same rows."""
     if not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("Pass the results of mle.fit.")
     for name, fit in fits.items():
@@ -78,4 +95,9 @@ def _check_comparable(fits: Mapping[Any, Fit]) -> None:
             raise InputError(
                 f"Model {name} did not reach a maximum, so its likelihood says nothing."
             )
-    check_same_rows({name: (fit, fit._handle) for name, fit in fits.items()})
+    signed = {
+        name: replace(fit, signature=signature(fit._handle)) if fit._handle else fit
+        for name, fit in fits.items()
+    }
+    check_same_rows(signed)
+    return signed

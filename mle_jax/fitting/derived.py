@@ -1,19 +1,31 @@
 """Functions of the parameters, and the three kinds of interval for them and for entries."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from mle_jax.fitting.options import check_choice
-from mle_jax.inference import Profiler, Quantities, percentile_interval, propagated
-from mle_jax.results import Floats, InputError, Interval, check_level, trees, wald_interval
+from mle_jax.inference import (
+    Profiler,
+    Quantities,
+    bootstrap,
+    check_inside_support,
+    delta_interval,
+    each_at_its_own_point,
+    percentile_interval,
+    propagated,
+)
+from mle_jax.results import Floats, InputError, Interval, Ints, check_level, listing, trees
 
 if TYPE_CHECKING:
     from mle_jax.fitting.result import Fit
 
 Method: TypeAlias = Literal["wald", "profile", "bootstrap"]
+
+_PICKLED_LEVELS = (0.9, 0.95, 0.99)
 
 
 def intervals(
@@ -22,22 +34,41 @@ def intervals(
     wald: Callable[[], Interval],
     level: float,
     method: Method,
-    bootstrap: dict[str, Any],
+    options: dict[str, Any],
 ) -> Interval:
+    """`options` are the keywords of the bootstrap."""
     check_choice("method", method, get_args(Method))
     check_level(level)
     if method == "bootstrap":
-        return percentile_interval(quantities().values(fit.bootstrap(**bootstrap).values), level)
-    if bootstrap:
-        raise InputError(f'{next(iter(bootstrap))}= applies only to method="bootstrap".')
+        return _bootstrap_intervals(fit, quantities(), level, options)
+    if options:
+        raise InputError(f'{next(iter(options))}= applies only to method="bootstrap".')
     if method == "profile":
-        return Profiler.of(fit.handle("A profile likelihood"), quantities()).intervals(level)
+        return Profiler.of(fit, fit.handle("A profile likelihood"), quantities()).intervals(level)
     return wald()
+
+
+def _bootstrap_intervals(
+    fit: "Fit", quantities: Quantities, level: float, options: dict[str, Any]
+) -> Interval:
+    handle = fit.handle("The bootstrap")
+    depends = (quantities.gradients(fit.values[None])[0] != 0) & ~fit.fixed
+    check_inside_support(handle, depends.any(axis=0))
+    low, high = percentile_interval(quantities.values(bootstrap(handle, **options).values), level)
+    if (is_stuck := np.isfinite(low) & (low == high) & depends.any(axis=1)).any():
+        names = np.array(fit.names)[depends[is_stuck].any(axis=0)]
+        raise InputError(
+            f"Nearly every refit gives {listing(names)} the same value, so the bootstrap would "
+            'claim certainty. Use confint(method="profile").'
+        )
+    return Interval(low, high)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Derived:
     """A function of the parameters at the estimate, with errors by the delta method.
+
+    Pickling drops the function, and keeps the Wald intervals at 90, 95 and 99 %.
 
     Attributes:
         value: What the function returns, as NumPy values.
@@ -46,8 +77,8 @@ class Derived:
 
     value: Any
     factor: Floats
-    _fit: "Fit"
-    _quantities: Quantities
+    _function: "_Function | None"
+    _wald: dict[float, Interval] = field(default_factory=dict)
 
     @staticmethod
     def of(fit: "Fit", function: Callable[[Any], Any]) -> "Derived":
@@ -55,7 +86,8 @@ class Derived:
         quantities, template = Quantities.derived(fit.template, fit.values, function)
         gradients = np.where(fit.fixed, 0.0, quantities.gradients(values)[0])
         value = trees.unravel(template, quantities.values(values)[0])
-        return Derived(value, propagated(gradients, cov_factor), fit, quantities)
+        entry = each_at_its_own_point(fit.template, fit.values, function, len(gradients))
+        return Derived(value, propagated(gradients, cov_factor), _Function(fit, quantities, entry))
 
     @property
     def stderr(self) -> Any:
@@ -68,14 +100,52 @@ class Derived:
         return self.factor @ self.factor.T
 
     def confint(self, level: float = 0.95, method: Method = "wald", **bootstrap: Any) -> Interval:
-        """`(low, high)`, each shaped like `value`. The arguments are those of `Fit.confint`."""
+        """`(low, high)`, each shaped like `value`. The arguments are those of `Fit.confint`.
 
-        def wald() -> Interval:
-            return wald_interval(trees.ravel(self.value), trees.ravel(self.stderr), level)
+        The Wald interval is the function's range along the delta method's line through the
+        parameters. So that of an odds ratio is the exponential of its coefficient's.
+        """
+        if (function := self._function) is not None:
+            wald = partial(self._wald_interval, function, level)
+            ends = intervals(
+                function.fit, lambda: function.quantities, wald, level, method, bootstrap
+            )
+        elif method == "wald" and level in self._wald:
+            ends = self._wald[level]
+        else:
+            raise InputError(
+                f"An unpickled result of derive has only Wald intervals, at the levels "
+                f"{listing(self._wald)}. Call derive again for others."
+            )
+        return Interval(*(trees.unravel(self.value, end.copy()) for end in ends))
 
-        ends = intervals(self._fit, lambda: self._quantities, wald, level, method, bootstrap)
-        return Interval(*(trees.unravel(self.value, end) for end in ends))
+    def _wald_interval(self, function: "_Function", level: float) -> Interval:
+        if level not in self._wald:
+            fit = function.fit
+            self._wald[level] = delta_interval(
+                fit, fit.cov_factor, self.factor, function.entry, level
+            )
+        return self._wald[level]
+
+    def __getstate__(self) -> dict[str, Any]:
+        for level in _PICKLED_LEVELS:
+            self.confint(level)
+        return vars(self) | {"_function": None}
+
+    def __deepcopy__(self, memo: Any) -> "Derived":
+        return self
+
+    def __copy__(self) -> "Derived":
+        return self
 
     def __repr__(self) -> str:
         with np.printoptions(legacy="1.25"):
             return f"Derived(value={self.value!r}, stderr={self.stderr!r})"
+
+
+class _Function(NamedTuple):
+    """The user's function, compiled, and the fit that it is a function of."""
+
+    fit: "Fit"
+    quantities: Quantities
+    entry: Callable[[Floats, Ints], Floats]

@@ -1,5 +1,6 @@
 """The fitted density, on new data or over the old."""
 
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,24 +15,37 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def _likelihood_of(handle: Handle, data: Any, roles: Roles) -> Likelihood:
+def weights_for(handle: Handle, columns: Container[Any], freq_weights: Any) -> Roles:
+    """The weights given, or else those among `columns` that the fit named."""
+    if freq_weights is not None:
+        return Roles(freq_weights)
+    named = (handle.roles.freq_weights, handle.roles.sampling_weights)
+    return Roles(*(name if isinstance(name, str) and name in columns else None for name in named))
+
+
+def weighted_source(handle: Handle, data: Any, freq_weights: Any = None) -> Source:
+    names = {path[0] for path in Source(data, {}).first.columns if len(path) == 1}
+    return Source(data, weights_for(handle, names, freq_weights).given())
+
+
+def _likelihood_of(handle: Handle, source: Source) -> Likelihood:
     fitted = handle.likelihood
-    dataset = Dataset.read(Source(data, roles.given()), handle.recipe, np.random.default_rng(0))
+    dataset = Dataset.read(source, handle.recipe, np.random.default_rng(0))
     likelihood = Likelihood.of(fitted.density, dataset, fitted.blocks.placement)
     check_indices(likelihood, handle.verdict.point)
     return likelihood
 
 
 def log_densities(handle: Handle, data: Any) -> Floats:
-    likelihood = _likelihood_of(handle, data, Roles())
+    likelihood = _likelihood_of(handle, Source(data, {}))
     found = np.full(likelihood.census.rows + likelihood.census.dropped, np.nan)
     for rows, logs in likelihood.per_row("rows", handle.verdict.point):
         found[rows.positions] = logs
     return found
 
 
-def cross_entropy(handle: Handle, data: Any, roles: Roles) -> float:
-    likelihood = _likelihood_of(handle, data, roles)
+def cross_entropy(handle: Handle, source: Source) -> float:
+    likelihood = _likelihood_of(handle, source)
     if not likelihood.census.rows:
         raise InputError("The data has no rows.")
     return likelihood.at(handle.verdict.point) / likelihood.census.examples
@@ -44,7 +58,9 @@ def plot_density(handle: Handle, data: Any, discrete: bool | None, ax: "Axes | N
             "plot_density draws the density of one number, and this model uses several columns. "
             "Plot np.exp(fit.log_density(grid)) over a grid of your own."
         )
-    likelihood = handle.checked() if data is None else _likelihood_of(handle, data, Roles())
+    likelihood = (
+        handle.checked() if data is None else _likelihood_of(handle, weighted_source(handle, data))
+    )
     dataset, field = likelihood.blocks.dataset, density.fields[0]
     rows = dataset.held
 

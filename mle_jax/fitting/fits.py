@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +20,8 @@ class Fits(Mapping[Any, Fit]):
     """A mapping from each group's key to its `Fit`, with the main results as arrays.
 
     Every array has a leading axis of fits, in the order of `keys()`, and is read-only. Stacked data
-    sets have the keys 0, 1, 2 and so on; several `by` columns give tuples.
+    sets have the keys 0, 1, 2 and so on; several `by` columns give tuples. After pickling, each
+    `Fit` is a record like a loaded one.
 
     Attributes:
         names: The flat names of the parameters.
@@ -32,8 +34,13 @@ class Fits(Mapping[Any, Fit]):
     """
 
     def __init__(self, members: Members, solutions: Solutions) -> None:
-        self._members, self._solutions, self._layout = members, solutions, members.density.layout
+        self._members: Members | None = members
+        self._solutions, self._layout = solutions, members.density.layout
+        self._keys, self._key_names = members.groups.keys, members.groups.key_names
+        # The records of fits that the arrays do not describe in full.
+        self._records: dict[int, Fit] = {}
         examples = members.totals(members.rows.counts)
+        self._dropped = members.dropped
         self.names: tuple[str, ...] = self._layout.names
         self.estimates: Floats = self._layout.values(solutions.points)
         self.errors: Floats = np.linalg.norm(
@@ -44,7 +51,8 @@ class Fits(Mapping[Any, Fit]):
         self.converged: Bools = np.ones(len(self), bool)
         problems: list[tuple[Problem, ...]] = [()] * len(self)
         for group in solutions.examined if members.cov_type == "observed" else range(len(self)):
-            fit = self._open(group)
+            fit = members.open(group, solutions.verdict(group))
+            self._records[group] = replace(fit, _handle=None)
             self.errors[group], self.converged[group], problems[group] = (
                 fit.errors,
                 fit.converged,
@@ -74,8 +82,7 @@ class Fits(Mapping[Any, Fit]):
         """One row for each fit: estimates, `<name>_stderr`, n, loglik, converged and problems."""
         import pandas as pd
 
-        groups = self._members.groups
-        index = pd.Index(list(groups.keys)).set_names(list(groups.key_names))
+        index = pd.Index(list(self._keys)).set_names(list(self._key_names))
         columns: list[tuple[str, Any]] = []
         for position, name in enumerate(self.names):
             columns += [
@@ -105,16 +112,38 @@ class Fits(Mapping[Any, Fit]):
         )
 
     def __getitem__(self, key: Any) -> Fit:
-        return self._open(self._positions[key])
+        group = self._positions[key]
+        if self._members is not None:
+            return self._members.open(group, self._solutions.verdict(group))
+        if group in self._records:
+            return self._records[group]
+        factor = self._layout.jacobian(self._solutions.points[group], self._solutions.bases[group])
+        return replace(
+            self._healthy,
+            values=self.estimates[group],
+            cov=factor @ factor.T,
+            loglik=float(self.loglik[group]),
+            n=int(self.n[group]),
+            n_dropped=int(self._dropped[group]),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_members": None, "_healthy": self._healthy}
+
+    def __deepcopy__(self, memo: Any) -> "Fits":
+        return self
+
+    def __copy__(self) -> "Fits":
+        return self
 
     def __contains__(self, key: object) -> bool:
         return key in self._positions
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._members.groups.keys)
+        return iter(self._keys)
 
     def __len__(self) -> int:
-        return len(self._members.groups.keys)
+        return len(self._keys)
 
     def __repr__(self) -> str:
         return f"{len(self):,} fits. {self.trouble() or 'None has a problem.'}\n{self.to_frame()!r}"
@@ -126,5 +155,10 @@ class Fits(Mapping[Any, Fit]):
     def _positions(self) -> dict[Any, int]:
         return {key: position for position, key in enumerate(self)}
 
-    def _open(self, group: int) -> Fit:
-        return self._members.open(group, self._solutions.verdict(group))
+    @cached_property
+    def _healthy(self) -> Fit:
+        """The record of any fit that the arrays describe, which the others differ little from."""
+        key = next(
+            (key for group, key in enumerate(self) if group not in self._records), self._keys[0]
+        )
+        return replace(self[key], _handle=None)

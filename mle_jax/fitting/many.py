@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mle_jax.data import Dataset, Groups, Recipe, Roles, Table, split
+from mle_jax.data import Dataset, Groups, Recipe, Table, split
 from mle_jax.fitting import options
 from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.members import Members
@@ -33,6 +33,7 @@ def fit_many(
     seed: int = 0,
     devices: Any = None,
     progress: bool | None = None,
+    weights: None = None,
 ) -> Fits:
     """Fit one model to each of many data sets, together.
 
@@ -49,7 +50,7 @@ def fit_many(
     Returns:
         The fits, in sorted order of their keys.
     """
-    roles = Roles(freq_weights, sampling_weights, clusters)
+    roles = options.roles(freq_weights, sampling_weights, clusters, weights)
     cov_type = options.covariance_for(cov_type, roles)
     options.check_count("seed", seed, 0)
     drops_missing, placement = options.drops_missing(missing), Placement.of(devices)
@@ -64,7 +65,7 @@ def fit_many(
             )
         density = Density.trace(log_density, layout, table)
         recipe = Recipe(density.fields, drops_missing)
-        members = Members.of(density, placement, recipe, table, groups, cov_type, seed)
+        members = Members.of(density, placement, recipe, table, groups, cov_type, roles, seed)
         pooled = Likelihood.of(density, Dataset.of(members.rows), placement)
         pooled.blocks.dataset.check_rounding(recipe, members.sizes)
         check_function(pooled)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.data import Groups, Recipe, Rows, Table, checked_rows
+from mle_jax.data import Groups, Recipe, Roles, Rows, Table, checked_rows
 from mle_jax.fitting.result import Fit, assemble
 from mle_jax.inference import Slab, Verdict, single, slab_capacity, solve_slabs, unconverged
 from mle_jax.likelihood import Density, Placement, Way, host_algebra, ways
@@ -42,7 +42,7 @@ class Members:
     sizes: Ints
     dropped: Ints
     cov_type: CovType
-    is_weighted: bool
+    roles: Roles
     seed: int
 
     @staticmethod
@@ -53,6 +53,7 @@ class Members:
         table: Table,
         groups: Groups,
         cov_type: CovType,
+        roles: Roles,
         seed: int,
     ) -> "Members":
         rows, dropped = checked_rows(table, recipe)
@@ -62,10 +63,7 @@ class Members:
         sizes, lost = (
             np.bincount(m, minlength=len(groups.keys)) for m in (member, groups.member[dropped])
         )
-        is_weighted = "sampling_weights" in table.roles
-        return Members(
-            density, placement, recipe, groups, rows, sizes, lost, cov_type, is_weighted, seed
-        )
+        return Members(density, placement, recipe, groups, rows, sizes, lost, cov_type, roles, seed)
 
     @cached_property
     def _bounds(self) -> Ints:
@@ -124,6 +122,4 @@ class Members:
             self.density, self.rows_of(group), self.placement, verdict.way, int(self.dropped[group])
         )
         with host_algebra(len(verdict.point)):
-            return assemble(
-                likelihood, verdict, self.recipe, self.cov_type, self.is_weighted, self.seed
-            )
+            return assemble(likelihood, verdict, self.recipe, self.cov_type, self.roles, self.seed)

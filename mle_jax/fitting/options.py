@@ -30,6 +30,15 @@ def wants_float32(dtype: Any) -> bool:
     return name == "float32"
 
 
+def roles(freq_weights: Any, sampling_weights: Any, clusters: Any, weights: Any) -> Roles:
+    if weights is not None:
+        raise InputError(
+            "Say which kind of weights these are. Pass freq_weights= if they count identical "
+            "examples, or sampling_weights= for survey, importance or inverse-variance weights."
+        )
+    return Roles(freq_weights, sampling_weights, clusters)
+
+
 def covariance_for(cov_type: CovType | None, roles: Roles) -> CovType:
     """The kind of covariance asked for, or the one that the roles imply."""
     is_weighted, is_clustered = roles.sampling_weights is not None, roles.clusters is not None

@@ -8,7 +8,7 @@ from scipy import special
 
 from mle_jax import report
 from mle_jax.inference import Profiler, Quantities
-from mle_jax.results import Floats, InputError, check_level
+from mle_jax.results import Floats, InputError, check_level, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,9 +54,10 @@ def _profiler(fit: "Fit", wanted: list[Quantity]) -> tuple[Profiler, Floats, lis
     for part, label in zip(parts, labels, strict=True):
         if len(part.floor) != 1 or part.floor[0] == part.ceiling[0]:
             raise InputError(f"A profile is of one free number, such as coef[0]; {label} is not.")
-    quantities = Quantities.joined(parts)
-    profiler = Profiler.of(fit.handle("A profile likelihood"), quantities)
-    return profiler, quantities.values(fit.values[None])[0], labels
+    profiler = Profiler.of(fit, fit.handle("A profile likelihood"), Quantities.joined(parts))
+    if np.isnan(profiler.scaling.ratios).any():
+        raise InputError(f"There is no robust profile of {listing(labels)} to draw.")
+    return profiler, profiler.estimates, labels
 
 
 def _grids(profiler: Profiler, estimates: Floats, deviance: float, count: int) -> list[Floats]:

@@ -1,8 +1,9 @@
 """`Fit`: the record of an estimate, and all that can be computed from it later."""
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +18,9 @@ from mle_jax.results import CovType, Estimate, Floats, InputError, Interval, tre
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+# Storing a fit looks at the limits of at most this many parameters.
+_MOST_EDGES = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,7 +40,8 @@ class Fit(Estimate):
         return report.summary_html(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {f.name: getattr(self, f.name) for f in fields(self)} | {"_handle": None}
+        stored = self._for_storing()
+        return {f.name: getattr(stored, f.name) for f in fields(self)} | {"_handle": None}
 
     def __deepcopy__(self, memo: Any) -> "Fit":
         return self
@@ -99,7 +104,10 @@ class Fit(Estimate):
             seed: The default is the fit's own.
             progress: As in `fit`.
         """
-        return inference.bootstrap(self.handle("The bootstrap"), replicates, sample, seed, progress)
+        handle = self.handle("The bootstrap")
+        if sample is None:
+            inference.check_inside_support(handle, ~self.fixed)
+        return inference.bootstrap(handle, replicates, sample, seed, progress)
 
     def wald_test(
         self, hypothesis: str | Sequence[str] | Mapping[str, Any] | Callable[[Any], Any]
@@ -112,7 +120,7 @@ class Fit(Estimate):
         """
         if callable(hypothesis):
             derived = self.derive(hypothesis)
-            return inference.wald(trees.ravel(derived.value), derived.factor)
+            return inference.wald(trees.ravel(derived.value), derived.factor, self.df_resid)
         named = [hypothesis] if isinstance(hypothesis, str) else hypothesis
         nulls = named if isinstance(named, Mapping) else dict.fromkeys(named, 0.0)
         if not nulls:
@@ -120,14 +128,15 @@ class Fit(Estimate):
         positions = [self.locate(name) for name in nulls]
         try:
             gaps = [
-                self.values[p] - np.broadcast_to(v, p.shape)
+                self.values[p] - np.broadcast_to(v, p.shape) / self.corrections[p]
                 for p, v in zip(positions, nulls.values(), strict=True)
             ]
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"Each value must be a number, or shaped like its parameter: {error}"
             ) from None
-        return inference.wald(trees.ravel(gaps), self.cov_factor[trees.ravel(positions)])
+        factor = self.cov_factor[trees.ravel(positions)]
+        return inference.wald(trees.ravel(gaps), factor, self.df_resid)
 
     def information_matrix_test(
         self,
@@ -152,8 +161,15 @@ class Fit(Estimate):
         return evaluating.log_densities(self.handle("log_density"), data)
 
     def cross_entropy(self, data: Any, freq_weights: Any = None) -> float:
-        """The mean negative log-density of some data, in nats."""
-        return evaluating.cross_entropy(self.handle("cross_entropy"), data, Roles(freq_weights))
+        """The mean negative log-density of some data, in nats.
+
+        Without `freq_weights`, rows are weighted by the columns that the fit named as weights, if
+        the data has them.
+        """
+        handle = self.handle("cross_entropy")
+        return evaluating.cross_entropy(
+            handle, evaluating.weighted_source(handle, data, freq_weights)
+        )
 
     def predict(self, *arguments: Any, **keywords: Any) -> Any:
         """Only a fit from `mle.models` can predict. Any other says so."""
@@ -164,7 +180,7 @@ class Fit(Estimate):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the record, without the function or the data, as JSON for `mle.load`."""
-        report.save(self, path)
+        report.save(self._for_storing(), path)
 
     plot_convergence = report.plot_convergence
     plot_estimates = report.plot_estimates
@@ -199,6 +215,23 @@ class Fit(Estimate):
             )
         return self._handle
 
+    def _for_storing(self) -> "Fit":
+        """With what `lr_test` and `compare` will need once the handle is gone, if that is cheap."""
+        if (handle := self._handle) and handle.is_local and np.isfinite(self.loglik):
+            limited = [] if self.family else inference.limited(self)
+            is_cheap = len(limited) <= _MOST_EDGES and handle.likelihood.density.program.always_ends
+            # The record is whole without them, so data that has since changed is no obstacle.
+            with contextlib.suppress(InputError):
+                signature = inference.signature(handle)
+                wants_edges = is_cheap and self.cov is not None and not self.is_robust
+                edges = inference.find_edges(handle, limited) if wants_edges else None
+                return replace(self, signature=signature, edges=edges)
+        return self
+
+    def _spans(self, null: "Fit") -> bool | None:
+        """Whether this formula's predictors can equal those of `null`. None without the rows."""
+        return None
+
     @property
     def cov_factor(self) -> Floats:
         """A matrix whose outer product is `cov`. It keeps digits that `cov` itself may lose."""
@@ -218,7 +251,7 @@ def assemble(
     verdict: Verdict,
     recipe: Recipe,
     cov_type: CovType,
-    is_weighted: bool,
+    roles: Roles,
     seed: int,
 ) -> Fit:
     """The `Fit` for a verdict, with its covariance."""
@@ -246,5 +279,7 @@ def assemble(
         n_clusters=n_clusters,
         n_dropped=census.dropped,
         passes=likelihood.meter.rows / max(census.rows, 1),
-        _handle=Handle(likelihood, verdict, recipe, factor, lonely, is_weighted, seed),
+        has_sampling_weights=roles.sampling_weights is not None,
+        constraints=layout.joint_constraints,
+        _handle=Handle(likelihood, verdict, recipe, factor, lonely, roles, seed),
     )

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import optax
 
-from mle_jax.data import Dataset, Recipe, Roles, Source
+from mle_jax.data import Dataset, Recipe, Source
 from mle_jax.fitting import options
 from mle_jax.fitting.result import Fit, assemble
 from mle_jax.fitting.route import Route
@@ -32,6 +32,10 @@ class Interrupted(KeyboardInterrupt):
         )
         self.params = trees.unravel(layout.template, layout.values(point))
         self.init = layout.init_at(point)
+        self._origin = layout, point
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interrupted, self._origin
 
 
 def fit(
@@ -55,6 +59,7 @@ def fit(
     dtype: Any = "float64",
     distributed: bool = False,
     progress: bool | None = None,
+    weights: None = None,
 ) -> Fit:
     """Find the maximum-likelihood estimate and its uncertainty, or say why there is none.
 
@@ -84,6 +89,7 @@ def fit(
         distributed: Whether each process of `jax.distributed` is passing its own share of rows.
         progress: Whether to show a bar. By default one appears on a long fit, in a terminal or a
             notebook.
+        weights: Refused, since libraries differ on what it means. Pass one of the two kinds above.
 
     Returns:
         The fit. Each of its `problems` is also raised as a `FitWarning`.
@@ -94,7 +100,7 @@ def fit(
     """
     team = Team(distributed)
     with team.together():
-        roles = Roles(freq_weights, sampling_weights, clusters)
+        roles = options.roles(freq_weights, sampling_weights, clusters, weights)
         cov_type = options.covariance_for(cov_type, roles)
         optimizer = _checked_optimizer(optimizer, batch_size, max_steps)
         options.check_count("starts", starts, 1)
@@ -125,9 +131,7 @@ def fit(
             watch = Watch(layout.start, bar, likelihood.unit)
             try:
                 verdict, maxima = route.best_of(starts, watch)
-                result = assemble(
-                    likelihood, verdict, recipe, cov_type, sampling_weights is not None, seed
-                )
+                result = assemble(likelihood, verdict, recipe, cov_type, roles, seed)
             except KeyboardInterrupt:
                 raise Interrupted(layout, watch.best) from None
     for problem in result.problems:

@@ -1,8 +1,14 @@
 """What follows from a likelihood and its maximum: verdicts, covariances, intervals and tests."""
 
 from mle_jax.inference.batches import Slab, Solved, single, slab_capacity, solve_slabs
-from mle_jax.inference.bootstrap import Bootstrap, bootstrap, percentile_interval
+from mle_jax.inference.bootstrap import (
+    Bootstrap,
+    bootstrap,
+    check_inside_support,
+    percentile_interval,
+)
 from mle_jax.inference.covariance import natural_factor, spread
+from mle_jax.inference.delta import delta_interval
 from mle_jax.inference.diagnosis import (
     Verdict,
     finite_way,
@@ -14,10 +20,11 @@ from mle_jax.inference.diagnosis import (
     with_signs_of,
 )
 from mle_jax.inference.handle import Handle
-from mle_jax.inference.hypotheses import TestResult, information_matrix, likelihood_ratio, wald
+from mle_jax.inference.hypotheses import TestResult, information_matrix, wald
+from mle_jax.inference.likelihood_ratio import find_edges, left_out, likelihood_ratio, limited
 from mle_jax.inference.profile import Profiler
-from mle_jax.inference.quantities import Quantities, factor_of, propagated
-from mle_jax.inference.same_rows import check_same_rows
+from mle_jax.inference.quantities import Quantities, each_at_its_own_point, factor_of, propagated
+from mle_jax.inference.same_rows import check_same_rows, have_same_values, signature
 from mle_jax.inference.simulate import Simulator
 
 __all__ = [
@@ -31,18 +38,26 @@ __all__ = [
     "TestResult",
     "Verdict",
     "bootstrap",
+    "check_inside_support",
     "check_same_rows",
+    "delta_interval",
+    "each_at_its_own_point",
     "factor_of",
+    "find_edges",
     "finite_way",
+    "have_same_values",
     "information_matrix",
     "judge",
+    "left_out",
     "likelihood_ratio",
+    "limited",
     "maximize",
     "natural_factor",
     "percentile_interval",
     "propagated",
     "right_way",
     "scattered",
+    "signature",
     "single",
     "slab_capacity",
     "solve_slabs",

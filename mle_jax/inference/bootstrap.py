@@ -13,12 +13,15 @@ from mle_jax.inference.handle import Handle
 from mle_jax.inference.simulate import Simulator, takes_a_row
 from mle_jax.likelihood import Likelihood
 from mle_jax.optimize import Progress
+from mle_jax.parameters import Layout
 from mle_jax.results import Bools, Floats, InputError, Interval, Ints, check_level, listing, warn
 
 Draw = Callable[[np.random.Generator, int], tuple[Rows, Ints]]
 
 _MOST_SIMULATED_ROWS = 10**8
 _REPLICATES_A_SLAB = 500
+# Resamples of fewer units are too alike: those of 5 cover a median at most 94 % of the time.
+_FEWEST_UNITS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,12 +54,25 @@ def percentile_interval(values: Floats, level: float) -> Interval:
     return Interval(ordered[rank, columns], ordered[count - 1 - rank, columns])
 
 
+def check_inside_support(handle: Handle, wanted: Bools) -> None:
+    """Refuse to bootstrap any of the `wanted` entries that lies at the edge of the support."""
+    verdict, names = handle.verdict, np.array(handle.likelihood.layout.names)[wanted]
+    on_edge = {name for p in verdict.problems if p.kind == "boundary" for name in p.parameters}
+    if "wall" in verdict.causes and (touched := [name for name in names if name in on_edge]):
+        raise InputError(
+            f"The bootstrap cannot be right for {listing(touched)}, at the edge of the support: "
+            "every refit falls on one side of the estimate, and the truth lies on the other. "
+            "fit.bootstrap(sample=...) shows the estimator's bias and spread, and "
+            'confint(name, method="bootstrap") works for the other parameters.'
+        )
+
+
 def bootstrap(
     handle: Handle,
-    replicates: int,
-    sample: Callable[..., Any] | None,
-    seed: int | None,
-    progress: bool | None,
+    replicates: int = 1000,
+    sample: Callable[..., Any] | None = None,
+    seed: int | None = None,
+    progress: bool | None = None,
 ) -> Bootstrap:
     layout = handle.likelihood.layout
     parts = []
@@ -74,6 +90,8 @@ def bootstrap(
                     values[fit, touched] = np.nan if verdict.is_unbounded else limit[touched]
                 elif problem.kind in ("not_converged", "unidentified"):
                     values[fit, touched] = np.nan
+                elif "edge" in verdict.causes and problem.kind == "boundary":
+                    values[fit, touched] = _on_limits(layout, values[fit])[touched]
     values = np.concatenate(parts)
     failed = int((~np.isfinite(values) & (layout.floor < layout.ceiling)).any(axis=1).sum())
     if failed:
@@ -88,6 +106,14 @@ def bootstrap(
     return Bootstrap(kind, layout.names, values, failed)
 
 
+def _on_limits(layout: Layout, values: Floats) -> Floats:
+    """Entries that have all but reached a limit, set on it."""
+    for limit in (layout.floor, layout.ceiling):
+        is_there = abs(values - limit) < 1e-3 * abs(layout.values(layout.start) - limit)
+        values = np.where(is_there, limit, values)
+    return values
+
+
 def refits(
     handle: Handle,
     replicates: int,
@@ -100,7 +126,7 @@ def refits(
         raise InputError(f"replicates must be a whole number of at least 2; got {replicates!r}.")
     likelihood, verdict = handle.at_maximum("The bootstrap"), handle.verdict
     rows = likelihood.blocks.dataset.resident
-    if rows is None or likelihood.team.size > 1:
+    if rows is None or not handle.is_local:
         raise InputError(
             "The bootstrap needs all rows in one process's memory. Use Wald intervals."
         )
@@ -136,7 +162,13 @@ def _resampler(rows: Rows) -> Draw:
         cluster, labels = pd.factorize(rows.clusters)
         units = len(labels)
     elif (rows.counts != 1).any():
-        chances = rows.counts / rows.counts.sum()
+        units, chances = round(rows.counts.sum()), rows.counts / rows.counts.sum()
+    if units < _FEWEST_UNITS:
+        raise InputError(
+            f"The bootstrap needs at least {_FEWEST_UNITS} independent "
+            f"{'examples' if rows.clusters is None else 'clusters'} to resample, and this fit has "
+            f"{units}. Use a Wald or profile interval, or simulate from the model with sample=."
+        )
 
     def draw(rng: np.random.Generator, count: int) -> tuple[Rows, Ints]:
         times: np.ndarray
@@ -144,7 +176,7 @@ def _resampler(rows: Rows) -> Draw:
             picks = rng.integers(units, size=(count, units)) + units * np.arange(count)[:, None]
             times = np.bincount(picks.ravel(), minlength=count * units).reshape(count, units)
         else:
-            times = rng.multinomial(round(rows.counts.sum()), chances, count)
+            times = rng.multinomial(units, chances, count)
         if rows.clusters is not None:
             times = times[:, cluster] * rows.counts
         drawn, sizes = np.flatnonzero(is_drawn := times > 0), np.count_nonzero(is_drawn, axis=1)

@@ -1,10 +1,11 @@
 """Covariances from the scores: outer product, robust and cluster."""
 
+import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.inference.diagnosis import Verdict
+from mle_jax.inference.diagnosis import Verdict, typical_weights
 from mle_jax.likelihood import Likelihood, Scores
 from mle_jax.parameters import Layout
 from mle_jax.results import CovType, Floats, Problem, listing
@@ -30,16 +31,27 @@ def spread(likelihood: Likelihood, verdict: Verdict, cov_type: CovType) -> Sprea
     if cov_type == "observed" or not basis.size:
         return Spread(basis)
     clusters, regular = None, basis.shape[1]
+
+    @functools.cache
+    def products() -> Floats:
+        found = likelihood.outer_products(verdict.point, verdict.square_basis)
+        return found[:, :regular, :regular]
+
     if cov_type == "cluster":
         sums = _cluster_sums(likelihood, verdict)[:, :regular]
         clusters = len(sums)
         meat = sums.T @ sums * clusters / max(clusters - 1, 1)
     else:
-        meat = outer_product(likelihood, verdict)[:regular, :regular]
+        meat = products()[0]
 
     # In the whitened basis the bread of the sandwich is the identity.
     sizes, axes = np.linalg.eigh(meat)
-    is_null = sizes < _SINGULAR * max(sizes[-1], 1e-4)
+    least = _SINGULAR * max(sizes[-1], 1e-4)
+    weights = np.ones(regular)
+    if (sizes < least).any() and likelihood.census.has_unequal_weights:
+        # Along an axis that light rows decide, the meat is as small as their weights.
+        weights = typical_weights(products(), axes)
+    is_null = sizes < least * weights
     roots = np.where(is_null, 0.0, abs(sizes) ** (-0.5 if cov_type == "opg" else 0.5))
     lonely = basis @ axes[:, is_null]
     if clusters is not None and 1 < clusters <= regular:
@@ -47,19 +59,8 @@ def spread(likelihood: Likelihood, verdict: Verdict, cov_type: CovType) -> Sprea
         inverse = np.linalg.pinv(basis / np.linalg.norm(basis, axis=1, keepdims=True).clip(1e-300))
         share = np.linalg.norm(sums @ inverse, axis=0) / np.linalg.norm(inverse, axis=0)
         lonely = basis * (share < np.sqrt(_SINGULAR))[:, None]
-    doubts = _doubts(likelihood.layout, verdict, lonely, clusters)
+    doubts = _doubts(likelihood.layout, verdict, lonely, basis @ axes * np.sqrt(weights), clusters)
     return Spread(basis @ axes * roots, clusters, doubts)
-
-
-def outer_product(likelihood: Likelihood, verdict: Verdict) -> Floats:
-    """The sum over examples of the outer product of each one's weighted score, in the basis."""
-
-    def add_up(blocks: Scores) -> Any:
-        return sum((scores.T * (rows.weights**2 / rows.counts)) @ scores for rows, scores in blocks)
-
-    shares = likelihood.scores(verdict.point, verdict.square_basis, add_up)
-    total = sum(shares, np.zeros_like(verdict.square_basis))
-    return likelihood.unit**2 * likelihood.team.sum(total)
 
 
 def _cluster_sums(likelihood: Likelihood, verdict: Verdict) -> Floats:
@@ -94,20 +95,23 @@ def _cluster_sums(likelihood: Likelihood, verdict: Verdict) -> Floats:
 
 
 def _doubts(
-    layout: Layout, verdict: Verdict, lonely: Floats, clusters: int | None
+    layout: Layout, verdict: Verdict, lonely: Floats, usual: Floats, clusters: int | None
 ) -> tuple[Problem, ...]:
-    """`lonely` spans the directions that one cluster or row decides, whose score is then 0."""
+    """`lonely` spans the directions that one cluster or row decides, whose score is then 0.
+
+    `usual` spans all directions, each as long as a standard error would be under the model.
+    """
     lost, whole = (
-        np.linalg.norm(layout.jacobian(verdict.point, m), axis=1)
-        for m in (lonely, verdict.square_basis)
+        np.linalg.norm(layout.jacobian(verdict.point, m), axis=1) for m in (lonely, usual)
     )
     found = []
     if names := tuple(layout.names[entry] for entry in np.flatnonzero(lost > 0.2 * whole)):
         unit = "row" if clusters is None else "cluster"
         message = (
             f"A single {unit} decides {listing(names)}, so the spread between {unit}s says nothing "
-            "about the error, which would come out far too small. Merge rare levels, or use "
-            'cov_type="observed".'
+            "about the error, which would come out far too small. The other errors stand. If these "
+            f"are nuisance levels, such as one for each {unit}, nothing needs to change; otherwise "
+            "merge rare levels."
         )
         found.append(Problem("few_clusters", names, message))
     if clusters is not None and clusters < _ENOUGH_CLUSTERS:

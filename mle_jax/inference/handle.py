@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from mle_jax.data import Recipe
+from mle_jax.data import Recipe, Roles
 from mle_jax.inference.diagnosis import Verdict
 from mle_jax.likelihood import Likelihood, host_algebra, rounding
 from mle_jax.optimize import noise
 from mle_jax.results import Floats, InputError
+from mle_jax.results.trees import Path
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +17,8 @@ class Handle:
     Attributes:
         factor: A matrix whose outer product is the covariance of the entries, if there is one.
         lonely: The names of the entries that a single cluster or row decides.
-        is_weighted: Whether there are sampling weights.
+        roles: The weights and clusters, as the user gave them.
+        outcome: The field that the model describes, if that is known.
     """
 
     likelihood: Likelihood
@@ -24,8 +26,20 @@ class Handle:
     recipe: Recipe
     factor: Floats | None
     lonely: tuple[str, ...]
-    is_weighted: bool
+    roles: Roles
     seed: int
+    outcome: Path | None = None
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.roles.sampling_weights is not None
+
+    @property
+    def is_local(self) -> bool:
+        """Whether all rows are in this process's memory."""
+        return (
+            self.likelihood.blocks.dataset.resident is not None and self.likelihood.team.size == 1
+        )
 
     @property
     def is_clustered(self) -> bool:

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from mle_jax.inference.diagnosis import Verdict
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.quantities import Quantities
+from mle_jax.inference.scaling import Scaling
 from mle_jax.inference.tether import Gauge, Tethered
 from mle_jax.likelihood import Likelihood, along, host_algebra, identities, rounding
 from mle_jax.optimize import LOG_STRIDE, noise
-from mle_jax.results import Floats, Interval, check_level, listing, warn
+from mle_jax.results import Estimate, Floats, Interval, listing, warn
 
 _QUICK_STEPS = 25
 _PRECISION = 3e-5
@@ -35,29 +35,39 @@ class Profiler:
     likelihood: Likelihood
     verdict: Verdict
     quantities: Quantities
+    scaling: Scaling
 
     @staticmethod
-    def of(handle: Handle, quantities: Quantities) -> "Profiler":
-        handle.require_independent_rows("A profile likelihood")
-        return Profiler(handle.at_maximum("A profile likelihood"), handle.verdict, quantities)
+    def of(estimate: Estimate, handle: Handle, quantities: Quantities) -> "Profiler":
+        likelihood = handle.at_maximum("A profile likelihood")
+        quantities = quantities.stretched(estimate.corrections)
+        scaling = Scaling.of(estimate, handle, quantities)
+        if np.isnan(scaling.ratios).any():
+            warn(
+                "A robust profile is NaN where a problem leaves no robust error to scale it by "
+                "(see fit.problems), or where only rows of tiny weight count (use a Wald interval)."
+            )
+        return Profiler(likelihood, handle.verdict, quantities, scaling)
 
     def intervals(self, level: float) -> Interval:
-        """Where each profile falls by half the chi-squared quantile. NaN if the fit is beaten."""
-        check_level(level)
-        cutoff = special.chdtri(1, 1 - level) / 2
+        """Where each profile falls to its cutoff. NaN if the fit is beaten."""
+        cutoffs, ratios = self.scaling.cutoffs(level), self.scaling.ratios
         floor, ceiling = self.quantities.floor, self.quantities.ceiling
         ends = np.where(floor == ceiling, floor, np.full((2, len(floor)), np.nan))
-        sides, chosen = np.nonzero(np.isnan(ends))
+        sides, chosen = np.nonzero(np.isnan(ends) & ~np.isnan(cutoffs))
+        if not len(chosen):
+            return Interval(*ends)
         gauge, signs = self._gauge(chosen[:, None]), 2.0 * sides - 1
         with self._watching():
-            readings = self._quick_ends(gauge, signs, cutoff)
+            readings = self._quick_ends(gauge, signs, cutoffs[chosen], ratios[chosen])
             for end in np.flatnonzero(np.isnan(readings)):
-                readings[end] = self._patient_end(gauge.only(np.array([end])), signs[end], cutoff)
+                alone, own = gauge.only(np.array([end])), chosen[end]
+                readings[end] = self._patient_end(alone, signs[end], cutoffs[own], ratios[own])
             ends[sides, chosen] = gauge.value_of(readings[:, None])[:, 0]
         return Interval(*ends)
 
     def deviance(self, values: Floats) -> Floats:
-        """Twice the fall in the profile log-likelihood, at each row of values of the quantities."""
+        """The profile's chi-squared statistic, at each row of values of the quantities."""
         gauge = self._gauge(np.tile(np.arange(values.shape[1]), (len(values), 1)))
         with self._watching():
             targets = gauge.reading_of(values)[0]
@@ -70,8 +80,13 @@ class Profiler:
             starts = np.where(np.isfinite(tethered.value(starts))[:, None], starts, centres)
             points = tethered.settle(starts)
             self._rises(points, self.likelihood.value(points))
-            return 2 * (tethered.value(points) - self.verdict.value).clip(0)
+            falls = (tethered.value(points) - self.verdict.value).clip(0)
+            return self.scaling.statistics(falls, values - self.estimates)
         return np.full(len(values), np.nan)
+
+    @property
+    def estimates(self) -> Floats:
+        return self.quantities.values(self.likelihood.layout.values(self.verdict.point)[None])[0]
 
     def _gauge(self, chosen: np.ndarray) -> Gauge:
         return Gauge(self.likelihood.layout, self.quantities, chosen)
@@ -81,7 +96,7 @@ class Profiler:
             self.verdict.square_basis, (count, 1, 1)
         )
 
-    def _quick_ends(self, gauge: Gauge, signs: Floats, cutoff: float) -> Floats:
+    def _quick_ends(self, gauge: Gauge, signs: Floats, cutoffs: Floats, ratios: Floats) -> Floats:
         """All ends at once from gradients alone, where the likelihood is near its quadratic.
 
         Each step goes to the furthest point that the cutoff allows under the fit's own Hessian.
@@ -97,12 +112,12 @@ class Profiler:
         for _ in range(_QUICK_STEPS):
             readings, gradients = gauge.only(live).read(points, bases[live])
             outward = signs[live, None] * gradients[:, 0]
-            radius = np.sqrt(2 * (cutoff - rises) + (slopes**2).sum(axis=1))
+            radius = np.sqrt(2 * (cutoffs[live] - rises) + (slopes**2).sum(axis=1))
             steps = outward * (radius / np.linalg.norm(outward, axis=1))[:, None] - slopes
             lengths = np.linalg.norm(steps, axis=1)
             # The end is off by the square of the last step, times the error of the Hessian.
             surprise = np.linalg.norm(slopes - offsets, axis=1) / np.linalg.norm(offsets, axis=1)
-            is_done = lengths**2 * np.maximum(3 * surprise, 0.02) < _PRECISION
+            is_done = lengths**2 * np.maximum(3 * surprise, 0.02) < _PRECISION * ratios[live]
             ends[live[is_done]] = (readings[:, 0] + (gradients[:, 0] * steps).sum(axis=1))[is_done]
             going = ~is_done & (lengths < 0.7 * last)
             if not going.any():
@@ -114,7 +129,7 @@ class Profiler:
         # An end on the wrong side lies beyond a pole, as a ratio's may.
         return np.where(signs * (ends - origins) > 0, ends, np.nan)
 
-    def _patient_end(self, gauge: Gauge, sign: float, cutoff: float) -> float:
+    def _patient_end(self, gauge: Gauge, sign: float, cutoff: float, ratio: float) -> float:
         """Follow one profile outward in strides, until it crosses the cutoff or never will."""
         from scipy.optimize import brentq
 
@@ -122,7 +137,8 @@ class Profiler:
             return gauge.read(point[None], identities(point[None]))[0][0, 0]
 
         def pulled(point: Floats, target: float, slack: float) -> tuple[Floats, float]:
-            tethered = Tethered(self.likelihood, gauge, np.array([[target]]), np.array([[slack]]))
+            slacks = np.array([[slack / np.sqrt(ratio)]])
+            tethered = Tethered(self.likelihood, gauge, np.array([[target]]), slacks)
             points = tethered.settle(point[None])
             return points[0], self._rises(points, self.likelihood.value(points))[0]
 
@@ -131,7 +147,7 @@ class Profiler:
 
         point, is_log = self.verdict.point, gauge.is_log[0, 0]
         origin = here = reading(point)
-        error = np.linalg.norm(gauge.read(*self._centres(1))[1])
+        error = np.linalg.norm(gauge.read(*self._centres(1))[1]) * np.sqrt(ratio)
         scale = error if 0 < error < np.inf else 1.0 if is_log else abs(origin) or 1.0
         longest = LOG_STRIDE if is_log else np.inf
         far = (
@@ -147,7 +163,7 @@ class Profiler:
                 share = brentq(excess, 0, 1, args=(point, here, step, slack), xtol=1e-8)
                 return reading(pulled(point, here + share * step, slack)[0])
             gone = sign * (reading(reached) - here)
-            is_level = rise - height < 1e-7
+            is_level = rise - height < 1e-7 * ratio
             if gone > 0:
                 point, here, height = reached, here + sign * gone, rise
             # A shorter stride pulls harder.

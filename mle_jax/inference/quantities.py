@@ -1,15 +1,17 @@
 """Numbers that depend on the parameters: entries themselves, and users' functions of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.likelihood import compiled, unjitted
+from mle_jax.likelihood import compiled, entrywise, unjitted
 from mle_jax.results import Array, Estimate, Floats, InputError, Ints, any_in_row, trees
+
+_NUMBERS_A_CALL = 2**24
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,14 @@ class Quantities:
             np.concatenate([part.ceiling for part in parts]),
         )
 
+    def stretched(self, factors: Floats) -> "Quantities":
+        """The same functions, of the entries times `factors`."""
+        return replace(
+            self,
+            values=lambda values: self.values(values * factors),
+            gradients=lambda values: self.gradients(values * factors) * factors,
+        )
+
     @staticmethod
     def derived(
         template: Any, at: Floats, function: Callable[[Any], Any]
@@ -77,6 +87,27 @@ class Quantities:
 
         unlimited = np.full(len(trees.ravel(templates[0])), np.inf)
         return Quantities(part(1), part(0), -unlimited, unlimited), templates[0]
+
+
+def each_at_its_own_point(
+    template: Any, at: Floats, function: Callable[[Any], Any], count: int
+) -> Callable[[Floats, Ints], Floats]:
+    """`(points, positions) ->` for each point, one of the `count` entries of the result."""
+    function, size = (
+        unjitted(function),
+        max(16, min(16 * count, _NUMBERS_A_CALL // max(count, len(at)))),
+    )
+    one = entrywise(lambda x: trees.ravel(function(trees.unravel(template, x)), jnp).astype(float))
+    run = compiled(
+        jax.vmap(one), np.zeros((size, len(at))), np.zeros(size, np.int32), users=function
+    )
+
+    def entries(points: Floats, positions: Ints) -> Floats:
+        calls = np.minimum(np.arange(-(-len(points) // size) * size), len(points) - 1)
+        found = [run(points[c], positions[c].astype(np.int32)) for c in calls.reshape(-1, size)]
+        return np.concatenate(found)[: len(points)]
+
+    return entries
 
 
 def propagated(gradients: Floats, factor: Floats) -> Floats:

@@ -1,101 +1,118 @@
 """Making sure that likelihoods to be compared are likelihoods of the same rows."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mle_jax.inference.handle import Handle
-from mle_jax.results import Estimate, Floats, InputError
-from mle_jax.results.trees import Path
+from mle_jax.inference.outcomes import outcomes
+from mle_jax.results import ColumnSums, Estimate, Floats, InputError, Signature
 
 _ANY_ORDER = slice(4)
 
 
-class _Signature(NamedTuple):
-    """Sums over the rows.
+def signature(handle: Handle) -> Signature:
+    likelihood = handle.checked()
+    fields = likelihood.density.fields
+    sums = [np.zeros((5, int(np.prod(field.shape)))) for field in fields]
+    kept, done = np.zeros(2), 0
+    for rows in likelihood.blocks.dataset.batches(likelihood.blocks.size):
+        kept += np.sqrt(rows.positions).sum(), rows.positions.sum()
+        weights = np.ascontiguousarray(rows.weights)
+        ranked = weights * np.sqrt(np.arange(done, done := done + len(rows)))
+        for total, column in zip(sums, rows.columns, strict=True):
+            values = np.asarray(column, np.float64).reshape(len(rows), -1).clip(-1e100, 1e100)
+            sizes = abs(values)
+            total[0] += weights.sum()
+            total[1:] += (
+                weights @ sizes,
+                weights @ values**2,
+                weights @ values.clip(0),
+                ranked @ sizes,
+            )
+    if handle.outcome is None:
+        described = outcomes(likelihood, handle.verdict.point)
+    else:
+        described = [(0,) if field.path == handle.outcome else () for field in fields]
+    columns = (
+        ColumnSums(
+            field.name,
+            not field.shape and bool(field.path) and isinstance(field.path[-1], str),
+            likelihood.team.sum(total.T),
+            found,
+        )
+        for field, total, found in zip(fields, sums, described, strict=True)
+    )
+    return Signature(
+        tuple(column for column in columns if len(column.sums)), likelihood.team.sum(kept)
+    )
 
-    Attributes:
-        columns: For each field, a few weighted moments of each of its numbers. Only the last
-            depends on the order of the rows.
-        named: The fields that are single numbers under a name.
-        kept: Moments of the numbers of the rows that were kept.
-    """
 
-    columns: dict[Path, Floats]
-    kept: Floats
-    dropped: int
-    named: set[Path]
-
-    def varying(self, widest: float) -> list[Floats]:
-        narrow = (moments for moments in self.columns.values() if len(moments) <= widest)
-        return [row for moments in narrow for row in moments if not _is_constant(row)]
-
-
-def check_same_rows(fits: Mapping[Any, tuple[Estimate, Handle | None]]) -> None:
+def check_same_rows(fits: Mapping[Any, Estimate]) -> None:
     """Models may use different columns, but they must share one: the outcome."""
-    (first_name, (first, _)), *others = fits.items()
-    for name, (other, _) in others:
+    (first_name, first), *others = fits.items()
+    for name, other in others:
         if other.n != first.n:
             raise _different(
                 first_name, name, f"one has {first.n:,} examples and the other {other.n:,}"
             )
-    held = [(name, _signature(handle)) for name, (_, handle) in fits.items() if handle]
-    for name, theirs in held[1:]:
-        if reason := _mismatch(held[0][1], theirs):
-            raise _different(held[0][0], name, reason)
+    signed = [(name, fit.signature, fit.n_dropped) for name, fit in fits.items() if fit.signature]
+    for position, (name, ours, dropped) in enumerate(signed):
+        for other_name, theirs, their_dropped in signed[position + 1 :]:
+            if dropped == their_dropped > 0 and not _close(ours.kept, theirs.kept):
+                raise _different(name, other_name, "different rows were dropped for missing values")
+            if reason := _mismatch(ours, theirs):
+                raise _different(name, other_name, reason)
 
 
-def _mismatch(ours: _Signature, theirs: _Signature) -> str | None:
-    if ours.dropped == theirs.dropped > 0 and not _close(ours.kept, theirs.kept):
-        return "different rows were dropped for missing values"
-    for path in ours.named & theirs.named:
-        if not _close(ours.columns[path][:, _ANY_ORDER], theirs.columns[path][:, _ANY_ORDER]):
-            return f"their columns called {path[-1]} hold different values"
+def have_same_values(first: Floats, second: Floats) -> bool:
+    """Whether the sums are those of the same numbers, in any order."""
+    return _close(first[..., _ANY_ORDER], second[..., _ANY_ORDER])
+
+
+def _mismatch(ours: Signature, theirs: Signature) -> str | None:
+    named = {column.name: column.sums for column in theirs.columns if column.is_named}
+    for column in ours.columns:
+        if column.is_named and not have_same_values(
+            column.sums, named.get(column.name, column.sums)
+        ):
+            return f"their columns called {column.name} hold different values"
     # Beside a matrix of covariates, the outcome is one of the columns that stand alone.
     for widest in (1, np.inf):
-        first, second = (side.varying(widest) for side in (ours, theirs))
-        shared = [(a, b) for a in first for b in second if _close(a[_ANY_ORDER], b[_ANY_ORDER])]
+        first, second = (_varying(side, widest) for side in (ours, theirs))
+        shared = _pairs(first, second)
         if first and second and not shared:
             return "they have no outcome in common"
-    # One column can agree in its sums by chance, as 0s and 1s often do, but not row for row.
-    if len(shared) == 1 < min(len(first), len(second)) and not _close(*shared[0]):
-        return "their one common column differs row by row"
+    known = [
+        [c.sums[entry] for c in side.columns for entry in c.outcomes] for side in (ours, theirs)
+    ]
+    described = _pairs(known[0] or _varying(ours), known[1] or _varying(theirs))
+    if any(known) and first and second and not described:
+        return "they describe different outcomes"
+    # Columns can agree in their sums by chance, as 0s and 1s often do, but not row for row.
+    is_reordered = len(shared) > 1 and not any(_close(*pair) for pair in shared)
+    is_in_doubt = min(len(first), len(second)) > 1 and not is_reordered
+    if is_in_doubt and not any(_close(*pair) for pair in described):
+        return "their outcomes differ row by row"
     return None
 
 
-def _signature(handle: Handle) -> _Signature:
-    likelihood = handle.checked()
-    fields = likelihood.density.fields
-    sums = [np.zeros((int(np.prod(field.shape)), 5)) for field in fields]
-    kept, done = np.zeros(2), 0
-    for rows in likelihood.blocks.dataset.batches(likelihood.blocks.size):
-        kept += np.sqrt(rows.positions).sum(), rows.positions.sum()
-        ranks = np.sqrt(np.arange(done, done := done + len(rows)))[:, None]
-        for total, column in zip(sums, rows.columns, strict=True):
-            values = (
-                np.asarray(column, np.float64).reshape(len(rows), len(total)).clip(-1e100, 1e100)
-            )
-            parts = (
-                np.ones_like(values),
-                abs(values),
-                values**2,
-                values.clip(0),
-                ranks * abs(values),
-            )
-            total += np.column_stack([rows.weights @ part for part in parts])
-    named = {f.path for f in fields if not f.shape and f.path and isinstance(f.path[-1], str)}
-    summed = map(likelihood.team.sum, sums)
-    return _Signature(
-        dict(zip((field.path for field in fields), summed, strict=True)),
-        likelihood.team.sum(kept),
-        likelihood.census.dropped,
-        named,
-    )
+def _varying(signature: Signature, widest: float = np.inf) -> list[Floats]:
+    narrow = (column.sums for column in signature.columns if len(column.sums) <= widest)
+    return [row for sums in narrow for row in sums if not _is_constant(row)]
 
 
-def _is_constant(moments: Floats) -> bool:
-    weight, size, square, positive = moments[_ANY_ORDER]
+def _pairs(first: list[Floats], second: list[Floats]) -> list[tuple[Floats, Floats]]:
+    if not (first and second):
+        return []
+    ours, theirs = np.array(first)[:, None, _ANY_ORDER], np.array(second)[:, _ANY_ORDER]
+    matches = np.isclose(ours, theirs, rtol=1e-11, atol=0).all(axis=-1)
+    return [(first[i], second[j]) for i, j in np.argwhere(matches)]
+
+
+def _is_constant(sums: Floats) -> bool:
+    weight, size, square, positive = sums[_ANY_ORDER]
     return _close(weight * square, (2 * positive - size) ** 2)
 
 
@@ -106,5 +123,6 @@ def _close(first: Any, second: Any) -> bool:
 def _different(first: Any, second: Any, reason: str) -> InputError:
     return InputError(
         f"Models {first} and {second} were fitted to different rows: {reason}. Likelihoods can be "
-        "compared only on the same rows. Drop incomplete rows once, then fit both to what is left."
+        "compared only for one outcome on the same rows. Drop incomplete rows once, then fit both "
+        "to what is left."
     )

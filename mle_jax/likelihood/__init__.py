@@ -6,8 +6,9 @@ from mle_jax.likelihood.blocks import padded
 from mle_jax.likelihood.checks import check_function, check_indices, check_is_logarithm
 from mle_jax.likelihood.density import Density
 from mle_jax.likelihood.differences import Differentiable
+from mle_jax.likelihood.entrywise import entrywise
 from mle_jax.likelihood.kernels import Block, Kernels
-from mle_jax.likelihood.likelihood import Likelihood, Scores
+from mle_jax.likelihood.likelihood import Likelihood, Scores, in_order
 from mle_jax.likelihood.objective import Objective, Undifferentiable, Way, rounding, ways
 from mle_jax.likelihood.pinned import Pinned
 from mle_jax.likelihood.placement import Placement
@@ -35,9 +36,11 @@ __all__ = [
     "check_is_logarithm",
     "compiled",
     "eigh",
+    "entrywise",
     "host_algebra",
     "identities",
     "in_basis",
+    "in_order",
     "padded",
     "precision",
     "product",

@@ -35,17 +35,11 @@ def marking_bad_indices(program: Program, constants: Sequence[Array]) -> Callabl
 
     An index that `jnp.where` masks then changes nothing, and so is no error.
     """
-    opened = jax.make_jaxpr(lambda point, *row: program(constants, point, row, _opening))(
+    opened = jax.make_jaxpr(lambda point, *row: program(constants, point, row, jaxprs.opening))(
         *(var.aval for var in [program.point, *program.row])
     )
     rule = partial(_marking, set(_wrapped_indices(opened.eqns, opened.jaxpr.invars[1:])))
     return lambda point, row: jaxprs.call(opened, [point, *row], rule)[0]
-
-
-def _opening(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
-    if is_betaln(eqn):
-        return jaxprs.bind(eqn, inputs)
-    return jaxprs.bind_through(eqn, inputs, _opening)
 
 
 def _wrapped_indices(eqns: Sequence[JaxprEqn], data: Sequence[Var]) -> Iterator[Var]:
@@ -76,8 +70,6 @@ def _marking(wrapped: set[Var], eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
     name = eqn.primitive.name
     if name == "select_n" and eqn.outvars[0] in wrapped:
         return [inputs[1]]
-    if is_betaln(eqn):
-        return jaxprs.bind(eqn, inputs)
     results = jaxprs.bind_through(eqn, inputs, partial(_marking, wrapped))
     if name not in _READS or eqn.params.get("mode") == jax.lax.GatherScatterMode.CLIP:
         return results

@@ -168,6 +168,11 @@ def bind_through(eqn: JaxprEqn, inputs: list[Any], rule: Rule) -> list[Any]:
     return evaluate(body.eqns, dict(zip(body.invars, inputs, strict=True)), body.outvars, rule)
 
 
+def opening(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    """A rule that opens plain calls at every depth."""
+    return bind_through(eqn, inputs, opening)
+
+
 def read_by(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> set[Var]:
     return set(variables([*outputs, *(atom for eqn in eqns for atom in eqn.invars)]))
 

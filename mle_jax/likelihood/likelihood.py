@@ -1,6 +1,6 @@
 """The likelihood of one data set: kernels summed over blocks, devices and processes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar, final
@@ -59,8 +59,8 @@ class Likelihood(Differentiable):
         block_size: int | None = None,
     ) -> "Likelihood":
         blocks = Blocks(density, dataset, placement, block_size)
-        rows, examples, weight, dropped = team.sum(np.array(dataset.census, np.float64))
-        census = Census(int(rows), examples, weight, int(dropped))
+        rows, examples, weight, squares, dropped = team.sum(np.array(dataset.census, np.float64))
+        census = Census(int(rows), examples, weight, squares, int(dropped))
         executables = Executables(density, (blocks.size,), on_cpu=not placement.accelerated)
         return Likelihood(blocks, executables, census, team, ways(density.program)[0])
 
@@ -165,6 +165,25 @@ class Likelihood(Differentiable):
         for share in self._pass(kernel, (point[None],), list):
             yield from ((rows, found[: len(rows)]) for rows, (found,) in share)
 
+    def log_densities(self, point: Floats) -> Floats:
+        """Each row's log-density, in order."""
+        return in_order(self.per_row("rows", point))
+
+    def outer_products(self, point: Floats, basis: Floats) -> Floats:
+        """Sums of the outer products of the examples' scores: by squared weight, and by weight."""
+
+        def add_up(blocks: Scores) -> Any:
+            total = np.zeros((2, *basis.shape))
+            for rows, scores in blocks:
+                total[1] += (scores.T * rows.weights) @ scores
+                if self.census.has_unequal_weights:
+                    total[0] += (scores.T * (rows.weights**2 / rows.counts)) @ scores
+            return total
+
+        shares = self.scores(point, basis, add_up)
+        squared, plain = self.unit * self.team.sum(sum(shares, np.zeros((2, *basis.shape))))
+        return np.array([self.unit * squared if self.census.has_unequal_weights else plain, plain])
+
     def scores(self, point: Floats, basis: Floats, consume: Callable[[Scores], T]) -> Iterator[T]:
         """Each row's gradient of the log-density in a whitened basis, a block at a time.
 
@@ -205,3 +224,9 @@ class Likelihood(Differentiable):
                 return consume(results(device, share))
 
         return self.blocks.each(work)
+
+
+def in_order(blocks: Iterable[tuple[Rows, np.ndarray]]) -> Floats:
+    """Results for each row, from blocks in any order."""
+    ordered = sorted(blocks, key=lambda block: block[0].positions[0])
+    return np.concatenate([found for _, found in ordered])

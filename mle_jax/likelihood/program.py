@@ -94,6 +94,12 @@ class Program:
         """Whether a logarithm reaches the result without being undone, as in most log-densities."""
         return _takes_logarithm(self.eqns, [self.output])
 
+    @property
+    def always_ends(self) -> bool:
+        """Whether it is safe on extreme inputs: it has no open-ended loop and calls no Python."""
+        names = (eqn.primitive.name for eqn in jaxprs.calls(self.eqns))
+        return not any(name == "while" or "callback" in name for name in names)
+
     def row_bytes(self) -> int:
         """Roughly the memory that one row needs: its data, and its largest intermediate."""
         return 8 * (sum(map(_entries, self.row)) + max(map(_entries, self.from_row), default=1))

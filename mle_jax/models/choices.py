@@ -35,7 +35,10 @@ def logistic(formula: str, frame: Any, **options: Any) -> ModelFit:
 def probit(formula: str, frame: Any, **options: Any) -> ModelFit:
     """Like `logistic`, with probability Φ(x @ coef)."""
     family = _LOGISTIC._replace(
-        title="Probit regression", log_density=_probit, inverse=elementwise(special.ndtr)
+        base="probit",
+        title="Probit regression",
+        log_density=_probit,
+        inverse=elementwise(special.ndtr),
     )
     return regress(family, formula, frame, options)
 
@@ -49,6 +52,7 @@ def multinomial(formula: str, frame: Any, **options: Any) -> ModelFit:
     if options.get("offset") is not None:
         raise InputError("multinomial takes no offset, since each level would need its own.")
     family = Family(
+        "multinomial",
         "Multinomial logistic regression",
         _multinomial,
         _multinomial_start,
@@ -66,6 +70,7 @@ def ordinal(formula: str, frame: Any, **options: Any) -> ModelFit:
     `cuts` takes the place of the intercept.
     """
     family = Family(
+        "ordinal",
         "Ordinal logistic regression",
         _ordinal,
         _ordinal_start,
@@ -148,6 +153,7 @@ def _log_odds(logs: Array) -> Array:
 
 
 _LOGISTIC = Family(
+    "logistic",
     "Logistic regression",
     _logistic,
     _binary_start,

@@ -20,6 +20,7 @@ from mle_jax.models.family import (
     predictor,
 )
 from mle_jax.models.fitted import ModelFit, regress
+from mle_jax.models.residual_df import with_residual_df
 from mle_jax.parameters import positive
 from mle_jax.results import Array, Floats, InputError
 
@@ -27,17 +28,25 @@ from mle_jax.results import Array, Floats, InputError
 def linear(formula: str, frame: Any, **options: Any) -> ModelFit:
     """Normal regression, whose `coef` is that of least squares.
 
-    `sigma` and the errors are those of maximum likelihood: the residual sum of squares is divided
-    by n and not n - p, and intervals are normal and not Student's. With few rows they are short.
+    Errors, intervals and tests are those of least squares too, from n - p and Student's t.
+    `sigma` is the maximum-likelihood estimate, which divides the sum of squares by n.
     """
-    family = Family("Linear regression", _normal, _normal_start, predictor, elementwise(np.asarray))
-    return regress(family, formula, frame, options)
+    family = Family(
+        "linear", "Linear regression", _normal, _normal_start, predictor, elementwise(np.asarray)
+    )
+    return with_residual_df(regress(family, formula, frame, options))
 
 
 def gamma(formula: str, frame: Any, **options: Any) -> ModelFit:
     """Gamma regression with mean exp(x @ coef). `shape` is 1 / dispersion."""
     family = Family(
-        "Gamma regression", _gamma, _gamma_start, predictor, elementwise(np.exp), _not_positive
+        "gamma",
+        "Gamma regression",
+        _gamma,
+        _gamma_start,
+        predictor,
+        elementwise(np.exp),
+        _not_positive,
     )
     return regress(family, formula, frame, options)
 
@@ -57,7 +66,7 @@ def tobit(
         **options: The keywords of every model.
     """
     family = Family(
-        "Tobit regression", _tobit, _normal_start, _tobit_link, _tobit_mean, _beyond_limits
+        "tobit", "Tobit regression", _tobit, _normal_start, _tobit_link, _tobit_mean, _beyond_limits
     )
     left, right = -np.inf if left is None else left, np.inf if right is None else right
     return regress(family, formula, frame, options, left=left, right=right)
@@ -77,7 +86,13 @@ def weibull(formula: str, frame: Any, *, event: Any = None, **options: Any) -> M
         **options: The keywords of every model.
     """
     family = Family(
-        "Weibull regression", _weibull, _weibull_start, _weibull_link, elementwise(np.exp), _no_time
+        "weibull",
+        "Weibull regression",
+        _weibull,
+        _weibull_start,
+        _weibull_link,
+        elementwise(np.exp),
+        _no_time,
     )
     return regress(family, formula, frame, options, event=event)
 

@@ -126,7 +126,13 @@ def _not_counts(data: Tree) -> Faults:
 
 
 _POISSON = Family(
-    "Poisson regression", _poisson, _poisson_start, predictor, elementwise(np.exp), _not_counts
+    "poisson",
+    "Poisson regression",
+    _poisson,
+    _poisson_start,
+    predictor,
+    elementwise(np.exp),
+    _not_counts,
 )
 _NEGATIVE_BINOMIAL = _POISSON._replace(
     title="Negative binomial regression",

@@ -58,6 +58,7 @@ def design(formula: str, frame: Any, *, missing: Literal["raise", "drop"] = "rai
     if len(parsed.parts) > 1:
         raise InputError(f"{formula!r} has several parts. Call design once for each.")
     rows = Rows.of(table, parsed.columns(), {}, missing)
+    rows.check_rounding(table)
     y = levels = None
     if parsed.response:
         response, _ = Variable.learn(parsed.response, rows)

@@ -20,6 +20,7 @@ class Family(NamedTuple):
     """A kind of regression.
 
     Attributes:
+        base: The simplest model that it reduces to. Only models of one base can be nested.
         title: What the summary calls it.
         log_density: `(params, row) -> number`.
         start: From the data, the `init` of `mle.fit`.
@@ -30,6 +31,7 @@ class Family(NamedTuple):
         matrices: The keys in a row of the design matrices, one for each part of the formula.
     """
 
+    base: str
     title: str
     log_density: Callable[[Tree, Tree], Array]
     start: Callable[[Tree], Tree]

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from mle_jax.fitting import Fit, fit
+from mle_jax.data import Roles, Source
+from mle_jax.fitting import Fit, evaluating, fit
 from mle_jax.models import prediction, responses
 from mle_jax.models.family import OFFSETS, Family, Tree
 from mle_jax.models.formulas import Formula
 from mle_jax.models.frames import Frame
 from mle_jax.models.model import Model
 from mle_jax.models.rows import Rows
+from mle_jax.models.spans import spans
 from mle_jax.results import Floats, InputError, listing, wald_interval
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_ROLES_OF_FIT = ("freq_weights", "sampling_weights", "clusters")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -74,7 +74,7 @@ class ModelFit(Fit):
         if level is None:
             return labelled(link)
         errors = prediction.link_errors(family.link, params, data, self.cov_factor, link[0].size)
-        low, high = wald_interval(link, errors.reshape(link.shape), level)
+        low, high = wald_interval(link, errors.reshape(link.shape), level, df=self.df_resid)
         ends = {"estimate": link, "low": low, "high": high}
         return pd.concat({name: labelled(end) for name, end in ends.items()}, axis=1)
 
@@ -88,10 +88,22 @@ class ModelFit(Fit):
         return rows.spread(super().log_density(arrays))
 
     def cross_entropy(self, data: Any, freq_weights: Any = None, **columns: Any) -> float:
-        """The mean negative log-density of a frame's rows, in nats."""
-        model, weights = self._formula_model("cross_entropy"), _given(freq_weights=freq_weights)
-        rows, arrays = model.read(Frame(data), columns | weights, model.missing, with_response=True)
-        return super().cross_entropy(_spread(arrays, rows), rows.roles.get("freq_weights"))
+        """The mean negative log-density of a frame's rows, in nats.
+
+        Without `freq_weights`, rows are weighted by the columns that the fit named as weights, if
+        the frame has them.
+        """
+        model, frame = self._formula_model("cross_entropy"), Frame(data)
+        handle = self.handle("cross_entropy")
+        weights = evaluating.weights_for(handle, frame.names, freq_weights).given()
+        rows, arrays = model.read(frame, columns | weights, model.missing, with_response=True)
+        source = Source(_spread(arrays, rows), {role: rows.roles[role] for role in weights})
+        return evaluating.cross_entropy(handle, source)
+
+    def _spans(self, null: Fit) -> bool | None:
+        if isinstance(null, ModelFit) and null._model and null._handle and self._handle:
+            return spans(null._model.family, self._handle, null._handle)
+        return None
 
     def _formula_model(self, purpose: str) -> Model:
         if self._model is None:
@@ -113,10 +125,11 @@ def regress(
             "transforms. Build the columns yourself, and call mle.fit."
         )
     own = _given(offset=options.pop("offset", None), **columns)
-    passed = _given(**{role: options.get(role) for role in _ROLES_OF_FIT})
+    passed = _given(**{role: options.get(role) for role in Roles._fields})
     missing, table = options.get("missing", "raise"), Frame(frame)
     parsed = Formula.parse(formula, table, [*own.values(), *passed.values()])
     rows = Rows.of(table, parsed.columns(), own | passed, missing)
+    rows.check_rounding(table)
     model, data = Model.learn(family, parsed, rows, own, missing)
 
     init = _overridden(family.start(data), options.pop("init", None) or {})
@@ -130,7 +143,9 @@ def regress(
         *responses.notes(family.kind, model.response),
     )
     record = {each.name: getattr(found, each.name) for each in fields(found)}
-    return replace(ModelFit(**record, _model=model), notes=(*notes, *found.notes))
+    handle = replace(found.handle("A model"), roles=Roles(**passed), outcome=("y",))
+    record |= {"notes": (*notes, *found.notes), "family": family.base, "_handle": handle}
+    return ModelFit(**record, _model=model)
 
 
 def _given(**keywords: Any) -> dict[str, Any]:

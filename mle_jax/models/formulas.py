@@ -65,12 +65,16 @@ class Matrix:
     names: tuple[str, ...] = ()
 
     @staticmethod
-    def learn(formula: Formula, part: int, rows: Rows) -> tuple["Matrix", Floats]:
+    def learn(
+        formula: Formula, part: int, rows: Rows, with_intercept: bool = False
+    ) -> tuple["Matrix", Floats]:
         """The recipe, and the matrix of these rows. A part that is left out is an intercept."""
         from formulaic import SimpleFormula
         from formulaic.parser.types import Factor, Term
 
         written = formula.parts[part] if part < len(formula.parts) else SimpleFormula.from_spec("1")
+        if with_intercept and all(term.degree for term in written):
+            written = SimpleFormula([*SimpleFormula.from_spec("1"), *written])
         codes = dict.fromkeys(factor.expr for term in written for factor in _varying(term))
         widths = {code: formula.expressions[code].least_width(rows) for code in codes}
         learned, values = {}, {}

@@ -11,7 +11,7 @@ from mle_jax.models import responses
 from mle_jax.models.family import Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.frames import Frame
-from mle_jax.models.rows import Rows
+from mle_jax.models.rows import WEIGHTS, Rows
 from mle_jax.models.variables import Variable, check_finite
 from mle_jax.results import Floats, InputError, listing
 
@@ -47,7 +47,7 @@ class Model:
         response = responses.learn(family.kind, formula.response, rows)
         matrices, data = {}, {}
         for part, key in enumerate(family.matrices):
-            matrices[key], data[key] = Matrix.learn(formula, part, rows)
+            matrices[key], data[key] = Matrix.learn(formula, part, rows, family.kind == "ordinal")
         lasting = {role: given if np.isscalar(given) else None for role, given in roles.items()}
         model = Model(family, formula, response, matrices, lasting, missing)
         return model, model._complete(data, rows, with_response=True)
@@ -56,7 +56,7 @@ class Model:
         self, frame: Frame, given: Mapping[str, Any], missing: str, with_response: bool
     ) -> tuple[Rows, Tree]:
         """The usable rows of a new frame, and their data. `given` replaces the fit's keywords."""
-        if unknown := given.keys() - self.roles.keys() - {"freq_weights"}:
+        if unknown := given.keys() - self.roles.keys() - {*WEIGHTS}:
             raise InputError(
                 f"This model was fitted without {listing(sorted(unknown))}, so leave that out. "
                 "For intervals, predict takes level=0.95."
@@ -84,8 +84,7 @@ class Model:
     @property
     def _columns(self) -> slice:
         """Cut points stand in for the intercept, once it has set the coding of the categories."""
-        has_intercept = self.matrices["x"].names[:1] == ("Intercept",)
-        return slice(int(self.family.kind == "ordinal" and has_intercept), None)
+        return slice(int(self.family.kind == "ordinal"), None)
 
     def _complete(self, matrices: Tree, rows: Rows, with_response: bool) -> Tree:
         data = {**matrices, "x": matrices["x"][:, self._columns]}

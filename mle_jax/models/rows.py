@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.data import check_rounding
 from mle_jax.models.frames import Frame, Series, absent, is_number, plain
 from mle_jax.results import Bools, Floats, InputError, Ints, listing
 
-_WEIGHTS = ("freq_weights", "sampling_weights")
+WEIGHTS = ("freq_weights", "sampling_weights")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class Rows:
         columns = {name: frame.column(name) for name in names}
         roles = {role: frame.beside(role, value) for role, value in given.items()}
         keep = np.ones(len(frame), bool)
-        for role in roles.keys() & _WEIGHTS:
+        for role in roles.keys() & WEIGHTS:
             present = ~absent(roles[role])
             keep[present] &= np.asarray(roles[role][present]) != 0
 
@@ -60,6 +61,12 @@ class Rows:
     def __getitem__(self, chosen: Bools | list[int]) -> "Rows":
         columns = {k: c.iloc[chosen].reset_index(drop=True) for k, c in self.columns.items()}
         return replace(self, columns=columns, positions=self.positions[chosen])
+
+    def check_rounding(self, frame: Frame) -> None:
+        """Refuse a column that the frame holds in too few digits."""
+        for name, column in self.columns.items():
+            if (stored := frame.column(name).dtype).kind == "f":
+                check_rounding(name, column.to_numpy(), getattr(stored, "numpy_dtype", stored))
 
     def numbers(self, role: str) -> Floats:
         """A keyword's values in these rows."""

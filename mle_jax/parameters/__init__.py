@@ -1,6 +1,7 @@
 """The user's tree of parameters, and the flat free vector that the optimizers see."""
 
 from mle_jax.parameters.layout import Layout, values_of
+from mle_jax.parameters.moves import moved
 from mle_jax.parameters.wrappers import (
     bounded,
     fixed,
@@ -14,6 +15,7 @@ __all__ = [
     "Layout",
     "bounded",
     "fixed",
+    "moved",
     "ordered",
     "positive",
     "positive_definite",

@@ -8,11 +8,11 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, final
+from typing import Any, ClassVar, final
 
 import numpy as np
 
-from mle_jax.results import Array, Bools, Floats
+from mle_jax.results import Array, Bools, ConstraintKind, Floats
 
 _AS_IF_INFINITE = 1e50
 
@@ -44,6 +44,16 @@ class Constraint(ABC):
     def logarithmic(self, shape: tuple[int, ...]) -> Bools | bool:
         """Which of the free numbers, of this shape, are logarithms and so have no units."""
         return True
+
+
+class Joint(Constraint):
+    """A constraint that ties a leaf's entries together, so that their limits do not describe it."""
+
+    kind: ClassVar[ConstraintKind]
+
+    @abstractmethod
+    def tangent(self, value: Floats, change: Floats) -> Floats:
+        """The derivative of `unconstrain` at `value` along `change`."""
 
 
 @final
@@ -113,8 +123,10 @@ class Box(Constraint):
 
 
 @final
-class Simplex(Constraint):
+class Simplex(Joint):
     """Positive entries that sum to 1 along the last axis, as log odds against the last."""
+
+    kind = "simplex"
 
     def constrain(self, free: Array) -> Array:
         xp = free.__array_namespace__()
@@ -123,6 +135,10 @@ class Simplex(Constraint):
 
     def unconstrain(self, value: Floats) -> Floats:
         return np.log(value[..., :-1] / value[..., -1:])
+
+    def tangent(self, value: Floats, change: Floats) -> Floats:
+        relative = change / value
+        return relative[..., :-1] - relative[..., -1:]
 
     def fault(self, value: Floats) -> str | None:
         inside = value.ndim and (value > 0).all() and np.allclose(value.sum(axis=-1), 1, atol=0)
@@ -133,8 +149,10 @@ class Simplex(Constraint):
 
 
 @final
-class Ordered(Constraint):
+class Ordered(Joint):
     """Entries that increase along the last axis, as the first and the logs of the gaps."""
+
+    kind = "ordered"
 
     def constrain(self, free: Array) -> Array:
         xp = free.__array_namespace__()
@@ -142,6 +160,9 @@ class Ordered(Constraint):
 
     def unconstrain(self, value: Floats) -> Floats:
         return np.concatenate([value[..., :1], np.log(np.diff(value))], axis=-1)
+
+    def tangent(self, value: Floats, change: Floats) -> Floats:
+        return np.concatenate([change[..., :1], np.diff(change) / np.diff(value)], axis=-1)
 
     def fault(self, value: Floats) -> str | None:
         inside = value.ndim and (np.diff(value) > 0).all()
@@ -156,8 +177,10 @@ class Ordered(Constraint):
 
 
 @final
-class PositiveDefinite(Constraint):
+class PositiveDefinite(Joint):
     """Matrices in the last two axes, as a Cholesky factor: its log diagonal, then the rest."""
+
+    kind = "positive_definite"
 
     def constrain(self, free: Array) -> Array:
         xp = free.__array_namespace__()
@@ -173,6 +196,13 @@ class PositiveDefinite(Constraint):
         rows, columns = np.tril_indices(value.shape[-1], -1)
         diagonal = np.log(np.linalg.diagonal(factor))
         return np.concatenate([diagonal, factor[..., rows, columns]], axis=-1)
+
+    def tangent(self, value: Floats, change: Floats) -> Floats:
+        factor, size = np.linalg.cholesky(value), value.shape[-1]
+        inverse, (rows, columns) = np.linalg.inv(factor), np.tril_indices(size, -1)
+        relative = inverse @ change @ inverse.mT * (np.tri(size) - np.eye(size) / 2)
+        parts = [np.linalg.diagonal(relative), (factor @ relative)[..., rows, columns]]
+        return np.concatenate(parts, axis=-1)
 
     def fault(self, value: Floats) -> str | None:
         remedy = "be a symmetric positive definite matrix, such as np.eye(k)"

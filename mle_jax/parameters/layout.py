@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.parameters.constraints import Constraint, Fixed
+from mle_jax.parameters.constraints import Constraint, Fixed, Joint
 from mle_jax.parameters.wrappers import Constrained, as_floats, bounded
-from mle_jax.results import Array, Bools, Floats, InputError, listing, trees
+from mle_jax.results import Array, Bools, Floats, InputError, JointLeaf, listing, trees
 
 _COMPLEX_STEP = 1e-100
 
@@ -175,6 +175,11 @@ class Layout:
         """How far each entry is from the edge of its constraint."""
         values = self.values(free)
         return self._by_entry(lambda leaf: leaf.constraint.slack(leaf.part(values)))
+
+    @property
+    def joint_constraints(self) -> tuple[JointLeaf, ...]:
+        joint = ((leaf.name, leaf.constraint) for leaf in self._leaves)
+        return tuple(JointLeaf(name, each.kind) for name, each in joint if isinstance(each, Joint))
 
     @cached_property
     def floor(self) -> Floats:

@@ -1,5 +1,6 @@
 """Several fits side by side."""
 
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -145,9 +146,10 @@ def _column(model: Estimate, shown: list[str]) -> list[str]:
 
 
 def _totals(models: list[Estimate]) -> list[Row]:
+    aics = ["" if math.isnan(model.aic) else wording.total(model.aic) for model in models]
     return [
         ["n", *(f"{model.n:,}" for model in models)],
         ["loglik", *(wording.total(model.loglik) for model in models)],
-        ["AIC", *(wording.total(model.aic) for model in models)],
+        *([["AIC", *aics]] if any(aics) else []),
         ["errors", *map(wording.error_kind, models)],
     ]

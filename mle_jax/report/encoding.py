@@ -12,7 +12,20 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from mle_jax.results import CovType, Floats, InputError, Kind, Maximum, Problem, trees
+from mle_jax.results import (
+    ColumnSums,
+    ConstraintKind,
+    CovType,
+    Edge,
+    Floats,
+    InputError,
+    JointLeaf,
+    Kind,
+    Maximum,
+    Problem,
+    Signature,
+    trees,
+)
 
 MALFORMED = (ValueError, OverflowError, RecursionError)
 
@@ -20,10 +33,11 @@ _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
 class Codec(NamedTuple):
-    """How one kind of value is written and read."""
+    """How one kind of value is written and read. A file may lack one that is not required."""
 
     write: Callable[[Any], Any]
     read: Callable[[Any], Any]
+    is_required: bool = True
 
 
 def _expect(is_valid: bool, wanted: str, stored: Any) -> Any:
@@ -67,6 +81,11 @@ def _optional(codec: Codec) -> Codec:
     )
 
 
+def _added(codec: Codec) -> Codec:
+    """A key of format 2. Where a file lacks it, the field keeps its default."""
+    return codec._replace(is_required=False)
+
+
 def _tuple_of(codec: Codec) -> Codec:
     return Codec(
         lambda items: [codec.write(item) for item in items],
@@ -82,6 +101,8 @@ def _record(build: Callable[..., Any], **codecs: Codec) -> Codec:
         _expect(type(stored) is dict, "an object", stored)
         fields = {}
         for name, codec in codecs.items():
+            if name not in stored and not codec.is_required:
+                continue
             if name not in stored:
                 raise ValueError(f"{name} is missing")
             try:
@@ -160,13 +181,27 @@ def _consistent(**fields: Any) -> dict[str, Any]:
         ("template", (sum(math.prod(leaf.shape) for _, leaf in leaves),)),
         *((name, fields[name].shape) for name in ("values", "floor", "ceiling")),
         *(("maxima", maximum.values.shape) for maximum in fields["maxima"]),
-        *([] if fields["cov"] is None else [("cov", fields["cov"].shape)]),
+        *(
+            (key, fields[key].shape)
+            for key in ("cov", "bias_factors")
+            if fields.get(key) is not None
+        ),
     ]
     for name, shape in shapes:
         if set(shape) != {size}:
             raise ValueError(f"{name} has shape {shape}, but there are {size} names")
     return fields
 
+
+def _checked_signature(columns: tuple[ColumnSums, ...], kept: Floats) -> Signature:
+    _expect(kept.shape == (2,), "two sums", kept)
+    for column in columns:
+        count, width = column.sums.shape
+        _expect(width == 5 and max(column.outcomes, default=-1) < count, "a column's sums", column)
+    return Signature(columns, kept)
+
+
+_COLUMN = _record(ColumnSums, name=_TEXT, is_named=_BOOL, sums=_MATRIX, outcomes=_tuple_of(_COUNT))
 
 # Writes an `Estimate`, and reads a dict of its fields.
 ESTIMATE = _record(
@@ -191,4 +226,13 @@ ESTIMATE = _record(
     maxima=_tuple_of(_record(Maximum, loglik=_FLOAT, values=_VECTOR, count=_COUNT)),
     passes=_FLOAT,
     history=_VECTOR,
+    has_sampling_weights=_added(_optional(_BOOL)),
+    df_resid=_added(_optional(_whole(1))),
+    bias_factors=_added(_optional(_VECTOR)),
+    constraints=_added(_tuple_of(_record(JointLeaf, name=_TEXT, kind=_one_of(ConstraintKind)))),
+    family=_added(_optional(_TEXT)),
+    signature=_added(
+        _optional(_record(_checked_signature, columns=_tuple_of(_COLUMN), kept=_VECTOR))
+    ),
+    edges=_added(_optional(_tuple_of(_record(Edge, name=_TEXT, loglik=_FLOAT)))),
 )

@@ -23,7 +23,7 @@ def plot_profile(
     name = f"{100 * level:g}% interval: {ends[0]:.4g} to {ends[1]:.4g}"
     ax.axhline(cutoff, color="gray", linestyle="--", linewidth=0.8, label=name)
     ax.vlines(ends[np.isfinite(ends)], 0, cutoff, color="gray", linestyle=":", linewidth=0.8)
-    ax.set(xlabel=literal(label), ylabel="twice the fall in log-likelihood", ylim=(0, None))
+    ax.set(xlabel=literal(label), ylabel="profile χ² statistic", ylim=(0, None))
     ax.legend(loc="upper center")
     return ax
 

@@ -56,10 +56,11 @@ def _totals(estimate: Estimate) -> list[str]:
     if estimate.n_dropped:
         size += f" ({wording.counted(estimate.n_dropped, 'incomplete row')} dropped)"
     free = wording.counted(estimate.n_free, "free parameter")
-    loglik, aic, bic = map(wording.total, (estimate.loglik, estimate.aic, estimate.bic))
+    criteria = {"AIC": estimate.aic, "BIC": estimate.bic}
+    shown = {"loglik": estimate.loglik} | {k: v for k, v in criteria.items() if not np.isnan(v)}
     return [
         f"{size}, {free}, errors: {wording.error_kind(estimate)}",
-        f"loglik = {loglik}, AIC = {aic}, BIC = {bic}",
+        ", ".join(f"{name} = {wording.total(value)}" for name, value in shown.items()),
     ]
 
 

@@ -61,6 +61,9 @@ def error_kind(estimate: Estimate) -> str:
     """Where the standard errors come from."""
     if estimate.cov is None:
         return "none"
+    details = []
     if estimate.cov_type == "cluster" and estimate.n_clusters is not None:
-        return f"cluster (G = {estimate.n_clusters:,})"
-    return estimate.cov_type
+        details.append(f"G = {estimate.n_clusters:,}")
+    if estimate.df_resid is not None:
+        details.append(f"t, {estimate.df_resid:,} df")
+    return estimate.cov_type + (f" ({'; '.join(details)})" if details else "")

@@ -2,26 +2,34 @@
 
 from mle_jax.results import trees
 from mle_jax.results.arrays import Array, Bools, Floats, Ints, any_in_row
-from mle_jax.results.estimate import CovType, Estimate, Maximum
-from mle_jax.results.intervals import Interval, check_level, wald_interval
+from mle_jax.results.comparable import ColumnSums, Edge, Signature
+from mle_jax.results.estimate import ConstraintKind, CovType, Estimate, JointLeaf, Maximum
+from mle_jax.results.intervals import Interval, check_level, critical_value, shifted, wald_interval
 from mle_jax.results.problems import FitWarning, InputError, Kind, Problem, listing, warn
 
 __all__ = [
     "Array",
     "Bools",
+    "ColumnSums",
+    "ConstraintKind",
     "CovType",
+    "Edge",
     "Estimate",
     "FitWarning",
     "Floats",
     "InputError",
     "Interval",
     "Ints",
+    "JointLeaf",
     "Kind",
     "Maximum",
     "Problem",
+    "Signature",
     "any_in_row",
     "check_level",
+    "critical_value",
     "listing",
+    "shifted",
     "trees",
     "wald_interval",
     "warn",

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import special
 
 from mle_jax.results import trees
 from mle_jax.results.arrays import Bools, Floats, Ints
+from mle_jax.results.comparable import Edge, Signature
 from mle_jax.results.intervals import Interval, wald_interval
 from mle_jax.results.problems import InputError, Problem, listing
 
@@ -16,6 +17,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CovType: TypeAlias = Literal["observed", "opg", "robust", "cluster"]
+ConstraintKind: TypeAlias = Literal["simplex", "ordered", "positive_definite"]
+
+
+class JointLeaf(NamedTuple):
+    """A leaf of the parameters whose constraint ties its entries together."""
+
+    name: str
+    kind: ConstraintKind
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +67,14 @@ class Estimate:
         passes: How many times the fit went over the rows, subsamples counted pro rata.
         maxima: With `starts`, the distinct maxima that were met, best first.
         notes: Facts for the summary to print that are not problems.
+        has_sampling_weights: Whether it had any. None if the fit was stored in format 1.
+        df_resid: In a linear model, the degrees of freedom of t and F.
+        bias_factors: In a linear model, what intervals multiply each estimate and error by: 1,
+            except that `sigma` becomes the residual standard error.
+        constraints: The leaves that `floor` and `ceiling` do not describe in full.
+        family: For a formula, the simplest model that this one reduces to, such as "poisson".
+        signature: Sums that identify the rows. It is filled in when the fit is stored.
+        edges: The smaller models at the limits of its constraints. Likewise.
     """
 
     template: Any
@@ -78,6 +95,13 @@ class Estimate:
     passes: float = 0.0
     maxima: tuple[Maximum, ...] = ()
     notes: tuple[str, ...] = ()
+    has_sampling_weights: bool | None = None
+    df_resid: int | None = None
+    bias_factors: Floats | None = None
+    constraints: tuple[JointLeaf, ...] = ()
+    family: str | None = None
+    signature: Signature | None = None
+    edges: tuple[Edge, ...] | None = None
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -107,14 +131,35 @@ class Estimate:
         return self.floor == self.ceiling
 
     @property
+    def centres(self) -> Floats:
+        """The values that intervals are built around."""
+        return self.values * self.corrections
+
+    @property
+    def corrections(self) -> Floats:
+        """`bias_factors`, or ones."""
+        return np.ones_like(self.values) if self.bias_factors is None else self.bias_factors
+
+    @property
+    def is_robust(self) -> bool:
+        """Whether the errors are a sandwich, which does not trust the likelihood's curvature."""
+        return self.cov_type in ("robust", "cluster")
+
+    @property
     def aic(self) -> float:
-        """Akaike's criterion, `2 k - 2 loglik` for k free parameters."""
-        return 2 * self.n_free - 2 * self.loglik
+        """Akaike's criterion, `2 k - 2 loglik` for k free parameters.
+
+        It is NaN under sampling weights, since `loglik` then depends on their scale.
+        """
+        return math.nan if self.has_sampling_weights else 2 * self.n_free - 2 * self.loglik
 
     @property
     def bic(self) -> float:
-        """Schwarz's criterion, `k log(n) - 2 loglik` for k free parameters."""
-        return self.n_free * math.log(self.n) - 2 * self.loglik
+        """Schwarz's criterion, `k log(n) - 2 loglik` for k free parameters.
+
+        It is NaN under sampling weights, and for one example, where it would have no penalty.
+        """
+        return self.aic + self.n_free * (math.log(self.n) - 2) if self.n > 1 else math.nan
 
     def locate(self, name: str) -> Ints:
         """Positions in `names`: one for a flat name, or an array shaped like the leaf named."""
@@ -128,24 +173,26 @@ class Estimate:
 
     def wald(self, level: float = 0.95) -> Interval:
         """Wald intervals that stay inside the constraints, in the order of `names`."""
-        return wald_interval(self.values, self.errors, level, self.floor, self.ceiling)
+        errors = self.errors * self.corrections
+        return wald_interval(self.centres, errors, level, self.floor, self.ceiling, self.df_resid)
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
         """One row for each name: estimate, stderr, z, pvalue, and the Wald interval low, high.
 
         z and the two-sided p-value test against 0. They are NaN where the constraint rules 0
-        out, since that test would mean nothing.
+        out, since that test would mean nothing. In a linear model z is Student's t.
         """
         import pandas as pd
 
         low, high = self.wald(level)
         with np.errstate(all="ignore"):
             z = np.where((self.floor < 0) & (self.ceiling > 0), self.values / self.errors, np.nan)
+        df = self.df_resid
         columns = {
             "estimate": self.values,
             "stderr": self.errors,
             "z": z,
-            "pvalue": 2 * special.ndtr(-abs(z)),
+            "pvalue": 2 * (special.ndtr(-abs(z)) if df is None else special.stdtr(df, -abs(z))),
             "low": low,
             "high": high,
         }

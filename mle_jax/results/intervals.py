@@ -24,22 +24,36 @@ def check_level(level: float) -> None:
         raise InputError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
 
 
-def wald_interval(
-    value: Floats, stderr: Floats, level: float, floor: Any = -np.inf, ceiling: Any = np.inf
-) -> Interval:
-    """A Wald interval inside (floor, ceiling).
-
-    It is symmetric on the log scale where one end of the range is finite, and on the logit
-    scale where both are.
-    """
+def critical_value(level: float, df: int | None = None) -> float:
+    """The half-width of an interval in standard errors: from the normal, or from t given `df`."""
     check_level(level)
-    reach = special.ndtri(0.5 + level / 2) * stderr
+    upper = 0.5 + level / 2
+    return float(special.ndtri(upper) if df is None else special.stdtrit(df, upper))
+
+
+def wald_interval(
+    value: Floats,
+    stderr: Floats,
+    level: float,
+    floor: Any = -np.inf,
+    ceiling: Any = np.inf,
+    df: int | None = None,
+) -> Interval:
+    """A Wald interval inside (floor, ceiling), symmetric on the scale that `shifted` uses."""
+    reach = critical_value(level, df) * stderr
+    return Interval(*(shifted(value, change, floor, ceiling) for change in (-reach, reach)))
+
+
+def shifted(value: Floats, change: Floats, floor: Any, ceiling: Any) -> Floats:
+    """The value after a step that is `change` to first order, and stays inside the limits.
+
+    The step is on the log scale where one limit is finite, and on the logit scale where both are.
+    """
     with np.errstate(all="ignore"):
         # As a change from the value, so that distant limits cost no digits.
-        behind, ahead = 1 / np.array(
-            [[ceiling - value, value - floor], [value - floor, ceiling - value]]
-        )
-        logit = reach * (behind + ahead)
-        change = -np.expm1(-logit) / (np.exp(-logit) * behind + ahead)
-        change = np.where((logit > 0) & (reach > 0), change, reach)
-    return Interval(np.maximum(value - change[0], floor), np.minimum(value + change[1], ceiling))
+        below, above, size = np.divide(1, value - floor), np.divide(1, ceiling - value), abs(change)
+        behind, ahead = np.where(change > 0, below, above), np.where(change > 0, above, below)
+        logit = size * (behind + ahead)
+        length = -np.expm1(-logit) / (np.exp(-logit) * behind + ahead)
+        length = np.where((logit > 0) & (size > 0), length, size)
+    return np.clip(value + np.sign(change) * length, floor, ceiling)

@@ -12,6 +12,7 @@ from scipy import special, stats
 
 import mle_jax as mle
 from mle_jax.likelihood import Placement
+from mle_jax.parameters import Layout
 from tests.common import (
     NORMAL_START,
     SHAPE_SCALE,
@@ -162,3 +163,49 @@ def test_the_density_plot_draws_the_fit():
     ax = mle.fit(normal, Y, NORMAL_START).plot_density(ax=matplotlib.figure.Figure().subplots())
     grid, density = ax.lines[0].get_data()
     np.testing.assert_allclose(density, stats.norm.pdf(grid, Y.mean(), Y.std()), rtol=1e-6)
+
+
+@pytest.mark.parametrize("role", ["freq_weights", "sampling_weights"])
+def test_cross_entropy_uses_the_weights_that_the_fit_named(role):
+    table = {"k": np.arange(5), "w": np.array([447, 132, 42, 21, 5])}
+    losses = -stats.poisson.logpmf(table["k"], np.average(table["k"], weights=table["w"]))
+    own = mle.fit(
+        lambda p, r: jstats.poisson.logpmf(r["k"], p), table, mle.positive(1), **{role: "w"}
+    )
+    for fit in (own, mle.models.poisson("k ~ 1", table, **{role: "w"})):
+        assert np.isclose(fit.cross_entropy(table), np.average(losses, weights=table["w"]))
+        assert np.isclose(fit.cross_entropy({"k": table["k"]}), losses.mean())
+        assert np.isclose(fit.cross_entropy(table, np.ones(5)), losses.mean())
+    shares = table["w"] / 647
+    assert np.isclose(own.cross_entropy(mle.stream(lambda: [table])), shares @ losses)
+    divergence = mle.efficiency.empirical_kl_divergence(table, own)
+    assert np.isclose(divergence, shares @ (np.log(shares) + losses))
+
+
+def test_weights_must_say_which_kind_they_are():
+    y, ones = sample(), np.ones(100)
+    for call in (
+        lambda: mle.fit(normal, y, NORMAL_START, weights=ones),
+        lambda: mle.fit_many(normal, y[None], NORMAL_START, weights=ones[None]),
+        lambda: mle.models.linear("y ~ 1", {"y": y, "w": ones}, weights="w"),
+    ):
+        with pytest.raises(mle.InputError, match=r"freq_weights=.*sampling_weights="):
+            call()
+
+
+def test_an_interruption_survives_pickling():
+    copy = pickle.loads(pickle.dumps(mle.Interrupted(Layout(NORMAL_START), np.array([3.0, 0.0]))))
+    assert copy.params == {"mean": 3.0, "sd": 1.0}
+    assert_is_normal_fit(mle.fit(normal, sample(), copy.init), sample())
+
+
+def test_a_sign_that_matters_only_near_the_maximum_is_kept():
+    """The extra zeros are so rare that, a little way off, their slope makes no difference."""
+    rng = np.random.default_rng(0)
+    for _ in range(438):
+        x = rng.normal(size=250)
+        y = rng.poisson(np.exp(0.5 + 0.3 * x))
+    fit = mle.models.zero_inflated("y ~ x | x", {"x": x, "y": y})
+    design = np.c_[np.ones(250), x]
+    peer = sm.ZeroInflatedPoisson(y, design, design)
+    assert np.isclose(fit.loglik, peer.loglike(fit.values[[2, 3, 0, 1]]), rtol=1e-10)

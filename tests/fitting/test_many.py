@@ -1,3 +1,5 @@
+import pickle
+
 import jax
 import numpy as np
 import pandas as pd
@@ -136,3 +138,16 @@ def test_keys_come_back_as_they_were(keys):
     frame = pd.DataFrame({"y": STACK[0], "key": keys * 15})
     fits = mle.fit_many(column, frame, NORMAL_START, by="key")
     assert_is_normal_fit(fits[keys[1]], STACK[0, 1::2])
+
+
+@pytest.mark.parametrize("cov_type", ["observed", "robust"])
+def test_pickled_fits_keep_every_record(cov_type):
+    y, keys = np.r_[1.0, np.nan, sample(60)], np.r_[["one", "b"], np.repeat(["a", "b", "c"], 20)]
+    with unwarned():
+        fits = mle.fit_many(normal, y, NORMAL_START, by=keys, missing="drop", cov_type=cov_type)
+    copy = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(fits))))
+    assert copy.to_frame().equals(fits.to_frame())
+    assert [str(fit) for fit in copy.values()] == [str(fit) for fit in fits.values()]
+    assert np.isclose(copy["b"].params["mean"], y[22:42].mean())
+    with pytest.raises(mle.InputError, match="needs the function and the data"):
+        copy["a"].confint(method="profile")

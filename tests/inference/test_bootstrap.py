@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from jax.scipy import stats as jstats
 from scipy import stats
 
 import mle_jax as mle
@@ -94,3 +95,46 @@ def test_what_one_cluster_decides_gets_no_interval():
         fit = mle.fit(linear, data, linear_start(), clusters=site)
         table = fit.confint(method="bootstrap", replicates=10)
     assert table["low"].isna().tolist() == [False, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("y", "options"),
+    [(Y[:3], {}), (Y, {"clusters": np.arange(100) % 2}), (Y[:2], {"freq_weights": [2, 2]})],
+)
+def test_too_few_units_are_refused(y, options):
+    with unwarned():
+        fit = mle.fit(normal, y, NORMAL_START, **options)
+    for call in (fit.bootstrap, lambda: fit.confint(method="bootstrap")):
+        with pytest.raises(mle.InputError, match="at least 10 independent"):
+            call()
+
+
+def test_refits_that_all_agree_give_no_interval():
+    with unwarned():
+        fit = mle.fit(
+            lambda p, y: jstats.bernoulli.logpmf(y, p), np.ones(20), mle.bounded(0.5, 0, 1)
+        )
+    with pytest.raises(mle.InputError, match="profile"):
+        fit.confint("params", method="bootstrap", replicates=20)
+
+
+def test_the_edge_of_the_support_is_refused_and_the_rest_is_not():
+    def log_density(p, row):
+        return jstats.uniform.logpdf(row[0], 0, p["end"]) + jstats.norm.logpdf(row[1], p["mean"])
+
+    def draw(key, p):
+        return p["end"] * jax.random.uniform(key), p["mean"] + jax.random.normal(key)
+
+    with unwarned():
+        fit = mle.fit(log_density, (abs(Y), Y), {"end": mle.positive(20.0), "mean": 0.0})
+    for call in (
+        fit.bootstrap,
+        lambda: fit.confint("end", method="bootstrap"),
+        lambda: fit.confint("end", method="bootstrap", sample=draw),
+        lambda: fit.derive(lambda p: p["end"] / 2).confint(method="bootstrap"),
+    ):
+        with pytest.raises(mle.InputError, match="end, at the edge of the support"):
+            call()
+    low, high = fit.confint("mean", 0.68, method="bootstrap", replicates=200)
+    assert np.isclose((high - low) / 2, Y.std() / 10, rtol=0.25)
+    assert (fit.bootstrap(20, draw).values[:, 0] < abs(Y).max()).all()

@@ -91,3 +91,41 @@ def test_a_dummy_for_every_cluster_spares_the_slope():
 def test_bad_choices(options):
     with pytest.raises(mle.InputError, match="cov_type"):
         mle.fit(poisson, DATA, zeros(), **options)
+
+
+@pytest.mark.parametrize("ratio", [1e6, 1e8])
+@pytest.mark.parametrize("clusters", [None, np.arange(9000) // 4])
+@pytest.mark.parametrize("is_reference", [False, True])
+def test_a_level_of_tiny_weight_has_an_error(ratio, clusters, is_reference):
+    """Each level's mean is its own fit, so the weights drop out."""
+    is_light, y = SITES < 20, DATA["y"]
+    x = np.c_[np.ones(9000), is_light != is_reference]
+    weights = np.where(is_light, 1.0, ratio)
+    fit = mle.fit(poisson, {"x": x, "y": y}, zeros(2), sampling_weights=weights, clusters=clusters)
+    first, second = (
+        rows * (y / y[rows].mean() - 1) / rows.sum() for rows in (x[:, 1] == 0, x[:, 1] == 1)
+    )
+    influence = np.array([first, second - first])
+    if clusters is not None:
+        influence = influence.reshape(2, -1, 4).sum(axis=-1) * np.sqrt(2250 / 2249)
+    np.testing.assert_allclose(fit.errors, np.linalg.norm(influence, axis=1), rtol=1e-3)
+    np.testing.assert_allclose(
+        fit.confint(method="profile"), fit.confint(), atol=0.1 * fit.errors.min()
+    )
+
+
+def test_a_profile_that_rounding_would_decide_is_nan():
+    data = {"x": np.c_[np.ones(9000), SITES < 20], "y": DATA["y"]}
+    fit = mle.fit(poisson, data, zeros(2), sampling_weights=np.where(SITES < 20, 1, 1e11))
+    with pytest.warns(mle.FitWarning, match="Wald"):
+        assert fit.confint(method="profile").isna().all(axis=1).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("weight", [0.01, 1e8])
+def test_a_level_of_one_row_is_named_under_any_weights(weight):
+    x = np.c_[DATA["x"][:, :2], np.arange(9000) == DATA["y"].argmax()]
+    weights = np.where(x[:, 2], weight, 1 + SITES)
+    with unwarned():
+        fit = mle.fit(poisson, DATA | {"x": x}, zeros(), sampling_weights=weights)
+    assert kinds(fit) == {"few_clusters": ("coef[2]",)}
+    assert "observed" not in fit.problems[0].message

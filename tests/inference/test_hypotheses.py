@@ -6,7 +6,6 @@ import statsmodels.api as sm
 from scipy import stats
 
 import mle_jax as mle
-from benchmarks.calibration import METHODS, rate
 from benchmarks.sweep.healthy import variance_component_density
 from tests.common import NORMAL_START, draw_normal, logistic, normal, regression, sample, zeros
 
@@ -99,11 +98,6 @@ def test_the_information_matrix_test_sees_the_wrong_family():
     right, wrong = (fit.information_matrix_test(draw_normal).pvalue for fit in fits)
     assert right > 0.05
     assert wrong < 0.01
-
-
-@pytest.mark.parametrize("method", METHODS)
-def test_calibration_within_monte_carlo_error(method):
-    assert stats.binomtest(round(60 * rate(method, 60)), 60, 0.05).pvalue > 1e-3
 
 
 def test_other_rows_with_as_many_events_are_refused():

@@ -114,11 +114,56 @@ def test_plots_draw_the_closed_forms():
     np.testing.assert_allclose(2 * fall, stats.chi2.ppf(0.9, 2), rtol=0.02)
 
 
-@pytest.mark.parametrize("role", ["clusters", "sampling_weights"])
-def test_dependent_or_weighted_rows_are_refused(role):
-    fit = mle.fit(normal, Y, NORMAL_START, **{role: np.arange(1, 21)})
-    with pytest.raises(mle.InputError, match=r"Wald.*bootstrap"):
-        fit.confint("sd", method="profile")
+COUNTS = np.random.default_rng(0).negative_binomial(1, 0.1, 120)
+SITES, WEIGHTS = np.arange(120) % 30, 1.0 + np.arange(120) % 7
+
+
+def count_density(rate, k):
+    return jstats.poisson.logpmf(k, rate)
+
+
+@pytest.mark.parametrize(
+    "options", [{"cov_type": "robust"}, {"clusters": SITES}, {"sampling_weights": WEIGHTS}]
+)
+def test_a_robust_profile_is_scaled_by_the_ratio_of_variances(options):
+    weights = options.get("sampling_weights", np.ones(120))
+    mean = np.average(COUNTS, weights=weights)
+    scores = weights / weights.sum() * (COUNTS - mean)
+    if "clusters" in options:
+        scores = np.bincount(SITES, scores) * np.sqrt(30 / 29)
+    ratio = scores @ scores / (mean / 120)
+
+    def deviance(rate):
+        return 240 * (mean * np.log(mean / rate) - mean + rate) / ratio
+
+    fit = mle.fit(count_density, COUNTS, mle.positive(1.0), **options)
+    expected = ends(deviance, 1, mean, 99)
+    np.testing.assert_allclose(fit.confint("params", method="profile"), expected, rtol=1e-5)
+    np.testing.assert_allclose(
+        fit.derive(jnp.log).confint(method="profile"), np.log(expected), 1e-5
+    )
+    rates, drawn = (
+        fit.plot_profile("params", ax=matplotlib.figure.Figure().subplots()).lines[0].get_data()
+    )
+    np.testing.assert_allclose(drawn, deviance(rates), atol=1e-3)
+
+
+def test_a_robust_contour_follows_the_robust_covariance():
+    y = np.random.default_rng(0).exponential(size=20_000)
+    fit = mle.fit(normal, y, NORMAL_START, cov_type="robust")
+    ax = fit.plot_contour("mean", "sd", levels=[0.9], ax=matplotlib.figure.Figure().subplots())
+    gaps = ax.collections[0].get_paths()[0].vertices - [y.mean(), y.std()]
+    influence = np.c_[y - y.mean(), ((y - y.mean()) ** 2 - y.var()) / (2 * y.std())] / len(y)
+    distances = np.einsum("ij,jk,ik->i", gaps, np.linalg.inv(influence.T @ influence), gaps)
+    np.testing.assert_allclose(distances, stats.chi2.ppf(0.9, 2), rtol=0.07)
+
+
+def test_a_robust_profile_needs_a_robust_error():
+    with unwarned():
+        data = {"x": np.ones((10, 1)), "y": np.zeros(10)}
+        fit = mle.fit(logistic, data, zeros(1), cov_type="robust")
+    with pytest.warns(mle.FitWarning, match="robust error"):
+        assert np.isnan(fit.confint("coef[0]", method="profile")).all()
 
 
 def test_a_function_of_a_runaway_has_its_closed_end():

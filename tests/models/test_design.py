@@ -219,3 +219,19 @@ def test_a_custom_density_gets_named_columns(frame):
     assert (fit.names, fit.n_dropped) == (("coef[Intercept]", "coef[x]"), 1)
     assert_allclose(fit.values, np.polyfit(kept.x, kept.y, 1)[::-1])
     assert mle.design("group ~ dose", frame).levels == ("a", "b", "c")
+
+
+def test_coarsely_rounded_columns_are_refused(frame):
+    times = (1.7e9 + 100 * frame.x).astype(np.float32)
+    for column in (times, times.astype("Float32")):
+        for make in (mle.models.linear, mle.design):
+            with pytest.raises(mle.InputError, match="t is float32"):
+                make("y ~ center(t)", frame.assign(t=column))
+    fit = mle.models.linear("y ~ x", frame.assign(x=np.float32(frame.x), t=times))
+    assert np.isclose(fit.values[1], np.polyfit(frame.x, frame.y, 1)[0])
+
+
+def test_cut_points_stand_in_for_an_intercept_that_is_left_out(frame):
+    fits = [mle.models.ordinal(f"count ~ {one} + group + x", frame) for one in (0, 1)]
+    assert fits[0].names == fits[1].names
+    assert not fits[0].problems

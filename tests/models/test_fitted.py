@@ -88,17 +88,16 @@ def test_fits_that_dropped_different_rows_are_not_compared(frame):
 
     full = linear("y ~ x + twin", messy, missing="drop")
     peers = [smf.ols(formula, messy).fit() for formula in ("y ~ x", "y ~ x + twin")]
-    assert_allclose(mle.lr_test(null, full).pvalue, peers[1].compare_lr_test(peers[0])[1])
+    assert_allclose(mle.lr_test(null, full).pvalue, peers[1].compare_f_test(peers[0])[1])
     assert_allclose(mle.compare(null, full).loglik.sort_index(), [peer.llf for peer in peers])
 
 
 def test_later_inference_works(frame):
     fit, peer = linear("y ~ x", frame), smf.ols("y ~ x", frame).fit()
     total = fit.derive(lambda params: jnp.sum(params["coef"]))
-    assert_allclose(total.stderr, peer.t_test([1, 1]).sd.item() * np.sqrt(58 / 60))
-    reach = peer.bse["x"] * np.sqrt(58 * np.expm1(stats.chi2.ppf(0.95, 1) / 60))
+    assert_allclose(total.stderr, peer.t_test([1, 1]).sd.item())
     profile = fit.confint("coef[x]", method="profile")
-    assert_allclose(profile, peer.params["x"] + np.array([-reach, reach]), rtol=1e-5)
+    assert_allclose(profile, peer.conf_int().loc["x"], rtol=1e-5)
     assert_allclose(fit.bootstrap(400).values[:, 1].std(), peer.HC0_se["x"], rtol=0.15)
 
 

@@ -64,15 +64,16 @@ def delta_interval(link, fit, inverse):
 def test_linear_is_least_squares_on_longley():
     frame, formula = load("longley"), "TOTEMP ~ GNPDEFL + GNP + UNEMP + ARMED + POP + YEAR"
     fit, peer = models.linear(formula, frame), smf.ols(formula, frame).fit(method="qr")
-    sigma, shrink = np.sqrt(peer.ssr / 16), np.sqrt(peer.df_resid / 16)
-    agree(fit, [*peer.params, sigma], [*peer.bse * shrink, sigma / np.sqrt(32)], peer.llf)
+    sigma, unbiased = np.sqrt(peer.ssr / 16), np.sqrt(peer.scale)
+    agree(fit, [*peer.params, sigma], [*peer.bse, unbiased / np.sqrt(32)], peer.llf)
     assert fit.names[:2] == ("coef[Intercept]", "coef[GNPDEFL]")
 
     # With so ill-conditioned a design, x' cov x would lose most of its digits.
     leverage = (np.linalg.qr(peer.model.exog)[0] ** 2).sum(axis=1)
     found = fit.predict(frame, 0.95)
     assert_allclose(found.estimate, peer.fittedvalues, rtol=1e-9)
-    assert_allclose(found.high - found.estimate, 1.959964 * sigma * np.sqrt(leverage), rtol=1e-6)
+    reach = 2.262157 * unbiased * np.sqrt(leverage)  # The 97.5 % point of t with 9 df.
+    assert_allclose(found.high - found.estimate, reach, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -222,4 +223,4 @@ def test_cluster_errors_on_grunfeld():
     many = pd.concat([frame.assign(year=frame.year + 100 * k) for k in range(3)])
     fit = mle.models.linear(formula, many, clusters="year")
     assert fit.n_clusters == 60
-    assert_allclose(fit.stderr["coef"], peer.bse * np.sqrt(60 / 59 / 3), rtol=1e-6)
+    assert_allclose(fit.stderr["coef"], peer.bse * np.sqrt(60 / 59 / 3 * 659 / 657), rtol=1e-6)

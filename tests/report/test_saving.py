@@ -3,6 +3,7 @@ import dataclasses
 import datetime
 import json
 import os
+import pickle
 from pathlib import Path
 
 import jax
@@ -37,8 +38,6 @@ def through_json(estimate):
 
 
 def assert_same(loaded, original):
-    for field in dataclasses.fields(Estimate):
-        assert field.name in loaded
     found, expected = (dataclasses.asdict(e) for e in (Estimate(**loaded), original))
     np.testing.assert_equal(found | {"template": None}, expected | {"template": None})
     assert repr(Estimate(**loaded).params) == repr(original.params)
@@ -50,11 +49,23 @@ def test_every_field_comes_back_from_strict_json(name, request, path):
     save(original, str(path))
     json.loads(path.read_text(), parse_constant=pytest.fail)
     assert_same(load(path), original)
+    assert load(path).keys() == {field.name for field in dataclasses.fields(Estimate)}
 
 
 def test_format_1_stays_readable(failed, stored):
     assert_same(load(FORMAT_1), failed)
     assert summary_text(Estimate(**load(FORMAT_1))) == stored("failed.txt")
+
+
+def test_a_pickle_of_format_1_stays_readable():
+    fit = pickle.loads(FORMAT_1.with_suffix(".pickle").read_bytes())
+    y = np.array([1, 3, 2, 5, 4, 7])
+    slope, level = np.polyfit(np.arange(6), y, 1)
+    sigma = np.std(y - slope * np.arange(6))
+    np.testing.assert_allclose(fit.values, [level, slope, sigma])
+    reach = 1.959964 * sigma / np.sqrt(17.5)
+    np.testing.assert_allclose(fit.confint("coef[x]"), [slope - reach, slope + reach], 1e-6)
+    assert "Linear regression: y ~ x" in str(pickle.loads(pickle.dumps(fit)))
 
 
 def test_no_covariance_numpy_scalars_and_any_text(make, path):
@@ -145,7 +156,7 @@ def test_bad_places_to_save(healthy, tmp_path):
         (b"[" * 100_000, "not a saved fit"),
         (b"[1, 2]", "not a fit"),
         (b'{"format": "other", "version": 1}', "not a fit"),
-        (b'{"format": "mle_jax.fit", "version": 2}', "format 2.*Upgrade"),
+        (b'{"format": "mle_jax.fit", "version": 3}', "format 3.*Upgrade"),
         (b'{"format": "mle_jax.fit", "version": 1}', "converged is missing"),
     ],
     ids=range(8),
@@ -175,6 +186,11 @@ def test_other_files_are_refused(content, message, path):
         ("maxima", [{"loglik": 0, "values": [1], "count": 1}]),
         ("template", {"shape": [10**6, 10**6]}),
         ("template", {"dict": [[["a"], {"shape": [3]}]]}),
+        ("df_resid", 0),
+        ("bias_factors", [1, 1]),
+        ("constraints", [{"name": "dose", "kind": "sphere"}]),
+        ("signature", {"columns": [], "kept": [1]}),
+        ("edges", [{"name": "share"}]),
         ("template", {"class": "collections.OrderedDict"}),
     ],
     ids=lambda value: str(value)[:20],

@@ -10,7 +10,7 @@ import numpy as np
 from mle_jax.inference.diagnosis.collapse import collapse
 from mle_jax.inference.diagnosis.derivatives import right_way
 from mle_jax.inference.diagnosis.examine import examine
-from mle_jax.inference.diagnosis.health import is_healthy
+from mle_jax.inference.diagnosis.health import is_healthy, is_healthy_by_weight
 from mle_jax.inference.diagnosis.verdict import Verdict, unconverged
 from mle_jax.likelihood import Likelihood, rounding
 from mle_jax.optimize import (
@@ -157,7 +157,7 @@ def _resumed(
 
 
 def _if_healthy(likelihood: Likelihood, state: NewtonState) -> Verdict | None:
-    if not is_healthy(likelihood, state)[0]:
+    if not (is_healthy(likelihood, state)[0] or is_healthy_by_weight(likelihood, state)):
         return None
     points, values = landing(state)
     return Verdict(points[0], values[0], state.frame.basis[0], likelihood.way)

@@ -10,13 +10,15 @@ def with_signs_of(starts: Floats, objective: Objective, points: Floats, bases: F
     """For each fit and coordinate, -1 if flipping it changes nothing and restores its sign."""
     signs = np.ones_like(points)
     crossed = (starts * points < 0) & ~objective.logarithmic
-    # Away from the maximum, so that an estimate of almost 0 is not taken for a symmetry.
+    # Beside the maximum too, so that an estimate of almost 0 is not taken for a symmetry.
     beside = points + along(bases, 0.3 * np.cos(np.arange(bases.shape[-1])))
     fits, axes = np.nonzero(crossed)
-    if len(fits):
-        flipped = np.where(np.arange(points.shape[1]) == axes[:, None], -1, 1) * beside[fits]
-        concerned, position = np.unique(fits, return_inverse=True)
-        before = objective.only(concerned).slope(beside[concerned])[0][position]
-        same = abs(objective.only(fits).slope(flipped)[0] - before) <= rounding(before)
-        signs[fits[same], axes[same]] = -1
+    for at in (beside, points):
+        if len(fits):
+            flipped = np.where(np.arange(points.shape[1]) == axes[:, None], -1, 1) * at[fits]
+            concerned, position = np.unique(fits, return_inverse=True)
+            before = objective.only(concerned).slope(at[concerned])[0][position]
+            same = abs(objective.only(fits).slope(flipped)[0] - before) <= rounding(before)
+            fits, axes = fits[same], axes[same]
+    signs[fits, axes] = -1
     return signs

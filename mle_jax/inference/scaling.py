@@ -1,0 +1,76 @@
+"""From a fall in the profile log-likelihood to a chi-squared statistic, and back.
+
+Under robust errors the fall is divided by the ratio of the robust to the model's variance, as in
+Rao and Scott (1984). In a linear model it is a function of t or F, whose distribution is exact.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from mle_jax.inference.handle import Handle
+from mle_jax.inference.quantities import Quantities, propagated
+from mle_jax.likelihood import rounding
+from mle_jax.results import Estimate, Floats, critical_value
+
+# How many rounding errors of the log-likelihood one standard error must span.
+_RESOLVED = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The scaling of the profiles of some quantities.
+
+    Attributes:
+        model: A factor of their covariance under the model.
+        reported: One of the covariance that the fit reports.
+        n: The number of examples.
+        df_resid: That of a linear model.
+    """
+
+    model: Floats
+    reported: Floats
+    n: int
+    df_resid: int | None
+
+    @staticmethod
+    def of(estimate: Estimate, handle: Handle, quantities: Quantities) -> "Scaling":
+        n, df = estimate.n, estimate.df_resid
+        if estimate.is_robust and handle.factor is not None:
+            gradients = np.where(estimate.fixed, 0, quantities.gradients(estimate.values[None])[0])
+            verdict = handle.verdict
+            model = handle.likelihood.layout.jacobian(verdict.point, verdict.square_basis)
+            scaling = Scaling(gradients @ model, propagated(gradients, handle.factor), n, df)
+            # Rows of tiny weight change the log-likelihood by less than its rounding.
+            scaling.reported[scaling.ratios < _RESOLVED * rounding(verdict.value)] = np.nan
+            return scaling
+        # Only the ratio counts, and it is the same in every direction.
+        same = np.ones((len(quantities.floor), 1))
+        return Scaling(same, same * np.sqrt(n / (df or n)), n, df)
+
+    @property
+    def ratios(self) -> Floats:
+        """Each quantity's reported variance over the model's. NaN if it has no robust error."""
+        model, reported = ((factor**2).sum(axis=1) for factor in (self.model, self.reported))
+        return np.where(model > 0, reported / np.where(model > 0, model, 1), reported + 1)
+
+    def cutoffs(self, level: float) -> Floats:
+        """The fall in log-likelihood at the ends of each quantity's interval."""
+        squares = self.ratios * critical_value(level, self.df_resid) ** 2
+        return (squares if self.df_resid is None else self.n * np.log1p(squares / self.n)) / 2
+
+    def statistics(self, falls: Floats, departures: Floats) -> Floats:
+        """Chi-squared statistics for falls at these departures of the quantities from the fit."""
+        if np.isnan(self.reported).any():
+            return falls * np.nan
+        sizes = np.linalg.norm(self.model, axis=1, keepdims=True)
+        model, reported = (
+            ((np.linalg.pinv(factor / sizes) @ (departures.T / sizes)) ** 2).sum(axis=0)
+            for factor in (self.model, self.reported)
+        )
+        ratios = np.where(reported > 0, model / np.where(reported > 0, reported, 1), self.ratios[0])
+        if self.df_resid is None:
+            return 2 * falls / ratios
+        count, squares = departures.shape[1], self.n * np.expm1(2 * falls / self.n) / ratios
+        return special.chdtri(count, special.fdtrc(count, self.df_resid, squares / count))

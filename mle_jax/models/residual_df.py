@@ -1,0 +1,37 @@
+"""The conventions of least squares: errors from n - p degrees of freedom, and Student's t."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mle_jax.models.fitted import ModelFit
+
+
+def with_residual_df(fit: ModelFit) -> ModelFit:
+    """A linear model's fit, with its errors allowing for the coefficients that were estimated.
+
+    Robust errors become HC1, and cluster errors get (n - 1) / (n - p) and t with G - 1 df.
+    """
+    handle, sigma = fit.handle("A linear model"), int(fit.locate("sigma"))
+    # A sigma that is known, or held back by a limit, has lost no degrees of freedom.
+    if handle.factor is None or handle.verdict.basis is None or not fit.errors[sigma] > 0:
+        return fit
+    df = fit.n - (handle.verdict.basis.shape[1] - 1)
+    inflation, df_resid = fit.n / df, df
+    if fit.n_clusters is not None:
+        inflation, df_resid = (fit.n - 1) / df, max(fit.n_clusters - 1, 1)
+    factor, bias_factors = handle.factor * np.sqrt(inflation), np.ones(len(fit.names))
+    if np.isinf(fit.ceiling[sigma]):
+        bias_factors[sigma] = np.sqrt(fit.n / df)
+    note = (
+        "sigma is the maximum-likelihood estimate. Its interval is built around "
+        f"{fit.values[sigma] * bias_factors[sigma]:.6g}, the residual standard error."
+    )
+    return replace(
+        fit,
+        cov=factor @ factor.T,
+        df_resid=df_resid,
+        bias_factors=bias_factors,
+        notes=(*fit.notes, note),
+        _handle=replace(handle, factor=factor),
+    )

@@ -1,0 +1,21 @@
+"""Moving an estimate in a straight line in free coordinates, from its record alone."""
+
+import numpy as np
+
+from mle_jax.parameters.constraints import Ordered, PositiveDefinite, Simplex
+from mle_jax.results import Estimate, Floats, shifted
+
+_JOINT = {constraint.kind: constraint for constraint in (Simplex(), Ordered(), PositiveDefinite())}
+
+
+def moved(estimate: Estimate, changes: Floats) -> Floats:
+    """The entries after steps that are `changes` to first order. Leading axes carry through."""
+    found = shifted(estimate.centres, changes, estimate.floor, estimate.ceiling)
+    for name, kind in estimate.constraints:
+        constraint, entries = _JOINT[kind], estimate.locate(name)
+        value = estimate.centres[entries]
+        # On an edge there are no free coordinates, and only the entries' own limits apply.
+        if constraint.fault(value) is None and np.isfinite(estimate.errors[entries]).all():
+            step = constraint.tangent(value, changes[..., entries])
+            found[..., entries] = constraint.constrain(constraint.unconstrain(value) + step)
+    return found

@@ -1,0 +1,49 @@
+"""What a record keeps so that it can be set against another fit without the function or data."""
+
+from dataclasses import dataclass
+
+from mle_jax.results.arrays import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnSums:
+    """Weighted sums over the rows of one column.
+
+    Attributes:
+        name: What the column is called.
+        is_named: Whether it holds single numbers under a name that the user chose.
+        sums: For each number x in a row, those of 1, |x|, x², max(x, 0) and |x| √rank. Only the
+            last depends on the order of the rows.
+        outcomes: Which of those numbers the model is known to describe.
+    """
+
+    name: str
+    is_named: bool
+    sums: Floats
+    outcomes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """What tells the rows of one fit from those of another.
+
+    Attributes:
+        columns: Those that the function uses.
+        kept: The sums of the square roots of the kept rows' numbers, and of those numbers.
+    """
+
+    columns: tuple[ColumnSums, ...]
+    kept: Floats
+
+
+@dataclass(frozen=True)
+class Edge:
+    """A smaller model that the fit tends to as one parameter nears a limit of its constraint.
+
+    Attributes:
+        name: The parameter.
+        loglik: The highest log-likelihood at that limit.
+    """
+
+    name: str
+    loglik: float
