@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.data.columns import Column
+from mle_jax.data.reading import read_column
 from mle_jax.data.rounding import check_rounding, is_narrow
 from mle_jax.data.rows import Recipe, Rows, checked_rows
 from mle_jax.data.sources import Source
@@ -42,8 +42,13 @@ class Census(NamedTuple):
     dropped: int = 0
 
     @property
+    def design_effect(self) -> float:
+        """Kish's: the mean squared weight over the squared mean weight."""
+        return self.squares * self.examples / self.weight**2
+
+    @property
     def has_unequal_weights(self) -> bool:
-        return self.squares * self.examples > self.weight**2 * (1 + 1e-9)
+        return self.design_effect > 1 + 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +105,7 @@ class Dataset:
                 are_numbers.add(rows.clusters.dtype.kind in "biuf")
             for field, column, met in zip(recipe.fields, rows.columns, dtypes, strict=True):
                 met.add(column.dtype)
-                if column.dtype.kind in "iu" and not Column.read("", column).exact_as_float():
+                if column.dtype.kind in "iu" and not read_column("", column).exact_as_float():
                     large.add(field.path)
             if census.rows <= _FEW_ROWS:
                 first.append(rows)

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 import narwhals as nw
 import numpy as np
 
-from mle_jax.data.columns import Column, is_sequence, missing_rows
+from mle_jax.data.columns import Column, missing_rows
+from mle_jax.data.reading import is_sequence, read_column
 from mle_jax.results import InputError, Ints, listing, trees
 from mle_jax.results.trees import Path
 
@@ -94,7 +95,7 @@ def _as_columns(data: Any, prefix: Path) -> Any:
             return _as_columns(dict(node), path)
         if isinstance(node, list) and node and _could_be_columns(node[0]):
             return _ambiguous(name, node, is_whole_data=not path)
-        return Column.read(name, node)
+        return read_column(name, node)
 
     def is_leaf(node: Any) -> bool:
         return isinstance(node, list | Mapping) and type(node) is not dict
@@ -122,12 +123,12 @@ def _ambiguous(name: str, items: list[Any], is_whole_data: bool) -> Column:
             "a tuple or a dict for columns, and np.stack or a data frame for rows."
         )
 
-    return refuse() if is_whole_data else replace(Column.read(name, items), values=refuse)
+    return refuse() if is_whole_data else replace(read_column(name, items), values=refuse)
 
 
 def _role(role: str, given: Any, columns: dict[Path, Column]) -> Column:
     if not isinstance(given, str):
-        return Column.read(role, given)
+        return read_column(role, given)
     if (given,) not in columns:
         names = listing(column.name for column in columns.values())
         raise InputError(f"{role}={given!r} names no column. The data has {names}.")

@@ -59,6 +59,8 @@ def spread(likelihood: Likelihood, verdict: Verdict, cov_type: CovType) -> Sprea
         inverse = np.linalg.pinv(basis / np.linalg.norm(basis, axis=1, keepdims=True).clip(1e-300))
         share = np.linalg.norm(sums @ inverse, axis=0) / np.linalg.norm(inverse, axis=0)
         lonely = basis * (share < np.sqrt(_SINGULAR))[:, None]
+    # A row with no score does not show its weight, so take the weighted mean of all weights.
+    lonely = lonely * np.sqrt(likelihood.census.design_effect)
     doubts = _doubts(likelihood.layout, verdict, lonely, basis @ axes * np.sqrt(weights), clusters)
     return Spread(basis @ axes * roots, clusters, doubts)
 
