@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.data.reading import read_column
-from mle_jax.data.rounding import check_rounding, is_narrow
+from mle_jax.data.rounding import check_rounding
 from mle_jax.data.rows import Recipe, Rows, checked_rows
 from mle_jax.data.sources import Source
 from mle_jax.results import InputError, Ints
@@ -128,9 +128,8 @@ class Dataset:
         for position, column in enumerate(self.held.columns):
             content = self._content
             met = {column.dtype} if isinstance(content, Rows) else content.dtypes[position]
-            for dtype in filter(is_narrow, met):
-                groups = None if sizes is None else np.repeat(np.arange(len(sizes)), sizes)
-                check_rounding(recipe.fields[position].name, column, dtype, groups)
+            for dtype in met:
+                check_rounding(recipe.fields[position].name, column, dtype, sizes)
 
     @property
     def large_integers(self) -> set[Path]:

@@ -53,11 +53,14 @@ class _Widening:
         self._rule = rule
         # By the identity of an integer: the integer itself, to keep it alive, and its float.
         self._floats: dict[int, tuple[Array, Array]] = {}
+        # Likewise for a float that was an integer: the float, and what rounding took from it.
+        self._remainders: dict[int, tuple[Array, Array]] = {}
 
     def __call__(self, eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
         name, is_whole = eqn.primitive.name, list(map(_is_int64, eqn.invars))
         if not any(is_whole):
-            return self._rule(eqn, inputs)
+            results = self._rule(eqn, inputs)
+            return [self._unrounded(eqn, inputs, *results)] if name in ("add", "sub") else results
         if name in ("jit", "scan", "while", "cond"):
             return jaxprs.bind_through(eqn, inputs, self)
         may_have_overflowed = any(id(value) in self._floats for value in inputs)
@@ -71,7 +74,11 @@ class _Widening:
             return jnp.array([jnp.all(value > -_LARGEST) for value in integers]).all()
 
         if name == "convert_element_type" and jnp.issubdtype(eqn.params["new_dtype"], jnp.inexact):
-            return [in_floats()]
+            if (rounded := in_floats()).dtype == np.float64:
+                is_long = (abs(rounded) > 2**53) & (abs(rounded) < _LARGEST)
+                remainder = jnp.where(is_long, inputs[0] - rounded.astype(np.int64), 0)
+                self._remainders[id(rounded)] = rounded, remainder.astype(np.float64)
+            return [rounded]
         results = self._rule(eqn, inputs)
         if name == "convert_element_type" and _is_int64(eqn.outvars[0]) and may_have_overflowed:
             return self._paired(results[0], self._float(inputs[0]))
@@ -89,6 +96,14 @@ class _Widening:
         fits = abs(rounded) < _LARGEST
         whole = jnp.where(inputs_fit(), results[0], rounded.astype(np.int64))
         return self._paired(jnp.where(fits, whole, _OVERFLOWED), jnp.where(fits, whole, rounded))
+
+    def _unrounded(self, eqn: JaxprEqn, inputs: list[Any], result: Array) -> Array:
+        """A sum of floats with the last digits of its integers restored, as `t - 1.7e18` needs."""
+        signs = (1, 1 if eqn.primitive.name == "add" else -1)
+        for sign, value in zip(signs, inputs, strict=True):
+            if id(value) in self._remainders:
+                result = result + sign * self._remainders[id(value)][1]
+        return result
 
     def _paired(self, whole: Array, rounded: Array) -> list[Any]:
         self._floats[id(whole)] = whole, rounded

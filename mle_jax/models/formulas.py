@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.data import check_rounding
 from mle_jax.models.expressions import Expression
 from mle_jax.models.frames import Frame
 from mle_jax.models.limits import check_size
@@ -98,6 +99,8 @@ class Matrix:
                     f"{variable.name} is {variable.levels.tolist()[0]!r} in every row in use. "
                     "Take it out of the formula."
                 )
+        for name, column in zip(names, built.T, strict=True):
+            check_rounding(f"The design's column {name}", column)
         return replace(matrix, names=names), built
 
     def apply(self, rows: Rows) -> Floats:

@@ -321,3 +321,12 @@ def test_walls_and_kinks_are_reached_with_a_timestamp(density, cost_below, kind,
     assert kinds(fit) == {kind: ("coef[0]", "coef[1]")}
     expected = [line[1] / spread, abs(y - plain @ line).mean()]
     np.testing.assert_allclose(fit.values[1:], expected, rtol=1e-5)
+
+
+def test_a_wrong_derivative_at_the_start_and_at_the_maximum_does_no_harm():
+    from numpyro import distributions
+
+    fit = mle.fit(
+        lambda b, y: distributions.Bernoulli(logits=b).log_prob(y), np.arange(300) % 2, 0.0
+    )
+    np.testing.assert_allclose([fit.params, fit.stderr], [0, np.sqrt(4 / 300)], atol=1e-6)

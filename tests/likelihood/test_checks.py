@@ -144,12 +144,13 @@ TIMES = np.float32(1.7e9 + 300 * (Y - 3))
         jnp.asarray(1.7e9 + Y),
         np.where(Y > 6, np.inf, TIMES).astype(np.float32),
         np.float16(2000 + Y),
+        1.7e18 + 300 * Y,
         np.c_[np.float32(Y), TIMES],
     ],
 )
 def test_coarsely_rounded_data_is_refused(times):
     for call in each_entry_point(lambda p, r: normal(p, r["t"]).sum(), {"t": times}, NORMAL_START):
-        with pytest.raises(mle.InputError, match=r"t is float(32|16), .* float64"):
+        with pytest.raises(mle.InputError, match=r"t is float(16|32|64), .* int64"):
             call()
 
 

@@ -26,6 +26,8 @@ def in_a_loop(row):
     [
         (lambda r: r["end"] - r["start"], GAP),
         (lambda r: (r["end"] - r["start"]) ** 2, GAP**2),
+        (lambda r: r["start"] % 1000 + 10**18 - 1e18, START % 1000),
+        (lambda r: r["end"].astype(float) - r["start"], GAP),
         (lambda r: r["start"] % 10, START % 10),
         (lambda r: r["start"] ** 2 / 1e36, T**2),
         (lambda r: jnp.square(r["start"]) * r["end"] / 1e54, T**3),

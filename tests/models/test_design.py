@@ -227,6 +227,8 @@ def test_coarsely_rounded_columns_are_refused(frame):
         for make in (mle.models.linear, mle.design):
             with pytest.raises(mle.InputError, match="t is float32"):
                 make("y ~ center(t)", frame.assign(t=column))
+    with pytest.raises(mle.InputError, match=r"column t is float64.* origin"):
+        mle.models.linear("y ~ t", frame.assign(t=17 * 10**17 + 10 * np.arange(60)))
     fit = mle.models.linear("y ~ x", frame.assign(x=np.float32(frame.x), t=times))
     assert np.isclose(fit.values[1], np.polyfit(frame.x, frame.y, 1)[0])
 
