@@ -3,7 +3,7 @@
 from mle_jax.data.columns import Column
 from mle_jax.data.dataset import Census, Dataset, thinned
 from mle_jax.data.groups import Groups, split
-from mle_jax.data.rounding import check_rounding
+from mle_jax.data.rounding import check_differences, check_rounding
 from mle_jax.data.rows import Field, Recipe, Roles, Rows, checked_rows
 from mle_jax.data.shuffled import Shuffled
 from mle_jax.data.sources import Source, stream
@@ -21,6 +21,7 @@ __all__ = [
     "Shuffled",
     "Source",
     "Table",
+    "check_differences",
     "check_rounding",
     "checked_rows",
     "split",

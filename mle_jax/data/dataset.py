@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.data.reading import read_column
-from mle_jax.data.rounding import check_rounding
+from mle_jax.data.rounding import check_differences, check_rounding
 from mle_jax.data.rows import Recipe, Rows, checked_rows
 from mle_jax.data.sources import Source
 from mle_jax.results import InputError, Ints
@@ -130,6 +130,9 @@ class Dataset:
             met = {column.dtype} if isinstance(content, Rows) else content.dtypes[position]
             for dtype in met:
                 check_rounding(recipe.fields[position].name, column, dtype, sizes)
+        check_differences(
+            {f.name: c for f, c in zip(recipe.fields, self.held.columns, strict=True)}
+        )
 
     @property
     def large_integers(self) -> set[Path]:

@@ -193,6 +193,8 @@ class Parquet:
     def at(paths: Sequence[Any]) -> "Parquet":
         """Files, and folders whose `key=value` subfolders name partitions."""
         found = [entry for path in paths for entry in listed(os.fspath(path))]
+        if len({entry.path for entry in found}) < len(found):
+            raise InputError("The paths name a file twice, so its rows would count twice.")
         return Parquet(lambda: partitioned(found))
 
     @staticmethod

@@ -1,15 +1,19 @@
 """Refusing data that was rounded too coarsely before it arrived, as timestamps in float32 are."""
 
+from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.results import Bools, Floats, InputError, Ints
+from mle_jax.results import Bools, Floats, InputError, Ints, listing
 
 # A rounding step of this many standard deviations adds 1e-4 to the relative variance.
 _COARSEST = 1 / 30
 _SCREENED_ROWS = 1000
+# Equal values this coarse are more likely times that rounding has merged than a constant.
+_STEP_OF_TIMESTAMPS = 64
 
 
 def check_rounding(
@@ -49,6 +53,30 @@ def check_rounding(
                 )
 
 
+def check_differences(columns: Mapping[str, np.ndarray]) -> None:
+    """Refuse large float32 columns that lie close together, such as start and end times."""
+    large = [
+        (name, column)
+        for name, values in columns.items()
+        if values.dtype == np.float32 and values.size
+        for rows in [values[:_SCREENED_ROWS].reshape(-1, values[0].size)]
+        for column in rows.T[abs(rows[0]) > 2**24].astype(np.float64)
+    ]
+    with np.errstate(all="ignore"):
+        for (name, first), (other, second) in pairwise(sorted(large, key=lambda pair: pair[1][0])):
+            step, gaps = _step(np.median(first), float(np.finfo(np.float32).eps)), second - first
+            if gaps.any() and step > _COARSEST * gaps.std():
+                raise InputError(
+                    f"{listing(dict.fromkeys([name, other]))} hold float32 values, in steps of "
+                    f"{step:.3g}, whose differences have a spread of only {gaps.std():.3g}. Go "
+                    "back to the source and keep them in float64 or int64, as NumPy arrays."
+                )
+
+
+def _step(value: Any, precision: float) -> Any:
+    return precision * 2 ** np.floor(np.log2(abs(value)))
+
+
 def _is_coarse(columns: np.ndarray, groups: Ints, precision: float) -> tuple[Bools, Floats, Floats]:
     """For each column: whether it is too coarse, its rounding step and its standard deviation."""
     values = columns.astype(np.float64)
@@ -62,11 +90,18 @@ def _is_coarse(columns: np.ndarray, groups: Ints, precision: float) -> tuple[Boo
         return np.sqrt(np.sum((offsets - centres) ** 2, axis=0, where=known) / count)
 
     mean = offsets.sum(axis=0) / count
-    step = precision * 2 ** np.floor(np.log2(abs(origin + mean)))
+    low, median, high = np.quantile(
+        np.where(known, values, origin + mean), [0.05, 0.5, 0.95], axis=0
+    )
+    step = _step(median, precision)
     means = np.add.reduceat(offsets, starts) / np.add.reduceat(known, starts, dtype=float)
     within = deviation(np.repeat(means, np.diff(starts, append=len(values)), axis=0))
     # A column that is constant in each group is a property of the groups.
     spread = np.where(within > 1e-3 * step, within, deviation(mean))
-    # Counts and constants lose nothing while the step is below 1.
-    is_exact = (step < 1) & ((spread == 0) | ~(values % 1 > 0).any(axis=0))
+    # A few far outliers do not make up for the rest.
+    spread = np.where(high > low, np.minimum(spread, high - low), spread)
+    is_count = (step < 1) & ~(values % 1 > 0).any(axis=0)
+    # Shares that add up to 1 make a column that is constant but for rounding.
+    is_constant = (spread == 0) | ((abs(median - 1) < 4 * step) & (spread < 4 * step))
+    is_exact = is_count | (is_constant & (step < _STEP_OF_TIMESTAMPS))
     return (step > _COARSEST * spread) & ~is_exact, step, spread

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from mle_jax.fitting.nesting import check_nested
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import (
     TestResult,
+    check_nested,
     check_same_rows,
     find_edges,
-    left_out,
     likelihood_ratio,
     signature,
+    sketches,
 )
 from mle_jax.results import InputError
 
@@ -23,16 +23,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def lr_test(null: Fit, full: Fit, *, boundary: bool | None = None) -> TestResult:
+def lr_test(
+    null: Fit, full: Fit, *, boundary: bool | None = None, nested: bool = False
+) -> TestResult:
     """The likelihood-ratio test of a model against a larger one that contains it.
 
     Args:
         null: The smaller model.
         full: The larger, fitted to the same rows.
         boundary: Whether the null puts one parameter on the edge of the full model's constraint,
-            which calls for a mixed chi-squared p-value. This is seen by itself between formula
-            models, and when the null holds it with `mle.fixed`, or leaves it out and names the
-            other parameters alike.
+            which calls for a mixed chi-squared p-value. By default this is worked out.
+        nested: Skips the check that one formula model contains the other, as an exponential one
+            written with `weibull` needs against `gamma`.
     """
     fits = _comparable({"null": null, "full": full})
     for name, fit in fits.items():
@@ -48,10 +50,14 @@ def lr_test(null: Fit, full: Fit, *, boundary: bool | None = None) -> TestResult
                 "of freedom would be wrong. Drop or fix them; see its problems."
             )
     null, full = fits.values()
-    if null.family and full.family:
+    if null.family and full.family and not nested:
+        null, full = (
+            replace(fit, sketches=sketches(fit._handle, len(full.names))) if fit._handle else fit
+            for fit in (null, full)
+        )
         check_nested(null, full)
-    elif full._handle and boundary is None:
-        full = replace(full, edges=find_edges(full._handle, left_out(null, full)))
+    if full._handle and boundary is None:
+        full = replace(full, edges=find_edges(full, full._handle, null))
     return likelihood_ratio(null, full, boundary)
 
 

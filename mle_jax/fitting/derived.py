@@ -18,7 +18,7 @@ from mle_jax.inference import (
     percentile_interval,
     propagated,
 )
-from mle_jax.results import Floats, InputError, Interval, Ints, check_level, listing, trees
+from mle_jax.results import Floats, InputError, Interval, Ints, check_level, listing, trees, warn
 
 if TYPE_CHECKING:
     from mle_jax.fitting.result import Fit
@@ -52,16 +52,21 @@ def _bootstrap_intervals(
     fit: "Fit", quantities: Quantities, level: float, options: dict[str, Any]
 ) -> Interval:
     handle = fit.handle("The bootstrap")
-    depends = (quantities.gradients(fit.values[None])[0] != 0) & ~fit.fixed
+    gradients = quantities.gradients(fit.values[None])[0]
+    depends = (gradients != 0) & ~fit.fixed
     check_inside_support(handle, depends.any(axis=0))
     low, high = percentile_interval(quantities.values(bootstrap(handle, **options).values), level)
-    if (is_stuck := np.isfinite(low) & (low == high) & depends.any(axis=1)).any():
+    errors = np.linalg.norm(propagated(np.where(depends, gradients, 0), fit.cov_factor), axis=1)
+    if (is_stuck := np.isfinite(low) & (low == high) & ~(errors <= np.spacing(abs(low)))).any():
         names = np.array(fit.names)[depends[is_stuck].any(axis=0)]
-        raise InputError(
-            f"Nearly every refit gives {listing(names)} the same value, so the bootstrap would "
-            'claim certainty. Use confint(method="profile").'
+        message = (
+            f"Nearly every refit gives one value for {listing(names)}, so the bootstrap has no "
+            'interval there. Use confint(method="profile").'
         )
-    return Interval(low, high)
+        if is_stuck.all():
+            raise InputError(message)
+        warn(message)
+    return Interval(*np.where(is_stuck, np.nan, [low, high]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

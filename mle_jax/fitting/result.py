@@ -1,6 +1,5 @@
 """`Fit`: the record of an estimate, and all that can be computed from it later."""
 
-import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -18,9 +17,6 @@ from mle_jax.results import CovType, Estimate, Floats, InputError, Interval, tre
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-# Storing a fit looks at the limits of at most this many parameters.
-_MOST_EDGES = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -119,8 +115,11 @@ class Fit(Estimate):
                 values; or a function of the parameters that returns zeros under the null.
         """
         if callable(hypothesis):
-            derived = self.derive(hypothesis)
-            return inference.wald(trees.ravel(derived.value), derived.factor, self.df_resid)
+            quantities = Quantities.derived(self.template, self.values, hypothesis)[0]
+            quantities, at = quantities.stretched(self.corrections), self.values[None]
+            gradients = np.where(self.fixed, 0.0, quantities.gradients(at)[0])
+            factor = inference.propagated(gradients, self.cov_factor)
+            return inference.wald(quantities.values(at)[0], factor, self.df_resid)
         named = [hypothesis] if isinstance(hypothesis, str) else hypothesis
         nulls = named if isinstance(named, Mapping) else dict.fromkeys(named, 0.0)
         if not nulls:
@@ -217,20 +216,19 @@ class Fit(Estimate):
 
     def _for_storing(self) -> "Fit":
         """With what `lr_test` and `compare` will need once the handle is gone, if that is cheap."""
-        if (handle := self._handle) and handle.is_local and np.isfinite(self.loglik):
-            limited = [] if self.family else inference.limited(self)
-            is_cheap = len(limited) <= _MOST_EDGES and handle.likelihood.density.program.always_ends
-            # The record is whole without them, so data that has since changed is no obstacle.
-            with contextlib.suppress(InputError):
-                signature = inference.signature(handle)
-                wants_edges = is_cheap and self.cov is not None and not self.is_robust
-                edges = inference.find_edges(handle, limited) if wants_edges else None
-                return replace(self, signature=signature, edges=edges)
-        return self
-
-    def _spans(self, null: "Fit") -> bool | None:
-        """Whether this formula's predictors can equal those of `null`. None without the rows."""
-        return None
+        if not ((handle := self._handle) and handle.is_local and np.isfinite(self.loglik)):
+            return self
+        try:
+            signature = inference.signature(handle)
+        except InputError:
+            return self  # The data has changed, and the record is whole without these.
+        is_safe = handle.likelihood.density.program.always_ends and not self.is_robust
+        return replace(
+            self,
+            signature=signature,
+            sketches=inference.sketches(handle) if self.family else (),
+            edges=inference.find_edges(self, handle) if is_safe else None,
+        )
 
     @property
     def cov_factor(self) -> Floats:

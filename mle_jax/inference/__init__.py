@@ -19,12 +19,14 @@ from mle_jax.inference.diagnosis import (
     unconverged,
     with_signs_of,
 )
+from mle_jax.inference.edges import find_edges
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.hypotheses import TestResult, information_matrix, wald
-from mle_jax.inference.likelihood_ratio import find_edges, left_out, likelihood_ratio, limited
+from mle_jax.inference.likelihood_ratio import likelihood_ratio
+from mle_jax.inference.nesting import check_nested, sketches
 from mle_jax.inference.profile import Profiler
 from mle_jax.inference.quantities import Quantities, each_at_its_own_point, factor_of, propagated
-from mle_jax.inference.same_rows import check_same_rows, have_same_values, signature
+from mle_jax.inference.same_rows import check_same_rows, signature
 from mle_jax.inference.simulate import Simulator
 
 __all__ = [
@@ -39,18 +41,16 @@ __all__ = [
     "Verdict",
     "bootstrap",
     "check_inside_support",
+    "check_nested",
     "check_same_rows",
     "delta_interval",
     "each_at_its_own_point",
     "factor_of",
     "find_edges",
     "finite_way",
-    "have_same_values",
     "information_matrix",
     "judge",
-    "left_out",
     "likelihood_ratio",
-    "limited",
     "maximize",
     "natural_factor",
     "percentile_interval",
@@ -59,6 +59,7 @@ __all__ = [
     "scattered",
     "signature",
     "single",
+    "sketches",
     "slab_capacity",
     "solve_slabs",
     "spread",

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from mle_jax.data import Census
 from mle_jax.inference.diagnosis import Verdict, typical_weights
 from mle_jax.likelihood import Likelihood, Scores
 from mle_jax.parameters import Layout
@@ -62,7 +63,7 @@ def spread(likelihood: Likelihood, verdict: Verdict, cov_type: CovType) -> Sprea
     # A row with no score does not show its weight, so take the weighted mean of all weights.
     lonely = lonely * np.sqrt(likelihood.census.design_effect)
     doubts = _doubts(likelihood.layout, verdict, lonely, basis @ axes * np.sqrt(weights), clusters)
-    return Spread(basis @ axes * roots, clusters, doubts)
+    return Spread(basis @ axes * roots, clusters, _few_by_weight(likelihood.census) + doubts)
 
 
 def _cluster_sums(likelihood: Likelihood, verdict: Verdict) -> Floats:
@@ -124,6 +125,17 @@ def _doubts(
         )
         found.append(Problem("few_clusters", (), message))
     return tuple(found)
+
+
+def _few_by_weight(census: Census) -> tuple[Problem, ...]:
+    effective = census.examples / census.design_effect
+    if effective >= min(_ENOUGH_CLUSTERS, census.examples / 2):
+        return ()
+    message = (
+        f"A few rows carry most of the weight: the effective sample size is {effective:.1f}, so "
+        "robust errors tend to be too small. Trim the largest weights, or use the bootstrap."
+    )
+    return (Problem("few_clusters", (), message),)
 
 
 def natural_factor(

@@ -75,8 +75,11 @@ def _grids(seen: Floats, own: float, takes_fractions: bool) -> Iterator[tuple[Fl
             yield counts, np.gradient(counts)
     for forward, back in _SCALES if takes_fractions and len(levels) > 2 else ():
         if np.isfinite(free := forward(levels)).all():
-            values = np.unique(back(forward(own) + free.std() * offsets).clip(-1e150, 1e150))
+            nodes = forward(own) + free.std() * offsets
+            values = back(nodes).clip(-1e150, 1e150)
             yield values, np.gradient(values)
+            if back is not np.asarray:
+                yield values, np.gradient(nodes)  # For a density of log x, with no Jacobian.
 
 
 def _adds_up(logs: Floats, values: Floats, widths: Floats) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.outcomes import outcomes
-from mle_jax.results import ColumnSums, Estimate, Floats, InputError, Signature
+from mle_jax.results import ColumnSums, Estimate, Floats, InputError, Signature, warn
 
 _ANY_ORDER = slice(4)
 
@@ -64,6 +64,12 @@ def check_same_rows(fits: Mapping[Any, Estimate]) -> None:
                 raise _different(name, other_name, "different rows were dropped for missing values")
             if reason := _mismatch(ours, theirs):
                 raise _different(name, other_name, reason)
+            if _is_in_doubt(ours, theirs):
+                warn(
+                    f"Models {name} and {other_name} each use a column that the other does not, "
+                    "and their functions do not show which column is the outcome. The comparison "
+                    "holds only if they describe the same one."
+                )
 
 
 def have_same_values(first: Floats, second: Floats) -> bool:
@@ -91,11 +97,19 @@ def _mismatch(ours: Signature, theirs: Signature) -> str | None:
     if any(known) and first and second and not described:
         return "they describe different outcomes"
     # Columns can agree in their sums by chance, as 0s and 1s often do, but not row for row.
-    is_reordered = len(shared) > 1 and not any(_close(*pair) for pair in shared)
-    is_in_doubt = min(len(first), len(second)) > 1 and not is_reordered
-    if is_in_doubt and not any(_close(*pair) for pair in described):
+    is_telling = len(shared) > 1 or any(not _close(sums[1], sums[2]) for sums, _ in shared)
+    is_reordered = is_telling and not any(_close(*pair) for pair in shared)
+    is_aligned = min(len(first), len(second)) > 1 and not is_reordered
+    if is_aligned and not any(_close(*pair) for pair in described):
         return "their outcomes differ row by row"
     return None
+
+
+def _is_in_doubt(ours: Signature, theirs: Signature) -> bool:
+    if any(column.outcomes for side in (ours, theirs) for column in side.columns):
+        return False
+    first, second = _varying(ours), _varying(theirs)
+    return len(_pairs(first, second)) < min(len(first), len(second))
 
 
 def _varying(signature: Signature, widest: float = np.inf) -> list[Floats]:

@@ -12,6 +12,8 @@ from mle_jax.results import Floats, InputError, listing
 
 # How far to move a parameter or a column, as logarithms of the factor.
 _MOVES = np.array([0.3, 1, 3, 10, 30])
+# A shorter array may have as many entries as the data has rows by chance.
+_FEWEST_ROWS = 20
 
 
 def check_function(likelihood: Likelihood) -> None:
@@ -23,18 +25,26 @@ def check_function(likelihood: Likelihood) -> None:
             "errors would be far too small. It is called once for each row: write "
             "log_density(params, row) in terms of row, and do not sum over the data."
         )
+    rows = likelihood.census.rows
+    has_a_column = any(rows in np.shape(constant) for constant in likelihood.density.constants)
+    if rows >= _FEWEST_ROWS and has_a_column and rows in likelihood.density.program.summed_lengths:
+        raise InputError(
+            f"The function sums over an array of its own with an entry for each of the {rows:,} "
+            "rows, so it pairs every row with every entry. It is called once for each row: pass "
+            "that array in the data, take its entry from the row, and do not sum."
+        )
     for constant in likelihood.density.constants:
         if not jax.dtypes.issubdtype(constant.dtype, jax.dtypes.extended) and constant.ndim:
-            # A constant may rightly repeat one large number.
+            # Small or equal constants are more likely written out than measured.
             values = np.asarray(constant)
-            if (values != values[:1]).any():
+            if values.size >= _FEWEST_ROWS and (values != values[:1]).any():
                 check_rounding("An array that the function closes over", values.ravel())
     check_is_logarithm(likelihood)
 
 
 def check_is_logarithm(likelihood: Likelihood) -> None:
     """Refuse a density in place of its log. A log-density is negative somewhere."""
-    if likelihood.density.program.takes_logarithm:
+    if not likelihood.density.program.may_be_density:
         return
     layout, rows = likelihood.layout, likelihood.blocks.dataset.held[: likelihood.blocks.size]
     with np.errstate(all="ignore"):
@@ -48,7 +58,7 @@ def check_is_logarithm(likelihood: Likelihood) -> None:
     raise InputError(
         "The function is never negative, so it is not a log-density. If it returns a density or a "
         "probability, return the log: write logpdf for pdf and logpmf for pmf, or take jnp.log of "
-        "the result. If it returns a loss, negate it."
+        "the result."
     )
 
 

@@ -17,6 +17,7 @@ from mle_jax.parameters import Layout
 from mle_jax.results import Array, InputError, trees
 from mle_jax.results.trees import Path
 
+_INT64 = np.dtype(np.int64)
 _TRACING_ERRORS = (TypeError, LookupError, ValueError, AttributeError)
 
 
@@ -83,9 +84,14 @@ class _Tracer:
             found = self._widened(found, [path for path in whole if path in _kept(found)])
         inexact = {f.path for f in found.fields if not columns[f.path].exact_as_float()} | {*large}
         # A search in float32 has no integers that long, and needs no exact differences.
-        if inexact and self.dtype == FLOAT64:
+        if not inexact or self.dtype != FLOAT64:
+            return found
+        try:
+            # Other whole numbers would round a long one that they are added to.
+            beside = {field.path for field in found.fields} & {*whole} - _kept(found)
+            return self._attempt(inexact | _kept(found), as_integers=beside)
+        except _TRACING_ERRORS:
             return self._or_complaint(inexact | _kept(found))
-        return found
 
     def _widened(self, found: Density, candidates: list[Path]) -> Density:
         """The trace with as many of `candidates` turned to floats as the function takes."""
@@ -116,9 +122,16 @@ class _Tracer:
         if names := [field.name for field in fields if field.path in text]:
             raise text_is_used(*names)
 
-    def _attempt(self, kept: set[Path], text_as_numbers: bool = False) -> Density:
+    def _attempt(
+        self, kept: set[Path], text_as_numbers: bool = False, as_integers: Collection[Path] = ()
+    ) -> Density:
         fields = [
-            Field(path, column.name, self._dtype(column, path in kept), column.shape[1:])
+            Field(
+                path,
+                column.name,
+                _INT64 if path in as_integers else self._dtype(column, path in kept),
+                column.shape[1:],
+            )
             for path, column in self.table.columns.items()
             if text_as_numbers or column.content != "text"
         ]

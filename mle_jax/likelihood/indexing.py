@@ -21,6 +21,8 @@ _INDICES = {
     "dynamic_update_slice": slice(2, None),
     **dict.fromkeys(("gather", "scatter", "scatter-add", "scatter-mul"), slice(1, 2)),
 }
+# Stands for a negative index. It lies past the end, so JAX reads the last entry, as it does for -1.
+_NEGATIVE = 2**30
 _REARRANGING = ("broadcast_in_dim", "concatenate", "convert_element_type", "reshape", "stack")
 
 
@@ -69,12 +71,15 @@ def _wrapped_indices(eqns: Sequence[JaxprEqn], data: Sequence[Var]) -> Iterator[
 def _marking(wrapped: set[Var], eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
     name = eqn.primitive.name
     if name == "select_n" and eqn.outvars[0] in wrapped:
-        return [inputs[1]]
+        return [jnp.where(inputs[1] < 0, _NEGATIVE, inputs[1])]
     results = jaxprs.bind_through(eqn, inputs, partial(_marking, wrapped))
-    if name not in _READS or eqn.params.get("mode") == jax.lax.GatherScatterMode.CLIP:
+    if name not in _READS:
         return results
     (found,), (array, *indices) = results, inputs
     room = np.subtract(jnp.shape(array), eqn.params["slice_sizes"])
+    if eqn.params.get("mode") == jax.lax.GatherScatterMode.CLIP:
+        # The user has asked for clamping, but not for wrapping.
+        room, indices = np.full_like(room, _NEGATIVE - 1), [abs(index) for index in indices]
     if name == "dynamic_slice":
         outside = jnp.any(
             jnp.array([(i < 0) | (i > n) for i, n in zip(indices, room, strict=True)])

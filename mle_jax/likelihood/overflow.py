@@ -25,7 +25,7 @@ _OVERFLOWED = -9_210_000_000_000_000_000
 _SMALL = 2**31
 
 _SUMS = {"add", "sub", "reduce_sum", "cumsum"}
-_PRODUCTS = {"mul", "square", "integer_pow", "dot_general", "reduce_prod", "cumprod"}
+_PRODUCTS = {"mul", "square", "integer_pow", "dot_general", "reduce_prod", "cumprod", "polynomial"}
 # These cannot overflow, but may be given what has.
 _BOUNDED = {"neg", "abs", "sign", "max", "min", "div", "rem", "reduce_max", "reduce_min"}
 _RESHAPING = {"broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "copy"}
@@ -40,6 +40,11 @@ def without_overflow(inputs: Iterable[Var], rule: Rule = jaxprs.bind) -> Rule:
 
 def _is_int64(atom: Any) -> bool:
     return getattr(atom.aval, "dtype", None) == np.int64
+
+
+def _multiplies(call: JaxprEqn) -> bool:
+    inner = jaxprs.equations([call])
+    return any(eqn.primitive.name in _PRODUCTS and _is_int64(eqn.outvars[0]) for eqn in inner)
 
 
 def _shifts_slightly(eqn: JaxprEqn) -> bool:
@@ -61,7 +66,8 @@ class _Widening:
         if not any(is_whole):
             results = self._rule(eqn, inputs)
             return [self._unrounded(eqn, inputs, *results)] if name in ("add", "sub") else results
-        if name in ("jit", "scan", "while", "cond"):
+        # Opening a call drops its custom derivative, so do that only where it could overflow.
+        if jaxprs.called_by(eqn) and (not name.startswith("custom_") or _multiplies(eqn)):
             return jaxprs.bind_through(eqn, inputs, self)
         may_have_overflowed = any(id(value) in self._floats for value in inputs)
         integers = [value for value, whole in zip(inputs, is_whole, strict=True) if whole]

@@ -18,6 +18,7 @@ from mle_jax.likelihood.special import is_betaln
 from mle_jax.likelihood.tracing import Recent, detached, identity, trace
 from mle_jax.results import Array
 
+_SCALING = {"mul", "div", "neg", "convert_element_type", "reshape", "squeeze"}
 _LOGARITHMS = {"log", "log1p", "lgamma"}
 _EXPONENTIALS = {"exp", "exp2", "expm1", "logistic", "pow", "erf", "erfc", "igamma", "igammac"}
 
@@ -90,9 +91,24 @@ class Program:
         )
 
     @cached_property
-    def takes_logarithm(self) -> bool:
-        """Whether a logarithm reaches the result without being undone, as in most log-densities."""
-        return _takes_logarithm(self.eqns, [self.output])
+    def may_be_density(self) -> bool:
+        """Whether it is built like a density: of exponentials or quotients, with no log on top."""
+        has_factor = any(map(_is_factor, jaxprs.equations(self.eqns)))
+        return has_factor and not _takes_logarithm(self.eqns, [self.output])
+
+    @cached_property
+    def summed_lengths(self) -> set[int]:
+        """If the result is a sum over axes that the row lacks, the lengths of those axes."""
+        makers, var = {var: eqn for eqn in self.eqns for var in eqn.outvars}, self.output
+        while isinstance(var, Var) and (eqn := makers.get(var)):
+            if eqn.primitive.name == "reduce_sum":
+                own = {length for column in self.row for length in jaxprs.shape(column)}
+                return set(jaxprs.shape(eqn.invars[0])) - own
+            inputs = [each for each in jaxprs.variables(eqn.invars) if each in self.from_point]
+            if eqn.primitive.name not in _SCALING or len(inputs) != 1:
+                break
+            (var,) = inputs
+        return set()
 
     @property
     def always_ends(self) -> bool:
@@ -109,8 +125,17 @@ class Program:
         return 8 * max(map(_entries, self.from_row & self.from_point), default=1)
 
 
+def _is_factor(eqn: JaxprEqn) -> bool:
+    name = eqn.primitive.name
+    return name in _EXPONENTIALS or (name == "div" and isinstance(eqn.invars[1], Var))
+
+
 def _takes_logarithm(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> bool:
-    undone = {var for eqn in eqns if eqn.primitive.name in _EXPONENTIALS for var in eqn.outvars}
+    undone: set[Var] = set()
+    for eqn in eqns:
+        is_product = eqn.primitive.name in _SCALING and undone & {*jaxprs.variables(eqn.invars)}
+        if _is_factor(eqn) or is_product:
+            undone.update(eqn.outvars)
     return any(
         eqn.primitive.name in _LOGARITHMS
         or any(

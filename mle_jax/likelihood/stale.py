@@ -7,6 +7,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn
 
@@ -14,7 +15,7 @@ from mle_jax.likelihood import jaxprs
 from mle_jax.likelihood.jaxprs import Jaxpr
 
 _CACHED_BODIES = ("scan", "while", "cond", "checkpoint", "remat", "remat2")
-_CACHING = (jax.jit, jax.closure_convert, jax.make_jaxpr)
+_CACHING = (jax.jit, jax.closure_convert, jax.make_jaxpr, jax.lax.custom_root, jnp.frompyfunc)
 # Their code reads none of the user's globals.
 _LIBRARIES = {"jax", "jaxlib", "mle_jax", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
 _PLAIN_VALUES = (int, float, str, bytes, np.ndarray, np.generic, jax.Array, type(None))
@@ -35,7 +36,7 @@ def _is_cached_call(eqn: JaxprEqn) -> bool:
 
 def _reaches_a_cache(function: Any) -> bool:
     pending, seen = [function], set()
-    names = {"__call__", "__init__"}
+    names = {"__call__", "__init__", "__getitem__", "__getattr__"}
     namespaces: list[Any] = []
     while pending:
         item = pending.pop()
@@ -50,25 +51,35 @@ def _reaches_a_cache(function: Any) -> bool:
                 if not _is_in_library(item.__globals__.get("__name__")):
                     names |= (used := set(_names_in(item.__code__)))
                     pending += [item.__globals__.get(name, sys.modules.get(name)) for name in used]
-            elif not isinstance(item, jax.stages.Wrapped):
+            elif not isinstance(item, jax.stages.Wrapped | jnp.ufunc):
                 pending += gc.get_referents(item)
         if not pending:
             # Of a module or a class, only the attributes that some function names count.
-            found = (
-                vars(space)[name] for space in namespaces for name in names & vars(space).keys()
-            )
+            found = (value for space in namespaces for value in _attributes(space, names))
             pending = [x for x in found if id(x) not in seen and not isinstance(x, _PLAIN_VALUES)]
     return False
+
+
+def _attributes(space: Any, names: set[str]) -> list[Any]:
+    # With getattr, a name may be computed.
+    is_any = "getattr" in names and space not in (jax, jax.lax, jnp)
+    return (
+        [*vars(space).values()] if is_any else [vars(space)[k] for k in names & vars(space).keys()]
+    )
 
 
 def _caches(item: Any) -> bool:
     if isinstance(item, jax.stages.Wrapped):
         return not _is_in_library(getattr(item, "__module__", None), {"jax"})
+    if isinstance(item, jnp.ufunc):
+        return not any(item is own for own in vars(jnp).values())
     return any(item is function for function in _CACHING)
 
 
 def _may_hold_users_code(space: Any) -> bool:
-    return space is jax or not _is_in_library(getattr(space, "__module__", space.__name__))
+    return space in (jax, jax.lax, jnp) or not _is_in_library(
+        getattr(space, "__module__", space.__name__)
+    )
 
 
 def _is_in_library(module: str | None, libraries: set[str] = _LIBRARIES) -> bool:

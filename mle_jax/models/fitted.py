@@ -14,7 +14,6 @@ from mle_jax.models.formulas import Formula
 from mle_jax.models.frames import Frame
 from mle_jax.models.model import Model
 from mle_jax.models.rows import Rows
-from mle_jax.models.spans import spans
 from mle_jax.results import Floats, InputError, listing, wald_interval
 
 if TYPE_CHECKING:
@@ -99,11 +98,6 @@ class ModelFit(Fit):
         rows, arrays = model.read(frame, columns | weights, model.missing, with_response=True)
         source = Source(_spread(arrays, rows), {role: rows.roles[role] for role in weights})
         return evaluating.cross_entropy(handle, source)
-
-    def _spans(self, null: Fit) -> bool | None:
-        if isinstance(null, ModelFit) and null._model and null._handle and self._handle:
-            return spans(null._model.family, self._handle, null._handle)
-        return None
 
     def _formula_model(self, purpose: str) -> Model:
         if self._model is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.data import check_rounding
+from mle_jax.data import check_differences, check_rounding
 from mle_jax.models.frames import Frame, Series, absent, is_number, plain
 from mle_jax.results import Bools, Floats, InputError, Ints, listing
 
@@ -64,9 +64,14 @@ class Rows:
 
     def check_rounding(self, frame: Frame) -> None:
         """Refuse a column that the frame holds in too few digits."""
-        for name, column in self.columns.items():
-            if (stored := frame.column(name).dtype).kind == "f":
-                check_rounding(name, column.to_numpy(), getattr(stored, "numpy_dtype", stored))
+        stored = {
+            name: column.to_numpy(getattr(dtype, "numpy_dtype", dtype))
+            for name, column in self.columns.items()
+            if (dtype := frame.column(name).dtype).kind == "f"
+        }
+        for name, values in stored.items():
+            check_rounding(name, values)
+        check_differences(stored)
 
     def numbers(self, role: str) -> Floats:
         """A keyword's values in these rows."""

@@ -23,6 +23,7 @@ _BETWEEN = re.compile(
 )
 _BELOW = re.compile(rf"[<≤]=?\s*{_END}")
 _ABOVE = re.compile(rf"[>≥]=?\s*{_END}|{_END}\s*\+\s*[^\W\d]*")
+_EXPONENT = re.compile(r"\d[eE][-+−]\d")  # 1e-05 is no band from 1 to 5
 _MOST_COUNTS = 5  # single values before a last band, as in 0, 1, 2, 3+
 
 
@@ -60,6 +61,8 @@ def _are_bands(texts: list[str]) -> bool:
     """Whether they divide a scale into bands. Measurements with a detection limit do not."""
     if len(texts) > MOST_LEVELS:
         return False
+    if any(map(_EXPONENT.search, texts)):
+        return False
     between, below, above = (set(filter(x.fullmatch, texts)) for x in (_BETWEEN, _BELOW, _ABOVE))
     bands = between | below | above
     singles = [text for text in texts if text not in bands and _NUMBER_AS_TEXT.fullmatch(text)]
@@ -69,4 +72,4 @@ def _are_bands(texts: list[str]) -> bool:
         return True
     counts = sorted(map(int, singles))
     is_run = 0 < len(counts) <= _MOST_COUNTS and counts[-1] - counts[0] == len(counts) - 1
-    return is_run and not below and bool(between or any("+" in text for text in above))
+    return is_run and not below and bool(between or above)

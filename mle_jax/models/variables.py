@@ -40,7 +40,12 @@ class Variable:
         expression: Expression, rows: Rows, as_levels: bool = False
     ) -> tuple["Variable", Any]:
         """The variable, and its value in these rows. With `as_levels`, numbers are categories."""
-        check_size({expression.code: expression.least_width(rows)}, len(rows))
+        check_size({expression.code: (width := expression.least_width(rows))}, len(rows))
+        if width > len(rows):
+            raise InputError(
+                f"{expression.code} has at least {width:,} columns, which {len(rows):,} rows "
+                "cannot determine. Lower its df or degree."
+            )
         value = expression.evaluate(rows)
         variable = Variable(expression, *_levels(expression.code, value, rows, as_levels))
         if variable.levels is not None:

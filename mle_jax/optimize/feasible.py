@@ -71,7 +71,7 @@ def _impossible(likelihood: Likelihood, point: Floats) -> InputError:
         return InputError(
             "The log-density is not finite for any row, at the start or at other points tried. "
             "Check the function and the start, and constrain parameters with mle.positive or "
-            "mle.bounded."
+            "mle.bounded. Convert long integers to floats before a loop multiplies them."
         )
     failed, _ = _some_rows(likelihood, point)
     numbers = likelihood.team.gather(

@@ -176,6 +176,11 @@ class Layout:
         values = self.values(free)
         return self._by_entry(lambda leaf: leaf.constraint.slack(leaf.part(values)))
 
+    def coordinate_of(self, entry: int) -> int:
+        """The coordinate behind a free entry that no joint constraint ties to others."""
+        leaf = next(leaf for leaf in self._leaves if entry < leaf.entries.stop)
+        return leaf.coordinates.start + entry - leaf.entries.start
+
     @property
     def joint_constraints(self) -> tuple[JointLeaf, ...]:
         joint = ((leaf.name, leaf.constraint) for leaf in self._leaves)

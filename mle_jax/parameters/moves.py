@@ -6,14 +6,21 @@ from mle_jax.parameters.constraints import Ordered, PositiveDefinite, Simplex
 from mle_jax.results import Estimate, Floats, shifted
 
 _JOINT = {constraint.kind: constraint for constraint in (Simplex(), Ordered(), PositiveDefinite())}
+# In standard errors. Nearer a limit than this, a step on the log scale would be absurdly long, so
+# the entry moves on its own scale.
+_NEAR_LIMIT = 0.9
 
 
 def moved(estimate: Estimate, changes: Floats) -> Floats:
     """The entries after steps that are `changes` to first order. Leading axes carry through."""
-    found = shifted(estimate.centres, changes, estimate.floor, estimate.ceiling)
+    centres, floor, ceiling = estimate.centres, estimate.floor, estimate.ceiling
+    is_near = np.minimum(centres - floor, ceiling - centres) < _NEAR_LIMIT * estimate.errors
+    found = np.where(
+        is_near, (centres + changes).clip(floor, ceiling), shifted(centres, changes, floor, ceiling)
+    )
     for name, kind in estimate.constraints:
         constraint, entries = _JOINT[kind], estimate.locate(name)
-        value = estimate.centres[entries]
+        value = centres[entries]
         # On an edge there are no free coordinates, and only the entries' own limits apply.
         if constraint.fault(value) is None and np.isfinite(estimate.errors[entries]).all():
             step = constraint.tangent(value, changes[..., entries])

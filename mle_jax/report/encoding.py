@@ -24,6 +24,7 @@ from mle_jax.results import (
     Maximum,
     Problem,
     Signature,
+    Sketch,
     trees,
 )
 
@@ -211,7 +212,7 @@ ESTIMATE = _record(
         _record(Problem, kind=_one_of(Kind), parameters=_tuple_of(_TEXT), message=_TEXT)
     ),
     notes=_tuple_of(_TEXT),
-    n=_whole(1),
+    n=_COUNT,
     n_free=_COUNT,
     n_dropped=_COUNT,
     n_clusters=_optional(_COUNT),
@@ -234,5 +235,6 @@ ESTIMATE = _record(
     signature=_added(
         _optional(_record(_checked_signature, columns=_tuple_of(_COLUMN), kept=_VECTOR))
     ),
+    sketches=_added(_tuple_of(_record(Sketch, name=_TEXT, sums=_MATRIX))),
     edges=_added(_optional(_tuple_of(_record(Edge, name=_TEXT, loglik=_FLOAT)))),
 )

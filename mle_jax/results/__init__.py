@@ -2,7 +2,7 @@
 
 from mle_jax.results import trees
 from mle_jax.results.arrays import Array, Bools, Floats, Ints, any_in_row
-from mle_jax.results.comparable import ColumnSums, Edge, Signature
+from mle_jax.results.comparable import ColumnSums, Edge, Signature, Sketch
 from mle_jax.results.estimate import ConstraintKind, CovType, Estimate, JointLeaf, Maximum
 from mle_jax.results.intervals import Interval, check_level, critical_value, shifted, wald_interval
 from mle_jax.results.problems import FitWarning, InputError, Kind, Problem, listing, warn
@@ -25,6 +25,7 @@ __all__ = [
     "Maximum",
     "Problem",
     "Signature",
+    "Sketch",
     "any_in_row",
     "check_level",
     "critical_value",

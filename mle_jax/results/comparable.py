@@ -36,9 +36,17 @@ class Signature:
     kept: Floats
 
 
+@dataclass(frozen=True, eq=False)
+class Sketch:
+    """Random sums of the rows of a formula's matrix. Row i enters sum i modulo their number."""
+
+    name: str
+    sums: Floats
+
+
 @dataclass(frozen=True)
 class Edge:
-    """A smaller model that the fit tends to as one parameter nears a limit of its constraint.
+    """A smaller model that the fit tends to as one parameter nears an end of its range.
 
     Attributes:
         name: The parameter.

@@ -9,7 +9,7 @@ from scipy import special
 
 from mle_jax.results import trees
 from mle_jax.results.arrays import Bools, Floats, Ints
-from mle_jax.results.comparable import Edge, Signature
+from mle_jax.results.comparable import Edge, Signature, Sketch
 from mle_jax.results.intervals import Interval, wald_interval
 from mle_jax.results.problems import InputError, Problem, listing
 
@@ -74,7 +74,8 @@ class Estimate:
         constraints: The leaves that `floor` and `ceiling` do not describe in full.
         family: For a formula, the simplest model that this one reduces to, such as "poisson".
         signature: Sums that identify the rows. It is filled in when the fit is stored.
-        edges: The smaller models at the limits of its constraints. Likewise.
+        sketches: For a formula, what shows which models are nested in it. Likewise.
+        edges: The smaller models at the ends of its parameters' ranges. Likewise.
     """
 
     template: Any
@@ -101,6 +102,7 @@ class Estimate:
     constraints: tuple[JointLeaf, ...] = ()
     family: str | None = None
     signature: Signature | None = None
+    sketches: tuple[Sketch, ...] = ()
     edges: tuple[Edge, ...] | None = None
 
     def __post_init__(self) -> None:

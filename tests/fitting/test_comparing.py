@@ -96,6 +96,10 @@ def test_slopes_that_the_null_leaves_undefined_are_refused():
         lambda: (models.poisson("k ~ z", FRAME), models.poisson("k ~ x + u", FRAME)),
         lambda: (models.poisson("k ~ 1", FRAME), models.poisson("k ~ 0 + x + years", FRAME)),
         lambda: (models.poisson("k ~ 1", FRAME, offset="z"), models.poisson("k ~ x", FRAME)),
+        lambda: (
+            models.poisson("k ~ x", FRAME),
+            models.poisson("k ~ x + z", FRAME.assign(x=FRAME.u)),
+        ),
         lambda: (models.linear("k ~ 1", FRAME), models.poisson("k ~ x + z", FRAME)),
         lambda: (models.probit("a ~ 1", FRAME), models.logistic("a ~ x", FRAME)),
         lambda: (models.negative_binomial("k ~ 1", FRAME), models.zero_inflated("k ~ x", FRAME)),
@@ -122,8 +126,47 @@ def test_formula_models_that_are_not_nested_are_refused(make, kept):
         (models.ordinal, "site ~ center(x)", {}, "site ~ x + z", 1),
     ],
 )
-def test_nesting_is_of_spaces_and_not_of_names(model, null, options, full, df):
-    assert mle.lr_test(model(null, FRAME, **options), model(full, FRAME)).df == df
+def test_nesting_is_of_spaces_and_not_of_names(model, null, options, full, df, kept):
+    assert mle.lr_test(*kept(model(null, FRAME, **options), model(full, FRAME))).df == df
+
+
+def test_designs_wider_than_a_stored_sketch(kept):
+    frame = FRAME.assign(many=np.arange(300) % 70)
+    full = models.linear("u ~ x + z + C(many)", frame)
+    assert mle.lr_test(*kept(models.linear("u ~ x", frame), full)).df == 70
+    with pytest.raises(mle.InputError, match="nested"):
+        mle.lr_test(*kept(models.linear("u ~ v", frame), full))
+
+
+def test_the_user_may_vouch_for_nesting():
+    exponential = models.weibull("t ~ x", FRAME, init={"shape": mle.fixed(1.0)})
+    full = models.gamma("t ~ x", FRAME)
+    test = mle.lr_test(exponential, full, nested=True)
+    assert_allclose(test.pvalue, stats.chi2.sf(2 * (full.loglik - exponential.loglik), 1))
+
+
+def test_a_coefficient_with_a_limit_has_an_edge(kept):
+    start = {"coef": mle.bounded([0.0, 0.1], [-np.inf, 0], np.inf)}
+    fits = kept(models.poisson("k ~ 1", FRAME), models.poisson("k ~ x", FRAME, init=start))
+    assert_p_value(*fits, 1, on_edge=True)
+
+
+def test_edges_at_infinity_in_any_units_and_under_other_names(kept):
+    def inflated(p, k):
+        counted = jax.nn.log_sigmoid(-p["logit"]) + jstats.poisson.logpmf(k, p["mean"])
+        return jnp.where(k == 0, jnp.logaddexp(jax.nn.log_sigmoid(p["logit"]), counted), counted)
+
+    def by_size(p, k):
+        return mle.dist.negative_binomial.logpmf(k, p["mean"], 1 / p["size"])
+
+    def excess(p, y):
+        return jstats.norm.logpdf(y, p["mean"], jnp.sqrt(0.8e-8 + p.get("excess", 0.0)))
+
+    null, start = models.poisson("k ~ 1", FRAME), {"mean": mle.positive(1.0)}
+    for density, more in ((inflated, {"logit": 0.0}), (by_size, {"size": mle.positive(1.0)})):
+        assert_p_value(*kept(null, mle.fit(density, FRAME.k, start | more)), 1, on_edge=True)
+    starts = ({"mean": 0.0}, {"mean": 0.0, "excess": mle.positive(1.0)})
+    assert_p_value(*kept(*(mle.fit(excess, FRAME.u / 1e4, s) for s in starts)), 1, on_edge=True)
 
 
 def test_rows_may_come_in_another_order():
@@ -149,6 +192,7 @@ def test_the_likelihood_ratio_of_robust_fits_is_refused(options, kept):
         (lambda b, x, y: -((y - b[0] - jnp.sin(b[1] * x)) ** 2) / 2, "uv"),
         (lambda b, x, y: y * (eta := b[0] + b[1] * x) - jnp.exp(eta), "kj"),
         (lambda b, x, y: y * (eta := b[0] + b[1] * x) - jax.nn.softplus(eta), "ab"),
+        (lambda b, x, y: jstats.norm.logpdf(jnp.log(y), b[0] + b[1] * x), "ts"),
         (lambda b, x, y: (eta := b[0] + b[1] * x) - jnp.exp(eta) * y, "ts"),
     ],
 )
@@ -175,6 +219,14 @@ def test_outcomes_in_one_matrix_and_in_formulas(kept):
     ):
         with pytest.raises(mle.InputError, match="different rows"):
             mle.compare(kept(*pair))
+
+
+def test_an_outcome_that_cannot_be_recognized_is_said_to_be_unchecked():
+    def fit(y):
+        return mle.fit(lambda b, row: -((row[y] - b * row["x"]) ** 2), FRAME, 0.0)
+
+    with pytest.warns(mle.FitWarning, match="which column is the outcome"):
+        mle.compare(fit("u"), fit("v"))
 
 
 def test_criteria_apply_to_robust_fits_but_not_to_sampling_weights(kept):

@@ -138,3 +138,15 @@ def test_the_edge_of_the_support_is_refused_and_the_rest_is_not():
     low, high = fit.confint("mean", 0.68, method="bootstrap", replicates=200)
     assert np.isclose((high - low) / 2, Y.std() / 10, rtol=0.25)
     assert (fit.bootstrap(20, draw).values[:, 0] < abs(Y).max()).all()
+
+
+def test_one_entry_without_an_interval_spares_the_others():
+    fit = mle.fit(normal, Y, NORMAL_START)
+    shares = fit.derive(lambda p: jstats.norm.cdf(np.array([3.0, 25.0]), p["mean"], p["sd"]))
+    low, high = shares.confint(method="bootstrap", replicates=50)
+    assert low[0] < stats.norm.cdf(3, Y.mean(), Y.std()) < high[0] < low[1] == high[1] == 1
+    with unwarned():
+        fit = mle.models.negative_binomial("k ~ 1", {"k": np.arange(60) % 2 + 3})
+    with pytest.warns(mle.FitWarning, match="one value for dispersion"):
+        table = fit.confint(method="bootstrap", replicates=20)
+    assert table["low"].isna().tolist() == [False, True]

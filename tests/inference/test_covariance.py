@@ -129,3 +129,8 @@ def test_a_level_of_one_row_is_named_under_any_weights(weight):
         fit = mle.fit(poisson, DATA | {"x": x}, zeros(), sampling_weights=weights)
     assert kinds(fit) == {"few_clusters": ("coef[2]",)}
     assert "observed" not in fit.problems[0].message
+
+
+def test_weights_that_leave_few_effective_rows_are_a_problem():
+    with pytest.warns(mle.FitWarning, match=r"effective sample size is 6\.0"):
+        mle.fit(poisson, DATA, zeros(), sampling_weights=np.where(np.arange(9000) < 6, 1e7, 1))

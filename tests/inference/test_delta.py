@@ -115,3 +115,9 @@ def test_pickling_keeps_the_usual_intervals(fit):
     for options in ({"level": 0.7}, {"method": "profile"}):
         with pytest.raises(mle.InputError, match="derive again"):
             copy.confint(**options)
+
+
+def test_an_entry_close_to_its_limit_moves_on_its_own_scale():
+    y = np.tile([-1.01, 1.01], 25)
+    fit = mle.fit(lambda v, y: jstats.norm.logpdf(y, 0, jnp.sqrt(1 + v)), y, mle.positive(1.0))
+    assert_allclose(fit.derive(lambda v: 1 + v).confint(), [1, y.var() * (1 + Z / 5)], rtol=1e-6)

@@ -3,6 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
+import scipy.stats
 from jax.scipy import stats
 from jax.scipy.special import gammaln
 
@@ -38,6 +40,9 @@ def summed_in_a_loop(p, code):
         lambda p, code: jnp.zeros(3).at[code].set(1) @ p,
         lambda p, code: jax.lax.cond(code < 9, lambda k: p[k], lambda k: p[0], code),
         lambda p, code: jax.checkpoint(lambda p, k: p[k])(p, code),
+        lambda p, code: p.at[code].get(mode="clip"),
+        lambda p, code: jnp.where(jnp.arange(3)[code] == jnp.arange(3), p, 0).sum(),
+        lambda p, code: jnp.eye(3, dtype=bool)[code] @ p,
         summed_in_a_loop,
     ],
 )
@@ -88,6 +93,25 @@ def test_a_function_that_ignores_its_row_is_refused():
             call()
 
 
+def test_a_sum_over_a_column_left_outside_the_data_is_refused():
+    for total in (jnp.sum, jnp.mean):
+        with pytest.raises(mle.InputError, match="pass that array in the data"):
+            mle.fit(lambda b, y, f=total: f(stats.norm.logpdf(y, b * CODES)), Y, 0.0)
+
+
+def test_a_function_may_look_at_the_other_rows():
+    def leave_one_out(width, y):
+        return jax.nn.logsumexp(stats.norm.logpdf(y, Y, width), b=y != Y)
+
+    def loss(width):
+        return -np.log(
+            (scipy.stats.norm.pdf(Y[:, None], Y, width) * (1 - np.eye(100))).sum(1)
+        ).sum()
+
+    best = scipy.optimize.minimize_scalar(loss, bounds=(0.2, 3)).x
+    assert np.isclose(mle.fit(leave_one_out, Y, mle.positive(1.0)).params, best, rtol=1e-4)
+
+
 def test_a_single_example_may_ignore_its_row():
     fit = mle.fit(lambda p, row: normal(p, Y).sum(), np.zeros(1), NORMAL_START)
     np.testing.assert_allclose(fit.errors, Y.std() / np.sqrt([100, 200]))
@@ -105,7 +129,8 @@ def test_a_single_example_may_ignore_its_row():
         (lambda p, y: 1 / (np.pi * (1 + (y - p) ** 2)), Y, 0.0),
         (lambda p, y: stats.norm.pdf(y, p).mean(), Y, np.array([0.0, 4.0])),
         (lambda p, y: jnp.where(y, jax.nn.sigmoid(p), 1 - jax.nn.sigmoid(p)), Y > 2, 0.0),
-        (lambda p, y: (y - p) ** 2, Y, 0.0),
+        (lambda p, y: 1 / (np.pi * y * (1 + (jnp.log(y) - p) ** 2)), abs(Y), 0.0),
+        (lambda p, y: (rate := jax.nn.softplus(p)) * jnp.exp(-rate * y), abs(Y), 0.0),
     ],
 )
 def test_a_density_in_place_of_its_log_is_refused(density, data, init):
@@ -127,6 +152,8 @@ def test_log_densities_that_are_positive_in_every_row_are_fitted():
     assert_is_normal_fit(mle.fit(normal, tight, start), tight)
     fit = mle.fit(lambda log_rate, y: log_rate - jnp.exp(log_rate) * y, abs(tight), 7.0)
     assert np.isclose(fit.params, -np.log(abs(tight).mean()))
+    fit = mle.fit(lambda axis, angle: 3 * jnp.cos(angle - axis) ** 2, Y / 9, 0.0)
+    assert np.isclose(fit.params, np.angle(np.exp(2j * Y / 9).sum()) / 2)
     counts = 100 + CODES
     fit = mle.fit(lambda eta, k: k * eta - jnp.exp(eta), counts, mle.bounded(4.0, 3, 5))
     assert np.isclose(fit.params, np.log(counts.mean()))
@@ -144,13 +171,15 @@ TIMES = np.float32(1.7e9 + 300 * (Y - 3))
         jnp.asarray(1.7e9 + Y),
         np.where(Y > 6, np.inf, TIMES).astype(np.float32),
         np.float16(2000 + Y),
+        np.where(CODES + np.arange(100) == 0, 0, TIMES).astype(np.float32),
+        np.float32(1.7e9 + 1e6 * Y[:, None] + np.c_[0 * Y, 50 * CODES]),
         1.7e18 + 300 * Y,
         np.c_[np.float32(Y), TIMES],
     ],
 )
 def test_coarsely_rounded_data_is_refused(times):
     for call in each_entry_point(lambda p, r: normal(p, r["t"]).sum(), {"t": times}, NORMAL_START):
-        with pytest.raises(mle.InputError, match=r"t is float(16|32|64), .* int64"):
+        with pytest.raises(mle.InputError, match=r"t (is|hold) float(16|32|64).* int64"):
             call()
 
 
@@ -170,9 +199,10 @@ def test_rounding_is_seen_in_one_chunk_in_groups_and_in_closures():
 def test_ordinary_float32_data_is_fitted():
     columns = {"y": Y, "year": 2000 + CODES, "one": Y**0, "tenth": Y**0 / 10, "rare": Y > 7}
     data = {name: np.float32(values) for name, values in columns.items()}
+    data |= {"people": np.float32(Y**0 * 2**25), "total": np.float32(1 + 1e-7 * (CODES - 1))}
     fit = mle.fit(
-        lambda p, row: normal(p, sum(row.values())), data | {"t": 0 * TIMES}, NORMAL_START
+        lambda p, row: normal(p, sum(row.values()) - 2**25), data | {"t": 0 * TIMES}, NORMAL_START
     )
-    assert_is_normal_fit(fit, sum(map(np.float64, data.values())))
+    assert_is_normal_fit(fit, sum(map(np.float64, data.values())) - 2**25)
     unused = mle.fit(lambda p, row: normal(p, row["y"]), {"y": Y, "t": TIMES}, NORMAL_START)
     assert_is_normal_fit(unused, Y)

@@ -13,8 +13,12 @@ RNG = np.random.default_rng(0)
 EPOCH = 1_700_000_000_000_000_001
 START = EPOCH + RNG.integers(10**17, size=100)
 GAP = RNG.integers(1, 50, 100)
-DATA = {"start": START, "end": START + GAP}
+DATA = {"start": START, "end": START + GAP, "delay": GAP // 3, "sent": GAP > 0}
 T = START / 1e18
+
+
+with_own_derivative = jax.custom_jvp(lambda t, scale: t * t * scale)
+with_own_derivative.defjvps(None, lambda change, value, t, scale: change * value / scale)
 
 
 def in_a_loop(row):
@@ -41,6 +45,9 @@ def in_a_loop(row):
         (lambda r: jnp.where(r["start"] ** 2 > 10**18, -(r["start"] ** 2), 0) / 1e36, -(T**2)),
         (lambda r: jnp.sqrt(abs(jnp.maximum(r["start"] * r["start"], 1))) / 1e18, T),
         (in_a_loop, T**2),
+        (lambda r: jax.checkpoint(lambda t: t * t / 1e36)(r["start"]), T**2),
+        (lambda r: with_own_derivative(r["start"], 1e-36), T**2),
+        (lambda r: r["end"] - (r["start"] * r["sent"] + r["delay"]), GAP - GAP // 3),
     ],
 )
 def test_nanoseconds_neither_wrap_nor_round(compute, expected):
@@ -76,7 +83,7 @@ def test_streams_and_many_fits():
     def log_density(p, row):
         return normal(p, row["end"] - row["start"] + row["start"] ** 2 / 1e36)
 
-    small = {"start": GAP, "end": 2 * GAP}
+    small = DATA | {"start": GAP, "end": 2 * GAP}
     fit = mle.fit(log_density, mle.stream(lambda: [small, DATA]), NORMAL_START)
     assert_is_normal_fit(fit, np.r_[GAP, GAP + T**2])
     fits = mle.fit_many(log_density, DATA, NORMAL_START, by=np.arange(100) // 50)

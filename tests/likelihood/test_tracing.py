@@ -144,6 +144,8 @@ class Shifter:
         lambda y: helpers.shifted(y),
         lambda y, batched=jax.vmap(inlined): batched(y[None])[0],  # noqa: B008
         Shifter().apply,
+        lambda y, name="shifted": getattr(helpers, name)(y),
+        jnp.frompyfunc(shifted, 1, 1),
     ],
 )
 def test_cached_traces_that_leave_no_mark_are_not_stale(helper, monkeypatch):

@@ -62,7 +62,9 @@ def test_the_interval_of_sigma_is_near_the_exact_one_on_a_panel():
     for method in ("wald", "profile"):
         assert_allclose(fit.confint("sigma", method=method), exact, rtol=0.05)
     assert_allclose(fit.derive(lambda p: p["sigma"]).confint(), fit.confint("sigma"))
-    assert_allclose(fit.wald_test({"sigma": np.sqrt(squares / 28)}).statistic, 0, atol=1e-12)
+    unbiased = np.sqrt(squares / 28)
+    for hypothesis in ({"sigma": 2 * unbiased}, lambda p: p["sigma"] - 2 * unbiased):
+        assert_allclose(fit.wald_test(hypothesis).statistic, 2 * 28, rtol=1e-6)
 
 
 def test_counts_redundant_terms_and_fixed_coefficients():

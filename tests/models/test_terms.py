@@ -264,3 +264,14 @@ sys.stdout.buffer.write(pickle.dumps(designs))
     assert_array_equal(centred.matrix({"x": [7]}), [[5]])
     with pytest.raises(mle.InputError, match="could not keep twice"):
         own.matrix({"x": [1]})
+
+
+def test_scientific_notation_is_no_band_and_a_last_count_is():
+    with pytest.raises(mle.InputError, match="numbers as text"):
+        mle.design("v", {"v": ["1e-05", "2e-04", "3e-05"]})
+    assert len(mle.design("v", {"v": ["0", "1", "2", ">2"]}).names) == 4
+
+
+def test_a_basis_wider_than_the_rows_is_refused(frame):
+    with pytest.raises(mle.InputError, match="60 rows cannot determine"):
+        mle.models.linear("y ~ cr(x, df=1500)", frame)

@@ -171,7 +171,7 @@ def test_other_files_are_refused(content, message, path):
     ("field", "value"),
     [
         ("converged", "false"),
-        ("n", 0),
+        ("n", -1),
         ("n", 2.5),
         ("loglik", None),
         ("loglik", 10**400),

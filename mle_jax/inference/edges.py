@@ -1,0 +1,86 @@
+"""Whether a null lies on an edge of the full model, as a variance of 0 does."""
+
+import numpy as np
+
+from mle_jax.inference.handle import Handle
+from mle_jax.likelihood import Pinned, host_algebra
+from mle_jax.optimize import minimize
+from mle_jax.results import Edge, Estimate, InputError, trees
+
+_MOST_CANDIDATES = 20
+# How far to go toward an end, in logs. The likelihood must be the same at both distances.
+_DISTANCES = np.array([15.0, 17.0])
+
+
+def count_edges(null: Estimate, full: Estimate) -> int:
+    limits = {full.names[i]: (full.floor[i], full.ceiling[i]) for i in np.flatnonzero(~full.fixed)}
+    fixed = sum(null.values[i] in limits.get(null.names[i], ()) for i in np.flatnonzero(null.fixed))
+    # The null is the best model on that edge. With further restrictions it is a lesser one.
+    tolerance, wanted = _tolerance(full), [full.names[i] for i in candidates(full, null)]
+    is_restricted = full.n_free - null.n_free > 1 and set(null.names) <= set(full.names)
+    reached = {
+        edge.name
+        for edge in full.edges or ()
+        if edge.name in wanted
+        and (gain := edge.loglik - null.loglik) > -tolerance
+        and (gain < tolerance or (is_restricted and np.isfinite(limits[edge.name]).any()))
+    }
+    return fixed + len(reached) + _vanishing_parts(null, full)
+
+
+def _vanishing_parts(null: Estimate, full: Estimate) -> int:
+    """A formula model reaches a simpler one of its family as its dispersion or extra zeros go."""
+    if not (null.family and null.family == full.family):
+        return 0
+    parts = [full.locate(leaf).ravel() for leaf in full.template if leaf not in null.template]
+    free = [full.names[entry] for part in parts for entry in part if not full.fixed[entry]]
+    if any(name.startswith("zero") and name != "zero[Intercept]" for name in free):
+        raise InputError(
+            "Under the null, the slopes in zero mean nothing, and the chi-squared test rejects too "
+            "often. Test against a full model without them, as in 'y ~ x | 1', or use mle.compare."
+        )
+    return len(free)
+
+
+def candidates(full: Estimate, null: Estimate | None = None) -> list[int]:
+    """The entries at whose ends a null, or this one, could lie."""
+    is_limited = np.isfinite([full.floor, full.ceiling]).any(axis=0)
+    leaves = trees.leaves_with_path(full.template)
+    is_scalar = np.concatenate([np.full(np.size(leaf), not np.ndim(leaf)) for _, leaf in leaves])
+    # The scalars of a formula model have edges that are known.
+    chosen = (is_limited & ~is_scalar if full.family else is_limited | is_scalar) & ~full.fixed
+    for leaf in full.constraints:
+        chosen[full.locate(leaf.name)] = False
+    if null is not None and set(null.names) <= set(full.names):
+        chosen &= ~np.isin(full.names, null.names)
+    return np.flatnonzero(chosen).tolist()
+
+
+def find_edges(
+    full: Estimate, handle: Handle, null: Estimate | None = None
+) -> tuple[Edge, ...] | None:
+    """The ends at which the likelihood levels off, with the other parameters refitted there.
+
+    None if there are too many to try.
+    """
+    entries, likelihood, point = candidates(full, null), handle.likelihood, handle.verdict.point
+    if len(entries) > _MOST_CANDIDATES or full.cov is None:
+        return None
+    layout, edges = likelihood.layout, []
+    with host_algebra(len(point)):
+        for entry in entries:
+            is_held = np.arange(len(point)) == layout.coordinate_of(entry)
+            unit = np.where(layout.logarithmic, 1.0, np.fmax(full.errors[entry], 1.0))
+            moves = np.outer(np.outer([-1, 1], _DISTANCES), is_held * unit)
+            values = likelihood.slope(point + moves)[0].reshape(2, 2)
+            for move, (near, nearer) in zip(moves[::2], values, strict=True):
+                if abs(near - nearer) < _tolerance(full):
+                    rest = Pinned(likelihood, (point + move)[None], ~is_held)
+                    best = near if is_held.all() else minimize(rest, point[None, ~is_held]).value[0]
+                    edges.append(Edge(full.names[entry], float(-best)))
+    return tuple(edges)
+
+
+def _tolerance(full: Estimate) -> float:
+    """How far a log-likelihood near an end may lie from its limit."""
+    return 1e-3 + 1e-6 * full.n
