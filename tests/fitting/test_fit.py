@@ -22,6 +22,7 @@ from tests.common import (
     normal,
     regression,
     sample,
+    unwarned,
     zeros,
 )
 
@@ -169,10 +170,12 @@ def test_the_density_plot_draws_the_fit():
 def test_cross_entropy_uses_the_weights_that_the_fit_named(role):
     table = {"k": np.arange(5), "w": np.array([447, 132, 42, 21, 5])}
     losses = -stats.poisson.logpmf(table["k"], np.average(table["k"], weights=table["w"]))
-    own = mle.fit(
-        lambda p, r: jstats.poisson.logpmf(r["k"], p), table, mle.positive(1), **{role: "w"}
-    )
-    for fit in (own, mle.models.poisson("k ~ 1", table, **{role: "w"})):
+    with unwarned():
+        own = mle.fit(
+            lambda p, r: jstats.poisson.logpmf(r["k"], p), table, mle.positive(1), **{role: "w"}
+        )
+        formula = mle.models.poisson("k ~ 1", table, **{role: "w"})
+    for fit in (own, formula):
         assert np.isclose(fit.cross_entropy(table), np.average(losses, weights=table["w"]))
         assert np.isclose(fit.cross_entropy({"k": table["k"]}), losses.mean())
         assert np.isclose(fit.cross_entropy(table, np.ones(5)), losses.mean())
