@@ -6,10 +6,10 @@ from mle_jax.data import stream
 from mle_jax.fitting import Derived, Fit, Fits, Interrupted, compare, fit, fit_many, load, lr_test
 from mle_jax.inference import Bootstrap, TestResult
 from mle_jax.models import design
-from mle_jax.optimize import newton
 from mle_jax.parameters import bounded, fixed, ordered, positive, positive_definite, simplex
 from mle_jax.report import Table, table
 from mle_jax.results import Estimate, FitWarning, InputError, Interval, Problem
+from mle_jax.solvers import newton
 
 __version__ = "0.1.0"
 

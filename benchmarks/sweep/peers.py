@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from benchmarks.sweep.cases import Case, Params
-from mle_jax.likelihood import compiled
-from mle_jax.parameters import Layout
+from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, trees
+from mle_jax.runtime import compiled
 
 
 class Outcome(NamedTuple):
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 
 class Loss:
     def __init__(self, case: Case) -> None:
-        self.layout, self.data = Layout(case.init), case.data
+        self.layout, self.data = Parameters(case.init), case.data
         self.rows = len(jax.tree.leaves(case.data)[0])
 
         def total(point: Any, data: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from mle_jax.data.columns import Column, missing_rows
 from mle_jax.data.rows import one_per_row
 from mle_jax.data.sources import Stream
-from mle_jax.data.table import Table
+from mle_jax.data.table import InputTable
 from mle_jax.results import InputError, Ints, listing
 
 
@@ -38,17 +38,17 @@ class Groups:
         return order[starts[group] : starts[group + 1]]
 
 
-def split(data: Any, roles: dict[str, Any], by: Any) -> tuple[Table, Groups]:
+def split(data: Any, roles: dict[str, Any], by: Any) -> tuple[InputTable, Groups]:
     """The data as one long table, and the groups in it."""
     if isinstance(data, Stream):
         raise InputError(
             "fit_many needs its data in memory. Call it on one chunk of groups at a time."
         )
     if by is None:
-        table, groups = _stacked(Table.read(data, roles))
+        table, groups = _stacked(InputTable.read(data, roles))
     else:
         # A list is of names, or else of one label for each row.
-        plain = Table.read(data, {})
+        plain = InputTable.read(data, {})
         is_names = (
             isinstance(by, list | tuple)
             and len(by) > 0
@@ -58,14 +58,14 @@ def split(data: Any, roles: dict[str, Any], by: Any) -> tuple[Table, Groups]:
             )
         )
         keys = {f"by[{k}]": key for k, key in enumerate(by)} if is_names else {"by": by}
-        table = Table.read(data, roles | keys)
+        table = InputTable.read(data, roles | keys)
         groups = _grouped([table.roles.pop(key) for key in keys])
     if not len(table):
         raise InputError("The data has no rows.")
     return table, groups
 
 
-def _stacked(table: Table) -> tuple[Table, Groups]:
+def _stacked(table: InputTable) -> tuple[InputTable, Groups]:
     """Columns whose axis 0 counts data sets and axis 1 examples, as one long table."""
     # Text that has no axis for the examples, such as a name for each data set, is repeated.
     arrays = [c for c in table.columns.values() if c.content != "text" or len(c.shape) > 1]
@@ -89,7 +89,7 @@ def _stacked(table: Table) -> tuple[Table, Groups]:
 
         return replace(column, shape=shape, values=values, index=None)
 
-    long = Table(
+    long = InputTable(
         table.row,
         {path: flat(column) for path, column in table.columns.items()},
         {role: flat(column) for role, column in table.roles.items()},

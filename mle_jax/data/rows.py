@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
-from mle_jax.data.table import Table
-from mle_jax.results import Bools, Floats, InputError, Ints, listing
-from mle_jax.results.trees import Path
+from mle_jax.data.table import InputTable
+from mle_jax.results import Bools, Floats, InputError, Ints, Path, listing
 
 
 class Field(NamedTuple):
@@ -32,7 +31,7 @@ class Roles(NamedTuple):
         return {role: value for role, value in self._asdict().items() if value is not None}
 
 
-class Recipe(NamedTuple):
+class Schema(NamedTuple):
     """Which columns to take, and whether to drop rows where they are missing."""
 
     fields: tuple[Field, ...]
@@ -46,14 +45,14 @@ class Rows:
     Attributes:
         columns: One array for each field.
         weights: Each row's weight in the likelihood.
-        counts: How many examples each row stands for.
+        frequencies: How many examples each row stands for.
         positions: Each row's number in the user's data.
         clusters: Each row's cluster label, if there are clusters.
     """
 
     columns: tuple[np.ndarray, ...]
     weights: Floats
-    counts: Floats
+    frequencies: Floats
     positions: Ints
     clusters: np.ndarray | None = None
 
@@ -75,7 +74,7 @@ class Rows:
         return Rows(
             tuple(map(combine, zip(*(part.columns for part in parts), strict=True))),
             combine([part.weights for part in parts]),
-            combine([part.counts for part in parts]),
+            combine([part.frequencies for part in parts]),
             combine([part.positions for part in parts]),
             None if parts[0].clusters is None else combine([part.clusters for part in parts]),
         )
@@ -88,22 +87,22 @@ def _picked(array: np.ndarray, chosen: slice | Ints | Bools) -> np.ndarray:
     return array[chosen]
 
 
-def checked_rows(table: Table, recipe: Recipe, offset: int = 0) -> tuple[Rows, Ints]:
+def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Rows, Ints]:
     """The usable rows of a table that starts at row `offset`, and the numbers of those dropped."""
     size = len(table)
-    used = [_column_for(field, table) for field in recipe.fields]
-    counts = _weights(table, "freq_weights", offset)
-    weights = counts
+    used = [_column_for(field, table) for field in schema.fields]
+    frequencies = _weights(table, "freq_weights", offset)
+    weights = frequencies
     if "sampling_weights" in table.roles:
-        weights = counts * _weights(table, "sampling_weights", offset)
-    keep = (weights != 0) & (counts != 0)
+        weights = frequencies * _weights(table, "sampling_weights", offset)
+    keep = (weights != 0) & (frequencies != 0)
 
     absent = {
         column.name: gaps & keep
         for column in [*used, *table.roles.values()]
         if (gaps := missing_rows(column.values())) is not None and (gaps & keep).any()
     }
-    if absent and not recipe.drop_missing:
+    if absent and not schema.drop_missing:
         places = (f"{name} ({_rows(gaps, offset)})" for name, gaps in absent.items())
         raise InputError(
             f"Values are missing (NaN or null) in {listing(places)}. "
@@ -116,12 +115,12 @@ def checked_rows(table: Table, recipe: Recipe, offset: int = 0) -> tuple[Rows, I
     rows = Rows(
         tuple(np.asarray(column.values()) for column in used),
         weights,
-        counts,
+        frequencies,
         np.arange(offset, offset + size),
         None if clusters is None else np.asarray(one_per_row("clusters", clusters)),
     )
     rows = rows if keep.all() else rows[keep]
-    for field, values in zip(recipe.fields, rows.columns, strict=True):
+    for field, values in zip(schema.fields, rows.columns, strict=True):
         _check_fits(field, values)
     return rows, np.flatnonzero(dropped) + offset
 
@@ -131,7 +130,7 @@ def _rows(chosen: Bools, offset: int) -> str:
     return f"row{'s' * (len(numbers) > 1)} {listing(numbers, most=3)}"
 
 
-def _column_for(field: Field, table: Table) -> Column:
+def _column_for(field: Field, table: InputTable) -> Column:
     column = table.columns.get(field.path)
     if column is None:
         raise InputError(f"The function uses {field.name}, which this data lacks.")
@@ -164,7 +163,7 @@ def one_per_row(role: str, column: Column) -> np.ndarray:
     return column.values().reshape(-1)
 
 
-def _weights(table: Table, role: str, offset: int) -> Floats:
+def _weights(table: InputTable, role: str, offset: int) -> Floats:
     """One kind of weight, NaN where it is missing."""
     if role not in table.roles:
         return np.broadcast_to(1.0, len(table))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mle_jax.data.dataset import Dataset
+from mle_jax.data.data import Data
 from mle_jax.data.rows import Rows
 from mle_jax.results import Ints
 
@@ -16,7 +16,7 @@ class Shuffled:
 
     _order: Ints
 
-    def __init__(self, dataset: Dataset, rng: np.random.Generator) -> None:
+    def __init__(self, dataset: Data, rng: np.random.Generator) -> None:
         self._windows, self._rng = _windows(dataset), rng
         self._refill()
 
@@ -35,8 +35,8 @@ class Shuffled:
         self._order = self._rng.permutation(len(self.window))
 
 
-def _windows(dataset: Dataset) -> Iterator[Rows]:
+def _windows(dataset: Data) -> Iterator[Rows]:
     row_bytes = 8 * (1 + sum(int(np.prod(column.shape[1:])) for column in dataset.held.columns))
-    size = dataset.census.rows if dataset.resident else max(1, _WINDOW_BYTES // row_bytes)
+    size = dataset.counts.rows if dataset.resident else max(1, _WINDOW_BYTES // row_bytes)
     while True:
         yield from dataset.batches(size)

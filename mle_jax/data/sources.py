@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data.parquet import Parquet
-from mle_jax.data.table import Table
+from mle_jax.data.table import InputTable
 from mle_jax.results import InputError
 
 _MAPPED_CHUNK_BYTES = 2**25
@@ -68,8 +68,8 @@ class Source:
         for role, given in roles.items():
             if isinstance(data, Stream) and not isinstance(given, str):
                 raise InputError(f"With a stream, {role} must be the name of a column.")
-        self._whole = None if isinstance(data, Stream) else Table.read(data, roles)
-        self._begun: Iterator[Table] | None = None
+        self._whole = None if isinstance(data, Stream) else InputTable.read(data, roles)
+        self._begun: Iterator[InputTable] | None = None
         columns = () if self._whole is None else self._whole.columns.values()
         self._mapped_row_bytes = sum(c.values()[:1].nbytes for c in columns if c.mapped)
 
@@ -82,19 +82,19 @@ class Source:
         return self._whole is None
 
     @cached_property
-    def first(self) -> Table:
+    def first(self) -> InputTable:
         """The first rows, which show the columns and their types."""
         if self._whole is not None:
             return self._whole
         if self._data.first is not None:
             if (chunk := self._data.first()) is not None:
-                return Table.read(chunk, self._roles)
+                return InputTable.read(chunk, self._roles)
         elif (table := next(tables := self.tables(), None)) is not None:
             self._begun = itertools.chain([table], tables)
             return table
         raise InputError("The stream gave no rows.")
 
-    def tables(self, names: Sequence[str] | None = None) -> Iterator[Table]:
+    def tables(self, names: Sequence[str] | None = None) -> Iterator[InputTable]:
         """One pass. A source that can skip columns reads only `names` and the roles."""
         if self._begun is not None:
             begun, self._begun = self._begun, None
@@ -102,6 +102,6 @@ class Source:
         if self._whole is None:
             wanted = None if names is None else list(dict.fromkeys([*names, *self._roles.values()]))
             chunks = self._data.chunks(wanted)
-            return filter(len, (Table.read(chunk, self._roles) for chunk in chunks))
+            return filter(len, (InputTable.read(chunk, self._roles) for chunk in chunks))
         step = max(1, _MAPPED_CHUNK_BYTES // max(1, self._mapped_row_bytes))
         return map(self._whole.cut, (np.s_[i : i + step] for i in range(0, len(self._whole), step)))

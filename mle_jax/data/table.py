@@ -9,12 +9,11 @@ import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
 from mle_jax.data.reading import is_sequence, read_column
-from mle_jax.results import InputError, Ints, listing, trees
-from mle_jax.results.trees import Path
+from mle_jax.results import InputError, Ints, Path, listing, trees
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class InputTable:
     """Columns of equal length.
 
     Attributes:
@@ -28,7 +27,7 @@ class Table:
     roles: dict[str, Column]
 
     @staticmethod
-    def read(data: Any, roles: Mapping[str, Any]) -> "Table":
+    def read(data: Any, roles: Mapping[str, Any]) -> "InputTable":
         """Read the data, and each role from an array or the name of a column."""
         tree = _as_columns(data, ())
         columns = dict(trees.leaves_with_path(tree))
@@ -36,7 +35,7 @@ class Table:
             raise InputError("The data holds no column.")
         found = {role: _role(role, given, columns) for role, given in roles.items()}
         _check_aligned([*columns.values(), *found.values()])
-        return Table(trees.with_leaves(tree, [0.0] * len(columns)), columns, found)
+        return InputTable(trees.with_leaves(tree, [0.0] * len(columns)), columns, found)
 
     def __len__(self) -> int:
         return next(iter(self.columns.values())).shape[0]
@@ -66,8 +65,8 @@ class Table:
                 keep &= ~gaps
         return rows[keep]
 
-    def cut(self, rows: slice) -> "Table":
-        return Table(
+    def cut(self, rows: slice) -> "InputTable":
+        return InputTable(
             self.row,
             {path: column.cut(rows) for path, column in self.columns.items()},
             {role: column.cut(rows) for role, column in self.roles.items()},

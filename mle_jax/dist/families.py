@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from mle_jax.dist.calls import Formula
-from mle_jax.results import Array, InputError
+from mle_jax.results import Array
+from mle_jax.results import InputError
 
 Family: TypeAlias = Any
 

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.dist.calls import Size, draw, elementwise
-from mle_jax.dist.special import (
-    LOG_SQRT_2PI,
-    log1p_remainder,
-    scaled_log1p,
-    stirling_error,
-    stirling_error_slope,
-)
+from mle_jax.dist.calls import Size
+from mle_jax.dist.calls import draw
+from mle_jax.dist.calls import elementwise
+from mle_jax.dist.special import LOG_SQRT_2PI
+from mle_jax.dist.special import log1p_remainder
+from mle_jax.dist.special import scaled_log1p
+from mle_jax.dist.special import stirling_error
+from mle_jax.dist.special import stirling_error_slope
 from mle_jax.dist.support import Support
 from mle_jax.results import Array
 

@@ -14,11 +14,10 @@ from mle_jax.efficiency.measure import (
     entry_gradients,
     measure,
 )
-from mle_jax.efficiency.model import Model
-from mle_jax.fitting.options import check_count
+from mle_jax.efficiency.model import SimulationModel
+from mle_jax.fitting import check_count
 from mle_jax.inference import Quantities
-from mle_jax.report.markup import text_grid
-from mle_jax.report.wording import counted, significant
+from mle_jax.report import counted, significant, text_grid
 from mle_jax.results import Floats, InputError, trees
 
 
@@ -121,8 +120,8 @@ def fisher_information(
     check_count("seed", seed, 0)
     effort = Effort(tolerance, max_draws, progress)
     with np.errstate(all="ignore"):
-        model = Model.of(log_density, sample, params, covariates, devices)
-        gradients, names = entry_gradients(model), model.layout.names
+        model = SimulationModel.of(log_density, sample, params, covariates, devices)
+        gradients, names = entry_gradients(model), model.parameters.names
         found = measure(model, gradients, effort, np.random.default_rng(seed))
         matrix, error = np.full((2, len(names), len(names)), np.nan)
         if found.inverse is not None:
@@ -170,7 +169,7 @@ def cramer_rao(
     check_count("seed", seed, 0)
     effort = Effort(tolerance, max_draws, progress)
     with np.errstate(all="ignore"):
-        model = Model.of(log_density, sample, params, covariates, devices)
+        model = SimulationModel.of(log_density, sample, params, covariates, devices)
         template, names, gradients = _quantities(model, function)
         found = measure(model, gradients, effort, np.random.default_rng(seed))
         n = len(model.design) if n is None else int(n)
@@ -181,15 +180,15 @@ def cramer_rao(
 
 
 def _quantities(
-    model: Model, function: Callable[[Any], Any] | None
+    model: SimulationModel, function: Callable[[Any], Any] | None
 ) -> tuple[Any, tuple[str, ...], Floats]:
     """A tree like what is to be bounded, its flat names, and its gradients."""
-    layout, entries = model.layout, entry_gradients(model)
+    parameters, entries = model.parameters, entry_gradients(model)
     if function is None:
-        return layout.template, layout.names, entries
-    values = layout.values(model.point)
-    quantities, template = Quantities.derived(layout.template, values, function)
-    is_free = layout.floor < layout.ceiling
+        return parameters.template, parameters.names, entries
+    values = parameters.values(model.point)
+    quantities, template = Quantities.derived(parameters.template, values, function)
+    is_free = parameters.floor < parameters.ceiling
     gradients = quantities.gradients(values[None])[0][:, is_free] @ entries[is_free]
     if not np.isfinite(gradients).all():
         raise InputError("function has no finite derivative at these parameters.")

@@ -5,16 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.data import Dataset
+from mle_jax.data import Data
 from mle_jax.efficiency.measure import MAX_DRAWS, PATIENCE, TOLERANCE, Effort
-from mle_jax.efficiency.model import Model
+from mle_jax.efficiency.model import SimulationModel
 from mle_jax.efficiency.moments import Moments
-from mle_jax.fitting import Fit
-from mle_jax.fitting.evaluating import weighted_source
-from mle_jax.fitting.options import check_count
+from mle_jax.fitting import Fit, check_count, weighted_source
 from mle_jax.likelihood import check_indices, check_is_logarithm
-from mle_jax.optimize import Progress
 from mle_jax.results import Estimate, InputError
+from mle_jax.solvers import Progress
 
 
 class Divergence(NamedTuple):
@@ -57,7 +55,7 @@ def kl_divergence(
     other_params = other_params.params if isinstance(other_params, Estimate) else other_params
     rng, ratio = np.random.default_rng(seed), Moments()
     with np.errstate(all="ignore"), Progress(progress, "draws") as bar:
-        p = Model.of(log_density, sample, params, covariates, devices)
+        p = SimulationModel.of(log_density, sample, params, covariates, devices)
         q = p.rival(other_log_density or log_density, other_params)
         for model in (p, q):
             check_is_logarithm(model.draw(np.random.default_rng(0), model.cycled(100)))
@@ -71,13 +69,13 @@ def kl_divergence(
                 return Divergence(float(ratio.mean), float(ratio.error))
 
 
-def _logs(model: Model, data: Any) -> np.ndarray:
+def _logs(model: SimulationModel, data: Any) -> np.ndarray:
     likelihood = model.on(model.rows(data))
     check_indices(likelihood, model.point)
     return likelihood.log_densities(model.point)
 
 
-def _own_logs(model: Model, data: Any) -> np.ndarray:
+def _own_logs(model: SimulationModel, data: Any) -> np.ndarray:
     if not np.isfinite(found := _logs(model, data)).all():
         raise InputError(
             "The sampler draws examples whose log-density is not finite. Check that the two "
@@ -86,7 +84,7 @@ def _own_logs(model: Model, data: Any) -> np.ndarray:
     return found
 
 
-def _other_logs(model: Model, data: Any) -> np.ndarray:
+def _other_logs(model: SimulationModel, data: Any) -> np.ndarray:
     if np.isnan(found := _logs(model, data)).any():
         raise InputError(
             "The other log-density is NaN for some draws. Check that other_params is valid, and "
@@ -113,12 +111,12 @@ def empirical_kl_divergence(data: Any, fit: Fit, freq_weights: Any = None) -> fl
     source = weighted_source(handle, data, freq_weights)
     if source.is_stream:
         raise InputError("empirical_kl_divergence needs its data in memory. Pass counts instead.")
-    rows = Dataset.read(source, handle.recipe, np.random.default_rng(0))
-    held = next(rows.batches(rows.census.rows))
+    rows = Data.read(source, handle.schema, np.random.default_rng(0))
+    held = next(rows.batches(rows.counts.rows))
     outcomes = np.column_stack([column.reshape(len(held), -1) for column in held.columns])
     _, first, outcome = np.unique(outcomes, axis=0, return_index=True, return_inverse=True)
     mass = np.exp(
-        handle.likelihood.on(held[np.sort(first)]).log_densities(handle.verdict.point)
+        handle.likelihood.on(held[np.sort(first)]).log_densities(handle.solution.point)
     ).sum()
     if mass > 1 + 1e-6 or (len(first) == len(held) and (outcomes % 1).any() and mass < 1 - 1e-6):
         raise InputError(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.likelihood import precision
-from mle_jax.parameters import Layout, values_of
+from mle_jax.parameters import Parameters, values_of
 from mle_jax.results import Bools, Floats, InputError, listing, trees
+from mle_jax.tracing import precision
 
 MLE = "mle"
 
@@ -27,18 +27,18 @@ def checked(estimators: Any) -> dict[str, Callable[[Any], Any]]:
 
 
 def run(
-    name: str, estimator: Callable[[Any], Any], stack: Any, count: int, layout: Layout
+    name: str, estimator: Callable[[Any], Any], stack: Any, count: int, parameters: Parameters
 ) -> tuple[Floats, Bools]:
     """The estimates of each data set, with NaN for a failure, and which entries it estimates."""
     places = {
         path: np.asarray(place)
         for path, place in trees.leaves_with_path(
-            trees.unravel(layout.template, np.arange(len(layout.names)))
+            trees.unravel(parameters.template, np.arange(len(parameters.names)))
         )
     }
     columns = [column for _, column in trees.leaves_with_path(stack)]
-    found = np.full((count, len(layout.names)), np.nan)
-    is_given = np.zeros(len(layout.names), bool)
+    found = np.full((count, len(parameters.names)), np.nan)
+    is_given = np.zeros(len(parameters.names), bool)
     with precision():
         for row in range(count):
             # Copies, so that an estimator that sorts in place changes nothing for the next.

@@ -5,13 +5,13 @@ from numbers import Real
 
 import numpy as np
 
-from mle_jax.efficiency.model import Model
+from mle_jax.efficiency.model import SimulationModel
 from mle_jax.efficiency.regularity import Pilot
 from mle_jax.efficiency.scorer import Scorer
 from mle_jax.efficiency.scores import Inverse, Scores
-from mle_jax.fitting.options import check_count
-from mle_jax.optimize import LBFGS_ABOVE, Progress
+from mle_jax.fitting import check_count
 from mle_jax.results import Floats, InputError, listing, warn
+from mle_jax.solvers import LBFGS_ABOVE, Progress
 
 TOLERANCE = 0.005
 MAX_DRAWS = 2**24
@@ -82,16 +82,16 @@ class Measurement:
     scorer: Scorer | None = None
 
 
-def entry_gradients(model: Model) -> Floats:
+def entry_gradients(model: SimulationModel) -> Floats:
     """The change of each entry (rows) with each free coordinate."""
-    return model.layout.jacobian(model.point, np.eye(model.layout.size))
+    return model.parameters.jacobian(model.point, np.eye(model.parameters.size))
 
 
 def measure(
-    model: Model, gradients: Floats, effort: Effort, rng: np.random.Generator
+    model: SimulationModel, gradients: Floats, effort: Effort, rng: np.random.Generator
 ) -> Measurement:
     """Measure the information, for bounds on quantities with these gradients."""
-    if not 0 < model.layout.size <= LBFGS_ABOVE:
+    if not 0 < model.parameters.size <= LBFGS_ABOVE:
         raise InputError(f"The information needs 1 to {LBFGS_ABOVE} parameters that are not fixed.")
 
     entries, positions = entry_gradients(model), next(model.sweep(rng))
@@ -110,7 +110,7 @@ def measure(
     inverse, error, draws = _settle(model, pilot.scorer, gradients, effort, rng)
     if not _is_rounding(draws - inverse.scores.count, draws):
         return Measurement(draws, _IMPOSSIBLE)
-    own_errors = inverse.scores.relative_errors(np.eye(model.layout.size))
+    own_errors = inverse.scores.relative_errors(np.eye(model.parameters.size))
     unsettled = max(_UNSETTLED * max(1.0, PATIENCE / draws) ** 0.5, effort.tolerance)
     if (is_steep := has_edge & (own_errors > unsettled)).any():
         return Measurement(draws, _naming(_STEEP, model, entries[:, is_steep]))
@@ -125,9 +125,9 @@ def measure(
     return Measurement(draws, reason, inverse, pilot.scorer)
 
 
-def _naming(text: str, model: Model, marks: np.ndarray) -> str:
+def _naming(text: str, model: SimulationModel, marks: np.ndarray) -> str:
     """The text, about the entries whose row of `marks` is not all 0."""
-    names = [name for name, mark in zip(model.layout.names, marks, strict=True) if mark.any()]
+    names = [name for name, mark in zip(model.parameters.names, marks, strict=True) if mark.any()]
     return text.format(names=listing(names), s="s" * (len(names) == 1))
 
 
@@ -136,13 +136,17 @@ def _is_rounding(lost: int, draws: int) -> bool:
 
 
 def _settle(
-    model: Model, scorer: Scorer, gradients: Floats, effort: Effort, rng: np.random.Generator
+    model: SimulationModel,
+    scorer: Scorer,
+    gradients: Floats,
+    effort: Effort,
+    rng: np.random.Generator,
 ) -> tuple[Inverse, float, int]:
     """The inverse information, its largest relative error, and the number of draws.
 
     Until a rare outcome turns up, the scores look precise but their mean is off 0, so go on.
     """
-    scores, draws = Scores.none(model.layout.size, scorer.resolution), 0
+    scores, draws = Scores.none(model.parameters.size, scorer.resolution), 0
     with Progress(effort.progress, "draws") as bar:
         while True:
             wanted = min(1.2 * draws + 1, effort.max_draws)
@@ -155,7 +159,7 @@ def _settle(
                     draws += len(positions)
                     bar.advance(len(positions))
             inverse = scores.inverse()
-            own = scores.relative_errors(np.eye(model.layout.size))
+            own = scores.relative_errors(np.eye(model.parameters.size))
             error = float(np.append(own, inverse.relative_errors(gradients)).max())
             is_known = 2 * error <= effort.tolerance and inverse.is_centred
             if (

@@ -8,18 +8,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from mle_jax.data import Dataset, Recipe, Rows, Table, checked_rows
+from mle_jax.data import Data, InputTable, Rows, Schema, checked_rows
 from mle_jax.inference import Simulator
-from mle_jax.likelihood import Density, Likelihood, Placement
-from mle_jax.parameters import Layout
+from mle_jax.likelihood import Likelihood
+from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, InputError, Ints, trees
+from mle_jax.runtime import Placement
+from mle_jax.tracing import Density
 
 _BLOCKS_A_BATCH = 4
 _MOST_ROWS_A_BATCH = 2**16
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class SimulationModel:
     """A log-density, and a sampler that is meant to match it at `point`.
 
     Attributes:
@@ -43,29 +45,31 @@ class Model:
         params: Any,
         covariates: Any,
         devices: Any,
-    ) -> "Model":
-        layout, placement = Layout(params), Placement.of(devices)
+    ) -> "SimulationModel":
+        parameters, placement = Parameters(params), Placement.of(devices)
         placement = placement if placement.has_float64 else Placement.of("cpu")
         covariates, design = _read(covariates)
-        simulator = Simulator(sample, layout.tree(layout.start), covariates)
+        simulator = Simulator(sample, parameters.tree(parameters.start), covariates)
         example = simulator.draw(np.random.default_rng(0), design[:1])
         size = sum(8 * column.size for column in jax.tree.leaves(example))
-        density = Density.trace(log_density, layout, Table.read(example, {}))
-        return Model(density, layout.start, sample, simulator, covariates, design, size, placement)
+        density = Density.trace(log_density, parameters, InputTable.read(example, {}))
+        return SimulationModel(
+            density, parameters.start, sample, simulator, covariates, design, size, placement
+        )
 
     @property
-    def layout(self) -> Layout:
-        return self.density.layout
+    def parameters(self) -> Parameters:
+        return self.density.parameters
 
-    def at(self, point: Floats) -> "Model":
-        simulator = Simulator(self.sample, self.layout.tree(point), self.covariates)
+    def at(self, point: Floats) -> "SimulationModel":
+        simulator = Simulator(self.sample, self.parameters.tree(point), self.covariates)
         return replace(self, point=point, simulator=simulator)
 
-    def rival(self, log_density: Callable[..., Any], params: Any) -> "Model":
+    def rival(self, log_density: Callable[..., Any], params: Any) -> "SimulationModel":
         """Another density for the same draws."""
         example = self.simulator.draw(np.random.default_rng(0), self.design[:1])
-        density = Density.trace(log_density, Layout(params), Table.read(example, {}))
-        return replace(self, density=density, point=density.layout.start)
+        density = Density.trace(log_density, Parameters(params), InputTable.read(example, {}))
+        return replace(self, density=density, point=density.parameters.start)
 
     def cycled(self, count: int) -> Ints:
         """The design's first rows, repeated if there are too few."""
@@ -73,7 +77,7 @@ class Model:
 
     @cached_property
     def _block(self) -> int:
-        row_bytes = self.density.program.row_bytes() + 8 * self.layout.size + self.example_bytes
+        row_bytes = self.density.program.row_bytes() + 8 * self.parameters.size + self.example_bytes
         return self.placement.block_rows(_MOST_ROWS_A_BATCH * 8, row_bytes)
 
     @property
@@ -88,7 +92,7 @@ class Model:
 
     def rows(self, data: Any) -> Rows:
         try:
-            return checked_rows(Table.read(data, {}), Recipe(self.density.fields, False))[0]
+            return checked_rows(InputTable.read(data, {}), Schema(self.density.fields, False))[0]
         except InputError as error:
             raise InputError(
                 "The sampler must draw one whole example, with no NaN. Check that the parameters "
@@ -96,7 +100,7 @@ class Model:
             ) from None
 
     def on(self, rows: Rows) -> Likelihood:
-        return Likelihood.of(self.density, Dataset.of(rows), self.placement, block_size=self._block)
+        return Likelihood.of(self.density, Data.of(rows), self.placement, block_size=self._block)
 
     def draw(self, rng: np.random.Generator, positions: Ints) -> Likelihood:
         """The likelihood of one new example for each position in the covariates."""
@@ -106,7 +110,7 @@ class Model:
 def _read(covariates: Any) -> tuple[Any, Ints]:
     if covariates is None:
         return None, np.zeros(1, np.int64)
-    table = Table.read(covariates, {})
+    table = InputTable.read(covariates, {})
     if not len(table):
         raise InputError("covariates has no rows.")
     design = np.arange(len(table))

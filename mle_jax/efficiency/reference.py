@@ -8,7 +8,7 @@ import numpy as np
 
 from mle_jax.efficiency.bounds import least_covariance
 from mle_jax.efficiency.measure import PATIENCE, Effort, entry_gradients, measure
-from mle_jax.efficiency.model import Model
+from mle_jax.efficiency.model import SimulationModel
 from mle_jax.efficiency.scorer import Scorer
 from mle_jax.fitting import fit
 from mle_jax.likelihood import Batch, Scores
@@ -32,7 +32,7 @@ class Reference:
         reason: Why the bound does not apply, or "".
     """
 
-    model: Model
+    model: SimulationModel
     point: Floats
     variance: Floats
     dimension: float
@@ -40,7 +40,7 @@ class Reference:
     reason: str
 
     @staticmethod
-    def inside(model: Model, effort: Effort, rng: np.random.Generator) -> "Reference":
+    def inside(model: SimulationModel, effort: Effort, rng: np.random.Generator) -> "Reference":
         """For data from the model itself."""
         gradients = entry_gradients(model)
         found = measure(model, gradients, effort, rng)
@@ -50,21 +50,24 @@ class Reference:
 
     @staticmethod
     def outside(
-        model: Model, log_density: Callable[..., Any], largest: int, rng: np.random.Generator
+        model: SimulationModel,
+        log_density: Callable[..., Any],
+        largest: int,
+        rng: np.random.Generator,
     ) -> "Reference":
         """For data from outside the family. One very large fit finds the KL-closest member."""
         wanted = max(PATIENCE, _TARGET_DRAWS_AN_EXAMPLE * largest)
         sweeps = max(1, min(wanted, _TARGET_BYTES // model.example_bytes) // len(model.design))
         data = model.simulator.draw(rng, np.tile(model.design, sweeps))
         model.rows(data)
-        start, devices = model.layout.init_at(model.point), list(model.placement.devices)
+        start, devices = model.parameters.init_at(model.point), list(model.placement.devices)
         best = fit(log_density, data, start, cov_type="robust", devices=devices, progress=False)
         if not best.converged:
             raise InputError(
                 f"No member of the family is closest to this truth. {best.problems[0].message}"
             )
         handle = best.handle("A study")
-        point, variance = handle.verdict.point, best.n * best.errors**2
+        point, variance = handle.solution.point, best.n * best.errors**2
         reason = "The data come from outside the model's family."
         if best.problems:
             return Reference(model, point, variance, np.nan, None, reason)
@@ -73,13 +76,13 @@ class Reference:
             return sum(np.sum(scores**2) for _, scores in blocks)
 
         # In the basis that whitens the Hessian H, this is the trace of H⁻¹ Var(score).
-        dimension = sum(handle.likelihood.scores(point, handle.verdict.square_basis, squares))
+        dimension = sum(handle.likelihood.scores(point, handle.solution.square_basis, squares))
         scorer = Scorer.of(model.draw(rng, next(model.sweep(rng))), point)
         return Reference(model, point, variance, dimension, scorer, reason)
 
     @property
     def values(self) -> Floats:
-        return self.model.layout.values(self.point)
+        return self.model.parameters.values(self.point)
 
     def excess_losses(self, estimates: Floats, rng: np.random.Generator) -> Floats:
         """How much worse than the target each estimate predicts new examples, in nats for each.
@@ -92,23 +95,25 @@ class Reference:
             return np.full(estimates.shape[:2], np.nan)
         drawn = model.draw(rng, rng.choice(model.design, count * NEW_EXAMPLES))
         best = -drawn.log_densities(self.point).reshape(count, -1).sum(axis=1)
-        slopes = self.scorer(drawn).reshape(count, NEW_EXAMPLES, -1).sum(axis=1)
+        gradients = self.scorer(drawn).reshape(count, NEW_EXAMPLES, -1).sum(axis=1)
         rows, sizes = drawn.blocks.dataset.held, np.full(count, NEW_EXAMPLES)
         device = model.placement.devices[0]
         batch = Batch.of(model.density, rows, sizes, NEW_EXAMPLES, model.placement, device)
         points = self._free(estimates)
-        linear = np.nan_to_num((points - self.point) * slopes, posinf=0.0, neginf=0.0).sum(axis=-1)
+        linear = np.nan_to_num((points - self.point) * gradients, posinf=0.0, neginf=0.0).sum(
+            axis=-1
+        )
         losses = np.array([batch.value(each) for each in points]) - best + linear
         # An estimate outside the constraints is no distribution, and predicts nothing.
         losses = np.where(np.isnan(losses), np.inf, losses / NEW_EXAMPLES)
-        is_free = model.layout.floor < model.layout.ceiling
-        is_known = np.isfinite(estimates[..., is_free].sum(axis=-1) + best + slopes.sum(axis=1))
+        is_free = model.parameters.floor < model.parameters.ceiling
+        is_known = np.isfinite(estimates[..., is_free].sum(axis=-1) + best + gradients.sum(axis=1))
         return np.where(is_known, losses, np.nan)
 
     def _free(self, values: Floats) -> Floats:
         """Free coordinates, NaN for just those entries that hold no positive definite matrix."""
         try:
-            return self.model.layout.free(values)
+            return self.model.parameters.free(values)
         except np.linalg.LinAlgError:
             if values.ndim > 1:
                 return np.array([self._free(part) for part in values])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from mle_jax.efficiency.model import Model
+from mle_jax.efficiency.model import SimulationModel
 from mle_jax.efficiency.scorer import Scorer
 from mle_jax.likelihood import Likelihood
 from mle_jax.results import Bools, Floats, InputError, Ints
@@ -38,7 +38,7 @@ class Pilot:
         likelihood: Theirs. Each has a finite log-density.
     """
 
-    model: Model
+    model: SimulationModel
     positions: Ints
     likelihood: Likelihood
 
@@ -55,13 +55,13 @@ class Pilot:
         return np.nan_to_num(self.scorer(self.likelihood), posinf=0.0, neginf=0.0)
 
     def _moved(self, axis: int, step: float) -> Floats:
-        return self.model.point + step * (np.arange(self.model.layout.size) == axis)
+        return self.model.point + step * (np.arange(self.model.parameters.size) == axis)
 
     def jumps(self) -> Bools:
         """The coordinates along which a row's density jumps, as it does at a moving edge."""
         steepest = abs(self._scores).max(axis=0)
         point = self.model.point
-        sizes = np.where(self.model.layout.logarithmic | (point == 0), 1.0, abs(point))
+        sizes = np.where(self.model.parameters.logarithmic | (point == 0), 1.0, abs(point))
         steps = _SMALL * np.where(steepest > 0, 1 / steepest, sizes)
         return np.array(
             [self._jumps(axis, step) or self._jumps(axis, -step) for axis, step in enumerate(steps)]
@@ -70,10 +70,10 @@ class Pilot:
     def _jumps(self, axis: int, step: float) -> bool:
         """Corner the most surprising change. A smooth one shrinks with the interval."""
         after = self.likelihood.log_densities(self._moved(axis, step))
-        surprise = _distance(after, self._logs + step * self._scores[:, axis])
-        if surprise.max() < _SMALL:
+        prediction_error = _distance(after, self._logs + step * self._scores[:, axis])
+        if prediction_error.max() < _SMALL:
             return False
-        row = int(surprise.argmax())
+        row = int(prediction_error.argmax())
         alone = self.model.on(self.likelihood.blocks.dataset.held[row : row + 1])
         steps, ends = np.array([0.0, step]), np.array([self._logs[row], after[row]])
         for _ in range(_BISECTIONS):
@@ -90,7 +90,9 @@ class Pilot:
         A plain number may leave its valid range on one side, so both sides must contradict it.
         """
         spread = np.sqrt(np.mean(self._scores**2, axis=0))
-        strides = np.minimum(_STRIDE / spread, np.where(self.model.layout.logarithmic, 1.0, np.inf))
+        strides = np.minimum(
+            _STRIDE / spread, np.where(self.model.parameters.logarithmic, 1.0, np.inf)
+        )
         contradicts, has_edge = np.zeros((2, len(spread)), bool)
         live = np.flatnonzero(spread > 0)
         for axis in live[:: max(1, -(-len(live) // _MOST_COMPARED))]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mle_jax.efficiency.plots import plot_study
 from mle_jax.efficiency.tally import Tally
-from mle_jax.report.markup import html_block, html_paragraph
+from mle_jax.report import html_block, html_paragraph
 from mle_jax.results import Floats, InputError, listing, trees
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ class Study:
         import pandas as pd
 
         last = tallies[-1].reference
-        estimators, layout = tallies[0].estimators, last.model.layout
-        ranks = {name: rank for rank, name in enumerate(layout.names)}
+        estimators, parameters = tallies[0].estimators, last.model.parameters
+        ranks = {name: rank for rank, name in enumerate(parameters.names)}
 
         def table(rows: Iterable[dict[str, Any]]) -> "pd.DataFrame":
             def place(row: dict[str, Any]) -> tuple[int, int]:
@@ -52,7 +52,7 @@ class Study:
             return pd.DataFrame(sorted(rows, key=place))
 
         return Study(
-            trees.unravel(layout.template, last.values),
+            trees.unravel(parameters.template, last.values),
             replicates,
             next(filter(None, (tally.reference.reason for tally in tallies)), ""),
             dict(sorted(problems.items())),
@@ -132,14 +132,14 @@ class Study:
     def trouble(self) -> str:
         """What makes the errors look better than they are, in a sentence or two, or ""."""
         failed = self._errors.groupby(["estimator", "n"], sort=False)["failed"].max()
-        counts = [
+        frequencies = [
             f"{count:,} of {name} at n = {n:,}" for (name, n), count in failed.items() if count
         ]
         sentences = []
-        if counts:
+        if frequencies:
             sentences.append(
                 f"Of {self.replicates:,} replicates some failed, and the errors describe only the "
-                f"rest: {listing(counts)}."
+                f"rest: {listing(frequencies)}."
             )
         if flat := self.problems.get("unidentified"):
             sentences.append(
@@ -171,7 +171,7 @@ def _crossing(sizes: Floats, mse: Floats, wanted: float) -> float:
     above = np.flatnonzero(~(mse <= wanted))
     left = min(above[-1], len(sizes) - 2) if len(above) else 0
     with np.errstate(all="ignore"):
-        slope = np.log(mse[left + 1] / mse[left]) / np.log(sizes[left + 1] / sizes[left])
-        if not -np.inf < slope < 0:
+        gradient = np.log(mse[left + 1] / mse[left]) / np.log(sizes[left + 1] / sizes[left])
+        if not -np.inf < gradient < 0:
             return float(np.append(sizes, np.inf)[above[-1] + 1 if len(above) else 0])
-        return float(np.ceil(sizes[left] * (wanted / mse[left]) ** (1 / slope)).clip(1))
+        return float(np.ceil(sizes[left] * (wanted / mse[left]) ** (1 / gradient)).clip(1))

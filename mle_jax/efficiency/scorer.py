@@ -4,10 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mle_jax.inference import finite_way, right_way
-from mle_jax.likelihood import Likelihood, Way, check_indices, in_order, ways
-from mle_jax.optimize import widths
+from mle_jax.likelihood import DerivativeMode, Likelihood, check_indices, in_order, modes
 from mle_jax.results import Bools, Floats
+from mle_jax.solvers import correct_mode, finite_mode, widths
 
 # In standard deviations of one example's estimate.
 _NUDGE = 1e-9
@@ -23,7 +22,7 @@ class Scorer:
     """
 
     point: Floats
-    way: Way
+    mode: DerivativeMode
     lengths: Floats
     is_noise: Bools
 
@@ -31,10 +30,10 @@ class Scorer:
     def of(likelihood: Likelihood, point: Floats) -> "Scorer":
         """From draws that all have a finite log-density."""
         check_indices(likelihood, point)
-        first = next(way for way in ways(likelihood.density.program) if not way.exact_hessian)
-        trial = likelihood.by(first)
-        way = right_way(trial.by(finite_way(trial, point[None], hessian=False)), point)
-        plain = Scorer(point, way, widths(likelihood, point), np.zeros(len(point), bool))
+        first = next(mode for mode in modes(likelihood.density.program) if not mode.exact_hessian)
+        trial = likelihood.with_mode(first)
+        mode = correct_mode(trial.with_mode(finite_mode(trial, point[None], hessian=False)), point)
+        plain = Scorer(point, mode, widths(likelihood, point), np.zeros(len(point), bool))
         mixed = 2 + np.cos(np.arange(len(point)))
 
         # Where a parameter cancels, what is left of its score hangs on the last digits.
@@ -42,7 +41,7 @@ class Scorer:
         ahead, behind = (replace(plain, point=point + k * digits)(likelihood) for k in (1, 2))
         plain = replace(plain, is_noise=_differ(ahead, behind, 0.3))
 
-        # JAX's slope can be wrong exactly at a tie, as that of a logit written with abs is at 0.
+        # JAX's gradient can be wrong exactly at a tie, as that of a logit with abs is at 0.
         scores = plain(likelihood)
         spread = np.sqrt(np.mean(scores**2, axis=0))
         nudge = np.where(spread > 0, _NUDGE * mixed / spread, 0.0)
@@ -54,15 +53,15 @@ class Scorer:
     @property
     def resolution(self) -> float:
         """The relative size below which a combination of scores is only their error."""
-        return 1e-8 if self.way.mode == "differences" else 1e-13
+        return 1e-8 if self.mode.gradient == "differences" else 1e-13
 
     def __call__(self, likelihood: Likelihood) -> Floats:
         """The gradients in the free coordinates, with a row for each example."""
-        likelihood = likelihood.by(self.way)
+        likelihood = likelihood.with_mode(self.mode)
         scores = self._scores(likelihood)
         if not np.isfinite(scores).all():
-            way = finite_way(likelihood, self.point[None], hessian=False)
-            scores = self._scores(likelihood.by(way))
+            mode = finite_mode(likelihood, self.point[None], hessian=False)
+            scores = self._scores(likelihood.with_mode(mode))
         return np.where(self.is_noise, 0.0, scores)
 
     def _scores(self, likelihood: Likelihood) -> Floats:

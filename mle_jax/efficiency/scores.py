@@ -34,10 +34,10 @@ class Scores:
 
     def plus(self, scores: Floats) -> "Scores":
         filled = np.pad(scores, [(0, -len(scores) % _GROUPS), (0, 0)])
-        dealt = filled.reshape(-1, _GROUPS, scores.shape[1]).swapaxes(0, 1)
+        placed = filled.reshape(-1, _GROUPS, scores.shape[1]).swapaxes(0, 1)
         # Products of roughly whitened scores lose no digits, and are much faster than a tall QR.
         basis, inverse = _whitening(scores.T @ scores)
-        whitened = dealt @ basis
+        whitened = placed @ basis
         sizes, axes = np.linalg.eigh(whitened.mT @ whitened)
         new = np.sqrt(sizes.clip(0))[..., None] * axes.mT @ inverse
         roots: Any = np.linalg.qr(np.concatenate([self.roots, new], axis=1), mode="r")
@@ -84,22 +84,22 @@ class Inverse:
     Attributes:
         factor: Its outer product is the inverse.
         units: The inverse of each score's spread, or 0 for a score that is always 0.
-        blind: Directions without information, as columns, in those units.
+        flat_steps: Directions without information, as columns, in those units.
     """
 
     scores: Scores
     factor: Floats
     units: Floats
-    blind: Floats
+    flat_steps: Floats
 
     @property
     def is_singular(self) -> bool:
-        return bool(self.blind.size)
+        return bool(self.flat_steps.size)
 
     def undetermined(self, gradients: Floats) -> Bools:
         """Which quantities change along a direction without information."""
         scaled = gradients * self.units
-        hidden = np.linalg.norm(scaled @ self.blind, axis=1)
+        hidden = np.linalg.norm(scaled @ self.flat_steps, axis=1)
         is_unused = gradients[:, self.units == 0].any(axis=1)
         return is_unused | (hidden > 1e-6 * np.linalg.norm(scaled, axis=1))
 

@@ -11,13 +11,11 @@ import numpy as np
 
 from mle_jax.efficiency import estimators as own
 from mle_jax.efficiency.measure import MAX_DRAWS, TOLERANCE, Effort
-from mle_jax.efficiency.model import Model
+from mle_jax.efficiency.model import SimulationModel
 from mle_jax.efficiency.reference import NEW_EXAMPLES, Reference
 from mle_jax.efficiency.result import Study
 from mle_jax.efficiency.tally import Tally
-from mle_jax.fitting import Fits, fit_many
-from mle_jax.fitting.options import check_choice, check_count
-from mle_jax.optimize import Progress
+from mle_jax.fitting import Fits, check_choice, check_count, fit_many
 from mle_jax.results import (
     CovType,
     FitWarning,
@@ -28,6 +26,7 @@ from mle_jax.results import (
     trees,
     warn,
 )
+from mle_jax.solvers import Progress
 
 _STACK_BYTES = 2**26
 # What the engine keeps for each row, beside the data.
@@ -81,7 +80,9 @@ def study(
     check_choice("cov_type", cov_type, ["observed", "opg", "robust"])
     effort, tallies = Effort(tolerance, max_draws, progress), []
     with np.errstate(all="ignore"):
-        model = Model.of(log_density, _sampler(sample, truth), params, covariates, devices)
+        model = SimulationModel.of(
+            log_density, _sampler(sample, truth), params, covariates, devices
+        )
         refer: Callable[..., Reference] = (
             partial(Reference.inside, effort=effort)
             if truth is None
@@ -119,7 +120,7 @@ def _sampler(sample: Any, truth: Callable[..., Any] | None) -> Callable[..., Any
 
 
 def _references(
-    model: Model, sizes: list[int], refer: Callable[..., Reference], seed: int
+    model: SimulationModel, sizes: list[int], refer: Callable[..., Reference], seed: int
 ) -> Iterator[Reference]:
     """One for each size. Sizes that repeat the whole design share theirs."""
     whole = None
@@ -131,10 +132,10 @@ def _references(
             yield (whole := whole or refer(model, rng=rng))
 
 
-def _stacks(model: Model, n: int, replicates: int) -> Iterator[int]:
+def _stacks(model: SimulationModel, n: int, replicates: int) -> Iterator[int]:
     """How many data sets to hold at a time."""
     row_bytes = model.example_bytes + _ROW_BYTES
-    size = model.layout.size
+    size = model.parameters.size
     each = n * row_bytes + NEW_EXAMPLES * (row_bytes + 8 * size) + 32 * size**2
     parts = -(-replicates // max(1, _STACK_BYTES // each))
     return (replicates // parts + (part < replicates % parts) for part in range(parts))
@@ -155,7 +156,7 @@ class _Trial:
         data = model.simulator.draw(rng, np.tile(model.cycled(tally.n), count))
         model.rows(data)
         stack = trees.map_with_path(lambda _, c: c.reshape(count, tally.n, *c.shape[1:]), data)
-        results = [own.run(*named, stack, count, model.layout) for named in self.others.items()]
+        results = [own.run(*named, stack, count, model.parameters) for named in self.others.items()]
         fits = self._fits(stack, reference)
         self.problems.update(kind for found in fits.problems for kind in {p.kind for p in found})
 
@@ -168,14 +169,14 @@ class _Trial:
         tally.add(estimates, is_given, covered, reference.excess_losses(estimates, rng))
 
     def _fits(self, stack: Any, reference: Reference) -> Fits:
-        layout = reference.model.layout
-        start = layout.init_at(reference.point) if self.init is None else self.init
+        parameters = reference.model.parameters
+        start = parameters.init_at(reference.point) if self.init is None else self.init
         # One warning for the whole study replaces that of each stack.
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             fits = self.fitter(stack, start)
-        if fits.names != layout.names:
+        if fits.names != parameters.names:
             raise InputError(
-                f"init must hold {listing(layout.names)}, in that order, as params does."
+                f"init must hold {listing(parameters.names)}, in that order, as params does."
             )
         return fits
 
@@ -185,9 +186,9 @@ def _on_edges(fits: Fits, reference: Reference) -> Floats:
 
     A probability of 1e-16 would have a finite generalization error, where that of 0 is infinite.
     """
-    layout, estimates = reference.model.layout, fits.estimates
+    parameters, estimates = reference.model.parameters, fits.estimates
     at_edge = np.array([[any(p.kind == "boundary" for p in found)] for found in fits.problems])
-    for edge in (layout.floor, layout.ceiling):
+    for edge in (parameters.floor, parameters.ceiling):
         is_near = abs(estimates - edge) < 1e-6 * abs(reference.values - edge)
         estimates = np.where(at_edge & is_near, edge, estimates)
     return estimates

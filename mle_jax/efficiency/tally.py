@@ -31,14 +31,14 @@ class Tally:
 
     def errors(self, replicates: int, is_outside: bool) -> Iterator[dict[str, Any]]:
         """The rows of `Study.to_frame`."""
-        layout, theory = self.reference.model.layout, self.reference.variance / self.n
+        parameters, theory = self.reference.model.parameters, self.reference.variance / self.n
         bound = np.full_like(theory, np.nan) if is_outside else theory
         bias, variance = self._errors.mean, self._errors.variance
         mse, mse_se, coverage = self._squares.mean, self._squares.error, self._covered.mean
-        for k, entry in np.argwhere(self._is_given & (layout.floor < layout.ceiling)):
+        for k, entry in np.argwhere(self._is_given & (parameters.floor < parameters.ceiling)):
             yield {
                 "estimator": self.estimators[k],
-                "parameter": layout.names[entry],
+                "parameter": parameters.names[entry],
                 "n": self.n,
                 "bias": bias[k, entry],
                 "variance": variance[k, entry],

@@ -2,9 +2,24 @@
 
 from mle_jax.fitting.comparing import compare, lr_test
 from mle_jax.fitting.derived import Derived
+from mle_jax.fitting.evaluating import weighted_source
 from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.many import fit_many
+from mle_jax.fitting.options import check_choice, check_count
 from mle_jax.fitting.result import Fit, load
 from mle_jax.fitting.single import Interrupted, fit
 
-__all__ = ["Derived", "Fit", "Fits", "Interrupted", "compare", "fit", "fit_many", "load", "lr_test"]
+__all__ = [
+    "Derived",
+    "Fit",
+    "Fits",
+    "Interrupted",
+    "check_choice",
+    "check_count",
+    "compare",
+    "fit",
+    "fit_many",
+    "load",
+    "lr_test",
+    "weighted_source",
+]

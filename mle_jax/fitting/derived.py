@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
+from mle_jax.fitting.handled import Handled
 from mle_jax.fitting.options import check_choice
 from mle_jax.inference import (
     Profiler,
@@ -20,16 +21,13 @@ from mle_jax.inference import (
 )
 from mle_jax.results import Floats, InputError, Interval, Ints, check_level, listing, trees, warn
 
-if TYPE_CHECKING:
-    from mle_jax.fitting.result import Fit
-
 Method: TypeAlias = Literal["wald", "profile", "bootstrap"]
 
 _PICKLED_LEVELS = (0.9, 0.95, 0.99)
 
 
 def intervals(
-    fit: "Fit",
+    fit: Handled,
     quantities: Callable[[], Quantities],
     wald: Callable[[], Interval],
     level: float,
@@ -49,7 +47,7 @@ def intervals(
 
 
 def _bootstrap_intervals(
-    fit: "Fit", quantities: Quantities, level: float, options: dict[str, Any]
+    fit: Handled, quantities: Quantities, level: float, options: dict[str, Any]
 ) -> Interval:
     handle = fit.handle("The bootstrap")
     gradients = quantities.gradients(fit.values[None])[0]
@@ -86,7 +84,7 @@ class Derived:
     _wald: dict[float, Interval] = field(default_factory=dict)
 
     @staticmethod
-    def of(fit: "Fit", function: Callable[[Any], Any]) -> "Derived":
+    def of(fit: Handled, function: Callable[[Any], Any]) -> "Derived":
         cov_factor, values = fit.cov_factor, fit.values[None]
         quantities, template = Quantities.derived(fit.template, fit.values, function)
         gradients = np.where(fit.fixed, 0.0, quantities.gradients(values)[0])
@@ -151,6 +149,6 @@ class Derived:
 class _Function(NamedTuple):
     """The user's function, compiled, and the fit that it is a function of."""
 
-    fit: "Fit"
+    fit: Handled
     quantities: Quantities
     entry: Callable[[Floats, Ints], Floats]

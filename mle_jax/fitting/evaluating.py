@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mle_jax import report
-from mle_jax.data import Dataset, Roles, Source
+from mle_jax.data import Data, Roles, Source
 from mle_jax.inference import Handle
 from mle_jax.likelihood import Likelihood, check_indices
 from mle_jax.results import Floats, InputError
@@ -30,25 +30,25 @@ def weighted_source(handle: Handle, data: Any, freq_weights: Any = None) -> Sour
 
 def _likelihood_of(handle: Handle, source: Source) -> Likelihood:
     fitted = handle.likelihood
-    dataset = Dataset.read(source, handle.recipe, np.random.default_rng(0))
+    dataset = Data.read(source, handle.schema, np.random.default_rng(0))
     likelihood = Likelihood.of(fitted.density, dataset, fitted.blocks.placement)
-    check_indices(likelihood, handle.verdict.point)
+    check_indices(likelihood, handle.solution.point)
     return likelihood
 
 
 def log_densities(handle: Handle, data: Any) -> Floats:
     likelihood = _likelihood_of(handle, Source(data, {}))
-    found = np.full(likelihood.census.rows + likelihood.census.dropped, np.nan)
-    for rows, logs in likelihood.per_row("rows", handle.verdict.point):
+    found = np.full(likelihood.counts.rows + likelihood.counts.dropped, np.nan)
+    for rows, logs in likelihood.per_row("rows", handle.solution.point):
         found[rows.positions] = logs
     return found
 
 
 def cross_entropy(handle: Handle, source: Source) -> float:
     likelihood = _likelihood_of(handle, source)
-    if not likelihood.census.rows:
+    if not likelihood.counts.rows:
         raise InputError("The data has no rows.")
-    return likelihood.at(handle.verdict.point) / likelihood.census.examples
+    return likelihood.at(handle.solution.point) / likelihood.counts.examples
 
 
 def plot_density(handle: Handle, data: Any, discrete: bool | None, ax: "Axes | None") -> "Axes":

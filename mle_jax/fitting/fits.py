@@ -35,23 +35,23 @@ class Fits(Mapping[Any, Fit]):
 
     def __init__(self, members: Members, solutions: Solutions) -> None:
         self._members: Members | None = members
-        self._solutions, self._layout = solutions, members.density.layout
+        self._solutions, self._parameters = solutions, members.density.parameters
         self._keys, self._key_names = members.groups.keys, members.groups.key_names
         # The records of fits that the arrays do not describe in full.
         self._records: dict[int, Fit] = {}
-        examples = members.totals(members.rows.counts)
+        examples = members.totals(members.rows.frequencies)
         self._dropped = members.dropped
-        self.names: tuple[str, ...] = self._layout.names
-        self.estimates: Floats = self._layout.values(solutions.points)
+        self.names: tuple[str, ...] = self._parameters.names
+        self.estimates: Floats = self._parameters.values(solutions.points)
         self.errors: Floats = np.linalg.norm(
-            self._layout.jacobian(solutions.points, solutions.bases), axis=-1
+            self._parameters.jacobian(solutions.points, solutions.bases), axis=-1
         )
         self.loglik: Floats = -solutions.values * members.totals(members.rows.weights) / examples
         self.n: Ints = examples.round().astype(np.int64)
         self.converged: Bools = np.ones(len(self), bool)
         problems: list[tuple[Problem, ...]] = [()] * len(self)
         for group in solutions.examined if members.cov_type == "observed" else range(len(self)):
-            fit = members.open(group, solutions.verdict(group))
+            fit = members.open(group, solutions.solution(group))
             self._records[group] = replace(fit, _handle=None)
             self.errors[group], self.converged[group], problems[group] = (
                 fit.errors,
@@ -65,17 +65,17 @@ class Fits(Mapping[Any, Fit]):
     @property
     def params(self) -> Any:
         """The estimates, as a tree like `init`."""
-        return trees.unravel(self._layout.template, self.estimates.copy())
+        return trees.unravel(self._parameters.template, self.estimates.copy())
 
     @property
     def stderr(self) -> Any:
         """The standard errors, as a tree like `init`."""
-        return trees.unravel(self._layout.template, self.errors.copy())
+        return trees.unravel(self._parameters.template, self.errors.copy())
 
     def wald(self, level: float = 0.95) -> Interval:
         """Wald intervals that stay inside the constraints, shaped like `estimates`."""
         return wald_interval(
-            self.estimates, self.errors, level, self._layout.floor, self._layout.ceiling
+            self.estimates, self.errors, level, self._parameters.floor, self._parameters.ceiling
         )
 
     def to_frame(self) -> "pd.DataFrame":
@@ -105,19 +105,21 @@ class Fits(Mapping[Any, Fit]):
         if not troubled:
             return ""
         kinds = Counter(kind for found in self.problems for kind in {p.kind for p in found})
-        counts = listing(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
+        frequencies = listing(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
         return (
-            f"{len(troubled):,} of {len(self):,} fits have problems ({counts}): "
+            f"{len(troubled):,} of {len(self):,} fits have problems ({frequencies}): "
             f"{listing(map(repr, troubled), most=5)}. See fits.to_frame(), or fits[key] for one."
         )
 
     def __getitem__(self, key: Any) -> Fit:
         group = self._positions[key]
         if self._members is not None:
-            return self._members.open(group, self._solutions.verdict(group))
+            return self._members.open(group, self._solutions.solution(group))
         if group in self._records:
             return self._records[group]
-        factor = self._layout.jacobian(self._solutions.points[group], self._solutions.bases[group])
+        factor = self._parameters.jacobian(
+            self._solutions.points[group], self._solutions.bases[group]
+        )
         return replace(
             self._healthy,
             values=self.estimates[group],

@@ -5,14 +5,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mle_jax.data import Dataset, Groups, Recipe, Table, split
+from mle_jax.data import Data, Groups, InputTable, Schema, split
 from mle_jax.fitting import options
 from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.members import Members
-from mle_jax.likelihood import Density, Likelihood, Placement, check_function, check_indices
-from mle_jax.optimize import LBFGS_ABOVE, Progress
-from mle_jax.parameters import Layout
+from mle_jax.likelihood import Likelihood, check_function, check_indices
+from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, InputError, trees, warn
+from mle_jax.runtime import Placement
+from mle_jax.solvers import LBFGS_ABOVE, Progress
+from mle_jax.tracing import Density
 
 # What a function of a group's data may raise on a group that is tiny or constant.
 _FAILURES_OF_INIT = (ValueError, ArithmeticError, LookupError, RuntimeError)
@@ -58,21 +60,25 @@ def fit_many(
     table, groups = split(data, roles.given(), by)
     is_function = callable(init) and trees.is_leaf(init)
     with np.errstate(all="ignore"):
-        layout = _first_layout(init, labels, table, groups) if is_function else Layout(init, labels)
-        if not 0 < layout.size <= LBFGS_ABOVE:
+        parameters = (
+            _first_parameters(init, labels, table, groups)
+            if is_function
+            else Parameters(init, labels)
+        )
+        if not 0 < parameters.size <= LBFGS_ABOVE:
             raise InputError(
                 f"fit_many takes 1 to {LBFGS_ABOVE} free parameters. Loop over mle.fit."
             )
-        density = Density.trace(log_density, layout, table)
-        recipe = Recipe(density.fields, drops_missing)
-        members = Members.of(density, placement, recipe, table, groups, cov_type, roles, seed)
-        pooled = Likelihood.of(density, Dataset.of(members.rows), placement)
-        pooled.blocks.dataset.check_rounding(recipe, members.sizes)
+        density = Density.trace(log_density, parameters, table)
+        schema = Schema(density.fields, drops_missing)
+        members = Members.of(density, placement, schema, table, groups, cov_type, roles, seed)
+        pooled = Likelihood.of(density, Data.of(members.rows), placement)
+        pooled.blocks.dataset.check_rounding(schema, members.sizes)
         check_function(pooled)
-        check_indices(pooled, layout.start)
-        starts = np.broadcast_to(layout.start, (len(groups.keys), layout.size))
+        check_indices(pooled, parameters.start)
+        starts = np.broadcast_to(parameters.start, (len(groups.keys), parameters.size))
         if is_function:
-            starts = _own_starts(init, layout, table, members)
+            starts = _own_starts(init, parameters, table, members)
         with Progress(progress, "fits", len(groups.keys)) as bar:
             fits = Fits(members, members.solve(starts, bar))
     if trouble := fits.trouble():
@@ -80,29 +86,31 @@ def fit_many(
     return fits
 
 
-def _first_layout(init: Callable[[Any], Any], labels: Any, table: Table, groups: Groups) -> Layout:
+def _first_parameters(
+    init: Callable[[Any], Any], labels: Any, table: InputTable, groups: Groups
+) -> Parameters:
     """From the first group whose start is usable: on its complete rows, if it has others."""
     errors = []
     for group in range(len(groups.keys)):
         rows = groups.rows_of(group)
         for chosen in (rows, table.complete(rows)):
             try:
-                return Layout(init(table.arrays(chosen)), labels)
+                return Parameters(init(table.arrays(chosen)), labels)
             except _FAILURES_OF_INIT as error:
                 errors.append(error)
     raise InputError(f"init gave no usable start for any group. For the first: {errors[0]!r}")
 
 
 def _own_starts(
-    init: Callable[[Any], Any], layout: Layout, table: Table, members: Members
+    init: Callable[[Any], Any], parameters: Parameters, table: InputTable, members: Members
 ) -> Floats:
     """Each group's start, or the first usable one where a group's own is not."""
-    starts = np.tile(layout.start, (len(members.sizes), 1))
+    starts = np.tile(parameters.start, (len(members.sizes), 1))
     for group in np.flatnonzero(members.sizes).tolist():
         try:
             own = init(table.arrays(members.rows_of(group).positions))
         except _FAILURES_OF_INIT:
             continue
-        if (start := layout.free_from(own)) is not None:
+        if (start := parameters.free_from(own)) is not None:
             starts[group] = start
     return starts

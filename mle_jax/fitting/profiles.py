@@ -7,13 +7,12 @@ import numpy as np
 from scipy import special
 
 from mle_jax import report
+from mle_jax.fitting.handled import Handled
 from mle_jax.inference import Profiler, Quantities
 from mle_jax.results import Floats, InputError, check_level, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-    from mle_jax.fitting.result import Fit
 
 Quantity: TypeAlias = str | Callable[[Any], Any]
 
@@ -21,7 +20,7 @@ _CURVE_POINTS = 41
 _SURFACE_POINTS = 21
 
 
-def plot_profile(fit: "Fit", quantity: Quantity, level: float, ax: "Axes | None") -> "Axes":
+def plot_profile(fit: Handled, quantity: Quantity, level: float, ax: "Axes | None") -> "Axes":
     profiler, (estimate,), (label,) = _profiler(fit, [quantity])
     check_level(level)
     cutoff = special.chdtri(1, 1 - level)
@@ -31,7 +30,7 @@ def plot_profile(fit: "Fit", quantity: Quantity, level: float, ax: "Axes | None"
 
 
 def plot_contour(
-    fit: "Fit", x: Quantity, y: Quantity, levels: Sequence[float], ax: "Axes | None"
+    fit: Handled, x: Quantity, y: Quantity, levels: Sequence[float], ax: "Axes | None"
 ) -> "Axes":
     profiler, estimates, labels = _profiler(fit, [x, y])
     levels = sorted(np.atleast_1d(levels))
@@ -43,7 +42,7 @@ def plot_contour(
     return report.plot_contour(grids, surface, estimates, levels, labels, ax)
 
 
-def _profiler(fit: "Fit", wanted: list[Quantity]) -> tuple[Profiler, Floats, list[str]]:
+def _profiler(fit: Handled, wanted: list[Quantity]) -> tuple[Profiler, Floats, list[str]]:
     parts = [
         Quantities.derived(fit.template, fit.values, one)[0]
         if callable(one)

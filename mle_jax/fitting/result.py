@@ -2,32 +2,32 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mle_jax import inference, report
-from mle_jax.data import Recipe, Roles
+from mle_jax.data import Roles, Schema
 from mle_jax.fitting import evaluating, profiles
 from mle_jax.fitting.derived import Derived, Method, intervals
-from mle_jax.inference import Bootstrap, Handle, Quantities, TestResult, Verdict
+from mle_jax.fitting.handled import Handled
+from mle_jax.inference import Bootstrap, Handle, Quantities, TestResult
 from mle_jax.likelihood import Likelihood
-from mle_jax.results import CovType, Estimate, Floats, InputError, Interval, trees
+from mle_jax.results import CovType, Floats, InputError, Interval, trees
+from mle_jax.solvers import Solution
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(Estimate):
+class Fit(Handled):
     """An `Estimate`, with a handle on its likelihood for what is computed later.
 
     The handle refers to your arrays without copying them, and refuses if they have changed. A
     loaded or unpickled fit has none.
     """
-
-    _handle: Handle | None = field(default=None)
 
     def __repr__(self) -> str:
         return report.summary_text(self)
@@ -206,14 +206,6 @@ class Fit(Estimate):
         """Plot joint confidence regions of two entries or functions, the rest profiled out."""
         return profiles.plot_contour(self, x, y, levels, ax)
 
-    def handle(self, purpose: str) -> Handle:
-        if self._handle is None:
-            raise InputError(
-                f"{purpose} needs the function and the data, which a loaded fit does not have. "
-                "Call mle.fit again; starting from this fit's params makes that quick."
-            )
-        return self._handle
-
     def _for_storing(self) -> "Fit":
         """With what `lr_test` and `compare` will need once the handle is gone, if that is cheap."""
         if not ((handle := self._handle) and handle.is_local and np.isfinite(self.loglik)):
@@ -230,14 +222,6 @@ class Fit(Estimate):
             edges=inference.find_edges(self, handle) if is_safe else None,
         )
 
-    @property
-    def cov_factor(self) -> Floats:
-        """A matrix whose outer product is `cov`. It keeps digits that `cov` itself may lose."""
-        if self.cov is None:
-            raise InputError("A fit of more than 2,000 free parameters has no covariance.")
-        factor = None if self._handle is None else self._handle.factor
-        return inference.factor_of(self.cov) if factor is None else factor
-
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read what `Fit.save` wrote. It never runs code."""
@@ -246,38 +230,42 @@ def load(path: str | os.PathLike[str]) -> Fit:
 
 def assemble(
     likelihood: Likelihood,
-    verdict: Verdict,
-    recipe: Recipe,
+    solution: Solution,
+    schema: Schema,
     cov_type: CovType,
     roles: Roles,
     seed: int,
 ) -> Fit:
-    """The `Fit` for a verdict, with its covariance."""
-    likelihood, layout, census = likelihood.by(verdict.way), likelihood.layout, likelihood.census
-    problems, factor, n_clusters = verdict.problems, None, None
-    if verdict.basis is not None:
-        spread = inference.spread(likelihood, verdict, cov_type)
-        problems, n_clusters = problems + spread.problems, spread.n_clusters
-        factor = inference.natural_factor(layout, verdict.point, spread.factor, problems)
-    lonely = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
+    """The `Fit` for a solution, with its covariance."""
+    likelihood, parameters, counts = (
+        likelihood.with_mode(solution.mode),
+        likelihood.parameters,
+        likelihood.counts,
+    )
+    problems, factor, n_clusters = solution.problems, None, None
+    if solution.basis is not None:
+        covariance = inference.covariance(likelihood, solution, cov_type)
+        problems, n_clusters = problems + covariance.problems, covariance.n_clusters
+        factor = inference.natural_factor(parameters, solution.point, covariance.factor, problems)
+    single_cluster = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
     return Fit(
-        template=layout.template,
-        names=layout.names,
-        values=layout.values(verdict.point),
+        template=parameters.template,
+        names=parameters.names,
+        values=parameters.values(solution.point),
         cov=None if factor is None else factor @ factor.T,
-        floor=layout.floor,
-        ceiling=layout.ceiling,
-        loglik=float(-verdict.value / likelihood.unit),
-        n=round(census.examples),
-        n_free=layout.size,
-        converged=verdict.converged,
+        floor=parameters.floor,
+        ceiling=parameters.ceiling,
+        loglik=float(-solution.value / likelihood.unit),
+        n=round(counts.examples),
+        n_free=parameters.size,
+        converged=solution.converged,
         problems=problems,
         history=np.zeros(0),
         cov_type=cov_type,
         n_clusters=n_clusters,
-        n_dropped=census.dropped,
-        passes=likelihood.meter.rows / max(census.rows, 1),
+        n_dropped=counts.dropped,
+        passes=likelihood.counter.rows / max(counts.rows, 1),
         has_sampling_weights=roles.sampling_weights is not None,
-        constraints=layout.joint_constraints,
-        _handle=Handle(likelihood, verdict, recipe, factor, lonely, roles, seed),
+        constraints=parameters.joint_constraints,
+        _handle=Handle(likelihood, solution, schema, factor, single_cluster, roles, seed),
     )

@@ -7,14 +7,16 @@ from typing import Any, Literal
 import numpy as np
 import optax
 
-from mle_jax.data import Dataset, Recipe, Source
+from mle_jax.data import Data, Schema, Source
 from mle_jax.fitting import options
 from mle_jax.fitting.result import Fit, assemble
 from mle_jax.fitting.route import Route
-from mle_jax.likelihood import Density, Likelihood, Placement, Team, check_function, host_algebra
-from mle_jax.optimize import Newton, Progress, Watch
-from mle_jax.parameters import Layout
+from mle_jax.likelihood import Likelihood, check_function
+from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, InputError, trees, warn
+from mle_jax.runtime import Placement, ProcessGroup, host_algebra
+from mle_jax.solvers import Monitor, Newton, Progress
+from mle_jax.tracing import Density
 
 
 class Interrupted(KeyboardInterrupt):
@@ -25,14 +27,14 @@ class Interrupted(KeyboardInterrupt):
         init: The same with their constraints attached, to pass to `fit` and carry on.
     """
 
-    def __init__(self, layout: Layout, point: Floats) -> None:
+    def __init__(self, parameters: Parameters, point: Floats) -> None:
         super().__init__(
             "The fit was interrupted. This exception's .init is the best point so far; in an "
             "interactive session, pass sys.last_value.init to mle.fit to carry on."
         )
-        self.params = trees.unravel(layout.template, layout.values(point))
-        self.init = layout.init_at(point)
-        self._origin = layout, point
+        self.params = trees.unravel(parameters.template, parameters.values(point))
+        self.init = parameters.init_at(point)
+        self._origin = parameters, point
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Interrupted, self._origin
@@ -85,7 +87,7 @@ def fit(
         labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
         devices: "cpu", "gpu", "tpu" or a list of devices. The default is JAX's.
         dtype: "float32" runs the search in single precision. The last steps, the covariance and
-            the verdict then come from float64 on the CPU.
+            the diagnosis then come from float64 on the CPU.
         distributed: Whether each process of `jax.distributed` is passing its own share of rows.
         progress: Whether to show a bar. By default one appears on a long fit, in a terminal or a
             notebook.
@@ -98,65 +100,67 @@ def fit(
         InputError: The data, start, function or a keyword cannot be used.
         Interrupted: On Ctrl-C, with the best point so far.
     """
-    team = Team(distributed)
-    with team.together():
+    processes = ProcessGroup(distributed)
+    with processes.together():
         roles = options.roles(freq_weights, sampling_weights, clusters, weights)
         cov_type = options.covariance_for(cov_type, roles)
         optimizer = _checked_optimizer(optimizer, batch_size, max_steps)
         options.check_count("starts", starts, 1)
         options.check_count("seed", seed, 0)
-        placement, layout = Placement.of(devices), Layout(init, labels)
+        placement, parameters = Placement.of(devices), Parameters(init, labels)
         in_float32 = options.wants_float32(dtype) or not placement.has_float64
 
         source = Source(data, roles.given())
         sampling, searching = np.random.default_rng(seed).spawn(2)
-        density, recipe, dataset = _read(log_density, layout, source, missing, sampling)
+        density, schema, dataset = _read(log_density, parameters, source, missing, sampling)
         settings = (cov_type, list(roles.given()), batch_size, max_steps, polish, starts, seed)
-        team.agree("init and keywords", repr((layout.names, layout.digest, settings, in_float32)))
+        processes.agree(
+            "init and keywords", repr((parameters.names, parameters.digest, settings, in_float32))
+        )
 
         likelihood = Likelihood.of(
-            density, dataset, Placement.of("cpu") if in_float32 else placement, team
+            density, dataset, Placement.of("cpu") if in_float32 else placement, processes
         )
         _check_has_rows(likelihood)
         check_function(likelihood)
         searcher = likelihood
         if in_float32:
-            single = Density.trace(log_density, layout, source.first, np.dtype(np.float32))
+            single = Density.trace(log_density, parameters, source.first, np.dtype(np.float32))
             searcher = replace(
-                Likelihood.of(single, dataset, placement, team), meter=likelihood.meter
+                Likelihood.of(single, dataset, placement, processes), counter=likelihood.counter
             )
         polish = polish or optimizer is None
         route = Route(likelihood, searcher, optimizer, batch_size, max_steps, polish, searching)
-        with host_algebra(layout.size), Progress(progress, "steps", max_steps) as bar:
-            watch = Watch(layout.start, bar, likelihood.unit)
+        with host_algebra(parameters.size), Progress(progress, "steps", max_steps) as bar:
+            monitor = Monitor(parameters.start, bar, likelihood.unit)
             try:
-                verdict, maxima = route.best_of(starts, watch)
-                result = assemble(likelihood, verdict, recipe, cov_type, roles, seed)
+                solution, maxima = route.best_of(starts, monitor)
+                result = assemble(likelihood, solution, schema, cov_type, roles, seed)
             except KeyboardInterrupt:
-                raise Interrupted(layout, watch.best) from None
+                raise Interrupted(parameters, monitor.best) from None
     for problem in result.problems:
         warn(str(problem))
-    return replace(result, history=-np.array(watch.history) / likelihood.unit, maxima=maxima)
+    return replace(result, history=-np.array(monitor.history) / likelihood.unit, maxima=maxima)
 
 
 def _read(
     log_density: Callable[[Any, Any], Any],
-    layout: Layout,
+    parameters: Parameters,
     source: Source,
     missing: str,
     rng: np.random.Generator,
-) -> tuple[Density, Recipe, Dataset]:
+) -> tuple[Density, Schema, Data]:
     """The traced function, and the checked rows of the columns that it uses."""
-    density = Density.trace(log_density, layout, source.first)
-    recipe = Recipe(density.fields, options.drops_missing(missing))
-    dataset = Dataset.read(source, recipe, rng)
+    density = Density.trace(log_density, parameters, source.first)
+    schema = Schema(density.fields, options.drops_missing(missing))
+    dataset = Data.read(source, schema, rng)
     # A stream's first chunk does not show which columns will outgrow a float.
     if any(f.dtype.kind == "f" and f.path in dataset.large_integers for f in density.fields):
-        density = Density.trace(log_density, layout, source.first, large=dataset.large_integers)
-        recipe = recipe._replace(fields=density.fields)
-        dataset = Dataset.read(source, recipe, rng)
-    dataset.check_rounding(recipe)
-    return density, recipe, dataset
+        density = Density.trace(log_density, parameters, source.first, large=dataset.large_integers)
+        schema = schema._replace(fields=density.fields)
+        dataset = Data.read(source, schema, rng)
+    dataset.check_rounding(schema)
+    return density, schema, dataset
 
 
 def _checked_optimizer(
@@ -181,11 +185,11 @@ def _checked_optimizer(
 
 
 def _check_has_rows(likelihood: Likelihood) -> None:
-    census = likelihood.census
-    if not census.rows:
+    counts = likelihood.counts
+    if not counts.rows:
         reason = (
-            f" once the {census.dropped:,} with missing values are dropped"
-            if census.dropped
+            f" once the {counts.dropped:,} with missing values are dropped"
+            if counts.dropped
             else ""
         )
         raise InputError(f"The data has no rows{reason}, or none with a weight above 0.")

@@ -1,24 +1,14 @@
-"""What follows from a likelihood and its maximum: verdicts, covariances, intervals and tests."""
+"""What follows from a likelihood and its maximum: covariances, intervals and tests."""
 
-from mle_jax.inference.batches import Slab, Solved, single, slab_capacity, solve_slabs
+from mle_jax.inference.batches import FitChunk, chunk_capacity, single, solve_chunks
 from mle_jax.inference.bootstrap import (
     Bootstrap,
     bootstrap,
     check_inside_support,
     percentile_interval,
 )
-from mle_jax.inference.covariance import natural_factor, spread
+from mle_jax.inference.covariance import covariance, natural_factor
 from mle_jax.inference.delta import delta_interval
-from mle_jax.inference.diagnosis import (
-    Verdict,
-    finite_way,
-    judge,
-    maximize,
-    right_way,
-    scattered,
-    unconverged,
-    with_signs_of,
-)
 from mle_jax.inference.edges import find_edges
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.hypotheses import TestResult, information_matrix, wald
@@ -31,39 +21,30 @@ from mle_jax.inference.simulate import Simulator
 
 __all__ = [
     "Bootstrap",
+    "FitChunk",
     "Handle",
     "Profiler",
     "Quantities",
     "Simulator",
-    "Slab",
-    "Solved",
     "TestResult",
-    "Verdict",
     "bootstrap",
     "check_inside_support",
     "check_nested",
     "check_same_rows",
+    "chunk_capacity",
+    "covariance",
     "delta_interval",
     "each_at_its_own_point",
     "factor_of",
     "find_edges",
-    "finite_way",
     "information_matrix",
-    "judge",
     "likelihood_ratio",
-    "maximize",
     "natural_factor",
     "percentile_interval",
     "propagated",
-    "right_way",
-    "scattered",
     "signature",
     "single",
     "sketches",
-    "slab_capacity",
-    "solve_slabs",
-    "spread",
-    "unconverged",
+    "solve_chunks",
     "wald",
-    "with_signs_of",
 ]

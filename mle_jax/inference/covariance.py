@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.data import Census
-from mle_jax.inference.diagnosis import Verdict, typical_weights
+from mle_jax.data import Counts
 from mle_jax.likelihood import Likelihood, Scores
-from mle_jax.parameters import Layout
+from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, Problem, listing
+from mle_jax.solvers import Solution, typical_weights
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,7 +18,7 @@ _ENOUGH_CLUSTERS = 20
 _SINGULAR = 1e-8
 
 
-class Spread(NamedTuple):
+class Covariance(NamedTuple):
     """A covariance in free coordinates, as `factor @ factor.T`, and the doubts about it."""
 
     factor: Floats
@@ -26,20 +26,20 @@ class Spread(NamedTuple):
     problems: tuple[Problem, ...] = ()
 
 
-def spread(likelihood: Likelihood, verdict: Verdict, cov_type: CovType) -> Spread:
-    basis = verdict.basis
+def covariance(likelihood: Likelihood, solution: Solution, cov_type: CovType) -> Covariance:
+    basis = solution.basis
     assert basis is not None
     if cov_type == "observed" or not basis.size:
-        return Spread(basis)
+        return Covariance(basis)
     clusters, regular = None, basis.shape[1]
 
     @functools.cache
     def products() -> Floats:
-        found = likelihood.outer_products(verdict.point, verdict.square_basis)
+        found = likelihood.outer_products(solution.point, solution.square_basis)
         return found[:, :regular, :regular]
 
     if cov_type == "cluster":
-        sums = _cluster_sums(likelihood, verdict)[:, :regular]
+        sums = _cluster_sums(likelihood, solution)[:, :regular]
         clusters = len(sums)
         meat = sums.T @ sums * clusters / max(clusters - 1, 1)
     else:
@@ -49,30 +49,32 @@ def spread(likelihood: Likelihood, verdict: Verdict, cov_type: CovType) -> Sprea
     sizes, axes = np.linalg.eigh(meat)
     least = _SINGULAR * max(sizes[-1], 1e-4)
     weights = np.ones(regular)
-    if (sizes < least).any() and likelihood.census.has_unequal_weights:
+    if (sizes < least).any() and likelihood.counts.has_unequal_weights:
         # Along an axis that light rows decide, the meat is as small as their weights.
         weights = typical_weights(products(), axes)
     is_null = sizes < least * weights
     roots = np.where(is_null, 0.0, abs(sizes) ** (-0.5 if cov_type == "opg" else 0.5))
-    lonely = basis @ axes[:, is_null]
+    single_cluster = basis @ axes[:, is_null]
     if clusters is not None and 1 < clusters <= regular:
         # So few sums span few directions anyway. Only a coordinate without any is a sign.
         inverse = np.linalg.pinv(basis / np.linalg.norm(basis, axis=1, keepdims=True).clip(1e-300))
         share = np.linalg.norm(sums @ inverse, axis=0) / np.linalg.norm(inverse, axis=0)
-        lonely = basis * (share < np.sqrt(_SINGULAR))[:, None]
+        single_cluster = basis * (share < np.sqrt(_SINGULAR))[:, None]
     # A row with no score does not show its weight, so take the weighted mean of all weights.
-    lonely = lonely * np.sqrt(likelihood.census.design_effect)
-    doubts = _doubts(likelihood.layout, verdict, lonely, basis @ axes * np.sqrt(weights), clusters)
-    return Spread(basis @ axes * roots, clusters, _few_by_weight(likelihood.census) + doubts)
+    single_cluster = single_cluster * np.sqrt(likelihood.counts.design_effect)
+    doubts = _doubts(
+        likelihood.parameters, solution, single_cluster, basis @ axes * np.sqrt(weights), clusters
+    )
+    return Covariance(basis @ axes * roots, clusters, _few_by_weight(likelihood.counts) + doubts)
 
 
-def _cluster_sums(likelihood: Likelihood, verdict: Verdict) -> Floats:
+def _cluster_sums(likelihood: Likelihood, solution: Solution) -> Floats:
     """One row for each cluster: the sum of its weighted scores."""
     import pandas as pd
 
     def merged(parts: Any) -> "pd.DataFrame":
         """Sums by label, combined often enough that memory follows the number of clusters."""
-        held = [pd.DataFrame(np.zeros((0, len(verdict.point))))]
+        held = [pd.DataFrame(np.zeros((0, len(solution.point))))]
         for part in parts:
             held.append(part)
             if sum(map(len, held[1:])) > len(held[0]) + 2**16:
@@ -89,26 +91,31 @@ def _cluster_sums(likelihood: Likelihood, verdict: Verdict) -> Floats:
     def add_up(blocks: Scores) -> "pd.DataFrame":
         return merged(pd.DataFrame(s * rows.weights[:, None], rows.clusters) for rows, s in blocks)
 
-    sums = merged(likelihood.scores(verdict.point, verdict.square_basis, add_up))
-    if likelihood.team.size > 1:
+    sums = merged(likelihood.scores(solution.point, solution.square_basis, add_up))
+    if likelihood.processes.size > 1:
         labels = np.array(sums.index.tolist())
-        gather = likelihood.team.gather
+        gather = likelihood.processes.gather
         sums = merged(map(pd.DataFrame, gather(sums.to_numpy()), gather(labels)))
     return likelihood.unit * sums.to_numpy()
 
 
 def _doubts(
-    layout: Layout, verdict: Verdict, lonely: Floats, usual: Floats, clusters: int | None
+    parameters: Parameters,
+    solution: Solution,
+    single_cluster: Floats,
+    usual: Floats,
+    clusters: int | None,
 ) -> tuple[Problem, ...]:
-    """`lonely` spans the directions that one cluster or row decides, whose score is then 0.
+    """`single_cluster` spans the directions that one cluster or row decides, whose score is then 0.
 
     `usual` spans all directions, each as long as a standard error would be under the model.
     """
     lost, whole = (
-        np.linalg.norm(layout.jacobian(verdict.point, m), axis=1) for m in (lonely, usual)
+        np.linalg.norm(parameters.jacobian(solution.point, m), axis=1)
+        for m in (single_cluster, usual)
     )
     found = []
-    if names := tuple(layout.names[entry] for entry in np.flatnonzero(lost > 0.2 * whole)):
+    if names := tuple(parameters.names[entry] for entry in np.flatnonzero(lost > 0.2 * whole)):
         unit = "row" if clusters is None else "cluster"
         message = (
             f"A single {unit} decides {listing(names)}, so the spread between {unit}s says nothing "
@@ -127,9 +134,9 @@ def _doubts(
     return tuple(found)
 
 
-def _few_by_weight(census: Census) -> tuple[Problem, ...]:
-    effective = census.examples / census.design_effect
-    if effective >= min(_ENOUGH_CLUSTERS, census.examples / 2):
+def _few_by_weight(counts: Counts) -> tuple[Problem, ...]:
+    effective = counts.examples / counts.design_effect
+    if effective >= min(_ENOUGH_CLUSTERS, counts.examples / 2):
         return ()
     message = (
         f"A few rows carry most of the weight: the effective sample size is {effective:.1f}, so "
@@ -139,10 +146,10 @@ def _few_by_weight(census: Census) -> tuple[Problem, ...]:
 
 
 def natural_factor(
-    layout: Layout, point: Floats, factor: Floats, problems: tuple[Problem, ...]
+    parameters: Parameters, point: Floats, factor: Floats, problems: tuple[Problem, ...]
 ) -> Floats:
     """A factor of the entries' covariance, with a row of NaN for each that a problem touches."""
-    natural = layout.jacobian(point, factor if factor.size else np.zeros((len(point), 1)))
+    natural = parameters.jacobian(point, factor if factor.size else np.zeros((len(point), 1)))
     doubtful = {name for problem in problems for name in problem.parameters}
-    natural[[name in doubtful for name in layout.names]] = np.nan
+    natural[[name in doubtful for name in parameters.names]] = np.nan
     return natural

@@ -3,9 +3,10 @@
 import numpy as np
 
 from mle_jax.inference.handle import Handle
-from mle_jax.likelihood import Pinned, host_algebra
-from mle_jax.optimize import minimize
+from mle_jax.likelihood import Pinned
 from mle_jax.results import Edge, Estimate, InputError, trees
+from mle_jax.runtime import host_algebra
+from mle_jax.solvers import minimize
 
 _MOST_CANDIDATES = 20
 # How far to go toward an end, in logs. The likelihood must be the same at both distances.
@@ -63,16 +64,16 @@ def find_edges(
 
     None if there are too many to try.
     """
-    entries, likelihood, point = candidates(full, null), handle.likelihood, handle.verdict.point
+    entries, likelihood, point = candidates(full, null), handle.likelihood, handle.solution.point
     if len(entries) > _MOST_CANDIDATES or full.cov is None:
         return None
-    layout, edges = likelihood.layout, []
+    parameters, edges = likelihood.parameters, []
     with host_algebra(len(point)):
         for entry in entries:
-            is_held = np.arange(len(point)) == layout.coordinate_of(entry)
-            unit = np.where(layout.logarithmic, 1.0, np.fmax(full.errors[entry], 1.0))
+            is_held = np.arange(len(point)) == parameters.coordinate_of(entry)
+            unit = np.where(parameters.logarithmic, 1.0, np.fmax(full.errors[entry], 1.0))
             moves = np.outer(np.outer([-1, 1], _DISTANCES), is_held * unit)
-            values = likelihood.slope(point + moves)[0].reshape(2, 2)
+            values = likelihood.value_and_grad(point + moves)[0].reshape(2, 2)
             for move, (near, nearer) in zip(moves[::2], values, strict=True):
                 if abs(near - nearer) < _tolerance(full):
                     rest = Pinned(likelihood, (point + move)[None], ~is_held)

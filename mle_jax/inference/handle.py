@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from mle_jax.data import Recipe, Roles
-from mle_jax.inference.diagnosis import Verdict
-from mle_jax.likelihood import Likelihood, host_algebra, rounding
-from mle_jax.optimize import noise
-from mle_jax.results import Floats, InputError
-from mle_jax.results.trees import Path
+from mle_jax.data import Roles, Schema
+from mle_jax.likelihood import Likelihood, rounding
+from mle_jax.results import Floats, InputError, Path
+from mle_jax.runtime import host_algebra
+from mle_jax.solvers import Solution, noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,16 +15,16 @@ class Handle:
 
     Attributes:
         factor: A matrix whose outer product is the covariance of the entries, if there is one.
-        lonely: The names of the entries that a single cluster or row decides.
+        single_cluster: The names of the entries that a single cluster or row decides.
         roles: The weights and clusters, as the user gave them.
         outcome: The field that the model describes, if that is known.
     """
 
     likelihood: Likelihood
-    verdict: Verdict
-    recipe: Recipe
+    solution: Solution
+    schema: Schema
     factor: Floats | None
-    lonely: tuple[str, ...]
+    single_cluster: tuple[str, ...]
     roles: Roles
     seed: int
     outcome: Path | None = None
@@ -38,7 +37,8 @@ class Handle:
     def is_local(self) -> bool:
         """Whether all rows are in this process's memory."""
         return (
-            self.likelihood.blocks.dataset.resident is not None and self.likelihood.team.size == 1
+            self.likelihood.blocks.dataset.resident is not None
+            and self.likelihood.processes.size == 1
         )
 
     @property
@@ -47,9 +47,15 @@ class Handle:
 
     def checked(self) -> Likelihood:
         """The likelihood, if its data is as it was."""
-        likelihood, point, before = self.likelihood.reread(), self.verdict.point, self.verdict.value
+        likelihood, point, before = (
+            self.likelihood.reread(),
+            self.solution.point,
+            self.solution.value,
+        )
         with host_algebra(len(point)):
-            change = abs(likelihood.slope(point[None])[0][0] - before) - 100 * rounding(before)
+            change = abs(likelihood.value_and_grad(point[None])[0][0] - before) - 100 * rounding(
+                before
+            )
             if not (change < 1e-7 or change < 30 * noise(likelihood, point)):
                 raise InputError(
                     "The data has changed since this fit was made. Fit again, or fit a copy of "
@@ -59,10 +65,10 @@ class Handle:
 
     def at_maximum(self, what: str) -> Likelihood:
         """The checked likelihood, for something that starts from its maximum."""
-        if self.verdict.basis is None:
+        if self.solution.basis is None:
             raise InputError(f"{what} needs a Hessian, so at most 2,000 free parameters.")
-        if self.verdict.is_unbounded or any(
-            p.kind == "not_converged" for p in self.verdict.problems
+        if self.solution.is_unbounded or any(
+            p.kind == "not_converged" for p in self.solution.problems
         ):
             raise InputError(f"{what} needs a fit that reached a maximum. See fit.problems.")
         return self.checked()

@@ -70,11 +70,11 @@ def information_matrix(
     progress: bool | None,
 ) -> TestResult:
     """White's test that the two forms of the information agree, by parametric bootstrap."""
-    name, verdict = "The information matrix test", handle.verdict
+    name, solution = "The information matrix test", handle.solution
     handle.require_independent_rows(name)
-    if verdict.problems or not len(verdict.point):
+    if solution.problems or not len(solution.point):
         raise InputError(f"{name} needs a fit with free parameters and no problems.")
-    products = handle.at_maximum(name).outer_products(verdict.point, verdict.square_basis)
+    products = handle.at_maximum(name).outer_products(solution.point, solution.square_basis)
     observed = float(_disagreement(products[0]))
     simulated = []
     for solved in refits(handle, replicates, sample, seed, progress):
@@ -89,7 +89,7 @@ def information_matrix(
         reference += f", {failed:,} more failed"
         warn(f"{failed:,} of {replicates:,} simulated data sets had no regular fit; left out.")
     pvalue = (1 + np.sum(np.array(simulated) >= observed)) / (1 + len(simulated))
-    size = len(verdict.point)
+    size = len(solution.point)
     return TestResult(
         "Information matrix test", observed, size * (size + 1) // 2, float(pvalue), reference
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from mle_jax.data import Dataset, Rows
+from mle_jax.data import Data, Rows
 from mle_jax.likelihood import Likelihood
 from mle_jax.results import Floats
 
@@ -39,7 +39,7 @@ def outcomes(likelihood: Likelihood, point: Floats) -> list[tuple[int, ...]]:
         columns[field] = columns[field].astype(density.fields[field].dtype)
         columns[field].reshape(len(values), -1)[:, entry] = values
         varied = replace(copies, columns=tuple(columns), positions=np.arange(len(values)))
-        trial = Likelihood.of(density, Dataset.of(varied), blocks.placement, block_size=blocks.size)
+        trial = Likelihood.of(density, Data.of(varied), blocks.placement, block_size=blocks.size)
         return trial.log_densities(point)
 
     def is_outcome(field: int, entry: int) -> bool:
@@ -70,9 +70,9 @@ def _grids(seen: Floats, own: float, takes_fractions: bool) -> Iterator[tuple[Fl
     offsets = np.r_[-_DISTANCES[::-1], _DISTANCES]
     if (levels % 1 == 0).all():
         yield levels, np.ones(len(levels))
-        counts = np.unique(np.round(own + levels.std() * offsets).clip(0))
-        if len(levels) > 2 and len(counts) > 1:
-            yield counts, np.gradient(counts)
+        frequencies = np.unique(np.round(own + levels.std() * offsets).clip(0))
+        if len(levels) > 2 and len(frequencies) > 1:
+            yield frequencies, np.gradient(frequencies)
     for forward, back in _SCALES if takes_fractions and len(levels) > 2 else ():
         if np.isfinite(free := forward(levels)).all():
             nodes = forward(own) + free.std() * offsets

@@ -7,16 +7,17 @@ from functools import cached_property
 
 import numpy as np
 
-from mle_jax.inference.diagnosis import Verdict
 from mle_jax.inference.handle import Handle
+from mle_jax.inference.penalized import Link, PenalizedProfile
 from mle_jax.inference.quantities import Quantities
 from mle_jax.inference.scaling import Scaling
-from mle_jax.inference.tether import Gauge, Tethered
-from mle_jax.likelihood import Likelihood, along, host_algebra, identities, rounding
-from mle_jax.optimize import LOG_STRIDE, noise
+from mle_jax.likelihood import Likelihood, rounding
+from mle_jax.linalg import along, identities
 from mle_jax.results import Estimate, Floats, Interval, listing, warn
+from mle_jax.runtime import host_algebra
+from mle_jax.solvers import LOG_STRIDE, Solution, noise
 
-_QUICK_STEPS = 25
+_NEWTON_STEPS = 25
 _PRECISION = 3e-5
 _MOST_STRIDES = 600
 # How far out, in logs or in standard errors, a profile must stay low for its end to be open.
@@ -33,7 +34,7 @@ class Profiler:
     """Profiles of some quantities, all on the kernels that the fit compiled."""
 
     likelihood: Likelihood
-    verdict: Verdict
+    solution: Solution
     quantities: Quantities
     scaling: Scaling
 
@@ -47,7 +48,7 @@ class Profiler:
                 "A robust profile is NaN where a problem leaves no robust error to scale it by "
                 "(see fit.problems), or where only rows of tiny weight count (use a Wald interval)."
             )
-        return Profiler(likelihood, handle.verdict, quantities, scaling)
+        return Profiler(likelihood, handle.solution, quantities, scaling)
 
     def intervals(self, level: float) -> Interval:
         """Where each profile falls to its cutoff. NaN if the fit is beaten."""
@@ -57,97 +58,103 @@ class Profiler:
         sides, chosen = np.nonzero(np.isnan(ends) & ~np.isnan(cutoffs))
         if not len(chosen):
             return Interval(*ends)
-        gauge, signs = self._gauge(chosen[:, None]), 2.0 * sides - 1
+        link, signs = self._link(chosen[:, None]), 2.0 * sides - 1
         with self._watching():
-            readings = self._quick_ends(gauge, signs, cutoffs[chosen], ratios[chosen])
-            for end in np.flatnonzero(np.isnan(readings)):
-                alone, own = gauge.only(np.array([end])), chosen[end]
-                readings[end] = self._patient_end(alone, signs[end], cutoffs[own], ratios[own])
-            ends[sides, chosen] = gauge.value_of(readings[:, None])[:, 0]
+            linked = self._newton_ends(link, signs, cutoffs[chosen], ratios[chosen])
+            for end in np.flatnonzero(np.isnan(linked)):
+                alone, own = link.only(np.array([end])), chosen[end]
+                linked[end] = self._bracketed_end(alone, signs[end], cutoffs[own], ratios[own])
+            ends[sides, chosen] = link.inverse(linked[:, None])[:, 0]
         return Interval(*ends)
 
     def deviance(self, values: Floats) -> Floats:
         """The profile's chi-squared statistic, at each row of values of the quantities."""
-        gauge = self._gauge(np.tile(np.arange(values.shape[1]), (len(values), 1)))
+        link = self._link(np.tile(np.arange(values.shape[1]), (len(values), 1)))
         with self._watching():
-            targets = gauge.reading_of(values)[0]
+            targets = link.forward(values)[0]
             slack = np.broadcast_to(3e-4 * np.ptp(targets, axis=0).clip(1e-300), targets.shape)
-            tethered = Tethered(self.likelihood, gauge, targets, slack)
+            penalized = PenalizedProfile(self.likelihood, link, targets, slack)
             # Each fit starts where a quadratic likelihood would put it.
             centres, bases = self._centres(len(values))
-            readings, gradients = gauge.read(centres, bases)
-            starts = centres + along(bases, along(np.linalg.pinv(gradients), targets - readings))
-            starts = np.where(np.isfinite(tethered.value(starts))[:, None], starts, centres)
-            points = tethered.settle(starts)
+            linked, gradients = link.read(centres, bases)
+            starts = centres + along(bases, along(np.linalg.pinv(gradients), targets - linked))
+            starts = np.where(np.isfinite(penalized.value(starts))[:, None], starts, centres)
+            points = penalized.solve(starts)
             self._rises(points, self.likelihood.value(points))
-            falls = (tethered.value(points) - self.verdict.value).clip(0)
+            falls = (penalized.value(points) - self.solution.value).clip(0)
             return self.scaling.statistics(falls, values - self.estimates)
         return np.full(len(values), np.nan)
 
     @property
     def estimates(self) -> Floats:
-        return self.quantities.values(self.likelihood.layout.values(self.verdict.point)[None])[0]
+        return self.quantities.values(self.likelihood.parameters.values(self.solution.point)[None])[
+            0
+        ]
 
-    def _gauge(self, chosen: np.ndarray) -> Gauge:
-        return Gauge(self.likelihood.layout, self.quantities, chosen)
+    def _link(self, chosen: np.ndarray) -> Link:
+        return Link(self.likelihood.parameters, self.quantities, chosen)
 
     def _centres(self, count: int) -> tuple[Floats, Floats]:
-        return np.tile(self.verdict.point, (count, 1)), np.tile(
-            self.verdict.square_basis, (count, 1, 1)
+        return np.tile(self.solution.point, (count, 1)), np.tile(
+            self.solution.square_basis, (count, 1, 1)
         )
 
-    def _quick_ends(self, gauge: Gauge, signs: Floats, cutoffs: Floats, ratios: Floats) -> Floats:
+    def _newton_ends(self, link: Link, signs: Floats, cutoffs: Floats, ratios: Floats) -> Floats:
         """All ends at once from gradients alone, where the likelihood is near its quadratic.
 
         Each step goes to the furthest point that the cutoff allows under the fit's own Hessian.
         An end that does not close in steadily is NaN.
         """
         ends = np.full(len(signs), np.nan)
-        if self.verdict.problems:
+        if self.solution.problems:
             return ends
         live, (points, bases) = np.arange(len(signs)), self._centres(len(signs))
-        rises, slopes, last = np.zeros(len(live)), np.zeros_like(points), np.inf
+        rises, gradients, last = np.zeros(len(live)), np.zeros_like(points), np.inf
         offsets = np.zeros_like(points)
-        origins = gauge.read(points, bases)[0][:, 0]
-        for _ in range(_QUICK_STEPS):
-            readings, gradients = gauge.only(live).read(points, bases[live])
-            outward = signs[live, None] * gradients[:, 0]
-            radius = np.sqrt(2 * (cutoffs[live] - rises) + (slopes**2).sum(axis=1))
-            steps = outward * (radius / np.linalg.norm(outward, axis=1))[:, None] - slopes
+        origins = link.read(points, bases)[0][:, 0]
+        for _ in range(_NEWTON_STEPS):
+            linked, jacobians = link.only(live).read(points, bases[live])
+            outward = signs[live, None] * jacobians[:, 0]
+            radius = np.sqrt(2 * (cutoffs[live] - rises) + (gradients**2).sum(axis=1))
+            steps = outward * (radius / np.linalg.norm(outward, axis=1))[:, None] - gradients
             lengths = np.linalg.norm(steps, axis=1)
             # The end is off by the square of the last step, times the error of the Hessian.
-            surprise = np.linalg.norm(slopes - offsets, axis=1) / np.linalg.norm(offsets, axis=1)
-            is_done = lengths**2 * np.maximum(3 * surprise, 0.02) < _PRECISION * ratios[live]
-            ends[live[is_done]] = (readings[:, 0] + (gradients[:, 0] * steps).sum(axis=1))[is_done]
+            prediction_error = np.linalg.norm(gradients - offsets, axis=1) / np.linalg.norm(
+                offsets, axis=1
+            )
+            is_done = (
+                lengths**2 * np.maximum(3 * prediction_error, 0.02) < _PRECISION * ratios[live]
+            )
+            ends[live[is_done]] = (linked[:, 0] + (jacobians[:, 0] * steps).sum(axis=1))[is_done]
             going = ~is_done & (lengths < 0.7 * last)
             if not going.any():
                 break
             points = (points + along(bases[live], steps))[going]
             live, last, offsets = live[going], lengths[going], (offsets + steps)[going]
-            values, slopes = self.likelihood.slope(points, bases[live])
+            values, gradients = self.likelihood.value_and_grad(points, bases[live])
             rises = self._rises(points, values)
         # An end on the wrong side lies beyond a pole, as a ratio's may.
         return np.where(signs * (ends - origins) > 0, ends, np.nan)
 
-    def _patient_end(self, gauge: Gauge, sign: float, cutoff: float, ratio: float) -> float:
+    def _bracketed_end(self, link: Link, sign: float, cutoff: float, ratio: float) -> float:
         """Follow one profile outward in strides, until it crosses the cutoff or never will."""
         from scipy.optimize import brentq
 
-        def reading(point: Floats) -> float:
-            return gauge.read(point[None], identities(point[None]))[0][0, 0]
+        def position(point: Floats) -> float:
+            return link.read(point[None], identities(point[None]))[0][0, 0]
 
-        def pulled(point: Floats, target: float, slack: float) -> tuple[Floats, float]:
+        def profiled(point: Floats, target: float, slack: float) -> tuple[Floats, float]:
             slacks = np.array([[slack / np.sqrt(ratio)]])
-            tethered = Tethered(self.likelihood, gauge, np.array([[target]]), slacks)
-            points = tethered.settle(point[None])
+            penalized = PenalizedProfile(self.likelihood, link, np.array([[target]]), slacks)
+            points = penalized.solve(point[None])
             return points[0], self._rises(points, self.likelihood.value(points))[0]
 
         def excess(share: float, point: Floats, here: float, step: float, slack: float) -> float:
-            return pulled(point, here + share * step, slack)[1] - cutoff
+            return profiled(point, here + share * step, slack)[1] - cutoff
 
-        point, is_log = self.verdict.point, gauge.is_log[0, 0]
-        origin = here = reading(point)
-        error = np.linalg.norm(gauge.read(*self._centres(1))[1]) * np.sqrt(ratio)
+        point, is_log = self.solution.point, link.is_log[0, 0]
+        origin = here = position(point)
+        error = np.linalg.norm(link.read(*self._centres(1))[1]) * np.sqrt(ratio)
         scale = error if 0 < error < np.inf else 1.0 if is_log else abs(origin) or 1.0
         longest = LOG_STRIDE if is_log else np.inf
         far = (
@@ -156,17 +163,17 @@ class Profiler:
         stride, height = min(scale, longest), 0.0
         for _ in range(_MOST_STRIDES):
             step, slack = sign * stride, stride / 15
-            reached, rise = pulled(point, here + step, slack)
+            reached, rise = profiled(point, here + step, slack)
             if noise(self.likelihood, reached) > 1e-3 + 10 * self._noise:
                 return sign * np.inf
             if rise > cutoff:
                 share = brentq(excess, 0, 1, args=(point, here, step, slack), xtol=1e-8)
-                return reading(pulled(point, here + share * step, slack)[0])
-            gone = sign * (reading(reached) - here)
+                return position(profiled(point, here + share * step, slack)[0])
+            gone = sign * (position(reached) - here)
             is_level = rise - height < 1e-7 * ratio
             if gone > 0:
                 point, here, height = reached, here + sign * gone, rise
-            # A shorter stride pulls harder.
+            # A shorter stride has a stronger penalty.
             stride = min(2 * stride, longest) if gone > stride / 2 else stride / 4
             if is_level and abs(here - origin) > far:
                 return sign * np.inf
@@ -177,10 +184,10 @@ class Profiler:
 
     @cached_property
     def _noise(self) -> float:
-        return noise(self.likelihood, self.verdict.point)
+        return noise(self.likelihood, self.solution.point)
 
     def _rises(self, points: Floats, values: Floats) -> Floats:
-        rises = values - self.verdict.value
+        rises = values - self.solution.value
         best = np.nan_to_num(rises, nan=np.inf).argmin()
         gain = -rises[best] - 100 * rounding(values[best])
         if gain > 1e-3 and gain > 30 * noise(self.likelihood, points[best]):
@@ -190,12 +197,13 @@ class Profiler:
     @contextmanager
     def _watching(self) -> Iterator[None]:
         try:
-            with host_algebra(len(self.verdict.point)):
+            with host_algebra(len(self.solution.point)):
                 yield
         except _HigherMaximum as found:
-            layout, (point, gain) = self.likelihood.layout, found.args
+            parameters, (point, gain) = self.likelihood.parameters, found.args
             where = (
-                f"{n} = {v:.6g}" for n, v in zip(layout.names, layout.values(point), strict=True)
+                f"{n} = {v:.6g}"
+                for n, v in zip(parameters.names, parameters.values(point), strict=True)
             )
             warn(
                 f"The profile found a higher maximum: the log-likelihood is at least {gain:.3g} "

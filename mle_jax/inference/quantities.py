@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.likelihood import compiled, entrywise, unjitted
 from mle_jax.results import Array, Estimate, Floats, InputError, Ints, any_in_row, trees
+from mle_jax.runtime import compiled
+from mle_jax.tracing import entrywise, unjitted
 
 _NUMBERS_A_CALL = 2**24
 

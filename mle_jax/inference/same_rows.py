@@ -32,20 +32,20 @@ def signature(handle: Handle) -> Signature:
                 ranked @ sizes,
             )
     if handle.outcome is None:
-        described = outcomes(likelihood, handle.verdict.point)
+        described = outcomes(likelihood, handle.solution.point)
     else:
         described = [(0,) if field.path == handle.outcome else () for field in fields]
     columns = (
         ColumnSums(
             field.name,
             not field.shape and bool(field.path) and isinstance(field.path[-1], str),
-            likelihood.team.sum(total.T),
+            likelihood.processes.sum(total.T),
             found,
         )
         for field, total, found in zip(fields, sums, described, strict=True)
     )
     return Signature(
-        tuple(column for column in columns if len(column.sums)), likelihood.team.sum(kept)
+        tuple(column for column in columns if len(column.sums)), likelihood.processes.sum(kept)
     )
 
 

@@ -39,11 +39,11 @@ class Scaling:
         n, df = estimate.n, estimate.df_resid
         if estimate.is_robust and handle.factor is not None:
             gradients = np.where(estimate.fixed, 0, quantities.gradients(estimate.values[None])[0])
-            verdict = handle.verdict
-            model = handle.likelihood.layout.jacobian(verdict.point, verdict.square_basis)
+            solution = handle.solution
+            model = handle.likelihood.parameters.jacobian(solution.point, solution.square_basis)
             scaling = Scaling(gradients @ model, propagated(gradients, handle.factor), n, df)
             # Rows of tiny weight change the log-likelihood by less than its rounding.
-            scaling.reported[scaling.ratios < _RESOLVED * rounding(verdict.value)] = np.nan
+            scaling.reported[scaling.ratios < _RESOLVED * rounding(solution.value)] = np.nan
             return scaling
         # Only the ratio counts, and it is the same in every direction.
         same = np.ones((len(quantities.floor), 1))

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from mle_jax.likelihood import compiled, side_by_side, unjitted
 from mle_jax.results import Array, InputError, trees
+from mle_jax.runtime import compiled, in_parallel
+from mle_jax.tracing import unjitted
 
 _DRAWS_A_CALL = 2**14
 _BYTES_A_CALL = 2**24
@@ -70,7 +71,7 @@ class Simulator:
             return jax.tree.map(np.asarray, self._run(seed, self._params, self._rows(chosen)))
 
         starts = range(0, len(rows), self._count)
-        parts = side_by_side(
+        parts = in_parallel(
             [partial(part, start, np.uint64(rng.integers(2**63))) for start in starts]
         )
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(rows)], *parts)

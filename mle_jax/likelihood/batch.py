@@ -10,15 +10,20 @@ import jax
 import numpy as np
 
 from mle_jax.data import Rows
-from mle_jax.likelihood.blocks import aligned, as_block
-from mle_jax.likelihood.density import Density
 from mle_jax.likelihood.differences import Differentiable
-from mle_jax.likelihood.executables import Executables
-from mle_jax.likelihood.kernels import Block, Kernels, unpacked
-from mle_jax.likelihood.objective import Way, ways
-from mle_jax.likelihood.placement import Placement
-from mle_jax.likelihood.tracing import lowered, precision
+from mle_jax.likelihood.objective import DerivativeMode, modes
 from mle_jax.results import Array, Floats, Ints
+from mle_jax.runtime import (
+    Block,
+    Executables,
+    Kernels,
+    Placement,
+    aligned,
+    as_block,
+    lowered,
+    unpacked,
+)
+from mle_jax.tracing import Density, precision
 
 S = TypeVar("S")
 
@@ -47,7 +52,7 @@ class Batch(Differentiable):
 
     executables: Executables
     device: Any
-    way: Way
+    mode: DerivativeMode
     tiles: Block
     first: Ints
     count: Ints
@@ -64,7 +69,7 @@ class Batch(Differentiable):
         begins = starts[owner] + (np.arange(len(owner)) - first[owner]) * length
         offsets, last = begins[:, None] + np.arange(length), (starts + sizes - 1)[owner, None]
         chosen = np.minimum(offsets, last)
-        unit = np.add.reduceat(rows.counts, starts) / np.add.reduceat(rows.weights, starts)
+        unit = np.add.reduceat(rows.frequencies, starts) / np.add.reduceat(rows.weights, starts)
         *columns, weights = (_gathered(array, chosen) for array in (*rows.columns, rows.weights))
         weights *= unit[owner, None]
         weights[offsets > last] = 0.0
@@ -78,14 +83,14 @@ class Batch(Differentiable):
         executables = Executables(
             density, (min(at_once, _bucket(len(owner))), length), not placement.accelerated
         )
-        return Batch(executables, device, ways(density.program)[0], tiles, first, count, on_device)
+        return Batch(executables, device, modes(density.program)[0], tiles, first, count, on_device)
 
     def only(self, fits: Ints) -> Self:
         return replace(self, first=self.first[fits], count=self.count[fits])
 
     def prepare(self, *kernels: str) -> None:
         for kernel in kernels:
-            self.executables.begin(kernel, self.way.mode, self.device)
+            self.executables.begin(kernel, self.mode.gradient, self.device)
 
     def value(self, points: Floats) -> Floats:
         weights = self.tiles.weights[self._tiles()[1]]
@@ -115,7 +120,7 @@ class Batch(Differentiable):
     def _each_tile(self, kernel: str, *arguments: Floats) -> Floats:
         owner, tile = self._tiles()
         at_once = self.executables.shape[0]
-        run = self.executables.get(kernel, self.way.mode, self.device)
+        run = self.executables.get(kernel, self.mode.gradient, self.device)
         results = []
         with precision():
             for start in range(0, len(tile), at_once):
@@ -126,7 +131,7 @@ class Batch(Differentiable):
 
     def iterate(self, advance: Callable[[S, Any], S], state: S, most: int) -> tuple[S, int]:
         """On an accelerator, take several steps there between visits of the host."""
-        if self.on_device is None or not self.way.exact_hessian:
+        if self.on_device is None or not self.mode.exact_hessian:
             return super().iterate(advance, state, most)
         owner, tile = self._tiles()
         fits = _filled(np.arange(len(self.count)))
@@ -143,7 +148,7 @@ class Batch(Differentiable):
         )
         shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(arguments))
         with precision():
-            run = self.density.program.kernels.get(
+            run = self.density.program.kernels(
                 (advance, shapes, self.device),
                 lambda: lowered(self._stepper(advance), arguments, self.device)(),
             )
@@ -158,11 +163,11 @@ class Batch(Differentiable):
         ) -> S:
             block = _take(tiles, tile)
 
-            def curvature(points: Array, bases: Array) -> Any:
+            def evaluate(points: Array, bases: Array) -> Any:
                 each = hessian(constants, block, points[owner], bases[owner])
                 return unpacked(jax.ops.segment_sum(each, owner, len(points)), program.size)
 
-            return jax.lax.fori_loop(0, count, lambda _, state: advance(state, curvature), state)
+            return jax.lax.fori_loop(0, count, lambda _, state: advance(state, evaluate), state)
 
         return steps
 

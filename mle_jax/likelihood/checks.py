@@ -6,9 +6,9 @@ import jax
 import numpy as np
 
 from mle_jax.data import Rows, check_rounding
-from mle_jax.likelihood.indexing import looks_up
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.results import Floats, InputError, listing
+from mle_jax.tracing import looks_up
 
 # How far to move a parameter or a column, as logarithms of the factor.
 _MOVES = np.array([0.3, 1, 3, 10, 30])
@@ -18,14 +18,14 @@ _FEWEST_ROWS = 20
 
 def check_function(likelihood: Likelihood) -> None:
     """Refuse a function that is not the log-density of one row."""
-    if not likelihood.density.fields and likelihood.census.examples > 1:
+    if not likelihood.density.fields and likelihood.counts.examples > 1:
         raise InputError(
             "The function does not use its second argument, so each of the "
-            f"{likelihood.census.examples:,.0f} examples would count the same value again, and the "
+            f"{likelihood.counts.examples:,.0f} examples would count the same value again, and the "
             "errors would be far too small. It is called once for each row: write "
             "log_density(params, row) in terms of row, and do not sum over the data."
         )
-    rows = likelihood.census.rows
+    rows = likelihood.counts.rows
     has_a_column = any(rows in np.shape(constant) for constant in likelihood.density.constants)
     if rows >= _FEWEST_ROWS and has_a_column and rows in likelihood.density.program.summed_lengths:
         raise InputError(
@@ -46,13 +46,18 @@ def check_is_logarithm(likelihood: Likelihood) -> None:
     """Refuse a density in place of its log. A log-density is negative somewhere."""
     if not likelihood.density.program.may_be_density:
         return
-    layout, rows = likelihood.layout, likelihood.blocks.dataset.held[: likelihood.blocks.size]
+    parameters, rows = (
+        likelihood.parameters,
+        likelihood.blocks.dataset.held[: likelihood.blocks.size],
+    )
     with np.errstate(all="ignore"):
         trial = likelihood.on(rows)
-        if (loss := trial.at(layout.start)) > 0:
+        if (loss := trial.at(parameters.start)) > 0:
             return
-        moved = trial.value(_moved(layout.start, layout.logarithmic))
-        losses = np.r_[loss, moved, [trial.on(other).at(layout.start) for other in _rescaled(rows)]]
+        moved = trial.value(_moved(parameters.start, parameters.logarithmic))
+        losses = np.r_[
+            loss, moved, [trial.on(other).at(parameters.start) for other in _rescaled(rows)]
+        ]
     if (losses > 0).any() or not (losses < 0).any():
         return
     raise InputError(

@@ -6,13 +6,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mle_jax.likelihood.algebra import in_basis
-from mle_jax.likelihood.density import Density
-from mle_jax.likelihood.executables import Executables
-from mle_jax.likelihood.kernels import unpacked
-from mle_jax.likelihood.objective import Objective, Way, rounding
-from mle_jax.parameters import Layout
+from mle_jax.likelihood.objective import DerivativeMode, Objective, rounding
+from mle_jax.linalg import in_basis
+from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats
+from mle_jax.runtime import Executables, unpacked
+from mle_jax.tracing import Density
 
 # In a whitened basis this is a fraction of a standard error, whatever the units.
 _STEP = 1e-3
@@ -20,7 +19,7 @@ _MOST_SHRINKS = 12
 
 
 class Differentiable(Objective):
-    """An objective built on compiled kernels, which follows its `way`."""
+    """An objective built on compiled kernels, which follows its `mode`."""
 
     executables: Executables
 
@@ -29,15 +28,15 @@ class Differentiable(Objective):
         return self.executables.density
 
     @property
-    def layout(self) -> Layout:
-        return self.density.layout
+    def parameters(self) -> Parameters:
+        return self.density.parameters
 
     @property
     def logarithmic(self) -> Bools:  # type: ignore[override]
-        return self.layout.logarithmic
+        return self.parameters.logarithmic
 
-    def by(self, way: Way) -> Self:
-        return replace(self, way=way)  # type: ignore[type-var]
+    def with_mode(self, mode: DerivativeMode) -> Self:
+        return replace(self, mode=mode)  # type: ignore[type-var]
 
     @abstractmethod
     def prepare(self, *kernels: str) -> None:
@@ -47,41 +46,47 @@ class Differentiable(Objective):
     def _summed(self, kernel: str, points: Floats, *more: Floats) -> Floats:
         """A kernel's total over each fit's rows."""
 
-    def slope(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
-        if self.way.mode != "differences":
+    def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
+        if self.mode.gradient != "differences":
             packed = self._summed("gradient", points)
             return packed[:, 0], packed[:, 1:] if bases is None else in_basis(bases, packed[:, 1:])
         if bases is None:
             scales = np.where(self.logarithmic | (points == 0), 1.0, abs(points)) / 100
-            value, slope = self.slope(points, scales[..., None] * np.eye(points.shape[1]))
-            return value, slope / scales
-        star = _star(self, points, bases)
-        return star.centre[:, 0], star.differences()[..., 0]
+            value, gradient = self.value_and_grad(
+                points, scales[..., None] * np.eye(points.shape[1])
+            )
+            return value, gradient / scales
+        stencil = _stencil(self, points, bases)
+        return stencil.centre[:, 0], stencil.differences()[..., 0]
 
-    def curvature(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
-        if self.way.exact_hessian:
+    def value_grad_hessian(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
+        if self.mode.exact_hessian:
             return unpacked(self._summed("hessian", points, bases), points.shape[1])
-        star = _star(self, points, bases)
-        if self.way.mode == "differences":
-            hessian = _second_differences(self, points, bases, star)
-            return star.centre[:, 0], star.differences()[..., 0], hessian
-        hessian = star.differences()[..., 1:] @ bases
-        return star.centre[:, 0], in_basis(bases, star.centre[:, 1:]), (hessian + hessian.mT) / 2
+        stencil = _stencil(self, points, bases)
+        if self.mode.gradient == "differences":
+            hessian = _second_differences(self, points, bases, stencil)
+            return stencil.centre[:, 0], stencil.differences()[..., 0], hessian
+        hessian = stencil.differences()[..., 1:] @ bases
+        return (
+            stencil.centre[:, 0],
+            in_basis(bases, stencil.centre[:, 1:]),
+            (hessian + hessian.mT) / 2,
+        )
 
     def _score_calls(self, points: Floats, bases: Floats) -> tuple[str, list[tuple[Floats, ...]]]:
         """The kernel, and the arguments of each call of it, that the rows' scores come from."""
-        if self.way.mode != "differences":
+        if self.mode.gradient != "differences":
             return "scores", [(points, bases)]
         moves = _STEP * np.moveaxis(bases, -1, 0)
         return "rows", [(points + move,) for move in (*moves, *-moves)]
 
     def _as_scores(self, results: list[np.ndarray]) -> Floats:
-        if self.way.mode != "differences":
+        if self.mode.gradient != "differences":
             return results[0]
         return np.subtract(*np.split(np.stack(results, axis=-1), 2, axis=-1)) / (2 * _STEP)
 
 
-class _Star(NamedTuple):
+class _Stencil(NamedTuple):
     """The value, and any exact gradient, at each point and a step either way along each axis."""
 
     centre: Floats
@@ -92,55 +97,59 @@ class _Star(NamedTuple):
     def differences(self) -> Floats:
         return (self.ahead - self.behind) / (2 * self.steps[..., None])
 
-    def bend(self) -> Floats:
+    def second_difference(self) -> Floats:
         return self.ahead[..., 0] + self.behind[..., 0] - 2 * self.centre[:, :1]
 
 
-def _star(objective: Objective, points: Floats, bases: Floats) -> _Star:
+def _stencil(objective: Objective, points: Floats, bases: Floats) -> _Stencil:
     """Steps shrink until they are a small fraction of a standard error, even in a poor basis."""
 
     def measure(fits: np.ndarray, at: Floats) -> Floats:
-        if objective.way.mode == "differences":
+        if objective.mode.gradient == "differences":
             return objective.only(fits).value(at)[:, None]
-        return np.column_stack(objective.only(fits).slope(at))
+        return np.column_stack(objective.only(fits).value_and_grad(at))
 
     count, size = points.shape
     centre = measure(np.arange(count), points)
     # Differences of values must stand well clear of rounding.
-    clearance = 1e5 if objective.way.mode == "differences" else 1e2
+    clearance = 1e5 if objective.mode.gradient == "differences" else 1e2
     wanted = np.maximum(_STEP**2, clearance * rounding(centre[:, :1]))
     ahead, behind = np.full((2, count, size, centre.shape[1]), np.nan)
-    star = _Star(centre, ahead, behind, np.sqrt(wanted) * np.ones(size))
+    stencil = _Stencil(centre, ahead, behind, np.sqrt(wanted) * np.ones(size))
     unsettled = np.isfinite(centre).all(axis=1, keepdims=True) & np.ones(size, bool)
     shrink = np.ones((count, size))
     for _ in range(_MOST_SHRINKS):
         fits, axes = np.nonzero(unsettled)
         if not len(fits):
             break
-        star.steps[fits, axes] *= shrink[fits, axes]
-        moves = star.steps[fits, axes, None] * bases[fits, :, axes]
+        stencil.steps[fits, axes] *= shrink[fits, axes]
+        moves = stencil.steps[fits, axes, None] * bases[fits, :, axes]
         ends = measure(
             np.tile(fits, 2), np.concatenate([points[fits] + moves, points[fits] - moves])
         )
         ahead[fits, axes], behind[fits, axes] = np.split(ends, 2)
-        excess = np.nan_to_num(abs(star.bend()) / wanted, nan=np.inf)
+        excess = np.nan_to_num(abs(stencil.second_difference()) / wanted, nan=np.inf)
         unsettled &= excess > 100
         shrink = np.clip(excess, 1, 1e8) ** -0.5
-    return star
+    return stencil
 
 
-def _second_differences(objective: Objective, points: Floats, bases: Floats, star: _Star) -> Floats:
+def _second_differences(
+    objective: Objective, points: Floats, bases: Floats, stencil: _Stencil
+) -> Floats:
     count, size = points.shape
     first, second = np.triu_indices(size, 1)
-    moves = star.steps[..., None] * bases.mT
-    bend = star.bend()
+    moves = stencil.steps[..., None] * bases.mT
+    second_difference = stencil.second_difference()
     mixed = np.zeros((count, size, size))
     if size > 1:
         pairs = moves[:, first] + moves[:, second]
         corners = points[:, None] + np.concatenate([pairs, -pairs], axis=1)
         fits = np.repeat(np.arange(count), corners.shape[1])
         values = objective.only(fits).value(corners.reshape(-1, size)).reshape(count, 2, -1)
-        both = values.sum(axis=1) - 2 * star.centre
-        mixed[:, first, second] = (both - bend[:, first] - bend[:, second]) / 2
-    scaled = mixed + mixed.mT + bend[..., None] * np.eye(size)
-    return scaled / star.steps[:, None] / star.steps[..., None]
+        both = values.sum(axis=1) - 2 * stencil.centre
+        mixed[:, first, second] = (
+            both - second_difference[:, first] - second_difference[:, second]
+        ) / 2
+    scaled = mixed + mixed.mT + second_difference[..., None] * np.eye(size)
+    return scaled / stencil.steps[:, None] / stencil.steps[..., None]

@@ -8,28 +8,31 @@ from typing import Any, Self, TypeVar, final
 import jax
 import numpy as np
 
-from mle_jax.data import Census, Dataset, Rows
-from mle_jax.likelihood.blocks import Blocks, Dealt
-from mle_jax.likelihood.density import Density
+from mle_jax.data import Counts, Data, Rows
 from mle_jax.likelihood.differences import Differentiable
-from mle_jax.likelihood.executables import Executables
-from mle_jax.likelihood.linear import from_slots, is_well_conditioned
-from mle_jax.likelihood.objective import Way, ways
-from mle_jax.likelihood.placement import Placement
-from mle_jax.likelihood.predictors import Predictors
-from mle_jax.likelihood.team import Team
+from mle_jax.likelihood.objective import DerivativeMode, modes
 from mle_jax.results import Floats, Ints
+from mle_jax.runtime import (
+    Blocks,
+    DeviceBlock,
+    Executables,
+    Placement,
+    ProcessGroup,
+    from_slots,
+    is_well_conditioned,
+)
+from mle_jax.tracing import Density, Predictors
 
 T = TypeVar("T")
 Scores = Iterator[tuple[Rows, Floats]]
 
 _BLOCKS_OF_LARGE_DATA = 6
 _FEWEST_FOR_PREDICTORS = 2**13
-_THROUGH_PREDICTORS = {"gradient": "slopes", "hessian": "bends"}
+_THROUGH_PREDICTORS = {"gradient": "row_gradients", "hessian": "row_hessians"}
 
 
 @dataclass
-class Meter:
+class RowCounter:
     """How many rows have been gone over, by a likelihood and those made from it."""
 
     rows: int = 0
@@ -45,32 +48,34 @@ class Likelihood(Differentiable):
 
     blocks: Blocks
     executables: Executables
-    census: Census
-    team: Team
-    way: Way
-    meter: Meter = field(default_factory=Meter)
+    counts: Counts
+    processes: ProcessGroup
+    mode: DerivativeMode
+    counter: RowCounter = field(default_factory=RowCounter)
 
     @staticmethod
     def of(
         density: Density,
-        dataset: Dataset,
+        dataset: Data,
         placement: Placement,
-        team: Team = Team(),  # noqa: B008
+        processes: ProcessGroup = ProcessGroup(),  # noqa: B008
         block_size: int | None = None,
     ) -> "Likelihood":
         blocks = Blocks(density, dataset, placement, block_size)
-        rows, examples, weight, squares, dropped = team.sum(np.array(dataset.census, np.float64))
-        census = Census(int(rows), examples, weight, squares, int(dropped))
+        rows, examples, weight, squares, dropped = processes.sum(
+            np.array(dataset.counts, np.float64)
+        )
+        counts = Counts(int(rows), examples, weight, squares, int(dropped))
         executables = Executables(density, (blocks.size,), on_cpu=not placement.accelerated)
-        return Likelihood(blocks, executables, census, team, ways(density.program)[0])
+        return Likelihood(blocks, executables, counts, processes, modes(density.program)[0])
 
     def on(self, rows: Rows) -> "Likelihood":
         """The same model on other rows, with the same compiled code."""
         blocks = self.blocks
         other = Likelihood.of(
-            self.density, Dataset.of(rows), blocks.placement, self.team, blocks.size
+            self.density, Data.of(rows), blocks.placement, self.processes, blocks.size
         )
-        return replace(other, executables=self.executables, way=self.way, meter=self.meter)
+        return replace(other, executables=self.executables, mode=self.mode, counter=self.counter)
 
     def reread(self) -> "Likelihood":
         """With its blocks cut afresh, from arrays that the user may since have changed."""
@@ -83,27 +88,27 @@ class Likelihood(Differentiable):
     @property
     def unit(self) -> float:
         """What the weights are multiplied by: 1 unless there are sampling weights."""
-        return self.census.examples / self.census.weight if self.census.rows else 1.0
+        return self.counts.examples / self.counts.weight if self.counts.rows else 1.0
 
     @property
     def is_large(self) -> bool:
         """Whether passes over all rows cost enough to be worth saving. All processes agree."""
-        return self.census.rows >= _BLOCKS_OF_LARGE_DATA * self.rows_at_once
+        return self.counts.rows >= _BLOCKS_OF_LARGE_DATA * self.rows_at_once
 
     @cached_property
     def rows_at_once(self) -> int:
         """The rows in one block of each process."""
-        return int(self.team.sum(np.array(self.blocks.size)))
+        return int(self.processes.sum(np.array(self.blocks.size)))
 
     @property
     def _predictors(self) -> Predictors | None:
         """The linear predictors, where there are enough rows for the route through them to pay."""
         is_worthwhile = (
-            self.rows_at_once * self.layout.size > _FEWEST_FOR_PREDICTORS * self.team.size
+            self.rows_at_once * self.parameters.size > _FEWEST_FOR_PREDICTORS * self.processes.size
         )
         return (
             self.density.program.predictors
-            if is_worthwhile and self.way.mode == "reverse"
+            if is_worthwhile and self.mode.gradient == "reverse"
             else None
         )
 
@@ -112,8 +117,8 @@ class Likelihood(Differentiable):
             self._compile(_THROUGH_PREDICTORS.get(kernel, kernel) if self._predictors else kernel)
 
     def _compile(self, kernel: str) -> None:
-        for device in set(self.blocks.lanes):
-            self.executables.begin(kernel, self.way.mode, device)
+        for device in set(self.blocks.workers):
+            self.executables.begin(kernel, self.mode.gradient, device)
 
     def value(self, points: Floats) -> Floats:
         def weigh(rows: Rows, logs: np.ndarray) -> Any:
@@ -158,7 +163,7 @@ class Likelihood(Differentiable):
             return total
 
         total = sum(self._pass(kernel, arguments, add_up), np.zeros((count, *shape)))
-        return self.unit * self.team.sum(total)
+        return self.unit * self.processes.sum(total)
 
     def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
         """This process's rows, a block at a time in no set order, with a result for each row."""
@@ -176,13 +181,13 @@ class Likelihood(Differentiable):
             total = np.zeros((2, *basis.shape))
             for rows, scores in blocks:
                 total[1] += (scores.T * rows.weights) @ scores
-                if self.census.has_unequal_weights:
-                    total[0] += (scores.T * (rows.weights**2 / rows.counts)) @ scores
+                if self.counts.has_unequal_weights:
+                    total[0] += (scores.T * (rows.weights**2 / rows.frequencies)) @ scores
             return total
 
         shares = self.scores(point, basis, add_up)
-        squared, plain = self.unit * self.team.sum(sum(shares, np.zeros((2, *basis.shape))))
-        return np.array([self.unit * squared if self.census.has_unequal_weights else plain, plain])
+        squared, plain = self.unit * self.processes.sum(sum(shares, np.zeros((2, *basis.shape))))
+        return np.array([self.unit * squared if self.counts.has_unequal_weights else plain, plain])
 
     def scores(self, point: Floats, basis: Floats, consume: Callable[[Scores], T]) -> Iterator[T]:
         """Each row's gradient of the log-density in a whitened basis, a block at a time.
@@ -199,27 +204,29 @@ class Likelihood(Differentiable):
     def _pass(
         self, kernel: str, arguments: tuple[Floats, ...], consume: Callable[[Iterator[Any]], Any]
     ) -> Iterator[Any]:
-        """Run a kernel for each fit on each block. Each lane hands its results to `consume`."""
-        self.meter.rows += self.census.rows
-        if len(self.blocks.lanes) > 1:
+        """Run a kernel for each fit on each block. Each worker hands its results to `consume`."""
+        self.counter.rows += self.counts.rows
+        if len(self.blocks.workers) > 1:
             self._compile(kernel)
         dtype = self.density.program.dtype
         calls = list(zip(*(array.astype(dtype) for array in arguments), strict=True))
         # An accelerator gets all its work queued before the host waits. A CPU works in its cache.
         queues = self.blocks.placement.accelerated and kernel != "scores"
 
-        def results(device: Any, share: Sequence[Dealt]) -> Iterator[tuple[Rows, list[np.ndarray]]]:
-            run = self.executables.get(kernel, self.way.mode, device)
+        def results(
+            device: Any, share: Sequence[DeviceBlock]
+        ) -> Iterator[tuple[Rows, list[np.ndarray]]]:
+            run = self.executables.get(kernel, self.mode.gradient, device)
             if queues:
                 found = jax.device_get(
-                    [[run(dealt.block, *call) for call in calls] for dealt in share]
+                    [[run(placed.block, *call) for call in calls] for placed in share]
                 )
-                return zip((dealt.rows for dealt in share), found, strict=True)
+                return zip((placed.rows for placed in share), found, strict=True)
             return (
                 (rows, [np.asarray(run(block, *call)) for call in calls]) for block, rows in share
             )
 
-        def work(device: Any, share: Sequence[Dealt]) -> Any:
+        def work(device: Any, share: Sequence[DeviceBlock]) -> Any:
             with jax.enable_x64(dtype == np.float64), np.errstate(all="ignore"):
                 return consume(results(device, share))
 

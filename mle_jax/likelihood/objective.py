@@ -1,12 +1,12 @@
-"""What the optimizers minimize, and the ordered list of ways to differentiate it."""
+"""What the solvers minimize, and the derivative modes in the order that they are tried."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
-from mle_jax.likelihood.kernels import Mode
-from mle_jax.likelihood.program import Program
 from mle_jax.results import Array, Bools, Floats, Ints
+from mle_jax.runtime import GradientMode
+from mle_jax.tracing import Program
 
 S = TypeVar("S")
 
@@ -14,19 +14,15 @@ _LONG_PROGRAM = 400
 _FEW_PARAMETERS = 8
 
 
-class Way(NamedTuple):
+class DerivativeMode(NamedTuple):
     """How to get a gradient, and whether the Hessian is exact or from differences of gradients."""
 
-    mode: Mode
+    gradient: GradientMode
     exact_hessian: bool = False
 
 
-class Undifferentiable(Exception):
-    """JAX has no derivative of this program in this way."""
-
-
-def ways(program: Program) -> list[Way]:
-    """The ways to try, in order. Each copes with faults of the one before it.
+def modes(program: Program) -> list[DerivativeMode]:
+    """The modes to try, in order. Each copes with faults of the one before it.
 
     Differences replace second derivatives that are missing, NaN or wrong. Forward mode ignores
     a NaN in the branch that `where` discards, and handles `while_loop`. Differences of values
@@ -34,8 +30,13 @@ def ways(program: Program) -> list[Way]:
     """
     if program.length > _LONG_PROGRAM and program.size <= _FEW_PARAMETERS:
         # Its exact Hessian would take seconds to compile.
-        return [Way("forward"), Way("reverse"), Way("differences")]
-    return [Way("reverse", True), Way("reverse"), Way("forward"), Way("differences")]
+        return [DerivativeMode("forward"), DerivativeMode("reverse"), DerivativeMode("differences")]
+    return [
+        DerivativeMode("reverse", True),
+        DerivativeMode("reverse"),
+        DerivativeMode("forward"),
+        DerivativeMode("differences"),
+    ]
 
 
 def rounding(value: Array) -> Array:
@@ -51,21 +52,21 @@ class Objective(ABC):
 
     Attributes:
         logarithmic: Which coordinates are logarithms.
-        way: How it is differentiated.
+        mode: How it is differentiated.
     """
 
     logarithmic: Bools
-    way: Way
+    mode: DerivativeMode
 
     @abstractmethod
     def value(self, points: Floats) -> Floats: ...
 
     @abstractmethod
-    def slope(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
+    def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
         """The value and gradient: in the bases if there are any, else in the coordinates."""
 
     @abstractmethod
-    def curvature(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
+    def value_grad_hessian(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
         """The value, and the gradient and Hessian in the bases."""
 
     @abstractmethod
@@ -73,8 +74,8 @@ class Objective(ABC):
         """Some of the fits, in any order and with repeats."""
 
     def iterate(self, advance: Callable[[S, Any], S], state: S, most: int) -> tuple[S, int]:
-        """Apply `advance(state, curvature)` at least once, and say how many times."""
-        return advance(state, self.curvature), 1
+        """Apply `advance(state, evaluate)` at least once, and say how many times."""
+        return advance(state, self.value_grad_hessian), 1
 
     def at(self, point: Floats) -> float:
         """The value at one point, for a batch of one."""

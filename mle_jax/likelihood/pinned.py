@@ -5,7 +5,7 @@ from typing import Self, final
 
 import numpy as np
 
-from mle_jax.likelihood.objective import Objective, Way
+from mle_jax.likelihood.objective import DerivativeMode, Objective
 from mle_jax.results import Bools, Floats, Ints
 
 
@@ -26,8 +26,8 @@ class Pinned(Objective):
         return self.whole.logarithmic[self.free]
 
     @property
-    def way(self) -> Way:  # type: ignore[override]
-        return self.whole.way
+    def mode(self) -> DerivativeMode:  # type: ignore[override]
+        return self.whole.mode
 
     def only(self, fits: Ints) -> Self:
         if len(self.anchors) == 1:
@@ -48,14 +48,16 @@ class Pinned(Objective):
     def value(self, points: Floats) -> Floats:
         return self.whole.value(self.points(points))
 
-    def slope(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
+    def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
         if bases is None:
-            value, slope = self.whole.slope(self.points(points))
-            return value, slope[:, self.free]
-        value, slope = self.whole.slope(self.points(points), self.bases(bases))
-        return value, slope[:, : points.shape[1]]
+            value, gradient = self.whole.value_and_grad(self.points(points))
+            return value, gradient[:, self.free]
+        value, gradient = self.whole.value_and_grad(self.points(points), self.bases(bases))
+        return value, gradient[:, : points.shape[1]]
 
-    def curvature(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
+    def value_grad_hessian(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
         size = points.shape[1]
-        value, slope, hessian = self.whole.curvature(self.points(points), self.bases(bases))
-        return value, slope[:, :size], hessian[:, :size, :size]
+        value, gradient, hessian = self.whole.value_grad_hessian(
+            self.points(points), self.bases(bases)
+        )
+        return value, gradient[:, :size], hessian[:, :size, :size]

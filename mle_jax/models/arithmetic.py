@@ -1,7 +1,7 @@
 """Arithmetic in which booleans count and integers never wrap around.
 
-`compute` holds the rules. A formula's operators are rewritten to call it, and `Column` calls it
-from NumPy's functions and from the user's own. This module imports pandas, so import it lazily.
+`compute` holds the rules. A formula's operators are rewritten to call it, and `ExactSeries` calls
+it from NumPy's functions and from the user's own. This module imports pandas, so import it lazily.
 """
 
 import operator
@@ -43,12 +43,12 @@ _BOUNDED = {"floor_divide", "remainder", "fmod", "floor", "ceil", *_EXTREMES, *_
 _MARGIN = 2**24  # far above the rounding error of a float result near 2**64
 
 
-class Column(pd.Series):
+class ExactSeries(pd.Series):
     """A series whose operators and ufuncs go through `compute`."""
 
     @property
-    def _constructor(self) -> type["Column"]:
-        return Column
+    def _constructor(self) -> type["ExactSeries"]:
+        return ExactSeries
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and f"{'d' * ufunc.nin}->d" in ufunc.types:
@@ -60,7 +60,7 @@ def compute(name: str, *operands: Any, function: Callable[..., Any] | None = Non
     """Apply the ufunc or operator `name`. Integers stay exact if they fit in 64 bits."""
     function = function or getattr(operator, _OPERATORS[name])
     result = _compute(name, function, [_unwrapped(operand) for operand in operands])
-    return Column(result, copy=False) if isinstance(result, pd.Series) else result
+    return ExactSeries(result, copy=False) if isinstance(result, pd.Series) else result
 
 
 def as_integers(value: Any) -> Any:
@@ -118,7 +118,7 @@ def _without_overflow(modular: Any, rounded: Any) -> Any:
 def _unwrapped(value: Any) -> Any:
     if isinstance(value, np.bool_ | np.integer) and not isinstance(value, np.timedelta64):
         return value.item()
-    return pd.Series(value, copy=False) if isinstance(value, Column) else value
+    return pd.Series(value, copy=False) if isinstance(value, ExactSeries) else value
 
 
 def _kind(value: Any) -> str | None:
@@ -147,13 +147,13 @@ def _range(value: Any) -> tuple[Any, Any]:
 
 
 def _add_operator(name: str, short: str) -> None:
-    def forward(self: Column, *other: Any) -> Any:
+    def forward(self: ExactSeries, *other: Any) -> Any:
         return compute(name, self, *other)
 
-    def reflected(self: Column, other: Any) -> Any:
+    def reflected(self: ExactSeries, other: Any) -> Any:
         return compute(name, other, self)
 
-    def method(self: Column, other: Any, *rest: Any, **options: Any) -> Any:
+    def method(self: ExactSeries, other: Any, *rest: Any, **options: Any) -> Any:
         """`a.add(b)` and the like."""
 
         def function(left: Any, right: Any) -> Any:
@@ -161,10 +161,10 @@ def _add_operator(name: str, short: str) -> None:
 
         return compute(name, self, other, function=function)
 
-    setattr(Column, f"__{short}__", forward)
+    setattr(ExactSeries, f"__{short}__", forward)
     if name in _BINARY:
-        setattr(Column, f"__r{short}__", reflected)
-        setattr(Column, short, method)
+        setattr(ExactSeries, f"__r{short}__", reflected)
+        setattr(ExactSeries, short, method)
 
 
 for _name, _short in _OPERATORS.items():

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.frames import Frame
-from mle_jax.models.rows import Rows
+from mle_jax.models.rows import FormulaRows
 from mle_jax.models.variables import Variable
 from mle_jax.results import Floats, InputError
 
@@ -36,8 +36,10 @@ class Design:
 
     def matrix(self, frame: Any) -> Floats:
         """`x` for new rows, with the levels, centres and knots of the first frame."""
-        rows = Rows.of(Frame(frame), self._formula.columns(with_response=False), {}, self._missing)
-        return rows.spread(self._matrix.apply(rows))
+        rows = FormulaRows.of(
+            Frame(frame), self._formula.columns(with_response=False), {}, self._missing
+        )
+        return rows.expanded(self._matrix.apply(rows))
 
     def __repr__(self) -> str:
         return f"Design({len(self.x):,} rows, names={self.names})"
@@ -57,12 +59,12 @@ def design(formula: str, frame: Any, *, missing: Literal["raise", "drop"] = "rai
     parsed = Formula.parse(formula, table)
     if len(parsed.parts) > 1:
         raise InputError(f"{formula!r} has several parts. Call design once for each.")
-    rows = Rows.of(table, parsed.columns(), {}, missing)
+    rows = FormulaRows.of(table, parsed.columns(), {}, missing)
     rows.check_rounding(table)
     y = levels = None
     if parsed.response:
         response, _ = Variable.learn(parsed.response, rows)
-        y = rows.spread(response.values(rows))
+        y = rows.expanded(response.values(rows))
         levels = None if response.levels is None else tuple(response.levels)
     matrix, x = Matrix.learn(parsed, 0, rows)
-    return Design(rows.spread(x), y, matrix.names, levels, parsed, matrix, missing)
+    return Design(rows.expanded(x), y, matrix.names, levels, parsed, matrix, missing)

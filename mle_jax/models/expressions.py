@@ -4,14 +4,15 @@ import contextlib
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from mle_jax.models.code import COMPUTE, ParsedCode
 from mle_jax.models.frames import Frame, Series
-from mle_jax.models.rows import Rows
+from mle_jax.models.marked import Marked
+from mle_jax.models.rows import FormulaRows
 from mle_jax.models.scope import Scope
-from mle_jax.models.source import COMPUTE, Source
 from mle_jax.results import Floats, InputError, listing
 
 # Functions of R's formulas that are keywords here.
@@ -21,15 +22,6 @@ _KEYWORDS = {
     "Surv": "Make the time the response and pass the status as event=, as in "
     'mle.models.weibull("time ~ x", frame, event="status").',
 }
-
-
-class Marked(NamedTuple):
-    """What `C(...)` returns. formulaic's own would encode a level it has not met as the first."""
-
-    data: Any
-    contrasts: Any = None
-    levels: Any = None
-    spans_intercept: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +38,7 @@ class Expression:
 
     code: str
     columns: tuple[str, ...]
-    source: Source
+    source: ParsedCode
     scope: Scope
     state: dict[str, Any] = field(default_factory=dict)
 
@@ -56,7 +48,7 @@ class Expression:
         from formulaic.transforms import TRANSFORMS
 
         code, is_bare = factor.expr, factor.eval_method.value == "lookup"
-        source = Source(code, {}, (code,)) if is_bare else Source.parse(code)
+        source = ParsedCode(code, {}, (code,)) if is_bare else ParsedCode.parse(code)
         # A column or a number called C or scale does not hide the function.
         own = {name: variables[name] for name, _ in source.calls if callable(variables.get(name))}
         for name, _ in source.calls:
@@ -80,7 +72,7 @@ class Expression:
     def is_bare(self) -> bool:
         return self.columns == (self.code,)
 
-    def evaluate(self, rows: Rows) -> Any:
+    def evaluate(self, rows: FormulaRows) -> Any:
         if self.is_bare:
             return rows.columns[self.code]
         if lost := self.scope.lost:
@@ -101,7 +93,7 @@ class Expression:
         facts = getattr(value, "__formulaic_metadata__", None)
         return Marked(value.__wrapped__) if facts and facts.kind.value == "categorical" else value
 
-    def least_width(self, rows: Rows) -> int:
+    def least_width(self, rows: FormulaRows) -> int:
         """The columns of the widest spline or polynomial in it, found without building that."""
         from mle_jax.models.transforms import WIDTHS
 
@@ -114,7 +106,7 @@ class Expression:
                     widths.append(int(self._run(code, columns, {}, __width__=WIDTHS[name])))
         return max(widths)
 
-    def _inputs(self, rows: Rows) -> dict[str, Series]:
+    def _inputs(self, rows: FormulaRows) -> dict[str, Series]:
         """The columns. Beside a long integer, whole numbers are integers too, to stay exact."""
         from mle_jax.models.arithmetic import as_integers, is_long
         from mle_jax.models.overflow import without_overflow
@@ -139,11 +131,11 @@ class Expression:
         from formulaic.utils.layered_mapping import LayeredMapping
         from formulaic.utils.stateful_transforms import stateful_eval
 
-        from mle_jax.models.arithmetic import Column, compute
+        from mle_jax.models.arithmetic import ExactSeries, compute
         from mle_jax.models.transforms import FUNCTIONS
 
         # Copies, since the user's function may change its argument in place.
-        data = {name: Column(column, copy=True) for name, column in columns.items()}
+        data = {name: ExactSeries(column, copy=True) for name, column in columns.items()}
         known = self.scope.values | data
         aliases = {k: known[name] for k, name in self.source.aliases.items() if name in known}
         names = {**FUNCTIONS, **self.scope.values, **aliases, **extra, COMPUTE: compute}

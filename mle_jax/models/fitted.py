@@ -12,8 +12,8 @@ from mle_jax.models import prediction, responses
 from mle_jax.models.family import OFFSETS, Family, Tree
 from mle_jax.models.formulas import Formula
 from mle_jax.models.frames import Frame
-from mle_jax.models.model import Model
-from mle_jax.models.rows import Rows
+from mle_jax.models.model import FormulaModel
+from mle_jax.models.rows import FormulaRows
 from mle_jax.results import Floats, InputError, listing, wald_interval
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class ModelFit(Fit):
     had an array. Saving or pickling keeps the record alone, which cannot predict.
     """
 
-    _model: Model | None = field(default=None)
+    _model: FormulaModel | None = field(default=None)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_model": None}
@@ -64,7 +64,7 @@ class ModelFit(Fit):
 
         def labelled(link: Floats) -> "pd.Series | pd.DataFrame":
             with np.errstate(over="ignore"):
-                values = rows.spread(family.inverse(link, params, data))
+                values = rows.expanded(family.inverse(link, params, data))
             if values.ndim == 2:
                 return pd.DataFrame(values, table.index, model.response.levels)
             return pd.Series(values, table.index, name=model.response.name)
@@ -84,7 +84,7 @@ class ModelFit(Fit):
         """
         model = self._formula_model("log_density")
         rows, arrays = model.read(Frame(data), columns, model.missing, with_response=True)
-        return rows.spread(super().log_density(arrays))
+        return rows.expanded(super().log_density(arrays))
 
     def cross_entropy(self, data: Any, freq_weights: Any = None, **columns: Any) -> float:
         """The mean negative log-density of a frame's rows, in nats.
@@ -96,10 +96,10 @@ class ModelFit(Fit):
         handle = self.handle("cross_entropy")
         weights = evaluating.weights_for(handle, frame.names, freq_weights).given()
         rows, arrays = model.read(frame, columns | weights, model.missing, with_response=True)
-        source = Source(_spread(arrays, rows), {role: rows.roles[role] for role in weights})
+        source = Source(_expanded(arrays, rows), {role: rows.roles[role] for role in weights})
         return evaluating.cross_entropy(handle, source)
 
-    def _formula_model(self, purpose: str) -> Model:
+    def _formula_model(self, purpose: str) -> FormulaModel:
         if self._model is None:
             raise InputError(
                 f"{purpose} needs the formula's transforms, which an unpickled fit does not have. "
@@ -122,14 +122,14 @@ def regress(
     passed = _given(**{role: options.get(role) for role in Roles._fields})
     missing, table = options.get("missing", "raise"), Frame(frame)
     parsed = Formula.parse(formula, table, [*own.values(), *passed.values()])
-    rows = Rows.of(table, parsed.columns(), own | passed, missing)
+    rows = FormulaRows.of(table, parsed.columns(), own | passed, missing)
     rows.check_rounding(table)
-    model, data = Model.learn(family, parsed, rows, own, missing)
+    model, data = FormulaModel.learn(family, parsed, rows, own, missing)
 
     init = _overridden(family.start(data), options.pop("init", None) or {})
     options["labels"] = model.labels() | dict(options.get("labels") or {})
     options.update({role: rows.roles[role] for role in passed})
-    found = fit(family.log_density, _spread(data, rows), init, **options)
+    found = fit(family.log_density, _expanded(data, rows), init, **options)
 
     settings = "".join(f", {r}={'an array' if v is None else v}" for r, v in model.roles.items())
     notes = (
@@ -146,11 +146,11 @@ def _given(**keywords: Any) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if value is not None}
 
 
-def _spread(data: Tree, rows: Rows) -> Tree:
+def _expanded(data: Tree, rows: FormulaRows) -> Tree:
     """Comparisons take a named column for an outcome that fits share, so offsets get no name."""
-    spread = {key: rows.spread(values) for key, values in data.items()}
-    offsets = tuple(spread.pop(key) for key in OFFSETS if key in spread)
-    return spread | {"offsets": offsets}
+    expanded = {key: rows.expanded(values) for key, values in data.items()}
+    offsets = tuple(expanded.pop(key) for key in OFFSETS if key in expanded)
+    return expanded | {"offsets": offsets}
 
 
 def _overridden(start: Tree, init: Any) -> Tree:

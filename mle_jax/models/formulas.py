@@ -11,7 +11,7 @@ from mle_jax.data import check_rounding
 from mle_jax.models.expressions import Expression
 from mle_jax.models.frames import Frame
 from mle_jax.models.limits import check_size
-from mle_jax.models.rows import Rows
+from mle_jax.models.rows import FormulaRows
 from mle_jax.models.scope import callers_variables
 from mle_jax.models.variables import Variable, check_finite
 from mle_jax.results import Floats, InputError
@@ -67,7 +67,7 @@ class Matrix:
 
     @staticmethod
     def learn(
-        formula: Formula, part: int, rows: Rows, with_intercept: bool = False
+        formula: Formula, part: int, rows: FormulaRows, with_intercept: bool = False
     ) -> tuple["Matrix", Floats]:
         """The recipe, and the matrix of these rows. A part that is left out is an intercept."""
         from formulaic import SimpleFormula
@@ -103,14 +103,14 @@ class Matrix:
             check_rounding(f"The design's column {name}", column)
         return replace(matrix, names=names), built
 
-    def apply(self, rows: Rows) -> Floats:
+    def apply(self, rows: FormulaRows) -> Floats:
         for variable in self.variables.values():
             variable.check_is_repeatable()
         _check_size(self.terms, {code: each.width for code, each in self.variables.items()}, rows)
         values = {code: each.expression.evaluate(rows) for code, each in self.variables.items()}
         return self._build(values, rows)[1]
 
-    def _build(self, values: dict[str, Any], rows: Rows) -> tuple[tuple[str, ...], Floats]:
+    def _build(self, values: dict[str, Any], rows: FormulaRows) -> tuple[tuple[str, ...], Floats]:
         import formulaic
         import pandas as pd
 
@@ -130,7 +130,7 @@ class Matrix:
         return tuple(names), matrix
 
 
-def _check_size(terms: Any, widths: dict[str, int], rows: Rows) -> None:
+def _check_size(terms: Any, widths: dict[str, int], rows: FormulaRows) -> None:
     by_term = {str(term): math.prod(widths[f.expr] for f in _varying(term)) for term in terms}
     check_size(by_term, len(rows))
 

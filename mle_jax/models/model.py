@@ -11,13 +11,13 @@ from mle_jax.models import responses
 from mle_jax.models.family import Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.frames import Frame
-from mle_jax.models.rows import WEIGHTS, Rows
+from mle_jax.models.rows import WEIGHTS, FormulaRows
 from mle_jax.models.variables import Variable, check_finite
 from mle_jax.results import Floats, InputError, listing
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class FormulaModel:
     """All that a fit remembers of its frame. It holds none of the rows.
 
     Attributes:
@@ -34,8 +34,8 @@ class Model:
 
     @staticmethod
     def learn(
-        family: Family, formula: Formula, rows: Rows, roles: Mapping[str, Any], missing: str
-    ) -> tuple["Model", Tree]:
+        family: Family, formula: Formula, rows: FormulaRows, roles: Mapping[str, Any], missing: str
+    ) -> tuple["FormulaModel", Tree]:
         """The model, and the data of these rows."""
         if formula.response is None:
             raise InputError("The formula needs a response, as in 'y ~ x'.")
@@ -49,12 +49,12 @@ class Model:
         for part, key in enumerate(family.matrices):
             matrices[key], data[key] = Matrix.learn(formula, part, rows, family.kind == "ordinal")
         lasting = {role: given if np.isscalar(given) else None for role, given in roles.items()}
-        model = Model(family, formula, response, matrices, lasting, missing)
+        model = FormulaModel(family, formula, response, matrices, lasting, missing)
         return model, model._complete(data, rows, with_response=True)
 
     def read(
         self, frame: Frame, given: Mapping[str, Any], missing: str, with_response: bool
-    ) -> tuple[Rows, Tree]:
+    ) -> tuple[FormulaRows, Tree]:
         """The usable rows of a new frame, and their data. `given` replaces the fit's keywords."""
         if unknown := given.keys() - self.roles.keys() - {*WEIGHTS}:
             raise InputError(
@@ -64,7 +64,7 @@ class Model:
         roles = {r: v for r, v in {**self.roles, **given}.items() if with_response or r != "event"}
         for role in (role for role, value in roles.items() if value is None):
             raise InputError(f"The fit had {role} as an array. Pass {role}= for these rows too.")
-        rows = Rows.of(frame, self.formula.columns(with_response), roles, missing)
+        rows = FormulaRows.of(frame, self.formula.columns(with_response), roles, missing)
         if with_response:
             self.response.check_is_repeatable()
         data = {key: matrix.apply(rows) for key, matrix in self.matrices.items()}
@@ -86,7 +86,7 @@ class Model:
         """Cut points stand in for the intercept, once it has set the coding of the categories."""
         return slice(int(self.family.kind == "ordinal"), None)
 
-    def _complete(self, matrices: Tree, rows: Rows, with_response: bool) -> Tree:
+    def _complete(self, matrices: Tree, rows: FormulaRows, with_response: bool) -> Tree:
         data = {**matrices, "x": matrices["x"][:, self._columns]}
         data.update(_numbers(role, rows) for role in self.roles if role in rows.roles)
         if "left" in data:
@@ -100,7 +100,7 @@ class Model:
         return data
 
 
-def _numbers(role: str, rows: Rows) -> tuple[str, Floats]:
+def _numbers(role: str, rows: FormulaRows) -> tuple[str, Floats]:
     """A keyword's key in a row, and its checked values."""
     values = rows.numbers(role)
     if role in ("offset", "exposure"):

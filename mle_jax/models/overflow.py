@@ -1,4 +1,4 @@
-"""Long integers in code that `Column` cannot follow, such as `np.asarray(t) ** 2`.
+"""Long integers in code that `ExactSeries` cannot follow, such as `np.asarray(t) ** 2`.
 
 There, integers may wrap around and floats may round away a difference. Trial runs tell which.
 This module imports pandas, so import it lazily.

@@ -29,10 +29,10 @@ def link_errors(link: Link, params: Tree, data: Tree, cov_factor: Floats, width:
     factor = np.where(is_doubtful[:, None], 0.0, cov_factor)
     size = int(np.clip(_MOST_BLOCK_CELLS // (width * len(factor)), 1, _MOST_BLOCK_ROWS))
     parts = []
-    for slopes in _by_block(_slopes, link, params, data, size):
-        count = len(slopes["coef"]) * width
+    for jacobians in _by_block(_jacobians, link, params, data, size):
+        count = len(jacobians["coef"]) * width
         # JAX sorts the keys of a dict, and the covariance follows the order of `params`.
-        gradients = np.hstack([slopes[k].reshape(count, np.size(v)) for k, v in params.items()])
+        gradients = np.hstack([jacobians[k].reshape(count, np.size(v)) for k, v in params.items()])
         errors = np.linalg.norm(gradients @ factor, axis=1)
         parts.append(np.where(gradients[:, is_doubtful].any(axis=1), np.nan, errors))
     return np.concatenate(parts)
@@ -44,7 +44,7 @@ def _values(link: Link, params: Tree, block: Tree) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _slopes(link: Link, params: Tree, block: Tree) -> Tree:
+def _jacobians(link: Link, params: Tree, block: Tree) -> Tree:
     return jax.vmap(jax.jacrev(link), (None, 0))(params, block)
 
 

@@ -14,9 +14,9 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     """
     handle, sigma = fit.handle("A linear model"), int(fit.locate("sigma"))
     # A sigma that is known, or held back by a limit, has lost no degrees of freedom.
-    if handle.factor is None or handle.verdict.basis is None or not fit.errors[sigma] > 0:
+    if handle.factor is None or handle.solution.basis is None or not fit.errors[sigma] > 0:
         return fit
-    df = fit.n - (handle.verdict.basis.shape[1] - 1)
+    df = fit.n - (handle.solution.basis.shape[1] - 1)
     inflation, df_resid = fit.n / df, df
     if fit.n_clusters is not None:
         inflation, df_resid = (fit.n - 1) / df, max(fit.n_clusters - 1, 1)

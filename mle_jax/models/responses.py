@@ -2,13 +2,13 @@
 
 from mle_jax.models.expressions import Expression
 from mle_jax.models.family import Kind
-from mle_jax.models.rows import Rows
+from mle_jax.models.rows import FormulaRows
 from mle_jax.models.text import MOST_LEVELS
 from mle_jax.models.variables import Variable
 from mle_jax.results import InputError, listing
 
 
-def learn(kind: Kind, expression: Expression, rows: Rows) -> Variable:
+def learn(kind: Kind, expression: Expression, rows: FormulaRows) -> Variable:
     response, _ = Variable.learn(expression, rows, as_levels=kind in ("nominal", "ordinal"))
     if response.levels is None:
         return response

@@ -14,7 +14,7 @@ WEIGHTS = ("freq_weights", "sampling_weights")
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class FormulaRows:
     """Rows with no missing value in use and no weight of 0.
 
     Attributes:
@@ -30,7 +30,9 @@ class Rows:
     total: int
 
     @staticmethod
-    def of(frame: Frame, names: Iterable[str], given: Mapping[str, Any], missing: str) -> "Rows":
+    def of(
+        frame: Frame, names: Iterable[str], given: Mapping[str, Any], missing: str
+    ) -> "FormulaRows":
         if missing not in ("raise", "drop"):
             raise InputError(f"missing must be 'raise' or 'drop'; got {missing!r}.")
         columns = {name: frame.column(name) for name in names}
@@ -52,13 +54,13 @@ class Rows:
         if not keep.any():
             reason = f" Values are missing in {listing(dict.fromkeys(places))}." if places else ""
             raise InputError(f"The frame has no row to use.{reason}")
-        kept = Rows(columns, roles, np.arange(len(frame)), len(frame))[keep]
+        kept = FormulaRows(columns, roles, np.arange(len(frame)), len(frame))[keep]
         return replace(kept, columns={name: plain(c) for name, c in kept.columns.items()})
 
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, chosen: Bools | list[int]) -> "Rows":
+    def __getitem__(self, chosen: Bools | list[int]) -> "FormulaRows":
         columns = {k: c.iloc[chosen].reset_index(drop=True) for k, c in self.columns.items()}
         return replace(self, columns=columns, positions=self.positions[chosen])
 
@@ -92,7 +94,7 @@ class Rows:
             also = f" (see also {_numbers(others)})" if others else ""
             raise InputError(f"{name} is {shown} in row {first}{also}. {rule}")
 
-    def spread(self, values: Floats) -> Floats:
+    def expanded(self, values: Floats) -> Floats:
         """Values for all rows of the frame, with NaN in those left out.
 
         Given these, `mle.fit` counts the dropped rows, and knows which they were.

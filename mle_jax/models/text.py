@@ -6,7 +6,7 @@ import unicodedata
 import numpy as np
 
 from mle_jax.models.frames import Series
-from mle_jax.models.rows import Rows
+from mle_jax.models.rows import FormulaRows
 from mle_jax.results import InputError
 
 MOST_LEVELS = 100  # of plain text, or of a response
@@ -27,7 +27,7 @@ _EXPONENT = re.compile(r"\d[eE][-+−]\d")  # 1e-05 is no band from 1 to 5
 _MOST_COUNTS = 5  # single values before a last band, as in 0, 1, 2, 3+
 
 
-def check_is_categories(name: str, column: Series, rows: Rows) -> None:
+def check_is_categories(name: str, column: Series, rows: FormulaRows) -> None:
     """Categories that nobody declared must not be numbers, dates or labels of single rows."""
     from pandas.api.types import infer_dtype
 

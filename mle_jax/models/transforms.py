@@ -8,7 +8,7 @@ import numpy as np
 from formulaic.transforms import TRANSFORMS, stateful_transform
 
 from mle_jax.models.arithmetic import compute, is_long
-from mle_jax.models.expressions import Marked
+from mle_jax.models.marked import Marked
 
 
 def _from_origin(transform: Callable[..., Any]) -> Callable[..., Any]:

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.models.expressions import Expression, Marked
+from mle_jax.models.expressions import Expression
 from mle_jax.models.frames import LARGEST_EXACT, Series, absent, is_number, plain
 from mle_jax.models.limits import check_size
-from mle_jax.models.rows import Rows
+from mle_jax.models.marked import Marked
+from mle_jax.models.rows import FormulaRows
 from mle_jax.models.text import check_is_categories
 from mle_jax.results import Floats, InputError, listing
 
@@ -37,7 +38,7 @@ class Variable:
 
     @staticmethod
     def learn(
-        expression: Expression, rows: Rows, as_levels: bool = False
+        expression: Expression, rows: FormulaRows, as_levels: bool = False
     ) -> tuple["Variable", Any]:
         """The variable, and its value in these rows. With `as_levels`, numbers are categories."""
         check_size({expression.code: (width := expression.least_width(rows))}, len(rows))
@@ -64,11 +65,11 @@ class Variable:
     def name(self) -> str:
         return self.expression.code
 
-    def values(self, rows: Rows) -> Floats:
+    def values(self, rows: FormulaRows) -> Floats:
         """One finite number for each row. That of a category is its position in `levels`."""
         return self._checked(self.expression.evaluate(rows), rows)
 
-    def for_matrix(self, value: Any, rows: Rows) -> Any:
+    def for_matrix(self, value: Any, rows: FormulaRows) -> Any:
         """The expression's value, in the form that formulaic encodes."""
         import pandas as pd
         from formulaic import FactorValues
@@ -94,7 +95,7 @@ class Variable:
                 "a column of the frame, and fit again."
             )
 
-    def _repeats(self, whole: Floats, rows: Rows) -> bool:
+    def _repeats(self, whole: Floats, rows: FormulaRows) -> bool:
         """Try the two extreme rows, which a rule that looks at other rows moves the most."""
 
         def alone(row: int) -> Floats:
@@ -108,14 +109,14 @@ class Variable:
         except InputError:
             return False
 
-    def _as_array(self, value: Any, rows: Rows) -> Floats:
+    def _as_array(self, value: Any, rows: FormulaRows) -> Floats:
         if isinstance(value, dict):
             return np.column_stack(list(value.values())).astype(np.float64)
         if _is_block(value):
             return np.asarray(value, np.float64)
         return self._checked(value, rows)[:, None]
 
-    def _checked(self, value: Any, rows: Rows) -> Floats:
+    def _checked(self, value: Any, rows: FormulaRows) -> Floats:
         column = _column(self.name, value, rows)
         if self.levels is not None:
             codes, met = column.factorize()
@@ -133,7 +134,7 @@ class Variable:
         return numbers
 
 
-def check_finite(name: str, values: Floats, rows: Rows) -> None:
+def check_finite(name: str, values: Floats, rows: FormulaRows) -> None:
     rule = "It must be finite: change the formula, or correct or remove those rows."
     rows.refuse(~np.isfinite(values), name, values, rule)
 
@@ -143,7 +144,7 @@ def _is_block(value: Any) -> bool:
     return isinstance(value, dict) or getattr(value, "ndim", 0) == 2
 
 
-def _column(name: str, value: Any, rows: Rows) -> Series:
+def _column(name: str, value: Any, rows: FormulaRows) -> Series:
     import pandas as pd
 
     data = value.data if isinstance(value, Marked) else value
@@ -155,7 +156,7 @@ def _column(name: str, value: Any, rows: Rows) -> Series:
     return plain(column)
 
 
-def _levels(name: str, value: Any, rows: Rows, as_levels: bool) -> tuple[Any, bool]:
+def _levels(name: str, value: Any, rows: FormulaRows, as_levels: bool) -> tuple[Any, bool]:
     """The levels that occur, or None for numbers, and whether they have an order."""
     import pandas as pd
 

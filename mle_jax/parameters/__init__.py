@@ -1,7 +1,7 @@
 """The user's tree of parameters, and the flat free vector that the optimizers see."""
 
-from mle_jax.parameters.layout import Layout, values_of
 from mle_jax.parameters.moves import moved
+from mle_jax.parameters.tree import Parameters, values_of
 from mle_jax.parameters.wrappers import (
     bounded,
     fixed,
@@ -12,7 +12,7 @@ from mle_jax.parameters.wrappers import (
 )
 
 __all__ = [
-    "Layout",
+    "Parameters",
     "bounded",
     "fixed",
     "moved",

@@ -1,6 +1,6 @@
 """Smooth maps from free numbers onto each kind of constrained set.
 
-Every map accepts leading axes, and is analytic so that `Layout` can differentiate it on the
+Every map accepts leading axes, and is analytic so that `Parameters` can differentiate it on the
 host by complex steps.
 """
 

@@ -3,14 +3,19 @@
 from mle_jax.report.axes import get_axes, literal
 from mle_jax.report.comparison import Table, table
 from mle_jax.report.density import plot_density
+from mle_jax.report.markup import html_block, html_paragraph, text_grid
 from mle_jax.report.plots import plot_convergence, plot_estimates
 from mle_jax.report.profiles import plot_contour, plot_profile
 from mle_jax.report.saving import load, save
 from mle_jax.report.summary import summary_html, summary_text
+from mle_jax.report.wording import counted, significant
 
 __all__ = [
     "Table",
+    "counted",
     "get_axes",
+    "html_block",
+    "html_paragraph",
     "literal",
     "load",
     "plot_contour",
@@ -19,7 +24,9 @@ __all__ = [
     "plot_estimates",
     "plot_profile",
     "save",
+    "significant",
     "summary_html",
     "summary_text",
     "table",
+    "text_grid",
 ]

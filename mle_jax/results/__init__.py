@@ -6,6 +6,7 @@ from mle_jax.results.comparable import ColumnSums, Edge, Signature, Sketch
 from mle_jax.results.estimate import ConstraintKind, CovType, Estimate, JointLeaf, Maximum
 from mle_jax.results.intervals import Interval, check_level, critical_value, shifted, wald_interval
 from mle_jax.results.problems import FitWarning, InputError, Kind, Problem, listing, warn
+from mle_jax.results.trees import Path
 
 __all__ = [
     "Array",
@@ -23,6 +24,7 @@ __all__ = [
     "JointLeaf",
     "Kind",
     "Maximum",
+    "Path",
     "Problem",
     "Signature",
     "Sketch",

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mle_jax as mle
-from mle_jax.data import Dataset, Field, Recipe, Source
+from mle_jax.data import Data, Field, Schema, Source
 from tests.common import (
     NORMAL_START,
     assert_is_normal_fit,
@@ -25,8 +25,8 @@ Y = sample(120_000)
 def test_blocks_do_not_depend_on_the_chunks(sizes, size):
     y = np.arange(float(sum(sizes)))
     source = Source(mle.stream(lambda: np.split(y, np.cumsum(sizes))), {})
-    recipe = Recipe((Field((), "data", np.dtype(float), ()),), False)
-    batches = list(Dataset.read(source, recipe, np.random.default_rng(0)).batches(size))
+    recipe = Schema((Field((), "data", np.dtype(float), ()),), False)
+    batches = list(Data.read(source, recipe, np.random.default_rng(0)).batches(size))
     assert all(len(rows) == size for rows in batches[:-1])
     np.testing.assert_array_equal(np.concatenate([rows.columns[0] for rows in batches]), y)
     np.testing.assert_array_equal(np.concatenate([rows.positions for rows in batches]), y)

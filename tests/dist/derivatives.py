@@ -14,7 +14,7 @@ def differentiate(function, outer=jax.jacfwd):
     def value(parameters, data):
         return (function(*data, *parameters),) * 2
 
-    def slope(parameters, data):
+    def value_and_grad(parameters, data):
         gradient, result = jax.grad(value, has_aux=True)(parameters, data)
         return gradient, (result, gradient)
 

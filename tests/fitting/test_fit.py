@@ -11,8 +11,8 @@ from jax.scipy import stats as jstats
 from scipy import special, stats
 
 import mle_jax as mle
-from mle_jax.likelihood import Placement
-from mle_jax.parameters import Layout
+from mle_jax.parameters import Parameters
+from mle_jax.runtime import Placement
 from tests.common import (
     NORMAL_START,
     SHAPE_SCALE,
@@ -197,7 +197,9 @@ def test_weights_must_say_which_kind_they_are():
 
 
 def test_an_interruption_survives_pickling():
-    copy = pickle.loads(pickle.dumps(mle.Interrupted(Layout(NORMAL_START), np.array([3.0, 0.0]))))
+    copy = pickle.loads(
+        pickle.dumps(mle.Interrupted(Parameters(NORMAL_START), np.array([3.0, 0.0])))
+    )
     assert copy.params == {"mean": 3.0, "sd": 1.0}
     assert_is_normal_fit(mle.fit(normal, sample(), copy.init), sample())
 

@@ -8,7 +8,8 @@ import statsmodels.api as sm
 
 import mle_jax as mle
 from mle_jax.inference import batches
-from mle_jax.likelihood import Batch, Placement
+from mle_jax.likelihood import Batch
+from mle_jax.runtime import Placement
 from tests.common import (
     NORMAL_START,
     SHAPE_SCALE,
@@ -101,10 +102,12 @@ def test_weights_and_robust_errors():
     np.testing.assert_allclose(fits.stderr["coef"][1], expected.bse, rtol=1e-4)
 
 
-def test_finished_fits_stop_costing_and_slabs_bound_memory(monkeypatch):
-    sizes, curvature = [], Batch.curvature
-    monkeypatch.setattr(Batch, "curvature", lambda *a: sizes.append(len(a[1])) or curvature(*a))
-    monkeypatch.setattr(batches, "_SLAB_BYTES", 2**20)
+def test_finished_fits_stop_costing_and_chunks_bound_memory(monkeypatch):
+    sizes, curvature = [], Batch.value_grad_hessian
+    monkeypatch.setattr(
+        Batch, "value_grad_hessian", lambda *a: sizes.append(len(a[1])) or curvature(*a)
+    )
+    monkeypatch.setattr(batches, "_CHUNK_BYTES", 2**20)
     assert_are_normal_fits(mle.fit_many(normal, STACK, NORMAL_START), STACK)
     assert max(sizes) <= 150
     assert len(set(sizes) - {8}) > 3

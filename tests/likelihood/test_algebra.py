@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from mle_jax.likelihood.algebra import eigh, product, svd
+from mle_jax.linalg.batched import eigh, product, svd
 
 
 def awkward(size, seed):

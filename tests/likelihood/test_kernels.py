@@ -9,10 +9,12 @@ from jax.scipy import stats as jstats
 from scipy import stats
 
 import mle_jax as mle
-from mle_jax.data import Dataset, Recipe, Source
-from mle_jax.likelihood import Density, Likelihood, Placement, Way
-from mle_jax.likelihood.special import _digamma_rise, betaln, digamma, gammaln
-from mle_jax.parameters import Layout
+from mle_jax.data import Data, Schema, Source
+from mle_jax.likelihood import DerivativeMode, Likelihood
+from mle_jax.parameters import Parameters
+from mle_jax.runtime import Placement
+from mle_jax.tracing import Density
+from mle_jax.tracing.special import _digamma_rise, betaln, digamma, gammaln
 from tests.common import NORMAL_START, compilations, linear, normal, regression, sample, zeros
 
 CPU = Placement.of("cpu")
@@ -21,27 +23,28 @@ PRETEND_ACCELERATOR = Placement(CPU.devices, accelerated=True)
 
 def likelihood_of(function, data, init, placement=CPU):
     source = Source(data, {})
-    density = Density.trace(function, Layout(init), source.first)
-    dataset = Dataset.read(source, Recipe(density.fields, False), np.random.default_rng(0))
+    density = Density.trace(function, Parameters(init), source.first)
+    dataset = Data.read(source, Schema(density.fields, False), np.random.default_rng(0))
     return Likelihood.of(density, dataset, placement)
 
 
 @given(st.integers(1, 9000))
 def test_padding_and_blocks_add_nothing(rows):
     y = sample(rows)
-    value, slope = likelihood_of(normal, y, NORMAL_START).slope(np.array([[1.0, 0.0]]))
+    value, slope = likelihood_of(normal, y, NORMAL_START).value_and_grad(np.array([[1.0, 0.0]]))
     assert np.isclose(value[0], -stats.norm.logpdf(y, 1).sum(), rtol=1e-12)
     np.testing.assert_allclose(slope[0], [(1 - y).sum(), (1 - (y - 1) ** 2).sum()], rtol=1e-10)
 
 
 @pytest.mark.parametrize(
-    "way", [Way("reverse", True), *map(Way, ("reverse", "forward", "differences"))]
+    "way",
+    [DerivativeMode("reverse", True), *map(DerivativeMode, ("reverse", "forward", "differences"))],
 )
 def test_every_way_gives_the_closed_form(way):
     y = sample()
-    likelihood = likelihood_of(normal, y, NORMAL_START).by(way)
+    likelihood = likelihood_of(normal, y, NORMAL_START).with_mode(way)
     point, basis = np.array([y.mean(), np.log(y.std())]), np.diag([y.std() / 10, 200**-0.5])
-    _, slope, hessian = likelihood.curvature(point[None], basis[None])
+    _, slope, hessian = likelihood.value_grad_hessian(point[None], basis[None])
     np.testing.assert_allclose(slope[0], 0, atol=1e-6)
     np.testing.assert_allclose(hessian[0], np.eye(2), atol=1e-6)
     (scores,) = likelihood.scores(point, basis, lambda blocks: [s for _, s in blocks])
@@ -70,13 +73,13 @@ def matrix_of_predictors(p, row):
 def test_the_route_through_predictors_equals_the_general_one(function, init, placement):
     likelihood = likelihood_of(function, regression(linear, 1500, 9), init, placement)
     assert likelihood._predictors is not None
-    rng, size = np.random.default_rng(0), likelihood.layout.size
+    rng, size = np.random.default_rng(0), likelihood.parameters.size
     point = 0.1 * rng.normal(size=(1, size))
     basis = np.eye(size) + 0.1 * rng.normal(size=(1, size, size))
     general = likelihood._total("hessian", (point, basis), lambda _, s: s, (1 + size + size**2,))
     np.testing.assert_allclose(likelihood._summed("hessian", point, basis), general, atol=1e-8)
     np.testing.assert_allclose(
-        likelihood.slope(point, basis)[1], general[:, 1 : 1 + size], atol=1e-8
+        likelihood.value_and_grad(point, basis)[1], general[:, 1 : 1 + size], atol=1e-8
     )
 
 
@@ -95,13 +98,13 @@ def test_on_an_accelerator_data_stays_and_the_host_waits_once_a_pass(monkeypatch
     y = sample(600_000)
     likelihood = likelihood_of(normal, y, NORMAL_START, one_device)
     assert likelihood.blocks.count > 1
-    likelihood.slope(np.zeros((1, 2)))
+    likelihood.value_and_grad(np.zeros((1, 2)))
     calls = []
     for name in ("device_put", "device_get"):
         real = getattr(jax, name)
         monkeypatch.setattr(jax, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
     with compilations() as compiled:
-        value = likelihood.slope(np.ones((3, 2)))[0]
+        value = likelihood.value_and_grad(np.ones((3, 2)))[0]
     assert (calls, compiled) == (["device_get"], [])
     assert all(isinstance(d.block.weights, jax.Array) for d in likelihood.blocks._resident[0])
     np.testing.assert_allclose(value, -stats.norm.logpdf(y, 1, np.e).sum())
@@ -109,7 +112,7 @@ def test_on_an_accelerator_data_stays_and_the_host_waits_once_a_pass(monkeypatch
 
 def test_blocks_are_spread_over_the_devices():
     likelihood = likelihood_of(normal, sample(600_000), NORMAL_START, PRETEND_ACCELERATOR)
-    homes = [{d.block.weights.device for d in lane} for lane in likelihood.blocks._resident]
+    homes = [{d.block.weights.device for d in worker} for worker in likelihood.blocks._resident]
     assert homes == [{device} for device in jax.devices()]
 
 

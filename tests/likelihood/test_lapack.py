@@ -10,8 +10,8 @@ import pytest
 from jax.scipy import stats
 
 import mle_jax as mle
-from mle_jax.likelihood import precision
-from mle_jax.likelihood.tracing import lowered
+from mle_jax.runtime.compilation import lowered
+from mle_jax.tracing import precision
 
 RNG = np.random.default_rng(0)
 ROOTS = RNG.normal(size=(2, 3, 5, 8))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import mle_jax as mle
-from mle_jax.parameters import Layout
+from mle_jax.parameters import Parameters
 
 EVERY_KIND = {
     "z": 1.5,
@@ -19,7 +19,7 @@ EVERY_KIND = {
     "cov": mle.positive_definite([[2.0, 0.5], [0.5, 1.0]]),
     "held": mle.fixed([7.0, 8.0]),
 }
-LAYOUT = Layout(EVERY_KIND)
+LAYOUT = Parameters(EVERY_KIND)
 points = arrays(float, LAYOUT.size, elements=st.floats(-4, 4))
 
 
@@ -60,11 +60,11 @@ def test_jax_and_numpy_agree():
 def test_names_follow_the_written_order():
     layer = namedtuple("Layer", "w b")(np.zeros((1, 2)), 0.0)
     init = {"z": 0.0, "layers": [layer], "a": [0.0, 1.0]}
-    assert Layout(init, {"a": ["age", "dose"]}).names == (
+    assert Parameters(init, {"a": ["age", "dose"]}).names == (
         *("z", "layers[0].w[0,0]", "layers[0].w[0,1]", "layers[0].b", "a[age]", "a[dose]"),
     )
-    assert Layout(1.0).names == ("params",)
-    assert Layout((1.0, np.zeros(1))).names == ("params[0]", "params[1][0]")
+    assert Parameters(1.0).names == ("params",)
+    assert Parameters((1.0, np.zeros(1))).names == ("params[0]", "params[1][0]")
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_names_follow_the_written_order():
 )
 def test_a_bad_start_is_named(leaf, words):
     with pytest.raises(mle.InputError, match=f"theta.*{words}"):
-        Layout({"theta": leaf})
+        Parameters({"theta": leaf})
 
 
 @pytest.mark.parametrize(
@@ -90,4 +90,4 @@ def test_a_bad_start_is_named(leaf, words):
 )
 def test_bad_labels(labels):
     with pytest.raises(mle.InputError, match="label"):
-        Layout({"a": np.zeros(2)}, labels)
+        Parameters({"a": np.zeros(2)}, labels)

@@ -1,0 +1,218 @@
+"""All the checked rows of a fit: held in memory, or read again for each pass."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mle_jax.data.reading import read_column
+from mle_jax.data.rounding import check_differences, check_rounding
+from mle_jax.data.rows import Rows, Schema, checked_rows
+from mle_jax.data.sources import Source
+from mle_jax.results import InputError, Ints, Path
+
+_SAMPLE_ONE_IN = 12
+_SAMPLE_BYTES = 2**27
+# Up to this many rows, a twelfth would be too few to check or to plot.
+_FEW_ROWS = 2**12
+_CHANGED = (
+    "The stream changed between passes, or can be read only once. Its function must start afresh "
+    "on every call and give the same rows in the same order, so seed anything random in it."
+)
+
+
+class Counts(NamedTuple):
+    """The size of a data set.
+
+    Attributes:
+        rows: How many were kept.
+        examples: How many examples they stand for.
+        weight: The sum of the examples' weights.
+        squares: The sum of their squares.
+        dropped: How many rows were not kept.
+    """
+
+    rows: int
+    examples: float
+    weight: float
+    squares: float
+    dropped: int = 0
+
+    @property
+    def design_effect(self) -> float:
+        """Kish's: the mean squared weight over the squared mean weight."""
+        return self.squares * self.examples / self.weight**2
+
+    @property
+    def has_unequal_weights(self) -> bool:
+        return self.design_effect > 1 + 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class _Reread:
+    """A stream, with what its first pass showed.
+
+    Attributes:
+        dtypes: Every type in which each field arrived.
+        large: The fields that held integers past 2**53.
+    """
+
+    source: Source
+    schema: Schema
+    checksum: int
+    sample: Rows
+    dtypes: list[set[np.dtype]]
+    large: set[Path]
+
+    def __iter__(self) -> Iterator[Rows]:
+        checksum = 0
+        for rows, _ in _pieces(self.source, self.schema):
+            checksum += _checksum(rows)
+            yield rows
+        if checksum % 2**64 != self.checksum:
+            raise InputError(_CHANGED)
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Rows that can be gone over any number of times, in the same order."""
+
+    counts: Counts
+    _content: Rows | _Reread
+
+    @staticmethod
+    def of(rows: Rows, dropped: int = 0) -> "Data":
+        return Data(_counted(rows, dropped), rows)
+
+    @staticmethod
+    def read(source: Source, schema: Schema, rng: np.random.Generator) -> "Data":
+        """Check every row. For a stream this is one pass, which also draws its subsample."""
+        if source.in_memory:
+            rows, absent = checked_rows(source.first, schema)
+            return Data.of(rows, len(absent))
+        counts, checksum, one_in = Counts(0, 0.0, 0.0, 0.0), 0, _SAMPLE_ONE_IN
+        kept: list[Rows] = []
+        first: list[Rows] = []
+        kept_bytes, are_numbers, large = 0, set(), set()
+        dtypes: list[set[np.dtype]] = [set() for _ in schema.fields]
+        for rows, dropped in _pieces(source, schema):
+            counts = Counts(*map(operator.add, counts, _counted(rows, dropped)))
+            checksum += _checksum(rows)
+            if rows.clusters is not None and len(rows):
+                are_numbers.add(rows.clusters.dtype.kind in "biuf")
+            for field, column, met in zip(schema.fields, rows.columns, dtypes, strict=True):
+                met.add(column.dtype)
+                if column.dtype.kind in "iu" and not read_column("", column).exact_as_float():
+                    large.add(field.path)
+            if counts.rows <= _FEW_ROWS:
+                first.append(rows)
+            kept.append(thinned(rows, one_in, rng))
+            kept_bytes += _bytes(kept[-1])
+            if kept_bytes > _SAMPLE_BYTES:
+                kept, one_in = [thinned(part, 2, rng) for part in kept], 2 * one_in
+                kept_bytes = sum(map(_bytes, kept))
+        if len(are_numbers) > 1:
+            raise InputError(
+                "clusters holds numbers in some chunks and text in others. Use one type."
+            )
+        if not kept:
+            raise InputError(_CHANGED)
+        sample = Rows.joined(first if counts.rows <= _FEW_ROWS else kept)
+        return Data(counts, _Reread(source, schema, checksum % 2**64, sample, dtypes, large))
+
+    def check_rounding(self, schema: Schema, sizes: Ints | None = None) -> None:
+        """Refuse columns that are too coarsely rounded. `sizes` cuts the rows into groups."""
+        for position, column in enumerate(self.held.columns):
+            content = self._content
+            met = {column.dtype} if isinstance(content, Rows) else content.dtypes[position]
+            for dtype in met:
+                check_rounding(schema.fields[position].name, column, dtype, sizes)
+        check_differences(
+            {f.name: c for f, c in zip(schema.fields, self.held.columns, strict=True)}
+        )
+
+    @property
+    def large_integers(self) -> set[Path]:
+        """The fields of a stream that hold integers past 2**53 in any chunk."""
+        return set() if isinstance(self._content, Rows) else self._content.large
+
+    @property
+    def resident(self) -> Rows | None:
+        """All rows, if they are in memory."""
+        return self._content if isinstance(self._content, Rows) else None
+
+    @property
+    def held(self) -> Rows:
+        """The rows in memory: all of them, or a stream's subsample."""
+        return self._content if isinstance(self._content, Rows) else self._content.sample
+
+    def sample(self, rng: np.random.Generator) -> Rows:
+        """A random twelfth of the rows, or as many of a stream's as fit a fixed budget."""
+        if isinstance(self._content, Rows):
+            return thinned(self._content, _SAMPLE_ONE_IN, rng)
+        return self._content.sample
+
+    def batches(self, size: int) -> Iterator[Rows]:
+        """One pass, `size` rows at a time and then the rest."""
+        pieces = [self._content] if isinstance(self._content, Rows) else self._content
+        return _regrouped(pieces, size)
+
+
+def thinned(rows: Rows, one_in: int, rng: np.random.Generator) -> Rows:
+    """One row at random from each run of `one_in`, so that sorted data is evenly covered."""
+    starts = np.arange(0, len(rows), one_in)
+    chosen = starts + rng.integers(one_in, size=len(starts))
+    return rows[chosen[chosen < len(rows)]]
+
+
+def _pieces(source: Source, schema: Schema) -> Iterator[tuple[Rows, int]]:
+    offset = 0
+    names = [field.path[0] for field in schema.fields if field.path]
+    for table in source.tables(names):
+        rows, dropped = checked_rows(table, schema, offset)
+        # A stream may refill one buffer, while its last chunk is still being computed.
+        yield (rows.copy() if source.is_stream else rows), len(dropped)
+        offset += len(table)
+
+
+def _regrouped(pieces: Iterable[Rows], size: int) -> Iterator[Rows]:
+    pending: list[Rows] = []
+    room = size
+    for piece in pieces:
+        start = 0
+        while len(piece) - start >= room:
+            yield Rows.joined([*pending, piece[start : start + room]])
+            pending, start, room = [], start + room, size
+        if start < len(piece):
+            pending.append(piece[start:])
+            room -= len(piece) - start
+    if pending:
+        yield Rows.joined(pending)
+
+
+def _counted(rows: Rows, dropped: int) -> Counts:
+    examples, weight = float(rows.frequencies.sum()), float(rows.weights.sum())
+    if rows.weights.strides == (0,) and examples == weight:  # No weights, so save the pass.
+        return Counts(len(rows), examples, weight, weight, dropped)
+    return Counts(
+        len(rows), examples, weight, float((rows.weights**2 / rows.frequencies).sum()), dropped
+    )
+
+
+def _bytes(rows: Rows) -> int:
+    return sum(
+        array.nbytes for array in (*rows.columns, rows.weights, rows.frequencies, rows.positions)
+    )
+
+
+def _checksum(rows: Rows) -> int:
+    """A number that depends on each row and its position, but not on where chunks end."""
+    mixed = np.zeros(len(rows), np.uint64)
+    for array in (*rows.columns, rows.weights):
+        words = np.asarray(array, np.float64).view(np.uint64)
+        mixed *= np.uint64(0x9E3779B97F4A7C15)
+        mixed += np.einsum(words, list(range(words.ndim)), [0])
+        mixed ^= mixed >> np.uint64(32)
+    return int(mixed @ (2 * rows.positions + 1).view(np.uint64))

@@ -1,0 +1,133 @@
+"""Finding out what is irregular about a point that failed the test of health."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from mle_jax.diagnostics.causes import causes
+from mle_jax.diagnostics.path import NARROWEST_BAND, Origin
+from mle_jax.diagnostics.valleys import onward, retreat, runaway_behind
+from mle_jax.diagnostics.walk import Finding, walk
+from mle_jax.diagnostics.wording import problems
+from mle_jax.likelihood import Likelihood, Pinned
+from mle_jax.results import Bools, Floats
+from mle_jax.runtime import Undifferentiable
+from mle_jax.solvers import (
+    NewtonState,
+    Solution,
+    collapse,
+    collapse_shifts,
+    correct_mode,
+    final_newton_step,
+    hessian_holds,
+    is_healthy,
+    later_modes,
+    minimize,
+    noise,
+)
+
+
+def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Solution | Floats | None:
+    """The solution at the point; or a better point to go on from; or None if neither is found.
+
+    Hold as few coordinates as leave the rest healthy, then walk each of those that were held.
+    """
+    state = state._replace(point=retreat(likelihood, state.point[0], start)[None])
+    collapsed = collapse(likelihood, state.point[0], start)
+    point, regular, nuisance = _regular_part(likelihood, state, ~collapsed)
+    error = noise(Pinned(likelihood, point[None], ~collapsed), point[~collapsed])
+    band = max(NARROWEST_BAND, 300 * error)
+    origin = Origin(likelihood, point, likelihood.at(point), start, band)
+    held = ~regular & ~collapsed
+    if findings := runaway_behind(origin, ~collapsed):
+        has_moved = abs(findings[0][1].points[0] - point) > 1e-3 * abs(point)
+        held &= ~has_moved
+
+    # Under complete separation no coordinate can grow alone, but all can together.
+    ray = point * (held & ~likelihood.logarithmic)
+    if not regular.any() and (outward := _runaway(origin, ray, state, nuisance)):
+        findings, held = findings + outward, held & (ray == 0)
+    for axis in np.flatnonzero(held).tolist():
+        finding = walk(origin, axis, nuisance)
+        if likelihood.logarithmic[axis] and finding.shape in ("flat", "kink", "valley"):
+            # A maximum barely above its value on the edge shows no clear shape, so widen the band.
+            coarse = walk(replace(origin, band=100 * band), axis, nuisance)
+            finding = coarse if coarse.shape == "monotone" else finding
+        if finding.shape == "better":
+            return onward(likelihood, point, finding.points[0], axis)
+        if finding.shape in ("parabola", "valley"):
+            chord = (finding.points[1] - finding.points[0]) / np.sqrt(2 * finding.rise)
+            nuisance = np.column_stack([nuisance, chord])
+        if finding.shape == "parabola":
+            regular[axis] = True
+        else:
+            findings.append((axis, finding))
+    # If only some coordinates run away together, the last Newton step points along them.
+    if any(finding.shape in ("kink", "valley") for _, finding in findings):
+        drift = (final_newton_step(state)[0][0] - state.point[0]) * (held & ~regular)
+        findings += _runaway(origin, drift, state, nuisance * regular[:, None])
+
+    # A profile showed these coordinates to be regular from values alone, so check derivatives.
+    if (admitted := regular & held).any():
+        likelihood = likelihood.with_mode(correct_mode(likelihood, point, admitted))
+    solution = _with_covariance(likelihood, point, regular, error)
+    if solution is None:
+        return None
+    if collapsed.any():
+        shifts = solution.point + collapse_shifts(
+            likelihood, solution.point, collapsed, solution.square_basis
+        )
+        findings.append((int(collapsed.argmax()), Finding("collapse", tuple(shifts))))
+    has_gradient = state.decrement[0] > max(NARROWEST_BAND, 30 * error)
+    touched = causes(likelihood.parameters, origin, solution, findings, collapsed, has_gradient)
+    found = tuple(cause for cause, entries in touched.items() if entries.any())
+    return replace(solution, problems=problems(likelihood.parameters, touched), causes=found)
+
+
+def _runaway(
+    origin: Origin, heading: Floats, state: NewtonState, nuisance: Floats
+) -> list[tuple[int, Finding]]:
+    """The finding of a walk that moves several coordinates at once, if it levels off."""
+    if np.count_nonzero(heading) < 2:
+        return []
+    axis = int(np.argmax(abs(heading) * state.curvature.peak[0]))
+    finding = walk(origin, axis, nuisance[:, nuisance.any(axis=0)], heading)
+    return [(axis, finding)] if finding.shape == "monotone" else []
+
+
+def _regular_part(
+    likelihood: Likelihood, state: NewtonState, allowed: Bools
+) -> tuple[Floats, Bools, Floats]:
+    """Many coordinates that are healthy once the others are held: refitted, and with their axes."""
+    point, curvature = state.point[0], state.curvature
+    spread = np.nan_to_num(curvature.peak[0][:, None] * curvature.basis[0] * allowed[:, None])
+    loosest_first = scipy.linalg.qr(spread.T, mode="r", pivoting=True)[1]
+    held = 1 if allowed.all() else 0
+    while (free := allowed & ~np.isin(np.arange(len(point)), loosest_first[:held])).any():
+        part = Pinned(likelihood, point[None], free)
+        refit = minimize(part, point[None, free], steps=40)
+        if is_healthy(part, refit)[0]:
+            basis = part.bases(refit.curvature.basis)[0, :, : free.sum()]
+            return part.points(final_newton_step(refit)[0])[0], free, basis
+        held = max(1, 2 * held)
+    return point, free, np.zeros((len(point), 0))
+
+
+def _with_covariance(
+    likelihood: Likelihood, point: Floats, regular: Bools, error: float
+) -> Solution | None:
+    """Refit the regular coordinates, in the first mode whose Hessian can be confirmed."""
+    if not regular.any():
+        return Solution(point, likelihood.at(point), np.zeros((len(point), 0)), likelihood.mode)
+    for mode in later_modes(likelihood):
+        part = Pinned(likelihood.with_mode(mode), point[None], regular)
+        try:
+            state = minimize(part, point[None, regular], steps=40)
+        except Undifferentiable:
+            continue
+        if state.decrement[0] < max(1e-8, 30 * error) and hessian_holds(part, state, error):
+            stepped, value = final_newton_step(state)
+            basis = part.bases(state.curvature.basis)[0, :, : regular.sum()]
+            return Solution(part.points(stepped)[0], value[0], basis, mode)
+    return None

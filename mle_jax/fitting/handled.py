@@ -1,0 +1,30 @@
+"""An estimate that may still have its likelihood."""
+
+from dataclasses import dataclass, field
+
+from mle_jax import inference
+from mle_jax.inference import Handle
+from mle_jax.results import Estimate, Floats, InputError
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Handled(Estimate):
+    """An `Estimate` with a handle on its likelihood, unless it was loaded or unpickled."""
+
+    _handle: Handle | None = field(default=None)
+
+    def handle(self, purpose: str) -> Handle:
+        if self._handle is None:
+            raise InputError(
+                f"{purpose} needs the function and the data, which a loaded fit does not have. "
+                "Call mle.fit again; starting from this fit's params makes that quick."
+            )
+        return self._handle
+
+    @property
+    def cov_factor(self) -> Floats:
+        """A matrix whose outer product is `cov`. It keeps digits that `cov` itself may lose."""
+        if self.cov is None:
+            raise InputError("A fit of more than 2,000 free parameters has no covariance.")
+        factor = None if self._handle is None else self._handle.factor
+        return inference.factor_of(self.cov) if factor is None else factor

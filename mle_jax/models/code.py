@@ -1,0 +1,93 @@
+"""The Python code of an expression: the names in it, and the form in which it runs."""
+
+import ast
+from dataclasses import dataclass
+from typing import Any
+
+COMPUTE = "__compute__"  # the name by which the code calls `arithmetic.compute`
+
+_UFUNCS = {
+    ast.Add: "add",
+    ast.Sub: "subtract",
+    ast.Mult: "multiply",
+    ast.Div: "divide",
+    ast.FloorDiv: "floor_divide",
+    ast.Mod: "remainder",
+    ast.Pow: "power",
+    ast.USub: "negative",
+    ast.UAdd: "positive",
+}
+
+
+@dataclass(frozen=True)
+class ParsedCode:
+    """Parsed code.
+
+    Attributes:
+        runnable: The code with identifiers for backticks, and calls for arithmetic operators.
+        aliases: The name in backticks that each of those identifiers stands for.
+        values: The names that are read as values.
+        calls: The name and the runnable arguments after the first, of each call of a plain name.
+        integers: The integers that are written out.
+        is_operators_only: Whether no other code gets to see the columns.
+    """
+
+    runnable: str
+    aliases: dict[str, str]
+    values: tuple[str, ...]
+    calls: tuple[tuple[str, str], ...] = ()
+    integers: tuple[int, ...] = ()
+    is_operators_only: bool = True
+
+    @staticmethod
+    def parse(code: str) -> "ParsedCode":
+        from formulaic.utils.code import sanitize_variable_names
+
+        aliases: dict[str, str] = {}
+        # The template keeps `a b` apart from a column called a_b.
+        text = sanitize_variable_names(code, {}, aliases, template="_quoted_{}")
+        tree = ast.parse(text, mode="eval")
+        values, calls, integers, is_operators_only = [], [], [], True
+        for node in ast.walk(tree):  # a call comes before its parts
+            match node:
+                case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
+                    values.append(name)
+                    calls.append(node)
+                case ast.Call(ast.Name(name)):
+                    calls.append(node)
+                    is_operators_only &= name in ("I", "C")
+                case ast.Name(name) if not any(node is call.func for call in calls):
+                    values.append(aliases.get(name, name))
+                case ast.Constant(int(value)):
+                    integers.append(value)
+                case ast.Attribute():
+                    is_operators_only = False
+        runnable = ast.unparse(_OperatorsAsCalls().visit(tree))
+        return ParsedCode(
+            runnable,
+            aliases,
+            tuple(dict.fromkeys(values)),
+            tuple((ast.unparse(call.func), _later_arguments(call)) for call in calls),
+            tuple(integers),
+            is_operators_only,
+        )
+
+
+def _later_arguments(call: ast.Call) -> str:
+    return ", ".join(map(ast.unparse, [*call.args[1:], *call.keywords]))
+
+
+class _OperatorsAsCalls(ast.NodeTransformer):
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.Lambda) or hasattr(node, "generators"):
+            return node  # formulaic evaluates these where no outer name is visible
+        match self.generic_visit(node):
+            case ast.BinOp(left, op, right) if type(op) in _UFUNCS:
+                return _call(op, left, right)
+            case ast.UnaryOp(sign, operand) if type(sign) in _UFUNCS:
+                return _call(sign, operand)
+        return node
+
+
+def _call(op: Any, *operands: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(COMPUTE), [ast.Constant(_UFUNCS[type(op)]), *operands], [])

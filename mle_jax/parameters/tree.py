@@ -1,0 +1,213 @@
+"""Where each leaf of `init` lies in the free vector, and the way there and back."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mle_jax.parameters.constraints import Constraint, Fixed, Joint
+from mle_jax.parameters.wrappers import Constrained, as_floats, bounded
+from mle_jax.results import Array, Bools, Floats, InputError, JointLeaf, listing, trees
+
+_COMPLEX_STEP = 1e-100
+
+
+@dataclass(frozen=True, eq=False)
+class _Leaf:
+    name: str
+    constraint: Constraint
+    shape: tuple[int, ...]
+    free_shape: tuple[int, ...]
+    entries: slice
+    coordinates: slice
+
+    def free_part(self, free: Array) -> Array:
+        return free[..., self.coordinates].reshape(free.shape[:-1] + self.free_shape)
+
+    def part(self, values: Floats) -> Floats:
+        return values[..., self.entries].reshape(values.shape[:-1] + self.shape)
+
+
+def values_of(init: Any) -> Any:
+    """The tree of starts without their constraints."""
+    leaves = [leaf for _, leaf in _named_leaves(init)]
+    shell = trees.map_with_path(lambda path, leaf: 0.0, init, _is_list_of_numbers)
+    return trees.with_leaves(shell, (leaf.value for leaf in leaves))
+
+
+def _is_list_of_numbers(node: Any) -> bool:
+    """`[0.0, 0.0]` means a vector, so that `x @ coef` works on it."""
+    return (
+        isinstance(node, list)
+        and bool(node)
+        and all(isinstance(item, int | float | np.number) for item in node)
+    )
+
+
+def _named_leaves(init: Any) -> list[tuple[str, Constrained]]:
+    named = []
+    for path, leaf in trees.leaves_with_path(init, _is_list_of_numbers):
+        name = trees.path_name(path, "params")
+        if not isinstance(leaf, Constrained):
+            leaf = bounded(as_floats(leaf, f"The start of {name}"), -np.inf, np.inf)
+        named.append((name, leaf))
+    return named
+
+
+def _fault(leaf: Constrained) -> str | None:
+    is_fixed = isinstance(leaf.constraint, Fixed)
+    usable = ~np.isnan(leaf.value) if is_fixed else np.isfinite(leaf.value)
+    return leaf.constraint.fault(leaf.value) if usable.all() else "be finite"
+
+
+def _description(named: tuple[str, Constrained]) -> tuple[Any, ...]:
+    """All about a leaf but its start."""
+    name, leaf = named
+    limits = (np.asarray(end).tobytes() for end in leaf.constraint.limits(leaf.value.shape))
+    return name, leaf.value.shape, type(leaf.constraint), *limits
+
+
+class Parameters:
+    """The map between a tree like `init` and one unconstrained vector.
+
+    "Entries" are the numbers that the user sees, in the order of `names`. "Coordinates" are
+    those of the free vector. A simplex of three entries has two coordinates.
+    """
+
+    def __init__(self, init: Any, labels: Mapping[str, Any] | None = None) -> None:
+        self.template = values_of(init)
+        self._leaves: list[_Leaf] = []
+        entry = coordinate = 0
+        named = _named_leaves(init)
+        self._descriptions = list(map(_description, named))
+        for name, leaf in named:
+            if remedy := _fault(leaf):
+                shown = np.array2string(leaf.value, threshold=12)
+                raise InputError(f"The start of {name} must {remedy}; got {shown}.")
+            free_shape = leaf.constraint.unconstrain(leaf.value).shape
+            entries = slice(entry, entry := entry + leaf.value.size)
+            coordinates = slice(coordinate, coordinate := coordinate + math.prod(free_shape))
+            self._leaves.append(
+                _Leaf(name, leaf.constraint, leaf.value.shape, free_shape, entries, coordinates)
+            )
+        if not entry:
+            raise InputError("init holds no parameter. Give a start such as {'mean': 0.0}.")
+        self.size = coordinate
+        self.start = self.free(trees.ravel(self.template))
+        self.names = trees.flat_names(self.template, "params", self._checked(labels or {}))
+        if len(set(self.names)) < len(self.names):
+            twice = next(name for name in self.names if self.names.count(name) > 1)
+            raise InputError(f"Two parameters are called {twice}. Change a key or a label.")
+
+    def _checked(self, labels: Mapping[str, Any]) -> dict[str, list[list[Any]]]:
+        """The labels as one list for each axis of each leaf."""
+        shapes = {leaf.name: leaf.shape for leaf in self._leaves}
+        if not isinstance(labels, Mapping) or not labels.keys() <= shapes.keys():
+            raise InputError(
+                f"labels must map some of {listing(shapes)} to lists of names; got {labels!r:.80}."
+            )
+        checked = {}
+        for name, given in labels.items():
+            axes = [given] if len(shapes[name]) == 1 else list(given)
+            lengths = tuple(-1 if isinstance(axis, str) else len(axis) for axis in axes)
+            if lengths != shapes[name]:
+                raise InputError(
+                    f"labels[{name!r}] must name each entry along each axis of {name}, "
+                    f"which has shape {shapes[name]}; got {given!r:.80}."
+                )
+            checked[name] = [list(axis) for axis in axes]
+        return checked
+
+    def tree(self, free: Array) -> Any:
+        """The parameters that the user's function takes."""
+        parts = (leaf.constraint.constrain(leaf.free_part(free)) for leaf in self._leaves)
+        return trees.with_leaves(self.template, parts)
+
+    def values(self, free: Array) -> Array:
+        """The entries, flat. Leading axes carry through, here and in `free` and `jacobian`."""
+        with np.errstate(all="ignore"):
+            parts = [leaf.constraint.constrain(leaf.free_part(free)) for leaf in self._leaves]
+        return _joined(parts, free.shape[:-1])
+
+    def free(self, values: Floats) -> Floats:
+        """The inverse of `values`."""
+        parts = [leaf.constraint.unconstrain(leaf.part(values)) for leaf in self._leaves]
+        return _joined(parts, values.shape[:-1])
+
+    def free_from(self, init: Any) -> Floats | None:
+        """The free vector of another start, or None if it lies outside the constraints."""
+        others = _named_leaves(init)
+        if list(map(_description, others)) != self._descriptions:
+            raise InputError(
+                "Every start must have the same names, shapes, constraints and fixed values. "
+                "Put what differs between groups in a column of the data."
+            )
+        with np.errstate(all="ignore"):
+            if any(_fault(other) for _, other in others):
+                return None
+        return self.free(_joined([other.value for _, other in others], ()))
+
+    @property
+    def digest(self) -> str:
+        """Equal for layouts with the same start and constraints."""
+        return hashlib.sha256(repr(self._descriptions).encode() + self.start.tobytes()).hexdigest()
+
+    def init_at(self, free: Floats) -> Any:
+        """A start, with its constraints attached."""
+        values = self.values(free)
+        leaves = (Constrained(leaf.part(values), leaf.constraint) for leaf in self._leaves)
+        return trees.with_leaves(self.template, leaves)
+
+    def free_tree(self, free: Array) -> Any:
+        """The coordinates arranged like `init`, for optimizers that tell leaves apart."""
+        return trees.with_leaves(self.template, (leaf.free_part(free) for leaf in self._leaves))
+
+    def jacobian(self, free: Floats, directions: Floats) -> Floats:
+        """The change of each entry (rows) along each column of `directions`."""
+        moved = free[..., None, :] + 1j * _COMPLEX_STEP * directions.mT
+        return self.values(moved).imag.mT / _COMPLEX_STEP
+
+    def slack(self, free: Floats) -> Floats:
+        """How far each entry is from the edge of its constraint."""
+        values = self.values(free)
+        return self._by_entry(lambda leaf: leaf.constraint.slack(leaf.part(values)))
+
+    def coordinate_of(self, entry: int) -> int:
+        """The coordinate behind a free entry that no joint constraint ties to others."""
+        leaf = next(leaf for leaf in self._leaves if entry < leaf.entries.stop)
+        return leaf.coordinates.start + entry - leaf.entries.start
+
+    @property
+    def joint_constraints(self) -> tuple[JointLeaf, ...]:
+        joint = ((leaf.name, leaf.constraint) for leaf in self._leaves)
+        return tuple(JointLeaf(name, each.kind) for name, each in joint if isinstance(each, Joint))
+
+    @cached_property
+    def floor(self) -> Floats:
+        return self._by_entry(lambda leaf: leaf.constraint.limits(leaf.shape)[0])
+
+    @cached_property
+    def ceiling(self) -> Floats:
+        return self._by_entry(lambda leaf: leaf.constraint.limits(leaf.shape)[1])
+
+    @cached_property
+    def logarithmic(self) -> Bools:
+        """Which coordinates are logarithms, for which a step of 1 is large in any units."""
+        parts = [
+            np.broadcast_to(leaf.constraint.logarithmic(leaf.free_shape), leaf.free_shape)
+            for leaf in self._leaves
+        ]
+        return _joined(parts, ())
+
+    def _by_entry(self, describe: Callable[[_Leaf], Any]) -> Floats:
+        return _joined([np.broadcast_to(describe(leaf), leaf.shape) for leaf in self._leaves], ())
+
+
+def _joined(parts: list[Array], leading: tuple[int, ...]) -> Array:
+    sizes = [math.prod(np.shape(part)[len(leading) :]) for part in parts]
+    flat = [np.reshape(part, (*leading, size)) for part, size in zip(parts, sizes, strict=True)]
+    return np.concatenate(flat, axis=-1)

@@ -1,0 +1,32 @@
+"""Compiled kernels over blocks of rows, on threads, devices and processes."""
+
+from mle_jax.runtime.blocks import Blocks, DeviceBlock, aligned, as_block, padded
+from mle_jax.runtime.compilation import compiled, lowered
+from mle_jax.runtime.executables import Executables, Undifferentiable
+from mle_jax.runtime.kernels import Block, GradientMode, Kernels, unpacked
+from mle_jax.runtime.linear import from_slots, is_well_conditioned
+from mle_jax.runtime.placement import Placement
+from mle_jax.runtime.processes import ProcessGroup
+from mle_jax.runtime.threads import host_algebra, in_parallel
+
+__all__ = [
+    "Block",
+    "Blocks",
+    "DeviceBlock",
+    "Executables",
+    "GradientMode",
+    "Kernels",
+    "Placement",
+    "ProcessGroup",
+    "Undifferentiable",
+    "aligned",
+    "as_block",
+    "compiled",
+    "from_slots",
+    "host_algebra",
+    "in_parallel",
+    "is_well_conditioned",
+    "lowered",
+    "padded",
+    "unpacked",
+]

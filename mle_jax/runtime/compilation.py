@@ -1,0 +1,90 @@
+"""Compiling each distinct program once, for one device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from mle_jax.runtime import lapack
+from mle_jax.tracing import (
+    FLOAT64,
+    detached,
+    identity,
+    jaxprs,
+    precision,
+    recently_made,
+    trace,
+    without_overflow,
+)
+
+# XLA refuses options that it does not know, so versions later than these get none.
+_CPU_OPTIONS: dict[str, Any] = {}
+_ONE_CORE: dict[str, Any] = {}
+if jax.__version_info__ < (0, 13):
+    _CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512
+    _ONE_CORE["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+if jax.__version_info__ < (0, 11):
+    # The older code generator compiles twice as fast.
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+
+_executables = recently_made(64)
+
+
+def compiled(
+    function: Callable[..., Any],
+    *example: Any,
+    users: Any = None,
+    dtype: np.dtype = FLOAT64,
+    device: Any = None,
+) -> Callable[..., Any]:
+    """Like `jax.jit` for arguments shaped as in `example`, but safe for users' code.
+
+    It runs at its own precision, is never stale, and reuses the code of any equal program.
+    If it calls a function of the user's, pass that as `users`: its integers then never overflow.
+    """
+    device = device or jax.local_devices(backend="cpu")[0]
+    with precision(dtype):
+        traced, shapes = trace(function, *example, users=users)
+        jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
+        inputs = [*jaxpr.constvars, *jaxpr.invars]
+        constants = jax.device_put([detached(constant) for constant in traced.consts], device)
+
+        def run(*values: Any) -> list[Any]:
+            known = dict(zip(inputs, values, strict=True))
+            rule = without_overflow([] if users is None else jaxpr.invars)
+            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
+
+        key = identity(traced, inputs)
+        executable = _executables(
+            key and (key, device),
+            lambda: lowered(run, [var.aval for var in inputs], device)(),
+        )
+
+    def call(*arguments: Any) -> Any:
+        with precision(dtype):
+            return jax.tree.unflatten(
+                structure, executable(*constants, *jax.tree.leaves(arguments))
+            )
+
+    return call
+
+
+def lowered(
+    function: Callable[..., Any], arguments: Any, device: Any, one_core: bool = False
+) -> Callable[[], Any]:
+    """Trace `function` for one device and these shapes. Calling the result compiles it.
+
+    `one_core` keeps XLA from splitting its loops over threads, for code that the workers run.
+    """
+    sharding = jax.sharding.make_single_device_sharding(device)
+    abstract = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arguments
+    )
+    traced = jax.jit(function, out_shardings=sharding).trace(*abstract)
+    if device.platform != "cpu":
+        return traced.lower().compile
+    if lapack.has_batched_calls(traced.jaxpr.eqns):
+        traced = jax.jit(lapack.unbatched(function), out_shardings=sharding).trace(*abstract)
+    return functools.partial(traced.lower().compile, _CPU_OPTIONS | (_ONE_CORE if one_core else {}))

@@ -1,0 +1,122 @@
+"""Compiled kernels of one density, each made when first needed and kept with its program."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from mle_jax.results import Array
+from mle_jax.runtime.compilation import lowered
+from mle_jax.runtime.kernels import Block, GradientMode, Kernels
+from mle_jax.runtime.linear import LinearKernels
+from mle_jax.runtime.threads import pool
+from mle_jax.runtime.tiling import fit_by_fit, summed_over_tiles
+from mle_jax.tracing import NOT_DIFFERENTIABLE, Density, precision
+
+_TAKE_A_BASIS = ("hessian", "scores")
+_NEED_NO_DERIVATIVE = ("rows", "bad_indices", "designs")
+_THROUGH_PREDICTORS = ("row_gradients", "row_hessians")
+# Blocks this long come several to a pass, so the workers already fill the cores.
+_ROWS_OF_SHARED_WORK = 2**13
+
+
+class Undifferentiable(Exception):
+    """JAX has no derivative of this program in this mode."""
+
+
+@dataclass(frozen=True, eq=False)
+class Executables:
+    """Kernels by name: the methods of `Kernels` and of `LinearKernels`.
+
+    Attributes:
+        shape: Of a block: `(rows,)`, or `(fits, rows)` with a point for each fit.
+        on_cpu: Whether to work in tiles, and leave the products with a design matrix to NumPy.
+    """
+
+    density: Density
+    shape: tuple[int, ...]
+    on_cpu: bool = False
+    _ready: dict[tuple[Any, ...], Callable[..., Any]] = field(default_factory=dict)
+
+    def get(self, kernel: str, mode: GradientMode, device: Any) -> Callable[..., Any]:
+        """`(block, point, ...) -> result`, to call with 64-bit types on or off to match."""
+        if (key := (kernel, mode, device)) not in self._ready:
+            with precision(self.density.program.dtype):
+                constants = jax.device_put(self.density.constants, device)
+            run: Callable[..., Any] = partial(self.begin(*key).result(), constants)
+            if self.on_cpu and kernel in _THROUGH_PREDICTORS:
+                run = partial(self._on_the_host, run, device)
+            self._ready[key] = run
+        return self._ready[key]
+
+    def begin(self, kernel: str, mode: GradientMode, device: Any) -> Future[Any]:
+        """Start compiling in the background, so that kernels can compile side by side."""
+        mode = "reverse" if kernel in _NEED_NO_DERIVATIVE else mode
+        key = (kernel, mode, self.shape, self.on_cpu, device)
+        return self.density.program.kernels(key, lambda: self._compiling(kernel, mode, device))
+
+    def _compiling(self, kernel: str, mode: GradientMode, device: Any) -> Future[Any]:
+        function, arguments = self._signature(kernel, mode)
+        one_core = math.prod(self.shape) >= _ROWS_OF_SHARED_WORK
+        try:
+            with precision(self.density.program.dtype):
+                ready = lowered(function, [self.density.constants, *arguments], device, one_core)
+        except NOT_DIFFERENTIABLE as error:
+            if kernel in _NEED_NO_DERIVATIVE:
+                raise
+            failed: Future[Any] = Future()
+            failed.set_exception(Undifferentiable(str(error)))
+            return failed
+        return pool("compiler").submit(ready)
+
+    def _signature(self, kernel: str, mode: GradientMode) -> tuple[Callable[..., Any], list[Any]]:
+        """The function to compile, and the shapes of its arguments after the constants."""
+        program, fits = self.density.program, self.shape[:-1]
+        floats = partial(jax.ShapeDtypeStruct, dtype=program.dtype)
+        columns = (jax.ShapeDtypeStruct(self.shape + f.shape, f.dtype) for f in self.density.fields)
+        block, point = Block(tuple(columns), floats(self.shape)), floats((*fits, program.size))
+        if kernel == "designs":
+            return self._linear.designs, [block]
+        if kernel in _THROUGH_PREDICTORS:
+            per_row = getattr(self._linear, kernel)
+            if not self.on_cpu:
+                return partial(self._on_the_device, per_row), [block, point]
+            predicted = floats((*self.shape, self._linear.predictors.count))
+            return per_row, [self._linear.without_designs(block), point, predicted]
+        function = getattr(Kernels(program, mode), kernel)
+        arguments = [
+            block,
+            point,
+            *[floats((*point.shape, program.size))] * (kernel in _TAKE_A_BASIS),
+        ]
+        if fits and self.on_cpu:
+            return partial(fit_by_fit, function), arguments
+        if fits:
+            return jax.vmap(function, (None, *[0] * len(arguments))), arguments
+        is_tiled = self.on_cpu and kernel in ("gradient", "hessian")
+        return partial(summed_over_tiles, function) if is_tiled else function, arguments
+
+    @property
+    def _linear(self) -> LinearKernels:
+        program = self.density.program
+        assert program.predictors is not None
+        return LinearKernels(program, program.predictors)
+
+    def _on_the_host(
+        self, per_row: Callable[..., Any], device: Any, block: Block, point: Array
+    ) -> Array:
+        linear = self._linear
+        designs = linear.raw_designs(block) or self.get("designs", "reverse", device)(block)
+        rest = partial(per_row, linear.without_designs(block))
+        return linear.assembled(list(map(np.asarray, designs)), rest, point)
+
+    def _on_the_device(
+        self, per_row: Callable[..., Any], constants: Any, block: Block, point: Array
+    ) -> Array:
+        designs = self._linear.designs(constants, block)
+        return self._linear.assembled(designs, partial(per_row, constants, block), point)

@@ -1,0 +1,103 @@
+"""What is compiled: each quantity for one block of rows.
+
+A kernel takes `(constants, block, point)`, and some a `basis` too. Those that sum over rows
+return one vector, so that a call has one result to fetch.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from mle_jax.results import Array
+from mle_jax.tracing import Program, jaxprs, marking_bad_indices, with_short_forms
+
+GradientMode: TypeAlias = Literal["reverse", "forward", "differences"]
+Constants: TypeAlias = Sequence[Array]
+
+_TANGENT_BYTES = 2**25
+
+
+class Block(NamedTuple):
+    """A fixed number of rows. Padding repeats a real row at weight 0, so it is never NaN alone."""
+
+    columns: tuple[Array, ...]
+    weights: Array
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """The kernels of one program, with its first derivatives taken in one mode."""
+
+    program: Program
+    mode: GradientMode = "reverse"
+
+    def rows(self, constants: Constants, block: Block, point: Array) -> Array:
+        """Each row's log-density."""
+        rule = with_short_forms if self.mode == "reverse" else jaxprs.bind
+        return _each_row(lambda row: self.program(constants, point, row, rule), block)
+
+    def loss(self, constants: Constants, block: Block, point: Array) -> Array:
+        """The weighted sum of negative log-densities."""
+        return -jnp.sum(block.weights * self.rows(constants, block, point))
+
+    def gradient(self, constants: Constants, block: Block, point: Array) -> Array:
+        """The loss, then its gradient."""
+
+        def loss(point: Array) -> Array:
+            return self.loss(constants, block, point)
+
+        if self.mode == "reverse":
+            return jnp.append(*jax.value_and_grad(loss)(point))
+        return jnp.append(*self._forward(loss, point, block))
+
+    def hessian(self, constants: Constants, block: Block, point: Array, basis: Array) -> Array:
+        """The loss, gradient and Hessian of `z -> loss(point + basis @ z)` at 0."""
+        whitened = jax.value_and_grad(lambda z: self.loss(constants, block, point + basis @ z))
+        (value, gradient), (_, hessian) = self._forward(whitened, jnp.zeros_like(point), block)
+        return jnp.concatenate([value[None], gradient, hessian.ravel()])
+
+    def scores(self, constants: Constants, block: Block, point: Array, basis: Array) -> Array:
+        """Each row's gradient of the log-density, in the basis."""
+        if self.mode == "reverse":
+            score = jax.grad(self.program, argnums=1)
+            return (
+                _each_row(lambda row: score(constants, point, row, with_short_forms), block) @ basis
+            )
+
+        def rows(z: Array) -> Array:
+            return self.rows(constants, block, point + basis @ z)
+
+        return self._forward(rows, jnp.zeros_like(point), block)[1].T
+
+    def bad_indices(self, constants: Constants, block: Block, point: Array) -> Array:
+        """Whether each row's log-density rests on an index outside an array."""
+        marking = marking_bad_indices(self.program, constants)
+        plain = _each_row(lambda row: self.program(constants, point, row), block)
+        marked = _each_row(lambda row: marking(point, row), block)
+        return ~jnp.isclose(plain, marked, rtol=1e-12, atol=0, equal_nan=True)
+
+    def _forward(self, function: Callable[[Array], Array], point: Array, block: Block) -> Array:
+        """A function's value and its derivative along each axis, a few axes at a time."""
+        size = len(point)
+        at_once = max(1, _TANGENT_BYTES // (len(block.weights) * self.program.tangent_bytes()))
+        axes = jnp.eye(size, dtype=point.dtype)
+
+        def along(axis: Array) -> Array:
+            return jax.jvp(function, (point,), (axis,))
+
+        if at_once >= size:
+            return jax.vmap(along, out_axes=(None, 0))(axes)
+        return function(point), jax.lax.map(lambda axis: along(axis)[1], axes, batch_size=at_once)
+
+
+def _each_row(function: Callable[[Any], Array], block: Block) -> Array:
+    return jax.vmap(function, axis_size=len(block.weights))(block.columns)
+
+
+def unpacked(packed: Array, size: int) -> tuple[Array, Array, Array]:
+    """The value, gradient and symmetric Hessian in results of the `hessian` kernel."""
+    hessian = packed[..., 1 + size :].reshape(*packed.shape[:-1], size, size)
+    return packed[..., 0], packed[..., 1 : 1 + size], (hessian + hessian.mT) / 2

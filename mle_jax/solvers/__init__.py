@@ -1,0 +1,68 @@
+"""From a start to a maximum: Newton's method, quasi-Newton methods, optax and restarts."""
+
+from mle_jax.solvers.collapse import collapse, collapse_shifts
+from mle_jax.solvers.derivatives import correct_mode, finite_mode, later_modes
+from mle_jax.solvers.driver import Listener, final_newton_step, minimize, unheard
+from mle_jax.solvers.external import run_optimizer
+from mle_jax.solvers.feasible import feasible
+from mle_jax.solvers.health import hessian_holds, is_healthy, typical_weights
+from mle_jax.solvers.lbfgs import HESSIAN_UP_TO, LBFGS_ABOVE, is_stationary, lbfgs
+from mle_jax.solvers.lines import Change, finite_or_inf, first_change, noise, sides, widths
+from mle_jax.solvers.monitor import Monitor, OutOfSteps, Progress
+from mle_jax.solvers.nonsmooth import minimize_nonsmooth
+from mle_jax.solvers.quasi_newton import descend
+from mle_jax.solvers.rule import LOG_STRIDE, NewtonState
+from mle_jax.solvers.search import STATIONARY, Stalled, has_stopped, if_healthy, maximize, scattered
+from mle_jax.solvers.signs import with_signs_of
+from mle_jax.solvers.solution import Cause, Solution, unconverged
+from mle_jax.solvers.subsamples import WarmStart, subsample_likelihoods, warm_start
+from mle_jax.solvers.transformation import Newton, newton
+
+__all__ = [
+    "HESSIAN_UP_TO",
+    "LBFGS_ABOVE",
+    "LOG_STRIDE",
+    "STATIONARY",
+    "Cause",
+    "Change",
+    "Listener",
+    "Monitor",
+    "Newton",
+    "NewtonState",
+    "OutOfSteps",
+    "Progress",
+    "Solution",
+    "Stalled",
+    "WarmStart",
+    "collapse",
+    "collapse_shifts",
+    "correct_mode",
+    "descend",
+    "feasible",
+    "final_newton_step",
+    "finite_mode",
+    "finite_or_inf",
+    "first_change",
+    "has_stopped",
+    "hessian_holds",
+    "if_healthy",
+    "is_healthy",
+    "is_stationary",
+    "later_modes",
+    "lbfgs",
+    "maximize",
+    "minimize",
+    "minimize_nonsmooth",
+    "newton",
+    "noise",
+    "run_optimizer",
+    "scattered",
+    "sides",
+    "subsample_likelihoods",
+    "typical_weights",
+    "unconverged",
+    "unheard",
+    "warm_start",
+    "widths",
+    "with_signs_of",
+]

@@ -1,0 +1,68 @@
+"""The loop that steps the rule over a batch of fits. A single fit is a batch of one."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from mle_jax.likelihood import Objective
+from mle_jax.linalg import along
+from mle_jax.results import Floats, Ints
+from mle_jax.solvers.rule import NewtonState, Rule
+
+T = TypeVar("T")
+
+# Called with the best point and its value after each step.
+Listener = Callable[[Floats, float], None]
+
+
+def unheard(point: Floats, value: float) -> None:
+    """The listener of a search that nobody follows."""
+
+
+def take(batch: T, fits: Any) -> T:
+    """Some fits of a tree of arrays."""
+    return jax.tree.map(lambda array: array[fits], batch)
+
+
+def minimize(
+    objective: Objective,
+    points: Floats,
+    bases: Floats | None = None,
+    *,
+    steps: int = 300,
+    listener: Listener | None = None,
+    **options: Any,
+) -> NewtonState:
+    """Step each fit until it is done or stuck. Finished fits cost nothing more.
+
+    `options` are those of `Rule`. A fit whose start cannot be evaluated ends with value inf.
+    """
+    resolution = 1e-24 if objective.mode.exact_hessian else 1e-16
+    rule = Rule(tuple(objective.logarithmic.tolist()), resolution=resolution, **options)
+    state, fits = rule.init(points, bases), np.arange(len(points))
+    finished: list[tuple[Ints, NewtonState]] = []
+    while len(fits) and steps > 0:
+        with np.errstate(all="ignore"):
+            state, taken = objective.iterate(rule, state, steps)
+        steps -= taken
+        if listener and np.isfinite(state.value[0]):
+            listener(state.point[0], state.value[0])
+        if not state.running.any():
+            break
+        if not (running := state.running).all():
+            finished.append((fits[~running], take(state, ~running)))
+            state, fits = take(state, running), fits[running]
+            objective = objective.only(np.flatnonzero(running))
+    if not finished:
+        return state
+    numbers, states = zip(*finished, (fits, state), strict=True)
+    order = np.argsort(np.concatenate(numbers))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[order], *states)
+
+
+def final_newton_step(state: NewtonState) -> tuple[Floats, Floats]:
+    """The point and value after one more Newton step, which near a minimum needs no check."""
+    step = along(state.curvature.basis, state.curvature.gradient)
+    return state.point - step, state.value - state.decrement / 2

@@ -1,0 +1,90 @@
+"""Finding a start at which every row is possible, or naming the rows that never are."""
+
+import numpy as np
+
+from mle_jax.data import Rows
+from mle_jax.likelihood import Likelihood
+from mle_jax.results import Floats, InputError, listing
+
+_ROUNDS = 4
+_MOST_NUMBERS = 2_000_000
+_MOST_CANDIDATES = 1500
+
+
+def feasible(likelihood: Likelihood, start: Floats) -> Floats:
+    """`start` if the likelihood is finite there, else a nearby point where it is."""
+    rng, point = np.random.default_rng(0), start
+    tested: list[Rows] = []
+    for round_ in range(_ROUNDS + 1):
+        failed, others = _some_rows(likelihood, point)
+        if not likelihood.processes.sum(np.array(sum(map(len, failed)))):
+            return point
+        if round_ == _ROUNDS:
+            break
+        # A block's worth of rows is enough to search with, and keeps the search quick.
+        tested = [*(tested or others), *failed]
+        trial = likelihood.on(Rows.joined(tested))
+        candidates = np.vstack([point, _candidates(point, likelihood.logarithmic, rng)])
+        failures, values = trial.shortfall(candidates)
+        best = np.lexsort([values, failures])[0]
+        if failures[best] < failures[0]:
+            point = candidates[best]
+    raise _impossible(likelihood, point)
+
+
+def _some_rows(likelihood: Likelihood, point: Floats) -> tuple[list[Rows], list[Rows]]:
+    """About a block each of the rows that fail and of those that do not."""
+    failed: list[Rows] = []
+    others = [likelihood.blocks.dataset.held[:0]]
+    for rows, logs in likelihood.per_row("rows", point):
+        for found, chosen in ((failed, ~np.isfinite(logs)), (others, np.isfinite(logs))):
+            if chosen.any() and sum(map(len, found)) < likelihood.blocks.size:
+                found.append(rows[chosen])
+    return failed, others
+
+
+def _candidates(point: Floats, logarithmic: np.ndarray, rng: np.random.Generator) -> Floats:
+    """Moves of every size: along one coordinate, along all alike, and at random."""
+    size = len(point)
+    count = max(24, min(_MOST_CANDIDATES, 300 + 100 * size, _MOST_NUMBERS // size))
+    decades = rng.choice(np.r_[-3:3:0.25, 3:14:0.5, -12:-3], (count, 1))
+    signs = rng.choice([-1.0, 1.0], (count, size))
+    plain = np.where(
+        rng.random((count, 1)) < 0.3,
+        point * signs * 10.0 ** -abs(decades),
+        point + signs * 10.0**decades * np.where(point == 0, 1.0, abs(point)),
+    )
+    leaps = np.where(decades > 0, np.log(10) * decades + 1, 10.0**decades)
+    logs = point + signs * np.where(
+        rng.random((count, 1)) < 0.5, leaps, rng.uniform(0, 30, signs.shape)
+    )
+    alone = rng.integers(size, size=(count, 1)) == np.arange(size)
+    share = rng.choice([0.0, 0.0, 0.5, 1.0], (count, 1))
+    return np.where(
+        alone | (rng.random((count, size)) < share), np.where(logarithmic, logs, plain), point
+    )
+
+
+def _impossible(likelihood: Likelihood, point: Floats) -> InputError:
+    total = int(likelihood.shortfall(point[None])[0][0])
+    if total == likelihood.counts.rows:
+        return InputError(
+            "The log-density is not finite for any row, at the start or at other points tried. "
+            "Check the function and the start, and constrain parameters with mle.positive or "
+            "mle.bounded. Convert long integers to floats before a loop multiplies them."
+        )
+    failed, _ = _some_rows(likelihood, point)
+    numbers = likelihood.processes.gather(
+        np.concatenate([np.zeros(0, int), *(r.positions for r in failed)])
+    )
+    places = [
+        f"row{'s' * (len(rows) > 1)} {listing(np.sort(rows)[:8])}"
+        + (f" of process {rank}" if len(numbers) > 1 else "")
+        for rank, rows in enumerate(numbers)
+        if len(rows)
+    ]
+    return InputError(
+        f"No parameters were found that make every row possible: the log-density is not finite "
+        f"for {total:,} of {likelihood.counts.rows:,}, such as {listing(places)} (counting from "
+        "0). Correct or remove such rows, or use a model whose support covers them."
+    )

@@ -1,0 +1,105 @@
+"""Reading the shape of an objective from its values alone, with no scale assumed."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from mle_jax.likelihood import Objective, rounding
+from mle_jax.results import Floats
+from mle_jax.solvers.rule import LOG_STRIDE
+
+_EXTREME_LOG = 12.0
+
+
+class Change(NamedTuple):
+    """Where a function first leaves a band around 0, and its value there.
+
+    `rise` is inf where the function stops being finite, and inside the band if it never left.
+    """
+
+    distance: float
+    rise: float
+
+
+def first_change(
+    rise: Callable[[float], float], band: float, guess: float, limit: float, stride: float = np.inf
+) -> Change:
+    """Search out from 0 for `band < |rise| < 2 * band`. Any fall below the band ends the search."""
+    inside, distance = 0.0, min(guess, limit, stride)
+    while abs(found := rise(distance)) <= band and distance < limit:
+        inside, distance = distance, min(8 * distance, distance + stride, limit)
+    for _ in range(80):
+        if found <= 2 * band or distance - inside < 1e-12 * distance:
+            break
+        middle = (inside + distance) / 2
+        if not inside:
+            # As if it were quadratic, which saves most of the halvings.
+            middle = distance * float(np.clip(np.sqrt(1.4 * band / found), 1e-3, 0.7))
+        if abs(there := rise(middle)) <= band:
+            inside = middle
+        else:
+            distance, found = middle, there
+    return Change(distance, found)
+
+
+def finite_or_inf(value: float) -> float:
+    return value if np.isfinite(value) else np.inf
+
+
+def sides(
+    objective: Objective, point: Floats, value: float, axis: int, band: float
+) -> list[Change]:
+    """The first change backwards and forwards along one coordinate."""
+    unit, size = np.arange(len(point)) == axis, abs(point[axis]) or 1.0
+    scales = (
+        (1e-3, 10.0, LOG_STRIDE)
+        if objective.logarithmic[axis]
+        else (1e-3 * size, 1e15 * max(size, 1.0))
+    )
+
+    def rise(sign: int, distance: float) -> float:
+        return finite_or_inf(objective.at(point + sign * distance * unit) - value)
+
+    return [first_change(partial(rise, sign), band, *scales) for sign in (-1, 1)]
+
+
+def widths(objective: Objective, point: Floats, band: float = 0.5) -> Floats:
+    """How far each coordinate alone must move to change the value by about `band`."""
+    value = objective.at(point)
+    band = max(band, 1e4 * rounding(value))
+    found = np.where(objective.logarithmic | (point == 0), 1.0, abs(point))
+    for axis in range(len(point)):
+        changes = sides(objective, point, value, axis, band)
+        # Next to the boundary of the support, take the scale from the other side.
+        smooth = [change.distance for change in changes if band < abs(change.rise) < np.inf]
+        bounded = [change.distance for change in changes if change.rise == np.inf]
+        found[axis] = min(smooth, default=max(bounded, default=found[axis]))
+    return found
+
+
+def noise(objective: Objective, point: Floats) -> float:
+    """The rounding error in the value: what a cubic leaves unexplained over a minute distance."""
+    logarithmic, mix = objective.logarithmic, np.random.default_rng(0).uniform(1, 2, len(point))
+    error = _roughness(objective, point, np.where(logarithmic, 6e-11, 6e-13 * abs(point)) * mix)
+    if (is_extreme := logarithmic & (abs(point) > _EXTREME_LOG)).any():
+        # A tiny number added to an ordinary one changes the sum in steps, which only a longer nudge
+        # reveals. Unlike the roughness of a kink or a curve, they do not grow with the nudge.
+        found = [_roughness(objective, point, is_extreme * mix * 30.0**-k) for k in (4, 3, 2, 1)]
+        error = max([error, *(less for less, more in pairwise(found) if more < 5 * less)])
+    return error
+
+
+def _roughness(objective: Objective, point: Floats, nudge: Floats) -> float:
+    # At even spacing, rounding errors can line up and look smooth.
+    jitter = np.random.default_rng(0).uniform(-0.05, 0.05, 14)
+    offsets = np.append(0.0, np.linspace(-1, 1, 14) + jitter)
+    values = objective.value(point + offsets[:, None] * nudge)
+    floor, finite = np.nan_to_num(rounding(values[0]), posinf=0.0) / 4, np.isfinite(values)
+    if finite.sum() < 6:
+        return float(floor)
+    powers, changes = np.vander(offsets[finite], 4), values[finite] - values[finite][0]
+    residuals = changes - powers @ np.linalg.lstsq(powers, changes)[0]
+    return float(max(floor, np.sqrt(residuals @ residuals / (finite.sum() - 4))))

@@ -1,0 +1,87 @@
+"""What follows a fit as it runs: its history, its best point, its budget and a progress bar."""
+
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from mle_jax.results import Floats
+
+_PATIENCE_SECONDS = 2.0
+
+
+class OutOfSteps(Exception):
+    """`max_steps` is used up."""
+
+
+class Progress:
+    """A bar that by default appears only for long work, in a terminal or a notebook."""
+
+    def __init__(self, show: bool | None, unit: str, total: int | None = None) -> None:
+        is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        wait = 0.0 if show else _PATIENCE_SECONDS if show is None and is_watched else np.inf
+        self._due = time.monotonic() + wait
+        self._unit, self._total, self._done = unit, total, 0
+        self._bar: Any = None
+
+    def advance(self, count: int = 1, note: str = "") -> None:
+        self._done += count
+        if self._bar is None and time.monotonic() >= self._due:
+            from tqdm import tqdm
+
+            self._bar = tqdm(total=self._total, unit=f" {self._unit}", leave=False)
+        if self._bar is not None:
+            self._bar.set_postfix_str(note, refresh=False)
+            self._bar.update(self._done - self._bar.n)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+class Monitor:
+    """Records every step of one fit.
+
+    Attributes:
+        history: The value after each step, on the scale of all rows.
+        best: The best point on all rows, or the latest on some of them until there is one.
+    """
+
+    def __init__(self, start: Floats, progress: Progress, unit: float = 1.0) -> None:
+        self.history: list[float] = []
+        self.best = start
+        self._budget = np.inf
+        self._best_value = np.inf
+        self._progress, self._unit = progress, unit
+
+    def begin(self, start: Floats, max_steps: int | None) -> None:
+        """Note a new start, from which `max_steps` steps are allowed."""
+        self.best, self._best_value = start, np.inf
+        self._budget = np.inf if max_steps is None else max_steps
+
+    def __call__(self, point: Floats, value: float) -> None:
+        if value < self._best_value:
+            self.best, self._best_value = point, value
+        self.record([value])
+
+    def on_part(self, share: float) -> Callable[[Floats, float], None]:
+        """A listener for steps on a share of the rows."""
+
+        def listen(point: Floats, value: float) -> None:
+            if self._best_value == np.inf:
+                self.best = point
+            self.record([value / share])
+
+        return listen
+
+    def record(self, values: Any) -> None:
+        self.history.extend(values)
+        self._progress.advance(len(values), f"loglik {-values[-1] / self._unit:,.8g}")
+        self._budget -= len(values)
+        if self._budget < 0:
+            raise OutOfSteps

@@ -1,0 +1,54 @@
+"""Reaching a minimum that Newton's method cannot: at a kink, or on the support's boundary."""
+
+from itertools import islice
+
+import numpy as np
+
+from mle_jax.likelihood import Objective, rounding
+from mle_jax.results import Floats
+from mle_jax.solvers.boundary import along_boundary
+from mle_jax.solvers.driver import Listener
+from mle_jax.solvers.lines import widths
+from mle_jax.solvers.quasi_newton import descend
+
+_RESTARTS = 8
+
+
+def minimize_nonsmooth(
+    objective: Objective, point: Floats, inside: Floats, listener: Listener
+) -> tuple[Floats, bool]:
+    """The best point reachable without curvature, and whether it is a minimum.
+
+    `inside` is a point within the support.
+    """
+    rng, value = np.random.default_rng(0), objective.at(point)
+    for _ in range(_RESTARTS):
+        before, lengths, is_sure = value, widths(objective, point), True
+        axes = _axes(objective, point, lengths, rng)
+        for iterate in islice(descend(objective, point, axes), 200 + 100 * len(point)):
+            point, value = iterate.point, iterate.value
+        nearby = point + 1e-6 * lengths * rng.standard_normal((8 + 2 * len(point), len(point)))
+        if len(point) > 1 and not np.isfinite(objective.value(nearby)).all():
+            # Descent stalls anywhere on the boundary, so there a stall does not prove a minimum.
+            point, is_sure = along_boundary(objective, point, inside, lengths)
+            value = objective.at(point)
+        listener(point, value)
+        if before - value < 1e-7 + 100 * rounding(value):
+            return point, is_sure
+    return point, False
+
+
+def _axes(objective: Objective, point: Floats, lengths: Floats, rng: np.random.Generator) -> Floats:
+    """Axes along which nearby gradients are of one size, so that no valley is too narrow to follow.
+
+    Where too many of those points are outside the support, just the coordinates' `lengths`.
+    """
+    size = len(point)
+    values, gradients = objective.value_and_grad(
+        point + lengths * rng.standard_normal((4 + 3 * size, size))
+    )
+    gradients = (gradients * lengths)[np.isfinite(values + gradients.sum(axis=1))]
+    if len(gradients) < 2 * size or not gradients.any():
+        return lengths
+    _, spreads, turn = np.linalg.svd(gradients, full_matrices=False)
+    return lengths[:, None] * turn.T / np.maximum(spreads / spreads[0], 1e-10)

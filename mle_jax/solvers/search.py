@@ -1,0 +1,123 @@
+"""The search for a maximum: one quick attempt, then other derivatives and restarts."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mle_jax.likelihood import Likelihood
+from mle_jax.results import Floats
+from mle_jax.solvers.collapse import collapse
+from mle_jax.solvers.derivatives import correct_mode
+from mle_jax.solvers.driver import Listener, final_newton_step, minimize
+from mle_jax.solvers.feasible import feasible
+from mle_jax.solvers.health import is_healthy, is_healthy_by_weight
+from mle_jax.solvers.lines import noise, widths
+from mle_jax.solvers.rule import EXACT, NewtonState
+from mle_jax.solvers.solution import Solution
+from mle_jax.solvers.subsamples import NEAR, WarmStart
+
+_FEW_PARAMETERS = 40
+STATIONARY = 1e-6
+
+
+class Stalled(NamedTuple):
+    """The best point of a search that found no regular maximum, and what it was searched with."""
+
+    likelihood: Likelihood
+    start: Floats
+    state: NewtonState
+
+
+def maximize(
+    likelihood: Likelihood, start: Floats, guess: WarmStart, listener: Listener
+) -> Solution | Stalled:
+    """Search for a regular maximum from `guess`, and from `start` if that fails."""
+    state, solution = _attempt(likelihood, guess, listener)
+    if solution:
+        return solution
+    if is_lost := np.isinf(state.value[0]):
+        start = feasible(likelihood, start)
+    if is_collapsed := not is_lost and collapse(likelihood, state.point[0], start).any():
+        state = state._replace(running=np.zeros(1, bool))
+    elif not has_stopped(likelihood, state):
+        reached = start if is_lost else state.point[0]
+        mode = correct_mode(likelihood.with_mode(correct_mode(likelihood, start)), reached)
+        if is_lost or mode != likelihood.mode:
+            likelihood = likelihood.with_mode(mode)
+            state, solution = _attempt(likelihood, WarmStart(reached), listener)
+            if solution:
+                return solution
+
+    # One long step can end where the likelihood only seems unbounded, so restart once even then.
+    for point, options in islice(_restarts(likelihood, start, state), 1 if is_collapsed else None):
+        other = minimize(likelihood, point[None], listener=listener, **options)
+        gain = state.value[0] - other.value[0]
+        if gain > -1e-6 and (solution := if_healthy(likelihood, other)):
+            return solution
+        if gain > 1e-4 and gain > 30 * noise(likelihood, other.point[0]):
+            state = other
+    return Stalled(likelihood, start, state)
+
+
+def _attempt(
+    likelihood: Likelihood, guess: WarmStart, listener: Listener
+) -> tuple[NewtonState, Solution | None]:
+    """Newton's method. On large data it stops early, and goes on only if the probe objects."""
+    state = None
+    for tolerance in (NEAR, NEAR, EXACT) if likelihood.is_large else (EXACT,):
+        bases = None if guess.basis is None else guess.basis[None]
+        found = minimize(
+            likelihood, guess.point[None], bases, listener=listener, tolerance=tolerance
+        )
+        if solution := if_healthy(likelihood, found):
+            return found, solution
+        if np.isinf(found.value[0]) or not found.decrement[0] < NEAR:
+            return found if state is None or found.value[0] < state.value[0] else state, None
+        state = found
+        guess = (
+            WarmStart(final_newton_step(state)[0][0], state.curvature.basis[0])
+            if state.curvature.is_definite[0]
+            else WarmStart(state.point[0])
+        )
+    return found, None
+
+
+def has_stopped(likelihood: Likelihood, state: NewtonState) -> bool:
+    """Whether Newton's method sees no gain that the value could show."""
+    if np.isinf(state.value[0]):
+        return False
+    decrement = state.decrement[0]
+    return decrement < STATIONARY or decrement < 30 * noise(likelihood, state.point[0])
+
+
+def _restarts(
+    likelihood: Likelihood, start: Floats, state: NewtonState
+) -> Iterator[tuple[Floats, dict[str, Any]]]:
+    """Other metrics take other routes, and a scattered start breaks any symmetry."""
+    is_costly = likelihood.is_large or len(start) > _FEW_PARAMETERS
+    if is_costly and (state.curvature.has_linear_axis[0] or has_stopped(likelihood, state)):
+        return
+    yield start, {"metric": "relative", "initial_radius": 0.3}
+    yield start, {"initial_radius": 0.3}
+    yield scattered(likelihood, [start], np.random.default_rng(0), 1)[0], {}
+
+
+def scattered(
+    likelihood: Likelihood, centres: list[Floats], rng: np.random.Generator, count: int
+) -> Floats:
+    """Points around each centre in turn, as far off as one example would leave them in doubt."""
+    lengths = np.array(
+        [widths(likelihood, centre, likelihood.counts.examples / 2) for centre in centres]
+    )
+    lengths = np.where(likelihood.logarithmic, np.minimum(lengths, 1.0), lengths)
+    turn = np.arange(count) % len(centres)
+    return np.array(centres)[turn] + lengths[turn] * rng.standard_normal(lengths[turn].shape)
+
+
+def if_healthy(likelihood: Likelihood, state: NewtonState) -> Solution | None:
+    if not (is_healthy(likelihood, state)[0] or is_healthy_by_weight(likelihood, state)):
+        return None
+    points, values = final_newton_step(state)
+    return Solution(points[0], values[0], state.curvature.basis[0], likelihood.mode)

@@ -1,0 +1,25 @@
+"""Giving a parameter whose sign makes no difference, such as a free scale, that of its start."""
+
+import numpy as np
+
+from mle_jax.likelihood import Objective, rounding
+from mle_jax.linalg import along
+from mle_jax.results import Floats
+
+
+def with_signs_of(starts: Floats, objective: Objective, points: Floats, bases: Floats) -> Floats:
+    """For each fit and coordinate, -1 if flipping it changes nothing and restores its sign."""
+    signs = np.ones_like(points)
+    crossed = (starts * points < 0) & ~objective.logarithmic
+    # Beside the maximum too, so that an estimate of almost 0 is not taken for a symmetry.
+    beside = points + along(bases, 0.3 * np.cos(np.arange(bases.shape[-1])))
+    fits, axes = np.nonzero(crossed)
+    for at in (beside, points):
+        if len(fits):
+            flipped = np.where(np.arange(points.shape[1]) == axes[:, None], -1, 1) * at[fits]
+            concerned, position = np.unique(fits, return_inverse=True)
+            before = objective.only(concerned).value_and_grad(at[concerned])[0][position]
+            same = abs(objective.only(fits).value_and_grad(flipped)[0] - before) <= rounding(before)
+            fits, axes = fits[same], axes[same]
+    signs[fits, axes] = -1
+    return signs

@@ -1,0 +1,83 @@
+"""Getting close to the maximum of large data while touching all rows rarely."""
+
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from mle_jax.data import thinned
+from mle_jax.likelihood import Likelihood
+from mle_jax.results import Floats
+from mle_jax.solvers.driver import final_newton_step, minimize
+from mle_jax.solvers.feasible import feasible
+from mle_jax.solvers.monitor import Monitor
+from mle_jax.solvers.quasi_newton import descend
+
+# The decrement from which one Newton step on all rows finishes a large fit.
+NEAR = 1e-4
+
+_ROWS_A_PARAMETER = 20
+_MOST_GRADIENT_STEPS = 8
+
+
+class WarmStart(NamedTuple):
+    """A point for Newton's method to begin at, with a whitened basis if one is known."""
+
+    point: Floats
+    basis: Floats | None = None
+
+
+def subsample_likelihoods(likelihood: Likelihood, rng: np.random.Generator) -> list[Likelihood]:
+    """Likelihoods of random subsamples, smallest first. Small data needs none."""
+    if not likelihood.is_large:
+        return []
+    rows = likelihood.blocks.dataset.sample(rng)
+    found = [likelihood.on(rows)]
+    one_in = -(-found[0].counts.rows // likelihood.rows_at_once)
+    if one_in > 2:
+        found.insert(0, likelihood.on(thinned(rows, one_in, rng)))
+    return [
+        subsample
+        for subsample in found
+        if subsample.counts.rows > _ROWS_A_PARAMETER * subsample.parameters.size
+    ]
+
+
+def warm_start(
+    likelihood: Likelihood, subsamples: list[Likelihood], start: Floats, monitor: Monitor
+) -> WarmStart:
+    """Fit each subsample roughly, then step on all rows with the last one's Hessian."""
+    # A subsample's maximum is many times this far from that of all rows anyway.
+    point, basis, tolerance = start, None, max(1.0, len(start) / 2)
+    for subsample, above in zip(subsamples, [*subsamples[1:], likelihood], strict=False):
+        # Stopping early also keeps a level that is rare in the subsample from running away.
+        state = minimize(
+            subsample.with_mode(likelihood.mode),
+            point[None],
+            None if basis is None else basis[None],
+            steps=100,
+            listener=monitor.on_part(subsample.counts.examples / likelihood.counts.examples),
+            tolerance=tolerance,
+        )
+        if state.decrement[0] > 2 * tolerance or np.isinf(state.value[0]):
+            continue
+        point, basis = state.point[0], None
+        if state.curvature.is_definite[0]:
+            point = final_newton_step(state)[0][0]
+            basis = state.curvature.basis[0] * np.sqrt(
+                subsample.counts.examples / above.counts.examples
+            )
+    return WarmStart(point) if basis is None else _approach(likelihood, point, basis, monitor)
+
+
+def _approach(likelihood: Likelihood, point: Floats, basis: Floats, monitor: Monitor) -> WarmStart:
+    # The Hessian must barely change over the last step, and it changes as 1 / sqrt(rows).
+    last, aim = None, min(NEAR, 5e-11 * likelihood.counts.rows)
+    for iterate in islice(descend(likelihood, point, basis), _MOST_GRADIENT_STEPS):
+        monitor(iterate.point, iterate.value)
+        # Each step shrinks the decrement by about the same factor, so the next needs no check.
+        if last and iterate.decrement**2 / last.decrement < aim and iterate.decrement < 10:
+            return WarmStart(iterate.point + iterate.step, basis)
+        last = iterate
+    # The subsample's maximum may leave other rows outside the support.
+    return WarmStart(last.point, basis) if last else WarmStart(feasible(likelihood, point))

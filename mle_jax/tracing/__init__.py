@@ -1,0 +1,30 @@
+"""The user's function as a program: its identity, its structure, and faults in it."""
+
+from mle_jax.tracing.caches import recently_made
+from mle_jax.tracing.density import Density
+from mle_jax.tracing.entrywise import entrywise
+from mle_jax.tracing.indexing import looks_up, marking_bad_indices
+from mle_jax.tracing.overflow import without_overflow
+from mle_jax.tracing.predictors import Predictors
+from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program
+from mle_jax.tracing.special import with_short_forms
+from mle_jax.tracing.traces import FLOAT64, detached, identity, precision, trace, unjitted
+
+__all__ = [
+    "FLOAT64",
+    "NOT_DIFFERENTIABLE",
+    "Density",
+    "Predictors",
+    "Program",
+    "detached",
+    "entrywise",
+    "identity",
+    "looks_up",
+    "marking_bad_indices",
+    "precision",
+    "recently_made",
+    "trace",
+    "unjitted",
+    "with_short_forms",
+    "without_overflow",
+]

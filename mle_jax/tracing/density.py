@@ -1,0 +1,174 @@
+"""The user's function, traced for their parameters and columns."""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mle_jax.data import Column, Field, InputTable
+from mle_jax.parameters import Parameters
+from mle_jax.results import Array, InputError, Path, trees
+from mle_jax.tracing.complaints import Text, explain, text_is_used
+from mle_jax.tracing.program import Program, recognize
+from mle_jax.tracing.traces import FLOAT64, precision, trace, unjitted
+
+_INT64 = np.dtype(np.int64)
+_TRACING_ERRORS = (TypeError, LookupError, ValueError, AttributeError)
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """A log-density as it stood when it was traced.
+
+    Attributes:
+        program: What it computes.
+        constants: The arrays that it closes over.
+        fields: The columns that it uses.
+        parameters: Its parameters.
+        structure: A tree like one row of the data.
+    """
+
+    program: Program
+    constants: list[Any]
+    fields: tuple[Field, ...]
+    parameters: Parameters
+    structure: Any
+
+    def row(self, columns: Sequence[Any]) -> Any:
+        """One array for each field, arranged as in the data. Unused columns are None."""
+        given = {field.path: column for field, column in zip(self.fields, columns, strict=True)}
+        return trees.map_with_path(lambda path, _: given.get(path), self.structure)
+
+    @staticmethod
+    def trace(
+        function: Callable[..., Any],
+        parameters: Parameters,
+        table: InputTable,
+        dtype: np.dtype = FLOAT64,
+        large: Collection[Path] = (),
+    ) -> "Density":
+        """`large` names columns that hold integers past 2**53 in rows beyond this table."""
+        if not callable(function):
+            raise InputError(
+                "The first argument must be a function log_density(params, example); "
+                f"got {type(function).__name__}."
+            )
+        with precision(dtype):
+            return _Tracer(unjitted(function), parameters, table, dtype).density(large)
+
+
+@dataclass(frozen=True)
+class _Tracer:
+    function: Callable[..., Any]
+    parameters: Parameters
+    table: InputTable
+    dtype: np.dtype
+
+    def density(self, large: Collection[Path]) -> Density:
+        """Trace with each column as a float, if the function allows it.
+
+        Booleans add up as `or`, and many operations refuse integers. They keep their type only
+        where the function insists, as for an index or `~flag`, and where a float would round them.
+        """
+        columns = self.table.columns
+        whole = [path for path in columns if columns[path].content in ("int", "bool")]
+        try:
+            found = self._attempt(set())
+        except _TRACING_ERRORS:
+            found = self._or_complaint(set(whole))
+            found = self._widened(found, [path for path in whole if path in _kept(found)])
+        inexact = {f.path for f in found.fields if not columns[f.path].exact_as_float()} | {*large}
+        # A search in float32 has no integers that long, and needs no exact differences.
+        if not inexact or self.dtype != FLOAT64:
+            return found
+        try:
+            # Other whole numbers would round a long one that they are added to.
+            beside = {field.path for field in found.fields} & {*whole} - _kept(found)
+            return self._attempt(inexact | _kept(found), as_integers=beside)
+        except _TRACING_ERRORS:
+            return self._or_complaint(inexact | _kept(found))
+
+    def _widened(self, found: Density, candidates: list[Path]) -> Density:
+        """The trace with as many of `candidates` turned to floats as the function takes."""
+        unused = self.table.columns.keys() - {field.path for field in found.fields}
+        whole = {path for path in unused if self.table.columns[path].content != "float"}
+        try:
+            return self._attempt((whole | _kept(found)) - set(candidates))
+        except _TRACING_ERRORS:
+            halves = [candidates[::2], candidates[1::2]] if len(candidates) > 1 else []
+            return functools.reduce(self._widened, halves, found)
+
+    def _or_complaint(self, kept: set[Path]) -> Density:
+        try:
+            return self._attempt(kept)
+        except InputError:
+            raise
+        except _TRACING_ERRORS as error:
+            self._check_text_is_unused(kept)
+            raise explain(error, self.table) from error
+
+    def _check_text_is_unused(self, kept: set[Path]) -> None:
+        """If numbers in place of the text cure the error, the text was its cause."""
+        text = {path for path, column in self.table.columns.items() if column.content == "text"}
+        try:
+            fields = self._attempt(kept | text, text_as_numbers=True).fields
+        except _TRACING_ERRORS:
+            return
+        if names := [field.name for field in fields if field.path in text]:
+            raise text_is_used(*names)
+
+    def _attempt(
+        self, kept: set[Path], text_as_numbers: bool = False, as_integers: Collection[Path] = ()
+    ) -> Density:
+        fields = [
+            Field(
+                path,
+                column.name,
+                _INT64 if path in as_integers else self._dtype(column, path in kept),
+                column.shape[1:],
+            )
+            for path, column in self.table.columns.items()
+            if text_as_numbers or column.content != "text"
+        ]
+
+        def log_density(point: Array, *values: Array) -> Array:
+            given = {field.path: value for field, value in zip(fields, values, strict=True)}
+            leaves = (given.get(path, Text(c.name)) for path, c in self.table.columns.items())
+            row = trees.with_leaves(self.table.row, leaves)
+            return _one_number(self.function(self.parameters.tree(point), row)).astype(self.dtype)
+
+        point = jax.ShapeDtypeStruct((self.parameters.size,), self.dtype)
+        row = (jax.ShapeDtypeStruct(field.shape, field.dtype) for field in fields)
+        found = recognize(trace(log_density, point, *row, users=self.function)[0])
+        used = tuple(field for field, is_used in zip(fields, found.used, strict=True) if is_used)
+        return Density(found.program, found.constants, used, self.parameters, self.table.row)
+
+    def _dtype(self, column: Column, keep_kind: bool) -> np.dtype:
+        if not keep_kind:
+            return self.dtype
+        return np.dtype(bool if column.content == "bool" else f"i{self.dtype.itemsize}")
+
+
+def _kept(density: Density) -> set[Path]:
+    return {field.path for field in density.fields if field.dtype.kind != "f"}
+
+
+def _one_number(result: Any) -> Array:
+    if not isinstance(result, jax.Array | np.ndarray | np.number | float | int):
+        raise InputError(
+            f"The function must return one number, the log-density; got {type(result).__name__}."
+        )
+    result = jnp.asarray(result)
+    if result.size != 1:
+        raise InputError(
+            f"The function must return one number for one example, but returned shape "
+            f"{result.shape}. It is given one row, not all the data. Check for `*` in place of "
+            "`@`; if the entries are independent parts of one example, return their sum."
+        )
+    if not jnp.isrealobj(result):
+        raise InputError("The function returned a complex number. Return the real log-density.")
+    return result.reshape(())

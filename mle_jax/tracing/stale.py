@@ -1,0 +1,93 @@
+"""Whether a trace may hold old values of globals, from an inner trace that JAX has cached."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+from mle_jax.tracing import jaxprs
+from mle_jax.tracing.jaxprs import Jaxpr
+
+_CACHED_BODIES = ("scan", "while", "cond", "checkpoint", "remat", "remat2")
+_CACHING = (jax.jit, jax.closure_convert, jax.make_jaxpr, jax.lax.custom_root, jnp.frompyfunc)
+# Their code reads none of the user's globals.
+_LIBRARIES = {"jax", "jaxlib", "mle_jax", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
+_PLAIN_VALUES = (int, float, str, bytes, np.ndarray, np.generic, jax.Array, type(None))
+# A search that meets more objects than this gives up, and assumes the worst.
+_MOST_OBJECTS = 2000
+
+
+def may_be_stale(traced: Jaxpr, function: Any) -> bool:
+    """Most cached traces show as calls. Inlined ones show only in what `function` refers to."""
+    return any(map(_is_cached_call, jaxprs.calls(traced.eqns))) or _reaches_a_cache(function)
+
+
+def _is_cached_call(eqn: JaxprEqn) -> bool:
+    if eqn.primitive.name == "jit":
+        return not jaxprs.is_jaxs_own(eqn.params["jaxpr"])
+    return eqn.primitive.name in _CACHED_BODIES
+
+
+def _reaches_a_cache(function: Any) -> bool:
+    pending, seen = [function], set()
+    names = {"__call__", "__init__", "__getitem__", "__getattr__"}
+    namespaces: list[Any] = []
+    while pending:
+        item = pending.pop()
+        if not isinstance(item, _PLAIN_VALUES) and id(item) not in seen:
+            seen.add(id(item))
+            if len(seen) > _MOST_OBJECTS or _caches(item):
+                return True
+            if isinstance(item, ModuleType | type):
+                namespaces += filter(_may_hold_users_code, getattr(item, "__mro__", [item]))
+            elif isinstance(item, FunctionType):
+                pending += [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__]
+                if not _is_in_library(item.__globals__.get("__name__")):
+                    names |= (used := set(_names_in(item.__code__)))
+                    pending += [item.__globals__.get(name, sys.modules.get(name)) for name in used]
+            elif not isinstance(item, jax.stages.Wrapped | jnp.ufunc):
+                pending += gc.get_referents(item)
+        if not pending:
+            # Of a module or a class, only the attributes that some function names count.
+            found = (value for space in namespaces for value in _attributes(space, names))
+            pending = [x for x in found if id(x) not in seen and not isinstance(x, _PLAIN_VALUES)]
+    return False
+
+
+def _attributes(space: Any, names: set[str]) -> list[Any]:
+    # With getattr, a name may be computed.
+    is_any = "getattr" in names and space not in (jax, jax.lax, jnp)
+    return (
+        [*vars(space).values()] if is_any else [vars(space)[k] for k in names & vars(space).keys()]
+    )
+
+
+def _caches(item: Any) -> bool:
+    if isinstance(item, jax.stages.Wrapped):
+        return not _is_in_library(getattr(item, "__module__", None), {"jax"})
+    if isinstance(item, jnp.ufunc):
+        return not any(item is own for own in vars(jnp).values())
+    return any(item is function for function in _CACHING)
+
+
+def _may_hold_users_code(space: Any) -> bool:
+    return space in (jax, jax.lax, jnp) or not _is_in_library(
+        getattr(space, "__module__", space.__name__)
+    )
+
+
+def _is_in_library(module: str | None, libraries: set[str] = _LIBRARIES) -> bool:
+    return (module or "").partition(".")[0] in libraries
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)

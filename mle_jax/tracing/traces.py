@@ -1,0 +1,111 @@
+"""Tracing users' code afresh, and telling the resulting programs apart."""
+
+import functools
+import hashlib
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from cachetools import LRUCache
+
+from mle_jax.tracing import jaxprs
+from mle_jax.tracing.jaxprs import Jaxpr
+from mle_jax.tracing.stale import may_be_stale
+
+FLOAT64 = np.dtype(np.float64)
+
+# Under a value not used before, every one of JAX's caches of traces misses.
+_generation = jax.make_user_context()
+_generations = itertools.count(1)
+_GENERATIONS_KEPT = 128
+
+
+@contextmanager
+def precision(dtype: np.dtype = FLOAT64) -> Iterator[None]:
+    """JAX's settings for one dtype, in this thread only."""
+    with jax.enable_x64(dtype == FLOAT64), jax.default_matmul_precision("highest"):
+        yield
+
+
+# Digests of arrays whose precision outlasted clearing the caches, and so is their own.
+_own_precision: LRUCache[bytes, bool] = LRUCache(1024)
+_lock = threading.Lock()
+
+
+def unjitted(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The Python function under `jax.jit`, which can then be traced afresh at little cost."""
+    if isinstance(function, functools.partial):
+        return functools.partial(unjitted(function.func), *function.args, **function.keywords)
+    if isinstance(function, jax.stages.Wrapped) and hasattr(function, "__wrapped__"):
+        return function if hasattr(function, "__self__") else unjitted(function.__wrapped__)
+    return function
+
+
+def trace(function: Callable[..., Any], *arguments: Any, users: Any = None) -> tuple[Jaxpr, Any]:
+    """The program that `function` runs now, and the shapes that it returns.
+
+    `users` is the user's own function, if `function` calls one.
+
+    JAX remembers the precision at which it first met each NumPy array, for as long as any cached
+    program holds the array. Clearing its caches keeps a user's float32 code from rounding our
+    constants, and our constants from breaking that code.
+    """
+
+    def once() -> tuple[Jaxpr, Any]:
+        return jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*arguments)
+
+    def afresh() -> tuple[Jaxpr, Any]:
+        traced, shapes = once()
+        if not may_be_stale(traced, users):
+            return traced, shapes
+        # JAX would keep the traces of every generation.
+        if not (generation := next(_generations)) % _GENERATIONS_KEPT:
+            jax.clear_caches()
+        with _generation(generation):
+            return once()
+
+    def unless_suspect() -> tuple[Jaxpr, Any] | None:
+        try:
+            traced, shapes = afresh()
+        except TypeError as error:
+            if "float32" in str(error) and "float64" in str(error):
+                return None
+            raise
+        is_known = all(digest in _own_precision for digest in _at_other_precision(traced))
+        return (traced, shapes) if is_known else None
+
+    if (found := unless_suspect()) is None:
+        jax.clear_caches()
+    traced, shapes = found or afresh()
+    with _lock:
+        _own_precision.update(dict.fromkeys(_at_other_precision(traced), True))
+    if any(c.dtype.itemsize == 8 for c in _on_host(jaxprs.inner_constants(traced))):
+        jax.clear_caches()
+    return traced, shapes
+
+
+def _on_host(constants: list[Any]) -> list[Any]:
+    return [constant for constant in constants if not isinstance(constant, jax.Array)]
+
+
+def _at_other_precision(traced: Jaxpr) -> list[bytes]:
+    """Digests of the arrays that JAX may have converted under the other precision."""
+    other = np.float32 if jax.dtypes.canonicalize_dtype(np.float64) == np.float64 else np.float64
+    constants = _on_host([*traced.consts, *jaxprs.inner_constants(traced)])
+    return [hashlib.sha256(jaxprs.as_bytes(c)).digest() for c in constants if c.dtype == other]
+
+
+def identity(traced: Jaxpr, inputs: list[Any]) -> bytes | None:
+    """What tells a program from others, or None if it calls Python and so cannot be reused."""
+    if any("callback" in eqn.primitive.name for eqn in jaxprs.calls(traced.eqns)):
+        return None
+    return jaxprs.fingerprint(traced.jaxpr, inputs)
+
+
+def detached(constant: Any) -> Any:
+    """A constant of a traced program that no later write by the user can change."""
+    return constant if isinstance(constant, jax.Array) else np.array(constant)
