@@ -3,8 +3,21 @@ that there is none."""
 
 from mle_jax import dist, efficiency, models
 from mle_jax.data import stream
-from mle_jax.fitting import Derived, Fit, Fits, Interrupted, compare, fit, fit_many, load, lr_test
+from mle_jax.fitting import (
+    Derived,
+    Fit,
+    Fits,
+    Interrupted,
+    compare,
+    fit,
+    fit_joint,
+    fit_many,
+    load,
+    lr_test,
+    term,
+)
 from mle_jax.inference import Bootstrap, TestResult
+from mle_jax.likelihood import grouped, sequential
 from mle_jax.models import design
 from mle_jax.parameters import bounded, fixed, ordered, positive, positive_definite, simplex
 from mle_jax.report import Table, table
@@ -32,8 +45,10 @@ __all__ = [
     "dist",
     "efficiency",
     "fit",
+    "fit_joint",
     "fit_many",
     "fixed",
+    "grouped",
     "load",
     "lr_test",
     "models",
@@ -41,7 +56,9 @@ __all__ = [
     "ordered",
     "positive",
     "positive_definite",
+    "sequential",
     "simplex",
     "stream",
     "table",
+    "term",
 ]

@@ -1,15 +1,19 @@
 """Arrays, tables and streams, read into checked rows."""
 
-from mle_jax.data.columns import Column
+from mle_jax.data.columns import LARGEST_EXACT, Column, integer_type
 from mle_jax.data.data import Counts, Data, thinned
 from mle_jax.data.groups import Groups, split
+from mle_jax.data.reading import as_series, read_for_pandas
 from mle_jax.data.rounding import check_differences, check_rounding
 from mle_jax.data.rows import Field, Roles, Rows, Schema, checked_rows
 from mle_jax.data.shuffled import Shuffled
 from mle_jax.data.sources import Source, stream
-from mle_jax.data.table import InputTable
+from mle_jax.data.stack import Stack
+from mle_jax.data.table import InputTable, check_same_order
+from mle_jax.data.units import Units, padded_lengths, unit_numbers
 
 __all__ = [
+    "LARGEST_EXACT",
     "Column",
     "Counts",
     "Data",
@@ -21,10 +25,18 @@ __all__ = [
     "Schema",
     "Shuffled",
     "Source",
+    "Stack",
+    "Units",
+    "as_series",
     "check_differences",
     "check_rounding",
+    "check_same_order",
     "checked_rows",
+    "integer_type",
+    "padded_lengths",
+    "read_for_pandas",
     "split",
     "stream",
     "thinned",
+    "unit_numbers",
 ]

@@ -1,7 +1,7 @@
 """One array of the user's data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
@@ -12,6 +12,7 @@ from mle_jax.results import Bools, any_in_row
 Content: TypeAlias = Literal["float", "int", "bool", "text"]
 
 CONTENTS: dict[str, Content] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
+LARGEST_EXACT = 2**53  # float64 holds every integer up to here
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,8 @@ class Column:
             the rows do not form an array.
         index: The index, if it is a pandas column.
         mapped: Whether it lies on disk, as an `np.memmap`.
+        for_pandas: Returns the column as pandas should hold it, if `values` loses something: the
+            categories and their order, or the digits of long integers.
     """
 
     name: str
@@ -35,17 +38,20 @@ class Column:
     values: Callable[[], np.ndarray]
     index: Any = None
     mapped: bool = False
+    for_pandas: Callable[[], Any] | None = None
 
     def cut(self, rows: slice) -> "Column":
         shape = (len(range(self.shape[0])[rows]), *self.shape[1:])
-        return replace(self, shape=shape, values=lambda: self.values()[rows], index=None)
+        return Column(
+            self.name, self.content, shape, lambda: self.values()[rows], mapped=self.mapped
+        )
 
     def exact_as_float(self) -> bool:
         """False for integers past 2**53, such as times in nanoseconds."""
         if self.content != "int" or self.values().dtype.kind == "f":
             return True
         values = np.ma.filled(self.values(), 0)
-        return int(values.min(initial=0)) >= -(2**53) and int(values.max(initial=0)) <= 2**53
+        return max(-int(values.min(initial=0)), int(values.max(initial=0))) <= LARGEST_EXACT
 
 
 def deferred(
@@ -72,3 +78,11 @@ def missing_rows(values: np.ndarray) -> Bools | None:
     elif plain.dtype.kind in "mM":
         absent = absent | np.isnat(plain)
     return any_in_row(absent.reshape(len(plain), -1)) if absent.any() else None
+
+
+def integer_type(low: float, high: float) -> type[np.integer] | None:
+    """int64 if it holds this range, or else uint64, or None if neither does."""
+    for dtype in (np.int64, np.uint64):
+        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
+            return dtype
+    return None

@@ -43,7 +43,7 @@ class Counts(NamedTuple):
     @property
     def design_effect(self) -> float:
         """Kish's: the mean squared weight over the squared mean weight."""
-        return self.squares * self.examples / self.weight**2
+        return self.squares * self.examples / self.weight**2 if self.rows else 1.0
 
     @property
     def has_unequal_weights(self) -> bool:
@@ -81,17 +81,18 @@ class Data:
 
     counts: Counts
     _content: Rows | _Reread
+    # For rows in memory, the positions of those that were dropped.
+    dropped: Ints | tuple[()] = ()
 
     @staticmethod
-    def of(rows: Rows, dropped: int = 0) -> "Data":
-        return Data(_counted(rows, dropped), rows)
+    def of(rows: Rows, dropped: Ints | tuple[()] = ()) -> "Data":
+        return Data(_counted(rows, len(dropped)), rows, dropped)
 
     @staticmethod
     def read(source: Source, schema: Schema, rng: np.random.Generator) -> "Data":
         """Check every row. For a stream this is one pass, which also draws its subsample."""
         if source.in_memory:
-            rows, absent = checked_rows(source.first, schema)
-            return Data.of(rows, len(absent))
+            return Data.of(*checked_rows(source.first, schema))
         counts, checksum, one_in = Counts(0, 0.0, 0.0, 0.0), 0, _SAMPLE_ONE_IN
         kept: list[Rows] = []
         first: list[Rows] = []

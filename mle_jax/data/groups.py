@@ -59,7 +59,7 @@ def split(data: Any, roles: dict[str, Any], by: Any) -> tuple[InputTable, Groups
         )
         keys = {f"by[{k}]": key for k, key in enumerate(by)} if is_names else {"by": by}
         table = InputTable.read(data, roles | keys)
-        groups = _grouped([table.roles.pop(key) for key in keys])
+        groups = grouped_by([table.roles.pop(key) for key in keys])
     if not len(table):
         raise InputError("The data has no rows.")
     return table, groups
@@ -97,7 +97,7 @@ def _stacked(table: InputTable) -> tuple[InputTable, Groups]:
     return long, Groups(range(count), ("fit",), np.repeat(np.arange(count), size))
 
 
-def _grouped(by: Sequence[Column]) -> Groups:
+def grouped_by(by: Sequence[Column]) -> Groups:
     """The groups of rows that agree in all of `by`, in sorted order of their keys."""
     import pandas as pd
 

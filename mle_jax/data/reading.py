@@ -12,7 +12,7 @@ import jax
 import narwhals as nw
 import numpy as np
 
-from mle_jax.data.columns import CONTENTS, Column, Content, all_null, deferred
+from mle_jax.data.columns import CONTENTS, LARGEST_EXACT, Column, Content, all_null, deferred
 from mle_jax.results import Bools, InputError
 
 _NUMBERS = (numbers.Real, Decimal, np.bool_)
@@ -21,17 +21,41 @@ _NUMBERS = (numbers.Real, Decimal, np.bool_)
 def read_column(name: str, source: Any) -> Column:
     if isinstance(source, Column):
         return source
-    series = nw.from_native(source, series_only=True, pass_through=True)
-    if isinstance(series, nw.Series):
+    if (series := as_series(source)) is not None:
         return replace(_from_series(name, series), index=nw.maybe_get_index(series))
-    pa, pd = nw.dependencies.get_pyarrow(), nw.dependencies.get_pandas()
-    if pa and isinstance(source, pa.Array):
-        return read_column(name, pa.chunked_array([source]))
+    pd = nw.dependencies.get_pandas()
     if pd and isinstance(getattr(source, "dtype", None), pd.api.extensions.ExtensionDtype):
         return replace(read_column(name, pd.Series(source)), index=None)
     if isinstance(source, list) and source and not _is_number(source[0]):
         return _from_rows(name, np.fromiter(source, object, len(source)))
     return _from_array(name, source)
+
+
+def as_series(source: Any) -> nw.Series | None:
+    """A column of pandas, polars or pyarrow behind one interface, or None for anything else."""
+    pa = nw.dependencies.get_pyarrow()
+    if pa and isinstance(source, pa.Array):
+        source = pa.chunked_array([source])
+    series = nw.from_native(source, series_only=True, pass_through=True)
+    return series if isinstance(series, nw.Series) else None
+
+
+def read_for_pandas(source: Any) -> Any:
+    """A series or a list as values for pandas, with categories kept and no integer rounded."""
+    import pandas as pd
+
+    if isinstance(source, list | tuple):
+        # Integers become floats beside a None.
+        inferred = pd.Series(source)
+        is_rounded = inferred.dtype.kind == "f" and (inferred.abs() >= LARGEST_EXACT).any()
+        return np.array(source, object) if is_rounded else inferred.array
+    if (series := as_series(source)) is None:
+        return source
+    native = series.to_native()
+    is_arrow = isinstance(getattr(native, "dtype", None), pd.ArrowDtype)
+    if isinstance(native, pd.Series) and not (is_arrow and series.dtype == nw.Categorical):
+        return native.reset_index(drop=True)
+    return (_from_series("", series).for_pandas or series.to_numpy)()
 
 
 def is_sequence(item: Any) -> bool:
@@ -50,7 +74,8 @@ def _nested(name: str, size: int) -> Column:
     def refuse() -> NoReturn:
         raise InputError(
             f"The rows of {name} have different lengths, or are lists or records of other things "
-            "than numbers. Pad lists to one shape, and give each field a column of its own."
+            "than numbers. Pad lists to one shape, or give each value a row and use mle.grouped. "
+            "Give each field of a record a column of its own."
         )
 
     return Column(name, "text", (size,), refuse)
@@ -165,12 +190,22 @@ def _from_polars(name: str, series: Any) -> Column:
     if dtype == pl.Object:
         return _from_rows(name, series.to_numpy())
     if dtype.is_decimal() or str(dtype).endswith("Int128"):
-        return _from_decimals(name, series, is_whole=not getattr(dtype, "scale", 0))
+        column = _from_decimals(name, series, is_whole=not getattr(dtype, "scale", 0))
+        return replace(column, for_pandas=lambda: np.array(series.to_list(), object))
+    if isinstance(dtype, pl.Enum | pl.Categorical):
+        order = dtype.categories.to_list() if isinstance(dtype, pl.Enum) else None
+        return replace(_from_scalars(name, series), for_pandas=lambda: _categorical(series, order))
     if isinstance(dtype, pl.List | pl.Array):
         lists = series.drop_nulls()
         widths = [dtype.size] if isinstance(dtype, pl.Array) else lists.list.len().unique()
         return _from_lists(name, series.is_null().to_numpy(), list(widths), lists.explode)
     return _nested(name, len(series)) if dtype.is_nested() else _from_scalars(name, series)
+
+
+def _categorical(series: Any, order: list[str] | None) -> Any:
+    import pandas as pd
+
+    return pd.Categorical(series.to_list(), order, ordered=order is not None)
 
 
 def _from_arrow(name: str, array: Any) -> Column:
@@ -183,7 +218,7 @@ def _from_arrow(name: str, array: Any) -> Column:
     if pa.types.is_decimal(kind):
         return _from_decimals(name, array, is_whole=not kind.scale)
     if pa.types.is_dictionary(kind):
-        return _from_dictionary(name, array)
+        return replace(_from_dictionary(name, array), for_pandas=array.to_pandas)
     if pa.types.is_floating(kind):
         return deferred(name, "float", (size,), lambda: _from_array(name, array.to_numpy()))
     if isinstance(kind, pa.BaseExtensionType) and kind.storage_type.num_fields:
@@ -257,8 +292,14 @@ def _from_scalars(name: str, native: Any) -> Column:
             return series.to_numpy()
         return _masked(series.fill_null(False if dtype == nw.Boolean else 0), series)
 
+    def nullable() -> Any:
+        import pandas as pd
+
+        return pd.arrays.IntegerArray(np.ma.getdata(values()), np.ma.getmaskarray(values()))
+
     content: Content = "float" if dtype.is_float() else "int" if dtype.is_integer() else "bool"
-    return Column(name, content, shape, values)
+    has_gaps = content == "int" and series.null_count()
+    return Column(name, content, shape, values, for_pandas=nullable if has_gaps else None)
 
 
 def _masked(series: nw.Series, with_nulls: nw.Series | None = None) -> np.ndarray:

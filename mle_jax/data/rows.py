@@ -10,6 +10,8 @@ from mle_jax.data.columns import Column, missing_rows
 from mle_jax.data.table import InputTable
 from mle_jax.results import Bools, Floats, InputError, Ints, Path, listing
 
+_PADDING = " If NaN pads groups to one length, give each value a row and use mle.grouped."
+
 
 class Field(NamedTuple):
     """A column that the function uses, with the type and shape that one row of it takes."""
@@ -107,6 +109,8 @@ def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Ro
         raise InputError(
             f"Values are missing (NaN or null) in {listing(places)}. "
             'Fill them in, or pass missing="drop" to leave those rows out.'
+            + _PADDING
+            * any(column.shape[1:] and column.name in absent for column in used)
         )
     dropped = np.any([*absent.values()], axis=0)
     keep &= ~dropped

@@ -119,7 +119,8 @@ def _ambiguous(name: str, items: list[Any], is_whole_data: bool) -> Column:
     def refuse() -> NoReturn:
         raise InputError(
             f"{name} is a list of {type(items[0]).__name__}s, which could be columns or rows. Use "
-            "a tuple or a dict for columns, and np.stack or a data frame for rows."
+            "a tuple or a dict for columns, and np.stack or a data frame for rows. If the "
+            "lengths differ, give each value a row, add a column of labels and use mle.grouped."
         )
 
     return refuse() if is_whole_data else replace(read_column(name, items), values=refuse)
@@ -144,10 +145,15 @@ def _check_aligned(columns: list[Column]) -> None:
             )
     indexed = [column for column in columns if column.index is not None]
     for column in indexed[1:]:
-        ours, theirs = indexed[0].index, column.index
-        if not ours.equals(theirs) and ours.isin(theirs).all() and theirs.isin(ours).all():
-            raise InputError(
-                f"{indexed[0].name} and {column.name} have the same index in different orders. "
-                "Put them in one frame to pair rows by label, or call .to_numpy() to pair them "
-                "by position."
-            )
+        check_same_order(indexed[0].name, indexed[0].index, column.name, column.index)
+
+
+def check_same_order(name: str, index: Any, other_name: str, other: Any) -> None:
+    """Refuse two pandas indexes that would pair rows one way by label and another by position."""
+    if index.nlevels != other.nlevels or index.equals(other):
+        return
+    if index.isin(other).all() and other.isin(index).all():
+        raise InputError(
+            f"{name} and {other_name} have the same index in different orders. Put them in one "
+            "frame to pair rows by label, or call .to_numpy() to pair them by position."
+        )

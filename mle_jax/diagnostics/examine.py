@@ -22,7 +22,6 @@ from mle_jax.solvers import (
     final_newton_step,
     hessian_holds,
     is_healthy,
-    later_modes,
     minimize,
     noise,
 )
@@ -120,7 +119,7 @@ def _with_covariance(
     """Refit the regular coordinates, in the first mode whose Hessian can be confirmed."""
     if not regular.any():
         return Solution(point, likelihood.at(point), np.zeros((len(point), 0)), likelihood.mode)
-    for mode in later_modes(likelihood):
+    for mode in likelihood.modes:
         part = Pinned(likelihood.with_mode(mode), point[None], regular)
         try:
             state = minimize(part, point[None, regular], steps=40)

@@ -7,14 +7,8 @@ Inside a fit or a JAX transformation they compute in JAX, at its precision. Call
 compute in float64 and return NumPy values, whatever JAX's mode.
 """
 
-from mle_jax.dist import genpareto
-from mle_jax.dist import gev
-from mle_jax.dist import lognormal
-from mle_jax.dist import negative_binomial
-from mle_jax.dist import weibull
-from mle_jax.dist.censoring import interval_censored
-from mle_jax.dist.censoring import left_censored
-from mle_jax.dist.censoring import right_censored
+from mle_jax.dist import genpareto, gev, lognormal, negative_binomial, weibull
+from mle_jax.dist.censoring import interval_censored, left_censored, right_censored
 from mle_jax.dist.mixtures import mixture
 from mle_jax.dist.truncation import truncated
 

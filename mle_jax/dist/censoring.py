@@ -5,8 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 
 from mle_jax.dist.calls import evaluate
-from mle_jax.dist.families import Family
-from mle_jax.dist.families import Member
+from mle_jax.dist.families import Family, Member
 from mle_jax.results import Array
 
 

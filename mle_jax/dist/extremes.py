@@ -2,11 +2,8 @@
 
 import jax.numpy as jnp
 
-from mle_jax.dist.special import scaled_expm1
-from mle_jax.dist.special import scaled_log1p
-from mle_jax.dist.support import Support
-from mle_jax.dist.support import is_positive
-from mle_jax.dist.support import quantile
+from mle_jax.dist.special import scaled_expm1, scaled_log1p
+from mle_jax.dist.support import Support, is_positive, quantile
 from mle_jax.results import Array
 
 

@@ -11,8 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from mle_jax.dist.calls import Formula
-from mle_jax.results import Array
-from mle_jax.results import InputError
+from mle_jax.results import Array, InputError
 
 Family: TypeAlias = Any
 

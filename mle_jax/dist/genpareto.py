@@ -8,9 +8,7 @@ z = (x - loc) / scale and `scale` positive. Shape > 0 is heavy-tailed. In SciPy 
 import jax.numpy as jnp
 
 from mle_jax.dist import extremes
-from mle_jax.dist.calls import Size
-from mle_jax.dist.calls import draw_quantiles
-from mle_jax.dist.calls import elementwise
+from mle_jax.dist.calls import Size, draw_quantiles, elementwise
 from mle_jax.dist.special import log_event_chance
 from mle_jax.dist.support import Support
 from mle_jax.results import Array

@@ -8,11 +8,8 @@ sign: `genextreme(-shape, loc, scale)`.
 import jax.numpy as jnp
 
 from mle_jax.dist import extremes
-from mle_jax.dist.calls import Size
-from mle_jax.dist.calls import draw_quantiles
-from mle_jax.dist.calls import elementwise
-from mle_jax.dist.special import log_event_chance
-from mle_jax.dist.special import saturating_exp
+from mle_jax.dist.calls import Size, draw_quantiles, elementwise
+from mle_jax.dist.special import log_event_chance, saturating_exp
 from mle_jax.results import Array
 
 

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from mle_jax.dist.calls import elementwise
-from mle_jax.results import Array
-from mle_jax.results import InputError
+from mle_jax.results import Array, InputError
 
 
 def mixture(weights: Sequence[Array] | Array, log_densities: Sequence[Array] | Array) -> Array:

@@ -8,16 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.dist.calls import Size
-from mle_jax.dist.calls import draw
-from mle_jax.dist.calls import elementwise
-from mle_jax.dist.special import LOG_SQRT_2PI
-from mle_jax.dist.special import log1p_remainder
-from mle_jax.dist.special import scaled_log1p
-from mle_jax.dist.special import stirling_error
-from mle_jax.dist.special import stirling_error_slope
+from mle_jax.dist.calls import Size, draw, elementwise
+from mle_jax.dist.special import log1p_remainder, scaled_log1p
 from mle_jax.dist.support import Support
 from mle_jax.results import Array
+from mle_jax.tracing import LOG_SQRT_2PI, stirling_error, stirling_error_derivative
 
 _NODES = 96
 
@@ -82,8 +77,8 @@ def _log_mass_jvp(primals: tuple, tangents: tuple) -> tuple:
     by_mean = (count / jnp.where(count > 0, mean, 1) - 1) * shrink
     by_dispersion = (
         log1p_remainder(dispersion, (count - mean) * shrink, widening * shrink)
-        + (stirling_error_slope(dispersion / widening) / widening - count / 2) / widening
-        - stirling_error_slope(dispersion)
+        + (stirling_error_derivative(dispersion / widening) / widening - count / 2) / widening
+        - stirling_error_derivative(dispersion)
     )
     return _log_mass(*primals), by_mean * tangents[1] + by_dispersion * tangents[2]
 

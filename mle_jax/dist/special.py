@@ -3,52 +3,19 @@
 Each switches between a closed form and a series, and feeds the unused branch a stand-in.
 """
 
-import functools
 import math
 
 import jax
 import jax.numpy as jnp
 
 from mle_jax.results import Array
-
-LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+from mle_jax.tracing import LOG_SQRT_2PI, polynomial
 
 _SERIES_RADIUS = 0.1
 _ATANH = tuple(1 / (2 * n + 1) for n in range(7))
 _EXPM1 = tuple(1 / math.factorial(n + 1) for n in range(11))
 _LOG_SINH = (1 / 24, -1 / 2880, 1 / 181440, -1 / 9676800)
 _MILLS = (1, -1, 3, -15, 105, -945, 10395, -135135, 2027025, -34459425)
-_STIRLING = (
-    1 / 12,
-    -1 / 360,
-    1 / 1260,
-    -1 / 1680,
-    1 / 1188,
-    -691 / 360360,
-    1 / 156,
-    -3617 / 122400,
-)
-# Γ(z + 8) / Γ(z) = z (z + 1) ... (z + 7), in powers of z (z + 7).
-_RISING = (0, 720, 252, 28, 1)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
-    """The constant comes first. Its own derivative rule keeps a Hessian's program short."""
-    total = jnp.full_like(x, coefficients[-1] if coefficients else 0)
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + float(coefficient)
-    return total
-
-
-@_polynomial.defjvp
-def _polynomial_jvp(coefficients: tuple[float, ...], primals: tuple, tangents: tuple) -> tuple:
-    slope = _polynomial(_slope(coefficients), *primals)
-    return _polynomial(coefficients, *primals), slope * tangents[0]
-
-
-def _slope(coefficients: tuple[float, ...]) -> tuple[float, ...]:
-    return tuple(power * c for power, c in enumerate(coefficients))[1:]
 
 
 def scaled_log1p(a: Array, z: Array, one_plus: Array = None) -> Array:
@@ -57,7 +24,7 @@ def scaled_log1p(a: Array, z: Array, one_plus: Array = None) -> Array:
     near = jnp.abs(y) < _SERIES_RADIUS
     small = jnp.where(near, y, 0)
     half = 1 / (2 + small)
-    series = 2 * z * half * _polynomial(_ATANH, (small * half) ** 2)
+    series = 2 * z * half * polynomial(_ATANH, (small * half) ** 2)
     closed = jnp.log(1 + y if one_plus is None else one_plus) / jnp.where(near, 1, a)
     return jnp.where(near, series, closed)
 
@@ -68,7 +35,7 @@ def log1p_remainder(a: Array, z: Array, one_plus: Array) -> Array:
     near = jnp.abs(y) < _SERIES_RADIUS
     small = jnp.where(near, y, 0)
     half = 1 / (2 + small)
-    series = z**2 * half * (1 - 2 * small * half**2 * _polynomial(_ATANH[1:], (small * half) ** 2))
+    series = z**2 * half * (1 - 2 * small * half**2 * polynomial(_ATANH[1:], (small * half) ** 2))
     return jnp.where(near, series, (y - jnp.log(one_plus)) / jnp.where(near, 1, a) ** 2)
 
 
@@ -76,7 +43,7 @@ def scaled_expm1(a: Array, z: Array) -> Array:
     """(exp(a z) - 1) / a, the inverse of `scaled_log1p`."""
     y = a * jnp.where(jnp.isinf(z) & (a == 0), 0, z)
     near = jnp.abs(y) < _SERIES_RADIUS
-    series = z * _polynomial(_EXPM1, jnp.where(near, y, 0))
+    series = z * polynomial(_EXPM1, jnp.where(near, y, 0))
     return jnp.where(near, series, jnp.expm1(y) / jnp.where(near, 1, a))
 
 
@@ -90,7 +57,7 @@ def log_event_chance(x: Array) -> Array:
     """log(1 - exp(-exp(x))): the log of the chance of an event, given a log cumulative hazard."""
     hazard = jnp.exp(jnp.where(x > 7, 7, x))  # exp(-exp(7)) is already 0
     near = hazard < _SERIES_RADIUS
-    series = x - hazard / 2 + hazard**2 * _polynomial(_LOG_SINH, hazard**2)
+    series = x - hazard / 2 + hazard**2 * polynomial(_LOG_SINH, hazard**2)
     return jnp.where(near, series, jnp.log1p(-jnp.exp(-jnp.where(near, 1, hazard))))
 
 
@@ -100,33 +67,7 @@ def log_normal_cdf(z: Array) -> Array:
     edge = math.sqrt(-math.log(jnp.finfo(z.dtype).tiny) / 2)
     far, upper = z < -edge, z > 0
     depth = jnp.where(far, -z, edge)
-    series = jnp.log(_polynomial(_MILLS, depth**-2)) - jnp.log(depth) - depth**2 / 2 - LOG_SQRT_2PI
+    series = jnp.log(polynomial(_MILLS, depth**-2)) - jnp.log(depth) - depth**2 / 2 - LOG_SQRT_2PI
     tail = jax.lax.erfc(jnp.where(upper, z, jnp.where(far, 0, -z)) / math.sqrt(2)) / 2
     closed = jnp.where(upper, jnp.log1p(-tail), jnp.log(jnp.where(upper, 1, tail)))
     return jnp.where(far, series, closed)
-
-
-def stirling_error(inverse: Array) -> Array:
-    """log Γ(z) less Stirling's formula, given 1 / z so that z may be infinite."""
-    small, z, step, y = _step_up(inverse)
-    rising = _polynomial(_RISING, z * (z + 7))
-    correction = (0.5 - z) * jnp.log(z * step) - jnp.log(rising * step**8) - 8
-    return y * _polynomial(_STIRLING, y**2) + jnp.where(small, correction, 0)
-
-
-def stirling_error_slope(inverse: Array) -> Array:
-    """The derivative of `stirling_error`. It avoids `digamma`, whose own derivative is slow."""
-    small, z, step, y = _step_up(inverse)
-    pair = z * (z + 7)
-    harmonic = (2 * z + 7) * _polynomial(_slope(_RISING), pair) / _polynomial(_RISING, pair)
-    series = _polynomial(tuple((2 * n + 1) * c for n, c in enumerate(_STIRLING)), y**2)
-    stepped = z**2 * (step**2 * series + jnp.log(z * step) + harmonic) - 4 * z * step
-    return jnp.where(small, stepped, series)
-
-
-def _step_up(inverse: Array) -> tuple[Array, Array, Array, Array]:
-    """Whether z is too small for Stirling's series, z, 1 / (z + 8), and the series' argument."""
-    small = inverse > 1 / 8
-    z = 1 / jnp.where(small, inverse, 1)
-    step = 1 / (z + 8)
-    return small, z, step, jnp.where(small, step, inverse)

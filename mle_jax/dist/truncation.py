@@ -5,13 +5,9 @@ from types import SimpleNamespace
 
 import jax.numpy as jnp
 
-from mle_jax.dist.calls import Formula
-from mle_jax.dist.calls import evaluate
-from mle_jax.dist.families import Family
-from mle_jax.dist.families import Member
-from mle_jax.dist.families import density_name
-from mle_jax.results import Array
-from mle_jax.results import InputError
+from mle_jax.dist.calls import Formula, evaluate
+from mle_jax.dist.families import Family, Member, density_name
+from mle_jax.results import Array, InputError
 
 
 def truncated(family: Family, low: Array | None = None, high: Array | None = None) -> Family:

@@ -6,15 +6,9 @@ there, 0 is outside the support: its density is infinite for shape < 1, so a fit
 
 import jax.numpy as jnp
 
-from mle_jax.dist.calls import Size
-from mle_jax.dist.calls import draw_quantiles
-from mle_jax.dist.calls import elementwise
-from mle_jax.dist.special import log_event_chance
-from mle_jax.dist.special import saturating_exp
-from mle_jax.dist.support import Support
-from mle_jax.dist.support import is_positive
-from mle_jax.dist.support import log_of_positive
-from mle_jax.dist.support import quantile
+from mle_jax.dist.calls import Size, draw_quantiles, elementwise
+from mle_jax.dist.special import log_event_chance, saturating_exp
+from mle_jax.dist.support import Support, is_positive, log_of_positive, quantile
 from mle_jax.results import Array
 
 

@@ -17,6 +17,7 @@ from mle_jax.efficiency.measure import (
 from mle_jax.efficiency.model import SimulationModel
 from mle_jax.fitting import check_count
 from mle_jax.inference import Quantities
+from mle_jax.likelihood import LogDensity
 from mle_jax.report import counted, significant, text_grid
 from mle_jax.results import Floats, InputError, trees
 
@@ -102,7 +103,7 @@ def _described(
 
 
 def fisher_information(
-    log_density: Callable[[Any, Any], Any],
+    log_density: LogDensity,
     sample: Callable[..., Any],
     params: Any,
     *,
@@ -134,7 +135,7 @@ def fisher_information(
 
 
 def cramer_rao(
-    log_density: Callable[[Any, Any], Any],
+    log_density: LogDensity,
     sample: Callable[..., Any],
     params: Any,
     n: int | None = None,

@@ -10,7 +10,7 @@ from mle_jax.efficiency.measure import MAX_DRAWS, PATIENCE, TOLERANCE, Effort
 from mle_jax.efficiency.model import SimulationModel
 from mle_jax.efficiency.moments import Moments
 from mle_jax.fitting import Fit, check_count, weighted_source
-from mle_jax.likelihood import check_indices, check_is_logarithm
+from mle_jax.likelihood import LogDensity, check_indices, check_is_logarithm
 from mle_jax.results import Estimate, InputError
 from mle_jax.solvers import Progress
 
@@ -26,11 +26,11 @@ class Divergence(NamedTuple):
 
 
 def kl_divergence(
-    log_density: Callable[[Any, Any], Any],
+    log_density: LogDensity,
     sample: Callable[..., Any],
     params: Any,
     other_params: Any,
-    other_log_density: Callable[[Any, Any], Any] | None = None,
+    other_log_density: LogDensity | None = None,
     *,
     covariates: Any = None,
     tolerance: float = TOLERANCE,
@@ -58,7 +58,7 @@ def kl_divergence(
         p = SimulationModel.of(log_density, sample, params, covariates, devices)
         q = p.rival(other_log_density or log_density, other_params)
         for model in (p, q):
-            check_is_logarithm(model.draw(np.random.default_rng(0), model.cycled(100)))
+            check_is_logarithm(model.draw(np.random.default_rng(0), model.cycled(100)).term)
         while True:
             for positions in p.sweep(rng):
                 data = p.simulator.draw(rng, positions)
@@ -106,17 +106,23 @@ def empirical_kl_divergence(data: Any, fit: Fit, freq_weights: Any = None) -> fl
     """
     if not isinstance(fit, Fit):
         raise InputError("Call empirical_kl_divergence(data, fit), with the result of mle.fit.")
-    cross_entropy = fit.cross_entropy(data, freq_weights)
     handle = fit.handle("empirical_kl_divergence")
-    source = weighted_source(handle, data, freq_weights)
+    term, *others = handle.model.terms
+    if others or term.spec.wrapper or term.spec.expected_count:
+        raise InputError(
+            "empirical_kl_divergence is for one data set of independent rows, with no expected "
+            "count. Compare fits by fit.cross_entropy(data) instead."
+        )
+    cross_entropy = fit.cross_entropy(data, freq_weights)
+    source = weighted_source(term, data, freq_weights)
     if source.is_stream:
         raise InputError("empirical_kl_divergence needs its data in memory. Pass counts instead.")
-    rows = Data.read(source, handle.schema, np.random.default_rng(0))
+    rows = Data.read(source, term.schema, np.random.default_rng(0))
     held = next(rows.batches(rows.counts.rows))
     outcomes = np.column_stack([column.reshape(len(held), -1) for column in held.columns])
     _, first, outcome = np.unique(outcomes, axis=0, return_index=True, return_inverse=True)
     mass = np.exp(
-        handle.likelihood.on(held[np.sort(first)]).log_densities(handle.solution.point)
+        handle.likelihood.term.on(held[np.sort(first)]).log_densities(handle.solution.point)
     ).sum()
     if mass > 1 + 1e-6 or (len(first) == len(held) and (outcomes % 1).any() and mass < 1 - 1e-6):
         raise InputError(

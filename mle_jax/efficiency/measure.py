@@ -100,7 +100,7 @@ def measure(
     is_possible = np.isfinite(drawn.log_densities(model.point))
     if not _is_rounding(int(np.sum(~is_possible)), len(positions)):
         return Measurement(len(positions), _IMPOSSIBLE)
-    pilot = Pilot(model, positions[is_possible], model.on(drawn.blocks.dataset.held[is_possible]))
+    pilot = Pilot(model, positions[is_possible], model.on(drawn.term.data.held[is_possible]))
     if (jumps := pilot.jumps()).any():
         return Measurement(len(positions), _naming(_JUMPS, model, entries[:, jumps]))
     contradicts, has_edge = pilot.compare(rng)

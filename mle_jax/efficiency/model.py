@@ -10,7 +10,7 @@ import numpy as np
 
 from mle_jax.data import Data, InputTable, Rows, Schema, checked_rows
 from mle_jax.inference import Simulator
-from mle_jax.likelihood import Likelihood
+from mle_jax.likelihood import Likelihood, LogDensity, per_example
 from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, InputError, Ints, trees
 from mle_jax.runtime import Placement
@@ -40,7 +40,7 @@ class SimulationModel:
 
     @staticmethod
     def of(
-        log_density: Callable[..., Any],
+        log_density: LogDensity,
         sample: Callable[..., Any],
         params: Any,
         covariates: Any,
@@ -52,7 +52,7 @@ class SimulationModel:
         simulator = Simulator(sample, parameters.tree(parameters.start), covariates)
         example = simulator.draw(np.random.default_rng(0), design[:1])
         size = sum(8 * column.size for column in jax.tree.leaves(example))
-        density = Density.trace(log_density, parameters, InputTable.read(example, {}))
+        density = Density.trace(per_example(log_density), parameters, InputTable.read(example, {}))
         return SimulationModel(
             density, parameters.start, sample, simulator, covariates, design, size, placement
         )
@@ -65,10 +65,12 @@ class SimulationModel:
         simulator = Simulator(self.sample, self.parameters.tree(point), self.covariates)
         return replace(self, point=point, simulator=simulator)
 
-    def rival(self, log_density: Callable[..., Any], params: Any) -> "SimulationModel":
+    def rival(self, log_density: LogDensity, params: Any) -> "SimulationModel":
         """Another density for the same draws."""
         example = self.simulator.draw(np.random.default_rng(0), self.design[:1])
-        density = Density.trace(log_density, Parameters(params), InputTable.read(example, {}))
+        density = Density.trace(
+            per_example(log_density), Parameters(params), InputTable.read(example, {})
+        )
         return replace(self, density=density, point=density.parameters.start)
 
     def cycled(self, count: int) -> Ints:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.data import Stack
 from mle_jax.efficiency.bounds import least_covariance
 from mle_jax.efficiency.measure import PATIENCE, Effort, entry_gradients, measure
 from mle_jax.efficiency.model import SimulationModel
 from mle_jax.efficiency.scorer import Scorer
 from mle_jax.fitting import fit
-from mle_jax.likelihood import Batch, Scores
+from mle_jax.likelihood import Scores, TermBatch
 from mle_jax.results import Floats, InputError
 
 _TARGET_BYTES = 2**27
@@ -76,7 +77,8 @@ class Reference:
             return sum(np.sum(scores**2) for _, scores in blocks)
 
         # In the basis that whitens the Hessian H, this is the trace of H⁻¹ Var(score).
-        dimension = sum(handle.likelihood.scores(point, handle.solution.square_basis, squares))
+        at = handle.solution.mode.gradient, point, handle.solution.square_basis
+        dimension = sum(handle.likelihood.term.scores(*at, squares))
         scorer = Scorer.of(model.draw(rng, next(model.sweep(rng))), point)
         return Reference(model, point, variance, dimension, scorer, reason)
 
@@ -96,9 +98,11 @@ class Reference:
         drawn = model.draw(rng, rng.choice(model.design, count * NEW_EXAMPLES))
         best = -drawn.log_densities(self.point).reshape(count, -1).sum(axis=1)
         gradients = self.scorer(drawn).reshape(count, NEW_EXAMPLES, -1).sum(axis=1)
-        rows, sizes = drawn.blocks.dataset.held, np.full(count, NEW_EXAMPLES)
+        stack = Stack(drawn.term.data.held, np.full(count, NEW_EXAMPLES))
         device = model.placement.devices[0]
-        batch = Batch.of(model.density, rows, sizes, NEW_EXAMPLES, model.placement, device)
+        batch = TermBatch.of(
+            drawn.term.summand, stack, np.ones(count), NEW_EXAMPLES, model.placement, device
+        )
         points = self._free(estimates)
         linear = np.nan_to_num((points - self.point) * gradients, posinf=0.0, neginf=0.0).sum(
             axis=-1

@@ -74,7 +74,7 @@ class Pilot:
         if prediction_error.max() < _SMALL:
             return False
         row = int(prediction_error.argmax())
-        alone = self.model.on(self.likelihood.blocks.dataset.held[row : row + 1])
+        alone = self.model.on(self.likelihood.term.data.held[row : row + 1])
         steps, ends = np.array([0.0, step]), np.array([self._logs[row], after[row]])
         for _ in range(_BISECTIONS):
             middle = alone.log_densities(self._moved(axis, steps.mean()))[0]

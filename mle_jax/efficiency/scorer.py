@@ -30,7 +30,7 @@ class Scorer:
     def of(likelihood: Likelihood, point: Floats) -> "Scorer":
         """From draws that all have a finite log-density."""
         check_indices(likelihood, point)
-        first = next(mode for mode in modes(likelihood.density.program) if not mode.exact_hessian)
+        first = next(mode for mode in modes([likelihood.term.summand]) if not mode.exact_hessian)
         trial = likelihood.with_mode(first)
         mode = correct_mode(trial.with_mode(finite_mode(trial, point[None], hessian=False)), point)
         plain = Scorer(point, mode, widths(likelihood, point), np.zeros(len(point), bool))
@@ -65,7 +65,9 @@ class Scorer:
         return np.where(self.is_noise, 0.0, scores)
 
     def _scores(self, likelihood: Likelihood) -> Floats:
-        shares = likelihood.scores(self.point, np.diag(self.lengths), list)
+        shares = likelihood.term.scores(
+            likelihood.mode.gradient, self.point, np.diag(self.lengths), list
+        )
         return in_order(block for share in shares for block in share) / self.lengths
 
 

@@ -16,6 +16,7 @@ from mle_jax.efficiency.reference import NEW_EXAMPLES, Reference
 from mle_jax.efficiency.result import Study
 from mle_jax.efficiency.tally import Tally
 from mle_jax.fitting import Fits, check_choice, check_count, fit_many
+from mle_jax.likelihood import LogDensity, per_example
 from mle_jax.results import (
     CovType,
     FitWarning,
@@ -34,7 +35,7 @@ _ROW_BYTES = 48
 
 
 def study(
-    log_density: Callable[[Any, Any], Any],
+    log_density: LogDensity,
     sample: Callable[..., Any] | None,
     params: Any,
     sizes: Sequence[int] = (10, 100, 1000),
@@ -86,10 +87,12 @@ def study(
         refer: Callable[..., Reference] = (
             partial(Reference.inside, effort=effort)
             if truth is None
-            else partial(Reference.outside, log_density=log_density, largest=sizes[-1])
+            else partial(Reference.outside, log_density=per_example(log_density), largest=sizes[-1])
         )
         references = list(_references(model, sizes, refer, seed))
-        fitter = partial(fit_many, log_density, cov_type=cov_type, devices=devices, progress=False)
+        fitter = partial(
+            fit_many, per_example(log_density), cov_type=cov_type, devices=devices, progress=False
+        )
         trial = _Trial(fitter, init, others, level)
         with Progress(progress, "replicates", replicates * len(sizes)) as bar:
             for n, reference in zip(sizes, references, strict=True):

@@ -7,7 +7,7 @@ from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.many import fit_many
 from mle_jax.fitting.options import check_choice, check_count
 from mle_jax.fitting.result import Fit, load
-from mle_jax.fitting.single import Interrupted, fit
+from mle_jax.fitting.single import Interrupted, fit, fit_joint, term
 
 __all__ = [
     "Derived",
@@ -18,8 +18,10 @@ __all__ = [
     "check_count",
     "compare",
     "fit",
+    "fit_joint",
     "fit_many",
     "load",
     "lr_test",
+    "term",
     "weighted_source",
 ]

@@ -14,7 +14,7 @@ from mle_jax.inference import (
     check_same_rows,
     find_edges,
     likelihood_ratio,
-    signature,
+    signed,
     sketches,
 )
 from mle_jax.results import InputError
@@ -38,6 +38,11 @@ def lr_test(
     """
     fits = _comparable({"null": null, "full": full})
     for name, fit in fits.items():
+        if fit.penalty is not None:
+            raise InputError(
+                f"The {name} model has a penalty, so its likelihood ratio is not chi-squared. Use "
+                "mle.compare, which counts effective parameters, or fit without the penalty."
+            )
         if fit.is_robust or (fit._handle and fit._handle.is_clustered):
             raise InputError(
                 f"The {name} model has robust errors, clusters or sampling weights, so its "
@@ -68,8 +73,8 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
         *fits: Fits, or one list of them, or one mapping from names to fits.
 
     Returns:
-        A data frame of k (free parameters), loglik, aic, bic, delta_aic, the Akaike weight, and
-        the kinds of any problems.
+        A data frame of k (free or effective parameters), loglik, aic, bic, delta_aic, the Akaike
+        weight, and the kinds of any problems.
     """
     import pandas as pd
 
@@ -78,12 +83,17 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
     for name, fit in _comparable(named).items():
         if fit.has_sampling_weights:
             raise InputError("AIC and BIC do not apply with sampling weights. Use fit.wald_test.")
+        if np.isnan(fit.k):
+            raise InputError(
+                f"Model {name} has a penalty but no curvature to count its effective parameters "
+                "by. Compare cross_entropy on held-out rows."
+            )
         if fit.has_sampling_weights is None and fit.is_robust:
             raise InputError(
                 f"Model {name} has robust errors and was stored in format 1, which does not say "
                 "whether it had sampling weights. Under those AIC does not apply. Fit it again."
             )
-    rows = [(fit.n_free, fit.loglik, fit.aic, fit.bic) for fit in named.values()]
+    rows = [(fit.k, fit.loglik, fit.aic, fit.bic) for fit in named.values()]
     frame = pd.DataFrame(rows, pd.Index(list(named), name="model"), ["k", "loglik", "aic", "bic"])
     frame["delta_aic"] = frame["aic"] - frame["aic"].min()
     frame["weight"] = special.softmax(-np.asarray(frame["aic"]) / 2)
@@ -101,9 +111,6 @@ def _comparable(fits: Mapping[Any, Fit]) -> dict[Any, Fit]:
             raise InputError(
                 f"Model {name} did not reach a maximum, so its likelihood says nothing."
             )
-    signed = {
-        name: replace(fit, signature=signature(fit._handle)) if fit._handle else fit
-        for name, fit in fits.items()
-    }
-    check_same_rows(signed)
-    return signed
+    found = {name: signed(fit, fit._handle) if fit._handle else fit for name, fit in fits.items()}
+    check_same_rows(found)
+    return found

@@ -1,73 +1,95 @@
 """The fitted density, on new data or over the old."""
 
 from collections.abc import Container
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mle_jax import report
-from mle_jax.data import Data, Roles, Source
-from mle_jax.inference import Handle
-from mle_jax.likelihood import Likelihood, check_indices
+from mle_jax.data import Data, Roles, Source, unit_numbers
+from mle_jax.inference import Handle, expected_count
+from mle_jax.likelihood import Grouped, Likelihood, Observations, Tracing, check_indices, in_memory
 from mle_jax.results import Floats, InputError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def weights_for(handle: Handle, columns: Container[Any], freq_weights: Any) -> Roles:
+def weights_for(term: Observations, columns: Container[Any], freq_weights: Any) -> Roles:
     """The weights given, or else those among `columns` that the fit named."""
     if freq_weights is not None:
         return Roles(freq_weights)
-    named = (handle.roles.freq_weights, handle.roles.sampling_weights)
+    named = (term.spec.roles.freq_weights, term.spec.roles.sampling_weights)
     return Roles(*(name if isinstance(name, str) and name in columns else None for name in named))
 
 
-def weighted_source(handle: Handle, data: Any, freq_weights: Any = None) -> Source:
+def weighted_source(term: Observations, data: Any, freq_weights: Any = None) -> Source:
     names = {path[0] for path in Source(data, {}).first.columns if len(path) == 1}
-    return Source(data, weights_for(handle, names, freq_weights).given())
+    return Source(data, weights_for(term, names, freq_weights).given())
 
 
-def _likelihood_of(handle: Handle, source: Source) -> Likelihood:
-    fitted = handle.likelihood
-    dataset = Data.read(source, handle.schema, np.random.default_rng(0))
-    likelihood = Likelihood.of(fitted.density, dataset, fitted.blocks.placement)
+def _on_new_data(
+    handle: Handle, term: Observations, source: Source
+) -> tuple[Observations, Likelihood]:
+    """The term on other rows, without any expected count."""
+    spec, fitted = replace(term.spec, expected_count=None), handle.likelihood
+    if spec.wrapper:
+        tracing = Tracing(fitted.parameters, with_steps=True)
+        term = Observations.of_table(None, spec, tracing, in_memory(source))
+    else:
+        data = Data.read(source, term.schema, np.random.default_rng(0))
+        term = replace(term, data=data, summands=term.summands[:1], parts=(data,))
+    likelihood = Likelihood.of_parts(term.summands, term.parts, fitted.placement)
     check_indices(likelihood, handle.solution.point)
-    return likelihood
+    return term, likelihood
 
 
-def log_densities(handle: Handle, data: Any) -> Floats:
-    likelihood = _likelihood_of(handle, Source(data, {}))
-    found = np.full(likelihood.counts.rows + likelihood.counts.dropped, np.nan)
-    for rows, logs in likelihood.per_row("rows", handle.solution.point):
-        found[rows.positions] = logs
+def log_densities(handle: Handle, term: Observations, data: Any) -> Floats:
+    source, point = Source(data, {}), handle.solution.point
+    term, likelihood = _on_new_data(handle, term, source)
+    found = np.full(term.data.counts.rows + term.data.counts.dropped, np.nan)
+    for part in likelihood.terms:
+        if part.summand.steps is None:
+            for rows, logs in part.per_row("rows", point):
+                found[rows.positions] = logs
+        elif term.units is not None:
+            for rows, logs in part.with_density(part.summand.steps).per_row("rows", point):
+                positions, is_real = term.units.positions_from(rows.positions, logs.shape[1])
+                found[positions[is_real]] = logs[is_real]
+    if isinstance(wrapper := term.spec.wrapper, Grouped):
+        return found[np.unique(unit_numbers(source.first, wrapper.by), return_index=True)[1]]
     return found
 
 
-def cross_entropy(handle: Handle, source: Source) -> float:
-    likelihood = _likelihood_of(handle, source)
+def cross_entropy(handle: Handle, term: Observations, source: Source) -> float:
+    likelihood, point = _on_new_data(handle, term, source)[1], handle.solution.point
     if not likelihood.counts.rows:
         raise InputError("The data has no rows.")
-    return likelihood.at(handle.solution.point) / likelihood.counts.examples
+    mean = likelihood.at(point) / likelihood.n
+    if term.spec.expected_count is None:
+        return mean
+    return mean + float(np.log(expected_count(handle.likelihood.named(term.name), point)))
 
 
-def plot_density(handle: Handle, data: Any, discrete: bool | None, ax: "Axes | None") -> "Axes":
-    density = handle.likelihood.density
-    if len(density.fields) != 1 or np.prod(density.fields[0].shape) != 1:
+def plot_density(
+    handle: Handle, term: Observations, data: Any, discrete: bool | None, ax: "Axes | None"
+) -> "Axes":
+    density = term.summands[0].density
+    if term.spec.wrapper or len(density.fields) != 1 or np.prod(density.fields[0].shape) != 1:
         raise InputError(
-            "plot_density draws the density of one number, and this model uses several columns. "
-            "Plot np.exp(fit.log_density(grid)) over a grid of your own."
+            "plot_density draws the density of one number, and this model uses several columns or "
+            "rows. Plot np.exp(fit.log_density(grid)) over a grid of your own."
         )
-    likelihood = (
-        handle.checked() if data is None else _likelihood_of(handle, weighted_source(handle, data))
-    )
-    dataset, field = likelihood.blocks.dataset, density.fields[0]
-    rows = dataset.held
+    if data is None:
+        handle.checked()
+    shown = term if data is None else _on_new_data(handle, term, weighted_source(term, data))[0]
+    rows, field = shown.data.held, density.fields[0]
 
     def log_density(grid: np.ndarray) -> Floats:
-        return log_densities(handle, density.row([grid.reshape(-1, *field.shape)]))
+        return log_densities(handle, term, density.row([grid.reshape(-1, *field.shape)]))
 
     label = "" if field.name == "data" else field.name
-    return report.plot_density(
-        rows.columns[0].ravel(), log_density, rows.weights, discrete, label, ax
-    )
+    total = None if term.spec.expected_count is None else shown.data.counts.weight
+    sample = rows.columns[0].ravel()
+    return report.plot_density(sample, log_density, rows.weights, discrete, label, ax, total)

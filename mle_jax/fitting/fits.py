@@ -10,6 +10,7 @@ import numpy as np
 
 from mle_jax.fitting.members import Members, Solutions
 from mle_jax.fitting.result import Fit
+from mle_jax.inference import batch_units
 from mle_jax.results import Bools, Floats, Interval, Ints, Problem, listing, trees, wald_interval
 
 if TYPE_CHECKING:
@@ -35,29 +36,27 @@ class Fits(Mapping[Any, Fit]):
 
     def __init__(self, members: Members, solutions: Solutions) -> None:
         self._members: Members | None = members
-        self._solutions, self._parameters = solutions, members.density.parameters
+        self._solutions, self._parameters = solutions, members.parameters
         self._keys, self._key_names = members.groups.keys, members.groups.key_names
         # The records of fits that the arrays do not describe in full.
         self._records: dict[int, Fit] = {}
-        examples = members.totals(members.rows.frequencies)
-        self._dropped = members.dropped
+        self._dropped = members.dropped.sizes
         self.names: tuple[str, ...] = self._parameters.names
         self.estimates: Floats = self._parameters.values(solutions.points)
         self.errors: Floats = np.linalg.norm(
             self._parameters.jacobian(solutions.points, solutions.bases), axis=-1
         )
-        self.loglik: Floats = -solutions.values * members.totals(members.rows.weights) / examples
-        self.n: Ints = examples.round().astype(np.int64)
+        self.loglik: Floats = -solutions.values / batch_units(
+            members.model.summands, members.stacks
+        )
+        self.n: Ints = members.examples().round().astype(np.int64)
         self.converged: Bools = np.ones(len(self), bool)
         problems: list[tuple[Problem, ...]] = [()] * len(self)
-        for group in solutions.examined if members.cov_type == "observed" else range(len(self)):
+        for group in solutions.examined if members.is_plain else range(len(self)):
             fit = members.open(group, solutions.solution(group))
             self._records[group] = replace(fit, _handle=None)
-            self.errors[group], self.converged[group], problems[group] = (
-                fit.errors,
-                fit.converged,
-                fit.problems,
-            )
+            self.errors[group], self.loglik[group] = fit.errors, fit.loglik
+            self.converged[group], problems[group] = fit.converged, fit.problems
         self.problems: tuple[tuple[Problem, ...], ...] = tuple(problems)
         for array in (self.estimates, self.errors, self.loglik, self.n, self.converged):
             array.setflags(write=False)
@@ -105,9 +104,9 @@ class Fits(Mapping[Any, Fit]):
         if not troubled:
             return ""
         kinds = Counter(kind for found in self.problems for kind in {p.kind for p in found})
-        frequencies = listing(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
+        counts = listing(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
         return (
-            f"{len(troubled):,} of {len(self):,} fits have problems ({frequencies}): "
+            f"{len(troubled):,} of {len(self):,} fits have problems ({counts}): "
             f"{listing(map(repr, troubled), most=5)}. See fits.to_frame(), or fits[key] for one."
         )
 

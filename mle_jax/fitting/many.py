@@ -1,31 +1,41 @@
 """`fit_many`: one model, many data sets."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from mle_jax.data import Data, Groups, InputTable, Schema, split
+from mle_jax.data import Data, Groups, InputTable, split
 from mle_jax.fitting import options
 from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.members import Members
-from mle_jax.likelihood import Likelihood, check_function, check_indices
+from mle_jax.fitting.single import term
+from mle_jax.likelihood import (
+    LogDensity,
+    Model,
+    Observations,
+    Tracing,
+    check_functions,
+    check_indices,
+)
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, InputError, trees, warn
 from mle_jax.runtime import Placement
 from mle_jax.solvers import LBFGS_ABOVE, Progress
-from mle_jax.tracing import Density
 
 # What a function of a group's data may raise on a group that is tiny or constant.
 _FAILURES_OF_INIT = (ValueError, ArithmeticError, LookupError, RuntimeError)
 
 
 def fit_many(
-    log_density: Callable[[Any, Any], Any],
+    log_density: LogDensity,
     data: Any,
     init: Any,
     *,
     by: Any = None,
+    expected_count: Callable[[Any], Any] | None = None,
+    penalty: Callable[[Any], Any] | None = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
     clusters: Any = None,
@@ -52,12 +62,21 @@ def fit_many(
     Returns:
         The fits, in sorted order of their keys.
     """
-    roles = options.roles(freq_weights, sampling_weights, clusters, weights)
-    cov_type = options.covariance_for(cov_type, roles)
+    spec = term(
+        log_density,
+        data,
+        expected_count=expected_count,
+        freq_weights=freq_weights,
+        sampling_weights=sampling_weights,
+        clusters=clusters,
+        missing=missing,
+        weights=weights,
+    )
+    cov_type = options.covariance_for(cov_type, spec.roles)
     options.check_count("seed", seed, 0)
-    drops_missing, placement = options.drops_missing(missing), Placement.of(devices)
+    placement = Placement.of(devices)
     placement = placement if placement.has_float64 else Placement.of("cpu")
-    table, groups = split(data, roles.given(), by)
+    table, groups = split(data, spec.roles.given(), by)
     is_function = callable(init) and trees.is_leaf(init)
     with np.errstate(all="ignore"):
         parameters = (
@@ -69,12 +88,13 @@ def fit_many(
             raise InputError(
                 f"fit_many takes 1 to {LBFGS_ABOVE} free parameters. Loop over mle.fit."
             )
-        density = Density.trace(log_density, parameters, table)
-        schema = Schema(density.fields, drops_missing)
-        members = Members.of(density, placement, schema, table, groups, cov_type, roles, seed)
-        pooled = Likelihood.of(density, Data.of(members.rows), placement)
-        pooled.blocks.dataset.check_rounding(schema, members.sizes)
-        check_function(pooled)
+        tracing = Tracing(parameters, with_steps=cov_type != "observed")
+        read = Observations.of_table(None, spec, tracing, table, within=groups.member)
+        model = Model.of([read], penalty, tracing)
+        members = Members.of(model, placement, groups, cov_type, seed)
+        replace(read, data=Data.of(members.rows.rows)).check_rounding(members.rows.sizes)
+        pooled = model.likelihood(placement)
+        check_functions(pooled)
         check_indices(pooled, parameters.start)
         starts = np.broadcast_to(parameters.start, (len(groups.keys), parameters.size))
         if is_function:
@@ -105,10 +125,10 @@ def _own_starts(
     init: Callable[[Any], Any], parameters: Parameters, table: InputTable, members: Members
 ) -> Floats:
     """Each group's start, or the first usable one where a group's own is not."""
-    starts = np.tile(parameters.start, (len(members.sizes), 1))
-    for group in np.flatnonzero(members.sizes).tolist():
+    starts = np.tile(parameters.start, (len(members.rows.sizes), 1))
+    for group in np.flatnonzero(members.rows.sizes).tolist():
         try:
-            own = init(table.arrays(members.rows_of(group).positions))
+            own = init(table.arrays(members.rows.rows_of(group).positions))
         except _FAILURES_OF_INIT:
             continue
         if (start := parameters.free_from(own)) is not None:

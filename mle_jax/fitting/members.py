@@ -1,20 +1,21 @@
 """The data sets of `fit_many`: cut into chunks, solved, and opened one at a time as a `Fit`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.data import Groups, InputTable, Roles, Rows, Schema, checked_rows
-from mle_jax.fitting.result import Fit, assemble
-from mle_jax.inference import FitChunk, chunk_capacity, single, solve_chunks
-from mle_jax.likelihood import DerivativeMode, modes
+from mle_jax.data import Data, Groups, Rows, Stack
+from mle_jax.fitting.assembly import assemble
+from mle_jax.fitting.result import Fit
+from mle_jax.inference import FitChunk, chunk_load, solve_chunks
+from mle_jax.likelihood import DerivativeMode, Grouped, Model, empty_rows, modes, no_data_stack
+from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, Ints
 from mle_jax.runtime import Placement, host_algebra
 from mle_jax.solvers import Progress, Solution, unconverged
-from mle_jax.tracing import Density
 
 
 class Solutions(NamedTuple):
@@ -36,75 +37,80 @@ class Solutions(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Members:
-    """The checked rows of every group, one group after another."""
+    """The checked rows of every data set.
 
-    density: Density
+    Attributes:
+        model: That of all rows together.
+        rows: The rows of the user's table.
+        stacks: Those of each summand.
+        dropped: The positions of the rows that were dropped.
+    """
+
+    model: Model
     placement: Placement
-    schema: Schema
     groups: Groups
-    rows: Rows
-    sizes: Ints
-    dropped: Ints
+    rows: Stack
+    stacks: list[Stack]
+    dropped: Stack
     cov_type: CovType
-    roles: Roles
     seed: int
 
     @staticmethod
     def of(
-        density: Density,
-        placement: Placement,
-        schema: Schema,
-        table: InputTable,
-        groups: Groups,
-        cov_type: CovType,
-        roles: Roles,
-        seed: int,
+        model: Model, placement: Placement, groups: Groups, cov_type: CovType, seed: int
     ) -> "Members":
-        rows, dropped = checked_rows(table, schema)
-        member = groups.member if len(rows) == len(table) else groups.member[rows.positions]
-        if (member[1:] < member[:-1]).any():
-            rows = rows[np.argsort(member, kind="stable")]
-        sizes, lost = (
-            np.bincount(m, minlength=len(groups.keys)) for m in (member, groups.member[dropped])
+        data, count = model.terms[0].data, len(groups.keys)
+
+        @cache
+        def stacked(rows: Rows) -> Stack:
+            return Stack.of(rows, groups.member, count)
+
+        stacks = [
+            stacked(part.held) if summand.has_data else no_data_stack(count)
+            for summand, part in zip(model.summands, model.parts, strict=True)
+        ]
+        lost = replace(empty_rows(len(data.dropped)), positions=np.asarray(data.dropped, int))
+        return Members(
+            model, placement, groups, stacked(data.held), stacks, stacked(lost), cov_type, seed
         )
-        return Members(density, placement, schema, groups, rows, sizes, lost, cov_type, roles, seed)
 
-    @cached_property
-    def _bounds(self) -> Ints:
-        return np.append(0, np.cumsum(self.sizes))
+    @property
+    def parameters(self) -> Parameters:
+        return self.model.summands[0].density.parameters
 
-    def rows_of(self, group: int) -> Rows:
-        return self.rows[self._bounds[group] : self._bounds[group + 1]]
+    @property
+    def is_plain(self) -> bool:
+        """Whether a healthy fit's whole record follows from its solution and its size."""
+        return self.cov_type == "observed" and all(each.has_data for each in self.model.summands)
 
-    def totals(self, values: Floats) -> Floats:
-        """Sums by group of something that each row has."""
-        totals = np.zeros(len(self.sizes))
-        if (filled := self.sizes > 0).any():
-            totals[filled] = np.add.reduceat(values, self._bounds[:-1][filled])
-        return totals
+    def examples(self) -> Floats:
+        """Each fit's `n`."""
+        counted = [self.rows]
+        if isinstance(self.model.terms[0].spec.wrapper, Grouped):
+            pairs = zip(self.model.summands, self.stacks, strict=True)
+            counted = [stack for summand, stack in pairs if summand.has_data]
+        return np.sum([stack.totals(stack.rows.frequencies) for stack in counted], axis=0)
 
     def solve(self, starts: Floats, bar: Progress) -> Solutions:
-        (count, size), mode = starts.shape, modes(self.density.program)[0]
-        points, values = np.full((count, size), np.nan), np.full(count, np.nan)
+        (count, size), summands = starts.shape, self.model.summands
+        points, values, mode = (
+            np.full((count, size), np.nan),
+            np.full(count, np.nan),
+            modes(summands)[0],
+        )
         found = Solutions(points, values, np.zeros((count, size, size)), {}, [mode] * count)
-        for group in np.flatnonzero(self.sizes == 0).tolist():
+        for group in np.flatnonzero(self.rows.sizes == 0).tolist():
             advice = "This group has no usable rows."
             found.examined[group] = unconverged(
-                self.density.parameters, points[group], np.nan, mode, advice
+                self.parameters, points[group], np.nan, mode, advice
             )
+
+        def chunk(run: Ints) -> FitChunk:
+            return FitChunk([stack.of_sets(run) for stack in self.stacks], starts[run])
+
         runs = list(self._runs())
-        chunks = (
-            partial(
-                FitChunk,
-                self.rows[self._bounds[run[0]] : self._bounds[run[-1] + 1]],
-                self.sizes[run],
-                starts[run],
-            )
-            for run in runs
-        )
-        for run, solved in zip(
-            runs, solve_chunks(self.density, self.placement, chunks), strict=True
-        ):
+        chunks = solve_chunks(summands, self.placement, (partial(chunk, run) for run in runs))
+        for run, solved in zip(runs, chunks, strict=True):
             points[run], values[run], found.bases[run] = solved.points, solved.values, solved.bases
             found.examined.update(
                 {int(run[fit]): solution for fit, solution in solved.examined.items()}
@@ -115,21 +121,21 @@ class Members:
 
     def _runs(self) -> Iterator[Ints]:
         """The groups of each chunk: as even as can be, in a number that keeps all workers busy."""
-        filled, workers = np.flatnonzero(self.sizes), len(self.placement.workers)
-        most_rows, most_fits = chunk_capacity(self.density, self.placement)
-        load = np.cumsum(self.sizes[filled] / most_rows + 1 / most_fits)
+        filled, workers = np.flatnonzero(self.rows.sizes), len(self.placement.workers)
+        sizes = [stack.sizes[filled] for stack in self.stacks]
+        load = np.cumsum(chunk_load(self.model.summands, sizes, self.placement))
         if len(filled):
             chunks = 1 if load[-1] < 0.05 else workers * int(np.ceil(load[-1] / workers))
             cuts = np.searchsorted(load, np.linspace(0, load[-1], chunks + 1)[1:-1], side="right")
             yield from filter(len, np.split(filled, cuts))
 
     def open(self, group: int, solution: Solution) -> Fit:
-        likelihood = single(
-            self.density,
-            self.rows_of(group),
-            self.placement,
-            solution.mode,
-            int(self.dropped[group]),
-        )
+        (term,) = self.model.terms
+        data = Data.of(self.rows.rows_of(group), self.dropped.rows_of(group).positions)
+        parts = [Data.of(stack.rows_of(group)) for stack in self.stacks[: len(term.parts)]]
+        own = replace(term, data=data, parts=tuple(parts), units=None)
+        model = replace(self.model, terms=(own,))
         with host_algebra(len(solution.point)):
-            return assemble(likelihood, solution, self.schema, self.cov_type, self.roles, self.seed)
+            return assemble(
+                model, model.likelihood(self.placement), solution, self.cov_type, self.seed
+            )

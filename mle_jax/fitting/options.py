@@ -39,9 +39,10 @@ def roles(freq_weights: Any, sampling_weights: Any, clusters: Any, weights: Any)
     return Roles(freq_weights, sampling_weights, clusters)
 
 
-def covariance_for(cov_type: CovType | None, roles: Roles) -> CovType:
+def covariance_for(cov_type: CovType | None, *roles: Roles) -> CovType:
     """The kind of covariance asked for, or the one that the roles imply."""
-    is_weighted, is_clustered = roles.sampling_weights is not None, roles.clusters is not None
+    is_weighted = any(each.sampling_weights is not None for each in roles)
+    is_clustered = any(each.clusters is not None for each in roles)
     if cov_type is None:
         return "cluster" if is_clustered else "robust" if is_weighted else "observed"
     check_choice("cov_type", cov_type, get_args(CovType))

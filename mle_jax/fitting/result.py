@@ -8,14 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mle_jax import inference, report
-from mle_jax.data import Roles, Schema
 from mle_jax.fitting import evaluating, profiles
 from mle_jax.fitting.derived import Derived, Method, intervals
 from mle_jax.fitting.handled import Handled
-from mle_jax.inference import Bootstrap, Handle, Quantities, TestResult
-from mle_jax.likelihood import Likelihood
-from mle_jax.results import CovType, Floats, InputError, Interval, trees
-from mle_jax.solvers import Solution
+from mle_jax.inference import Bootstrap, Quantities, TestResult
+from mle_jax.results import Floats, InputError, Interval, trees
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -87,16 +84,18 @@ class Fit(Handled):
     def bootstrap(
         self,
         replicates: int = 1000,
-        sample: Callable[..., Any] | None = None,
+        sample: Callable[..., Any] | Mapping[str, Callable[..., Any]] | None = None,
         seed: int | None = None,
         progress: bool | None = None,
     ) -> Bootstrap:
-        """Refit resampled rows, or whole clusters if the fit has them, or simulated data.
+        """Refit resampled rows, or whole groups, series or clusters, or simulated data.
 
         Args:
             replicates: How many refits.
             sample: For the parametric bootstrap, `sample(key, params)` draws one example. A
                 conditional model's takes a third argument, the row whose covariates it keeps.
+                That of a group or series takes `(key, params, rows, mask)` and draws all its rows.
+                A joint fit needs a dict with a sampler for each term.
             seed: The default is the fit's own.
             progress: As in `fit`.
         """
@@ -152,23 +151,28 @@ class Fit(Handled):
         handle = self.handle("The information matrix test")
         return inference.information_matrix(handle, sample, replicates, seed, progress)
 
-    def log_density(self, data: Any) -> Floats:
+    def log_density(self, data: Any, *, term: str | None = None) -> Floats:
         """The fitted log-density of each row of any data with the same columns.
 
-        A row with a missing value is an error, or NaN if the fit had `missing="drop"`.
+        A row with a missing value is an error, or NaN if the fit had `missing="drop"`. With
+        `grouped` there is a value for each group, in sorted order of the keys. With
+        `expected_count` the values are log-intensities. `term` chooses one of a joint fit's.
         """
-        return evaluating.log_densities(self.handle("log_density"), data)
+        handle = self.handle("log_density")
+        return evaluating.log_densities(handle, handle.model.term(term), data)
 
-    def cross_entropy(self, data: Any, freq_weights: Any = None) -> float:
+    def cross_entropy(
+        self, data: Any, freq_weights: Any = None, *, term: str | None = None
+    ) -> float:
         """The mean negative log-density of some data, in nats.
 
         Without `freq_weights`, rows are weighted by the columns that the fit named as weights, if
-        the data has them.
+        the data has them. An intensity is first divided by its expected count.
         """
         handle = self.handle("cross_entropy")
-        return evaluating.cross_entropy(
-            handle, evaluating.weighted_source(handle, data, freq_weights)
-        )
+        chosen = handle.model.term(term)
+        source = evaluating.weighted_source(chosen, data, freq_weights)
+        return evaluating.cross_entropy(handle, chosen, source)
 
     def predict(self, *arguments: Any, **keywords: Any) -> Any:
         """Only a fit from `mle.models` can predict. Any other says so."""
@@ -185,10 +189,16 @@ class Fit(Handled):
     plot_estimates = report.plot_estimates
 
     def plot_density(
-        self, data: Any = None, discrete: bool | None = None, ax: "Axes | None" = None
+        self,
+        data: Any = None,
+        discrete: bool | None = None,
+        ax: "Axes | None" = None,
+        *,
+        term: str | None = None,
     ) -> "Axes":
-        """Plot the fitted density, or counts, over one-column data: by default the fit's own."""
-        return evaluating.plot_density(self.handle("plot_density"), data, discrete, ax)
+        """Plot the fitted density or intensity over one-column data: by default the fit's own."""
+        handle = self.handle("plot_density")
+        return evaluating.plot_density(handle, handle.model.term(term), data, discrete, ax)
 
     def plot_profile(
         self, quantity: profiles.Quantity, level: float = 0.95, ax: "Axes | None" = None
@@ -211,13 +221,13 @@ class Fit(Handled):
         if not ((handle := self._handle) and handle.is_local and np.isfinite(self.loglik)):
             return self
         try:
-            signature = inference.signature(handle)
+            signed = inference.signed(self, handle)
         except InputError:
             return self  # The data has changed, and the record is whole without these.
-        is_safe = handle.likelihood.density.program.always_ends and not self.is_robust
+        always_ends = all(term.density.program.always_ends for term in handle.likelihood.terms)
+        is_safe = always_ends and not self.is_robust and self.penalty is None
         return replace(
-            self,
-            signature=signature,
+            signed,
             sketches=inference.sketches(handle) if self.family else (),
             edges=inference.find_edges(self, handle) if is_safe else None,
         )
@@ -226,46 +236,3 @@ class Fit(Handled):
 def load(path: str | os.PathLike[str]) -> Fit:
     """Read what `Fit.save` wrote. It never runs code."""
     return Fit(**report.load(path))
-
-
-def assemble(
-    likelihood: Likelihood,
-    solution: Solution,
-    schema: Schema,
-    cov_type: CovType,
-    roles: Roles,
-    seed: int,
-) -> Fit:
-    """The `Fit` for a solution, with its covariance."""
-    likelihood, parameters, counts = (
-        likelihood.with_mode(solution.mode),
-        likelihood.parameters,
-        likelihood.counts,
-    )
-    problems, factor, n_clusters = solution.problems, None, None
-    if solution.basis is not None:
-        covariance = inference.covariance(likelihood, solution, cov_type)
-        problems, n_clusters = problems + covariance.problems, covariance.n_clusters
-        factor = inference.natural_factor(parameters, solution.point, covariance.factor, problems)
-    single_cluster = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
-    return Fit(
-        template=parameters.template,
-        names=parameters.names,
-        values=parameters.values(solution.point),
-        cov=None if factor is None else factor @ factor.T,
-        floor=parameters.floor,
-        ceiling=parameters.ceiling,
-        loglik=float(-solution.value / likelihood.unit),
-        n=round(counts.examples),
-        n_free=parameters.size,
-        converged=solution.converged,
-        problems=problems,
-        history=np.zeros(0),
-        cov_type=cov_type,
-        n_clusters=n_clusters,
-        n_dropped=counts.dropped,
-        passes=likelihood.counter.rows / max(counts.rows, 1),
-        has_sampling_weights=roles.sampling_weights is not None,
-        constraints=parameters.joint_constraints,
-        _handle=Handle(likelihood, solution, schema, factor, single_cluster, roles, seed),
-    )

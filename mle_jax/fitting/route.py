@@ -74,7 +74,8 @@ class Route:
         if not len(start):
             value = self.likelihood.at(feasible(self.likelihood, start))
             return Solution(start, value, np.zeros((0, 0)), self.likelihood.mode)
-        if len(start) <= HESSIAN_UP_TO and self.likelihood.density.program.loses_digits:
+        loses_digits = any(term.density.program.loses_digits for term in self.likelihood.terms)
+        if len(start) <= HESSIAN_UP_TO and loses_digits:
             raise InputError(
                 "The function casts a result of the parameters to less than float64, which would "
                 'ruin the standard errors. Remove the cast; dtype="float32" speeds up the search.'
@@ -121,8 +122,8 @@ class Route:
         most = _LBFGS_STEPS_BEFORE_NEWTON
         if len(start) > HESSIAN_UP_TO:
             most = self.max_steps or _LBFGS_STEPS_ALONE
-        for iterate in [*in_float32, likelihood]:
-            start = lbfgs(iterate, start, monitor, most)
+        for stage in [*in_float32, likelihood]:
+            start = lbfgs(stage, start, monitor, most)
         return WarmStart(start)
 
     def _prepared(self, start: Floats, hessian: bool) -> tuple[Likelihood, Floats]:
@@ -156,7 +157,10 @@ class Route:
         smallest = self._subsamples[0]
         if self.searcher is self.likelihood:
             return smallest
-        return self.likelihood.on(smallest.blocks.dataset.held)
+        pairs = zip(self.likelihood.terms, smallest.terms, strict=True)
+        return smallest.with_terms(
+            replace(term.on(few.data.held), scale=few.scale) for term, few in pairs
+        )
 
 
 def _distinct(solutions: list[Solution], likelihood: Likelihood) -> tuple[Maximum, ...]:

@@ -1,22 +1,30 @@
-"""`fit`: one model, one data set."""
+"""`fit` and `fit_joint`: one likelihood, of one data set or of several."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import optax
 
-from mle_jax.data import Data, Schema, Source
 from mle_jax.fitting import options
-from mle_jax.fitting.result import Fit, assemble
+from mle_jax.fitting.assembly import assemble
+from mle_jax.fitting.result import Fit
 from mle_jax.fitting.route import Route
-from mle_jax.likelihood import Likelihood, check_function
+from mle_jax.likelihood import (
+    Likelihood,
+    LogDensity,
+    Model,
+    TermSpec,
+    Tracing,
+    check_functions,
+    naming_term,
+    no_rows,
+)
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, InputError, trees, warn
 from mle_jax.runtime import Placement, ProcessGroup, host_algebra
 from mle_jax.solvers import Monitor, Newton, Progress
-from mle_jax.tracing import Density
 
 
 class Interrupted(KeyboardInterrupt):
@@ -41,10 +49,12 @@ class Interrupted(KeyboardInterrupt):
 
 
 def fit(
-    log_density: Callable[[Any, Any], Any],
+    log_density: LogDensity,
     data: Any,
     init: Any,
     *,
+    expected_count: Callable[[Any], Any] | None = None,
+    penalty: Callable[[Any], Any] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     batch_size: int | None = None,
     max_steps: int | None = None,
@@ -67,10 +77,14 @@ def fit(
 
     Args:
         log_density: `(params, example) -> number`, written with `jax.numpy`. It may be jitted.
+            For rows that belong together, pass the result of `grouped` or `sequential`.
         data: An array, a tuple or dict of arrays, a pandas, polars or pyarrow table, or
             `mle.stream(...)`, with examples along axis 0.
         init: The start: any pytree of numbers and arrays, whose leaves may be wrapped in
             `positive`, `bounded`, `simplex`, `ordered`, `positive_definite` or `fixed`.
+        expected_count: `params -> number`, for an extended likelihood or a point process. The
+            function is then the log of an intensity, and this is its integral.
+        penalty: `params -> number`, smooth, which is subtracted from the total log-likelihood.
         optimizer: Any optax optimizer, stepped on the mean negative log-likelihood. The default
             is `mle.newton()`, after L-BFGS above 300 free parameters.
         batch_size: Rows in each shuffled minibatch of `optimizer`. The default is all rows.
@@ -100,67 +114,144 @@ def fit(
         InputError: The data, start, function or a keyword cannot be used.
         Interrupted: On Ctrl-C, with the best point so far.
     """
-    processes = ProcessGroup(distributed)
-    with processes.together():
-        roles = options.roles(freq_weights, sampling_weights, clusters, weights)
-        cov_type = options.covariance_for(cov_type, roles)
-        optimizer = _checked_optimizer(optimizer, batch_size, max_steps)
-        options.check_count("starts", starts, 1)
-        options.check_count("seed", seed, 0)
-        placement, parameters = Placement.of(devices), Parameters(init, labels)
-        in_float32 = options.wants_float32(dtype) or not placement.has_float64
-
-        source = Source(data, roles.given())
-        sampling, searching = np.random.default_rng(seed).spawn(2)
-        density, schema, dataset = _read(log_density, parameters, source, missing, sampling)
-        settings = (cov_type, list(roles.given()), batch_size, max_steps, polish, starts, seed)
-        processes.agree(
-            "init and keywords", repr((parameters.names, parameters.digest, settings, in_float32))
+    with ProcessGroup(distributed).together():
+        spec = term(
+            log_density,
+            data,
+            expected_count=expected_count,
+            freq_weights=freq_weights,
+            sampling_weights=sampling_weights,
+            clusters=clusters,
+            missing=missing,
+            weights=weights,
         )
-
-        likelihood = Likelihood.of(
-            density, dataset, Placement.of("cpu") if in_float32 else placement, processes
+        search = _Search(optimizer, batch_size, max_steps, polish, starts, seed)
+        result = _fit(
+            {None: spec},
+            init,
+            penalty,
+            search,
+            cov_type,
+            labels,
+            devices,
+            dtype,
+            distributed,
+            progress,
         )
-        _check_has_rows(likelihood)
-        check_function(likelihood)
-        searcher = likelihood
-        if in_float32:
-            single = Density.trace(log_density, parameters, source.first, np.dtype(np.float32))
-            searcher = replace(
-                Likelihood.of(single, dataset, placement, processes), counter=likelihood.counter
-            )
-        polish = polish or optimizer is None
-        route = Route(likelihood, searcher, optimizer, batch_size, max_steps, polish, searching)
-        with host_algebra(parameters.size), Progress(progress, "steps", max_steps) as bar:
-            monitor = Monitor(parameters.start, bar, likelihood.unit)
-            try:
-                solution, maxima = route.best_of(starts, monitor)
-                result = assemble(likelihood, solution, schema, cov_type, roles, seed)
-            except KeyboardInterrupt:
-                raise Interrupted(parameters, monitor.best) from None
     for problem in result.problems:
         warn(str(problem))
+    return result
+
+
+def term(
+    log_density: LogDensity,
+    data: Any,
+    *,
+    expected_count: Callable[[Any], Any] | None = None,
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
+    clusters: Any = None,
+    missing: Literal["raise", "drop"] = "raise",
+    weights: None = None,
+) -> TermSpec:
+    """One data set and its log-density, for `fit_joint`. The arguments are as in `fit`."""
+    roles = options.roles(freq_weights, sampling_weights, clusters, weights)
+    return TermSpec(log_density, data, roles, options.drops_missing(missing), expected_count)
+
+
+def fit_joint(
+    terms: Mapping[str, TermSpec],
+    init: Any,
+    *,
+    penalty: Callable[[Any], Any] | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    batch_size: int | None = None,
+    max_steps: int | None = None,
+    polish: bool = True,
+    starts: int = 1,
+    seed: int = 0,
+    cov_type: CovType | None = None,
+    labels: Mapping[str, Any] | None = None,
+    devices: Any = None,
+    dtype: Any = "float64",
+    progress: bool | None = None,
+) -> Fit:
+    """Fit independent data sets that share parameters, by the sum of their log-likelihoods.
+
+    `terms` maps names to the results of `term`. A constraint, such as an outside measurement of a
+    parameter, is a term of one example. The other arguments are as in `fit`.
+    """
+    pairs = terms.items() if isinstance(terms, Mapping) else ()
+    if not (pairs and all(isinstance(k, str) and isinstance(v, TermSpec) for k, v in pairs)):
+        raise InputError('terms must be a dict like {"name": mle.term(log_density, data)}.')
+    search = _Search(optimizer, batch_size, max_steps, polish, starts, seed)
+    result = _fit(terms, init, penalty, search, cov_type, labels, devices, dtype, False, progress)
+    for problem in result.problems:
+        warn(str(problem))
+    return result
+
+
+class _Search(NamedTuple):
+    """The keywords that choose the route to the maximum."""
+
+    optimizer: Any
+    batch_size: int | None
+    max_steps: int | None
+    polish: bool
+    starts: int
+    seed: int
+
+
+def _fit(
+    specs: Mapping[Any, TermSpec],
+    init: Any,
+    penalty: Any,
+    search: _Search,
+    cov_type: CovType | None,
+    labels: Mapping[str, Any] | None,
+    devices: Any,
+    dtype: Any,
+    distributed: bool,
+    progress: bool | None,
+) -> Fit:
+    optimizer, batch_size, max_steps, polish, starts, seed = search
+    cov_type = options.covariance_for(cov_type, *(spec.roles for spec in specs.values()))
+    optimizer = _checked_optimizer(optimizer, batch_size, max_steps)
+    options.check_count("starts", starts, 1)
+    options.check_count("seed", seed, 0)
+    if distributed and any(spec.wrapper for spec in specs.values()):
+        raise InputError(
+            "Groups and series cannot be distributed, since one could span two processes. Pad them "
+            "yourself, and give each a row."
+        )
+    placement, parameters = Placement.of(devices), Parameters(init, labels)
+    in_float32 = options.wants_float32(dtype) or not placement.has_float64
+
+    sampling, searching = np.random.default_rng(seed).spawn(2)
+    tracing = Tracing(parameters, in_float32, with_steps=cov_type != "observed")
+    model, processes = Model.read(specs, penalty, tracing, sampling), ProcessGroup(distributed)
+    roles = [list(spec.roles.given()) for spec in specs.values()]
+    settings = (cov_type, roles, search[1:], in_float32, [each.kind for each in model.summands])
+    processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
+
+    likelihood = searcher = model.likelihood(
+        Placement.of("cpu") if in_float32 else placement, processes
+    )
+    _check_has_rows(model, likelihood)
+    check_functions(likelihood)
+    if in_float32:
+        twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
+        searcher = likelihood.with_terms(twins)
+    polish = polish or optimizer is None
+    route = Route(likelihood, searcher, optimizer, batch_size, max_steps, polish, searching)
+    with host_algebra(parameters.size), Progress(progress, "steps", max_steps) as bar:
+        monitor = Monitor(parameters.start, bar, likelihood.unit)
+        try:
+            solution, maxima = route.best_of(starts, monitor)
+            result = assemble(model, likelihood, solution, cov_type, seed)
+        except KeyboardInterrupt:
+            raise Interrupted(parameters, monitor.best) from None
     return replace(result, history=-np.array(monitor.history) / likelihood.unit, maxima=maxima)
-
-
-def _read(
-    log_density: Callable[[Any, Any], Any],
-    parameters: Parameters,
-    source: Source,
-    missing: str,
-    rng: np.random.Generator,
-) -> tuple[Density, Schema, Data]:
-    """The traced function, and the checked rows of the columns that it uses."""
-    density = Density.trace(log_density, parameters, source.first)
-    schema = Schema(density.fields, options.drops_missing(missing))
-    dataset = Data.read(source, schema, rng)
-    # A stream's first chunk does not show which columns will outgrow a float.
-    if any(f.dtype.kind == "f" and f.path in dataset.large_integers for f in density.fields):
-        density = Density.trace(log_density, parameters, source.first, large=dataset.large_integers)
-        schema = schema._replace(fields=density.fields)
-        dataset = Data.read(source, schema, rng)
-    dataset.check_rounding(schema)
-    return density, schema, dataset
 
 
 def _checked_optimizer(
@@ -184,12 +275,11 @@ def _checked_optimizer(
     return optimizer
 
 
-def _check_has_rows(likelihood: Likelihood) -> None:
-    counts = likelihood.counts
-    if not counts.rows:
-        reason = (
-            f" once the {counts.dropped:,} with missing values are dropped"
-            if counts.dropped
-            else ""
-        )
-        raise InputError(f"The data has no rows{reason}, or none with a weight above 0.")
+def _check_has_rows(model: Model, likelihood: Likelihood) -> None:
+    for each in model.terms:
+        counts = likelihood.named(each.name).counts
+        # In a joint fit, a channel that saw no events still bounds its expected count.
+        is_informative = each.spec.expected_count is not None and likelihood.counts.rows
+        if not (counts.rows or is_informative):
+            with naming_term(each.name):
+                raise no_rows(counts.dropped or each.data.counts.dropped)

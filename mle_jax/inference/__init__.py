@@ -1,13 +1,13 @@
 """What follows from a likelihood and its maximum: covariances, intervals and tests."""
 
-from mle_jax.inference.batches import FitChunk, chunk_capacity, single, solve_chunks
+from mle_jax.inference.batches import FitChunk, batch_units, chunk_load, solve_chunks
 from mle_jax.inference.bootstrap import (
     Bootstrap,
     bootstrap,
     check_inside_support,
     percentile_interval,
 )
-from mle_jax.inference.covariance import covariance, natural_factor
+from mle_jax.inference.covariance import covariance, effective_parameters, natural_factor
 from mle_jax.inference.delta import delta_interval
 from mle_jax.inference.edges import find_edges
 from mle_jax.inference.handle import Handle
@@ -16,7 +16,8 @@ from mle_jax.inference.likelihood_ratio import likelihood_ratio
 from mle_jax.inference.nesting import check_nested, sketches
 from mle_jax.inference.profile import Profiler
 from mle_jax.inference.quantities import Quantities, each_at_its_own_point, factor_of, propagated
-from mle_jax.inference.same_rows import check_same_rows, signature
+from mle_jax.inference.replicates import expected_count
+from mle_jax.inference.same_rows import check_same_rows, signed
 from mle_jax.inference.simulate import Simulator
 
 __all__ = [
@@ -27,14 +28,17 @@ __all__ = [
     "Quantities",
     "Simulator",
     "TestResult",
+    "batch_units",
     "bootstrap",
     "check_inside_support",
     "check_nested",
     "check_same_rows",
-    "chunk_capacity",
+    "chunk_load",
     "covariance",
     "delta_interval",
     "each_at_its_own_point",
+    "effective_parameters",
+    "expected_count",
     "factor_of",
     "find_edges",
     "information_matrix",
@@ -42,8 +46,7 @@ __all__ = [
     "natural_factor",
     "percentile_interval",
     "propagated",
-    "signature",
-    "single",
+    "signed",
     "sketches",
     "solve_chunks",
     "wald",

@@ -1,6 +1,7 @@
 """Fitting many data sets: all together by the step rule, then the suspect ones alone."""
 
-from collections.abc import Callable, Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -8,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.data import Data, Rows
+from mle_jax.data import Data, Stack
 from mle_jax.diagnostics import alike, diagnose
-from mle_jax.likelihood import Batch, DerivativeMode, Likelihood, tile_rows
+from mle_jax.likelihood import Likelihood, Summand, TermBatch, tile_rows
 from mle_jax.results import Bools, Floats, InputError, Ints, Problem
 from mle_jax.runtime import Placement, host_algebra, in_parallel
 from mle_jax.solvers import (
@@ -26,7 +27,6 @@ from mle_jax.solvers import (
     unheard,
     with_signs_of,
 )
-from mle_jax.tracing import Density
 
 _STEPS_TOGETHER = 60
 _TOLERANCE = 1e-9
@@ -35,16 +35,15 @@ _CHUNK_BYTES = 2**27
 
 
 class FitChunk(NamedTuple):
-    """Some data sets, one after another, with a start for each and perhaps a whitened basis."""
+    """Some data sets, with a start for each and perhaps a whitened basis.
 
-    rows: Rows
-    sizes: Ints
+    Attributes:
+        stacks: Their rows, for each summand.
+    """
+
+    stacks: Sequence[Stack]
     starts: Floats
     bases: Floats | None = None
-
-    def rows_of(self, fit: int) -> Rows:
-        start = self.sizes[:fit].sum()
-        return self.rows[start : start + self.sizes[fit]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,67 +56,85 @@ class Solved:
     """
 
     chunk: FitChunk
-    batch: Batch
+    summands: Sequence[Summand]
+    batch: Likelihood
     points: Floats
     values: Floats
     bases: Floats
     examined: dict[int, Solution]
 
 
-def chunk_capacity(density: Density, placement: Placement) -> tuple[int, int]:
-    """The most rows and fits that one chunk should hold, which bounds the memory in use."""
-    program = density.program
-    budget = _CHUNK_BYTES * (8 if placement.accelerated else 1)
-    rows = budget // (program.row_bytes() + 8 * (program.size + 10))
-    return max(1, rows), max(1, budget // (200 * (program.size + 3) ** 2))
+def chunk_load(summands: Sequence[Summand], sizes: Sequence[Any], placement: Placement) -> Any:
+    """The share of a chunk's memory that a data set takes, from its rows for each summand."""
+    count = summands[0].density.parameters.size
+    row_bytes = [summand.density.program.row_bytes() + 8 * (count + 10) for summand in summands]
+    total = sum(map(operator.mul, row_bytes, sizes)) + 200 * (count + 3) ** 2
+    return total / (_CHUNK_BYTES * (8 if placement.accelerated else 1))
 
 
 def solve_chunks(
-    density: Density, placement: Placement, makers: Iterable[Callable[[], FitChunk]]
+    summands: Sequence[Summand], placement: Placement, makers: Iterable[Callable[[], FitChunk]]
 ) -> Iterator[Solved]:
     """Make and solve chunks in order, one on each worker at a time."""
-    makers, workers, length = iter(makers), placement.workers, 0
+    makers, workers = iter(makers), placement.workers
+    lengths: list[int] = []
     while wave := in_parallel(list(islice(makers, len(workers)))):
-        most = placement.block_rows(np.inf, density.program.row_bytes())
-        length = length or tile_rows(wave[0].sizes, most)
+        lengths = lengths or [
+            tile_rows(stack.sizes, placement.block_rows(np.inf, each.density.program.row_bytes()))
+            for each, stack in zip(summands, wave[0].stacks, strict=True)
+        ]
         pairs = zip(wave, workers, strict=False)
-        tasks = [partial(_together, density, placement, length, *pair) for pair in pairs]
+        tasks = [partial(_together, summands, placement, lengths, *pair) for pair in pairs]
         for solved, suspects in in_parallel(tasks):
-            with host_algebra(density.parameters.size):
+            with host_algebra(solved.points.shape[1]):
                 _diagnose(solved, suspects.tolist(), placement)
             yield solved
 
 
+def batch_units(summands: Sequence[Summand], stacks: Sequence[Stack]) -> Floats:
+    """Each fit's `Likelihood.unit`."""
+    with_data = [stack for each, stack in zip(summands, stacks, strict=True) if each.has_data]
+    examples = sum(stack.totals(stack.rows.frequencies) for stack in with_data)
+    weight = np.asarray(sum(stack.totals(stack.rows.weights) for stack in with_data))
+    return np.divide(examples, weight, out=np.ones(len(weight)), where=weight > 0)
+
+
 def _together(
-    density: Density, placement: Placement, length: int, chunk: FitChunk, device: Any
+    summands: Sequence[Summand],
+    placement: Placement,
+    lengths: list[int],
+    chunk: FitChunk,
+    device: Any,
 ) -> tuple[Solved, Ints]:
-    with host_algebra(density.parameters.size):
-        batch = Batch.of(density, chunk.rows, chunk.sizes, length, placement, device)
-        some = np.arange(min(len(chunk.sizes), 8))
+    with host_algebra(chunk.starts.shape[1]):
+        units = batch_units(summands, chunk.stacks)
+        batch = Likelihood.summing(
+            TermBatch.of(summand, stack, units, length, placement, device)
+            for summand, stack, length in zip(summands, chunk.stacks, lengths, strict=True)
+            if len(stack.rows)
+        )
+        some = np.arange(min(len(chunk.starts), 8))
         batch = batch.with_mode(finite_mode(batch.only(some), chunk.starts[some], hessian=True))
         solve = partial(minimize, batch, steps=_STEPS_TOGETHER, tolerance=_TOLERANCE)
         state = solve(chunk.starts, chunk.bases)
         if (is_lost := np.isinf(state.value)).sum() >= _FEWEST_ALIKE:
-            state = solve(
-                np.where(
-                    is_lost[:, None], _common_start(batch, chunk, is_lost, placement), state.point
-                )
-            )
+            pooled = _single(summands, chunk, is_lost, placement).with_mode(batch.mode)
+            common = _common_start(pooled, chunk.starts[is_lost][0])
+            state = solve(np.where(is_lost[:, None], common, state.point))
         healthy = is_healthy(batch, state)
         points, values = final_newton_step(state)
         points = np.where(healthy[:, None], points, state.point)
         signs = with_signs_of(chunk.starts, batch, points, state.curvature.basis)
     solved = Solved(
-        chunk, batch, signs * points, values, signs[..., None] * state.curvature.basis, {}
+        chunk, summands, batch, signs * points, values, signs[..., None] * state.curvature.basis, {}
     )
     return solved, np.flatnonzero(~healthy)
 
 
-def _common_start(batch: Batch, chunk: FitChunk, is_lost: Bools, placement: Placement) -> Floats:
+def _common_start(pooled: Likelihood, start: Floats) -> Floats:
     """One start for the fits whose own is impossible: feasible for them all, if there is one."""
-    start, rows = chunk.starts[is_lost][0], chunk.rows[np.repeat(is_lost, chunk.sizes)]
     try:
-        return feasible(single(batch.density, rows, placement, batch.mode), start)
+        return feasible(pooled, start)
     except InputError:
         return start
 
@@ -154,7 +171,7 @@ def _diagnose(solved: Solved, suspects: list[int], placement: Placement) -> None
 def _alone(solved: Solved, fit: int, placement: Placement) -> Solution:
     """All that `mle.fit` would do, from the same start."""
     batch, start = solved.batch, solved.chunk.starts[fit]
-    likelihood = single(batch.density, solved.chunk.rows_of(fit), placement, batch.mode)
+    likelihood = _single(solved.summands, solved.chunk, fit, placement).with_mode(batch.mode)
     try:
         return diagnose(maximize(likelihood, start, WarmStart(start), unheard), unheard)
     except InputError as error:
@@ -163,8 +180,9 @@ def _alone(solved: Solved, fit: int, placement: Placement) -> Solution:
         )
 
 
-def single(
-    density: Density, rows: Rows, placement: Placement, mode: DerivativeMode, dropped: int = 0
+def _single(
+    summands: Sequence[Summand], chunk: FitChunk, chosen: int | Bools, placement: Placement
 ) -> Likelihood:
-    """The likelihood of one data set of a batch."""
-    return Likelihood.of(density, Data.of(rows, dropped), placement).with_mode(mode)
+    """The likelihood of one data set of a chunk, or of several as one."""
+    parts = [Data.of(stack.rows_of(chosen)) for stack in chunk.stacks]
+    return Likelihood.of_parts(summands, parts, placement)

@@ -1,12 +1,11 @@
 """Covariances from the scores: outer product, robust and cluster."""
 
-import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mle_jax.data import Counts
-from mle_jax.likelihood import Likelihood, Scores
+from mle_jax.likelihood import Likelihood, Model, Scores
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, Problem, listing
 from mle_jax.solvers import Solution, typical_weights
@@ -26,24 +25,31 @@ class Covariance(NamedTuple):
     problems: tuple[Problem, ...] = ()
 
 
-def covariance(likelihood: Likelihood, solution: Solution, cov_type: CovType) -> Covariance:
+def covariance(
+    model: Model, likelihood: Likelihood, solution: Solution, cov_type: CovType
+) -> Covariance:
     basis = solution.basis
     assert basis is not None
     if cov_type == "observed" or not basis.size:
         return Covariance(basis)
-    clusters, regular = None, basis.shape[1]
-
-    @functools.cache
-    def products() -> Floats:
-        found = likelihood.outer_products(solution.point, solution.square_basis)
-        return found[:, :regular, :regular]
-
-    if cov_type == "cluster":
-        sums = _cluster_sums(likelihood, solution)[:, :regular]
-        clusters = len(sums)
-        meat = sums.T @ sums * clusters / max(clusters - 1, 1)
-    else:
-        meat = products()[0]
+    regular, point, square = basis.shape[1], solution.point, solution.square_basis
+    meat, cluster_sums, has_other_terms = np.zeros_like(square), [], False
+    for term in model.terms:
+        own = likelihood.named(term.name)
+        if cov_type == "cluster" and term.is_clustered:
+            cluster_sums.append(sums := _cluster_sums(own, solution))
+            meat += sums.T @ sums * len(sums) / max(len(sums) - 1, 1)
+            continue
+        has_other_terms = True
+        if len(model.terms) > 1 and own.n == 1 and term.spec.expected_count is None:
+            # A constraint has no spread of scores to show, so its model is trusted.
+            meat += own.counts.weight * own.hessian(point, square)
+        else:
+            # The scores are not centred, which allows for a Poisson number of rows.
+            meat += own.outer_products(point, square)[0]
+    if cov_type == "opg":
+        meat += likelihood.of_kind("penalty").hessian(point, square)
+    meat, clusters = meat[:regular, :regular], sum(map(len, cluster_sums)) or None
 
     # In the whitened basis the bread of the sandwich is the identity.
     sizes, axes = np.linalg.eigh(meat)
@@ -51,21 +57,31 @@ def covariance(likelihood: Likelihood, solution: Solution, cov_type: CovType) ->
     weights = np.ones(regular)
     if (sizes < least).any() and likelihood.counts.has_unequal_weights:
         # Along an axis that light rows decide, the meat is as small as their weights.
-        weights = typical_weights(products(), axes)
+        products = likelihood.outer_products(point, square)[:, :regular, :regular]
+        weights = typical_weights(products, axes)
     is_null = sizes < least * weights
     roots = np.where(is_null, 0.0, abs(sizes) ** (-0.5 if cov_type == "opg" else 0.5))
     single_cluster = basis @ axes[:, is_null]
-    if clusters is not None and 1 < clusters <= regular:
+    if clusters is not None and 1 < clusters <= regular and not has_other_terms:
+        sums = np.vstack(cluster_sums)[:, :regular]
         # So few sums span few directions anyway. Only a coordinate without any is a sign.
         inverse = np.linalg.pinv(basis / np.linalg.norm(basis, axis=1, keepdims=True).clip(1e-300))
         share = np.linalg.norm(sums @ inverse, axis=0) / np.linalg.norm(inverse, axis=0)
         single_cluster = basis * (share < np.sqrt(_SINGULAR))[:, None]
     # A row with no score does not show its weight, so take the weighted mean of all weights.
     single_cluster = single_cluster * np.sqrt(likelihood.counts.design_effect)
-    doubts = _doubts(
-        likelihood.parameters, solution, single_cluster, basis @ axes * np.sqrt(weights), clusters
-    )
-    return Covariance(basis @ axes * roots, clusters, _few_by_weight(likelihood.counts) + doubts)
+    usual, fewest = basis @ axes * np.sqrt(weights), min(map(len, cluster_sums), default=None)
+    doubts = _doubts(likelihood.parameters, solution, single_cluster, usual, fewest)
+    few = (p for term in model.terms for p in _few_by_weight(likelihood.named(term.name).counts))
+    return Covariance(basis @ axes * roots, clusters, (*few, *doubts))
+
+
+def effective_parameters(likelihood: Likelihood, solution: Solution) -> float:
+    """The trace of the data's curvature times the inverse of the penalized curvature."""
+    if solution.basis is None or any(p.kind == "non_smooth" for p in solution.problems):
+        return np.nan
+    penalty = likelihood.of_kind("penalty").hessian(solution.point, solution.square_basis)
+    return float(len(penalty) - np.trace(penalty))
 
 
 def _cluster_sums(likelihood: Likelihood, solution: Solution) -> Floats:
@@ -91,7 +107,8 @@ def _cluster_sums(likelihood: Likelihood, solution: Solution) -> Floats:
     def add_up(blocks: Scores) -> "pd.DataFrame":
         return merged(pd.DataFrame(s * rows.weights[:, None], rows.clusters) for rows, s in blocks)
 
-    sums = merged(likelihood.scores(solution.point, solution.square_basis, add_up))
+    at = likelihood.mode.gradient, solution.point, solution.square_basis
+    sums = merged(share for term in likelihood.data_terms for share in term.scores(*at, add_up))
     if likelihood.processes.size > 1:
         labels = np.array(sums.index.tolist())
         gather = likelihood.processes.gather

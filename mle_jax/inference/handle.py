@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from mle_jax.data import Roles, Schema
-from mle_jax.likelihood import Likelihood, rounding
+from mle_jax.likelihood import Likelihood, Model, rounding
 from mle_jax.results import Floats, InputError, Path
 from mle_jax.runtime import host_algebra
 from mle_jax.solvers import Solution, noise
@@ -16,46 +15,38 @@ class Handle:
     Attributes:
         factor: A matrix whose outer product is the covariance of the entries, if there is one.
         single_cluster: The names of the entries that a single cluster or row decides.
-        roles: The weights and clusters, as the user gave them.
         outcome: The field that the model describes, if that is known.
     """
 
     likelihood: Likelihood
     solution: Solution
-    schema: Schema
+    model: Model
     factor: Floats | None
     single_cluster: tuple[str, ...]
-    roles: Roles
     seed: int
     outcome: Path | None = None
 
     @property
     def is_weighted(self) -> bool:
-        return self.roles.sampling_weights is not None
+        return any(term.is_weighted for term in self.model.terms)
 
     @property
     def is_local(self) -> bool:
         """Whether all rows are in this process's memory."""
-        return (
-            self.likelihood.blocks.dataset.resident is not None
-            and self.likelihood.processes.size == 1
-        )
+        is_in_memory = all(term.data.resident is not None for term in self.model.terms)
+        return is_in_memory and self.likelihood.processes.size == 1
 
     @property
     def is_clustered(self) -> bool:
-        return self.likelihood.blocks.dataset.held.clusters is not None
+        return any(term.is_clustered for term in self.model.terms)
 
     def checked(self) -> Likelihood:
         """The likelihood, if its data is as it was."""
-        likelihood, point, before = (
-            self.likelihood.reread(),
-            self.solution.point,
-            self.solution.value,
-        )
+        likelihood = self.likelihood.with_terms(term.reread() for term in self.likelihood.terms)
+        point, before = self.solution.point, self.solution.value
         with host_algebra(len(point)):
-            change = abs(likelihood.value_and_grad(point[None])[0][0] - before) - 100 * rounding(
-                before
-            )
+            now = likelihood.value_and_grad(point[None])[0][0]
+            change = abs(now - before) - 100 * rounding(before)
             if not (change < 1e-7 or change < 30 * noise(likelihood, point)):
                 raise InputError(
                     "The data has changed since this fit was made. Fit again, or fit a copy of "

@@ -72,6 +72,11 @@ def information_matrix(
     """White's test that the two forms of the information agree, by parametric bootstrap."""
     name, solution = "The information matrix test", handle.solution
     handle.require_independent_rows(name)
+    if [term.summand.kind for term in handle.likelihood.terms] != ["example"]:
+        raise InputError(
+            f"{name} is for one data set of independent rows, with no penalty or expected count. "
+            'Compare the errors with those of cov_type="robust".'
+        )
     if solution.problems or not len(solution.point):
         raise InputError(f"{name} needs a fit with free parameters and no problems.")
     products = handle.at_maximum(name).outer_products(solution.point, solution.square_basis)
@@ -82,7 +87,8 @@ def information_matrix(
             np.arange(len(solved.points)), [f for f, v in solved.examined.items() if v.problems]
         )
         if len(regular):
-            outer = solved.batch.only(regular).outer(solved.points[regular], solved.bases[regular])
+            (term,), at = solved.batch.only(regular).terms, (solved.points, solved.bases)
+            outer = term.outer_products(solved.batch.mode.gradient, *(a[regular] for a in at))
             simulated.extend(_disagreement(outer))
     reference = f"{len(simulated):,} simulated data sets"
     if failed := replicates - len(simulated):

@@ -20,17 +20,17 @@ _OF_SPREAD, _OF_SIZE = 1e-7, 1e-13
 
 def sketches(handle: Handle, columns: int | None = None) -> tuple[Sketch, ...]:
     """Of a formula's matrices, offset and ones: for a design of so many columns, or to store."""
-    likelihood = handle.likelihood
-    rows = likelihood.blocks.dataset.held
-    data = likelihood.density.row(rows.columns)
+    rows = (term := handle.model.term(None)).data.held
+    data = dict(zip((field.path for field in term.schema.fields), rows.columns, strict=True))
+    offsets = [column[:, None] for path, column in data.items() if path[0] == "offsets"]
     if columns is None:
         count = min(_STORED_SUMS, 1 << max(len(rows) // _FEWEST_ROWS_A_SUM, 1).bit_length() - 1)
     else:
         count = max(_STORED_SUMS, 2 << columns.bit_length())
     factors = np.random.default_rng(0).normal(size=len(rows))
     ones = np.ones((len(rows), 1))
-    matrices = {key: data[key] for key in _MATRICES if data.get(key) is not None}
-    matrices |= {"offset": sum(o[:, None] for o in data["offsets"]) * ones, "ones": ones}
+    matrices = {key: data[key,] for key in _MATRICES if (key,) in data}
+    matrices |= {"offset": sum(offsets) * ones, "ones": ones}
     return tuple(
         Sketch(key, np.array([factors[k::count] @ matrix[k::count] for k in range(count)]))
         for key, matrix in matrices.items()
@@ -92,8 +92,8 @@ def _spans(null: Estimate, full: Estimate) -> bool | None:
         for fit in (null, full)
     )
     none = np.zeros((count, 0))
-    # Cut points stand in for an intercept.
-    implied = ours["ones"] if full.family == "ordinal" else none
+    # Cut points or sets stand in for an intercept.
+    implied = ours["ones"] if full.family in ("ordinal", "conditional_logit") else none
     pairs = [
         (
             np.hstack([ours.get("x", none), ours["offset"] - theirs["offset"]]),

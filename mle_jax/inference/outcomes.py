@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from mle_jax.data import Data, Rows
-from mle_jax.likelihood import Likelihood
+from mle_jax.likelihood import Likelihood, Term
 from mle_jax.results import Floats
 
 _MOST_CANDIDATES = 32
@@ -20,12 +20,12 @@ _DISTANCES = np.geomspace(1e-7, 1e3, 400)
 _SCALES = ((np.asarray, np.asarray), (np.log, np.exp), (special.logit, special.expit))
 
 
-def outcomes(likelihood: Likelihood, point: Floats) -> list[tuple[int, ...]]:
+def outcomes(term: Term, point: Floats) -> list[tuple[int, ...]]:
     """For each field, the positions of the numbers that prove to be an outcome.
 
     Nothing is proved of a vector that is described jointly, or where unusual constants are dropped.
     """
-    blocks, density = likelihood.blocks, likelihood.density
+    blocks, density = term.blocks, term.density
     sizes = [int(np.prod(field.shape)) for field in density.fields]
     if sizes == [1]:
         return [(0,)]
@@ -70,9 +70,9 @@ def _grids(seen: Floats, own: float, takes_fractions: bool) -> Iterator[tuple[Fl
     offsets = np.r_[-_DISTANCES[::-1], _DISTANCES]
     if (levels % 1 == 0).all():
         yield levels, np.ones(len(levels))
-        frequencies = np.unique(np.round(own + levels.std() * offsets).clip(0))
-        if len(levels) > 2 and len(frequencies) > 1:
-            yield frequencies, np.gradient(frequencies)
+        counts = np.unique(np.round(own + levels.std() * offsets).clip(0))
+        if len(levels) > 2 and len(counts) > 1:
+            yield counts, np.gradient(counts)
     for forward, back in _SCALES if takes_fractions and len(levels) > 2 else ():
         if np.isfinite(free := forward(levels)).all():
             nodes = forward(own) + free.std() * offsets

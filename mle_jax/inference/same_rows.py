@@ -1,23 +1,37 @@
 """Making sure that likelihoods to be compared are likelihoods of the same rows."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.outcomes import outcomes
-from mle_jax.results import ColumnSums, Estimate, Floats, InputError, Signature, warn
+from mle_jax.likelihood import Likelihood, Observations, naming_term
+from mle_jax.results import ColumnSums, Estimate, Floats, InputError, Signature, TermTotal, warn
+
+E = TypeVar("E", bound=Estimate)
 
 _ANY_ORDER = slice(4)
+_ROWS_AT_ONCE = 2**12
 
 
-def signature(handle: Handle) -> Signature:
+def signed(fit: E, handle: Handle) -> E:
+    """The fit with its signature, or with one for each of its terms."""
     likelihood = handle.checked()
-    fields = likelihood.density.fields
+    found = [_signature(handle, t, likelihood.named(t.name)) for t in handle.model.terms]
+    if not fit.terms:
+        return replace(fit, signature=found[0])
+    pairs = zip(fit.terms, found, strict=True)
+    return replace(fit, terms=tuple(replace(term, signature=own) for term, own in pairs))
+
+
+def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Signature:
+    fields = term.schema.fields
     sums = [np.zeros((5, int(np.prod(field.shape)))) for field in fields]
     kept, done = np.zeros(2), 0
-    for rows in likelihood.blocks.dataset.batches(likelihood.blocks.size):
+    for rows in term.data.batches(_ROWS_AT_ONCE):
         kept += np.sqrt(rows.positions).sum(), rows.positions.sum()
         weights = np.ascontiguousarray(rows.weights)
         ranked = weights * np.sqrt(np.arange(done, done := done + len(rows)))
@@ -31,10 +45,11 @@ def signature(handle: Handle) -> Signature:
                 weights @ values.clip(0),
                 ranked @ sizes,
             )
-    if handle.outcome is None:
-        described = outcomes(likelihood, handle.solution.point)
-    else:
-        described = [(0,) if field.path == handle.outcome else () for field in fields]
+    described: list[tuple[int, ...]] = [
+        (0,) if field.path == handle.outcome else () for field in fields
+    ]
+    if handle.outcome is None and term.spec.wrapper is None:
+        described = outcomes(likelihood.term, handle.solution.point)
     columns = (
         ColumnSums(
             field.name,
@@ -53,13 +68,33 @@ def check_same_rows(fits: Mapping[Any, Estimate]) -> None:
     """Models may use different columns, but they must share one: the outcome."""
     (first_name, first), *others = fits.items()
     for name, other in others:
+        if {term.name for term in first.terms} != {term.name for term in other.terms}:
+            raise InputError(
+                f"Models {first_name} and {name} have different terms. Fit both by fit_joint, "
+                "with the same data under the same names."
+            )
+        if (first.expected_count is None) != (other.expected_count is None):
+            raise InputError(
+                f"Of models {first_name} and {name}, only one describes the number of rows too. "
+                "Give both an expected_count, or neither."
+            )
+    terms = {name: {term.name: term for term in fit.terms} for name, fit in fits.items()}
+    for term in first.terms:
+        with naming_term(term.name):
+            _check_same_rows({name: own[term.name] for name, own in terms.items()})
+    _check_same_rows(fits)
+
+
+def _check_same_rows(fits: Mapping[Any, Estimate | TermTotal]) -> None:
+    (first_name, first), *others = fits.items()
+    for name, other in others:
         if other.n != first.n:
             raise _different(
                 first_name, name, f"one has {first.n:,} examples and the other {other.n:,}"
             )
-    signed = [(name, fit.signature, fit.n_dropped) for name, fit in fits.items() if fit.signature]
-    for position, (name, ours, dropped) in enumerate(signed):
-        for other_name, theirs, their_dropped in signed[position + 1 :]:
+    known = [(name, fit.signature, fit.n_dropped) for name, fit in fits.items() if fit.signature]
+    for position, (name, ours, dropped) in enumerate(known):
+        for other_name, theirs, their_dropped in known[position + 1 :]:
             if dropped == their_dropped > 0 and not _close(ours.kept, theirs.kept):
                 raise _different(name, other_name, "different rows were dropped for missing values")
             if reason := _mismatch(ours, theirs):

@@ -56,6 +56,8 @@ class Simulator:
         try:
             rows = self._rows(np.zeros(self._count, int))
             self._run = compiled(many, np.uint64(0), params, rows, users=sample)
+        except InputError:
+            raise
         except (TypeError, LookupError, ValueError) as error:
             form = "sample(key, params)" if covariates is None else "sample(key, params, row)"
             raise InputError(

@@ -1,25 +1,44 @@
 """The objective of a fit: the sum of the log-densities of its rows."""
 
-from mle_jax.likelihood.batch import Batch, tile_rows
-from mle_jax.likelihood.checks import check_function, check_indices, check_is_logarithm
-from mle_jax.likelihood.differences import Differentiable
-from mle_jax.likelihood.likelihood import Likelihood, Scores, in_order
+from mle_jax.likelihood.batch import TermBatch, tile_rows
+from mle_jax.likelihood.checks import check_functions, check_indices, check_is_logarithm
+from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.likelihood.model import Model, naming_term
 from mle_jax.likelihood.objective import DerivativeMode, Objective, modes, rounding
+from mle_jax.likelihood.observations import Observations, TermSpec, in_memory, no_rows
 from mle_jax.likelihood.pinned import Pinned
+from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data_stack
+from mle_jax.likelihood.term import Scores, Term, in_order
+from mle_jax.likelihood.wrappers import Grouped, LogDensity, grouped, per_example, sequential
 
 __all__ = [
-    "Batch",
     "DerivativeMode",
-    "Differentiable",
+    "Grouped",
     "Likelihood",
+    "LogDensity",
+    "Model",
     "Objective",
+    "Observations",
     "Pinned",
     "Scores",
-    "check_function",
+    "Summand",
+    "Term",
+    "TermBatch",
+    "TermSpec",
+    "Tracing",
+    "check_functions",
     "check_indices",
     "check_is_logarithm",
+    "empty_rows",
+    "grouped",
+    "in_memory",
     "in_order",
     "modes",
+    "naming_term",
+    "no_data_stack",
+    "no_rows",
+    "per_example",
     "rounding",
+    "sequential",
     "tile_rows",
 ]

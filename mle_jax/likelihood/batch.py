@@ -1,7 +1,7 @@
-"""The likelihoods of many data sets, evaluated together."""
+"""One term of the likelihoods of many data sets, evaluated together."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self, TypeVar, final
@@ -9,13 +9,14 @@ from typing import Any, Self, TypeVar, final
 import jax
 import numpy as np
 
-from mle_jax.data import Rows
-from mle_jax.likelihood.differences import Differentiable
-from mle_jax.likelihood.objective import DerivativeMode, modes
+from mle_jax.data import Stack
+from mle_jax.likelihood.differences import as_scores, score_calls
+from mle_jax.likelihood.summands import Summand
 from mle_jax.results import Array, Floats, Ints
 from mle_jax.runtime import (
     Block,
     Executables,
+    GradientMode,
     Kernels,
     Placement,
     aligned,
@@ -32,15 +33,15 @@ _STEPS_ON_DEVICE = 6
 
 def tile_rows(sizes: Ints, most: int) -> int:
     """The tile length, from a few, that wastes least on padding and on each tile's overhead."""
-    lengths = np.array([8, 16, 32, 64, 104, 128, 256, 512])
-    lengths = lengths[lengths <= max(most, 8)]
+    lengths = np.array([1, 8, 16, 32, 64, 104, 128, 256, 512])
+    lengths = lengths[lengths <= most]
     some = sizes[:: max(1, len(sizes) // 1000), None]
     return int(lengths[(-(-some // lengths) * (lengths + 8)).sum(axis=0).argmin()])
 
 
 @final
 @dataclass(frozen=True, eq=False)
-class Batch(Differentiable):
+class TermBatch:
     """Data sets of any sizes, each cut into tiles of one length, so that one kernel serves all.
 
     Attributes:
@@ -50,9 +51,9 @@ class Batch(Differentiable):
         on_device: The tiles again, if the device has memory of its own.
     """
 
+    summand: Summand
     executables: Executables
     device: Any
-    mode: DerivativeMode
     tiles: Block
     first: Ints
     count: Ints
@@ -60,18 +61,23 @@ class Batch(Differentiable):
 
     @staticmethod
     def of(
-        density: Density, rows: Rows, sizes: Ints, length: int, placement: Placement, device: Any
-    ) -> "Batch":
-        """`rows` holds the data sets one after another. Tiles are `length` rows long."""
+        summand: Summand,
+        stack: Stack,
+        scales: Floats,
+        length: int,
+        placement: Placement,
+        device: Any,
+    ) -> "TermBatch":
+        """Each fit's weights are multiplied by its scale. Tiles are `length` rows long."""
+        rows, sizes, density = stack.rows, stack.sizes, summand.density
         count = -(-sizes // length)
         first, starts = np.cumsum(count) - count, np.cumsum(sizes) - sizes
         owner = np.repeat(np.arange(len(sizes)), count)
         begins = starts[owner] + (np.arange(len(owner)) - first[owner]) * length
         offsets, last = begins[:, None] + np.arange(length), (starts + sizes - 1)[owner, None]
         chosen = np.minimum(offsets, last)
-        unit = np.add.reduceat(rows.frequencies, starts) / np.add.reduceat(rows.weights, starts)
         *columns, weights = (_gathered(array, chosen) for array in (*rows.columns, rows.weights))
-        weights *= unit[owner, None]
+        weights *= scales[owner, None]
         weights[offsets > last] = 0.0
         tiles = as_block(columns, weights, density)
         rows_at_once = placement.block_rows(math.inf, density.program.row_bytes())
@@ -83,32 +89,40 @@ class Batch(Differentiable):
         executables = Executables(
             density, (min(at_once, _bucket(len(owner))), length), not placement.accelerated
         )
-        return Batch(executables, device, modes(density.program)[0], tiles, first, count, on_device)
+        return TermBatch(summand, executables, device, tiles, first, count, on_device)
+
+    @property
+    def name(self) -> str | None:
+        return self.summand.name
+
+    @property
+    def density(self) -> Density:
+        return self.summand.density
 
     def only(self, fits: Ints) -> Self:
         return replace(self, first=self.first[fits], count=self.count[fits])
 
-    def prepare(self, *kernels: str) -> None:
+    def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
         for kernel in kernels:
-            self.executables.begin(kernel, self.mode.gradient, self.device)
+            self.executables.begin(kernel, mode, self.device)
 
     def value(self, points: Floats) -> Floats:
         weights = self.tiles.weights[self._tiles()[1]]
-        return self._by_fit(-(weights * self._each_tile("rows", points)).sum(axis=1))
+        return self._by_fit(-(weights * self._each_tile("rows", "reverse", points)).sum(axis=1))
 
-    def outer(self, points: Floats, bases: Floats) -> Floats:
+    def outer_products(self, mode: GradientMode, points: Floats, bases: Floats) -> Floats:
         """The weighted sum of the outer products of the rows' scores, in the bases."""
-        kernel, calls = self._score_calls(points, bases)
-        scores = self._as_scores([self._each_tile(kernel, *call) for call in calls])
+        kernel, calls = score_calls(mode, points, bases)
+        scores = as_scores(mode, [self._each_tile(kernel, mode, *call) for call in calls])
         return self._by_fit(scores.mT @ (self.tiles.weights[self._tiles()[1], :, None] * scores))
 
-    def _summed(self, kernel: str, points: Floats, *more: Floats) -> Floats:
-        return self._by_fit(self._each_tile(kernel, points, *more))
+    def summed(self, kernel: str, mode: GradientMode, points: Floats, *more: Floats) -> Floats:
+        return self._by_fit(self._each_tile(kernel, mode, points, *more))
 
     def _by_fit(self, results: Floats) -> Floats:
-        if len(results) > len(self.count):
-            results = np.add.reduceat(results, np.cumsum(self.count) - self.count)
-        # With the fits innermost, as `algebra` likes them.
+        if (self.count != 1).any():
+            results = Stack.totals_of(results, self.count)
+        # With the fits innermost, as `linalg.batched` likes them.
         return np.asfortranarray(results)
 
     def _tiles(self) -> tuple[Ints, Ints]:
@@ -117,22 +131,26 @@ class Batch(Differentiable):
         shift = self.first - (np.cumsum(self.count) - self.count)
         return owner, np.arange(len(owner)) + shift[owner]
 
-    def _each_tile(self, kernel: str, *arguments: Floats) -> Floats:
+    def _each_tile(self, kernel: str, mode: GradientMode, *arguments: Floats) -> Floats:
         owner, tile = self._tiles()
+        wanted = len(tile)
+        if not wanted:
+            # No fit has rows here. One tile gives the shape of the empty result.
+            owner = tile = np.zeros(1, int)
         at_once = self.executables.shape[0]
-        run = self.executables.get(kernel, self.mode.gradient, self.device)
+        run = self.executables.get(kernel, mode, self.device)
         results = []
         with precision():
             for start in range(0, len(tile), at_once):
                 part = np.minimum(np.arange(start, start + at_once), len(tile) - 1)
                 block = jax.tree.map(partial(_gathered, chosen=tile[part]), self.tiles)
                 results.append(np.asarray(run(block, *_take(arguments, owner[part]))))
-        return np.concatenate(results)[: len(tile)]
+        return np.concatenate(results)[:wanted]
 
-    def iterate(self, advance: Callable[[S, Any], S], state: S, most: int) -> tuple[S, int]:
-        """On an accelerator, take several steps there between visits of the host."""
-        if self.on_device is None or not self.mode.exact_hessian:
-            return super().iterate(advance, state, most)
+    def iterate(
+        self, advance: Callable[[S, Any], S], state: S, most: int, mode: GradientMode
+    ) -> tuple[S, int]:
+        """Apply `advance` several times on the device, and say how many."""
         owner, tile = self._tiles()
         fits = _filled(np.arange(len(self.count)))
         # Padding tiles add up past the last fit, where they are dropped.
@@ -149,14 +167,14 @@ class Batch(Differentiable):
         shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(arguments))
         with precision():
             run = self.density.program.kernels(
-                (advance, shapes, self.device),
-                lambda: lowered(self._stepper(advance), arguments, self.device)(),
+                (advance, mode, shapes, self.device),
+                lambda: lowered(self._stepper(advance, mode), arguments, self.device)(),
             )
             return _take(jax.device_get(run(*arguments)), slice(len(self.count))), int(steps)
 
-    def _stepper(self, advance: Callable[[S, Any], S]) -> Callable[..., S]:
+    def _stepper(self, advance: Callable[[S, Any], S], mode: GradientMode) -> Callable[..., S]:
         program = self.density.program
-        hessian = jax.vmap(Kernels(program).hessian, (None, 0, 0, 0))
+        hessian = jax.vmap(Kernels(program, mode).hessian, (None, 0, 0, 0))
 
         def steps(
             constants: Any, tiles: Block, tile: Array, owner: Array, state: S, count: Array

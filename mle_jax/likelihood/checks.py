@@ -7,8 +7,10 @@ import numpy as np
 
 from mle_jax.data import Rows, check_rounding
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.results import Floats, InputError, listing
-from mle_jax.tracing import looks_up
+from mle_jax.likelihood.model import naming_term
+from mle_jax.likelihood.term import Term
+from mle_jax.results import Floats, InputError
+from mle_jax.tracing import Density, looks_up
 
 # How far to move a parameter or a column, as logarithms of the factor.
 _MOVES = np.array([0.3, 1, 3, 10, 30])
@@ -16,48 +18,59 @@ _MOVES = np.array([0.3, 1, 3, 10, 30])
 _FEWEST_ROWS = 20
 
 
-def check_function(likelihood: Likelihood) -> None:
-    """Refuse a function that is not the log-density of one row."""
-    if not likelihood.density.fields and likelihood.counts.examples > 1:
+def check_functions(likelihood: Likelihood) -> None:
+    """Refuse a function that is not the log-density of one example."""
+    # The padded lengths of a group or series all come from one function.
+    for term in {term.name: term for term in likelihood.data_terms}.values():
+        with naming_term(term.name):
+            _check_uses_its_row(term, (own := likelihood.named(term.name)).n)
+            _check_constants(term.density)
+            if not own.of_kind("count").terms:
+                check_is_logarithm(term)
+
+
+def _check_uses_its_row(term: Term, examples: float) -> None:
+    fields, rows = term.density.fields, term.counts.rows
+    # The last column of a group or series only counts its rows.
+    if examples > 1 and not [f for f in fields if term.summand.kind == "example" or f.path != (1,)]:
         raise InputError(
             "The function does not use its second argument, so each of the "
-            f"{likelihood.counts.examples:,.0f} examples would count the same value again, and the "
+            f"{examples:,.0f} examples would count the same value again, and the "
             "errors would be far too small. It is called once for each row: write "
             "log_density(params, row) in terms of row, and do not sum over the data."
         )
-    rows = likelihood.counts.rows
-    has_a_column = any(rows in np.shape(constant) for constant in likelihood.density.constants)
-    if rows >= _FEWEST_ROWS and has_a_column and rows in likelihood.density.program.summed_lengths:
+    has_a_column = any(rows in np.shape(constant) for constant in term.density.constants)
+    if rows >= _FEWEST_ROWS and has_a_column and rows in term.density.program.summed_lengths:
         raise InputError(
             f"The function sums over an array of its own with an entry for each of the {rows:,} "
             "rows, so it pairs every row with every entry. It is called once for each row: pass "
             "that array in the data, take its entry from the row, and do not sum."
         )
-    for constant in likelihood.density.constants:
+
+
+def _check_constants(density: Density) -> None:
+    for constant in density.constants:
         if not jax.dtypes.issubdtype(constant.dtype, jax.dtypes.extended) and constant.ndim:
             # Small or equal constants are more likely written out than measured.
             values = np.asarray(constant)
             if values.size >= _FEWEST_ROWS and (values != values[:1]).any():
                 check_rounding("An array that the function closes over", values.ravel())
-    check_is_logarithm(likelihood)
 
 
-def check_is_logarithm(likelihood: Likelihood) -> None:
+def check_is_logarithm(term: Term) -> None:
     """Refuse a density in place of its log. A log-density is negative somewhere."""
-    if not likelihood.density.program.may_be_density:
+    if not term.density.program.may_be_density:
         return
-    parameters, rows = (
-        likelihood.parameters,
-        likelihood.blocks.dataset.held[: likelihood.blocks.size],
-    )
+    parameters, rows = term.density.parameters, term.data.held[: term.blocks.size]
+    start = parameters.start[None]
     with np.errstate(all="ignore"):
-        trial = likelihood.on(rows)
-        if (loss := trial.at(parameters.start)) > 0:
+        trial = term.on(rows)
+        if (loss := trial.value(start)) > 0:
             return
         moved = trial.value(_moved(parameters.start, parameters.logarithmic))
-        losses = np.r_[
-            loss, moved, [trial.on(other).at(parameters.start) for other in _rescaled(rows)]
-        ]
+        losses = np.hstack(
+            [loss, moved, *(trial.on(other).value(start) for other in _rescaled(rows))]
+        )
     if (losses > 0).any() or not (losses < 0).any():
         return
     raise InputError(
@@ -91,15 +104,19 @@ def _rescaled(rows: Rows) -> list[Rows]:
 
 def check_indices(likelihood: Likelihood, point: Floats) -> None:
     """Refuse rows whose log-density reads outside an array."""
-    if not looks_up(likelihood.density.program):
-        return
+    for term in likelihood.data_terms:
+        if looks_up(term.density.program):
+            _check_indices(term, point)
+
+
+def _check_indices(term: Term, point: Floats) -> None:
     # A start of zeros could multiply the faulty value away.
     nudged = point + 1e-6 * (abs(point) + (point == 0)) * np.cos(np.arange(len(point)))
-    found = [rows.positions[marks] for rows, marks in likelihood.per_row("bad_indices", nudged)]
+    found = [rows.positions[marks] for rows, marks in term.per_row("bad_indices", nudged)]
     if len(numbers := np.sort(np.concatenate([np.zeros(0, int), *found]))):
         raise InputError(
             f"The function indexes before the start or past the end of an array in "
-            f"row{'s' * (len(numbers) > 1)} {listing(numbers)} (counting from 0), where JAX would "
+            f"{term.describe(numbers)} (counting from 0), where JAX would "
             "quietly use another entry. Codes must run from 0 to the array's length minus 1. "
             "pandas codes a missing category as -1: leave such rows out, or give them a level. To "
             "count from the end on purpose, write code % length."

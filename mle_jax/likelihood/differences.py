@@ -1,89 +1,59 @@
-"""Derivatives by central differences along a basis, and objectives that fall back on them."""
+"""Derivatives by central differences along a basis."""
 
-from abc import abstractmethod
-from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.likelihood.objective import DerivativeMode, Objective, rounding
+from mle_jax.likelihood.objective import Objective, rounding
 from mle_jax.linalg import in_basis
-from mle_jax.parameters import Parameters
-from mle_jax.results import Bools, Floats
-from mle_jax.runtime import Executables, unpacked
-from mle_jax.tracing import Density
+from mle_jax.results import Floats
+from mle_jax.runtime import GradientMode
 
 # In a whitened basis this is a fraction of a standard error, whatever the units.
 _STEP = 1e-3
 _MOST_SHRINKS = 12
 
 
-class Differentiable(Objective):
-    """An objective built on compiled kernels, which follows its `mode`."""
+def gradient_by_differences(
+    objective: Objective, points: Floats, bases: Floats | None
+) -> tuple[Floats, Floats]:
+    if bases is None:
+        scales = np.where(objective.logarithmic | (points == 0), 1.0, abs(points)) / 100
+        bases = scales[..., None] * np.eye(points.shape[1])
+        value, gradient = gradient_by_differences(objective, points, bases)
+        return value, gradient / scales
+    stencil = _stencil(objective, points, bases)
+    return stencil.centre[:, 0], stencil.differences()[..., 0]
 
-    executables: Executables
 
-    @property
-    def density(self) -> Density:
-        return self.executables.density
+def hessian_by_differences(
+    objective: Objective, points: Floats, bases: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """With the value and gradient. It is from differences of gradients, if those are exact."""
+    stencil = _stencil(objective, points, bases)
+    value = stencil.centre[:, 0]
+    if objective.mode.gradient == "differences":
+        hessian = _second_differences(objective, points, bases, stencil)
+        return value, stencil.differences()[..., 0], hessian
+    hessian = stencil.differences()[..., 1:] @ bases
+    return value, in_basis(bases, stencil.centre[:, 1:]), (hessian + hessian.mT) / 2
 
-    @property
-    def parameters(self) -> Parameters:
-        return self.density.parameters
 
-    @property
-    def logarithmic(self) -> Bools:  # type: ignore[override]
-        return self.parameters.logarithmic
+def score_calls(
+    mode: GradientMode, points: Floats, bases: Floats
+) -> tuple[str, list[tuple[Floats, ...]]]:
+    """The kernel, and the arguments of each call of it, that the rows' scores come from."""
+    if mode != "differences":
+        return "scores", [(points, bases)]
+    moves = _STEP * np.moveaxis(bases, -1, 0)
+    return "rows", [(points + move,) for move in (*moves, *-moves)]
 
-    def with_mode(self, mode: DerivativeMode) -> Self:
-        return replace(self, mode=mode)  # type: ignore[type-var]
 
-    @abstractmethod
-    def prepare(self, *kernels: str) -> None:
-        """Start compiling kernels that will be needed soon."""
-
-    @abstractmethod
-    def _summed(self, kernel: str, points: Floats, *more: Floats) -> Floats:
-        """A kernel's total over each fit's rows."""
-
-    def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
-        if self.mode.gradient != "differences":
-            packed = self._summed("gradient", points)
-            return packed[:, 0], packed[:, 1:] if bases is None else in_basis(bases, packed[:, 1:])
-        if bases is None:
-            scales = np.where(self.logarithmic | (points == 0), 1.0, abs(points)) / 100
-            value, gradient = self.value_and_grad(
-                points, scales[..., None] * np.eye(points.shape[1])
-            )
-            return value, gradient / scales
-        stencil = _stencil(self, points, bases)
-        return stencil.centre[:, 0], stencil.differences()[..., 0]
-
-    def value_grad_hessian(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
-        if self.mode.exact_hessian:
-            return unpacked(self._summed("hessian", points, bases), points.shape[1])
-        stencil = _stencil(self, points, bases)
-        if self.mode.gradient == "differences":
-            hessian = _second_differences(self, points, bases, stencil)
-            return stencil.centre[:, 0], stencil.differences()[..., 0], hessian
-        hessian = stencil.differences()[..., 1:] @ bases
-        return (
-            stencil.centre[:, 0],
-            in_basis(bases, stencil.centre[:, 1:]),
-            (hessian + hessian.mT) / 2,
-        )
-
-    def _score_calls(self, points: Floats, bases: Floats) -> tuple[str, list[tuple[Floats, ...]]]:
-        """The kernel, and the arguments of each call of it, that the rows' scores come from."""
-        if self.mode.gradient != "differences":
-            return "scores", [(points, bases)]
-        moves = _STEP * np.moveaxis(bases, -1, 0)
-        return "rows", [(points + move,) for move in (*moves, *-moves)]
-
-    def _as_scores(self, results: list[np.ndarray]) -> Floats:
-        if self.mode.gradient != "differences":
-            return results[0]
-        return np.subtract(*np.split(np.stack(results, axis=-1), 2, axis=-1)) / (2 * _STEP)
+def as_scores(mode: GradientMode, results: list[np.ndarray]) -> Floats:
+    """From the results of those calls."""
+    if mode != "differences":
+        return results[0]
+    return np.subtract(*np.split(np.stack(results, axis=-1), 2, axis=-1)) / (2 * _STEP)
 
 
 class _Stencil(NamedTuple):

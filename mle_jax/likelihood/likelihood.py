@@ -1,239 +1,197 @@
-"""The likelihood of one data set: kernels summed over blocks, devices and processes."""
+"""The objective of a fit, or of a batch of fits: a sum of terms."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar, final
 
-import jax
 import numpy as np
 
-from mle_jax.data import Counts, Data, Rows
-from mle_jax.likelihood.differences import Differentiable
-from mle_jax.likelihood.objective import DerivativeMode, modes
-from mle_jax.results import Floats, Ints
-from mle_jax.runtime import (
-    Blocks,
-    DeviceBlock,
-    Executables,
-    Placement,
-    ProcessGroup,
-    from_slots,
-    is_well_conditioned,
-)
-from mle_jax.tracing import Density, Predictors
+from mle_jax.data import Counts, Data
+from mle_jax.likelihood.batch import TermBatch
+from mle_jax.likelihood.differences import gradient_by_differences, hessian_by_differences
+from mle_jax.likelihood.objective import DerivativeMode, Objective, modes
+from mle_jax.likelihood.summands import Summand, SummandKind
+from mle_jax.likelihood.term import RowCounter, Term
+from mle_jax.linalg import in_basis
+from mle_jax.parameters import Parameters
+from mle_jax.results import Bools, Floats, Ints
+from mle_jax.runtime import Placement, ProcessGroup, unpacked
+from mle_jax.tracing import Density
 
-T = TypeVar("T")
-Scores = Iterator[tuple[Rows, Floats]]
-
-_BLOCKS_OF_LARGE_DATA = 6
-_FEWEST_FOR_PREDICTORS = 2**13
-_THROUGH_PREDICTORS = {"gradient": "row_gradients", "hessian": "row_hessians"}
-
-
-@dataclass
-class RowCounter:
-    """How many rows have been gone over, by a likelihood and those made from it."""
-
-    rows: int = 0
+S = TypeVar("S")
 
 
 @final
 @dataclass(frozen=True, eq=False)
-class Likelihood(Differentiable):
-    """The negative log-likelihood of one data set. All fits in its batch share the rows.
+class Likelihood(Objective):
+    """The negative log-likelihood plus any penalty, with a leading axis of fits.
 
-    Weights are scaled to average 1 per example, so that a rise of 1/2 is one standard error.
+    The fits share the rows of a `Term`, and each has its own in a `TermBatch`. The whole is scaled
+    until the weights average 1, so that a rise of 1/2 is one standard error.
+
+    Attributes:
+        share: For a subsample, about what part of the whole likelihood it is.
     """
 
-    blocks: Blocks
-    executables: Executables
-    counts: Counts
-    processes: ProcessGroup
+    terms: tuple[Any, ...]
     mode: DerivativeMode
-    counter: RowCounter = field(default_factory=RowCounter)
+    share: float = 1.0
+
+    @staticmethod
+    def summing(terms: Iterable[Term | TermBatch]) -> "Likelihood":
+        terms = tuple(terms)
+        return Likelihood(terms, modes([term.summand for term in terms])[0])
+
+    @staticmethod
+    def of_parts(
+        summands: Sequence[Summand],
+        parts: Sequence[Data],
+        placement: Placement,
+        processes: ProcessGroup = ProcessGroup(),  # noqa: B008
+    ) -> "Likelihood":
+        """Each summand on its data. What has no data is the same in every process."""
+        counter, terms = RowCounter(), []
+        for summand, data in zip(summands, parts, strict=True):
+            group = processes if summand.has_data else ProcessGroup()
+            terms.append(Term.of(summand, data, placement, group, counter=counter))
+        counts = [term.counts for term in terms if term.summand.has_data]
+        weight = sum(each.weight for each in counts)
+        scale = sum(each.examples for each in counts) / weight if weight else 1.0
+        filled = [term for term in terms if term.counts.rows] if weight else terms
+        return Likelihood.summing(replace(term, scale=scale) for term in filled)
 
     @staticmethod
     def of(
-        density: Density,
-        dataset: Data,
-        placement: Placement,
-        processes: ProcessGroup = ProcessGroup(),  # noqa: B008
-        block_size: int | None = None,
+        density: Density, data: Data, placement: Placement, block_size: int | None = None
     ) -> "Likelihood":
-        blocks = Blocks(density, dataset, placement, block_size)
-        rows, examples, weight, squares, dropped = processes.sum(
-            np.array(dataset.counts, np.float64)
-        )
-        counts = Counts(int(rows), examples, weight, squares, int(dropped))
-        executables = Executables(density, (blocks.size,), on_cpu=not placement.accelerated)
-        return Likelihood(blocks, executables, counts, processes, modes(density.program)[0])
+        """One density on rows in this process."""
+        return Likelihood.summing([Term.of(Summand(density), data, placement, size=block_size)])
 
-    def on(self, rows: Rows) -> "Likelihood":
-        """The same model on other rows, with the same compiled code."""
-        blocks = self.blocks
-        other = Likelihood.of(
-            self.density, Data.of(rows), blocks.placement, self.processes, blocks.size
-        )
-        return replace(other, executables=self.executables, mode=self.mode, counter=self.counter)
+    def with_mode(self, mode: DerivativeMode) -> Self:
+        return replace(self, mode=mode)
 
-    def reread(self) -> "Likelihood":
-        """With its blocks cut afresh, from arrays that the user may since have changed."""
-        old = self.blocks
-        return replace(self, blocks=Blocks(self.density, old.dataset, old.placement, old.size))
+    def with_terms(self, terms: Iterable[Term | TermBatch]) -> Self:
+        return replace(self, terms=tuple(terms))
 
     def only(self, fits: Ints) -> Self:
-        return self
+        if isinstance(self.terms[0], Term):
+            return self
+        return self.with_terms(term.only(fits) for term in self.terms)
+
+    def named(self, name: str | None) -> Self:
+        """The log-likelihood of one of the user's terms."""
+        return self.with_terms(
+            t for t in self.terms if t.name == name and t.summand.kind != "penalty"
+        )
+
+    def of_kind(self, kind: SummandKind) -> Self:
+        return self.with_terms(term for term in self.terms if term.summand.kind == kind)
+
+    def hessian(self, point: Floats, basis: Floats) -> Floats:
+        """At one point. It is 0 if there are no terms."""
+        if not (self.terms and len(point)):
+            return np.zeros_like(basis)
+        return self.value_grad_hessian(point[None], basis[None])[2][0]
+
+    @property
+    def term(self) -> Term:
+        """The only term that has data."""
+        (term,) = self.data_terms
+        return term
+
+    @property
+    def data_terms(self) -> list[Term]:
+        return [term for term in self.terms if term.summand.has_data]
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.terms[0].summand.density.parameters
+
+    @property
+    def logarithmic(self) -> Bools:  # type: ignore[override]
+        return self.parameters.logarithmic
+
+    @property
+    def modes(self) -> list[DerivativeMode]:
+        """The derivative mode in use, and those to try after it."""
+        listed = modes([term.summand for term in self.terms])
+        return listed[listed.index(self.mode) :] if self.mode in listed else [self.mode, *listed]
+
+    @cached_property
+    def counts(self) -> Counts:
+        """Those of all terms with data, in all processes, with the weights as they are scaled."""
+        scaled = [np.multiply(t.counts, [1, 1, t.scale, t.scale**2, 1]) for t in self.data_terms]
+        rows, examples, weight, squares, dropped = sum(scaled, np.zeros(5))
+        return Counts(int(rows), examples, weight, squares, int(dropped))
+
+    @property
+    def n(self) -> float:
+        """The number of examples, with each step of a series as one."""
+        return sum(t.counts.examples * t.summand.examples_a_row for t in self.data_terms)
 
     @property
     def unit(self) -> float:
-        """What the weights are multiplied by: 1 unless there are sampling weights."""
-        return self.counts.examples / self.counts.weight if self.counts.rows else 1.0
+        """What the log-likelihood is multiplied by: 1 unless there are sampling weights."""
+        return self.terms[0].scale
+
+    @property
+    def processes(self) -> ProcessGroup:
+        return self.terms[0].processes
+
+    @property
+    def placement(self) -> Placement:
+        return self.terms[0].blocks.placement
+
+    @property
+    def passes(self) -> float:
+        return self.terms[0].counter.rows / max(self.counts.rows, 1)
 
     @property
     def is_large(self) -> bool:
-        """Whether passes over all rows cost enough to be worth saving. All processes agree."""
-        return self.counts.rows >= _BLOCKS_OF_LARGE_DATA * self.rows_at_once
-
-    @cached_property
-    def rows_at_once(self) -> int:
-        """The rows in one block of each process."""
-        return int(self.processes.sum(np.array(self.blocks.size)))
-
-    @property
-    def _predictors(self) -> Predictors | None:
-        """The linear predictors, where there are enough rows for the route through them to pay."""
-        is_worthwhile = (
-            self.rows_at_once * self.parameters.size > _FEWEST_FOR_PREDICTORS * self.processes.size
-        )
-        return (
-            self.density.program.predictors
-            if is_worthwhile and self.mode.gradient == "reverse"
-            else None
-        )
+        """Whether passes over all rows cost enough to be worth saving."""
+        return any(term.is_large for term in self.terms)
 
     def prepare(self, *kernels: str) -> None:
-        for kernel in kernels:
-            self._compile(_THROUGH_PREDICTORS.get(kernel, kernel) if self._predictors else kernel)
-
-    def _compile(self, kernel: str) -> None:
-        for device in set(self.blocks.workers):
-            self.executables.begin(kernel, self.mode.gradient, device)
+        """Start compiling kernels that will be needed soon."""
+        for term in self.terms:
+            term.prepare(kernels, self.mode.gradient)
 
     def value(self, points: Floats) -> Floats:
-        def weigh(rows: Rows, logs: np.ndarray) -> Any:
-            return -(rows.weights * logs[: len(rows)]).sum()
+        return _total(term.value(points) for term in self.terms)
 
-        return self._total("rows", (points,), weigh, ())
+    def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
+        if self.mode.gradient == "differences":
+            return gradient_by_differences(self, points, bases)
+        packed = self._summed("gradient", points)
+        return packed[:, 0], packed[:, 1:] if bases is None else in_basis(bases, packed[:, 1:])
 
-    def shortfall(self, points: Floats) -> tuple[Floats, Floats]:
-        """How many rows have no finite log-density, and the value of the others."""
+    def value_grad_hessian(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
+        if self.mode.exact_hessian:
+            return unpacked(self._summed("hessian", points, bases), points.shape[1])
+        return hessian_by_differences(self, points, bases)
 
-        def count(rows: Rows, logs: np.ndarray) -> Any:
-            finite = np.isfinite(logs := logs[: len(rows)])
-            return np.sum(~finite) / self.unit, -np.sum(rows.weights * logs, where=finite)
+    def _summed(self, kernel: str, *arguments: Floats) -> Floats:
+        return _total(term.summed(kernel, self.mode.gradient, *arguments) for term in self.terms)
 
-        failed, value = self._total("rows", (points,), count, (2,)).T
-        return failed.round(), value
-
-    def _summed(self, kernel: str, points: Floats, *bases: Floats) -> Floats:
-        def total(kernel: str, arguments: tuple[Floats, ...], size: int) -> Floats:
-            length = 1 + size + size * size * len(bases)
-            return self._total(kernel, arguments, lambda rows, sums: sums, (length,))
-
-        if (predictors := self._predictors) and all(map(is_well_conditioned, bases)):
-            slots = predictors.coordinates
-            packed = total(_THROUGH_PREDICTORS[kernel], (points,), len(slots))
-            return from_slots(packed, slots, points.shape[1], *bases)
-        return total(kernel, (points, *bases), points.shape[1])
-
-    def _total(
-        self,
-        kernel: str,
-        arguments: tuple[Floats, ...],
-        reduce: Callable[[Rows, np.ndarray], Any],
-        shape: tuple[int, ...],
-    ) -> Floats:
-        count = len(arguments[0])
-
-        def add_up(results: Iterator[tuple[Rows, list[np.ndarray]]]) -> Floats:
-            total = np.zeros((count, *shape))
-            for rows, found in results:
-                total += [reduce(rows, result) for result in found]
-            return total
-
-        total = sum(self._pass(kernel, arguments, add_up), np.zeros((count, *shape)))
-        return self.unit * self.processes.sum(total)
-
-    def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
-        """This process's rows, a block at a time in no set order, with a result for each row."""
-        for share in self._pass(kernel, (point[None],), list):
-            yield from ((rows, found[: len(rows)]) for rows, (found,) in share)
+    def iterate(self, advance: Callable[[S, Any], S], state: S, most: int) -> tuple[S, int]:
+        """On an accelerator, a batch takes several steps there between visits of the host."""
+        term, *others = self.terms
+        is_on_device = isinstance(term, TermBatch) and term.on_device is not None
+        if is_on_device and not others and self.mode.exact_hessian:
+            return term.iterate(advance, state, most, self.mode.gradient)
+        return super().iterate(advance, state, most)
 
     def log_densities(self, point: Floats) -> Floats:
-        """Each row's log-density, in order."""
-        return in_order(self.per_row("rows", point))
+        """Each row's log-density, in order, for a likelihood of one term."""
+        return self.term.log_densities(point)
 
     def outer_products(self, point: Floats, basis: Floats) -> Floats:
         """Sums of the outer products of the examples' scores: by squared weight, and by weight."""
-
-        def add_up(blocks: Scores) -> Any:
-            total = np.zeros((2, *basis.shape))
-            for rows, scores in blocks:
-                total[1] += (scores.T * rows.weights) @ scores
-                if self.counts.has_unequal_weights:
-                    total[0] += (scores.T * (rows.weights**2 / rows.frequencies)) @ scores
-            return total
-
-        shares = self.scores(point, basis, add_up)
-        squared, plain = self.unit * self.processes.sum(sum(shares, np.zeros((2, *basis.shape))))
-        return np.array([self.unit * squared if self.counts.has_unequal_weights else plain, plain])
-
-    def scores(self, point: Floats, basis: Floats, consume: Callable[[Scores], T]) -> Iterator[T]:
-        """Each row's gradient of the log-density in a whitened basis, a block at a time.
-
-        Each thread hands its blocks to `consume`, so the scores of all rows are never held.
-        """
-        kernel, calls = self._score_calls(point[None], basis[None])
-
-        def feed(results: Iterator[tuple[Rows, list[np.ndarray]]]) -> T:
-            return consume((rows, self._as_scores(found)[: len(rows)]) for rows, found in results)
-
-        return self._pass(kernel, tuple(map(np.concatenate, zip(*calls, strict=True))), feed)
-
-    def _pass(
-        self, kernel: str, arguments: tuple[Floats, ...], consume: Callable[[Iterator[Any]], Any]
-    ) -> Iterator[Any]:
-        """Run a kernel for each fit on each block. Each worker hands its results to `consume`."""
-        self.counter.rows += self.counts.rows
-        if len(self.blocks.workers) > 1:
-            self._compile(kernel)
-        dtype = self.density.program.dtype
-        calls = list(zip(*(array.astype(dtype) for array in arguments), strict=True))
-        # An accelerator gets all its work queued before the host waits. A CPU works in its cache.
-        queues = self.blocks.placement.accelerated and kernel != "scores"
-
-        def results(
-            device: Any, share: Sequence[DeviceBlock]
-        ) -> Iterator[tuple[Rows, list[np.ndarray]]]:
-            run = self.executables.get(kernel, self.mode.gradient, device)
-            if queues:
-                found = jax.device_get(
-                    [[run(placed.block, *call) for call in calls] for placed in share]
-                )
-                return zip((placed.rows for placed in share), found, strict=True)
-            return (
-                (rows, [np.asarray(run(block, *call)) for call in calls]) for block, rows in share
-            )
-
-        def work(device: Any, share: Sequence[DeviceBlock]) -> Any:
-            with jax.enable_x64(dtype == np.float64), np.errstate(all="ignore"):
-                return consume(results(device, share))
-
-        return self.blocks.each(work)
+        found = (term.outer_products(self.mode.gradient, point, basis) for term in self.data_terms)
+        return sum(found, np.zeros((2, *basis.shape)))
 
 
-def in_order(blocks: Iterable[tuple[Rows, np.ndarray]]) -> Floats:
-    """Results for each row, from blocks in any order."""
-    ordered = sorted(blocks, key=lambda block: block[0].positions[0])
-    return np.concatenate([found for _, found in ordered])
+def _total(parts: Iterable[Floats]) -> Floats:
+    first, *rest = parts
+    return sum(rest, first)

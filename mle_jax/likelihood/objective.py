@@ -1,12 +1,12 @@
 """What the solvers minimize, and the derivative modes in the order that they are tried."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self, TypeVar
 
+from mle_jax.likelihood.summands import Summand
 from mle_jax.results import Array, Bools, Floats, Ints
 from mle_jax.runtime import GradientMode
-from mle_jax.tracing import Program
 
 S = TypeVar("S")
 
@@ -21,14 +21,24 @@ class DerivativeMode(NamedTuple):
     exact_hessian: bool = False
 
 
-def modes(program: Program) -> list[DerivativeMode]:
+def modes(summands: Sequence[Summand]) -> list[DerivativeMode]:
     """The modes to try, in order. Each copes with faults of the one before it.
 
     Differences replace second derivatives that are missing, NaN or wrong. Forward mode ignores
     a NaN in the branch that `where` discards, and handles `while_loop`. Differences of values
     need no derivative at all.
     """
-    if program.length > _LONG_PROGRAM and program.size <= _FEW_PARAMETERS:
+    programs = [summand.density.program for summand in summands]
+    has_few = programs[0].size <= _FEW_PARAMETERS
+    if has_few and any(summand.kind == "series" for summand in summands):
+        # Forward mode keeps no record of each step, so the loop stays small and fast.
+        return [
+            DerivativeMode("forward", True),
+            DerivativeMode("forward"),
+            DerivativeMode("reverse"),
+            DerivativeMode("differences"),
+        ]
+    if has_few and any(program.length > _LONG_PROGRAM for program in programs):
         # Its exact Hessian would take seconds to compile.
         return [DerivativeMode("forward"), DerivativeMode("reverse"), DerivativeMode("differences")]
     return [

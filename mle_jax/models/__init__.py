@@ -11,7 +11,7 @@ Each takes `(formula, frame)` and returns a `ModelFit`. Beside every keyword of 
 A formula is Python code, and sees the caller's variables. Never take one from an untrusted source.
 """
 
-from mle_jax.models.choices import logistic, multinomial, ordinal, probit
+from mle_jax.models.choices import conditional_logit, logistic, multinomial, ordinal, probit
 from mle_jax.models.continuous import gamma, linear, tobit, weibull
 from mle_jax.models.counts import negative_binomial, poisson, zero_inflated
 from mle_jax.models.custom import Design, design
@@ -20,6 +20,7 @@ from mle_jax.models.fitted import ModelFit
 __all__ = [
     "Design",
     "ModelFit",
+    "conditional_logit",
     "design",
     "gamma",
     "linear",

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mle_jax.models.frames import LARGEST_EXACT
+from mle_jax.data import LARGEST_EXACT, integer_type
 
 # Python's operators, by the name of the ufunc that each stands for.
 _BINARY = {
@@ -68,11 +68,9 @@ def as_integers(value: Any) -> Any:
     array = np.asarray(value)
     if array.dtype.kind == "O" or (array.dtype.kind == "f" and (array != np.rint(array)).any()):
         return None
-    low, high = _range(array)
-    for dtype in (np.int64, np.uint64):
-        if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
-            return value.astype(dtype) if array.ndim else dtype(value)
-    return None
+    if (dtype := integer_type(*_range(array))) is None:
+        return None
+    return value.astype(dtype) if array.ndim else dtype(value)
 
 
 def is_long(value: Any) -> bool:

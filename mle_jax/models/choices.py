@@ -1,5 +1,6 @@
 """Models of a choice between two levels or several. A row's "y" is the number of its level."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 from jax.nn import log_sigmoid, log_softmax, logsumexp
 from scipy import special
 
+from mle_jax.likelihood import grouped
 from mle_jax.models.family import (
     Family,
     Faults,
@@ -20,7 +22,10 @@ from mle_jax.models.family import (
 )
 from mle_jax.models.fitted import ModelFit, regress
 from mle_jax.parameters import ordered
-from mle_jax.results import Array, InputError
+from mle_jax.results import Array, Floats, InputError
+
+# A log of 0 whose derivatives stay finite.
+_IMPOSSIBLE = -1e30
 
 
 def logistic(formula: str, frame: Any, **options: Any) -> ModelFit:
@@ -77,8 +82,21 @@ def ordinal(formula: str, frame: Any, **options: Any) -> ModelFit:
         _ordinal_link,
         elementwise(special.expit),
         kind="ordinal",
+        has_intercept=False,
     )
     return regress(family, formula, frame, options)
+
+
+def conditional_logit(formula: str, frame: Any, *, by: Any, **options: Any) -> ModelFit:
+    """Choices among the rows of each set, or cases among matched controls.
+
+    `by` is the column, or an array, that labels the sets. The response is as in `logistic`. The
+    likelihood is conditional on each set's number of cases, so there is no intercept, and `n`
+    counts sets. `predict` gives each row's chance of being its set's one choice.
+    """
+    if by is None:
+        raise InputError("conditional_logit needs by=, the column that labels the sets.")
+    return regress(_CONDITIONAL, formula, frame, options, by=by)
 
 
 def _logistic(params: Tree, row: Tree) -> Array:
@@ -102,6 +120,51 @@ def _not_binary(data: Tree) -> Faults:
         "which to model, as in 'I(y == 2) ~ x'. For counts of successes, give successes and "
         "failures a row each, with freq_weights.",
     )
+
+
+def _for_sets(data: Tree) -> Family:
+    """The family for sets with as many cases as these have."""
+    most = int(_cases(data).max())
+    if not most:
+        raise InputError("No set has a case. The response must be 1 or True in the chosen rows.")
+
+    def faults(data: Tree) -> Faults:
+        yield from _not_binary(data)
+        yield _cases(data) > most, f"Its set has more cases than the {most} that the fit allows."
+
+    density = grouped(partial(_given_cases, most=most), by="by")
+    return _CONDITIONAL._replace(log_density=density, faults=faults)
+
+
+def _cases(data: Tree) -> Floats:
+    """For each row, the number of cases in its set."""
+    sets = data["by"].astype(int)
+    return np.bincount(sets, data["y"])[sets]
+
+
+def _given_cases(params: Tree, rows: Tree, mask: Array, most: int) -> Array:
+    """The log-probability of a set's cases, among all ways to choose as many of its rows."""
+    utility, cases = predictor(params, rows), jnp.sum(rows["y"], where=mask)
+    chosen = jnp.sum(utility * rows["y"], where=mask)
+    if most == 1:
+        return chosen - cases * logsumexp(utility, where=mask)
+
+    def add_row(ways: Array, utility: Array) -> tuple[Array, None]:
+        """`ways[k]` is the log of the sum over all choices of k rows so far."""
+        return jnp.append(0.0, jnp.logaddexp(ways[1:], ways[:-1] + utility)), None
+
+    none = jnp.append(0.0, jnp.full(most, _IMPOSSIBLE))
+    return chosen - _pick(
+        jax.lax.scan(add_row, none, jnp.where(mask, utility, _IMPOSSIBLE))[0], cases
+    )
+
+
+def _shares_of_set(link: Floats, params: Tree, data: Tree) -> Floats:
+    sets = data["by"].astype(int)
+    top = np.full(sets.max() + 1, -np.inf)
+    np.maximum.at(top, sets, link)
+    odds = np.exp(link - top[sets])
+    return odds / np.bincount(sets, odds)[sets]
 
 
 def _pick(values: Array, position: Array) -> Array:
@@ -161,4 +224,12 @@ _LOGISTIC = Family(
     elementwise(special.expit),
     _not_binary,
     "binary",
+)
+_CONDITIONAL = _LOGISTIC._replace(
+    base="conditional_logit",
+    title="Conditional logistic regression",
+    start=lambda data: {"coef": np.zeros(data["x"].shape[1])},
+    inverse=_shares_of_set,
+    has_intercept=False,
+    for_data=_for_sets,
 )

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mle_jax import dist
+from mle_jax.dist import calls, special
 from mle_jax.results import Array, Bools, Floats
 
 # Parameters, one row, or all rows. A row has "x" and "y", and a number for each keyword given.
@@ -22,24 +22,28 @@ class Family(NamedTuple):
     Attributes:
         base: The simplest model that it reduces to. Only models of one base can be nested.
         title: What the summary calls it.
-        log_density: `(params, row) -> number`.
+        log_density: As in `mle.fit`.
         start: From the data, the `init` of `mle.fit`.
         link: `(params, row) ->` the prediction, on a scale where it has no bounds.
         inverse: `(link, params, data) ->` the predictions themselves, in NumPy.
         faults: From the data, which responses lie outside the support, and why.
         kind: What the response holds.
+        has_intercept: False if something else stands in for it, as cut points do.
+        for_data: From the data, the family to fit, if its density depends on the data's sizes.
         matrices: The keys in a row of the design matrices, one for each part of the formula.
     """
 
     base: str
     title: str
-    log_density: Callable[[Tree, Tree], Array]
+    log_density: Any
     start: Callable[[Tree], Tree]
     link: Callable[[Tree, Tree], Array]
     inverse: Callable[[Floats, Tree, Tree], Floats]
     faults: Callable[[Tree], Faults] = lambda data: ()
     kind: Kind = "number"
     matrices: tuple[str, ...] = ("x",)
+    has_intercept: bool = True
+    for_data: Callable[[Tree], "Family"] | None = None
 
 
 OFFSETS = ("offset", "log_exposure")
@@ -58,9 +62,8 @@ def elementwise(function: Callable[[Floats], Floats]) -> Callable[[Floats, Tree,
     return lambda link, params, data: function(link)
 
 
-def log_normal_cdf(z: Array) -> Array:
-    """log Φ(z). Far in the tail, `log_ndtr` has a wrong second derivative, and this does not."""
-    return dist.lognormal.logcdf(1.0, -z, 1.0)
+# Compiled, and in float64 when it is given NumPy arrays.
+log_normal_cdf = calls.elementwise(special.log_normal_cdf)
 
 
 def least_squares(x: Floats, target: Array) -> Floats:

@@ -72,21 +72,29 @@ class ModelFit(Fit):
         link = prediction.links(family.link, params, data)
         if level is None:
             return labelled(link)
+        if "by" in data:
+            raise InputError(
+                "A row's chance depends on its whole set, so predict has no level. Use fit.derive."
+            )
         errors = prediction.link_errors(family.link, params, data, self.cov_factor, link[0].size)
         low, high = wald_interval(link, errors.reshape(link.shape), level, df=self.df_resid)
         ends = {"estimate": link, "low": low, "high": high}
         return pd.concat({name: labelled(end) for name, end in ends.items()}, axis=1)
 
-    def log_density(self, data: Any, **columns: Any) -> Floats:
+    def log_density(self, data: Any, *, term: str | None = None, **columns: Any) -> Floats:
         """The fitted log-density of each row of a frame that holds the response too.
 
         A row with a missing value is an error, or NaN if the fit had `missing="drop"`.
+        `conditional_logit` has a value for each set, in sorted order of their labels.
         """
         model = self._formula_model("log_density")
         rows, arrays = model.read(Frame(data), columns, model.missing, with_response=True)
-        return rows.expanded(super().log_density(arrays))
+        found = super().log_density(arrays, term=term)
+        return found if "by" in arrays else rows.expanded(found)
 
-    def cross_entropy(self, data: Any, freq_weights: Any = None, **columns: Any) -> float:
+    def cross_entropy(
+        self, data: Any, freq_weights: Any = None, *, term: str | None = None, **columns: Any
+    ) -> float:
         """The mean negative log-density of a frame's rows, in nats.
 
         Without `freq_weights`, rows are weighted by the columns that the fit named as weights, if
@@ -94,10 +102,12 @@ class ModelFit(Fit):
         """
         model, frame = self._formula_model("cross_entropy"), Frame(data)
         handle = self.handle("cross_entropy")
-        weights = evaluating.weights_for(handle, frame.names, freq_weights).given()
+        weights = evaluating.weights_for(
+            chosen := handle.model.term(term), frame.names, freq_weights
+        ).given()
         rows, arrays = model.read(frame, columns | weights, model.missing, with_response=True)
         source = Source(_expanded(arrays, rows), {role: rows.roles[role] for role in weights})
-        return evaluating.cross_entropy(handle, source)
+        return evaluating.cross_entropy(handle, chosen, source)
 
     def _formula_model(self, purpose: str) -> FormulaModel:
         if self._model is None:
@@ -129,7 +139,7 @@ def regress(
     init = _overridden(family.start(data), options.pop("init", None) or {})
     options["labels"] = model.labels() | dict(options.get("labels") or {})
     options.update({role: rows.roles[role] for role in passed})
-    found = fit(family.log_density, _expanded(data, rows), init, **options)
+    found = fit(model.family.log_density, _expanded(data, rows), init, **options)
 
     settings = "".join(f", {r}={'an array' if v is None else v}" for r, v in model.roles.items())
     notes = (
@@ -137,7 +147,11 @@ def regress(
         *responses.notes(family.kind, model.response),
     )
     record = {each.name: getattr(found, each.name) for each in fields(found)}
-    handle = replace(found.handle("A model"), roles=Roles(**passed), outcome=("y",))
+    handle = found.handle("A model")
+    terms = tuple(
+        replace(t, spec=replace(t.spec, roles=Roles(**passed))) for t in handle.model.terms
+    )
+    handle = replace(handle, model=replace(handle.model, terms=terms), outcome=("y",))
     record |= {"notes": (*notes, *found.notes), "family": family.base, "_handle": handle}
     return ModelFit(**record, _model=model)
 
@@ -149,6 +163,9 @@ def _given(**keywords: Any) -> dict[str, Any]:
 def _expanded(data: Tree, rows: FormulaRows) -> Tree:
     """Comparisons take a named column for an outcome that fits share, so offsets get no name."""
     expanded = {key: rows.expanded(values) for key, values in data.items()}
+    if "by" in expanded:
+        # The rows left out form a last set of their own, which is dropped.
+        expanded["by"] = np.nan_to_num(expanded["by"], nan=rows.total).astype(int)
     offsets = tuple(expanded.pop(key) for key in OFFSETS if key in expanded)
     return expanded | {"offsets": offsets}
 

@@ -1,7 +1,7 @@
 """A family joined to a formula: it turns any frame into the arrays that the likelihood takes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -47,10 +47,11 @@ class FormulaModel:
         response = responses.learn(family.kind, formula.response, rows)
         matrices, data = {}, {}
         for part, key in enumerate(family.matrices):
-            matrices[key], data[key] = Matrix.learn(formula, part, rows, family.kind == "ordinal")
+            matrices[key], data[key] = Matrix.learn(formula, part, rows, not family.has_intercept)
         lasting = {role: given if np.isscalar(given) else None for role, given in roles.items()}
         model = FormulaModel(family, formula, response, matrices, lasting, missing)
-        return model, model._complete(data, rows, with_response=True)
+        data = model._complete(data, rows, with_response=True)
+        return replace(model, family=family.for_data(data)) if family.for_data else model, data
 
     def read(
         self, frame: Frame, given: Mapping[str, Any], missing: str, with_response: bool
@@ -83,8 +84,8 @@ class FormulaModel:
 
     @property
     def _columns(self) -> slice:
-        """Cut points stand in for the intercept, once it has set the coding of the categories."""
-        return slice(int(self.family.kind == "ordinal"), None)
+        """An intercept that is not fitted goes, once it has set the coding of the categories."""
+        return slice(int(not self.family.has_intercept), None)
 
     def _complete(self, matrices: Tree, rows: FormulaRows, with_response: bool) -> Tree:
         data = {**matrices, "x": matrices["x"][:, self._columns]}
@@ -102,6 +103,8 @@ class FormulaModel:
 
 def _numbers(role: str, rows: FormulaRows) -> tuple[str, Floats]:
     """A keyword's key in a row, and its checked values."""
+    if role == "by":
+        return role, rows.roles[role].iloc[rows.positions].factorize(sort=True)[0].astype(float)
     values = rows.numbers(role)
     if role in ("offset", "exposure"):
         check_finite(role, values, rows)

@@ -16,6 +16,8 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     # A sigma that is known, or held back by a limit, has lost no degrees of freedom.
     if handle.factor is None or handle.solution.basis is None or not fit.errors[sigma] > 0:
         return fit
+    if fit.penalty is not None:
+        return fit  # No t distribution is exact for it.
     df = fit.n - (handle.solution.basis.shape[1] - 1)
     inflation, df_resid = fit.n / df, df
     if fit.n_clusters is not None:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.data import LARGEST_EXACT
 from mle_jax.models.expressions import Expression
-from mle_jax.models.frames import LARGEST_EXACT, Series, absent, is_number, plain
+from mle_jax.models.frames import Series, absent, is_number, plain
 from mle_jax.models.limits import check_size
 from mle_jax.models.marked import Marked
 from mle_jax.models.rows import FormulaRows

@@ -83,7 +83,7 @@ def table(
         notes.append("Where n differs, loglik and AIC cannot be compared.")
     for position, model in enumerate(models):
         if wording.is_doubtful(model):
-            notes.append(f"[!] {headings[position]}: {wording.verdict(model)}.")
+            notes.append(f"[!] {headings[position]}: {wording.status(model)}.")
             headings[position] += " [!]"
 
     stubs = [stub for name in shown for stub in (name, "")]

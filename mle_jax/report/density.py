@@ -41,6 +41,7 @@ def plot_density(
     discrete: bool | None = None,
     label: str = "",
     ax: "Axes | None" = None,
+    total: float | None = None,
 ) -> "Axes":
     """Plot a model over its data: bars and points for counts, else a histogram and a curve.
 
@@ -54,6 +55,7 @@ def plot_density(
         discrete: Whether these are counts. The default is yes if all are whole numbers.
         label: The variable's name, for the horizontal axis.
         ax: Where to draw. The default is a new figure.
+        total: For an intensity, the number of events that the bars add up to.
 
     Returns:
         The axes.
@@ -81,7 +83,7 @@ def plot_density(
         x = np.unique(view.spaced(_GRID_POINTS).astype(sample.dtype)).astype(float)
         fitted = density(x)
     widths = np.diff(edges)
-    heights = np.histogram(values, edges, weights=shares)[0] / widths
+    heights = np.histogram(values, edges, weights=shares)[0] / widths * (total or 1)
     unseen = shares[(values < edges[0]) | (values > edges[-1])].sum()
 
     ax = get_axes(ax)
@@ -98,7 +100,8 @@ def plot_density(
         ax.set_ylim(0, 2 * heights.max())
     if discrete and not view.is_log:
         ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    ax.set(xlabel=literal(label), ylabel="probability" if discrete else "density")
+    height = "intensity" if total else "probability" if discrete else "density"
+    ax.set(xlabel=literal(label), ylabel=height)
     ax.legend()
     return ax
 

@@ -25,6 +25,7 @@ from mle_jax.results import (
     Problem,
     Signature,
     Sketch,
+    TermTotal,
     trees,
 )
 
@@ -203,6 +204,10 @@ def _checked_signature(columns: tuple[ColumnSums, ...], kept: Floats) -> Signatu
 
 
 _COLUMN = _record(ColumnSums, name=_TEXT, is_named=_BOOL, sums=_MATRIX, outcomes=_tuple_of(_COUNT))
+_SIGNATURE = _optional(_record(_checked_signature, columns=_tuple_of(_COLUMN), kept=_VECTOR))
+_TERM = _record(
+    TermTotal, name=_TEXT, n=_COUNT, loglik=_FLOAT, n_dropped=_COUNT, signature=_SIGNATURE
+)
 
 # Writes an `Estimate`, and reads a dict of its fields.
 ESTIMATE = _record(
@@ -232,9 +237,11 @@ ESTIMATE = _record(
     bias_factors=_added(_optional(_VECTOR)),
     constraints=_added(_tuple_of(_record(JointLeaf, name=_TEXT, kind=_one_of(ConstraintKind)))),
     family=_added(_optional(_TEXT)),
-    signature=_added(
-        _optional(_record(_checked_signature, columns=_tuple_of(_COLUMN), kept=_VECTOR))
-    ),
+    terms=_added(_tuple_of(_TERM)),
+    expected_count=_added(_optional(_FLOAT)),
+    penalty=_added(_optional(_FLOAT)),
+    n_effective=_added(_optional(_FLOAT)),
+    signature=_added(_SIGNATURE),
     sketches=_added(_tuple_of(_record(Sketch, name=_TEXT, sums=_MATRIX))),
     edges=_added(_optional(_tuple_of(_record(Edge, name=_TEXT, loglik=_FLOAT)))),
 )

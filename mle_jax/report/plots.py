@@ -32,13 +32,14 @@ def plot_convergence(estimate: Estimate, ax: "Axes | None" = None) -> "Axes":
     """
     ax = get_axes(ax)
     history = np.where(np.isfinite(estimate.history), estimate.history, np.nan)
+    best = estimate.loglik - (estimate.penalty or 0.0)
     marker = "o" if len(history) <= _MOST_MARKERS else ""
     ax.set_yscale("symlog", linthresh=1)
-    ax.plot(np.arange(1, len(history) + 1), history - estimate.loglik, marker=marker, markersize=4)
+    ax.plot(np.arange(1, len(history) + 1), history - best, marker=marker, markersize=4)
     ax.axhline(0, color="gray", linewidth=0.8, zorder=0)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.set(xlabel="step", ylabel="log-likelihood minus its final value")
-    ax.set_title(wording.verdict(estimate), wrap=True)
+    ax.set_title(wording.status(estimate), wrap=True)
     return ax
 
 
@@ -86,7 +87,7 @@ def plot_estimates(
     ax.set_ylim(len(shown) - 0.5, -0.5)
     ax.set_xlabel(f"estimate and {100 * level:g}% Wald interval")
     if wording.is_doubtful(estimate):
-        ax.set_title(wording.verdict(estimate), wrap=True)
+        ax.set_title(wording.status(estimate), wrap=True)
     return ax
 
 

@@ -1,4 +1,4 @@
-"""One fit at a glance: the verdict, the totals, the parameters, and what went wrong."""
+"""One fit at a glance: its status, the totals, the parameters, and what went wrong."""
 
 import textwrap
 
@@ -19,7 +19,8 @@ _GREEN, _AMBER, _RED = "46,160,67", "219,148,0", "229,57,53"
 def summary_text(estimate: Estimate) -> str:
     """The summary for a terminal. It is ASCII, apart from the user's own names."""
     blocks = [
-        [wording.verdict(estimate), *_totals(estimate)],
+        [wording.status(estimate), *_totals(estimate)],
+        *map(markup.text_grid, _terms(estimate)),
         markup.text_grid(_parameters(estimate)),
         *(_wrap(_describe(problem)) for problem in estimate.problems),
     ]
@@ -33,8 +34,9 @@ def summary_html(estimate: Estimate) -> str:
     """The summary for a notebook, light or dark."""
     accent = _RED if not estimate.converged else _AMBER if estimate.problems else _GREEN
     parts = [
-        markup.html_paragraph(wording.verdict(estimate), accent),
+        markup.html_paragraph(wording.status(estimate), accent),
         *map(markup.html_paragraph, _totals(estimate)),
+        *map(markup.html_grid, _terms(estimate)),
         markup.html_grid(_parameters(estimate)),
         *(markup.html_paragraph(_describe(problem), accent) for problem in estimate.problems),
     ]
@@ -56,12 +58,26 @@ def _totals(estimate: Estimate) -> list[str]:
     if estimate.n_dropped:
         size += f" ({wording.counted(estimate.n_dropped, 'incomplete row')} dropped)"
     free = wording.counted(estimate.n_free, "free parameter")
-    criteria = {"AIC": estimate.aic, "BIC": estimate.bic}
-    shown = {"loglik": estimate.loglik} | {k: v for k, v in criteria.items() if not np.isnan(v)}
+    if estimate.n_effective is not None and np.isfinite(estimate.k):
+        free += f" ({estimate.n_effective:.2f} effective)"
+    shown = {"loglik": estimate.loglik}
+    others = {"penalty": estimate.penalty, "expected count": estimate.expected_count}
+    others |= {"AIC": estimate.aic, "BIC": estimate.bic}
+    shown |= {k: v for k, v in others.items() if v is not None and not np.isnan(v)}
     return [
         f"{size}, {free}, errors: {wording.error_kind(estimate)}",
         ", ".join(f"{name} = {wording.total(value)}" for name, value in shown.items()),
     ]
+
+
+def _terms(estimate: Estimate) -> list[Grid]:
+    """A table of the terms, if there are any."""
+    width = 4 if estimate.n_dropped else 3
+    rows = [
+        [term.name, f"{term.n:,}", wording.total(term.loglik), f"{term.n_dropped:,}"][:width]
+        for term in estimate.terms
+    ]
+    return [[[["term", "n", "loglik", "dropped"][:width]], rows]] if rows else []
 
 
 def _parameters(estimate: Estimate) -> Grid:
@@ -130,6 +146,11 @@ def _maxima(estimate: Estimate) -> Grid:
 
 def _notes(estimate: Estimate) -> list[str]:
     notes = list(estimate.notes)
+    if estimate.penalty is not None:
+        notes.append(
+            "Errors come from the penalized curvature, and do not allow for the penalty's bias. "
+            "AIC and BIC count the effective parameters."
+        )
     if len(estimate.names) > _MOST_ROWS:
         notes.append(f"to_frame() lists all {len(estimate.names):,} parameters.")
     return [f"Note: {note}" for note in notes]

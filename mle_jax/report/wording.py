@@ -1,4 +1,4 @@
-"""Numbers and verdicts as every report words them, in ASCII."""
+"""Numbers and statuses as every report words them, in ASCII."""
 
 import math
 
@@ -46,7 +46,7 @@ def is_doubtful(estimate: Estimate) -> bool:
     return bool(estimate.problems) or not estimate.converged
 
 
-def verdict(estimate: Estimate) -> str:
+def status(estimate: Estimate) -> str:
     """Whether to trust the fit, in one line."""
     outcome = "Converged" if estimate.converged else "NOT CONVERGED"
     if estimate.converged and estimate.cov is None:

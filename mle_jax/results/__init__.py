@@ -3,7 +3,14 @@
 from mle_jax.results import trees
 from mle_jax.results.arrays import Array, Bools, Floats, Ints, any_in_row
 from mle_jax.results.comparable import ColumnSums, Edge, Signature, Sketch
-from mle_jax.results.estimate import ConstraintKind, CovType, Estimate, JointLeaf, Maximum
+from mle_jax.results.estimate import (
+    ConstraintKind,
+    CovType,
+    Estimate,
+    JointLeaf,
+    Maximum,
+    TermTotal,
+)
 from mle_jax.results.intervals import Interval, check_level, critical_value, shifted, wald_interval
 from mle_jax.results.problems import FitWarning, InputError, Kind, Problem, listing, warn
 from mle_jax.results.trees import Path
@@ -28,6 +35,7 @@ __all__ = [
     "Problem",
     "Signature",
     "Sketch",
+    "TermTotal",
     "any_in_row",
     "check_level",
     "critical_value",

@@ -1,7 +1,7 @@
 """The plain record of an estimate: numbers and text, with no code and no data."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -32,7 +32,7 @@ class Maximum:
     """One of the distinct end points that `starts=` met.
 
     Attributes:
-        loglik: The total log-likelihood there.
+        loglik: The total log-likelihood there, less any penalty.
         values: The parameters, in the order of `names`.
         count: How many starts ended there.
     """
@@ -40,6 +40,17 @@ class Maximum:
     loglik: float
     values: Floats
     count: int
+
+
+@dataclass(frozen=True, eq=False)
+class TermTotal:
+    """One term's part of a joint fit. The attributes are as in `Estimate`."""
+
+    name: str
+    n: int
+    loglik: float
+    n_dropped: int = 0
+    signature: Signature | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -54,19 +65,23 @@ class Estimate:
             None above 2,000 free parameters.
         floor: The lowest value that each entry's constraint allows.
         ceiling: The highest. A fixed entry has `floor == ceiling`.
-        loglik: The total log-likelihood.
+        loglik: The total log-likelihood, without any penalty.
         n: The number of examples, which is the sum of `freq_weights` if there are any.
         n_free: The number of free parameters.
         converged: Whether the estimates are at a maximum.
         problems: Everything that makes part of the fit unreliable.
-        history: The total log-likelihood after each step. Steps on a subsample or a
-            minibatch are scaled up to all rows.
+        history: The total log-likelihood, less any penalty, after each step. Steps on a
+            subsample or a minibatch are scaled up to all rows.
         cov_type: The kind of covariance.
         n_clusters: The number of clusters, or None without `clusters`.
         n_dropped: How many rows `missing="drop"` removed.
         passes: How many times the fit went over the rows, subsamples counted pro rata.
         maxima: With `starts`, the distinct maxima that were met, best first.
         notes: Facts for the summary to print that are not problems.
+        terms: For a joint fit, the size and log-likelihood of each term.
+        expected_count: For an extended fit, its value at the estimates, summed over the terms.
+        penalty: For a penalized fit, its value at the estimates.
+        n_effective: For a penalized fit, the effective number of parameters.
         has_sampling_weights: Whether it had any. None if the fit was stored in format 1.
         df_resid: In a linear model, the degrees of freedom of t and F.
         bias_factors: In a linear model, what intervals multiply each estimate and error by: 1,
@@ -96,6 +111,10 @@ class Estimate:
     passes: float = 0.0
     maxima: tuple[Maximum, ...] = ()
     notes: tuple[str, ...] = ()
+    terms: tuple[TermTotal, ...] = ()
+    expected_count: float | None = None
+    penalty: float | None = None
+    n_effective: float | None = None
     has_sampling_weights: bool | None = None
     df_resid: int | None = None
     bias_factors: Floats | None = None
@@ -106,8 +125,8 @@ class Estimate:
     edges: tuple[Edge, ...] | None = None
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if isinstance(array := getattr(self, field.name), np.ndarray):
+        for each in fields(self):
+            if isinstance(array := getattr(self, each.name), np.ndarray):
                 array.setflags(write=False)
 
     @property
@@ -148,20 +167,25 @@ class Estimate:
         return self.cov_type in ("robust", "cluster")
 
     @property
+    def k(self) -> float:
+        """The number of parameters that AIC and BIC count: `n_effective`, or else `n_free`."""
+        return self.n_free if self.n_effective is None else self.n_effective
+
+    @property
     def aic(self) -> float:
-        """Akaike's criterion, `2 k - 2 loglik` for k free parameters.
+        """Akaike's criterion, `2 k - 2 loglik`.
 
         It is NaN under sampling weights, since `loglik` then depends on their scale.
         """
-        return math.nan if self.has_sampling_weights else 2 * self.n_free - 2 * self.loglik
+        return math.nan if self.has_sampling_weights else 2 * self.k - 2 * self.loglik
 
     @property
     def bic(self) -> float:
-        """Schwarz's criterion, `k log(n) - 2 loglik` for k free parameters.
+        """Schwarz's criterion, `k log(n) - 2 loglik`.
 
         It is NaN under sampling weights, and for one example, where it would have no penalty.
         """
-        return self.aic + self.n_free * (math.log(self.n) - 2) if self.n > 1 else math.nan
+        return self.aic + self.k * (math.log(self.n) - 2) if self.n > 1 else math.nan
 
     def locate(self, name: str) -> Ints:
         """Positions in `names`: one for a flat name, or an array shaped like the leaf named."""

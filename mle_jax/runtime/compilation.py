@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from mle_jax.runtime import lapack
+from mle_jax.runtime.loops import has_small_loops, with_fused_loops
 from mle_jax.tracing import (
     FLOAT64,
     detached,
@@ -28,6 +29,8 @@ if jax.__version_info__ < (0, 13):
 if jax.__version_info__ < (0, 11):
     # The older code generator compiles twice as fast.
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# A fused loop cannot call out to a library for its products.
+_NO_LIBRARIES = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 _executables = recently_made(64)
 
@@ -82,9 +85,25 @@ def lowered(
     abstract = jax.tree.map(
         lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), arguments
     )
-    traced = jax.jit(function, out_shardings=sharding).trace(*abstract)
+
+    def traced(function: Callable[..., Any]) -> Any:
+        return jax.jit(function, out_shardings=sharding).trace(*abstract)
+
+    plain = traced(function)
     if device.platform != "cpu":
-        return traced.lower().compile
-    if lapack.has_batched_calls(traced.jaxpr.eqns):
-        traced = jax.jit(lapack.unbatched(function), out_shardings=sharding).trace(*abstract)
-    return functools.partial(traced.lower().compile, _CPU_OPTIONS | (_ONE_CORE if one_core else {}))
+        return plain.lower().compile
+    if lapack.has_batched_calls(plain.jaxpr.eqns):
+        plain = traced(function := lapack.unbatched(function))
+    options = _CPU_OPTIONS | (_ONE_CORE if one_core else {})
+    compile_plain = functools.partial(plain.lower().compile, options)
+    if not (_CPU_OPTIONS and has_small_loops(plain.jaxpr.eqns)):
+        return compile_plain
+    fused = traced(with_fused_loops(function)).lower()
+
+    def compile_fused() -> Any:
+        try:
+            return fused.compile(options | _NO_LIBRARIES)
+        except jax.errors.JaxRuntimeError:
+            return compile_plain()  # XLA does not list the operations that it can fuse.
+
+    return compile_fused

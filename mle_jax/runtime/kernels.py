@@ -55,7 +55,15 @@ class Kernels:
 
     def hessian(self, constants: Constants, block: Block, point: Array, basis: Array) -> Array:
         """The loss, gradient and Hessian of `z -> loss(point + basis @ z)` at 0."""
-        whitened = jax.value_and_grad(lambda z: self.loss(constants, block, point + basis @ z))
+
+        def loss(z: Array) -> Array:
+            return self.loss(constants, block, point + basis @ z)
+
+        def whitened(z: Array) -> Array:
+            if self.mode == "reverse":
+                return jax.value_and_grad(loss)(z)
+            return self._forward(loss, z, block)
+
         (value, gradient), (_, hessian) = self._forward(whitened, jnp.zeros_like(point), block)
         return jnp.concatenate([value[None], gradient, hessian.ravel()])
 
@@ -70,7 +78,7 @@ class Kernels:
         def rows(z: Array) -> Array:
             return self.rows(constants, block, point + basis @ z)
 
-        return self._forward(rows, jnp.zeros_like(point), block)[1].T
+        return jnp.moveaxis(self._forward(rows, jnp.zeros_like(point), block)[1], 0, -1)
 
     def bad_indices(self, constants: Constants, block: Block, point: Array) -> Array:
         """Whether each row's log-density rests on an index outside an array."""

@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn
 
 from mle_jax.tracing import jaxprs
 
-_ROUTINES = {
+ROUTINES = {
     "cholesky",
     "eig",
     "eigh",
@@ -38,17 +38,11 @@ def has_batched_calls(eqns: Sequence[JaxprEqn]) -> bool:
 
 def unbatched(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function with a loop in place of each batch. Take its derivatives first."""
-
-    def run(*arguments: Any) -> Any:
-        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        results = jaxprs.call(traced, jax.tree.leaves(arguments), _looped)
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
-
-    return run
+    return jaxprs.transformed(function, _looped)
 
 
 def _batch_shape(eqn: JaxprEqn) -> tuple[int, ...]:
-    if eqn.primitive.name not in _ROUTINES:
+    if eqn.primitive.name not in ROUTINES:
         return ()
     return max(map(jaxprs.shape, eqn.invars), key=len)[:-2]
 

@@ -14,6 +14,7 @@ from mle_jax.runtime.threads import cores
 _CPU_SIZES = {2**7: 2**8, 2**10: 2**12, 2**13: 2**18, 2**15: math.inf}
 _ACCELERATOR_SIZES = {2**10: 2**10, 2**14: 2**14, 2**18: 2**20, 2**22: math.inf}
 _CACHE_SIZED_BLOCK = 2**23
+_MOST_PADDING_BYTES = 2**17
 _BLOCKS_IN_DEVICE_MEMORY = 256
 
 
@@ -72,7 +73,9 @@ class Placement:
             budget, sizes = memory // _BLOCKS_IN_DEVICE_MEMORY, _ACCELERATOR_SIZES
             rows /= len(self.devices)
         size = next(size for size, most_rows in sizes.items() if rows <= most_rows)
-        return min(size, 1 << (max(budget // row_bytes, 16).bit_length() - 1))
+        # Long rows, such as whole series, cost too much to repeat as padding.
+        needed = max(2 * min(rows, size) - 1, _MOST_PADDING_BYTES // row_bytes)
+        return min(size, 1 << int(max(min(budget // row_bytes, needed), 1)).bit_length() - 1)
 
     def holds(self, data_bytes: int) -> bool:
         """Whether data of this size may stay on the devices between passes."""

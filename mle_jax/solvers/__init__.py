@@ -1,7 +1,7 @@
 """From a start to a maximum: Newton's method, quasi-Newton methods, optax and restarts."""
 
 from mle_jax.solvers.collapse import collapse, collapse_shifts
-from mle_jax.solvers.derivatives import correct_mode, finite_mode, later_modes
+from mle_jax.solvers.derivatives import correct_mode, finite_mode
 from mle_jax.solvers.driver import Listener, final_newton_step, minimize, unheard
 from mle_jax.solvers.external import run_optimizer
 from mle_jax.solvers.feasible import feasible
@@ -48,7 +48,6 @@ __all__ = [
     "if_healthy",
     "is_healthy",
     "is_stationary",
-    "later_modes",
     "lbfgs",
     "maximize",
     "minimize",

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mle_jax.likelihood import DerivativeMode, Differentiable, Likelihood, Pinned, modes
+from mle_jax.likelihood import DerivativeMode, Likelihood, Pinned
 from mle_jax.linalg import identities
 from mle_jax.results import Bools, Floats
 from mle_jax.runtime import Undifferentiable
@@ -12,14 +12,8 @@ from mle_jax.solvers.lines import noise, widths
 from mle_jax.solvers.subsamples import subsample_likelihoods
 
 
-def later_modes(objective: Differentiable) -> list[DerivativeMode]:
-    """The mode in use, then those after it."""
-    listed = modes(objective.density.program)
-    return listed[listed.index(objective.mode) :]
-
-
-def _first(objective: Differentiable, works: Callable[[Differentiable], bool]) -> DerivativeMode:
-    *exact, last = later_modes(objective)
+def _first(objective: Likelihood, works: Callable[[Likelihood], bool]) -> DerivativeMode:
+    *exact, last = objective.modes
     for mode in exact:
         try:
             if works(objective.with_mode(mode)):
@@ -29,17 +23,17 @@ def _first(objective: Differentiable, works: Callable[[Differentiable], bool]) -
     return last
 
 
-def finite_mode(objective: Differentiable, points: Floats, hessian: bool) -> DerivativeMode:
+def finite_mode(objective: Likelihood, points: Floats, hessian: bool) -> DerivativeMode:
     """The first mode with a gradient, and a Hessian if asked, that is finite where the value is."""
 
-    def works(trial: Differentiable) -> bool:
+    def works(trial: Likelihood) -> bool:
         trial.prepare("gradient", *["hessian"] * (hessian and trial.mode.exact_hessian))
         return _is_finite(trial, points, identities(points) if hessian else None)
 
     return _first(objective, works)
 
 
-def _is_finite(objective: Differentiable, points: Floats, bases: Floats | None) -> bool:
+def _is_finite(objective: Likelihood, points: Floats, bases: Floats | None) -> bool:
     values, gradients = objective.value_and_grad(points)
     possible = np.isfinite(values)
     if not np.isfinite(gradients[possible]).all():
@@ -79,7 +73,7 @@ def correct_mode(
     def differences(values: Floats) -> Floats:
         return np.subtract(*np.split(values, 2)) / (2 * steps[:, None])
 
-    def works(trial: Differentiable) -> bool:
+    def works(trial: Likelihood) -> bool:
         if not _is_finite(everywhere.with_mode(trial.mode), besides, None):
             return False
         if len(steps) < 2:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ import numpy as np
 import optax
 
 from mle_jax.data import Rows, Shuffled
-from mle_jax.likelihood import Likelihood
+from mle_jax.likelihood import Likelihood, Term
 from mle_jax.results import Array, Floats, InputError, trees
 from mle_jax.runtime import Block, Kernels, compiled, padded
 from mle_jax.solvers.monitor import Monitor
@@ -59,7 +60,7 @@ def run_optimizer(
         left -= len(losses)
         is_still = len(losses) > 8 and np.ptp(losses) == 0 and np.array_equal(reached, point)
         monitor.best = point = reached
-        monitor.record(losses * likelihood.counts.examples)
+        monitor.record(losses * likelihood.n)
         if is_still and max_steps is None:
             break
         # Short calls keep the progress bar alive and Ctrl-C prompt.
@@ -82,58 +83,63 @@ class _Stepper:
         is_local = (
             self.likelihood.processes.size == 1 and self.likelihood.mode.gradient != "differences"
         )
-        return is_local and self.likelihood.blocks.dataset.resident is not None
+        return is_local and all(term.data.resident for term in self.likelihood.terms)
 
     def begin(self, start: Floats) -> Any:
-        point = start.astype(self.likelihood.density.program.dtype)
+        point = start.astype(self._dtype)
         tree = self.likelihood.parameters.free_tree
         return self._compiled(lambda point: (point, self.optimizer.init(tree(point))), point)(point)
 
     def on_all_rows(self, carry: Any) -> Advance:
-        blocks, counts = self.likelihood.blocks, self.likelihood.counts
-        stack = self._stacked(blocks.dataset.held, blocks.count, blocks.size)
-        with precision(self.likelihood.density.program.dtype):
-            stack = jax.device_put(stack, blocks.workers[0])
+        terms = self.likelihood.terms
+        stacks = [_stacked(t, t.data.held, t.blocks.count, t.blocks.size) for t in terms]
+        with precision(self._dtype):
+            stacks = jax.device_put(stacks, self._device)
 
-        def step(carry: Any, stack: Block, weight: Array, index: Array) -> Any:
-            def total(kernel: Callable[..., Array], point: Array) -> Array:
-                each = jax.checkpoint(lambda block: kernel(self._constants, block, point))
-                return jax.lax.map(each, stack).sum(axis=0) / weight
+        def step(carry: Any, stacks: list[Block], factors: Array, index: Array) -> Any:
+            def total(kernel: str, point: Array) -> Array:
+                def of_term(term: Term, stack: Block) -> Array:
+                    each = jax.checkpoint(partial(self._run, kernel, term, point))
+                    return jax.lax.map(each, stack).sum(axis=0)
 
-            packed = total(self._kernels.gradient, carry[0])
-            return self._update(carry, packed, lambda point: total(self._kernels.loss, point))
+                return factors @ jnp.stack(list(map(of_term, terms, stacks)))
 
-        run = self._looped(step, carry, stack, counts.weight)
-        return lambda carry, count: run(carry, stack, count)
+            return self._update(carry, total("gradient", carry[0]), partial(total, "loss"))
+
+        run = self._looped(step, carry, stacks, [term.scale for term in terms])
+        return lambda carry, count: run(carry, stacks, count)
 
     def on_minibatches(self, carry: Any, size: int, rng: np.random.Generator) -> Advance:
-        likelihood = self.likelihood
+        """Each term gives its share of a minibatch, and at least one row."""
+        likelihood, terms = self.likelihood, self.likelihood.terms
         if likelihood.processes.size > 1 or likelihood.mode.gradient == "differences":
             raise InputError(
                 "Minibatches need one process, and a function that JAX can differentiate. "
                 "Leave batch_size out."
             )
-        row_bytes = likelihood.density.program.row_bytes()
-        depth = int(np.clip(_BYTES_A_CALL // (size * row_bytes), 1, _MOST_STEPS_A_CALL))
-        supply = Shuffled(likelihood.blocks.dataset, rng)
+        sizes = [max(1, round(size * t.counts.rows / likelihood.counts.rows)) for t in terms]
+        step_bytes = np.dot(sizes, [term.density.program.row_bytes() for term in terms])
+        depth = int(np.clip(_BYTES_A_CALL // step_bytes, 1, _MOST_STEPS_A_CALL))
+        supplies = [(t, k, Shuffled(t.data, rng)) for t, k in zip(terms, sizes, strict=True)]
 
-        def step(carry: Any, stack: Block, weight: Array, index: Array) -> Any:
-            block = jax.tree.map(lambda array: array[index], stack)
-            return self._update(
-                carry, self._kernels.gradient(self._constants, block, carry[0]) / weight
-            )
+        def step(carry: Any, stacks: list[Block], factors: Array, index: Array) -> Any:
+            blocks = jax.tree.map(lambda array: array[index], stacks)
+            pairs = zip(terms, blocks, strict=True)
+            parts = [self._run("gradient", term, carry[0], block) for term, block in pairs]
+            return self._update(carry, factors @ jnp.stack(parts))
 
-        def stack(count: int) -> Block:
-            return self._stacked(supply.take(count * size), depth, size)
+        def drawn(count: int) -> list[Block]:
+            return [_stacked(t, supply.take(count * k), depth, k) for t, k, supply in supplies]
 
-        weight = likelihood.counts.weight * size / likelihood.counts.rows
-        example = self._stacked(supply.window[:1], depth, size)
-        run = self._looped(step, carry, example, weight)
-        return lambda carry, count: run(carry, stack(min(count, depth)), min(count, depth))
+        example = [_stacked(t, supply.window[:1], depth, k) for t, k, supply in supplies]
+        run = self._looped(
+            step, carry, example, [t.scale * t.counts.rows / k for t, k, _ in supplies]
+        )
+        return lambda carry, count: run(carry, drawn(min(count, depth)), min(count, depth))
 
     def from_the_host(self, carry: Any) -> Advance:
         """One pass for each step, for rows that no single device holds."""
-        dtype, examples = carry[0].dtype, self.likelihood.counts.examples
+        dtype, examples = carry[0].dtype, self.likelihood.n
         update = self._compiled(self._update, carry, np.zeros(len(carry[0]) + 1, dtype))
 
         def advance(carry: Any, count: int) -> tuple[Any, Floats]:
@@ -172,37 +178,43 @@ class _Stepper:
         return (point + flat(updates).astype(point.dtype), state), packed[0]
 
     def _looped(
-        self, step: Callable[..., Any], carry: Any, stack: Block, weight: float
+        self, step: Callable[..., Any], carry: Any, stacks: list[Block], scales: list[float]
     ) -> Callable[..., Any]:
+        """`scales` turn the terms' sums over a step's rows into their sums over all rows."""
         dtype = carry[0].dtype
+        factors = (np.array(scales) / self.likelihood.n).astype(dtype)
 
-        def loop(carry: Any, stack: Block, weight: Array, count: Array) -> Any:
+        def loop(carry: Any, stacks: list[Block], factors: Array, count: Array) -> Any:
             def body(index: Array, both: Any) -> Any:
-                carry, loss = step(both[0], stack, weight, index)
+                carry, loss = step(both[0], stacks, factors, index)
                 return carry, both[1].at[index].set(loss)
 
             return jax.lax.fori_loop(0, count, body, (carry, jnp.zeros(_MOST_STEPS_A_CALL, dtype)))
 
-        run = self._compiled(loop, carry, stack, dtype.type(weight), np.int32(0))
+        run = self._compiled(loop, carry, stacks, factors, np.int32(0))
 
-        def call(carry: Any, stack: Block, count: int) -> tuple[Any, Floats]:
-            carry, losses = run(carry, stack, dtype.type(weight), np.int32(count))
+        def call(carry: Any, stacks: list[Block], count: int) -> tuple[Any, Floats]:
+            carry, losses = run(carry, stacks, factors, np.int32(count))
             return carry, np.asarray(losses, np.float64)[:count]
 
         return call
 
-    def _stacked(self, rows: Rows, depth: int, size: int) -> Block:
-        block = padded(rows, depth * size, self.likelihood.density)
-        return jax.tree.map(lambda array: array.reshape(depth, size, *array.shape[1:]), block)
+    def _run(self, kernel: str, term: Term, point: Array, block: Block) -> Array:
+        kernels = Kernels(term.density.program, self.likelihood.mode.gradient)
+        return getattr(kernels, kernel)(term.density.constants, block, point)
 
     def _compiled(self, function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
-        dtype, device = self.likelihood.density.program.dtype, self.likelihood.blocks.workers[0]
-        return compiled(function, *example, dtype=dtype, device=device)
+        return compiled(function, *example, dtype=self._dtype, device=self._device)
 
     @property
-    def _kernels(self) -> Kernels:
-        return Kernels(self.likelihood.density.program, self.likelihood.mode.gradient)
+    def _dtype(self) -> np.dtype:
+        return self.likelihood.terms[0].density.program.dtype
 
     @property
-    def _constants(self) -> list[Any]:
-        return self.likelihood.density.constants
+    def _device(self) -> Any:
+        return self.likelihood.placement.workers[0]
+
+
+def _stacked(term: Term, rows: Rows, depth: int, size: int) -> Block:
+    block = padded(rows, depth * size, term.density)
+    return jax.tree.map(lambda array: array.reshape(depth, size, *array.shape[1:]), block)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mle_jax.data import Rows
-from mle_jax.likelihood import Likelihood
+from mle_jax.likelihood import Likelihood, Term
 from mle_jax.results import Floats, InputError, listing
 
 _ROUNDS = 4
@@ -14,31 +14,33 @@ _MOST_CANDIDATES = 1500
 def feasible(likelihood: Likelihood, start: Floats) -> Floats:
     """`start` if the likelihood is finite there, else a nearby point where it is."""
     rng, point = np.random.default_rng(0), start
-    tested: list[Rows] = []
+    tested: dict[Term, list[Rows]] = {}
     for round_ in range(_ROUNDS + 1):
-        failed, others = _some_rows(likelihood, point)
-        if not likelihood.processes.sum(np.array(sum(map(len, failed)))):
+        found = {term: _some_rows(term, point) for term in likelihood.terms}
+        count = sum(len(rows) for failed, _ in found.values() for rows in failed)
+        if not likelihood.processes.sum(np.array(count)):
             return point
         if round_ == _ROUNDS:
             break
         # A block's worth of rows is enough to search with, and keeps the search quick.
-        tested = [*(tested or others), *failed]
-        trial = likelihood.on(Rows.joined(tested))
+        tested = {t: [*tested.get(t, others), *failed] for t, (failed, others) in found.items()}
         candidates = np.vstack([point, _candidates(point, likelihood.logarithmic, rng)])
-        failures, values = trial.shortfall(candidates)
+        trials = (term.on(Rows.joined(rows)) for term, rows in tested.items())
+        failures, values = np.sum([trial.shortfall(candidates) for trial in trials], axis=0)
         best = np.lexsort([values, failures])[0]
         if failures[best] < failures[0]:
             point = candidates[best]
-    raise _impossible(likelihood, point)
+    failing = (term for term in likelihood.terms if term.shortfall(point[None])[0][0])
+    raise _impossible(next(failing), point)
 
 
-def _some_rows(likelihood: Likelihood, point: Floats) -> tuple[list[Rows], list[Rows]]:
+def _some_rows(term: Term, point: Floats) -> tuple[list[Rows], list[Rows]]:
     """About a block each of the rows that fail and of those that do not."""
     failed: list[Rows] = []
-    others = [likelihood.blocks.dataset.held[:0]]
-    for rows, logs in likelihood.per_row("rows", point):
+    others = [term.data.held[:0]]
+    for rows, logs in term.per_row("rows", point):
         for found, chosen in ((failed, ~np.isfinite(logs)), (others, np.isfinite(logs))):
-            if chosen.any() and sum(map(len, found)) < likelihood.blocks.size:
+            if chosen.any() and sum(map(len, found)) < term.blocks.size:
                 found.append(rows[chosen])
     return failed, others
 
@@ -65,26 +67,28 @@ def _candidates(point: Floats, logarithmic: np.ndarray, rng: np.random.Generator
     )
 
 
-def _impossible(likelihood: Likelihood, point: Floats) -> InputError:
-    total = int(likelihood.shortfall(point[None])[0][0])
-    if total == likelihood.counts.rows:
+def _impossible(term: Term, point: Floats) -> InputError:
+    total = int(term.shortfall(point[None])[0][0])
+    what = {"penalty": "The penalty", "count": "expected_count"}.get(term.summand.kind)
+    what = (what or "The log-density") + ("" if term.name is None else f" of term {term.name!r}")
+    if total == term.counts.rows:
         return InputError(
-            "The log-density is not finite for any row, at the start or at other points tried. "
-            "Check the function and the start, and constrain parameters with mle.positive or "
+            f"{what} is not finite{' for any row' * term.summand.has_data}, at the start or at "
+            "other points tried. Check the function and the start, and "
+            "constrain parameters with mle.positive or "
             "mle.bounded. Convert long integers to floats before a loop multiplies them."
         )
-    failed, _ = _some_rows(likelihood, point)
-    numbers = likelihood.processes.gather(
+    failed, _ = _some_rows(term, point)
+    numbers = term.processes.gather(
         np.concatenate([np.zeros(0, int), *(r.positions for r in failed)])
     )
     places = [
-        f"row{'s' * (len(rows) > 1)} {listing(np.sort(rows)[:8])}"
-        + (f" of process {rank}" if len(numbers) > 1 else "")
+        term.describe(np.sort(rows)[:8]) + (f" of process {rank}" if len(numbers) > 1 else "")
         for rank, rows in enumerate(numbers)
         if len(rows)
     ]
     return InputError(
         f"No parameters were found that make every row possible: the log-density is not finite "
-        f"for {total:,} of {likelihood.counts.rows:,}, such as {listing(places)} (counting from "
+        f"for {total:,} of {term.counts.rows:,}, such as {listing(places)} (counting from "
         "0). Correct or remove such rows, or use a model whose support covers them."
     )

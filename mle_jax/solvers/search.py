@@ -108,9 +108,7 @@ def scattered(
     likelihood: Likelihood, centres: list[Floats], rng: np.random.Generator, count: int
 ) -> Floats:
     """Points around each centre in turn, as far off as one example would leave them in doubt."""
-    lengths = np.array(
-        [widths(likelihood, centre, likelihood.counts.examples / 2) for centre in centres]
-    )
+    lengths = np.array([widths(likelihood, centre, likelihood.n / 2) for centre in centres])
     lengths = np.where(likelihood.logarithmic, np.minimum(lengths, 1.0), lengths)
     turn = np.arange(count) % len(centres)
     return np.array(centres)[turn] + lengths[turn] * rng.standard_normal(lengths[turn].shape)

@@ -1,12 +1,13 @@
 """Getting close to the maximum of large data while touching all rows rarely."""
 
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.data import thinned
-from mle_jax.likelihood import Likelihood
+from mle_jax.data import Rows, thinned
+from mle_jax.likelihood import Likelihood, Term
 from mle_jax.results import Floats
 from mle_jax.solvers.driver import final_newton_step, minimize
 from mle_jax.solvers.feasible import feasible
@@ -31,16 +32,31 @@ def subsample_likelihoods(likelihood: Likelihood, rng: np.random.Generator) -> l
     """Likelihoods of random subsamples, smallest first. Small data needs none."""
     if not likelihood.is_large:
         return []
-    rows = likelihood.blocks.dataset.sample(rng)
-    found = [likelihood.on(rows)]
-    one_in = -(-found[0].counts.rows // likelihood.rows_at_once)
+    large = {term: term.data.sample(rng) for term in likelihood.terms if term.is_large}
+    found = [_subsample(likelihood, large)]
+    one_in = max(-(-part.counts.rows // part.rows_at_once) for part in found[0].terms)
     if one_in > 2:
-        found.insert(0, likelihood.on(thinned(rows, one_in, rng)))
-    return [
-        subsample
-        for subsample in found
-        if subsample.counts.rows > _ROWS_A_PARAMETER * subsample.parameters.size
-    ]
+        fewer = {term: thinned(rows, one_in, rng) for term, rows in large.items()}
+        found.insert(0, _subsample(likelihood, fewer))
+    least = _ROWS_A_PARAMETER * likelihood.parameters.size
+    return [subsample for subsample in found if subsample.counts.rows > least]
+
+
+def _subsample(likelihood: Likelihood, drawn: dict[Term, Rows]) -> Likelihood:
+    """Every term is scaled to one share of its whole, so that their balance is kept."""
+    parts = [term.on(drawn[term]) if term in drawn else term for term in likelihood.terms]
+    pairs = list(zip(likelihood.terms, parts, strict=True))
+    whole, kept = np.sum(
+        [(a.counts.examples, b.counts.examples) for a, b in pairs if a in drawn], 0
+    )
+    share = kept / whole
+    scaled = (
+        replace(
+            part, scale=share * term.scale * term.counts.weight / max(part.counts.weight, 1e-300)
+        )
+        for term, part in pairs
+    )
+    return replace(likelihood.with_terms(scaled), share=share)
 
 
 def warm_start(
@@ -56,7 +72,7 @@ def warm_start(
             point[None],
             None if basis is None else basis[None],
             steps=100,
-            listener=monitor.on_part(subsample.counts.examples / likelihood.counts.examples),
+            listener=monitor.on_part(subsample.share),
             tolerance=tolerance,
         )
         if state.decrement[0] > 2 * tolerance or np.isinf(state.value[0]):
@@ -64,9 +80,7 @@ def warm_start(
         point, basis = state.point[0], None
         if state.curvature.is_definite[0]:
             point = final_newton_step(state)[0][0]
-            basis = state.curvature.basis[0] * np.sqrt(
-                subsample.counts.examples / above.counts.examples
-            )
+            basis = state.curvature.basis[0] * np.sqrt(subsample.share / above.share)
     return WarmStart(point) if basis is None else _approach(likelihood, point, basis, monitor)
 
 

@@ -1,10 +1,12 @@
 """The user's function as a program: its identity, its structure, and faults in it."""
 
 from mle_jax.tracing.caches import recently_made
-from mle_jax.tracing.density import Density
+from mle_jax.tracing.density import Density, one_number
 from mle_jax.tracing.entrywise import entrywise
+from mle_jax.tracing.gamma import LOG_SQRT_2PI, stirling_error, stirling_error_derivative
 from mle_jax.tracing.indexing import looks_up, marking_bad_indices
 from mle_jax.tracing.overflow import without_overflow
+from mle_jax.tracing.polynomials import polynomial
 from mle_jax.tracing.predictors import Predictors
 from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program
 from mle_jax.tracing.special import with_short_forms
@@ -12,6 +14,7 @@ from mle_jax.tracing.traces import FLOAT64, detached, identity, precision, trace
 
 __all__ = [
     "FLOAT64",
+    "LOG_SQRT_2PI",
     "NOT_DIFFERENTIABLE",
     "Density",
     "Predictors",
@@ -21,8 +24,12 @@ __all__ = [
     "identity",
     "looks_up",
     "marking_bad_indices",
+    "one_number",
+    "polynomial",
     "precision",
     "recently_made",
+    "stirling_error",
+    "stirling_error_derivative",
     "trace",
     "unjitted",
     "with_short_forms",

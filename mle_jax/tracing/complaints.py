@@ -56,7 +56,8 @@ def text_is_used(*names: str) -> InputError:
     return InputError(
         f"The function uses {listing(names)}, which holds text, dates, lists of different lengths "
         "or other values that are not numbers of one shape. Convert it first: to numbers, to "
-        "integer codes for indexing, or to 0/1 columns with mle.design. Pad lists to one length."
+        "integer codes for indexing, or to 0/1 columns with mle.design. Pad lists to one shape, "
+        "or give each value a row and use mle.grouped."
     )
 
 

@@ -50,15 +50,19 @@ class Density:
         table: InputTable,
         dtype: np.dtype = FLOAT64,
         large: Collection[Path] = (),
+        is_vector: bool = False,
     ) -> "Density":
-        """`large` names columns that hold integers past 2**53 in rows beyond this table."""
+        """Trace `function(params, row)`, which returns one number unless `is_vector`.
+
+        `large` names columns that hold integers past 2**53 in rows beyond this table.
+        """
         if not callable(function):
             raise InputError(
                 "The first argument must be a function log_density(params, example); "
                 f"got {type(function).__name__}."
             )
         with precision(dtype):
-            return _Tracer(unjitted(function), parameters, table, dtype).density(large)
+            return _Tracer(unjitted(function), parameters, table, dtype, is_vector).density(large)
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class _Tracer:
     parameters: Parameters
     table: InputTable
     dtype: np.dtype
+    is_vector: bool
 
     def density(self, large: Collection[Path]) -> Density:
         """Trace with each column as a float, if the function allows it.
@@ -139,7 +144,8 @@ class _Tracer:
             given = {field.path: value for field, value in zip(fields, values, strict=True)}
             leaves = (given.get(path, Text(c.name)) for path, c in self.table.columns.items())
             row = trees.with_leaves(self.table.row, leaves)
-            return _one_number(self.function(self.parameters.tree(point), row)).astype(self.dtype)
+            result = self.function(self.parameters.tree(point), row)
+            return (result if self.is_vector else one_number(result)).astype(self.dtype)
 
         point = jax.ShapeDtypeStruct((self.parameters.size,), self.dtype)
         row = (jax.ShapeDtypeStruct(field.shape, field.dtype) for field in fields)
@@ -157,7 +163,7 @@ def _kept(density: Density) -> set[Path]:
     return {field.path for field in density.fields if field.dtype.kind != "f"}
 
 
-def _one_number(result: Any) -> Array:
+def one_number(result: Any) -> Array:
     if not isinstance(result, jax.Array | np.ndarray | np.number | float | int):
         raise InputError(
             f"The function must return one number, the log-density; got {type(result).__name__}."

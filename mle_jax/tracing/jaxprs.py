@@ -145,6 +145,17 @@ def call(closed: Jaxpr, inputs: Sequence[Any], rule: Rule = bind) -> list[Any]:
     return evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
 
 
+def transformed(function: Callable[..., Any], rule: Rule) -> Callable[..., Any]:
+    """The function with its equations applied by `rule`."""
+
+    def run(*arguments: Any) -> Any:
+        traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        results = call(traced, jax.tree.leaves(arguments), rule)
+        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+
+    return run
+
+
 def rewritten(closed: Jaxpr, rule: Rule) -> Jaxpr:
     """The program with each of its own equations applied by `rule`."""
     return jax.make_jaxpr(lambda *inputs: call(closed, inputs, rule))(*closed.in_avals)
@@ -183,8 +194,11 @@ def shape(var: Var | Literal) -> tuple[int, ...]:
 
 def is_jaxs_own(closed: Jaxpr) -> bool:
     """Whether a nested program is a function of JAX's library, and so never changes."""
-    source = closed.jaxpr.debug_info.func_filename or ""
-    return source.startswith(os.path.dirname(jax.__file__) + os.sep)
+    return is_defined_in(closed, os.path.dirname(jax.__file__))
+
+
+def is_defined_in(closed: Jaxpr, folder: str) -> bool:
+    return (closed.jaxpr.debug_info.func_filename or "").startswith(folder + os.sep)
 
 
 def downstream(eqns: Sequence[JaxprEqn], sources: Iterable[Var]) -> set[Var]:

@@ -19,7 +19,7 @@ def differentiate(function, outer=jax.jacfwd):
         return gradient, (result, gradient)
 
     def all_three(data, parameters):
-        hessian, (result, gradient) = outer(slope, has_aux=True)(parameters, data)
+        hessian, (result, gradient) = outer(value_and_grad, has_aux=True)(parameters, data)
         return result, gradient, hessian
 
     compiled = jax.jit(jax.vmap(all_three))

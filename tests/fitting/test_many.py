@@ -8,7 +8,7 @@ import statsmodels.api as sm
 
 import mle_jax as mle
 from mle_jax.inference import batches
-from mle_jax.likelihood import Batch
+from mle_jax.likelihood import Likelihood
 from mle_jax.runtime import Placement
 from tests.common import (
     NORMAL_START,
@@ -103,9 +103,9 @@ def test_weights_and_robust_errors():
 
 
 def test_finished_fits_stop_costing_and_chunks_bound_memory(monkeypatch):
-    sizes, curvature = [], Batch.value_grad_hessian
+    sizes, curvature = [], Likelihood.value_grad_hessian
     monkeypatch.setattr(
-        Batch, "value_grad_hessian", lambda *a: sizes.append(len(a[1])) or curvature(*a)
+        Likelihood, "value_grad_hessian", lambda *a: sizes.append(len(a[1])) or curvature(*a)
     )
     monkeypatch.setattr(batches, "_CHUNK_BYTES", 2**20)
     assert_are_normal_fits(mle.fit_many(normal, STACK, NORMAL_START), STACK)

@@ -14,7 +14,7 @@ from mle_jax.likelihood import DerivativeMode, Likelihood
 from mle_jax.parameters import Parameters
 from mle_jax.runtime import Placement
 from mle_jax.tracing import Density
-from mle_jax.tracing.special import _digamma_rise, betaln, digamma, gammaln
+from mle_jax.tracing.gamma import _digamma_rise, betaln, digamma, gammaln
 from tests.common import NORMAL_START, compilations, linear, normal, regression, sample, zeros
 
 CPU = Placement.of("cpu")
@@ -47,7 +47,9 @@ def test_every_way_gives_the_closed_form(way):
     _, slope, hessian = likelihood.value_grad_hessian(point[None], basis[None])
     np.testing.assert_allclose(slope[0], 0, atol=1e-6)
     np.testing.assert_allclose(hessian[0], np.eye(2), atol=1e-6)
-    (scores,) = likelihood.scores(point, basis, lambda blocks: [s for _, s in blocks])
+    (scores,) = likelihood.term.scores(
+        likelihood.mode.gradient, point, basis, lambda blocks: [s for _, s in blocks]
+    )
     z = (y - y.mean()) / y.std()
     np.testing.assert_allclose(scores[0], np.c_[z / 10, (z**2 - 1) / 200**0.5], atol=1e-6)
 
@@ -72,11 +74,13 @@ def matrix_of_predictors(p, row):
 )
 def test_the_route_through_predictors_equals_the_general_one(function, init, placement):
     likelihood = likelihood_of(function, regression(linear, 1500, 9), init, placement)
-    assert likelihood._predictors is not None
+    assert likelihood.term._predictors("reverse") is not None
     rng, size = np.random.default_rng(0), likelihood.parameters.size
     point = 0.1 * rng.normal(size=(1, size))
     basis = np.eye(size) + 0.1 * rng.normal(size=(1, size, size))
-    general = likelihood._total("hessian", (point, basis), lambda _, s: s, (1 + size + size**2,))
+    general = likelihood.term._total(
+        "hessian", "reverse", (point, basis), lambda _, s: s, (1 + size + size**2,)
+    )
     np.testing.assert_allclose(likelihood._summed("hessian", point, basis), general, atol=1e-8)
     np.testing.assert_allclose(
         likelihood.value_and_grad(point, basis)[1], general[:, 1 : 1 + size], atol=1e-8
@@ -97,7 +101,7 @@ def test_on_an_accelerator_data_stays_and_the_host_waits_once_a_pass(monkeypatch
     one_device = Placement(CPU.devices[:1], accelerated=True)
     y = sample(600_000)
     likelihood = likelihood_of(normal, y, NORMAL_START, one_device)
-    assert likelihood.blocks.count > 1
+    assert likelihood.term.blocks.count > 1
     likelihood.value_and_grad(np.zeros((1, 2)))
     calls = []
     for name in ("device_put", "device_get"):
@@ -106,13 +110,15 @@ def test_on_an_accelerator_data_stays_and_the_host_waits_once_a_pass(monkeypatch
     with compilations() as compiled:
         value = likelihood.value_and_grad(np.ones((3, 2)))[0]
     assert (calls, compiled) == (["device_get"], [])
-    assert all(isinstance(d.block.weights, jax.Array) for d in likelihood.blocks._resident[0])
+    assert all(isinstance(d.block.weights, jax.Array) for d in likelihood.term.blocks._resident[0])
     np.testing.assert_allclose(value, -stats.norm.logpdf(y, 1, np.e).sum())
 
 
 def test_blocks_are_spread_over_the_devices():
     likelihood = likelihood_of(normal, sample(600_000), NORMAL_START, PRETEND_ACCELERATOR)
-    homes = [{d.block.weights.device for d in worker} for worker in likelihood.blocks._resident]
+    homes = [
+        {d.block.weights.device for d in worker} for worker in likelihood.term.blocks._resident
+    ]
     assert homes == [{device} for device in jax.devices()]
 
 

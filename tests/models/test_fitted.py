@@ -136,3 +136,11 @@ def test_poisson_is_seen_to_lie_on_the_edge_of_the_negative_binomial(tmp_path):
     full.save(tmp_path / "fit.json")
     with pytest.raises(mle.InputError, match="predict needs a formula"):
         mle.load(tmp_path / "fit.json").predict(frame)
+
+
+def test_tobit_predicts_with_one_open_end(frame):
+    frame = frame.assign(y=frame.y.clip(frame.y.median()) - frame.y.median())
+    fit = mle.models.tobit("y ~ x", frame, left=0)
+    z = np.polyval(fit.params["coef"][::-1], frame.x) / fit.params["sigma"]
+    mean = fit.params["sigma"] * (z * stats.norm.cdf(z) + stats.norm.pdf(z))
+    assert_allclose(fit.predict(frame), mean)

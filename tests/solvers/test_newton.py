@@ -106,7 +106,7 @@ def test_hundreds_of_parameters_get_exact_errors():
     np.testing.assert_allclose(fit.stderr["coef"], expected.bse * (1180 / 1500) ** 0.5, rtol=1e-5)
 
 
-def test_thousands_of_parameters_get_a_first_order_verdict():
+def test_thousands_of_parameters_get_a_first_order_test():
     rng = np.random.default_rng(0)
     group = np.repeat(np.arange(2500), rng.integers(1, 9, 2500))
     y = rng.normal(group % 7)

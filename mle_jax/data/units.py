@@ -1,0 +1,139 @@
+"""Rows that belong together, as a group or a series does, padded to a few lengths."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data.groups import grouped_by
+from mle_jax.data.rows import Rows
+from mle_jax.data.table import InputTable
+from mle_jax.results import Bools, InputError, Ints, listing
+
+# Another length is compiled only if it saves this share of the real rows, and this many.
+_LEAST_SHARE_SAVED = 0.2
+_FEWEST_ROWS_SAVED = 2**12
+
+
+def unit_numbers(table: InputTable, by: Sequence[Any], within: Ints | None = None) -> Ints:
+    """Each row's unit, numbered in sorted order of the keys. No unit spans two of `within`."""
+    if unknown := [key for key in by if (key,) not in table.columns]:
+        names = listing(column.name for column in table.columns.values())
+        raise InputError(f"by={unknown[0]!r} names no column. The data has {names}.")
+    member = np.zeros(len(table), np.int64)
+    if by and len(table):
+        member = grouped_by([table.columns[(key,)] for key in by]).member
+    if within is None:
+        return member
+    return np.unique(within * (member.max() + 1) + member, return_inverse=True)[1]
+
+
+def padded_lengths(sizes: Ints) -> Ints:
+    """A few lengths to pad units to. The padding stays in proportion to the rows."""
+    if (sizes == sizes[0]).all():
+        return sizes[:1]
+    # Rounded up to three binary digits, so that similar data reuses compiled code.
+    steps = 2 ** (np.log2(sizes).astype(int) - 2).clip(0)
+    lengths, counts = np.unique(-(-sizes // steps) * steps, return_counts=True)
+    chosen = [lengths[-1]]
+    while True:
+        padded = np.sort(chosen)[np.searchsorted(np.sort(chosen), lengths)]
+        savings = counts @ ((padded[:, None] - lengths).clip(0) * (lengths[:, None] <= lengths))
+        if savings.max() < max(_LEAST_SHARE_SAVED * sizes.sum(), _FEWEST_ROWS_SAVED):
+            return np.sort(chosen)
+        chosen.append(lengths[savings.argmax()])
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Checked rows, and the units that they form.
+
+    Attributes:
+        rows: In the order of the data.
+        order: Their numbers, one unit after another.
+        starts: Where each unit begins in `order`.
+        sizes: How many rows each has.
+    """
+
+    rows: Rows
+    order: Ints
+    starts: Ints
+    sizes: Ints
+
+    @staticmethod
+    def of(rows: Rows, dropped: Ints, member: Ints, is_series: bool) -> "Units":
+        """From the rows that are usable, those that miss a value, and every row's unit.
+
+        A group that misses a value is left out whole. A series may miss values only at its ends.
+        """
+        noun = "series" if is_series else "group"
+        whole, kept, lost = (
+            np.bincount(units, minlength=member.max(initial=0) + 1)
+            for units in (member, member[rows.positions], member[dropped])
+        )
+        if (is_split := (kept > 0) & (kept + lost < whole)).any():
+            raise _not_constant("The weight", noun, np.flatnonzero(is_split[member]))
+        if len(dropped) and not is_series:
+            rows = rows[lost[member[rows.positions]] == 0]
+        own = member[rows.positions]
+        order = np.argsort(own, kind="stable")
+        starts = np.flatnonzero(np.diff(own[order], prepend=-1))
+        units = Units(rows, order, starts, np.diff(starts, append=len(order)))
+        if len(dropped) and is_series:
+            units._check_has_no_gap(dropped, member)
+        roles = {"The weight": rows.weights, "freq_weights": rows.frequencies}
+        for role, values in (roles | {"clusters": rows.clusters}).items():
+            if values is not None and values.strides != (0,):
+                differs = values[order] != np.repeat(values[order[starts]], units.sizes)
+                if differs.any():
+                    raise _not_constant(role, noun, np.sort(rows.positions[order[differs]]))
+        return units
+
+    def _check_has_no_gap(self, dropped: Ints, member: Ints) -> None:
+        first, last = np.full((2, member.max() + 1), -1)
+        for ends, at in ((first, self.starts), (last, self.starts + self.sizes - 1)):
+            positions = self.rows.positions[self.order[at]]
+            ends[member[positions]] = positions
+        inside = dropped[(first[member[dropped]] < dropped) & (dropped < last[member[dropped]])]
+        if len(inside):
+            raise InputError(
+                f"Values are missing inside a series, in rows {listing(inside)}. Dropping them "
+                "would join steps that are not adjacent. Fill them with any number and add a "
+                "column that tells the step to skip them, or start a new series with by=."
+            )
+
+    def padded(self, chosen: Ints, length: int) -> Rows:
+        """Some units, each as one row. Its last column counts the real rows, and the rest repeat
+        the last of those."""
+        starts, sizes = self.starts[chosen], self.sizes[chosen]
+        taken = self.order[starts[:, None] + np.minimum(np.arange(length), sizes[:, None] - 1)]
+        rows, first = self.rows, self.order[starts]
+        return Rows(
+            (*(column[taken] for column in rows.columns), sizes),
+            rows.weights[first],
+            rows.frequencies[first],
+            rows.positions[first],
+            None if rows.clusters is None else rows.clusters[first],
+        )
+
+    def positions_from(self, firsts: Ints, length: int) -> tuple[Ints, Bools]:
+        """The padded positions of the units that begin at `firsts`, and which of them are real."""
+        positions = self.rows.positions[self.order]
+        by_first = np.argsort(positions[self.starts])
+        chosen = by_first[np.searchsorted(positions[self.starts[by_first]], firsts)]
+        taken = self.starts[chosen, None] + np.arange(length)
+        return positions.take(taken, mode="clip"), np.arange(length) < self.sizes[chosen, None]
+
+    def buckets(self) -> list[tuple[int, Ints]]:
+        """Each length, with the units that are padded to it."""
+        lengths = padded_lengths(self.sizes) if len(self.sizes) else self.sizes
+        bucket = np.searchsorted(lengths, self.sizes)
+        return [(int(length), np.flatnonzero(bucket == k)) for k, length in enumerate(lengths)]
+
+
+def _not_constant(what: str, noun: str, positions: Ints) -> InputError:
+    return InputError(
+        f"{what} differs within a {noun}, in rows {listing(positions)}. A {noun} is weighted and "
+        "resampled whole, so give all of its rows the same."
+    )

@@ -1,0 +1,70 @@
+"""From a solution to the `Fit` that reports it."""
+
+from typing import Any
+
+import numpy as np
+
+from mle_jax import inference
+from mle_jax.fitting.result import Fit
+from mle_jax.inference import Handle
+from mle_jax.likelihood import Likelihood, Model, Observations
+from mle_jax.results import CovType, TermTotal
+from mle_jax.solvers import Solution
+
+
+def assemble(
+    model: Model, likelihood: Likelihood, solution: Solution, cov_type: CovType, seed: int
+) -> Fit:
+    likelihood, parameters = likelihood.with_mode(solution.mode), likelihood.parameters
+    problems, factor, n_clusters = solution.problems, None, None
+    if solution.basis is not None:
+        covariance = inference.covariance(model, likelihood, solution, cov_type)
+        problems, n_clusters = problems + covariance.problems, covariance.n_clusters
+        factor = inference.natural_factor(parameters, solution.point, covariance.factor, problems)
+    single_cluster = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
+    handle = Handle(likelihood, solution, model, factor, single_cluster, seed)
+    return Fit(
+        template=parameters.template,
+        names=parameters.names,
+        values=parameters.values(solution.point),
+        cov=None if factor is None else factor @ factor.T,
+        floor=parameters.floor,
+        ceiling=parameters.ceiling,
+        n_free=parameters.size,
+        converged=solution.converged,
+        problems=problems,
+        history=np.zeros(0),
+        cov_type=cov_type,
+        n_clusters=n_clusters,
+        passes=likelihood.passes,
+        has_sampling_weights=handle.is_weighted,
+        constraints=parameters.joint_constraints,
+        **_totals(model, likelihood, solution),
+        _handle=handle,
+    )
+
+
+def _totals(model: Model, likelihood: Likelihood, solution: Solution) -> dict[str, Any]:
+    point, unit = solution.point, float(likelihood.unit)
+    sizes = [_size(term, likelihood) for term in model.terms]
+    n, dropped = map(sum, zip(*sizes, strict=True))
+    totals: dict[str, Any] = {"loglik": float(-solution.value / unit), "n": n, "n_dropped": dropped}
+    if model.is_joint:
+        totals["terms"] = tuple(
+            TermTotal(str(term.name), n, -likelihood.named(term.name).at(point) / unit, dropped)
+            for term, (n, dropped) in zip(model.terms, sizes, strict=True)
+        )
+    if likelihood.of_kind("count").terms:
+        totals["expected_count"] = inference.expected_count(likelihood, point)
+    if model.penalty is not None:
+        totals["penalty"] = penalty = likelihood.of_kind("penalty").at(point) / unit
+        totals["loglik"] += penalty
+        totals["n_effective"] = inference.effective_parameters(likelihood, solution)
+    return totals
+
+
+def _size(term: Observations, likelihood: Likelihood) -> tuple[int, int]:
+    """The numbers of examples and of dropped rows."""
+    own = likelihood.named(term.name)
+    counts = own.counts if likelihood.processes.size > 1 else term.data.counts
+    return round((counts if term.spec.is_series else own.counts).examples), counts.dropped

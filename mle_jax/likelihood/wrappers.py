@@ -1,0 +1,139 @@
+"""Wrappers that say what one example is: a group of rows, or a step of a series."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias, final
+
+import jax
+import jax.numpy as jnp
+
+from mle_jax.results import Array, InputError
+from mle_jax.tracing import one_number, unjitted
+
+
+class Wrapper(ABC):
+    """A log-density of rows that belong together.
+
+    Attributes:
+        by: The columns in which the rows of one unit agree.
+    """
+
+    by: tuple[Any, ...]
+
+    @abstractmethod
+    def of_unit(self, params: Any, rows: Any, mask: Array) -> Array:
+        """The log-density of one unit, whose real rows `mask` marks."""
+
+    def of_whole_unit(self, params: Any, rows: Any) -> Array:
+        """The same without padding: an ordinary log-density whose example is a unit."""
+        return self.of_unit(params, rows, jnp.ones(len(jax.tree.leaves(rows)[0]), bool))
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Grouped(Wrapper):
+    """What `grouped` returns."""
+
+    function: Callable[[Any, Any, Array], Any]
+    by: tuple[Any, ...]
+
+    def of_unit(self, params: Any, rows: Any, mask: Array) -> Array:
+        return self.function(params, rows, mask)
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Sequential(Wrapper):
+    """What `sequential` returns."""
+
+    step: Callable[[Any, Any, Any], tuple[Any, Any]]
+    start: Callable[[Any], Any]
+    by: tuple[Any, ...]
+
+    def of_unit(self, params: Any, rows: Any, mask: Array) -> Array:
+        # A loop that only carries its total compiles to far faster code than one that stacks.
+        def add(carry: tuple[Any, Array], step: tuple[Any, Array]) -> tuple[Any, None]:
+            state, log_density = self._masked_step(params, carry[0], *step)
+            return (state, carry[1] + log_density), None
+
+        return jax.lax.scan(add, (self._first_state(params), 0.0), (rows, mask))[0][1]
+
+    def of_steps(self, params: Any, rows: Any, mask: Array) -> Array:
+        """Each step's log-density, and 0 for padding."""
+
+        def advance(state: Any, step: tuple[Any, Array]) -> tuple[Any, Array]:
+            return self._masked_step(params, state, *step)
+
+        return jax.lax.scan(advance, self._first_state(params), (rows, mask))[1]
+
+    def of_first_step(self, params: Any, row: Any) -> Array:
+        """A number that depends on every column that a step uses."""
+        found = self._masked_step(params, self._first_state(params), row, True)
+        return sum(jnp.sum(leaf, dtype=float) for leaf in jax.tree.leaves(found))
+
+    def _first_state(self, params: Any) -> Any:
+        return jax.tree.map(jnp.asarray, self.start(params))
+
+    def _masked_step(self, params: Any, state: Any, row: Any, is_real: Any) -> tuple[Any, Array]:
+        found = self.step(params, state, row)
+        structure: Any = jax.tree.structure(state)
+        if not (isinstance(found, tuple) and len(found) == 2):
+            raise InputError("step must return a pair: the new state, and the row's log-density.")
+        if structure != jax.tree.structure(found[0]):
+            raise InputError(f"step must return a state like that of start, which is {structure}.")
+        kept = jax.tree.map(lambda new, old: jnp.where(is_real, new, old), found[0], state)
+        return kept, jnp.where(is_real, one_number(found[1]), 0.0)
+
+
+LogDensity: TypeAlias = Callable[[Any, Any], Any] | Wrapper
+
+
+def grouped(function: Callable[[Any, Any, Array], Any], by: Any) -> Grouped:
+    """A log-density whose example is a group of rows: a choice set, a matched set or a panel.
+
+    Groups may have any sizes, and their rows may lie anywhere in the data. `n` counts groups.
+
+    Args:
+        function: `(params, rows, mask) -> number`. `rows` holds the group's columns in data order,
+            padded to one of a few lengths, and `mask` marks the real rows. The result must not
+            depend on the padding: write `jnp.sum(values, where=mask)`.
+        by: The name of a column, or a list of names.
+    """
+    if by is None:
+        raise InputError("grouped needs by=, the name of the column that labels the groups.")
+    return Grouped(_checked("function", function), _keys(by))
+
+
+def sequential(
+    step: Callable[[Any, Any, Any], tuple[Any, Any]], start: Callable[[Any], Any], by: Any = None
+) -> Sequential:
+    """A log-density of rows that each depend on those before, through a state.
+
+    Rows are taken in the order of the data. `n` counts rows, and each has its own score.
+
+    Args:
+        step: `(params, state, row) -> (state, number)`, where the number is the log-density of
+            the row given the earlier ones.
+        start: `params -> state`, a number, an array or a pytree.
+        by: For several series, the name of a column or a list of names. The state restarts in each.
+    """
+    return Sequential(_checked("step", step), _checked("start", start), _keys(by))
+
+
+def per_example(log_density: Any) -> Any:
+    """A log-density for data whose examples are whole groups or series already."""
+    return log_density.of_whole_unit if isinstance(log_density, Wrapper) else log_density
+
+
+def _checked(name: str, function: Any) -> Any:
+    if not callable(function):
+        raise InputError(f"{name} must be a function; got {function!r:.60}.")
+    return unjitted(function)
+
+
+def _keys(by: Any) -> tuple[Any, ...]:
+    keys = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
+    if not all(isinstance(key, str | int) for key in keys):
+        raise InputError("by must name a column or several. Put the labels in the data.")
+    return keys
