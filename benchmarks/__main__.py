@@ -25,7 +25,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--only", nargs="+", choices=WORKLOADS, metavar="ROW", help="any of %(choices)s")
     choose("--contenders", nargs="+", choices=names, metavar="NAME", help="any of %(choices)s")
     choose("--skip-peers", action="store_true", help="run mle_jax alone, unchecked")
-    add("--sorted", action="store_true", help="sort by the response, where there is one fit")
+    add("--sorted", action="store_true", help="sort by the response, except many fits and series")
     add("--rows", type=count, metavar="N", help="rows in each data set, such as 1e7")
     add("--limit", type=count, default=600, metavar="SECONDS", help="for a cell (%(default)s)")
     add("--output", type=Path, default=Path(__file__).parent / "results", metavar="DIR")
@@ -51,7 +51,7 @@ def run_row(name: str, options: argparse.Namespace) -> Row:
     workload = WORKLOADS[name]
     size = workload.quick if options.quick else workload.full
     size = size._replace(rows=options.rows or size.rows)
-    is_sorted = options.sorted and size.fits == 1
+    is_sorted = options.sorted and size.fits == 1 and workload.can_be_sorted
     title = workload.title.format(**size._asdict()) + (", sorted" if is_sorted else "")
     print(title, file=sys.stderr)
     cells = {}

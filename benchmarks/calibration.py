@@ -9,8 +9,8 @@ import argparse
 import sys
 import warnings
 import zlib
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ import numpy as np
 from jax.scipy import stats
 
 import mle_jax as mle
+from benchmarks.workloads import garch
 
 Rng = np.random.Generator
 # From a level, whether the interval misses the truth or the test rejects it.
@@ -27,6 +28,8 @@ Outcome = Callable[[float], bool]
 ROWS = 250
 RESAMPLES = 199
 SLOPE = 0.5
+SIGNAL, BACKGROUND = 50, 200
+STEPS = 2000
 
 
 def _line(p: Any, row: Any) -> Any:
@@ -129,6 +132,40 @@ def _no_extra_zeros(rng: Rng) -> Outcome:
     return _test(mle.lr_test(*fits))
 
 
+def _peak_over_flat(p: Any, y: Any) -> Any:
+    return jnp.log(p["signal"] * stats.norm.pdf(y, 0.5, 0.1) + p["background"])
+
+
+def _measured_background(p: Any, measured: Any) -> Any:
+    return stats.norm.logpdf(measured, p["background"], 10)
+
+
+def _extended(rng: Rng) -> Outcome:
+    """The signal yield. The counts and the outside measurement of the background are all drawn."""
+    y = np.append(rng.normal(0.5, 0.1, rng.poisson(SIGNAL)), rng.random(rng.poisson(BACKGROUND)))
+    terms = {
+        "events": mle.term(
+            _peak_over_flat, y, expected_count=lambda p: p["signal"] + p["background"]
+        ),
+        "constraint": mle.term(_measured_background, rng.normal(BACKGROUND, 10, 1)),
+    }
+    fit = mle.fit_joint(terms, {"signal": 30.0, "background": mle.positive(150.0)})
+    return _test(fit.wald_test({"signal": SIGNAL}))
+
+
+def _heavy_tailed_garch(rng: Rng, replicates: int) -> Iterator[Outcome]:
+    """The interval for alpha from the normal likelihood, where the shocks are Student t(8)."""
+    shocks = rng.standard_t(8, (replicates, STEPS)) * np.sqrt(6 / 8)
+    data = {"y": garch.returns(shocks.T).T}
+    fits = mle.fit_many(garch.SERIES, data, garch.INIT, cov_type="robust")
+    alpha, wald = fits.names.index("alpha"), cache(fits.wald)
+
+    def confint(replicate: int, level: float) -> list[float]:
+        return [end[replicate, alpha] for end in wald(level)]
+
+    return (_interval(partial(confint, each), garch.TRUTH["alpha"]) for each in range(replicates))
+
+
 _RESAMPLED = {"method": "bootstrap", "replicates": RESAMPLES}
 
 METHODS: dict[str, Callable[[Rng, int], Outcome]] = {
@@ -156,7 +193,11 @@ METHODS: dict[str, Callable[[Rng, int], Outcome]] = {
     "information_matrix_test": lambda rng, seed: _test(
         _poisson(rng)[0].information_matrix_test(_draw_count, 99, seed)
     ),
+    "extended_with_constraint": lambda rng, seed: _extended(rng),
 }
+# These take the number of replicates, and fit them all at once.
+BATCHED: dict[str, Callable[[Rng, int], Iterator[Outcome]]] = {"robust_garch": _heavy_tailed_garch}
+NAMES = [*METHODS, *BATCHED]
 
 
 def misses(method: str, replicates: int, levels: Sequence[float] = (0.95,)) -> np.ndarray:
@@ -165,16 +206,19 @@ def misses(method: str, replicates: int, levels: Sequence[float] = (0.95,)) -> n
     with warnings.catch_warnings():
         # Where the null is on an edge, half of the full fits end there.
         warnings.filterwarnings("ignore", "boundary|no_maximum", mle.FitWarning)
-        outcomes = (METHODS[method](rng, seed) for seed in range(replicates))
+        if method in BATCHED:
+            outcomes = BATCHED[method](rng, replicates)
+        else:
+            outcomes = (METHODS[method](rng, seed) for seed in range(replicates))
         return np.sum([[outcome(level) for level in levels] for outcome in outcomes], axis=0)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replicates", type=int, default=2000)
-    parser.add_argument("--only", nargs="+", choices=METHODS, default=list(METHODS))
+    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
     args = parser.parse_args()
-    print(f"{args.replicates:,} data sets of {ROWS} rows each")
+    print(f"{args.replicates:,} data sets of {ROWS} rows each, or series of {STEPS:,} steps")
     rates = []
     for method in args.only:
         rates.append(misses(method, args.replicates)[0] / args.replicates)

@@ -16,7 +16,9 @@ from benchmarks.records import Cell
 from benchmarks.timing import Job
 
 _UNSET = re.compile(r"OPENBLAS_(CORETYPE|L2_SIZE)|JAX_(\w*CACHE\w*|PLATFORMS|PLATFORM_NAME)")
-_PACKAGES = "jax jaxlib optax numpy scipy iminuit numba scikit-learn glum statsmodels lifelines"
+_PACKAGES = (
+    "jax jaxlib optax numpy scipy iminuit numba scikit-learn glum statsmodels lifelines arch"
+)
 
 
 def environment(device: str) -> dict[str, str]:

@@ -50,6 +50,7 @@ class Workload:
         quick: A size that only shows that everything runs.
         simulate: Draws the data, with the response under "y".
         contenders: By name. Any but `OURS`, `RECIPE` and `FLOOR` is a peer.
+        can_be_sorted: False where the order of the rows is part of the model.
     """
 
     title: str
@@ -57,6 +58,7 @@ class Workload:
     quick: Size
     simulate: Callable[[np.random.Generator, Size], Data]
     contenders: Mapping[str, Contender]
+    can_be_sorted: bool = True
 
     def data(self, size: Size, is_sorted: bool) -> Data:
         """The same data in every process."""

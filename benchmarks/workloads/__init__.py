@@ -1,16 +1,28 @@
 """The rows of the suite, by the names that `--only` takes."""
 
+from dataclasses import replace
+
+from benchmarks.workload import Size, Workload
 from benchmarks.workloads import (
     bootstrap,
     censored_weibull,
+    conditional_logit,
     efficiency,
     gamma,
+    garch,
     logistic,
     many_fits,
     profiles,
     student_t,
+    two_channels,
     zero_inflated,
 )
+
+
+def _smaller(workload: Workload, rows: int) -> Workload:
+    """The same job at a size where fixed costs count."""
+    return replace(workload, full=Size(rows), quick=Size(rows))
+
 
 WORKLOADS = {
     "student_t": student_t.WORKLOAD,
@@ -22,4 +34,10 @@ WORKLOADS = {
     "profiles": profiles.WORKLOAD,
     "bootstrap": bootstrap.WORKLOAD,
     "efficiency": efficiency.WORKLOAD,
+    "conditional_logit_small": _smaller(conditional_logit.WORKLOAD, 1_000),
+    "conditional_logit": conditional_logit.WORKLOAD,
+    "garch_small": _smaller(garch.WORKLOAD, 2_000),
+    "garch": garch.WORKLOAD,
+    "two_channels_small": _smaller(two_channels.WORKLOAD, 10_000),
+    "two_channels": two_channels.WORKLOAD,
 }

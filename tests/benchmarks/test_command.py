@@ -72,6 +72,19 @@ def test_flags_choose_the_jobs(run):
     assert "Student-t, 10,000 rows, sorted" in text
 
 
+def test_a_series_is_never_sorted(run):
+    _, text, (job,) = run(CELLS, "--only", "garch", "--skip-peers", "--sorted")
+    assert not job.is_sorted
+    assert "sorted" not in text
+
+
+def test_a_peer_with_time_for_one_call_is_still_checked_and_compared(run):
+    status, text, _ = run(CELLS | {"statsmodels": cell(400.0)}, "--only", "conditional_logit")
+    assert status == 0
+    assert "| 4 s | 100× faster (statsmodels, 400 s) | – |" in text
+    assert "| statsmodels | 400 s | – | – | – | ok: the reference |" in text
+
+
 @pytest.mark.parametrize("flags", [["--rows", "0"], ["--contenders", "glum"], ["--only", "x"]])
 def test_a_request_that_cannot_be_met_is_refused(run, flags):
     with pytest.raises(SystemExit, match="2"):

@@ -2,7 +2,7 @@ import pytest
 from scipy import stats
 
 import mle_jax as mle
-from benchmarks.calibration import METHODS, misses
+from benchmarks.calibration import NAMES, misses
 
 REPLICATES = 80
 # At 95 %, so few replicates cannot show that an interval is too wide. At 60 % they can.
@@ -15,7 +15,7 @@ def is_calibrated(method):
     return all(test.pvalue > 1e-3 for test in tests)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", NAMES)
 def test_within_monte_carlo_error(method):
     assert is_calibrated(method)
 
