@@ -22,6 +22,8 @@ nav:
   - inference.md
   - models.md
   - distributions.md
+  - terms.md
+  - recipes.md
   - many.md
   - efficiency.md
   - optimizers.md
