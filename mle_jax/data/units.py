@@ -26,7 +26,16 @@ def unit_numbers(table: InputTable, by: Sequence[Any], within: Ints | None = Non
         member = grouped_by([table.columns[(key,)] for key in by]).member
     if within is None:
         return member
-    return np.unique(within * (member.max() + 1) + member, return_inverse=True)[1]
+    pairs, found = np.unique(within * (member.max() + 1) + member, return_inverse=True)
+    # Labels may restart in data sets that follow one another. In mixed rows that is not clear.
+    is_mixed = np.count_nonzero(np.diff(within)) > within.max()
+    if by and is_mixed and len(pairs) > member.max() + 1:
+        raise InputError(
+            f"Rows that agree in {listing(by)} lie in different data sets, so fit_many would cut "
+            "a group or series. If the labels restart in each data set, name its column too in "
+            "the by= of grouped or sequential."
+        )
+    return found
 
 
 def padded_lengths(sizes: Ints) -> Ints:
@@ -103,14 +112,19 @@ class Units:
                 "column that tells the step to skip them, or start a new series with by=."
             )
 
-    def padded(self, chosen: Ints, length: int) -> Rows:
-        """Some units, each as one row. Its last column counts the real rows, and the rest repeat
-        the last of those."""
+    def padded(self, chosen: Ints, length: int, rng: np.random.Generator | None = None) -> Rows:
+        """Some units, each as one row, whose last column counts its real rows.
+
+        The padding repeats the last of those, or with `rng` is drawn from all rows.
+        """
         starts, sizes = self.starts[chosen], self.sizes[chosen]
         taken = self.order[starts[:, None] + np.minimum(np.arange(length), sizes[:, None] - 1)]
+        if rng is not None:
+            is_padding = np.arange(length) >= sizes[:, None]
+            taken[is_padding] = rng.integers(len(self.rows), size=is_padding.sum())
         rows, first = self.rows, self.order[starts]
         return Rows(
-            (*(column[taken] for column in rows.columns), sizes),
+            (*(column.take(taken, axis=0) for column in rows.columns), sizes),
             rows.weights[first],
             rows.frequencies[first],
             rows.positions[first],

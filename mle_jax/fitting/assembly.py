@@ -7,7 +7,7 @@ import numpy as np
 from mle_jax import inference
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Handle
-from mle_jax.likelihood import Likelihood, Model, Observations
+from mle_jax.likelihood import Grouped, Likelihood, Model, Observations
 from mle_jax.results import CovType, TermTotal
 from mle_jax.solvers import Solution
 
@@ -49,6 +49,8 @@ def _totals(model: Model, likelihood: Likelihood, solution: Solution) -> dict[st
     sizes = [_size(term, likelihood) for term in model.terms]
     n, dropped = map(sum, zip(*sizes, strict=True))
     totals: dict[str, Any] = {"loglik": float(-solution.value / unit), "n": n, "n_dropped": dropped}
+    if any(t.data.counts.dropped and isinstance(t.spec.wrapper, Grouped) for t in model.terms):
+        totals["notes"] = ("Every row of a group that misses a value counts as incomplete.",)
     if model.is_joint:
         totals["terms"] = tuple(
             TermTotal(str(term.name), n, -likelihood.named(term.name).at(point) / unit, dropped)

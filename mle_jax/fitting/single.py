@@ -183,7 +183,7 @@ def fit_joint(
     """
     pairs = terms.items() if isinstance(terms, Mapping) else ()
     if not (pairs and all(isinstance(k, str) and isinstance(v, TermSpec) for k, v in pairs)):
-        raise InputError('terms must be a dict like {"name": mle.term(log_density, data)}.')
+        raise InputError('terms must map text to terms: {"name": mle.term(log_density, data)}.')
     search = _Search(optimizer, batch_size, max_steps, polish, starts, seed)
     result = _fit(terms, init, penalty, search, cov_type, labels, devices, dtype, False, progress)
     for problem in result.problems:

@@ -96,10 +96,25 @@ def bootstrap(
     if sample is None:
         # Resampling shows no more of what one cluster decides than the sandwich does.
         values[:, np.isin(parameters.names, handle.single_cluster)] = np.nan
+    if handle.model.penalty is not None:
+        values[:, np.isin(parameters.names, _decided_by_penalty(handle))] = np.nan
     kinds = {"parametric": sample is not None, "clusters": handle.is_clustered}
     kinds["groups"] = any(term.spec.wrapper for term in handle.model.terms)
     kind = next((kind for kind, applies in kinds.items() if applies), "rows")
     return Bootstrap(kind, parameters.names, values, failed)
+
+
+def _decided_by_penalty(handle: Handle) -> list[str]:
+    """The entries that no row informs, which would vary far less than they are uncertain."""
+    likelihood, solution = handle.likelihood, handle.solution
+    penalty = likelihood.of_kind("penalty").hessian(solution.point, solution.square_basis)
+    # In the whitened basis, each eigenvalue is the penalty's share of the curvature.
+    shares, axes = np.linalg.eigh(penalty)
+    factor = likelihood.parameters.jacobian(solution.point, solution.square_basis @ axes)
+    lost, whole = (np.linalg.norm(f, axis=1) for f in (factor * (shares > 1 - 1e-6), factor))
+    if names := np.array(likelihood.parameters.names)[lost > 0.2 * whole].tolist():
+        warn(f"Only the penalty decides {listing(names)}. Use a Wald or profile interval there.")
+    return names
 
 
 def _on_limits(parameters: Parameters, values: Floats) -> Floats:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ENOUGH_CLUSTERS = 20
+# Resamples of fewer units are too alike: those of 5 cover a median at most 94 % of the time.
+FEWEST_UNITS = 10
 _SINGULAR = 1e-8
 
 
@@ -41,9 +43,9 @@ def covariance(
             meat += sums.T @ sums * len(sums) / max(len(sums) - 1, 1)
             continue
         has_other_terms = True
-        if len(model.terms) > 1 and own.n == 1 and term.spec.expected_count is None:
-            # A constraint has no spread of scores to show, so its model is trusted.
-            meat += own.counts.weight * own.hessian(point, square)
+        if len(model.terms) > 1 and own.n < FEWEST_UNITS and term.spec.expected_count is None:
+            # A constraint has too few scores to show their spread, so its model is trusted.
+            meat += own.counts.squares / own.counts.weight * own.hessian(point, square)
         else:
             # The scores are not centred, which allows for a Poisson number of rows.
             meat += own.outer_products(point, square)[0]
@@ -71,7 +73,7 @@ def covariance(
     # A row with no score does not show its weight, so take the weighted mean of all weights.
     single_cluster = single_cluster * np.sqrt(likelihood.counts.design_effect)
     usual, fewest = basis @ axes * np.sqrt(weights), min(map(len, cluster_sums), default=None)
-    doubts = _doubts(likelihood.parameters, solution, single_cluster, usual, fewest)
+    doubts = _doubts(likelihood, solution, single_cluster, usual, fewest)
     few = (p for term in model.terms for p in _few_by_weight(likelihood.named(term.name).counts))
     return Covariance(basis @ axes * roots, clusters, (*few, *doubts))
 
@@ -117,7 +119,7 @@ def _cluster_sums(likelihood: Likelihood, solution: Solution) -> Floats:
 
 
 def _doubts(
-    parameters: Parameters,
+    likelihood: Likelihood,
     solution: Solution,
     single_cluster: Floats,
     usual: Floats,
@@ -127,6 +129,7 @@ def _doubts(
 
     `usual` spans all directions, each as long as a standard error would be under the model.
     """
+    parameters = likelihood.parameters
     lost, whole = (
         np.linalg.norm(parameters.jacobian(solution.point, m), axis=1)
         for m in (single_cluster, usual)
@@ -134,11 +137,12 @@ def _doubts(
     found = []
     if names := tuple(parameters.names[entry] for entry in np.flatnonzero(lost > 0.2 * whole)):
         unit = "row" if clusters is None else "cluster"
+        cause = "The penalty or a" if likelihood.of_kind("penalty").terms else "A"
         message = (
-            f"A single {unit} decides {listing(names)}, so the spread between {unit}s says nothing "
-            "about the error, which would come out far too small. The other errors stand. If these "
-            f"are nuisance levels, such as one for each {unit}, nothing needs to change; otherwise "
-            "merge rare levels."
+            f"{cause} single {unit} decides {listing(names)}, so the spread between {unit}s says "
+            "nothing about the error, which would come out far too small. The other errors stand. "
+            f"If these are nuisance levels, such as one for each {unit}, nothing needs to change; "
+            "otherwise merge rare levels."
         )
         found.append(Problem("few_clusters", names, message))
     if clusters is not None and clusters < _ENOUGH_CLUSTERS:

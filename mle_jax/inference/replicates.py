@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import InputTable, Rows, Schema, Stack, checked_rows
+from mle_jax.inference.covariance import FEWEST_UNITS
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.simulate import Simulator, takes_a_row
 from mle_jax.likelihood import Likelihood, Observations, Term, naming_term
@@ -18,8 +19,6 @@ from mle_jax.results import Array, Floats, InputError, listing
 Draw: TypeAlias = Callable[[np.random.Generator, int], list[Stack]]
 
 _MOST_SIMULATED_ROWS = 10**8
-# Resamples of fewer units are too alike: those of 5 cover a median at most 94 % of the time.
-_FEWEST_UNITS = 10
 
 
 def replicator(handle: Handle, term: Observations, own: Likelihood, sample: Any) -> Draw:
@@ -83,10 +82,10 @@ def _repeated(examples: Rows, times: np.ndarray) -> Stack:
 
 
 def _check_enough(term: Observations, units: int) -> None:
-    if units < _FEWEST_UNITS:
+    if units < FEWEST_UNITS:
         noun = "series" if term.spec.is_series else "groups" if term.spec.wrapper else "examples"
         raise InputError(
-            f"The bootstrap needs at least {_FEWEST_UNITS} independent "
+            f"The bootstrap needs at least {FEWEST_UNITS} independent "
             f"{'clusters' if term.is_clustered else noun} to resample, and {term.label} has "
             f"{units}. Use a Wald or profile interval, or simulate from the model with sample=."
         )

@@ -10,7 +10,7 @@ from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.model import naming_term
 from mle_jax.likelihood.term import Term
 from mle_jax.results import Floats, InputError
-from mle_jax.tracing import Density, looks_up
+from mle_jax.tracing import looks_up
 
 # How far to move a parameter or a column, as logarithms of the factor.
 _MOVES = np.array([0.3, 1, 3, 10, 30])
@@ -23,14 +23,20 @@ def check_functions(likelihood: Likelihood) -> None:
     # The padded lengths of a group or series all come from one function.
     for term in {term.name: term for term in likelihood.data_terms}.values():
         with naming_term(term.name):
-            _check_uses_its_row(term, (own := likelihood.named(term.name)).n)
-            _check_constants(term.density)
-            if not own.of_kind("count").terms:
+            own = likelihood.named(term.name)
+            # An intensity may be constant, and may be above 1 everywhere.
+            if not (count := own.of_kind("count")).terms:
+                _check_uses_its_row(term, own.n)
                 check_is_logarithm(term)
+            elif count.at(likelihood.parameters.start) < 0:
+                raise InputError(
+                    "expected_count is negative at the start. Check its sign, and init."
+                )
+            _check_constants(term)
 
 
 def _check_uses_its_row(term: Term, examples: float) -> None:
-    fields, rows = term.density.fields, term.counts.rows
+    fields = term.density.fields
     # The last column of a group or series only counts its rows.
     if examples > 1 and not [f for f in fields if term.summand.kind == "example" or f.path != (1,)]:
         raise InputError(
@@ -39,6 +45,10 @@ def _check_uses_its_row(term: Term, examples: float) -> None:
             "errors would be far too small. It is called once for each row: write "
             "log_density(params, row) in terms of row, and do not sum over the data."
         )
+
+
+def _check_constants(term: Term) -> None:
+    rows = term.counts.rows
     has_a_column = any(rows in np.shape(constant) for constant in term.density.constants)
     if rows >= _FEWEST_ROWS and has_a_column and rows in term.density.program.summed_lengths:
         raise InputError(
@@ -46,10 +56,7 @@ def _check_uses_its_row(term: Term, examples: float) -> None:
             "rows, so it pairs every row with every entry. It is called once for each row: pass "
             "that array in the data, take its entry from the row, and do not sum."
         )
-
-
-def _check_constants(density: Density) -> None:
-    for constant in density.constants:
+    for constant in term.density.constants:
         if not jax.dtypes.issubdtype(constant.dtype, jax.dtypes.extended) and constant.ndim:
             # Small or equal constants are more likely written out than measured.
             values = np.asarray(constant)

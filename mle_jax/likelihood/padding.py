@@ -11,11 +11,9 @@ from mle_jax.data import Column, Data, Field, InputTable, Rows, Schema, Units, p
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.summands import Summand, Tracing
 from mle_jax.likelihood.wrappers import Sequential, Wrapper
-from mle_jax.results import Array, InputError, Ints, listing, trees
+from mle_jax.results import Array, Floats, InputError, Ints, listing, trees
 from mle_jax.runtime import Placement
 from mle_jax.tracing import Density
-
-_GROUPS_CHECKED = 128
 
 
 def row_fields(
@@ -64,8 +62,8 @@ def padded_summands(
             rows, columns=tuple(rows.columns[paths.index(f.path)] for f in density.fields)
         )
 
-    summands, parts = [], []
-    for length, chosen in units.buckets():
+    summands, parts, buckets = [], [], units.buckets()
+    for length, chosen in buckets:
         summand = traced(length)
         if isinstance(wrapper, Sequential):
             counts = units.rows.frequencies[units.order[units.starts[chosen]]]
@@ -78,48 +76,24 @@ def padded_summands(
     def logs(summand: Summand, rows: Rows) -> np.ndarray:
         return _logs_near_start(summand.density, used(summand.density, rows))
 
-    for summand, (length, chosen) in zip(summands, units.buckets(), strict=True):
+    for summand, (length, chosen) in zip(summands, buckets, strict=True):
         if summand.kind == "group" and len(short := chosen[units.sizes[chosen] < length]):
-            _check_padding(units, short[:_GROUPS_CHECKED], length, summand, traced, logs)
-            break
+            # Each must keep its value with more padding, and made of other rows.
+            rows, longer = units.padded(short, length), length + 1 + length // 4
+            other = units.padded(short, longer, np.random.default_rng(0))
+            _check_same(logs(summand, rows), logs(traced(longer), other), rows.positions)
     return tuple(summands), tuple(parts)
 
 
-def _check_padding(
-    units: Units,
-    short: Ints,
-    length: int,
-    summand: Summand,
-    traced: Callable[[int], Summand],
-    logs: Callable[[Summand, Rows], np.ndarray],
-) -> None:
-    """Groups must have the same value when padded with other rows, and when not padded at all."""
-    rows, sizes = units.padded(short, length), units.sizes[short]
-    others = units.rows[
-        np.random.default_rng(0).integers(len(units.rows), size=len(short) * length)
-    ]
-    is_real = np.arange(length) < sizes[:, None]
-    mixed = tuple(
-        np.where(
-            is_real.reshape(is_real.shape + (1,) * (own.ndim - 2)), own, other.reshape(own.shape)
-        )
-        for own, other in zip(rows.columns, others.columns, strict=False)
-    )
-    usual, is_longest = logs(summand, rows), sizes == sizes.max()
-    differs = _differ(usual, logs(summand, replace(rows, columns=(*mixed, sizes))))
-    exact = logs(traced(int(sizes.max())), units.padded(short[is_longest], sizes.max()))
-    differs[is_longest] |= _differ(usual[is_longest], exact)
+def _check_same(first: Floats, second: Floats, positions: Ints) -> None:
+    differs = np.isfinite(first + second) & ~np.isclose(first, second, rtol=1e-9, atol=1e-11)
     if differs.any():
         raise InputError(
             f"The function's value depends on the padding, for the groups that begin in rows "
-            f"{listing(np.sort(rows.positions[differs]), most=3)}. Use its third argument, the "
-            "mask of real rows, in every sum and count: jnp.sum(values, where=mask), "
+            f"{listing(np.sort(positions[differs]), most=3)}. Use its third argument, the mask of "
+            "real rows, in every sum and count: jnp.sum(values, where=mask), "
             "logsumexp(values, where=mask), mask.sum()."
         )
-
-
-def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.isfinite(first + second) & ~np.isclose(first, second, rtol=1e-9, atol=1e-11)
 
 
 def _logs_near_start(density: Density, rows: Rows) -> np.ndarray:

@@ -27,7 +27,9 @@ class Wrapper(ABC):
 
     def of_whole_unit(self, params: Any, rows: Any) -> Array:
         """The same without padding: an ordinary log-density whose example is a unit."""
-        return self.of_unit(params, rows, jnp.ones(len(jax.tree.leaves(rows)[0]), bool))
+        if not (shape := jnp.shape(jax.tree.leaves(rows)[0])):
+            raise InputError("The sampler must draw a whole group or series, with rows on axis 0.")
+        return self.of_unit(params, rows, jnp.ones(shape[0], bool))
 
 
 @final
@@ -77,11 +79,13 @@ class Sequential(Wrapper):
 
     def _masked_step(self, params: Any, state: Any, row: Any, is_real: Any) -> tuple[Any, Array]:
         found = self.step(params, state, row)
-        structure: Any = jax.tree.structure(state)
         if not (isinstance(found, tuple) and len(found) == 2):
             raise InputError("step must return a pair: the new state, and the row's log-density.")
-        if structure != jax.tree.structure(found[0]):
-            raise InputError(f"step must return a state like that of start, which is {structure}.")
+        new, old = (
+            jax.tree.map(lambda leaf: f"shape {jnp.shape(leaf)}", s) for s in (found[0], state)
+        )
+        if new != old:
+            raise InputError(f"step returns a state of {new}, but that of start is of {old}.")
         kept = jax.tree.map(lambda new, old: jnp.where(is_real, new, old), found[0], state)
         return kept, jnp.where(is_real, one_number(found[1]), 0.0)
 
@@ -93,6 +97,7 @@ def grouped(function: Callable[[Any, Any, Array], Any], by: Any) -> Grouped:
     """A log-density whose example is a group of rows: a choice set, a matched set or a panel.
 
     Groups may have any sizes, and their rows may lie anywhere in the data. `n` counts groups.
+    With `missing="drop"`, a group that misses a value is dropped whole.
 
     Args:
         function: `(params, rows, mask) -> number`. `rows` holds the group's columns in data order,
@@ -111,6 +116,8 @@ def sequential(
     """A log-density of rows that each depend on those before, through a state.
 
     Rows are taken in the order of the data. `n` counts rows, and each has its own score.
+    Values may be missing only at the ends of a series. For a point process, subtract each step's
+    expected count in the step.
 
     Args:
         step: `(params, state, row) -> (state, number)`, where the number is the log-density of

@@ -152,7 +152,7 @@ def regress(
         replace(t, spec=replace(t.spec, roles=Roles(**passed))) for t in handle.model.terms
     )
     handle = replace(handle, model=replace(handle.model, terms=terms), outcome=("y",))
-    record |= {"notes": (*notes, *found.notes), "family": family.base, "_handle": handle}
+    record |= {"notes": notes, "family": family.base, "_handle": handle}
     return ModelFit(**record, _model=model)
 
 

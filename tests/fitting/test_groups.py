@@ -213,3 +213,33 @@ def test_the_bound_of_a_series_takes_it_as_one_example():
     params = {"level": 0.3, "slope": mle.fixed(1.0), "sd": mle.fixed(1.0)}
     found = mle.efficiency.fisher_information(series(None), sample, params)
     assert_allclose(found.matrix[0, 0], 25, rtol=0.05)
+
+
+def test_padding_that_matters_in_one_group_of_many_is_found():
+    frame = panel(500)
+    frame["treated"] = 1.0 * (frame["id"] == frame.groupby("id").size().eq(3)[::-1].idxmax())
+
+    def function(p, rows, mask):
+        dose = jnp.mean(rows["treated"] * mask)
+        return jnp.sum(jstats.norm.logpdf(rows["y"], p["mean"] * dose), where=mask)
+
+    with pytest.raises(mle.InputError, match="mask"):
+        mle.fit(mle.grouped(function, by="id"), frame, START)
+
+
+def test_many_fits_never_cut_a_unit():
+    frame = panel().assign(half=lambda frame: frame.index % 2)
+    with pytest.raises(mle.InputError, match="would cut"):
+        mle.fit_many(series(), frame, AR_START, by="half")
+    fits = mle.fit_many(mle.grouped(mean_of_group, ["half", "id"]), frame, START, by="half")
+    assert_allclose(fits[1].values, closed_form(frame[1::2])[0])
+
+
+def test_mistakes_in_a_step_or_a_sampler_are_named():
+    grows = mle.sequential(
+        lambda p, state, y: (state + jnp.ones(2), -((y - p) ** 2)), lambda p: 0.0
+    )
+    with pytest.raises(mle.InputError, match=r"^step returns a state of shape \(2,\)"):
+        mle.fit(grows, np.arange(9.0), 0.0)
+    with pytest.raises(mle.InputError, match=r"^The sampler must draw a whole"):
+        mle.efficiency.fisher_information(PANEL, lambda k, p: {"y": jax.random.normal(k)}, START)

@@ -238,3 +238,27 @@ def test_many_fits_take_a_count_and_a_penalty():
     means = np.bincount(sets[:90], B) / (np.bincount(sets[:90]) + 2)
     assert_allclose(fits.params["mean"], means)
     assert_allclose(fits.loglik, np.bincount(sets[:90], stats.norm.logpdf(B, means[sets[:90]])))
+
+
+def test_a_term_of_a_few_rows_keeps_its_variance_under_the_sandwich():
+    outside = mle.term(lambda p, y: jstats.norm.logpdf(y, p["other"]), np.array([1.0, 1.01]))
+    terms = {"a": mle.term(known(1.0), A, clusters=np.arange(60) // 2), "outside": outside}
+    assert_allclose(mle.fit_joint(terms, {"mean": 0.0, "other": 0.0}).stderr["other"], 0.5**0.5)
+
+
+def test_what_only_a_penalty_decides_has_no_bootstrap_interval():
+    init = {"mean": 0.0, "other": 0.0}
+    fit = mle.fit(known(1.0), A, init, penalty=lambda p: (p["other"] - p["mean"]) ** 2)
+    with pytest.warns(mle.FitWarning, match="Only the penalty decides other"):
+        found = fit.confint(method="bootstrap", replicates=50)
+    assert found["low"].isna().tolist() == [False, True]
+
+
+def test_a_constant_intensity_is_a_poisson_process():
+    times, start = np.linspace(0, 10, 100), mle.positive(1.0)
+    fit = mle.fit(lambda p, t: jnp.log(p), times, start, expected_count=lambda p: 10 * p)
+    assert_allclose(
+        [fit.params, fit.stderr, fit.bootstrap(999).values.std()], [10, 1, 1], rtol=0.07
+    )
+    with pytest.raises(mle.InputError, match="negative at the start"):
+        mle.fit(lambda p, t: jnp.log(p), times, start, expected_count=lambda p: -10 * p)
