@@ -17,12 +17,12 @@ class Stack:
     sizes: Ints
 
     @staticmethod
-    def of(rows: Rows, member: Ints, count: int) -> "Stack":
-        """From rows in any order. `member` gives the data set of each position."""
-        own = member[rows.positions]
+    def of(rows: Rows, own: Ints, count: int) -> "Stack":
+        """From rows in any order. `own` gives the data set of each."""
         if (own[1:] < own[:-1]).any():
-            rows = rows[np.argsort(own, kind="stable")]
-        return Stack(rows, np.bincount(own, minlength=count))
+            order = np.argsort(own, kind="stable")
+            rows, own = rows[order], own[order]
+        return Stack(rows, np.diff(np.searchsorted(own, np.arange(count + 1))))
 
     @cached_property
     def _bounds(self) -> Ints:
@@ -43,6 +43,8 @@ class Stack:
 
     def totals(self, values: Floats) -> Floats:
         """Sums by data set of something that each row has."""
+        if values.strides == (0,):  # No weights, so save the pass.
+            return values[:1].sum() * self.sizes
         return self.totals_of(values, self.sizes)
 
     @staticmethod

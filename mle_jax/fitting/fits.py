@@ -10,7 +10,6 @@ import numpy as np
 
 from mle_jax.fitting.members import Members, Solutions
 from mle_jax.fitting.result import Fit
-from mle_jax.inference import batch_units
 from mle_jax.results import Bools, Floats, Interval, Ints, Problem, listing, trees, wald_interval
 
 if TYPE_CHECKING:
@@ -46,16 +45,14 @@ class Fits(Mapping[Any, Fit]):
         self.errors: Floats = np.linalg.norm(
             self._parameters.jacobian(solutions.points, solutions.bases), axis=-1
         )
-        self.loglik: Floats = -solutions.values / batch_units(
-            members.model.summands, members.stacks
-        )
+        self.loglik: Floats = members.logliks(solutions)
         self.n: Ints = members.examples().round().astype(np.int64)
         self.converged: Bools = np.ones(len(self), bool)
         problems: list[tuple[Problem, ...]] = [()] * len(self)
-        for group in solutions.examined if members.is_plain else range(len(self)):
+        for group in solutions.examined if members.cov_type == "observed" else range(len(self)):
             fit = members.open(group, solutions.solution(group))
             self._records[group] = replace(fit, _handle=None)
-            self.errors[group], self.loglik[group] = fit.errors, fit.loglik
+            self.errors[group] = fit.errors
             self.converged[group], problems[group] = fit.converged, fit.problems
         self.problems: tuple[tuple[Problem, ...], ...] = tuple(problems)
         for array in (self.estimates, self.errors, self.loglik, self.n, self.converged):
@@ -129,7 +126,11 @@ class Fits(Mapping[Any, Fit]):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_members": None, "_healthy": self._healthy}
+        state = vars(self) | {"_members": None, "_healthy": self._healthy}
+        if self._members and not all(each.has_data for each in self._members.model.summands):
+            # The arrays do not hold each fit's expected count or penalty.
+            state["_records"] = dict(enumerate(replace(f, _handle=None) for f in self.values()))
+        return state
 
     def __deepcopy__(self, memo: Any) -> "Fits":
         return self

@@ -10,8 +10,17 @@ import numpy as np
 from mle_jax.data import Data, Groups, Rows, Stack
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.result import Fit
-from mle_jax.inference import FitChunk, chunk_load, solve_chunks
-from mle_jax.likelihood import DerivativeMode, Grouped, Model, empty_rows, modes, no_data_stack
+from mle_jax.inference import FitChunk, batch_units, chunk_load, solve_chunks
+from mle_jax.likelihood import (
+    DerivativeMode,
+    Grouped,
+    Likelihood,
+    Model,
+    empty_rows,
+    modes,
+    no_data,
+    no_data_stack,
+)
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, Ints
 from mle_jax.runtime import Placement, host_algebra
@@ -63,7 +72,10 @@ class Members:
 
         @cache
         def stacked(rows: Rows) -> Stack:
-            return Stack.of(rows, groups.member, count)
+            is_whole = rows is data.held and len(rows) == len(groups.member)
+            return Stack.of(
+                rows, groups.member if is_whole else groups.member[rows.positions], count
+            )
 
         stacks = [
             stacked(part.held) if summand.has_data else no_data_stack(count)
@@ -78,10 +90,13 @@ class Members:
     def parameters(self) -> Parameters:
         return self.model.summands[0].density.parameters
 
-    @property
-    def is_plain(self) -> bool:
-        """Whether a healthy fit's whole record follows from its solution and its size."""
-        return self.cov_type == "observed" and all(each.has_data for each in self.model.summands)
+    def logliks(self, solutions: Solutions) -> Floats:
+        found = -solutions.values / batch_units(self.model.summands, self.stacks)
+        if (penalty := self.model.penalty) is None:
+            return found
+        return found + Likelihood.of(penalty.density, no_data(), self.placement).value(
+            solutions.points
+        )
 
     def examples(self) -> Floats:
         """Each fit's `n`."""

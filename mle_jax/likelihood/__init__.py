@@ -7,7 +7,7 @@ from mle_jax.likelihood.model import Model, naming_term
 from mle_jax.likelihood.objective import DerivativeMode, Objective, modes, rounding
 from mle_jax.likelihood.observations import Observations, TermSpec, in_memory, no_rows
 from mle_jax.likelihood.pinned import Pinned
-from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data_stack
+from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data, no_data_stack
 from mle_jax.likelihood.term import Scores, Term, in_order
 from mle_jax.likelihood.wrappers import Grouped, LogDensity, grouped, per_example, sequential
 
@@ -35,6 +35,7 @@ __all__ = [
     "in_order",
     "modes",
     "naming_term",
+    "no_data",
     "no_data_stack",
     "no_rows",
     "per_example",

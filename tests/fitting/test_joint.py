@@ -232,6 +232,8 @@ def test_many_fits_take_a_count_and_a_penalty():
     sizes = np.bincount(sets)
     fits = mle.fit_many(intensity, EVENTS, EVENTS_START, by=sets, expected_count=count)
     assert_allclose([fits.params["count"], fits.stderr["count"] ** 2], [sizes, sizes], rtol=1e-6)
+    stored = pickle.loads(pickle.dumps(fits))
+    assert_allclose([fit.expected_count for fit in stored.values()], sizes, rtol=1e-6)
     fits = mle.fit_many(
         known(1.0), B, {"mean": 0.0}, by=sets[:90], penalty=lambda p: p["mean"] ** 2
     )
