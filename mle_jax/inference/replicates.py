@@ -23,6 +23,11 @@ _MOST_SIMULATED_ROWS = 10**8
 
 def replicator(handle: Handle, term: Observations, own: Likelihood, sample: Any) -> Draw:
     """`own` is the term's part of the likelihood."""
+    if not own.data_terms:
+        raise InputError(
+            f"The bootstrap needs rows in every term, and {term.label} has none. Use a Wald or "
+            "profile interval."
+        )
     if sample is None:
         return _resampler(term, [each.data.held for each in own.data_terms])
     handle.require_independent_rows("Simulating from the model")

@@ -48,7 +48,7 @@ def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Si
     described: list[tuple[int, ...]] = [
         (0,) if field.path == handle.outcome else () for field in fields
     ]
-    if handle.outcome is None and term.spec.wrapper is None:
+    if handle.outcome is None and term.spec.wrapper is None and likelihood.data_terms:
         described = outcomes(likelihood.term, handle.solution.point)
     columns = (
         ColumnSums(

@@ -180,12 +180,18 @@ def test_the_plot_of_an_extended_fit_is_of_its_intensity():
     assert_allclose(sum(bar.get_width() * bar.get_height() for bar in ax.patches), 150, rtol=0.02)
 
 
-def test_a_channel_with_no_events_still_counts():
+def test_a_channel_with_no_events_still_counts(tmp_path):
     terms = {
         "seen": mle.term(intensity, EVENTS, expected_count=count),
         "empty": mle.term(intensity, np.zeros(0), expected_count=count),
     }
-    assert_allclose(mle.fit_joint(terms, EVENTS_START).params["count"], 75)
+    fit = mle.fit_joint(terms, EVENTS_START)
+    fit.save(tmp_path / "fit.json")
+    stored = mle.load(tmp_path / "fit.json")
+    assert_allclose([stored.params["count"], stored.terms[1].loglik], [75, -75])
+    assert_allclose(mle.compare(fit, stored)["delta_aic"], 0)
+    with pytest.raises(mle.InputError, match="'empty' has none"):
+        fit.bootstrap(50)
 
 
 def test_what_cannot_be_right_with_an_expected_count_is_refused():
