@@ -184,6 +184,8 @@ def test_a_series_may_miss_values_only_at_its_ends():
         mle.fit(series(None), {"y": np.r_[y, np.nan, y]}, AR_START, missing="drop")
 
 
+# statsmodels raises this on the newest NumPy.
+@pytest.mark.filterwarnings("ignore:Passing several requirements:DeprecationWarning")
 def test_a_kalman_filter_with_a_matrix_state():
     rng = np.random.default_rng(5)
     y = np.cumsum(np.cumsum(0.1 * rng.normal(size=200)) + rng.normal(size=200))
