@@ -123,6 +123,9 @@ def _with_covariance(
         part = Pinned(likelihood.with_mode(mode), point[None], regular)
         try:
             state = minimize(part, point[None, regular], steps=40)
+            if np.isfinite(state.value[0]) and not state.curvature.is_settled[0]:
+                # Rounding can reject every step, which leaves the Hessian in its first basis.
+                state = minimize(part, state.point, state.curvature.basis, steps=40)
         except Undifferentiable:
             continue
         if state.decrement[0] < max(1e-8, 30 * error) and hessian_holds(part, state, error):
