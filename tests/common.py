@@ -11,6 +11,11 @@ from jax.scipy.special import gammaln
 from scipy import special
 
 import mle_jax as mle
+from mle_jax.data import Data, Schema, Source
+from mle_jax.likelihood import Likelihood
+from mle_jax.parameters import Parameters
+from mle_jax.runtime import Placement
+from mle_jax.tracing import Density
 
 NORMAL_START = {"mean": 0.0, "sd": mle.positive(1.0)}
 SHAPE_SCALE = {"shape": mle.positive(1.0), "scale": mle.positive(1.0)}
@@ -64,6 +69,13 @@ def regression(family, rows=200, columns=3, seed=0):
 
 def sample(rows=100, seed=0):
     return np.random.default_rng(seed).normal(3, 2, rows)
+
+
+def likelihood_of(function, data, init, devices=None):
+    source = Source(data, {})
+    density = Density.trace(function, Parameters(init), source.first)
+    dataset = Data.read(source, Schema(density.fields, False), np.random.default_rng(0))
+    return Likelihood.of(density, dataset, Placement.of(devices))
 
 
 def assert_is_normal_fit(fit, y, rtol=1e-7):

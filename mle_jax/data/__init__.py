@@ -2,10 +2,11 @@
 
 from mle_jax.data.columns import LARGEST_EXACT, Column, integer_type
 from mle_jax.data.data import Counts, Data, thinned
+from mle_jax.data.device import DeviceColumn, is_accelerator
 from mle_jax.data.groups import Groups, split
 from mle_jax.data.reading import as_series, read_for_pandas
 from mle_jax.data.rounding import check_differences, check_rounding
-from mle_jax.data.rows import Field, Roles, Rows, Schema, checked_rows
+from mle_jax.data.rows import Field, Roles, Rows, Schema, checked_rows, ones
 from mle_jax.data.shuffled import Shuffled
 from mle_jax.data.sources import Source, stream
 from mle_jax.data.stack import Stack
@@ -17,6 +18,7 @@ __all__ = [
     "Column",
     "Counts",
     "Data",
+    "DeviceColumn",
     "Field",
     "Groups",
     "InputTable",
@@ -33,6 +35,8 @@ __all__ = [
     "check_same_order",
     "checked_rows",
     "integer_type",
+    "is_accelerator",
+    "ones",
     "padded_lengths",
     "read_for_pandas",
     "split",

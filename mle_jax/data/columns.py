@@ -1,18 +1,21 @@
 """One array of the user's data."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from mle_jax.data.device import DeviceColumn
 from mle_jax.results import Bools, any_in_row
 
 Content: TypeAlias = Literal["float", "int", "bool", "text"]
 
 CONTENTS: dict[str, Content] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
 LARGEST_EXACT = 2**53  # float64 holds every integer up to here
+_BYTES_A_THREAD = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,7 @@ class Column:
         mapped: Whether it lies on disk, as an `np.memmap`.
         for_pandas: Returns the column as pandas should hold it, if `values` loses something: the
             categories and their order, or the digits of long integers.
+        on_device: The same rows on an accelerator, if they lie there. `values` then downloads.
     """
 
     name: str
@@ -39,6 +43,7 @@ class Column:
     index: Any = None
     mapped: bool = False
     for_pandas: Callable[[], Any] | None = None
+    on_device: DeviceColumn | None = None
 
     def cut(self, rows: slice) -> "Column":
         shape = (len(range(self.shape[0])[rows]), *self.shape[1:])
@@ -48,10 +53,22 @@ class Column:
 
     def exact_as_float(self) -> bool:
         """False for integers past 2**53, such as times in nanoseconds."""
-        if self.content != "int" or self.values().dtype.kind == "f":
+        if self.content != "int":
             return True
-        values = np.ma.filled(self.values(), 0)
-        return max(-int(values.min(initial=0)), int(values.max(initial=0))) <= LARGEST_EXACT
+        values = np.ma.filled(self._entries(), 0)
+        return values.dtype.kind == "f" or (
+            max(-int(values.min(initial=0)), int(values.max(initial=0))) <= LARGEST_EXACT
+        )
+
+    def missing(self) -> Bools | None:
+        """As `missing_rows`."""
+        if self.on_device is not None and not np.isnan(self._entries()).any():
+            return None
+        return missing_rows(self.values())
+
+    def _entries(self) -> np.ndarray:
+        """Enough of them to show their range."""
+        return self.values() if self.on_device is None else self.on_device.extremes()
 
 
 def deferred(
@@ -72,12 +89,22 @@ def missing_rows(values: np.ndarray) -> Bools | None:
     """Which rows hold a null or a NaN, or None if none does."""
     absent = np.ma.getmask(values)
     plain = np.ma.getdata(values)
-    # `min` passes a NaN on, and needs no temporary as large as the data.
-    if plain.dtype.kind == "f" and np.isnan(plain.min(initial=0.0)):
+    if plain.dtype.kind == "f" and _has_nan(plain):
         absent = absent | np.isnan(plain)
     elif plain.dtype.kind in "mM":
         absent = absent | np.isnat(plain)
     return any_in_row(absent.reshape(len(plain), -1)) if absent.any() else None
+
+
+def _has_nan(values: np.ndarray) -> bool:
+    def check(part: np.ndarray) -> bool:
+        # `min` passes a NaN on, and needs no temporary as large as the data.
+        return bool(np.isnan(part.min(initial=0.0)))
+
+    if (parts := values.nbytes // _BYTES_A_THREAD) < 2:
+        return check(values)
+    with ThreadPoolExecutor() as threads:
+        return any(threads.map(check, np.array_split(values, parts)))
 
 
 def integer_type(low: float, high: float) -> type[np.integer] | None:

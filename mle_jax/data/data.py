@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -125,14 +126,12 @@ class Data:
 
     def check_rounding(self, schema: Schema, sizes: Ints | None = None) -> None:
         """Refuse columns that are too coarsely rounded. `sizes` cuts the rows into groups."""
-        for position, column in enumerate(self.held.columns):
-            content = self._content
+        content, columns = self._content, self._at_hand.columns
+        for position, column in enumerate(columns):
             met = {column.dtype} if isinstance(content, Rows) else content.dtypes[position]
             for dtype in met:
                 check_rounding(schema.fields[position].name, column, dtype, sizes)
-        check_differences(
-            {f.name: c for f, c in zip(schema.fields, self.held.columns, strict=True)}
-        )
+        check_differences({f.name: c for f, c in zip(schema.fields, columns, strict=True)})
 
     @property
     def large_integers(self) -> set[Path]:
@@ -141,24 +140,33 @@ class Data:
 
     @property
     def resident(self) -> Rows | None:
-        """All rows, if they are in memory."""
+        """All rows, if they are in the memory of the host or of an accelerator."""
         return self._content if isinstance(self._content, Rows) else None
 
-    @property
+    @cached_property
     def held(self) -> Rows:
-        """The rows in memory: all of them, or a stream's subsample."""
+        """The rows in the host's memory: all of them, or a stream's subsample."""
+        return self._at_hand.on_host()
+
+    @property
+    def _at_hand(self) -> Rows:
         return self._content if isinstance(self._content, Rows) else self._content.sample
 
-    def sample(self, rng: np.random.Generator) -> Rows:
-        """A random twelfth of the rows, or as many of a stream's as fit a fixed budget."""
+    def head(self, count: int) -> Rows:
+        """The first of `held`, with no download of the others."""
+        return self._at_hand[:count].on_host()
+
+    def sample(self, rng: np.random.Generator, most: int) -> Rows:
+        """A random twelfth of the rows or fewer, or as many of a stream's as fit a fixed budget."""
         if isinstance(self._content, Rows):
-            return thinned(self._content, _SAMPLE_ONE_IN, rng)
+            return thinned(self._content, max(_SAMPLE_ONE_IN, self.counts.rows // most), rng)
         return self._content.sample
 
-    def batches(self, size: int) -> Iterator[Rows]:
+    def batches(self, size: int, on_host: bool = True) -> Iterator[Rows]:
         """One pass, `size` rows at a time and then the rest."""
-        pieces = [self._content] if isinstance(self._content, Rows) else self._content
-        return _regrouped(pieces, size)
+        if not isinstance(self._content, Rows):
+            return _regrouped(self._content, size)
+        return _regrouped([self.held if on_host else self._content], size)
 
 
 def thinned(rows: Rows, one_in: int, rng: np.random.Generator) -> Rows:
@@ -174,7 +182,7 @@ def _pieces(source: Source, schema: Schema) -> Iterator[tuple[Rows, int]]:
     for table in source.tables(names):
         rows, dropped = checked_rows(table, schema, offset)
         # A stream may refill one buffer, while its last chunk is still being computed.
-        yield (rows.copy() if source.is_stream else rows), len(dropped)
+        yield (rows.copy() if source.is_stream else rows.on_host()), len(dropped)
         offset += len(table)
 
 
@@ -194,9 +202,9 @@ def _regrouped(pieces: Iterable[Rows], size: int) -> Iterator[Rows]:
 
 
 def _counted(rows: Rows, dropped: int) -> Counts:
+    if rows.is_unweighted:
+        return Counts(len(rows), len(rows), len(rows), len(rows), dropped)
     examples, weight = float(rows.frequencies.sum()), float(rows.weights.sum())
-    if rows.weights.strides == (0,) and examples == weight:  # No weights, so save the pass.
-        return Counts(len(rows), examples, weight, weight, dropped)
     return Counts(
         len(rows), examples, weight, float((rows.weights**2 / rows.frequencies).sum()), dropped
     )

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
-from mle_jax.data.rows import one_per_row
+from mle_jax.data.rows import Rows, one_per_row
 from mle_jax.data.sources import Stream
+from mle_jax.data.stack import Stack
 from mle_jax.data.table import InputTable
 from mle_jax.results import InputError, Ints, listing
 
@@ -21,12 +22,29 @@ class Groups:
     Attributes:
         keys: What each group is called.
         key_names: What the parts of a key are called.
-        member: Each row's position in `keys`.
+        layout: Each row's position in `keys`, or the one length of groups that follow each other.
     """
 
     keys: Sequence[Any]
     key_names: tuple[str, ...]
-    member: Ints
+    layout: Ints | int
+
+    @cached_property
+    def member(self) -> Ints:
+        """Each row's position in `keys`."""
+        if isinstance(self.layout, int):
+            return np.repeat(np.arange(len(self.keys)), self.layout)
+        return self.layout
+
+    def stack(self, rows: Rows) -> Stack:
+        """Some rows of the table, by group."""
+        count, layout = len(self.keys), self.layout
+        if not isinstance(layout, int):
+            is_whole = isinstance(rows.numbers, range) and len(rows) == len(layout)
+            return Stack.of(rows, layout if is_whole else layout[rows.positions], count)
+        if isinstance(rows.numbers, range) and len(rows) == count * layout:
+            return Stack(rows, np.full(count, layout))
+        return Stack.of(rows, rows.positions // layout, count)
 
     @cached_property
     def _ordered(self) -> tuple[Ints, Ints]:
@@ -87,14 +105,15 @@ def _stacked(table: InputTable) -> tuple[InputTable, Groups]:
             stacked = column.values()
             return stacked.repeat(size) if stacked.ndim == 1 else stacked.reshape(shape)
 
-        return replace(column, shape=shape, values=values, index=None)
+        on_device = column.on_device and replace(column.on_device, shape=shape)
+        return replace(column, shape=shape, values=values, index=None, on_device=on_device)
 
     long = InputTable(
         table.row,
         {path: flat(column) for path, column in table.columns.items()},
         {role: flat(column) for role, column in table.roles.items()},
     )
-    return long, Groups(range(count), ("fit",), np.repeat(np.arange(count), size))
+    return long, Groups(range(count), ("fit",), int(size))
 
 
 def grouped_by(by: Sequence[Column]) -> Groups:

@@ -13,6 +13,7 @@ import narwhals as nw
 import numpy as np
 
 from mle_jax.data.columns import CONTENTS, LARGEST_EXACT, Column, Content, all_null, deferred
+from mle_jax.data.device import DeviceColumn, is_large_on_accelerator
 from mle_jax.results import Bools, InputError
 
 _NUMBERS = (numbers.Real, Decimal, np.bool_)
@@ -21,6 +22,11 @@ _NUMBERS = (numbers.Real, Decimal, np.bool_)
 def read_column(name: str, source: Any) -> Column:
     if isinstance(source, Column):
         return source
+    if is_large_on_accelerator(source) and source.dtype.kind in CONTENTS:
+        column = deferred(
+            name, CONTENTS[source.dtype.kind], source.shape, lambda: _from_array(name, source)
+        )
+        return replace(column, on_device=DeviceColumn(source, source.shape))
     if (series := as_series(source)) is not None:
         return replace(_from_series(name, series), index=nw.maybe_get_index(series))
     pd = nw.dependencies.get_pandas()

@@ -1,5 +1,6 @@
 """Refusing data that was rounded too coarsely before it arrived, as timestamps in float32 are."""
 
+import math
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
@@ -16,9 +17,7 @@ _SCREENED_ROWS = 1000
 _STEP_OF_TIMESTAMPS = 64
 
 
-def check_rounding(
-    name: str, values: np.ndarray, dtype: Any = None, sizes: Ints | None = None
-) -> None:
+def check_rounding(name: str, values: Any, dtype: Any = None, sizes: Ints | None = None) -> None:
     """Refuse a column of floats whose rounding step is not small beside its spread.
 
     Args:
@@ -28,21 +27,24 @@ def check_rounding(
         sizes: The lengths of the groups that the rows form, if the spread within them counts.
     """
     dtype = values.dtype if dtype is None else dtype
-    if not (values.size and jnp.issubdtype(dtype, jnp.floating)):
+    if not (math.prod(values.shape) and jnp.issubdtype(dtype, jnp.floating)):
         return
+    head = _head(values)
     # In float64, only numbers too large to hold a fraction are suspect.
     is_wide = dtype.itemsize >= 8
-    if is_wide and not (abs(values[0]) > 2**52).any():
+    if is_wide and not (abs(head[0]) > 2**52).any():
         return
-    columns, precision = values.reshape(len(values), -1), float(jnp.finfo(dtype).eps)
-    groups = (
-        np.zeros(len(values), int) if sizes is None else np.repeat(np.arange(len(sizes)), sizes)
-    )
+    precision = float(jnp.finfo(dtype).eps)
+    ends = np.array([len(values)]) if sizes is None else np.cumsum(sizes)
+
+    def measured(columns: np.ndarray) -> tuple[Bools, Floats, Floats]:
+        return _is_coarse(columns, np.union1d(0, ends[ends < len(columns)]), precision)
+
     with np.errstate(all="ignore"):
         # Most columns are cleared by their first rows.
-        suspects = _is_coarse(columns[:_SCREENED_ROWS], groups[:_SCREENED_ROWS], precision)[0]
-        for column in np.flatnonzero(suspects):
-            (is_coarse,), (step,), (spread,) = _is_coarse(columns[:, [column]], groups, precision)
+        for column in np.flatnonzero(measured(head)[0]):
+            whole = np.asarray(values).reshape(len(values), -1)
+            (is_coarse,), (step,), (spread,) = measured(whole[:, [column]])
             if is_coarse and (not is_wide or (spread > 0 and step >= 1)):
                 raise InputError(
                     f"{name} is {dtype}, which has rounded its values to steps of {step:.3g} while "
@@ -53,13 +55,13 @@ def check_rounding(
                 )
 
 
-def check_differences(columns: Mapping[str, np.ndarray]) -> None:
+def check_differences(columns: Mapping[str, Any]) -> None:
     """Refuse large float32 columns that lie close together, such as start and end times."""
     large = [
         (name, column)
         for name, values in columns.items()
-        if values.dtype == np.float32 and values.size
-        for rows in [values[:_SCREENED_ROWS].reshape(-1, values[0].size)]
+        if values.dtype == np.float32 and math.prod(values.shape)
+        for rows in [_head(values)]
         for column in rows.T[abs(rows[0]) > 2**24].astype(np.float64)
     ]
     with np.errstate(all="ignore"):
@@ -73,16 +75,25 @@ def check_differences(columns: Mapping[str, np.ndarray]) -> None:
                 )
 
 
+def _head(values: Any) -> np.ndarray:
+    """The first rows as a matrix on the host."""
+    rows = np.asarray(values[:_SCREENED_ROWS])
+    return rows.reshape(len(rows), -1)
+
+
 def _step(value: Any, precision: float) -> Any:
     return precision * 2 ** np.floor(np.log2(abs(value)))
 
 
-def _is_coarse(columns: np.ndarray, groups: Ints, precision: float) -> tuple[Bools, Floats, Floats]:
-    """For each column: whether it is too coarse, its rounding step and its standard deviation."""
+def _is_coarse(columns: np.ndarray, starts: Ints, precision: float) -> tuple[Bools, Floats, Floats]:
+    """For each column: whether it is too coarse, its rounding step and its standard deviation.
+
+    `starts` are the first rows of the groups.
+    """
     values = columns.astype(np.float64)
     # Infinite values, which censoring uses, are left out.
     values[~np.isfinite(values)] = np.nan
-    origin, starts = np.fmax.reduce(values), np.flatnonzero(np.diff(groups, prepend=-1))
+    origin = np.fmax.reduce(values)
     known, offsets = ~np.isnan(values), np.nan_to_num(values - origin)
     count = known.sum(axis=0)
 

@@ -1,12 +1,13 @@
 """From a table to the rows that enter the likelihood."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.data.columns import Column, missing_rows
+from mle_jax.data.columns import Column
 from mle_jax.data.table import InputTable
 from mle_jax.results import Bools, Floats, InputError, Ints, Path, listing
 
@@ -44,65 +45,105 @@ class Schema(NamedTuple):
 class Rows:
     """Rows with no missing value and positive weight. The arrays may be the user's own.
 
+    Rows without weights, in their first order, take no memory beyond their columns.
+
     Attributes:
-        columns: One array for each field.
+        columns: One array for each field, or a `DeviceColumn` until `on_host` is called.
         weights: Each row's weight in the likelihood.
         frequencies: How many examples each row stands for.
-        positions: Each row's number in the user's data.
+        numbers: Each row's number in the user's data. `positions` has them as an array.
         clusters: Each row's cluster label, if there are clusters.
     """
 
-    columns: tuple[np.ndarray, ...]
+    columns: tuple[Any, ...]
     weights: Floats
     frequencies: Floats
-    positions: Ints
+    numbers: Ints | range
     clusters: np.ndarray | None = None
 
+    @cached_property
+    def positions(self) -> Ints:
+        numbers = self.numbers
+        if isinstance(numbers, range):
+            return np.arange(numbers.start, numbers.stop, numbers.step)
+        return numbers
+
+    @property
+    def is_unweighted(self) -> bool:
+        """Whether the rows are known, without a pass over them, to be one example of weight 1."""
+        return _are_ones(self.weights) and _are_ones(self.frequencies)
+
     def __len__(self) -> int:
-        return len(self.positions)
+        return len(self.numbers)
 
     def __getitem__(self, chosen: slice | Ints | Bools) -> "Rows":
-        return Rows._combined([self], lambda arrays: _picked(arrays[0], chosen))
+        if not isinstance(chosen, slice) and chosen.dtype == bool:
+            chosen = np.flatnonzero(chosen)
+        numbers: Any = self.numbers
+        if isinstance(numbers, range) and not isinstance(chosen, slice):
+            numbers = numbers.start + numbers.step * chosen
+        else:
+            numbers = numbers[chosen]
+        return Rows._combined([self], numbers, lambda arrays: _picked(arrays[0], chosen))
 
     def copy(self) -> "Rows":
-        return Rows._combined([self], lambda arrays: arrays[0].copy())
+        return Rows._combined([self], self.numbers, lambda arrays: np.array(arrays[0], order="C"))
+
+    def on_host(self) -> "Rows":
+        if all(isinstance(column, np.ndarray) for column in self.columns):
+            return self
+        return replace(self, columns=tuple(map(np.asarray, self.columns)))
 
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
-        return parts[0] if len(parts) == 1 else Rows._combined(parts, np.concatenate)
+        if len(parts) == 1:
+            return parts[0]
+        return Rows._combined(parts, np.concatenate([p.positions for p in parts]), np.concatenate)
 
     @staticmethod
-    def _combined(parts: Sequence["Rows"], combine: Callable[[Any], np.ndarray]) -> "Rows":
+    def _combined(
+        parts: Sequence["Rows"], numbers: Ints | range, combine: Callable[[Any], Any]
+    ) -> "Rows":
+        def weights(arrays: list[Floats]) -> Floats:
+            return ones(len(numbers)) if all(map(_are_ones, arrays)) else combine(arrays)
+
         return Rows(
             tuple(map(combine, zip(*(part.columns for part in parts), strict=True))),
-            combine([part.weights for part in parts]),
-            combine([part.frequencies for part in parts]),
-            combine([part.positions for part in parts]),
+            weights([part.weights for part in parts]),
+            weights([part.frequencies for part in parts]),
+            numbers,
             None if parts[0].clusters is None else combine([part.clusters for part in parts]),
         )
 
 
-def _picked(array: np.ndarray, chosen: slice | Ints | Bools) -> np.ndarray:
+def ones(count: int) -> Floats:
+    """Weights of 1 that take no memory."""
+    return np.broadcast_to(1.0, count)
+
+
+def _are_ones(weights: Floats) -> bool:
+    return weights.strides == (0,) and len(weights) > 0 and weights[0] == 1
+
+
+def _picked(array: Any, chosen: Any) -> Any:
     # `take` is much the faster on whole rows, but would first copy an array that has gaps.
-    if isinstance(chosen, np.ndarray) and chosen.dtype != bool and array.flags.c_contiguous:
+    if isinstance(chosen, np.ndarray) and isinstance(array, np.ndarray) and array.flags.contiguous:
         return array.take(chosen, axis=0)
     return array[chosen]
 
 
 def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Rows, Ints]:
     """The usable rows of a table that starts at row `offset`, and the numbers of those dropped."""
-    size = len(table)
     used = [_column_for(field, table) for field in schema.fields]
-    frequencies = _weights(table, "freq_weights", offset)
-    weights = frequencies
+    weights = frequencies = _weights(table, "freq_weights", offset)
     if "sampling_weights" in table.roles:
         weights = frequencies * _weights(table, "sampling_weights", offset)
-    keep = (weights != 0) & (frequencies != 0)
+    keep = np.True_ if _are_ones(weights) else (weights != 0) & (frequencies != 0)
 
     absent = {
         column.name: gaps & keep
         for column in [*used, *table.roles.values()]
-        if (gaps := missing_rows(column.values())) is not None and (gaps & keep).any()
+        if (gaps := column.missing()) is not None and (gaps & keep).any()
     }
     if absent and not schema.drop_missing:
         places = (f"{name} ({_rows(gaps, offset)})" for name, gaps in absent.items())
@@ -113,14 +154,14 @@ def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Ro
             * any(column.shape[1:] and column.name in absent for column in used)
         )
     dropped = np.any([*absent.values()], axis=0)
-    keep &= ~dropped
+    keep = keep & ~dropped
 
     clusters = table.roles.get("clusters")
     rows = Rows(
-        tuple(np.asarray(column.values()) for column in used),
+        tuple(column.on_device or np.asarray(column.values()) for column in used),
         weights,
         frequencies,
-        np.arange(offset, offset + size),
+        range(offset, offset + len(table)),
         None if clusters is None else np.asarray(one_per_row("clusters", clusters)),
     )
     rows = rows if keep.all() else rows[keep]
@@ -150,12 +191,12 @@ def _column_for(field: Field, table: InputTable) -> Column:
     return column
 
 
-def _check_fits(field: Field, values: np.ndarray) -> None:
+def _check_fits(field: Field, values: Any) -> None:
     """Later chunks and new data may hold fractions where the first held whole numbers."""
     if field.dtype.kind == "f" or np.can_cast(values.dtype, field.dtype):
         return
     with np.errstate(invalid="ignore"):
-        if (values.astype(field.dtype) != values).any():
+        if (np.asarray(values).astype(field.dtype) != np.asarray(values)).any():
             raise InputError(
                 f"The function takes {field.name} as {field.dtype}, but it holds other values."
             )
@@ -170,7 +211,7 @@ def one_per_row(role: str, column: Column) -> np.ndarray:
 def _weights(table: InputTable, role: str, offset: int) -> Floats:
     """One kind of weight, NaN where it is missing."""
     if role not in table.roles:
-        return np.broadcast_to(1.0, len(table))
+        return ones(len(table))
     if table.roles[role].content == "text":
         raise InputError(f"{role} holds text. Convert it to numbers.")
     weights = np.ma.filled(one_per_row(role, table.roles[role]).astype(np.float64), np.nan)

@@ -36,7 +36,7 @@ class Shuffled:
 
 
 def _windows(dataset: Data) -> Iterator[Rows]:
-    row_bytes = 8 * (1 + sum(int(np.prod(column.shape[1:])) for column in dataset.held.columns))
+    row_bytes = 8 * (1 + sum(int(np.prod(column.shape[1:])) for column in dataset.head(1).columns))
     size = dataset.counts.rows if dataset.resident else max(1, _WINDOW_BYTES // row_bytes)
     while True:
         yield from dataset.batches(size)

@@ -46,10 +46,9 @@ class SimulationModel:
         covariates: Any,
         devices: Any,
     ) -> "SimulationModel":
-        parameters, placement = Parameters(params), Placement.of(devices)
-        placement = placement if placement.has_float64 else Placement.of("cpu")
+        parameters, placement = Parameters(params), Placement.of(devices).with_float64()
         covariates, design = _read(covariates)
-        simulator = Simulator(sample, parameters.tree(parameters.start), covariates)
+        simulator = Simulator(sample, parameters.tree(parameters.start), covariates, placement)
         example = simulator.draw(np.random.default_rng(0), design[:1])
         size = sum(8 * column.size for column in jax.tree.leaves(example))
         density = Density.trace(per_example(log_density), parameters, InputTable.read(example, {}))
@@ -62,7 +61,9 @@ class SimulationModel:
         return self.density.parameters
 
     def at(self, point: Floats) -> "SimulationModel":
-        simulator = Simulator(self.sample, self.parameters.tree(point), self.covariates)
+        simulator = Simulator(
+            self.sample, self.parameters.tree(point), self.covariates, self.placement
+        )
         return replace(self, point=point, simulator=simulator)
 
     def rival(self, log_density: LogDensity, params: Any) -> "SimulationModel":

@@ -22,7 +22,7 @@ def assemble(
         problems, n_clusters = problems + covariance.problems, covariance.n_clusters
         factor = inference.natural_factor(parameters, solution.point, covariance.factor, problems)
     single_cluster = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
-    handle = Handle(likelihood, solution, model, factor, single_cluster, seed)
+    handle = Handle(likelihood.reread(), solution, model, factor, single_cluster, seed)
     return Fit(
         template=parameters.template,
         names=parameters.names,

@@ -41,10 +41,8 @@ class Fits(Mapping[Any, Fit]):
         self._records: dict[int, Fit] = {}
         self._dropped = members.dropped.sizes
         self.names: tuple[str, ...] = self._parameters.names
-        self.estimates: Floats = self._parameters.values(solutions.points)
-        self.errors: Floats = np.linalg.norm(
-            self._parameters.jacobian(solutions.points, solutions.bases), axis=-1
-        )
+        self.estimates: Floats = solutions.estimates
+        self.errors: Floats = solutions.errors
         self.loglik: Floats = members.logliks(solutions)
         self.n: Ints = members.examples().round().astype(np.int64)
         self.converged: Bools = np.ones(len(self), bool)
@@ -97,14 +95,15 @@ class Fits(Mapping[Any, Fit]):
 
     def trouble(self) -> str:
         """The problems of all fits in a sentence, or "" if there are none."""
-        troubled = [key for key, found in zip(self, self.problems, strict=True) if found]
+        troubled = [group for group, fit in sorted(self._records.items()) if fit.problems]
         if not troubled:
             return ""
-        kinds = Counter(kind for found in self.problems for kind in {p.kind for p in found})
+        kinds = Counter(kind for g in troubled for kind in {p.kind for p in self.problems[g]})
         counts = listing(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
+        keys = listing((repr(self._keys[group]) for group in troubled), most=5)
         return (
             f"{len(troubled):,} of {len(self):,} fits have problems ({counts}): "
-            f"{listing(map(repr, troubled), most=5)}. See fits.to_frame(), or fits[key] for one."
+            f"{keys}. See fits.to_frame(), or fits[key] for one."
         )
 
     def __getitem__(self, key: Any) -> Fit:

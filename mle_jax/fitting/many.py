@@ -74,8 +74,7 @@ def fit_many(
     )
     cov_type = options.covariance_for(cov_type, spec.roles)
     options.check_count("seed", seed, 0)
-    placement = Placement.of(devices)
-    placement = placement if placement.has_float64 else Placement.of("cpu")
+    placement = Placement.of(devices).with_float64()
     table, groups = split(data, spec.roles.given(), by)
     is_function = callable(init) and trees.is_leaf(init)
     with np.errstate(all="ignore"):
@@ -89,7 +88,7 @@ def fit_many(
                 f"fit_many takes 1 to {LBFGS_ABOVE} free parameters. Loop over mle.fit."
             )
         tracing = Tracing(parameters, with_steps=cov_type != "observed")
-        read = Observations.of_table(None, spec, tracing, table, within=groups.member)
+        read = Observations.of_table(None, spec, tracing, table, within=groups)
         model = Model.of([read], penalty, tracing)
         members = Members.of(model, placement, groups, cov_type, seed)
         replace(read, data=Data.of(members.rows.rows)).check_rounding(members.rows.sizes)

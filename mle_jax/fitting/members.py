@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.data import Data, Groups, Rows, Stack
+from mle_jax.data import Data, Groups, Stack
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import FitChunk, batch_units, chunk_load, solve_chunks
@@ -21,9 +21,10 @@ from mle_jax.likelihood import (
     no_data,
     no_data_stack,
 )
+from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, Ints
-from mle_jax.runtime import Placement, host_algebra
+from mle_jax.runtime import Placement, host_algebra, in_parallel
 from mle_jax.solvers import Progress, Solution, unconverged
 
 
@@ -33,6 +34,8 @@ class Solutions(NamedTuple):
     points: Floats
     values: Floats
     bases: Floats
+    estimates: Floats
+    errors: Floats
     examined: dict[int, Solution]
     modes: list[DerivativeMode]
 
@@ -69,21 +72,14 @@ class Members:
         model: Model, placement: Placement, groups: Groups, cov_type: CovType, seed: int
     ) -> "Members":
         data, count = model.terms[0].data, len(groups.keys)
-
-        @cache
-        def stacked(rows: Rows) -> Stack:
-            is_whole = rows is data.held and len(rows) == len(groups.member)
-            return Stack.of(
-                rows, groups.member if is_whole else groups.member[rows.positions], count
-            )
-
+        stacked = cache(lambda data: groups.stack(data.resident))
         stacks = [
-            stacked(part.held) if summand.has_data else no_data_stack(count)
+            stacked(part) if summand.has_data else no_data_stack(count)
             for summand, part in zip(model.summands, model.parts, strict=True)
         ]
-        lost = replace(empty_rows(len(data.dropped)), positions=np.asarray(data.dropped, int))
+        lost = replace(empty_rows(len(data.dropped)), numbers=np.asarray(data.dropped, int))
         return Members(
-            model, placement, groups, stacked(data.held), stacks, stacked(lost), cov_type, seed
+            model, placement, groups, stacked(data), stacks, groups.stack(lost), cov_type, seed
         )
 
     @property
@@ -108,30 +104,35 @@ class Members:
 
     def solve(self, starts: Floats, bar: Progress) -> Solutions:
         (count, size), summands = starts.shape, self.model.summands
-        points, values, mode = (
-            np.full((count, size), np.nan),
-            np.full(count, np.nan),
-            modes(summands)[0],
-        )
-        found = Solutions(points, values, np.zeros((count, size, size)), {}, [mode] * count)
-        for group in np.flatnonzero(self.rows.sizes == 0).tolist():
-            advice = "This group has no usable rows."
-            found.examined[group] = unconverged(
-                self.parameters, points[group], np.nan, mode, advice
-            )
+        parameters, mode = self.parameters, modes(summands)[0]
+        shapes = [(size,), (), (size, size), *[(len(parameters.names),)] * 2]
+        arrays = [np.empty((count, *shape)) for shape in shapes]
+        found = Solutions._make([*arrays, {}, [mode] * count])
+
+        def record(groups: Ints, points: Floats, values: Floats, bases: Floats) -> None:
+            with np.errstate(all="ignore"):
+                errors = norm(parameters.jacobian(points, bases))
+            parts = points, values, bases, parameters.values(points), errors
+            for array, part in zip(arrays, parts, strict=True):
+                array[groups] = part
+
+        empty, nowhere = np.flatnonzero(self.rows.sizes == 0), np.full(size, np.nan)
+        record(empty, nowhere, np.array(np.nan), np.zeros((size, size)))
+        failure = unconverged(parameters, nowhere, np.nan, mode, "This group has no usable rows.")
+        found.examined.update(dict.fromkeys(empty.tolist(), failure))
 
         def chunk(run: Ints) -> FitChunk:
             return FitChunk([stack.of_sets(run) for stack in self.stacks], starts[run])
 
-        runs = list(self._runs())
+        runs, records = list(self._runs()), []
         chunks = solve_chunks(summands, self.placement, (partial(chunk, run) for run in runs))
         for run, solved in zip(runs, chunks, strict=True):
-            points[run], values[run], found.bases[run] = solved.points, solved.values, solved.bases
-            found.examined.update(
-                {int(run[fit]): solution for fit, solution in solved.examined.items()}
-            )
-            found.modes[run[0] : run[-1] + 1] = [solved.batch.mode] * (run[-1] + 1 - run[0])
+            records.append(partial(record, run, solved.points, solved.values, solved.bases))
+            found.examined.update({int(run[fit]): each for fit, each in solved.examined.items()})
+            if solved.batch.mode != mode:
+                found.modes[run[0] : run[-1] + 1] = [solved.batch.mode] * (run[-1] + 1 - run[0])
             bar.advance(len(run))
+        in_parallel(records)
         return found
 
     def _runs(self) -> Iterator[Ints]:

@@ -111,17 +111,17 @@ class Route:
     def _approach(
         self, likelihood: Likelihood, searcher: Likelihood, start: Floats, monitor: Monitor
     ) -> WarmStart:
-        in_float32 = [] if self.searcher is self.likelihood else [searcher]
         if self.optimizer is not None:
             steps = (self.batch_size, self.max_steps)
             return WarmStart(
                 run_optimizer(searcher, self.optimizer, start, monitor, self.rng, *steps)
             )
         if len(start) <= LBFGS_ABOVE:
-            return warm_start(likelihood, [*self._subsamples, *in_float32], start, monitor)
+            return warm_start(likelihood, searcher, self._subsamples, start, monitor)
         most = _LBFGS_STEPS_BEFORE_NEWTON
         if len(start) > HESSIAN_UP_TO:
             most = self.max_steps or _LBFGS_STEPS_ALONE
+        in_float32 = [] if self.searcher is self.likelihood else [searcher]
         for stage in [*in_float32, likelihood]:
             start = lbfgs(stage, start, monitor, most)
         return WarmStart(start)
@@ -152,15 +152,9 @@ class Route:
     @cached_property
     def _pilot(self) -> Likelihood:
         """A few rows in float64, for questions about the function that any rows can answer."""
-        if not self._subsamples:
-            return self.likelihood
-        smallest = self._subsamples[0]
         if self.searcher is self.likelihood:
-            return smallest
-        pairs = zip(self.likelihood.terms, smallest.terms, strict=True)
-        return smallest.with_terms(
-            replace(term.on(few.data.held), scale=few.scale) for term, few in pairs
-        )
+            return next(iter(self._subsamples), self.likelihood)
+        return next(iter(subsample_likelihoods(self.likelihood, self.rng)), self.likelihood)
 
 
 def _distinct(solutions: list[Solution], likelihood: Likelihood) -> tuple[Maximum, ...]:

@@ -101,7 +101,7 @@ def fit(
         labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
         devices: "cpu", "gpu", "tpu" or a list of devices. The default is JAX's.
         dtype: "float32" runs the search in single precision. The last steps, the covariance and
-            the diagnosis then come from float64 on the CPU.
+            the diagnosis then come from float64: on the CPU if the device has none.
         distributed: Whether each process of `jax.distributed` is passing its own share of rows.
         progress: Whether to show a bar. By default one appears on a long fit, in a terminal or a
             notebook.
@@ -234,9 +234,7 @@ def _fit(
     settings = (cov_type, roles, search[1:], in_float32, [each.kind for each in model.summands])
     processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
 
-    likelihood = searcher = model.likelihood(
-        Placement.of("cpu") if in_float32 else placement, processes
-    )
+    likelihood = searcher = model.likelihood(placement.with_float64(), processes)
     _check_has_rows(model, likelihood)
     check_functions(likelihood)
     if in_float32:

@@ -11,27 +11,24 @@ import numpy as np
 
 from mle_jax.data import Data, Stack
 from mle_jax.diagnostics import alike, diagnose
-from mle_jax.likelihood import Likelihood, Summand, TermBatch, tile_rows
+from mle_jax.likelihood import Likelihood, Summand, TermBatch, run_on_batch, tile_rows
 from mle_jax.results import Bools, Floats, InputError, Ints, Problem
 from mle_jax.runtime import Placement, host_algebra, in_parallel
 from mle_jax.solvers import (
     Solution,
     WarmStart,
+    attempt,
     feasible,
-    final_newton_step,
     finite_mode,
-    is_healthy,
     maximize,
-    minimize,
     unconverged,
     unheard,
     with_signs_of,
 )
 
-_STEPS_TOGETHER = 60
-_TOLERANCE = 1e-9
 _FEWEST_ALIKE = 4
-_CHUNK_BYTES = 2**27
+_BLOCKS_A_CHUNK = 16
+_BLOCKS_A_CHUNK_ON_ACCELERATOR = 4
 
 
 class FitChunk(NamedTuple):
@@ -69,14 +66,15 @@ def chunk_load(summands: Sequence[Summand], sizes: Sequence[Any], placement: Pla
     count = summands[0].density.parameters.size
     row_bytes = [summand.density.program.row_bytes() + 8 * (count + 10) for summand in summands]
     total = sum(map(operator.mul, row_bytes, sizes)) + 200 * (count + 3) ** 2
-    return total / (_CHUNK_BYTES * (8 if placement.accelerated else 1))
+    blocks = _BLOCKS_A_CHUNK_ON_ACCELERATOR if placement.accelerated else _BLOCKS_A_CHUNK
+    return total / (blocks * placement.block_bytes)
 
 
 def solve_chunks(
     summands: Sequence[Summand], placement: Placement, makers: Iterable[Callable[[], FitChunk]]
 ) -> Iterator[Solved]:
-    """Make and solve chunks in order, one on each worker at a time."""
-    makers, workers = iter(makers), placement.workers
+    """Make and solve chunks in order, one on each core at a time."""
+    makers, workers = iter(makers), placement.feeders
     lengths: list[int] = []
     while wave := in_parallel(list(islice(makers, len(workers)))):
         lengths = lengths or [
@@ -115,20 +113,15 @@ def _together(
         )
         some = np.arange(min(len(chunk.starts), 8))
         batch = batch.with_mode(finite_mode(batch.only(some), chunk.starts[some], hessian=True))
-        solve = partial(minimize, batch, steps=_STEPS_TOGETHER, tolerance=_TOLERANCE)
-        state = solve(chunk.starts, chunk.bases)
-        if (is_lost := np.isinf(state.value)).sum() >= _FEWEST_ALIKE:
+        found = run_on_batch(attempt, batch, chunk.starts, chunk.bases)
+        if (is_lost := np.isinf(found.values)).sum() >= _FEWEST_ALIKE:
             pooled = _single(summands, chunk, is_lost, placement).with_mode(batch.mode)
             common = _common_start(pooled, chunk.starts[is_lost][0])
-            state = solve(np.where(is_lost[:, None], common, state.point))
-        healthy = is_healthy(batch, state)
-        points, values = final_newton_step(state)
-        points = np.where(healthy[:, None], points, state.point)
-        signs = with_signs_of(chunk.starts, batch, points, state.curvature.basis)
-    solved = Solved(
-        chunk, summands, batch, signs * points, values, signs[..., None] * state.curvature.basis, {}
-    )
-    return solved, np.flatnonzero(~healthy)
+            found = run_on_batch(attempt, batch, np.where(is_lost[:, None], common, found.points))
+        signs = with_signs_of(chunk.starts, batch, found.points, found.bases)
+    points, bases = signs * found.points, signs[..., None] * found.bases
+    solved = Solved(chunk, summands, batch, points, np.array(found.values), bases, {})
+    return solved, np.flatnonzero(~found.healthy)
 
 
 def _common_start(pooled: Likelihood, start: Floats) -> Floats:

@@ -1,11 +1,12 @@
 """Covariances from the scores: outer product, robust and cluster."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mle_jax.data import Counts
-from mle_jax.likelihood import Likelihood, Model, Scores
+from mle_jax.likelihood import Likelihood, Model
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, Problem, listing
 from mle_jax.solvers import Solution, typical_weights
@@ -106,11 +107,11 @@ def _cluster_sums(likelihood: Likelihood, solution: Solution) -> Floats:
             .sum()
         )
 
-    def add_up(blocks: Scores) -> "pd.DataFrame":
-        return merged(pd.DataFrame(s * rows.weights[:, None], rows.clusters) for rows, s in blocks)
+    def add_up(blocks: Iterator[tuple[Floats, np.ndarray]]) -> "pd.DataFrame":
+        return merged(pd.DataFrame(*block) for block in blocks)
 
     at = likelihood.mode.gradient, solution.point, solution.square_basis
-    sums = merged(share for term in likelihood.data_terms for share in term.scores(*at, add_up))
+    sums = merged(share for t in likelihood.data_terms for share in t.cluster_sums(*at, add_up))
     if likelihood.processes.size > 1:
         labels = np.array(sums.index.tolist())
         gather = likelihood.processes.gather

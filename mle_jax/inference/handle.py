@@ -10,7 +10,7 @@ from mle_jax.solvers import Solution, noise
 
 @dataclass(frozen=True, eq=False)
 class Handle:
-    """A likelihood and its maximum. It refers to the user's arrays and does not copy them.
+    """A likelihood and its maximum. It refers to the user's arrays, and keeps no copy of them.
 
     Attributes:
         factor: A matrix whose outer product is the covariance of the entries, if there is one.
@@ -42,7 +42,7 @@ class Handle:
 
     def checked(self) -> Likelihood:
         """The likelihood, if its data is as it was."""
-        likelihood = self.likelihood.with_terms(term.reread() for term in self.likelihood.terms)
+        likelihood = self.likelihood.reread()
         point, before = self.solution.point, self.solution.value
         with host_algebra(len(point)):
             now = likelihood.value_and_grad(point[None])[0][0]

@@ -29,7 +29,7 @@ def outcomes(term: Term, point: Floats) -> list[tuple[int, ...]]:
     sizes = [int(np.prod(field.shape)) for field in density.fields]
     if sizes == [1]:
         return [(0,)]
-    rows = blocks.dataset.held[: blocks.size]
+    rows = term.data.head(blocks.size)
     if not (len(rows) and density.program.always_ends):
         return [()] * len(sizes)
 
@@ -38,7 +38,7 @@ def outcomes(term: Term, point: Floats) -> list[tuple[int, ...]]:
         columns = list(copies.columns)
         columns[field] = columns[field].astype(density.fields[field].dtype)
         columns[field].reshape(len(values), -1)[:, entry] = values
-        varied = replace(copies, columns=tuple(columns), positions=np.arange(len(values)))
+        varied = replace(copies, columns=tuple(columns), numbers=range(len(values)))
         trial = Likelihood.of(density, Data.of(varied), blocks.placement, block_size=blocks.size)
         return trial.log_densities(point)
 

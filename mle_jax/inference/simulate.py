@@ -9,11 +9,12 @@ import jax
 import numpy as np
 
 from mle_jax.results import Array, InputError, trees
-from mle_jax.runtime import compiled, in_parallel
+from mle_jax.runtime import Placement, compiled, in_parallel
 from mle_jax.tracing import unjitted
 
-_DRAWS_A_CALL = 2**14
-_BYTES_A_CALL = 2**24
+_DRAWS_A_SEED = 2**14
+_BYTES_A_SEED = 2**24
+_SEEDS_A_CALL_ON_ACCELERATOR = 8
 
 
 def takes_a_row(sample: Callable[..., Any]) -> bool:
@@ -32,13 +33,17 @@ class Simulator:
     and `drawn` then lists those keys.
     """
 
-    def __init__(self, sample: Callable[..., Any], params: Any, covariates: Any = None) -> None:
+    def __init__(
+        self, sample: Callable[..., Any], params: Any, covariates: Any, placement: Placement
+    ) -> None:
         if not callable(sample):
             raise InputError("sample must be a function (key, params) that draws one example.")
         sample, self._params, self._covariates = unjitted(sample), params, covariates
         self.drawn: list[Any] | None = None
         row_bytes = sum(column[:1].nbytes for column in jax.tree.leaves(covariates))
-        self._count = int(np.clip(_BYTES_A_CALL // max(row_bytes, 1), 16, _DRAWS_A_CALL))
+        self._count = int(np.clip(_BYTES_A_SEED // max(row_bytes, 1), 16, _DRAWS_A_SEED))
+        # The draws depend only on the seeds, so every device gives the same.
+        self._seeds = _SEEDS_A_CALL_ON_ACCELERATOR if placement.accelerated else 1
 
         def one(key: Array, params: Any, row: Any) -> Any:
             if covariates is None:
@@ -49,13 +54,17 @@ class Simulator:
             self.drawn = list(drawn)
             return {**row, **drawn}
 
-        def many(seed: Array, params: Any, rows: Any) -> Any:
-            keys = jax.random.split(jax.random.key(seed), self._count)
-            return jax.vmap(one, (0, None, 0))(keys, params, rows)
+        def many(seeds: Array, params: Any, rows: Any) -> Any:
+            keys = jax.vmap(lambda seed: jax.random.split(jax.random.key(seed), self._count))(seeds)
+            return jax.vmap(one, (0, None, 0))(keys.ravel(), params, rows)
 
         try:
-            rows = self._rows(np.zeros(self._count, int))
-            self._run = compiled(many, np.uint64(0), params, rows, users=sample)
+            seeds = np.zeros(self._seeds, np.uint64)
+            rows, device = (
+                self._rows(np.zeros(self._seeds * self._count, int)),
+                placement.devices[0],
+            )
+            self._run = compiled(many, seeds, params, rows, users=sample, device=device)
         except InputError:
             raise
         except (TypeError, LookupError, ValueError) as error:
@@ -68,14 +77,16 @@ class Simulator:
     def draw(self, rng: np.random.Generator, rows: np.ndarray) -> Any:
         """One example for each entry of `rows`, which are positions in the covariates if any."""
 
-        def part(start: int, seed: Array) -> Any:
-            chosen = rows[np.minimum(np.arange(start, start + self._count), len(rows) - 1)]
-            return jax.tree.map(np.asarray, self._run(seed, self._params, self._rows(chosen)))
+        seeds = rng.integers(2**63, size=-(-len(rows) // self._count)).astype(np.uint64)
+        seeds = np.pad(seeds, (0, -len(seeds) % self._seeds)).reshape(-1, self._seeds)
+        length = self._seeds * self._count
 
-        starts = range(0, len(rows), self._count)
-        parts = in_parallel(
-            [partial(part, start, np.uint64(rng.integers(2**63))) for start in starts]
-        )
+        def part(call: int) -> Any:
+            chosen = rows[np.minimum(np.arange(length) + call * length, len(rows) - 1)]
+            drawn = self._run(seeds[call], self._params, self._rows(chosen))
+            return jax.tree.map(np.asarray, drawn)
+
+        parts = in_parallel([partial(part, call) for call in range(len(seeds))])
         return jax.tree.map(lambda *arrays: np.concatenate(arrays)[: len(rows)], *parts)
 
     def _rows(self, chosen: np.ndarray) -> Any:

@@ -9,6 +9,7 @@ from mle_jax.likelihood.observations import Observations, TermSpec, in_memory, n
 from mle_jax.likelihood.pinned import Pinned
 from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data, no_data_stack
 from mle_jax.likelihood.term import Scores, Term, in_order
+from mle_jax.likelihood.traced import run_on_batch
 from mle_jax.likelihood.wrappers import Grouped, LogDensity, grouped, per_example, sequential
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "no_rows",
     "per_example",
     "rounding",
+    "run_on_batch",
     "sequential",
     "tile_rows",
 ]

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, Self, TypeVar, final
+from typing import Any, Self, final
 
 import jax
 import numpy as np
@@ -17,18 +16,15 @@ from mle_jax.runtime import (
     Block,
     Executables,
     GradientMode,
-    Kernels,
     Placement,
     aligned,
     as_block,
-    lowered,
-    unpacked,
+    bucket,
+    padded,
+    weighted_gram,
+    weighted_loss,
 )
 from mle_jax.tracing import Density, precision
-
-S = TypeVar("S")
-
-_STEPS_ON_DEVICE = 6
 
 
 def tile_rows(sizes: Ints, most: int) -> int:
@@ -45,19 +41,18 @@ class TermBatch:
     """Data sets of any sizes, each cut into tiles of one length, so that one kernel serves all.
 
     Attributes:
-        tiles: The rows, with a leading axis of tiles.
+        tiles: The rows, with a leading axis of tiles. An accelerator holds them, and some more.
         first: Each fit's first tile.
         count: How many tiles each fit has.
-        on_device: The tiles again, if the device has memory of its own.
     """
 
     summand: Summand
     executables: Executables
+    placement: Placement
     device: Any
     tiles: Block
     first: Ints
     count: Ints
-    on_device: Block | None
 
     @staticmethod
     def of(
@@ -74,22 +69,18 @@ class TermBatch:
         first, starts = np.cumsum(count) - count, np.cumsum(sizes) - sizes
         owner = np.repeat(np.arange(len(sizes)), count)
         begins = starts[owner] + (np.arange(len(owner)) - first[owner]) * length
-        offsets, last = begins[:, None] + np.arange(length), (starts + sizes - 1)[owner, None]
-        chosen = np.minimum(offsets, last)
-        *columns, weights = (_gathered(array, chosen) for array in (*rows.columns, rows.weights))
-        weights *= scales[owner, None]
-        weights[offsets > last] = 0.0
-        tiles = as_block(columns, weights, density)
+        spans = begins, (starts + sizes - 1)[owner], scales[owner]
         rows_at_once = placement.block_rows(math.inf, density.program.row_bytes())
-        at_once = 1 << ((rows_at_once - 1) // length).bit_length()
-        on_device = None
+        at_once = min(1 << ((rows_at_once - 1) // length).bit_length(), bucket(len(owner), step=8))
         if placement.accelerated:
+            flat = padded(rows, bucket(len(rows), step=2), density, device)
             with precision():
-                on_device = jax.device_put(_take(tiles, _filled(np.arange(len(owner)))), device)
-        executables = Executables(
-            density, (min(at_once, _bucket(len(owner))), length), not placement.accelerated
-        )
-        return TermBatch(summand, executables, device, tiles, first, count, on_device)
+                tiles = _tiled_on_device(flat, *map(filled, spans), length)
+        else:
+            rows = rows.on_host()
+            tiles = as_block(*_tiled(Block(rows.columns, rows.weights), *spans, length), density)
+        executables = Executables(density, (at_once, length), not placement.accelerated)
+        return TermBatch(summand, executables, placement, device, tiles, first, count)
 
     @property
     def name(self) -> str | None:
@@ -107,105 +98,72 @@ class TermBatch:
             self.executables.begin(kernel, mode, self.device)
 
     def value(self, points: Floats) -> Floats:
-        weights = self.tiles.weights[self._tiles()[1]]
-        return self._by_fit(-(weights * self._each_tile("rows", "reverse", points)).sum(axis=1))
+        loss = self.placement.beside_results(weighted_loss)
+        return self._by_fit("rows", "reverse", [(points,)], lambda w, found: loss(w, *found))
 
     def outer_products(self, mode: GradientMode, points: Floats, bases: Floats) -> Floats:
         """The weighted sum of the outer products of the rows' scores, in the bases."""
         kernel, calls = score_calls(mode, points, bases)
-        scores = as_scores(mode, [self._each_tile(kernel, mode, *call) for call in calls])
-        return self._by_fit(scores.mT @ (self.tiles.weights[self._tiles()[1], :, None] * scores))
+        gram = self.placement.beside_results(weighted_gram)
+        return self._by_fit(kernel, mode, calls, lambda w, found: gram(w, as_scores(mode, found)))
 
     def summed(self, kernel: str, mode: GradientMode, points: Floats, *more: Floats) -> Floats:
-        return self._by_fit(self._each_tile(kernel, mode, points, *more))
+        return self._by_fit(kernel, mode, [(points, *more)], lambda w, found: found[0])
 
-    def _by_fit(self, results: Floats) -> Floats:
+    def _by_fit(
+        self,
+        kernel: str,
+        mode: GradientMode,
+        calls: Sequence[tuple[Floats, ...]],
+        of_tiles: Callable[[Array, list[Array]], Array],
+    ) -> Floats:
+        """The sum over each fit's tiles of `of_tiles(weights, the result of each call)`."""
+        owner = np.repeat(np.arange(len(self.count)), self.count)
+        tile = np.arange(len(owner)) + (self.first - np.cumsum(self.count) + self.count)[owner]
+        if not (wanted := len(tile)):
+            # No fit has rows here. One tile gives the shape of the empty result.
+            owner = tile = np.zeros(1, int)
+        at_once, accelerated = self.executables.shape[0], self.placement.accelerated
+        run, parts = self.executables.get(kernel, mode, self.device), []
+        with precision():
+            for start in range(0, len(tile), at_once):
+                part = np.minimum(np.arange(start, start + at_once), len(tile) - 1)
+                block = (_taken_on_device if accelerated else _taken)(self.tiles, tile[part])
+                found = [run(block, *(array[owner[part]] for array in call)) for call in calls]
+                found = found if accelerated else list(map(np.asarray, found))
+                parts.append(of_tiles(block.weights, found))
+        results = np.concatenate(jax.device_get(parts) if accelerated else parts)[:wanted]
         if (self.count != 1).any():
             results = Stack.totals_of(results, self.count)
         # With the fits innermost, as `linalg.batched` likes them.
         return np.asfortranarray(results)
 
-    def _tiles(self) -> tuple[Ints, Ints]:
-        """The fit that owns each tile in use, and the tile's position."""
-        owner = np.repeat(np.arange(len(self.count)), self.count)
-        shift = self.first - (np.cumsum(self.count) - self.count)
-        return owner, np.arange(len(owner)) + shift[owner]
 
-    def _each_tile(self, kernel: str, mode: GradientMode, *arguments: Floats) -> Floats:
-        owner, tile = self._tiles()
-        wanted = len(tile)
-        if not wanted:
-            # No fit has rows here. One tile gives the shape of the empty result.
-            owner = tile = np.zeros(1, int)
-        at_once = self.executables.shape[0]
-        run = self.executables.get(kernel, mode, self.device)
-        results = []
-        with precision():
-            for start in range(0, len(tile), at_once):
-                part = np.minimum(np.arange(start, start + at_once), len(tile) - 1)
-                block = jax.tree.map(partial(_gathered, chosen=tile[part]), self.tiles)
-                results.append(np.asarray(run(block, *_take(arguments, owner[part]))))
-        return np.concatenate(results)[:wanted]
-
-    def iterate(
-        self, advance: Callable[[S, Any], S], state: S, most: int, mode: GradientMode
-    ) -> tuple[S, int]:
-        """Apply `advance` several times on the device, and say how many."""
-        owner, tile = self._tiles()
-        fits = _filled(np.arange(len(self.count)))
-        # Padding tiles add up past the last fit, where they are dropped.
-        target = np.pad(owner, (0, _bucket(len(owner)) - len(owner)), constant_values=len(fits))
-        steps = np.int32(min(most, _STEPS_ON_DEVICE))
-        arguments = (
-            self.density.constants,
-            self.on_device,
-            _filled(tile),
-            target,
-            _take(state, fits),
-            steps,
-        )
-        shapes = tuple(np.shape(leaf) for leaf in jax.tree.leaves(arguments))
-        with precision():
-            run = self.density.program.kernels(
-                (advance, mode, shapes, self.device),
-                lambda: lowered(self._stepper(advance, mode), arguments, self.device)(),
-            )
-            return _take(jax.device_get(run(*arguments)), slice(len(self.count))), int(steps)
-
-    def _stepper(self, advance: Callable[[S, Any], S], mode: GradientMode) -> Callable[..., S]:
-        program = self.density.program
-        hessian = jax.vmap(Kernels(program, mode).hessian, (None, 0, 0, 0))
-
-        def steps(
-            constants: Any, tiles: Block, tile: Array, owner: Array, state: S, count: Array
-        ) -> S:
-            block = _take(tiles, tile)
-
-            def evaluate(points: Array, bases: Array) -> Any:
-                each = hessian(constants, block, points[owner], bases[owner])
-                return unpacked(jax.ops.segment_sum(each, owner, len(points)), program.size)
-
-            return jax.lax.fori_loop(0, count, lambda _, state: advance(state, evaluate), state)
-
-        return steps
+def filled(array: np.ndarray) -> np.ndarray:
+    """With its last entry repeated up to a power of two, so that few sizes are compiled."""
+    extra = bucket(len(array), step=2) - len(array)
+    return np.pad(array, [(0, extra)] + [(0, 0)] * (array.ndim - 1), mode="edge")
 
 
-def _take(tree: Any, chosen: Any) -> Any:
-    return jax.tree.map(lambda array: array[chosen], tree)
+def _tiled(rows: Block, begins: Array, lasts: Array, scales: Array, length: int) -> Block:
+    """Tiles that begin at some rows. Past its last row, each repeats that row at weight 0."""
+    xp = begins.__array_namespace__()
+    offsets = begins[:, None] + xp.arange(length)
+    columns, weights = _taken(rows, xp.minimum(offsets, lasts[:, None]))
+    weights *= scales[:, None]
+    weights *= offsets <= lasts[:, None]
+    return Block(columns, weights)
 
 
-def _gathered(array: np.ndarray, chosen: Ints) -> np.ndarray:
-    room = aligned((*chosen.shape, *array.shape[1:]), array.dtype)
-    return array.take(chosen, axis=0, out=room, mode="clip")
+def _taken(block: Block, chosen: Array) -> Block:
+    def taken(array: Array) -> Array:
+        if not isinstance(array, np.ndarray):
+            return array[chosen]
+        room = aligned((*chosen.shape, *array.shape[1:]), array.dtype)
+        return array.take(chosen, axis=0, out=room, mode="clip")
+
+    return jax.tree.map(taken, block)
 
 
-def _bucket(count: int) -> int:
-    """The next of 64, 512, 4096 and so on, so that few sizes are compiled."""
-    size = 64
-    while size < count:
-        size *= 8
-    return size
-
-
-def _filled(indices: Ints) -> Ints:
-    return np.pad(indices, (0, _bucket(len(indices)) - len(indices)), mode="edge")
+_tiled_on_device = jax.jit(_tiled, static_argnums=4)
+_taken_on_device = jax.jit(_taken)

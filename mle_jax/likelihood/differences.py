@@ -6,7 +6,7 @@ import numpy as np
 
 from mle_jax.likelihood.objective import Objective, rounding
 from mle_jax.linalg import in_basis
-from mle_jax.results import Floats
+from mle_jax.results import Array, Floats
 from mle_jax.runtime import GradientMode
 
 # In a whitened basis this is a fraction of a standard error, whatever the units.
@@ -49,11 +49,12 @@ def score_calls(
     return "rows", [(points + move,) for move in (*moves, *-moves)]
 
 
-def as_scores(mode: GradientMode, results: list[np.ndarray]) -> Floats:
+def as_scores(mode: GradientMode, results: list[Array]) -> Array:
     """From the results of those calls."""
     if mode != "differences":
         return results[0]
-    return np.subtract(*np.split(np.stack(results, axis=-1), 2, axis=-1)) / (2 * _STEP)
+    xp = results[0].__array_namespace__()
+    return xp.subtract(*xp.split(xp.stack(results, axis=-1), 2, axis=-1)) / (2 * _STEP)
 
 
 class _Stencil(NamedTuple):

@@ -1,9 +1,9 @@
 """The objective of a fit, or of a batch of fits: a sum of terms."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar, final
+from typing import Any, Self, final
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints
 from mle_jax.runtime import Placement, ProcessGroup, unpacked
 from mle_jax.tracing import Density
-
-S = TypeVar("S")
 
 
 @final
@@ -71,8 +69,11 @@ class Likelihood(Objective):
     def with_mode(self, mode: DerivativeMode) -> Self:
         return replace(self, mode=mode)
 
-    def with_terms(self, terms: Iterable[Term | TermBatch]) -> Self:
+    def with_terms(self, terms: Iterable[Any]) -> Self:
         return replace(self, terms=tuple(terms))
+
+    def reread(self) -> Self:
+        return self.with_terms(term.reread() for term in self.terms)
 
     def only(self, fits: Ints) -> Self:
         if isinstance(self.terms[0], Term):
@@ -107,6 +108,10 @@ class Likelihood(Objective):
     @property
     def parameters(self) -> Parameters:
         return self.terms[0].summand.density.parameters
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.terms[0].summand.density.program.dtype
 
     @property
     def logarithmic(self) -> Bools:  # type: ignore[override]
@@ -173,14 +178,6 @@ class Likelihood(Objective):
 
     def _summed(self, kernel: str, *arguments: Floats) -> Floats:
         return _total(term.summed(kernel, self.mode.gradient, *arguments) for term in self.terms)
-
-    def iterate(self, advance: Callable[[S, Any], S], state: S, most: int) -> tuple[S, int]:
-        """On an accelerator, a batch takes several steps there between visits of the host."""
-        term, *others = self.terms
-        is_on_device = isinstance(term, TermBatch) and term.on_device is not None
-        if is_on_device and not others and self.mode.exact_hessian:
-            return term.iterate(advance, state, most, self.mode.gradient)
-        return super().iterate(advance, state, most)
 
     def log_densities(self, point: Floats) -> Floats:
         """Each row's log-density, in order, for a likelihood of one term."""

@@ -1,14 +1,12 @@
 """What the solvers minimize, and the derivative modes in the order that they are tried."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 from mle_jax.likelihood.summands import Summand
 from mle_jax.results import Array, Bools, Floats, Ints
 from mle_jax.runtime import GradientMode
-
-S = TypeVar("S")
 
 _LONG_PROGRAM = 400
 _FEW_PARAMETERS = 8
@@ -82,10 +80,6 @@ class Objective(ABC):
     @abstractmethod
     def only(self, fits: Ints) -> Self:
         """Some of the fits, in any order and with repeats."""
-
-    def iterate(self, advance: Callable[[S, Any], S], state: S, most: int) -> tuple[S, int]:
-        """Apply `advance(state, evaluate)` at least once, and say how many times."""
-        return advance(state, self.value_grad_hessian), 1
 
     def at(self, point: Floats) -> float:
         """The value at one point, for a batch of one."""

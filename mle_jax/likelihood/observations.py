@@ -6,7 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.data import Data, InputTable, Roles, Schema, Source, Units, checked_rows, unit_numbers
+from mle_jax.data import (
+    Data,
+    Groups,
+    InputTable,
+    Roles,
+    Schema,
+    Source,
+    Units,
+    checked_rows,
+    unit_numbers,
+)
 from mle_jax.likelihood.padding import padded_summands, row_fields
 from mle_jax.likelihood.summands import Summand, Tracing, no_data
 from mle_jax.likelihood.wrappers import Sequential, Wrapper
@@ -78,9 +88,9 @@ class Observations:
         spec: TermSpec,
         tracing: Tracing,
         table: InputTable,
-        within: Ints | None = None,
+        within: Groups | None = None,
     ) -> "Observations":
-        """From a table in memory. `within` numbers data sets that no group or series spans."""
+        """From a table in memory. `within` holds data sets that no group or series spans."""
         if (wrapper := spec.wrapper) is None:
             summand = tracing.summand(spec.log_density, table, name=name)
             schema = Schema(summand.density.fields, spec.drops_missing)
@@ -89,10 +99,10 @@ class Observations:
             return Observations(name, spec, schema, data, (summand,), (data,))._with_count(tracing)
         if spec.is_series and spec.expected_count is not None:
             raise InputError("A series has no expected_count. Subtract each step's in the step.")
-        member = unit_numbers(table, wrapper.by, within)
+        member = unit_numbers(table, wrapper.by, None if within is None else within.member)
         schema = Schema(row_fields(wrapper, tracing, table, member), spec.drops_missing)
         rows, dropped = checked_rows(table, schema)
-        units = Units.of(rows, dropped, member, spec.is_series)
+        units = Units.of(rows.on_host(), dropped, member, spec.is_series)
         if not len(units.rows):
             raise no_rows(len(table) if len(dropped) else 0)
         if len(units.rows) < len(rows):

@@ -100,8 +100,8 @@ def _logs_near_start(density: Density, rows: Rows) -> np.ndarray:
     """Near it, since a start of zeros could hide the padding."""
     start = density.parameters.start
     point = start + 1e-3 * (abs(start) + (start == 0)) * np.cos(np.arange(len(start)))
-    numbered = replace(rows, positions=np.arange(len(rows)))
-    return Likelihood.of(density, Data.of(numbered), Placement.of("cpu")).log_densities(point)
+    numbered = replace(rows, numbers=range(len(rows)))
+    return Likelihood.of(density, Data.of(numbered), Placement.of_host()).log_densities(point)
 
 
 def _unit_table(table: InputTable, length: int) -> InputTable:

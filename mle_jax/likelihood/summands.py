@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mle_jax.data import Data, InputTable, Rows, Stack
+from mle_jax.data import Data, InputTable, Rows, Stack, ones
 from mle_jax.parameters import Parameters
 from mle_jax.results import InputError
 from mle_jax.tracing import Density, unjitted
@@ -71,7 +71,7 @@ class Tracing:
 
 def empty_rows(count: int = 1) -> Rows:
     """Rows without columns, for a summand that has no data."""
-    return Rows((), np.ones(count), np.ones(count), np.arange(count))
+    return Rows((), ones(count), ones(count), range(count))
 
 
 def no_data() -> Data:

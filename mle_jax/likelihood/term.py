@@ -11,7 +11,7 @@ import numpy as np
 from mle_jax.data import Counts, Data, Rows
 from mle_jax.likelihood.differences import as_scores, score_calls
 from mle_jax.likelihood.summands import Summand
-from mle_jax.results import Floats, Ints, listing
+from mle_jax.results import Array, Floats, Ints, listing
 from mle_jax.runtime import (
     Blocks,
     DeviceBlock,
@@ -19,8 +19,13 @@ from mle_jax.runtime import (
     GradientMode,
     Placement,
     ProcessGroup,
+    bucket,
+    failures_and_loss,
     from_slots,
     is_well_conditioned,
+    sums_by_code,
+    weighted_gram,
+    weighted_loss,
 )
 from mle_jax.tracing import Density, Predictors
 
@@ -90,7 +95,7 @@ class Term:
         return replace(other, scale=self.scale)
 
     def reread(self) -> "Term":
-        """With its blocks cut afresh, from arrays that the user may since have changed."""
+        """With no blocks on a device yet. They are cut afresh, from the arrays as they then are."""
         old = self.blocks
         return replace(self, blocks=Blocks(self.density, old.dataset, old.placement, old.size))
 
@@ -138,27 +143,19 @@ class Term:
             self.executables.begin(kernel, mode, device)
 
     def value(self, points: Floats) -> Floats:
-        def weigh(rows: Rows, logs: np.ndarray) -> Any:
-            return -(rows.weights * logs[: len(rows)]).sum()
-
-        return self._total("rows", "reverse", (points,), weigh, ())
+        return self._total("rows", "reverse", (points,), (), weighted_loss)
 
     def shortfall(self, points: Floats) -> tuple[Floats, Floats]:
         """How many rows have no finite log-density, and the value of the others."""
-
-        def count(rows: Rows, logs: np.ndarray) -> Any:
-            finite = np.isfinite(logs := logs[: len(rows)])
-            return np.sum(~finite) / self.scale, -np.sum(rows.weights * logs, where=finite)
-
-        failed, value = self._total("rows", "reverse", (points,), count, (2,)).T
-        return failed.round(), value
+        failed, value = self._total("rows", "reverse", (points,), (2,), failures_and_loss).T
+        return (failed / self.scale).round(), value
 
     def summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
         """The total of the "gradient" or "hessian" kernel."""
 
         def total(kernel: str, arguments: tuple[Floats, ...], size: int) -> Floats:
             length = 1 + size + size * size * len(bases)
-            return self._total(kernel, mode, arguments, lambda rows, sums: sums, (length,))
+            return self._total(kernel, mode, arguments, (length,))
 
         if (predictors := self._predictors(mode)) and all(map(is_well_conditioned, bases)):
             slots = predictors.coordinates
@@ -171,24 +168,34 @@ class Term:
         kernel: str,
         mode: GradientMode,
         arguments: tuple[Floats, ...],
-        reduce: Callable[[Rows, np.ndarray], Any],
         shape: tuple[int, ...],
+        over_rows: Callable[[Array, Array], Array] | None = None,
     ) -> Floats:
-        count = len(arguments[0])
+        """The sum over all blocks, for each fit. `over_rows` takes their weights and results."""
+        zero = np.zeros((len(arguments[0]), *shape))
+        summed = over_rows and self.blocks.placement.beside_results(over_rows)
 
-        def add_up(results: Iterator[tuple[Rows, list[np.ndarray]]]) -> Floats:
-            total = np.zeros((count, *shape))
-            for rows, found in results:
-                total += [reduce(rows, result) for result in found]
-            return total
+        def of_block(placed: DeviceBlock, results: Iterator[Array]) -> list[Array]:
+            return [summed(placed.block.weights, r) if summed else r for r in results]
 
-        total = sum(self._pass(kernel, mode, arguments, add_up), np.zeros((count, *shape)))
+        def add_up(blocks: Iterator[list[Array]]) -> Floats:
+            return sum(self._fetched(blocks), zero)
+
+        total = sum(self._pass(kernel, mode, arguments, of_block, add_up), zero)
         return self.scale * self.processes.sum(total)
+
+    def _fetched(self, sums: Iterable[list[Array]]) -> Iterable[Any]:
+        """An accelerator gets all its work queued before the host waits."""
+        return jax.device_get(list(sums)) if self.blocks.placement.accelerated else sums
 
     def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
         """This process's rows, a block at a time in no set order, with a result for each row."""
-        for share in self._pass(kernel, "reverse", (point[None],), list):
-            yield from ((rows, found[: len(rows)]) for rows, (found,) in share)
+
+        def of_block(placed: DeviceBlock, results: Iterator[Array]) -> tuple[Rows, np.ndarray]:
+            return placed.rows, np.asarray(next(results))[: len(placed.rows)]
+
+        for share in self._pass(kernel, "reverse", (point[None],), of_block, list):
+            yield from share
 
     def log_densities(self, point: Floats) -> Floats:
         """Each row's log-density, in order of position."""
@@ -196,77 +203,105 @@ class Term:
 
     def outer_products(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
         """Sums of the outer products of the examples' scores: by squared weight, and by weight."""
-        is_weighted = self.counts.has_unequal_weights
+        is_weighted, zero = self.counts.has_unequal_weights, np.zeros((2, *basis.shape))
+        gram = self.blocks.placement.beside_results(weighted_gram)
 
-        def add_up(blocks: Scores) -> Any:
-            total = np.zeros((2, *basis.shape))
-            for rows, scores in blocks:
-                total[1] += (scores.T * rows.weights) @ scores
-                if is_weighted:
-                    total[0] += (scores.T * (rows.weights**2 / rows.frequencies)) @ scores
-            return total
+        def of_block(placed: DeviceBlock, scores: Array) -> list[Array]:
+            plain, rows = gram(placed.block.weights, scores), placed.rows
+            if not is_weighted:
+                return [plain, plain]
+            squares = np.pad(rows.weights**2 / rows.frequencies, (0, len(scores) - len(rows)))
+            return [gram(squares, scores), plain]
 
-        shares = self.scores(mode, point, basis, add_up)
-        squared, plain = self.scale * self.processes.sum(sum(shares, np.zeros((2, *basis.shape))))
+        shares = self._scores(mode, point, basis, of_block, lambda s: sum(self._fetched(s), zero))
+        squared, plain = self.scale * self.processes.sum(sum(shares, zero))
         squared = squared if is_weighted else plain * self.counts.weight / self.counts.examples
         return np.array([self.scale * squared, plain])
+
+    def cluster_sums(
+        self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[Any], T]
+    ) -> Iterator[T]:
+        """Each block's sums of weighted scores with their cluster labels, handed as in `scores`."""
+        import pandas as pd
+
+        by_code = self.blocks.placement.beside_results(sums_by_code)
+
+        def of_block(placed: DeviceBlock, scores: Array) -> tuple[Floats, np.ndarray]:
+            codes, labels = pd.factorize(placed.rows.clusters)
+            codes = np.pad(codes, (0, len(scores) - len(codes)))
+            zeros = np.zeros(bucket(len(labels), step=8))
+            sums = by_code(placed.block.weights, scores, codes, zeros)
+            return np.asarray(sums)[: len(labels)], labels
+
+        return self._scores(mode, point, basis, of_block, consume)
 
     def scores(
         self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[Scores], T]
     ) -> Iterator[T]:
         """Each example's gradient of the log-density in a whitened basis, a block at a time.
 
-        Each thread hands its blocks to `consume`, so the scores of all rows are never held. The
-        steps of a series come one by one, with its row repeated.
+        Each thread hands its blocks to `consume`, so the scores of all rows are never held. Those
+        of a series have an axis for its steps.
         """
-        term = self
+
+        def of_block(placed: DeviceBlock, scores: Array) -> tuple[Rows, Floats]:
+            return placed.rows, np.asarray(scores)[: len(placed.rows)]
+
+        return self._scores(mode, point, basis, of_block, consume)
+
+    def _scores(
+        self,
+        mode: GradientMode,
+        point: Floats,
+        basis: Floats,
+        of_block: Callable[[DeviceBlock, Array], Any],
+        consume: Callable[[Iterator[Any]], T],
+    ) -> Iterator[T]:
+        term, steps = self, 1
         if self.summand.steps is not None:
             term = self.with_density(self.summand.steps)
-            mode = "forward" if mode == "reverse" else mode
+            mode, steps = "forward" if mode == "reverse" else mode, term.density.program.outputs
+        # The scores of a whole block may take far more memory than its rows.
+        size = min(term.blocks.size, self.blocks.placement.rows_within(8 * len(point) * steps))
+        if size < term.blocks.size:
+            term = replace(term, executables=replace(term.executables, shape=(size,)))
         kernel, calls = score_calls(mode, point[None], basis[None])
+        arguments = tuple(map(np.concatenate, zip(*calls, strict=True)))
 
-        def each_example(rows: Rows, found: list[np.ndarray]) -> tuple[Rows, Floats]:
-            scores = as_scores(mode, found)[: len(rows)]
-            if scores.ndim == 2:
-                return rows, scores
-            steps = np.repeat(np.arange(len(rows)), scores.shape[1])
-            return replace(rows, columns=())[steps], scores.reshape(len(steps), -1)
+        def from_results(placed: DeviceBlock, results: Iterator[Array]) -> Any:
+            return of_block(placed, as_scores(mode, list(results)))
 
-        def feed(results: Iterator[tuple[Rows, list[np.ndarray]]]) -> T:
-            return consume(each_example(*result) for result in results)
-
-        return term._pass(kernel, mode, tuple(map(np.concatenate, zip(*calls, strict=True))), feed)
+        return term._pass(kernel, mode, arguments, from_results, consume)
 
     def _pass(
         self,
         kernel: str,
         mode: GradientMode,
         arguments: tuple[Floats, ...],
-        consume: Callable[[Iterator[Any]], Any],
-    ) -> Iterator[Any]:
-        """Run a kernel for each fit on each block. Each worker hands its results to `consume`."""
+        of_block: Callable[[DeviceBlock, Iterator[Array]], Any],
+        consume: Callable[[Iterator[Any]], T],
+    ) -> Iterator[T]:
+        """Run a kernel for each fit on each block.
+
+        `of_block` gets the results for one block, which an accelerator has not yet downloaded.
+        Each worker hands what it returns to `consume`.
+        """
         self.counter.rows += self.counts.rows * self.summand.has_data
         if len(self.blocks.workers) > 1:
             self._compile(kernel, mode)
-        dtype = self.density.program.dtype
+        dtype, accelerated = self.density.program.dtype, self.blocks.placement.accelerated
         calls = list(zip(*(array.astype(dtype) for array in arguments), strict=True))
-        # An accelerator gets all its work queued before the host waits. A CPU works in its cache.
-        queues = self.blocks.placement.accelerated and kernel != "scores"
 
-        def results(
-            device: Any, share: Sequence[DeviceBlock]
-        ) -> Iterator[tuple[Rows, list[np.ndarray]]]:
+        def results(device: Any, share: Sequence[DeviceBlock]) -> Iterator[Any]:
             run = self.executables.get(kernel, mode, device)
-            if queues:
-                found = jax.device_get(
-                    [[run(placed.block, *call) for call in calls] for placed in share]
-                )
-                return zip((placed.rows for placed in share), found, strict=True)
-            return (
-                (rows, [np.asarray(run(block, *call)) for call in calls]) for block, rows in share
-            )
+            # Uploaded once, and not again for each block.
+            sent = jax.device_put(calls, device) if accelerated and len(share) > 1 else calls
+            for whole in share:
+                for placed in whole.pieces(*self.executables.shape):
+                    found = (run(placed.block, *call) for call in sent)
+                    yield of_block(placed, found if accelerated else map(np.asarray, found))
 
-        def work(device: Any, share: Sequence[DeviceBlock]) -> Any:
+        def work(device: Any, share: Sequence[DeviceBlock]) -> T:
             with jax.enable_x64(dtype == np.float64), np.errstate(all="ignore"):
                 return consume(results(device, share))
 

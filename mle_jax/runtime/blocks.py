@@ -1,16 +1,18 @@
 """A data set cut into blocks of one shape, which are shared among the devices."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import cached_property, lru_cache, partial
-from itertools import islice
+from itertools import chain, cycle, islice, starmap
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
-from mle_jax.data import Data, Rows
+from mle_jax.data import Data, DeviceColumn, Rows
+from mle_jax.results import Array
 from mle_jax.runtime.kernels import Block
 from mle_jax.runtime.placement import Placement
 from mle_jax.runtime.threads import in_parallel, pool, single_threaded_blas
@@ -29,6 +31,23 @@ class DeviceBlock(NamedTuple):
     block: Block
     rows: Rows
 
+    def pieces(self, size: int) -> Iterator["DeviceBlock"]:
+        """As shorter blocks, cut when they are needed."""
+        if size == len(self.block.weights):
+            yield self
+            return
+        for start in range(0, len(self.rows), size):
+            part = operator.itemgetter(slice(start, start + size))
+            yield DeviceBlock(jax.tree.map(part, self.block), part(self.rows))
+
+
+def bucket(count: int, step: int) -> int:
+    """The next of 64, 64 * step, 64 * step**2 and so on, so that few sizes are compiled."""
+    size = 64
+    while size < count:
+        size *= step
+    return size
+
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An empty array at an address from which JAX reads without making a copy."""
@@ -37,9 +56,11 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
 
 
-@lru_cache(4)
-def _ones(size: int, dtype: np.dtype) -> np.ndarray:
-    """Weights that all unweighted blocks share, and that so stay in the cache."""
+@lru_cache(16)
+def _ones(size: int, dtype: np.dtype, device: Any = None) -> Array:
+    """Weights that all unweighted blocks share: on a device, or in the host's cache."""
+    if device is not None:
+        return _uploaded(np.ones(size, bool), size, dtype, device)
     ones = aligned((size,), dtype)
     ones.fill(1)
     return ones
@@ -47,22 +68,43 @@ def _ones(size: int, dtype: np.dtype) -> np.ndarray:
 
 def as_block(columns: Sequence[np.ndarray], weights: np.ndarray, density: Density) -> Block:
     """Arrays at the types that the program takes, copied only if they must be."""
-    dtypes = [*(field.dtype for field in density.fields), density.program.dtype]
+    pairs = zip(columns, density.fields, strict=True)
+    typed = (_padded(column, len(column), field.dtype) for column, field in pairs)
+    return Block(tuple(typed), _padded(weights, len(weights), density.program.dtype))
+
+
+def padded(rows: Rows, size: int, density: Density, accelerator: Any = None) -> Block:
+    """A block of `size` rows, with the last real one repeated to fill it at weight 0."""
+    dtype = density.program.dtype
+    place = _padded if accelerator is None else partial(_uploaded, device=accelerator)
+    if not rows.is_unweighted:
+        weights = place(np.pad(rows.weights, (0, size - len(rows))), size, dtype)
+    elif len(rows) < size:
+        weights = place(np.repeat([True, False], [len(rows), size - len(rows)]), size, dtype)
+    else:
+        weights = _ones(size, dtype, accelerator)
+    pairs = zip(rows.columns, density.fields, strict=True)
+    return Block(tuple(place(column, size, field.dtype) for column, field in pairs), weights)
+
+
+def _padded(column: np.ndarray, size: int, dtype: np.dtype) -> np.ndarray:
     with np.errstate(over="ignore"):
-        arrays = list(map(np.ascontiguousarray, [*columns, weights], dtypes))
-    # Views, because JAX remembers the precision at which it first met each array object.
-    return Block(tuple(array.view() for array in arrays[:-1]), arrays[-1].view())
+        if len(column) == size:
+            # A view, because JAX remembers the precision at which it first met each array object.
+            return np.ascontiguousarray(column, dtype).view()
+        filled = aligned((size, *column.shape[1:]), dtype)
+        filled[: len(column)], filled[len(column) :] = column, np.asarray(column[-1:])
+    return filled
 
 
-def padded(rows: Rows, size: int, density: Density) -> Block:
-    """A block of `size` rows, with the last real one repeated to fill it."""
-    if len(rows) == size:
-        is_unweighted = rows.weights.strides == (0,) and rows.weights[0] == 1
-        weights = _ones(size, density.program.dtype) if is_unweighted else rows.weights
-        return as_block(rows.columns, weights, density)
-    filled = np.minimum(np.arange(size), len(rows) - 1)
-    weights = np.pad(rows.weights, (0, size - len(rows)))
-    return as_block([column[filled] for column in rows.columns], weights, density)
+def _uploaded(column: np.ndarray | DeviceColumn, size: int, dtype: np.dtype, device: Any) -> Array:
+    with precision():
+        if isinstance(column, DeviceColumn):
+            return jax.device_put(column.padded(size, dtype), device)
+        # Narrow numbers are widened on the device, so that fewer bytes are sent.
+        is_narrow = column.dtype.itemsize < dtype.itemsize and column.dtype.isnative
+        sent = _padded(column, size, column.dtype if is_narrow else dtype)
+        return jax.device_put(sent, device).astype(dtype)
 
 
 class Blocks:
@@ -77,7 +119,14 @@ class Blocks:
         self.count = -(-rows // self.size)
         # Waking another thread costs more than a small block does.
         self.workers = placement.workers[: self.count if rows * row_bytes > _BRIEF_BYTES else 1]
-        self._stays = dataset.resident is not None and placement.holds(rows * row_bytes // 2)
+
+    @property
+    def data_bytes(self) -> int:
+        """The memory that all blocks take on the devices."""
+        row = sum(field.dtype.itemsize * math.prod(field.shape) for field in self.density.fields)
+        if not (self.dataset.resident and self.dataset.resident.is_unweighted):
+            row += self.density.program.dtype.itemsize
+        return self.count * self.size * row
 
     def each(self, work: Callable[[Any, Sequence[DeviceBlock]], T]) -> Iterator[T]:
         """One pass: `work(device, blocks)` on each worker's share of each window of blocks."""
@@ -86,29 +135,44 @@ class Blocks:
             shares = zip(self.workers, window, strict=True)
             return [partial(work, device, share) for device, share in shares if share]
 
-        if self._stays:
+        if self._resident is not None:
             yield from in_parallel(tasks(self._resident))
             return
         # This thread reads the next window while the workers compute the last.
-        batches = self.dataset.batches(self.size)
-        length = len(self.workers) * (1 if self.placement.accelerated else _BLOCKS_A_WORKER)
+        batches = self._batches()
+        length = len(self.workers) * _BLOCKS_A_WORKER
         running: list[Future[T]] = []
         with single_threaded_blas():
             while (window := list(islice(batches, length))) or running:
-                placed = [self._placed(window, worker) for worker in range(len(self.workers))]
+                placed = self._shares(window)
                 finished = [future.result() for future in running]
                 running = [pool("workers").submit(task) for task in tasks(placed)]
                 yield from finished
 
     @cached_property
-    def _resident(self) -> list[list[DeviceBlock]]:
-        batches = list(self.dataset.batches(self.size))
-        return in_parallel([partial(self._placed, batches, k) for k in range(len(self.workers))])
+    def _resident(self) -> list[list[DeviceBlock]] | None:
+        """Each worker's blocks, if they fit the memory of its device."""
+        if self.dataset.resident is None or not self.placement.holds(self.data_bytes):
+            return None
+        return self._shares(list(self._batches()))
 
-    def _placed(self, batches: list[Rows], worker: int) -> list[DeviceBlock]:
-        share = batches[worker :: len(self.workers)]
-        blocks = [padded(rows, self.size, self.density) for rows in share]
-        if self.placement.accelerated or len(self.workers) == 1:
+    def _batches(self) -> Iterator[Rows]:
+        return self.dataset.batches(self.size, on_host=not self.placement.accelerated)
+
+    def _shares(self, batches: list[Rows]) -> list[list[DeviceBlock]]:
+        pairs = list(zip(batches, cycle(self.workers), strict=False))
+        # One thread cannot fill the bus to an accelerator, so every core places some blocks.
+        threads = len(self.placement.feeders if self.placement.accelerated else self.workers)
+        step = max(1, -(-len(pairs) // threads))
+        runs = (starmap(self._placed, pairs[k : k + step]) for k in range(0, len(pairs), step))
+        blocks: list[DeviceBlock] = list(chain(*in_parallel([partial(list, run) for run in runs])))
+        return [blocks[worker :: len(self.workers)] for worker in range(len(self.workers))]
+
+    def _placed(self, rows: Rows, device: Any) -> DeviceBlock:
+        if self.placement.accelerated:
+            return DeviceBlock(padded(rows, self.size, self.density, device), rows)
+        block = padded(rows, self.size, self.density)
+        if len(self.workers) == 1:
             with precision(self.density.program.dtype):
-                blocks = jax.device_put(blocks, self.workers[worker])
-        return list(map(DeviceBlock, blocks, share))
+                block = jax.device_put(block, device)
+        return DeviceBlock(block, rows)

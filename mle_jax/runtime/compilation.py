@@ -9,6 +9,7 @@ import numpy as np
 
 from mle_jax.runtime import lapack
 from mle_jax.runtime.loops import has_small_loops, with_fused_loops
+from mle_jax.runtime.placement import Placement
 from mle_jax.tracing import (
     FLOAT64,
     detached,
@@ -47,7 +48,7 @@ def compiled(
     It runs at its own precision, is never stale, and reuses the code of any equal program.
     If it calls a function of the user's, pass that as `users`: its integers then never overflow.
     """
-    device = device or jax.local_devices(backend="cpu")[0]
+    device = device or Placement.of_host().devices[0]
     with precision(dtype):
         traced, shapes = trace(function, *example, users=users)
         jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)

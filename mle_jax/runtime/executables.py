@@ -41,7 +41,7 @@ class Executables:
     density: Density
     shape: tuple[int, ...]
     on_cpu: bool = False
-    _ready: dict[tuple[Any, ...], Callable[..., Any]] = field(default_factory=dict)
+    _ready: dict[tuple[Any, ...], Callable[..., Any]] = field(default_factory=dict, init=False)
 
     def get(self, kernel: str, mode: GradientMode, device: Any) -> Callable[..., Any]:
         """`(block, point, ...) -> result`, to call with 64-bit types on or off to match."""
@@ -88,7 +88,7 @@ class Executables:
                 return partial(self._on_the_device, per_row), [block, point]
             predicted = floats((*self.shape, self._linear.predictors.count))
             return per_row, [self._linear.without_designs(block), point, predicted]
-        function = getattr(Kernels(program, mode), kernel)
+        function = getattr(Kernels(program, mode, self.on_cpu), kernel)
         arguments = [
             block,
             point,

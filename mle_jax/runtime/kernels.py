@@ -17,7 +17,9 @@ from mle_jax.tracing import Program, jaxprs, marking_bad_indices, with_short_for
 GradientMode: TypeAlias = Literal["reverse", "forward", "differences"]
 Constants: TypeAlias = Sequence[Array]
 
-_TANGENT_BYTES = 2**25
+# The memory for the directions of a derivative that are taken at once.
+_TANGENT_BYTES_ON_CPU = 2**25
+_TANGENT_BYTES_ON_ACCELERATOR = 2**29
 
 
 class Block(NamedTuple):
@@ -33,6 +35,7 @@ class Kernels:
 
     program: Program
     mode: GradientMode = "reverse"
+    on_cpu: bool = True
 
     def rows(self, constants: Constants, block: Block, point: Array) -> Array:
         """Each row's log-density."""
@@ -90,7 +93,8 @@ class Kernels:
     def _forward(self, function: Callable[[Array], Array], point: Array, block: Block) -> Array:
         """A function's value and its derivative along each axis, a few axes at a time."""
         size = len(point)
-        at_once = max(1, _TANGENT_BYTES // (len(block.weights) * self.program.tangent_bytes()))
+        budget = _TANGENT_BYTES_ON_CPU if self.on_cpu else _TANGENT_BYTES_ON_ACCELERATOR
+        at_once = max(1, budget // (len(block.weights) * self.program.tangent_bytes()))
         axes = jnp.eye(size, dtype=point.dtype)
 
         def along(axis: Array) -> Array:

@@ -1,12 +1,15 @@
 """Which devices a fit runs on, and in blocks of what size."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 
+from mle_jax.data import is_accelerator
 from mle_jax.results import InputError
 from mle_jax.runtime.threads import cores
 
@@ -16,6 +19,10 @@ _ACCELERATOR_SIZES = {2**10: 2**10, 2**14: 2**14, 2**18: 2**20, 2**22: math.inf}
 _CACHE_SIZED_BLOCK = 2**23
 _MOST_PADDING_BYTES = 2**17
 _BLOCKS_IN_DEVICE_MEMORY = 256
+# Of a device's free memory. The rest is for the kernels' intermediates.
+_SHARE_FOR_DATA = 0.7
+
+_jitted = functools.cache(jax.jit)
 
 
 @dataclass(frozen=True)
@@ -35,49 +42,106 @@ class Placement:
     def of(devices: Any) -> "Placement":
         """Resolve the `devices` keyword."""
         wanted = jax.default_device.value if devices is None else devices
-        if wanted is None or isinstance(wanted, str):
-            try:
-                wanted = jax.local_devices(backend=wanted)
-            except RuntimeError:
-                raise InputError(
-                    f"devices={devices!r} is not available: JAX sees {jax.local_devices()}. For an "
-                    'accelerator, install the "cuda" or "tpu" extra.'
-                ) from None
+        is_named = wanted is None or isinstance(wanted, str)
+        if is_named and not (wanted := _local_devices(wanted)):
+            raise InputError(
+                f"devices={devices!r} is not available: JAX sees {jax.local_devices()}. For an "
+                'accelerator, install the "cuda" or "tpu" extra.'
+            )
         chosen = tuple(wanted) if isinstance(wanted, Sequence) else (wanted,)
-        are_local = all(
-            isinstance(device, jax.Device) and device.process_index == jax.process_index()
-            for device in chosen
-        )
-        if not are_local or len({device.platform for device in chosen}) != 1:
+        if not (is_named or _are_local_and_alike(chosen)):
             raise InputError(
                 'devices must be "cpu", "gpu", "tpu" or a list of this process\'s devices of one '
                 f"kind, from jax.local_devices(); got {devices!r}."
             )
-        return Placement(chosen, chosen[0].platform != "cpu")
+        return Placement(chosen, is_accelerator(chosen[0]))
+
+    @staticmethod
+    def of_host() -> "Placement":
+        """For small work in float64: the CPU, unless JAX was started without it."""
+        if cpus := _local_devices("cpu"):
+            return Placement.of(cpus)
+        if not (placement := Placement.of(None)).has_float64:
+            raise InputError(
+                "This device has no float64, which standard errors need, and JAX was started "
+                'without its CPU backend. Add ",cpu" to JAX_PLATFORMS, as in JAX_PLATFORMS=tpu,cpu.'
+            )
+        return placement
+
+    def with_float64(self) -> "Placement":
+        return self if self.has_float64 else Placement.of_host()
 
     @property
     def has_float64(self) -> bool:
         return self.devices[0].platform.lower() in ("cpu", "gpu", "cuda", "rocm")
 
     @property
+    def feeders(self) -> list[Any]:
+        """The device of each thread that prepares data for one. There is one for each core."""
+        return list(self.devices) * -(-cores() // len(self.devices))
+
+    @property
     def workers(self) -> list[Any]:
-        """The device of each thread that feeds one."""
-        count = len(self.devices) if self.accelerated else max(cores(), len(self.devices))
-        return [self.devices[worker % len(self.devices)] for worker in range(count)]
+        """The device of each thread that runs kernels."""
+        return list(self.devices) if self.accelerated else self.feeders
+
+    @property
+    def block_bytes(self) -> int:
+        """The memory for one block and its largest intermediate."""
+        if not self.accelerated:
+            return _CACHE_SIZED_BLOCK
+        return _memory(self.devices[0]).get("bytes_limit", 2**33) // _BLOCKS_IN_DEVICE_MEMORY
 
     def block_rows(self, rows: float, row_bytes: int) -> int:
         """A block size, from a few, so that data of a similar length reuses compiled code."""
-        budget, sizes = _CACHE_SIZED_BLOCK, _CPU_SIZES
+        sizes = _CPU_SIZES
         if self.accelerated:
-            memory = (self.devices[0].memory_stats() or {}).get("bytes_limit", 2**33)
-            budget, sizes = memory // _BLOCKS_IN_DEVICE_MEMORY, _ACCELERATOR_SIZES
-            rows /= len(self.devices)
+            sizes, rows = _ACCELERATOR_SIZES, rows / len(self.devices)
         size = next(size for size, most_rows in sizes.items() if rows <= most_rows)
         # Long rows, such as whole series, cost too much to repeat as padding.
         needed = max(2 * min(rows, size) - 1, _MOST_PADDING_BYTES // row_bytes)
-        return min(size, 1 << int(max(min(budget // row_bytes, needed), 1)).bit_length() - 1)
+        return min(size, self.rows_within(row_bytes), _power_of_two_within(needed))
+
+    def rows_within(self, row_bytes: float) -> int:
+        """The most rows, as a power of two, that fit the memory of a block."""
+        return _power_of_two_within(self.block_bytes // max(row_bytes, 1))
 
     def holds(self, data_bytes: int) -> bool:
-        """Whether data of this size may stay on the devices between passes."""
-        limit = (self.devices[0].memory_stats() or {}).get("bytes_limit")
-        return limit is None or data_bytes < 0.7 * limit * len(self.devices)
+        """Whether this much more data may stay on the devices between passes."""
+        free = min(
+            stats.get("bytes_limit", math.inf) - stats.get("bytes_in_use", 0)
+            for stats in map(_memory, self.devices)
+        )
+        return data_bytes < _SHARE_FOR_DATA * free * len(self.devices)
+
+    def beside_results(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of kernels' results, to run where they are, so that less is downloaded.
+
+        It gets JAX arrays on an accelerator and NumPy arrays on a CPU.
+        """
+        if self.accelerated:
+            return _jitted(function)
+        return lambda *arrays: function(*map(np.asarray, arrays))
+
+
+def _power_of_two_within(limit: float) -> int:
+    return 1 << int(max(limit, 1)).bit_length() - 1
+
+
+def _local_devices(backend: str | None) -> list[Any]:
+    try:
+        return jax.local_devices(backend=backend)
+    except RuntimeError:
+        return []
+
+
+def _are_local_and_alike(devices: tuple[Any, ...]) -> bool:
+    # A process may have another rank on each backend, so ranks are not compared.
+    if not (devices and isinstance(devices[0], jax.Device)):
+        return False
+    local = _local_devices(devices[0].platform)
+    return all(device in local for device in devices)
+
+
+def _memory(device: Any) -> dict[str, int]:
+    return device.memory_stats() or {}

@@ -11,6 +11,7 @@ from mle_jax.solvers.lines import Change, finite_or_inf, first_change, noise, si
 from mle_jax.solvers.monitor import Monitor, OutOfSteps, Progress
 from mle_jax.solvers.nonsmooth import minimize_nonsmooth
 from mle_jax.solvers.quasi_newton import descend
+from mle_jax.solvers.regular import attempt
 from mle_jax.solvers.rule import LOG_STRIDE, NewtonState
 from mle_jax.solvers.search import STATIONARY, Stalled, has_stopped, if_healthy, maximize, scattered
 from mle_jax.solvers.signs import with_signs_of
@@ -34,6 +35,7 @@ __all__ = [
     "Solution",
     "Stalled",
     "WarmStart",
+    "attempt",
     "collapse",
     "collapse_shifts",
     "correct_mode",

@@ -35,18 +35,23 @@ def minimize(
     listener: Listener | None = None,
     **options: Any,
 ) -> NewtonState:
-    """Step each fit until it is done or stuck. Finished fits cost nothing more.
+    """Step each fit until it is done or stuck. On the host, finished fits cost nothing more.
 
     `options` are those of `Rule`. A fit whose start cannot be evaluated ends with value inf.
     """
     resolution = 1e-24 if objective.mode.exact_hessian else 1e-16
     rule = Rule(tuple(objective.logarithmic.tolist()), resolution=resolution, **options)
     state, fits = rule.init(points, bases), np.arange(len(points))
+    if not isinstance(points, np.ndarray):
+        return jax.lax.while_loop(
+            lambda carry: carry[0].running.any() & (carry[1] < steps),
+            lambda carry: (rule(carry[0], objective.value_grad_hessian), carry[1] + 1),
+            (state, 0),
+        )[0]
     finished: list[tuple[Ints, NewtonState]] = []
-    while len(fits) and steps > 0:
+    for _ in range(steps if len(fits) else 0):
         with np.errstate(all="ignore"):
-            state, taken = objective.iterate(rule, state, steps)
-        steps -= taken
+            state = rule(state, objective.value_grad_hessian)
         if listener and np.isfinite(state.value[0]):
             listener(state.point[0], state.value[0])
         if not state.running.any():

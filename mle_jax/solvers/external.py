@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -83,7 +83,10 @@ class _Stepper:
         is_local = (
             self.likelihood.processes.size == 1 and self.likelihood.mode.gradient != "differences"
         )
-        return is_local and all(term.data.resident for term in self.likelihood.terms)
+        terms = self.likelihood.terms
+        device = replace(self.likelihood.placement, devices=(self._device,))
+        fits = device.holds(sum(term.blocks.data_bytes for term in terms))
+        return is_local and fits and all(term.data.resident for term in terms)
 
     def begin(self, start: Floats) -> Any:
         point = start.astype(self._dtype)
@@ -208,7 +211,7 @@ class _Stepper:
 
     @property
     def _dtype(self) -> np.dtype:
-        return self.likelihood.terms[0].density.program.dtype
+        return self.likelihood.dtype
 
     @property
     def _device(self) -> Any:

@@ -37,7 +37,7 @@ def feasible(likelihood: Likelihood, start: Floats) -> Floats:
 def _some_rows(term: Term, point: Floats) -> tuple[list[Rows], list[Rows]]:
     """About a block each of the rows that fail and of those that do not."""
     failed: list[Rows] = []
-    others = [term.data.held[:0]]
+    others = [term.data.head(0)]
     for rows, logs in term.per_row("rows", point):
         for found, chosen in ((failed, ~np.isfinite(logs)), (others, np.isfinite(logs))):
             if chosen.any() and sum(map(len, found)) < term.blocks.size:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from mle_jax.likelihood import Likelihood, Objective, rounding
-from mle_jax.linalg import along
-from mle_jax.results import Bools, Floats, Ints
+from mle_jax.linalg import along, norm
+from mle_jax.results import Bools, Floats
 from mle_jax.solvers.driver import final_newton_step, take
 from mle_jax.solvers.rule import NewtonState
 
@@ -29,25 +29,18 @@ _NO_SCORE = 1e-8
 
 def is_healthy(objective: Objective, state: NewtonState, units: Any = 1.0) -> Bools:
     """Which fits are at a regular maximum. `units` is a standard error along each axis."""
-    healthy = np.zeros(len(state.value), bool)
-    distances = np.linalg.norm(state.curvature.gradient / units, axis=-1)
-    fits = np.flatnonzero(state.curvature.is_definite & (distances < _FARTHEST))
-    if not len(fits):
-        return healthy
-    gradient, rise = _prediction_errors(objective, state, fits, _PROBE, units)
+    xp, size = state.value.__array_namespace__(), state.point.shape[1]
+    last_step = norm(state.curvature.gradient / units)
+    is_near = state.curvature.is_definite & (last_step < _FARTHEST)
+    gradient, rise = _prediction_errors(objective, state, is_near, _PROBE, units)
     # The prediction error measures the third derivative, which bounds how stale the Hessian is.
-    last_step = distances[fits]
-    third = (
-        np.linalg.norm(gradient, axis=-1) / (_PROBE / 2 + last_step) * np.sqrt(gradient.shape[-1])
-    )
-    is_fresh = third * last_step < _STALENESS
-    healthy[fits] = is_fresh & _is_small(gradient, rise)
+    third = norm(gradient) / (_PROBE / 2 + last_step) * size**0.5
+    is_fresh = is_near & (third * last_step < _STALENESS)
+    healthy = is_fresh & _is_small(gradient, rise)
     # In a small sample that derivative is large, and a probe in the opposite direction cancels it.
-    if (again := is_fresh & ~healthy[fits]).any():
-        back, fall = _prediction_errors(objective, state, fits[again], -_PROBE, units)
-        worst = np.maximum(abs(rise[again]), abs(fall))
-        healthy[fits[again]] = _is_small((gradient[again] + back) / 2, worst)
-    return healthy
+    again = is_fresh & ~healthy
+    back, fall = _prediction_errors(objective, state, again, -_PROBE, units)
+    return healthy | (again & _is_small((gradient + back) / 2, xp.maximum(rise, fall)))
 
 
 def is_healthy_by_weight(likelihood: Likelihood, state: NewtonState) -> bool:
@@ -77,7 +70,7 @@ def hessian_holds(objective: Objective, state: NewtonState, noise: float) -> boo
     """Test the Hessian alone at several step sizes, for a fit that is noisy or not quadratic."""
     if not state.curvature.is_definite[0]:
         return False
-    fit = np.zeros(1, int)
+    fit = np.ones(1, bool)
     return any(
         np.linalg.norm(sum(_prediction_errors(objective, state, fit, side)[0] for side in (-h, h)))
         / 2
@@ -87,21 +80,30 @@ def hessian_holds(objective: Objective, state: NewtonState, noise: float) -> boo
 
 
 def _prediction_errors(
-    objective: Objective, state: NewtonState, fits: Ints, step: float, units: Any = 1.0
+    objective: Objective, state: NewtonState, wanted: Bools, step: float, units: Any = 1.0
 ) -> tuple[Floats, Floats]:
-    """The relative errors of the predicted gradient and rise, `step` standard errors away."""
-    state = take(state, fits)
+    """The relative errors of the predicted gradient and rise, `step` standard errors away.
+
+    On the host only the `wanted` fits are evaluated, and the others get NaN.
+    """
+    xp = wanted.__array_namespace__()
+    if xp is np and not wanted.all():
+        gradients, rises = np.full_like(state.point, np.nan), np.full_like(state.value, np.nan)
+        if len(fits := np.flatnonzero(wanted)):
+            some = objective.only(fits), take(state, fits), wanted[fits]
+            gradients[fits], rises[fits] = _prediction_errors(*some, step, units)
+        return gradients, rises
     rng, size = np.random.default_rng(0), state.point.shape[1]
     direction = rng.choice([-1, 1], size) * rng.uniform(1, 2, size)
     direction /= np.linalg.norm(direction)
     points, values = final_newton_step(state)
     bases = state.curvature.basis
     move = step * units * direction
-    found, gradients = objective.only(fits).value_and_grad(points + along(bases, move), bases)
+    found, gradients = objective.value_and_grad(points + along(bases, move), bases)
     rise = move @ move / 2
-    error = np.maximum(abs(found - values - rise) - 10 * rounding(values), 0)
+    error = xp.maximum(abs(found - values - rise) - 10 * rounding(values), 0)
     return gradients / (step * units) - direction, error / rise
 
 
 def _is_small(gradient: Floats, rise: Floats) -> Bools:
-    return (np.linalg.norm(gradient, axis=-1) < _GRADIENT_TOLERANCE) & (rise < _VALUE_TOLERANCE)
+    return (norm(gradient) < _GRADIENT_TOLERANCE) & (rise < _VALUE_TOLERANCE)

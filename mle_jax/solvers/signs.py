@@ -11,6 +11,8 @@ def with_signs_of(starts: Floats, objective: Objective, points: Floats, bases: F
     """For each fit and coordinate, -1 if flipping it changes nothing and restores its sign."""
     signs = np.ones_like(points)
     crossed = (starts * points < 0) & ~objective.logarithmic
+    if not crossed.any():
+        return signs
     # Beside the maximum too, so that an estimate of almost 0 is not taken for a symmetry.
     beside = points + along(bases, 0.3 * np.cos(np.arange(bases.shape[-1])))
     fits, axes = np.nonzero(crossed)

@@ -18,6 +18,8 @@ from mle_jax.solvers.quasi_newton import descend
 NEAR = 1e-4
 
 _ROWS_A_PARAMETER = 20
+# A subsample's Hessian is then right to about 1 %, so each step on all rows gains two digits.
+_ENOUGH_ROWS_A_PARAMETER = 2**15
 _MOST_GRADIENT_STEPS = 8
 
 
@@ -32,7 +34,8 @@ def subsample_likelihoods(likelihood: Likelihood, rng: np.random.Generator) -> l
     """Likelihoods of random subsamples, smallest first. Small data needs none."""
     if not likelihood.is_large:
         return []
-    large = {term: term.data.sample(rng) for term in likelihood.terms if term.is_large}
+    most = _ENOUGH_ROWS_A_PARAMETER * likelihood.parameters.size
+    large = {term: term.data.sample(rng, most) for term in likelihood.terms if term.is_large}
     found = [_subsample(likelihood, large)]
     one_in = max(-(-part.counts.rows // part.rows_at_once) for part in found[0].terms)
     if one_in > 2:
@@ -60,19 +63,30 @@ def _subsample(likelihood: Likelihood, drawn: dict[Term, Rows]) -> Likelihood:
 
 
 def warm_start(
-    likelihood: Likelihood, subsamples: list[Likelihood], start: Floats, monitor: Monitor
+    likelihood: Likelihood,
+    searcher: Likelihood,
+    subsamples: list[Likelihood],
+    start: Floats,
+    monitor: Monitor,
 ) -> WarmStart:
-    """Fit each subsample roughly, then step on all rows with the last one's Hessian."""
-    # A subsample's maximum is many times this far from that of all rows anyway.
-    point, basis, tolerance = start, None, max(1.0, len(start) / 2)
-    for subsample, above in zip(subsamples, [*subsamples[1:], likelihood], strict=False):
+    """Fit each subsample roughly, then step on all rows with the last one's Hessian.
+
+    `searcher` is the likelihood in float32, or else the likelihood itself.
+    """
+    in_float32 = searcher.dtype != likelihood.dtype
+    stages = subsamples or [searcher] * in_float32
+    point, basis = start, None
+    for stage, above in zip(stages, [*stages[1:], likelihood], strict=False):
+        # A subsample's maximum is many times this far from that of all rows anyway.
         # Stopping early also keeps a level that is rare in the subsample from running away.
+        value_rounding = 100 * float(np.finfo(stage.dtype).eps) * stage.counts.rows
+        tolerance = max(1.0, len(start) / 2, value_rounding)
         state = minimize(
-            subsample.with_mode(likelihood.mode),
+            stage.with_mode(likelihood.mode),
             point[None],
             None if basis is None else basis[None],
             steps=100,
-            listener=monitor.on_part(subsample.share),
+            listener=monitor.on_part(stage.share),
             tolerance=tolerance,
         )
         if state.decrement[0] > 2 * tolerance or np.isinf(state.value[0]):
@@ -80,8 +94,27 @@ def warm_start(
         point, basis = state.point[0], None
         if state.curvature.is_definite[0]:
             point = final_newton_step(state)[0][0]
-            basis = state.curvature.basis[0] * np.sqrt(subsample.share / above.share)
-    return WarmStart(point) if basis is None else _approach(likelihood, point, basis, monitor)
+            basis = state.curvature.basis[0] * np.sqrt(stage.share / above.share)
+    if basis is None:
+        return WarmStart(point)
+    if in_float32:
+        point, decrement = _by_gradients(searcher, point, basis)
+        if decrement < 1:
+            return WarmStart(point, basis)
+    return _approach(likelihood, point, basis, monitor)
+
+
+def _by_gradients(searcher: Likelihood, point: Floats, basis: Floats) -> tuple[Floats, float]:
+    """Step with a fixed Hessian while the decrement falls. Float32 values are too coarse to use."""
+    best, least = point, np.inf
+    for _ in range(_MOST_GRADIENT_STEPS):
+        gradient = searcher.value_and_grad(point[None], basis[None])[1][0]
+        if not (decrement := gradient @ gradient) < least:
+            break
+        best, least, point = point, decrement, point - basis @ gradient
+        if decrement < NEAR / 100:
+            break
+    return best, least
 
 
 def _approach(likelihood: Likelihood, point: Floats, basis: Floats, monitor: Monitor) -> WarmStart:

@@ -65,6 +65,11 @@ class Program:
         return math.prod(self.point.aval.shape)
 
     @property
+    def outputs(self) -> int:
+        """How many numbers it returns: one, or one for each step of a series."""
+        return _entries(self.output)
+
+    @property
     def dtype(self) -> np.dtype:
         return self.point.aval.dtype
 

@@ -110,7 +110,7 @@ def test_a_device_without_float64_searches_in_float32(monkeypatch):
 
 def test_devices():
     y = sample(120_000)
-    for devices in ("cpu", jax.devices()[1:], jax.devices()[0]):
+    for devices in ("cpu", jax.devices()[-1:], jax.devices()[0]):
         assert_is_normal_fit(mle.fit(normal, y, NORMAL_START, devices=devices), y)
     for devices in ("tpu" if jax.default_backend() != "tpu" else "gpu", "abacus", [], [0]):
         with pytest.raises(mle.InputError, match="devices"):

@@ -1,6 +1,5 @@
 import pickle
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -107,18 +106,10 @@ def test_finished_fits_stop_costing_and_chunks_bound_memory(monkeypatch):
     monkeypatch.setattr(
         Likelihood, "value_grad_hessian", lambda *a: sizes.append(len(a[1])) or curvature(*a)
     )
-    monkeypatch.setattr(batches, "_CHUNK_BYTES", 2**20)
+    monkeypatch.setattr(Placement, "block_bytes", 2**16)
     assert_are_normal_fits(mle.fit_many(normal, STACK, NORMAL_START), STACK)
     assert max(sizes) <= 150
     assert len(set(sizes) - {8}) > 3
-
-
-def test_on_an_accelerator_several_steps_run_for_each_visit_of_the_host(monkeypatch):
-    monkeypatch.setattr(Placement, "of", lambda devices: Placement((jax.devices()[0],), True))
-    visits, fetch = [], jax.device_get
-    monkeypatch.setattr(jax, "device_get", lambda tree: visits.append(None) or fetch(tree))
-    assert_are_normal_fits(mle.fit_many(normal, STACK[:60], NORMAL_START), STACK[:60])
-    assert 1 <= len(visits) <= 3
 
 
 @pytest.mark.parametrize(

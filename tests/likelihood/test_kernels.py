@@ -9,23 +9,9 @@ from jax.scipy import stats as jstats
 from scipy import stats
 
 import mle_jax as mle
-from mle_jax.data import Data, Schema, Source
-from mle_jax.likelihood import DerivativeMode, Likelihood
-from mle_jax.parameters import Parameters
-from mle_jax.runtime import Placement
-from mle_jax.tracing import Density
+from mle_jax.likelihood import DerivativeMode
 from mle_jax.tracing.gamma import _digamma_rise, betaln, digamma, gammaln
-from tests.common import NORMAL_START, compilations, linear, normal, regression, sample, zeros
-
-CPU = Placement.of("cpu")
-PRETEND_ACCELERATOR = Placement(CPU.devices, accelerated=True)
-
-
-def likelihood_of(function, data, init, placement=CPU):
-    source = Source(data, {})
-    density = Density.trace(function, Parameters(init), source.first)
-    dataset = Data.read(source, Schema(density.fields, False), np.random.default_rng(0))
-    return Likelihood.of(density, dataset, placement)
+from tests.common import NORMAL_START, likelihood_of, linear, normal, regression, sample, zeros
 
 
 @given(st.integers(1, 9000))
@@ -63,7 +49,7 @@ def matrix_of_predictors(p, row):
     return jax.nn.log_softmax(jnp.append(p["w"] @ row["x"], 0.0))[(row["y"] > 0).astype(int)]
 
 
-@pytest.mark.parametrize("placement", [CPU, PRETEND_ACCELERATOR], ids=["numpy", "device"])
+@pytest.mark.parametrize("accelerated", [False, True], ids=["numpy", "device"])
 @pytest.mark.parametrize(
     ("function", "init"),
     [
@@ -72,15 +58,14 @@ def matrix_of_predictors(p, row):
     ],
     ids=["two and direct", "matrix inside jit"],
 )
-def test_the_route_through_predictors_equals_the_general_one(function, init, placement):
-    likelihood = likelihood_of(function, regression(linear, 1500, 9), init, placement)
+def test_the_route_through_predictors_equals_the_general_one(function, init, accelerated, request):
+    devices = request.getfixturevalue("accelerator") if accelerated else "cpu"
+    likelihood = likelihood_of(function, regression(linear, 1500, 9), init, devices)
     assert likelihood.term._predictors("reverse") is not None
     rng, size = np.random.default_rng(0), likelihood.parameters.size
     point = 0.1 * rng.normal(size=(1, size))
     basis = np.eye(size) + 0.1 * rng.normal(size=(1, size, size))
-    general = likelihood.term._total(
-        "hessian", "reverse", (point, basis), lambda _, s: s, (1 + size + size**2,)
-    )
+    general = likelihood.term._total("hessian", "reverse", (point, basis), (1 + size + size**2,))
     np.testing.assert_allclose(likelihood._summed("hessian", point, basis), general, atol=1e-8)
     np.testing.assert_allclose(
         likelihood.value_and_grad(point, basis)[1], general[:, 1 : 1 + size], atol=1e-8
@@ -95,31 +80,6 @@ def test_an_ill_conditioned_design_keeps_its_digits():
     q, r = np.linalg.qr(x)
     errors = np.std(y - q @ (q.T @ y)) * np.linalg.norm(np.linalg.inv(r), axis=1)
     np.testing.assert_allclose(fit.stderr["coef"], errors, rtol=1e-5)
-
-
-def test_on_an_accelerator_data_stays_and_the_host_waits_once_a_pass(monkeypatch):
-    one_device = Placement(CPU.devices[:1], accelerated=True)
-    y = sample(600_000)
-    likelihood = likelihood_of(normal, y, NORMAL_START, one_device)
-    assert likelihood.term.blocks.count > 1
-    likelihood.value_and_grad(np.zeros((1, 2)))
-    calls = []
-    for name in ("device_put", "device_get"):
-        real = getattr(jax, name)
-        monkeypatch.setattr(jax, name, lambda *a, n=name, f=real: calls.append(n) or f(*a))
-    with compilations() as compiled:
-        value = likelihood.value_and_grad(np.ones((3, 2)))[0]
-    assert (calls, compiled) == (["device_get"], [])
-    assert all(isinstance(d.block.weights, jax.Array) for d in likelihood.term.blocks._resident[0])
-    np.testing.assert_allclose(value, -stats.norm.logpdf(y, 1, np.e).sum())
-
-
-def test_blocks_are_spread_over_the_devices():
-    likelihood = likelihood_of(normal, sample(600_000), NORMAL_START, PRETEND_ACCELERATOR)
-    homes = [
-        {d.block.weights.device for d in worker} for worker in likelihood.term.blocks._resident
-    ]
-    assert homes == [{device} for device in jax.devices()]
 
 
 def test_short_derivatives_match_mpmath():
