@@ -1,9 +1,9 @@
-# Each target makes the virtual environment and installs what it needs.
+# Each target but one makes the virtual environment and installs what it needs.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench sweep calibration scale docs notebooks clean
+.PHONY: demo test lint bench accelerator sweep calibration scale docs notebooks clean
 
 demo: $(VENV)/.with-base
 	$(BIN)/python examples/quickstart.py
@@ -18,6 +18,10 @@ lint: $(VENV)/.with-test $(VENV)/.with-lint
 
 bench: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# In the environment as it is, whose JAX is built for the device.
+accelerator:
+	$(PYTHON) -m benchmarks.accelerator $(ARGS)
 
 sweep calibration scale: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks.$@ $(ARGS)

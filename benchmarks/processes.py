@@ -44,6 +44,10 @@ def run_cell(job: Job, device: str, limit: float) -> Cell:
         return pickle.loads(file.with_suffix(".cell").read_bytes())
 
 
+def default_device() -> str:
+    return _python(["-c", "import jax; print(jax.default_backend())"], "default").strip()
+
+
 def describe_machine(device: str) -> dict[str, Any]:
     """The hardware and versions. It exits unless `device` is what the cells would run on."""
     probe = (

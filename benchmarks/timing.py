@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
+
 import mle_jax as mle
 from benchmarks.records import Cell
 from benchmarks.workload import OURS, Size, Workload
@@ -29,11 +31,15 @@ class Job(NamedTuple):
     is_sorted: bool = False
     repeats: int = 7
     patience: float = 10.0
+    is_on_device: bool = False
 
 
 def measure(workload: Workload, job: Job) -> Iterator[Cell]:
     """The cell so far, after each call."""
     data = workload.data(job.size, job.is_sorted)
+    if job.is_on_device:
+        with jax.enable_x64(True):
+            data = jax.block_until_ready(jax.device_put(data))
     try:
         call = workload.contenders[job.contender](data, job.size)
     except ModuleNotFoundError as error:
@@ -65,6 +71,7 @@ def _peak_memory(reset: bool = False) -> int:
 def main(file: Path) -> None:
     warnings.simplefilter("error", mle.FitWarning)  # A fit with a problem has not done the job.
     job = pickle.loads(file.read_bytes())
+    jax.devices()  # Starting a backend is not part of any contender's call.
     for cell in measure(WORKLOADS[job.workload], job):
         file.with_suffix(".part").write_bytes(pickle.dumps(cell))
         file.with_suffix(".part").replace(file.with_suffix(".cell"))

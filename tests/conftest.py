@@ -1,6 +1,7 @@
 import jax
 import pytest
-from hypothesis import settings
+
+from tests.optional import settings
 
 jax.config.update("jax_num_cpu_devices", 2)
 
@@ -9,22 +10,19 @@ settings.load_profile("quick")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--stand-in", action="store_true", help="treat CPU devices as accelerators")
+    parser.addoption("--share", default="0/1", metavar="K/N", help="run one of N parts")
+
+
+def pytest_collection_modifyitems(config, items):
+    share, shares = map(int, config.getoption("--share").split("/"))
+    # Neighbours often use the same compiled code, so a few stay together.
+    items[:] = [item for number, item in enumerate(items) if number // 4 % shares == share]
 
 
 @pytest.fixture
 def accelerator(monkeypatch):
     """The default device, as a stand-in for an accelerator if it is not one."""
     if jax.default_backend() == "cpu":
-        _stand_in(monkeypatch)
+        for module in ("mle_jax.data.device", "mle_jax.runtime.placement"):
+            monkeypatch.setattr(f"{module}.is_accelerator", lambda device: True)
     return jax.devices()[0]
-
-
-def pytest_configure(config):
-    if config.getoption("--stand-in"):
-        _stand_in(pytest.MonkeyPatch())
-
-
-def _stand_in(monkeypatch):
-    for module in ("mle_jax.data.device", "mle_jax.runtime.placement"):
-        monkeypatch.setattr(f"{module}.is_accelerator", lambda device: True)

@@ -124,8 +124,16 @@ class Term:
 
     @cached_property
     def rows_at_once(self) -> int:
-        """The rows in one block of each process."""
-        return int(self.processes.sum(np.array(self.blocks.size)))
+        """The rows that cost about as much as one, over all processes: those of a block each.
+
+        Reading a stream takes the host as long, whatever the size of an accelerator's blocks.
+        """
+        size = self.blocks.size
+        if self.data.resident is None:
+            host = replace(self.blocks.placement, accelerated=False)
+            row_bytes = self.density.program.row_bytes()
+            size = min(size, host.block_rows(self.data.counts.rows, row_bytes))
+        return int(self.processes.sum(np.array(size)))
 
     def _predictors(self, mode: GradientMode) -> Predictors | None:
         """The linear predictors, where there are enough rows for the route through them to pay."""

@@ -60,7 +60,7 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 def _ones(size: int, dtype: np.dtype, device: Any = None) -> Array:
     """Weights that all unweighted blocks share: on a device, or in the host's cache."""
     if device is not None:
-        return _uploaded(np.ones(size, bool), size, dtype, device)
+        return _uploaded(np.ones(1, bool), size, dtype, device)
     ones = aligned((size,), dtype)
     ones.fill(1)
     return ones
@@ -77,12 +77,12 @@ def padded(rows: Rows, size: int, density: Density, accelerator: Any = None) -> 
     """A block of `size` rows, with the last real one repeated to fill it at weight 0."""
     dtype = density.program.dtype
     place = _padded if accelerator is None else partial(_uploaded, device=accelerator)
-    if not rows.is_unweighted:
-        weights = place(np.pad(rows.weights, (0, size - len(rows))), size, dtype)
-    elif len(rows) < size:
-        weights = place(np.repeat([True, False], [len(rows), size - len(rows)]), size, dtype)
+    if len(rows) == size:
+        is_plain = rows.is_unweighted
+        weights = _ones(size, dtype, accelerator) if is_plain else place(rows.weights, size, dtype)
     else:
-        weights = _ones(size, dtype, accelerator)
+        real = np.ones(len(rows), bool) if rows.is_unweighted else rows.weights
+        weights = place(np.append(real, False), size, dtype)
     pairs = zip(rows.columns, density.fields, strict=True)
     return Block(tuple(place(column, size, field.dtype) for column, field in pairs), weights)
 
@@ -93,18 +93,21 @@ def _padded(column: np.ndarray, size: int, dtype: np.dtype) -> np.ndarray:
             # A view, because JAX remembers the precision at which it first met each array object.
             return np.ascontiguousarray(column, dtype).view()
         filled = aligned((size, *column.shape[1:]), dtype)
-        filled[: len(column)], filled[len(column) :] = column, np.asarray(column[-1:])
+        filled[: len(column)], filled[len(column) :] = column, column[-1]
     return filled
 
 
 def _uploaded(column: np.ndarray | DeviceColumn, size: int, dtype: np.dtype, device: Any) -> Array:
+    """The device pads and widens the rows itself, so that fewer bytes are sent."""
     with precision():
-        if isinstance(column, DeviceColumn):
-            return jax.device_put(column.padded(size, dtype), device)
-        # Narrow numbers are widened on the device, so that fewer bytes are sent.
-        is_narrow = column.dtype.itemsize < dtype.itemsize and column.dtype.isnative
-        sent = _padded(column, size, column.dtype if is_narrow else dtype)
-        return jax.device_put(sent, device).astype(dtype)
+        if isinstance(column, np.ndarray):
+            is_narrow = column.dtype.itemsize < dtype.itemsize and column.dtype.isnative
+            length = min(size, bucket(len(column), step=8))
+            host = _padded(column, length, column.dtype if is_narrow else dtype)
+            column = DeviceColumn(jax.device_put(host, device), host.shape)
+            if (len(host), host.dtype) == (size, dtype):
+                return column.array
+        return jax.device_put(column.padded(size, dtype), device)
 
 
 class Blocks:

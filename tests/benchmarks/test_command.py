@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks import processes
+from benchmarks import accelerator, processes
 from benchmarks.__main__ import main
 from benchmarks.records import Cell
 from benchmarks.workload import OURS, RECIPE, Answer, Size
@@ -89,3 +89,25 @@ def test_a_peer_with_time_for_one_call_is_still_checked_and_compared(run):
 def test_a_request_that_cannot_be_met_is_refused(run, flags):
     with pytest.raises(SystemExit, match="2"):
         run(CELLS, *flags)
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", 0), ("failed", 1)])
+def test_the_accelerator_report_has_the_card_the_tests_and_the_rows(
+    ending, status, monkeypatch, tmp_path
+):
+    output = "tests/a.py::one PASSED [ 50%]\ntests/a.py::two[x y] SKIPPED (absent) [100%]\n"
+    monkeypatch.setattr(accelerator, "_run_share", lambda *_: (output, ending))
+    monkeypatch.setattr(processes, "default_device", lambda: "gpu")
+    monkeypatch.setattr(processes, "describe_machine", lambda _: MACHINE | {"device": "1 × A card"})
+    monkeypatch.setattr(
+        processes,
+        "run_cell",
+        lambda job, device, _: cell(9, 8) if device == "cpu" else CELLS[job.contender],
+    )
+    parts = ["tests", "student_t_large", "bootstrap"]
+    assert accelerator.main(["--only", *parts, "--output", str(tmp_path)]) == status
+    text = (tmp_path / "accelerator.md").read_text("utf-8")
+    assert "JAX on 1 × A card" in text
+    assert "2 passed, 2 skipped." in text
+    assert "100,000,000 rows, already on the device | 0.5 s | – | 10× faster" in text
+    assert "16× faster (mle_jax on the CPU, 8 s)" in text

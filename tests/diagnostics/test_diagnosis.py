@@ -2,14 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import statsmodels.api as sm
 from jax.scipy import stats as jstats
 from scipy import stats
 from scipy.special import polygamma
 
 import mle_jax as mle
-from benchmarks.sweep import broken, healthy
-from benchmarks.sweep.scoring import draw, judge
 from tests.common import (
     NORMAL_START,
     assert_is_normal_fit,
@@ -21,6 +18,7 @@ from tests.common import (
     unwarned,
     zeros,
 )
+from tests.optional import broken, healthy, scoring, sm
 
 Y = sample()
 
@@ -28,7 +26,7 @@ Y = sample()
 @pytest.mark.parametrize("family", healthy.FAMILIES + broken.FAMILIES, ids=lambda f: f.__name__)
 def test_random_problems_get_scipys_answer_or_the_right_problem(family):
     for seed in (100, 101):
-        assert judge(draw(family, seed)) == ("right", "")
+        assert scoring.judge(scoring.draw(family, seed)) == ("right", "")
 
 
 def test_problems_warn_and_spare_the_other_parameters():
@@ -264,7 +262,7 @@ def test_a_maximum_all_but_on_an_edge_is_healthy_or_on_it(excess):
     ],
 )
 def test_awkward_draws_get_the_outside_answer(family, seed):
-    assert judge(draw(family, seed)) == ("right", "")
+    assert scoring.judge(scoring.draw(family, seed)) == ("right", "")
 
 
 def test_a_start_on_the_wall_still_fits_the_other_parameters():
@@ -324,8 +322,7 @@ def test_walls_and_kinks_are_reached_with_a_timestamp(density, cost_below, kind,
 
 
 def test_a_wrong_derivative_at_the_start_and_at_the_maximum_does_no_harm():
-    from numpyro import distributions
-
+    distributions = pytest.importorskip("numpyro.distributions")
     fit = mle.fit(
         lambda b, y: distributions.Bernoulli(logits=b).log_prob(y), np.arange(300) % 2, 0.0
     )

@@ -5,8 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from jax import random
 from jax.scipy import stats
 from numpy.testing import assert_allclose
@@ -16,6 +14,7 @@ import mle_jax as mle
 from mle_jax.efficiency import cramer_rao, fisher_information
 from tests.efficiency import models
 from tests.efficiency.models import CLOSE, NORMAL, QUICK
+from tests.optional import given, settings, st
 
 CAUCHY = (
     lambda p, x: stats.cauchy.logpdf(x, p[0], p[1]),

@@ -1,7 +1,5 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import stats
 
 import mle_jax as mle
@@ -9,6 +7,7 @@ from mle_jax.efficiency import empirical_kl_divergence, kl_divergence
 from mle_jax.efficiency.moments import Moments
 from tests.efficiency import models
 from tests.efficiency.models import NORMAL, QUICK
+from tests.optional import given, st
 
 
 def test_between_normals():

@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from scipy import special, stats
 
 import mle_jax as mle
@@ -94,7 +93,7 @@ def test_examples_needed(normal):
 
 
 def test_plot(normal):
-    figure = Figure()
+    figure = pytest.importorskip("matplotlib.figure").Figure()
     left, right = axes = figure.subplots(1, 2)
     assert normal.plot("mean", axes) is figure
     figure.draw_without_rendering()

@@ -3,10 +3,8 @@ import pickle
 
 import jax
 import jax.numpy as jnp
-import matplotlib.figure
 import numpy as np
 import pytest
-import statsmodels.api as sm
 from jax.scipy import stats as jstats
 from scipy import special, stats
 
@@ -25,6 +23,7 @@ from tests.common import (
     unwarned,
     zeros,
 )
+from tests.optional import figure, sm
 
 Y = sample()
 
@@ -161,7 +160,7 @@ def test_a_loaded_or_pickled_fit_keeps_the_record_and_says_what_it_lacks(tmp_pat
 
 
 def test_the_density_plot_draws_the_fit():
-    ax = mle.fit(normal, Y, NORMAL_START).plot_density(ax=matplotlib.figure.Figure().subplots())
+    ax = mle.fit(normal, Y, NORMAL_START).plot_density(ax=figure.Figure().subplots())
     grid, density = ax.lines[0].get_data()
     np.testing.assert_allclose(density, stats.norm.pdf(grid, Y.mean(), Y.std()), rtol=1e-6)
 

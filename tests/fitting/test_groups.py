@@ -6,15 +6,13 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
-import statsmodels.api as sm
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from jax.scipy import stats as jstats
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import mle_jax as mle
 from mle_jax.data.units import padded_lengths
+from tests.optional import given, settings, sm, st
 
 START = {"mean": 0.0}
 AR_START = {"level": 0.0, "slope": 0.0, "sd": mle.positive(1.0)}

@@ -3,7 +3,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 
 import mle_jax as mle
 from mle_jax.inference import batches
@@ -23,6 +22,7 @@ from tests.common import (
     unwarned,
     zeros,
 )
+from tests.optional import sm
 
 STACK = sample(300 * 30).reshape(300, 30)
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-import statsmodels.api as sm
 
 import mle_jax as mle
 from tests.common import kinds, poisson, regression, unwarned, zeros
+from tests.optional import sm
 
 DATA = regression(poisson, 9000)
 MODEL = sm.GLM(DATA["y"], DATA["x"], sm.families.Poisson())

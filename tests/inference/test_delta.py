@@ -4,9 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import statsmodels.api as sm
-from hypothesis import given
-from hypothesis import strategies as st
 from jax.scipy import stats as jstats
 from numpy.testing import assert_allclose
 from scipy import special, stats
@@ -14,6 +11,7 @@ from scipy import special, stats
 import mle_jax as mle
 from mle_jax.parameters.constraints import Ordered, PositiveDefinite, Simplex
 from tests.common import NORMAL_START, logistic, normal, regression, sample, zeros
+from tests.optional import given, sm, st
 
 DATA = regression(logistic, 60)
 PEER = sm.Logit(DATA["y"], DATA["x"]).fit(disp=0)

@@ -2,12 +2,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 from scipy import stats
 
 import mle_jax as mle
-from benchmarks.sweep.healthy import variance_component_density
 from tests.common import NORMAL_START, draw_normal, logistic, normal, regression, sample, zeros
+from tests.optional import healthy, sm
 
 DATA = regression(logistic)
 NULL_DATA = DATA | {"x": DATA["x"][:, :1]}
@@ -36,7 +35,7 @@ def test_likelihood_ratio(null, full):
 def test_a_null_on_the_edge_halves_the_p_value():
     y = sample() / 1.75
     null, full = (
-        mle.fit(variance_component_density, y, {"mean": 0.0, "excess": start})
+        mle.fit(healthy.variance_component_density, y, {"mean": 0.0, "excess": start})
         for start in (mle.fixed(0.0), mle.positive(1.0))
     )
     statistic = 100 * (y.var() - 1 - np.log(y.var()))

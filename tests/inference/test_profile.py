@@ -1,13 +1,12 @@
 import jax.numpy as jnp
-import matplotlib.figure
 import numpy as np
 import pytest
 from jax.scipy import stats as jstats
 from scipy import optimize, stats
 
 import mle_jax as mle
-from benchmarks.sweep.healthy import variance_component_density
 from tests.common import NORMAL_START, compilations, logistic, normal, sample, unwarned, zeros
+from tests.optional import figure, healthy
 
 CUTOFF = stats.chi2.ppf(0.95, 1)
 Y = sample(20)
@@ -73,7 +72,9 @@ def test_an_entry_of_a_simplex_has_the_binomial_profile():
 def test_an_end_on_a_bound_is_the_bound(variance):
     y = Y / Y.std() * variance**0.5
     with unwarned():
-        fit = mle.fit(variance_component_density, y, {"mean": 0.0, "excess": mle.positive(1.0)})
+        fit = mle.fit(
+            healthy.variance_component_density, y, {"mean": 0.0, "excess": mle.positive(1.0)}
+        )
     best = stats.norm.logpdf(y, y.mean(), max(variance, 1) ** 0.5).sum()
     high = optimize.brentq(
         lambda e: 2 * (best - stats.norm.logpdf(y, y.mean(), (1 + e) ** 0.5).sum()) - CUTOFF, 0.1, 9
@@ -105,7 +106,7 @@ def test_a_higher_maximum_is_reported():
 
 
 def test_plots_draw_the_closed_forms():
-    fit, (left, right) = mle.fit(normal, Y, NORMAL_START), matplotlib.figure.Figure().subplots(2)
+    fit, (left, right) = mle.fit(normal, Y, NORMAL_START), figure.Figure().subplots(2)
     mean, deviance = fit.plot_profile("mean", ax=left).lines[0].get_data()
     np.testing.assert_allclose(deviance, 20 * np.log1p((mean - Y.mean()) ** 2 / Y.var()), atol=1e-3)
     fit.plot_contour("mean", lambda p: p["sd"], levels=[0.9], ax=right)
@@ -142,16 +143,14 @@ def test_a_robust_profile_is_scaled_by_the_ratio_of_variances(options):
     np.testing.assert_allclose(
         fit.derive(jnp.log).confint(method="profile"), np.log(expected), 1e-5
     )
-    rates, drawn = (
-        fit.plot_profile("params", ax=matplotlib.figure.Figure().subplots()).lines[0].get_data()
-    )
+    rates, drawn = fit.plot_profile("params", ax=figure.Figure().subplots()).lines[0].get_data()
     np.testing.assert_allclose(drawn, deviance(rates), atol=1e-3)
 
 
 def test_a_robust_contour_follows_the_robust_covariance():
     y = np.random.default_rng(0).exponential(size=20_000)
     fit = mle.fit(normal, y, NORMAL_START, cov_type="robust")
-    ax = fit.plot_contour("mean", "sd", levels=[0.9], ax=matplotlib.figure.Figure().subplots())
+    ax = fit.plot_contour("mean", "sd", levels=[0.9], ax=figure.Figure().subplots())
     gaps = ax.collections[0].get_paths()[0].vertices - [y.mean(), y.std()]
     influence = np.c_[y - y.mean(), ((y - y.mean()) ** 2 - y.var()) / (2 * y.std())] / len(y)
     distances = np.einsum("ij,jk,ik->i", gaps, np.linalg.inv(influence.T @ influence), gaps)

@@ -34,6 +34,8 @@ report("clustered", mine, zeros(), clusters="site")
 report("one has no rows", {key: column[: 90_000 * rank] for key, column in data.items()}, zeros())
 report("bad input", mine | {"y": mine["y"] * (np.nan if rank else 1)}, zeros())
 report("different starts", mine, {"coef": np.full(3, rank)})
+predicted = mle.models.logistic("y ~ 1", {"y": mine["y"]}).predict({"y": [0]})
+print(json.dumps(["predicted", np.asarray(predicted).item()]), flush=True)
 passes = []
 
 

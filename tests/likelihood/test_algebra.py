@@ -1,9 +1,8 @@
 import numpy as np
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from mle_jax.linalg.batched import eigh, product, svd
+from tests.optional import given, st
 
 
 def awkward(size, seed):

@@ -1,10 +1,7 @@
 import jax
 import jax.numpy as jnp
-import mpmath
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from jax.scipy import stats as jstats
 from scipy import stats
 
@@ -12,6 +9,7 @@ import mle_jax as mle
 from mle_jax.likelihood import DerivativeMode
 from mle_jax.tracing.gamma import _digamma_rise, betaln, digamma, gammaln
 from tests.common import NORMAL_START, likelihood_of, linear, normal, regression, sample, zeros
+from tests.optional import given, mpmath, st
 
 
 @given(st.integers(1, 9000))

@@ -2,12 +2,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from jax.scipy import stats
 
 import mle_jax as mle
 from tests.common import NORMAL_START, assert_is_normal_fit, normal
+from tests.optional import given, st
 
 RNG = np.random.default_rng(0)
 EPOCH = 1_700_000_000_000_000_001

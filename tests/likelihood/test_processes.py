@@ -1,6 +1,7 @@
 """Two real processes on loopback, with unequal shares of the rows."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -8,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import statsmodels.api as sm
 
 from tests.common import logistic, regression
+from tests.optional import sm
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +23,7 @@ def runs():
         subprocess.Popen(
             [sys.executable, "-m", "tests.likelihood.process", str(rank), port],
             cwd=Path(__file__).parents[2],
+            env=os.environ | {"JAX_PLATFORMS": "cpu"},
             stdout=subprocess.PIPE,
             text=True,
         )
@@ -53,6 +55,12 @@ def test_all_get_the_answer_of_one_process(runs, scenario):
     )
     correction = (40 / 39) ** 0.5 if options else 1
     np.testing.assert_allclose(first["errors"], expected.bse * correction, rtol=1e-4)
+
+
+def test_a_fit_of_one_process_predicts_on_every_rank(runs):
+    y = regression(logistic, 90_000)["y"]
+    found = [report["predicted"] for report in runs[0]]
+    np.testing.assert_allclose(found, [y[:70_000].mean(), y[70_000:].mean()])
 
 
 def test_bad_input_in_one_is_an_error_in_all(runs):

@@ -3,14 +3,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-import statsmodels.api as sm
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import optimize
 
 import mle_jax as mle
 from mle_jax.solvers.rule import Rule
 from tests.common import kinds, linear, linear_start, logistic, regression, zeros
+from tests.optional import given, sm, st
 
 
 def rosenbrock(points, bases):
@@ -72,7 +70,7 @@ def test_units_and_row_order_change_only_the_units(decades, random):
 def test_large_sorted_data_is_touched_rarely():
     data = regression(logistic, 200_000, 6)
     data = {key: column[np.argsort(data["y"])] for key, column in data.items()}
-    fit = mle.fit(logistic, data, zeros(6))
+    fit = mle.fit(logistic, data, zeros(6), devices="cpu")
     expected = sm.Logit(data["y"], data["x"]).fit(disp=0)
     assert fit.passes < 6
     np.testing.assert_allclose(fit.values, expected.params, atol=1e-5 * expected.bse.min(), rtol=0)

@@ -1,0 +1,32 @@
+"""Packages that `make accelerator` does without. A test that uses an absent one is skipped."""
+
+from importlib.util import find_spec
+from unittest.mock import MagicMock
+
+import pytest
+
+
+class _OnFirstUse:
+    def __init__(self, module):
+        self._module = module
+
+    def __getattr__(self, name):
+        if name.startswith("_"):  # pytest looks for marks on every name in a module.
+            raise AttributeError(name)
+        return getattr(pytest.importorskip(self._module), name)
+
+
+sm, mpmath, figure = map(_OnFirstUse, ["statsmodels.api", "mpmath", "matplotlib.figure"])
+# The sweep takes its answers from statsmodels.
+broken, healthy, scoring = (
+    _OnFirstUse(f"benchmarks.sweep.{name}") for name in ("broken", "healthy", "scoring")
+)
+
+if find_spec("hypothesis"):
+    from hypothesis import given, settings
+    from hypothesis import strategies as st
+else:
+    given = settings = MagicMock(return_value=pytest.mark.skip("hypothesis is not installed"))
+    st = MagicMock()
+
+__all__ = ["broken", "figure", "given", "healthy", "mpmath", "scoring", "settings", "sm", "st"]
