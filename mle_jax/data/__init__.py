@@ -6,7 +6,17 @@ from mle_jax.data.device import DeviceColumn, is_accelerator
 from mle_jax.data.groups import Groups, split
 from mle_jax.data.reading import as_series, read_for_pandas
 from mle_jax.data.rounding import check_differences, check_rounding
-from mle_jax.data.rows import Field, Roles, Rows, Schema, checked_rows, ones
+from mle_jax.data.rows import (
+    Field,
+    Roles,
+    Rows,
+    Schema,
+    checked_rows,
+    describe_gaps,
+    kept_rows,
+    name_rows,
+    ones,
+)
 from mle_jax.data.shuffled import Shuffled
 from mle_jax.data.sources import Source, stream
 from mle_jax.data.stack import Stack
@@ -34,8 +44,11 @@ __all__ = [
     "check_rounding",
     "check_same_order",
     "checked_rows",
+    "describe_gaps",
     "integer_type",
     "is_accelerator",
+    "kept_rows",
+    "name_rows",
     "ones",
     "padded_lengths",
     "read_for_pandas",

@@ -1,6 +1,6 @@
 """From a table to the rows that enter the likelihood."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -138,24 +138,15 @@ def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Ro
     weights = frequencies = _weights(table, "freq_weights", offset)
     if "sampling_weights" in table.roles:
         weights = frequencies * _weights(table, "sampling_weights", offset)
-    keep = np.True_ if _are_ones(weights) else (weights != 0) & (frequencies != 0)
-
-    absent = {
-        column.name: gaps & keep
-        for column in [*used, *table.roles.values()]
-        if (gaps := column.missing()) is not None and (gaps & keep).any()
-    }
-    if absent and not schema.drop_missing:
-        places = (f"{name} ({_rows(gaps, offset)})" for name, gaps in absent.items())
-        raise InputError(
-            f"Values are missing (NaN or null) in {listing(places)}. "
-            'Fill them in, or pass missing="drop" to leave those rows out.'
-            + _PADDING
-            * any(column.shape[1:] and column.name in absent for column in used)
-        )
-    dropped = np.any([*absent.values()], axis=0)
-    keep = keep & ~dropped
-
+    gaps = {column.name: column.missing() for column in [*used, *table.roles.values()]}
+    is_padded = any(column.shape[1:] and gaps[column.name] is not None for column in used)
+    keep, dropped = kept_rows(
+        [] if _are_ones(weights) else [weights, frequencies],
+        gaps,
+        schema.drop_missing,
+        offset,
+        _PADDING * is_padded,
+    )
     clusters = table.roles.get("clusters")
     rows = Rows(
         tuple(column.on_device or np.asarray(column.values()) for column in used),
@@ -170,8 +161,35 @@ def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Ro
     return rows, np.flatnonzero(dropped) + offset
 
 
-def _rows(chosen: Bools, offset: int) -> str:
-    numbers = np.flatnonzero(chosen) + offset
+def kept_rows(
+    weights: Sequence[Any],
+    gaps: Mapping[str, Bools | None],
+    drop_missing: bool,
+    offset: int = 0,
+    hint: str = "",
+) -> tuple[Any, Any]:
+    """Marks on the rows to keep, and on those dropped for a gap. One mark may stand for all rows.
+
+    A row with any weight of 0 is left out, whatever it misses. `gaps` has the columns in use.
+    """
+    keep = np.all([each != 0 for each in weights], axis=0)
+    absent = {name: at & keep for name, at in gaps.items() if at is not None and (at & keep).any()}
+    if absent and not drop_missing:
+        raise InputError(
+            f"{describe_gaps(absent, offset)} "
+            f'Fill them in, or pass missing="drop" to leave those rows out.{hint}'
+        )
+    dropped = np.any([*absent.values()], axis=0)
+    return keep & ~dropped, dropped
+
+
+def describe_gaps(gaps: Mapping[str, Bools], offset: int = 0) -> str:
+    rows = {name: np.flatnonzero(at) + offset for name, at in gaps.items() if at.any()}
+    places = (f"{name} ({name_rows(numbers)})" for name, numbers in rows.items())
+    return f"Values are missing (NaN or null) in {listing(places)}."
+
+
+def name_rows(numbers: Any) -> str:
     return f"row{'s' * (len(numbers) > 1)} {listing(numbers, most=3)}"
 
 
@@ -215,14 +233,15 @@ def _weights(table: InputTable, role: str, offset: int) -> Floats:
     if table.roles[role].content == "text":
         raise InputError(f"{role} holds text. Convert it to numbers.")
     weights = np.ma.filled(one_per_row(role, table.roles[role]).astype(np.float64), np.nan)
-    if (wrong := (weights < 0) | np.isinf(weights)).any():
+    if len(wrong := np.flatnonzero((weights < 0) | np.isinf(weights)) + offset):
         raise InputError(
-            f"{role} is negative or infinite in {_rows(wrong, offset)}. "
+            f"{role} is negative or infinite in {name_rows(wrong)}. "
             "Weights must be finite and at least 0."
         )
-    if role == "freq_weights" and (wrong := abs(weights - weights.round()) > 1e-8).any():
+    is_fractional = role == "freq_weights" and abs(weights - weights.round()) > 1e-8
+    if len(wrong := np.flatnonzero(is_fractional) + offset):
         raise InputError(
-            f"freq_weights counts identical examples, but is fractional in {_rows(wrong, offset)}. "
+            f"freq_weights counts identical examples, but is fractional in {name_rows(wrong)}. "
             "For survey or importance weights, use sampling_weights."
         )
     return weights

@@ -2,5 +2,6 @@
 
 from mle_jax.diagnostics.alike import alike
 from mle_jax.diagnostics.diagnose import diagnose, judge
+from mle_jax.diagnostics.wording import problems_of
 
-__all__ = ["alike", "diagnose", "judge"]
+__all__ = ["alike", "diagnose", "judge", "problems_of"]

@@ -5,14 +5,12 @@ at 0. Given which it is, a few passes over the batch can prove the same of the o
 does not pass is diagnosed alone.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from mle_jax.diagnostics.path import NARROWEST_BAND
 from mle_jax.likelihood import Objective, Pinned
 from mle_jax.results import Bools, Floats, any_in_row
-from mle_jax.solvers import LOG_STRIDE, Solution, final_newton_step, is_healthy, minimize
+from mle_jax.solvers import LOG_STRIDE, Solution, Status, final_newton_step, is_healthy, minimize
 
 _ROUNDS = 3
 
@@ -21,14 +19,15 @@ def alike(
     objective: Objective, starts: Floats, points: Floats, model: Solution
 ) -> dict[int, Solution]:
     """The solutions of those fits, now at `points`, that prove to be like `model`."""
-    held = ~any_in_row(model.square_basis)
-    if held.sum() != 1 or model.causes not in (("support",), ("kink",), ("edge",)):
+    held = ~any_in_row(model.basis)
+    causes = set(model.status.tolist()) - {Status.REGULAR}
+    if held.sum() != 1 or causes not in ({Status.SUPPORT}, {Status.KINK}, {Status.EDGE}):
         return {}
-    is_edge = model.causes == ("edge",)
+    is_edge = model.has(Status.EDGE)
     sizes = np.where(
         objective.logarithmic[held], 1.0, np.maximum(abs(points), abs(starts))[:, held]
     )
-    bases = np.zeros((*points.shape, points.shape[1] - 1))
+    bases = np.zeros((*points.shape, points.shape[1]))
     passed = np.ones(len(points), bool)
     for _ in range(1 if is_edge else _ROUNDS):
         if not is_edge:
@@ -40,7 +39,7 @@ def alike(
             points = rest.points(
                 np.where(passed[:, None], final_newton_step(state)[0], state.point)
             )
-            bases = rest.bases(state.curvature.basis)[..., :-1]
+            bases = rest.bases(state.curvature.basis)
     values = objective.value_and_grad(points)[0]
     if is_edge:
         passed &= _rises_inward(
@@ -50,7 +49,7 @@ def alike(
         moved, is_corner = _to_corner(objective, points, np.where(held, sizes, 0.0), model)
         passed &= is_corner & (values - objective.value_and_grad(moved)[0] < 1e-9)
     return {
-        fit: replace(model, point=points[fit], value=values[fit], basis=bases[fit])
+        fit: model._replace(point=points[fit], value=values[fit], basis=bases[fit])
         for fit in np.flatnonzero(passed).tolist()
     }
 
@@ -74,7 +73,7 @@ def _to_corner(
             break
         trial = np.where(np.isinf(far), np.minimum(16 * near, near + LOG_STRIDE), (near + far) / 2)
     before, after = derivative(near), derivative(far)
-    if model.causes == ("support",):
+    if model.has(Status.SUPPORT):
         # An enormous gradient at the boundary means that the density is infinite there.
         is_corner = np.isnan(after) & (before < -1e-3) & (before > -1e8)
     else:

@@ -1,7 +1,5 @@
 """From the end of a search to a solution that names its problems."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from mle_jax.diagnostics.examine import examine
@@ -9,10 +7,11 @@ from mle_jax.likelihood import Likelihood, rounding
 from mle_jax.results import Floats
 from mle_jax.solvers import (
     STATIONARY,
-    Listener,
+    Monitor,
     NewtonState,
     Solution,
     Stalled,
+    Status,
     WarmStart,
     collapse,
     correct_mode,
@@ -21,30 +20,30 @@ from mle_jax.solvers import (
     maximize,
     minimize,
     minimize_nonsmooth,
-    unconverged,
 )
 
 _ROUNDS = 5
-_LOST = "Try a start nearer the data, starts=10, or constraints on the parameters."
 
 
-def diagnose(found: Solution | Stalled, listener: Listener) -> Solution:
+def diagnose(found: Solution | Stalled, monitor: Monitor) -> Solution:
     """Examine a stalled search, and go on with it for as long as that turns up better points."""
     if isinstance(found, Solution):
         return found
     likelihood, start, state = found
     if np.isinf(state.value[0]):
-        return unconverged(
-            likelihood.parameters, start, likelihood.at(start), likelihood.mode, _LOST
-        )
+        return Solution.unconverged(likelihood, start, likelihood.at(start), Status.LOST)
     for _ in range(_ROUNDS):
-        if state.running[0]:
-            state = minimize(likelihood, state.point, steps=1000, listener=listener)
+        if state.running[0] and not monitor.is_over:
+            state = minimize(likelihood, state.point, steps=1000, monitor=monitor)
+        if monitor.is_over:
+            break
         point, is_settled = state.point[0], True
         if not has_stopped(likelihood, state) and not collapse(likelihood, point, start).any():
             likelihood = likelihood.with_mode(correct_mode(likelihood, point))
-            point, is_settled = minimize_nonsmooth(likelihood, point, start, listener)
-            state = _resumed(likelihood, point, state, listener)
+            point, is_settled = minimize_nonsmooth(likelihood, point, start, monitor)
+            state = _resumed(likelihood, point, state, monitor)
+        if monitor.is_over:
+            break
         if solution := if_healthy(likelihood, state):
             return solution
         examined = examine(likelihood, state, start)
@@ -53,16 +52,14 @@ def diagnose(found: Solution | Stalled, listener: Listener) -> Solution:
         if examined is None:
             break
         if not isinstance(examined, Solution):
-            state = _resumed(likelihood, examined, state, listener)
-    return unconverged(
-        likelihood.parameters, state.point[0], state.value[0], likelihood.mode, _LOST
-    )
+            state = _resumed(likelihood, examined, state, monitor)
+    return Solution.unconverged(likelihood, state.point[0], state.value[0], Status.LOST)
 
 
 def _resumed(
-    likelihood: Likelihood, point: Floats, before: NewtonState, listener: Listener
+    likelihood: Likelihood, point: Floats, before: NewtonState, monitor: Monitor
 ) -> NewtonState:
-    state = minimize(likelihood, point[None], listener=listener)
+    state = minimize(likelihood, point[None], monitor=monitor)
     # On the boundary or at a kink the derivatives may not be finite, although the value is.
     if np.isinf(state.value[0]):
         return before._replace(
@@ -71,29 +68,13 @@ def _resumed(
     return state
 
 
-def judge(likelihood: Likelihood, point: Floats, advice: str) -> Solution:
-    """The solution at a point that is to be reported as it is."""
-    value = likelihood.at(point)
+def judge(likelihood: Likelihood, point: Floats, otherwise: Status) -> Solution:
+    """The solution at a point that is to be reported as it is, if no search improves on it."""
+    value, monitor = likelihood.at(point), Monitor(point)
     if np.isfinite(value):
         floor = value - STATIONARY - 10 * rounding(value)
-        listener = _until_below(floor)
-        try:
-            solution = diagnose(maximize(likelihood, point, WarmStart(point), listener), listener)
-        except _Improved:
-            pass
-        else:
-            if solution.value >= floor:
-                return replace(solution, point=point, value=value)
-    return unconverged(likelihood.parameters, point, value, likelihood.mode, advice)
-
-
-class _Improved(Exception):
-    """A search from the point got somewhere better, so the point is no maximum."""
-
-
-def _until_below(floor: float) -> Listener:
-    def listen(point: Floats, value: float) -> None:
-        if value < floor:
-            raise _Improved
-
-    return listen
+        monitor.begin(point, goal=floor)
+        solution = diagnose(maximize(likelihood, point, WarmStart(point), monitor), monitor)
+        if solution.value >= floor and not monitor.is_over:
+            return solution._replace(point=point, value=value)
+    return Solution.unconverged(likelihood, point, value, otherwise)

@@ -9,7 +9,6 @@ from mle_jax.diagnostics.causes import causes
 from mle_jax.diagnostics.path import NARROWEST_BAND, Origin
 from mle_jax.diagnostics.valleys import onward, retreat, runaway_behind
 from mle_jax.diagnostics.walk import Finding, walk
-from mle_jax.diagnostics.wording import problems
 from mle_jax.likelihood import Likelihood, Pinned
 from mle_jax.results import Bools, Floats
 from mle_jax.runtime import Undifferentiable
@@ -75,13 +74,14 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Soluti
         return None
     if collapsed.any():
         shifts = solution.point + collapse_shifts(
-            likelihood, solution.point, collapsed, solution.square_basis
+            likelihood, solution.point, collapsed, solution.basis
         )
         findings.append((int(collapsed.argmax()), Finding("collapse", tuple(shifts))))
     has_gradient = state.decrement[0] > max(NARROWEST_BAND, 30 * error)
     touched = causes(likelihood.parameters, origin, solution, findings, collapsed, has_gradient)
-    found = tuple(cause for cause, entries in touched.items() if entries.any())
-    return replace(solution, problems=problems(likelihood.parameters, touched), causes=found)
+    for status in sorted(touched, reverse=True):
+        solution.status[touched[status]] = status
+    return solution
 
 
 def _runaway(
@@ -118,7 +118,7 @@ def _with_covariance(
 ) -> Solution | None:
     """Refit the regular coordinates, in the first mode whose Hessian can be confirmed."""
     if not regular.any():
-        return Solution(point, likelihood.at(point), np.zeros((len(point), 0)), likelihood.mode)
+        return Solution.of(likelihood, point, likelihood.at(point), np.zeros((len(point),) * 2))
     for mode in likelihood.modes:
         part = Pinned(likelihood.with_mode(mode), point[None], regular)
         try:
@@ -130,6 +130,6 @@ def _with_covariance(
             continue
         if state.decrement[0] < max(1e-8, 30 * error) and hessian_holds(part, state, error):
             stepped, value = final_newton_step(state)
-            basis = part.bases(state.curvature.basis)[0, :, : regular.sum()]
-            return Solution(part.points(stepped)[0], value[0], basis, mode)
+            basis = part.bases(state.curvature.basis)[0]
+            return Solution.of(likelihood.with_mode(mode), part.points(stepped)[0], value[0], basis)
     return None

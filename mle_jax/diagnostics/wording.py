@@ -1,58 +1,69 @@
-"""Each cause of an irregular maximum, as it is put to the user."""
+"""Each status of a solution, as it is put to the user."""
 
 import numpy as np
 
-from mle_jax.parameters import Parameters
-from mle_jax.results import Bools, Kind, Problem, listing
-from mle_jax.solvers import Cause
+from mle_jax.likelihood import Likelihood
+from mle_jax.results import Kind, Problem, listing
+from mle_jax.solvers import Solution, Status, impossible
 
-# In order of precedence: an entry is reported under the first cause that touches it.
-_WORDS: dict[Cause, tuple[Kind, str]] = {
-    "collapse": (
+_SHORT = "The search stopped short of a maximum, so these are not estimates. "
+_WORDS: dict[Status, tuple[Kind, str]] = {
+    Status.COLLAPSE: (
         "no_maximum",
         "The likelihood grows without limit through {names}, as the density closes in on some of "
         "the rows. Look for tied or exactly fitted values, and bound the scale away from 0 with "
         "mle.bounded, use fewer components, or try other starts.",
     ),
-    "runaway": (
+    Status.RUNAWAY: (
         "no_maximum",
         "The likelihood never stops rising as {names} run{s} off to infinity, so the value shown "
         "is only where the search stopped. A predictor may separate the outcomes, or a simpler "
         "limiting model may fit best. Drop or merge such terms, or hold them with mle.fixed.",
     ),
-    "edge": (
+    Status.EDGE: (
         "boundary",
         "The maximum is on the edge of the constraint on {names}, where a standard error means "
         "nothing. Use a profile interval, or fit the simpler model that the edge stands for.",
     ),
-    "support": (
+    Status.SUPPORT: (
         "boundary",
         "The maximum is at the edge of the support: moving {names} any further makes a row "
         "impossible. The estimate stands, but the usual standard error does not apply. Simulate "
         "from the model to see its spread.",
     ),
-    "flat": (
+    Status.FLAT: (
         "unidentified",
         "The data do not determine {names}: other values fit exactly as well. Look for an unused "
         "parameter or for redundant terms, such as an intercept beside a dummy for every level, "
         "and drop one or hold it with mle.fixed.",
     ),
-    "kink": (
+    Status.KINK: (
         "non_smooth",
         "The likelihood is not smooth in {names} at the maximum, as happens with abs or maximum. "
         "The estimate stands, but curvature gives no standard error. Use "
         'confint(method="bootstrap").',
     ),
+    Status.LOST: (
+        "not_converged",
+        _SHORT + "Try a start nearer the data, starts=10, or constraints on the parameters.",
+    ),
+    Status.OUT_OF_STEPS: ("not_converged", _SHORT + "Raise max_steps."),
+    Status.OPTIMIZER_ENDED: (
+        "not_converged",
+        _SHORT + "Raise max_steps, or change the learning rate.",
+    ),
+    Status.NO_START: ("not_converged", _SHORT + "{impossible}"),
+    Status.NO_ROWS: ("not_converged", _SHORT + "This group has no usable rows."),
 }
 
 
-def problems(parameters: Parameters, touched: dict[Cause, Bools]) -> tuple[Problem, ...]:
-    """One problem for each cause, given the entries that it touches."""
-    found, told = [], np.zeros(len(parameters.names), bool)
-    for cause, (kind, text) in _WORDS.items():
-        entries = touched.get(cause, told) & ~told
-        if names := tuple(parameters.names[entry] for entry in np.flatnonzero(entries)):
-            message = text.format(names=listing(names), s="s" * (len(names) == 1))
-            found.append(Problem(kind, names, message))
-        told = told | entries
+def problems_of(likelihood: Likelihood, solution: Solution) -> tuple[Problem, ...]:
+    """One problem for each status that is not regular."""
+    found, parameters = [], likelihood.parameters
+    for status in np.unique(solution.status[solution.status > 0]).tolist():
+        kind, text = _WORDS[status]
+        names = tuple(parameters.names[k] for k in np.flatnonzero(solution.status == status))
+        rows = impossible(likelihood, parameters.start) if status == Status.NO_START else ""
+        message = text.format(names=listing(names), s="s" * (len(names) == 1), impossible=rows)
+        found.append(Problem(kind, names, message))
     return tuple(found)

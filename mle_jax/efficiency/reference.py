@@ -77,7 +77,7 @@ class Reference:
             return sum(np.sum(scores**2) for _, scores in blocks)
 
         # In the basis that whitens the Hessian H, this is the trace of H⁻¹ Var(score).
-        at = handle.solution.mode.gradient, point, handle.solution.square_basis
+        at = handle.solution.mode.gradient, point, handle.solution.basis
         dimension = sum(handle.likelihood.term.scores(*at, squares))
         scorer = Scorer.of(model.draw(rng, next(model.sweep(rng))), point)
         return Reference(model, point, variance, dimension, scorer, reason)

@@ -1,13 +1,14 @@
 """The entry points, and the results that they return."""
 
 from mle_jax.fitting.comparing import compare, lr_test
+from mle_jax.fitting.core import Interrupted
 from mle_jax.fitting.derived import Derived
 from mle_jax.fitting.evaluating import weighted_source
 from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.many import fit_many
-from mle_jax.fitting.options import check_choice, check_count
+from mle_jax.fitting.options import check_choice, check_count, drops_missing
 from mle_jax.fitting.result import Fit, load
-from mle_jax.fitting.single import Interrupted, fit, fit_joint, term
+from mle_jax.fitting.single import fit, fit_joint, term
 
 __all__ = [
     "Derived",
@@ -17,6 +18,7 @@ __all__ = [
     "check_choice",
     "check_count",
     "compare",
+    "drops_missing",
     "fit",
     "fit_joint",
     "fit_many",

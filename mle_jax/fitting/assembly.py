@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax import inference
+from mle_jax.diagnostics import problems_of
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Handle
 from mle_jax.likelihood import Grouped, Likelihood, Model, Observations
@@ -16,7 +17,7 @@ def assemble(
     model: Model, likelihood: Likelihood, solution: Solution, cov_type: CovType, seed: int
 ) -> Fit:
     likelihood, parameters = likelihood.with_mode(solution.mode), likelihood.parameters
-    problems, factor, n_clusters = solution.problems, None, None
+    problems, factor, n_clusters = problems_of(likelihood, solution), None, None
     if solution.basis is not None:
         covariance = inference.covariance(model, likelihood, solution, cov_type)
         problems, n_clusters = problems + covariance.problems, covariance.n_clusters
@@ -31,7 +32,7 @@ def assemble(
         floor=parameters.floor,
         ceiling=parameters.ceiling,
         n_free=parameters.size,
-        converged=solution.converged,
+        converged=bool(solution.converged),
         problems=problems,
         history=np.zeros(0),
         cov_type=cov_type,

@@ -18,6 +18,7 @@ from mle_jax.inference import (
     sketches,
 )
 from mle_jax.results import InputError
+from mle_jax.solvers import Status
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,7 +107,7 @@ def _comparable(fits: Mapping[Any, Fit]) -> dict[Any, Fit]:
     if not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("Pass the results of mle.fit.")
     for name, fit in fits.items():
-        is_unbounded = fit._handle is not None and fit._handle.solution.is_unbounded
+        is_unbounded = fit._handle is not None and fit._handle.solution.has(Status.COLLAPSE)
         if is_unbounded or any(problem.kind == "not_converged" for problem in fit.problems):
             raise InputError(
                 f"Model {name} did not reach a maximum, so its likelihood says nothing."

@@ -85,12 +85,12 @@ class Derived:
 
     @staticmethod
     def of(fit: Handled, function: Callable[[Any], Any]) -> "Derived":
-        cov_factor, values = fit.cov_factor, fit.values[None]
+        values = fit.values[None]
         quantities, template = Quantities.derived(fit.template, fit.values, function)
-        gradients = np.where(fit.fixed, 0.0, quantities.gradients(values)[0])
+        cov_factor, factor = fit.factors_for(quantities.gradients(values)[0])
         value = trees.unravel(template, quantities.values(values)[0])
-        entry = each_at_its_own_point(fit.template, fit.values, function, len(gradients))
-        return Derived(value, propagated(gradients, cov_factor), _Function(fit, quantities, entry))
+        entry = each_at_its_own_point(fit.template, fit.values, function, len(factor))
+        return Derived(value, factor, _Function(fit, cov_factor, quantities, entry))
 
     @property
     def stderr(self) -> Any:
@@ -124,9 +124,8 @@ class Derived:
 
     def _wald_interval(self, function: "_Function", level: float) -> Interval:
         if level not in self._wald:
-            fit = function.fit
             self._wald[level] = delta_interval(
-                fit, fit.cov_factor, self.factor, function.entry, level
+                function.fit, function.cov_factor, self.factor, function.entry, level
             )
         return self._wald[level]
 
@@ -150,5 +149,6 @@ class _Function(NamedTuple):
     """The user's function, compiled, and the fit that it is a function of."""
 
     fit: Handled
+    cov_factor: Floats
     quantities: Quantities
     entry: Callable[[Floats, Ints], Floats]

@@ -3,17 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mle_jax.fitting.members import Members, Solutions
+from mle_jax.fitting.members import Members
 from mle_jax.fitting.result import Fit
+from mle_jax.linalg import norm
+from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Interval, Ints, Problem, listing, trees, wald_interval
+from mle_jax.runtime import in_parallel
+from mle_jax.solvers import Solution, take
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_FITS_A_THREAD = 2**15
 
 
 class Fits(Mapping[Any, Fit]):
@@ -33,7 +39,7 @@ class Fits(Mapping[Any, Fit]):
         problems: Each fit's problems.
     """
 
-    def __init__(self, members: Members, solutions: Solutions) -> None:
+    def __init__(self, members: Members, solutions: Solution) -> None:
         self._members: Members | None = members
         self._solutions, self._parameters = solutions, members.parameters
         self._keys, self._key_names = members.groups.keys, members.groups.key_names
@@ -41,14 +47,14 @@ class Fits(Mapping[Any, Fit]):
         self._records: dict[int, Fit] = {}
         self._dropped = members.dropped.sizes
         self.names: tuple[str, ...] = self._parameters.names
-        self.estimates: Floats = solutions.estimates
-        self.errors: Floats = solutions.errors
+        self.estimates, self.errors = _natural(self._parameters, solutions)
         self.loglik: Floats = members.logliks(solutions)
         self.n: Ints = members.examples().round().astype(np.int64)
         self.converged: Bools = np.ones(len(self), bool)
         problems: list[tuple[Problem, ...]] = [()] * len(self)
-        for group in solutions.examined if members.cov_type == "observed" else range(len(self)):
-            fit = members.open(group, solutions.solution(group))
+        needs_record = ~solutions.is_regular | (members.cov_type != "observed")
+        for group in np.flatnonzero(needs_record).tolist():
+            fit = members.open(group, take(solutions, group))
             self._records[group] = replace(fit, _handle=None)
             self.errors[group] = fit.errors
             self.converged[group], problems[group] = fit.converged, fit.problems
@@ -109,11 +115,11 @@ class Fits(Mapping[Any, Fit]):
     def __getitem__(self, key: Any) -> Fit:
         group = self._positions[key]
         if self._members is not None:
-            return self._members.open(group, self._solutions.solution(group))
+            return self._members.open(group, take(self._solutions, group))
         if group in self._records:
             return self._records[group]
         factor = self._parameters.jacobian(
-            self._solutions.points[group], self._solutions.bases[group]
+            self._solutions.point[group], self._solutions.basis[group]
         )
         return replace(
             self._healthy,
@@ -163,3 +169,18 @@ class Fits(Mapping[Any, Fit]):
             (key for group, key in enumerate(self) if group not in self._records), self._keys[0]
         )
         return replace(self[key], _handle=None)
+
+
+def _natural(parameters: Parameters, solutions: Solution) -> tuple[Floats, Floats]:
+    """The estimates and observed errors of the entries."""
+    estimates, errors = np.empty((2, *solutions.status.shape))
+
+    def fill(fits: slice) -> None:
+        points, bases = solutions.point[fits], solutions.basis[fits]
+        with np.errstate(all="ignore"):
+            errors[fits] = norm(parameters.jacobian(points, bases))
+        estimates[fits] = parameters.values(points)
+
+    starts = range(0, len(errors), _FITS_A_THREAD)
+    in_parallel([partial(fill, slice(start, start + _FITS_A_THREAD)) for start in starts])
+    return estimates, errors

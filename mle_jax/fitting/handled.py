@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from mle_jax import inference
 from mle_jax.inference import Handle
 from mle_jax.results import Estimate, Floats, InputError
@@ -28,3 +30,14 @@ class Handled(Estimate):
             raise InputError("A fit of more than 2,000 free parameters has no covariance.")
         factor = None if self._handle is None else self._handle.factor
         return inference.factor_of(self.cov) if factor is None else factor
+
+    @property
+    def has_errors_on_request(self) -> bool:
+        return self.cov is None and self._handle is not None and self.cov_type == "observed"
+
+    def factors_for(self, gradients: Floats) -> tuple[Floats, Floats]:
+        """The delta method: a `cov_factor` that serves these gradients, and the quantities' own."""
+        gradients = np.where(self.fixed, 0.0, gradients)
+        if self.has_errors_on_request:
+            return inference.errors_on_request(self.handle("An error"), gradients)
+        return (factor := self.cov_factor), inference.propagated(gradients, factor)

@@ -3,48 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from mle_jax.data import Data, Groups, Stack
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import FitChunk, batch_units, chunk_load, solve_chunks
-from mle_jax.likelihood import (
-    DerivativeMode,
-    Grouped,
-    Likelihood,
-    Model,
-    empty_rows,
-    modes,
-    no_data,
-    no_data_stack,
-)
-from mle_jax.linalg import norm
+from mle_jax.likelihood import Grouped, Likelihood, Model, empty_rows, no_data, no_data_stack
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, Ints
-from mle_jax.runtime import Placement, host_algebra, in_parallel
-from mle_jax.solvers import Progress, Solution, unconverged
-
-
-class Solutions(NamedTuple):
-    """The solutions on all data sets, as in `Solved`. `modes` has an entry for each."""
-
-    points: Floats
-    values: Floats
-    bases: Floats
-    estimates: Floats
-    errors: Floats
-    examined: dict[int, Solution]
-    modes: list[DerivativeMode]
-
-    def solution(self, group: int) -> Solution:
-        if group in self.examined:
-            return self.examined[group]
-        return Solution(
-            self.points[group], self.values[group], self.bases[group], self.modes[group]
-        )
+from mle_jax.runtime import Placement, host_algebra
+from mle_jax.solvers import Progress, Solution, Status
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,12 +57,12 @@ class Members:
     def parameters(self) -> Parameters:
         return self.model.summands[0].density.parameters
 
-    def logliks(self, solutions: Solutions) -> Floats:
-        found = -solutions.values / batch_units(self.model.summands, self.stacks)
+    def logliks(self, solutions: Solution) -> Floats:
+        found = -solutions.value / batch_units(self.model.summands, self.stacks)
         if (penalty := self.model.penalty) is None:
             return found
         return found + Likelihood.of(penalty.density, no_data(), self.placement).value(
-            solutions.points
+            solutions.point
         )
 
     def examples(self) -> Floats:
@@ -102,37 +73,22 @@ class Members:
             counted = [stack for summand, stack in pairs if summand.has_data]
         return np.sum([stack.totals(stack.rows.frequencies) for stack in counted], axis=0)
 
-    def solve(self, starts: Floats, bar: Progress) -> Solutions:
-        (count, size), summands = starts.shape, self.model.summands
-        parameters, mode = self.parameters, modes(summands)[0]
-        shapes = [(size,), (), (size, size), *[(len(parameters.names),)] * 2]
-        arrays = [np.empty((count, *shape)) for shape in shapes]
-        found = Solutions._make([*arrays, {}, [mode] * count])
-
-        def record(groups: Ints, points: Floats, values: Floats, bases: Floats) -> None:
-            with np.errstate(all="ignore"):
-                errors = norm(parameters.jacobian(points, bases))
-            parts = points, values, bases, parameters.values(points), errors
-            for array, part in zip(arrays, parts, strict=True):
-                array[groups] = part
-
-        empty, nowhere = np.flatnonzero(self.rows.sizes == 0), np.full(size, np.nan)
-        record(empty, nowhere, np.array(np.nan), np.zeros((size, size)))
-        failure = unconverged(parameters, nowhere, np.nan, mode, "This group has no usable rows.")
-        found.examined.update(dict.fromkeys(empty.tolist(), failure))
+    def solve(self, starts: Floats, bar: Progress) -> Solution:
+        """With a leading axis of fits."""
+        pooled, nowhere = self.model.likelihood(self.placement), starts[0] * np.nan
+        empty = Solution.unconverged(pooled, nowhere, np.float64(np.nan), Status.NO_ROWS)
+        found = jax.tree.map(lambda one: np.empty((len(starts), *one.shape), one.dtype), empty)
+        found.write(self.rows.sizes == 0, empty)
 
         def chunk(run: Ints) -> FitChunk:
             return FitChunk([stack.of_sets(run) for stack in self.stacks], starts[run])
 
-        runs, records = list(self._runs()), []
+        runs, summands = list(self._runs()), self.model.summands
         chunks = solve_chunks(summands, self.placement, (partial(chunk, run) for run in runs))
         for run, solved in zip(runs, chunks, strict=True):
-            records.append(partial(record, run, solved.points, solved.values, solved.bases))
-            found.examined.update({int(run[fit]): each for fit, each in solved.examined.items()})
-            if solved.batch.mode != mode:
-                found.modes[run[0] : run[-1] + 1] = [solved.batch.mode] * (run[-1] + 1 - run[0])
+            is_gapless = run[-1] - run[0] < len(run)
+            found.write(slice(run[0], run[-1] + 1) if is_gapless else run, solved.solutions)
             bar.advance(len(run))
-        in_parallel(records)
         return found
 
     def _runs(self) -> Iterator[Ints]:

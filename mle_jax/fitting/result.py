@@ -12,7 +12,7 @@ from mle_jax.fitting import evaluating, profiles
 from mle_jax.fitting.derived import Derived, Method, intervals
 from mle_jax.fitting.handled import Handled
 from mle_jax.inference import Bootstrap, Quantities, TestResult
-from mle_jax.results import Floats, InputError, Interval, trees
+from mle_jax.results import Floats, InputError, Interval, Ints, trees, wald_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,7 +66,7 @@ class Fit(Handled):
         low, high = intervals(
             self,
             lambda: Quantities.entries(self, flat),
-            lambda: Interval(*(end[flat] for end in self.wald(level))),
+            lambda: self._wald_of_entries(flat, level),
             level,
             method,
             bootstrap,
@@ -116,8 +116,7 @@ class Fit(Handled):
         if callable(hypothesis):
             quantities = Quantities.derived(self.template, self.values, hypothesis)[0]
             quantities, at = quantities.stretched(self.corrections), self.values[None]
-            gradients = np.where(self.fixed, 0.0, quantities.gradients(at)[0])
-            factor = inference.propagated(gradients, self.cov_factor)
+            factor = self.factors_for(quantities.gradients(at)[0])[1]
             return inference.wald(quantities.values(at)[0], factor, self.df_resid)
         named = [hypothesis] if isinstance(hypothesis, str) else hypothesis
         nulls = named if isinstance(named, Mapping) else dict.fromkeys(named, 0.0)
@@ -133,8 +132,21 @@ class Fit(Handled):
             raise InputError(
                 f"Each value must be a number, or shaped like its parameter: {error}"
             ) from None
-        factor = self.cov_factor[trees.ravel(positions)]
+        factor = self._factor_of_entries(trees.ravel(positions))
         return inference.wald(trees.ravel(gaps), factor, self.df_resid)
+
+    def _factor_of_entries(self, positions: Ints) -> Floats:
+        if not self.has_errors_on_request:
+            return self.cov_factor[positions]
+        inference.check_few(len(positions))
+        return self.factors_for(np.equal.outer(positions, np.arange(len(self.names))))[1]
+
+    def _wald_of_entries(self, positions: Ints, level: float) -> Interval:
+        if self.has_errors_on_request and len(positions) <= inference.MOST_QUANTITIES:
+            errors = np.linalg.norm(self._factor_of_entries(positions), axis=1)
+            limits = self.floor[positions], self.ceiling[positions]
+            return wald_interval(self.values[positions], errors, level, *limits)
+        return Interval(*(end[positions] for end in self.wald(level)))
 
     def information_matrix_test(
         self,

@@ -1,6 +1,6 @@
 """Which optimizers a fit passes through, from a start to a solution."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,18 +13,18 @@ from mle_jax.solvers import (
     HESSIAN_UP_TO,
     LBFGS_ABOVE,
     Monitor,
-    OutOfSteps,
     Solution,
+    Status,
     WarmStart,
     feasible,
     finite_mode,
     is_stationary,
     lbfgs,
+    marks,
     maximize,
     run_optimizer,
     scattered,
     subsample_likelihoods,
-    unconverged,
     warm_start,
     with_signs_of,
 )
@@ -65,15 +65,15 @@ class Route:
                 solutions.append(self.follow(other, monitor))
             except InputError:
                 continue
-        best = min(solutions, key=lambda solution: (solution.is_unbounded, solution.value))
+        best = min(solutions, key=lambda solution: (solution.has(Status.COLLAPSE), solution.value))
         equals = [v for v in solutions if abs(v.value - best.value) < _SAME_MAXIMUM]
-        cleanest = min(equals, key=lambda solution: len(solution.problems))
+        cleanest = min(equals, key=lambda solution: np.count_nonzero(solution.status))
         return cleanest, _distinct(solutions, likelihood)
 
     def follow(self, start: Floats, monitor: Monitor) -> Solution:
         if not len(start):
             value = self.likelihood.at(feasible(self.likelihood, start))
-            return Solution(start, value, np.zeros((0, 0)), self.likelihood.mode)
+            return Solution.of(self.likelihood, start, value, np.zeros((0, 0)))
         loses_digits = any(term.density.program.loses_digits for term in self.likelihood.terms)
         if len(start) <= HESSIAN_UP_TO and loses_digits:
             raise InputError(
@@ -84,29 +84,26 @@ class Route:
         likelihood, start = self._prepared(start, hessian=is_newton)
         searcher = self.searcher.with_mode(likelihood.mode)
         monitor.begin(start, self.max_steps if self.optimizer is None else None)
-        try:
-            guess = self._approach(likelihood, searcher, start, monitor)
-            if self.polish and len(start) <= HESSIAN_UP_TO:
-                likelihood = likelihood if is_newton else self._prepared(start, hessian=True)[0]
-                found = maximize(likelihood, start, guess, monitor)
-                return self._with_signs(diagnose(found, monitor))
-            point = guess.point
-        except OutOfSteps:
-            point = monitor.best
+        guess = self._approach(likelihood, searcher, start, monitor)
+        if self.polish and len(start) <= HESSIAN_UP_TO and not monitor.is_over:
+            likelihood = likelihood if is_newton else self._prepared(start, hessian=True)[0]
+            solution = diagnose(maximize(likelihood, start, guess, monitor), monitor)
+            if not monitor.is_over:
+                return self._with_signs(solution)
+        point = monitor.best if monitor.is_over else guess.point
         return self._as_it_stands(likelihood, start, point)
 
     def _as_it_stands(self, likelihood: Likelihood, start: Floats, point: Floats) -> Solution:
         """The solution on a point that no Newton step is to improve."""
-        advice = "Raise max_steps."
-        if self.optimizer is not None:
-            advice = "Raise max_steps, or change the learning rate."
+        why = Status.OUT_OF_STEPS if self.optimizer is None else Status.OPTIMIZER_ENDED
         if len(point) <= HESSIAN_UP_TO:
-            return judge(self._prepared(start, hessian=True)[0], point, advice)
-        value = likelihood.value_and_grad(point[None])[0][0]
+            return judge(self._prepared(start, hessian=True)[0], point, why)
+        solution = Solution.of(
+            likelihood, point, likelihood.value_and_grad(point[None])[0][0], None
+        )
         if is_stationary(likelihood, point):
-            return Solution(point, value, None, likelihood.mode)
-        solution = unconverged(likelihood.parameters, point, value, likelihood.mode, advice)
-        return replace(solution, basis=None)
+            return solution
+        return solution._replace(status=marks(likelihood.parameters, why))
 
     def _approach(
         self, likelihood: Likelihood, searcher: Likelihood, start: Floats, monitor: Monitor
@@ -137,7 +134,7 @@ class Route:
 
     def _with_signs(self, solution: Solution) -> Solution:
         start = self.likelihood.parameters.start[None]
-        at = solution.point[None], solution.square_basis[None]
+        at = solution.point[None], solution.basis[None]
         signs = with_signs_of(start, self._pilot.with_mode(solution.mode), *at)
         if (signs < 0).any() and self._pilot is not self.likelihood:
             signs = with_signs_of(

@@ -12,6 +12,7 @@ from mle_jax.inference.delta import delta_interval
 from mle_jax.inference.edges import find_edges
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.hypotheses import TestResult, information_matrix, wald
+from mle_jax.inference.large import MOST_QUANTITIES, check_few, errors_on_request
 from mle_jax.inference.likelihood_ratio import likelihood_ratio
 from mle_jax.inference.nesting import check_nested, sketches
 from mle_jax.inference.profile import Profiler
@@ -21,6 +22,7 @@ from mle_jax.inference.same_rows import check_same_rows, signed
 from mle_jax.inference.simulate import Simulator
 
 __all__ = [
+    "MOST_QUANTITIES",
     "Bootstrap",
     "FitChunk",
     "Handle",
@@ -30,6 +32,7 @@ __all__ = [
     "TestResult",
     "batch_units",
     "bootstrap",
+    "check_few",
     "check_inside_support",
     "check_nested",
     "check_same_rows",
@@ -38,6 +41,7 @@ __all__ = [
     "delta_interval",
     "each_at_its_own_point",
     "effective_parameters",
+    "errors_on_request",
     "expected_count",
     "factor_of",
     "find_edges",

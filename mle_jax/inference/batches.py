@@ -2,27 +2,27 @@
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from mle_jax.data import Data, Stack
 from mle_jax.diagnostics import alike, diagnose
-from mle_jax.likelihood import Likelihood, Summand, TermBatch, run_on_batch, tile_rows
-from mle_jax.results import Bools, Floats, InputError, Ints, Problem
+from mle_jax.likelihood import Likelihood, Summand, TermBatch, common_scale, run_on_batch, tile_rows
+from mle_jax.results import Bools, Floats, InputError
 from mle_jax.runtime import Placement, host_algebra, in_parallel
 from mle_jax.solvers import (
+    Monitor,
     Solution,
+    Status,
     WarmStart,
     attempt,
     feasible,
     finite_mode,
     maximize,
-    unconverged,
-    unheard,
     with_signs_of,
 )
 
@@ -43,22 +43,13 @@ class FitChunk(NamedTuple):
     bases: Floats | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Solved:
-    """The solutions on a chunk, as arrays with a leading axis of fits.
-
-    Attributes:
-        bases: Padded with zero columns where a fit has irregular coordinates.
-        examined: The solutions of the fits that were diagnosed alone. The rest are healthy.
-    """
+class Solved(NamedTuple):
+    """A chunk, its likelihood, and its solutions with a leading axis of fits."""
 
     chunk: FitChunk
     summands: Sequence[Summand]
     batch: Likelihood
-    points: Floats
-    values: Floats
-    bases: Floats
-    examined: dict[int, Solution]
+    solutions: Solution
 
 
 def chunk_load(summands: Sequence[Summand], sizes: Sequence[Any], placement: Placement) -> Any:
@@ -83,18 +74,19 @@ def solve_chunks(
         ]
         pairs = zip(wave, workers, strict=False)
         tasks = [partial(_together, summands, placement, lengths, *pair) for pair in pairs]
-        for solved, suspects in in_parallel(tasks):
-            with host_algebra(solved.points.shape[1]):
-                _diagnose(solved, suspects.tolist(), placement)
+        for solved in in_parallel(tasks):
+            with host_algebra(solved.chunk.starts.shape[1]):
+                _diagnose(solved, placement)
             yield solved
 
 
 def batch_units(summands: Sequence[Summand], stacks: Sequence[Stack]) -> Floats:
     """Each fit's `Likelihood.unit`."""
     with_data = [stack for each, stack in zip(summands, stacks, strict=True) if each.has_data]
-    examples = sum(stack.totals(stack.rows.frequencies) for stack in with_data)
-    weight = np.asarray(sum(stack.totals(stack.rows.weights) for stack in with_data))
-    return np.divide(examples, weight, out=np.ones(len(weight)), where=weight > 0)
+    return common_scale(
+        [stack.totals(stack.rows.frequencies) for stack in with_data],
+        [stack.totals(stack.rows.weights) for stack in with_data],
+    )
 
 
 def _together(
@@ -103,7 +95,7 @@ def _together(
     lengths: list[int],
     chunk: FitChunk,
     device: Any,
-) -> tuple[Solved, Ints]:
+) -> Solved:
     with host_algebra(chunk.starts.shape[1]):
         units = batch_units(summands, chunk.stacks)
         batch = Likelihood.summing(
@@ -114,14 +106,12 @@ def _together(
         some = np.arange(min(len(chunk.starts), 8))
         batch = batch.with_mode(finite_mode(batch.only(some), chunk.starts[some], hessian=True))
         found = run_on_batch(attempt, batch, chunk.starts, chunk.bases)
-        if (is_lost := np.isinf(found.values)).sum() >= _FEWEST_ALIKE:
+        if (is_lost := np.isinf(found.value)).sum() >= _FEWEST_ALIKE:
             pooled = _single(summands, chunk, is_lost, placement).with_mode(batch.mode)
             common = _common_start(pooled, chunk.starts[is_lost][0])
-            found = run_on_batch(attempt, batch, np.where(is_lost[:, None], common, found.points))
-        signs = with_signs_of(chunk.starts, batch, found.points, found.bases)
-    points, bases = signs * found.points, signs[..., None] * found.bases
-    solved = Solved(chunk, summands, batch, points, np.array(found.values), bases, {})
-    return solved, np.flatnonzero(~found.healthy)
+            found = run_on_batch(attempt, batch, np.where(is_lost[:, None], common, found.point))
+        signs = with_signs_of(chunk.starts, batch, found.point, found.basis)
+    return Solved(chunk, summands, batch, jax.tree.map(np.array, found.flipped(signs)))
 
 
 def _common_start(pooled: Likelihood, start: Floats) -> Floats:
@@ -132,45 +122,35 @@ def _common_start(pooled: Likelihood, start: Floats) -> Floats:
         return start
 
 
-def _diagnose(solved: Solved, suspects: list[int], placement: Placement) -> None:
+def _diagnose(solved: Solved, placement: Placement) -> None:
     """Diagnose a suspect alone. The first time that a problem turns up, look for it in the rest."""
-    tried: set[tuple[Problem, ...]] = set()
-    starts = solved.chunk.starts
+    tried: set[bytes] = set()
+    starts, solutions = solved.chunk.starts, solved.solutions
+    suspects = np.flatnonzero(~solutions.is_regular).tolist()
     while suspects:
         fit, *suspects = suspects
-        found = {fit: _alone(solved, fit, placement)}
-        if (
-            found[fit].causes
-            and found[fit].problems not in tried
-            and len(suspects) >= _FEWEST_ALIKE
-        ):
-            tried.add(found[fit].problems)
+        found = {fit: (first := _alone(solved, fit, placement))}
+        if first.status.tobytes() not in tried and len(suspects) >= _FEWEST_ALIKE:
+            tried.add(first.status.tobytes())
             others = solved.batch.only(np.array(suspects))
-            matches = alike(others, starts[suspects], solved.points[suspects], found[fit])
+            matches = alike(others, starts[suspects], solutions.point[suspects], first)
             found |= {suspects[position]: solution for position, solution in matches.items()}
             suspects = [other for other in suspects if other not in found]
         for fit, solution in found.items():
-            signs = with_signs_of(
-                starts[[fit]],
-                solved.batch.only(np.array([fit])),
-                solution.point[None],
-                solution.square_basis[None],
-            )
-            solved.examined[fit] = solution = solution.flipped(signs[0])
-            solved.points[fit], solved.values[fit] = solution.point, solution.value
-            solved.bases[fit] = solution.square_basis
+            own, at = solved.batch.only(np.array([fit])), (solution.point, solution.basis)
+            signs = with_signs_of(starts[[fit]], own, *(array[None] for array in at))
+            solutions.write(fit, solution.flipped(signs[0]))
 
 
 def _alone(solved: Solved, fit: int, placement: Placement) -> Solution:
     """All that `mle.fit` would do, from the same start."""
-    batch, start = solved.batch, solved.chunk.starts[fit]
-    likelihood = _single(solved.summands, solved.chunk, fit, placement).with_mode(batch.mode)
+    start = solved.chunk.starts[fit]
+    likelihood = _single(solved.summands, solved.chunk, fit, placement).with_mode(solved.batch.mode)
+    monitor = Monitor(start)
     try:
-        return diagnose(maximize(likelihood, start, WarmStart(start), unheard), unheard)
-    except InputError as error:
-        return unconverged(
-            batch.parameters, np.full_like(start, np.nan), np.nan, batch.mode, str(error)
-        )
+        return diagnose(maximize(likelihood, start, WarmStart(start), monitor), monitor)
+    except InputError:
+        return Solution.unconverged(likelihood, start * np.nan, np.nan, Status.NO_START)
 
 
 def _single(

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from mle_jax.inference.batches import FitChunk, Solved, chunk_load, solve_chunks
+from mle_jax.inference.covariance import mostly_along, penalty_shares
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.replicates import replicator
 from mle_jax.likelihood import no_data_stack
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, InputError, Interval, check_level, listing, warn
-from mle_jax.solvers import Progress
+from mle_jax.solvers import Progress, Status
 
 _REPLICATES_A_CHUNK = 500
 
@@ -50,9 +51,8 @@ def percentile_interval(values: Floats, level: float) -> Interval:
 
 def check_inside_support(handle: Handle, wanted: Bools) -> None:
     """Refuse to bootstrap any of the `wanted` entries that lies at the edge of the support."""
-    solution, names = handle.solution, np.array(handle.likelihood.parameters.names)[wanted]
-    on_edge = {name for p in solution.problems if p.kind == "boundary" for name in p.parameters}
-    if "support" in solution.causes and (touched := [name for name in names if name in on_edge]):
+    names = np.array(handle.likelihood.parameters.names)
+    if touched := names[wanted & (handle.solution.status == Status.SUPPORT)].tolist():
         raise InputError(
             f"The bootstrap cannot be right for {listing(touched)}, at the edge of the support: "
             "every refit falls on one side of the estimate, and the truth lies on the other. "
@@ -69,24 +69,8 @@ def bootstrap(
     progress: bool | None = None,
 ) -> Bootstrap:
     parameters = handle.likelihood.parameters
-    parts = []
-    for solved in refits(handle, replicates, sample, seed, progress):
-        parts.append(values := parameters.values(solved.points))
-        for fit, solution in solved.examined.items():
-            for problem in solution.problems:
-                touched: Bools = np.isin(parameters.names, problem.parameters)
-                if problem.kind == "no_maximum":
-                    limit = np.where(
-                        values[fit] > parameters.values(solved.chunk.starts[fit]),
-                        parameters.ceiling,
-                        parameters.floor,
-                    )
-                    values[fit, touched] = np.nan if solution.is_unbounded else limit[touched]
-                elif problem.kind in ("not_converged", "unidentified"):
-                    values[fit, touched] = np.nan
-                elif "edge" in solution.causes and problem.kind == "boundary":
-                    values[fit, touched] = _on_limits(parameters, values[fit])[touched]
-    values = np.concatenate(parts)
+    chunks = refits(handle, replicates, sample, seed, progress)
+    values = np.concatenate([_estimates(parameters, solved) for solved in chunks])
     failed = int((~np.isfinite(values) & (parameters.floor < parameters.ceiling)).any(axis=1).sum())
     if failed:
         warn(
@@ -104,15 +88,28 @@ def bootstrap(
     return Bootstrap(kind, parameters.names, values, failed)
 
 
-def _decided_by_penalty(handle: Handle) -> list[str]:
+def _estimates(parameters: Parameters, solved: Solved) -> Floats:
+    """With a runaway at its limit, and NaN for what a refit left undetermined."""
+    found, starts = solved.solutions, parameters.values(solved.chunk.starts)
+    values, status = parameters.values(found.point), found.status
+    limits = np.where(values > starts, parameters.ceiling, parameters.floor)
+    return np.select(
+        [
+            np.isin(status, (Status.REGULAR, Status.SUPPORT, Status.KINK)),
+            status == Status.EDGE,
+            (status == Status.RUNAWAY) & ~found.has(Status.COLLAPSE)[:, None],
+        ],
+        [values, _on_limits(parameters, values), limits],
+        np.nan,
+    )
+
+
+def _decided_by_penalty(handle: Handle) -> tuple[str, ...]:
     """The entries that no row informs, which would vary far less than they are uncertain."""
     likelihood, solution = handle.likelihood, handle.solution
-    penalty = likelihood.of_kind("penalty").hessian(solution.point, solution.square_basis)
-    # In the whitened basis, each eigenvalue is the penalty's share of the curvature.
-    shares, axes = np.linalg.eigh(penalty)
-    factor = likelihood.parameters.jacobian(solution.point, solution.square_basis @ axes)
-    lost, whole = (np.linalg.norm(f, axis=1) for f in (factor * (shares > 1 - 1e-6), factor))
-    if names := np.array(likelihood.parameters.names)[lost > 0.2 * whole].tolist():
+    shares, axes = np.linalg.eigh(penalty_shares(likelihood, solution))
+    axes = solution.basis @ axes
+    if names := mostly_along(likelihood.parameters, solution, axes * (shares > 1 - 1e-6), axes):
         warn(f"Only the penalty decides {listing(names)}. Use a Wald or profile interval there.")
     return names
 
@@ -148,7 +145,7 @@ def refits(
     sizes = [t.counts.rows if sample is None else t.counts.examples for t in likelihood.terms]
     at_once = int(np.clip(1 / chunk_load(summands, sizes, placement), 1, _REPLICATES_A_CHUNK))
     # Refits would take long to leave an edge or a flat direction, so use the user's own start.
-    is_stuck = any(problem.kind != "non_smooth" for problem in solution.problems)
+    is_stuck = not np.isin(solution.status, (Status.REGULAR, Status.KINK)).all()
     start = likelihood.parameters.start if is_stuck else solution.point
 
     def chunk(rng: np.random.Generator, count: int) -> FitChunk:
@@ -156,7 +153,7 @@ def refits(
         return FitChunk(
             [next(stacks) if each.has_data else no_data_stack(count) for each in summands],
             np.tile(start, (count, 1)),
-            None if solution.problems else np.tile(solution.square_basis, (count, 1, 1)),
+            np.tile(solution.basis, (count, 1, 1)) if solution.is_regular else None,
         )
 
     rng = np.random.default_rng(handle.seed if seed is None else seed)
@@ -164,7 +161,7 @@ def refits(
     chunks = (partial(chunk, rng.spawn(1)[0], count) for count in counts)
     with Progress(progress, "replicates", replicates) as bar:
         for solved in solve_chunks(summands, placement, chunks):
-            bar.advance(len(solved.points))
+            bar.advance(len(solved.chunk.starts))
             yield solved
 
 

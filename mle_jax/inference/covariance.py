@@ -7,9 +7,10 @@ import numpy as np
 
 from mle_jax.data import Counts
 from mle_jax.likelihood import Likelihood, Model
+from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, Problem, listing
-from mle_jax.solvers import Solution, typical_weights
+from mle_jax.solvers import Solution, Status, typical_weights
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,11 +32,10 @@ class Covariance(NamedTuple):
 def covariance(
     model: Model, likelihood: Likelihood, solution: Solution, cov_type: CovType
 ) -> Covariance:
-    basis = solution.basis
-    assert basis is not None
+    basis = solution.basis[:, : solution.rank]
     if cov_type == "observed" or not basis.size:
         return Covariance(basis)
-    regular, point, square = basis.shape[1], solution.point, solution.square_basis
+    regular, point, square = basis.shape[1], solution.point, solution.basis
     meat, cluster_sums, has_other_terms = np.zeros_like(square), [], False
     for term in model.terms:
         own = likelihood.named(term.name)
@@ -51,7 +51,7 @@ def covariance(
             # The scores are not centred, which allows for a Poisson number of rows.
             meat += own.outer_products(point, square)[0]
     if cov_type == "opg":
-        meat += likelihood.of_kind("penalty").hessian(point, square)
+        meat += penalty_shares(likelihood, solution)
     meat, clusters = meat[:regular, :regular], sum(map(len, cluster_sums)) or None
 
     # In the whitened basis the bread of the sandwich is the identity.
@@ -81,10 +81,22 @@ def covariance(
 
 def effective_parameters(likelihood: Likelihood, solution: Solution) -> float:
     """The trace of the data's curvature times the inverse of the penalized curvature."""
-    if solution.basis is None or any(p.kind == "non_smooth" for p in solution.problems):
+    if solution.basis is None or solution.has(Status.KINK):
         return np.nan
-    penalty = likelihood.of_kind("penalty").hessian(solution.point, solution.square_basis)
-    return float(len(penalty) - np.trace(penalty))
+    return float(len(solution.point) - np.trace(penalty_shares(likelihood, solution)))
+
+
+def penalty_shares(likelihood: Likelihood, solution: Solution) -> Floats:
+    """The penalty's Hessian in the whitened basis. Its eigenvalues are shares of the curvature."""
+    return likelihood.of_kind("penalty").hessian(solution.point, solution.basis)
+
+
+def mostly_along(
+    parameters: Parameters, solution: Solution, some: Floats, every: Floats
+) -> tuple[str, ...]:
+    """The entries that owe a fifth or more of their error to `some` of the directions."""
+    part, whole = (norm(parameters.jacobian(solution.point, axes)) for axes in (some, every))
+    return tuple(parameters.names[entry] for entry in np.flatnonzero(part > 0.2 * whole))
 
 
 def _cluster_sums(likelihood: Likelihood, solution: Solution) -> Floats:
@@ -110,7 +122,7 @@ def _cluster_sums(likelihood: Likelihood, solution: Solution) -> Floats:
     def add_up(blocks: Iterator[tuple[Floats, np.ndarray]]) -> "pd.DataFrame":
         return merged(pd.DataFrame(*block) for block in blocks)
 
-    at = likelihood.mode.gradient, solution.point, solution.square_basis
+    at = likelihood.mode.gradient, solution.point, solution.basis
     sums = merged(share for t in likelihood.data_terms for share in t.cluster_sums(*at, add_up))
     if likelihood.processes.size > 1:
         labels = np.array(sums.index.tolist())
@@ -130,13 +142,8 @@ def _doubts(
 
     `usual` spans all directions, each as long as a standard error would be under the model.
     """
-    parameters = likelihood.parameters
-    lost, whole = (
-        np.linalg.norm(parameters.jacobian(solution.point, m), axis=1)
-        for m in (single_cluster, usual)
-    )
     found = []
-    if names := tuple(parameters.names[entry] for entry in np.flatnonzero(lost > 0.2 * whole)):
+    if names := mostly_along(likelihood.parameters, solution, single_cluster, usual):
         unit = "row" if clusters is None else "cluster"
         cause = "The penalty or a" if likelihood.of_kind("penalty").terms else "A"
         message = (

@@ -77,17 +77,15 @@ def information_matrix(
             f"{name} is for one data set of independent rows, with no penalty or expected count. "
             'Compare the errors with those of cov_type="robust".'
         )
-    if solution.problems or not len(solution.point):
+    if not solution.is_regular or not len(solution.point):
         raise InputError(f"{name} needs a fit with free parameters and no problems.")
-    products = handle.at_maximum(name).outer_products(solution.point, solution.square_basis)
+    products = handle.at_maximum(name).outer_products(solution.point, solution.basis)
     observed = float(_disagreement(products[0]))
     simulated = []
     for solved in refits(handle, replicates, sample, seed, progress):
-        regular = np.setdiff1d(
-            np.arange(len(solved.points)), [f for f, v in solved.examined.items() if v.problems]
-        )
-        if len(regular):
-            (term,), at = solved.batch.only(regular).terms, (solved.points, solved.bases)
+        found = solved.solutions
+        if len(regular := np.flatnonzero(found.is_regular)):
+            (term,), at = solved.batch.only(regular).terms, (found.point, found.basis)
             outer = term.outer_products(solved.batch.mode.gradient, *(a[regular] for a in at))
             simulated.extend(_disagreement(outer))
     reference = f"{len(simulated):,} simulated data sets"

@@ -25,11 +25,11 @@ def outcomes(term: Term, point: Floats) -> list[tuple[int, ...]]:
 
     Nothing is proved of a vector that is described jointly, or where unusual constants are dropped.
     """
-    blocks, density = term.blocks, term.density
+    density = term.density
     sizes = [int(np.prod(field.shape)) for field in density.fields]
     if sizes == [1]:
         return [(0,)]
-    rows = term.data.head(blocks.size)
+    rows = term.data.head(term.block_rows)
     if not (len(rows) and density.program.always_ends):
         return [()] * len(sizes)
 
@@ -39,7 +39,7 @@ def outcomes(term: Term, point: Floats) -> list[tuple[int, ...]]:
         columns[field] = columns[field].astype(density.fields[field].dtype)
         columns[field].reshape(len(values), -1)[:, entry] = values
         varied = replace(copies, columns=tuple(columns), numbers=range(len(values)))
-        trial = Likelihood.of(density, Data.of(varied), blocks.placement, block_size=blocks.size)
+        trial = Likelihood.of(density, Data.of(varied), term.placement, term.block_rows)
         return trial.log_densities(point)
 
     def is_outcome(field: int, entry: int) -> bool:

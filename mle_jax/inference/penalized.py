@@ -15,7 +15,7 @@ from mle_jax.likelihood import DerivativeMode, Likelihood, Objective
 from mle_jax.linalg import identities
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints
-from mle_jax.solvers import feasible, final_newton_step, minimize, minimize_nonsmooth, unheard
+from mle_jax.solvers import Monitor, feasible, final_newton_step, minimize, minimize_nonsmooth
 
 _DIFFERENCE_STEP = 1e-4
 
@@ -148,6 +148,6 @@ class PenalizedProfile(Objective):
         )
         for fit in np.flatnonzero(~is_done & np.isfinite(state.value)):
             points[fit] = minimize_nonsmooth(
-                self.only(np.array([fit])), points[fit], self.inside, unheard
+                self.only(np.array([fit])), points[fit], self.inside, Monitor(points[fit])
             )[0]
         return points

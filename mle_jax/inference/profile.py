@@ -1,9 +1,8 @@
 """Profile-likelihood intervals, curves and surfaces."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 
 import numpy as np
 
@@ -25,18 +24,19 @@ _FAR_IN_LOGS = 25.0
 _FAR_IN_ERRORS = 1e7
 
 
-class _HigherMaximum(Exception):
-    """Carries a point that beats the fit, and by how much."""
-
-
 @dataclass(frozen=True, eq=False)
 class Profiler:
-    """Profiles of some quantities, all on the kernels that the fit compiled."""
+    """Profiles of some quantities, all on the kernels that the fit compiled.
+
+    Attributes:
+        higher: Any points met that beat the fit, each with its gain.
+    """
 
     likelihood: Likelihood
     solution: Solution
     quantities: Quantities
     scaling: Scaling
+    higher: list[tuple[float, Floats]] = field(default_factory=list)
 
     @staticmethod
     def of(estimate: Estimate, handle: Handle, quantities: Quantities) -> "Profiler":
@@ -59,18 +59,18 @@ class Profiler:
         if not len(chosen):
             return Interval(*ends)
         link, signs = self._link(chosen[:, None]), 2.0 * sides - 1
-        with self._watching():
+        with host_algebra(len(self.solution.point)):
             linked = self._newton_ends(link, signs, cutoffs[chosen], ratios[chosen])
             for end in np.flatnonzero(np.isnan(linked)):
                 alone, own = link.only(np.array([end])), chosen[end]
                 linked[end] = self._bracketed_end(alone, signs[end], cutoffs[own], ratios[own])
-            ends[sides, chosen] = link.inverse(linked[:, None])[:, 0]
+            ends[sides, chosen] = self._unless_beaten(link.inverse(linked[:, None])[:, 0])
         return Interval(*ends)
 
     def deviance(self, values: Floats) -> Floats:
         """The profile's chi-squared statistic, at each row of values of the quantities."""
         link = self._link(np.tile(np.arange(values.shape[1]), (len(values), 1)))
-        with self._watching():
+        with host_algebra(len(self.solution.point)):
             targets = link.forward(values)[0]
             slack = np.broadcast_to(3e-4 * np.ptp(targets, axis=0).clip(1e-300), targets.shape)
             penalized = PenalizedProfile(self.likelihood, link, targets, slack)
@@ -82,8 +82,7 @@ class Profiler:
             points = penalized.solve(starts)
             self._rises(points, self.likelihood.value(points))
             falls = (penalized.value(points) - self.solution.value).clip(0)
-            return self.scaling.statistics(falls, values - self.estimates)
-        return np.full(len(values), np.nan)
+            return self._unless_beaten(self.scaling.statistics(falls, values - self.estimates))
 
     @property
     def estimates(self) -> Floats:
@@ -95,9 +94,7 @@ class Profiler:
         return Link(self.likelihood.parameters, self.quantities, chosen)
 
     def _centres(self, count: int) -> tuple[Floats, Floats]:
-        return np.tile(self.solution.point, (count, 1)), np.tile(
-            self.solution.square_basis, (count, 1, 1)
-        )
+        return np.tile(self.solution.point, (count, 1)), np.tile(self.solution.basis, (count, 1, 1))
 
     def _newton_ends(self, link: Link, signs: Floats, cutoffs: Floats, ratios: Floats) -> Floats:
         """All ends at once from gradients alone, where the likelihood is near its quadratic.
@@ -106,7 +103,7 @@ class Profiler:
         An end that does not close in steadily is NaN.
         """
         ends = np.full(len(signs), np.nan)
-        if self.solution.problems:
+        if not self.solution.is_regular:
             return ends
         live, (points, bases) = np.arange(len(signs)), self._centres(len(signs))
         rises, gradients, last = np.zeros(len(live)), np.zeros_like(points), np.inf
@@ -127,7 +124,7 @@ class Profiler:
             )
             ends[live[is_done]] = (linked[:, 0] + (jacobians[:, 0] * steps).sum(axis=1))[is_done]
             going = ~is_done & (lengths < 0.7 * last)
-            if not going.any():
+            if self.higher or not going.any():
                 break
             points = (points + along(bases[live], steps))[going]
             live, last, offsets = live[going], lengths[going], (offsets + steps)[going]
@@ -162,6 +159,8 @@ class Profiler:
         )
         stride, height = min(scale, longest), 0.0
         for _ in range(_MOST_STRIDES):
+            if self.higher:
+                return np.nan
             step, slack = sign * stride, stride / 15
             reached, rise = profiled(point, here + step, slack)
             if noise(self.likelihood, reached) > 1e-3 + 10 * self._noise:
@@ -191,22 +190,18 @@ class Profiler:
         best = np.nan_to_num(rises, nan=np.inf).argmin()
         gain = -rises[best] - 100 * rounding(values[best])
         if gain > 1e-3 and gain > 30 * noise(self.likelihood, points[best]):
-            raise _HigherMaximum(points[best], gain)
+            self.higher.append((gain, points[best]))
         return rises
 
-    @contextmanager
-    def _watching(self) -> Iterator[None]:
-        try:
-            with host_algebra(len(self.solution.point)):
-                yield
-        except _HigherMaximum as found:
-            parameters, (point, gain) = self.likelihood.parameters, found.args
-            where = (
-                f"{n} = {v:.6g}"
-                for n, v in zip(parameters.names, parameters.values(point), strict=True)
-            )
-            warn(
-                f"The profile found a higher maximum: the log-likelihood is at least {gain:.3g} "
-                f"above the fit's at {listing(where, most=20)}. The fit is a local maximum, so "
-                "the result is NaN. Fit again from there, or with starts=20."
-            )
+    def _unless_beaten(self, results: Floats) -> Floats:
+        if not self.higher:
+            return results
+        parameters, (gain, point) = self.likelihood.parameters, max(self.higher, key=itemgetter(0))
+        pairs = zip(parameters.names, parameters.values(point), strict=True)
+        where = listing((f"{name} = {value:.6g}" for name, value in pairs), most=20)
+        warn(
+            f"The profile found a higher maximum: the log-likelihood is at least {gain:.3g} above "
+            f"the fit's at {where}. The fit is a local maximum, so the result is NaN. Fit again "
+            "from there, or with starts=20."
+        )
+        return np.full_like(results, np.nan)

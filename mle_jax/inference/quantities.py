@@ -10,6 +10,7 @@ import numpy as np
 
 from mle_jax.results import Array, Estimate, Floats, InputError, Ints, any_in_row, trees
 from mle_jax.runtime import compiled
+from mle_jax.solvers import HESSIAN_UP_TO
 from mle_jax.tracing import entrywise, unjitted
 
 _NUMBERS_A_CALL = 2**24
@@ -76,7 +77,9 @@ class Quantities:
             return entries, entries
 
         try:
-            both = compiled(jax.jacfwd(flat, has_aux=True), at, users=function)
+            # Forward mode handles more functions, but takes a direction for each parameter.
+            jacobian = jax.jacfwd if len(at) <= HESSIAN_UP_TO else jax.jacrev
+            both = compiled(jacobian(flat, has_aux=True), at, users=function)
         except (TypeError, LookupError, ValueError, NotImplementedError) as error:
             raise InputError(
                 "The function must take the parameters, shaped like init, and compute numbers from "

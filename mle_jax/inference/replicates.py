@@ -109,7 +109,7 @@ def _simulator(
         _of_unit(sample) if is_unit else sample,
         density.parameters.tree(point),
         density.row(columns) if is_conditional else None,
-        term.blocks.placement,
+        term.placement,
     )
     if simulator.drawn is not None:
         _check_is_used(simulator.drawn, [field.path[0] for field in density.fields])

@@ -40,7 +40,7 @@ class Scaling:
         if estimate.is_robust and handle.factor is not None:
             gradients = np.where(estimate.fixed, 0, quantities.gradients(estimate.values[None])[0])
             solution = handle.solution
-            model = handle.likelihood.parameters.jacobian(solution.point, solution.square_basis)
+            model = handle.likelihood.parameters.jacobian(solution.point, solution.basis)
             scaling = Scaling(gradients @ model, propagated(gradients, handle.factor), n, df)
             # Rows of tiny weight change the log-likelihood by less than its rounding.
             scaling.reported[scaling.ratios < _RESOLVED * rounding(solution.value)] = np.nan

@@ -2,9 +2,9 @@
 
 from mle_jax.likelihood.batch import TermBatch, tile_rows
 from mle_jax.likelihood.checks import check_functions, check_indices, check_is_logarithm
-from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.likelihood.likelihood import Likelihood, common_scale
 from mle_jax.likelihood.model import Model, naming_term
-from mle_jax.likelihood.objective import DerivativeMode, Objective, modes, rounding
+from mle_jax.likelihood.objective import MODES, DerivativeMode, Objective, modes, rounding
 from mle_jax.likelihood.observations import Observations, TermSpec, in_memory, no_rows
 from mle_jax.likelihood.pinned import Pinned
 from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data, no_data_stack
@@ -13,6 +13,7 @@ from mle_jax.likelihood.traced import run_on_batch
 from mle_jax.likelihood.wrappers import Grouped, LogDensity, grouped, per_example, sequential
 
 __all__ = [
+    "MODES",
     "DerivativeMode",
     "Grouped",
     "Likelihood",
@@ -30,6 +31,7 @@ __all__ = [
     "check_functions",
     "check_indices",
     "check_is_logarithm",
+    "common_scale",
     "empty_rows",
     "grouped",
     "in_memory",

@@ -24,7 +24,7 @@ from mle_jax.runtime import (
     weighted_gram,
     weighted_loss,
 )
-from mle_jax.tracing import Density, precision
+from mle_jax.tracing import precision
 
 
 def tile_rows(sizes: Ints, most: int) -> int:
@@ -81,14 +81,6 @@ class TermBatch:
             tiles = as_block(*_tiled(Block(rows.columns, rows.weights), *spans, length), density)
         executables = Executables(density, (at_once, length), not placement.accelerated)
         return TermBatch(summand, executables, placement, device, tiles, first, count)
-
-    @property
-    def name(self) -> str | None:
-        return self.summand.name
-
-    @property
-    def density(self) -> Density:
-        return self.summand.density
 
     def only(self, fits: Ints) -> Self:
         return replace(self, first=self.first[fits], count=self.count[fits])

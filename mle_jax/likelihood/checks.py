@@ -68,7 +68,7 @@ def check_is_logarithm(term: Term) -> None:
     """Refuse a density in place of its log. A log-density is negative somewhere."""
     if not term.density.program.may_be_density:
         return
-    parameters, rows = term.density.parameters, term.data.head(term.blocks.size)
+    parameters, rows = term.density.parameters, term.data.head(term.block_rows)
     start = parameters.start[None]
     with np.errstate(all="ignore"):
         trial = term.on(rows)

@@ -27,9 +27,6 @@ class Likelihood(Objective):
 
     The fits share the rows of a `Term`, and each has its own in a `TermBatch`. The whole is scaled
     until the weights average 1, so that a rise of 1/2 is one standard error.
-
-    Attributes:
-        share: For a subsample, about what part of the whole likelihood it is.
     """
 
     terms: tuple[Any, ...]
@@ -54,9 +51,8 @@ class Likelihood(Objective):
             group = processes if summand.has_data else ProcessGroup()
             terms.append(Term.of(summand, data, placement, group, counter=counter))
         counts = [term.counts for term in terms if term.summand.has_data]
-        weight = sum(each.weight for each in counts)
-        scale = sum(each.examples for each in counts) / weight if weight else 1.0
-        filled = [term for term in terms if term.counts.rows] if weight else terms
+        scale = float(common_scale([c.examples for c in counts], [c.weight for c in counts]))
+        filled = [t for t in terms if t.counts.rows] if any(c.rows for c in counts) else terms
         return Likelihood.summing(replace(term, scale=scale) for term in filled)
 
     @staticmethod
@@ -83,7 +79,7 @@ class Likelihood(Objective):
     def named(self, name: str | None) -> Self:
         """The log-likelihood of one of the user's terms."""
         return self.with_terms(
-            t for t in self.terms if t.name == name and t.summand.kind != "penalty"
+            t for t in self.terms if t.summand.name == name and t.summand.kind != "penalty"
         )
 
     def of_kind(self, kind: SummandKind) -> Self:
@@ -146,7 +142,7 @@ class Likelihood(Objective):
 
     @property
     def placement(self) -> Placement:
-        return self.terms[0].blocks.placement
+        return self.terms[0].placement
 
     @property
     def passes(self) -> float:
@@ -187,6 +183,12 @@ class Likelihood(Objective):
         """Sums of the outer products of the examples' scores: by squared weight, and by weight."""
         found = (term.outer_products(self.mode.gradient, point, basis) for term in self.data_terms)
         return sum(found, np.zeros((2, *basis.shape)))
+
+
+def common_scale(examples: Sequence[Any], weights: Sequence[Any]) -> Floats:
+    """What brings the mean weight to 1, from each term's totals: numbers, or one for each fit."""
+    weight = np.asarray(sum(weights), np.float64)
+    return np.divide(sum(examples), weight, out=np.ones_like(weight), where=weight > 0)
 
 
 def _total(parts: Iterable[Floats]) -> Floats:

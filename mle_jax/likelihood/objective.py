@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, get_args
 
 from mle_jax.likelihood.summands import Summand
 from mle_jax.results import Array, Bools, Floats, Ints
@@ -17,6 +17,13 @@ class DerivativeMode(NamedTuple):
 
     gradient: GradientMode
     exact_hessian: bool = False
+
+
+MODES = tuple(
+    DerivativeMode(gradient, exact)
+    for gradient in get_args(GradientMode)
+    for exact in (True, False)
+)
 
 
 def modes(summands: Sequence[Summand]) -> list[DerivativeMode]:
@@ -61,10 +68,12 @@ class Objective(ABC):
     Attributes:
         logarithmic: Which coordinates are logarithms.
         mode: How it is differentiated.
+        share: For a subsample, about what part of the whole likelihood it is.
     """
 
     logarithmic: Bools
     mode: DerivativeMode
+    share: float = 1.0
 
     @abstractmethod
     def value(self, points: Floats) -> Floats: ...

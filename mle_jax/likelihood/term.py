@@ -89,7 +89,7 @@ class Term:
         """The same rows under another trace of the function."""
         summand, placement = (
             self.summand._replace(density=density),
-            placement or self.blocks.placement,
+            placement or self.placement,
         )
         other = Term.of(summand, self.data, placement, self.processes, counter=self.counter)
         return replace(other, scale=self.scale)
@@ -106,6 +106,14 @@ class Term:
     @property
     def density(self) -> Density:
         return self.summand.density
+
+    @property
+    def placement(self) -> Placement:
+        return self.blocks.placement
+
+    @property
+    def block_rows(self) -> int:
+        return self.blocks.size
 
     @property
     def data(self) -> Data:
@@ -130,7 +138,7 @@ class Term:
         """
         size = self.blocks.size
         if self.data.resident is None:
-            host = replace(self.blocks.placement, accelerated=False)
+            host = replace(self.placement, accelerated=False)
             row_bytes = self.density.program.row_bytes()
             size = min(size, host.block_rows(self.data.counts.rows, row_bytes))
         return int(self.processes.sum(np.array(size)))
@@ -181,7 +189,7 @@ class Term:
     ) -> Floats:
         """The sum over all blocks, for each fit. `over_rows` takes their weights and results."""
         zero = np.zeros((len(arguments[0]), *shape))
-        summed = over_rows and self.blocks.placement.beside_results(over_rows)
+        summed = over_rows and self.placement.beside_results(over_rows)
 
         def of_block(placed: DeviceBlock, results: Iterator[Array]) -> list[Array]:
             return [summed(placed.block.weights, r) if summed else r for r in results]
@@ -194,7 +202,7 @@ class Term:
 
     def _fetched(self, sums: Iterable[list[Array]]) -> Iterable[Any]:
         """An accelerator gets all its work queued before the host waits."""
-        return jax.device_get(list(sums)) if self.blocks.placement.accelerated else sums
+        return jax.device_get(list(sums)) if self.placement.accelerated else sums
 
     def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
         """This process's rows, a block at a time in no set order, with a result for each row."""
@@ -212,7 +220,7 @@ class Term:
     def outer_products(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
         """Sums of the outer products of the examples' scores: by squared weight, and by weight."""
         is_weighted, zero = self.counts.has_unequal_weights, np.zeros((2, *basis.shape))
-        gram = self.blocks.placement.beside_results(weighted_gram)
+        gram = self.placement.beside_results(weighted_gram)
 
         def of_block(placed: DeviceBlock, scores: Array) -> list[Array]:
             plain, rows = gram(placed.block.weights, scores), placed.rows
@@ -232,7 +240,7 @@ class Term:
         """Each block's sums of weighted scores with their cluster labels, handed as in `scores`."""
         import pandas as pd
 
-        by_code = self.blocks.placement.beside_results(sums_by_code)
+        by_code = self.placement.beside_results(sums_by_code)
 
         def of_block(placed: DeviceBlock, scores: Array) -> tuple[Floats, np.ndarray]:
             codes, labels = pd.factorize(placed.rows.clusters)
@@ -270,7 +278,7 @@ class Term:
             term = self.with_density(self.summand.steps)
             mode, steps = "forward" if mode == "reverse" else mode, term.density.program.outputs
         # The scores of a whole block may take far more memory than its rows.
-        size = min(term.blocks.size, self.blocks.placement.rows_within(8 * len(point) * steps))
+        size = min(term.blocks.size, self.placement.rows_within(8 * len(point) * steps))
         if size < term.blocks.size:
             term = replace(term, executables=replace(term.executables, shape=(size,)))
         kernel, calls = score_calls(mode, point[None], basis[None])
@@ -297,7 +305,7 @@ class Term:
         self.counter.rows += self.counts.rows * self.summand.has_data
         if len(self.blocks.workers) > 1:
             self._compile(kernel, mode)
-        dtype, accelerated = self.density.program.dtype, self.blocks.placement.accelerated
+        dtype, accelerated = self.density.program.dtype, self.placement.accelerated
         calls = list(zip(*(array.astype(dtype) for array in arguments), strict=True))
 
         def results(device: Any, share: Sequence[DeviceBlock]) -> Iterator[Any]:

@@ -39,7 +39,7 @@ class Tiles(NamedTuple):
     def of(term: TermBatch) -> "Tiles":
         owner = np.repeat(np.arange(len(term.count)), term.count)
         owner = np.pad(owner, (0, len(term.tiles.weights) - len(owner)), constant_values=-1)
-        constants = term.density.constants
+        constants = term.summand.density.constants
         return Tiles(constants, term.tiles, owner, filled(term.first), filled(term.count))
 
 

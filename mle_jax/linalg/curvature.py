@@ -1,117 +1,136 @@
-"""Keeping a basis in which the Hessian is near the identity.
+"""A positive definite Hessian in the form that its size allows: dense, in blocks, or as products.
 
-Each Hessian is measured in the basis made from the last, so the units of the parameters drop out
-and no matrix is ever formed whose condition number is the square of the problem's.
+Vectors are the columns of a matrix. Where the Hessian is not definite, solutions are NaN.
 """
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import final
 
-from mle_jax.linalg.batched import eigh, in_basis, product, svd
-from mle_jax.results import Array
+import numpy as np
+
+from mle_jax.results import Floats, Ints
+
+# Of a residual, as a share of the right-hand side. A variance is then right to about its square.
+_RESIDUAL = 1e-5
+_MOST_ITERATIONS = 2000
+# The smallest eigenvalue, after scaling to a unit diagonal, that differences can tell from 0.
+_SINGULAR = 1e-7
 
 
-class Curvature(NamedTuple):
-    """The shape of the objective at a point.
+class Curvature(ABC):
+    """What can be asked of a Hessian in any form."""
+
+    @abstractmethod
+    def matvec(self, vectors: Floats) -> Floats: ...
+
+    @abstractmethod
+    def solve(self, vectors: Floats) -> Floats: ...
+
+    def inverse_factor(self, gradients: Floats) -> Floats:
+        """F such that `g @ F @ F.T` is `g @ inverse`, for each row g of `gradients`."""
+        solved = self.solve(gradients.T)
+        is_solved = np.isfinite(solved).all(axis=0)
+        solved = np.where(is_solved, solved, 0.0)
+        errors = np.sqrt(abs(np.einsum("qp,pq->q", gradients, solved)))
+        solved /= np.where(errors > 0, errors, 1.0)
+        correlations = gradients @ solved / np.where(errors > 0, errors, np.inf)[:, None]
+        sizes, axes = np.linalg.eigh(correlations * np.outer(is_solved, is_solved))
+        return solved @ axes / np.sqrt(np.where(sizes > _SINGULAR, sizes, np.inf))
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class DenseCurvature(Curvature):
+    """A matrix, or a stack of them."""
+
+    matrix: Floats
+
+    def matvec(self, vectors: Floats) -> Floats:
+        return self.matrix @ vectors
+
+    def solve(self, vectors: Floats) -> Floats:
+        return self._basis @ (self._basis.mT @ vectors)
+
+    def logdet(self) -> float:
+        return float(-2 * np.linalg.slogdet(self._basis)[1].sum())
+
+    @cached_property
+    def _basis(self) -> Floats:
+        """Columns whose outer product is the inverse."""
+        scale = np.sqrt(abs(np.linalg.diagonal(self.matrix)))[..., None]
+        sizes, axes = np.linalg.eigh(np.nan_to_num(self.matrix / scale / scale.mT))
+        return axes / scale / np.sqrt(np.where(sizes > _SINGULAR, sizes, np.nan))[..., None, :]
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class BlockCurvature(Curvature):
+    """Small blocks on the diagonal, and a dense border. Its cost grows with the number of blocks.
 
     Attributes:
-        basis: Axes, as columns, each one standard error long and orthogonal in the metric.
-        inverse: The inverse of `basis`.
-        gradient: The gradient along the axes.
-        hessian: The Hessian along the axes: the identity at a regular minimum.
-        spans: Each axis's length in the metric.
-        escape: A unit direction of negative curvature, or zeros.
-        scale: The square root of each coordinate's curvature.
-        peak: The largest that `scale` has been.
-        is_settled: Whether the basis was already good enough for `hessian` to be accurate.
-        has_linear_axis: Whether the gradient has a part along an axis with no curvature.
+        indexed: The coordinates of each block, with shape (blocks, block size).
+        shared: The other coordinates.
+        blocks: The Hessian within each block.
+        border: That between each block and the shared coordinates.
+        corner: That of the shared coordinates.
     """
 
-    basis: Array
-    inverse: Array
-    gradient: Array
-    hessian: Array
-    spans: Array
-    escape: Array
-    scale: Array
-    peak: Array
-    is_settled: Array
-    has_linear_axis: Array
+    indexed: Ints
+    shared: Ints
+    blocks: DenseCurvature
+    border: Floats
+    corner: Floats
 
-    @property
-    def is_definite(self) -> Array:
-        """Whether `basis @ basis.T` is the inverse Hessian."""
-        xp = self.basis.__array_namespace__()
-        error = abs(self.hessian - xp.eye(self.gradient.shape[-1]))
-        return self.is_settled & (error.max(axis=(-2, -1), initial=0.0) < 1e-4)
+    def matvec(self, vectors: Floats) -> Floats:
+        own, shared = vectors[self.indexed], vectors[self.shared]
+        return self._joined(
+            self.blocks.matvec(own) + self.border @ shared,
+            self._to_shared(own) + self.corner @ shared,
+        )
 
+    def solve(self, vectors: Floats) -> Floats:
+        own = self.blocks.solve(vectors[self.indexed])
+        shared = self._schur.solve(vectors[self.shared] - self._to_shared(own))
+        return self._joined(own - self.blocks.solve(self.border @ shared), shared)
 
-def squared(vectors: Array) -> Array:
-    # NumPy sums over a short last axis several times faster this way.
-    return vectors.__array_namespace__().einsum("...i,...i->...", vectors, vectors)
+    def logdet(self) -> float:
+        return self.blocks.logdet() + self._schur.logdet()
 
+    @cached_property
+    def _schur(self) -> DenseCurvature:
+        """The curvature of the shared coordinates, with the blocks refitted."""
+        return DenseCurvature(self.corner - self._to_shared(self.blocks.solve(self.border)))
 
-def norm(vectors: Array) -> Array:
-    return squared(vectors) ** 0.5
+    def _to_shared(self, own: Floats) -> Floats:
+        return np.tensordot(self.border, own, ((0, 1), (0, 1)))
 
-
-def initial_curvature(points: Array, bases: Array | None) -> Curvature:
-    xp = points.__array_namespace__()
-    zeros = xp.zeros_like(points)
-    eye = zeros[..., None] + xp.eye(points.shape[-1], dtype=points.dtype)
-    basis, inverse = (eye, eye) if bases is None else (bases, xp.linalg.inv(bases))
-    never = xp.zeros(len(points), bool)
-    return Curvature(basis, inverse, zeros, 0 * eye, zeros + 1, zeros, zeros, zeros, never, never)
+    def _joined(self, own: Floats, shared: Floats) -> Floats:
+        vectors = np.empty((self.indexed.size + self.shared.size, own.shape[-1]))
+        vectors[self.indexed], vectors[self.shared] = own, shared
+        return vectors
 
 
-def whiten(
-    curvature: Curvature, gradient: Array, hessian: Array, resolution: float, sizes: Array | None
-) -> Curvature:
-    """The new curvature, from derivatives measured in `curvature.basis`.
+@final
+@dataclass(frozen=True, eq=False)
+class ImplicitCurvature(Curvature):
+    """Known only by its products with vectors, and solved by conjugate gradients.
 
-    The metric measures each coordinate against `sizes`, or by its peak curvature without them.
+    It may be singular, as long as the right-hand side lies in its range.
     """
-    xp = gradient.__array_namespace__()
-    # The ridge keeps a flat direction's axis finite.
-    scaled = curvature.scale[..., None] * curvature.basis
-    ridged = hessian + resolution * product(scaled.mT, scaled)
-    diagonal = xp.sqrt(abs(xp.linalg.diagonal(ridged)))
-    diagonal = xp.where(diagonal > 0, diagonal, 1.0)
-    signed, vectors = eigh(_finite(ridged / diagonal[..., None] / diagonal[..., None, :]))
-    largest = xp.maximum(abs(signed).max(axis=-1, keepdims=True, initial=0.0), 1.0)
-    roots = xp.sqrt(xp.maximum(abs(signed), 1e-14 * largest))
-    change = vectors / diagonal[..., None] / roots[..., None, :]
-    inverse = product((vectors * diagonal[..., None] * roots[..., None, :]).mT, curvature.inverse)
-    is_settled = ((roots**2 > 1e-4 * largest) & (diagonal > 1e-2)).all(axis=-1)
 
-    # A curvature that drops to nothing in one step marks a flat direction, so keep the old scale.
-    scale = norm(inverse.mT)
-    scale = xp.where(scale < 1e-6 * curvature.scale, curvature.scale, scale)
-    peak = xp.maximum(curvature.peak, scale)
-    metric = peak if sizes is None else xp.where(sizes > 0, 1 / sizes, scale)
-    spans, rotation = svd(_finite(metric[..., None] * product(curvature.basis, change)))
+    product: Callable[[Floats], Floats]
 
-    is_saddle = (in_basis(hessian, change[..., 0]) * change[..., 0]).sum(axis=-1) < -0.5
-    change = product(change, rotation.mT)
-    hessian = product(product(change.mT, hessian), change)
-    gradient = in_basis(change, gradient)
-    # Along a flat axis, a gradient no larger than the rest is only their rounding error.
-    is_flat = norm(hessian) < 0.5
-    is_noise = is_flat & (abs(gradient) < 1 + norm(xp.where(is_flat, 0.0, gradient))[..., None])
-    return Curvature(
-        basis=product(curvature.basis, change),
-        inverse=product(rotation, inverse),
-        gradient=xp.where(is_noise, 0.0, gradient),
-        hessian=hessian,
-        spans=xp.maximum(spans, 1e-18 * spans[..., :1]),
-        escape=rotation[..., 0] * is_saddle[..., None],
-        scale=scale,
-        peak=peak,
-        is_settled=is_settled,
-        has_linear_axis=(is_flat & ~is_noise).any(axis=-1),
-    )
+    def matvec(self, vectors: Floats) -> Floats:
+        return self.product(vectors)
 
+    def solve(self, vectors: Floats) -> Floats:
+        from scipy.sparse.linalg import LinearOperator, cg
 
-def _finite(matrices: Array) -> Array:
-    """One overflowed fit must not make LAPACK fail the whole batch."""
-    xp = matrices.__array_namespace__()
-    return xp.where(xp.isfinite(matrices), matrices, 0.0)
+        operator = LinearOperator(
+            (len(vectors),) * 2, lambda v: self.product(v[:, None]), dtype=float
+        )
+        runs = (cg(operator, each, rtol=_RESIDUAL, maxiter=_MOST_ITERATIONS) for each in vectors.T)
+        return np.transpose([solved * (np.nan if failed else 1) for solved, failed in runs])

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from mle_jax.dist import calls, special
+from mle_jax.likelihood import Grouped
 from mle_jax.results import Array, Bools, Floats
 
 # Parameters, one row, or all rows. A row has "x" and "y", and a number for each keyword given.
@@ -44,6 +45,11 @@ class Family(NamedTuple):
     matrices: tuple[str, ...] = ("x",)
     has_intercept: bool = True
     for_data: Callable[[Tree], "Family"] | None = None
+
+    @property
+    def set_keys(self) -> tuple[str, ...]:
+        """The keys in a row that label its set, if an example is a whole set of rows."""
+        return self.log_density.by if isinstance(self.log_density, Grouped) else ()
 
 
 OFFSETS = ("offset", "log_exposure")

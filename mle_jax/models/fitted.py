@@ -72,7 +72,7 @@ class ModelFit(Fit):
         link = prediction.links(family.link, params, data)
         if level is None:
             return labelled(link)
-        if "by" in data:
+        if family.set_keys:
             raise InputError(
                 "A row's chance depends on its whole set, so predict has no level. Use fit.derive."
             )
@@ -90,7 +90,7 @@ class ModelFit(Fit):
         model = self._formula_model("log_density")
         rows, arrays = model.read(Frame(data), columns, model.missing, with_response=True)
         found = super().log_density(arrays, term=term)
-        return found if "by" in arrays else rows.expanded(found)
+        return found if model.family.set_keys else rows.expanded(found)
 
     def cross_entropy(
         self, data: Any, freq_weights: Any = None, *, term: str | None = None, **columns: Any
@@ -106,7 +106,9 @@ class ModelFit(Fit):
             chosen := handle.model.term(term), frame.names, freq_weights
         ).given()
         rows, arrays = model.read(frame, columns | weights, model.missing, with_response=True)
-        source = Source(_expanded(arrays, rows), {role: rows.roles[role] for role in weights})
+        source = Source(
+            _expanded(model.family, arrays, rows), {role: rows.roles[role] for role in weights}
+        )
         return evaluating.cross_entropy(handle, chosen, source)
 
     def _formula_model(self, purpose: str) -> FormulaModel:
@@ -139,7 +141,7 @@ def regress(
     init = _overridden(family.start(data), options.pop("init", None) or {})
     options["labels"] = model.labels() | dict(options.get("labels") or {})
     options.update({role: rows.roles[role] for role in passed})
-    found = fit(model.family.log_density, _expanded(data, rows), init, **options)
+    found = fit(model.family.log_density, _expanded(model.family, data, rows), init, **options)
 
     settings = "".join(f", {r}={'an array' if v is None else v}" for r, v in model.roles.items())
     notes = (
@@ -160,12 +162,12 @@ def _given(**keywords: Any) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if value is not None}
 
 
-def _expanded(data: Tree, rows: FormulaRows) -> Tree:
+def _expanded(family: Family, data: Tree, rows: FormulaRows) -> Tree:
     """Comparisons take a named column for an outcome that fits share, so offsets get no name."""
     expanded = {key: rows.expanded(values) for key, values in data.items()}
-    if "by" in expanded:
+    for key in family.set_keys:
         # The rows left out form a last set of their own, which is dropped.
-        expanded["by"] = np.nan_to_num(expanded["by"], nan=rows.total).astype(int)
+        expanded[key] = np.nan_to_num(expanded[key], nan=rows.total).astype(int)
     offsets = tuple(expanded.pop(key) for key in OFFSETS if key in expanded)
     return expanded | {"offsets": offsets}
 

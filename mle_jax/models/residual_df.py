@@ -18,7 +18,7 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
         return fit
     if fit.penalty is not None:
         return fit  # No t distribution is exact for it.
-    df = fit.n - (handle.solution.basis.shape[1] - 1)
+    df = fit.n - (handle.solution.rank - 1)
     inflation, df_resid = fit.n / df, df
     if fit.n_clusters is not None:
         inflation, df_resid = (fit.n - 1) / df, max(fit.n_clusters - 1, 1)

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.data import check_differences, check_rounding
+from mle_jax.data import check_differences, check_rounding, describe_gaps, kept_rows, name_rows
+from mle_jax.fitting import drops_missing
 from mle_jax.models.frames import Frame, Series, absent, is_number, plain
-from mle_jax.results import Bools, Floats, InputError, Ints, listing
+from mle_jax.results import Bools, Floats, InputError, Ints
 
 WEIGHTS = ("freq_weights", "sampling_weights")
 
@@ -33,26 +34,15 @@ class FormulaRows:
     def of(
         frame: Frame, names: Iterable[str], given: Mapping[str, Any], missing: str
     ) -> "FormulaRows":
-        if missing not in ("raise", "drop"):
-            raise InputError(f"missing must be 'raise' or 'drop'; got {missing!r}.")
+        drop_missing = drops_missing(missing)
         columns = {name: frame.column(name) for name in names}
         roles = {role: frame.beside(role, value) for role, value in given.items()}
-        keep = np.ones(len(frame), bool)
-        for role in roles.keys() & WEIGHTS:
-            present = ~absent(roles[role])
-            keep[present] &= np.asarray(roles[role][present]) != 0
-
-        named = [(given[r] if isinstance(given[r], str) else r, roles[r]) for r in roles]
-        gaps = [(name, absent(column) & keep) for name, column in [*columns.items(), *named]]
-        places = [f"{name} ({_numbers(np.flatnonzero(at))})" for name, at in gaps if at.any()]
-        if places and missing == "raise":
-            raise InputError(
-                f"Values are missing in {listing(dict.fromkeys(places))}. Fill them in, or pass "
-                'missing="drop" to leave those rows out.'
-            )
-        keep &= ~np.any([at for _, at in gaps], axis=0)
-        if not keep.any():
-            reason = f" Values are missing in {listing(dict.fromkeys(places))}." if places else ""
+        named = {given[r] if isinstance(given[r], str) else r: roles[r] for r in roles}
+        gaps = {name: absent(column) for name, column in (columns | named).items()}
+        weights = [~roles[role].isin([0]).to_numpy(bool) for role in roles.keys() & WEIGHTS]
+        keep, dropped = kept_rows(weights, gaps, drop_missing)
+        if not (keep := np.broadcast_to(keep, len(frame))).any():
+            reason = f" {describe_gaps(gaps)}" if dropped.any() else ""
             raise InputError(f"The frame has no row to use.{reason}")
         kept = FormulaRows(columns, roles, np.arange(len(frame)), len(frame))[keep]
         return replace(kept, columns={name: plain(c) for name, c in kept.columns.items()})
@@ -91,7 +81,7 @@ class FormulaRows:
             first, *others = self.positions[wrong]
             value = np.asarray(values)[wrong][:1].tolist()[0]
             shown = f"{value:.15g}" if isinstance(value, float) else repr(value)
-            also = f" (see also {_numbers(others)})" if others else ""
+            also = f" (see also {name_rows(others)})" if others else ""
             raise InputError(f"{name} is {shown} in row {first}{also}. {rule}")
 
     def expanded(self, values: Floats) -> Floats:
@@ -104,7 +94,3 @@ class FormulaRows:
         whole = np.full((self.total, *values.shape[1:]), np.nan)
         whole[self.positions] = values
         return whole
-
-
-def _numbers(positions: Any) -> str:
-    return f"row{'s' * (len(positions) > 1)} {listing(positions, most=3)}"

@@ -2,20 +2,20 @@
 
 from mle_jax.solvers.collapse import collapse, collapse_shifts
 from mle_jax.solvers.derivatives import correct_mode, finite_mode
-from mle_jax.solvers.driver import Listener, final_newton_step, minimize, unheard
+from mle_jax.solvers.driver import final_newton_step, minimize, take
 from mle_jax.solvers.external import run_optimizer
-from mle_jax.solvers.feasible import feasible
+from mle_jax.solvers.feasible import feasible, impossible
 from mle_jax.solvers.health import hessian_holds, is_healthy, typical_weights
-from mle_jax.solvers.lbfgs import HESSIAN_UP_TO, LBFGS_ABOVE, is_stationary, lbfgs
+from mle_jax.solvers.lbfgs import HESSIAN_UP_TO, LBFGS_ABOVE, equilibrated, is_stationary, lbfgs
 from mle_jax.solvers.lines import Change, finite_or_inf, first_change, noise, sides, widths
-from mle_jax.solvers.monitor import Monitor, OutOfSteps, Progress
+from mle_jax.solvers.monitor import Monitor, Progress
 from mle_jax.solvers.nonsmooth import minimize_nonsmooth
 from mle_jax.solvers.quasi_newton import descend
 from mle_jax.solvers.regular import attempt
 from mle_jax.solvers.rule import LOG_STRIDE, NewtonState
 from mle_jax.solvers.search import STATIONARY, Stalled, has_stopped, if_healthy, maximize, scattered
 from mle_jax.solvers.signs import with_signs_of
-from mle_jax.solvers.solution import Cause, Solution, unconverged
+from mle_jax.solvers.solution import Solution, Status, marks
 from mle_jax.solvers.subsamples import WarmStart, subsample_likelihoods, warm_start
 from mle_jax.solvers.transformation import Newton, newton
 
@@ -24,22 +24,21 @@ __all__ = [
     "LBFGS_ABOVE",
     "LOG_STRIDE",
     "STATIONARY",
-    "Cause",
     "Change",
-    "Listener",
     "Monitor",
     "Newton",
     "NewtonState",
-    "OutOfSteps",
     "Progress",
     "Solution",
     "Stalled",
+    "Status",
     "WarmStart",
     "attempt",
     "collapse",
     "collapse_shifts",
     "correct_mode",
     "descend",
+    "equilibrated",
     "feasible",
     "final_newton_step",
     "finite_mode",
@@ -48,9 +47,11 @@ __all__ = [
     "has_stopped",
     "hessian_holds",
     "if_healthy",
+    "impossible",
     "is_healthy",
     "is_stationary",
     "lbfgs",
+    "marks",
     "maximize",
     "minimize",
     "minimize_nonsmooth",
@@ -60,9 +61,8 @@ __all__ = [
     "scattered",
     "sides",
     "subsample_likelihoods",
+    "take",
     "typical_weights",
-    "unconverged",
-    "unheard",
     "warm_start",
     "widths",
     "with_signs_of",

@@ -1,6 +1,5 @@
 """The loop that steps the rule over a batch of fits. A single fit is a batch of one."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -9,16 +8,10 @@ import numpy as np
 from mle_jax.likelihood import Objective
 from mle_jax.linalg import along
 from mle_jax.results import Floats, Ints
+from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.rule import NewtonState, Rule
 
 T = TypeVar("T")
-
-# Called with the best point and its value after each step.
-Listener = Callable[[Floats, float], None]
-
-
-def unheard(point: Floats, value: float) -> None:
-    """The listener of a search that nobody follows."""
 
 
 def take(batch: T, fits: Any) -> T:
@@ -32,7 +25,7 @@ def minimize(
     bases: Floats | None = None,
     *,
     steps: int = 300,
-    listener: Listener | None = None,
+    monitor: Monitor | None = None,
     **options: Any,
 ) -> NewtonState:
     """Step each fit until it is done or stuck. On the host, finished fits cost nothing more.
@@ -52,9 +45,9 @@ def minimize(
     for _ in range(steps if len(fits) else 0):
         with np.errstate(all="ignore"):
             state = rule(state, objective.value_grad_hessian)
-        if listener and np.isfinite(state.value[0]):
-            listener(state.point[0], state.value[0])
-        if not state.running.any():
+        if monitor and np.isfinite(state.value[0]):
+            monitor.step(state.point[0], state.value[0], objective.share)
+        if not state.running.any() or (monitor and monitor.is_over):
             break
         if not (running := state.running).all():
             finished.append((fits[~running], take(state, ~running)))

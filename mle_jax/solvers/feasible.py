@@ -13,13 +13,27 @@ _MOST_CANDIDATES = 1500
 
 def feasible(likelihood: Likelihood, start: Floats) -> Floats:
     """`start` if the likelihood is finite there, else a nearby point where it is."""
+    point, is_feasible = _nearest_feasible(likelihood, start)
+    if not is_feasible:
+        raise InputError(_impossible(likelihood, point))
+    return point
+
+
+def impossible(likelihood: Likelihood, start: Floats) -> str:
+    """Why `feasible` fails."""
+    point, is_feasible = _nearest_feasible(likelihood, start)
+    return "Try another start." if is_feasible else _impossible(likelihood, point)
+
+
+def _nearest_feasible(likelihood: Likelihood, start: Floats) -> tuple[Floats, bool]:
+    """The point found with the fewest impossible rows, and whether it has none."""
     rng, point = np.random.default_rng(0), start
     tested: dict[Term, list[Rows]] = {}
     for round_ in range(_ROUNDS + 1):
         found = {term: _some_rows(term, point) for term in likelihood.terms}
         count = sum(len(rows) for failed, _ in found.values() for rows in failed)
         if not likelihood.processes.sum(np.array(count)):
-            return point
+            return point, True
         if round_ == _ROUNDS:
             break
         # A block's worth of rows is enough to search with, and keeps the search quick.
@@ -30,8 +44,7 @@ def feasible(likelihood: Likelihood, start: Floats) -> Floats:
         best = np.lexsort([values, failures])[0]
         if failures[best] < failures[0]:
             point = candidates[best]
-    failing = (term for term in likelihood.terms if term.shortfall(point[None])[0][0])
-    raise _impossible(next(failing), point)
+    return point, False
 
 
 def _some_rows(term: Term, point: Floats) -> tuple[list[Rows], list[Rows]]:
@@ -40,7 +53,7 @@ def _some_rows(term: Term, point: Floats) -> tuple[list[Rows], list[Rows]]:
     others = [term.data.head(0)]
     for rows, logs in term.per_row("rows", point):
         for found, chosen in ((failed, ~np.isfinite(logs)), (others, np.isfinite(logs))):
-            if chosen.any() and sum(map(len, found)) < term.blocks.size:
+            if chosen.any() and sum(map(len, found)) < term.block_rows:
                 found.append(rows[chosen])
     return failed, others
 
@@ -67,12 +80,13 @@ def _candidates(point: Floats, logarithmic: np.ndarray, rng: np.random.Generator
     )
 
 
-def _impossible(term: Term, point: Floats) -> InputError:
+def _impossible(likelihood: Likelihood, point: Floats) -> str:
+    term = next(term for term in likelihood.terms if term.shortfall(point[None])[0][0])
     total = int(term.shortfall(point[None])[0][0])
     what = {"penalty": "The penalty", "count": "expected_count"}.get(term.summand.kind)
     what = (what or "The log-density") + ("" if term.name is None else f" of term {term.name!r}")
     if total == term.counts.rows:
-        return InputError(
+        return (
             f"{what} is not finite{' for any row' * term.summand.has_data}, at the start or at "
             "other points tried. Check the function and the start, and "
             "constrain parameters with mle.positive or "
@@ -87,7 +101,7 @@ def _impossible(term: Term, point: Floats) -> InputError:
         for rank, rows in enumerate(numbers)
         if len(rows)
     ]
-    return InputError(
+    return (
         f"No parameters were found that make every row possible: the log-density is not finite "
         f"for {total:,} of {term.counts.rows:,}, such as {listing(places)} (counting from "
         "0). Correct or remove such rows, or use a model whose support covers them."

@@ -8,7 +8,7 @@ import optax
 from mle_jax.likelihood import Objective, rounding
 from mle_jax.results import Floats
 from mle_jax.runtime import compiled
-from mle_jax.solvers.driver import Listener
+from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.quasi_newton import descend
 
 LBFGS_ABOVE = 300
@@ -19,14 +19,16 @@ _PROBE = 1e-3
 _NEGLIGIBLE_GAIN = 1e-6
 
 
-def lbfgs(objective: Objective, point: Floats, listener: Listener, steps: int) -> Floats:
+def lbfgs(objective: Objective, point: Floats, monitor: Monitor, steps: int) -> Floats:
     """Descend in units set by the curvature, which are measured afresh now and then."""
     direction, lengths = _compiled_lbfgs(point), None
     for _ in range(-(-steps // _STEPS_A_SCALING)):
-        values, lengths = [], _equilibrated(objective, point, lengths)
+        values, lengths = [], equilibrated(objective, point, lengths)
         for iterate in islice(descend(objective, point, lengths, direction), _STEPS_A_SCALING):
-            listener(point := iterate.point, iterate.value)
+            monitor.step(point := iterate.point, iterate.value)
             values.append(iterate.value)
+            if monitor.is_over:
+                return point
             if len(values) > 10 and values[-10] - values[-1] < 1e-3 * _NEGLIGIBLE_GAIN:
                 break
         if not values or values[0] - values[-1] < _NEGLIGIBLE_GAIN:
@@ -36,7 +38,7 @@ def lbfgs(objective: Objective, point: Floats, listener: Listener, steps: int) -
 
 def is_stationary(objective: Objective, point: Floats) -> bool:
     """Whether the gradient is small in units of the curvature, and a descent gains nothing."""
-    descent = descend(objective, point, _equilibrated(objective, point), _compiled_lbfgs(point))
+    descent = descend(objective, point, equilibrated(objective, point), _compiled_lbfgs(point))
     iterates = list(islice(descent, 10))
     if not iterates or iterates[0].decrement > 1e-2:
         return False
@@ -45,7 +47,7 @@ def is_stationary(objective: Objective, point: Floats) -> bool:
     )
 
 
-def _equilibrated(objective: Objective, point: Floats, lengths: Floats | None = None) -> Floats:
+def equilibrated(objective: Objective, point: Floats, lengths: Floats | None = None) -> Floats:
     """A length for each coordinate that brings each row of the Hessian to about unit size.
 
     This is Ruiz's iteration, with row sizes taken from gradients a short random step away.

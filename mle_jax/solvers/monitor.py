@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +9,6 @@ import numpy as np
 from mle_jax.results import Floats
 
 _PATIENCE_SECONDS = 2.0
-
-
-class OutOfSteps(Exception):
-    """`max_steps` is used up."""
 
 
 class Progress:
@@ -45,43 +40,39 @@ class Progress:
 
 
 class Monitor:
-    """Records every step of one fit.
+    """Records every step of one fit, and says when its solvers must stop.
 
     Attributes:
         history: The value after each step, on the scale of all rows.
         best: The best point on all rows, or the latest on some of them until there is one.
     """
 
-    def __init__(self, start: Floats, progress: Progress, unit: float = 1.0) -> None:
+    def __init__(self, start: Floats, progress: Progress | None = None, unit: float = 1.0) -> None:
         self.history: list[float] = []
-        self.best = start
-        self._budget = np.inf
-        self._best_value = np.inf
         self._progress, self._unit = progress, unit
+        self.begin(start)
 
-    def begin(self, start: Floats, max_steps: int | None) -> None:
-        """Note a new start, from which `max_steps` steps are allowed."""
-        self.best, self._best_value = start, np.inf
+    def begin(self, start: Floats, max_steps: int | None = None, goal: float = -np.inf) -> None:
+        """Note a new start. The search ends after `max_steps` steps, or at a value below `goal`."""
+        self.best, self._best_value, self._goal = start, np.inf, goal
         self._budget = np.inf if max_steps is None else max_steps
 
-    def __call__(self, point: Floats, value: float) -> None:
-        if value < self._best_value:
+    @property
+    def is_over(self) -> bool:
+        return self._budget < 0 or self._best_value < self._goal
+
+    def step(self, point: Floats, value: float, share: float = 1.0) -> None:
+        """Note a step on a share of the rows."""
+        if self.is_over:
+            return
+        if share == 1 and value < self._best_value:
             self.best, self._best_value = point, value
-        self.record([value])
-
-    def on_part(self, share: float) -> Callable[[Floats, float], None]:
-        """A listener for steps on a share of the rows."""
-
-        def listen(point: Floats, value: float) -> None:
-            if self._best_value == np.inf:
-                self.best = point
-            self.record([value / share])
-
-        return listen
+        elif self._best_value == np.inf:
+            self.best = point
+        self.record([value / share])
 
     def record(self, values: Any) -> None:
         self.history.extend(values)
-        self._progress.advance(len(values), f"loglik {-values[-1] / self._unit:,.8g}")
         self._budget -= len(values)
-        if self._budget < 0:
-            raise OutOfSteps
+        if self._progress is not None:
+            self._progress.advance(len(values), f"loglik {-values[-1] / self._unit:,.8g}")

@@ -7,15 +7,15 @@ import numpy as np
 from mle_jax.likelihood import Objective, rounding
 from mle_jax.results import Floats
 from mle_jax.solvers.boundary import along_boundary
-from mle_jax.solvers.driver import Listener
 from mle_jax.solvers.lines import widths
+from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.quasi_newton import descend
 
 _RESTARTS = 8
 
 
 def minimize_nonsmooth(
-    objective: Objective, point: Floats, inside: Floats, listener: Listener
+    objective: Objective, point: Floats, inside: Floats, monitor: Monitor
 ) -> tuple[Floats, bool]:
     """The best point reachable without curvature, and whether it is a minimum.
 
@@ -32,8 +32,8 @@ def minimize_nonsmooth(
             # Descent stalls anywhere on the boundary, so there a stall does not prove a minimum.
             point, is_sure = along_boundary(objective, point, inside, lengths)
             value = objective.at(point)
-        listener(point, value)
-        if before - value < 1e-7 + 100 * rounding(value):
+        monitor.step(point, value)
+        if monitor.is_over or before - value < 1e-7 + 100 * rounding(value):
             return point, is_sure
     return point, False
 

@@ -1,36 +1,27 @@
 """Newton's method and the health check on a batch of fits, on the host or inside a JAX trace."""
 
-from typing import NamedTuple
-
-from mle_jax.likelihood import Objective
+from mle_jax.likelihood import Likelihood
 from mle_jax.results import Array
 from mle_jax.solvers.driver import final_newton_step, minimize
 from mle_jax.solvers.health import is_healthy
+from mle_jax.solvers.solution import Solution, Status, marks
 
 _STEPS = 60
 _TOLERANCE = 1e-9
 
 
-class Attempt(NamedTuple):
-    """Where each fit ended, as arrays with a leading axis of fits.
+def attempt(likelihood: Likelihood, starts: Array, bases: Array | None = None) -> Solution:
+    """Search for a regular maximum of each fit, with no restart and no diagnosis.
 
-    Attributes:
-        values: The negative log-likelihood: inf where the start could not be evaluated.
-        bases: Where a fit is healthy, columns whose outer product is its inverse Hessian.
-        healthy: Whether it is at a regular maximum.
+    A fit that finds none is `LOST`. Its value is inf if its start could not be evaluated.
     """
-
-    points: Array
-    values: Array
-    bases: Array
-    healthy: Array
-
-
-def attempt(objective: Objective, starts: Array, bases: Array | None = None) -> Attempt:
-    """Search for a regular maximum of each fit, with no restart and no diagnosis."""
     xp = starts.__array_namespace__()
-    state = minimize(objective, starts, bases, steps=_STEPS, tolerance=_TOLERANCE)
-    healthy = is_healthy(objective, state)
+    state = minimize(likelihood, starts, bases, steps=_STEPS, tolerance=_TOLERANCE)
+    healthy = is_healthy(likelihood, state)[:, None]
     points, values = final_newton_step(state)
-    points = xp.where(healthy[:, None], points, state.point)
-    return Attempt(points, values, state.curvature.basis, healthy)
+    found = Solution.of(
+        likelihood, xp.where(healthy, points, state.point), values, state.curvature.basis
+    )
+    return found._replace(
+        status=found.status + ~healthy * marks(likelihood.parameters, Status.LOST)
+    )

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from mle_jax.likelihood import rounding
-from mle_jax.linalg import Curvature, along, initial_curvature, norm, squared, whiten
+from mle_jax.linalg import Whitening, along, initial_whitening, norm, squared, whiten
 from mle_jax.results import Array
 
 # A logarithm moves by at most this in one step, so that no step leaps onto a plateau.
@@ -38,7 +38,7 @@ class NewtonState(NamedTuple):
 
     point: Array
     value: Array
-    curvature: Curvature
+    curvature: Whitening
     radius: Array
     stretch: Array
     trial: Array
@@ -78,7 +78,7 @@ class Rule:
         return NewtonState(
             point=points,
             value=zero + np.inf,
-            curvature=initial_curvature(points, bases),
+            curvature=initial_whitening(points, bases),
             radius=zero + np.inf,
             stretch=zero + 1,
             trial=points,

@@ -10,10 +10,11 @@ from mle_jax.likelihood import Likelihood
 from mle_jax.results import Floats
 from mle_jax.solvers.collapse import collapse
 from mle_jax.solvers.derivatives import correct_mode
-from mle_jax.solvers.driver import Listener, final_newton_step, minimize
+from mle_jax.solvers.driver import final_newton_step, minimize
 from mle_jax.solvers.feasible import feasible
 from mle_jax.solvers.health import is_healthy, is_healthy_by_weight
 from mle_jax.solvers.lines import noise, widths
+from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.rule import EXACT, NewtonState
 from mle_jax.solvers.solution import Solution
 from mle_jax.solvers.subsamples import NEAR, WarmStart
@@ -31,12 +32,12 @@ class Stalled(NamedTuple):
 
 
 def maximize(
-    likelihood: Likelihood, start: Floats, guess: WarmStart, listener: Listener
+    likelihood: Likelihood, start: Floats, guess: WarmStart, monitor: Monitor
 ) -> Solution | Stalled:
     """Search for a regular maximum from `guess`, and from `start` if that fails."""
-    state, solution = _attempt(likelihood, guess, listener)
-    if solution:
-        return solution
+    state, solution = _attempt(likelihood, guess, monitor)
+    if solution or monitor.is_over:
+        return solution or Stalled(likelihood, start, state)
     if is_lost := np.isinf(state.value[0]):
         start = feasible(likelihood, start)
     if is_collapsed := not is_lost and collapse(likelihood, state.point[0], start).any():
@@ -46,13 +47,15 @@ def maximize(
         mode = correct_mode(likelihood.with_mode(correct_mode(likelihood, start)), reached)
         if is_lost or mode != likelihood.mode:
             likelihood = likelihood.with_mode(mode)
-            state, solution = _attempt(likelihood, WarmStart(reached), listener)
+            state, solution = _attempt(likelihood, WarmStart(reached), monitor)
             if solution:
                 return solution
 
     # One long step can end where the likelihood only seems unbounded, so restart once even then.
     for point, options in islice(_restarts(likelihood, start, state), 1 if is_collapsed else None):
-        other = minimize(likelihood, point[None], listener=listener, **options)
+        if monitor.is_over:
+            break
+        other = minimize(likelihood, point[None], monitor=monitor, **options)
         gain = state.value[0] - other.value[0]
         if gain > -1e-6 and (solution := if_healthy(likelihood, other)):
             return solution
@@ -62,15 +65,15 @@ def maximize(
 
 
 def _attempt(
-    likelihood: Likelihood, guess: WarmStart, listener: Listener
+    likelihood: Likelihood, guess: WarmStart, monitor: Monitor
 ) -> tuple[NewtonState, Solution | None]:
     """Newton's method. On large data it stops early, and goes on only if the probe objects."""
     state = None
     for tolerance in (NEAR, NEAR, EXACT) if likelihood.is_large else (EXACT,):
         bases = None if guess.basis is None else guess.basis[None]
-        found = minimize(
-            likelihood, guess.point[None], bases, listener=listener, tolerance=tolerance
-        )
+        found = minimize(likelihood, guess.point[None], bases, monitor=monitor, tolerance=tolerance)
+        if monitor.is_over:
+            break
         if solution := if_healthy(likelihood, found):
             return found, solution
         if np.isinf(found.value[0]) or not found.decrement[0] < NEAR:
@@ -118,4 +121,4 @@ def if_healthy(likelihood: Likelihood, state: NewtonState) -> Solution | None:
     if not (is_healthy(likelihood, state)[0] or is_healthy_by_weight(likelihood, state)):
         return None
     points, values = final_newton_step(state)
-    return Solution(points[0], values[0], state.curvature.basis[0], likelihood.mode)
+    return Solution.of(likelihood, points[0], values[0], state.curvature.basis[0])

@@ -1,60 +1,98 @@
 """Where a search ended, and what it found there."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from enum import IntEnum, auto
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from mle_jax.likelihood import DerivativeMode
+from mle_jax.likelihood import MODES, DerivativeMode, Likelihood
 from mle_jax.parameters import Parameters
-from mle_jax.results import Floats, Problem
-
-Cause: TypeAlias = Literal["collapse", "runaway", "edge", "support", "flat", "kink"]
+from mle_jax.results import Array, Floats
 
 
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """Where a search ended, in free coordinates, and what it found there.
+class Status(IntEnum):
+    """What is true of one entry of the parameters. The diagnosis gives the first that applies."""
+
+    REGULAR = 0
+    # The likelihood has no maximum: it is infinite in a limit, or rises forever toward one.
+    COLLAPSE = auto()
+    RUNAWAY = auto()
+    # The maximum is irregular.
+    EDGE = auto()
+    SUPPORT = auto()
+    FLAT = auto()
+    KINK = auto()
+    # The search stopped short.
+    LOST = auto()
+    OUT_OF_STEPS = auto()
+    OPTIMIZER_ENDED = auto()
+    NO_START = auto()
+    NO_ROWS = auto()
+
+
+class Solution(NamedTuple):
+    """A pytree of arrays, in free coordinates. Those of a batch have a leading axis of fits.
 
     Attributes:
         value: The negative log-likelihood.
-        basis: Columns whose outer product is the inverse Hessian of the regular coordinates.
-        mode: A derivative mode that can be trusted here.
-        causes: What lies behind the problems.
+        basis: A square matrix whose outer product is the inverse Hessian of the regular
+            coordinates. Its last columns are 0, one for each of the others. None if too large.
+        status: A `Status` for each entry.
+        mode_number: The position in `MODES` of a derivative mode that can be trusted here.
     """
 
-    point: Floats
-    value: float
-    basis: Floats | None
-    mode: DerivativeMode
-    problems: tuple[Problem, ...] = ()
-    causes: tuple[Cause, ...] = ()
+    point: Array
+    value: Array
+    basis: Array
+    status: Array
+    mode_number: Array
+
+    @staticmethod
+    def of(likelihood: Likelihood, point: Array, value: Array, basis: Array) -> "Solution":
+        """At a regular maximum."""
+        xp, fits = point.__array_namespace__(), point.shape[:-1]
+        status = xp.zeros((*fits, len(likelihood.parameters.names)), np.int8)
+        return Solution(point, value, basis, status, xp.full(fits, MODES.index(likelihood.mode)))
+
+    @staticmethod
+    def unconverged(likelihood: Likelihood, point: Floats, value: Any, why: Status) -> "Solution":
+        solution = Solution.of(likelihood, point, value, np.zeros((*point.shape, point.shape[-1])))
+        return solution._replace(status=solution.status + marks(likelihood.parameters, why))
 
     @property
-    def is_unbounded(self) -> bool:
-        """Whether the likelihood is infinite in the limit that the point is near."""
-        return "collapse" in self.causes
+    def mode(self) -> DerivativeMode:
+        return MODES[self.mode_number]
+
+    def has(self, *statuses: Status) -> Array:
+        """Whether any entry has one of these."""
+        return np.isin(self.status, statuses).any(axis=-1)
 
     @property
-    def square_basis(self) -> Floats:
-        """The basis with zero columns at the end, as the kernels take it."""
-        assert self.basis is not None
-        return np.pad(self.basis, [(0, 0), (0, len(self.point) - self.basis.shape[1])])
+    def is_regular(self) -> Array:
+        return ~self.status.any(axis=-1)
+
+    @property
+    def stopped_short(self) -> Array:
+        return (self.status >= Status.LOST).any(axis=-1)
+
+    @property
+    def converged(self) -> Array:
+        return ~(self.stopped_short | self.has(Status.COLLAPSE, Status.RUNAWAY))
+
+    @property
+    def rank(self) -> int:
+        """How many coordinates are regular."""
+        return int(self.basis.any(axis=0).sum())
 
     def flipped(self, signs: Floats) -> "Solution":
-        assert self.basis is not None
-        return replace(self, point=signs * self.point, basis=signs[:, None] * self.basis)
+        return self._replace(point=signs * self.point, basis=signs[..., None] * self.basis)
 
-    @property
-    def converged(self) -> bool:
-        return not any(p.kind in ("not_converged", "no_maximum") for p in self.problems)
+    def write(self, fits: Any, others: "Solution") -> None:
+        """Replace some fits of a batch."""
+        jax.tree.map(lambda array, new: array.__setitem__(fits, new), self, others)
 
 
-def unconverged(
-    parameters: Parameters, point: Floats, value: float, mode: DerivativeMode, advice: str
-) -> Solution:
-    names = tuple(np.array(parameters.names)[parameters.floor < parameters.ceiling].tolist())
-    message = f"The search stopped short of a maximum, so these are not estimates. {advice}"
-    return Solution(
-        point, value, np.zeros((len(point), 0)), mode, (Problem("not_converged", names, message),)
-    )
+def marks(parameters: Parameters, status: Status) -> Array:
+    """One status for all entries that are not fixed."""
+    return np.where(parameters.floor < parameters.ceiling, status, 0).astype(np.int8)

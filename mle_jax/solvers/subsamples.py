@@ -86,9 +86,11 @@ def warm_start(
             point[None],
             None if basis is None else basis[None],
             steps=100,
-            listener=monitor.on_part(stage.share),
+            monitor=monitor,
             tolerance=tolerance,
         )
+        if monitor.is_over:
+            return WarmStart(point)
         if state.decrement[0] > 2 * tolerance or np.isinf(state.value[0]):
             continue
         point, basis = state.point[0], None
@@ -121,7 +123,9 @@ def _approach(likelihood: Likelihood, point: Floats, basis: Floats, monitor: Mon
     # The Hessian must barely change over the last step, and it changes as 1 / sqrt(rows).
     last, aim = None, min(NEAR, 5e-11 * likelihood.counts.rows)
     for iterate in islice(descend(likelihood, point, basis), _MOST_GRADIENT_STEPS):
-        monitor(iterate.point, iterate.value)
+        monitor.step(iterate.point, iterate.value)
+        if monitor.is_over:
+            return WarmStart(iterate.point)
         # Each step shrinks the decrement by about the same factor, so the next needs no check.
         if last and iterate.decrement**2 / last.decrement < aim and iterate.decrement < 10:
             return WarmStart(iterate.point + iterate.step, basis)

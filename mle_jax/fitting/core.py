@@ -1,0 +1,139 @@
+"""What `fit` and `fit_joint` share: from the user's terms and keywords to a `Fit`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import optax
+
+from mle_jax.fitting import options
+from mle_jax.fitting.assembly import assemble
+from mle_jax.fitting.result import Fit
+from mle_jax.fitting.route import Route
+from mle_jax.likelihood import (
+    Likelihood,
+    Model,
+    TermSpec,
+    Tracing,
+    check_functions,
+    naming_term,
+    no_rows,
+)
+from mle_jax.parameters import Parameters
+from mle_jax.results import CovType, Floats, InputError, trees
+from mle_jax.runtime import Placement, ProcessGroup, host_algebra
+from mle_jax.solvers import Monitor, Newton, Progress
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a fit.
+
+    Attributes:
+        params: The best parameters so far.
+        init: The same with their constraints attached, to pass to `fit` and carry on.
+    """
+
+    def __init__(self, parameters: Parameters, point: Floats) -> None:
+        super().__init__(
+            "The fit was interrupted. This exception's .init is the best point so far; in an "
+            "interactive session, pass sys.last_value.init to mle.fit to carry on."
+        )
+        self.params = trees.unravel(parameters.template, parameters.values(point))
+        self.init = parameters.init_at(point)
+        self._origin = parameters, point
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Interrupted, self._origin
+
+
+class Search(NamedTuple):
+    """The keywords that choose the route to the maximum."""
+
+    optimizer: Any
+    batch_size: int | None
+    max_steps: int | None
+    polish: bool
+    starts: int
+    seed: int
+
+
+def fit_terms(
+    specs: Mapping[Any, TermSpec],
+    init: Any,
+    penalty: Any,
+    search: Search,
+    cov_type: CovType | None,
+    labels: Mapping[str, Any] | None,
+    devices: Any,
+    dtype: Any,
+    distributed: bool,
+    progress: bool | None,
+) -> Fit:
+    optimizer, batch_size, max_steps, polish, starts, seed = search
+    cov_type = options.covariance_for(cov_type, *(spec.roles for spec in specs.values()))
+    optimizer = _checked_optimizer(optimizer, batch_size, max_steps)
+    options.check_count("starts", starts, 1)
+    options.check_count("seed", seed, 0)
+    if distributed and any(spec.wrapper for spec in specs.values()):
+        raise InputError(
+            "Groups and series cannot be distributed, since one could span two processes. Pad them "
+            "yourself, and give each a row."
+        )
+    placement, parameters = Placement.of(devices), Parameters(init, labels)
+    in_float32 = options.wants_float32(dtype) or not placement.has_float64
+
+    sampling, searching = np.random.default_rng(seed).spawn(2)
+    tracing = Tracing(parameters, in_float32, with_steps=cov_type != "observed")
+    model, processes = Model.read(specs, penalty, tracing, sampling), ProcessGroup(distributed)
+    roles = [list(spec.roles.given()) for spec in specs.values()]
+    settings = (cov_type, roles, search[1:], in_float32, [each.kind for each in model.summands])
+    processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
+
+    likelihood = searcher = model.likelihood(placement.with_float64(), processes)
+    _check_has_rows(model, likelihood)
+    check_functions(likelihood)
+    if in_float32:
+        twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
+        searcher = likelihood.with_terms(twins)
+    polish = polish or optimizer is None
+    route = Route(likelihood, searcher, optimizer, batch_size, max_steps, polish, searching)
+    with host_algebra(parameters.size), Progress(progress, "steps", max_steps) as bar:
+        monitor = Monitor(parameters.start, bar, likelihood.unit)
+        try:
+            solution, maxima = route.best_of(starts, monitor)
+            result = assemble(model, likelihood, solution, cov_type, seed)
+        except KeyboardInterrupt:
+            raise Interrupted(parameters, monitor.best) from None
+    return replace(result, history=-np.array(monitor.history) / likelihood.unit, maxima=maxima)
+
+
+def _checked_optimizer(
+    optimizer: Any, batch_size: int | None, max_steps: int | None
+) -> optax.GradientTransformation | None:
+    """The user's optimizer, or None for the default."""
+    for keyword, count, least in (("batch_size", batch_size, 1), ("max_steps", max_steps, 0)):
+        if count is not None:
+            options.check_count(keyword, count, least)
+    if optimizer is None or isinstance(optimizer, Newton):
+        if batch_size is not None:
+            raise InputError(
+                "batch_size needs an optimizer such as optax.adam(0.01). The default optimizer "
+                "chooses its own subsamples."
+            )
+        return None
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise InputError(
+            f"optimizer must be an optax optimizer, like optax.adam(0.01); got {optimizer!r:.60}."
+        )
+    return optimizer
+
+
+def _check_has_rows(model: Model, likelihood: Likelihood) -> None:
+    for each in model.terms:
+        counts = likelihood.named(each.name).counts
+        # In a joint fit, a channel that saw no events still bounds its expected count.
+        is_informative = each.spec.expected_count is not None and likelihood.counts.rows
+        if not (counts.rows or is_informative):
+            with naming_term(each.name):
+                raise no_rows(counts.dropped or each.data.counts.dropped)

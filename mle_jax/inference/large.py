@@ -1,0 +1,111 @@
+"""Errors of a few quantities, on request, in a fit too large for a dense Hessian."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mle_jax.inference.handle import Handle
+from mle_jax.likelihood import Likelihood
+from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, ImplicitCurvature
+from mle_jax.results import Array, Floats, InputError, trees
+from mle_jax.runtime import compiled, host_algebra
+from mle_jax.solvers import equilibrated
+
+MOST_QUANTITIES = 100
+
+# In standard errors: the step for differences of gradients, and that of the check.
+_STEP = 1e-4
+_PROBE = 0.03
+# The share by which the check may miss, which is about twice the error of a standard error.
+_TOLERANCE = 0.01
+# Blocks take one product for each of their coordinates and each shared one.
+_MOST_PRODUCTS = 300
+
+
+def check_few(quantities: int) -> None:
+    if quantities > MOST_QUANTITIES:
+        raise InputError(
+            f"Above 2,000 free parameters, errors come for at most {MOST_QUANTITIES} numbers at a "
+            f"time; got {quantities:,}. Ask for fewer."
+        )
+
+
+def errors_on_request(handle: Handle, gradients: Floats) -> tuple[Floats, Floats]:
+    """A factor of the entries' covariance that holds for quantities with these gradients.
+
+    Also the factor of the quantities' own, with a row of NaN for each that is not at a regular
+    maximum.
+    """
+    check_few(len(gradients))
+    likelihood, point = handle.checked(), handle.solution.point
+    parameters = likelihood.parameters
+    with host_algebra(0):
+        # In these units the Hessian's rows are of one size, which conjugate gradients need.
+        units = equilibrated(likelihood, point)
+        free = _in_coordinates(likelihood, point, gradients) * units
+        product = partial(_differences, likelihood, point, units)
+        curvature = _in_blocks(likelihood, product) or ImplicitCurvature(product)
+        factor = curvature.inverse_factor(free)
+        own = free @ factor
+        holds = _holds(free, factor, partial(product, step=_PROBE, is_scaled=True))
+    factor = parameters.jacobian(point, units[:, None] * factor)
+    return factor, np.where(holds[:, None] & handle.solution.converged, own, np.nan)
+
+
+def _in_coordinates(likelihood: Likelihood, point: Floats, gradients: Floats) -> Floats:
+    def pulled(point: Array, gradients: Array) -> Array:
+        _, pull = jax.vjp(lambda x: trees.ravel(likelihood.parameters.tree(x), jnp), point)
+        return jax.vmap(pull)(gradients)[0]
+
+    return np.asarray(compiled(pulled, point, gradients)(point, gradients))
+
+
+def _differences(
+    likelihood: Likelihood,
+    point: Floats,
+    units: Floats,
+    vectors: Floats,
+    step: float = _STEP,
+    is_scaled: bool = False,
+) -> Floats:
+    """The Hessian times each column. Columns that are not yet scaled get a largest entry of 1."""
+    steps = step / (1.0 if is_scaled else abs(vectors).max(axis=0, initial=1e-300))
+    moves = (steps * vectors).T * units
+    ahead, behind = (likelihood.value_and_grad(point + sign * moves)[1] for sign in (1, -1))
+    return ((ahead - behind) * units).T / (2 * steps)
+
+
+def _in_blocks(likelihood: Likelihood, product: Callable[[Floats], Floats]) -> Curvature | None:
+    """The block form, if the rows of the largest parameter prove not to meet in the Hessian."""
+    size = likelihood.parameters.size
+    largest = max(jax.tree.leaves(likelihood.parameters.free_tree(np.arange(size))), key=np.size)
+    indexed, shared = largest.reshape(len(largest), -1), np.setdiff1d(np.arange(size), largest)
+    width = indexed.shape[1]
+    if width + len(shared) > _MOST_PRODUCTS:
+        return None
+    probes = np.zeros((size, width + len(shared)))
+    probes[indexed, np.arange(width)] = probes[shared, width + np.arange(len(shared))] = 1
+    found = product(probes)
+    blocks, border = np.split(found[indexed], [width], axis=-1)
+    curvature = BlockCurvature(
+        indexed, shared, DenseCurvature(blocks), border, found[shared, width:]
+    )
+    trial = np.random.default_rng(0).standard_normal((size, 1))
+    # A singular Hessian gives NaN here, and is left to conjugate gradients.
+    error = abs(curvature.solve(product(trial)) - trial).max()
+    return curvature if error < _TOLERANCE / 10 else None
+
+
+def _holds(gradients: Floats, factor: Floats, product: Callable[[Floats], Floats]) -> Floats:
+    """Whether the gradient changes as the Hessian predicts, along each quantity's own line."""
+    own = gradients @ factor
+    errors = np.linalg.norm(own, axis=1)
+    lines = factor @ own.T / np.where(errors > 0, errors, 1.0)
+    found = product(lines)
+    misses = np.linalg.norm(found * errors - gradients.T, axis=0)
+    return (abs((found * lines).sum(axis=0) - 1) < _TOLERANCE) & (
+        misses < 10 * _TOLERANCE * np.linalg.norm(gradients, axis=1)
+    ) | ~gradients.any(axis=1)
