@@ -18,8 +18,9 @@ class _OnFirstUse:
 
 sm, mpmath, figure = map(_OnFirstUse, ["statsmodels.api", "mpmath", "matplotlib.figure"])
 # The sweep takes its answers from statsmodels.
-broken, healthy, scoring = (
-    _OnFirstUse(f"benchmarks.sweep.{name}") for name in ("broken", "healthy", "scoring")
+broken, healthy, multimodal, rough, scoring = (
+    _OnFirstUse(f"benchmarks.sweep.{name}")
+    for name in ("broken", "healthy", "multimodal", "rough", "scoring")
 )
 
 if find_spec("hypothesis"):
@@ -29,4 +30,16 @@ else:
     given = settings = MagicMock(return_value=pytest.mark.skip("hypothesis is not installed"))
     st = MagicMock()
 
-__all__ = ["broken", "figure", "given", "healthy", "mpmath", "scoring", "settings", "sm", "st"]
+__all__ = [
+    "broken",
+    "figure",
+    "given",
+    "healthy",
+    "mpmath",
+    "multimodal",
+    "rough",
+    "scoring",
+    "settings",
+    "sm",
+    "st",
+]

@@ -10,7 +10,7 @@ import sys
 import time
 from collections import Counter
 
-from benchmarks.sweep import broken, healthy
+from benchmarks.sweep import broken, healthy, multimodal, rough
 from benchmarks.sweep.peers import PEERS
 from benchmarks.sweep.scoring import OUTCOMES, draw, judge, judge_peer
 
@@ -23,7 +23,11 @@ def main() -> int:
     parser.add_argument("--peer", choices=PEERS, help="score another fitter on the same problems")
     args = parser.parse_args()
     totals = {"healthy": Counter[str](), "broken": Counter[str]()}
-    for group, families in (("healthy", healthy.FAMILIES), ("broken", broken.FAMILIES)):
+    groups = {
+        "healthy": healthy.FAMILIES + multimodal.FAMILIES,
+        "broken": broken.FAMILIES + rough.FAMILIES,
+    }
+    for group, families in groups.items():
         for family in families:
             if args.only and family.__name__ not in args.only:
                 continue

@@ -1,11 +1,12 @@
-"""Problems that have no regular maximum, each with what must be said and what must survive."""
+"""Smooth problems with no regular maximum, each with what must be said and what must survive."""
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy import stats
-from scipy import optimize, special
+from scipy import special
 from scipy import stats as sp
 
 import mle_jax as mle
@@ -45,7 +46,7 @@ def _one_level_decided(rng: Rng, density: Any, draw: Any, logpmf: Any) -> Case:
             lambda t: {"slope": t[2] / scale},
         ),
         "no_maximum",
-        ("effects",),
+        (f"effects[{lost}]",) if lost else ("effects",),
     )
 
 
@@ -91,7 +92,7 @@ def collapsing_mixture(rng: Rng) -> Case:
         {"shares": mle.simplex([0.5, 0.5]), "means": means, "sds": sds},
         Answer({"shares": np.array([1, 2]) / 3}),
         "no_maximum",
-        ("sds",),
+        ("shares", "means", "sds"),
     )
 
 
@@ -102,7 +103,7 @@ def exact_line(rng: Rng) -> Case:
         (x, standard @ rng.normal(size=4)),
         {"coef": np.zeros(4), "sd": mle.positive(1.0)},
         kind="no_maximum",
-        involves=("sd",),
+        involves=("coef", "sd"),
     )
 
 
@@ -180,68 +181,72 @@ def no_variance_component(rng: Rng) -> Case:
 
 
 def empty_category(rng: Rng) -> Case:
-    y = rng.choice(rng.permutation(4)[:3], size(rng))
+    empty, *others = rng.permutation(4)
+    y = rng.choice(others, size(rng))
     return Case(
         lambda p, y: jnp.log(p["chances"][y]),
         y,
         {"chances": mle.simplex(rng.dirichlet(np.full(4, 3.0)))},
         Answer({"chances": np.bincount(y, minlength=4) / len(y)}),
         "boundary",
-        ("chances",),
+        (f"chances[{empty}]",),
     )
 
 
-def uniform(rng: Rng) -> Case:
-    scale = unit(rng, 5)
-    y = scale * (rng.normal() * 3 + rng.random(size(rng)))
+def separated_levels(rng: Rng) -> Case:
+    """A short panel, in which many units' outcomes never vary."""
+    level = np.arange(int(rng.choice([20, 60]))).repeat(6)
+    x = rng.normal(size=len(level))
+    y = rng.random(len(x)) < special.expit(x + rng.normal(0, 1.5, level[-1] + 1)[level])
+    constant = np.flatnonzero(np.bincount(level, y) % 6 == 0)
+    if not len(constant):
+        raise Unsuitable
+
+    def log_density(p: Any, row: Any) -> Any:
+        return jax.nn.log_sigmoid((2 * row[2] - 1) * (p["slope"] * row[1] + p["unit"][row[0]]))
+
+    init, names = {"slope": 0.0, "unit": np.zeros(level[-1] + 1)}, (f"unit[{k}]" for k in constant)
+    return Case(log_density, (level, x, y), init, kind="no_maximum", involves=tuple(names))
+
+
+def truncated_normal(rng: Rng) -> Case:
+    """More spread out than the exponential that a truncated normal tends to."""
+    z = rng.gamma(rng.uniform(0.5, 0.9), size=size(rng))
+    if z.std() < 1.05 * z.mean():
+        raise Unsuitable
+    y = z * unit(rng, 3)
     return Case(
-        lambda p, y: stats.uniform.logpdf(y, p["loc"], p["width"]),
+        lambda p, y: stats.norm.logpdf(y, p["m"], p["s"]) - stats.norm.logcdf(p["m"] / p["s"]),
         y,
-        {"loc": 0.0, "width": mle.positive(poor(rng, scale))},
-        Answer({"loc": y.min(), "width": np.ptp(y)}),
-        "boundary",
-        ("loc", "width"),
+        {"m": y.mean(), "s": mle.positive(y.std())},
+        kind="no_maximum",
+        involves=("m", "s"),
     )
 
 
-def least_absolute(x: np.ndarray, y: np.ndarray, above: float, below: float | None) -> np.ndarray:
-    """The plane with the least cost of residuals above and below it; None forbids them."""
-    n, k = x.shape
-    return optimize.linprog(
-        np.r_[np.zeros(k), np.full(n, above), np.full(n, below or 0.0)],
-        A_eq=np.c_[x, np.eye(n), -np.eye(n)],
-        b_eq=y,
-        bounds=[(None, None)] * k + [(0, None)] * n + [(0, None if below else 0)] * n,
-    ).x[:k]
-
-
-def frontier(rng: Rng) -> Case:
-    """A regression whose errors are all positive: a linear program."""
-    standard, x, back = design(rng, 100, int(rng.choice([1, 2, 3])))
-    y = standard.sum(axis=1) + rng.exponential(size=100)
-    coef = least_absolute(standard, y, 1, None)
+def overlapping_intervals(rng: Rng) -> Case:
+    """One time lies in every censoring interval, so the distribution closes in on it."""
+    time, n = unit(rng, 3), int(rng.choice([10, 40]))
+    low, high = time * rng.uniform(0.2, 0.8, n), time * rng.uniform(1.2, 3, n)
     return Case(
-        lambda p, row: stats.expon.logpdf(row[1], row[0] @ p["coef"], p["scale"]),
-        (x, y),
-        {"coef": np.zeros(len(coef)), "scale": mle.positive(1.0)},
-        Answer({"coef": back @ coef, "scale": np.mean(y - standard @ coef)}),
-        "boundary",
-        ("coef",),
+        lambda p, row: mle.dist.interval_censored(mle.dist.weibull, *row, **p),
+        (low, np.where(np.arange(n) % 3, high, np.inf)),
+        {"shape": mle.positive(1.0), "scale": mle.positive(time * unit(rng, 0.5))},
+        kind="no_maximum",
+        involves=("shape", "scale"),
     )
 
 
-def median_regression(rng: Rng) -> Case:
-    standard, x, back = design(rng, 151, int(rng.choice([1, 3, 6])))
-    z, scale = standard.sum(axis=1) + rng.standard_t(4, 151), unit(rng, 4)
-    coef = least_absolute(standard, z, 1, 1)
-    spread = scale * np.mean(abs(z - standard @ coef))
+def exact_proportions(rng: Rng) -> Case:
+    """A beta's density is infinite at 0 or 1 once a shape is below 1."""
+    y = rng.beta(3 * unit(rng, 0.3), 3 * unit(rng, 0.3), size(rng))
+    y[rng.integers(len(y), size=2)] = rng.integers(2)
     return Case(
-        lambda p, row: stats.laplace.logpdf(row[1], row[0] @ p["coef"], p["scale"]),
-        (x, z * scale),
-        {"coef": np.zeros(len(coef)), "scale": mle.positive(1.0)},
-        Answer({"coef": scale * back @ coef, "scale": spread}, {"scale": spread / np.sqrt(151)}),
-        "non_smooth",
-        ("coef",),
+        lambda p, y: stats.beta.logpdf(y, p["a"], p["b"]),
+        y,
+        {"a": mle.positive(1.0), "b": mle.positive(1.0)},
+        kind="no_maximum",
+        involves=("a", "b"),
     )
 
 
@@ -258,7 +263,8 @@ FAMILIES = [
     no_overdispersion,
     no_variance_component,
     empty_category,
-    uniform,
-    frontier,
-    median_regression,
+    separated_levels,
+    truncated_normal,
+    overlapping_intervals,
+    exact_proportions,
 ]

@@ -22,7 +22,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Case:
-    """`kind` is the problem that must be reported, naming at least the leaves in `involves`."""
+    """`kind` must be reported, for just the leaves and entries in `involves`."""
 
     log_density: Callable[[Any, Any], Any]
     data: Any

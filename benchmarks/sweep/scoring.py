@@ -55,9 +55,11 @@ def judge_peer(peer: str, case: Case) -> tuple[str, str]:
 
 def _faults(case: Case, fit: mle.Fit) -> Iterator[str]:
     yield from _wrong_numbers(case, fit, tolerance=0.01)
-    named = {n.split("[")[0] for p in fit.problems if p.kind == case.kind for n in p.parameters}
-    if not named >= set(case.involves):
+    named = {name for p in fit.problems if p.kind == case.kind for name in p.parameters}
+    if named != {name for name in fit.names if {name, name.split("[")[0]} & set(case.involves)}:
         yield f"expected {case.kind} in {case.involves}"
+    if fit.converged == (case.kind == "no_maximum"):
+        yield f"converged is {fit.converged}"
 
 
 def _wrong_numbers(case: Case, fit: mle.Fit | Outcome, tolerance: float) -> Iterator[str]:

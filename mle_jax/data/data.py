@@ -162,6 +162,10 @@ class Data:
             return thinned(self._content, max(_SAMPLE_ONE_IN, self.counts.rows // most), rng)
         return self._content.sample
 
+    def few(self, rng: np.random.Generator, most: int) -> Rows:
+        """At most so many rows, evenly spread over all."""
+        return thinned(self._at_hand, max(1, -(-len(self._at_hand) // most)), rng)
+
     def batches(self, size: int, on_host: bool = True) -> Iterator[Rows]:
         """One pass, `size` rows at a time and then the rest."""
         if not isinstance(self._content, Rows):

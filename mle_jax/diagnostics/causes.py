@@ -7,7 +7,7 @@ import numpy as np
 from mle_jax.diagnostics.path import Origin
 from mle_jax.diagnostics.walk import Finding
 from mle_jax.parameters import Parameters
-from mle_jax.results import Bools, Floats, any_in_row
+from mle_jax.results import Bools, Floats
 from mle_jax.solvers import Solution, Status
 
 
@@ -16,30 +16,21 @@ def causes(
     origin: Origin,
     solution: Solution,
     findings: list[tuple[int, Finding]],
-    collapsed: Bools,
     has_gradient: bool,
 ) -> dict[Status, Bools]:
     """`has_gradient`: the gradient is not 0, so a coordinate enclosed by the support is on it."""
     errors = np.linalg.norm(parameters.jacobian(solution.point, solution.basis), axis=1)
     touched: dict[Status, Bools] = defaultdict(lambda: np.zeros(len(parameters.names), bool))
-    touched[Status.COLLAPSE] = _entries(parameters, collapsed)
     for axis, finding in findings:
-        own = _entries(parameters, np.arange(parameters.size) == axis)
+        own = parameters.entries_of(np.arange(parameters.size) == axis)
         if finding.shape == "enclosed" and has_gradient:
             finding = Finding("support")
         for cause, entries in _interpreted(parameters, origin, finding, own, errors).items():
             touched[cause] |= entries
-    # After a collapse, rounding can make any direction look flat or kinked, so blame the collapse.
-    if collapsed.any():
-        touched[Status.COLLAPSE] |= touched[Status.FLAT] | touched[Status.KINK]
+    # Beside a runaway, a valley only narrows as the search goes on.
+    if any(finding.shape == "valley" for _, finding in findings) and touched[Status.RUNAWAY].any():
+        touched[Status.RUNAWAY] |= touched[Status.KINK]
     return touched
-
-
-def _entries(parameters: Parameters, coordinates: Bools) -> Bools:
-    """The entries that depend on any of some coordinates."""
-    # Here no transform is saturated, so no dependence is lost to rounding.
-    point = np.where(parameters.logarithmic, 0.0, 1.0)
-    return any_in_row(parameters.jacobian(point, np.eye(parameters.size)[:, coordinates]))
 
 
 def _interpreted(
@@ -48,12 +39,8 @@ def _interpreted(
     point = origin.point
     if finding.shape == "support":
         return {Status.SUPPORT: own}
-    if finding.shape == "pole":
-        return {Status.COLLAPSE: parameters.floor < parameters.ceiling}
     values = parameters.values(point)
     reached = parameters.values(np.array(finding.points).reshape(-1, len(point)))
-    if finding.shape == "collapse":
-        return {Status.COLLAPSE: (errors > 0) & (abs(reached - values) > 0.1 * errors).any(axis=0)}
     if finding.shape == "kink":
         # Errors treat the kink's position as known, so are too small for entries that follow it.
         return {Status.KINK: own | (abs(reached[1] - reached[0]) / 2 > 0.25 * errors)}

@@ -29,7 +29,7 @@ def diagnose(found: Solution | Stalled, monitor: Monitor) -> Solution:
     """Examine a stalled search, and go on with it for as long as that turns up better points."""
     if isinstance(found, Solution):
         return found
-    likelihood, start, state = found
+    likelihood, start, state, steps = found
     if np.isinf(state.value[0]):
         return Solution.unconverged(likelihood, start, likelihood.at(start), Status.LOST)
     for _ in range(_ROUNDS):
@@ -46,7 +46,7 @@ def diagnose(found: Solution | Stalled, monitor: Monitor) -> Solution:
             break
         if solution := if_healthy(likelihood, state):
             return solution
-        examined = examine(likelihood, state, start)
+        examined = examine(likelihood, state, start, steps)
         if isinstance(examined, Solution) and (is_settled or not examined.converged):
             return examined
         if examined is None:

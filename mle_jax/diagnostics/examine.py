@@ -7,7 +7,7 @@ import scipy.linalg
 
 from mle_jax.diagnostics.causes import causes
 from mle_jax.diagnostics.path import NARROWEST_BAND, Origin
-from mle_jax.diagnostics.valleys import onward, retreat, runaway_behind
+from mle_jax.diagnostics.valleys import onward, retreat, runaway_from_start
 from mle_jax.diagnostics.walk import Finding, walk
 from mle_jax.likelihood import Likelihood, Pinned
 from mle_jax.results import Bools, Floats
@@ -15,30 +15,42 @@ from mle_jax.runtime import Undifferentiable
 from mle_jax.solvers import (
     NewtonState,
     Solution,
+    Status,
     collapse,
-    collapse_shifts,
     correct_mode,
     final_newton_step,
     hessian_holds,
+    infinite_rows,
     is_healthy,
     minimize,
     noise,
 )
 
 
-def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Solution | Floats | None:
+def examine(
+    likelihood: Likelihood, state: NewtonState, start: Floats, steps: Bools | None
+) -> Solution | Floats | None:
     """The solution at the point; or a better point to go on from; or None if neither is found.
 
     Hold as few coordinates as leave the rest healthy, then walk each of those that were held.
+    `steps` are known to stand at their best split.
     """
+    if infinite_rows(likelihood, state.point[0]):
+        return Solution.unconverged(
+            likelihood, state.point[0], state.value[0], Status.INFINITE_ROWS
+        )
     state = state._replace(point=retreat(likelihood, state.point[0], start)[None])
-    collapsed = collapse(likelihood, state.point[0], start)
-    point, regular, nuisance = _regular_part(likelihood, state, ~collapsed)
-    error = noise(Pinned(likelihood, point[None], ~collapsed), point[~collapsed])
+    smooth = np.ones(len(start), bool) if steps is None else ~steps
+    if (collapsed := collapse(likelihood, state.point[0], start) & smooth).any():
+        point = _regular_part(likelihood, state, smooth & ~collapsed, smooth & False)[0]
+        return _collapsed(likelihood, point, collapsed)
+    faded = _faded(likelihood, state)
+    point, regular, nuisance = _regular_part(likelihood, state, smooth, faded)
+    error = noise(Pinned(likelihood, point[None], smooth), point[smooth])
     band = max(NARROWEST_BAND, 300 * error)
     origin = Origin(likelihood, point, likelihood.at(point), start, band)
-    held = ~regular & ~collapsed
-    if findings := runaway_behind(origin, ~collapsed):
+    held = ~regular & smooth
+    if findings := runaway_from_start(origin, held):
         has_moved = abs(findings[0][1].points[0] - point) > 1e-3 * abs(point)
         held &= ~has_moved
 
@@ -46,6 +58,9 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Soluti
     ray = point * (held & ~likelihood.logarithmic)
     if not regular.any() and (outward := _runaway(origin, ray, state, nuisance)):
         findings, held = findings + outward, held & (ray == 0)
+    # Separated levels, however many, take one walk.
+    if together := _runaway(origin, (point - start) * (held & faded), state, nuisance):
+        findings, held = findings + together, held & ~faded
     for axis in np.flatnonzero(held).tolist():
         finding = walk(origin, axis, nuisance)
         if likelihood.logarithmic[axis] and finding.shape in ("flat", "kink", "valley"):
@@ -69,19 +84,29 @@ def examine(likelihood: Likelihood, state: NewtonState, start: Floats) -> Soluti
     # A profile showed these coordinates to be regular from values alone, so check derivatives.
     if (admitted := regular & held).any():
         likelihood = likelihood.with_mode(correct_mode(likelihood, point, admitted))
-    solution = _with_covariance(likelihood, point, regular, error)
-    if solution is None:
-        return None
-    if collapsed.any():
-        shifts = solution.point + collapse_shifts(
-            likelihood, solution.point, collapsed, solution.basis
+    if poles := [axis for axis, finding in findings if finding.shape == "pole"]:
+        return _collapsed(likelihood, point, np.isin(np.arange(len(point)), poles))
+    if (solution := _with_covariance(likelihood, point, regular, error)) is None:
+        # Far out on a runaway, rounding can hide the curvature of everything else.
+        runs_away = any(finding.shape == "runaway" for _, finding in findings)
+        return (
+            Solution.unconverged(likelihood, point, origin.value, Status.RUNAWAY)
+            if runs_away
+            else None
         )
-        findings.append((int(collapsed.argmax()), Finding("collapse", tuple(shifts))))
     has_gradient = state.decrement[0] > max(NARROWEST_BAND, 30 * error)
-    touched = causes(likelihood.parameters, origin, solution, findings, collapsed, has_gradient)
+    touched = causes(likelihood.parameters, origin, solution, findings, has_gradient)
+    touched[Status.STEP] = likelihood.parameters.entries_of(~smooth)
     for status in sorted(touched, reverse=True):
         solution.status[touched[status]] = status
     return solution
+
+
+def _collapsed(likelihood: Likelihood, point: Floats, culprits: Bools) -> Solution:
+    """Where the likelihood is unbounded, no entry is an estimate."""
+    found = Solution.unconverged(likelihood, point, likelihood.at(point), Status.BESIDE_COLLAPSE)
+    found.status[likelihood.parameters.entries_of(culprits)] = Status.COLLAPSE
+    return found
 
 
 def _runaway(
@@ -95,14 +120,23 @@ def _runaway(
     return [(axis, finding)] if finding.shape == "monotone" else []
 
 
+def _faded(likelihood: Likelihood, state: NewtonState) -> Bools:
+    """The plain coordinates that have lost nearly all the curvature that they once had."""
+    peak = state.curvature.peak[0]
+    units = np.diag(1 / np.where(peak > 0, peak, np.inf))
+    shares = np.diag(likelihood.value_grad_hessian(state.point, units[None])[2][0])
+    return (abs(shares) < NARROWEST_BAND) & (peak > 0) & ~likelihood.logarithmic
+
+
 def _regular_part(
-    likelihood: Likelihood, state: NewtonState, allowed: Bools
+    likelihood: Likelihood, state: NewtonState, allowed: Bools, faded: Bools
 ) -> tuple[Floats, Bools, Floats]:
     """Many coordinates that are healthy once the others are held: refitted, and with their axes."""
     point, curvature = state.point[0], state.curvature
     spread = np.nan_to_num(curvature.peak[0][:, None] * curvature.basis[0] * allowed[:, None])
     loosest_first = scipy.linalg.qr(spread.T, mode="r", pivoting=True)[1]
-    held = 1 if allowed.all() else 0
+    loosest_first = loosest_first[np.argsort(~faded[loosest_first], kind="stable")]
+    held = int(max(faded.sum(), allowed.all()))
     while (free := allowed & ~np.isin(np.arange(len(point)), loosest_first[:held])).any():
         part = Pinned(likelihood, point[None], free)
         refit = minimize(part, point[None, free], steps=40)

@@ -113,8 +113,8 @@ class Side:
             change = Change(change.distance, 0.0)
         return Side(path, sign, limit, stride, change)
 
-    def rise(self, distance: float) -> float:
-        return self.path.rise(self.sign * distance)
+    def rise(self, distance: float, patience: int = _PATIENCE) -> float:
+        return self.path.rise(self.sign * distance, patience)
 
     def point(self, share: float = 1.0) -> Floats:
         return self.path.point(self.sign * self.change.distance * share)

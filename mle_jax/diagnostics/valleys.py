@@ -1,4 +1,4 @@
-"""Following a long, curved valley by Newton refits, onward or back toward the start."""
+"""Following a long, curved valley by Newton refits, outward or back toward the start."""
 
 import numpy as np
 
@@ -8,9 +8,11 @@ from mle_jax.likelihood import Objective, Pinned
 from mle_jax.results import Bools, Floats
 from mle_jax.solvers import LOG_STRIDE, minimize, noise
 
-_FAR = 1e4
+_FAR = 64
+_DOUBLINGS = 4
+# In nats: how near the limit a runaway is followed.
+_LEFT = 1e-3
 _DEEP = 22.0
-_HALVING = np.log(2)
 
 
 def onward(objective: Objective, behind: Floats, point: Floats, axis: int) -> Floats:
@@ -46,34 +48,35 @@ def retreat(objective: Objective, point: Floats, start: Floats) -> Floats:
     return [reached for reached, value in trail if value <= lowest + NARROWEST_BAND / 10][-1]
 
 
-def runaway_behind(origin: Origin, allowed: Bools) -> list[tuple[int, Finding]]:
-    """A runaway, if the coordinate that has grown most costs more and more to shrink again.
+def runaway_from_start(origin: Origin, held: Bools) -> list[tuple[int, Finding]]:
+    """A runaway, if each doubling of the coordinate that has grown most gains less than the last.
 
-    This far out the valley is too narrow for a walk, which would take it for level or broken.
+    Far out the valley is too narrow for a walk, and rounding rules. So it is followed outward.
     """
-    origins = np.where(origin.start == 0, 1.0, abs(origin.start))
-    growth = abs(origin.point) / origins * (allowed & ~origin.objective.logarithmic)
+    logarithmic = origin.objective.logarithmic
+    sizes = np.where(origin.start == 0, 1.0, abs(origin.start))
+    growth = abs(origin.point) / sizes * (held & ~logarithmic)
     if growth.max() < _FAR:
         return []
-    axis, logarithmic = int(growth.argmax()), origin.objective.logarithmic
-    # On a log scale, parameters that run away together lie on a straight line.
-    point = origin.point
-    tangent = np.where(np.arange(len(point)) == axis, -np.sign(point), 0.0)
-    here, stride = np.where(logarithmic, point, np.arcsinh(point / origins)), 1e-7
-    halvings: list[tuple[Floats, float]] = []
-    while abs(point[axis]) > origins[axis] and (not halvings or halvings[-1][1] < 0.05):
-        guess = here + stride * tangent
-        guess = np.where(logarithmic, guess, origins * np.sinh(guess))
-        point, value = _refitted(origin.objective, guess, axis)
-        here, before = np.where(logarithmic, point, np.arcsinh(point / origins)), here
-        tangent, rise = (here - before) / stride, value - origin.value
-        if not (-origin.band < rise < (np.inf if halvings else 1e-3 + origin.band)):
-            return []
-        if stride == _HALVING:
-            halvings.append((point, rise))
-        stride = min(10 * stride, _HALVING)
-    is_gradual = sum(1e-3 < rise < 0.05 for _, rise in halvings) >= 3 and halvings[-1][1] >= 0.05
-    return [(axis, Finding("runaway", (halvings[1][0],)))] if is_gradual else []
+    axis, points, values = int(growth.argmax()), [origin.start], []
+
+    def on_logs(point: Floats) -> Floats:
+        return np.where(logarithmic, point, np.arcsinh(point / sizes))
+
+    for distance in origin.point[axis] * 0.5 ** np.arange(int(np.log2(growth.max())), 0, -1):
+        # On a log scale, parameters that run away together lie on a straight line.
+        guess = 2 * on_logs(points[-1]) - on_logs(points[-2 if len(points) > 2 else -1])
+        guesses = np.array([np.where(logarithmic, guess, sizes * np.sinh(guess)), points[-1]])
+        guesses[:, axis] = distance
+        best = np.nan_to_num(origin.objective.value(guesses), nan=np.inf).argmin()
+        point, value = _refitted(origin.objective, guesses[best], axis)
+        points.append(point)
+        values.append(value)
+        gains = -np.diff(values[-_DOUBLINGS - 1 :])
+        is_gradual = len(gains) == _DOUBLINGS and (np.diff(gains) < 0).all() and gains[-1] > 0
+        if is_gradual and gains[0] > 10 * origin.band and abs(value - origin.value) < _LEFT:
+            return [(axis, Finding("runaway", (point,)))]
+    return []
 
 
 def _refitted(objective: Objective, point: Floats, axis: int) -> tuple[Floats, float]:

@@ -19,7 +19,6 @@ Shape: TypeAlias = Literal[
     "kink",
     "pole",
     "runaway",
-    "collapse",
 ]
 
 
@@ -35,8 +34,7 @@ class Finding(NamedTuple):
     flat      It is level over a stretch. The points are its ends.
     kink      It has a corner or a jump. The points are a standard error or so to each side.
     pole      It falls without limit as it nears the boundary of the support.
-    runaway   It rises ever faster on the way back from far out. The point is on that way.
-    collapse  Not from a walk. The points show what a collapse leaves in doubt.
+    runaway   It falls ever less on the way out from the start. The point is on that way.
     """
 
     shape: Shape
@@ -64,6 +62,11 @@ def walk(origin: Origin, axis: int, nuisance: Floats, tangent: Floats | None = N
         return _between_rises(path, both)
     if any(side.rises for side in both):
         return _beside_a_rise(*sorted(both, key=lambda side: not side.rises))
+    if not origin.objective.logarithmic[axis] and abs(both[1].change.rise) <= origin.band:
+        # An entry with a tiny share in a flat direction is not determined either. It shows far out.
+        for distance in both[1].change.distance * 16.0 ** np.arange(1, 5):
+            if abs(both[1].rise(distance, patience=0)) > origin.band:
+                break
     is_enclosed = all(side.change.rise == np.inf for side in both)
     return Finding("enclosed" if is_enclosed else "flat", _level_ends(both))
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from mle_jax.likelihood import Likelihood
-from mle_jax.results import Kind, Problem, listing
-from mle_jax.solvers import Solution, Status, impossible
+from mle_jax.parameters import Parameters
+from mle_jax.results import Bools, Kind, Problem, listing
+from mle_jax.solvers import Solution, Status, impossible, infinite_rows
 
 _SHORT = "The search stopped short of a maximum, so these are not estimates. "
 _WORDS: dict[Status, tuple[Kind, str]] = {
@@ -13,6 +14,11 @@ _WORDS: dict[Status, tuple[Kind, str]] = {
         "The likelihood grows without limit through {names}, as the density closes in on some of "
         "the rows. Look for tied or exactly fitted values, and bound the scale away from 0 with "
         "mle.bounded, use fewer components, or try other starts.",
+    ),
+    Status.INFINITE_ROWS: (
+        "no_maximum",
+        "The log-density is infinite in {rows} (counting from 0), as that of a beta or gamma is at "
+        "exactly 0 or 1. Treat such values as censored, or give them a probability of their own.",
     ),
     Status.RUNAWAY: (
         "no_maximum",
@@ -43,27 +49,47 @@ _WORDS: dict[Status, tuple[Kind, str]] = {
         "The estimate stands, but curvature gives no standard error. Use "
         'confint(method="bootstrap").',
     ),
+    Status.STEP: (
+        "non_smooth",
+        "The likelihood is a step function of {names}, as it is of a change point or threshold. "
+        "The estimate is the middle of the best step, and has no standard error. Use "
+        'confint(method="profile").',
+    ),
     Status.LOST: (
         "not_converged",
         _SHORT + "Try a start nearer the data, starts=10, or constraints on the parameters.",
+    ),
+    Status.STALLED: (
+        "not_converged",
+        _SHORT + "It stalled: on a kink, the edge of the support or a very narrow ridge, perhaps.",
     ),
     Status.OUT_OF_STEPS: ("not_converged", _SHORT + "Raise max_steps."),
     Status.OPTIMIZER_ENDED: (
         "not_converged",
         _SHORT + "Raise max_steps, or change the learning rate.",
     ),
-    Status.NO_START: ("not_converged", _SHORT + "{impossible}"),
-    Status.NO_ROWS: ("not_converged", _SHORT + "This group has no usable rows."),
+    Status.NO_START: ("not_converged", _SHORT + "{rows}"),
+    Status.NO_ROWS: ("not_converged", "This group has no usable rows."),
 }
 
 
 def problems_of(likelihood: Likelihood, solution: Solution) -> tuple[Problem, ...]:
     """One problem for each status that is not regular."""
     found, parameters = [], likelihood.parameters
-    for status in np.unique(solution.status[solution.status > 0]).tolist():
-        kind, text = _WORDS[status]
-        names = tuple(parameters.names[k] for k in np.flatnonzero(solution.status == status))
-        rows = impossible(likelihood, parameters.start) if status == Status.NO_START else ""
-        message = text.format(names=listing(names), s="s" * (len(names) == 1), impossible=rows)
+    for status, (kind, text) in () if solution.is_regular else _WORDS.items():
+        if not (names := _names(parameters, solution.status == status)):
+            continue
+        rows = ""
+        if status == Status.NO_START:
+            rows = impossible(likelihood, parameters.start)
+        elif status == Status.INFINITE_ROWS:
+            rows = infinite_rows(likelihood, solution.point)
+        message = text.format(names=listing(names), s="s" * (len(names) == 1), rows=rows)
+        if status == Status.COLLAPSE:
+            names = _names(parameters, solution.status > 0)
         found.append(Problem(kind, names, message))
     return tuple(found)
+
+
+def _names(parameters: Parameters, entries: Bools) -> tuple[str, ...]:
+    return tuple(parameters.names[entry] for entry in np.flatnonzero(entries))

@@ -7,7 +7,7 @@ from mle_jax.fitting.evaluating import weighted_source
 from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.many import fit_many
 from mle_jax.fitting.options import check_choice, check_count, drops_missing
-from mle_jax.fitting.result import Fit, load
+from mle_jax.fitting.result import Fit, Missing, load
 from mle_jax.fitting.single import fit, fit_joint, term
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Fit",
     "Fits",
     "Interrupted",
+    "Missing",
     "check_choice",
     "check_count",
     "compare",

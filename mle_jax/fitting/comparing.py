@@ -18,7 +18,6 @@ from mle_jax.inference import (
     sketches,
 )
 from mle_jax.results import InputError
-from mle_jax.solvers import Status
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -107,7 +106,7 @@ def _comparable(fits: Mapping[Any, Fit]) -> dict[Any, Fit]:
     if not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("Pass the results of mle.fit.")
     for name, fit in fits.items():
-        is_unbounded = fit._handle is not None and fit._handle.solution.has(Status.COLLAPSE)
+        is_unbounded = fit._handle is not None and fit._handle.solution.is_unbounded
         if is_unbounded or any(problem.kind == "not_converged" for problem in fit.problems):
             raise InputError(
                 f"Model {name} did not reach a maximum, so its likelihood says nothing."

@@ -97,7 +97,9 @@ def fit_terms(
         twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
         searcher = likelihood.with_terms(twins)
     polish = polish or optimizer is None
-    route = Route(likelihood, searcher, optimizer, batch_size, max_steps, polish, searching)
+    route = Route(
+        likelihood, searcher, optimizer, batch_size, max_steps, polish, searching, model.needs_scan
+    )
     with host_algebra(parameters.size), Progress(progress, "steps", max_steps) as bar:
         monitor = Monitor(parameters.start, bar, likelihood.unit)
         try:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mle_jax import report
 from mle_jax.data import Data, Roles, Source, unit_numbers
+from mle_jax.fitting.options import drops_missing
 from mle_jax.inference import Handle, expected_count
 from mle_jax.likelihood import Grouped, Likelihood, Observations, Tracing, check_indices, in_memory
 from mle_jax.results import Floats, InputError
@@ -27,6 +28,15 @@ def weights_for(term: Observations, columns: Container[Any], freq_weights: Any) 
 def weighted_source(term: Observations, data: Any, freq_weights: Any = None) -> Source:
     names = {path[0] for path in Source(data, {}).first.columns if len(path) == 1}
     return Source(data, weights_for(term, names, freq_weights).given())
+
+
+def with_missing(term: Observations, missing: str | None) -> Observations:
+    """With another rule for missing values than the fit's own, if one is given."""
+    if missing is None:
+        return term
+    drops = drops_missing(missing)
+    spec, schema = replace(term.spec, drops_missing=drops), term.schema._replace(drop_missing=drops)
+    return replace(term, spec=spec, schema=schema)
 
 
 def _on_new_data(

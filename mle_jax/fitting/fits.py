@@ -14,7 +14,7 @@ from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Interval, Ints, Problem, listing, trees, wald_interval
 from mle_jax.runtime import in_parallel
-from mle_jax.solvers import Solution, take
+from mle_jax.solvers import Solution, Status, take
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,9 +39,10 @@ class Fits(Mapping[Any, Fit]):
         problems: Each fit's problems.
     """
 
-    def __init__(self, members: Members, solutions: Solution) -> None:
+    def __init__(self, members: Members, solutions: Solution, maxima: dict[int, Any]) -> None:
         self._members: Members | None = members
         self._solutions, self._parameters = solutions, members.parameters
+        self._maxima = maxima
         self._keys, self._key_names = members.groups.keys, members.groups.key_names
         # The records of fits that the arrays do not describe in full.
         self._records: dict[int, Fit] = {}
@@ -52,12 +53,19 @@ class Fits(Mapping[Any, Fit]):
         self.n: Ints = members.examples().round().astype(np.int64)
         self.converged: Bools = np.ones(len(self), bool)
         problems: list[tuple[Problem, ...]] = [()] * len(self)
-        needs_record = ~solutions.is_regular | (members.cov_type != "observed")
-        for group in np.flatnonzero(needs_record).tolist():
-            fit = members.open(group, take(solutions, group))
-            self._records[group] = replace(fit, _handle=None)
-            self.errors[group] = fit.errors
+        self._troubled = set(np.flatnonzero(~solutions.is_regular).tolist())
+        # Fits of one status have the same problems, unless those name rows or come from scores.
+        by_status: dict[bytes, Fit] = {}
+        for group in sorted(self._troubled) if members.cov_type == "observed" else range(len(self)):
+            status = solutions.status[group]
+            if (fit := by_status.get(status.tobytes())) is None:
+                fit = self._records[group] = replace(self._opened(group), _handle=None)
+                self.errors[group] = fit.errors
+                if members.cov_type == "observed" and Status.NO_START not in status:
+                    by_status[status.tobytes()] = fit
             self.converged[group], problems[group] = fit.converged, fit.problems
+            if fit.problems:
+                self._troubled.add(group)
         self.problems: tuple[tuple[Problem, ...], ...] = tuple(problems)
         for array in (self.estimates, self.errors, self.loglik, self.n, self.converged):
             array.setflags(write=False)
@@ -101,7 +109,7 @@ class Fits(Mapping[Any, Fit]):
 
     def trouble(self) -> str:
         """The problems of all fits in a sentence, or "" if there are none."""
-        troubled = [group for group, fit in sorted(self._records.items()) if fit.problems]
+        troubled = sorted(self._troubled)
         if not troubled:
             return ""
         kinds = Counter(kind for g in troubled for kind in {p.kind for p in self.problems[g]})
@@ -114,6 +122,9 @@ class Fits(Mapping[Any, Fit]):
 
     def __getitem__(self, key: Any) -> Fit:
         group = self._positions[key]
+        return replace(self._opened(group), maxima=self._maxima.get(group, ()))
+
+    def _opened(self, group: int) -> Fit:
         if self._members is not None:
             return self._members.open(group, take(self._solutions, group))
         if group in self._records:
@@ -121,8 +132,11 @@ class Fits(Mapping[Any, Fit]):
         factor = self._parameters.jacobian(
             self._solutions.point[group], self._solutions.basis[group]
         )
+        factor[self._solutions.status[group] > 0] = np.nan
         return replace(
             self._healthy,
+            converged=bool(self.converged[group]),
+            problems=self.problems[group],
             values=self.estimates[group],
             cov=factor @ factor.T,
             loglik=float(self.loglik[group]),
@@ -179,6 +193,7 @@ def _natural(parameters: Parameters, solutions: Solution) -> tuple[Floats, Float
         points, bases = solutions.point[fits], solutions.basis[fits]
         with np.errstate(all="ignore"):
             errors[fits] = norm(parameters.jacobian(points, bases))
+        errors[fits][solutions.status[fits] > 0] = np.nan
         estimates[fits] = parameters.values(points)
 
     starts = range(0, len(errors), _FITS_A_THREAD)

@@ -27,7 +27,10 @@ class Handled(Estimate):
     def cov_factor(self) -> Floats:
         """A matrix whose outer product is `cov`. It keeps digits that `cov` itself may lose."""
         if self.cov is None:
-            raise InputError("A fit of more than 2,000 free parameters has no covariance.")
+            raise InputError(
+                "A fit of more than 2,000 free parameters has no covariance. Errors on request "
+                'need cov_type="observed", and the fit as mle.fit returned it, with its data.'
+            )
         factor = None if self._handle is None else self._handle.factor
         return inference.factor_of(self.cov) if factor is None else factor
 

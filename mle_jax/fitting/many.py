@@ -99,7 +99,7 @@ def fit_many(
         if is_function:
             starts = _own_starts(init, parameters, table, members)
         with Progress(progress, "fits", len(groups.keys)) as bar:
-            fits = Fits(members, members.solve(starts, bar))
+            fits = Fits(members, *members.solve(starts, bar))
     if trouble := fits.trouble():
         warn(trouble)
     return fits

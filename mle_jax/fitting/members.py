@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -73,8 +74,8 @@ class Members:
             counted = [stack for summand, stack in pairs if summand.has_data]
         return np.sum([stack.totals(stack.rows.frequencies) for stack in counted], axis=0)
 
-    def solve(self, starts: Floats, bar: Progress) -> Solution:
-        """With a leading axis of fits."""
+    def solve(self, starts: Floats, bar: Progress) -> tuple[Solution, dict[int, Any]]:
+        """The solutions, with a leading axis of fits, and the maxima of those that met several."""
         pooled, nowhere = self.model.likelihood(self.placement), starts[0] * np.nan
         empty = Solution.unconverged(pooled, nowhere, np.float64(np.nan), Status.NO_ROWS)
         found = jax.tree.map(lambda one: np.empty((len(starts), *one.shape), one.dtype), empty)
@@ -83,13 +84,16 @@ class Members:
         def chunk(run: Ints) -> FitChunk:
             return FitChunk([stack.of_sets(run) for stack in self.stacks], starts[run])
 
-        runs, summands = list(self._runs()), self.model.summands
-        chunks = solve_chunks(summands, self.placement, (partial(chunk, run) for run in runs))
+        runs = list(self._runs())
+        maxima: dict[int, Any] = {}
+        makers = (partial(chunk, run) for run in runs)
+        chunks = solve_chunks(self.model.summands, self.placement, makers, self.model.needs_scan)
         for run, solved in zip(runs, chunks, strict=True):
             is_gapless = run[-1] - run[0] < len(run)
             found.write(slice(run[0], run[-1] + 1) if is_gapless else run, solved.solutions)
+            maxima |= {int(run[fit]): met for fit, met in solved.maxima.items() if met}
             bar.advance(len(run))
-        return found
+        return found, maxima
 
     def _runs(self) -> Iterator[Ints]:
         """The groups of each chunk: as even as can be, in a number that keeps all workers busy."""

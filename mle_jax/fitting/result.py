@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -12,10 +12,12 @@ from mle_jax.fitting import evaluating, profiles
 from mle_jax.fitting.derived import Derived, Method, intervals
 from mle_jax.fitting.handled import Handled
 from mle_jax.inference import Bootstrap, Quantities, TestResult
-from mle_jax.results import Floats, InputError, Interval, Ints, trees, wald_interval
+from mle_jax.results import Floats, InputError, Interval, Ints, trees, wald_interval, warn
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Missing: TypeAlias = Literal["raise", "drop"] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -146,6 +148,11 @@ class Fit(Handled):
             errors = np.linalg.norm(self._factor_of_entries(positions), axis=1)
             limits = self.floor[positions], self.ceiling[positions]
             return wald_interval(self.values[positions], errors, level, *limits)
+        if self.cov is None:
+            warn(
+                "Above 2,000 free parameters, intervals are NaN unless they are for at most "
+                f"{inference.MOST_QUANTITIES} numbers of a live fit with observed errors."
+            )
         return Interval(*(end[positions] for end in self.wald(level)))
 
     def information_matrix_test(
@@ -163,18 +170,25 @@ class Fit(Handled):
         handle = self.handle("The information matrix test")
         return inference.information_matrix(handle, sample, replicates, seed, progress)
 
-    def log_density(self, data: Any, *, term: str | None = None) -> Floats:
+    def log_density(self, data: Any, *, term: str | None = None, missing: Missing = None) -> Floats:
         """The fitted log-density of each row of any data with the same columns.
 
-        A row with a missing value is an error, or NaN if the fit had `missing="drop"`. With
-        `grouped` there is a value for each group, in sorted order of the keys. With
+        A row with a missing value is an error, or NaN under `missing="drop"`, whose default is the
+        fit's own. With `grouped` there is a value for each group, in sorted order of the keys. With
         `expected_count` the values are log-intensities. `term` chooses one of a joint fit's.
         """
         handle = self.handle("log_density")
-        return evaluating.log_densities(handle, handle.model.term(term), data)
+        return evaluating.log_densities(
+            handle, evaluating.with_missing(handle.model.term(term), missing), data
+        )
 
     def cross_entropy(
-        self, data: Any, freq_weights: Any = None, *, term: str | None = None
+        self,
+        data: Any,
+        freq_weights: Any = None,
+        *,
+        term: str | None = None,
+        missing: Missing = None,
     ) -> float:
         """The mean negative log-density of some data, in nats.
 
@@ -182,7 +196,7 @@ class Fit(Handled):
         the data has them. An intensity is first divided by its expected count.
         """
         handle = self.handle("cross_entropy")
-        chosen = handle.model.term(term)
+        chosen = evaluating.with_missing(handle.model.term(term), missing)
         source = evaluating.weighted_source(chosen, data, freq_weights)
         return evaluating.cross_entropy(handle, chosen, source)
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import optax
 
-from mle_jax.diagnostics import diagnose, judge
+from mle_jax.diagnostics import Maxima, diagnose, judge
 from mle_jax.likelihood import Likelihood, check_indices
 from mle_jax.results import Floats, InputError, Maximum
 from mle_jax.solvers import (
@@ -16,6 +16,7 @@ from mle_jax.solvers import (
     Solution,
     Status,
     WarmStart,
+    batch_of,
     feasible,
     finite_mode,
     is_stationary,
@@ -23,15 +24,16 @@ from mle_jax.solvers import (
     marks,
     maximize,
     run_optimizer,
+    scan_sample,
     scattered,
     subsample_likelihoods,
+    take,
     warm_start,
     with_signs_of,
 )
 
 _LBFGS_STEPS_ALONE = 10_000
 _LBFGS_STEPS_BEFORE_NEWTON = 1000
-_SAME_MAXIMUM = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,7 @@ class Route:
         likelihood: In float64. The last steps and the solution come from it.
         searcher: The same, or its float32 twin, on which the search runs.
         optimizer: The user's own, or None for the default.
+        needs_scan: False if the likelihood is known to have one maximum.
     """
 
     likelihood: Likelihood
@@ -51,24 +54,45 @@ class Route:
     max_steps: int | None
     polish: bool
     rng: np.random.Generator
+    needs_scan: bool
 
     def best_of(self, starts: int, monitor: Monitor) -> tuple[Solution, tuple[Maximum, ...]]:
         """The best solution from the user's start and others around it, and the maxima met."""
-        likelihood, start = self.likelihood, self.likelihood.parameters.start
-        solutions = [self.follow(start, monitor)]
-        if starts == 1 or not len(start):
-            return solutions[0], ()
-        found = solutions[0]
-        centres = [start, found.point if found.converged else start]
-        for other in scattered(self._pilot, centres, self.rng, starts - 1):
-            try:
-                solutions.append(self.follow(other, monitor))
-            except InputError:
-                continue
-        best = min(solutions, key=lambda solution: (solution.has(Status.COLLAPSE), solution.value))
-        equals = [v for v in solutions if abs(v.value - best.value) < _SAME_MAXIMUM]
-        cleanest = min(equals, key=lambda solution: np.count_nonzero(solution.status))
-        return cleanest, _distinct(solutions, likelihood)
+        start, is_default = self.likelihood.parameters.start, self.optimizer is None
+        scans = self.needs_scan and 0 < len(start) <= HESSIAN_UP_TO
+        if scans:
+            sample = scan_sample(self.likelihood)
+            sample.prepare("line")
+        first = self.follow(start, monitor)
+        if not len(start) or not (scans or starts > 1):
+            return first, ()
+        likelihood, pilot = (each.with_mode(first.mode) for each in (self.likelihood, self._pilot))
+        maxima = Maxima(
+            likelihood,
+            likelihood if pilot.share == 1 else pilot,
+            sample if scans else likelihood,
+            batch_of(first),
+            start[None],
+            lambda _, end: self._followed(end.point, monitor),
+        )
+        if starts > 1:
+            centres = [start, first.point if first.converged else start]
+            others = scattered(pilot, centres, self.rng, starts - 1, widely=True)
+            # Newton's method alone stalls at kinks, and is not the user's optimizer.
+            is_smooth = not first.has(Status.KINK, Status.SUPPORT, Status.STEP)
+            if is_default and is_smooth and first.converged and len(start) <= LBFGS_ABOVE:
+                maxima.restart(np.zeros(len(others), int), others)
+            else:
+                maxima.add(0, [self._followed(other, monitor) for other in others])
+        if scans:
+            maxima.search(restarts=is_default)
+        return take(maxima.best, 0), maxima.listed(0, likelihood.unit, even_one=starts > 1)
+
+    def _followed(self, start: Floats, monitor: Monitor) -> Solution:
+        try:
+            return self.follow(start, monitor)
+        except InputError:
+            return Solution.unconverged(self.likelihood, start, np.inf, Status.NO_START)
 
     def follow(self, start: Floats, monitor: Monitor) -> Solution:
         if not len(start):
@@ -91,11 +115,14 @@ class Route:
             if not monitor.is_over:
                 return self._with_signs(solution)
         point = monitor.best if monitor.is_over else guess.point
-        return self._as_it_stands(likelihood, start, point)
+        why = Status.OUT_OF_STEPS if monitor.is_over else Status.STALLED
+        why = why if self.optimizer is None else Status.OPTIMIZER_ENDED
+        return self._as_it_stands(likelihood, start, point, why)
 
-    def _as_it_stands(self, likelihood: Likelihood, start: Floats, point: Floats) -> Solution:
+    def _as_it_stands(
+        self, likelihood: Likelihood, start: Floats, point: Floats, why: Status
+    ) -> Solution:
         """The solution on a point that no Newton step is to improve."""
-        why = Status.OUT_OF_STEPS if self.optimizer is None else Status.OPTIMIZER_ENDED
         if len(point) <= HESSIAN_UP_TO:
             return judge(self._prepared(start, hessian=True)[0], point, why)
         solution = Solution.of(
@@ -152,19 +179,3 @@ class Route:
         if self.searcher is self.likelihood:
             return next(iter(self._subsamples), self.likelihood)
         return next(iter(subsample_likelihoods(self.likelihood, self.rng)), self.likelihood)
-
-
-def _distinct(solutions: list[Solution], likelihood: Likelihood) -> tuple[Maximum, ...]:
-    """Maxima of equal height count as one, so that swapped labels do not."""
-    groups: list[list[Solution]] = []
-    for solution in sorted(
-        (v for v in solutions if v.converged), key=lambda solution: solution.value
-    ):
-        if groups and solution.value - groups[-1][0].value < _SAME_MAXIMUM:
-            groups[-1].append(solution)
-        else:
-            groups.append([solution])
-    values = likelihood.parameters.values
-    return tuple(
-        Maximum(float(-g[0].value / likelihood.unit), values(g[0].point), len(g)) for g in groups
-    )

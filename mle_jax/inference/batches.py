@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from mle_jax.data import Data, Stack
-from mle_jax.diagnostics import alike, diagnose
+from mle_jax.diagnostics import Maxima, alike, diagnose
 from mle_jax.likelihood import Likelihood, Summand, TermBatch, common_scale, run_on_batch, tile_rows
-from mle_jax.results import Bools, Floats, InputError
+from mle_jax.results import Bools, Floats, InputError, Ints, Maximum
 from mle_jax.runtime import Placement, host_algebra, in_parallel
 from mle_jax.solvers import (
     Monitor,
@@ -20,9 +20,11 @@ from mle_jax.solvers import (
     Status,
     WarmStart,
     attempt,
+    batch_of,
     feasible,
     finite_mode,
     maximize,
+    take,
     with_signs_of,
 )
 
@@ -44,12 +46,17 @@ class FitChunk(NamedTuple):
 
 
 class Solved(NamedTuple):
-    """A chunk, its likelihood, and its solutions with a leading axis of fits."""
+    """A chunk, its likelihood, and its solutions with a leading axis of fits.
+
+    Attributes:
+        maxima: Those of each fit that met several.
+    """
 
     chunk: FitChunk
     summands: Sequence[Summand]
     batch: Likelihood
     solutions: Solution
+    maxima: dict[int, tuple[Maximum, ...]]
 
 
 def chunk_load(summands: Sequence[Summand], sizes: Sequence[Any], placement: Placement) -> Any:
@@ -62,9 +69,12 @@ def chunk_load(summands: Sequence[Summand], sizes: Sequence[Any], placement: Pla
 
 
 def solve_chunks(
-    summands: Sequence[Summand], placement: Placement, makers: Iterable[Callable[[], FitChunk]]
+    summands: Sequence[Summand],
+    placement: Placement,
+    makers: Iterable[Callable[[], FitChunk]],
+    scans: bool = False,
 ) -> Iterator[Solved]:
-    """Make and solve chunks in order, one on each core at a time."""
+    """Make and solve chunks in order, one on each core at a time. `scans` seeks other maxima."""
     makers, workers = iter(makers), placement.feeders
     lengths: list[int] = []
     while wave := in_parallel(list(islice(makers, len(workers)))):
@@ -74,10 +84,13 @@ def solve_chunks(
         ]
         pairs = zip(wave, workers, strict=False)
         tasks = [partial(_together, summands, placement, lengths, *pair) for pair in pairs]
-        for solved in in_parallel(tasks):
-            with host_algebra(solved.chunk.starts.shape[1]):
-                _diagnose(solved, placement)
-            yield solved
+        solved = in_parallel(tasks)
+        with host_algebra(wave[0].starts.shape[1]):
+            for each in solved:
+                _diagnose(each, placement)
+                if scans:
+                    _seek_higher(each, placement)
+        yield from solved
 
 
 def batch_units(summands: Sequence[Summand], stacks: Sequence[Stack]) -> Floats:
@@ -111,7 +124,7 @@ def _together(
             common = _common_start(pooled, chunk.starts[is_lost][0])
             found = run_on_batch(attempt, batch, np.where(is_lost[:, None], common, found.point))
         signs = with_signs_of(chunk.starts, batch, found.point, found.basis)
-    return Solved(chunk, summands, batch, jax.tree.map(np.array, found.flipped(signs)))
+    return Solved(chunk, summands, batch, jax.tree.map(np.array, found.flipped(signs)), {})
 
 
 def _common_start(pooled: Likelihood, start: Floats) -> Floats:
@@ -126,25 +139,41 @@ def _diagnose(solved: Solved, placement: Placement) -> None:
     """Diagnose a suspect alone. The first time that a problem turns up, look for it in the rest."""
     tried: set[bytes] = set()
     starts, solutions = solved.chunk.starts, solved.solutions
-    suspects = np.flatnonzero(~solutions.is_regular).tolist()
-    while suspects:
-        fit, *suspects = suspects
-        found = {fit: (first := _alone(solved, fit, placement))}
-        if first.status.tobytes() not in tried and len(suspects) >= _FEWEST_ALIKE:
-            tried.add(first.status.tobytes())
-            others = solved.batch.only(np.array(suspects))
-            matches = alike(others, starts[suspects], solutions.point[suspects], first)
-            found |= {suspects[position]: solution for position, solution in matches.items()}
-            suspects = [other for other in suspects if other not in found]
-        for fit, solution in found.items():
-            own, at = solved.batch.only(np.array([fit])), (solution.point, solution.basis)
-            signs = with_signs_of(starts[[fit]], own, *(array[None] for array in at))
-            solutions.write(fit, solution.flipped(signs[0]))
+    suspects = np.flatnonzero(~solutions.is_regular)
+
+    def record(fits: Ints, found: Solution) -> None:
+        signs = with_signs_of(starts[fits], solved.batch.only(fits), found.point, found.basis)
+        solutions.write(fits, found.flipped(signs))
+
+    while len(suspects):
+        first, suspects = suspects[:1], suspects[1:]
+        model = _alone(solved, first[0], starts[first[0]], placement)
+        record(first, batch_of(model))
+        if model.status.tobytes() not in tried and len(suspects) >= _FEWEST_ALIKE:
+            tried.add(model.status.tobytes())
+            before = take(solutions, suspects)
+            found = alike(solved.batch.only(suspects), starts[suspects], before, model)
+            is_done = ~found.stopped_short
+            record(suspects[is_done], take(found, is_done))
+            suspects = suspects[~is_done]
 
 
-def _alone(solved: Solved, fit: int, placement: Placement) -> Solution:
-    """All that `mle.fit` would do, from the same start."""
-    start = solved.chunk.starts[fit]
+def _seek_higher(solved: Solved, placement: Placement) -> None:
+    def finish(fit: int, end: Solution) -> Solution:
+        found = end if end.is_regular else _alone(solved, fit, end.point, placement)
+        own, at = batch.only(np.array([fit])), batch_of(found)
+        return found.flipped(with_signs_of(starts[[fit]], own, at.point, at.basis)[0])
+
+    batch, starts = solved.batch, solved.chunk.starts
+    maxima = Maxima(batch, batch, batch, solved.solutions, starts, finish)
+    maxima.search()
+    if maxima.met:
+        units = batch_units(solved.summands, solved.chunk.stacks)
+        solved.maxima.update({fit: maxima.listed(fit, units[fit]) for fit in list(maxima.met)})
+
+
+def _alone(solved: Solved, fit: int, start: Floats, placement: Placement) -> Solution:
+    """All that `mle.fit` would do."""
     likelihood = _single(solved.summands, solved.chunk, fit, placement).with_mode(solved.batch.mode)
     monitor = Monitor(start)
     try:

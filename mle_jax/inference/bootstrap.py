@@ -50,7 +50,7 @@ def percentile_interval(values: Floats, level: float) -> Interval:
 
 
 def check_inside_support(handle: Handle, wanted: Bools) -> None:
-    """Refuse to bootstrap any of the `wanted` entries that lies at the edge of the support."""
+    """Refuse to bootstrap any of the `wanted` entries on the edge of the support, or on a step."""
     names = np.array(handle.likelihood.parameters.names)
     if touched := names[wanted & (handle.solution.status == Status.SUPPORT)].tolist():
         raise InputError(
@@ -58,6 +58,11 @@ def check_inside_support(handle: Handle, wanted: Bools) -> None:
             "every refit falls on one side of the estimate, and the truth lies on the other. "
             "fit.bootstrap(sample=...) shows the estimator's bias and spread, and "
             'confint(name, method="bootstrap") works for the other parameters.'
+        )
+    if touched := names[wanted & (handle.solution.status == Status.STEP)].tolist():
+        raise InputError(
+            f"Resampling rows cannot be right for {listing(touched)}, a change point or threshold. "
+            'Use confint(method="profile"), or simulate with fit.bootstrap(sample=...).'
         )
 
 
@@ -95,9 +100,9 @@ def _estimates(parameters: Parameters, solved: Solved) -> Floats:
     limits = np.where(values > starts, parameters.ceiling, parameters.floor)
     return np.select(
         [
-            np.isin(status, (Status.REGULAR, Status.SUPPORT, Status.KINK)),
+            np.isin(status, (Status.REGULAR, Status.SUPPORT, Status.KINK, Status.STEP)),
             status == Status.EDGE,
-            (status == Status.RUNAWAY) & ~found.has(Status.COLLAPSE)[:, None],
+            status == Status.RUNAWAY,
         ],
         [values, _on_limits(parameters, values), limits],
         np.nan,

@@ -81,7 +81,7 @@ def covariance(
 
 def effective_parameters(likelihood: Likelihood, solution: Solution) -> float:
     """The trace of the data's curvature times the inverse of the penalized curvature."""
-    if solution.basis is None or solution.has(Status.KINK):
+    if solution.basis is None or solution.has(Status.KINK, Status.STEP):
         return np.nan
     return float(len(solution.point) - np.trace(penalty_shares(likelihood, solution)))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mle_jax.likelihood import Likelihood, Model, rounding
 from mle_jax.results import Floats, InputError, Path
 from mle_jax.runtime import host_algebra
-from mle_jax.solvers import Solution, Status, noise
+from mle_jax.solvers import Solution, noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Handle:
         """The checked likelihood, for something that starts from its maximum."""
         if self.solution.basis is None:
             raise InputError(f"{what} needs a Hessian, so at most 2,000 free parameters.")
-        if self.solution.stopped_short or self.solution.has(Status.COLLAPSE):
+        if self.solution.stopped_short or self.solution.is_unbounded:
             raise InputError(f"{what} needs a fit that reached a maximum. See fit.problems.")
         return self.checked()
 

@@ -10,11 +10,12 @@ from mle_jax.inference.handle import Handle
 from mle_jax.inference.penalized import Link, PenalizedProfile
 from mle_jax.inference.quantities import Quantities
 from mle_jax.inference.scaling import Scaling
+from mle_jax.inference.steps import step_intervals
 from mle_jax.likelihood import Likelihood, rounding
 from mle_jax.linalg import along, identities
 from mle_jax.results import Estimate, Floats, Interval, listing, warn
 from mle_jax.runtime import host_algebra
-from mle_jax.solvers import LOG_STRIDE, Solution, noise
+from mle_jax.solvers import LOG_STRIDE, Solution, Status, noise
 
 _NEWTON_STEPS = 25
 _PRECISION = 3e-5
@@ -55,7 +56,14 @@ class Profiler:
         cutoffs, ratios = self.scaling.cutoffs(level), self.scaling.ratios
         floor, ceiling = self.quantities.floor, self.quantities.ceiling
         ends = np.where(floor == ceiling, floor, np.full((2, len(floor)), np.nan))
-        sides, chosen = np.nonzero(np.isnan(ends) & ~np.isnan(cutoffs))
+        is_wanted = np.isnan(ends) & ~np.isnan(cutoffs)
+        if self.solution.has(Status.STEP):
+            with host_algebra(len(self.solution.point)):
+                stepped, found = step_intervals(
+                    self.likelihood, self.solution, self.quantities, level
+                )
+            ends[:, stepped], is_wanted[:, stepped] = found, False
+        sides, chosen = np.nonzero(is_wanted)
         if not len(chosen):
             return Interval(*ends)
         link, signs = self._link(chosen[:, None]), 2.0 * sides - 1

@@ -8,9 +8,17 @@ from mle_jax.likelihood.objective import MODES, DerivativeMode, Objective, modes
 from mle_jax.likelihood.observations import Observations, TermSpec, in_memory, no_rows
 from mle_jax.likelihood.pinned import Pinned
 from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data, no_data_stack
+from mle_jax.likelihood.switched import Smoothed, can_be_smoothed, rise_from_switching
 from mle_jax.likelihood.term import Scores, Term, in_order
 from mle_jax.likelihood.traced import run_on_batch
-from mle_jax.likelihood.wrappers import Grouped, LogDensity, grouped, per_example, sequential
+from mle_jax.likelihood.wrappers import (
+    Grouped,
+    LogDensity,
+    Unimodal,
+    grouped,
+    per_example,
+    sequential,
+)
 
 __all__ = [
     "MODES",
@@ -23,11 +31,14 @@ __all__ = [
     "Observations",
     "Pinned",
     "Scores",
+    "Smoothed",
     "Summand",
     "Term",
     "TermBatch",
     "TermSpec",
     "Tracing",
+    "Unimodal",
+    "can_be_smoothed",
     "check_functions",
     "check_indices",
     "check_is_logarithm",
@@ -42,6 +53,7 @@ __all__ = [
     "no_data_stack",
     "no_rows",
     "per_example",
+    "rise_from_switching",
     "rounding",
     "run_on_batch",
     "sequential",

@@ -93,6 +93,9 @@ class TermBatch:
         loss = self.placement.beside_results(weighted_loss)
         return self._by_fit("rows", "reverse", [(points,)], lambda w, found: loss(w, *found))
 
+    def values_on_lines(self, points: Floats) -> Floats:
+        return self.summed("line", "reverse", points)
+
     def outer_products(self, mode: GradientMode, points: Floats, bases: Floats) -> Floats:
         """The weighted sum of the outer products of the rows' scores, in the bases."""
         kernel, calls = score_calls(mode, points, bases)

@@ -161,6 +161,10 @@ class Likelihood(Objective):
     def value(self, points: Floats) -> Floats:
         return _total(term.value(points) for term in self.terms)
 
+    def values_on_lines(self, points: Floats) -> Floats:
+        """For `POINTS_A_LINE` points of each fit, in one pass. An infinite value may be NaN."""
+        return _total(term.values_on_lines(points) for term in self.terms)
+
     def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
         if self.mode.gradient == "differences":
             return gradient_by_differences(self, points, bases)

@@ -11,6 +11,7 @@ from mle_jax.data import Data
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.observations import Observations, TermSpec
 from mle_jax.likelihood.summands import Summand, Tracing, no_data
+from mle_jax.likelihood.wrappers import Unimodal
 from mle_jax.results import InputError, listing
 from mle_jax.runtime import Placement, ProcessGroup
 
@@ -49,6 +50,12 @@ class Model:
         """The data of each summand."""
         own = [part for term in self.terms for part in term.parts]
         return own if self.penalty is None else [*own, no_data()]
+
+    @property
+    def needs_scan(self) -> bool:
+        """False if it is known to have one maximum."""
+        is_plain = self.penalty is None and len(self.summands) == 1
+        return not (is_plain and isinstance(self.terms[0].spec.log_density, Unimodal))
 
     @property
     def is_joint(self) -> bool:

@@ -79,9 +79,12 @@ class Term:
         scale = examples / weight if rows else 1.0
         return Term(summand, blocks, executables, counts, processes, scale, counter or RowCounter())
 
-    def on(self, rows: Rows) -> "Term":
-        """The same summand on other rows, with the same compiled code."""
+    def on(self, rows: Rows, own_blocks: bool = False) -> "Term":
+        """The same summand on other rows, with the same compiled code unless `own_blocks`."""
         old = self.blocks
+        if own_blocks:
+            data = Data.of(rows)
+            return Term.of(self.summand, data, old.placement, self.processes, counter=self.counter)
         other = Term.of(self.summand, Data.of(rows), old.placement, self.processes, old.size)
         return replace(other, executables=self.executables, counter=self.counter)
 
@@ -160,6 +163,9 @@ class Term:
 
     def value(self, points: Floats) -> Floats:
         return self._total("rows", "reverse", (points,), (), weighted_loss)
+
+    def values_on_lines(self, points: Floats) -> Floats:
+        return self._total("line", "reverse", (points,), points.shape[1:2])
 
     def shortfall(self, points: Floats) -> tuple[Floats, Floats]:
         """How many rows have no finite log-density, and the value of the others."""

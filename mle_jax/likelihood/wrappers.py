@@ -144,3 +144,13 @@ def _keys(by: Any) -> tuple[Any, ...]:
     if not all(isinstance(key, str | int) for key in keys):
         raise InputError("by must name a column or several. Put the labels in the data.")
     return keys
+
+
+@dataclass(frozen=True)
+class Unimodal:
+    """A log-density that is concave in some parameterization, so that no fit needs a scan."""
+
+    function: Callable[[Any, Any], Array]
+
+    def __call__(self, params: Any, row: Any) -> Array:
+        return self.function(params, row)

@@ -72,6 +72,7 @@ def zero_inflated(
         start=lambda data: counts.start(data) | _zero_start(data),
         link=_inflated_link,
         matrices=("x", "z"),
+        is_unimodal=False,
     )
     return regress(inflated, formula, frame, options, exposure=exposure)
 
@@ -138,4 +139,5 @@ _NEGATIVE_BINOMIAL = _POISSON._replace(
     title="Negative binomial regression",
     log_density=_negative_binomial,
     start=_negative_binomial_start,
+    is_unimodal=False,
 )

@@ -31,6 +31,7 @@ class Family(NamedTuple):
         kind: What the response holds.
         has_intercept: False if something else stands in for it, as cut points do.
         for_data: From the data, the family to fit, if its density depends on the data's sizes.
+        is_unimodal: Whether the likelihood of any data is known to have just one maximum.
         matrices: The keys in a row of the design matrices, one for each part of the formula.
     """
 
@@ -45,6 +46,7 @@ class Family(NamedTuple):
     matrices: tuple[str, ...] = ("x",)
     has_intercept: bool = True
     for_data: Callable[[Tree], "Family"] | None = None
+    is_unimodal: bool = True
 
     @property
     def set_keys(self) -> tuple[str, ...]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mle_jax.data import Roles, Source
-from mle_jax.fitting import Fit, evaluating, fit
+from mle_jax.fitting import Fit, Missing, evaluating, fit
+from mle_jax.likelihood import Unimodal
 from mle_jax.models import prediction, responses
 from mle_jax.models.family import OFFSETS, Family, Tree
 from mle_jax.models.formulas import Formula
@@ -39,7 +40,7 @@ class ModelFit(Fit):
         frame: Any,
         level: float | None = None,
         *,
-        missing: Literal["raise", "drop"] | None = None,
+        missing: Missing = None,
         **columns: Any,
     ) -> "pd.Series | pd.DataFrame":
         """The mean of the response in each row, or the probability of each of its levels.
@@ -81,19 +82,29 @@ class ModelFit(Fit):
         ends = {"estimate": link, "low": low, "high": high}
         return pd.concat({name: labelled(end) for name, end in ends.items()}, axis=1)
 
-    def log_density(self, data: Any, *, term: str | None = None, **columns: Any) -> Floats:
+    def log_density(
+        self, data: Any, *, term: str | None = None, missing: Missing = None, **columns: Any
+    ) -> Floats:
         """The fitted log-density of each row of a frame that holds the response too.
 
-        A row with a missing value is an error, or NaN if the fit had `missing="drop"`.
+        A row with a missing value is an error, or NaN under `missing="drop"`.
         `conditional_logit` has a value for each set, in sorted order of their labels.
         """
         model = self._formula_model("log_density")
-        rows, arrays = model.read(Frame(data), columns, model.missing, with_response=True)
+        rows, arrays = model.read(
+            Frame(data), columns, missing or model.missing, with_response=True
+        )
         found = super().log_density(arrays, term=term)
         return found if model.family.set_keys else rows.expanded(found)
 
     def cross_entropy(
-        self, data: Any, freq_weights: Any = None, *, term: str | None = None, **columns: Any
+        self,
+        data: Any,
+        freq_weights: Any = None,
+        *,
+        term: str | None = None,
+        missing: Missing = None,
+        **columns: Any,
     ) -> float:
         """The mean negative log-density of a frame's rows, in nats.
 
@@ -102,10 +113,11 @@ class ModelFit(Fit):
         """
         model, frame = self._formula_model("cross_entropy"), Frame(data)
         handle = self.handle("cross_entropy")
-        weights = evaluating.weights_for(
-            chosen := handle.model.term(term), frame.names, freq_weights
-        ).given()
-        rows, arrays = model.read(frame, columns | weights, model.missing, with_response=True)
+        chosen = evaluating.with_missing(handle.model.term(term), missing)
+        weights = evaluating.weights_for(chosen, frame.names, freq_weights).given()
+        rows, arrays = model.read(
+            frame, columns | weights, missing or model.missing, with_response=True
+        )
         source = Source(
             _expanded(model.family, arrays, rows), {role: rows.roles[role] for role in weights}
         )
@@ -141,7 +153,10 @@ def regress(
     init = _overridden(family.start(data), options.pop("init", None) or {})
     options["labels"] = model.labels() | dict(options.get("labels") or {})
     options.update({role: rows.roles[role] for role in passed})
-    found = fit(model.family.log_density, _expanded(model.family, data, rows), init, **options)
+    density = model.family.log_density
+    if family.is_unimodal and not model.family.set_keys:
+        density = Unimodal(density)
+    found = fit(density, _expanded(model.family, data, rows), init, **options)
 
     settings = "".join(f", {r}={'an array' if v is None else v}" for r, v in model.roles.items())
     notes = (

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.parameters.constraints import Constraint, Fixed, Joint
+from mle_jax.parameters.constraints import Box, Constraint, Fixed, Joint
 from mle_jax.parameters.wrappers import Constrained, as_floats, bounded
 from mle_jax.results import Array, Bools, Floats, InputError, JointLeaf, listing, trees
 
@@ -175,6 +175,34 @@ class Parameters:
         """How far each entry is from the edge of its constraint."""
         values = self.values(free)
         return self._by_entry(lambda leaf: leaf.constraint.slack(leaf.part(values)))
+
+    def entries_of(self, coordinates: Bools) -> Bools:
+        """The entries that depend on any of some coordinates. Leading axes carry through."""
+        return coordinates @ self._dependence.T
+
+    def coordinates_of(self, entry: int) -> Bools:
+        """Those of the entry's leaf, which may all have to change for it to move alone."""
+        leaf = next(leaf for leaf in self._leaves if entry < leaf.entries.stop)
+        if isinstance(leaf.constraint, Joint):
+            return np.isin(np.arange(self.size), np.arange(self.size)[leaf.coordinates])
+        return self._dependence[entry]
+
+    @cached_property
+    def _dependence(self) -> Bools:
+        # Here no transform is saturated, so no dependence is lost to rounding.
+        return self.jacobian(np.where(self.logarithmic, 0.0, 1.0), np.eye(self.size)) != 0
+
+    def across(self, count: int) -> Floats:
+        """Points spread evenly between each coordinate's limits, or NaN if it has not two."""
+        shares = (np.arange(count)[:, None] + 0.5) / count
+        with np.errstate(all="ignore"):
+            values, points = self.floor + shares * (self.ceiling - self.floor), []
+            for leaf in self._leaves:
+                is_box = isinstance(leaf.constraint, Box)
+                nowhere = np.full((count, *leaf.free_shape), np.nan)
+                points.append(leaf.constraint.unconstrain(leaf.part(values)) if is_box else nowhere)
+        joined = _joined(points, (count,))
+        return np.where(np.isfinite(joined) & self.logarithmic, joined, np.nan)
 
     def coordinate_of(self, entry: int) -> int:
         """The coordinate behind a free entry that no joint constraint ties to others."""

@@ -12,14 +12,14 @@ import numpy as np
 
 from mle_jax.results import Array
 from mle_jax.runtime.compilation import lowered
-from mle_jax.runtime.kernels import Block, GradientMode, Kernels
+from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels
 from mle_jax.runtime.linear import LinearKernels
 from mle_jax.runtime.threads import pool
 from mle_jax.runtime.tiling import fit_by_fit, summed_over_tiles
 from mle_jax.tracing import NOT_DIFFERENTIABLE, Density, precision
 
 _TAKE_A_BASIS = ("hessian", "scores")
-_NEED_NO_DERIVATIVE = ("rows", "bad_indices", "designs")
+_NEED_NO_DERIVATIVE = ("rows", "line", "bad_indices", "designs")
 _THROUGH_PREDICTORS = ("row_gradients", "row_hessians")
 # Blocks this long come several to a pass, so the workers already fill the cores.
 _ROWS_OF_SHARED_WORK = 2**13
@@ -88,6 +88,8 @@ class Executables:
                 return partial(self._on_the_device, per_row), [block, point]
             predicted = floats((*self.shape, self._linear.predictors.count))
             return per_row, [self._linear.without_designs(block), point, predicted]
+        if kernel == "line":
+            point = floats((*fits, POINTS_A_LINE, program.size))
         function = getattr(Kernels(program, mode, self.on_cpu), kernel)
         arguments = [
             block,

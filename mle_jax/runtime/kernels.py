@@ -6,6 +6,7 @@ return one vector, so that a call has one result to fetch.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
@@ -17,6 +18,7 @@ from mle_jax.tracing import Program, jaxprs, marking_bad_indices, with_short_for
 GradientMode: TypeAlias = Literal["reverse", "forward", "differences"]
 Constants: TypeAlias = Sequence[Array]
 
+POINTS_A_LINE = 17
 # The memory for the directions of a derivative that are taken at once.
 _TANGENT_BYTES_ON_CPU = 2**25
 _TANGENT_BYTES_ON_ACCELERATOR = 2**29
@@ -45,6 +47,11 @@ class Kernels:
     def loss(self, constants: Constants, block: Block, point: Array) -> Array:
         """The weighted sum of negative log-densities."""
         return -jnp.sum(block.weights * self.rows(constants, block, point))
+
+    def line(self, constants: Constants, block: Block, points: Array) -> Array:
+        """The loss at each of several points. What depends on the rows alone is computed once."""
+        at_once = min(len(points), self._at_once(block))
+        return jax.lax.map(partial(self.loss, constants, block), points, batch_size=at_once)
 
     def gradient(self, constants: Constants, block: Block, point: Array) -> Array:
         """The loss, then its gradient."""
@@ -93,8 +100,7 @@ class Kernels:
     def _forward(self, function: Callable[[Array], Array], point: Array, block: Block) -> Array:
         """A function's value and its derivative along each axis, a few axes at a time."""
         size = len(point)
-        budget = _TANGENT_BYTES_ON_CPU if self.on_cpu else _TANGENT_BYTES_ON_ACCELERATOR
-        at_once = max(1, budget // (len(block.weights) * self.program.tangent_bytes()))
+        at_once = self._at_once(block)
         axes = jnp.eye(size, dtype=point.dtype)
 
         def along(axis: Array) -> Array:
@@ -103,6 +109,11 @@ class Kernels:
         if at_once >= size:
             return jax.vmap(along, out_axes=(None, 0))(axes)
         return function(point), jax.lax.map(lambda axis: along(axis)[1], axes, batch_size=at_once)
+
+    def _at_once(self, block: Block) -> int:
+        """How many directions or points fit in memory together."""
+        budget = _TANGENT_BYTES_ON_CPU if self.on_cpu else _TANGENT_BYTES_ON_ACCELERATOR
+        return max(1, budget // (len(block.weights) * self.program.tangent_bytes()))
 
 
 def _each_row(function: Callable[[Any], Array], block: Block) -> Array:

@@ -22,13 +22,11 @@ def collapse(likelihood: Likelihood, point: Floats, start: Floats) -> Bools:
     large = _JUMP + 1e-12 * abs(value)
     growth = np.log(abs(point) / np.where(start == 0, 1.0, abs(start)))
     travel = np.nan_to_num(np.where(logarithmic, point - start, growth), neginf=0.0)
-    nudges, is_sensitive = np.diag(_last_digits(likelihood, point)), np.zeros(len(point), bool)
+    is_sensitive = hangs_on_last_digits(likelihood, point[None])[0]
 
     def rises(moves: Floats) -> Floats:
         return (likelihood.value(point + np.vstack([moves, -moves])) - value).reshape(2, -1)
 
-    if not (abs(rises(np.cos(np.arange(len(point))) @ nudges)) < large / 10).all():
-        is_sensitive = np.nan_to_num(abs(rises(nudges)), posinf=0.0).max(axis=0) > large
     is_far = abs(travel) > _FAR
     is_unbounded = is_sensitive.any() or (is_far.any() and noise(likelihood, point) > large)
     if not is_unbounded and (extreme := abs(travel) > _BEYOND_ANY_UNITS).any():
@@ -39,15 +37,18 @@ def collapse(likelihood: Likelihood, point: Floats, start: Floats) -> Bools:
     return is_sensitive | (is_far & is_unbounded)
 
 
-def collapse_shifts(
-    likelihood: Likelihood, point: Floats, collapsed: Bools, basis: Floats
-) -> Floats:
-    """How far the other coordinates would move if the collapse had stopped a little sooner."""
-    nudge = 16 * _last_digits(likelihood, point) * collapsed
-    values, gradients = likelihood.value_and_grad(
-        point + np.array([nudge, -nudge]), np.array([basis, basis])
-    )
-    return gradients[np.isfinite(values)] @ basis.T
+def hangs_on_last_digits(likelihood: Likelihood, points: Floats) -> Bools:
+    """For each fit, the coordinates whose last digits make a jump in the value."""
+    values, nudges = likelihood.value(points), _last_digits(likelihood, points)
+    large, size = _JUMP + 1e-12 * abs(values), points.shape[1]
+
+    def changes(moves: Floats) -> Floats:
+        return abs(np.array([likelihood.value(points + s * moves) for s in (1, -1)]) - values)
+
+    if (changes(np.cos(np.arange(size)) * nudges) < large / 10).all():
+        return np.zeros(points.shape, bool)
+    each = np.array([changes(axis * nudges) for axis in np.eye(size)])
+    return (np.nan_to_num(each, posinf=0.0).max(axis=1) > large).T
 
 
 def _last_digits(likelihood: Likelihood, point: Floats) -> Floats:
@@ -56,7 +57,7 @@ def _last_digits(likelihood: Likelihood, point: Floats) -> Floats:
     steps = 4 * np.spacing(abs(point) + logarithmic)
     if logarithmic.any():
         # Beside a limit other than 0, an entry runs out of digits long before its logarithm does.
-        rates = abs(parameters.jacobian(point, np.eye(len(point))[:, logarithmic]))
-        needed = (4 * np.spacing(abs(parameters.values(point)))[:, None] / rates).min(axis=0)
-        steps[logarithmic] = np.clip(np.nan_to_num(needed), steps[logarithmic], 3.0)
+        rates = abs(parameters.jacobian(point, np.eye(len(logarithmic))[:, logarithmic]))
+        needed = (4 * np.spacing(abs(parameters.values(point)))[..., None] / rates).min(axis=-2)
+        steps[..., logarithmic] = np.clip(np.nan_to_num(needed), steps[..., logarithmic], 3.0)
     return steps

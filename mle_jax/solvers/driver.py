@@ -19,6 +19,10 @@ def take(batch: T, fits: Any) -> T:
     return jax.tree.map(lambda array: array[fits], batch)
 
 
+def batch_of(one: T) -> T:
+    return jax.tree.map(lambda array: np.array([array]), one)
+
+
 def minimize(
     objective: Objective,
     points: Floats,

@@ -25,6 +25,19 @@ def impossible(likelihood: Likelihood, start: Floats) -> str:
     return "Try another start." if is_feasible else _impossible(likelihood, point)
 
 
+def infinite_rows(likelihood: Likelihood, point: Floats) -> str:
+    """The rows whose log-density is +inf right beside a point, in words. Or ""."""
+    nudge = 1e-9 * np.where(likelihood.logarithmic, 1.0, abs(point)) * np.cos(np.arange(len(point)))
+    for term in likelihood.data_terms:
+        blocks = (
+            each for at in (point + nudge, point - nudge) for each in term.per_row("rows", at)
+        )
+        found = [np.zeros(0, int), *(rows.positions[logs == np.inf] for rows, logs in blocks)]
+        if len(numbers := np.concatenate(term.processes.gather(np.unique(np.concatenate(found))))):
+            return term.describe(numbers)
+    return ""
+
+
 def _nearest_feasible(likelihood: Likelihood, start: Floats) -> tuple[Floats, bool]:
     """The point found with the fewest impossible rows, and whether it has none."""
     rng, point = np.random.default_rng(0), start
@@ -85,7 +98,12 @@ def _impossible(likelihood: Likelihood, point: Floats) -> str:
     total = int(term.shortfall(point[None])[0][0])
     what = {"penalty": "The penalty", "count": "expected_count"}.get(term.summand.kind)
     what = (what or "The log-density") + ("" if term.name is None else f" of term {term.name!r}")
-    if total == term.counts.rows:
+    if total == term.counts.rows == 1 and term.summand.kind == "series":
+        return (
+            f"{what} of the series is not finite, at the start or at other points tried. One row "
+            "outside the support is enough for that. Check the rows, the step and the start."
+        )
+    if total == term.counts.rows and term.summand.kind != "series":
         return (
             f"{what} is not finite{' for any row' * term.summand.has_data}, at the start or at "
             "other points tried. Check the function and the start, and "

@@ -96,7 +96,7 @@ def _roughness(objective: Objective, point: Floats, nudge: Floats) -> float:
     # At even spacing, rounding errors can line up and look smooth.
     jitter = np.random.default_rng(0).uniform(-0.05, 0.05, 14)
     offsets = np.append(0.0, np.linspace(-1, 1, 14) + jitter)
-    values = objective.value(point + offsets[:, None] * nudge)
+    values = objective.only(np.zeros(len(offsets), int)).value(point + offsets[:, None] * nudge)
     floor, finite = np.nan_to_num(rounding(values[0]), posinf=0.0) / 4, np.isfinite(values)
     if finite.sum() < 6:
         return float(floor)

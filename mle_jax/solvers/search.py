@@ -6,41 +6,62 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.likelihood import Likelihood
-from mle_jax.results import Floats
+from mle_jax.likelihood import Likelihood, can_be_smoothed, rise_from_switching, rounding
+from mle_jax.results import Bools, Floats
 from mle_jax.solvers.collapse import collapse
 from mle_jax.solvers.derivatives import correct_mode
-from mle_jax.solvers.driver import final_newton_step, minimize
+from mle_jax.solvers.driver import final_newton_step, minimize, take
 from mle_jax.solvers.feasible import feasible
 from mle_jax.solvers.health import is_healthy, is_healthy_by_weight
 from mle_jax.solvers.lines import noise, widths
 from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.rule import EXACT, NewtonState
+from mle_jax.solvers.smoothing import at_switches
 from mle_jax.solvers.solution import Solution
+from mle_jax.solvers.splits import best_splits, without_gradient
 from mle_jax.solvers.subsamples import NEAR, WarmStart
 
 _FEW_PARAMETERS = 40
+_STEPS, _STEPS_BEFORE_SMOOTHING = 300, 25
 STATIONARY = 1e-6
 
 
 class Stalled(NamedTuple):
-    """The best point of a search that found no regular maximum, and what it was searched with."""
+    """The best point of a search that found no regular maximum, and what it was searched with.
+
+    Attributes:
+        steps: The coordinates that stand at their best split, if there are any.
+    """
 
     likelihood: Likelihood
     start: Floats
     state: NewtonState
+    steps: Bools | None = None
 
 
 def maximize(
     likelihood: Likelihood, start: Floats, guess: WarmStart, monitor: Monitor
 ) -> Solution | Stalled:
     """Search for a regular maximum from `guess`, and from `start` if that fails."""
-    state, solution = _attempt(likelihood, guess, monitor)
-    if solution or monitor.is_over:
-        return solution or Stalled(likelihood, start, state)
-    if is_lost := np.isinf(state.value[0]):
+    # At a kink or an edge Newton's method zigzags, so look for one before it has gone on for long.
+    for steps in (_STEPS_BEFORE_SMOOTHING,) * can_be_smoothed(likelihood) + (_STEPS,):
+        state, solution = _attempt(likelihood, guess, monitor, steps)
+        if solution or monitor.is_over:
+            return solution or Stalled(likelihood, start, state)
+        is_lost, is_collapsed = np.isinf(state.value[0]), False
+        if is_lost:
+            break
+        if stalled := _at_best_split(likelihood, start, state.point[0], monitor):
+            return stalled
+        if is_collapsed := bool(collapse(likelihood, state.point[0], start).any()):
+            break
+        if solution := _at_switches(likelihood, start, state, monitor):
+            return solution
+        if not state.running[0]:
+            break
+    if is_lost:
         start = feasible(likelihood, start)
-    if is_collapsed := not is_lost and collapse(likelihood, state.point[0], start).any():
+    if is_collapsed:
         state = state._replace(running=np.zeros(1, bool))
     elif not has_stopped(likelihood, state):
         reached = start if is_lost else state.point[0]
@@ -64,14 +85,48 @@ def maximize(
     return Stalled(likelihood, start, state)
 
 
+def _at_best_split(
+    likelihood: Likelihood, start: Floats, point: Floats, monitor: Monitor
+) -> Stalled | None:
+    """Where the search goes on from, if the likelihood is a step function of some coordinates."""
+    if not (held := without_gradient(likelihood, np.linspace(start, point, 3))).any():
+        return None
+    best, steps = best_splits(likelihood, np.where(held, start, point), held)
+    if not steps.any():
+        return None
+    return Stalled(likelihood, start, minimize(likelihood, best[None], monitor=monitor), steps)
+
+
+def _at_switches(
+    likelihood: Likelihood, start: Floats, state: NewtonState, monitor: Monitor
+) -> Solution | None:
+    """The solution, if kinks or the edge of the support explain why the search stalled."""
+    if not can_be_smoothed(likelihood):
+        return None
+    point, value = state.point[0], state.value[0]
+    # Many smooth densities choose among formulas, or check their parameters. Spare those the cost.
+    path = np.array([start, point, state.trial[0]])
+    has_switched = (abs(rise_from_switching(likelihood, path[:-1], path[1:])) > STATIONARY).any()
+    is_blocked = not (state.running[0] and np.isfinite(likelihood.at(path[-1])))
+    if not has_switched and (not is_blocked or has_stopped(likelihood, state)):
+        return None
+    found = take(at_switches(likelihood, point[None], start[None]), 0)
+    if found.stopped_short or not found.value < value + STATIONARY + 100 * rounding(value):
+        return None
+    monitor.step(found.point, found.value)
+    return found
+
+
 def _attempt(
-    likelihood: Likelihood, guess: WarmStart, monitor: Monitor
+    likelihood: Likelihood, guess: WarmStart, monitor: Monitor, steps: int = _STEPS
 ) -> tuple[NewtonState, Solution | None]:
     """Newton's method. On large data it stops early, and goes on only if the probe objects."""
     state = None
     for tolerance in (NEAR, NEAR, EXACT) if likelihood.is_large else (EXACT,):
         bases = None if guess.basis is None else guess.basis[None]
-        found = minimize(likelihood, guess.point[None], bases, monitor=monitor, tolerance=tolerance)
+        found = minimize(
+            likelihood, guess.point[None], bases, steps=steps, monitor=monitor, tolerance=tolerance
+        )
         if monitor.is_over:
             break
         if solution := if_healthy(likelihood, found):
@@ -108,13 +163,21 @@ def _restarts(
 
 
 def scattered(
-    likelihood: Likelihood, centres: list[Floats], rng: np.random.Generator, count: int
+    likelihood: Likelihood,
+    centres: list[Floats],
+    rng: np.random.Generator,
+    count: int,
+    widely: bool = False,
 ) -> Floats:
-    """Points around each centre in turn, as far off as one example would leave them in doubt."""
+    """Points around each centre in turn, as far off as one example would leave them in doubt.
+
+    With `widely`, up to ten times as far.
+    """
     lengths = np.array([widths(likelihood, centre, likelihood.n / 2) for centre in centres])
     lengths = np.where(likelihood.logarithmic, np.minimum(lengths, 1.0), lengths)
     turn = np.arange(count) % len(centres)
-    return np.array(centres)[turn] + lengths[turn] * rng.standard_normal(lengths[turn].shape)
+    moves = lengths[turn] * rng.standard_normal(lengths[turn].shape)
+    return np.array(centres)[turn] + moves * (10 ** rng.random((count, 1)) if widely else 1)
 
 
 def if_healthy(likelihood: Likelihood, state: NewtonState) -> Solution | None:

@@ -17,14 +17,18 @@ class Status(IntEnum):
     REGULAR = 0
     # The likelihood has no maximum: it is infinite in a limit, or rises forever toward one.
     COLLAPSE = auto()
+    BESIDE_COLLAPSE = auto()
+    INFINITE_ROWS = auto()
     RUNAWAY = auto()
     # The maximum is irregular.
     EDGE = auto()
     SUPPORT = auto()
     FLAT = auto()
     KINK = auto()
+    STEP = auto()
     # The search stopped short.
     LOST = auto()
+    STALLED = auto()
     OUT_OF_STEPS = auto()
     OPTIMIZER_ENDED = auto()
     NO_START = auto()
@@ -77,8 +81,12 @@ class Solution(NamedTuple):
         return (self.status >= Status.LOST).any(axis=-1)
 
     @property
+    def is_unbounded(self) -> Array:
+        return self.has(Status.COLLAPSE, Status.INFINITE_ROWS)
+
+    @property
     def converged(self) -> Array:
-        return ~(self.stopped_short | self.has(Status.COLLAPSE, Status.RUNAWAY))
+        return ~(self.stopped_short | self.is_unbounded | self.has(Status.RUNAWAY))
 
     @property
     def rank(self) -> int:

@@ -21,6 +21,7 @@ _ROWS_A_PARAMETER = 20
 # A subsample's Hessian is then right to about 1 %, so each step on all rows gains two digits.
 _ENOUGH_ROWS_A_PARAMETER = 2**15
 _MOST_GRADIENT_STEPS = 8
+_FEW_ROWS = 2**10
 
 
 class WarmStart(NamedTuple):
@@ -45,9 +46,23 @@ def subsample_likelihoods(likelihood: Likelihood, rng: np.random.Generator) -> l
     return [subsample for subsample in found if subsample.counts.rows > least]
 
 
-def _subsample(likelihood: Likelihood, drawn: dict[Term, Rows]) -> Likelihood:
+def scan_sample(likelihood: Likelihood) -> Likelihood:
+    """Enough rows to show the shape of the likelihood far from its maximum."""
+    rng, large = (
+        np.random.default_rng(0),
+        (t for t in likelihood.terms if t.counts.rows > _FEW_ROWS),
+    )
+    drawn = {term: term.data.few(rng, _FEW_ROWS) for term in large}
+    return _subsample(likelihood, drawn, own_blocks=True) if drawn else likelihood
+
+
+def _subsample(
+    likelihood: Likelihood, drawn: dict[Term, Rows], own_blocks: bool = False
+) -> Likelihood:
     """Every term is scaled to one share of its whole, so that their balance is kept."""
-    parts = [term.on(drawn[term]) if term in drawn else term for term in likelihood.terms]
+    parts = [
+        term.on(drawn[term], own_blocks) if term in drawn else term for term in likelihood.terms
+    ]
     pairs = list(zip(likelihood.terms, parts, strict=True))
     whole, kept = np.sum(
         [(a.counts.examples, b.counts.examples) for a, b in pairs if a in drawn], 0

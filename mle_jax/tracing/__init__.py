@@ -10,6 +10,7 @@ from mle_jax.tracing.polynomials import polynomial
 from mle_jax.tracing.predictors import Predictors
 from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program
 from mle_jax.tracing.special import with_short_forms
+from mle_jax.tracing.switches import gain_from_switching, has_switches, smoothed
 from mle_jax.tracing.traces import FLOAT64, detached, identity, precision, trace, unjitted
 
 __all__ = [
@@ -21,6 +22,8 @@ __all__ = [
     "Program",
     "detached",
     "entrywise",
+    "gain_from_switching",
+    "has_switches",
     "identity",
     "looks_up",
     "marking_bad_indices",
@@ -28,6 +31,7 @@ __all__ = [
     "polynomial",
     "precision",
     "recently_made",
+    "smoothed",
     "stirling_error",
     "stirling_error_derivative",
     "trace",

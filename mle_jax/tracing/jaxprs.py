@@ -197,6 +197,12 @@ def is_jaxs_own(closed: Jaxpr) -> bool:
     return is_defined_in(closed, os.path.dirname(jax.__file__))
 
 
+def library_function(eqn: JaxprEqn) -> str:
+    """The name of the function of JAX's, with derivatives of its own, that this calls. Or ""."""
+    body = eqn.params["call_jaxpr"] if eqn.primitive.name == "custom_jvp_call" else None
+    return body.jaxpr.debug_info.func_name if body and is_jaxs_own(body) else ""
+
+
 def is_defined_in(closed: Jaxpr, folder: str) -> bool:
     return (closed.jaxpr.debug_info.func_filename or "").startswith(folder + os.sep)
 

@@ -13,6 +13,7 @@ from jax.extend.core import JaxprEqn, Var
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.caches import recently_made
+from mle_jax.tracing.domains import within_domains
 from mle_jax.tracing.jaxprs import Jaxpr, Rule
 from mle_jax.tracing.overflow import without_overflow
 from mle_jax.tracing.predictors import find_predictors
@@ -159,7 +160,7 @@ def _inline(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
     """A rule that opens calls of jitted functions, all but one that has derivatives of ours."""
     if eqn.primitive.name == "jit" and not is_betaln(eqn):
         return jaxprs.call(eqn.params["jaxpr"], inputs, _inline)
-    return jaxprs.bind(eqn, inputs)
+    return within_domains(eqn, inputs)
 
 
 class Recognized(NamedTuple):

@@ -18,12 +18,15 @@ from tests.common import (
     unwarned,
     zeros,
 )
-from tests.optional import broken, healthy, scoring, sm
+from tests.optional import broken, healthy, multimodal, rough, scoring, sm
 
 Y = sample()
 
 
-@pytest.mark.parametrize("family", healthy.FAMILIES + broken.FAMILIES, ids=lambda f: f.__name__)
+FAMILIES = healthy.FAMILIES + multimodal.FAMILIES + broken.FAMILIES + rough.FAMILIES
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda f: f.__name__)
 def test_random_problems_get_scipys_answer_or_the_right_problem(family):
     for seed in (100, 101):
         assert scoring.judge(scoring.draw(family, seed)) == ("right", "")
@@ -254,9 +257,9 @@ def test_a_maximum_all_but_on_an_edge_is_healthy_or_on_it(excess):
 @pytest.mark.parametrize(
     ("family", "seed"),
     [
-        pytest.param(broken.frontier, 8, id="a nearly level edge of the support"),
-        pytest.param(broken.frontier, 30, id="a narrow corner of the support"),
-        pytest.param(broken.uniform, 200, id="a wall that bends across the way back"),
+        pytest.param(rough.frontier, 8, id="a nearly level edge of the support"),
+        pytest.param(rough.frontier, 30, id="a narrow corner of the support"),
+        pytest.param(rough.uniform, 200, id="a wall that bends across the way back"),
         pytest.param(broken.no_overdispersion, 416, id="rounding makes a staircase"),
         pytest.param(healthy.multivariate_normal, 403, id="a wild step looks like a collapse"),
     ],
@@ -309,7 +312,7 @@ def test_walls_and_kinks_are_reached_with_a_timestamp(density, cost_below, kind,
     rng = np.random.default_rng(2)
     z = rng.normal(size=101)
     y, plain = 1 + 2 * z + rng.laplace(size=101), np.column_stack([np.ones(101), z])
-    line = broken.least_absolute(plain, y, 1, cost_below)
+    line = rough.least_absolute(plain, y, 1, cost_below)
     with unwarned():
         fit = mle.fit(
             lambda p, row: density.logpdf(row[1], row[0] @ p["coef"], p["scale"]),

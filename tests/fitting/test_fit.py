@@ -213,3 +213,12 @@ def test_a_sign_that_matters_only_near_the_maximum_is_kept():
     design = np.c_[np.ones(250), x]
     peer = sm.ZeroInflatedPoisson(y, design, design)
     assert np.isclose(fit.loglik, peer.loglike(fit.values[[2, 3, 0, 1]]), rtol=1e-10)
+
+
+def test_new_rows_may_have_another_rule_for_missing_values():
+    y = np.array([1.0, np.nan, 4.0])
+    formula = mle.models.linear("y ~ 1", {"y": Y})
+    for fit, data in ((mle.fit(normal, Y, NORMAL_START), y), (formula, {"y": y})):
+        expected = -((y - Y.mean()) ** 2 / Y.var() + np.log(2 * np.pi * Y.var())) / 2
+        np.testing.assert_allclose(fit.log_density(data, missing="drop"), expected)
+        assert np.isclose(fit.cross_entropy(data, missing="drop"), -np.nanmean(expected))

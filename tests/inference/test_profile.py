@@ -1,5 +1,6 @@
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.scipy import stats as jstats
 from scipy import optimize, stats
@@ -99,7 +100,7 @@ def test_an_end_at_the_edge_of_the_support():
 
 def test_a_higher_maximum_is_reported():
     y = np.r_[np.full(2, -1.6), np.full(3, 1.6)]
-    fit = mle.fit(lambda p, y: jstats.cauchy.logpdf(y, p, 0.7), y, -1.6)
+    fit = mle.fit(lambda p, y: jstats.cauchy.logpdf(y, p, 0.7), y, -1.6, optimizer=optax.sgd(0.1))
     assert fit.params < 0
     with pytest.warns(mle.FitWarning, match="higher maximum"):
         assert np.isnan(fit.confint("params", level=0.999, method="profile")).all()

@@ -1,0 +1,72 @@
+"""Likelihoods made from another's switches, on the same rows and blocks."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self, final
+
+import numpy as np
+
+from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.likelihood.objective import DerivativeMode, Objective
+from mle_jax.results import Bools, Floats, Ints
+from mle_jax.tracing import Density, gain_from_switching, has_switches, smoothed
+
+# As a share of the width. A row's barriers together must weigh less than its log-density.
+_BARRIER = 1 / 30
+
+
+def can_be_smoothed(likelihood: Likelihood) -> bool:
+    return any(has_switches(term.summand.density) for term in likelihood.terms)
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Smoothed(Objective):
+    """A likelihood with its kinks rounded off and a barrier, in units of the kinks' width."""
+
+    likelihood: Likelihood
+    width: float
+
+    @staticmethod
+    def of(likelihood: Likelihood, width: float) -> "Smoothed":
+        terms = (
+            _with_density(term, smoothed(density, width, _BARRIER * width))
+            if has_switches(density := term.summand.density)
+            else term
+            for term in likelihood.terms
+        )
+        return Smoothed(likelihood.with_terms(terms), width)
+
+    @property
+    def logarithmic(self) -> Bools:  # type: ignore[override]
+        return self.likelihood.logarithmic
+
+    @property
+    def mode(self) -> DerivativeMode:  # type: ignore[override]
+        return self.likelihood.mode
+
+    def only(self, fits: Ints) -> Self:
+        return replace(self, likelihood=self.likelihood.only(fits))
+
+    def value(self, points: Floats) -> Floats:
+        return self.likelihood.value(points) / self.width
+
+    def value_and_grad(self, points: Floats, bases: Floats | None = None) -> Any:
+        return tuple(part / self.width for part in self.likelihood.value_and_grad(points, bases))
+
+    def value_grad_hessian(self, points: Floats, bases: Floats) -> Any:
+        parts = self.likelihood.value_grad_hessian(points, bases)
+        return tuple(part / self.width for part in parts)
+
+
+def rise_from_switching(likelihood: Likelihood, anchors: Floats, points: Floats) -> Floats:
+    """How much of each point's value is due to the kinks and jumps between its anchor and it."""
+    both, total = np.hstack([anchors, points]), np.zeros(len(points))
+    for term in likelihood.terms:
+        if has_switches(density := term.summand.density):
+            total += _with_density(term, gain_from_switching(density)).value(both)
+    return total
+
+
+def _with_density(term: Any, density: Density) -> Any:
+    summand = term.summand._replace(density=density, steps=None)
+    return replace(term, summand=summand, executables=replace(term.executables, density=density))

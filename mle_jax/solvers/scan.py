@@ -1,0 +1,183 @@
+"""Looking along each coordinate from a maximum, for signs of other maxima.
+
+Another peak needs the slope to vanish on the way. So a line is first looked at coarsely, and is
+left at that if it is concave or stays steep. The entries of a long vector are all left if a sample
+of them shows no peak.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from mle_jax.likelihood import Likelihood, can_be_smoothed, rounding
+from mle_jax.parameters import Parameters
+from mle_jax.results import Bools, Floats, Ints
+from mle_jax.runtime import POINTS_A_LINE
+from mle_jax.solvers.smoothing import KINKED
+from mle_jax.solvers.solution import Solution
+
+# In standard errors, with geometric steps from 1 on each side.
+_FARTHEST = 300.0
+_FINE = 3 * POINTS_A_LINE
+# How far a logarithm moves. Further out, many densities are only rounding error.
+_FARTHEST_LOG = 15.0
+# In nats for each standard error.
+_STEEP = 1.0
+# In nats: the dip that must part a peak from the maximum.
+_PROMINENCE = 1e-3
+_PEAKS_A_LINE, _PEAKS_A_FIT = 2, 6
+_LONG_VECTOR = 8
+_LINES_AT_ONCE = 2**13
+
+
+class Scan(NamedTuple):
+    """What the lines of a batch of fits showed.
+
+    Attributes:
+        fits: The fit of each peak.
+        peaks: Points to restart from.
+        errors: For each fit and coordinate, its standard error with the others held.
+        bends: Likewise, the curvature over one such error as a share of the Hessian's, or NaN.
+        telling: The coordinates along which some regular estimate had a doubtful line.
+    """
+
+    fits: Ints
+    peaks: Floats
+    errors: Floats
+    bends: Floats
+    telling: Bools
+
+
+def scan(likelihood: Likelihood, solutions: Solution, starts: Floats, wanted: Bools) -> Scan:
+    """Along the `wanted` coordinates. `likelihood` may be a subsample."""
+    errors = _conditional_errors(solutions) / np.sqrt(likelihood.share)
+    # Without an error, only a logarithm has a known range.
+    fits, axes = np.nonzero(wanted & (np.isfinite(errors) | likelihood.logarithmic))
+    lines = _Lines(likelihood, solutions.point, starts, errors)
+    bends, telling = np.full_like(errors, np.nan), np.zeros_like(wanted)
+    found = [(fits[:0], axes[:0], starts[:0], np.zeros(0))]
+
+    def look(chosen: Bools) -> Ints:
+        """Returns the coordinates that showed a peak or a kink."""
+        is_doubtful = np.zeros_like(chosen)
+        for part in _parts(chosen):
+            is_doubtful[part], bends[fits[part], axes[part]] = lines.coarse(fits[part], axes[part])
+        is_kinked = (abs(bends[fits, axes] - 1) > KINKED) & can_be_smoothed(likelihood)
+        telling[axes[(is_doubtful & np.isfinite(errors[fits, axes])) | is_kinked]] = True
+        if is_doubtful.any():
+            is_bounded = np.isfinite(likelihood.parameters.across(1)[0])[axes]
+            parts = _parts(is_doubtful & is_bounded) + _parts(is_doubtful & ~is_bounded)
+            found.extend(lines.peaks(fits[part], axes[part]) for part in parts)
+        return np.concatenate([axes[is_kinked], *(each[1] for each in found)])
+
+    is_later, leaves = np.zeros_like(wanted), _long_vectors(likelihood.parameters)
+    for leaf in leaves:
+        regular = leaf[np.isfinite(errors[:, leaf]).any(axis=0)]
+        is_later[regular] = np.arange(len(regular)) % max(1, int(2 * len(regular) ** 0.5)) > 0
+    shown = look(~is_later[axes])
+    for leaf in leaves:
+        is_later[leaf] &= np.isin(leaf, shown).any()
+        telling[leaf] = telling[leaf].any()
+    look(is_later[axes])
+    owners, _, peaks, values = map(np.concatenate, zip(*found, strict=True))
+    order = np.lexsort([values, owners])
+    ranks = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+    best = order[ranks < _PEAKS_A_FIT]
+    return Scan(owners[best], peaks[best], errors, bends, telling)
+
+
+class _Lines(NamedTuple):
+    likelihood: Likelihood
+    points: Floats
+    starts: Floats
+    errors: Floats
+
+    def coarse(self, fits: Ints, axes: Ints) -> tuple[Bools, Floats]:
+        """Whether each line could have another peak, and its bend."""
+        centres, offsets = self._frames(fits, axes, POINTS_A_LINE)
+        values, middle = self._values(fits, axes, centres, offsets), POINTS_A_LINE // 2
+        errors = self.errors[fits, axes]
+        slopes = np.diff(values) / np.diff(offsets) * offsets[:, middle + 1, None]
+        outward = np.hstack([-slopes[:, : middle - 1], slopes[:, middle + 1 :]])
+        is_concave = ~(np.diff(slopes) < -1e4 * rounding(values[:, middle, None])).any(axis=1)
+        # Outside the support slopes are NaN, which counts as steep unless the support resumes.
+        is_steep = ~(outward < _STEEP).any(axis=1)
+        resumes = np.diff(np.isfinite(values)).sum(axis=1) > 2
+        bends = slopes[:, middle] - slopes[:, middle - 1]
+        bends[~np.isfinite(bends) | (offsets[:, middle + 1] != errors)] = np.nan
+        return resumes | ~(is_concave | is_steep) | np.isinf(errors), bends
+
+    def peaks(self, fits: Ints, axes: Ints) -> tuple[Ints, Ints, Floats, Floats]:
+        """The best few other peaks of each line: their fits, coordinates, points and values."""
+        centres, offsets = self._frames(fits, axes, _FINE)
+        across = self.likelihood.parameters.across(_FINE).T[axes]
+        if np.isfinite(across).all():
+            own = centres[np.arange(len(axes)), axes, None]
+            offsets = np.sort(np.hstack([offsets, across - own]), axis=1)
+        pieces = np.split(offsets, offsets.shape[1] // POINTS_A_LINE, axis=1)
+        values = np.hstack([self._values(fits, axes, centres, piece) for piece in pieces])
+        beside = np.pad(values, [(0, 0), (1, 1)], constant_values=np.inf)
+        is_peak = (values < beside[:, :-2]) & (values <= beside[:, 2:])
+        # Where the maximum lies on each line, or else the end that is nearest to it.
+        each = np.arange(len(axes))
+        own = abs(offsets - (self.points[fits] - centres)[each, axes, None]).argmin(axis=1)[:, None]
+        places = np.arange(offsets.shape[1])
+        is_apart = _is_apart(values, places >= own)
+        is_apart |= _is_apart(values[:, ::-1], places[::-1] <= own)[:, ::-1]
+        is_higher = values < np.take_along_axis(values, own, axis=1) - _PROMINENCE
+        is_peak &= is_apart | (is_higher & np.isinf(self.errors[fits, axes, None]))
+        best = np.argsort(np.where(is_peak, values, np.inf), axis=1)[:, :_PEAKS_A_LINE]
+        lines, ranks = np.nonzero(np.take_along_axis(is_peak, best, axis=1))
+        at, points = (lines, best[lines, ranks]), centres[lines]
+        points[np.arange(len(lines)), axes[lines]] += offsets[at]
+        return fits[lines], axes[lines], points, values[at]
+
+    def _frames(self, fits: Ints, axes: Ints, count: int) -> tuple[Floats, Floats]:
+        """Each line's centre, and the offsets of its points.
+
+        A size on its edge at 0 hides all that it multiplies, so the lines of coordinates without
+        an estimate run through their starts.
+        """
+        errors, is_log = self.errors[fits, axes], self.likelihood.logarithmic
+        is_reset = np.isinf(self.errors[fits]) & np.isinf(errors)[:, None] & is_log
+        nearest = np.where(is_log[axes], np.minimum(errors, 0.5), errors)
+        farthest = np.minimum(_FARTHEST * nearest, np.where(is_log[axes], _FARTHEST_LOG, np.inf))
+        reach = nearest[:, None] * (farthest / nearest)[:, None] ** np.linspace(0, 1, count // 2)
+        offsets = np.hstack([-reach[:, ::-1], np.zeros((len(axes), 1)), reach])
+        return np.where(is_reset, self.starts[fits], self.points[fits]), offsets
+
+    def _values(self, fits: Ints, axes: Ints, centres: Floats, offsets: Floats) -> Floats:
+        points = np.repeat(centres[:, None], POINTS_A_LINE, axis=1)
+        points[np.arange(len(axes)), :, axes] += offsets
+        values = self.likelihood.only(fits).values_on_lines(points)
+        return np.where(np.isfinite(values), values, np.inf)
+
+
+def _is_apart(values: Floats, is_ahead: Bools) -> Bools:
+    """Which points ahead of the centre have a dip of the likelihood between them and it."""
+    lowest = np.minimum.accumulate(np.where(is_ahead, values, np.inf), axis=1)
+    has_risen = is_ahead & (values > lowest + _PROMINENCE)
+    return (
+        np.maximum.accumulate(np.where(has_risen, values, -np.inf), axis=1) > values + _PROMINENCE
+    )
+
+
+def _conditional_errors(solutions: Solution) -> Floats:
+    """Inf for coordinates that are not regular."""
+    sizes = np.linalg.norm(solutions.basis, axis=-1)
+    scaled = solutions.basis / np.where(sizes > 0, sizes, 1.0)[..., None]
+    # Each irregular coordinate gets one of the zero columns, so that the matrix has an inverse.
+    fits, axes = np.nonzero(sizes == 0)
+    scaled[fits, axes, -np.cumsum(sizes == 0, axis=-1)[fits, axes]] = 1
+    return np.where(sizes > 0, sizes / np.linalg.norm(np.linalg.inv(scaled), axis=-2), np.inf)
+
+
+def _long_vectors(parameters: Parameters) -> list[Ints]:
+    leaves = jax.tree.leaves(parameters.free_tree(np.arange(parameters.size)))
+    return [leaf.ravel() for leaf in leaves if leaf.size > _LONG_VECTOR]
+
+
+def _parts(chosen: Bools) -> list[Ints]:
+    lines = np.flatnonzero(chosen)
+    return [lines[k : k + _LINES_AT_ONCE] for k in range(0, len(lines), _LINES_AT_ONCE)]
