@@ -148,13 +148,17 @@ class Maxima:
 
     def _mark_kinks(self, fits: Ints, found: Scan) -> None:
         """Kinks near a maximum make the curvature over a standard error differ from its Hessian."""
-        bent, axes = np.nonzero(abs(found.bends - 1) > KINKED / 2)
-        if not (len(bent) and can_be_smoothed(self.likelihood)):
+        if not can_be_smoothed(self.likelihood):
             return
-        best, is_kinked = take(self.best, fits), np.zeros(found.bends.shape, bool)
-        errors = found.errors[bent, axes, None] * np.sqrt(self.sample.share)
-        moves = errors * np.eye(best.point.shape[1])[axes]
-        is_kinked[bent, axes] = kinked(self.likelihood.only(fits[bent]), best.point[bent], moves)
+        best, is_kinked = take(self.best, fits), abs(found.bends - 1) > KINKED / 2
+        # Fewer rows have coarser kinks, so what a subsample clears needs no pass over all.
+        for likelihood in dict.fromkeys([self.sample, self.likelihood]):
+            bent, axes = np.nonzero(is_kinked)
+            if not len(bent):
+                return
+            errors = found.errors[bent, axes, None] * np.sqrt(self.sample.share / likelihood.share)
+            moves = errors * np.eye(best.point.shape[1])[axes]
+            is_kinked[bent, axes] = kinked(likelihood.only(fits[bent]), best.point[bent], moves)
         rows = best.basis * (is_kinked / norm(best.basis).clip(1e-300))[..., None]
         self.best.write(fits, with_kinks(self.likelihood, best, is_kinked, best.basis @ rows.mT))
 

@@ -70,7 +70,7 @@ class Route:
         maxima = Maxima(
             likelihood,
             likelihood if pilot.share == 1 else pilot,
-            sample if scans else likelihood,
+            sample if scans and sample.share < 1 else likelihood,
             batch_of(first),
             start[None],
             lambda _, end: self._followed(end.point, monitor),

@@ -12,7 +12,7 @@ import numpy as np
 from mle_jax.data import Data, Stack
 from mle_jax.diagnostics import Maxima, alike, diagnose
 from mle_jax.likelihood import Likelihood, Summand, TermBatch, common_scale, run_on_batch, tile_rows
-from mle_jax.results import Bools, Floats, InputError, Ints, Maximum
+from mle_jax.results import Bools, Floats, InputError, Maximum
 from mle_jax.runtime import Placement, host_algebra, in_parallel
 from mle_jax.solvers import (
     Monitor,
@@ -77,6 +77,7 @@ def solve_chunks(
     """Make and solve chunks in order, one on each core at a time. `scans` seeks other maxima."""
     makers, workers = iter(makers), placement.feeders
     lengths: list[int] = []
+    models: dict[bytes, Solution] = {}
     while wave := in_parallel(list(islice(makers, len(workers)))):
         lengths = lengths or [
             tile_rows(stack.sizes, placement.block_rows(np.inf, each.density.program.row_bytes()))
@@ -87,7 +88,7 @@ def solve_chunks(
         solved = in_parallel(tasks)
         with host_algebra(wave[0].starts.shape[1]):
             for each in solved:
-                _diagnose(each, placement)
+                _diagnose(each, placement, models)
                 if scans:
                     _seek_higher(each, placement)
         yield from solved
@@ -135,27 +136,26 @@ def _common_start(pooled: Likelihood, start: Floats) -> Floats:
         return start
 
 
-def _diagnose(solved: Solved, placement: Placement) -> None:
-    """Diagnose a suspect alone. The first time that a problem turns up, look for it in the rest."""
-    tried: set[bytes] = set()
-    starts, solutions = solved.chunk.starts, solved.solutions
-    suspects = np.flatnonzero(~solutions.is_regular)
+def _diagnose(solved: Solved, placement: Placement, models: dict[bytes, Solution]) -> None:
+    """Diagnose a suspect alone. The first time that a problem turns up, look for it in the rest.
 
-    def record(fits: Ints, found: Solution) -> None:
+    `models` has a solution with each problem met so far, in this chunk or an earlier one.
+    """
+    starts, solutions = solved.chunk.starts, solved.solutions
+    suspects, untried = np.flatnonzero(~solutions.is_regular), list(models.values())
+    while len(suspects):
+        if untried and len(suspects) >= _FEWEST_ALIKE:
+            before = take(solutions, suspects)
+            found = alike(solved.batch.only(suspects), starts[suspects], before, untried.pop())
+            fits, found = suspects[~found.stopped_short], take(found, ~found.stopped_short)
+        else:
+            fits, model = suspects[:1], _alone(solved, suspects[0], starts[suspects[0]], placement)
+            if models.setdefault(model.status.tobytes(), model) is model:
+                untried.append(model)
+            found = batch_of(model)
         signs = with_signs_of(starts[fits], solved.batch.only(fits), found.point, found.basis)
         solutions.write(fits, found.flipped(signs))
-
-    while len(suspects):
-        first, suspects = suspects[:1], suspects[1:]
-        model = _alone(solved, first[0], starts[first[0]], placement)
-        record(first, batch_of(model))
-        if model.status.tobytes() not in tried and len(suspects) >= _FEWEST_ALIKE:
-            tried.add(model.status.tobytes())
-            before = take(solutions, suspects)
-            found = alike(solved.batch.only(suspects), starts[suspects], before, model)
-            is_done = ~found.stopped_short
-            record(suspects[is_done], take(found, is_done))
-            suspects = suspects[~is_done]
+        suspects = np.setdiff1d(suspects, fits, assume_unique=True)
 
 
 def _seek_higher(solved: Solved, placement: Placement) -> None:

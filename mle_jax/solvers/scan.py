@@ -24,8 +24,8 @@ _FINE = 3 * POINTS_A_LINE
 _FARTHEST_LOG = 15.0
 # In nats for each standard error.
 _STEEP = 1.0
-# In nats: the dip that must part a peak from the maximum.
-_PROMINENCE = 1e-3
+# The dip that must part a peak from the maximum: in nats, and as a share of the peak's shortfall.
+_PROMINENCE, _RELATIVE_PROMINENCE = 1e-3, 0.1
 _PEAKS_A_LINE, _PEAKS_A_FIT = 2, 6
 _LONG_VECTOR = 8
 _LINES_AT_ONCE = 2**13
@@ -158,9 +158,8 @@ def _is_apart(values: Floats, is_ahead: Bools) -> Bools:
     """Which points ahead of the centre have a dip of the likelihood between them and it."""
     lowest = np.minimum.accumulate(np.where(is_ahead, values, np.inf), axis=1)
     has_risen = is_ahead & (values > lowest + _PROMINENCE)
-    return (
-        np.maximum.accumulate(np.where(has_risen, values, -np.inf), axis=1) > values + _PROMINENCE
-    )
+    dips = np.maximum.accumulate(np.where(has_risen, values, -np.inf), axis=1) - values
+    return dips > np.maximum(_PROMINENCE, _RELATIVE_PROMINENCE * (values - lowest))
 
 
 def _conditional_errors(solutions: Solution) -> Floats:

@@ -239,8 +239,8 @@ def test_many_fits_are_solved_in_one_call(is_there, accelerator, on_device, tran
     sd = stack.std(axis=1)
     expected = np.c_[stack.mean(axis=1), sd, sd / 4, sd / 32**0.5]
     np.testing.assert_allclose(found, expected, rtol=2e-4)
-    # Points, values, bases and health, for at most twice the fits.
-    assert transfers["device_get"].count(2**14 * (8 * (2 + 1 + 4) + 1)) == 1
+    # Points, values, bases, modes and statuses, for at most twice the fits.
+    assert transfers["device_get"].count(2**14 * (8 * (2 + 1 + 4 + 1) + 2)) == 1
     assert sum(transfers["device_put"]) < (0.3 if is_there else 2.5) * stack.nbytes
 
 
