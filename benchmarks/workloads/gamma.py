@@ -1,14 +1,17 @@
 """One small fit, where fixed costs are all that count."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 from jax.scipy import stats
 
+import mle_jax as mle
 from benchmarks.model import Model
 from benchmarks.peers import minuit_result, minuit_search
-from benchmarks.workload import OURS, RECIPE, Call, Data, Size, Workload
+from benchmarks.workload import OURS, RECIPE, Answer, Call, Data, Size, Workload
 from mle_jax.results import Floats
 
 
@@ -35,10 +38,27 @@ def iminuit(data: Data, size: Size) -> Call:
     return lambda: MODEL.answer(*minuit_result(search(cost, data["y"], MODEL.free_start)))
 
 
+def jitted(data: Data, size: Size) -> Call:
+    jax.config.update("jax_enable_x64", True)
+    solve = jax.jit(lambda data: mle.solve(log_density, data, MODEL.init))
+
+    def call() -> Answer:
+        found = solve(data)
+        values, errors = ([tree[name] for name in MODEL.start] for tree in found[:2])
+        return Answer(np.array(values), np.array(errors))
+
+    return call
+
+
 WORKLOAD = Workload(
     "Gamma, {rows:,} rows",
     full=Size(1_000),
     quick=Size(1_000),
     simulate=simulate,
     contenders={OURS: MODEL.ours, "iminuit": iminuit, RECIPE: MODEL.recipe},
+)
+JITTED = replace(
+    WORKLOAD,
+    title="Gamma by a jitted solve, {rows:,} rows",
+    contenders={OURS: jitted, "iminuit": iminuit},
 )

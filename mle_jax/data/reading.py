@@ -14,7 +14,7 @@ import numpy as np
 
 from mle_jax.data.columns import CONTENTS, LARGEST_EXACT, Column, Content, all_null, deferred
 from mle_jax.data.device import DeviceColumn, is_large_on_accelerator
-from mle_jax.results import Bools, InputError
+from mle_jax.results import Bools, InputError, refuse_traced
 
 _NUMBERS = (numbers.Real, Decimal, np.bool_)
 
@@ -22,6 +22,7 @@ _NUMBERS = (numbers.Real, Decimal, np.bool_)
 def read_column(name: str, source: Any) -> Column:
     if isinstance(source, Column):
         return source
+    refuse_traced(name, source)
     if is_large_on_accelerator(source) and source.dtype.kind in CONTENTS:
         column = deferred(
             name, CONTENTS[source.dtype.kind], source.shape, lambda: _from_array(name, source)

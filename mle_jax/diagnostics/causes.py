@@ -27,8 +27,9 @@ def causes(
             finding = Finding("support")
         for cause, entries in _interpreted(parameters, origin, finding, own, errors).items():
             touched[cause] |= entries
-    # Beside a runaway, a valley only narrows as the search goes on.
-    if any(finding.shape == "valley" for _, finding in findings) and touched[Status.RUNAWAY].any():
+    # Beside a coordinate on its way to a limit, a valley only narrows as the search goes on.
+    shapes = {finding.shape for _, finding in findings}
+    if "valley" in shapes and shapes & {"monotone", "runaway"}:
         touched[Status.RUNAWAY] |= touched[Status.KINK]
     return touched
 

@@ -14,6 +14,7 @@ from mle_jax.solvers import (
     KINKED,
     Scan,
     Solution,
+    Status,
     attempt,
     kinked,
     minimize,
@@ -169,6 +170,8 @@ def _is_better(new: Solution, old: Solution) -> bool:
     def is_void(solution: Solution) -> bool:
         return bool(solution.is_unbounded or solution.stopped_short)
 
+    if new.has(Status.TRAINED) and old.has(Status.TRAINED):
+        return bool(new.value < old.value)
     if is_void(new) or old.is_unbounded:
         return not is_void(new)
     margin = SAME_MAXIMUM if new.is_regular and not old.is_regular else -SAME_MAXIMUM

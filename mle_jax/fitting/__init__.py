@@ -7,6 +7,7 @@ from mle_jax.fitting.evaluating import weighted_source
 from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.many import fit_many
 from mle_jax.fitting.options import check_choice, check_count, drops_missing
+from mle_jax.fitting.pure import PureFit, solve
 from mle_jax.fitting.result import Fit, Missing, load
 from mle_jax.fitting.single import fit, fit_joint, term
 
@@ -16,6 +17,7 @@ __all__ = [
     "Fits",
     "Interrupted",
     "Missing",
+    "PureFit",
     "check_choice",
     "check_count",
     "compare",
@@ -25,6 +27,7 @@ __all__ = [
     "fit_many",
     "load",
     "lr_test",
+    "solve",
     "term",
     "weighted_source",
 ]

@@ -21,7 +21,7 @@ def assemble(
     if solution.basis is not None:
         covariance = inference.covariance(model, likelihood, solution, cov_type)
         problems, n_clusters = problems + covariance.problems, covariance.n_clusters
-        factor = inference.natural_factor(parameters, solution.point, covariance.factor, problems)
+        factor = inference.natural_factor(parameters, solution, covariance.factor, problems)
     single_cluster = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
     handle = Handle(likelihood.reread(), solution, model, factor, single_cluster, seed)
     return Fit(

@@ -96,7 +96,6 @@ def fit_terms(
     if in_float32:
         twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
         searcher = likelihood.with_terms(twins)
-    polish = polish or optimizer is None
     route = Route(
         likelihood, searcher, optimizer, batch_size, max_steps, polish, searching, model.needs_scan
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import optax
@@ -23,6 +24,7 @@ from mle_jax.solvers import (
     lbfgs,
     marks,
     maximize,
+    polished,
     run_optimizer,
     scan_sample,
     scattered,
@@ -108,16 +110,43 @@ class Route:
         likelihood, start = self._prepared(start, hessian=is_newton)
         searcher = self.searcher.with_mode(likelihood.mode)
         monitor.begin(start, self.max_steps if self.optimizer is None else None)
+        if self.optimizer is not None:
+            return self._trained(self.optimizer, likelihood, searcher, start, monitor)
         guess = self._approach(likelihood, searcher, start, monitor)
-        if self.polish and len(start) <= HESSIAN_UP_TO and not monitor.is_over:
+        if len(start) <= HESSIAN_UP_TO and not monitor.is_over:
             likelihood = likelihood if is_newton else self._prepared(start, hessian=True)[0]
             solution = diagnose(maximize(likelihood, start, guess, monitor), monitor)
             if not monitor.is_over:
                 return self._with_signs(solution)
-        point = monitor.best if monitor.is_over else guess.point
-        why = Status.OUT_OF_STEPS if monitor.is_over else Status.STALLED
-        why = why if self.optimizer is None else Status.OPTIMIZER_ENDED
-        return self._as_it_stands(likelihood, start, point, why)
+        if monitor.is_over:
+            return self._as_it_stands(likelihood, start, monitor.best, Status.OUT_OF_STEPS)
+        return self._as_it_stands(likelihood, start, guess.point, Status.STALLED)
+
+    def _trained(
+        self,
+        optimizer: Any,
+        likelihood: Likelihood,
+        searcher: Likelihood,
+        start: Floats,
+        monitor: Monitor,
+    ) -> Solution:
+        """The result of the user's optimizer, or a regular maximum a few Newton steps from it."""
+        steps = self.batch_size, self.max_steps
+        point, blew_up, seeks_the_maximum = run_optimizer(
+            searcher, optimizer, start, monitor, self.rng, *steps
+        )
+        if len(start) <= HESSIAN_UP_TO:
+            if not self.polish:
+                return self._as_it_stands(likelihood, start, point, Status.OPTIMIZER_ENDED)
+            if seeks_the_maximum():
+                smooth = self._prepared(start, hessian=True)[0]
+                if solution := polished(smooth, start if blew_up else point, monitor):
+                    return self._with_signs(solution)
+        basis = np.zeros((len(point),) * 2) if len(start) <= HESSIAN_UP_TO else None
+        solution = Solution.of(likelihood, point, likelihood.at(point), basis)
+        has_failed = blew_up or not np.isfinite(solution.value)
+        why = Status.OPTIMIZER_ENDED if has_failed else Status.TRAINED
+        return solution._replace(status=marks(likelihood.parameters, why))
 
     def _as_it_stands(
         self, likelihood: Likelihood, start: Floats, point: Floats, why: Status
@@ -135,11 +164,6 @@ class Route:
     def _approach(
         self, likelihood: Likelihood, searcher: Likelihood, start: Floats, monitor: Monitor
     ) -> WarmStart:
-        if self.optimizer is not None:
-            steps = (self.batch_size, self.max_steps)
-            return WarmStart(
-                run_optimizer(searcher, self.optimizer, start, monitor, self.rng, *steps)
-            )
         if len(start) <= LBFGS_ABOVE:
             return warm_start(likelihood, searcher, self._subsamples, start, monitor)
         most = _LBFGS_STEPS_BEFORE_NEWTON

@@ -55,7 +55,8 @@ def fit(
         batch_size: Rows in each shuffled minibatch of `optimizer`. The default is all rows.
         max_steps: The most steps to take. An `optimizer` of your own takes exactly this many,
             by default 1,000 or five epochs, whichever is more.
-        polish: Whether Newton steps finish the result of your `optimizer`.
+        polish: Whether a few Newton steps try to finish the result of your `optimizer`. One that
+            regularizes, or freezes a parameter, keeps its own.
         starts: How many starting points to try: yours, then others scattered around.
         seed: The source of all randomness.
         freq_weights: How many identical examples each row stands for: an array or a column name.

@@ -175,10 +175,12 @@ def _few_by_weight(counts: Counts) -> tuple[Problem, ...]:
 
 
 def natural_factor(
-    parameters: Parameters, point: Floats, factor: Floats, problems: tuple[Problem, ...]
+    parameters: Parameters, solution: Solution, factor: Floats, problems: tuple[Problem, ...]
 ) -> Floats:
     """A factor of the entries' covariance, with a row of NaN for each that a problem touches."""
+    point = solution.point
     natural = parameters.jacobian(point, factor if factor.size else np.zeros((len(point), 1)))
     doubtful = {name for problem in problems for name in problem.parameters}
     natural[[name in doubtful for name in parameters.names]] = np.nan
+    natural[solution.status > 0] = np.nan
     return natural

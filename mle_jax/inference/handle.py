@@ -59,7 +59,7 @@ class Handle:
         if self.solution.basis is None:
             raise InputError(f"{what} needs a Hessian, so at most 2,000 free parameters.")
         if self.solution.stopped_short or self.solution.is_unbounded:
-            raise InputError(f"{what} needs a fit that reached a maximum. See fit.problems.")
+            raise InputError(f"{what} needs a fit that reached a maximum. See print(fit).")
         return self.checked()
 
     def require_independent_rows(self, what: str) -> None:

@@ -4,7 +4,14 @@ from mle_jax.likelihood.batch import TermBatch, tile_rows
 from mle_jax.likelihood.checks import check_functions, check_indices, check_is_logarithm
 from mle_jax.likelihood.likelihood import Likelihood, common_scale
 from mle_jax.likelihood.model import Model, naming_term
-from mle_jax.likelihood.objective import MODES, DerivativeMode, Objective, modes, rounding
+from mle_jax.likelihood.objective import (
+    MODES,
+    DerivativeMode,
+    Objective,
+    is_single,
+    modes,
+    rounding,
+)
 from mle_jax.likelihood.observations import Observations, TermSpec, in_memory, no_rows
 from mle_jax.likelihood.pinned import Pinned
 from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data, no_data_stack
@@ -15,6 +22,7 @@ from mle_jax.likelihood.wrappers import (
     Grouped,
     LogDensity,
     Unimodal,
+    Wrapper,
     grouped,
     per_example,
     sequential,
@@ -38,6 +46,7 @@ __all__ = [
     "TermSpec",
     "Tracing",
     "Unimodal",
+    "Wrapper",
     "can_be_smoothed",
     "check_functions",
     "check_indices",
@@ -47,6 +56,7 @@ __all__ = [
     "grouped",
     "in_memory",
     "in_order",
+    "is_single",
     "modes",
     "naming_term",
     "no_data",

@@ -82,6 +82,11 @@ class TermBatch:
         executables = Executables(density, (at_once, length), not placement.accelerated)
         return TermBatch(summand, executables, placement, device, tiles, first, count)
 
+    @property
+    def rows_a_fit(self) -> float:
+        """On average, with the padding."""
+        return float(self.count.mean()) * self.executables.shape[1]
+
     def only(self, fits: Ints) -> Self:
         return replace(self, first=self.first[fits], count=self.count[fits])
 

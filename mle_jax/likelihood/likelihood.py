@@ -132,6 +132,11 @@ class Likelihood(Objective):
         return sum(t.counts.examples * t.summand.examples_a_row for t in self.data_terms)
 
     @property
+    def examples_a_fit(self) -> float:
+        """About `n`, also for a batch."""
+        return sum(term.rows_a_fit * term.summand.examples_a_row for term in self.data_terms)
+
+    @property
     def unit(self) -> float:
         """What the log-likelihood is multiplied by: 1 unless there are sampling weights."""
         return self.terms[0].scale

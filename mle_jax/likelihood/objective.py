@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple, Self, get_args
 
+import numpy as np
+
 from mle_jax.likelihood.summands import Summand
 from mle_jax.results import Array, Bools, Floats, Ints
 from mle_jax.runtime import GradientMode
@@ -54,9 +56,14 @@ def modes(summands: Sequence[Summand]) -> list[DerivativeMode]:
     ]
 
 
+def is_single(array: Array) -> bool:
+    """Whether it is float32, as only that of `solve` can be."""
+    return getattr(array, "dtype", None) == np.float32
+
+
 def rounding(value: Array) -> Array:
     """The change in a total negative log-likelihood that rounding alone can cause."""
-    return 1e-15 * (abs(value) + 1e3)
+    return (5e-7 if is_single(value) else 1e-15) * (abs(value) + 1e3)
 
 
 class Objective(ABC):

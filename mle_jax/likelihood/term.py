@@ -115,6 +115,10 @@ class Term:
         return self.blocks.placement
 
     @property
+    def rows_a_fit(self) -> float:
+        return self.counts.examples
+
+    @property
     def block_rows(self) -> int:
         return self.blocks.size
 

@@ -59,7 +59,7 @@ def initial_whitening(points: Array, bases: Array | None) -> Whitening:
     zeros = xp.zeros_like(points)
     eye = zeros[..., None] + xp.eye(points.shape[-1], dtype=points.dtype)
     basis, inverse = (eye, eye) if bases is None else (bases, xp.linalg.inv(bases))
-    never = xp.zeros(len(points), bool)
+    never = zeros.any(axis=1)
     return Whitening(basis, inverse, zeros, 0 * eye, zeros + 1, zeros, zeros, zeros, never, never)
 
 

@@ -192,6 +192,11 @@ class Parameters:
         # Here no transform is saturated, so no dependence is lost to rounding.
         return self.jacobian(np.where(self.logarithmic, 0.0, 1.0), np.eye(self.size)) != 0
 
+    @cached_property
+    def is_bounded(self) -> Bools:
+        """Which coordinates have two limits."""
+        return np.isfinite(self.across(1)[0])
+
     def across(self, count: int) -> Floats:
         """Points spread evenly between each coordinate's limits, or NaN if it has not two."""
         shares = (np.arange(count)[:, None] + 0.5) / count

@@ -14,7 +14,7 @@ from mle_jax.parameters.constraints import (
     PositiveDefinite,
     Simplex,
 )
-from mle_jax.results import Floats, InputError
+from mle_jax.results import Floats, InputError, refuse_traced
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,7 @@ class Constrained:
 
 def as_floats(value: Any, what: str) -> Floats:
     """A float64 copy of a number or an array."""
+    refuse_traced(what, value)
     try:
         return np.asarray(value).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError):

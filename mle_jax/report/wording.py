@@ -48,6 +48,8 @@ def is_doubtful(estimate: Estimate) -> bool:
 
 def status(estimate: Estimate) -> str:
     """Whether to trust the fit, in one line."""
+    if not (estimate.converged or estimate.problems):
+        return "Trained: the optimizer's own result, without errors"
     outcome = "Converged" if estimate.converged else "NOT CONVERGED"
     if estimate.converged and estimate.cov is None:
         outcome += " (first-order test only)"

@@ -12,7 +12,15 @@ from mle_jax.results.estimate import (
     TermTotal,
 )
 from mle_jax.results.intervals import Interval, check_level, critical_value, shifted, wald_interval
-from mle_jax.results.problems import FitWarning, InputError, Kind, Problem, listing, warn
+from mle_jax.results.problems import (
+    FitWarning,
+    InputError,
+    Kind,
+    Problem,
+    listing,
+    refuse_traced,
+    warn,
+)
 from mle_jax.results.trees import Path
 
 __all__ = [
@@ -40,6 +48,7 @@ __all__ = [
     "check_level",
     "critical_value",
     "listing",
+    "refuse_traced",
     "shifted",
     "trees",
     "wald_interval",

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+import jax
+
 Kind: TypeAlias = Literal[
     "not_converged", "unidentified", "no_maximum", "boundary", "non_smooth", "few_clusters"
 ]
@@ -37,6 +39,14 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.message}"
+
+
+def refuse_traced(what: str, value: object) -> None:
+    if isinstance(value, jax.core.Tracer):
+        raise InputError(
+            f"{what} is traced, as under jax.jit, vmap or grad. Only mle.solve works there, with "
+            "an init that is not traced."
+        )
 
 
 def warn(message: str) -> None:

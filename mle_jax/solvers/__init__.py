@@ -14,7 +14,15 @@ from mle_jax.solvers.quasi_newton import descend
 from mle_jax.solvers.regular import attempt
 from mle_jax.solvers.rule import LOG_STRIDE, NewtonState
 from mle_jax.solvers.scan import Scan, scan
-from mle_jax.solvers.search import STATIONARY, Stalled, has_stopped, if_healthy, maximize, scattered
+from mle_jax.solvers.search import (
+    STATIONARY,
+    Stalled,
+    has_stopped,
+    if_healthy,
+    maximize,
+    polished,
+    scattered,
+)
 from mle_jax.solvers.signs import with_signs_of
 from mle_jax.solvers.smoothing import KINKED, at_switches, kinked, with_kinks
 from mle_jax.solvers.solution import Solution, Status, marks
@@ -66,6 +74,7 @@ __all__ = [
     "minimize_nonsmooth",
     "newton",
     "noise",
+    "polished",
     "profile_over_splits",
     "run_optimizer",
     "scan",

@@ -1,10 +1,11 @@
 """Running the user's own optax optimizer on the mean negative log-likelihood."""
 
+import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,13 @@ from mle_jax.likelihood import Likelihood, Term
 from mle_jax.results import Array, Floats, InputError, trees
 from mle_jax.runtime import Block, Kernels, compiled, padded
 from mle_jax.solvers.monitor import Monitor
+from mle_jax.solvers.optimizers import (
+    UNDRIVABLE,
+    answer,
+    nodes,
+    on_plain_parameters,
+    seeks_the_maximum,
+)
 from mle_jax.solvers.rule import NewtonState
 from mle_jax.tracing import precision
 
@@ -24,9 +32,23 @@ _BYTES_A_CALL = 2**24
 _SECONDS_A_CALL = 0.25
 _DEFAULT_STEPS = 1000
 _DEFAULT_EPOCHS = 5
+_MOST_PROBED_STEPS = 10_000
 
 # Takes steps from (point, state), and returns them anew with the loss before each step.
 Advance = Callable[[Any, int], tuple[Any, Floats]]
+
+
+class Trained(NamedTuple):
+    """Where an optimizer ended.
+
+    Attributes:
+        point: Its answer, or the last finite one if it blew up.
+        seeks_the_maximum: Finds out whether it does, as one with weight decay does not.
+    """
+
+    point: Floats
+    blew_up: bool
+    seeks_the_maximum: Callable[[], bool]
 
 
 def run_optimizer(
@@ -37,9 +59,9 @@ def run_optimizer(
     rng: np.random.Generator,
     batch_size: int | None,
     max_steps: int | None,
-) -> Floats:
-    """The point after `max_steps` steps, or the last finite one if the optimizer blew up."""
-    stepper = _Stepper(likelihood, optax.with_extra_args_support(optimizer))
+) -> Trained:
+    params = likelihood.parameters.free_tree(start)
+    stepper = _Stepper(likelihood, on_plain_parameters(optimizer, params))
     rows, steps = likelihood.counts.rows, _DEFAULT_STEPS
     carry = stepper.begin(start)
     if batch_size is not None and batch_size < rows:
@@ -50,27 +72,26 @@ def run_optimizer(
     else:
         advance = stepper.from_the_host(carry)
 
-    point, left, count = start, steps if max_steps is None else max_steps, 1
-    while left:
+    point, last, taken, moved_at, count = start, carry, 0, 0, 1
+    steps = steps if max_steps is None else max_steps
+    while taken < steps:
         began = time.monotonic()
-        carry, losses = advance(carry, min(count, left))
+        carry, losses = advance(carry, min(count, steps - taken))
         reached = np.asarray(carry[0], np.float64)
         if not (np.isfinite(reached).all() and np.isfinite(losses).all()):
             break
-        left -= len(losses)
-        is_still = len(losses) > 8 and np.ptp(losses) == 0 and np.array_equal(reached, point)
+        taken, last = taken + len(losses), carry
+        moved_at = moved_at if np.array_equal(reached, point.astype(carry[0].dtype)) else taken
         monitor.best = point = reached
         monitor.record(losses * likelihood.n)
-        if is_still and max_steps is None:
+        # Some optimizers wait between steps, but not for longer than they have run.
+        if max_steps is None and 0 < moved_at < taken / 3:
             break
         # Short calls keep the progress bar alive and Ctrl-C prompt.
         if time.monotonic() - began < _SECONDS_A_CALL:
             count = min(2 * count, _MOST_STEPS_A_CALL)
-    return point
-
-
-def _is_newton(node: Any) -> bool:
-    return isinstance(node, NewtonState)
+    point = stepper.answer(last) if taken else start
+    return Trained(point, last is not carry, partial(stepper.seeks_the_maximum, last, taken))
 
 
 @dataclass(frozen=True)
@@ -93,9 +114,31 @@ class _Stepper:
         tree = self.likelihood.parameters.free_tree
         return self._compiled(lambda point: (point, self.optimizer.init(tree(point))), point)(point)
 
+    def answer(self, carry: Any) -> Floats:
+        tree = self.likelihood.parameters.free_tree
+        run = self._compiled(lambda point, state: self._flat(answer(tree(point), state)), *carry)
+        return np.asarray(run(*carry), np.float64)
+
+    def seeks_the_maximum(self, carry: Any, steps: int) -> bool:
+        if nodes(carry[1], NewtonState) or not steps:
+            return True
+        parameters = self.likelihood.parameters
+        at = parameters.start, np.int32(min(steps, _MOST_PROBED_STEPS))
+
+        def probe(point: Array, steps: Array) -> Array:
+            return seeks_the_maximum(self.optimizer, parameters.free_tree(point), steps)
+
+        return bool(compiled(probe, *at)(*at))
+
     def on_all_rows(self, carry: Any) -> Advance:
         terms = self.likelihood.terms
-        stacks = [_stacked(t, t.data.held, t.blocks.count, t.blocks.size) for t in terms]
+        # The loop is compiled for these rows anyway, so its blocks are sized to need no padding.
+        depths = [
+            -(-t.counts.rows // t.placement.rows_within(t.density.program.row_bytes()))
+            for t in terms
+        ]
+        pairs = zip(terms, depths, strict=True)
+        stacks = [_stacked(t, t.data.held, depth, -(-t.counts.rows // depth)) for t, depth in pairs]
         with precision(self._dtype):
             stacks = jax.device_put(stacks, self._device)
 
@@ -160,11 +203,6 @@ class _Stepper:
         """One step, from the loss and its gradient. The optimizer sees a tree like `init`."""
         point, state = carry
         tree = self.likelihood.parameters.free_tree
-        # JAX sorts the keys of a dict, and the free vector is in written order.
-        order = np.argsort(trees.ravel(jax.tree.leaves(tree(np.arange(len(point))))))
-
-        def flat(params: Any) -> Array:
-            return trees.ravel(jax.tree.leaves(params), jnp)[order]
 
         def value_fn(params: Any, **unused: Any) -> Array:
             if loss is None:
@@ -172,13 +210,20 @@ class _Stepper:
                     "This optimizer evaluates the loss itself, as a line search does, which needs "
                     "all rows in one process's memory. Leave out batch_size, or use the default."
                 )
-            return loss(flat(params))
+            return loss(self._flat(params))
 
         extra = {"value": packed[0], "grad": tree(packed[1:]), "value_fn": value_fn}
-        if any(map(_is_newton, jax.tree.leaves(state, is_leaf=_is_newton))):
+        if nodes(state, NewtonState):
             extra["hessian"] = jax.hessian(value_fn)(tree(point))
         updates, state = self.optimizer.update(extra["grad"], state, tree(point), **extra)
-        return (point + flat(updates).astype(point.dtype), state), packed[0]
+        return (point + self._flat(updates).astype(point.dtype), state), packed[0]
+
+    def _flat(self, params: Any) -> Array:
+        """JAX sorts the keys of a dict, and the free vector is in written order."""
+        template = self.likelihood.parameters.template
+        places = jax.tree.leaves(trees.with_leaves(template, itertools.count()))
+        leaves = jax.tree.leaves(params)
+        return jnp.concatenate([jnp.ravel(leaves[k]) for k in np.argsort(places)])
 
     def _looped(
         self, step: Callable[..., Any], carry: Any, stacks: list[Block], scales: list[float]
@@ -207,7 +252,15 @@ class _Stepper:
         return getattr(kernels, kernel)(term.density.constants, block, point)
 
     def _compiled(self, function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
-        return compiled(function, *example, dtype=self._dtype, device=self._device)
+        try:
+            return compiled(function, *example, dtype=self._dtype, device=self._device)
+        except InputError:
+            raise
+        except UNDRIVABLE as error:
+            raise InputError(
+                "This optimizer cannot be driven by the loss, its gradient and the parameters. It "
+                f"failed with {type(error).__name__}: {error}"
+            ) from error
 
     @property
     def _dtype(self) -> np.dtype:

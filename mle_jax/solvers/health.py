@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.likelihood import Likelihood, Objective, rounding
+from mle_jax.likelihood import Likelihood, Objective, is_single, rounding
 from mle_jax.linalg import along, norm
 from mle_jax.results import Bools, Floats
 from mle_jax.solvers.driver import final_newton_step, take
@@ -23,6 +23,8 @@ _GRADIENT_TOLERANCE = 5e-4
 _VALUE_TOLERANCE = 0.02
 # The relative error allowed in a Hessian that was taken one step before the estimate.
 _STALENESS = 2e-4
+# Float32 needs a probe and tolerances this many times as large.
+_COARSER_IN_FLOAT32 = 30
 # The variance of a score that is 0 but for rounding, where that of others is about 1.
 _NO_SCORE = 1e-8
 
@@ -30,17 +32,18 @@ _NO_SCORE = 1e-8
 def is_healthy(objective: Objective, state: NewtonState, units: Any = 1.0) -> Bools:
     """Which fits are at a regular maximum. `units` is a standard error along each axis."""
     xp, size = state.value.__array_namespace__(), state.point.shape[1]
-    last_step = norm(state.curvature.gradient / units)
+    coarser = _COARSER_IN_FLOAT32 if is_single(state.value) else 1
+    probe, last_step = coarser * _PROBE, norm(state.curvature.gradient / units)
     is_near = state.curvature.is_definite & (last_step < _FARTHEST)
-    gradient, rise = _prediction_errors(objective, state, is_near, _PROBE, units)
+    gradient, rise = _prediction_errors(objective, state, is_near, probe, units)
     # The prediction error measures the third derivative, which bounds how stale the Hessian is.
-    third = norm(gradient) / (_PROBE / 2 + last_step) * size**0.5
-    is_fresh = is_near & (third * last_step < _STALENESS)
-    healthy = is_fresh & _is_small(gradient, rise)
+    third = norm(gradient) / (probe / 2 + last_step) * size**0.5
+    is_fresh = is_near & (third * last_step < coarser * _STALENESS)
+    healthy = is_fresh & _is_small(gradient / coarser, rise)
     # In a small sample that derivative is large, and a probe in the opposite direction cancels it.
     again = is_fresh & ~healthy
-    back, fall = _prediction_errors(objective, state, again, -_PROBE, units)
-    return healthy | (again & _is_small((gradient + back) / 2, xp.maximum(rise, fall)))
+    back, fall = _prediction_errors(objective, state, again, -probe, units)
+    return healthy | (again & _is_small((gradient + back) / 2 / coarser, xp.maximum(rise, fall)))
 
 
 def is_healthy_by_weight(likelihood: Likelihood, state: NewtonState) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from mle_jax.likelihood import rounding
+from mle_jax.likelihood import is_single, rounding
 from mle_jax.linalg import Whitening, along, initial_whitening, norm, squared, whiten
 from mle_jax.results import Array
 
@@ -74,7 +74,7 @@ class Rule:
 
     def init(self, points: Array, bases: Array | None = None) -> NewtonState:
         xp = points.__array_namespace__()
-        zero = xp.zeros(len(points), points.dtype)
+        zero = xp.zeros_like(points.sum(axis=1))
         return NewtonState(
             point=points,
             value=zero + np.inf,
@@ -105,7 +105,9 @@ class Rule:
         # Reject a tiny step whose actual reduction is ten times the predicted: that is rounding.
         is_better = (ratio > 1e-4) & ((ratio < 10) | (state.predicted_reduction > 1e-2))
         # Close to the minimum, the gradient still shows progress that rounding hides in the value.
-        is_flatter = (state.decrement < 1e-3) & (gain > -1e-5 - rounding(value))
+        is_flatter = (state.decrement < 1e-3 + 10 * rounding(value) * is_single(value)) & (
+            gain > -1e-5 - rounding(value)
+        )
         is_flatter &= squared(gradient) < state.decrement / 4
         is_same = (params == state.point).all(axis=-1)
         accepted = finite & (is_first | is_better | is_flatter | is_same)

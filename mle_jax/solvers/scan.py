@@ -5,7 +5,7 @@ left at that if it is concave or stays steep. The entries of a long vector are a
 of them shows no peak.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,12 +17,14 @@ from mle_jax.runtime import POINTS_A_LINE
 from mle_jax.solvers.smoothing import KINKED
 from mle_jax.solvers.solution import Solution
 
-# In standard errors, with geometric steps from 1 on each side.
-_FARTHEST = 300.0
-_FINE = 3 * POINTS_A_LINE
+# In standard errors of a sample of `_SMALL` examples or fewer. Steps are geometric, from 1.
+_FARTHEST, _SMALL = 300.0, 20
+# A line that oscillates, as a frequency's does, gets ever more points.
+_FINE = (3 * POINTS_A_LINE, 27 * POINTS_A_LINE, 243 * POINTS_A_LINE)
+_POINTS_AN_OSCILLATION = 8
 # How far a logarithm moves. Further out, many densities are only rounding error.
 _FARTHEST_LOG = 15.0
-# In nats for each standard error.
+# In nats for each such standard error.
 _STEEP = 1.0
 # The dip that must part a peak from the maximum: in nats, and as a share of the peak's shortfall.
 _PROMINENCE, _RELATIVE_PROMINENCE = 1e-3, 0.1
@@ -54,9 +56,10 @@ def scan(likelihood: Likelihood, solutions: Solution, starts: Floats, wanted: Bo
     errors = _conditional_errors(solutions) / np.sqrt(likelihood.share)
     # Without an error, only a logarithm has a known range.
     fits, axes = np.nonzero(wanted & (np.isfinite(errors) | likelihood.logarithmic))
-    lines = _Lines(likelihood, solutions.point, starts, errors)
+    stretch = max(1.0, likelihood.examples_a_fit / _SMALL) ** 0.5
+    lines = _Lines(likelihood, solutions.point, starts, errors, stretch)
     bends, telling = np.full_like(errors, np.nan), np.zeros_like(wanted)
-    found = [(fits[:0], axes[:0], starts[:0], np.zeros(0))]
+    found: list[tuple[Any, ...]] = [(fits[:0], axes[:0], starts[:0], np.zeros(0))]
 
     def look(chosen: Bools) -> Ints:
         """Returns the coordinates that showed a peak or a kink."""
@@ -66,7 +69,7 @@ def scan(likelihood: Likelihood, solutions: Solution, starts: Floats, wanted: Bo
         is_kinked = (abs(bends[fits, axes] - 1) > KINKED) & can_be_smoothed(likelihood)
         telling[axes[(is_doubtful & np.isfinite(errors[fits, axes])) | is_kinked]] = True
         if is_doubtful.any():
-            is_bounded = np.isfinite(likelihood.parameters.across(1)[0])[axes]
+            is_bounded = likelihood.parameters.is_bounded[axes]
             parts = _parts(is_doubtful & is_bounded) + _parts(is_doubtful & ~is_bounded)
             found.extend(lines.peaks(fits[part], axes[part]) for part in parts)
         return np.concatenate([axes[is_kinked], *(each[1] for each in found)])
@@ -92,6 +95,7 @@ class _Lines(NamedTuple):
     points: Floats
     starts: Floats
     errors: Floats
+    stretch: float
 
     def coarse(self, fits: Ints, axes: Ints) -> tuple[Bools, Floats]:
         """Whether each line could have another peak, and its bend."""
@@ -102,23 +106,28 @@ class _Lines(NamedTuple):
         outward = np.hstack([-slopes[:, : middle - 1], slopes[:, middle + 1 :]])
         is_concave = ~(np.diff(slopes) < -1e4 * rounding(values[:, middle, None])).any(axis=1)
         # Outside the support slopes are NaN, which counts as steep unless the support resumes.
-        is_steep = ~(outward < _STEEP).any(axis=1)
+        inner = np.delete(abs(offsets), [0, middle, -1], axis=1) / offsets[:, middle + 1, None]
+        is_steep = ~(outward < _STEEP * np.clip(inner / 4, 1, self.stretch)).any(axis=1)
         resumes = np.diff(np.isfinite(values)).sum(axis=1) > 2
         bends = slopes[:, middle] - slopes[:, middle - 1]
         bends[~np.isfinite(bends) | (offsets[:, middle + 1] != errors)] = np.nan
+        is_steep &= ~self.likelihood.parameters.is_bounded[axes]
         return resumes | ~(is_concave | is_steep) | np.isinf(errors), bends
 
-    def peaks(self, fits: Ints, axes: Ints) -> tuple[Ints, Ints, Floats, Floats]:
+    def peaks(self, fits: Ints, axes: Ints, level: int = 0) -> tuple[Any, ...]:
         """The best few other peaks of each line: their fits, coordinates, points and values."""
-        centres, offsets = self._frames(fits, axes, _FINE)
-        across = self.likelihood.parameters.across(_FINE).T[axes]
+        centres, offsets = self._frames(fits, axes, _FINE[level])
+        across = self.likelihood.parameters.across(_FINE[level]).T[axes]
         if np.isfinite(across).all():
             own = centres[np.arange(len(axes)), axes, None]
             offsets = np.sort(np.hstack([offsets, across - own]), axis=1)
-        pieces = np.split(offsets, offsets.shape[1] // POINTS_A_LINE, axis=1)
-        values = np.hstack([self._values(fits, axes, centres, piece) for piece in pieces])
+        values = self._values(fits, axes, centres, offsets)
         beside = np.pad(values, [(0, 0), (1, 1)], constant_values=np.inf)
         is_peak = (values < beside[:, :-2]) & (values <= beside[:, 2:])
+        rise = np.minimum(beside[:, :-2], beside[:, 2:]) - values
+        oscillates = (rise > _PROMINENCE).sum(axis=1) * _POINTS_AN_OSCILLATION > _FINE[level]
+        oscillates &= level + 1 < len(_FINE)
+        is_peak &= ~oscillates[:, None]
         # Where the maximum lies on each line, or else the end that is nearest to it.
         each = np.arange(len(axes))
         own = abs(offsets - (self.points[fits] - centres)[each, axes, None]).argmin(axis=1)[:, None]
@@ -131,7 +140,10 @@ class _Lines(NamedTuple):
         lines, ranks = np.nonzero(np.take_along_axis(is_peak, best, axis=1))
         at, points = (lines, best[lines, ranks]), centres[lines]
         points[np.arange(len(lines)), axes[lines]] += offsets[at]
-        return fits[lines], axes[lines], points, values[at]
+        found = [(fits[lines], axes[lines], points, values[at])]
+        for part in _parts(oscillates, 9 ** (level + 1)):
+            found.append(self.peaks(fits[part], axes[part], level + 1))
+        return tuple(map(np.concatenate, zip(*found, strict=True)))
 
     def _frames(self, fits: Ints, axes: Ints, count: int) -> tuple[Floats, Floats]:
         """Each line's centre, and the offsets of its points.
@@ -142,15 +154,18 @@ class _Lines(NamedTuple):
         errors, is_log = self.errors[fits, axes], self.likelihood.logarithmic
         is_reset = np.isinf(self.errors[fits]) & np.isinf(errors)[:, None] & is_log
         nearest = np.where(is_log[axes], np.minimum(errors, 0.5), errors)
-        farthest = np.minimum(_FARTHEST * nearest, np.where(is_log[axes], _FARTHEST_LOG, np.inf))
+        farthest = np.minimum(
+            _FARTHEST * self.stretch * nearest, np.where(is_log[axes], _FARTHEST_LOG, np.inf)
+        )
         reach = nearest[:, None] * (farthest / nearest)[:, None] ** np.linspace(0, 1, count // 2)
         offsets = np.hstack([-reach[:, ::-1], np.zeros((len(axes), 1)), reach])
         return np.where(is_reset, self.starts[fits], self.points[fits]), offsets
 
     def _values(self, fits: Ints, axes: Ints, centres: Floats, offsets: Floats) -> Floats:
-        points = np.repeat(centres[:, None], POINTS_A_LINE, axis=1)
-        points[np.arange(len(axes)), :, axes] += offsets
-        values = self.likelihood.only(fits).values_on_lines(points)
+        lines = np.arange(len(axes)).repeat(offsets.shape[1] // POINTS_A_LINE)
+        points = np.repeat(centres[lines, None], POINTS_A_LINE, axis=1)
+        points[np.arange(len(lines)), :, axes[lines]] += offsets.reshape(-1, POINTS_A_LINE)
+        values = self.likelihood.only(fits[lines]).values_on_lines(points).reshape(offsets.shape)
         return np.where(np.isfinite(values), values, np.inf)
 
 
@@ -177,6 +192,6 @@ def _long_vectors(parameters: Parameters) -> list[Ints]:
     return [leaf.ravel() for leaf in leaves if leaf.size > _LONG_VECTOR]
 
 
-def _parts(chosen: Bools) -> list[Ints]:
-    lines = np.flatnonzero(chosen)
-    return [lines[k : k + _LINES_AT_ONCE] for k in range(0, len(lines), _LINES_AT_ONCE)]
+def _parts(chosen: Bools, longer: int = 1) -> list[Ints]:
+    lines, step = np.flatnonzero(chosen), _LINES_AT_ONCE // longer
+    return [lines[k : k + step] for k in range(0, len(lines), step)]

@@ -22,6 +22,7 @@ from mle_jax.solvers.splits import best_splits, without_gradient
 from mle_jax.solvers.subsamples import NEAR, WarmStart
 
 _FEW_PARAMETERS = 40
+_POLISHING_WORK = 1e9
 _STEPS, _STEPS_BEFORE_SMOOTHING = 300, 25
 STATIONARY = 1e-6
 
@@ -83,6 +84,15 @@ def maximize(
         if gain > 1e-4 and gain > 30 * noise(likelihood, other.point[0]):
             state = other
     return Stalled(likelihood, start, state)
+
+
+def polished(likelihood: Likelihood, point: Floats, monitor: Monitor) -> Solution | None:
+    """The regular maximum that a few Newton steps reach. Each costs the cube of the size."""
+    steps = int(np.clip(_POLISHING_WORK / len(point) ** 3, 4, 100))
+    trial = Monitor(point)
+    if solution := _attempt(likelihood, WarmStart(point), trial, steps)[1]:
+        monitor.record(trial.history)
+    return solution
 
 
 def _at_best_split(

@@ -23,7 +23,7 @@ KINKED = 0.2
 # In standard errors: how near the edge of the support counts as on it.
 _ON_EDGE = 1e-5
 # The share of its own error by which an entry may follow a kinked one that is off by its error.
-_FOLLOWS = 0.25
+_FOLLOWS = 0.15
 
 
 def at_switches(likelihood: Likelihood, points: Floats, insides: Floats) -> Solution:

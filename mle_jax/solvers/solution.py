@@ -33,6 +33,8 @@ class Status(IntEnum):
     OPTIMIZER_ENDED = auto()
     NO_START = auto()
     NO_ROWS = auto()
+    # The user's optimizer has the last word. That is no problem, but gives no errors.
+    TRAINED = auto()
 
 
 class Solution(NamedTuple):

@@ -5,19 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.likelihood import Likelihood, Pinned, rounding
-from mle_jax.results import Bools, Floats, any_in_row
+from mle_jax.results import Bools, Floats, Ints, any_in_row
 from mle_jax.runtime import POINTS_A_LINE
 from mle_jax.solvers.driver import minimize
 
 # Rows times intervals that one round may divide. Up to 2,000 rows that is every interval.
 _WORK_A_ROUND = 4e6
-_FEWEST_INTERVALS = 16
+_FEWEST_INTERVALS = 32
 _PARTS = 4
 # All steps may hide in one interval. So dividing goes on until there are no digits left, or this
 # many divisions in a row have shown no new step.
 _PATIENCE = 2000
-# Splits at which the other parameters are refitted: the best, and some spread over all.
-_BEST_SHARE, _SPREAD = 8, 32
+_REFITS = 128
 
 
 class Splits(NamedTuple):
@@ -62,7 +61,7 @@ def best_splits(likelihood: Likelihood, point: Floats, held: Bools) -> tuple[Flo
 
 def profile_over_splits(likelihood: Likelihood, point: Floats, entry: int) -> Splits:
     """With the smooth coordinates refitted at the likeliest splits."""
-    splits = _splits(likelihood, point, entry)
+    splits = _splits(likelihood, point[None], entry)
     if len(splits.values) < 2:
         return splits
     held = without_gradient(likelihood, splits.points[:: max(1, len(splits.points) // 4)])
@@ -70,38 +69,52 @@ def profile_over_splits(likelihood: Likelihood, point: Floats, entry: int) -> Sp
         return Splits(*(array[:0] for array in splits))  # Level here, but no step function.
     if held.all():
         return splits
-    spread = np.linspace(0, len(splits.values) - 1, _SPREAD).astype(int)
-    chosen = np.union1d(np.argsort(splits.values)[: _intervals(likelihood) // _BEST_SHARE], spread)
+    if len(splits.values) > _REFITS:
+        # Too many to refit, so each takes the others from the nearest of a few that are.
+        spread = np.linspace(0, len(splits.values) - 1, _REFITS // 2).astype(int)
+        splits = _splits(likelihood, _refit(likelihood, splits, spread, held), entry)
+    _refit(likelihood, splits, np.argsort(splits.values)[:_REFITS], held)
+    return splits
+
+
+def _refit(likelihood: Likelihood, splits: Splits, chosen: Ints, held: Bools) -> Floats:
+    """Improve some splits in place. Returns their points."""
     rest = Pinned(likelihood, splits.points[chosen], ~held)
     state = minimize(rest, rest.anchors[:, ~held], steps=40, tolerance=1e-9)
     # A side with a row or two can make the likelihood unbounded, which is no estimate.
     ended = state.decrement < 1e-6
     splits.points[chosen[ended]] = rest.points(state.point)[ended]
     splits.values[chosen[ended]] = state.value[ended]
-    return splits
+    return splits.points[chosen]
 
 
 def _intervals(likelihood: Likelihood) -> int:
     return int(np.clip(_WORK_A_ROUND / likelihood.n, _FEWEST_INTERVALS, 2000))
 
 
-def _splits(likelihood: Likelihood, point: Floats, entry: int) -> Splits:
-    """Found by dividing the intervals whose ends differ in value, with all other entries held."""
+def _splits(likelihood: Likelihood, anchors: Floats, entry: int) -> Splits:
+    """Found by dividing the intervals whose ends differ in value.
+
+    All other entries are those of the nearest of some `anchors`, which are in rising order.
+    """
     parameters = likelihood.parameters
-    entries = parameters.values(point)
+    entries = parameters.values(anchors)
+    own = entries[:, entry]
 
     def points_at(positions: Floats) -> Floats:
-        moved = np.where(np.arange(len(entries)) == entry, positions[:, None], entries)
-        return np.where(parameters.coordinates_of(entry), parameters.free(moved), point)
+        nearest = np.searchsorted((own[1:] + own[:-1]) / 2, positions)
+        moved = entries[nearest]
+        moved[:, entry] = positions
+        return np.where(parameters.coordinates_of(entry), parameters.free(moved), anchors[nearest])
 
     def values_at(positions: Floats) -> Floats:
         filled = np.resize(positions, -(-len(positions) // POINTS_A_LINE) * POINTS_A_LINE)
-        lines = points_at(filled).reshape(-1, POINTS_A_LINE, len(point))
+        lines = points_at(filled).reshape(-1, POINTS_A_LINE, parameters.size)
         values = likelihood.values_on_lines(lines).ravel()[: len(positions)]
         return np.where(np.isfinite(values + points_at(positions).sum(axis=1)), values, np.inf)
 
-    reach = (abs(entries[entry]) or 1.0) * 4.0 ** np.arange(-20, 22)
-    positions = entries[entry] + np.concatenate([-reach[::-1], [0], reach])
+    reach = (abs(own[0]) or 1.0) * 4.0 ** np.arange(-20, 22)
+    positions = np.union1d(own, own[0] + np.append(-reach, reach))
     values, steps, idle = values_at(positions), 0, 0
     for _ in range(26):
         changes = np.flatnonzero(_differ(values))
@@ -109,7 +122,10 @@ def _splits(likelihood: Likelihood, point: Floats, entry: int) -> Splits:
         if not steps or idle > _PATIENCE:
             break
         lowest = np.minimum(values[changes], values[changes + 1])
-        chosen = changes[np.argsort(lowest)[: _intervals(likelihood)]]
+        # An interval far narrower than the gap between rows is unlikely to hold another step.
+        span = positions[changes[-1] + 1] - positions[changes[0]]
+        is_narrow = np.diff(positions)[changes] * _PARTS * likelihood.n < span
+        chosen = changes[np.lexsort([lowest, is_narrow])[: _intervals(likelihood)]]
         new = np.linspace(positions[chosen], positions[chosen + 1], _PARTS + 1)[1:-1].ravel()
         positions, order = np.unique(np.append(positions, new), return_index=True)
         values = np.append(values, values_at(new))[order]

@@ -8,7 +8,7 @@ from mle_jax.tracing.indexing import looks_up, marking_bad_indices
 from mle_jax.tracing.overflow import without_overflow
 from mle_jax.tracing.polynomials import polynomial
 from mle_jax.tracing.predictors import Predictors
-from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program
+from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program, recognize
 from mle_jax.tracing.special import with_short_forms
 from mle_jax.tracing.switches import gain_from_switching, has_switches, smoothed
 from mle_jax.tracing.traces import FLOAT64, detached, identity, precision, trace, unjitted
@@ -31,6 +31,7 @@ __all__ = [
     "polynomial",
     "precision",
     "recently_made",
+    "recognize",
     "smoothed",
     "stirling_error",
     "stirling_error_derivative",

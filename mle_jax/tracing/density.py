@@ -11,7 +11,7 @@ import numpy as np
 
 from mle_jax.data import Column, Field, InputTable
 from mle_jax.parameters import Parameters
-from mle_jax.results import Array, InputError, Path, trees
+from mle_jax.results import Array, InputError, Path, refuse_traced, trees
 from mle_jax.tracing.complaints import Text, explain, text_is_used
 from mle_jax.tracing.program import Program, recognize
 from mle_jax.tracing.traces import FLOAT64, precision, trace, unjitted
@@ -150,6 +150,8 @@ class _Tracer:
         point = jax.ShapeDtypeStruct((self.parameters.size,), self.dtype)
         row = (jax.ShapeDtypeStruct(field.shape, field.dtype) for field in fields)
         found = recognize(trace(log_density, point, *row, users=self.function)[0])
+        for constant in found.constants:
+            refuse_traced("A value that the function closes over", constant)
         used = tuple(field for field, is_used in zip(fields, found.used, strict=True) if is_used)
         return Density(found.program, found.constants, used, self.parameters, self.table.row)
 

@@ -100,3 +100,22 @@ def test_a_loss_that_only_changes_its_curvature_keeps_its_error():
     )
     assert kinds(fit) == {}
     assert np.isclose(fit.stderr, (abs(y - fit.params) < 2).sum() ** -0.5)
+
+
+@pytest.mark.parametrize("start", [0.0, mle.bounded(0.0, -90, 90)])
+def test_the_scan_reaches_as_far_in_a_large_sample(start):
+    y = np.random.default_rng(0).normal(np.repeat([0.0, 50.0], [450, 550]))
+    assert abs(mle.fit(cauchy, y, start).params - 50) < 0.3
+
+
+def test_a_frequency_is_found_among_hundreds_of_peaks():
+    rng = np.random.default_rng(1)
+    t = rng.uniform(0, 300, 150)
+    y = np.sin(2.6 * t + 1) + rng.normal(0, 0.5, 150)
+    init = {"size": 1.0, "rate": mle.bounded(0.7, 0.1, 4), "phase": 0.0}
+    fit = mle.fit(
+        lambda p, r: jstats.norm.logpdf(r[1], p["size"] * jnp.sin(p["rate"] * r[0] + p["phase"])),
+        (t, y),
+        init,
+    )
+    assert abs(fit.params["rate"] - 2.6) < 0.003

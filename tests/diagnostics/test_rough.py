@@ -139,3 +139,18 @@ def test_groups_with_one_problem_are_diagnosed_together(density, init, sizes, ki
         single = mle.fit(density, y[group == key], init)
         assert kinds(fits[key]) == kinds(single)
         np.testing.assert_allclose(fits.errors[key], single.errors, rtol=1e-4)
+
+
+def test_a_weak_change_in_many_rows_has_its_whole_interval():
+    t, cuts = np.arange(3000), np.arange(1, 3000)
+    y = np.random.default_rng(5).normal(0.2 * (t >= 1000))
+    sums = np.cumsum(y)[:-1]
+    heights = (sums**2 / cuts + (y.sum() - sums) ** 2 / (3000 - cuts)) / 2
+    fit = mle.fit(
+        lambda p, r: jstats.norm.logpdf(r[1], jnp.where(r[0] < p["at"], *p["means"])),
+        (t, y),
+        {"at": 2000.5, "means": np.zeros(2)},
+    )
+    inside = cuts[heights.max() - heights < 7.35 / 2]
+    assert np.ceil(fit.params["at"]) == cuts[heights.argmax()]
+    np.testing.assert_allclose(fit.confint("at", method="profile"), inside[[0, -1]], atol=4)

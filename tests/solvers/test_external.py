@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -112,3 +114,85 @@ def test_a_network_of_100000_parameters_fits_in_under_2_gb():
     # Predicting the mean alone would score 1.0.
     assert cross_entropy < 0.7
     assert kilobytes < 2e6
+
+
+def own_loop(optimizer, steps, params, fast=lambda params: params):
+    """The plain optax loop for a normal mean."""
+
+    def step(carry, _):
+        updates, state = optimizer.update(fast(carry[0]) - Y.mean(), carry[1], carry[0])
+        return (optax.apply_updates(carry[0], updates), state), None
+
+    with jax.enable_x64(True):
+        state = optimizer.init(params := jax.tree.map(jnp.float64, params))
+        return jax.device_get(jax.lax.scan(step, (params, state), length=steps)[0])
+
+
+def mean_of(optimizer, **options):
+    return mle.fit(lambda m, y: -((y - m) ** 2) / 2, Y, 1.0, optimizer=optimizer, **options)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.adamw(0.05, weight_decay=0.3),
+        optax.lion(0.01),
+        optax.chain(
+            optax.add_decayed_weights(0.5), optax.sgd(optax.linear_schedule(0, 0.1, 9, 150))
+        ),
+        optax.chain(optax.sgd(0.1), optax.keep_params_nonnegative(), optax.scale(-1.0)),
+        optax.set_to_zero(),
+    ],
+    ids=["adamw", "lion", "decay that starts late", "a projection", "frozen"],
+)
+def test_an_optimizer_that_seeks_something_else_keeps_its_result(optimizer):
+    fit = mean_of(optimizer, max_steps=300)
+    assert np.isclose(fit.params, own_loop(optimizer, 300, 1.0)[0])
+    assert (fit.converged, fit.problems, np.isnan(fit.stderr)) == (False, (), True)
+    assert str(fit).startswith("Trained")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["adabelief", "adafactor", "adagrad", "lamb", "lars", "noisy_sgd", "polyak_sgd", "rprop"],
+)
+def test_other_optimizers_are_polished(name):
+    options = {"key": 0} if name == "noisy_sgd" else {}
+    assert np.isclose(mean_of(getattr(optax, name)(0.01, **options), max_steps=20).params, Y.mean())
+
+
+def test_optimizers_that_wait_or_average_give_their_own_answer():
+    waiting, averaging = optax.MultiSteps(optax.sgd(0.1), 50), optax.contrib.schedule_free_sgd(0.1)
+    ahead, (stepped, state) = optax.lookahead(optax.sgd(0.1), 5, 0.5), own_loop(averaging, 12, 1.0)
+    slow = own_loop(ahead, 12, optax.LookaheadParams(1.0, 1.0), lambda pair: pair.fast)[0].slow
+    with unwarned():
+        found = [mean_of(each, polish=False, max_steps=12).params for each in (ahead, averaging)]
+        waited = mean_of(waiting, polish=False).params
+    averaged = (stepped - (1 - state.b1) * state.z) / state.b1
+    np.testing.assert_allclose(found, [slow, averaged], rtol=1e-6)
+    assert np.isclose(waited, Y.mean() + 0.9**20 * (1 - Y.mean()))
+
+
+def test_a_network_is_trained_without_alarm_unless_it_blows_up():
+    x = sample((300, 6)) - 3
+    init = sample((6, 8), seed=1) / 10, np.ones(8)
+
+    def fit(optimizer):
+        return mle.fit(
+            lambda p, x: -((jax.nn.relu(x @ p[0]) @ p[1] - abs(x[0])) ** 2),
+            x,
+            init,
+            optimizer=optimizer,
+        )
+
+    trained = fit(optax.adam(0.02))
+    assert (trained.problems, trained.converged) == ((), False)
+    assert trained.cross_entropy(x) < 0.01
+    with pytest.warns(mle.FitWarning, match="learning rate"):
+        fit(optax.sgd(1e3))
+
+
+def test_an_optimizer_that_needs_more_than_gradients_is_refused():
+    needy = optax.GradientTransformationExtraArgs(lambda p: (), lambda g, s, p, *, extra: (g, s))
+    with pytest.raises(mle.InputError, match="cannot be driven"):
+        mean_of(needy)

@@ -1,0 +1,149 @@
+"""`solve`: a fit as a pure JAX function."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mle_jax.likelihood import DerivativeMode, Likelihood, Summand, Wrapper
+from mle_jax.parameters import Parameters
+from mle_jax.results import Array, InputError, trees
+from mle_jax.runtime import Block, GradientMode, Kernels, unpacked
+from mle_jax.solvers import LBFGS_ABOVE, attempt
+from mle_jax.tracing import Density, one_number, recognize
+
+
+class PureFit(NamedTuple):
+    """The result of `solve`, as a pytree of JAX arrays.
+
+    Attributes:
+        params: The estimates, as a tree like `init`.
+        stderr: Their standard errors, likewise. NaN unless `converged`.
+        cov: The covariance of the flattened estimates, in the order written. Likewise.
+        loglik: The total log-likelihood.
+        converged: Whether the estimate passed the health check of a regular maximum.
+    """
+
+    params: Any
+    stderr: Any
+    cov: Array
+    loglik: Array
+    converged: Array
+
+
+def solve(
+    log_density: Callable[[Any, Any], Array], data: Any, init: Any, weights: Any = None
+) -> PureFit:
+    """Fit by Newton's method, under `jit`, `vmap`, `scan`, `shard_map` or `grad`.
+
+    It runs at JAX's current precision, and does not check the data, restart or diagnose.
+    Derivatives of the result, in the data, the weights and values that `log_density` closes over,
+    follow from the implicit function theorem. They are NaN unless `converged`.
+
+    Args:
+        log_density: `(params, example) -> number`, as in `fit`.
+        data: A pytree of arrays, with examples along axis 0.
+        init: As in `fit`. It must not be traced.
+        weights: What each example's log-density is multiplied by. They count as frequencies.
+    """
+    if isinstance(log_density, Wrapper):
+        raise InputError("solve takes independent rows. Pad groups yourself, and give each a row.")
+    parameters, dtype = Parameters(init), jnp.result_type(float)
+    if not 0 < parameters.size <= LBFGS_ABOVE:
+        raise InputError(f"solve takes 1 to {LBFGS_ABOVE} free parameters. Use mle.fit.")
+    with jax.default_matmul_precision("highest"):
+        term = _Term.of(log_density, parameters, data, weights, dtype)
+        point, basis, converged = _search(term)
+        return _differentiable(term, point, basis, converged)
+
+
+class _Term(NamedTuple):
+    """All rows as one block, for a batch of one fit."""
+
+    summand: Summand
+    block: Block
+    start: Array
+
+    @staticmethod
+    def of(function: Any, parameters: Parameters, data: Any, weights: Any, dtype: Any) -> "_Term":
+        leaves, structure = jax.tree.flatten(data)
+        columns = [jnp.asarray(leaf) for leaf in leaves]
+        lengths = {column.shape[:1] for column in columns}
+        lengths |= set() if weights is None else {np.shape(weights)}
+        if len(lengths) != 1 or lengths & {(), (0,)}:
+            raise InputError("data and weights must be arrays with one row for each example.")
+        columns = [c.astype(dtype) if jnp.issubdtype(c.dtype, jnp.floating) else c for c in columns]
+
+        def of_row(point: Array, *row: Array) -> Array:
+            params = jax.tree.map(lambda leaf: leaf.astype(dtype), parameters.tree(point))
+            return one_number(function(params, jax.tree.unflatten(structure, row))).astype(dtype)
+
+        weights = (
+            jnp.ones(len(columns[0]), dtype) if weights is None else jnp.asarray(weights, dtype)
+        )
+        start, first = jnp.asarray(parameters.start, dtype), [column[0] for column in columns]
+        # Under shard_map, a start that all shards share would have its gradient summed over them.
+        is_own = jnp.isnan(jax.lax.stop_gradient(weights[0] * of_row(start, *first)))
+        start = jnp.where(is_own, start, start)
+        program, constants, used = recognize(jax.make_jaxpr(of_row)(start, *first))
+        block = Block(
+            tuple(c for c, is_used in zip(columns, used, strict=True) if is_used), weights
+        )
+        return _Term(Summand(Density(program, constants, (), parameters, None)), block, start)
+
+    @property
+    def mode(self) -> GradientMode:
+        # JAX has no reverse mode for a loop of unknown length.
+        return "reverse" if self.summand.density.program.always_ends else "forward"
+
+    def summed(self, kernel: str, mode: GradientMode, *arguments: Array) -> Array:
+        density = self.summand.density
+        run = getattr(Kernels(density.program, mode), kernel)
+        return run(density.constants, self.block, *(array[0] for array in arguments))[None]
+
+    def held(self) -> "_Term":
+        """With no derivative in the rows or the constants."""
+        density = self.summand.density
+        constants, block = jax.lax.stop_gradient((density.constants, self.block))
+        return _Term(Summand(replace(density, constants=constants)), block, self.start)
+
+
+def _search(term: _Term) -> tuple[Array, Array, Array]:
+    term = term.held()
+    likelihood = Likelihood((term,), DerivativeMode(term.mode, exact_hessian=True))
+    found = attempt(likelihood, term.start[None])
+    return found.point[0], found.basis[0], found.is_regular[0]
+
+
+def _differentiable(term: _Term, point: Array, basis: Array, converged: Array) -> PureFit:
+    """The result, as a function of all that the term depends on."""
+    parameters, size = term.summand.density.parameters, len(point)
+
+    def gradient(offset: Array) -> Array:
+        return term.summed("gradient", term.mode, (point + basis @ offset)[None])[0, 1:] @ basis
+
+    def linear_solve(hessian_times: Callable[[Array], Array], vector: Array) -> Array:
+        hessian = jax.jacfwd(hessian_times)(jnp.zeros_like(point))
+        return jnp.linalg.solve(jnp.where(converged, hessian, jnp.nan), vector)
+
+    # A basis that is not finite would spoil the point of a fit that did not converge.
+    basis = jnp.where(converged, basis, jnp.eye(size, dtype=basis.dtype))
+    offset = jax.lax.custom_root(gradient, jnp.zeros_like(point), lambda _, z: z, linear_solve)
+    point = point + basis @ offset
+    value, _, hessian = unpacked(
+        term.summed("hessian", term.mode, point[None], basis[None])[0], size
+    )
+
+    def entries(point: Array) -> Array:
+        return trees.ravel(parameters.tree(point), jnp).astype(point.dtype)
+
+    factor = jax.jacfwd(entries)(point) @ basis
+    cov = jnp.where(converged, factor @ jnp.linalg.solve(hessian, factor.T), jnp.nan)
+    # A fixed entry's error is 0, where the square root has no derivative.
+    is_fixed = parameters.floor == parameters.ceiling
+    errors = jnp.sqrt(jnp.where(is_fixed, 1, jnp.diag(cov))) * np.where(is_fixed, 0, 1)
+    params, stderr = (trees.unravel(parameters.template, each) for each in (entries(point), errors))
+    return PureFit(params, stderr, cov, -value, converged)
