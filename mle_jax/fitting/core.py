@@ -88,7 +88,8 @@ def fit_terms(
     model, processes = Model.read(specs, penalty, tracing, sampling), ProcessGroup(distributed)
     roles = [list(spec.roles.given()) for spec in specs.values()]
     settings = (cov_type, roles, search[1:], in_float32, [each.kind for each in model.summands])
-    processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
+    if processes.size > 1:
+        processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
 
     likelihood = searcher = model.likelihood(placement.with_float64(), processes)
     _check_has_rows(model, likelihood)

@@ -46,7 +46,7 @@ class Route:
         likelihood: In float64. The last steps and the solution come from it.
         searcher: The same, or its float32 twin, on which the search runs.
         optimizer: The user's own, or None for the default.
-        needs_scan: False if the likelihood is known to have one maximum.
+        needs_scan: False if the likelihood is known to have one maximum, or is unsafe to scan.
     """
 
     likelihood: Likelihood
@@ -91,10 +91,15 @@ class Route:
         return take(maxima.best, 0), maxima.listed(0, likelihood.unit, even_one=starts > 1)
 
     def _followed(self, start: Floats, monitor: Monitor) -> Solution:
+        """From another start, whose steps join the history only if they end higher."""
+        own = Monitor(start)
         try:
-            return self.follow(start, monitor)
+            solution = self.follow(start, own)
         except InputError:
             return Solution.unconverged(self.likelihood, start, np.inf, Status.NO_START)
+        if own.history and own.history[-1] < min(monitor.history[-1:], default=np.inf):
+            monitor.record(own.history)
+        return solution
 
     def follow(self, start: Floats, monitor: Monitor) -> Solution:
         if not len(start):

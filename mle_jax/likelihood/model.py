@@ -53,7 +53,9 @@ class Model:
 
     @property
     def needs_scan(self) -> bool:
-        """False if it is known to have one maximum."""
+        """False if it is known to have one maximum, or could hang or raise far from it."""
+        if not all(summand.density.program.always_ends for summand in self.summands):
+            return False
         is_plain = self.penalty is None and len(self.summands) == 1
         return not (is_plain and isinstance(self.terms[0].spec.log_density, Unimodal))
 

@@ -1,5 +1,6 @@
 """Pytrees in the order that the user wrote them. JAX's own functions sort dict keys."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
@@ -80,11 +81,8 @@ def entry_names(name: str, shape: tuple[int, ...], labels: Iterable[Any] = ()) -
     """The flat names of one leaf: `coef[0]`, or `coef[age]` with labels for each axis."""
     if not shape:
         return [name]
-    axes = list(labels) or [range(size) for size in shape]
-    return [
-        f"{name}[{','.join(str(axis[i]) for axis, i in zip(axes, index, strict=True))}]"
-        for index in np.ndindex(shape)
-    ]
+    axes = [list(map(str, axis)) for axis in list(labels) or map(range, shape)]
+    return [f"{name}[{index}]" for index in map(",".join, itertools.product(*axes))]
 
 
 def flat_names(tree: Any, root: str, labels: Mapping[str, Any] | None = None) -> tuple[str, ...]:

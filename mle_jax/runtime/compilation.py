@@ -24,12 +24,13 @@ from mle_jax.tracing import (
 # XLA refuses options that it does not know, so versions later than these get none.
 _CPU_OPTIONS: dict[str, Any] = {}
 _ONE_CORE: dict[str, Any] = {}
+_QUICK_TO_COMPILE: dict[str, Any] = {}
 if jax.__version_info__ < (0, 13):
     _CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512
     _ONE_CORE["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
 if jax.__version_info__ < (0, 11):
-    # The older code generator compiles twice as fast.
-    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
+    # The older code generator compiles twice as fast, and its code runs up to a third slower.
+    _QUICK_TO_COMPILE["xla_cpu_use_fusion_emitters"] = False
 # A fused loop cannot call out to a library for its products.
 _NO_LIBRARIES = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
@@ -42,11 +43,13 @@ def compiled(
     users: Any = None,
     dtype: np.dtype = FLOAT64,
     device: Any = None,
+    runs_long: bool = False,
 ) -> Callable[..., Any]:
     """Like `jax.jit` for arguments shaped as in `example`, but safe for users' code.
 
     It runs at its own precision, is never stale, and reuses the code of any equal program.
     If it calls a function of the user's, pass that as `users`: its integers then never overflow.
+    `runs_long` trades a slower compilation for faster code.
     """
     device = device or Placement.of_host().devices[0]
     with precision(dtype):
@@ -62,8 +65,8 @@ def compiled(
 
         key = identity(traced, inputs)
         executable = _executables(
-            key and (key, device),
-            lambda: lowered(run, [var.aval for var in inputs], device)(),
+            key and (key, device, runs_long),
+            lambda: lowered(run, [var.aval for var in inputs], device, runs_long=runs_long)(),
         )
 
     def call(*arguments: Any) -> Any:
@@ -76,7 +79,11 @@ def compiled(
 
 
 def lowered(
-    function: Callable[..., Any], arguments: Any, device: Any, one_core: bool = False
+    function: Callable[..., Any],
+    arguments: Any,
+    device: Any,
+    one_core: bool = False,
+    runs_long: bool = False,
 ) -> Callable[[], Any]:
     """Trace `function` for one device and these shapes. Calling the result compiles it.
 
@@ -95,7 +102,9 @@ def lowered(
         return plain.lower().compile
     if lapack.has_batched_calls(plain.jaxpr.eqns):
         plain = traced(function := lapack.unbatched(function))
-    options = _CPU_OPTIONS | (_ONE_CORE if one_core else {})
+    options = (
+        _CPU_OPTIONS | (_ONE_CORE if one_core else {}) | ({} if runs_long else _QUICK_TO_COMPILE)
+    )
     compile_plain = functools.partial(plain.lower().compile, options)
     if not (_CPU_OPTIONS and has_small_loops(plain.jaxpr.eqns)):
         return compile_plain

@@ -22,7 +22,7 @@ from mle_jax.solvers.splits import best_splits, without_gradient
 from mle_jax.solvers.subsamples import NEAR, WarmStart
 
 _FEW_PARAMETERS = 40
-_POLISHING_WORK = 1e9
+_POLISHING_GRADIENTS = 1000
 _STEPS, _STEPS_BEFORE_SMOOTHING = 300, 25
 STATIONARY = 1e-6
 
@@ -87,8 +87,8 @@ def maximize(
 
 
 def polished(likelihood: Likelihood, point: Floats, monitor: Monitor) -> Solution | None:
-    """The regular maximum that a few Newton steps reach. Each costs the cube of the size."""
-    steps = int(np.clip(_POLISHING_WORK / len(point) ** 3, 4, 100))
+    """The regular maximum that a few Newton steps reach. Each costs a gradient a parameter."""
+    steps = int(np.clip(_POLISHING_GRADIENTS / len(point), 4, 100))
     trial = Monitor(point)
     if solution := _attempt(likelihood, WarmStart(point), trial, steps)[1]:
         monitor.record(trial.history)
