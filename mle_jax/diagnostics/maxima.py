@@ -63,22 +63,22 @@ class Maxima:
         is_first = ~(is_regular | self.best.stopped_short | self.best.is_unbounded)
         regular = np.flatnonzero(is_regular)
         is_first[regular[:: max(1, len(regular) // _SAMPLED_FITS)]] = True
-        telling = self._search(np.flatnonzero(is_first), np.ones(size, bool), restarts)
-        if telling.any():
-            self._search(np.flatnonzero(is_regular & ~is_first), telling, restarts)
+        in_doubt = self._search(np.flatnonzero(is_first), np.ones(size, bool), restarts)
+        if in_doubt.any():
+            self._search(np.flatnonzero(is_regular & ~is_first), in_doubt, restarts)
 
     def _search(self, fits: Ints, wanted: Bools, restarts: bool) -> Bools:
-        telling = np.zeros_like(wanted)
+        in_doubt = np.zeros_like(wanted)
         for round_ in range(_ROUNDS):
             if not len(fits):
                 break
             found = scan(self.sample.only(fits), take(self.best, fits), self.starts[fits], wanted)
-            telling, wanted = telling | found.telling, np.ones_like(wanted)
+            in_doubt, wanted = in_doubt | found.in_doubt, np.ones_like(wanted)
             self._mark_kinks(fits, found)
             if not restarts or round_ == _ROUNDS - 1:
                 break
             fits = self.restart(fits[found.fits], found.peaks, counts_repeats=False)
-        return telling
+        return in_doubt
 
     def restart(self, fits: Ints, points: Floats, counts_repeats: bool = True) -> Ints:
         """Try each fit from a point, all together. Returns the fits that gained."""
@@ -151,15 +151,19 @@ class Maxima:
         """Kinks near a maximum make the curvature over a standard error differ from its Hessian."""
         if not can_be_smoothed(self.likelihood):
             return
-        best, is_kinked = take(self.best, fits), abs(found.bends - 1) > KINKED / 2
+        best, is_kinked = take(self.best, fits), abs(found.curvature_ratios - 1) > KINKED / 2
         # Fewer rows have coarser kinks, so what a subsample clears needs no pass over all.
         for likelihood in dict.fromkeys([self.sample, self.likelihood]):
-            bent, axes = np.nonzero(is_kinked)
-            if not len(bent):
+            chosen, axes = np.nonzero(is_kinked)
+            if not len(chosen):
                 return
-            errors = found.errors[bent, axes, None] * np.sqrt(self.sample.share / likelihood.share)
+            errors = found.errors[chosen, axes, None] * np.sqrt(
+                self.sample.share / likelihood.share
+            )
             moves = errors * np.eye(best.point.shape[1])[axes]
-            is_kinked[bent, axes] = kinked(likelihood.only(fits[bent]), best.point[bent], moves)
+            is_kinked[chosen, axes] = kinked(
+                likelihood.only(fits[chosen]), best.point[chosen], moves
+            )
         rows = best.basis * (is_kinked / norm(best.basis).clip(1e-300))[..., None]
         self.best.write(fits, with_kinks(self.likelihood, best, is_kinked, best.basis @ rows.mT))
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from mle_jax.inference.quantities import Quantities
-from mle_jax.likelihood import DerivativeMode, Likelihood, Objective
+from mle_jax.likelihood import Likelihood, Modified
 from mle_jax.linalg import identities
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints
@@ -76,7 +76,7 @@ class Link:
 
 @final
 @dataclass(frozen=True, eq=False)
-class PenalizedProfile(Objective):
+class PenalizedProfile(Modified):
     """The likelihood plus `((linked - target) / slack)² / 2` for each quantity of each fit."""
 
     likelihood: Likelihood
@@ -87,14 +87,6 @@ class PenalizedProfile(Objective):
     @property
     def inside(self) -> Floats:
         return feasible(self.likelihood, self.likelihood.parameters.start)
-
-    @property
-    def logarithmic(self) -> Bools:  # type: ignore[override]
-        return self.likelihood.logarithmic
-
-    @property
-    def mode(self) -> DerivativeMode:  # type: ignore[override]
-        return self.likelihood.mode
 
     def only(self, fits: Ints) -> Self:
         return replace(

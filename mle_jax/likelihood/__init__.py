@@ -7,6 +7,7 @@ from mle_jax.likelihood.model import Model, naming_term
 from mle_jax.likelihood.objective import (
     MODES,
     DerivativeMode,
+    Modified,
     Objective,
     is_single,
     modes,
@@ -35,6 +36,7 @@ __all__ = [
     "Likelihood",
     "LogDensity",
     "Model",
+    "Modified",
     "Objective",
     "Observations",
     "Pinned",

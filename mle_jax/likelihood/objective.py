@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Self, get_args
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 
@@ -100,3 +100,17 @@ class Objective(ABC):
     def at(self, point: Floats) -> float:
         """The value at one point, for a batch of one."""
         return float(self.value(point[None])[0])
+
+
+class Modified(Objective):
+    """An objective made from another, in the same coordinates."""
+
+    likelihood: Any
+
+    @property
+    def logarithmic(self) -> Bools:  # type: ignore[override]
+        return self.likelihood.logarithmic
+
+    @property
+    def mode(self) -> DerivativeMode:  # type: ignore[override]
+        return self.likelihood.mode

@@ -6,8 +6,8 @@ from typing import Any, Self, final
 import numpy as np
 
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.objective import DerivativeMode, Objective
-from mle_jax.results import Bools, Floats, Ints
+from mle_jax.likelihood.objective import Modified
+from mle_jax.results import Floats, Ints
 from mle_jax.tracing import Density, gain_from_switching, has_switches, smoothed
 
 # As a share of the width. A row's barriers together must weigh less than its log-density.
@@ -20,7 +20,7 @@ def can_be_smoothed(likelihood: Likelihood) -> bool:
 
 @final
 @dataclass(frozen=True, eq=False)
-class Smoothed(Objective):
+class Smoothed(Modified):
     """A likelihood with its kinks rounded off and a barrier, in units of the kinks' width."""
 
     likelihood: Likelihood
@@ -35,14 +35,6 @@ class Smoothed(Objective):
             for term in likelihood.terms
         )
         return Smoothed(likelihood.with_terms(terms), width)
-
-    @property
-    def logarithmic(self) -> Bools:  # type: ignore[override]
-        return self.likelihood.logarithmic
-
-    @property
-    def mode(self) -> DerivativeMode:  # type: ignore[override]
-        return self.likelihood.mode
 
     def only(self, fits: Ints) -> Self:
         return replace(self, likelihood=self.likelihood.only(fits))

@@ -40,15 +40,15 @@ class Scan(NamedTuple):
         fits: The fit of each peak.
         peaks: Points to restart from.
         errors: For each fit and coordinate, its standard error with the others held.
-        bends: Likewise, the curvature over one such error as a share of the Hessian's, or NaN.
-        telling: The coordinates along which some regular estimate had a doubtful line.
+        curvature_ratios: Likewise, the curvature over one such error over the Hessian's, or NaN.
+        in_doubt: The coordinates along which some regular estimate had a doubtful line.
     """
 
     fits: Ints
     peaks: Floats
     errors: Floats
-    bends: Floats
-    telling: Bools
+    curvature_ratios: Floats
+    in_doubt: Bools
 
 
 def scan(likelihood: Likelihood, solutions: Solution, starts: Floats, wanted: Bools) -> Scan:
@@ -58,16 +58,18 @@ def scan(likelihood: Likelihood, solutions: Solution, starts: Floats, wanted: Bo
     fits, axes = np.nonzero(wanted & (np.isfinite(errors) | likelihood.logarithmic))
     stretch = max(1.0, likelihood.examples_a_fit / _SMALL) ** 0.5
     lines = _Lines(likelihood, solutions.point, starts, errors, stretch)
-    bends, telling = np.full_like(errors, np.nan), np.zeros_like(wanted)
+    curvature_ratios, in_doubt = np.full_like(errors, np.nan), np.zeros_like(wanted)
     found: list[tuple[Any, ...]] = [(fits[:0], axes[:0], starts[:0], np.zeros(0))]
 
     def look(chosen: Bools) -> Ints:
         """Returns the coordinates that showed a peak or a kink."""
         is_doubtful = np.zeros_like(chosen)
         for part in _parts(chosen):
-            is_doubtful[part], bends[fits[part], axes[part]] = lines.coarse(fits[part], axes[part])
-        is_kinked = (abs(bends[fits, axes] - 1) > KINKED) & can_be_smoothed(likelihood)
-        telling[axes[(is_doubtful & np.isfinite(errors[fits, axes])) | is_kinked]] = True
+            is_doubtful[part], curvature_ratios[fits[part], axes[part]] = lines.coarse(
+                fits[part], axes[part]
+            )
+        is_kinked = (abs(curvature_ratios[fits, axes] - 1) > KINKED) & can_be_smoothed(likelihood)
+        in_doubt[axes[(is_doubtful & np.isfinite(errors[fits, axes])) | is_kinked]] = True
         if is_doubtful.any():
             is_bounded = likelihood.parameters.is_bounded[axes]
             parts = _parts(is_doubtful & is_bounded) + _parts(is_doubtful & ~is_bounded)
@@ -81,16 +83,22 @@ def scan(likelihood: Likelihood, solutions: Solution, starts: Floats, wanted: Bo
     shown = look(~is_later[axes])
     for leaf in leaves:
         is_later[leaf] &= np.isin(leaf, shown).any()
-        telling[leaf] = telling[leaf].any()
+        in_doubt[leaf] = in_doubt[leaf].any()
     look(is_later[axes])
     owners, _, peaks, values = map(np.concatenate, zip(*found, strict=True))
     order = np.lexsort([values, owners])
     ranks = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
     best = order[ranks < _PEAKS_A_FIT]
-    return Scan(owners[best], peaks[best], errors, bends, telling)
+    return Scan(owners[best], peaks[best], errors, curvature_ratios, in_doubt)
 
 
 class _Lines(NamedTuple):
+    """Lines along one coordinate each, given by arrays of fits and of coordinates.
+
+    Attributes:
+        stretch: How many of its own standard errors make one of a small sample.
+    """
+
     likelihood: Likelihood
     points: Floats
     starts: Floats
@@ -98,21 +106,24 @@ class _Lines(NamedTuple):
     stretch: float
 
     def coarse(self, fits: Ints, axes: Ints) -> tuple[Bools, Floats]:
-        """Whether each line could have another peak, and its bend."""
+        """Whether each line could have another peak, and its curvature ratio."""
         centres, offsets = self._frames(fits, axes, POINTS_A_LINE)
         values, middle = self._values(fits, axes, centres, offsets), POINTS_A_LINE // 2
-        errors = self.errors[fits, axes]
-        slopes = np.diff(values) / np.diff(offsets) * offsets[:, middle + 1, None]
-        outward = np.hstack([-slopes[:, : middle - 1], slopes[:, middle + 1 :]])
+        errors, units = self.errors[fits, axes], offsets[:, middle + 1, None]
+        slopes = np.diff(values) / np.diff(offsets) * units
         is_concave = ~(np.diff(slopes) < -1e4 * rounding(values[:, middle, None])).any(axis=1)
+
         # Outside the support slopes are NaN, which counts as steep unless the support resumes.
-        inner = np.delete(abs(offsets), [0, middle, -1], axis=1) / offsets[:, middle + 1, None]
-        is_steep = ~(outward < _STEEP * np.clip(inner / 4, 1, self.stretch)).any(axis=1)
-        resumes = np.diff(np.isfinite(values)).sum(axis=1) > 2
-        bends = slopes[:, middle] - slopes[:, middle - 1]
-        bends[~np.isfinite(bends) | (offsets[:, middle + 1] != errors)] = np.nan
+        outward = np.hstack([-slopes[:, : middle - 1], slopes[:, middle + 1 :]])
+        distances = np.delete(abs(offsets), [0, middle, -1], axis=1) / units
+        is_steep = ~(outward < _STEEP * np.clip(distances / 4, 1, self.stretch)).any(axis=1)
+        # The line may cover little of a bounded range.
         is_steep &= ~self.likelihood.parameters.is_bounded[axes]
-        return resumes | ~(is_concave | is_steep) | np.isinf(errors), bends
+        resumes = np.diff(np.isfinite(values)).sum(axis=1) > 2
+
+        ratios = slopes[:, middle] - slopes[:, middle - 1]
+        ratios[~np.isfinite(ratios) | (units[:, 0] != errors)] = np.nan
+        return resumes | ~(is_concave | is_steep) | np.isinf(errors), ratios
 
     def peaks(self, fits: Ints, axes: Ints, level: int = 0) -> tuple[Any, ...]:
         """The best few other peaks of each line: their fits, coordinates, points and values."""
