@@ -1,7 +1,10 @@
 """`solve`: a fit as a pure JAX function."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
@@ -70,28 +73,30 @@ class _Term(NamedTuple):
     @staticmethod
     def of(function: Any, parameters: Parameters, data: Any, weights: Any, dtype: Any) -> "_Term":
         leaves, structure = jax.tree.flatten(data)
-        columns = [jnp.asarray(leaf) for leaf in leaves]
-        lengths = {column.shape[:1] for column in columns}
-        lengths |= set() if weights is None else {np.shape(weights)}
-        if len(lengths) != 1 or lengths & {(), (0,)}:
-            raise InputError("data and weights must be arrays with one row for each example.")
-        columns = [c.astype(dtype) if jnp.issubdtype(c.dtype, jnp.floating) else c for c in columns]
+        _check_rows(leaves, weights)
 
         def of_row(point: Array, *row: Array) -> Array:
             params = jax.tree.map(lambda leaf: leaf.astype(dtype), parameters.tree(point))
             return one_number(function(params, jax.tree.unflatten(structure, row))).astype(dtype)
 
-        weights = (
-            jnp.ones(len(columns[0]), dtype) if weights is None else jnp.asarray(weights, dtype)
-        )
-        start, first = jnp.asarray(parameters.start, dtype), [column[0] for column in columns]
+        start = jnp.asarray(parameters.start, dtype)
+        columns = _as_floats_if_possible(partial(of_row, start), leaves, dtype)
+        if weights is None:
+            weights = jnp.ones(len(columns[0]), dtype)
+        else:
+            weights = jnp.asarray(weights, dtype)
+            # Padding of weight 0 may be impossible, and 0 times its NaN would spoil the sum.
+            logs = jax.lax.stop_gradient(jax.vmap(partial(of_row, start))(*columns))
+            rows = jnp.where(
+                (weights == 0) & ~jnp.isfinite(logs), weights.argmax(), jnp.arange(len(logs))
+            )
+            columns = [column[rows] for column in columns]
+        first = [column[0] for column in columns]
         # Under shard_map, a start that all shards share would have its gradient summed over them.
         is_own = jnp.isnan(jax.lax.stop_gradient(weights[0] * of_row(start, *first)))
         start = jnp.where(is_own, start, start)
         program, constants, used = recognize(jax.make_jaxpr(of_row)(start, *first))
-        block = Block(
-            tuple(c for c, is_used in zip(columns, used, strict=True) if is_used), weights
-        )
+        block = Block(tuple(compress(columns, used)), weights)
         return _Term(Summand(Density(program, constants, (), parameters, None)), block, start)
 
     @property
@@ -109,6 +114,43 @@ class _Term(NamedTuple):
         density = self.summand.density
         constants, block = jax.lax.stop_gradient((density.constants, self.block))
         return _Term(Summand(replace(density, constants=constants)), block, self.start)
+
+
+def _check_rows(columns: list[Any], weights: Any) -> None:
+    are_arrays = all(isinstance(column, np.ndarray | jax.Array) for column in columns)
+    lengths = {np.shape(column)[:1] for column in columns}
+    lengths |= set() if weights is None else {np.shape(weights)}
+    if not are_arrays or len(lengths) != 1 or lengths & {(), (0,)}:
+        raise InputError(
+            "data and weights must be NumPy or JAX arrays with one row for each example. Pass a "
+            "table as a dict of its columns' arrays."
+        )
+
+
+def _as_floats_if_possible(
+    of_row: Callable[..., Array], leaves: list[Any], dtype: Any
+) -> list[Array]:
+    """Integers would overflow, so they stay only where the function insists, as for an index."""
+
+    def stand_in(leaf: Any, as_float: bool) -> Any:
+        is_float = as_float or jnp.issubdtype(leaf.dtype, jnp.floating)
+        kind = dtype if is_float else bool if leaf.dtype == bool else jnp.result_type(int)
+        return jax.ShapeDtypeStruct(leaf.shape[1:], kind)
+
+    row = [stand_in(leaf, as_float=False) for leaf in leaves]
+    for place, leaf in enumerate(leaves):
+        if row[place].dtype != dtype:
+            trial = [*row[:place], stand_in(leaf, as_float=True), *row[place + 1 :]]
+            with suppress(TypeError, LookupError, ValueError):
+                jax.eval_shape(of_row, *trial)
+                row = trial
+    for leaf, wanted in zip(leaves, row, strict=True):
+        is_concrete = isinstance(leaf, np.ndarray) and wanted.dtype != dtype
+        if is_concrete and (leaf.astype(wanted.dtype) != leaf).any():
+            raise InputError("An integer column does not fit in int32. Use jax.enable_x64(True).")
+    return [
+        jnp.asarray(leaf.astype(wanted.dtype)) for leaf, wanted in zip(leaves, row, strict=True)
+    ]
 
 
 def _search(term: _Term) -> tuple[Array, Array, Array]:

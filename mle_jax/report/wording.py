@@ -61,7 +61,7 @@ def status(estimate: Estimate) -> str:
 
 def error_kind(estimate: Estimate) -> str:
     """Where the standard errors come from."""
-    if estimate.cov is None:
+    if estimate.cov is None or not (estimate.converged or estimate.problems):
         return "none"
     details = []
     if estimate.cov_type == "cluster" and estimate.n_clusters is not None:

@@ -10,6 +10,8 @@ from mle_jax.results import Array
 
 # What an optimizer may raise when it is traced with arguments that it was not made for.
 UNDRIVABLE = (TypeError, ValueError, AttributeError, LookupError, AssertionError)
+# Outside any box that parameters are projected on.
+_FAR = 1e6
 
 
 def on_plain_parameters(optimizer: Any, params: Any) -> optax.GradientTransformationExtraArgs:
@@ -58,10 +60,9 @@ def seeks_the_maximum(optimizer: Any, params: Any, steps: Array) -> Array:
     one, a frozen entry stays where it is.
     """
 
-    def end(start_and_gradient: Array) -> Array:
-        start, gradient = (
-            jax.tree.map(lambda p, k=k: 0 * p + k, params) for k in start_and_gradient
-        )
+    def end(probe: Any) -> Array:
+        *levels, count = probe
+        start, gradient = (jax.tree.map(lambda p, k=k: 0 * p + k, params) for k in levels)
 
         def loss(point: Any, **unused: Any) -> Array:
             return optax.tree.vdot(gradient, point)
@@ -71,8 +72,12 @@ def seeks_the_maximum(optimizer: Any, params: Any, steps: Array) -> Array:
             updates, state = optimizer.update(gradient, carry[1], carry[0], **extra)
             return optax.apply_updates(carry[0], updates), state
 
-        reached = jax.lax.fori_loop(0, steps, step, (start, optimizer.init(start)))[0]
+        reached = jax.lax.fori_loop(0, count, step, (start, optimizer.init(start)))[0]
         return jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(reached)])
 
-    above, below, pushed = jax.lax.map(end, jnp.array([[1.0, 0.0], [-1.0, 0.0], [1.0, 1.0]]))
-    return ~((abs(above - below - 2) > 1e-9) | (pushed == above)).any()
+    starts, gradients = _FAR * jnp.array([1.0, -1, 1, -1, 1]), jnp.array([0.0, 0, 1, 1, 1])
+    counts = jnp.array([steps, steps, 3, 3, steps])
+    above, below, *soon, pushed = jax.lax.map(end, (starts, gradients, counts))
+    # Those that estimate their own step size are NaN with no gradient, and soon overflow with one.
+    distance = jnp.where(jnp.isnan(above), soon[0] - soon[1], above - below)
+    return ((abs(distance / (2 * _FAR) - 1) < 1e-9) & (pushed != above)).all()

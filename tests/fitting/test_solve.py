@@ -99,3 +99,15 @@ def test_other_calls_on_traced_values_point_to_solve(call):
 def test_rows_must_line_up(data, weights):
     with pytest.raises(mle.InputError, match="one row for each example"):
         mle.solve(normal, data, NORMAL_START, weights)
+
+
+def test_integers_do_not_wrap_and_padding_may_be_impossible():
+    ages, level = np.int8([20, 90, 0, 60]), np.array([0, 1, 0, 1])
+    found = mle.solve(
+        lambda p, row: -((jnp.log(row[0] ** 2) - p[row[1]]) ** 2),
+        (ages, level),
+        np.zeros(2),
+        ages > 0,
+    )
+    assert found.converged
+    np.testing.assert_allclose(found.params, [2 * np.log(20), np.log(90 * 60)], rtol=1e-5)

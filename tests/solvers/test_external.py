@@ -142,8 +142,10 @@ def mean_of(optimizer, **options):
         ),
         optax.chain(optax.sgd(0.1), optax.keep_params_nonnegative(), optax.scale(-1.0)),
         optax.set_to_zero(),
+        optax.chain(optax.sgd(0.1), optax.stateless(lambda u, p: jnp.clip(p + u, -2, 2) - p)),
+        optax.contrib.prodigy(0.1, weight_decay=0.3),
     ],
-    ids=["adamw", "lion", "decay that starts late", "a projection", "frozen"],
+    ids=["adamw", "lion", "decay that starts late", "a projection", "frozen", "a box", "prodigy"],
 )
 def test_an_optimizer_that_seeks_something_else_keeps_its_result(optimizer):
     fit = mean_of(optimizer, max_steps=300)
