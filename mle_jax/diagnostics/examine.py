@@ -44,7 +44,7 @@ def examine(
     if (collapsed := collapse(likelihood, state.point[0], start) & smooth).any():
         point = _regular_part(likelihood, state, smooth & ~collapsed, smooth & False)[0]
         return _collapsed(likelihood, point, collapsed)
-    faded = _faded(likelihood, state)
+    faded = _faded(likelihood, state, start)
     point, regular, nuisance = _regular_part(likelihood, state, smooth, faded)
     error = noise(Pinned(likelihood, point[None], smooth), point[smooth])
     band = max(NARROWEST_BAND, 300 * error)
@@ -120,12 +120,13 @@ def _runaway(
     return [(axis, finding)] if finding.shape == "monotone" else []
 
 
-def _faded(likelihood: Likelihood, state: NewtonState) -> Bools:
+def _faded(likelihood: Likelihood, state: NewtonState, start: Floats) -> Bools:
     """The plain coordinates that have lost nearly all the curvature that they once had."""
     peak = state.curvature.peak[0]
     units = np.diag(1 / np.where(peak > 0, peak, np.inf))
-    shares = np.diag(likelihood.value_grad_hessian(state.point, units[None])[2][0])
-    return (abs(shares) < NARROWEST_BAND) & (peak > 0) & ~likelihood.logarithmic
+    # Newton's method has not seen the start, if another solver went first.
+    now, first = (abs(np.diag(likelihood.hessian(at, units))) for at in (state.point[0], start))
+    return (now < NARROWEST_BAND * np.fmax(first, 1)) & (peak > 0) & ~likelihood.logarithmic
 
 
 def _regular_part(

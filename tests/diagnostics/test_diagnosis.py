@@ -330,3 +330,18 @@ def test_a_wrong_derivative_at_the_start_and_at_the_maximum_does_no_harm():
         lambda b, y: distributions.Bernoulli(logits=b).log_prob(y), np.arange(300) % 2, 0.0
     )
     np.testing.assert_allclose([fit.params, fit.stderr], [0, np.sqrt(4 / 300)], atol=1e-6)
+
+
+@pytest.mark.parametrize("levels", [100, 320], ids=["by Newton", "after L-BFGS"])
+def test_separated_levels_are_found_together(levels):
+    level = np.arange(levels).repeat(5)
+    y = np.random.default_rng(0).random(len(level)) < 0.25
+    with unwarned():
+        fit = mle.fit(
+            lambda p, r: jax.nn.log_sigmoid((2 * r[1] - 1) * p[r[0]]), (level, y), np.zeros(levels)
+        )
+    shares = np.bincount(level, y) / 5
+    varies = shares % 1 > 0
+    assert kinds(fit) == {"no_maximum": tuple(np.array(fit.names)[~varies])}
+    np.testing.assert_allclose(fit.errors[varies] ** -2, 5 * (shares * (1 - shares))[varies], 1e-5)
+    assert fit.passes < 300
