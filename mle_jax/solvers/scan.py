@@ -26,6 +26,7 @@ _POINTS_AN_OSCILLATION = 8
 _FARTHEST_LOG = 15.0
 # In nats for each such standard error.
 _STEEP = 1.0
+_DEEP = 50.0  # nats
 # The dip that must part a peak from the maximum: in nats, and as a share of the peak's shortfall.
 _PROMINENCE, _RELATIVE_PROMINENCE = 1e-3, 0.1
 _PEAKS_A_LINE, _PEAKS_A_FIT = 2, 6
@@ -116,7 +117,11 @@ class _Lines(NamedTuple):
         # Outside the support slopes are NaN, which counts as steep unless the support resumes.
         outward = np.hstack([-slopes[:, : middle - 1], slopes[:, middle + 1 :]])
         distances = np.delete(abs(offsets), [0, middle, -1], axis=1) / units
-        is_steep = ~(outward < _STEEP * np.clip(distances / 4, 1, self.stretch)).any(axis=1)
+        is_level = outward < _STEEP * np.clip(distances / 4, 1, self.stretch)
+        # A logarithm levels off toward the end of its range, which is no sign if that is far down.
+        is_deep = np.delete(values, [0, middle, -1], axis=1) > values[:, middle, None] + _DEEP
+        is_level &= ~(is_deep & (outward >= 0) & self.likelihood.logarithmic[axes, None])
+        is_steep = ~is_level.any(axis=1)
         # The line may cover little of a bounded range.
         is_steep &= ~self.likelihood.parameters.is_bounded[axes]
         resumes = np.diff(np.isfinite(values)).sum(axis=1) > 2
