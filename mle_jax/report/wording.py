@@ -48,7 +48,7 @@ def is_doubtful(estimate: Estimate) -> bool:
 
 def status(estimate: Estimate) -> str:
     """Whether to trust the fit, in one line."""
-    if not (estimate.converged or estimate.problems):
+    if estimate.is_trained:
         return "Trained: the optimizer's own result, without errors"
     outcome = "Converged" if estimate.converged else "NOT CONVERGED"
     if estimate.converged and estimate.cov is None:
@@ -61,7 +61,7 @@ def status(estimate: Estimate) -> str:
 
 def error_kind(estimate: Estimate) -> str:
     """Where the standard errors come from."""
-    if estimate.cov is None or not (estimate.converged or estimate.problems):
+    if estimate.cov is None or estimate.is_trained:
         return "none"
     details = []
     if estimate.cov_type == "cluster" and estimate.n_clusters is not None:

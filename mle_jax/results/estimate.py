@@ -167,6 +167,11 @@ class Estimate:
         return self.cov_type in ("robust", "cluster")
 
     @property
+    def is_trained(self) -> bool:
+        """Whether it is an optimizer's own result, which has neither errors nor problems."""
+        return not (self.converged or self.problems or (self.errors > 0).any())
+
+    @property
     def k(self) -> float:
         """The number of parameters that AIC and BIC count: `n_effective`, or else `n_free`."""
         return self.n_free if self.n_effective is None else self.n_effective

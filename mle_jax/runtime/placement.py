@@ -19,6 +19,8 @@ _ACCELERATOR_SIZES = {2**10: 2**10, 2**14: 2**14, 2**18: 2**20, 2**22: math.inf}
 _CACHE_SIZED_BLOCK = 2**23
 _MOST_PADDING_BYTES = 2**17
 _BLOCKS_IN_DEVICE_MEMORY = 256
+# For one accelerator. Each may hold a chunk of fits there.
+_MOST_FEEDERS = 16
 # Of a device's free memory. The rest is for the kernels' intermediates.
 _SHARE_FOR_DATA = 0.7
 
@@ -78,7 +80,8 @@ class Placement:
     @property
     def feeders(self) -> list[Any]:
         """The device of each thread that prepares data for one. There is one for each core."""
-        return list(self.devices) * -(-cores() // len(self.devices))
+        each = -(-cores() // len(self.devices))
+        return list(self.devices) * (min(each, _MOST_FEEDERS) if self.accelerated else each)
 
     @property
     def workers(self) -> list[Any]:
