@@ -2,77 +2,113 @@
 
 import numpy as np
 
-from mle_jax.diagnostics.examine import examine
+from mle_jax.diagnostics.examine import examine, unbounded
 from mle_jax.likelihood import Likelihood, rounding
-from mle_jax.results import Floats
+from mle_jax.results import Bools, Floats
 from mle_jax.solvers import (
-    STATIONARY,
+    LEVEL,
+    LOG_STRIDE,
     Monitor,
     NewtonState,
     Solution,
     Stalled,
     Status,
+    Switches,
     WarmStart,
     collapse,
     correct_mode,
-    has_stopped,
-    if_healthy,
+    hidden_switches,
+    holding,
+    if_at_switches,
+    if_regular,
+    infinite_rows,
     maximize,
     minimize,
     minimize_nonsmooth,
+    poles,
+    take,
+    write,
 )
 
-_ROUNDS = 5
+_ROUNDS = 3
+# Those that are still running are looked at again after so many more Newton steps.
+_STEPS_OF_A_BATCH = (12, 50, 250)
 
 
 def diagnose(found: Solution | Stalled, monitor: Monitor) -> Solution:
-    """Examine a stalled search, and go on with it for as long as that turns up better points."""
+    """Examine a stalled search. Where it proves rough, search by values alone and try again."""
     if isinstance(found, Solution):
         return found
     likelihood, start, state, steps = found
     if np.isinf(state.value[0]):
         return Solution.unconverged(likelihood, start, likelihood.at(start), Status.LOST)
-    for _ in range(_ROUNDS):
-        if state.running[0] and not monitor.is_over:
-            state = minimize(likelihood, state.point, steps=1000, monitor=monitor)
-        if monitor.is_over:
-            break
-        point, is_settled = state.point[0], True
-        if not has_stopped(likelihood, state) and not collapse(likelihood, point, start).any():
+    if state.running[0] and not monitor.is_over:
+        state = minimize(likelihood, state.point, steps=1000, monitor=monitor)
+    point, steps = state.point[0], np.zeros(len(start), bool) if steps is None else steps
+    switches, is_settled = None, True
+    for round_ in range(_ROUNDS):
+        if round_ and not monitor.is_over:
             likelihood = likelihood.with_mode(correct_mode(likelihood, point))
             point, is_settled = minimize_nonsmooth(likelihood, point, start, monitor)
-            state = _resumed(likelihood, point, state, monitor)
+            switches = hidden_switches(likelihood, point, ~steps)
         if monitor.is_over:
             break
-        if solution := if_healthy(likelihood, state):
+        solution = _explained(likelihood, point, start, steps, switches)
+        if not solution.stopped_short and (is_settled or not solution.converged):
+            monitor.step(solution.point, solution.value)
             return solution
-        examined = examine(likelihood, state, start, steps)
-        if isinstance(examined, Solution) and (is_settled or not examined.converged):
-            return examined
-        if examined is None:
+    return Solution.unconverged(likelihood, point, likelihood.at(point), Status.LOST)
+
+
+def _explained(
+    likelihood: Likelihood, point: Floats, start: Floats, steps: Bools, switches: Switches | None
+) -> Solution:
+    if infinite_rows(likelihood, point):
+        return Solution.unconverged(likelihood, point, likelihood.at(point), Status.INFINITE_ROWS)
+    culprits = collapse(likelihood, point[None], start[None]) & ~steps
+    if switches is not None:
+        culprits |= poles(likelihood, point, switches.is_on_edge[0])
+    found = unbounded(likelihood, point[None], culprits)
+    if found.stopped_short[0]:
+        held = steps if switches is None else steps | switches.held[0]
+        found = examine(likelihood, point[None], start[None], held, lenient=True)
+        found = found if switches is None else switches.marked(likelihood, found)
+        found.status[(found.status == 0) & likelihood.parameters.entries_of(steps)] = Status.STEP
+    return take(found, 0)
+
+
+def diagnose_batch(likelihood: Likelihood, points: Floats, starts: Floats) -> Solution:
+    """The same for many fits at once, from where Newton's method ended. What is left is `LOST`."""
+    # Newton's method creeps into a collapse, unless the rest is first fitted exactly to its scale.
+    travel = abs(points - starts) * likelihood.logarithmic
+    is_furthest = (travel == travel.max(axis=1, keepdims=True)) & (travel > LOG_STRIDE)
+    points = holding(likelihood, points, is_furthest).point if is_furthest.any() else points.copy()
+    found = Solution.unconverged(likelihood, points, np.zeros(len(points)), Status.LOST)
+    fits = np.arange(len(points))
+    for steps in _STEPS_OF_A_BATCH:
+        state = minimize(likelihood.only(fits), found.point[fits], steps=steps)
+        write(found, fits, if_regular(likelihood.only(fits), state))
+        for method in (_if_collapsed, if_at_switches):
+            fits, state = take((fits, state), found.stopped_short[fits])
+            if len(fits):
+                write(found, fits, method(likelihood.only(fits), starts[fits], state))
+        if not len(fits := fits[found.stopped_short[fits] & state.running]):
             break
-        if not isinstance(examined, Solution):
-            state = _resumed(likelihood, examined, state, monitor)
-    return Solution.unconverged(likelihood, state.point[0], state.value[0], Status.LOST)
+    if len(fits := np.flatnonzero(found.stopped_short)):
+        none = np.zeros(points.shape[1], bool)
+        write(found, fits, examine(likelihood.only(fits), found.point[fits], starts[fits], none))
+    return found
 
 
-def _resumed(
-    likelihood: Likelihood, point: Floats, before: NewtonState, monitor: Monitor
-) -> NewtonState:
-    state = minimize(likelihood, point[None], monitor=monitor)
-    # On the boundary or at a kink the derivatives may not be finite, although the value is.
-    if np.isinf(state.value[0]):
-        return before._replace(
-            point=point[None], value=likelihood.value(point[None]), running=state.running
-        )
-    return state
+def _if_collapsed(likelihood: Likelihood, starts: Floats, state: NewtonState) -> Solution:
+    return unbounded(likelihood, state.point, collapse(likelihood, state.point, starts))
 
 
 def judge(likelihood: Likelihood, point: Floats, otherwise: Status) -> Solution:
     """The solution at a point that is to be reported as it is, if no search improves on it."""
     value, monitor = likelihood.at(point), Monitor(point)
     if np.isfinite(value):
-        floor = value - STATIONARY - 10 * rounding(value)
+        floor = value - LEVEL - 10 * rounding(value)
         monitor.begin(point, goal=floor)
         solution = diagnose(maximize(likelihood, point, WarmStart(point), monitor), monitor)
         if solution.value >= floor and not monitor.is_over:

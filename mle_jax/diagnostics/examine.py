@@ -1,170 +1,159 @@
-"""Finding out what is irregular about a point that failed the test of health."""
+"""What is irregular about each of a batch of points that failed the health check."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-from mle_jax.diagnostics.causes import causes
-from mle_jax.diagnostics.path import NARROWEST_BAND, Origin
-from mle_jax.diagnostics.valleys import onward, retreat, runaway_from_start
-from mle_jax.diagnostics.walk import Finding, walk
-from mle_jax.likelihood import Likelihood, Pinned
-from mle_jax.results import Bools, Floats
-from mle_jax.runtime import Undifferentiable
-from mle_jax.solvers import (
-    NewtonState,
-    Solution,
-    Status,
-    collapse,
-    correct_mode,
-    final_newton_step,
-    hessian_holds,
-    infinite_rows,
-    is_healthy,
-    minimize,
-    noise,
-)
+from mle_jax.diagnostics.ridge import Stage, ridge_path
+from mle_jax.likelihood import Likelihood
+from mle_jax.linalg import along, in_basis, norm, svd
+from mle_jax.parameters import Parameters
+from mle_jax.results import Bools, Floats, Ints, any_in_row
+from mle_jax.solvers import Solution, Status, holding, lost_to_rounding, take, write
+
+# From one stage to the next, a regular direction's standard error grows by less than this.
+_SETTLED = 1.5
+# A path that has a limit moves by less than this share of its move before.
+_CONVERGING = 0.35
+# A direction with less than this share of the widest one's error may lie across its valley.
+_ACROSS = 0.03
+# In nats: how much lower than the search a path from the start may end.
+_BEHIND = 0.01
+# In lengths: how far from the penalty's centre a flat direction may seem to end.
+_CENTRED = 0.01
+# As shares of an entry's standard error: how far a flat direction or a runaway may move it.
+_WITH_FLAT, _WITH_RUNAWAY = 1e-5, 0.1
 
 
-def examine(
-    likelihood: Likelihood, state: NewtonState, start: Floats, steps: Bools | None
-) -> Solution | Floats | None:
-    """The solution at the point; or a better point to go on from; or None if neither is found.
-
-    Hold as few coordinates as leave the rest healthy, then walk each of those that were held.
-    `steps` are known to stand at their best split.
-    """
-    if infinite_rows(likelihood, state.point[0]):
-        return Solution.unconverged(
-            likelihood, state.point[0], state.value[0], Status.INFINITE_ROWS
-        )
-    state = state._replace(point=retreat(likelihood, state.point[0], start)[None])
-    smooth = np.ones(len(start), bool) if steps is None else ~steps
-    if (collapsed := collapse(likelihood, state.point[0], start) & smooth).any():
-        point = _regular_part(likelihood, state, smooth & ~collapsed, smooth & False)[0]
-        return _collapsed(likelihood, point, collapsed)
-    faded = _faded(likelihood, state, start)
-    point, regular, nuisance = _regular_part(likelihood, state, smooth, faded)
-    error = noise(Pinned(likelihood, point[None], smooth), point[smooth])
-    band = max(NARROWEST_BAND, 300 * error)
-    origin = Origin(likelihood, point, likelihood.at(point), start, band)
-    held = ~regular & smooth
-    if findings := runaway_from_start(origin, held):
-        has_moved = abs(findings[0][1].points[0] - point) > 1e-3 * abs(point)
-        held &= ~has_moved
-
-    # Under complete separation no coordinate can grow alone, but all can together.
-    ray = point * (held & ~likelihood.logarithmic)
-    if not regular.any() and (outward := _runaway(origin, ray, state, nuisance)):
-        findings, held = findings + outward, held & (ray == 0)
-    # Separated levels, however many, take one walk.
-    if together := _runaway(origin, (point - start) * (held & faded), state, nuisance):
-        findings, held = findings + together, held & ~faded
-    for axis in np.flatnonzero(held).tolist():
-        finding = walk(origin, axis, nuisance)
-        if likelihood.logarithmic[axis] and finding.shape in ("flat", "kink", "valley"):
-            # A maximum barely above its value on the edge shows no clear shape, so widen the band.
-            coarse = walk(replace(origin, band=100 * band), axis, nuisance)
-            finding = coarse if coarse.shape == "monotone" else finding
-        if finding.shape == "better":
-            return onward(likelihood, point, finding.points[0], axis)
-        if finding.shape in ("parabola", "valley"):
-            chord = (finding.points[1] - finding.points[0]) / np.sqrt(2 * finding.rise)
-            nuisance = np.column_stack([nuisance, chord])
-        if finding.shape == "parabola":
-            regular[axis] = True
-        else:
-            findings.append((axis, finding))
-    # If only some coordinates run away together, the last Newton step points along them.
-    if any(finding.shape in ("kink", "valley") for _, finding in findings):
-        drift = (final_newton_step(state)[0][0] - state.point[0]) * (held & ~regular)
-        findings += _runaway(origin, drift, state, nuisance * regular[:, None])
-
-    # A profile showed these coordinates to be regular from values alone, so check derivatives.
-    if (admitted := regular & held).any():
-        likelihood = likelihood.with_mode(correct_mode(likelihood, point, admitted))
-    if poles := [axis for axis, finding in findings if finding.shape == "pole"]:
-        return _collapsed(likelihood, point, np.isin(np.arange(len(point)), poles))
-    if (solution := _with_covariance(likelihood, point, regular, error)) is None:
-        # Far out on a runaway, rounding can hide the curvature of everything else.
-        runs_away = any(finding.shape == "runaway" for _, finding in findings)
-        return (
-            Solution.unconverged(likelihood, point, origin.value, Status.RUNAWAY)
-            if runs_away
-            else None
-        )
-    has_gradient = state.decrement[0] > max(NARROWEST_BAND, 30 * error)
-    touched = causes(likelihood.parameters, origin, solution, findings, has_gradient)
-    touched[Status.STEP] = likelihood.parameters.entries_of(~smooth)
-    for status in sorted(touched, reverse=True):
-        solution.status[touched[status]] = status
-    return solution
-
-
-def _collapsed(likelihood: Likelihood, point: Floats, culprits: Bools) -> Solution:
-    """Where the likelihood is unbounded, no entry is an estimate."""
-    found = Solution.unconverged(likelihood, point, likelihood.at(point), Status.BESIDE_COLLAPSE)
-    found.status[likelihood.parameters.entries_of(culprits)] = Status.COLLAPSE
+def unbounded(likelihood: Likelihood, points: Floats, culprits: Bools) -> Solution:
+    """The fits that collapse through some coordinates, so that no entry is an estimate."""
+    found = Solution.unconverged(likelihood, points.copy(), likelihood.value(points), Status.LOST)
+    if len(fits := np.flatnonzero(culprits.any(axis=1))):
+        rest = holding(likelihood.only(fits), points[fits], culprits[fits])
+        own = Solution.unconverged(likelihood, rest.point, rest.value, Status.BESIDE_COLLAPSE)
+        own.status[likelihood.parameters.entries_of(culprits[fits])] = Status.COLLAPSE
+        write(found, fits, own)
     return found
 
 
-def _runaway(
-    origin: Origin, heading: Floats, state: NewtonState, nuisance: Floats
-) -> list[tuple[int, Finding]]:
-    """The finding of a walk that moves several coordinates at once, if it levels off."""
-    if np.count_nonzero(heading) < 2:
-        return []
-    axis = int(np.argmax(abs(heading) * state.curvature.peak[0]))
-    finding = walk(origin, axis, nuisance[:, nuisance.any(axis=0)], heading)
-    return [(axis, finding)] if finding.shape == "monotone" else []
+def examine(
+    likelihood: Likelihood, points: Floats, starts: Floats, held: Bools, lenient: bool = False
+) -> Solution:
+    """The solutions with the `held` coordinates as they are, or `LOST` where the rest is rough."""
+    each = np.broadcast_to(held, points.shape)
+    found = holding(likelihood, points, each)
+    if len(fits := np.flatnonzero(found.stopped_short)):
+        own = likelihood.only(fits)
+        write(found, fits, _by_ridge(own, points[fits], starts[fits], held, lenient))
+    if lenient and held.any() and found.stopped_short[0]:
+        found = holding(likelihood, points, each, lenient)
+    if len(fits := np.flatnonzero(found.stopped_short)):
+        own, at = likelihood.only(fits), points[fits]
+        write(found, fits, unbounded(own, at, lost_to_rounding(own, at, starts[fits]) & ~held))
+    return found
 
 
-def _faded(likelihood: Likelihood, state: NewtonState, start: Floats) -> Bools:
-    """The plain coordinates that have lost nearly all the curvature that they once had."""
-    peak = state.curvature.peak[0]
-    units = np.diag(1 / np.where(peak > 0, peak, np.inf))
-    # Newton's method has not seen the start, if another solver went first.
-    now, first = (abs(np.diag(likelihood.hessian(at, units))) for at in (state.point[0], start))
-    return (now < NARROWEST_BAND * np.fmax(first, 1)) & (peak > 0) & ~likelihood.logarithmic
+def _by_ridge(
+    likelihood: Likelihood, points: Floats, starts: Floats, held: Bools, lenient: bool
+) -> Solution:
+    """Hold a coordinate for each irregular direction. The others must be at a regular maximum."""
+    values = likelihood.value(points)
+    found = Solution.unconverged(likelihood, points.copy(), values, Status.LOST)
+    before, last = _path(likelihood, points, starts, held, values)
+    if not len(fits := np.flatnonzero(np.isfinite(before.value))):
+        return found
+    own, before, last = likelihood.only(fits), take(before, fits), take(last, fits)
+    directions = _irregular(before, last)
+    # The path's end stands in for the point only if it is higher.
+    ends = np.where((values[fits] < last.value + 1e-9)[:, None], points[fits], last.point)
+    # Across a runaway's valley the error grows too, with the values. Holding that direction as well
+    # would shrink the errors of other entries, so first do without it.
+    widths = norm((directions.axes / last.lengths[..., None]).mT)
+    is_wide = widths > _ACROSS * widths.max(axis=1, keepdims=True)
+    rest = holding(own, ends, _pivots(directions.units * is_wide[:, None]) | held)
+    if len(again := np.flatnonzero(rest.stopped_short)):
+        pivots = _pivots(directions.units[again]) | held
+        write(rest, again, holding(own.only(again), ends[again], pivots, lenient))
+    statuses = _statuses(likelihood.parameters, before, last, directions, rest)
+    is_explained = any_in_row(statuses > 0) & rest.is_regular
+    write(found, fits, rest._replace(status=np.where(is_explained[:, None], statuses, rest.status)))
+    return found
 
 
-def _regular_part(
-    likelihood: Likelihood, state: NewtonState, allowed: Bools, faded: Bools
-) -> tuple[Floats, Bools, Floats]:
-    """Many coordinates that are healthy once the others are held: refitted, and with their axes."""
-    point, curvature = state.point[0], state.curvature
-    spread = np.nan_to_num(curvature.peak[0][:, None] * curvature.basis[0] * allowed[:, None])
-    loosest_first = scipy.linalg.qr(spread.T, mode="r", pivoting=True)[1]
-    loosest_first = loosest_first[np.argsort(~faded[loosest_first], kind="stable")]
-    held = int(max(faded.sum(), allowed.all()))
-    while (free := allowed & ~np.isin(np.arange(len(point)), loosest_first[:held])).any():
-        part = Pinned(likelihood, point[None], free)
-        refit = minimize(part, point[None, free], steps=40)
-        if is_healthy(part, refit)[0]:
-            basis = part.bases(refit.curvature.basis)[0, :, : free.sum()]
-            return part.points(final_newton_step(refit)[0])[0], free, basis
-        held = max(1, 2 * held)
-    return point, free, np.zeros((len(point), 0))
+def _path(
+    likelihood: Likelihood, points: Floats, starts: Floats, held: Bools, values: Floats
+) -> tuple[Stage, Stage]:
+    """The ridge path from the points, or from the starts where those are lost in rounding."""
+    stages = ridge_path(likelihood, points, starts, ~held)
+    if len(fits := np.flatnonzero(np.isnan(stages[0].value))):
+        origins = np.where(held, points, starts)[fits]
+        again = ridge_path(likelihood.only(fits), origins, starts[fits], ~held)
+        is_as_high = again[1].value < values[fits] + _BEHIND
+        write(stages, fits[is_as_high], take(again, is_as_high))
+    return stages
 
 
-def _with_covariance(
-    likelihood: Likelihood, point: Floats, regular: Bools, error: float
-) -> Solution | None:
-    """Refit the regular coordinates, in the first mode whose Hessian can be confirmed."""
-    if not regular.any():
-        return Solution.of(likelihood, point, likelihood.at(point), np.zeros((len(point),) * 2))
-    for mode in likelihood.modes:
-        part = Pinned(likelihood.with_mode(mode), point[None], regular)
-        try:
-            state = minimize(part, point[None, regular], steps=40)
-            if np.isfinite(state.value[0]) and not state.curvature.is_settled[0]:
-                # Rounding can reject every step, which leaves the Hessian in its first basis.
-                state = minimize(part, state.point, state.curvature.basis, steps=40)
-        except Undifferentiable:
-            continue
-        if state.decrement[0] < max(1e-8, 30 * error) and hessian_holds(part, state, error):
-            stepped, value = final_newton_step(state)
-            basis = part.bases(state.curvature.basis)[0]
-            return Solution.of(likelihood.with_mode(mode), part.points(stepped)[0], value[0], basis)
-    return None
+class _Directions(NamedTuple):
+    """Directions as columns, padded with zeros.
+
+    Attributes:
+        axes: Each is one standard error long, under the penalty.
+        units: The same in the coordinates' lengths, where they are orthonormal.
+        earlier: The axes of the stage before.
+    """
+
+    axes: Floats
+    units: Floats
+    earlier: Floats
+
+
+def _irregular(before: Stage, last: Stage) -> _Directions:
+    """The principal directions whose curvature fades with the penalty."""
+    earlier, turn = svd(before.basis / before.lengths[..., None])
+    errors, rotation = svd(last.basis / last.lengths[..., None])
+    is_irregular = (errors > _SETTLED * earlier) | (_SETTLED * earlier * before.weight**0.5 > 1)
+    chosen = (is_irregular & (errors > 1e-10))[:, None]
+    axes = last.basis @ rotation.mT * chosen
+    units = axes / last.lengths[..., None] / errors.clip(1e-10)[:, None]
+    return _Directions(axes, units, before.basis @ turn.mT * chosen)
+
+
+def _pivots(directions: Floats) -> Bools:
+    """As many coordinates as there are directions, such that holding them rules all out."""
+    found = np.zeros(directions.shape[:2], bool)
+    for fit, own in enumerate(directions):
+        own = own[:, own.any(axis=0)]
+        order = (
+            scipy.linalg.qr((own / norm(own.T)).T, mode="r", pivoting=True)[1] if own.size else []
+        )
+        found[fit, order[: own.shape[1]]] = True
+    return found
+
+
+def _statuses(
+    parameters: Parameters, before: Stage, last: Stage, directions: _Directions, rest: Solution
+) -> Ints:
+    """The status of each entry. `rest` has the regular directions."""
+
+    def errors(axes: Floats) -> Floats:
+        return norm(parameters.jacobian(last.point, axes))
+
+    # Along a flat direction nothing opposes the penalty, so the path stays at its centre.
+    axes, units, earlier = directions
+    offsets = in_basis(units, last.offset)
+    is_off_centre = abs(along(units, offsets)) > _CENTRED * norm(units)
+    converges = abs(last.move) < _CONVERGING * abs(before.move)
+
+    regular = errors(rest.basis)
+    grows = errors(axes) > _SETTLED * norm(parameters.jacobian(before.point, earlier))
+    is_flat = grows & (errors(axes * (abs(offsets) < _CENTRED)[:, None]) > _WITH_FLAT * regular)
+    is_touched = is_flat | (grows & (errors(axes) > regular))
+    is_touched |= errors(last.velocity(axes)[..., None]) > _WITH_RUNAWAY * regular
+    nears_edge = parameters.slack(last.point) < 0.9 * parameters.slack(before.point)
+    nears_edge &= parameters.entries_of(is_off_centre)
+    runs_away = parameters.entries_of(is_off_centre & ~converges) & is_touched & ~nears_edge
+    # Beside a runaway, an entry may lose its curvature although it has a limit.
+    fades = is_touched & ~is_flat & runs_away.any(axis=1, keepdims=True)
+    table = {Status.EDGE: nears_edge, Status.RUNAWAY: runs_away | fades, Status.FLAT: is_touched}
+    return np.select(list(table.values()), list(table)).astype(np.int8)

@@ -22,6 +22,7 @@ from mle_jax.solvers import (
     scan,
     take,
     with_kinks,
+    write,
 )
 
 # In nats. Maxima of equal height count as one, so that swapped labels do not.
@@ -126,7 +127,7 @@ class Maxima:
         self.met[fit] = [*(self.met[fit] or [self._own(fit)]), *solutions]
         for solution in solutions:
             if _is_better(solution, self._own(fit)):
-                self.best.write(fit, solution)
+                write(self.best, fit, solution)
 
     def listed(self, fit: int, unit: float, even_one: bool = False) -> tuple[Maximum, ...]:
         """The distinct maxima that a fit met, best first, if there were several."""
@@ -165,7 +166,7 @@ class Maxima:
                 likelihood.only(fits[chosen]), best.point[chosen], moves
             )
         rows = best.basis * (is_kinked / norm(best.basis).clip(1e-300))[..., None]
-        self.best.write(fits, with_kinks(self.likelihood, best, is_kinked, best.basis @ rows.mT))
+        write(self.best, fits, with_kinks(self.likelihood, best, is_kinked, best.basis @ rows.mT))
 
 
 def _is_better(new: Solution, old: Solution) -> bool:

@@ -5,17 +5,15 @@ Each switches between a closed form and a series, and feeds the unused branch a 
 
 import math
 
-import jax
 import jax.numpy as jnp
 
 from mle_jax.results import Array
-from mle_jax.tracing import LOG_SQRT_2PI, polynomial
+from mle_jax.tracing import polynomial
 
 _SERIES_RADIUS = 0.1
 _ATANH = tuple(1 / (2 * n + 1) for n in range(7))
 _EXPM1 = tuple(1 / math.factorial(n + 1) for n in range(11))
 _LOG_SINH = (1 / 24, -1 / 2880, 1 / 181440, -1 / 9676800)
-_MILLS = (1, -1, 3, -15, 105, -945, 10395, -135135, 2027025, -34459425)
 
 
 def scaled_log1p(a: Array, z: Array, one_plus: Array = None) -> Array:
@@ -59,15 +57,3 @@ def log_event_chance(x: Array) -> Array:
     near = hazard < _SERIES_RADIUS
     series = x - hazard / 2 + hazard**2 * polynomial(_LOG_SINH, hazard**2)
     return jnp.where(near, series, jnp.log1p(-jnp.exp(-jnp.where(near, 1, hazard))))
-
-
-def log_normal_cdf(z: Array) -> Array:
-    """Like `log_ndtr`, whose second derivative has the wrong sign far out on jax 0.10."""
-    # The second derivative squares the tail, so leave erfc well before that underflows.
-    edge = math.sqrt(-math.log(jnp.finfo(z.dtype).tiny) / 2)
-    far, upper = z < -edge, z > 0
-    depth = jnp.where(far, -z, edge)
-    series = jnp.log(polynomial(_MILLS, depth**-2)) - jnp.log(depth) - depth**2 / 2 - LOG_SQRT_2PI
-    tail = jax.lax.erfc(jnp.where(upper, z, jnp.where(far, 0, -z)) / math.sqrt(2)) / 2
-    closed = jnp.where(upper, jnp.log1p(-tail), jnp.log(jnp.where(upper, 1, tail)))
-    return jnp.where(far, series, closed)

@@ -16,7 +16,7 @@ from mle_jax.likelihood import Grouped, Likelihood, Model, empty_rows, no_data, 
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, Ints
 from mle_jax.runtime import Placement, host_algebra
-from mle_jax.solvers import Progress, Solution, Status
+from mle_jax.solvers import Progress, Solution, Status, write
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ class Members:
         pooled, nowhere = self.model.likelihood(self.placement), starts[0] * np.nan
         empty = Solution.unconverged(pooled, nowhere, np.float64(np.nan), Status.NO_ROWS)
         found = jax.tree.map(lambda one: np.empty((len(starts), *one.shape), one.dtype), empty)
-        found.write(self.rows.sizes == 0, empty)
+        write(found, self.rows.sizes == 0, empty)
 
         def chunk(run: Ints) -> FitChunk:
             return FitChunk([stack.of_sets(run) for stack in self.stacks], starts[run])
@@ -90,7 +90,7 @@ class Members:
         chunks = solve_chunks(self.model.summands, self.placement, makers, self.model.needs_scan)
         for run, solved in zip(runs, chunks, strict=True):
             is_gapless = run[-1] - run[0] < len(run)
-            found.write(slice(run[0], run[-1] + 1) if is_gapless else run, solved.solutions)
+            write(found, slice(run[0], run[-1] + 1) if is_gapless else run, solved.solutions)
             maxima |= {int(run[fit]): met for fit, met in solved.maxima.items() if met}
             bar.advance(len(run))
         return found, maxima

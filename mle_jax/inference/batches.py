@@ -10,11 +10,12 @@ import jax
 import numpy as np
 
 from mle_jax.data import Data, Stack
-from mle_jax.diagnostics import Maxima, alike, diagnose
+from mle_jax.diagnostics import Maxima, diagnose, diagnose_batch
 from mle_jax.likelihood import Likelihood, Summand, TermBatch, common_scale, run_on_batch, tile_rows
 from mle_jax.results import Bools, Floats, InputError, Maximum
 from mle_jax.runtime import Placement, host_algebra, in_parallel
 from mle_jax.solvers import (
+    LEVEL,
     Monitor,
     Solution,
     Status,
@@ -24,11 +25,15 @@ from mle_jax.solvers import (
     feasible,
     finite_mode,
     maximize,
+    restarted,
     take,
     with_signs_of,
+    write,
 )
 
-_FEWEST_ALIKE = 4
+# Few regular fits need more steps, and the diagnosis goes on with those.
+_first_attempt = partial(attempt, steps=20)
+_FEWEST_LOST = 4
 _BLOCKS_A_CHUNK = 16
 _BLOCKS_A_CHUNK_ON_ACCELERATOR = 4
 
@@ -77,7 +82,6 @@ def solve_chunks(
     """Make and solve chunks in order, one on each core at a time. `scans` seeks other maxima."""
     makers, workers = iter(makers), placement.feeders
     lengths: list[int] = []
-    models: dict[bytes, Solution] = {}
     while wave := in_parallel(list(islice(makers, len(workers)))):
         lengths = lengths or [
             tile_rows(stack.sizes, placement.block_rows(np.inf, each.density.program.row_bytes()))
@@ -88,7 +92,7 @@ def solve_chunks(
         solved = in_parallel(tasks)
         with host_algebra(wave[0].starts.shape[1]):
             for each in solved:
-                _diagnose(each, placement, models)
+                _diagnose(each, placement)
                 if scans:
                     _seek_higher(each, placement)
         yield from solved
@@ -119,11 +123,13 @@ def _together(
         )
         some = np.arange(min(len(chunk.starts), 8))
         batch = batch.with_mode(finite_mode(batch.only(some), chunk.starts[some], hessian=True))
-        found = run_on_batch(attempt, batch, chunk.starts, chunk.bases)
-        if (is_lost := np.isinf(found.value)).sum() >= _FEWEST_ALIKE:
+        found = run_on_batch(_first_attempt, batch, chunk.starts, chunk.bases)
+        if (is_lost := np.isinf(found.value)).sum() >= _FEWEST_LOST:
             pooled = _single(summands, chunk, is_lost, placement).with_mode(batch.mode)
             common = _common_start(pooled, chunk.starts[is_lost][0])
-            found = run_on_batch(attempt, batch, np.where(is_lost[:, None], common, found.point))
+            found = run_on_batch(
+                _first_attempt, batch, np.where(is_lost[:, None], common, found.point)
+            )
         signs = with_signs_of(chunk.starts, batch, found.point, found.basis)
     return Solved(chunk, summands, batch, jax.tree.map(np.array, found.flipped(signs)), {})
 
@@ -136,26 +142,26 @@ def _common_start(pooled: Likelihood, start: Floats) -> Floats:
         return start
 
 
-def _diagnose(solved: Solved, placement: Placement, models: dict[bytes, Solution]) -> None:
-    """Diagnose a suspect alone. The first time that a problem turns up, look for it in the rest.
-
-    `models` has a solution with each problem met so far, in this chunk or an earlier one.
-    """
+def _diagnose(solved: Solved, placement: Placement) -> None:
+    """Examine the suspects together, and search further for each that this leaves unexplained."""
     starts, solutions = solved.chunk.starts, solved.solutions
-    suspects, untried = np.flatnonzero(~solutions.is_regular), list(models.values())
-    while len(suspects):
-        if untried and len(suspects) >= _FEWEST_ALIKE:
-            before = take(solutions, suspects)
-            found = alike(solved.batch.only(suspects), starts[suspects], before, untried.pop())
-            fits, found = suspects[~found.stopped_short], take(found, ~found.stopped_short)
-        else:
-            fits, model = suspects[:1], _alone(solved, suspects[0], starts[suspects[0]], placement)
-            if models.setdefault(model.status.tobytes(), model) is model:
-                untried.append(model)
-            found = batch_of(model)
-        signs = with_signs_of(starts[fits], solved.batch.only(fits), found.point, found.basis)
-        solutions.write(fits, found.flipped(signs))
-        suspects = np.setdiff1d(suspects, fits, assume_unique=True)
+    if not len(suspects := np.flatnonzero(~solutions.is_regular)):
+        return
+    if len(fits := suspects[np.isfinite(solutions.value[suspects])]):
+        found = diagnose_batch(solved.batch.only(fits), solutions.point[fits], starts[fits])
+        write(solutions, fits, found)
+    # A runaway or a collapse may be only where one route leads, unless there is just one row.
+    has_rows = sum(stack.sizes for stack in solved.chunk.stacks) > 1
+    if len(fits := np.flatnonzero(~(solutions.converged | solutions.stopped_short) & has_rows)):
+        found = restarted(solved.batch.only(fits), starts[fits])
+        is_higher = found.value < solutions.value[fits] + LEVEL
+        is_better = found.is_regular & (is_higher | solutions.is_unbounded[fits])
+        write(solutions, fits[is_better], take(found, is_better))
+    for fit in np.flatnonzero(solutions.stopped_short).tolist():
+        write(solutions, fit, _alone(solved, fit, starts[fit], placement))
+    found = take(solutions, suspects)
+    signs = with_signs_of(starts[suspects], solved.batch.only(suspects), found.point, found.basis)
+    write(solutions, suspects, found.flipped(signs))
 
 
 def _seek_higher(solved: Solved, placement: Placement) -> None:

@@ -1,6 +1,6 @@
 """Linear algebra over batches of fits, and the curvature of a likelihood."""
 
-from mle_jax.linalg.batched import along, identities, in_basis
+from mle_jax.linalg.batched import along, identities, in_basis, svd
 from mle_jax.linalg.curvature import BlockCurvature, Curvature, DenseCurvature, ImplicitCurvature
 from mle_jax.linalg.whitening import Whitening, initial_whitening, norm, squared, whiten
 
@@ -16,5 +16,6 @@ __all__ = [
     "initial_whitening",
     "norm",
     "squared",
+    "svd",
     "whiten",
 ]

@@ -5,7 +5,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mle_jax.dist import calls, special
+from mle_jax import tracing
+from mle_jax.dist import calls
 from mle_jax.likelihood import Grouped
 from mle_jax.results import Array, Bools, Floats
 
@@ -71,7 +72,7 @@ def elementwise(function: Callable[[Floats], Floats]) -> Callable[[Floats, Tree,
 
 
 # Compiled, and in float64 when it is given NumPy arrays.
-log_normal_cdf = calls.elementwise(special.log_normal_cdf)
+log_normal_cdf = calls.elementwise(tracing.log_normal_cdf)
 
 
 def least_squares(x: Floats, target: Array) -> Floats:

@@ -174,7 +174,8 @@ class Parameters:
     def slack(self, free: Floats) -> Floats:
         """How far each entry is from the edge of its constraint."""
         values = self.values(free)
-        return self._by_entry(lambda leaf: leaf.constraint.slack(leaf.part(values)))
+        slacks = [leaf.constraint.slack(leaf.part(values)) for leaf in self._leaves]
+        return _joined(slacks, free.shape[:-1])
 
     def entries_of(self, coordinates: Bools) -> Bools:
         """The entries that depend on any of some coordinates. Leading axes carry through."""

@@ -1,42 +1,33 @@
 """From a start to a maximum: Newton's method, quasi-Newton methods, optax and restarts."""
 
-from mle_jax.solvers.collapse import collapse, hangs_on_last_digits
+from mle_jax.solvers.collapse import collapse, lost_to_rounding, poles
 from mle_jax.solvers.derivatives import correct_mode, finite_mode
-from mle_jax.solvers.driver import batch_of, final_newton_step, minimize, take
+from mle_jax.solvers.driver import batch_of, final_newton_step, minimize, take, write
 from mle_jax.solvers.external import run_optimizer
 from mle_jax.solvers.feasible import feasible, impossible, infinite_rows
-from mle_jax.solvers.health import hessian_holds, is_healthy, typical_weights
+from mle_jax.solvers.health import typical_weights
 from mle_jax.solvers.lbfgs import HESSIAN_UP_TO, LBFGS_ABOVE, equilibrated, is_stationary, lbfgs
-from mle_jax.solvers.lines import Change, finite_or_inf, first_change, noise, sides, widths
+from mle_jax.solvers.lines import noise, widths
 from mle_jax.solvers.monitor import Monitor, Progress
-from mle_jax.solvers.nonsmooth import minimize_nonsmooth
-from mle_jax.solvers.quasi_newton import descend
-from mle_jax.solvers.regular import attempt
-from mle_jax.solvers.rule import LOG_STRIDE, NewtonState
+from mle_jax.solvers.nonsmooth import hidden_switches, minimize_nonsmooth
+from mle_jax.solvers.regular import attempt, holding, if_regular
+from mle_jax.solvers.rule import LEVEL, LOG_STRIDE, NewtonState
 from mle_jax.solvers.scan import Scan, scan
-from mle_jax.solvers.search import (
-    STATIONARY,
-    Stalled,
-    has_stopped,
-    if_healthy,
-    maximize,
-    polished,
-    scattered,
-)
+from mle_jax.solvers.search import Stalled, maximize, polished, restarted, scattered
 from mle_jax.solvers.signs import with_signs_of
-from mle_jax.solvers.smoothing import KINKED, at_switches, kinked, with_kinks
+from mle_jax.solvers.smoothing import KINKED, Switches, if_at_switches, kinked, with_kinks
 from mle_jax.solvers.solution import Solution, Status, marks
 from mle_jax.solvers.splits import profile_over_splits
 from mle_jax.solvers.subsamples import WarmStart, scan_sample, subsample_likelihoods, warm_start
 from mle_jax.solvers.transformation import Newton, newton
+from mle_jax.solvers.valleys import minimize_along_valley
 
 __all__ = [
     "HESSIAN_UP_TO",
     "KINKED",
     "LBFGS_ABOVE",
+    "LEVEL",
     "LOG_STRIDE",
-    "STATIONARY",
-    "Change",
     "Monitor",
     "Newton",
     "NewtonState",
@@ -45,42 +36,41 @@ __all__ = [
     "Solution",
     "Stalled",
     "Status",
+    "Switches",
     "WarmStart",
-    "at_switches",
     "attempt",
     "batch_of",
     "collapse",
     "correct_mode",
-    "descend",
     "equilibrated",
     "feasible",
     "final_newton_step",
     "finite_mode",
-    "finite_or_inf",
-    "first_change",
-    "hangs_on_last_digits",
-    "has_stopped",
-    "hessian_holds",
-    "if_healthy",
+    "hidden_switches",
+    "holding",
+    "if_at_switches",
+    "if_regular",
     "impossible",
     "infinite_rows",
-    "is_healthy",
     "is_stationary",
     "kinked",
     "lbfgs",
+    "lost_to_rounding",
     "marks",
     "maximize",
     "minimize",
+    "minimize_along_valley",
     "minimize_nonsmooth",
     "newton",
     "noise",
+    "poles",
     "polished",
     "profile_over_splits",
+    "restarted",
     "run_optimizer",
     "scan",
     "scan_sample",
     "scattered",
-    "sides",
     "subsample_likelihoods",
     "take",
     "typical_weights",
@@ -88,4 +78,5 @@ __all__ = [
     "widths",
     "with_kinks",
     "with_signs_of",
+    "write",
 ]

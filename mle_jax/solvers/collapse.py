@@ -3,8 +3,8 @@
 import numpy as np
 
 from mle_jax.likelihood import Likelihood
-from mle_jax.results import Bools, Floats
-from mle_jax.solvers.lines import noise
+from mle_jax.results import Bools, Floats, any_in_row
+from mle_jax.solvers.lines import noises
 
 # In log-likelihood units. At a true maximum, a parameter's last digits change it far less.
 _JUMP = 0.3
@@ -12,34 +12,53 @@ _BEYOND_ANY_UNITS = np.log(1e25)
 _FAR = np.log(1e6)
 
 
-def collapse(likelihood: Likelihood, point: Floats, start: Floats) -> Bools:
-    """The coordinates through which the likelihood is unbounded, if it is.
+def collapse(likelihood: Likelihood, points: Floats, starts: Floats) -> Bools:
+    """For each fit, the coordinates through which the likelihood is unbounded, if it is.
 
     The sign is a value that hangs on the last digits of a parameter, or else a parameter that has
     changed by more than any units would explain and still pays for going further.
     """
-    logarithmic, value = likelihood.logarithmic, likelihood.at(point)
-    large = _JUMP + 1e-12 * abs(value)
-    growth = np.log(abs(point) / np.where(start == 0, 1.0, abs(start)))
-    travel = np.nan_to_num(np.where(logarithmic, point - start, growth), neginf=0.0)
-    is_sensitive = hangs_on_last_digits(likelihood, point[None])[0]
-
-    def rises(moves: Floats) -> Floats:
-        return (likelihood.value(point + np.vstack([moves, -moves])) - value).reshape(2, -1)
-
-    is_far = abs(travel) > _FAR
-    is_unbounded = is_sensitive.any() or (is_far.any() and noise(likelihood, point) > large)
-    if not is_unbounded and (extreme := abs(travel) > _BEYOND_ANY_UNITS).any():
-        further, back = rises(
-            np.diag(np.sign(travel) * np.where(logarithmic, 1.0, point / 2))[extreme]
-        )
-        is_unbounded = ((back > _JUMP) & ~((further > 0.1) & (further < np.inf))).any()
-    return is_sensitive | (is_far & is_unbounded)
+    logarithmic, values = likelihood.logarithmic, likelihood.value(points)
+    travel = _travel(likelihood, points, starts)
+    is_sensitive = _hangs_on_last_digits(likelihood, points, values)
+    is_unbounded = any_in_row(is_sensitive)
+    fits, axes = np.nonzero((abs(travel) > _BEYOND_ANY_UNITS) & ~is_unbounded[:, None])
+    if len(fits):
+        outward = np.sign(travel) * np.where(logarithmic, 1.0, points / 2)
+        moves, own = outward[fits] * np.eye(points.shape[1])[axes], likelihood.only(fits)
+        further, back = (own.value(points[fits] + s * moves) - values[fits] for s in (1, -1))
+        is_unbounded[fits[(back > _JUMP) & ~((further > 0.1) & (further < np.inf))]] = True
+    return is_sensitive | ((abs(travel) > _FAR) & is_unbounded[:, None])
 
 
-def hangs_on_last_digits(likelihood: Likelihood, points: Floats) -> Bools:
+def lost_to_rounding(likelihood: Likelihood, points: Floats, starts: Floats) -> Bools:
+    """The coordinates that have gone far, in fits whose value has no digits left to go on with."""
+    is_far = abs(_travel(likelihood, points, starts)) > _FAR
+    return is_far & (noises(likelihood, points) > _JUMP / 10)[:, None] if is_far.any() else is_far
+
+
+def poles(likelihood: Likelihood, point: Floats, is_on_edge: Bools) -> Bools:
+    """The coordinates on the edge of the support in which the density is infinite there.
+
+    Beside a pole the value rises like the logarithm of the distance, and otherwise like a power.
+    """
+    found, sizes = np.zeros_like(is_on_edge), abs(point) + likelihood.logarithmic
+    for axis in np.flatnonzero(is_on_edge):
+        moves = np.outer([1e-10, 1e-8, 1e-6], sizes * (np.arange(len(point)) == axis))
+        first, second = np.diff([likelihood.value(point + s * moves) for s in (-1, 1)]).T
+        found[axis] = ((first > 1e-3) & (second < 4 * first)).any()
+    return found
+
+
+def _travel(likelihood: Likelihood, points: Floats, starts: Floats) -> Floats:
+    """The logarithm of the factor by which each coordinate, or what it is the log of, changed."""
+    growth = np.log(abs(points) / np.where(starts == 0, 1.0, abs(starts)))
+    return np.nan_to_num(np.where(likelihood.logarithmic, points - starts, growth), neginf=0.0)
+
+
+def _hangs_on_last_digits(likelihood: Likelihood, points: Floats, values: Floats) -> Bools:
     """For each fit, the coordinates whose last digits make a jump in the value."""
-    values, nudges = likelihood.value(points), _last_digits(likelihood, points)
+    nudges = _last_digits(likelihood, points)
     large, size = _JUMP + 1e-12 * abs(values), points.shape[1]
 
     def changes(moves: Floats) -> Floats:

@@ -19,6 +19,11 @@ def take(batch: T, fits: Any) -> T:
     return jax.tree.map(lambda array: array[fits], batch)
 
 
+def write(batch: T, fits: Any, others: T) -> None:
+    """Replace some fits of a tree of arrays."""
+    jax.tree.map(lambda array, new: array.__setitem__(fits, new), batch, others)
+
+
 def batch_of(one: T) -> T:
     return jax.tree.map(lambda array: np.array([array]), one)
 

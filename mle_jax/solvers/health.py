@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.likelihood import Likelihood, Objective, is_single, rounding
-from mle_jax.linalg import along, norm
+from mle_jax.linalg import along, norm, squared
 from mle_jax.results import Bools, Floats
 from mle_jax.solvers.driver import final_newton_step, take
 from mle_jax.solvers.rule import NewtonState
@@ -71,7 +71,7 @@ def typical_weights(products: Floats, axes: Floats) -> Floats:
 
 def hessian_holds(objective: Objective, state: NewtonState, noise: float) -> bool:
     """Test the Hessian alone at several step sizes, for a fit that is noisy or not quadratic."""
-    if not state.curvature.is_definite[0]:
+    if not (state.curvature.is_definite[0] and state.decrement[0] < max(1e-8, 30 * noise)):
         return False
     fit = np.ones(1, bool)
     return any(
@@ -96,14 +96,15 @@ def _prediction_errors(
             some = objective.only(fits), take(state, fits), wanted[fits]
             gradients[fits], rises[fits] = _prediction_errors(*some, step, units)
         return gradients, rises
-    rng, size = np.random.default_rng(0), state.point.shape[1]
-    direction = rng.choice([-1, 1], size) * rng.uniform(1, 2, size)
-    direction /= np.linalg.norm(direction)
+    # Onward from the Newton step: back where the Hessian was taken, the prediction always holds.
+    sizes = np.random.default_rng(0).uniform(1, 2, state.point.shape[1]).astype(state.point.dtype)
+    sizes /= np.linalg.norm(sizes)
+    direction = xp.where(state.curvature.gradient > 0, -sizes, sizes)
     points, values = final_newton_step(state)
     bases = state.curvature.basis
     move = step * units * direction
     found, gradients = objective.value_and_grad(points + along(bases, move), bases)
-    rise = move @ move / 2
+    rise = squared(move) / 2
     error = xp.maximum(abs(found - values - rise) - 10 * rounding(values), 0)
     return gradients / (step * units) - direction, error / rise
 

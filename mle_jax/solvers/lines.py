@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.likelihood import Objective, rounding
+from mle_jax.linalg import along, in_basis, norm
 from mle_jax.results import Floats
 from mle_jax.solvers.rule import LOG_STRIDE
 
@@ -81,25 +82,34 @@ def widths(objective: Objective, point: Floats, band: float = 0.5) -> Floats:
 
 
 def noise(objective: Objective, point: Floats) -> float:
-    """The rounding error in the value: what a cubic leaves unexplained over a minute distance."""
-    logarithmic, mix = objective.logarithmic, np.random.default_rng(0).uniform(1, 2, len(point))
-    error = _roughness(objective, point, np.where(logarithmic, 6e-11, 6e-13 * abs(point)) * mix)
-    if (is_extreme := logarithmic & (abs(point) > _EXTREME_LOG)).any():
+    return float(noises(objective, point[None])[0])
+
+
+def noises(objective: Objective, points: Floats) -> Floats:
+    """The rounding error in each value: what a cubic leaves unexplained over a minute distance."""
+    logarithmic, mix = (
+        objective.logarithmic,
+        np.random.default_rng(0).uniform(1, 2, points.shape[1]),
+    )
+    errors = _roughness(objective, points, np.where(logarithmic, 6e-11, 6e-13 * abs(points)) * mix)
+    if (is_extreme := logarithmic & (abs(points) > _EXTREME_LOG)).any():
         # A tiny number added to an ordinary one changes the sum in steps, which only a longer nudge
         # reveals. Unlike the roughness of a kink or a curve, they do not grow with the nudge.
-        found = [_roughness(objective, point, is_extreme * mix * 30.0**-k) for k in (4, 3, 2, 1)]
-        error = max([error, *(less for less, more in pairwise(found) if more < 5 * less)])
-    return error
+        found = [_roughness(objective, points, is_extreme * mix * 30.0**-k) for k in (4, 3, 2, 1)]
+        errors = np.max([errors, *(less * (more < 5 * less) for less, more in pairwise(found))], 0)
+    return errors
 
 
-def _roughness(objective: Objective, point: Floats, nudge: Floats) -> float:
+def _roughness(objective: Objective, points: Floats, nudges: Floats) -> Floats:
     # At even spacing, rounding errors can line up and look smooth.
     jitter = np.random.default_rng(0).uniform(-0.05, 0.05, 14)
     offsets = np.append(0.0, np.linspace(-1, 1, 14) + jitter)
-    values = objective.only(np.zeros(len(offsets), int)).value(point + offsets[:, None] * nudge)
-    floor, finite = np.nan_to_num(rounding(values[0]), posinf=0.0) / 4, np.isfinite(values)
-    if finite.sum() < 6:
-        return float(floor)
-    powers, changes = np.vander(offsets[finite], 4), values[finite] - values[finite][0]
-    residuals = changes - powers @ np.linalg.lstsq(powers, changes)[0]
-    return float(max(floor, np.sqrt(residuals @ residuals / (finite.sum() - 4))))
+    fits = np.arange(len(points)).repeat(len(offsets))
+    moved = points[fits] + np.tile(offsets, len(points))[:, None] * nudges[fits]
+    values = objective.only(fits).value(moved).reshape(len(points), -1)
+    is_finite, floors = np.isfinite(values), np.nan_to_num(rounding(values[:, 0]), posinf=0.0) / 4
+    firsts = np.take_along_axis(values, is_finite.argmax(axis=1)[:, None], axis=1)
+    changes, counts = np.where(is_finite, values - firsts, 0.0), is_finite.sum(axis=1)
+    cubics = np.linalg.qr(np.vander(offsets, 4) * is_finite[..., None])[0]
+    residuals = changes - along(cubics, in_basis(cubics, changes))
+    return np.maximum(floors, np.where(counts < 6, 0.0, norm(residuals) / abs(counts - 4) ** 0.5))

@@ -4,14 +4,18 @@ from itertools import islice
 
 import numpy as np
 
-from mle_jax.likelihood import Objective, rounding
-from mle_jax.results import Floats
+from mle_jax.likelihood import Likelihood, Objective, rounding
+from mle_jax.results import Bools, Floats
 from mle_jax.solvers.boundary import along_boundary
-from mle_jax.solvers.lines import widths
+from mle_jax.solvers.lines import noise, widths
 from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.quasi_newton import descend
+from mle_jax.solvers.rule import LEVEL
+from mle_jax.solvers.smoothing import Switches
 
 _RESTARTS = 8
+# In standard errors: how near a kink counts as at it.
+_NEAR = 0.01
 
 
 def minimize_nonsmooth(
@@ -52,3 +56,19 @@ def _axes(objective: Objective, point: Floats, lengths: Floats, rng: np.random.G
         return lengths
     _, spreads, turn = np.linalg.svd(gradients, full_matrices=False)
     return lengths[:, None] * turn.T / np.maximum(spreads / spreads[0], 1e-10)
+
+
+def hidden_switches(likelihood: Likelihood, point: Floats, smooth: Bools) -> Switches:
+    """The kinks and edges that values show, among the coordinates thought to be `smooth`."""
+    moves, value = np.diag(widths(likelihood, point)), likelihood.at(point)
+    level = LEVEL + 30 * noise(likelihood, point)
+
+    def rises(step: float) -> Floats:
+        return np.array([likelihood.value(point + s * moves) - value for s in (-step, step)])
+
+    near, quadratic, far = rises(_NEAR).sum(axis=0), rises(4 * _NEAR).sum(axis=0) / 16, rises(3.0)
+    is_on_edge = ~(np.isfinite(near) & np.isfinite(far).any(axis=0)) & smooth
+    # Between two kinks the value may be level, as between the middle two rows of a median.
+    is_uneven = (abs(near - quadratic) > quadratic / 10 + level) | (abs(near) < LEVEL)
+    is_kinked = (near > 2 * quadratic + level) | (is_uneven & (far > level).all(axis=0))
+    return Switches((is_kinked & smooth & ~is_on_edge)[None], is_on_edge[None], moves[None])

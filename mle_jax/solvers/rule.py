@@ -19,9 +19,16 @@ from mle_jax.results import Array
 LOG_STRIDE = 3.0
 # The decrement at which a fit is done, unless it is told otherwise.
 EXACT = 1e-16
-# Below this decrement, stop as soon as a step fails to shrink it tenfold.
-_STAGNATION = 1e-9
+# Below this decrement, a step that fails to shrink it tenfold ends the search. Near a regular
+# maximum steps do far better, and a runaway must not be followed until rounding takes over.
+STAGNATION = 1e-4
+# Below this one the point is as good as found, and only its curvature may be in doubt.
+_CLOSE = 1e-9
+# In nats: a change of the value that counts as none.
+LEVEL = 1e-6
 _MOST_FLAT_STEPS = 25
+# The longest step off a saddle, in the metric. Along a flat axis, rounding can pass for a saddle.
+_ESCAPE = 100.0
 
 
 class NewtonState(NamedTuple):
@@ -64,6 +71,7 @@ class Rule:
             that it has shown, as Moré's Levenberg-Marquardt does; "relative" by its size.
         initial_radius: The first radius, as a share of a full step. Infinity tries Newton's own.
         resolution: The smallest scaled curvature that the derivatives can tell from zero.
+        stagnation: The decrement below which slow progress ends the search.
     """
 
     logarithmic: tuple[bool, ...] = (False,)
@@ -71,6 +79,7 @@ class Rule:
     metric: Literal["peak", "relative"] = "peak"
     initial_radius: float = np.inf
     resolution: float = 1e-24
+    stagnation: float = STAGNATION
 
     def init(self, points: Array, bases: Array | None = None) -> NewtonState:
         xp = points.__array_namespace__()
@@ -122,14 +131,13 @@ class Rule:
             else xp.where(np.array(self.logarithmic), 1.0, abs(params)),
         )
         moved = state._replace(point=params, value=value, curvature=curvature)
-        is_close = moved.decrement < _STAGNATION
+        is_close = moved.decrement < _CLOSE
         has_linear_axis = curvature.has_linear_axis | (is_close & (~curvature.is_settled | is_same))
         moved = moved._replace(flat_steps=xp.where(has_linear_axis, state.flat_steps + 1, 0))
-        is_done = (moved.decrement < self.tolerance) | (
-            is_close & ~is_first & (moved.decrement > state.decrement / 10)
-        )
+        is_slow = ~is_first & (moved.decrement > state.decrement / 10)
+        is_done = moved.decrement < xp.where(is_slow, self.stagnation, 0.0).clip(self.tolerance)
         is_done &= curvature.is_settled & (norm(curvature.escape) == 0)
-        negligible = rounding(state.value) / 10 + _STAGNATION * xp.minimum(state.decrement, 1.0)
+        negligible = rounding(state.value) / 10 + _CLOSE * xp.minimum(state.decrement, 1.0)
         is_stuck = is_first | is_same | ~(state.predicted_reduction > negligible)
 
         radius, stretch = _adapted(state, ratio, accepted & ~is_same, is_flatter | is_same)
@@ -146,19 +154,21 @@ class Rule:
 
     def _proposed(self, state: NewtonState) -> NewtonState:
         xp, curvature = state.point.__array_namespace__(), state.curvature
-        # At a saddle the gradient vanishes, so step along the negative curvature.
-        side = xp.where((curvature.gradient * curvature.escape).sum(axis=-1) < 0, -1.0, 1.0)
-        direction = (
-            curvature.gradient + (side * (state.decrement < 1e-2))[:, None] * curvature.escape
+        damping = _damping(curvature.gradient, curvature.spans, state.radius)
+        step = -curvature.gradient / (1 + damping[:, None] * curvature.spans**2)
+        # At a saddle the gradient vanishes, so also go downhill along the negative curvature.
+        reach = state.radius.clip(max=_ESCAPE) / norm(curvature.escape * curvature.spans).clip(
+            1e-30
         )
-        damping = _damping(direction, curvature.spans, state.radius)
-        step = -direction / (1 + damping[:, None] * curvature.spans**2)
+        is_uphill = ((curvature.gradient - step) * curvature.escape).sum(axis=-1) > 0
+        reach = xp.where(is_uphill, -1, 1) * reach.clip(max=1.0) * (state.decrement < 1e-2)
+        step += reach[:, None] * curvature.escape
         stretch = xp.where(damping > 0, 1.0, state.stretch)
         change = along(curvature.basis, step)
         longest = abs(xp.where(np.array(self.logarithmic), change, 0.0)).max(axis=-1, initial=0.0)
         factor = xp.minimum(stretch, LOG_STRIDE / longest)
         # If converged in a poor basis, take no step and evaluate the Hessian again in the new one.
-        factor = xp.where((state.decrement < _STAGNATION) & ~curvature.is_settled, 0.0, factor)
+        factor = xp.where((state.decrement < _CLOSE) & ~curvature.is_settled, 0.0, factor)
         modelled = step * xp.minimum(factor, 1.0)[:, None]
         predicted_reduction = -(
             (curvature.gradient + along(curvature.hessian, modelled) / 2) * modelled

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.likelihood import Likelihood, can_be_smoothed, rise_from_switching, rounding
+from mle_jax.likelihood import Likelihood, can_be_smoothed
 from mle_jax.results import Bools, Floats
 from mle_jax.solvers.collapse import collapse
 from mle_jax.solvers.derivatives import correct_mode
@@ -15,8 +15,9 @@ from mle_jax.solvers.feasible import feasible
 from mle_jax.solvers.health import is_healthy, is_healthy_by_weight
 from mle_jax.solvers.lines import noise, widths
 from mle_jax.solvers.monitor import Monitor
-from mle_jax.solvers.rule import EXACT, NewtonState
-from mle_jax.solvers.smoothing import at_switches
+from mle_jax.solvers.regular import if_regular
+from mle_jax.solvers.rule import EXACT, STAGNATION, NewtonState
+from mle_jax.solvers.smoothing import if_at_switches
 from mle_jax.solvers.solution import Solution
 from mle_jax.solvers.splits import best_splits, without_gradient
 from mle_jax.solvers.subsamples import NEAR, WarmStart
@@ -24,7 +25,7 @@ from mle_jax.solvers.subsamples import NEAR, WarmStart
 _FEW_PARAMETERS = 40
 _POLISHING_GRADIENTS = 1000
 _STEPS, _STEPS_BEFORE_SMOOTHING = 300, 25
-STATIONARY = 1e-6
+_OTHER_METRIC: dict[str, Any] = {"metric": "relative", "initial_radius": 0.3}
 
 
 class Stalled(NamedTuple):
@@ -54,9 +55,11 @@ def maximize(
             break
         if stalled := _at_best_split(likelihood, start, state.point[0], monitor):
             return stalled
-        if is_collapsed := bool(collapse(likelihood, state.point[0], start).any()):
+        if is_collapsed := bool(collapse(likelihood, state.point, start[None]).any()):
             break
-        if solution := _at_switches(likelihood, start, state, monitor):
+        solution = take(if_at_switches(likelihood, start[None], state), 0)
+        if not solution.stopped_short:
+            monitor.step(solution.point, solution.value)
             return solution
         if not state.running[0]:
             break
@@ -86,6 +89,11 @@ def maximize(
     return Stalled(likelihood, start, state)
 
 
+def restarted(likelihood: Likelihood, starts: Floats) -> Solution:
+    """The first of `maximize`'s restarts, for a batch of fits."""
+    return if_regular(likelihood, minimize(likelihood, starts, steps=60, **_OTHER_METRIC))
+
+
 def polished(likelihood: Likelihood, point: Floats, monitor: Monitor) -> Solution | None:
     """The regular maximum that a few Newton steps reach. Each costs a gradient a parameter."""
     steps = int(np.clip(_POLISHING_GRADIENTS / len(point), 4, 100))
@@ -105,26 +113,6 @@ def _at_best_split(
     if not steps.any():
         return None
     return Stalled(likelihood, start, minimize(likelihood, best[None], monitor=monitor), steps)
-
-
-def _at_switches(
-    likelihood: Likelihood, start: Floats, state: NewtonState, monitor: Monitor
-) -> Solution | None:
-    """The solution, if kinks or the edge of the support explain why the search stalled."""
-    if not can_be_smoothed(likelihood):
-        return None
-    point, value = state.point[0], state.value[0]
-    # Many smooth densities choose among formulas, or check their parameters. Spare those the cost.
-    path = np.array([start, point, state.trial[0]])
-    has_switched = (abs(rise_from_switching(likelihood, path[:-1], path[1:])) > STATIONARY).any()
-    is_blocked = not (state.running[0] and np.isfinite(likelihood.at(path[-1])))
-    if not has_switched and (not is_blocked or has_stopped(likelihood, state)):
-        return None
-    found = take(at_switches(likelihood, point[None], start[None]), 0)
-    if found.stopped_short or not found.value < value + STATIONARY + 100 * rounding(value):
-        return None
-    monitor.step(found.point, found.value)
-    return found
 
 
 def _attempt(
@@ -157,7 +145,7 @@ def has_stopped(likelihood: Likelihood, state: NewtonState) -> bool:
     if np.isinf(state.value[0]):
         return False
     decrement = state.decrement[0]
-    return decrement < STATIONARY or decrement < 30 * noise(likelihood, state.point[0])
+    return decrement < STAGNATION or decrement < 30 * noise(likelihood, state.point[0])
 
 
 def _restarts(
@@ -167,7 +155,7 @@ def _restarts(
     is_costly = likelihood.is_large or len(start) > _FEW_PARAMETERS
     if is_costly and (state.curvature.has_linear_axis[0] or has_stopped(likelihood, state)):
         return
-    yield start, {"metric": "relative", "initial_radius": 0.3}
+    yield start, _OTHER_METRIC
     yield start, {"initial_radius": 0.3}
     yield scattered(likelihood, [start], np.random.default_rng(0), 1)[0], {}
 

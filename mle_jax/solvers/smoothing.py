@@ -4,14 +4,18 @@ The kinks are rounded off and the edge gets a log barrier. Each width's maximum 
 narrower one, as in an interior-point method.
 """
 
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
 
-from mle_jax.likelihood import Likelihood, Pinned, Smoothed, rise_from_switching, rounding
+from mle_jax.likelihood import Likelihood, Smoothed, can_be_smoothed, rise_from_switching, rounding
 from mle_jax.linalg import norm
 from mle_jax.results import Bools, Floats
-from mle_jax.solvers.driver import final_newton_step, minimize
-from mle_jax.solvers.health import is_healthy
-from mle_jax.solvers.solution import Solution, Status, marks
+from mle_jax.solvers.driver import minimize, take, write
+from mle_jax.solvers.regular import holding
+from mle_jax.solvers.rule import LEVEL, STAGNATION, NewtonState
+from mle_jax.solvers.solution import Solution, Status
 
 # In nats a row.
 _WIDTHS = 20.0 ** -np.arange(8)
@@ -26,27 +30,68 @@ _ON_EDGE = 1e-5
 _FOLLOWS = 0.15
 
 
-def at_switches(likelihood: Likelihood, points: Floats, insides: Floats) -> Solution:
-    """The maximum near each point. A fit is `LOST` unless all but its switches are regular.
+class Switches(NamedTuple):
+    """The coordinates that stand at a kink or on the edge of the support, in a batch of fits.
 
-    `insides` are points within the support.
+    Attributes:
+        wide: Axes that are about one standard error long.
     """
-    points, wide, is_followed = _path(likelihood, points + (insides - points) / 100)
-    found = Solution.unconverged(likelihood, points, likelihood.value(points), Status.LOST)
-    if not len(fits := np.flatnonzero(is_followed)):
+
+    is_kinked: Bools
+    is_on_edge: Bools
+    wide: Floats
+
+    @property
+    def held(self) -> Bools:
+        return self.is_kinked | self.is_on_edge
+
+    def marked(self, likelihood: Likelihood, rest: Solution) -> Solution:
+        """The solutions that have these coordinates held, with the statuses that follow."""
+        points, bases, wide, cross = rest.point, rest.basis, self.wide, np.zeros_like(self.wide)
+        on_edge = likelihood.parameters.entries_of(self.is_on_edge) & (rest.status == 0)
+        if self.is_kinked.any() and bases.any():
+            # Between a kinked coordinate and a smooth one, the Hessian needs no smoothing.
+            units = norm(wide)[:, None] * np.eye(points.shape[1])
+            mixed = likelihood.value_grad_hessian(points, units)[2] / norm(wide)[..., None]
+            moves = wide / norm(wide)[..., None] * self.is_kinked[..., None]
+            cross = bases @ bases.mT @ mixed @ moves
+        rest = rest._replace(status=np.where(on_edge, Status.SUPPORT, rest.status))
+        return with_kinks(likelihood, rest, self.is_kinked, cross)
+
+
+def if_at_switches(likelihood: Likelihood, starts: Floats, state: NewtonState) -> Solution:
+    """The maxima of the fits that kinks or the edge of the support stalled. Others are `LOST`."""
+    found = Solution.unconverged(likelihood, state.point.copy(), state.value.copy(), Status.LOST)
+    if not can_be_smoothed(likelihood):
         return found
-    errors, size = 1 / norm(np.linalg.inv(wide[fits]).mT), points.shape[1]
-    own, anchors = likelihood.only(fits.repeat(size)), points[fits.repeat(size)]
+    # Many smooth densities choose among formulas, or check their parameters. Spare those the cost.
+    legs = pairwise([starts, state.point, state.trial])
+    has_switched = np.any([abs(rise_from_switching(likelihood, *leg)) > LEVEL for leg in legs], 0)
+    is_blocked = ~(state.running & np.isfinite(likelihood.value(state.trial)))
+    fits = np.flatnonzero(has_switched | (is_blocked & (state.decrement > STAGNATION)))
+    if len(fits):
+        inward = state.point[fits] + (starts - state.point)[fits] / 100
+        points, wide, is_followed = _path(likelihood.only(fits), inward)
+        fits, points, wide = fits[is_followed], points[is_followed], wide[is_followed]
+    if len(fits):
+        own = likelihood.only(fits)
+        switches = _switches(own, points, wide)
+        reached = switches.marked(own, holding(own, points, switches.held))
+        is_higher = reached.value < (state.value + LEVEL + 100 * rounding(state.value))[fits]
+        write(found, fits[is_higher], take(reached, is_higher))
+    return found
+
+
+def _switches(likelihood: Likelihood, points: Floats, wide: Floats) -> Switches:
+    errors, size = 1 / norm(np.linalg.inv(wide).mT), points.shape[1]
+    each = np.arange(len(points)).repeat(size)
+    own, anchors = likelihood.only(each), points[each]
     moves = (errors[..., None] * np.eye(size)).reshape(-1, size)
-    is_kinked = kinked(own, anchors, moves).reshape(errors.shape)
     beside = own.value(anchors - _ON_EDGE * moves) + own.value(anchors + _ON_EDGE * moves)
     is_on_edge = ~np.isfinite(beside).reshape(errors.shape)
-    patterns, pattern = np.unique(is_kinked + 2 * is_on_edge, axis=0, return_inverse=True)
-    for number, marked in enumerate(patterns):
-        alike = fits[pattern.ravel() == number]
-        at = points[alike], wide[alike]
-        found.write(alike, _holding(likelihood.only(alike), *at, marked == 1, marked > 1))
-    return found
+    return Switches(
+        kinked(own, anchors, moves).reshape(errors.shape) & ~is_on_edge, is_on_edge, wide
+    )
 
 
 def kinked(likelihood: Likelihood, points: Floats, moves: Floats) -> Bools:
@@ -100,28 +145,3 @@ def _path(likelihood: Likelihood, points: Floats) -> tuple[Floats, Floats, Bools
         if not len(fits) or rounding(state.value[reached]).max() > 1e-2 * _WIDTHS[1]:
             break
     return points, wide, is_followed
-
-
-def _holding(
-    likelihood: Likelihood, points: Floats, wide: Floats, is_kinked: Bools, is_on_edge: Bools
-) -> Solution:
-    """The solutions with the same coordinates held at their switches, and the rest refitted."""
-    parameters, free = likelihood.parameters, ~(is_kinked | is_on_edge)
-    bases, healthy = np.zeros_like(wide), np.ones(len(points), bool)
-    if free.any():
-        rest = Pinned(likelihood, points, free)
-        state = minimize(rest, points[:, free], steps=_STEPS_A_WIDTH)
-        healthy = is_healthy(rest, state)
-        points = rest.points(np.where(healthy[:, None], final_newton_step(state)[0], state.point))
-        bases = rest.bases(state.curvature.basis)
-    found = Solution.of(likelihood, points, likelihood.value(points), bases)
-    found.status[:, parameters.entries_of(is_on_edge)] = Status.SUPPORT
-    cross = np.zeros_like(wide)
-    if is_kinked.any() and free.any():
-        # Between a kinked coordinate and a smooth one, the Hessian needs no smoothing.
-        units = norm(wide)[:, None] * np.eye(len(free))
-        mixed = likelihood.value_grad_hessian(points, units)[2] / units.sum(axis=1)[..., None]
-        cross = bases @ bases.mT @ mixed @ (wide / norm(wide)[..., None] * is_kinked[:, None])
-    found = with_kinks(likelihood, found, is_kinked, cross)
-    found.status[~healthy] = marks(parameters, Status.LOST)
-    return found

@@ -3,7 +3,6 @@
 from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from mle_jax.likelihood import MODES, DerivativeMode, Likelihood
@@ -97,10 +96,6 @@ class Solution(NamedTuple):
 
     def flipped(self, signs: Floats) -> "Solution":
         return self._replace(point=signs * self.point, basis=signs[..., None] * self.basis)
-
-    def write(self, fits: Any, others: "Solution") -> None:
-        """Replace some fits of a batch."""
-        jax.tree.map(lambda array, new: array.__setitem__(fits, new), self, others)
 
 
 def marks(parameters: Parameters, status: Status) -> Array:

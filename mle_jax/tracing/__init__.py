@@ -9,7 +9,7 @@ from mle_jax.tracing.overflow import without_overflow
 from mle_jax.tracing.polynomials import polynomial
 from mle_jax.tracing.predictors import Predictors
 from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program, recognize
-from mle_jax.tracing.special import with_short_forms
+from mle_jax.tracing.special import log_normal_cdf, with_short_forms
 from mle_jax.tracing.switches import gain_from_switching, has_switches, smoothed
 from mle_jax.tracing.traces import FLOAT64, detached, identity, precision, trace, unjitted
 
@@ -25,6 +25,7 @@ __all__ = [
     "gain_from_switching",
     "has_switches",
     "identity",
+    "log_normal_cdf",
     "looks_up",
     "marking_bad_indices",
     "one_number",

@@ -84,7 +84,7 @@ def test_bad_groups_keep_their_problems_and_spoil_nothing(monkeypatch):
     with pytest.warns(mle.FitWarning, match="3 of 50 fits") as caught:
         fits = mle.fit_many(gamma, y, SHAPE_SCALE, missing="drop")
     assert len(caught) == 1
-    assert diagnosed == [3, 4]
+    assert diagnosed == [4]
     with unwarned():
         assert kinds(fits[3]) == kinds(mle.fit(gamma, y[3], SHAPE_SCALE))
     assert "no_maximum" in kinds(fits[3])

@@ -1,0 +1,160 @@
+"""The path of the maximum under an ever weaker ridge penalty, which shows what is irregular.
+
+With the penalty every maximum is regular, so Newton's method finds it. As the penalty fades, a
+regular coordinate settles, a flat one keeps the penalty as its only curvature, and one that runs
+away keeps moving. The path comes from the side of the start, and ends before rounding takes over.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, final
+
+import jax
+import numpy as np
+
+from mle_jax.likelihood import Likelihood, Modified, Pinned, rounding
+from mle_jax.linalg import along, identities, in_basis, norm, squared
+from mle_jax.results import Bools, Floats, Ints
+from mle_jax.solvers import final_newton_step, minimize_along_valley, take, write
+
+# In nats: twice the penalty on a coordinate that is one of its lengths from the centre.
+_WEIGHTS = (1.0, 0.1, 0.01, 1e-3, 1e-5, 1e-7, 1e-9)
+# A stage's gradient, as a share of its weight. In a curved valley the rest looks like curvature.
+_TOLERANCE = 1e-5
+# In lengths: the Newton step that may be left at the end of a stage.
+_LEFT = 3e-3
+# In lengths: an error so large that only rounding can keep it from growing.
+_VAGUE = 100.0
+# In nats: by how much a path may end worse than the point that it began from.
+_WORSE = 1e-3
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class _Ridged(Modified):
+    """The likelihood plus `|stiffness * (point - centre)|² / 2`."""
+
+    likelihood: Likelihood
+    centres: Floats
+    stiffness: Floats
+
+    def only(self, fits: Ints) -> Self:
+        own = self.likelihood.only(fits)
+        return replace(
+            self, likelihood=own, centres=self.centres[fits], stiffness=self.stiffness[fits]
+        )
+
+    def penalty(self, points: Floats) -> Floats:
+        return squared(self.stiffness * (points - self.centres)) / 2
+
+    def value(self, points: Floats) -> Floats:
+        return self.likelihood.value(points) + self.penalty(points)
+
+    def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
+        value, gradient = self.likelihood.value_and_grad(points, bases)
+        pull = self.stiffness**2 * (points - self.centres)
+        pull = pull if bases is None else in_basis(bases, pull)
+        return value + self.penalty(points), gradient + pull
+
+    def value_grad_hessian(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
+        value, gradient, hessian = self.likelihood.value_grad_hessian(points, bases)
+        axes = self.stiffness[..., None] * bases
+        pull = in_basis(axes, self.stiffness * (points - self.centres))
+        return value + self.penalty(points), gradient + pull, hessian + axes.mT @ axes
+
+
+class Stage(NamedTuple):
+    """Each fit's maximum under one weight. It is NaN for a fit that did not get there.
+
+    Attributes:
+        value: The negative log-likelihood, without the penalty.
+        basis: The axes of the penalized curvature, each one standard error long.
+        lengths: What a long way is in each coordinate.
+        offset: How many of those it is from the penalty's centre.
+        move: How far it is from the stage before.
+    """
+
+    point: Floats
+    value: Floats
+    basis: Floats
+    weight: Floats
+    lengths: Floats
+    offset: Floats
+    move: Floats
+
+    def velocity(self, axes: Floats) -> Floats:
+        """How fast the point moves along some of the axes, as the weight's logarithm falls."""
+        return along(axes, in_basis(axes, self.weight * self.offset / self.lengths))
+
+
+def ridge_path(
+    likelihood: Likelihood, points: Floats, starts: Floats, free: Bools
+) -> tuple[Stage, Stage]:
+    """The last two stages that each fit reaches from `points`, moving the `free` coordinates."""
+    lengths, values = _lengths(likelihood, points, starts), likelihood.value(points)
+    # Off the start, so that a flat direction is shown by a move and not by the Hessian alone.
+    centres = np.where(free, starts + lengths * np.cos(np.arange(len(free))) / 10, points)
+    shapes = Stage(points, values, identities(points), values[:, None], points, points, points)
+    last, before = (jax.tree.map(lambda a: np.full_like(a, np.nan), shapes) for _ in range(2))
+    fits, guesses, bases = np.arange(len(points)), points, None
+    for weight in _WEIGHTS:
+        ridged = _Ridged(likelihood, centres, weight**0.5 / lengths).only(fits)
+        if bases is not None:
+            guesses = _predicted(ridged, take(last, fits), starts[fits], weight)
+        part = Pinned(ridged, points[fits], free)
+        limits: Any = {"tolerance": (_TOLERANCE * weight) ** 2, "stagnation": _LEFT**3 * weight}
+        state = minimize_along_valley(part, guesses[:, free], bases, **limits)
+        parts, total = final_newton_step(state)
+        reached = part.points(parts)
+        stage = Stage(
+            reached,
+            total - ridged.penalty(reached),
+            part.bases(state.curvature.basis),
+            np.full((len(fits), 1), weight),
+            lengths[fits],
+            (reached - centres[fits]) / lengths[fits],
+            reached - last.point[fits],
+        )
+        left = abs(reached - part.points(state.point)) / stage.lengths
+        is_done = state.curvature.is_definite & (state.decrement < 1e-2) & (left < _LEFT).all(1)
+        is_done &= stage.value < values[fits] + ridged.penalty(points[fits]) + _WORSE
+        is_done &= ~state.running & ~_is_rounding(take(last, fits), stage)
+        fits, bases = fits[is_done], state.curvature.basis[is_done]
+        write(before, fits, take(last, fits))
+        write(last, fits, take(stage, is_done))
+        if not len(fits):
+            break
+    return before, last
+
+
+def _lengths(likelihood: Likelihood, points: Floats, starts: Floats) -> Floats:
+    """What a long way is in each coordinate: its travel, its size, or one example's error."""
+    eye = identities(points)
+    curvatures = (
+        abs(np.linalg.diagonal(likelihood.value_grad_hessian(at, eye)[2]))
+        for at in (points, starts)
+    )
+    errors = np.nan_to_num(np.sqrt(likelihood.examples_a_fit / np.fmax(*curvatures)), posinf=0.0)
+    sizes = np.where(likelihood.logarithmic, 1.0, np.maximum(abs(starts), errors))
+    lengths = np.maximum(abs(points - starts), sizes)
+    return np.where(lengths > 0, lengths, 1.0)
+
+
+def _is_rounding(last: Stage, stage: Stage) -> Bools:
+    """Whether two stages differ as no true maxima could, in their gain or in a large error."""
+    further = (squared(stage.offset) - squared(last.offset)) / 2
+    least, most = further * stage.weight[:, 0], further * last.weight[:, 0]
+    gain, error = last.value - stage.value, 10 * rounding(stage.value)
+    was, widest = (norm(one.basis / one.lengths[..., None]).max(axis=1) for one in (last, stage))
+    is_stalled = (was > _VAGUE) & (widest < 3 * was)
+    return is_stalled | ((further > _LEFT) & ((gain < least - error) | (gain > most + error)))
+
+
+def _predicted(ridged: _Ridged, last: Stage, starts: Floats, weight: float) -> Floats:
+    """A start for the next stage: logarithms run away by equal steps, and others by factors."""
+    distance = last.point - starts
+    steps = last.velocity(last.basis) * np.log(last.weight / weight)
+    factors = np.nan_to_num(distance * np.expm1(steps / distance))
+    guesses = last.point + np.where(ridged.logarithmic, steps, factors)
+    # A guess beside the floor of a narrow valley is good, although its value is worse.
+    is_near = ridged.value(guesses) < ridged.value(last.point) + 1
+    return np.where(is_near[:, None], guesses, last.point)
