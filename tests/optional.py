@@ -16,7 +16,9 @@ class _OnFirstUse:
         return getattr(pytest.importorskip(self._module), name)
 
 
-sm, mpmath, figure = map(_OnFirstUse, ["statsmodels.api", "mpmath", "matplotlib.figure"])
+sm, mpmath, figure, eqx = map(
+    _OnFirstUse, ["statsmodels.api", "mpmath", "matplotlib.figure", "equinox"]
+)
 # The sweep takes its answers from statsmodels.
 broken, healthy, multimodal, rough, scoring = (
     _OnFirstUse(f"benchmarks.sweep.{name}")
@@ -32,6 +34,7 @@ else:
 
 __all__ = [
     "broken",
+    "eqx",
     "figure",
     "given",
     "healthy",

@@ -106,6 +106,11 @@ def _comparable(fits: Mapping[Any, Fit]) -> dict[Any, Fit]:
     if not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("Pass the results of mle.fit.")
     for name, fit in fits.items():
+        if fit.is_trained:
+            raise InputError(
+                f"Model {name} was trained, not fitted to a maximum, so its likelihood cannot be "
+                "ranked or tested. Compare cross_entropy on held-out rows."
+            )
         is_unbounded = fit._handle is not None and fit._handle.solution.is_unbounded
         if is_unbounded or any(problem.kind == "not_converged" for problem in fit.problems):
             raise InputError(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optax
 
-from mle_jax.fitting import options
+from mle_jax.fitting import evaluating, options
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.result import Fit
 from mle_jax.fitting.route import Route
@@ -23,7 +23,7 @@ from mle_jax.likelihood import (
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, InputError, trees
 from mle_jax.runtime import Placement, ProcessGroup, host_algebra
-from mle_jax.solvers import Monitor, Newton, Progress
+from mle_jax.solvers import EarlyStopping, Monitor, Newton, Progress
 
 
 class Interrupted(KeyboardInterrupt):
@@ -69,12 +69,19 @@ def fit_terms(
     dtype: Any,
     distributed: bool,
     progress: bool | None,
+    validation: Any = None,
+    patience: int | None = None,
 ) -> Fit:
     optimizer, batch_size, max_steps, polish, starts, seed = search
     cov_type = options.covariance_for(cov_type, *(spec.roles for spec in specs.values()))
     optimizer = _checked_optimizer(optimizer, batch_size, max_steps)
     options.check_count("starts", starts, 1)
     options.check_count("seed", seed, 0)
+    if validation is not None and (optimizer is None or starts > 1 or distributed):
+        raise InputError(
+            "validation stops an optimizer early, so it needs one, such as optax.adam(0.01), and "
+            "one start in one process. To score any other fit, use fit.cross_entropy(data)."
+        )
     if distributed and any(spec.wrapper for spec in specs.values()):
         raise InputError(
             "Groups and series cannot be distributed, since one could span two processes. Pad them "
@@ -97,9 +104,9 @@ def fit_terms(
     if in_float32:
         twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
         searcher = likelihood.with_terms(twins)
-    route = Route(
-        likelihood, searcher, optimizer, batch_size, max_steps, polish, searching, model.needs_scan
-    )
+    stopping = None if validation is None else _stopping(model, likelihood, validation, patience)
+    steps = optimizer, batch_size, max_steps, polish
+    route = Route(likelihood, searcher, *steps, searching, model.needs_scan, stopping)
     with host_algebra(parameters.size), Progress(progress, "steps", max_steps) as bar:
         monitor = Monitor(parameters.start, bar, likelihood.unit)
         try:
@@ -107,7 +114,27 @@ def fit_terms(
             result = assemble(model, likelihood, solution, cov_type, seed)
         except KeyboardInterrupt:
             raise Interrupted(parameters, monitor.best) from None
-    return replace(result, history=-np.array(monitor.history) / likelihood.unit, maxima=maxima)
+    checks = stopping.history if stopping else None
+    if checks and not np.isfinite(checks.cross_entropy[checks.best]):
+        raise InputError(
+            "In validation: the log-density of some row was never finite. Fit without validation, "
+            "and find such rows with fit.log_density(data)."
+        )
+    history = -np.array(monitor.history) / likelihood.unit
+    return replace(result, history=history, validation=checks, maxima=maxima)
+
+
+def _stopping(
+    model: Model, likelihood: Likelihood, validation: Any, patience: int | None
+) -> EarlyStopping:
+    if patience is not None:
+        options.check_count("patience", patience, 1)
+    term, start = model.terms[0], likelihood.parameters.start
+    try:
+        source = evaluating.weighted_source(term, validation)
+        return EarlyStopping(*evaluating.held_out(likelihood, start, term, source), patience)
+    except InputError as error:
+        raise InputError(f"In validation: {error}") from error
 
 
 def _checked_optimizer(

@@ -1,6 +1,6 @@
 """The fitted density, on new data or over the old."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -40,10 +40,10 @@ def with_missing(term: Observations, missing: str | None) -> Observations:
 
 
 def _on_new_data(
-    handle: Handle, term: Observations, source: Source
+    fitted: Likelihood, point: Floats, term: Observations, source: Source
 ) -> tuple[Observations, Likelihood]:
     """The term on other rows, without any expected count."""
-    spec, fitted = replace(term.spec, expected_count=None), handle.likelihood
+    spec = replace(term.spec, expected_count=None)
     if spec.wrapper:
         tracing = Tracing(fitted.parameters, with_steps=True)
         term = Observations.of_table(None, spec, tracing, in_memory(source))
@@ -51,13 +51,13 @@ def _on_new_data(
         data = Data.read(source, term.schema, np.random.default_rng(0))
         term = replace(term, data=data, summands=term.summands[:1], parts=(data,))
     likelihood = Likelihood.of_parts(term.summands, term.parts, fitted.placement)
-    check_indices(likelihood, handle.solution.point)
+    check_indices(likelihood, point)
     return term, likelihood
 
 
 def log_densities(handle: Handle, term: Observations, data: Any) -> Floats:
     source, point = Source(data, {}), handle.solution.point
-    term, likelihood = _on_new_data(handle, term, source)
+    term, likelihood = _on_new_data(handle.likelihood, point, term, source)
     found = np.full(term.data.counts.rows + term.data.counts.dropped, np.nan)
     for part in likelihood.terms:
         if part.summand.steps is None:
@@ -73,13 +73,25 @@ def log_densities(handle: Handle, term: Observations, data: Any) -> Floats:
 
 
 def cross_entropy(handle: Handle, term: Observations, source: Source) -> float:
-    likelihood, point = _on_new_data(handle, term, source)[1], handle.solution.point
+    point = handle.solution.point
+    return held_out(handle.likelihood, point, term, source)[0](point)
+
+
+def held_out(
+    fitted: Likelihood, point: Floats, term: Observations, source: Source
+) -> tuple[Callable[[Floats], float], int]:
+    """The cross-entropy of new rows at any point, and their number. `point` is to check them."""
+    likelihood = _on_new_data(fitted, point, term, source)[1]
     if not likelihood.counts.rows:
         raise InputError("The data has no rows.")
-    mean = likelihood.at(point) / likelihood.n
-    if term.spec.expected_count is None:
-        return mean
-    return mean + float(np.log(expected_count(handle.likelihood.named(term.name), point)))
+
+    def at(point: Floats) -> float:
+        mean = likelihood.at(point) / likelihood.n
+        if term.spec.expected_count is None:
+            return mean
+        return mean + float(np.log(expected_count(fitted.named(term.name), point)))
+
+    return at, likelihood.counts.rows
 
 
 def plot_density(
@@ -93,7 +105,10 @@ def plot_density(
         )
     if data is None:
         handle.checked()
-    shown = term if data is None else _on_new_data(handle, term, weighted_source(term, data))[0]
+        shown = term
+    else:
+        source = weighted_source(term, data)
+        shown = _on_new_data(handle.likelihood, handle.solution.point, term, source)[0]
     rows, field = shown.data.held, density.fields[0]
 
     def log_density(grid: np.ndarray) -> Floats:

@@ -19,7 +19,7 @@ class Handled(Estimate):
         if self._handle is None:
             raise InputError(
                 f"{purpose} needs the function and the data, which a loaded fit does not have. "
-                "Call mle.fit again; starting from this fit's params makes that quick."
+                "Call mle.fit again; starting from fit.as_start(init) makes that quick."
             )
         return self._handle
 

@@ -76,7 +76,7 @@ class _Term(NamedTuple):
         _check_rows(leaves, weights)
 
         def of_row(point: Array, *row: Array) -> Array:
-            params = jax.tree.map(lambda leaf: leaf.astype(dtype), parameters.tree(point))
+            params = trees.map_with_path(lambda _, leaf: leaf.astype(dtype), parameters.tree(point))
             return one_number(function(params, jax.tree.unflatten(structure, row))).astype(dtype)
 
         start = jnp.asarray(parameters.start, dtype)

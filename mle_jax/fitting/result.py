@@ -12,6 +12,7 @@ from mle_jax.fitting import evaluating, profiles
 from mle_jax.fitting.derived import Derived, Method, intervals
 from mle_jax.fitting.handled import Handled
 from mle_jax.inference import Bootstrap, Quantities, TestResult
+from mle_jax.parameters import with_values_of
 from mle_jax.results import Floats, InputError, Interval, Ints, trees, wald_interval, warn
 
 if TYPE_CHECKING:
@@ -199,6 +200,14 @@ class Fit(Handled):
         chosen = evaluating.with_missing(handle.model.term(term), missing)
         source = evaluating.weighted_source(chosen, data, freq_weights)
         return evaluating.cross_entropy(handle, chosen, source)
+
+    def as_start(self, init: Any) -> Any:
+        """`init` with this fit's estimates, to start another fit from.
+
+        It gives a loaded fit its constraints and classes back. A leaf of `init` keeps its own value
+        if it is fixed, or if the estimate is not strictly inside its constraint.
+        """
+        return with_values_of(self.params, init)
 
     def predict(self, *arguments: Any, **keywords: Any) -> Any:
         """Only a fit from `mle.models` can predict. Any other says so."""

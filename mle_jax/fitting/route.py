@@ -13,6 +13,7 @@ from mle_jax.results import Floats, InputError, Maximum
 from mle_jax.solvers import (
     HESSIAN_UP_TO,
     LBFGS_ABOVE,
+    EarlyStopping,
     Monitor,
     Solution,
     Status,
@@ -57,6 +58,7 @@ class Route:
     polish: bool
     rng: np.random.Generator
     needs_scan: bool
+    stopping: EarlyStopping | None = None
 
     def best_of(self, starts: int, monitor: Monitor) -> tuple[Solution, tuple[Maximum, ...]]:
         """The best solution from the user's start and others around it, and the maxima met."""
@@ -136,12 +138,12 @@ class Route:
         monitor: Monitor,
     ) -> Solution:
         """The result of the user's optimizer, or a regular maximum a few Newton steps from it."""
-        steps = self.batch_size, self.max_steps
+        steps = self.batch_size, self.max_steps, self.stopping
         point, blew_up, seeks_the_maximum = run_optimizer(
             searcher, optimizer, start, monitor, self.rng, *steps
         )
         if len(start) <= HESSIAN_UP_TO:
-            if not self.polish:
+            if not (self.polish or self.stopping):
                 return self._as_it_stands(likelihood, start, point, Status.OPTIMIZER_ENDED)
             if seeks_the_maximum():
                 smooth = self._prepared(start, hessian=True)[0]

@@ -24,6 +24,8 @@ def fit(
     batch_size: int | None = None,
     max_steps: int | None = None,
     polish: bool = True,
+    validation: Any = None,
+    patience: int | None = 10,
     starts: int = 1,
     seed: int = 0,
     freq_weights: Any = None,
@@ -46,7 +48,8 @@ def fit(
         data: An array, a tuple or dict of arrays, a pandas, polars or pyarrow table, or
             `mle.stream(...)`, with examples along axis 0.
         init: The start: any pytree of numbers and arrays, whose leaves may be wrapped in
-            `positive`, `bounded`, `simplex`, `ordered`, `positive_definite` or `fixed`.
+            `positive`, `bounded`, `simplex`, `ordered`, `positive_definite` or `fixed`. An
+            equinox module is one.
         expected_count: `params -> number`, for an extended likelihood or a point process. The
             function is then the log of an intensity, and this is its integral.
         penalty: `params -> number`, smooth, which is subtracted from the total log-likelihood.
@@ -57,6 +60,10 @@ def fit(
             by default 1,000 or five epochs, whichever is more.
         polish: Whether a few Newton steps try to finish the result of your `optimizer`. One that
             regularizes, or freezes a parameter, keeps its own.
+        validation: Held-out data with the same columns. Your `optimizer` then stops early, and the
+            result is the point at which the cross-entropy of this data was lowest.
+        patience: How many checks of `validation` that are worse than the best end the run. With
+            None it takes all of its steps.
         starts: How many starting points to try: yours, then others scattered around.
         seed: The source of all randomness.
         freq_weights: How many identical examples each row stands for: an array or a column name.
@@ -103,6 +110,8 @@ def fit(
             dtype,
             distributed,
             progress,
+            validation,
+            patience,
         )
     for problem in result.problems:
         warn(str(problem))

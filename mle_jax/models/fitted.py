@@ -142,6 +142,11 @@ def regress(
             "A formula cannot be distributed, because each process would find its own levels and "
             "transforms. Build the columns yourself, and call mle.fit."
         )
+    if options.get("validation") is not None:
+        raise InputError(
+            "A formula model is fitted to its maximum, and does not stop early. Score it on "
+            "held-out rows with fit.cross_entropy(frame)."
+        )
     own = _given(offset=options.pop("offset", None), **columns)
     passed = _given(**{role: options.get(role) for role in Roles._fields})
     missing, table = options.get("missing", "raise"), Frame(frame)

@@ -1,7 +1,7 @@
 """The user's tree of parameters, and the flat free vector that the optimizers see."""
 
 from mle_jax.parameters.moves import moved
-from mle_jax.parameters.tree import Parameters, values_of
+from mle_jax.parameters.tree import Parameters, values_of, with_values_of
 from mle_jax.parameters.wrappers import (
     bounded,
     fixed,
@@ -21,4 +21,5 @@ __all__ = [
     "positive_definite",
     "simplex",
     "values_of",
+    "with_values_of",
 ]

@@ -35,8 +35,26 @@ class _Leaf:
 def values_of(init: Any) -> Any:
     """The tree of starts without their constraints."""
     leaves = [leaf for _, leaf in _named_leaves(init)]
-    shell = trees.map_with_path(lambda path, leaf: 0.0, init, _is_list_of_numbers)
+    shell = trees.map_with_path(lambda path, leaf: np.zeros(()), init, _is_list_of_numbers)
     return trees.with_leaves(shell, (leaf.value for leaf in leaves))
+
+
+def with_values_of(params: Any, init: Any) -> Any:
+    """`init` with the values of the like-named leaves of `params`, wherever they can be a start."""
+    values = {trees.path_name(at, "params"): leaf for at, leaf in trees.leaves_with_path(params)}
+    leaves = dict(_named_leaves(init))
+    ours = {(name, np.shape(value)) for name, value in values.items()}
+    if odd := sorted(ours ^ {(name, leaf.value.shape) for name, leaf in leaves.items()}):
+        raise InputError(
+            "init must have the names and shapes of the fit's parameters. Only one of the two has "
+            f"{listing(f'{name} of shape {shape}' for name, shape in odd)}."
+        )
+
+    def started(name: str, own: Constrained) -> Constrained:
+        new = Constrained(np.array(values[name]), own.constraint)
+        return own if isinstance(own.constraint, Fixed) or _fault(new) else new
+
+    return trees.with_leaves(values_of(init), (started(*each) for each in leaves.items()))
 
 
 def _is_list_of_numbers(node: Any) -> bool:
@@ -164,7 +182,8 @@ class Parameters:
 
     def free_tree(self, free: Array) -> Any:
         """The coordinates arranged like `init`, for optimizers that tell leaves apart."""
-        return trees.with_leaves(self.template, (leaf.free_part(free) for leaf in self._leaves))
+        parts = (leaf.free_part(free) for leaf in self._leaves)
+        return trees.with_leaves(trees.without_settings(self.template), parts)
 
     def jacobian(self, free: Floats, directions: Floats) -> Floats:
         """The change of each entry (rows) along each column of `directions`."""

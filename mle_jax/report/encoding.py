@@ -26,6 +26,7 @@ from mle_jax.results import (
     Signature,
     Sketch,
     TermTotal,
+    Validation,
     trees,
 )
 
@@ -203,6 +204,12 @@ def _checked_signature(columns: tuple[ColumnSums, ...], kept: Floats) -> Signatu
     return Signature(columns, kept)
 
 
+def _checked_validation(steps: tuple[int, ...], cross_entropy: Floats) -> Validation:
+    _expect(0 < len(steps) == len(cross_entropy), "a step for each value", steps)
+    return Validation(np.array(steps), cross_entropy)
+
+
+_VALIDATION = _record(_checked_validation, steps=_tuple_of(_COUNT), cross_entropy=_VECTOR)
 _COLUMN = _record(ColumnSums, name=_TEXT, is_named=_BOOL, sums=_MATRIX, outcomes=_tuple_of(_COUNT))
 _SIGNATURE = _optional(_record(_checked_signature, columns=_tuple_of(_COLUMN), kept=_VECTOR))
 _TERM = _record(
@@ -222,7 +229,7 @@ ESTIMATE = _record(
     n_dropped=_COUNT,
     n_clusters=_optional(_COUNT),
     loglik=_FLOAT,
-    template=Codec(_write_tree, _read_tree),
+    template=Codec(lambda tree: _write_tree(trees.without_settings(tree)), _read_tree),
     names=_tuple_of(_TEXT),
     values=_VECTOR,
     floor=_VECTOR,
@@ -232,6 +239,7 @@ ESTIMATE = _record(
     maxima=_tuple_of(_record(Maximum, loglik=_FLOAT, values=_VECTOR, count=_COUNT)),
     passes=_FLOAT,
     history=_VECTOR,
+    validation=_added(_optional(_VALIDATION)),
     has_sampling_weights=_added(_optional(_BOOL)),
     df_resid=_added(_optional(_whole(1))),
     bias_factors=_added(_optional(_VECTOR)),

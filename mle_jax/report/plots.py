@@ -21,7 +21,8 @@ def plot_convergence(estimate: Estimate, ax: "Axes | None" = None) -> "Axes":
     """Plot the log-likelihood after each step, less its final value.
 
     The scale is logarithmic beyond 1, so that the last steps show as well as the first.
-    Steps on a subsample or a minibatch are noisy, and can lie above 0.
+    Steps on a subsample or a minibatch are noisy, and can lie above 0. With held-out data, the
+    plot is of both cross-entropies instead.
 
     Args:
         estimate: The fit.
@@ -32,6 +33,14 @@ def plot_convergence(estimate: Estimate, ax: "Axes | None" = None) -> "Axes":
     """
     ax = get_axes(ax)
     history = np.where(np.isfinite(estimate.history), estimate.history, np.nan)
+    ax.set_title(wording.status(estimate), wrap=True)
+    if (checks := estimate.validation) is not None:
+        ax.plot(-history / estimate.n, label="training")
+        ax.plot(*checks, label="held out")
+        ax.axvline(checks.steps[checks.best], color="gray", linewidth=0.8, zorder=0)
+        ax.set(xlabel="step", ylabel="cross-entropy")
+        ax.legend()
+        return ax
     best = estimate.loglik - (estimate.penalty or 0.0)
     marker = "o" if len(history) <= _MOST_MARKERS else ""
     ax.set_yscale("symlog", linthresh=1)
@@ -39,7 +48,6 @@ def plot_convergence(estimate: Estimate, ax: "Axes | None" = None) -> "Axes":
     ax.axhline(0, color="gray", linewidth=0.8, zorder=0)
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.set(xlabel="step", ylabel="log-likelihood minus its final value")
-    ax.set_title(wording.status(estimate), wrap=True)
     return ax
 
 

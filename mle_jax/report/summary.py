@@ -146,6 +146,12 @@ def _maxima(estimate: Estimate) -> Grid:
 
 def _notes(estimate: Estimate) -> list[str]:
     notes = list(estimate.notes)
+    if (checks := estimate.validation) is not None:
+        notes.append(
+            f"These are the values after step {checks.steps[checks.best]:,} of "
+            f"{checks.steps[-1]:,}, where the held-out cross-entropy was lowest: "
+            f"{wording.significant(checks.cross_entropy[checks.best], 5)}."
+        )
     if estimate.penalty is not None:
         notes.append(
             "Errors come from the penalized curvature, and do not allow for the penalty's bias. "

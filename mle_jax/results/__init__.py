@@ -10,6 +10,7 @@ from mle_jax.results.estimate import (
     JointLeaf,
     Maximum,
     TermTotal,
+    Validation,
 )
 from mle_jax.results.intervals import Interval, check_level, critical_value, shifted, wald_interval
 from mle_jax.results.problems import (
@@ -44,6 +45,7 @@ __all__ = [
     "Signature",
     "Sketch",
     "TermTotal",
+    "Validation",
     "any_in_row",
     "check_level",
     "critical_value",

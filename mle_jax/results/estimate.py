@@ -42,6 +42,23 @@ class Maximum:
     count: int
 
 
+class Validation(NamedTuple):
+    """The history of a fit on held-out data.
+
+    Attributes:
+        steps: How many steps had been taken at each check.
+        cross_entropy: The mean negative log-density there, in nats.
+    """
+
+    steps: Ints
+    cross_entropy: Floats
+
+    @property
+    def best(self) -> int:
+        """The check whose point the fit reports."""
+        return int(np.argmin(self.cross_entropy))
+
+
 @dataclass(frozen=True, eq=False)
 class TermTotal:
     """One term's part of a joint fit. The attributes are as in `Estimate`."""
@@ -72,6 +89,7 @@ class Estimate:
         problems: Everything that makes part of the fit unreliable.
         history: The total log-likelihood, less any penalty, after each step. Steps on a
             subsample or a minibatch are scaled up to all rows.
+        validation: With held-out data, the history on that.
         cov_type: The kind of covariance.
         n_clusters: The number of clusters, or None without `clusters`.
         n_dropped: How many rows `missing="drop"` removed.
@@ -105,6 +123,7 @@ class Estimate:
     converged: bool
     problems: tuple[Problem, ...]
     history: Floats
+    validation: Validation | None = None
     cov_type: CovType = "observed"
     n_clusters: int | None = None
     n_dropped: int = 0

@@ -1,5 +1,6 @@
 """Pytrees in the order that the user wrote them. JAX's own functions sort dict keys."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -18,19 +19,41 @@ def map_with_path(
     tree: Any,
     stops_at: Callable[[Any], bool] = lambda node: False,
     path: Path = (),
+    keeps_settings: bool = True,
 ) -> Any:
-    """The tree with each leaf replaced by `visit(path, leaf)`, visited in written order."""
-    if stops_at(tree):
-        return visit(path, tree)
-    if type(tree) is dict:
-        return {key: map_with_path(visit, tree[key], stops_at, (*path, key)) for key in tree}
-    children, node = jax.tree.flatten_with_path(tree, is_leaf=lambda child: child is not tree)
-    if children and not children[0][0]:
-        return visit(path, tree)
-    return jax.tree.unflatten(
-        node,
-        [map_with_path(visit, child, stops_at, (*path, _plain(key))) for (key,), child in children],
-    )
+    """The tree with each leaf replaced by `visit(path, leaf)`, visited in written order.
+
+    A module's settings, such as its activation function, are not visited. They are kept, or None.
+    """
+
+    def mapped(node: Any, path: Path, module: Any) -> Any:
+        if module is not None and _is_setting(node, module):
+            return node if keeps_settings else None
+        if stops_at(node):
+            return visit(path, node)
+        if type(node) is dict:
+            return {key: mapped(node[key], (*path, key), module) for key in node}
+        children, kind = jax.tree.flatten_with_path(node, is_leaf=lambda child: child is not node)
+        if children and not children[0][0]:
+            return visit(path, node)
+        module = node if dataclasses.is_dataclass(node) else module
+        return jax.tree.unflatten(
+            kind, [mapped(child, (*path, _plain(key)), module) for (key,), child in children]
+        )
+
+    return mapped(tree, path, None)
+
+
+def _is_setting(node: Any, module: Any) -> bool:
+    # In equinox's own layers only arrays are parameters. A dropout rate is not.
+    if type(node) is float:
+        return type(module).__module__.startswith("equinox.")
+    return isinstance(node, bool | str) or (callable(node) and is_leaf(node))
+
+
+def without_settings(tree: Any) -> Any:
+    """With None for each of a module's settings, so that JAX sees only arrays."""
+    return map_with_path(lambda path, leaf: leaf, tree, keeps_settings=False)
 
 
 def is_leaf(node: Any) -> bool:

@@ -18,6 +18,7 @@ from mle_jax.solvers.signs import with_signs_of
 from mle_jax.solvers.smoothing import KINKED, Switches, if_at_switches, kinked, with_kinks
 from mle_jax.solvers.solution import Solution, Status, marks
 from mle_jax.solvers.splits import profile_over_splits
+from mle_jax.solvers.stopping import EarlyStopping
 from mle_jax.solvers.subsamples import WarmStart, scan_sample, subsample_likelihoods, warm_start
 from mle_jax.solvers.transformation import Newton, newton
 from mle_jax.solvers.valleys import minimize_along_valley
@@ -28,6 +29,7 @@ __all__ = [
     "LBFGS_ABOVE",
     "LEVEL",
     "LOG_STRIDE",
+    "EarlyStopping",
     "Monitor",
     "Newton",
     "NewtonState",

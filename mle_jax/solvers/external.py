@@ -13,6 +13,7 @@ from mle_jax.results import Floats
 from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.optimizers import on_plain_parameters
 from mle_jax.solvers.stepper import MOST_STEPS_A_CALL, Stepper
+from mle_jax.solvers.stopping import EarlyStopping
 
 _SECONDS_A_CALL = 0.25
 _DEFAULT_STEPS = 1000
@@ -23,7 +24,7 @@ class Trained(NamedTuple):
     """Where an optimizer ended.
 
     Attributes:
-        point: Its answer, or the last finite one if it blew up.
+        point: Its answer, or the last finite one if it blew up, or the best on held-out data.
         seeks_the_maximum: Finds out whether it does, as one with weight decay does not.
     """
 
@@ -40,6 +41,7 @@ def run_optimizer(
     rng: np.random.Generator,
     batch_size: int | None,
     max_steps: int | None,
+    stopping: EarlyStopping | None,
 ) -> Trained:
     params = likelihood.parameters.free_tree(start)
     stepper = Stepper(likelihood, on_plain_parameters(optimizer, params))
@@ -55,9 +57,14 @@ def run_optimizer(
 
     point, last, taken, moved_at, count = start, carry, 0, 0, 1
     steps = steps if max_steps is None else max_steps
-    while taken < steps:
-        began = time.monotonic()
-        carry, losses = advance(carry, min(count, steps - taken))
+    answer = stepper.answering(carry)
+    if stopping:
+        stopping.check(0, start)
+    while taken < steps and not (stopping and stopping.is_over):
+        began, due = time.monotonic(), steps
+        if stopping:
+            due = min(steps, stopping.next_check(min(batch_size or rows, rows)))
+        carry, losses = advance(carry, min(count, due - taken))
         reached = stepper.point(carry[0])
         if not (np.isfinite(reached).all() and np.isfinite(losses).all()):
             break
@@ -65,11 +72,16 @@ def run_optimizer(
         moved_at = moved_at if np.array_equal(reached, point.astype(likelihood.dtype)) else taken
         monitor.best = point = reached
         monitor.record(losses * likelihood.n)
+        if stopping and taken == due:
+            stopping.check(taken, answer(carry))
         # Some optimizers wait between steps, but not for longer than they have run.
-        if max_steps is None and 0 < moved_at < taken / 3:
+        if max_steps is None and not stopping and 0 < moved_at < taken / 3:
             break
         # Short calls keep the progress bar alive and Ctrl-C prompt.
         if time.monotonic() - began < _SECONDS_A_CALL:
             count = min(2 * count, MOST_STEPS_A_CALL)
-    point = stepper.answer(last) if taken else start
+    if stopping:
+        has_failed = last is not carry and not stopping.history.best
+        return Trained(stopping.best, has_failed, lambda: False)
+    point = answer(last) if taken else start
     return Trained(point, last is not carry, partial(stepper.seeks_the_maximum, last, taken))

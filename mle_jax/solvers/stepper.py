@@ -50,8 +50,9 @@ class Stepper:
     def point(self, params: Any) -> Floats:
         return self._flat(jax.device_get(params), np).astype(np.float64)
 
-    def answer(self, carry: Carry) -> Floats:
-        return self.point(self._compiled(answer, *carry)(*carry))
+    def answering(self, example: Carry) -> Callable[[Carry], Floats]:
+        run = self._compiled(answer, *example)
+        return lambda carry: self.point(run(*carry))
 
     def seeks_the_maximum(self, carry: Carry, steps: int) -> bool:
         if nodes(carry[1], NewtonState) or not steps:
@@ -197,7 +198,9 @@ class Stepper:
     @cached_property
     def _order(self) -> list[int]:
         """JAX sorts the keys of a dict, and the free vector is in written order."""
-        numbered = trees.with_leaves(self.likelihood.parameters.template, itertools.count())
+        numbered = trees.with_leaves(
+            self._tree(self.likelihood.parameters.start), itertools.count()
+        )
         return np.argsort(jax.tree.leaves(numbered)).tolist()
 
     def _compiled(self, function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
