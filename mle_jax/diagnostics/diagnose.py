@@ -3,6 +3,7 @@
 import numpy as np
 
 from mle_jax.diagnostics.examine import examine, unbounded
+from mle_jax.diagnostics.inert import Without, inert, level_in, marked_flat, without_true_gradient
 from mle_jax.likelihood import Likelihood, rounding
 from mle_jax.results import Bools, Floats
 from mle_jax.solvers import (
@@ -42,10 +43,12 @@ def diagnose(found: Solution | Stalled, monitor: Monitor) -> Solution:
     likelihood, start, state, steps = found
     if np.isinf(state.value[0]):
         return Solution.unconverged(likelihood, start, likelihood.at(start), Status.LOST)
+    if steps is None and (solution := _without_inert(likelihood, start, monitor)):
+        return solution
+    steps = np.zeros(len(start), bool) if steps is None else steps
     if state.running[0] and not monitor.is_over:
         state = minimize(likelihood, state.point, steps=1000, monitor=monitor)
-    point, steps = state.point[0], np.zeros(len(start), bool) if steps is None else steps
-    switches, is_settled = None, True
+    point, switches, is_settled = state.point[0], None, True
     for round_ in range(_ROUNDS):
         if round_ and not monitor.is_over:
             likelihood = likelihood.with_mode(correct_mode(likelihood, point))
@@ -58,6 +61,18 @@ def diagnose(found: Solution | Stalled, monitor: Monitor) -> Solution:
             monitor.step(solution.point, solution.value)
             return solution
     return Solution.unconverged(likelihood, point, likelihood.at(point), Status.LOST)
+
+
+def _without_inert(likelihood: Likelihood, start: Floats, monitor: Monitor) -> Solution | None:
+    """A new search without the coordinates that make no difference, if there are any."""
+    if monitor.is_over or isinstance(likelihood, Without):
+        return None
+    if not (held := inert(likelihood, start)).any():
+        return None
+    rest = Without(likelihood.terms, likelihood.mode, likelihood.share, held=held, start=start)
+    found = diagnose(maximize(rest, start, WarmStart(start), monitor), monitor)
+    is_still = found.is_unbounded or level_in(likelihood, found.point, held)[held].all()
+    return marked_flat(likelihood, found, held) if is_still else None
 
 
 def _explained(
@@ -97,6 +112,8 @@ def diagnose_batch(likelihood: Likelihood, points: Floats, starts: Floats) -> So
     if len(fits := np.flatnonzero(found.stopped_short)):
         none = np.zeros(points.shape[1], bool)
         write(found, fits, examine(likelihood.only(fits), found.point[fits], starts[fits], none))
+    is_led_by_rounding = without_true_gradient(likelihood, starts)[0].any(axis=1)
+    found.status[is_led_by_rounding & ~found.is_regular] = Status.LOST
     return found
 
 

@@ -10,7 +10,7 @@ from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import along, in_basis, norm, svd
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints, any_in_row
-from mle_jax.solvers import Solution, Status, holding, lost_to_rounding, take, write
+from mle_jax.solvers import Solution, Status, holding, lost_to_rounding, noises, take, write
 
 # From one stage to the next, a regular direction's standard error grows by less than this.
 _SETTLED = 1.5
@@ -23,7 +23,9 @@ _BEHIND = 0.01
 # In lengths: how far from the penalty's centre a flat direction may seem to end.
 _CENTRED = 0.01
 # As shares of an entry's standard error: how far a flat direction or a runaway may move it.
-_WITH_FLAT, _WITH_RUNAWAY = 1e-5, 0.1
+_WITH_FLAT, _WITH_RUNAWAY = 1e-3, 0.1
+# As a share of a variance: how far two places on one flat direction may disagree about it.
+_SAME = 0.02
 
 
 def unbounded(likelihood: Likelihood, points: Floats, culprits: Bools) -> Solution:
@@ -60,7 +62,14 @@ def _by_ridge(
     """Hold a coordinate for each irregular direction. The others must be at a regular maximum."""
     values = likelihood.value(points)
     found = Solution.unconverged(likelihood, points.copy(), values, Status.LOST)
-    before, last = _path(likelihood, points, starts, held, values)
+    before, last = ridge_path(likelihood, points, starts, ~held)
+    # A search that went far may have ended in rounding. A path from the start must get as high.
+    if len(lost := np.flatnonzero(np.isnan(before.value))):
+        own, values = likelihood.only(lost), values.copy()
+        values[lost] += 10 * noises(own, points[lost])
+        anew = ridge_path(own, np.where(held, points, starts)[lost], starts[lost], ~held)
+        is_as_high = anew[1].value < values[lost] + _BEHIND
+        write((before, last), lost[is_as_high], take(anew, is_as_high))
     if not len(fits := np.flatnonzero(np.isfinite(before.value))):
         return found
     own, before, last = likelihood.only(fits), take(before, fits), take(last, fits)
@@ -79,19 +88,6 @@ def _by_ridge(
     is_explained = any_in_row(statuses > 0) & rest.is_regular
     write(found, fits, rest._replace(status=np.where(is_explained[:, None], statuses, rest.status)))
     return found
-
-
-def _path(
-    likelihood: Likelihood, points: Floats, starts: Floats, held: Bools, values: Floats
-) -> tuple[Stage, Stage]:
-    """The ridge path from the points, or from the starts where those are lost in rounding."""
-    stages = ridge_path(likelihood, points, starts, ~held)
-    if len(fits := np.flatnonzero(np.isnan(stages[0].value))):
-        origins = np.where(held, points, starts)[fits]
-        again = ridge_path(likelihood.only(fits), origins, starts[fits], ~held)
-        is_as_high = again[1].value < values[fits] + _BEHIND
-        write(stages, fits[is_as_high], take(again, is_as_high))
-    return stages
 
 
 class _Directions(NamedTuple):
@@ -155,5 +151,9 @@ def _statuses(
     runs_away = parameters.entries_of(is_off_centre & ~converges) & is_touched & ~nears_edge
     # Beside a runaway, an entry may lose its curvature although it has a limit.
     fades = is_touched & ~is_flat & runs_away.any(axis=1, keepdims=True)
+    # An error that depends on the place along a flat direction is as arbitrary as that place.
+    at_end = norm(parameters.jacobian(last.point, last.basis)) ** 2 - errors(axes) ** 2
+    is_flat_only = any_in_row(is_flat) & ~any_in_row(runs_away | nears_edge)
+    is_touched |= (abs(at_end - regular**2) > _SAME * regular**2) & is_flat_only[:, None]
     table = {Status.EDGE: nears_edge, Status.RUNAWAY: runs_away | fades, Status.FLAT: is_touched}
     return np.select(list(table.values()), list(table)).astype(np.int8)

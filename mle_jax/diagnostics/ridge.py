@@ -11,10 +11,10 @@ from typing import Any, NamedTuple, Self, final
 import jax
 import numpy as np
 
-from mle_jax.likelihood import Likelihood, Modified, Pinned, rounding
+from mle_jax.likelihood import Likelihood, Modified, Objective, Pinned, rounding
 from mle_jax.linalg import along, identities, in_basis, norm, squared
-from mle_jax.results import Bools, Floats, Ints
-from mle_jax.solvers import final_newton_step, minimize_along_valley, take, write
+from mle_jax.results import Bools, Floats, Ints, any_in_row
+from mle_jax.solvers import NewtonState, final_newton_step, minimize_along_valley, take, write
 
 # In nats: twice the penalty on a coordinate that is one of its lengths from the centre.
 _WEIGHTS = (1.0, 0.1, 0.01, 1e-3, 1e-5, 1e-7, 1e-9)
@@ -22,6 +22,8 @@ _WEIGHTS = (1.0, 0.1, 0.01, 1e-3, 1e-5, 1e-7, 1e-9)
 _TOLERANCE = 1e-5
 # In lengths: the Newton step that may be left at the end of a stage.
 _LEFT = 3e-3
+# In sizes: how far a search may go before it is drawn back in.
+_FAR = 30.0
 # In lengths: an error so large that only rounding can keep it from growing.
 _VAGUE = 100.0
 # In nats: by how much a path may end worse than the point that it began from.
@@ -90,12 +92,16 @@ def ridge_path(
     likelihood: Likelihood, points: Floats, starts: Floats, free: Bools
 ) -> tuple[Stage, Stage]:
     """The last two stages that each fit reaches from `points`, moving the `free` coordinates."""
-    lengths, values = _lengths(likelihood, points, starts), likelihood.value(points)
+    sizes, values = _sizes(likelihood, points, starts), likelihood.value(points)
     # Off the start, so that a flat direction is shown by a move and not by the Hessian alone.
-    centres = np.where(free, starts + lengths * np.cos(np.arange(len(free))) / 10, points)
+    # On its far side, so that the centre is not on the plateau where a runaway levels off.
+    sides = np.where(points > starts, -1, 1) * (0.06 + 0.04 * np.cos(np.arange(len(free))))
+    centres = np.where(free, starts + sizes * sides, points)
+    guesses = _drawn_in(likelihood, points, centres, sizes, free)
+    lengths = np.maximum(abs(guesses - starts), sizes)
     shapes = Stage(points, values, identities(points), values[:, None], points, points, points)
     last, before = (jax.tree.map(lambda a: np.full_like(a, np.nan), shapes) for _ in range(2))
-    fits, guesses, bases = np.arange(len(points)), points, None
+    fits, bases = np.arange(len(points)), None
     for weight in _WEIGHTS:
         ridged = _Ridged(likelihood, centres, weight**0.5 / lengths).only(fits)
         if bases is not None:
@@ -108,7 +114,7 @@ def ridge_path(
         stage = Stage(
             reached,
             total - ridged.penalty(reached),
-            part.bases(state.curvature.basis),
+            part.bases(_axes_on_floor(part, state, lengths[fits][:, free])),
             np.full((len(fits), 1), weight),
             lengths[fits],
             (reached - centres[fits]) / lengths[fits],
@@ -123,11 +129,14 @@ def ridge_path(
         write(last, fits, take(stage, is_done))
         if not len(fits):
             break
+    # Where the likelihood is bounded the penalty fades too. If it grew, a slope is left to climb.
+    penalties = [stage.weight[:, 0] * squared(stage.offset) for stage in (before, last)]
+    before.value[penalties[1] > penalties[0] + _LEFT**2] = np.nan
     return before, last
 
 
-def _lengths(likelihood: Likelihood, points: Floats, starts: Floats) -> Floats:
-    """What a long way is in each coordinate: its travel, its size, or one example's error."""
+def _sizes(likelihood: Likelihood, points: Floats, starts: Floats) -> Floats:
+    """A natural unit for each coordinate: its start, or one example's error."""
     eye = identities(points)
     curvatures = (
         abs(np.linalg.diagonal(likelihood.value_grad_hessian(at, eye)[2]))
@@ -135,8 +144,29 @@ def _lengths(likelihood: Likelihood, points: Floats, starts: Floats) -> Floats:
     )
     errors = np.nan_to_num(np.sqrt(likelihood.examples_a_fit / np.fmax(*curvatures)), posinf=0.0)
     sizes = np.where(likelihood.logarithmic, 1.0, np.maximum(abs(starts), errors))
-    lengths = np.maximum(abs(points - starts), sizes)
-    return np.where(lengths > 0, lengths, 1.0)
+    return np.where(sizes > 0, sizes, np.where(points == starts, 1.0, abs(points - starts)))
+
+
+def _drawn_in(
+    likelihood: Likelihood, points: Floats, centres: Floats, sizes: Floats, free: Bools
+) -> Floats:
+    """The points, less any long leap over a plateau, which says nothing about the scale."""
+    travel, points = abs(points - centres), points.copy()
+    if len(fits := np.flatnonzero(any_in_row(travel > _FAR * sizes))):
+        ridged = _Ridged(likelihood, centres, 1 / np.maximum(travel, sizes)).only(fits)
+        part = Pinned(ridged, points[fits], free)
+        points[fits] = part.points(minimize_along_valley(part, points[fits][:, free], None).point)
+    return points
+
+
+def _axes_on_floor(objective: Objective, state: NewtonState, lengths: Floats) -> Floats:
+    """The basis after a step across the valley. Off its floor, a bend looks like curvature."""
+    basis, eye = state.curvature.basis, identities(state.point)
+    spans = np.nan_to_num(basis / lengths[..., None]).clip(-1e6, 1e6)
+    across = np.linalg.solve(eye + spans.mT @ spans, state.curvature.gradient[..., None])[..., 0]
+    hessian = objective.value_grad_hessian(state.point - along(basis, across), basis)[2]
+    curvatures, turn = np.linalg.eigh(np.where(np.isfinite(hessian), hessian, eye))
+    return basis @ turn / abs(curvatures[:, None]).clip(1e-12) ** 0.5
 
 
 def _is_rounding(last: Stage, stage: Stage) -> Bools:
@@ -157,4 +187,6 @@ def _predicted(ridged: _Ridged, last: Stage, starts: Floats, weight: float) -> F
     guesses = last.point + np.where(ridged.logarithmic, steps, factors)
     # A guess beside the floor of a narrow valley is good, although its value is worse.
     is_near = ridged.value(guesses) < ridged.value(last.point) + 1
+    # A small move is the last stage's error, which this would multiply.
+    is_near &= any_in_row(abs(steps) > 10 * _LEFT * last.lengths)
     return np.where(is_near[:, None], guesses, last.point)

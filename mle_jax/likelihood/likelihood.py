@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, final
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from mle_jax.runtime import Placement, ProcessGroup, unpacked
 from mle_jax.tracing import Density
 
 
-@final
 @dataclass(frozen=True, eq=False)
 class Likelihood(Objective):
     """The negative log-likelihood plus any penalty, with a leading axis of fits.

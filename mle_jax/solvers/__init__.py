@@ -7,7 +7,7 @@ from mle_jax.solvers.external import run_optimizer
 from mle_jax.solvers.feasible import feasible, impossible, infinite_rows
 from mle_jax.solvers.health import typical_weights
 from mle_jax.solvers.lbfgs import HESSIAN_UP_TO, LBFGS_ABOVE, equilibrated, is_stationary, lbfgs
-from mle_jax.solvers.lines import noise, widths
+from mle_jax.solvers.lines import noise, noises, widths
 from mle_jax.solvers.monitor import Monitor, Progress
 from mle_jax.solvers.nonsmooth import hidden_switches, minimize_nonsmooth
 from mle_jax.solvers.regular import attempt, holding, if_regular
@@ -65,6 +65,7 @@ __all__ = [
     "minimize_nonsmooth",
     "newton",
     "noise",
+    "noises",
     "poles",
     "polished",
     "profile_over_splits",

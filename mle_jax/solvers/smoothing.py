@@ -72,6 +72,10 @@ def if_at_switches(likelihood: Likelihood, starts: Floats, state: NewtonState) -
     if len(fits):
         inward = state.point[fits] + (starts - state.point)[fits] / 100
         points, wide, is_followed = _path(likelihood.only(fits), inward)
+        is_far = ~is_followed & (state.value[fits] > likelihood.examples_a_fit / _WIDTHS[1])
+        if len(far := np.flatnonzero(is_far)):
+            own = likelihood.only(fits[far])
+            write((points, wide, is_followed), far, _path(own, _approached(own, inward[far])))
         fits, points, wide = fits[is_followed], points[is_followed], wide[is_followed]
     if len(fits):
         own = likelihood.only(fits)
@@ -114,6 +118,16 @@ def with_kinks(
     touched = parameters.entries_of(is_kinked) | (shifts > _FOLLOWS * errors)
     status = np.where(touched & (solutions.status == 0), Status.KINK, solutions.status)
     return solutions._replace(status=status.astype(np.int8))
+
+
+def _approached(likelihood: Likelihood, points: Floats) -> Floats:
+    """By wider smoothing, for points so poor that a nat is a sharp kink beside each row's loss."""
+    width = np.nan_to_num(likelihood.value(points), posinf=0.0).max() / likelihood.examples_a_fit
+    while width > 1:
+        smoothed = Smoothed.of(likelihood, width)
+        points = minimize(smoothed, points, steps=_STEPS_A_WIDTH, tolerance=_TOLERANCE).point
+        width *= _WIDTHS[1]
+    return points
 
 
 def _path(likelihood: Likelihood, points: Floats) -> tuple[Floats, Floats, Bools]:

@@ -10,7 +10,7 @@ from mle_jax.results import Floats
 from mle_jax.solvers.driver import minimize, take, write
 from mle_jax.solvers.rule import NewtonState
 
-_FIRST_STEPS, _LEGS, _STEPS_A_LEG = 25, 30, 10
+_LEGS, _STEPS, _CORRECTING_STEPS = 20, 25, 10
 
 
 def minimize_along_valley(
@@ -20,14 +20,15 @@ def minimize_along_valley(
 
     The moves grow until one overshoots. The next leg then begins at the best point itself.
     """
-    best = jax.tree.map(np.copy, minimize(objective, points, bases, steps=_FIRST_STEPS, **options))
+    best = jax.tree.map(np.copy, minimize(objective, points, bases, steps=_STEPS, **options))
     moves = np.zeros_like(points)
     for _ in range(_LEGS):
         if not len(fits := np.flatnonzero(best.running)):
             break
         own, before = objective.only(fits), take(best, fits)
         guesses = before.point + 2 * moves[fits]
-        leg = minimize(own, guesses, before.curvature.basis, steps=_STEPS_A_LEG, **options)
+        steps = _CORRECTING_STEPS if moves[fits].any(axis=1).all() else _STEPS
+        leg = minimize(own, guesses, before.curvature.basis, steps=steps, **options)
         gains = leg.value < before.value
         is_kept, leg = gains | ~moves[fits].any(axis=1), leg._replace(running=leg.running & gains)
         moves[fits] = (leg.point - before.point) * is_kept[:, None]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.scipy import stats as jstats
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import mle_jax as mle
 from tests.common import kinds, unwarned
@@ -89,3 +89,69 @@ def test_a_probit_with_a_separated_level_spares_the_intercept():
     a = stats.norm.ppf(1 / 3)
     assert fit.params["a"] == pytest.approx(a, abs=1e-5)
     assert fit.stderr["a"] == pytest.approx((2 / 9 / 90) ** 0.5 / stats.norm.pdf(a), rel=1e-4)
+
+
+def test_a_covariate_that_cancels_within_sets_is_unidentified():
+    rng, sets = np.random.default_rng(0), np.arange(400) // 4
+    frame = {"set": sets, "x": rng.normal(size=400), "age": rng.normal(50, 10, 100)[sets]}
+    utility = (frame["x"] + rng.gumbel(size=400)).reshape(-1, 4)
+    frame["y"] = (utility == utility.max(axis=1, keepdims=True)).ravel()
+    with unwarned():
+        fit = mle.models.conditional_logit("y ~ x + age", frame, by="set")
+    assert kinds(fit) == {"unidentified": ("coef[age]",)}
+    x, chosen = frame["x"].reshape(-1, 4), frame["x"][frame["y"]].sum()
+    slope = optimize.brentq(lambda b: (special.softmax(b * x, axis=1) * x).sum() - chosen, 0, 5)
+    shares = special.softmax(slope * x, axis=1)
+    information = ((shares * x**2).sum(axis=1) - (shares * x).sum(axis=1) ** 2).sum()
+    np.testing.assert_allclose([fit.values[0], fit.errors[0]], [slope, information**-0.5], 1e-5)
+
+
+def test_an_intercept_that_cancels_is_unidentified_in_each_of_many_fits():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(4, 60, 3))
+
+    def log_density(p, row):
+        utility = p["b"] * row[0] + p["c"]
+        return utility[row[1]] - jax.nn.logsumexp(utility)
+
+    data = x, (x + rng.gumbel(size=x.shape)).argmax(axis=-1)
+    with unwarned():
+        fits = mle.fit_many(log_density, data, {"b": 0.0, "c": 0.0})
+    assert [kinds(fits[k]) for k in range(4)] == [{"unidentified": ("c",)}] * 4
+    assert (abs(fits.params["b"] - 1) < 4 * fits.stderr["b"]).all()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("extra", [{}, {"unused": 0.0}], ids=["plain", "unused"])
+def test_a_median_in_large_units_is_no_runaway(extra, seed):
+    y = np.random.default_rng(seed).laplace(3e7, 1e7, 21)
+    with unwarned():
+        fit = mle.fit(
+            lambda p, y: jstats.laplace.logpdf(y, p["centre"], p["scale"]),
+            y,
+            {"centre": 0.0, "scale": mle.positive(1.0)} | extra,
+        )
+    assert kinds(fit)["non_smooth"] == ("centre",)
+    assert kinds(fit).get("unidentified", ()) == tuple(extra)
+    assert fit.converged
+    np.testing.assert_allclose(fit.values[:2], [np.median(y), abs(y - np.median(y)).mean()], 1e-5)
+
+
+def test_a_small_level_without_rare_events_has_no_maximum():
+    table = {"y": [0, 1, 0, 1, 0], "level": list("aabbc")}
+    with unwarned():
+        fit = mle.models.logistic(
+            "y ~ level", table, freq_weights=np.array([9e4, 300, 9e4, 600, 2])
+        )
+    assert kinds(fit) == {"no_maximum": fit.names[2:]}
+    assert fit.errors[0] == pytest.approx((1 / 9e4 + 1 / 300) ** 0.5, rel=1e-4)
+
+
+def test_errors_that_depend_on_an_arbitrary_weight_are_not_shown():
+    def mixture(p, y):
+        return jnp.log(jnp.array([p["w"], 1 - p["w"]]) @ jstats.expon.pdf(y, scale=p["scales"]))
+
+    init = {"w": mle.bounded(0.3, 0, 1), "scales": mle.positive([1.0, 5.0])}
+    with unwarned():
+        fit = mle.fit(mixture, np.random.default_rng(3).gamma(3, 1, 300), init)
+    assert kinds(fit) == {"unidentified": fit.names}
