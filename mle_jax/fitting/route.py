@@ -22,6 +22,7 @@ from mle_jax.solvers import (
     feasible,
     finite_mode,
     is_stationary,
+    is_worth_polishing,
     lbfgs,
     marks,
     maximize,
@@ -145,9 +146,10 @@ class Route:
         if len(start) <= HESSIAN_UP_TO:
             if not (self.polish or self.stopping):
                 return self._as_it_stands(likelihood, start, point, Status.OPTIMIZER_ENDED)
-            if seeks_the_maximum():
+            origin = start if blew_up else point
+            if is_worth_polishing(likelihood, origin) and seeks_the_maximum():
                 smooth = self._prepared(start, hessian=True)[0]
-                if solution := polished(smooth, start if blew_up else point, monitor):
+                if solution := polished(smooth, origin, monitor):
                     return self._with_signs(solution)
         basis = np.zeros((len(point),) * 2) if len(start) <= HESSIAN_UP_TO else None
         solution = Solution.of(likelihood, point, likelihood.at(point), basis)

@@ -117,7 +117,8 @@ class Parameters:
         self.size = coordinate
         self.start = self.free(trees.ravel(self.template))
         self.names = trees.flat_names(self.template, "params", self._checked(labels or {}))
-        if len(set(self.names)) < len(self.names):
+        stems = {name.partition("[")[0] for name, _ in named}
+        if (labels or len(stems) < len(named)) and len(set(self.names)) < len(self.names):
             twice = next(name for name in self.names if self.names.count(name) > 1)
             raise InputError(f"Two parameters are called {twice}. Change a key or a label.")
 

@@ -43,7 +43,8 @@ def bounded(x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Constrained:
     """
     value = as_floats(x, "A start")
     try:
-        ends = [np.broadcast_to(as_floats(end, "A limit"), value.shape) for end in (low, high)]
+        ends = [as_floats(end, "A limit") for end in (low, high)]
+        ends = [np.broadcast_to(end, value.shape) if end.ndim else end for end in ends]
     except ValueError as error:
         raise InputError(f"The limits of bounded() do not suit its start: {error}") from None
     if not (ends[0] < ends[1]).all():

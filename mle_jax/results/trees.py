@@ -105,14 +105,13 @@ def entry_names(name: str, shape: tuple[int, ...], labels: Iterable[Any] = ()) -
     if not shape:
         return [name]
     axes = [list(map(str, axis)) for axis in list(labels) or map(range, shape)]
-    return [f"{name}[{index}]" for index in map(",".join, itertools.product(*axes))]
+    heads = [name + "[" + ",".join([*index, ""]) for index in itertools.product(*axes[:-1])]
+    tails = [label + "]" for label in axes[-1]]
+    return [head + tail for head in heads for tail in tails]
 
 
 def flat_names(tree: Any, root: str, labels: Mapping[str, Any] | None = None) -> tuple[str, ...]:
     """A name for each entry of `ravel(tree)`."""
     named = [(path_name(path, root), np.shape(leaf)) for path, leaf in leaves_with_path(tree)]
-    return tuple(
-        entry
-        for name, shape in named
-        for entry in entry_names(name, shape, (labels or {}).get(name, ()))
-    )
+    parts = (entry_names(name, shape, (labels or {}).get(name, ())) for name, shape in named)
+    return tuple(itertools.chain.from_iterable(parts))

@@ -10,10 +10,11 @@ from mle_jax.solvers.lbfgs import HESSIAN_UP_TO, LBFGS_ABOVE, equilibrated, is_s
 from mle_jax.solvers.lines import noise, noises, widths
 from mle_jax.solvers.monitor import Monitor, Progress
 from mle_jax.solvers.nonsmooth import hidden_switches, minimize_nonsmooth
+from mle_jax.solvers.polishing import is_worth_polishing, polished
 from mle_jax.solvers.regular import attempt, holding, if_regular
 from mle_jax.solvers.rule import LEVEL, LOG_STRIDE, NewtonState
 from mle_jax.solvers.scan import Scan, scan
-from mle_jax.solvers.search import Stalled, maximize, polished, restarted, scattered
+from mle_jax.solvers.search import Stalled, maximize, restarted, scattered
 from mle_jax.solvers.signs import with_signs_of
 from mle_jax.solvers.smoothing import KINKED, Switches, if_at_switches, kinked, with_kinks
 from mle_jax.solvers.solution import Solution, Status, marks
@@ -55,6 +56,7 @@ __all__ = [
     "impossible",
     "infinite_rows",
     "is_stationary",
+    "is_worth_polishing",
     "kinked",
     "lbfgs",
     "lost_to_rounding",

@@ -22,8 +22,7 @@ from mle_jax.solvers.solution import Solution
 from mle_jax.solvers.splits import best_splits, without_gradient
 from mle_jax.solvers.subsamples import NEAR, WarmStart
 
-_FEW_PARAMETERS = 40
-_POLISHING_GRADIENTS = 1000
+FEW_PARAMETERS = 40
 _STEPS, _STEPS_BEFORE_SMOOTHING = 300, 25
 _OTHER_METRIC: dict[str, Any] = {"metric": "relative", "initial_radius": 0.3}
 
@@ -47,7 +46,7 @@ def maximize(
     """Search for a regular maximum from `guess`, and from `start` if that fails."""
     # At a kink or an edge Newton's method zigzags, so look for one before it has gone on for long.
     for steps in (_STEPS_BEFORE_SMOOTHING,) * can_be_smoothed(likelihood) + (_STEPS,):
-        state, solution = _attempt(likelihood, guess, monitor, steps)
+        state, solution = newton_attempt(likelihood, guess, monitor, steps)
         if solution or monitor.is_over:
             return solution or Stalled(likelihood, start, state)
         is_lost, is_collapsed = np.isinf(state.value[0]), False
@@ -72,7 +71,7 @@ def maximize(
         mode = correct_mode(likelihood.with_mode(correct_mode(likelihood, start)), reached)
         if is_lost or mode != likelihood.mode:
             likelihood = likelihood.with_mode(mode)
-            state, solution = _attempt(likelihood, WarmStart(reached), monitor)
+            state, solution = newton_attempt(likelihood, WarmStart(reached), monitor)
             if solution:
                 return solution
 
@@ -94,15 +93,6 @@ def restarted(likelihood: Likelihood, starts: Floats) -> Solution:
     return if_regular(likelihood, minimize(likelihood, starts, steps=60, **_OTHER_METRIC))
 
 
-def polished(likelihood: Likelihood, point: Floats, monitor: Monitor) -> Solution | None:
-    """The regular maximum that a few Newton steps reach. Each costs a gradient a parameter."""
-    steps = int(np.clip(_POLISHING_GRADIENTS / len(point), 4, 100))
-    trial = Monitor(point)
-    if solution := _attempt(likelihood, WarmStart(point), trial, steps)[1]:
-        monitor.record(trial.history)
-    return solution
-
-
 def _at_best_split(
     likelihood: Likelihood, start: Floats, point: Floats, monitor: Monitor
 ) -> Stalled | None:
@@ -115,7 +105,7 @@ def _at_best_split(
     return Stalled(likelihood, start, minimize(likelihood, best[None], monitor=monitor), steps)
 
 
-def _attempt(
+def newton_attempt(
     likelihood: Likelihood, guess: WarmStart, monitor: Monitor, steps: int = _STEPS
 ) -> tuple[NewtonState, Solution | None]:
     """Newton's method. On large data it stops early, and goes on only if the probe objects."""
@@ -152,7 +142,7 @@ def _restarts(
     likelihood: Likelihood, start: Floats, state: NewtonState
 ) -> Iterator[tuple[Floats, dict[str, Any]]]:
     """Other metrics take other routes, and a scattered start breaks any symmetry."""
-    is_costly = likelihood.is_large or len(start) > _FEW_PARAMETERS
+    is_costly = likelihood.is_large or len(start) > FEW_PARAMETERS
     if is_costly and (state.curvature.has_linear_axis[0] or has_stopped(likelihood, state)):
         return
     yield start, _OTHER_METRIC

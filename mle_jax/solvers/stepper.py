@@ -169,9 +169,8 @@ class Stepper:
 
         def run(constants: Any, block: Block, params: Any) -> Any:
             if kernels.mode == "reverse":
-                return jax.value_and_grad(lambda p: kernels.loss(constants, block, self._flat(p)))(
-                    params
-                )
+                loss = partial(kernels.loss, constants, block)
+                return jax.value_and_grad(partial(self._of_leaves, loss))(params)
             packed = kernels.gradient(constants, block, self._flat(params))
             return packed[0], self._tree(packed[1:])
 
@@ -180,6 +179,25 @@ class Stepper:
         traced = kernels.program.kernels(key, lambda: jax.make_jaxpr(run)(*arguments))
         value, *gradient = jaxprs.call(traced, leaves)
         return value, jax.tree.unflatten(jax.tree.structure(params), gradient)
+
+    def _of_leaves(self, function: Callable[[Array], Array], params: Any) -> Array:
+        """A function of the flat point, with the leaves in place of its slices.
+
+        Through a slice, each leaf's gradient would be padded to the length of the whole point.
+        """
+        point, leaves = self._flat(params), jax.tree.leaves(params)
+        parts = [leaves[position].ravel() for position in self._order]
+        ends = itertools.accumulate(map(len, parts))
+        slices = {(end - len(part), end): part for end, part in zip(ends, parts, strict=True)}
+
+        def rule(eqn: Any, inputs: list[Any]) -> list[Any]:
+            if eqn.primitive.name == "slice" and inputs[0] is point:
+                span = *eqn.params["start_indices"], *eqn.params["limit_indices"]
+                if span in slices and jaxprs.shape(eqn.outvars[0]) == slices[span].shape:
+                    return [slices[span]]
+            return jaxprs.bind(eqn, inputs)
+
+        return jaxprs.transformed(function, rule)(point)
 
     def _loss(self, term: Term, params: Any, block: Block) -> Array:
         return self._kernels(term).loss(term.density.constants, block, self._flat(params))

@@ -12,6 +12,7 @@ from jax.scipy import stats as jstats
 from scipy import stats
 
 import mle_jax as mle
+from mle_jax.likelihood import Likelihood
 from tests.common import NORMAL_START, assert_is_normal_fit, normal, sample
 from tests.optional import eqx, figure
 
@@ -160,3 +161,17 @@ def test_a_start_from_a_fit_keeps_what_its_constraints_demand():
     assert (start["sd"].value, start["mean"].value) == (1e3, -1.0)
     with pytest.raises(mle.InputError, match=r"sd of shape \(2,\)"):
         stored.as_start({"mean": 0.0, "sd": np.ones(2)})
+
+
+def test_a_network_is_not_given_a_hessian_but_a_wide_regression_is_polished(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, y, adam = rng.normal(size=(300, 50)), rng.normal(size=300), optax.adam(0.01)
+    wide = mle.fit(lambda b, row: located(row[0] @ b, row[1]), (x, y), 0 * x[0], optimizer=adam)
+    np.testing.assert_allclose(wide.errors, np.diag(np.linalg.inv(x.T @ x)) ** 0.5, rtol=1e-6)
+
+    def of_layers(p, row):
+        return located(jnp.tanh(row[0] @ p[0]) @ p[1], row[1])
+
+    init = rng.normal(size=(50, 4)), rng.normal(size=4)
+    monkeypatch.setattr(Likelihood, "value_grad_hessian", lambda *_: pytest.fail("a Hessian"))
+    assert mle.fit(of_layers, (x, y), init, optimizer=adam, max_steps=50).is_trained
