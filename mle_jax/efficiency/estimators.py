@@ -31,9 +31,9 @@ def run(
 ) -> tuple[Floats, Bools]:
     """The estimates of each data set, with NaN for a failure, and which entries it estimates."""
     places = {
-        path: np.asarray(place)
+        path: np.asarray(place, int)
         for path, place in trees.leaves_with_path(
-            trees.unravel(parameters.template, np.arange(len(parameters.names)))
+            trees.unravel(parameters.template, np.arange(len(parameters.names), dtype=float))
         )
     }
     columns = [column for _, column in trees.leaves_with_path(stack)]

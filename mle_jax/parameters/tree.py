@@ -43,16 +43,20 @@ def with_values_of(params: Any, init: Any) -> Any:
     """`init` with the values of the like-named leaves of `params`, wherever they can be a start."""
     values = {trees.path_name(at, "params"): leaf for at, leaf in trees.leaves_with_path(params)}
     leaves = dict(_named_leaves(init))
-    ours = {(name, np.shape(value)) for name, value in values.items()}
-    if odd := sorted(ours ^ {(name, leaf.value.shape) for name, leaf in leaves.items()}):
+    theirs = {name: np.shape(value) for name, value in values.items()}
+    ours = {name: leaf.value.shape for name, leaf in leaves.items()}
+    for name in (name for name in ours | theirs if ours.get(name) != theirs.get(name)):
         raise InputError(
-            "init must have the names and shapes of the fit's parameters. Only one of the two has "
-            f"{listing(f'{name} of shape {shape}' for name, shape in odd)}."
+            f"init must have the names and shapes of the fit's parameters, but {name} is "
+            f"{ours.get(name, 'absent')} in init and {theirs.get(name, 'absent')} in the fit."
         )
 
-    def started(name: str, own: Constrained) -> Constrained:
+    def started(name: str, own: Constrained) -> Any:
         new = Constrained(np.array(values[name]), own.constraint)
-        return own if isinstance(own.constraint, Fixed) or _fault(new) else new
+        if isinstance(own.constraint, Fixed) or _fault(new):
+            return own
+        is_free = isinstance(own.constraint, Box) and not own.constraint.logarithmic(()).any()
+        return new.value if is_free else new
 
     return trees.with_leaves(values_of(init), (started(*each) for each in leaves.items()))
 

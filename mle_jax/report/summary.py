@@ -152,6 +152,8 @@ def _notes(estimate: Estimate) -> list[str]:
             f"{checks.steps[-1]:,}, where the held-out cross-entropy was lowest: "
             f"{wording.significant(checks.cross_entropy[checks.best], 5)}."
         )
+        if np.isinf(checks.cross_entropy[-1]):
+            notes.append("At the end the loss was not finite. Lower the learning rate.")
     if estimate.penalty is not None:
         notes.append(
             "Errors come from the penalized curvature, and do not allow for the penalty's bias. "

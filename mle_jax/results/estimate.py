@@ -29,7 +29,7 @@ class JointLeaf(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Maximum:
-    """One of the distinct end points that `starts=` met.
+    """One of the distinct end points that the scan or `starts=` met.
 
     Attributes:
         loglik: The total log-likelihood there, less any penalty.
@@ -94,7 +94,7 @@ class Estimate:
         n_clusters: The number of clusters, or None without `clusters`.
         n_dropped: How many rows `missing="drop"` removed.
         passes: How many times the fit went over the rows, subsamples counted pro rata.
-        maxima: With `starts`, the distinct maxima that were met, best first.
+        maxima: The distinct maxima that were met, best first, if several were or with `starts`.
         notes: Facts for the summary to print that are not problems.
         terms: For a joint fit, the size and log-likelihood of each term.
         expected_count: For an extended fit, its value at the estimates, summed over the terms.
@@ -215,10 +215,10 @@ class Estimate:
         """Positions in `names`: one for a flat name, or an array shaped like the leaf named."""
         if name in self.names:
             return np.array(self.names.index(name))
-        positions = trees.unravel(self.template, np.arange(len(self.names)))
+        positions = trees.unravel(self.template, np.arange(len(self.names), dtype=float))
         for path, leaf in trees.leaves_with_path(positions):
             if trees.path_name(path, "params") == name:
-                return leaf
+                return leaf.astype(int)
         raise InputError(f"No parameter is called {name!r}. The names are {listing(self.names)}.")
 
     def wald(self, level: float = 0.95) -> Interval:

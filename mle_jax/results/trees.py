@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.results.arrays import Array
@@ -23,7 +24,7 @@ def map_with_path(
 ) -> Any:
     """The tree with each leaf replaced by `visit(path, leaf)`, visited in written order.
 
-    A module's settings, such as its activation function, are not visited. They are kept, or None.
+    An equinox module's settings, such as its activation, are not visited. They are kept, or None.
     """
 
     def mapped(node: Any, path: Path, module: Any) -> Any:
@@ -36,7 +37,7 @@ def map_with_path(
         children, kind = jax.tree.flatten_with_path(node, is_leaf=lambda child: child is not node)
         if children and not children[0][0]:
             return visit(path, node)
-        module = node if dataclasses.is_dataclass(node) else module
+        module = node if any(map(_is_equinox, type(node).__mro__)) else module
         return jax.tree.unflatten(
             kind, [mapped(child, (*path, _plain(key)), module) for (key,), child in children]
         )
@@ -44,11 +45,19 @@ def map_with_path(
     return mapped(tree, path, None)
 
 
+def _is_equinox(kind: type) -> bool:
+    return kind.__module__.startswith("equinox.")
+
+
 def _is_setting(node: Any, module: Any) -> bool:
-    # In equinox's own layers only arrays are parameters. A dropout rate is not.
+    """Parameters are floats or starts with constraints. In equinox's own layers, only arrays."""
     if type(node) is float:
-        return type(module).__module__.startswith("equinox.")
-    return isinstance(node, bool | str) or (callable(node) and is_leaf(node))
+        return _is_equinox(type(module))
+    if type(node) is list:
+        return {*map(type, node)} == {int}
+    if isinstance(node, np.ndarray | np.generic | jax.Array):
+        return not jnp.issubdtype(node.dtype, jnp.floating)
+    return is_leaf(node) and not dataclasses.is_dataclass(node)
 
 
 def without_settings(tree: Any) -> Any:

@@ -67,6 +67,8 @@ def run_optimizer(
         carry, losses = advance(carry, min(count, due - taken))
         reached = stepper.point(carry[0])
         if not (np.isfinite(reached).all() and np.isfinite(losses).all()):
+            if stopping:
+                stopping.check(taken + len(losses), np.nan * reached)
             break
         taken, last = taken + len(losses), carry
         moved_at = moved_at if np.array_equal(reached, point.astype(likelihood.dtype)) else taken

@@ -31,7 +31,7 @@ class EarlyStopping:
         self._losses: list[float] = []
 
     def check(self, steps: int, point: Floats) -> None:
-        loss = self.cross_entropy(point)
+        loss = self.cross_entropy(point) if np.isfinite(point).all() else np.inf
         self._steps.append(steps)
         self._losses.append(np.inf if np.isnan(loss) else loss)
         if self.history.best == len(self._steps) - 1:

@@ -148,7 +148,9 @@ def test_a_loaded_network_goes_on_where_it_ended(tmp_path):
 
     first = trained(network(), 20)
     first.save(tmp_path / "fit.json")
-    again = trained(mle.load(tmp_path / "fit.json").as_start(network(key=1)), 1)
+    start = mle.load(tmp_path / "fit.json").as_start(network(key=1))
+    assert start(ROWS[0][0]) == pytest.approx(first.params(ROWS[0][0]))
+    again = trained(start, 1)
     assert again.history[0] == pytest.approx(first.loglik)
     assert again.floor[-1] == 0
 
@@ -159,7 +161,7 @@ def test_a_start_from_a_fit_keeps_what_its_constraints_demand():
     assert_is_normal_fit(mle.fit(normal, y, stored.params), y)
     start = stored.as_start({"sd": mle.bounded(1e3, 1e2, 1e4), "mean": mle.fixed(-1.0)})
     assert (start["sd"].value, start["mean"].value) == (1e3, -1.0)
-    with pytest.raises(mle.InputError, match=r"sd of shape \(2,\)"):
+    with pytest.raises(mle.InputError, match=r"sd is \(2,\) in init and \(\) in the fit"):
         stored.as_start({"mean": 0.0, "sd": np.ones(2)})
 
 
@@ -175,3 +177,29 @@ def test_a_network_is_not_given_a_hessian_but_a_wide_regression_is_polished(monk
     init = rng.normal(size=(50, 4)), rng.normal(size=4)
     monkeypatch.setattr(Likelihood, "value_grad_hessian", lambda *_: pytest.fail("a Hessian"))
     assert mle.fit(of_layers, (x, y), init, optimizer=adam, max_steps=50).is_trained
+
+
+def test_masks_integers_and_keys_in_a_module_are_not_parameters():
+    class Masked(eqx.Module):
+        weight: jax.Array
+        mask: jax.Array
+        order: list
+        divisor: int
+        key: jax.Array
+
+        def __call__(self, x):
+            return (x * self.mask)[np.array(self.order)] @ self.weight / self.divisor
+
+    model = Masked(jnp.zeros(1), jnp.array([False, True]), [1], 4, jax.random.key(0))
+    fit = mle.fit(lambda m, row: located(m(row[0]), row[1]), ROWS, model)
+    x, y = ROWS[0][:, 1], ROWS[1]
+    assert fit.names == ("weight[0]",)
+    assert fit.params.weight == pytest.approx(4 * x @ y / (x @ x))
+    assert fit.confint("weight").high == pytest.approx(fit.values + 1.959964 * 4 / (x @ x) ** 0.5)
+
+
+def test_a_blow_up_after_the_best_point_is_mentioned():
+    rate = optax.join_schedules([lambda _: RATE, lambda _: np.nan], [12])
+    fit = stopped(optimizer=optax.sgd(rate))
+    assert fit.params == pytest.approx(4 * (1 - (1 - RATE) ** 10))
+    assert "Lower the learning rate" in str(fit)
