@@ -106,6 +106,11 @@ def ridge_path(
         ridged = _Ridged(likelihood, centres, weight**0.5 / lengths).only(fits)
         if bases is not None:
             guesses = _predicted(ridged, take(last, fits), starts[fits], weight)
+            # A heavier penalty may have drawn the path off a low peak, onto a plateau.
+            is_off = values[fits] + ridged.penalty(points[fits]) < np.minimum(
+                ridged.value(guesses), last.value[fits] + ridged.penalty(last.point[fits])
+            )
+            guesses = np.where(is_off[:, None], points[fits], guesses)
         part = Pinned(ridged, points[fits], free)
         limits: Any = {"tolerance": (_TOLERANCE * weight) ** 2, "stagnation": _LEFT**3 * weight}
         state = minimize_along_valley(part, guesses[:, free], bases, **limits)
@@ -176,7 +181,7 @@ def _is_rounding(last: Stage, stage: Stage) -> Bools:
     gain, error = last.value - stage.value, 10 * rounding(stage.value)
     was, widest = (norm(one.basis / one.lengths[..., None]).max(axis=1) for one in (last, stage))
     is_stalled = (was > _VAGUE) & (widest < 3 * was)
-    return is_stalled | ((further > _LEFT) & ((gain < least - error) | (gain > most + error)))
+    return np.where(further > _LEFT, (gain < least - error) | (gain > most + error), is_stalled)
 
 
 def _predicted(ridged: _Ridged, last: Stage, starts: Floats, weight: float) -> Floats:

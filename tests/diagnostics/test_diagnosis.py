@@ -261,6 +261,7 @@ def test_a_maximum_all_but_on_an_edge_is_healthy_or_on_it(excess):
         pytest.param(rough.frontier, 30, id="a narrow corner of the support"),
         pytest.param(rough.uniform, 200, id="a wall that bends across the way back"),
         pytest.param(broken.no_overdispersion, 416, id="rounding makes a staircase"),
+        pytest.param(healthy.small_variance_component, 31216, id="a low peak beside a plateau"),
         pytest.param(healthy.multivariate_normal, 403, id="a wild step looks like a collapse"),
     ],
 )
