@@ -23,7 +23,7 @@ _BEHIND = 0.01
 # In lengths: how far from the penalty's centre a flat direction may seem to end.
 _CENTRED = 0.01
 # As shares of an entry's standard error: how far a flat direction or a runaway may move it.
-_WITH_FLAT, _WITH_RUNAWAY = 1e-3, 0.1
+_WITH_FLAT, _WITH_RUNAWAY = 1e-5, 0.1
 # As a share of a variance: how far two places on one flat direction may disagree about it.
 _SAME = 0.02
 

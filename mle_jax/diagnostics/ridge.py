@@ -14,7 +14,14 @@ import numpy as np
 from mle_jax.likelihood import Likelihood, Modified, Objective, Pinned, rounding
 from mle_jax.linalg import along, identities, in_basis, norm, squared
 from mle_jax.results import Bools, Floats, Ints, any_in_row
-from mle_jax.solvers import NewtonState, final_newton_step, minimize_along_valley, take, write
+from mle_jax.solvers import (
+    LEVEL,
+    NewtonState,
+    final_newton_step,
+    minimize_along_valley,
+    take,
+    write,
+)
 
 # In nats: twice the penalty on a coordinate that is one of its lengths from the centre.
 _WEIGHTS = (1.0, 0.1, 0.01, 1e-3, 1e-5, 1e-7, 1e-9)
@@ -107,7 +114,7 @@ def ridge_path(
         if bases is not None:
             guesses = _predicted(ridged, take(last, fits), starts[fits], weight)
             # A heavier penalty may have drawn the path off a low peak, onto a plateau.
-            is_off = values[fits] + ridged.penalty(points[fits]) < np.minimum(
+            is_off = values[fits] + LEVEL + ridged.penalty(points[fits]) < np.minimum(
                 ridged.value(guesses), last.value[fits] + ridged.penalty(last.point[fits])
             )
             guesses = np.where(is_off[:, None], points[fits], guesses)
