@@ -73,7 +73,7 @@ def find_predictors(
             left, right = inputs
             for design, coefficients, summed in ((left, right, axes[1]), (right, left, axes[0])):
                 is_vector = design in data_only and len(jaxprs.shape(design)) == len(summed) == 1
-                if is_vector and coefficients in picked and not any(batch):
+                if is_vector and np.size(picked.get(coefficients, ())) and not any(batch):
                     first = np.moveaxis(picked[coefficients], summed[0], 0)
                     products.append(Product(eqn.outvars[0], design, first.reshape(len(first), -1)))
 
