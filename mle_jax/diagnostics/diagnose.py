@@ -23,6 +23,7 @@ from mle_jax.solvers import (
     if_at_switches,
     if_regular,
     infinite_rows,
+    lost_to_rounding,
     maximize,
     minimize,
     minimize_nonsmooth,
@@ -118,7 +119,8 @@ def diagnose_batch(likelihood: Likelihood, points: Floats, starts: Floats) -> So
 
 
 def _if_collapsed(likelihood: Likelihood, starts: Floats, state: NewtonState) -> Solution:
-    return unbounded(likelihood, state.point, collapse(likelihood, state.point, starts))
+    at = likelihood, state.point, starts
+    return unbounded(likelihood, state.point, collapse(*at) | lost_to_rounding(*at))
 
 
 def judge(likelihood: Likelihood, point: Floats, otherwise: Status) -> Solution:

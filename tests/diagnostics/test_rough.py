@@ -1,5 +1,7 @@
 """Steps, kinks and the edge of the support."""
 
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,7 @@ from scipy import stats
 
 import mle_jax as mle
 from mle_jax.inference import batches
-from tests.common import NORMAL_START, kinds, normal, sample, unwarned
+from tests.common import NORMAL_START, SHAPE_SCALE, gamma, kinds, normal, sample, unwarned
 
 pytestmark = pytest.mark.filterwarnings("ignore::mle_jax.FitWarning")
 
@@ -154,3 +156,13 @@ def test_a_weak_change_in_many_rows_has_its_whole_interval():
     inside = cuts[heights.max() - heights < 7.35 / 2]
     assert np.ceil(fit.params["at"]) == cuts[heights.argmax()]
     np.testing.assert_allclose(fit.confint("at", method="profile"), inside[[0, -1]], atol=4)
+
+
+def test_gamma_groups_of_one_row_collapse_without_a_ridge_path(monkeypatch):
+    monkeypatch.setattr(
+        sys.modules["mle_jax.diagnostics.examine"], "ridge_path", lambda *_: pytest.fail("a path")
+    )
+    y = np.random.default_rng(0).gamma(3, 2, (30, 1))
+    with unwarned():
+        fits = mle.fit_many(gamma, y, SHAPE_SCALE)
+    assert {kind for k in range(30) for kind in kinds(fits[k])} == {"no_maximum"}
