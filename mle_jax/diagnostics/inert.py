@@ -63,9 +63,8 @@ class Without(Likelihood):
         inside, offsets = self._parts(points)
         value, gradient = self._plain.value_and_grad(inside)
         gradient = np.where(self.held, offsets, gradient)
-        return value + squared(offsets) / 2, gradient if bases is None else in_basis(
-            bases, gradient
-        )
+        gradient = gradient if bases is None else in_basis(bases, gradient)
+        return value + squared(offsets) / 2, gradient
 
     def value_grad_hessian(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
         (inside, offsets), own = self._parts(points), bases * self.held[:, None]

@@ -143,8 +143,8 @@ class Route:
         point, blew_up, seeks_the_maximum = run_optimizer(
             searcher, optimizer, start, monitor, self.rng, *steps
         )
-        if len(start) <= HESSIAN_UP_TO:
-            if not (self.polish or self.stopping):
+        if len(start) <= HESSIAN_UP_TO and not self.stopping:
+            if not self.polish:
                 return self._as_it_stands(likelihood, start, point, Status.OPTIMIZER_ENDED)
             origin = start if blew_up else point
             if is_worth_polishing(likelihood, origin) and seeks_the_maximum():

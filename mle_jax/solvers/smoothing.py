@@ -51,9 +51,10 @@ class Switches(NamedTuple):
         on_edge = likelihood.parameters.entries_of(self.is_on_edge) & (rest.status == 0)
         if self.is_kinked.any() and bases.any():
             # Between a kinked coordinate and a smooth one, the Hessian needs no smoothing.
-            units = norm(wide)[:, None] * np.eye(points.shape[1])
-            mixed = likelihood.value_grad_hessian(points, units)[2] / norm(wide)[..., None]
-            moves = wide / norm(wide)[..., None] * self.is_kinked[..., None]
+            errors = norm(wide)[..., None]
+            units = errors * np.eye(points.shape[1])
+            mixed = likelihood.value_grad_hessian(points, units)[2] / errors
+            moves = wide / errors * self.is_kinked[..., None]
             cross = bases @ bases.mT @ mixed @ moves
         rest = rest._replace(status=np.where(on_edge, Status.SUPPORT, rest.status))
         return with_kinks(likelihood, rest, self.is_kinked, cross)
