@@ -2,6 +2,7 @@
 
 from mle_jax.data.columns import LARGEST_EXACT, Column, integer_type
 from mle_jax.data.data import Counts, Data, thinned
+from mle_jax.data.designs import Factor, SparseDesign
 from mle_jax.data.device import DeviceColumn, is_accelerator
 from mle_jax.data.groups import Groups, split
 from mle_jax.data.reading import as_series, read_for_pandas
@@ -29,6 +30,7 @@ __all__ = [
     "Counts",
     "Data",
     "DeviceColumn",
+    "Factor",
     "Field",
     "Groups",
     "InputTable",
@@ -37,6 +39,7 @@ __all__ = [
     "Schema",
     "Shuffled",
     "Source",
+    "SparseDesign",
     "Stack",
     "Units",
     "as_series",

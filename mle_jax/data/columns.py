@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from mle_jax.data.designs import SparseDesign
 from mle_jax.data.device import DeviceColumn
 from mle_jax.results import Bools, any_in_row
 
@@ -87,6 +88,8 @@ def all_null(name: str, shape: tuple[int, ...], dtype: Any = bool) -> Column:
 
 def missing_rows(values: np.ndarray) -> Bools | None:
     """Which rows hold a null or a NaN, or None if none does."""
+    if isinstance(values, SparseDesign):
+        return None  # A formula marks the rows that it leaves out in their response.
     absent = np.ma.getmask(values)
     plain = np.ma.getdata(values)
     if plain.dtype.kind == "f" and _has_nan(plain):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mle_jax.data.designs import SparseDesign
 from mle_jax.data.reading import read_column
 from mle_jax.data.rounding import check_differences, check_rounding
 from mle_jax.data.rows import Rows, Schema, checked_rows
@@ -126,7 +127,8 @@ class Data:
 
     def check_rounding(self, schema: Schema, sizes: Ints | None = None) -> None:
         """Refuse columns that are too coarsely rounded. `sizes` cuts the rows into groups."""
-        content, columns = self._content, self._at_hand.columns
+        content = self._content
+        columns = [c.dense if isinstance(c, SparseDesign) else c for c in self._at_hand.columns]
         for position, column in enumerate(columns):
             met = {column.dtype} if isinstance(content, Rows) else content.dtypes[position]
             for dtype in met:

@@ -13,6 +13,7 @@ import narwhals as nw
 import numpy as np
 
 from mle_jax.data.columns import CONTENTS, LARGEST_EXACT, Column, Content, all_null, deferred
+from mle_jax.data.designs import SparseDesign
 from mle_jax.data.device import DeviceColumn, is_large_on_accelerator
 from mle_jax.results import Bools, InputError, refuse_traced
 
@@ -22,6 +23,8 @@ _NUMBERS = (numbers.Real, Decimal, np.bool_)
 def read_column(name: str, source: Any) -> Column:
     if isinstance(source, Column):
         return source
+    if isinstance(source, SparseDesign):
+        return Column(name, "float", source.shape, lambda: source)  # type: ignore[arg-type,return-value]
     refuse_traced(name, source)
     if is_large_on_accelerator(source) and source.dtype.kind in CONTENTS:
         column = deferred(

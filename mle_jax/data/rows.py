@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mle_jax.data.columns import Column
+from mle_jax.data.designs import SparseDesign
 from mle_jax.data.table import InputTable
 from mle_jax.results import Bools, Floats, InputError, Ints, Path, listing
 
@@ -48,7 +49,7 @@ class Rows:
     Rows without weights, in their first order, take no memory beyond their columns.
 
     Attributes:
-        columns: One array for each field, or a `DeviceColumn` until `on_host` is called.
+        columns: An array or `SparseDesign` for each field, or a `DeviceColumn` until `on_host`.
         weights: Each row's weight in the likelihood.
         frequencies: How many examples each row stands for.
         numbers: Each row's number in the user's data. `positions` has them as an array.
@@ -92,7 +93,7 @@ class Rows:
     def on_host(self) -> "Rows":
         if all(isinstance(column, np.ndarray) for column in self.columns):
             return self
-        return replace(self, columns=tuple(map(np.asarray, self.columns)))
+        return replace(self, columns=tuple(map(_on_host, self.columns)))
 
     @staticmethod
     def joined(parts: Sequence["Rows"]) -> "Rows":
@@ -119,6 +120,10 @@ class Rows:
 def ones(count: int) -> Floats:
     """Weights of 1 that take no memory."""
     return np.broadcast_to(1.0, count)
+
+
+def _on_host(column: Any) -> Any:
+    return column if isinstance(column, SparseDesign) else np.asarray(column)
 
 
 def _are_ones(weights: Floats) -> bool:
@@ -149,7 +154,7 @@ def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Ro
     )
     clusters = table.roles.get("clusters")
     rows = Rows(
-        tuple(column.on_device or np.asarray(column.values()) for column in used),
+        tuple(column.on_device or _on_host(column.values()) for column in used),
         weights,
         frequencies,
         range(offset, offset + len(table)),

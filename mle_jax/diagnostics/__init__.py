@@ -1,7 +1,17 @@
 """Why a search that found no regular maximum did not."""
 
 from mle_jax.diagnostics.diagnose import diagnose, diagnose_batch, judge
+from mle_jax.diagnostics.levels import Elimination
 from mle_jax.diagnostics.maxima import Maxima
+from mle_jax.diagnostics.profiled import profiled_maximum
 from mle_jax.diagnostics.wording import problems_of
 
-__all__ = ["Maxima", "diagnose", "diagnose_batch", "judge", "problems_of"]
+__all__ = [
+    "Elimination",
+    "Maxima",
+    "diagnose",
+    "diagnose_batch",
+    "judge",
+    "problems_of",
+    "profiled_maximum",
+]

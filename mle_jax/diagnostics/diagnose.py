@@ -4,11 +4,10 @@ import numpy as np
 
 from mle_jax.diagnostics.examine import examine, unbounded
 from mle_jax.diagnostics.inert import Without, inert, level_in, marked_flat, without_true_gradient
-from mle_jax.likelihood import Likelihood, rounding
+from mle_jax.likelihood import LOG_STRIDE, Likelihood, rounding
 from mle_jax.results import Bools, Floats
 from mle_jax.solvers import (
     LEVEL,
-    LOG_STRIDE,
     Monitor,
     NewtonState,
     Solution,

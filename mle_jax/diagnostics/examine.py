@@ -80,9 +80,9 @@ def _by_ridge(
     # would shrink the errors of other entries, so first do without it.
     widths = norm((directions.axes / last.lengths[..., None]).mT)
     is_wide = widths > _ACROSS * widths.max(axis=1, keepdims=True)
-    rest = holding(own, ends, _pivots(directions.units * is_wide[:, None]) | held)
+    rest = holding(own, ends, pivots_of(directions.units * is_wide[:, None]) | held)
     if len(again := np.flatnonzero(rest.stopped_short)):
-        pivots = _pivots(directions.units[again]) | held
+        pivots = pivots_of(directions.units[again]) | held
         write(rest, again, holding(own.only(again), ends[again], pivots, lenient))
     statuses = _statuses(likelihood.parameters, before, last, directions, rest)
     is_explained = any_in_row(statuses > 0) & rest.is_regular
@@ -115,7 +115,7 @@ def _irregular(before: Stage, last: Stage) -> _Directions:
     return _Directions(axes, units, before.basis @ turn.mT * chosen)
 
 
-def _pivots(directions: Floats) -> Bools:
+def pivots_of(directions: Floats) -> Bools:
     """As many coordinates as there are directions, such that holding them rules all out."""
     found = np.zeros(directions.shape[:2], bool)
     for fit, own in enumerate(directions):

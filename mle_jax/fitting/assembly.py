@@ -1,34 +1,48 @@
 """From a solution to the `Fit` that reports it."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mle_jax import inference
-from mle_jax.diagnostics import problems_of
+from mle_jax.diagnostics import Elimination, problems_of
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Handle
 from mle_jax.likelihood import Grouped, Likelihood, Model, Observations
-from mle_jax.results import CovType, TermTotal
+from mle_jax.results import CovType, Floats, Problem, TermTotal
 from mle_jax.solvers import Solution
 
 
 def assemble(
-    model: Model, likelihood: Likelihood, solution: Solution, cov_type: CovType, seed: int
+    model: Model,
+    likelihood: Likelihood,
+    solution: Solution,
+    cov_type: CovType,
+    seed: int,
+    elimination: Elimination | None = None,
 ) -> Fit:
     likelihood, parameters = likelihood.with_mode(solution.mode), likelihood.parameters
     problems, factor, n_clusters = problems_of(likelihood, solution), None, None
+    variances = None
     if solution.basis is not None:
         covariance = inference.covariance(model, likelihood, solution, cov_type)
         problems, n_clusters = problems + covariance.problems, covariance.n_clusters
         factor = inference.natural_factor(parameters, solution, covariance.factor, problems)
+    elif elimination:
+        covariance = inference.covariance(model, elimination.profiled, elimination.shared, cov_type)
+        problems += covariance.problems
+        variances = _variances(elimination, covariance.factor, cov_type, problems)
+        n_clusters = covariance.n_clusters
     single_cluster = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
     handle = Handle(likelihood.reread(), solution, model, factor, single_cluster, seed)
+    handle = replace(handle, elimination=None if variances is None else elimination)
     return Fit(
         template=parameters.template,
         names=parameters.names,
         values=parameters.values(solution.point),
         cov=None if factor is None else factor @ factor.T,
+        variances=variances,
         floor=parameters.floor,
         ceiling=parameters.ceiling,
         n_free=parameters.size,
@@ -43,6 +57,20 @@ def assemble(
         **_totals(model, likelihood, solution),
         _handle=handle,
     )
+
+
+def _variances(
+    elimination: Elimination, shared: Floats, cov_type: CovType, problems: tuple[Problem, ...]
+) -> Floats:
+    """Of the entries. Levels have observed errors only. `shared` is the others' factor."""
+    parameters, solution = elimination.likelihood.parameters, elimination.solution
+    errors = np.sqrt(elimination.variances()) * (1 if cov_type == "observed" else np.nan)
+    found = parameters.jacobian(solution.point, np.ones((parameters.size, 1)))[:, 0]
+    found[parameters.entry_of] *= errors
+    own = elimination.profiled.parameters.jacobian(elimination.shared.point, shared)
+    found[elimination.entries] = np.linalg.norm(own, axis=1)[:-1]
+    found[inference.doubtful(parameters, solution, problems)] = np.nan
+    return found**2
 
 
 def _totals(model: Model, likelihood: Likelihood, solution: Solution) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optax
 
+from mle_jax.diagnostics import Elimination, profiled_maximum
 from mle_jax.fitting import evaluating, options
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.result import Fit
@@ -16,6 +17,7 @@ from mle_jax.likelihood import (
     Model,
     TermSpec,
     Tracing,
+    absorb,
     check_functions,
     naming_term,
     no_rows,
@@ -101,7 +103,9 @@ def fit_terms(
     likelihood = searcher = model.likelihood(placement.with_float64(), processes)
     _check_has_rows(model, likelihood)
     check_functions(likelihood)
-    if in_float32:
+    if absorbed := model.terms[0].spec.absorbed:
+        likelihood = searcher = absorb(likelihood, absorbed)
+    elif in_float32:
         twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
         searcher = likelihood.with_terms(twins)
     stopping = None if validation is None else _stopping(model, likelihood, validation, patience)
@@ -110,8 +114,19 @@ def fit_terms(
     with host_algebra(parameters.size), Progress(progress, "steps", max_steps) as bar:
         monitor = Monitor(parameters.start, bar, likelihood.unit)
         try:
-            solution, maxima = route.best_of(starts, monitor)
-            result = assemble(model, likelihood, solution, cov_type, seed)
+            first, elimination = None, None
+            if absorbed:
+                first = profiled_maximum(
+                    likelihood, lambda x, f: monitor.step(x[-parameters.size :], f)
+                )
+            elif optimizer is None and max_steps is None:
+                elimination = Elimination.of(likelihood, monitor)
+            solution, maxima = route.best_of(
+                starts, monitor, elimination.solution if elimination else first
+            )
+            if elimination and solution.value != elimination.solution.value:
+                elimination = None
+            result = assemble(model, likelihood, solution, cov_type, seed, elimination)
         except KeyboardInterrupt:
             raise Interrupted(parameters, monitor.best) from None
     checks = stopping.history if stopping else None

@@ -145,11 +145,16 @@ class Fit(Handled):
         return self.factors_for(np.equal.outer(positions, np.arange(len(self.names))))[1]
 
     def _wald_of_entries(self, positions: Ints, level: float) -> Interval:
-        if self.has_errors_on_request and len(positions) <= inference.MOST_QUANTITIES:
+        is_known = (self.errors[positions] >= 0).any()
+        if (
+            not is_known
+            and self.has_errors_on_request
+            and len(positions) <= inference.MOST_QUANTITIES
+        ):
             errors = np.linalg.norm(self._factor_of_entries(positions), axis=1)
             limits = self.floor[positions], self.ceiling[positions]
-            return wald_interval(self.values[positions], errors, level, *limits)
-        if self.cov is None:
+            return wald_interval(self.values[positions], errors, level, *limits, self.df_resid)
+        if not self.has_errors:
             warn(
                 "Above 2,000 free parameters, intervals are NaN unless they are for at most "
                 f"{inference.MOST_QUANTITIES} numbers of a live fit with observed errors."

@@ -9,9 +9,9 @@ import optax
 
 from mle_jax.diagnostics import Maxima, diagnose, judge
 from mle_jax.likelihood import Likelihood, check_indices
+from mle_jax.linalg import HESSIAN_UP_TO
 from mle_jax.results import Floats, InputError, Maximum
 from mle_jax.solvers import (
-    HESSIAN_UP_TO,
     LBFGS_ABOVE,
     EarlyStopping,
     Monitor,
@@ -28,6 +28,7 @@ from mle_jax.solvers import (
     maximize,
     polished,
     run_optimizer,
+    runs_away,
     scan_sample,
     scattered,
     subsample_likelihoods,
@@ -61,14 +62,19 @@ class Route:
     needs_scan: bool
     stopping: EarlyStopping | None = None
 
-    def best_of(self, starts: int, monitor: Monitor) -> tuple[Solution, tuple[Maximum, ...]]:
-        """The best solution from the user's start and others around it, and the maxima met."""
+    def best_of(
+        self, starts: int, monitor: Monitor, first: Solution | None = None
+    ) -> tuple[Solution, tuple[Maximum, ...]]:
+        """The best solution from the user's start and others around it, and the maxima met.
+
+        `first` is that from the user's start, if it is known.
+        """
         start, is_default = self.likelihood.parameters.start, self.optimizer is None
         scans = self.needs_scan and 0 < len(start) <= HESSIAN_UP_TO
         if scans:
             sample = scan_sample(self.likelihood)
             sample.prepare("line")
-        first = self.follow(start, monitor)
+        first = first or self.follow(start, monitor)
         if not len(start) or not (scans or starts > 1):
             return first, ()
         likelihood, pilot = (each.with_mode(first.mode) for each in (self.likelihood, self._pilot))
@@ -128,7 +134,11 @@ class Route:
                 return self._with_signs(solution)
         if monitor.is_over:
             return self._as_it_stands(likelihood, start, monitor.best, Status.OUT_OF_STEPS)
-        return self._as_it_stands(likelihood, start, guess.point, Status.STALLED)
+        solution = self._as_it_stands(likelihood, start, guess.point, Status.STALLED)
+        if solution.is_regular:
+            running = runs_away(likelihood, guess.point, guess.earlier)
+            solution.status[likelihood.parameters.entry_of[running]] = Status.RUNAWAY
+        return solution
 
     def _trained(
         self,
@@ -180,8 +190,8 @@ class Route:
             most = self.max_steps or _LBFGS_STEPS_ALONE
         in_float32 = [] if self.searcher is self.likelihood else [searcher]
         for stage in [*in_float32, likelihood]:
-            start = lbfgs(stage, start, monitor, most)
-        return WarmStart(start)
+            start, earlier = lbfgs(stage, start, monitor, most)
+        return WarmStart(start, earlier=earlier)
 
     def _prepared(self, start: Floats, hessian: bool) -> tuple[Likelihood, Floats]:
         """The likelihood in a mode that can differentiate it, and a start where it is finite."""
@@ -193,6 +203,8 @@ class Route:
         return self.likelihood.with_mode(pilot.mode), start
 
     def _with_signs(self, solution: Solution) -> Solution:
+        if self.likelihood.terms[0].summand.is_formula:
+            return solution
         start = self.likelihood.parameters.start[None]
         at = solution.point[None], solution.basis[None]
         signs = with_signs_of(start, self._pilot.with_mode(solution.mode), *at)

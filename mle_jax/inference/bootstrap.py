@@ -137,6 +137,11 @@ def refits(
     """Draw and refit the replicates, a chunk at a time, each from the fit's own maximum."""
     if not (isinstance(replicates, int | np.integer) and replicates >= 2):
         raise InputError(f"replicates must be a whole number of at least 2; got {replicates!r}.")
+    if handle.model.terms[0].spec.absorbed:
+        raise InputError(
+            "The bootstrap cannot refit absorbed factors. Use cluster errors or a profile "
+            "interval, or write the factors in the formula."
+        )
     likelihood, solution = handle.at_maximum("The bootstrap"), handle.solution
     if not handle.is_local:
         raise InputError(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mle_jax.diagnostics import Elimination
 from mle_jax.likelihood import Likelihood, Model, rounding
 from mle_jax.results import Floats, InputError, Path
 from mle_jax.runtime import host_algebra
@@ -16,6 +17,8 @@ class Handle:
         factor: A matrix whose outer product is the covariance of the entries, if there is one.
         single_cluster: The names of the entries that a single cluster or row decides.
         outcome: The field that the model describes, if that is known.
+        elimination: If the fit is too large for a basis and has levels, what solves its Hessian.
+        inflation: What a linear model multiplies its variances by.
     """
 
     likelihood: Likelihood
@@ -25,6 +28,8 @@ class Handle:
     single_cluster: tuple[str, ...]
     seed: int
     outcome: Path | None = None
+    elimination: Elimination | None = None
+    inflation: float = 1.0
 
     @property
     def is_weighted(self) -> bool:

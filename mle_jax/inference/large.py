@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ import numpy as np
 
 from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import Likelihood
-from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, ImplicitCurvature
+from mle_jax.linalg import ImplicitCurvature, inverse_factor
 from mle_jax.results import Array, Floats, InputError, trees
 from mle_jax.runtime import compiled, host_algebra
 from mle_jax.solvers import equilibrated
@@ -21,8 +22,8 @@ _STEP = 1e-4
 _PROBE = 0.03
 # The share by which the check may miss, which is about twice the error of a standard error.
 _TOLERANCE = 0.01
-# Blocks take one product for each of their coordinates and each shared one.
-_MOST_PRODUCTS = 300
+# Of a residual, as a share of the right-hand side. A variance is then right to about its square.
+_RESIDUAL = 1e-5
 
 
 def check_few(quantities: int) -> None:
@@ -43,16 +44,21 @@ def errors_on_request(handle: Handle, gradients: Floats) -> tuple[Floats, Floats
     likelihood, point = handle.checked(), handle.solution.point
     parameters = likelihood.parameters
     with host_algebra(0):
-        # In these units the Hessian's rows are of one size, which conjugate gradients need.
-        units = equilibrated(likelihood, point)
-        free = _in_coordinates(likelihood, point, gradients) * units
-        product = partial(_differences, likelihood, point, units)
-        curvature = _in_blocks(likelihood, product) or ImplicitCurvature(product)
-        factor = curvature.inverse_factor(free)
-        own = free @ factor
-        holds = _holds(free, factor, partial(product, step=_PROBE, is_scaled=True))
-    factor = parameters.jacobian(point, units[:, None] * factor)
-    return factor, np.where(holds[:, None] & handle.solution.converged, own, np.nan)
+        pulled = _in_coordinates(likelihood, point, gradients)
+        if handle.elimination:
+            factor = inverse_factor(handle.elimination.solve, pulled) * np.sqrt(handle.inflation)
+            # As below 2,000, nothing that depends on an irregular entry has an error.
+            holds: Any = ~gradients[:, handle.solution.status > 0].any(axis=1)
+            holds &= (pulled @ factor).any(axis=1) | ~pulled.any(axis=1)
+        else:
+            # In these units the Hessian's rows are of one size, which conjugate gradients need.
+            units = equilibrated(likelihood, point)
+            product = partial(_differences, likelihood, point, units)
+            solve = ImplicitCurvature(product, np.ones(len(point)), _RESIDUAL).solve
+            factor = inverse_factor(solve, pulled * units)
+            holds = _holds(pulled * units, factor, partial(product, step=_PROBE, is_scaled=True))
+            factor, holds = units[:, None] * factor, holds & ~handle.solution.stopped_short
+    return parameters.jacobian(point, factor), np.where(holds[:, None], pulled @ factor, np.nan)
 
 
 def _in_coordinates(likelihood: Likelihood, point: Floats, gradients: Floats) -> Floats:
@@ -76,27 +82,6 @@ def _differences(
     moves = (steps * vectors).T * units
     ahead, behind = (likelihood.value_and_grad(point + sign * moves)[1] for sign in (1, -1))
     return ((ahead - behind) * units).T / (2 * steps)
-
-
-def _in_blocks(likelihood: Likelihood, product: Callable[[Floats], Floats]) -> Curvature | None:
-    """The block form, if the rows of the largest parameter prove not to meet in the Hessian."""
-    size = likelihood.parameters.size
-    largest = max(jax.tree.leaves(likelihood.parameters.free_tree(np.arange(size))), key=np.size)
-    indexed, shared = largest.reshape(len(largest), -1), np.setdiff1d(np.arange(size), largest)
-    width = indexed.shape[1]
-    if width + len(shared) > _MOST_PRODUCTS:
-        return None
-    probes = np.zeros((size, width + len(shared)))
-    probes[indexed, np.arange(width)] = probes[shared, width + np.arange(len(shared))] = 1
-    found = product(probes)
-    blocks, border = np.split(found[indexed], [width], axis=-1)
-    curvature = BlockCurvature(
-        indexed, shared, DenseCurvature(blocks), border, found[shared, width:]
-    )
-    trial = np.random.default_rng(0).standard_normal((size, 1))
-    # A singular Hessian gives NaN here, and is left to conjugate gradients.
-    error = abs(curvature.solve(product(trial)) - trial).max()
-    return curvature if error < _TOLERANCE / 10 else None
 
 
 def _holds(gradients: Floats, factor: Floats, product: Callable[[Floats], Floats]) -> Floats:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.same_rows import have_same_values
+from mle_jax.linalg import HESSIAN_UP_TO
 from mle_jax.results import Estimate, Floats, InputError, Sketch, listing
 
 _MATRICES = ("x", "z")
@@ -20,6 +21,8 @@ _OF_SPREAD, _OF_SIZE = 1e-7, 1e-13
 
 def sketches(handle: Handle, columns: int | None = None) -> tuple[Sketch, ...]:
     """Of a formula's matrices, offset and ones: for a design of so many columns, or to store."""
+    if len(handle.solution.point) > HESSIAN_UP_TO or (columns or 0) > HESSIAN_UP_TO:
+        return ()
     rows = (term := handle.model.term(None)).data.held
     data = dict(zip((field.path for field in term.schema.fields), rows.columns, strict=True))
     offsets = [column[:, None] for path, column in data.items() if path[0] == "offsets"]
@@ -51,6 +54,12 @@ def _not_nested(null: Estimate, full: Estimate) -> str | None:
         return f"is not nested in the full model: one is {null.family} and the other {full.family}"
     if extra := null.template.keys() - full.template.keys():
         return f"is not nested in the full model, which lacks {listing(sorted(extra))}"
+    if extra := set(null.absorbed) - set(full.absorbed):
+        return (
+            f"may not be nested in the full model, which does not absorb {listing(sorted(extra))}"
+        )
+    if null.cov is None or full.cov is None:
+        return "may not be nested: that is not checked above 2,000 parameters"
     held = {name: null.values[i] if null.fixed[i] else None for i, name in enumerate(null.names)}
     for entry in np.flatnonzero(full.fixed):
         if held.get(name := full.names[entry], 0.0) != full.values[entry]:
@@ -92,8 +101,10 @@ def _spans(null: Estimate, full: Estimate) -> bool | None:
         for fit in (null, full)
     )
     none = np.zeros((count, 0))
-    # Cut points or sets stand in for an intercept.
-    implied = ours["ones"] if full.family in ("ordinal", "conditional_logit") else none
+    # Cut points, sets or absorbed levels stand in for an intercept.
+    implied = (
+        ours["ones"] if full.absorbed or full.family in ("ordinal", "conditional_logit") else none
+    )
     pairs = [
         (
             np.hstack([ours.get("x", none), ours["offset"] - theirs["offset"]]),

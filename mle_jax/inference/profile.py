@@ -11,11 +11,11 @@ from mle_jax.inference.penalized import Link, PenalizedProfile
 from mle_jax.inference.quantities import Quantities
 from mle_jax.inference.scaling import Scaling
 from mle_jax.inference.steps import step_intervals
-from mle_jax.likelihood import Likelihood, rounding
+from mle_jax.likelihood import LOG_STRIDE, Likelihood, rounding
 from mle_jax.linalg import along, identities
 from mle_jax.results import Estimate, Floats, Interval, listing, warn
 from mle_jax.runtime import host_algebra
-from mle_jax.solvers import LOG_STRIDE, Solution, Status, noise
+from mle_jax.solvers import Solution, Status, noise
 
 _NEWTON_STEPS = 25
 _PRECISION = 3e-5

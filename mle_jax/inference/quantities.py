@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mle_jax.linalg import HESSIAN_UP_TO
 from mle_jax.results import Array, Estimate, Floats, InputError, Ints, any_in_row, trees
 from mle_jax.runtime import compiled
-from mle_jax.solvers import HESSIAN_UP_TO
 from mle_jax.tracing import entrywise, unjitted
 
 _NUMBERS_A_CALL = 2**24

@@ -1,14 +1,17 @@
 """Making sure that likelihoods to be compared are likelihoods of the same rows."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from mle_jax.data import SparseDesign
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.outcomes import outcomes
 from mle_jax.likelihood import Likelihood, Observations, naming_term
+from mle_jax.linalg import HESSIAN_UP_TO
 from mle_jax.results import ColumnSums, Estimate, Floats, InputError, Signature, TermTotal, warn
 
 E = TypeVar("E", bound=Estimate)
@@ -29,20 +32,20 @@ def signed(fit: E, handle: Handle) -> E:
 
 def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Signature:
     fields = term.schema.fields
-    sums = [np.zeros((5, int(np.prod(field.shape)))) for field in fields]
+    sums = [np.zeros((5, _as_matrix(column).shape[1])) for column in term.data.head(1).columns]
     kept, done = np.zeros(2), 0
     for rows in term.data.batches(_ROWS_AT_ONCE):
         kept += np.sqrt(rows.positions).sum(), rows.positions.sum()
         weights = np.ascontiguousarray(rows.weights)
         ranked = weights * np.sqrt(np.arange(done, done := done + len(rows)))
         for total, column in zip(sums, rows.columns, strict=True):
-            values = np.asarray(column, np.float64).reshape(len(rows), -1).clip(-1e100, 1e100)
-            sizes = abs(values)
+            values = _as_matrix(column).map(lambda x: x.clip(-1e100, 1e100))
+            sizes = values.map(abs)
             total[0] += weights.sum()
             total[1:] += (
                 weights @ sizes,
-                weights @ values**2,
-                weights @ values.clip(0),
+                weights @ values.map(np.square),
+                weights @ values.map(lambda x: x.clip(0)),
                 ranked @ sizes,
             )
     described: list[tuple[int, ...]] = [
@@ -62,6 +65,13 @@ def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Si
     return Signature(
         tuple(column for column in columns if len(column.sums)), likelihood.processes.sum(kept)
     )
+
+
+def _as_matrix(column: Any) -> SparseDesign:
+    """Of a design with more columns than any comparison could pair, only the dense ones."""
+    if not isinstance(column, SparseDesign):
+        return SparseDesign.of(np.reshape(column, (len(column), math.prod(column.shape[1:]))))
+    return column if column.width <= HESSIAN_UP_TO else SparseDesign.of(column.dense)
 
 
 def check_same_rows(fits: Mapping[Any, Estimate]) -> None:

@@ -1,10 +1,15 @@
 """The objective of a fit: the sum of the log-densities of its rows."""
 
+from mle_jax.likelihood.absorbed import absorb
 from mle_jax.likelihood.batch import TermBatch, tile_rows
 from mle_jax.likelihood.checks import check_functions, check_indices, check_is_logarithm
+from mle_jax.likelihood.indexed import IndexedTerm, LevelFits, ProfiledTerm
+from mle_jax.likelihood.level_search import LevelState
+from mle_jax.likelihood.levels import MOST_ROW_DERIVATIVES, IndexedRows
 from mle_jax.likelihood.likelihood import Likelihood, common_scale
 from mle_jax.likelihood.model import Model, naming_term
 from mle_jax.likelihood.objective import (
+    LOG_STRIDE,
     MODES,
     DerivativeMode,
     Modified,
@@ -20,9 +25,10 @@ from mle_jax.likelihood.switched import Smoothed, can_be_smoothed, rise_from_swi
 from mle_jax.likelihood.term import Scores, Term, in_order
 from mle_jax.likelihood.traced import run_on_batch
 from mle_jax.likelihood.wrappers import (
+    Absorbed,
+    FormulaDensity,
     Grouped,
     LogDensity,
-    Unimodal,
     Wrapper,
     grouped,
     per_example,
@@ -30,9 +36,17 @@ from mle_jax.likelihood.wrappers import (
 )
 
 __all__ = [
+    "LOG_STRIDE",
     "MODES",
+    "MOST_ROW_DERIVATIVES",
+    "Absorbed",
     "DerivativeMode",
+    "FormulaDensity",
     "Grouped",
+    "IndexedRows",
+    "IndexedTerm",
+    "LevelFits",
+    "LevelState",
     "Likelihood",
     "LogDensity",
     "Model",
@@ -40,6 +54,7 @@ __all__ = [
     "Objective",
     "Observations",
     "Pinned",
+    "ProfiledTerm",
     "Scores",
     "Smoothed",
     "Summand",
@@ -47,8 +62,8 @@ __all__ = [
     "TermBatch",
     "TermSpec",
     "Tracing",
-    "Unimodal",
     "Wrapper",
+    "absorb",
     "can_be_smoothed",
     "check_functions",
     "check_indices",

@@ -10,6 +10,8 @@ import numpy as np
 from mle_jax.data import Counts, Data
 from mle_jax.likelihood.batch import TermBatch
 from mle_jax.likelihood.differences import gradient_by_differences, hessian_by_differences
+from mle_jax.likelihood.indexed import IndexedTerm
+from mle_jax.likelihood.levels import has_levels
 from mle_jax.likelihood.objective import DerivativeMode, Objective, modes
 from mle_jax.likelihood.summands import Summand, SummandKind
 from mle_jax.likelihood.term import RowCounter, Term
@@ -52,7 +54,8 @@ class Likelihood(Objective):
         counts = [term.counts for term in terms if term.summand.has_data]
         scale = float(common_scale([c.examples for c in counts], [c.weight for c in counts]))
         filled = [t for t in terms if t.counts.rows] if any(c.rows for c in counts) else terms
-        return Likelihood.summing(replace(term, scale=scale) for term in filled)
+        scaled = (replace(term, scale=scale) for term in filled)
+        return Likelihood.summing(IndexedTerm.like(t) if has_levels(t) else t for t in scaled)
 
     @staticmethod
     def of(

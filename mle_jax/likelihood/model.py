@@ -11,7 +11,7 @@ from mle_jax.data import Data
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.observations import Observations, TermSpec
 from mle_jax.likelihood.summands import Summand, Tracing, no_data
-from mle_jax.likelihood.wrappers import Unimodal
+from mle_jax.likelihood.wrappers import FormulaDensity
 from mle_jax.results import InputError, listing
 from mle_jax.runtime import Placement, ProcessGroup
 
@@ -53,11 +53,14 @@ class Model:
 
     @property
     def needs_scan(self) -> bool:
-        """False if it is known to have one maximum, or could hang or raise far from it."""
+        """False if it is known to have one maximum, could hang or raise far from it, or has
+        levels to refit at every point.
+        """
         if not all(summand.density.program.always_ends for summand in self.summands):
             return False
-        is_plain = self.penalty is None and len(self.summands) == 1
-        return not (is_plain and isinstance(self.terms[0].spec.log_density, Unimodal))
+        spec, is_plain = self.terms[0].spec, self.penalty is None and len(self.summands) == 1
+        is_unimodal = isinstance(spec.log_density, FormulaDensity) and spec.log_density.is_unimodal
+        return not (spec.absorbed or (is_plain and is_unimodal))
 
     @property
     def is_joint(self) -> bool:

@@ -10,6 +10,8 @@ from mle_jax.likelihood.summands import Summand
 from mle_jax.results import Array, Bools, Floats, Ints
 from mle_jax.runtime import GradientMode
 
+# A logarithm moves by at most this in one step, so that no step leaps onto a plateau.
+LOG_STRIDE = 3.0
 _LONG_PROGRAM = 400
 _FEW_PARAMETERS = 8
 

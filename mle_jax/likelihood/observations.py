@@ -19,7 +19,7 @@ from mle_jax.data import (
 )
 from mle_jax.likelihood.padding import padded_summands, row_fields
 from mle_jax.likelihood.summands import Summand, Tracing, no_data
-from mle_jax.likelihood.wrappers import Sequential, Wrapper
+from mle_jax.likelihood.wrappers import Absorbed, FormulaDensity, Sequential, Wrapper
 from mle_jax.results import InputError, Ints
 
 
@@ -36,6 +36,10 @@ class TermSpec:
     @property
     def wrapper(self) -> Wrapper | None:
         return self.log_density if isinstance(self.log_density, Wrapper) else None
+
+    @property
+    def absorbed(self) -> Absorbed | None:
+        return self.log_density.absorbed if isinstance(self.log_density, FormulaDensity) else None
 
     @property
     def is_series(self) -> bool:

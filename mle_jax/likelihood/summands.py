@@ -1,18 +1,21 @@
 """The traced functions that a likelihood adds up."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from mle_jax.data import Data, InputTable, Rows, Stack, ones
+from mle_jax.likelihood.wrappers import FormulaDensity
 from mle_jax.parameters import Parameters
 from mle_jax.results import InputError
-from mle_jax.tracing import Density, unjitted
+from mle_jax.tracing import Density, has_switches, recently_made, unjitted
 
 # What one row of a summand's data is. The last two have a single row without columns.
 SummandKind: TypeAlias = Literal["example", "group", "series", "count", "penalty"]
+
+_traced = recently_made(64)
 
 
 class Summand(NamedTuple):
@@ -23,6 +26,8 @@ class Summand(NamedTuple):
         examples_a_row: The mean length of a series, and otherwise 1.
         float32: The same function, if the search runs in float32.
         steps: For a series, the log-density of each step, if that will be needed.
+        is_formula: Whether it is one of the package's own regression densities.
+        is_smooth: Whether it is known to have no kink, whatever comparisons it makes.
     """
 
     density: Density
@@ -31,6 +36,12 @@ class Summand(NamedTuple):
     examples_a_row: float = 1.0
     float32: Density | None = None
     steps: Density | None = None
+    is_formula: bool = False
+    is_smooth: bool = False
+
+    @property
+    def has_switches(self) -> bool:
+        return not self.is_smooth and has_switches(self.density)
 
     @property
     def has_data(self) -> bool:
@@ -48,7 +59,13 @@ class Tracing:
     def summand(
         self, function: Callable[..., Any], table: InputTable, large: Any = (), **fields: Any
     ) -> Summand:
-        density = Density.trace(function, self.parameters, table, large=large)
+        key = None
+        if isinstance(function, FormulaDensity):
+            shapes = ((path, column.shape[1:]) for path, column in table.columns.items())
+            key = function.function, self.parameters.form, *shapes
+            fields |= {"is_formula": True, "is_smooth": True}
+        density = _traced(key, lambda: Density.trace(function, self.parameters, table, large=large))
+        density = replace(density, parameters=self.parameters)
         if self.in_float32:
             fields["float32"] = Density.trace(function, self.parameters, table, np.dtype("float32"))
         return Summand(density, **fields)

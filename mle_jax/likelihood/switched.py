@@ -5,17 +5,18 @@ from typing import Any, Self, final
 
 import numpy as np
 
+from mle_jax.likelihood.indexed import IndexedTerm
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.objective import Modified
 from mle_jax.results import Floats, Ints
-from mle_jax.tracing import Density, gain_from_switching, has_switches, smoothed
+from mle_jax.tracing import Density, gain_from_switching, smoothed
 
 # As a share of the width. A row's barriers together must weigh less than its log-density.
 _BARRIER = 1 / 30
 
 
 def can_be_smoothed(likelihood: Likelihood) -> bool:
-    return any(has_switches(term.summand.density) for term in likelihood.terms)
+    return any(term.summand.has_switches for term in likelihood.terms)
 
 
 @final
@@ -29,8 +30,8 @@ class Smoothed(Modified):
     @staticmethod
     def of(likelihood: Likelihood, width: float) -> "Smoothed":
         terms = (
-            _with_density(term, smoothed(density, width, _BARRIER * width))
-            if has_switches(density := term.summand.density)
+            _with_density(term, smoothed(term.summand.density, width, _BARRIER * width))
+            if term.summand.has_switches
             else term
             for term in likelihood.terms
         )
@@ -54,11 +55,12 @@ def rise_from_switching(likelihood: Likelihood, anchors: Floats, points: Floats)
     """How much of each point's value is due to the kinks and jumps between its anchor and it."""
     both, total = np.hstack([anchors, points]), np.zeros(len(points))
     for term in likelihood.terms:
-        if has_switches(density := term.summand.density):
-            total += _with_density(term, gain_from_switching(density)).value(both)
+        if term.summand.has_switches:
+            total += _with_density(term, gain_from_switching(term.summand.density)).value(both)
     return total
 
 
 def _with_density(term: Any, density: Density) -> Any:
+    term = term.plain if isinstance(term, IndexedTerm) else term
     summand = term.summand._replace(density=density, steps=None)
     return replace(term, summand=summand, executables=replace(term.executables, density=density))

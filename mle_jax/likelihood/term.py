@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar, final
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from mle_jax.likelihood.differences import as_scores, score_calls
 from mle_jax.likelihood.summands import Summand
 from mle_jax.results import Array, Floats, Ints, listing
 from mle_jax.runtime import (
+    PER_ROW,
     Blocks,
     DeviceBlock,
     Executables,
@@ -27,14 +28,12 @@ from mle_jax.runtime import (
     weighted_gram,
     weighted_loss,
 )
-from mle_jax.tracing import Density, Predictors
+from mle_jax.tracing import Density
 
 T = TypeVar("T")
 Scores = Iterator[tuple[Rows, Floats]]
 
 _BLOCKS_OF_LARGE_DATA = 6
-_FEWEST_FOR_PREDICTORS = 2**13
-_THROUGH_PREDICTORS = {"gradient": "row_gradients", "hessian": "row_hessians"}
 
 
 @dataclass
@@ -44,7 +43,6 @@ class RowCounter:
     rows: int = 0
 
 
-@final
 @dataclass(frozen=True, eq=False)
 class Term:
     """A summand on rows that all fits share.
@@ -150,16 +148,21 @@ class Term:
             size = min(size, host.block_rows(self.data.counts.rows, row_bytes))
         return int(self.processes.sum(np.array(size)))
 
-    def _predictors(self, mode: GradientMode) -> Predictors | None:
-        """The linear predictors, where there are enough rows for the route through them to pay."""
-        program = self.density.program
-        pays = self.rows_at_once * program.size > _FEWEST_FOR_PREDICTORS * self.processes.size
-        return program.predictors if pays and mode == "reverse" else None
+    def _route(self, kernel: str, mode: GradientMode) -> str:
+        """The kernel's name, or that of its like through the linear predictors."""
+        program, linear = self.density.program, f"linear_{kernel}"
+        if not (predictors := program.predictors) or predictors.lookups or mode != "reverse":
+            return kernel
+        # With few columns one fused kernel is faster, but would be compiled for each formula.
+        is_wide = program.size >= 2 * (predictors.count + len(predictors.direct) + 1)
+        if kernel in ("gradient", "hessian") and is_wide:
+            return linear
+        is_shared = self.summand.is_formula and self.executables.on_cpu
+        return linear if is_shared and linear in PER_ROW else kernel
 
     def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
-        renamed = _THROUGH_PREDICTORS if self._predictors(mode) else {}
         for kernel in kernels:
-            self._compile(renamed.get(kernel, kernel), mode)
+            self._compile(self._route(kernel, mode), mode)
 
     def _compile(self, kernel: str, mode: GradientMode) -> None:
         for device in set(self.blocks.workers):
@@ -183,10 +186,10 @@ class Term:
             length = 1 + size + size * size * len(bases)
             return self._total(kernel, mode, arguments, (length,))
 
-        if (predictors := self._predictors(mode)) and all(map(is_well_conditioned, bases)):
+        predictors, routed = self.density.program.predictors, self._route(kernel, mode)
+        if predictors and routed != kernel and all(map(is_well_conditioned, bases)):
             slots = predictors.coordinates
-            packed = total(_THROUGH_PREDICTORS[kernel], (points,), len(slots))
-            return from_slots(packed, slots, points.shape[1], *bases)
+            return from_slots(total(routed, (points,), len(slots)), slots, points.shape[1], *bases)
         return total(kernel, (points, *bases), points.shape[1])
 
     def _total(
@@ -313,6 +316,8 @@ class Term:
         Each worker hands what it returns to `consume`.
         """
         self.counter.rows += self.counts.rows * self.summand.has_data
+        if kernel not in ("gradient", "hessian"):
+            kernel = self._route(kernel, mode)
         if len(self.blocks.workers) > 1:
             self._compile(kernel, mode)
         dtype, accelerated = self.density.program.dtype, self.placement.accelerated

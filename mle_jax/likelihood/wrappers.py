@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, final
+from typing import Any, NamedTuple, TypeAlias, final
 
 import jax
 import jax.numpy as jnp
 
-from mle_jax.results import Array, InputError
+from mle_jax.data import Factor
+from mle_jax.results import Array, Floats, InputError
 from mle_jax.tracing import one_number, unjitted
 
 
@@ -146,11 +147,29 @@ def _keys(by: Any) -> tuple[Any, ...]:
     return keys
 
 
-@dataclass(frozen=True)
-class Unimodal:
-    """A log-density that is concave in some parameterization, so that no fit needs a scan."""
+class Absorbed(NamedTuple):
+    """Factors whose levels add to a term's first linear predictor, and are not reported.
+
+    Attributes:
+        factors: With a code for every row of the data. Their columns count on from one to the next.
+        start: That of each level of the first factor, for each predictor. The others start at 0.
+    """
+
+    factors: tuple[Factor, ...]
+    start: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaDensity:
+    """The log-density of a formula model. It is smooth, and never needs a fresh trace.
+
+    Attributes:
+        is_unimodal: Whether it is concave in some parameterization, so that no fit needs a scan.
+    """
 
     function: Callable[[Any, Any], Array]
+    is_unimodal: bool
+    absorbed: Absorbed | None = None
 
     def __call__(self, params: Any, row: Any) -> Array:
         return self.function(params, row)

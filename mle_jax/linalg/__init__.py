@@ -1,19 +1,28 @@
 """Linear algebra over batches of fits, and the curvature of a likelihood."""
 
 from mle_jax.linalg.batched import along, identities, in_basis, svd
-from mle_jax.linalg.curvature import BlockCurvature, Curvature, DenseCurvature, ImplicitCurvature
+from mle_jax.linalg.curvature import (
+    HESSIAN_UP_TO,
+    BlockCurvature,
+    DenseCurvature,
+    ImplicitCurvature,
+    inverse_factor,
+)
+from mle_jax.linalg.layout import LevelLayout
 from mle_jax.linalg.whitening import Whitening, initial_whitening, norm, squared, whiten
 
 __all__ = [
+    "HESSIAN_UP_TO",
     "BlockCurvature",
-    "Curvature",
     "DenseCurvature",
     "ImplicitCurvature",
+    "LevelLayout",
     "Whitening",
     "along",
     "identities",
     "in_basis",
     "initial_whitening",
+    "inverse_factor",
     "norm",
     "squared",
     "svd",

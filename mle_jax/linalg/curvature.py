@@ -1,23 +1,32 @@
-"""A positive definite Hessian in the form that its size allows: dense, in blocks, or as products.
+"""A Hessian in the form that its size allows: dense, in blocks, or as products.
 
-Vectors are the columns of a matrix. Where the Hessian is not definite, solutions are NaN.
+Vectors are the columns of a matrix. A solution leaves out any direction without curvature, and
+takes a negative curvature for positive, so that it always points uphill.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import final
+from typing import Any, final
 
 import numpy as np
+from scipy import sparse
 
-from mle_jax.results import Floats, Ints
+from mle_jax.linalg.batched import eigh, product
+from mle_jax.results import Floats
 
-# Of a residual, as a share of the right-hand side. A variance is then right to about its square.
-_RESIDUAL = 1e-5
-_MOST_ITERATIONS = 2000
-# The smallest eigenvalue, after scaling to a unit diagonal, that differences can tell from 0.
-_SINGULAR = 1e-7
+# The most coordinates for which a matrix is formed and factored.
+HESSIAN_UP_TO = 2000
+_MOST_ITERATIONS = 5000
+# After scaling to a unit diagonal: the least curvature that exact derivatives can tell from 0, and
+# the least that differences can.
+_FLAT, _SINGULAR = 1e-11, 1e-7
+# Of a trial whose scaled entries are about 1: less is what solving leaves.
+_MOVED = 1e-5
+# A sparse product is the slower if more than this share of the entries is filled.
+_FILLED = 0.05
+_ENTRIES_AT_ONCE = 2**20
 
 
 class Curvature(ABC):
@@ -29,88 +38,165 @@ class Curvature(ABC):
     @abstractmethod
     def solve(self, vectors: Floats) -> Floats: ...
 
-    def inverse_factor(self, gradients: Floats) -> Floats:
-        """F such that `g @ F @ F.T` is `g @ inverse`, for each row g of `gradients`."""
-        solved = self.solve(gradients.T)
-        is_solved = np.isfinite(solved).all(axis=0)
-        solved = np.where(is_solved, solved, 0.0)
-        errors = np.sqrt(abs(np.einsum("qp,pq->q", gradients, solved)))
-        solved /= np.where(errors > 0, errors, 1.0)
-        correlations = gradients @ solved / np.where(errors > 0, errors, np.inf)[:, None]
-        sizes, axes = np.linalg.eigh(correlations * np.outer(is_solved, is_solved))
-        return solved @ axes / np.sqrt(np.where(sizes > _SINGULAR, sizes, np.inf))
+    @abstractmethod
+    def diagonal(self) -> Floats: ...
+
+    @abstractmethod
+    def variances(self) -> Floats:
+        """The diagonal of the inverse, or NaN if that would take a solution for each entry."""
+
+    @abstractmethod
+    def signs(self) -> Floats:
+        """1, 0 or -1 for each eigenvalue, or NaN for those that are not known."""
+
+    def flat_direction(self) -> Floats:
+        """A random mix of the directions without curvature, exactly 0 where none moves."""
+        scale = np.sqrt(abs(self.diagonal()))[:, None]
+        trial = np.random.default_rng(0).standard_normal(scale.shape) / np.where(scale, scale, 1)
+        left = trial - self.solve(self.matvec(trial))
+        return np.where((scale > 0) & (abs(left) * scale < _MOVED), 0.0, left)[:, 0]
+
+
+def inverse_factor(solve: Callable[[Floats], Floats], gradients: Floats) -> Floats:
+    """F such that `g @ F @ F.T` is `g @ inverse`, for each row g of `gradients`."""
+    solved = solve(gradients.T)
+    is_solved = np.isfinite(solved).all(axis=0)
+    solved = np.where(is_solved, solved, 0.0)
+    errors = np.sqrt(abs(np.einsum("qp,pq->q", gradients, solved)))
+    solved /= np.where(errors > 0, errors, 1.0)
+    correlations = gradients @ solved / np.where(errors > 0, errors, np.inf)[:, None]
+    sizes, axes = np.linalg.eigh(correlations * np.outer(is_solved, is_solved))
+    return solved @ axes / np.sqrt(np.where(sizes > _SINGULAR, sizes, np.inf))
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class DenseCurvature(Curvature):
-    """A matrix, or a stack of them."""
+    """Dense blocks of one size along the diagonal: many small ones, or a single one.
 
-    matrix: Floats
+    Attributes:
+        blocks: With shape (blocks, size, size).
+        before: The diagonal of the matrix from which these were left by elimination, if they were.
+    """
+
+    blocks: Floats
+    before: Floats | None = None
 
     def matvec(self, vectors: Floats) -> Floats:
-        return self.matrix @ vectors
+        return _times(self.blocks, vectors)
 
     def solve(self, vectors: Floats) -> Floats:
-        return self._basis @ (self._basis.mT @ vectors)
+        return _times(self.basis, _times(self.basis.mT, vectors))
 
-    def logdet(self) -> float:
-        return float(-2 * np.linalg.slogdet(self._basis)[1].sum())
+    def diagonal(self) -> Floats:
+        return np.linalg.diagonal(self.blocks).ravel()
+
+    def variances(self) -> Floats:
+        return (self.basis**2).sum(axis=-1).ravel()
+
+    def signs(self) -> Floats:
+        return np.sign(self._decomposed[0]).ravel()
 
     @cached_property
-    def _basis(self) -> Floats:
-        """Columns whose outer product is the inverse."""
-        scale = np.sqrt(abs(np.linalg.diagonal(self.matrix)))[..., None]
-        sizes, axes = np.linalg.eigh(np.nan_to_num(self.matrix / scale / scale.mT))
-        return axes / scale / np.sqrt(np.where(sizes > _SINGULAR, sizes, np.nan))[..., None, :]
+    def basis(self) -> Floats:
+        """For each block, columns whose outer product is its inverse."""
+        sizes, axes = self._decomposed
+        return axes / np.sqrt(np.where(sizes != 0, abs(sizes), np.inf))[:, None]
+
+    @cached_property
+    def _decomposed(self) -> tuple[Floats, Floats]:
+        own = np.linalg.diagonal(self.blocks) if self.before is None else self.before
+        scale = np.sqrt(np.where(own != 0, abs(own), 1.0))[..., None]
+        sizes, axes = eigh(np.nan_to_num(self.blocks / scale / scale.mT))
+        return np.where(abs(sizes) > _FLAT, sizes, 0.0), axes / scale
+
+
+def _times(blocks: Floats, vectors: Floats) -> Floats:
+    if blocks.shape[1] == 1:
+        return blocks[:, 0] * vectors
+    return product(blocks, vectors.reshape(*blocks.shape[:2], vectors.shape[1])).reshape(
+        vectors.shape
+    )
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class BlockCurvature(Curvature):
-    """Small blocks on the diagonal, and a dense border. Its cost grows with the number of blocks.
+    """A part that is quick to solve, and after it the rest, solved by its Schur complement.
 
     Attributes:
-        indexed: The coordinates of each block, with shape (blocks, block size).
-        shared: The other coordinates.
-        blocks: The Hessian within each block.
-        border: That between each block and the shared coordinates.
-        corner: That of the shared coordinates.
+        border: The Hessian between the two parts. It may be sparse, if `inner` is in blocks.
+        corner: That of the rest, which may be sparse too.
+        tolerance: For conjugate gradients, if the rest is too large to factor.
     """
 
-    indexed: Ints
-    shared: Ints
-    blocks: DenseCurvature
-    border: Floats
-    corner: Floats
+    inner: Curvature
+    border: Any
+    corner: Any
+    tolerance: float = 0.0
 
     def matvec(self, vectors: Floats) -> Floats:
-        own, shared = vectors[self.indexed], vectors[self.shared]
-        return self._joined(
-            self.blocks.matvec(own) + self.border @ shared,
-            self._to_shared(own) + self.corner @ shared,
+        own, rest = np.split(vectors, self.border.shape[:1])
+        return np.vstack(
+            [self.inner.matvec(own) + self.border @ rest, self.border.T @ own + self.corner @ rest]
         )
 
     def solve(self, vectors: Floats) -> Floats:
-        own = self.blocks.solve(vectors[self.indexed])
-        shared = self._schur.solve(vectors[self.shared] - self._to_shared(own))
-        return self._joined(own - self.blocks.solve(self.border @ shared), shared)
+        own, rest = np.split(vectors, self.border.shape[:1])
+        refitted = self.inner.solve(own)
+        rest = self.schur.solve(rest - self.border.T @ refitted)
+        if not sparse.issparse(self.border):
+            return np.vstack([refitted + self.response @ rest, rest])
+        return np.vstack([self.inner.solve(own - self.border @ rest), rest])
 
-    def logdet(self) -> float:
-        return self.blocks.logdet() + self._schur.logdet()
+    def diagonal(self) -> Floats:
+        return np.append(self.inner.diagonal(), self.corner.diagonal())
+
+    def variances(self) -> Floats:
+        if not isinstance(self.schur, DenseCurvature):
+            return np.full(sum(self.border.shape), np.nan)
+        basis = self.schur.basis[0]
+        at_once = max(1, _ENTRIES_AT_ONCE // max(1, self.border.shape[0]))
+        parts = (basis[:, k : k + at_once] for k in range(0, len(basis), at_once))
+        through_rest = sum(
+            (self.inner.solve(self.border @ part) ** 2).sum(axis=1) for part in parts
+        )
+        return np.append(self.inner.variances() + through_rest, self.schur.variances())
+
+    def signs(self) -> Floats:
+        return np.append(self.inner.signs(), self.schur.signs())
 
     @cached_property
-    def _schur(self) -> DenseCurvature:
-        """The curvature of the shared coordinates, with the blocks refitted."""
-        return DenseCurvature(self.corner - self._to_shared(self.blocks.solve(self.border)))
+    def response(self) -> Floats:
+        """How the inner part's minimum moves with each coordinate of the rest."""
+        return -self.inner.solve(self.border)
 
-    def _to_shared(self, own: Floats) -> Floats:
-        return np.tensordot(self.border, own, ((0, 1), (0, 1)))
+    @cached_property
+    def schur(self) -> Curvature:
+        """The curvature of the rest, with the inner part refitted."""
+        diagonal = self.corner.diagonal()
+        if not sparse.issparse(self.border):
+            matrix = self.corner + self.border.T @ self.response
+        elif len(diagonal) <= HESSIAN_UP_TO:
+            matrix = self.corner.toarray() - self._through_blocks()
+        else:
+            return ImplicitCurvature(self._schur_times, diagonal, self.tolerance)
+        return DenseCurvature(matrix[None], diagonal[None])
 
-    def _joined(self, own: Floats, shared: Floats) -> Floats:
-        vectors = np.empty((self.indexed.size + self.shared.size, own.shape[-1]))
-        vectors[self.indexed], vectors[self.shared] = own, shared
-        return vectors
+    def _schur_times(self, rest: Floats) -> Floats:
+        # The ridge keeps rounding along a flat direction from growing without limit.
+        ridge = _FLAT / 100 * abs(self.corner.diagonal())[:, None] * rest
+        return self.corner @ rest + ridge - self.border.T @ self.inner.solve(self.border @ rest)
+
+    def _through_blocks(self) -> Floats:
+        assert isinstance(self.inner, DenseCurvature)
+        roots, border = self.inner.basis.mT, self.border
+        if border.nnz >= _FILLED * border.shape[0] * border.shape[1]:
+            whitened = _times(roots, border.toarray())
+            return np.dot(whitened.T, whitened)
+        places = np.arange(len(roots) + 1)
+        whitened = sparse.bsr_array((roots, places[:-1], places)).tocsr() @ border.tocsr()
+        return (whitened.T @ whitened).toarray()
 
 
 @final
@@ -118,10 +204,16 @@ class BlockCurvature(Curvature):
 class ImplicitCurvature(Curvature):
     """Known only by its products with vectors, and solved by conjugate gradients.
 
-    It may be singular, as long as the right-hand side lies in its range.
+    It may be singular, as long as the right-hand side lies in its range. Solutions are else NaN.
+
+    Attributes:
+        sizes: About the diagonal of the Hessian, as a preconditioner.
+        tolerance: The residual that may be left, as a share of the right-hand side.
     """
 
     product: Callable[[Floats], Floats]
+    sizes: Floats
+    tolerance: float
 
     def matvec(self, vectors: Floats) -> Floats:
         return self.product(vectors)
@@ -129,8 +221,21 @@ class ImplicitCurvature(Curvature):
     def solve(self, vectors: Floats) -> Floats:
         from scipy.sparse.linalg import LinearOperator, cg
 
-        operator = LinearOperator(
-            (len(vectors),) * 2, lambda v: self.product(v[:, None]), dtype=float
+        units = np.where(self.sizes != 0, abs(self.sizes), np.inf)[:, None] ** -0.5
+        shape = (len(vectors),) * 2
+        scaled = LinearOperator(
+            shape, lambda v: units * self.product(units * v[:, None]), dtype=float
         )
-        runs = (cg(operator, each, rtol=_RESIDUAL, maxiter=_MOST_ITERATIONS) for each in vectors.T)
-        return np.transpose([solved * (np.nan if failed else 1) for solved, failed in runs])
+        solved = np.empty_like(vectors)
+        for column, each in enumerate((units * vectors).T):
+            found, failed = cg(scaled, each, rtol=self.tolerance, maxiter=_MOST_ITERATIONS)
+            solved[:, column] = np.nan if failed else found
+        return units * solved
+
+    def diagonal(self) -> Floats:
+        return self.sizes
+
+    def variances(self) -> Floats:
+        return np.full_like(self.sizes, np.nan)
+
+    signs = variances

@@ -20,7 +20,8 @@ from mle_jax.models.family import (
     offset,
     predictor,
 )
-from mle_jax.models.fitted import ModelFit, regress
+from mle_jax.models.fitted import ModelFit
+from mle_jax.models.regression import regress
 from mle_jax.parameters import ordered
 from mle_jax.results import Array, Floats, InputError
 
@@ -64,6 +65,7 @@ def multinomial(formula: str, frame: Any, **options: Any) -> ModelFit:
         _multinomial_link,
         elementwise(special.expit),
         kind="nominal",
+        ends=lambda data: data["y"],
     )
     return regress(family, formula, frame, options)
 
@@ -83,6 +85,7 @@ def ordinal(formula: str, frame: Any, **options: Any) -> ModelFit:
         elementwise(special.expit),
         kind="ordinal",
         has_intercept=False,
+        ends=lambda data: np.where(np.isin(data["y"], (0, data["y"].max())), data["y"], np.nan),
     )
     return regress(family, formula, frame, options)
 
@@ -224,6 +227,7 @@ _LOGISTIC = Family(
     elementwise(special.expit),
     _not_binary,
     "binary",
+    ends=lambda data: data["y"],
 )
 _CONDITIONAL = _LOGISTIC._replace(
     base="conditional_logit",

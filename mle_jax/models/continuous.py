@@ -19,7 +19,8 @@ from mle_jax.models.family import (
     offset,
     predictor,
 )
-from mle_jax.models.fitted import ModelFit, regress
+from mle_jax.models.fitted import ModelFit
+from mle_jax.models.regression import regress
 from mle_jax.models.residual_df import with_residual_df
 from mle_jax.parameters import positive
 from mle_jax.results import Array, Floats, InputError
@@ -32,7 +33,13 @@ def linear(formula: str, frame: Any, **options: Any) -> ModelFit:
     `sigma` is the maximum-likelihood estimate, which divides the sum of squares by n.
     """
     family = Family(
-        "linear", "Linear regression", _normal, _normal_start, predictor, elementwise(np.asarray)
+        "linear",
+        "Linear regression",
+        _normal,
+        _normal_start,
+        predictor,
+        elementwise(np.asarray),
+        absorbs_consistently=True,
     )
     return with_residual_df(regress(family, formula, frame, options))
 
@@ -66,7 +73,14 @@ def tobit(
         **options: The keywords of every model.
     """
     family = Family(
-        "tobit", "Tobit regression", _tobit, _normal_start, _tobit_link, _tobit_mean, _beyond_limits
+        "tobit",
+        "Tobit regression",
+        _tobit,
+        _normal_start,
+        _tobit_link,
+        _tobit_mean,
+        _beyond_limits,
+        ends=_at_limits,
     )
     left, right = -np.inf if left is None else left, np.inf if right is None else right
     return regress(family, formula, frame, options, left=left, right=right)
@@ -93,6 +107,7 @@ def weibull(formula: str, frame: Any, *, event: Any = None, **options: Any) -> M
         _weibull_link,
         elementwise(np.exp),
         _no_time,
+        ends=lambda data: np.where(data.get("event", np.ones_like(data["y"])), np.nan, 0.0),
     )
     return regress(family, formula, frame, options, event=event)
 
@@ -160,6 +175,10 @@ def _tobit_mean(centre: Floats, params: Tree, data: Tree) -> Floats:
         return sigma * (np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) - z * special.ndtr(-z))
 
     return centre.clip(left, right) + overshoot(centre - left) - overshoot(centre - right)
+
+
+def _at_limits(data: Tree) -> Floats:
+    return np.select([data["y"] <= data["left"], data["y"] >= data["right"]], [0.0, 1.0], np.nan)
 
 
 def _beyond_limits(data: Tree) -> Faults:

@@ -1,5 +1,6 @@
 """Models of counts, with mean exposure * exp(x @ coef)."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -19,7 +20,8 @@ from mle_jax.models.family import (
     offset,
     predictor,
 )
-from mle_jax.models.fitted import ModelFit, regress
+from mle_jax.models.fitted import ModelFit
+from mle_jax.models.regression import regress
 from mle_jax.parameters import positive
 from mle_jax.results import Array, InputError
 
@@ -73,6 +75,7 @@ def zero_inflated(
         link=_inflated_link,
         matrices=("x", "z"),
         is_unimodal=False,
+        absorbs_consistently=False,
     )
     return regress(inflated, formula, frame, options, exposure=exposure)
 
@@ -100,10 +103,12 @@ def _negative_binomial_start(data: Tree) -> Tree:
     return _poisson_start(data) | {"dispersion": positive(0.5)}
 
 
+@functools.cache
 def _inflated(counts: Callable[[Tree, Tree], Array]) -> Callable[[Tree, Tree], Array]:
     def log_density(params: Tree, row: Tree) -> Array:
-        log_odds = row["z"] @ params["zero"]
-        counted = log_sigmoid(-log_odds) + counts(params, row)
+        # The counts come first, since absorbed factors add to the first predictor.
+        counted, log_odds = counts(params, row), row["z"] @ params["zero"]
+        counted += log_sigmoid(-log_odds)
         return jnp.where(row["y"] == 0, jnp.logaddexp(log_sigmoid(log_odds), counted), counted)
 
     return log_density
@@ -134,10 +139,13 @@ _POISSON = Family(
     predictor,
     elementwise(np.exp),
     _not_counts,
+    ends=lambda data: np.where(data["y"] == 0, 0.0, np.nan),
+    absorbs_consistently=True,
 )
 _NEGATIVE_BINOMIAL = _POISSON._replace(
     title="Negative binomial regression",
     log_density=_negative_binomial,
     start=_negative_binomial_start,
     is_unimodal=False,
+    absorbs_consistently=False,
 )

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.frames import Frame
 from mle_jax.models.rows import FormulaRows
@@ -39,7 +41,7 @@ class Design:
         rows = FormulaRows.of(
             Frame(frame), self._formula.columns(with_response=False), {}, self._missing
         )
-        return rows.expanded(self._matrix.apply(rows))
+        return np.ascontiguousarray(rows.expanded(self._matrix.apply(rows)))
 
     def __repr__(self) -> str:
         return f"Design({len(self.x):,} rows, names={self.names})"
@@ -64,7 +66,9 @@ def design(formula: str, frame: Any, *, missing: Literal["raise", "drop"] = "rai
     y = levels = None
     if parsed.response:
         response, _ = Variable.learn(parsed.response, rows)
-        y = rows.expanded(response.values(rows))
+        y = np.array(rows.expanded(response.values(rows)))
         levels = None if response.levels is None else tuple(response.levels)
-    matrix, x = Matrix.learn(parsed, 0, rows)
-    return Design(rows.expanded(x), y, matrix.names, levels, parsed, matrix, missing)
+    matrix, x = Matrix.learn(parsed, 0, rows, as_dummies=True)
+    return Design(
+        np.ascontiguousarray(rows.expanded(x)), y, matrix.names, levels, parsed, matrix, missing
+    )

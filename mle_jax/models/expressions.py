@@ -72,9 +72,16 @@ class Expression:
     def is_bare(self) -> bool:
         return self.columns == (self.code,)
 
+    @property
+    def only_marks(self) -> bool:
+        """Whether it only declares a column to be categories, so that each row stands alone."""
+        return self.code == f"C({self.columns[0]})" and self.scope.values.get("C", Marked) is Marked
+
     def evaluate(self, rows: FormulaRows) -> Any:
         if self.is_bare:
             return rows.columns[self.code]
+        if self.only_marks:
+            return Marked(rows.columns[self.columns[0]])
         if lost := self.scope.lost:
             raise InputError(
                 f"Cannot evaluate {self.code}, because pickling could not keep {listing(lost)}: "

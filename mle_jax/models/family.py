@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from mle_jax import tracing
+from mle_jax.data import SparseDesign
 from mle_jax.dist import calls
 from mle_jax.likelihood import Grouped
 from mle_jax.results import Array, Bools, Floats
@@ -34,6 +35,9 @@ class Family(NamedTuple):
         for_data: From the data, the family to fit, if its density depends on the data's sizes.
         is_unimodal: Whether the likelihood of any data is known to have just one maximum.
         matrices: The keys in a row of the design matrices, one for each part of the formula.
+        ends: From the data, a number from 0 for each row that is fitted best by an infinite
+            predictor, the same for rows that agree in its direction, and NaN for the others.
+        absorbs_consistently: Whether absorbed levels of few rows leave the rest unbiased.
     """
 
     base: str
@@ -48,6 +52,8 @@ class Family(NamedTuple):
     has_intercept: bool = True
     for_data: Callable[[Tree], "Family"] | None = None
     is_unimodal: bool = True
+    ends: Callable[[Tree], Floats] | None = None
+    absorbs_consistently: bool = False
 
     @property
     def set_keys(self) -> tuple[str, ...]:
@@ -55,6 +61,7 @@ class Family(NamedTuple):
         return self.log_density.by if isinstance(self.log_density, Grouped) else ()
 
 
+COEFFICIENTS = {"x": "coef", "z": "zero"}
 OFFSETS = ("offset", "log_exposure")
 
 
@@ -75,10 +82,20 @@ def elementwise(function: Callable[[Floats], Floats]) -> Callable[[Floats, Tree,
 log_normal_cdf = calls.elementwise(tracing.log_normal_cdf)
 
 
-def least_squares(x: Floats, target: Array) -> Floats:
-    """Coefficients good enough for a start, from a sample of the rows."""
-    chosen = np.random.default_rng(0).choice(len(x), min(len(x), _START_ROWS), replace=False)
-    sample = x[chosen]
+def least_squares(x: Floats | SparseDesign, target: Array) -> Floats:
+    """Coefficients good enough for a start, from a sample of the rows. Levels start alike."""
+    design, target = SparseDesign.of(x), np.broadcast_to(target, len(x))
+    sample = design.dense
+    if len(x) > _START_ROWS:
+        chosen = np.random.default_rng(0).choice(len(x), _START_ROWS, replace=False)
+        sample, target = sample[chosen], target[chosen]
+    # Without an intercept, the first factor has a column for every level.
+    whole = [f.columns for f in design.factors if f.values is None and f.columns.min() >= 0][:1]
+    sample = np.hstack([sample, np.ones((len(sample), 1))]) if whole else sample
     sizes = abs(sample).max(axis=0)
     sizes[sizes == 0] = 1
-    return np.linalg.lstsq(sample / sizes, np.broadcast_to(target, len(x))[chosen])[0] / sizes
+    found, coef = np.linalg.lstsq(sample / sizes, target)[0] / sizes, np.zeros(design.width)
+    coef[design.columns] = found[: len(design.columns)]
+    if whole:
+        coef[whole[0]] = found[-1]
+    return coef

@@ -1,19 +1,18 @@
-"""`ModelFit`, and the one path from a formula to it."""
+"""`ModelFit`: the fit of a formula."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mle_jax.data import Roles, Source
-from mle_jax.fitting import Fit, Missing, evaluating, fit
-from mle_jax.likelihood import Unimodal
-from mle_jax.models import prediction, responses
-from mle_jax.models.family import OFFSETS, Family, Tree
-from mle_jax.models.formulas import Formula
+from mle_jax.data import InputTable, Schema, Source, checked_rows
+from mle_jax.fitting import Fit, Missing, evaluating
+from mle_jax.models import prediction
+from mle_jax.models.absorbing import Effects
+from mle_jax.models.family import Tree
 from mle_jax.models.frames import Frame
-from mle_jax.models.model import FormulaModel
+from mle_jax.models.model import FormulaModel, expanded
 from mle_jax.models.rows import FormulaRows
 from mle_jax.results import Floats, InputError, listing, wald_interval
 
@@ -31,9 +30,10 @@ class ModelFit(Fit):
     """
 
     _model: FormulaModel | None = field(default=None)
+    _effects: Effects | None = field(default=None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_model": None}
+        return super().__getstate__() | {"_model": None, "_effects": None}
 
     def predict(
         self,
@@ -60,7 +60,7 @@ class ModelFit(Fit):
         import pandas as pd
 
         model, table, params = self._formula_model("predict"), Frame(frame), self.params
-        rows, data = model.read(table, columns, missing or model.missing, with_response=False)
+        rows, data = self._read(table, columns, missing, with_response=False)
         family = model.family
 
         def labelled(link: Floats) -> "pd.Series | pd.DataFrame":
@@ -77,6 +77,11 @@ class ModelFit(Fit):
             raise InputError(
                 "A row's chance depends on its whole set, so predict has no level. Use fit.derive."
             )
+        if self.absorbed:
+            raise InputError(
+                "Absorbed levels have no errors, so predict has no level. Write the factors in the "
+                "formula instead."
+            )
         errors = prediction.link_errors(family.link, params, data, self.cov_factor, link[0].size)
         low, high = wald_interval(link, errors.reshape(link.shape), level, df=self.df_resid)
         ends = {"estimate": link, "low": low, "high": high}
@@ -91,11 +96,11 @@ class ModelFit(Fit):
         `conditional_logit` has a value for each set, in sorted order of their labels.
         """
         model = self._formula_model("log_density")
-        rows, arrays = model.read(
-            Frame(data), columns, missing or model.missing, with_response=True
-        )
-        found = super().log_density(arrays, term=term)
-        return found if model.family.set_keys else rows.expanded(found)
+        self.handle("log_density").model.term(term)
+        rows, arrays = self._read(Frame(data), columns, missing, with_response=True)
+        if model.family.set_keys:
+            return super().log_density(arrays)
+        return rows.expanded(prediction.links(model.family.log_density, self.params, arrays))
 
     def cross_entropy(
         self,
@@ -115,13 +120,43 @@ class ModelFit(Fit):
         handle = self.handle("cross_entropy")
         chosen = evaluating.with_missing(handle.model.term(term), missing)
         weights = evaluating.weights_for(chosen, frame.names, freq_weights).given()
-        rows, arrays = model.read(
-            frame, columns | weights, missing or model.missing, with_response=True
+        rows, arrays = self._read(frame, columns | weights, missing, with_response=True)
+        roles = {role: rows.roles[role] for role in weights}
+        if model.family.set_keys:
+            source = Source(expanded(model.family, arrays, rows), roles)
+            return evaluating.cross_entropy(handle, chosen, source)
+        logs = prediction.links(model.family.log_density, self.params, arrays)
+        kept = checked_rows(InputTable.read(np.zeros(rows.total), roles), Schema((), True))[0]
+        return -float(
+            np.average(logs, weights=kept.weights[np.isin(kept.positions, rows.positions)])
         )
-        source = Source(
-            _expanded(model.family, arrays, rows), {role: rows.roles[role] for role in weights}
-        )
-        return evaluating.cross_entropy(handle, chosen, source)
+
+    def effects(self, name: str) -> "pd.Series | pd.DataFrame":
+        """The effect of each level of an absorbed factor, and NaN for one that was set aside.
+
+        With several factors, only differences within one mean anything. `multinomial` has a
+        column for each level of the response but the first.
+        """
+        import pandas as pd
+
+        model, effects = self._formula_model("effects"), self._effects
+        if effects is None or name not in effects.labels:
+            absorbed = listing(map(repr, self.absorbed)) or "none"
+            raise InputError(f"{name!r} is not among the absorbed factors: {absorbed}.")
+        values, index = effects.values[self.absorbed.index(name)], effects.labels[name].rename(name)
+        if model.family.kind == "nominal":
+            return pd.DataFrame(values, index, model.response.levels[1:]).sort_index()
+        return pd.Series(values[:, 0], index, name="effect").sort_index()
+
+    def _read(
+        self, frame: Frame, given: Mapping[str, Any], missing: Missing, with_response: bool
+    ) -> tuple[FormulaRows, Tree]:
+        model = self._formula_model("This")
+        rows, data = model.read(frame, given, missing or model.missing, with_response)
+        if self._effects is not None:
+            effects = self._effects.of_rows(rows)
+            data["effects"] = effects if model.family.kind == "nominal" else effects[:, 0]
+        return rows, data
 
     def _formula_model(self, purpose: str) -> FormulaModel:
         if self._model is None:
@@ -130,69 +165,3 @@ class ModelFit(Fit):
                 "Fit the model again."
             )
         return self._model
-
-
-def regress(
-    family: Family, formula: str, frame: Any, options: Mapping[str, Any], **columns: Any
-) -> ModelFit:
-    """Fit a family. `options` are the user's keywords, and `columns` the family's own."""
-    options = dict(options)
-    if options.get("distributed"):
-        raise InputError(
-            "A formula cannot be distributed, because each process would find its own levels and "
-            "transforms. Build the columns yourself, and call mle.fit."
-        )
-    if options.get("validation") is not None:
-        raise InputError(
-            "A formula model is fitted to its maximum, and does not stop early. Score it on "
-            "held-out rows with fit.cross_entropy(frame)."
-        )
-    own = _given(offset=options.pop("offset", None), **columns)
-    passed = _given(**{role: options.get(role) for role in Roles._fields})
-    missing, table = options.get("missing", "raise"), Frame(frame)
-    parsed = Formula.parse(formula, table, [*own.values(), *passed.values()])
-    rows = FormulaRows.of(table, parsed.columns(), own | passed, missing)
-    rows.check_rounding(table)
-    model, data = FormulaModel.learn(family, parsed, rows, own, missing)
-
-    init = _overridden(family.start(data), options.pop("init", None) or {})
-    options["labels"] = model.labels() | dict(options.get("labels") or {})
-    options.update({role: rows.roles[role] for role in passed})
-    density = model.family.log_density
-    if family.is_unimodal and not model.family.set_keys:
-        density = Unimodal(density)
-    found = fit(density, _expanded(model.family, data, rows), init, **options)
-
-    settings = "".join(f", {r}={'an array' if v is None else v}" for r, v in model.roles.items())
-    notes = (
-        f"{family.title}: {' '.join(formula.split())}{settings}",
-        *responses.notes(family.kind, model.response),
-    )
-    record = {each.name: getattr(found, each.name) for each in fields(found)}
-    handle = found.handle("A model")
-    terms = tuple(
-        replace(t, spec=replace(t.spec, roles=Roles(**passed))) for t in handle.model.terms
-    )
-    handle = replace(handle, model=replace(handle.model, terms=terms), outcome=("y",))
-    record |= {"notes": notes, "family": family.base, "_handle": handle}
-    return ModelFit(**record, _model=model)
-
-
-def _given(**keywords: Any) -> dict[str, Any]:
-    return {name: value for name, value in keywords.items() if value is not None}
-
-
-def _expanded(family: Family, data: Tree, rows: FormulaRows) -> Tree:
-    """Comparisons take a named column for an outcome that fits share, so offsets get no name."""
-    expanded = {key: rows.expanded(values) for key, values in data.items()}
-    for key in family.set_keys:
-        # The rows left out form a last set of their own, which is dropped.
-        expanded[key] = np.nan_to_num(expanded[key], nan=rows.total).astype(int)
-    offsets = tuple(expanded.pop(key) for key in OFFSETS if key in expanded)
-    return expanded | {"offsets": offsets}
-
-
-def _overridden(start: Tree, init: Any) -> Tree:
-    if not isinstance(init, Mapping) or not init.keys() <= start.keys():
-        raise InputError(f"init must be a dict with some of {listing(start)}; got {init!r:.80}.")
-    return {**start, **init}

@@ -1,5 +1,7 @@
-"""From a formula to a response and design matrices. formulaic parses it and builds the columns."""
+"""From a formula to a response and design matrices. formulaic parses it."""
 
+import functools
+import itertools
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -7,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.data import check_rounding
+from mle_jax.data import SparseDesign, check_rounding
 from mle_jax.models.expressions import Expression
 from mle_jax.models.frames import Frame
-from mle_jax.models.limits import check_size
+from mle_jax.models.limits import check_levels, check_size
 from mle_jax.models.rows import FormulaRows
 from mle_jax.models.scope import callers_variables
-from mle_jax.models.variables import Variable, check_finite
+from mle_jax.models.variables import Value, Variable, check_finite
 from mle_jax.results import Floats, InputError
 
 
@@ -56,8 +58,8 @@ class Matrix:
     """The recipe for one design matrix, which gives new rows the same columns.
 
     Attributes:
-        terms: formulaic's terms, changed to look up values that are already evaluated.
-        variables: What gives those values.
+        terms: formulaic's terms.
+        variables: What gives the values of their pieces.
         names: The names of the columns.
     """
 
@@ -67,72 +69,104 @@ class Matrix:
 
     @staticmethod
     def learn(
-        formula: Formula, part: int, rows: FormulaRows, with_intercept: bool = False
-    ) -> tuple["Matrix", Floats]:
+        formula: Formula,
+        part: int,
+        rows: FormulaRows,
+        as_dummies: bool,
+        with_intercept: bool = False,
+    ) -> tuple["Matrix", Floats | SparseDesign]:
         """The recipe, and the matrix of these rows. A part that is left out is an intercept."""
         from formulaic import SimpleFormula
-        from formulaic.parser.types import Factor, Term
 
         written = formula.parts[part] if part < len(formula.parts) else SimpleFormula.from_spec("1")
         if with_intercept and all(term.degree for term in written):
             written = SimpleFormula([*SimpleFormula.from_spec("1"), *written])
         codes = dict.fromkeys(factor.expr for term in written for factor in _varying(term))
         widths = {code: formula.expressions[code].least_width(rows) for code in codes}
-        learned, values = {}, {}
+        learned: dict[str, Variable] = {}
+        values: dict[str, Any] = {}
         # Narrow ones first, so that no wide basis is built for a design that is too large.
         for code in sorted(codes, key=widths.__getitem__):
             if widths[code] > 1:
-                _check_size(written, widths, rows)
+                _check_size(written, widths, _coded(values, as_dummies), rows)
             learned[code], values[code] = Variable.learn(formula.expressions[code], rows)
             widths[code] = learned[code].width
-        _check_size(written, widths, rows)
-        variables = {code: learned[code] for code in codes}
-        lookups = {code: Factor(code, eval_method="lookup") for code in codes}
-        terms = [
-            Term([lookups.get(factor.expr, factor) for factor in term.factors]) for term in written
-        ]
-        matrix = Matrix(SimpleFormula(terms), variables)
-        names, built = matrix._build(values, rows)
-        for variable in variables.values():
+        for variable in learned.values():
             if variable.levels is not None and len(variable.levels) < 2:
                 raise InputError(
                     f"{variable.name} is {variable.levels.tolist()[0]!r} in every row in use. "
                     "Take it out of the formula."
                 )
-        for name, column in zip(names, built.T, strict=True):
-            check_rounding(f"The design's column {name}", column)
-        return replace(matrix, names=names), built
+        matrix = Matrix(written, {code: learned[code] for code in codes})
+        names, built = matrix._build(values, rows, as_dummies)
+        for column, dense in zip(built.columns, built.dense.T, strict=True):
+            check_rounding(f"The design's column {names[column]}", dense)
+        return replace(matrix, names=tuple(names)), built if built.factors else built.dense
 
-    def apply(self, rows: FormulaRows) -> Floats:
+    def apply(self, rows: FormulaRows, as_dummies: bool = True) -> Floats | SparseDesign:
         for variable in self.variables.values():
             variable.check_is_repeatable()
-        _check_size(self.terms, {code: each.width for code, each in self.variables.items()}, rows)
-        values = {code: each.expression.evaluate(rows) for code, each in self.variables.items()}
-        return self._build(values, rows)[1]
-
-    def _build(self, values: dict[str, Any], rows: FormulaRows) -> tuple[tuple[str, ...], Floats]:
-        import formulaic
-        import pandas as pd
-
+        widths = {code: each.width for code, each in self.variables.items() if each.levels is None}
+        _check_size(self.terms, dict.fromkeys(self.variables, 1) | widths, set(), rows)
         values = {
-            code: each.for_matrix(values[code], rows) for code, each in self.variables.items()
+            code: each.checked(each.expression.evaluate(rows), rows)
+            for code, each in self.variables.items()
         }
+        built = self._build(values, rows, as_dummies)[1]
+        return built if built.factors else built.dense
+
+    def _build(
+        self, values: dict[str, Value], rows: FormulaRows, as_dummies: bool
+    ) -> tuple[list[str], SparseDesign]:
+        from formulaic.errors import FormulaicError
+
+        from mle_jax.models import encoding
+
+        variables = self.variables
+        widths = {code: each.width for code, each in variables.items()}
+        _check_size(self.terms, widths, _coded(values, as_dummies), rows)
+
+        @functools.cache
+        def encoded(code: str, is_reduced: bool) -> Any:
+            (numbers, mark), levels = values[code], variables[code].levels
+            if mark is None:
+                return encoding.of_numbers(code, numbers, is_reduced)
+            return encoding.of_levels(code, numbers, levels, mark, is_reduced)
+
+        spanning = frozenset(
+            code
+            for code, (_, mark) in values.items()
+            if (variables[code].spans_intercept if mark is None else mark.spans_intercept)
+        )
         try:
             with np.errstate(all="ignore"):
-                built = self.terms.get_model_matrix(
-                    pd.DataFrame(index=range(len(rows))), values, output="numpy", na_action="ignore"
-                )
-        except (formulaic.errors.FormulaicError, ValueError, TypeError) as error:
+                terms = [
+                    (scale, list(itertools.starmap(encoded, is_reduced.items())))
+                    for scale, is_reduced in encoding.products(self.terms, spanning)
+                ]
+                names, built = encoding.assembled(terms, len(rows), as_dummies)
+        except (FormulaicError, ValueError, TypeError) as error:
             raise InputError(f"Cannot build the columns of {self.terms}. {error}") from error
-        names, matrix = built.model_spec.column_names, np.asarray(built, np.float64)
-        for column in np.flatnonzero(~np.isfinite(matrix).all(axis=0)):
-            check_finite(names[column], matrix[:, column], rows)
-        return tuple(names), matrix
+        arrays = [*zip(built.columns, built.dense.T, strict=True)]
+        arrays += [(f.columns.max(), f.values) for f in built.factors if f.values is not None]
+        for column, array in arrays:
+            check_finite(names[column], array, rows)
+        return names, built
 
 
-def _check_size(terms: Any, widths: dict[str, int], rows: FormulaRows) -> None:
-    by_term = {str(term): math.prod(widths[f.expr] for f in _varying(term)) for term in terms}
-    check_size(by_term, len(rows))
+def _coded(values: dict[str, Value], as_dummies: bool) -> set[str]:
+    """The variables that need no array for each of their columns."""
+    from mle_jax.models.encoding import is_treatment
+
+    marks = {} if as_dummies else {code: value.mark for code, value in values.items()}
+    return {code for code, mark in marks.items() if mark and is_treatment(mark.contrasts)}
+
+
+def _check_size(terms: Any, widths: dict[str, int], coded: set[str], rows: FormulaRows) -> None:
+    pieces = {str(term): [factor.expr for factor in _varying(term)] for term in terms}
+    arrays = {k: math.prod(widths[c] for c in own if c not in coded) for k, own in pieces.items()}
+    check_size(arrays, len(rows))
+    check_levels({term: math.prod(map(widths.__getitem__, own)) for term, own in pieces.items()})
 
 
 def _varying(term: Any) -> list[Any]:

@@ -6,10 +6,11 @@ from mle_jax.results import InputError
 
 _MOST_COLUMNS = 2_000
 _MOST_CELLS = 500_000_000
+MOST_LEVELS_IN_ALL = 5_000_000
 
 
 def check_size(widths: Mapping[str, int], n_rows: int) -> None:
-    """`widths` has the fewest columns that each term gives."""
+    """`widths` has the fewest arrays that each term needs."""
     total = sum(widths.values())
     if total > _MOST_COLUMNS or total * n_rows > _MOST_CELLS:
         widest = max(widths, key=widths.__getitem__)
@@ -17,6 +18,15 @@ def check_size(widths: Mapping[str, int], n_rows: int) -> None:
             f"The design would have {n_rows:,} rows and at least {total:,} columns, "
             f"{widths[widest]:,} of them from {widest:.200}. The limit is {_MOST_COLUMNS:,} "
             f"columns and {_MOST_CELLS:,} cells. Use fewer levels or knots or a lower df or "
-            "degree, or write a log-density for mle.fit, which can index a vector of effects and "
-            "stream its rows."
+            "degree, pass a factor as absorb=, or write a log-density for mle.fit."
+        )
+
+
+def check_levels(counts: Mapping[str, int]) -> None:
+    """`counts` has the levels of each term or factor that is kept as codes."""
+    if (total := sum(counts.values())) > MOST_LEVELS_IN_ALL:
+        widest = max(counts, key=counts.__getitem__)
+        raise InputError(
+            f"The model would have {total:,} levels, {counts[widest]:,} of them from "
+            f"{widest:.200}. The limit is {MOST_LEVELS_IN_ALL:,}. Merge levels, or drop the term."
         )

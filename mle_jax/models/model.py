@@ -1,14 +1,15 @@
 """A family joined to a formula: it turns any frame into the arrays that the likelihood takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
+from mle_jax.data import SparseDesign
 from mle_jax.models import responses
-from mle_jax.models.family import Family, Tree
+from mle_jax.models.family import OFFSETS, Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.frames import Frame
 from mle_jax.models.rows import WEIGHTS, FormulaRows
@@ -23,6 +24,8 @@ class FormulaModel:
     Attributes:
         matrices: The recipe for each design matrix, by its key in a row.
         roles: The column name or number given as `offset` and the like, or None for an array.
+        absorbed: The columns whose levels stand in for an intercept.
+        as_dummies: Whether its matrices must be plain arrays.
     """
 
     family: Family
@@ -31,12 +34,20 @@ class FormulaModel:
     matrices: dict[str, Matrix]
     roles: dict[str, Any]
     missing: str
+    absorbed: tuple[str, ...]
+    as_dummies: bool
 
     @staticmethod
     def learn(
-        family: Family, formula: Formula, rows: FormulaRows, roles: Mapping[str, Any], missing: str
+        family: Family,
+        formula: Formula,
+        rows: FormulaRows,
+        roles: Mapping[str, Any],
+        missing: str,
+        absorbed: Sequence[str],
+        as_dummies: bool,
     ) -> tuple["FormulaModel", Tree]:
-        """The model, and the data of these rows."""
+        """The model, and the data of these rows. Beside absorbed factors, "x" has an intercept."""
         if formula.response is None:
             raise InputError("The formula needs a response, as in 'y ~ x'.")
         if len(formula.parts) > len(family.matrices):
@@ -47,10 +58,13 @@ class FormulaModel:
         response = responses.learn(family.kind, formula.response, rows)
         matrices, data = {}, {}
         for part, key in enumerate(family.matrices):
-            matrices[key], data[key] = Matrix.learn(formula, part, rows, not family.has_intercept)
+            is_implied = not part and (bool(absorbed) or not family.has_intercept)
+            matrices[key], data[key] = Matrix.learn(formula, part, rows, as_dummies, is_implied)
         lasting = {role: given if np.isscalar(given) else None for role, given in roles.items()}
-        model = FormulaModel(family, formula, response, matrices, lasting, missing)
-        data = model._complete(data, rows, with_response=True)
+        model = FormulaModel(
+            family, formula, response, matrices, lasting, missing, tuple(absorbed), as_dummies
+        )
+        data = model._complete(data, rows, with_response=True, drops_first=not family.has_intercept)
         return replace(model, family=family.for_data(data)) if family.for_data else model, data
 
     def read(
@@ -65,15 +79,17 @@ class FormulaModel:
         roles = {r: v for r, v in {**self.roles, **given}.items() if with_response or r != "event"}
         for role in (role for role, value in roles.items() if value is None):
             raise InputError(f"The fit had {role} as an array. Pass {role}= for these rows too.")
-        rows = FormulaRows.of(frame, self.formula.columns(with_response), roles, missing)
+        rows = FormulaRows.of(
+            frame, [*self.formula.columns(with_response), *self.absorbed], roles, missing
+        )
         if with_response:
             self.response.check_is_repeatable()
-        data = {key: matrix.apply(rows) for key, matrix in self.matrices.items()}
-        return rows, self._complete(data, rows, with_response)
+        data = {key: matrix.apply(rows, self.as_dummies) for key, matrix in self.matrices.items()}
+        return rows, self._complete(data, rows, with_response, self._drops_first)
 
     def labels(self) -> dict[str, Any]:
         """Names for the entries of the model's array parameters."""
-        names = np.array(self.matrices["x"].names, object)[self._columns].tolist()
+        names = list(self.matrices["x"].names[self._drops_first :])
         if self.family.kind == "nominal":
             return {"coef": [names, list(map(str, self.response.levels[1:]))]}
         if self.family.kind == "ordinal":
@@ -83,22 +99,31 @@ class FormulaModel:
         return {"coef": names}
 
     @property
-    def _columns(self) -> slice:
+    def _drops_first(self) -> bool:
         """An intercept that is not fitted goes, once it has set the coding of the categories."""
-        return slice(int(not self.family.has_intercept), None)
+        return bool(self.absorbed) or not self.family.has_intercept
 
-    def _complete(self, matrices: Tree, rows: FormulaRows, with_response: bool) -> Tree:
-        data = {**matrices, "x": matrices["x"][:, self._columns]}
+    def _complete(
+        self, matrices: Tree, rows: FormulaRows, with_response: bool, drops_first: bool
+    ) -> Tree:
+        data = {**matrices, "x": _without_first(matrices["x"])} if drops_first else dict(matrices)
         data.update(_numbers(role, rows) for role in self.roles if role in rows.roles)
         if "left" in data:
             rows.refuse(
                 data["left"] >= data["right"], "left", data["left"], "It must be below right."
             )
         if with_response:
-            data["y"] = self.response.values(rows)
+            data["y"] = np.array(self.response.values(rows))
             for wrong, rule in self.family.faults(data):
                 rows.refuse(wrong, self.response.name, data["y"], rule)
         return data
+
+
+def _without_first(x: Floats | SparseDesign) -> Floats | SparseDesign:
+    if not isinstance(x, SparseDesign):
+        return x[:, 1:]
+    rest = replace(x, dense=x.dense[:, 1:], columns=x.columns[1:])
+    return rest.moved(np.arange(x.width) - 1, x.width - 1)
 
 
 def _numbers(role: str, rows: FormulaRows) -> tuple[str, Floats]:
@@ -115,3 +140,13 @@ def _numbers(role: str, rows: FormulaRows) -> tuple[str, Floats]:
         rows.refuse(values <= 0, role, values, "It must be above 0. Correct or remove those rows.")
         return "log_exposure", np.log(values)
     return role, values
+
+
+def expanded(family: Family, data: Tree, rows: FormulaRows) -> Tree:
+    """Comparisons take a named column for an outcome that fits share, so offsets get no name."""
+    whole = {key: rows.expanded(values) for key, values in data.items()}
+    for key in family.set_keys:
+        # The rows left out form a last set of their own, which is dropped.
+        whole[key] = np.nan_to_num(whole[key], nan=rows.total).astype(int)
+    offsets = tuple(whole.pop(key) for key in OFFSETS if key in whole)
+    return whole | {"offsets": offsets}

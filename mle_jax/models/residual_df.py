@@ -10,19 +10,23 @@ from mle_jax.models.fitted import ModelFit
 def with_residual_df(fit: ModelFit) -> ModelFit:
     """A linear model's fit, with its errors allowing for the coefficients that were estimated.
 
-    Robust errors become HC1, and cluster errors get (n - 1) / (n - p) and t with G - 1 df.
+    Robust errors become HC1, and cluster errors get (n - 1) / (n - p) and t with G - 1 df. There p
+    leaves out absorbed levels that lie within the clusters.
     """
     handle, sigma = fit.handle("A linear model"), int(fit.locate("sigma"))
     # A sigma that is known, or held back by a limit, has lost no degrees of freedom.
-    if handle.factor is None or handle.solution.basis is None or not fit.errors[sigma] > 0:
+    if not fit.errors[sigma] > 0:
         return fit
     if fit.penalty is not None:
         return fit  # No t distribution is exact for it.
-    df = fit.n - (handle.solution.rank - 1)
+    rank = handle.elimination.rank if handle.elimination else handle.solution.rank
+    absorbed, nested = (fit._effects.rank, fit._effects.nested) if fit._effects else (0, 0)
+    df = fit.n - (rank - 1) - absorbed
     inflation, df_resid = fit.n / df, df
     if fit.n_clusters is not None:
-        inflation, df_resid = (fit.n - 1) / df, max(fit.n_clusters - 1, 1)
-    factor, bias_factors = handle.factor * np.sqrt(inflation), np.ones(len(fit.names))
+        inflation, df_resid = (fit.n - 1) / (df + nested), max(fit.n_clusters - 1, 1)
+    factor = None if handle.factor is None else handle.factor * np.sqrt(inflation)
+    bias_factors = np.ones(len(fit.names))
     if np.isinf(fit.ceiling[sigma]):
         bias_factors[sigma] = np.sqrt(fit.n / df)
     note = (
@@ -31,9 +35,10 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     )
     return replace(
         fit,
-        cov=factor @ factor.T,
+        cov=None if fit.cov is None else fit.cov * inflation,
+        variances=None if fit.variances is None else fit.variances * inflation,
         df_resid=df_resid,
         bias_factors=bias_factors,
         notes=(*fit.notes, note),
-        _handle=replace(handle, factor=factor),
+        _handle=replace(handle, factor=factor, inflation=inflation),
     )

@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.data import check_differences, check_rounding, describe_gaps, kept_rows, name_rows
+from mle_jax.data import (
+    SparseDesign,
+    check_differences,
+    check_rounding,
+    describe_gaps,
+    kept_rows,
+    name_rows,
+)
 from mle_jax.fitting import drops_missing
 from mle_jax.models.frames import Frame, Series, absent, is_number, plain
 from mle_jax.results import Bools, Floats, InputError, Ints
@@ -44,7 +51,8 @@ class FormulaRows:
         if not (keep := np.broadcast_to(keep, len(frame))).any():
             reason = f" {describe_gaps(gaps)}" if dropped.any() else ""
             raise InputError(f"The frame has no row to use.{reason}")
-        kept = FormulaRows(columns, roles, np.arange(len(frame)), len(frame))[keep]
+        kept = FormulaRows(columns, roles, np.arange(len(frame)), len(frame))
+        kept = kept if keep.all() else kept[keep]
         return replace(kept, columns={name: plain(c) for name, c in kept.columns.items()})
 
     def __len__(self) -> int:
@@ -67,7 +75,8 @@ class FormulaRows:
 
     def numbers(self, role: str) -> Floats:
         """A keyword's values in these rows."""
-        column = plain(self.roles[role].iloc[self.positions])
+        column = self.roles[role]
+        column = plain(column if len(self) == self.total else column.iloc[self.positions])
         if not is_number(column):
             raise InputError(
                 f"{role} must hold numbers or True and False, but is {column.dtype}, with values "
@@ -84,13 +93,18 @@ class FormulaRows:
             also = f" (see also {name_rows(others)})" if others else ""
             raise InputError(f"{name} is {shown} in row {first}{also}. {rule}")
 
-    def expanded(self, values: Floats) -> Floats:
+    def expanded(self, values: Any) -> Any:
         """Values for all rows of the frame, with NaN in those left out.
 
         Given these, `mle.fit` counts the dropped rows, and knows which they were.
         """
         if len(self) == self.total:
             return values
+        if isinstance(values, SparseDesign):
+            # It holds no NaN, so a row that is left out repeats another.
+            places = np.zeros(self.total, int)
+            places[self.positions] = np.arange(len(self))
+            return values[places]
         whole = np.full((self.total, *values.shape[1:]), np.nan)
         whole[self.positions] = values
         return whole

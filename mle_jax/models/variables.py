@@ -1,7 +1,7 @@
 """Whether an expression holds numbers or categories, as learned from the rows of the fit."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,13 @@ from mle_jax.models.text import check_is_categories
 from mle_jax.results import Floats, InputError, listing
 
 _SUM_TOLERANCE = 1e-9  # absolute: the rounding in a row of a basis that adds up to 1
+
+
+class Value(NamedTuple):
+    """A variable in some rows: finite numbers, a basis, or codes with how to contrast them."""
+
+    numbers: Any
+    mark: Marked | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +47,7 @@ class Variable:
     @staticmethod
     def learn(
         expression: Expression, rows: FormulaRows, as_levels: bool = False
-    ) -> tuple["Variable", Any]:
+    ) -> tuple["Variable", Value]:
         """The variable, and its value in these rows. With `as_levels`, numbers are categories."""
         check_size({expression.code: (width := expression.least_width(rows))}, len(rows))
         if width > len(rows):
@@ -48,19 +55,31 @@ class Variable:
                 f"{expression.code} has at least {width:,} columns, which {len(rows):,} rows "
                 "cannot determine. Lower its df or degree."
             )
-        value = expression.evaluate(rows)
-        variable = Variable(expression, *_levels(expression.code, value, rows, as_levels))
-        if variable.levels is not None:
-            variable = replace(variable, width=len(variable.levels) - 1)
+        raw = expression.evaluate(rows)
+        if _is_block(raw) and not as_levels:
+            variable, value = Variable(expression, None), Value(raw)
+        else:
+            column = (
+                rows.columns[expression.code]
+                if expression.is_bare
+                else _column(expression.code, raw, rows)
+            )
+            levels, is_ordered, codes = _levels(expression.code, raw, column, rows, as_levels)
+            variable = Variable(expression, levels, is_ordered)
+            if levels is None:
+                value = variable._numbers(column, rows)
+            else:
+                variable, value = replace(variable, width=len(levels) - 1), Value(codes, _mark(raw))
         if expression.is_bare:
             return variable, value
-        whole = variable._as_array(value, rows)
-        for column in whole.T:
-            check_finite(variable.name, column, rows)
+        whole = _as_array(value.numbers)
+        for each in whole.T:
+            check_finite(variable.name, each, rows)
         if (count := whole.shape[1]) > 1:
             spans = bool(abs(whole.sum(axis=1) - 1).max() < _SUM_TOLERANCE)
             variable = replace(variable, width=count - spans, spans_intercept=spans)
-        return replace(variable, is_repeatable=variable._repeats(whole, rows)), value
+        is_repeatable = expression.only_marks or variable._repeats(whole, rows)
+        return replace(variable, is_repeatable=is_repeatable), value
 
     @property
     def name(self) -> str:
@@ -68,25 +87,12 @@ class Variable:
 
     def values(self, rows: FormulaRows) -> Floats:
         """One finite number for each row. That of a category is its position in `levels`."""
-        return self._checked(self.expression.evaluate(rows), rows)
+        raw = self.expression.evaluate(rows)
+        return np.asarray(self._of_column(raw, rows).numbers, np.float64)
 
-    def for_matrix(self, value: Any, rows: FormulaRows) -> Any:
-        """The expression's value, in the form that formulaic encodes."""
-        import pandas as pd
-        from formulaic import FactorValues
-        from formulaic.transforms import C
-        from formulaic.utils.cast import as_columns
-
-        if self.spans_intercept:
-            basis = as_columns(value)
-            return FactorValues(
-                basis, kind="numerical", spans_intercept=True, drop_field=next(iter(basis))
-            )
-        if self.levels is None:
-            return value if _is_block(value) else self._checked(value, rows)
-        mark = value if isinstance(value, Marked) else Marked(value)
-        column = pd.Categorical.from_codes(self._checked(value, rows).astype(int), self.levels)
-        return C(pd.Series(column), mark.contrasts, spans_intercept=mark.spans_intercept)
+    def checked(self, raw: Any, rows: FormulaRows) -> Value:
+        """From the value of the expression in some rows."""
+        return Value(raw) if self.levels is None and _is_block(raw) else self._of_column(raw, rows)
 
     def check_is_repeatable(self) -> None:
         if not self.is_repeatable:
@@ -100,7 +106,9 @@ class Variable:
         """Try the two extreme rows, which a rule that looks at other rows moves the most."""
 
         def alone(row: int) -> Floats:
-            return self._as_array(self.expression.evaluate(one := rows[[row]]), one)
+            return _as_array(
+                self.checked(self.expression.evaluate(one := rows[[row]]), one).numbers
+            )
 
         try:
             return all(
@@ -110,34 +118,42 @@ class Variable:
         except InputError:
             return False
 
-    def _as_array(self, value: Any, rows: FormulaRows) -> Floats:
-        if isinstance(value, dict):
-            return np.column_stack(list(value.values())).astype(np.float64)
-        if _is_block(value):
-            return np.asarray(value, np.float64)
-        return self._checked(value, rows)[:, None]
-
-    def _checked(self, value: Any, rows: FormulaRows) -> Floats:
-        column = _column(self.name, value, rows)
-        if self.levels is not None:
-            codes, met = column.factorize()
-            known = {level: code for code, level in enumerate(self.levels)}
-            found = np.array([known.get(level, -1) for level in met], np.float64)[codes]
+    def _of_column(self, raw: Any, rows: FormulaRows) -> Value:
+        column = raw if self.expression.is_bare else _column(self.name, raw, rows)
+        if self.levels is None:
+            return self._numbers(column, rows)
+        codes, met = column.factorize()
+        known = {level: code for code, level in enumerate(self.levels)}
+        codes = np.array([known.get(level, -1) for level in met])[codes]
+        if codes.min() < 0:
             rule = f"The model knows only the levels {listing(map(repr, self.levels))}."
-            rows.refuse(found < 0, self.name, column, rule)
-            return found
+            rows.refuse(codes < 0, self.name, column, rule)
+        return Value(codes, _mark(raw))
+
+    def _numbers(self, column: Series, rows: FormulaRows) -> Value:
         if not is_number(column):
             raise InputError(
                 f"{self.name} held numbers in the fit, but here it is {column.dtype}, with values "
                 f"such as {column.iloc[0]!r}. Convert it."
             )
-        check_finite(self.name, numbers := np.array(column, np.float64), rows)
-        return numbers
+        check_finite(self.name, numbers := column.to_numpy(np.float64), rows)
+        return Value(numbers)
+
+
+def _mark(raw: Any) -> Marked:
+    return raw if isinstance(raw, Marked) else Marked(raw)
+
+
+def _as_array(numbers: Any) -> Floats:
+    if isinstance(numbers, dict):
+        return np.column_stack(list(numbers.values())).astype(np.float64)
+    return np.asarray(numbers, np.float64).reshape(len(numbers), -1)
 
 
 def check_finite(name: str, values: Floats, rows: FormulaRows) -> None:
     rule = "It must be finite: change the formula, or correct or remove those rows."
-    rows.refuse(~np.isfinite(values), name, values, rule)
+    if not (is_finite := np.isfinite(values)).all():
+        rows.refuse(~is_finite, name, values, rule)
 
 
 def _is_block(value: Any) -> bool:
@@ -157,30 +173,35 @@ def _column(name: str, value: Any, rows: FormulaRows) -> Series:
     return plain(column)
 
 
-def _levels(name: str, value: Any, rows: FormulaRows, as_levels: bool) -> tuple[Any, bool]:
-    """The levels that occur, or None for numbers, and whether they have an order."""
+def _levels(
+    name: str, value: Any, column: Series, rows: FormulaRows, as_levels: bool
+) -> tuple[Any, bool, Any]:
+    """The levels that occur, or None for numbers; whether they have an order; the rows' codes."""
     import pandas as pd
 
-    if _is_block(value) and not as_levels:
-        return None, False
-    column, is_marked = _column(name, value, rows), isinstance(value, Marked)
-    if not (is_marked or isinstance(column.dtype, pd.CategoricalDtype)):
-        if not is_number(column):
-            check_is_categories(name, column, rows)
-        elif not as_levels:
-            return None, False
-    found = pd.Categorical(column).remove_unused_categories()
+    is_marked = isinstance(value, Marked)
+    if not (is_marked or as_levels) and is_number(column):
+        return None, False, None
+    if not (is_marked or is_number(column) or isinstance(column.dtype, pd.CategoricalDtype)):
+        check_is_categories(name, column, rows)
+    found = pd.Categorical(column)
+    codes, levels = found.codes.astype(int), found.categories
+    is_met = np.bincount(codes, minlength=len(levels)) > 0
     if is_marked and value.levels is not None:
         listed = pd.Index(value.levels).unique()
         rule = f"It is not among the levels {listing(map(repr, listed))}."
-        rows.refuse(~column.isin(listed).to_numpy(), name, column, rule)
-        return _tidy(listed[listed.isin(found.categories)]), True
-    return _tidy(found.categories), found.ordered or is_number(found.categories)
+        rows.refuse(~levels.isin(listed)[codes], name, column, rule)
+        listed = listed[listed.isin(levels[is_met])]
+        places = {level: code for code, level in enumerate(listed)}
+        return tidy(listed), True, np.array([places.get(level, -1) for level in levels])[codes]
+    codes = codes if is_met.all() else (np.cumsum(is_met) - 1)[codes]
+    return tidy(levels[is_met]), found.ordered or is_number(levels), codes
 
 
-def _tidy(levels: Any) -> Any:
+def tidy(levels: Any) -> Any:
     """Whole numbers print without a decimal point."""
-    is_whole = levels.dtype.kind == "f" and all(
-        x.is_integer() and abs(x) <= LARGEST_EXACT for x in levels
-    )
-    return levels.astype(np.int64) if is_whole else levels
+    if levels.dtype.kind != "f":
+        return levels
+    values = levels.to_numpy()
+    is_whole = (values == values.round()) & (abs(values) <= LARGEST_EXACT)
+    return levels.astype(np.int64) if is_whole.all() else levels

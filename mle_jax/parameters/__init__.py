@@ -3,6 +3,7 @@
 from mle_jax.parameters.moves import moved
 from mle_jax.parameters.tree import Parameters, values_of, with_values_of
 from mle_jax.parameters.wrappers import (
+    Constrained,
     bounded,
     fixed,
     ordered,
@@ -12,6 +13,7 @@ from mle_jax.parameters.wrappers import (
 )
 
 __all__ = [
+    "Constrained",
     "Parameters",
     "bounded",
     "fixed",

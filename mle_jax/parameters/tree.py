@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from mle_jax.parameters.constraints import Box, Constraint, Fixed, Joint
-from mle_jax.parameters.wrappers import Constrained, as_floats, bounded
-from mle_jax.results import Array, Bools, Floats, InputError, JointLeaf, listing, trees
+from mle_jax.parameters.wrappers import Constrained, as_floats, bounded, fixed
+from mle_jax.results import Array, Bools, Floats, InputError, Ints, JointLeaf, listing, trees
 
 _COMPLEX_STEP = 1e-100
 
@@ -175,6 +175,11 @@ class Parameters:
         return self.free(_joined([other.value for _, other in others], ()))
 
     @property
+    def form(self) -> tuple[Any, ...]:
+        """Equal for parameters with the same shapes and constraints."""
+        return tuple(self._descriptions)
+
+    @property
     def digest(self) -> str:
         """Equal for layouts with the same start and constraints."""
         return hashlib.sha256(repr(self._descriptions).encode() + self.start.tobytes()).hexdigest()
@@ -184,6 +189,32 @@ class Parameters:
         values = self.values(free)
         leaves = (Constrained(leaf.part(values), leaf.constraint) for leaf in self._leaves)
         return trees.with_leaves(self.template, leaves)
+
+    def of_coordinates(self, chosen: Ints) -> tuple["Parameters", Ints]:
+        """The parameters of some coordinates, in rising order, and where their entries are here.
+
+        A joint constraint must be chosen whole. A fixed entry comes last, so that there is one.
+        """
+        values, leaves, entries = self.values(self.start), [], [np.zeros(0, int)]
+        for leaf in self._leaves:
+            own = chosen[(chosen >= leaf.coordinates.start) & (chosen < leaf.coordinates.stop)]
+            if len(own) and isinstance(leaf.constraint, Joint):
+                entries.append(np.arange(len(values))[leaf.entries])
+                leaves.append(Constrained(leaf.part(values), leaf.constraint))
+            elif len(own):
+                entries.append(at := self.entry_of[own])
+                leaves.append(bounded(values[at], self.floor[at], self.ceiling[at]))
+        found, places = Parameters((*leaves, fixed(0.0))), np.concatenate(entries)
+        found.names = (*(self.names[entry] for entry in places), "")
+        return found, places
+
+    @cached_property
+    def entry_of(self) -> Ints:
+        """The entry of each coordinate that no joint constraint ties to others."""
+        parts = [
+            np.arange(math.prod(leaf.free_shape)) + leaf.entries.start for leaf in self._leaves
+        ]
+        return np.concatenate(parts)
 
     def free_tree(self, free: Array) -> Any:
         """The coordinates arranged like `init`, for optimizers that tell leaves apart."""

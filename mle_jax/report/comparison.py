@@ -140,7 +140,7 @@ def _column(model: Estimate, shown: list[str]) -> list[str]:
         elif fixed[i]:
             cells += [wording.exact(values[i]), "(fixed)"]
         else:
-            error = "" if model.cov is None else f"({wording.significant(errors[i])})"
+            error = f"({wording.significant(errors[i])})" if model.has_errors else ""
             cells += [wording.measured(values[i], errors[i]), error]
     return markup.align_points(cells)
 

@@ -186,7 +186,7 @@ def _consistent(**fields: Any) -> dict[str, Any]:
         *(("maxima", maximum.values.shape) for maximum in fields["maxima"]),
         *(
             (key, fields[key].shape)
-            for key in ("cov", "bias_factors")
+            for key in ("cov", "variances", "bias_factors")
             if fields.get(key) is not None
         ),
     ]
@@ -245,6 +245,8 @@ ESTIMATE = _record(
     bias_factors=_added(_optional(_VECTOR)),
     constraints=_added(_tuple_of(_record(JointLeaf, name=_TEXT, kind=_one_of(ConstraintKind)))),
     family=_added(_optional(_TEXT)),
+    absorbed=_added(_tuple_of(_TEXT)),
+    variances=_added(_optional(_VECTOR)),
     terms=_added(_tuple_of(_TERM)),
     expected_count=_added(_optional(_FLOAT)),
     penalty=_added(_optional(_FLOAT)),

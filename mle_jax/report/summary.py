@@ -97,7 +97,7 @@ def _parameters(estimate: Estimate) -> Grid:
             value, low, high = (
                 wording.measured(x, row.stderr) for x in (row.estimate, row.low, row.high)
             )
-            error = "" if estimate.cov is None else wording.significant(row.stderr)
+            error = wording.significant(row.stderr) if estimate.has_errors else ""
             ends = ["", ""] if np.isnan(row.stderr) else [low, high]
             cells = [value, error, *ends, _pvalue(row.pvalue), ", ".join(kinds)]
         rows.append([row.Index, *cells])

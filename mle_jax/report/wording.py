@@ -51,7 +51,7 @@ def status(estimate: Estimate) -> str:
     if estimate.is_trained:
         return "Trained: the optimizer's own result, without errors"
     outcome = "Converged" if estimate.converged else "NOT CONVERGED"
-    if estimate.converged and estimate.cov is None:
+    if estimate.converged and not estimate.has_errors:
         outcome += " (first-order test only)"
     kinds = dict.fromkeys(p.kind for p in estimate.problems if p.kind != "not_converged")
     if not kinds:
@@ -61,7 +61,7 @@ def status(estimate: Estimate) -> str:
 
 def error_kind(estimate: Estimate) -> str:
     """Where the standard errors come from."""
-    if estimate.cov is None or estimate.is_trained:
+    if not estimate.has_errors or estimate.is_trained:
         return "none"
     details = []
     if estimate.cov_type == "cluster" and estimate.n_clusters is not None:

@@ -80,11 +80,12 @@ class Estimate:
         values: The estimates.
         cov: Their covariance: 0 for fixed entries, NaN for those that a problem touches.
             None above 2,000 free parameters.
+        variances: Where `cov` is None because of many levels, its diagonal.
         floor: The lowest value that each entry's constraint allows.
         ceiling: The highest. A fixed entry has `floor == ceiling`.
         loglik: The total log-likelihood, without any penalty.
         n: The number of examples, which is the sum of `freq_weights` if there are any.
-        n_free: The number of free parameters.
+        n_free: The number of free parameters, with any absorbed levels.
         converged: Whether the estimates are at a maximum.
         problems: Everything that makes part of the fit unreliable.
         history: The total log-likelihood, less any penalty, after each step. Steps on a
@@ -106,6 +107,7 @@ class Estimate:
             except that `sigma` becomes the residual standard error.
         constraints: The leaves that `floor` and `ceiling` do not describe in full.
         family: For a formula, the simplest model that this one reduces to, such as "poisson".
+        absorbed: For a formula, the names of the factors that it absorbed.
         signature: Sums that identify the rows. It is filled in when the fit is stored.
         sketches: For a formula, what shows which models are nested in it. Likewise.
         edges: The smaller models at the ends of its parameters' ranges. Likewise.
@@ -115,6 +117,7 @@ class Estimate:
     names: tuple[str, ...]
     values: Floats
     cov: Floats | None
+    variances: Floats | None = None
     floor: Floats
     ceiling: Floats
     loglik: float
@@ -139,6 +142,7 @@ class Estimate:
     bias_factors: Floats | None = None
     constraints: tuple[JointLeaf, ...] = ()
     family: str | None = None
+    absorbed: tuple[str, ...] = ()
     signature: Signature | None = None
     sketches: tuple[Sketch, ...] = ()
     edges: tuple[Edge, ...] | None = None
@@ -161,9 +165,14 @@ class Estimate:
     @property
     def errors(self) -> Floats:
         """The standard errors, in the order of `names`."""
-        if self.cov is None:
+        if not self.has_errors:
             return np.full_like(self.values, np.nan)
-        return np.sqrt(np.diag(self.cov))
+        return np.sqrt(self.variances if self.cov is None else np.diag(self.cov))  # type: ignore[arg-type]
+
+    @property
+    def has_errors(self) -> bool:
+        """False for a fit that is too large for them."""
+        return self.cov is not None or self.variances is not None
 
     @property
     def fixed(self) -> Bools:

@@ -11,7 +11,13 @@ from typing import Literal, TypeAlias
 import jax
 
 Kind: TypeAlias = Literal[
-    "not_converged", "unidentified", "no_maximum", "boundary", "non_smooth", "few_clusters"
+    "not_converged",
+    "unidentified",
+    "no_maximum",
+    "boundary",
+    "non_smooth",
+    "few_clusters",
+    "few_rows",
 ]
 
 

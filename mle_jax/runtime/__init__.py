@@ -4,13 +4,14 @@ from mle_jax.runtime.blocks import Blocks, DeviceBlock, aligned, as_block, bucke
 from mle_jax.runtime.compilation import compiled, lowered
 from mle_jax.runtime.executables import Executables, Undifferentiable
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels, unpacked
-from mle_jax.runtime.linear import from_slots, is_well_conditioned
+from mle_jax.runtime.linear import PER_ROW, from_slots, gram, is_well_conditioned, raw_designs
 from mle_jax.runtime.placement import Placement
 from mle_jax.runtime.processes import ProcessGroup
 from mle_jax.runtime.reductions import failures_and_loss, sums_by_code, weighted_gram, weighted_loss
-from mle_jax.runtime.threads import host_algebra, in_parallel
+from mle_jax.runtime.threads import cores, host_algebra, in_parallel
 
 __all__ = [
+    "PER_ROW",
     "POINTS_A_LINE",
     "Block",
     "Blocks",
@@ -25,13 +26,16 @@ __all__ = [
     "as_block",
     "bucket",
     "compiled",
+    "cores",
     "failures_and_loss",
     "from_slots",
+    "gram",
     "host_algebra",
     "in_parallel",
     "is_well_conditioned",
     "lowered",
     "padded",
+    "raw_designs",
     "sums_by_code",
     "unpacked",
     "weighted_gram",

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -13,14 +13,13 @@ import numpy as np
 from mle_jax.results import Array
 from mle_jax.runtime.compilation import lowered
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels
-from mle_jax.runtime.linear import LinearKernels
+from mle_jax.runtime.linear import PER_ROW, LinearKernels, RowKernels, designs, raw_designs
 from mle_jax.runtime.threads import pool
 from mle_jax.runtime.tiling import fit_by_fit, summed_over_tiles
-from mle_jax.tracing import NOT_DIFFERENTIABLE, Density, precision
+from mle_jax.tracing import NOT_DIFFERENTIABLE, Density, precision, reduced
 
 _TAKE_A_BASIS = ("hessian", "scores")
 _NEED_NO_DERIVATIVE = ("rows", "line", "bad_indices", "designs")
-_THROUGH_PREDICTORS = ("row_gradients", "row_hessians")
 # Blocks this long come several to a pass, so the workers already fill the cores.
 _ROWS_OF_SHARED_WORK = 2**13
 
@@ -31,7 +30,7 @@ class Undifferentiable(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Executables:
-    """Kernels by name: the methods of `Kernels` and of `LinearKernels`.
+    """Kernels by name: `designs`, and the methods of `Kernels`, `LinearKernels` and `RowKernels`.
 
     Attributes:
         shape: Of a block: `(rows,)`, or `(fits, rows)` with a point for each fit.
@@ -46,19 +45,29 @@ class Executables:
     def get(self, kernel: str, mode: GradientMode, device: Any) -> Callable[..., Any]:
         """`(block, point, ...) -> result`, to call with 64-bit types on or off to match."""
         if (key := (kernel, mode, device)) not in self._ready:
-            with precision(self.density.program.dtype):
-                constants = jax.device_put(self.density.constants, device)
-            run: Callable[..., Any] = partial(self.begin(*key).result(), constants)
-            if self.on_cpu and kernel in _THROUGH_PREDICTORS:
-                run = partial(self._on_the_host, run, device)
-            self._ready[key] = run
+            is_split = self.on_cpu and kernel in PER_ROW
+            self._ready[key] = self._on_the_host(kernel, device) if is_split else self._bound(*key)
         return self._ready[key]
 
     def begin(self, kernel: str, mode: GradientMode, device: Any) -> Future[Any]:
         """Start compiling in the background, so that kernels can compile side by side."""
+        if self.on_cpu and kernel in PER_ROW:
+            return self.reduced.begin(PER_ROW[kernel], mode, device)
         mode = "reverse" if kernel in _NEED_NO_DERIVATIVE else mode
         key = (kernel, mode, self.shape, self.on_cpu, device)
         return self.density.program.kernels(key, lambda: self._compiling(kernel, mode, device))
+
+    @cached_property
+    def reduced(self) -> "Executables":
+        """Those of the density as a function of its predictors."""
+        return Executables(reduced(self.density), self.shape, self.on_cpu)
+
+    def _bound(self, kernel: str, mode: GradientMode, device: Any) -> Callable[..., Any]:
+        constants = self.density.constants
+        if constants:
+            with precision(self.density.program.dtype):
+                constants = jax.device_put(constants, device)
+        return partial(self.begin(kernel, mode, device).result(), constants)
 
     def _compiling(self, kernel: str, mode: GradientMode, device: Any) -> Future[Any]:
         function, arguments = self._signature(kernel, mode)
@@ -81,13 +90,11 @@ class Executables:
         columns = (jax.ShapeDtypeStruct(self.shape + f.shape, f.dtype) for f in self.density.fields)
         block, point = Block(tuple(columns), floats(self.shape)), floats((*fits, program.size))
         if kernel == "designs":
-            return self._linear.designs, [block]
-        if kernel in _THROUGH_PREDICTORS:
-            per_row = getattr(self._linear, kernel)
-            if not self.on_cpu:
-                return partial(self._on_the_device, per_row), [block, point]
-            predicted = floats((*self.shape, self._linear.predictors.count))
-            return per_row, [self._linear.without_designs(block), point, predicted]
+            return partial(designs, program), [block]
+        if kernel in PER_ROW:
+            return partial(self._on_the_device, kernel), [block, point]
+        if hasattr(RowKernels, kernel):
+            return getattr(RowKernels(program), kernel), [block, point]
         if kernel == "line":
             point = floats((*fits, POINTS_A_LINE, program.size))
         function = getattr(Kernels(program, mode, self.on_cpu), kernel)
@@ -103,22 +110,23 @@ class Executables:
         is_tiled = self.on_cpu and kernel in ("gradient", "hessian")
         return partial(summed_over_tiles, function) if is_tiled else function, arguments
 
-    @property
-    def _linear(self) -> LinearKernels:
+    def _on_the_host(self, kernel: str, device: Any) -> Callable[..., Any]:
         program = self.density.program
         assert program.predictors is not None
-        return LinearKernels(program, program.predictors)
 
-    def _on_the_host(
-        self, per_row: Callable[..., Any], device: Any, block: Block, point: Array
-    ) -> Array:
-        linear = self._linear
-        designs = linear.raw_designs(block) or self.get("designs", "reverse", device)(block)
-        rest = partial(per_row, linear.without_designs(block))
-        return linear.assembled(list(map(np.asarray, designs)), rest, point)
+        def matrices(block: Block) -> list[Array]:
+            found = raw_designs(program, block.columns)
+            if any(matrix is None for matrix in found):
+                found = self.get("designs", "reverse", device)(block)
+            return list(map(np.asarray, found))
 
-    def _on_the_device(
-        self, per_row: Callable[..., Any], constants: Any, block: Block, point: Array
-    ) -> Array:
-        designs = self._linear.designs(constants, block)
-        return self._linear.assembled(designs, partial(per_row, constants, block), point)
+        per_row = self.reduced.get(PER_ROW[kernel], "reverse", device)
+        return getattr(LinearKernels(program.predictors, matrices, per_row), kernel)
+
+    def _on_the_device(self, kernel: str, constants: Any, block: Block, point: Array) -> Array:
+        program, inner = self.density.program, self.reduced.density
+        assert program.predictors is not None
+        own = inner.constants[: len(inner.constants) - len(constants)]
+        per_row = partial(getattr(RowKernels(inner.program), PER_ROW[kernel]), [*own, *constants])
+        linear = LinearKernels(program.predictors, partial(designs, program, constants), per_row)
+        return getattr(linear, kernel)(block, point)

@@ -1,12 +1,13 @@
-"""Gradients and Hessians through linear predictors: tiny per-row derivatives, then Gram products.
+"""Kernels through linear predictors: tiny per-row derivatives, then products with the design.
 
 The products are written once for NumPy and for JAX. On a CPU they run in NumPy, whose BLAS is more
 than twice as fast as XLA's and reads the user's arrays without a copy. They are `dot`, not
 `@`, which holds Python's lock when the result is small.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import jax
@@ -14,112 +15,161 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.results import Array, Floats, Ints
-from mle_jax.runtime.kernels import Block, Constants, unpacked
+from mle_jax.runtime.kernels import Block, Constants, Kernels, unpacked
+from mle_jax.runtime.reductions import weighted_loss
 from mle_jax.tracing import Predictors, Program, jaxprs, with_short_forms
 
 # A Gram product squares the condition number. Past this, the general route keeps more digits.
 _WORST_CONDITION = 3e4
+# The kernel of the reduced program that each of `LinearKernels` calls.
+PER_ROW = {
+    "linear_rows": "rows",
+    "linear_line": "rows",
+    "linear_gradient": "row_gradients",
+    "linear_hessian": "row_hessians",
+    "linear_scores": "row_scores",
+}
+
+
+@dataclass(frozen=True)
+class RowKernels:
+    """The derivatives of a reduced program, with rows along their last axis."""
+
+    program: Program
+
+    def row_gradients(self, constants: Constants, block: Block, direct: Array) -> Any:
+        """The loss with its gradient in the direct coordinates, then in each row's predictors."""
+        return self._gradients(constants, block, direct, block.columns[0])
+
+    def row_hessians(self, constants: Constants, block: Block, direct: Array) -> Any:
+        """`row_gradients`, and their derivatives along each predictor and direct coordinate."""
+        predicted = block.columns[0]
+
+        def gradients(direct: Array, predicted: Array) -> Any:
+            return self._gradients(constants, block, direct, predicted)
+
+        def along(axis: Array) -> Any:
+            shift, move = jnp.split(axis, predicted.shape[1:])
+            tangents = move, jnp.broadcast_to(shift, predicted.shape)
+            return jax.jvp(gradients, (direct, predicted), tangents)
+
+        axes = np.eye(predicted.shape[1] + len(direct), dtype=direct.dtype)
+        (sums, each), (in_sums, in_each) = jax.vmap(along, out_axes=(None, 0))(axes)
+        return sums, each, in_sums[predicted.shape[1] :, 1:], in_each
+
+    def row_scores(self, constants: Constants, block: Block, direct: Array) -> Array:
+        """Each row's gradient of its log-density: in the predictors, then the direct ones."""
+
+        def score(predicted: Array, *rest: Array) -> Array:
+            def log_density(predicted: Array, direct: Array) -> Array:
+                return self.program(constants, direct, [predicted, *rest], with_short_forms)
+
+            return jnp.concatenate(jax.grad(log_density, (0, 1))(predicted, direct))
+
+        return jax.vmap(score, out_axes=1)(*block.columns)
+
+    def _gradients(self, constants: Constants, block: Block, *at: Array) -> Any:
+        def loss(direct: Array, predicted: Array) -> Array:
+            moved = block._replace(columns=(predicted, *block.columns[1:]))
+            return Kernels(self.program).loss(constants, moved, direct)
+
+        value, (gradient, each) = jax.value_and_grad(loss, (0, 1))(*at)
+        return jnp.append(value, gradient), each.T
+
+
+def designs(program: Program, constants: Constants, block: Block) -> list[Array]:
+    """The matrix of each product, then for each lookup the coordinates that the rows reach."""
+    predictors = program.predictors
+    assert predictors is not None
+
+    def of_row(row: tuple[Array, ...]) -> list[Array]:
+        known = dict(zip([*program.constants, *program.row], [*constants, *row], strict=True))
+        wanted = [product.design for product in predictors.products]
+        found = jaxprs.evaluate(program.eqns, known, wanted, with_short_forms)
+        for eqn, table in predictors.lookups:
+            indices = jaxprs.evaluate(program.eqns, known, eqn.invars[1:])
+            found.append(jaxprs.bind(eqn, [table.astype(program.dtype), *indices])[0].ravel())
+        return found
+
+    return jax.vmap(of_row)(block.columns)
+
+
+def raw_designs(program: Program, columns: tuple[Any, ...]) -> list[Any]:
+    """The matrix of each product that is a column of the data as it stands, and else None."""
+    assert program.predictors is not None
+    given = dict(zip(program.row, columns, strict=True))
+    return [given.get(product.design) for product in program.predictors.products]
 
 
 @dataclass(frozen=True)
 class LinearKernels:
-    """The compiled parts. Results are in the slots of `Predictors.coordinates`."""
+    """Like `Kernels`. Gradients and Hessians are in the slots of `Predictors.coordinates`.
 
-    program: Program
+    Attributes:
+        designs: From a block, the matrix of each product.
+        per_row: The kernel that `PER_ROW` names, from a reduced block and the direct coordinates.
+    """
+
     predictors: Predictors
+    designs: Callable[[Block], list[Array]]
+    per_row: Callable[[Block, Array], Any]
 
-    def designs(self, constants: Constants, block: Block) -> list[Array]:
-        """The matrix of each product, for when they are not columns of the data as they stand."""
-        wanted = [product.design for product in self.predictors.products]
-        return jax.vmap(lambda row: self._evaluate(constants, row, {}, wanted))(block.columns)
+    def linear_rows(self, block: Block, point: Array) -> Array:
+        return self._at(block, self.designs(block), point)
 
-    def row_gradients(
-        self, constants: Constants, block: Block, point: Array, predicted: Array
-    ) -> Any:
-        """The loss with its gradient in the direct coordinates, then in each row's predictors."""
-        program, products = self.program, self.predictors.products
-        cuts = np.cumsum([product.coordinates.shape[1] for product in products])[:-1]
+    def linear_line(self, block: Block, points: Floats) -> Floats:
+        matrices = self.designs(block)
+        logs = np.array([self._at(block, matrices, point) for point in points])
+        return weighted_loss(np.asarray(block.weights), logs)
 
-        def one(point: Array, row: Sequence[Array], predictors: Array) -> Array:
-            parts = zip(products, jnp.split(predictors, cuts), strict=True)
-            known = {p.output: part.reshape(jaxprs.shape(p.output)) for p, part in parts}
-            return self._evaluate(constants, row, known | {program.point: point}, [program.output])[
-                0
-            ]
+    def linear_gradient(self, block: Block, point: Array) -> Array:
+        xp, matrices = point.__array_namespace__(), self.designs(block)
+        sums, each, *second = map(xp.asarray, self._at(block, matrices, point))
+        matrices = self._for_each_predictor(matrices)
+        parts = [sums[:1], *map(xp.dot, each, matrices), sums[1:]]
+        return xp.concatenate([*parts, gram(matrices, *second).ravel()] if second else parts)
 
-        def loss(point: Array, predicted: Array) -> Array:
-            logs = jax.vmap(one, (None, 0, 0))(point, block.columns, predicted)
-            return -jnp.sum(block.weights * logs)
+    linear_hessian = linear_gradient
 
-        value, (gradient, each) = jax.value_and_grad(loss, (0, 1))(point, predicted)
-        return [value, gradient[self.predictors.direct]], [each.T]
+    def linear_scores(self, block: Block, point: Floats, basis: Floats) -> Floats:
+        matrices = self.designs(block)
+        each, count = np.asarray(self._at(block, matrices, point)), self.predictors.count
+        pairs = zip(self._for_each_predictor(matrices), each[:count], strict=True)
+        slots = np.hstack([*(matrix * own[:, None] for matrix, own in pairs), each[count:].T])
+        return np.dot(slots, basis[self.predictors.coordinates])
 
-    def row_hessians(
-        self, constants: Constants, block: Block, point: Array, predicted: Array
-    ) -> Any:
-        """`row_gradients`, and their derivatives along each predictor and direct coordinate."""
-        count, direct = predicted.shape[1], self.predictors.direct
-        axes = np.eye(count + len(direct), dtype=point.dtype)
-        moves = axes[:, count:] @ np.equal.outer(direct, np.arange(len(point)))
+    def _at(self, block: Block, matrices: list[Array], point: Array) -> Any:
+        xp, predictors = point.__array_namespace__(), self.predictors
+        pairs = zip(matrices, predictors.products, strict=True)
+        parts = [xp.dot(matrix, point[product.coordinates]) for matrix, product in pairs]
+        predicted = xp.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+        columns = (predicted, *compress(block.columns, predictors.columns))
+        return self.per_row(Block(columns, block.weights), point[predictors.direct])
 
-        def along(move: Array, shift: Array) -> Any:
-            tangents = (move, jnp.broadcast_to(shift, predicted.shape))
-            return jax.jvp(
-                lambda *at: self.row_gradients(constants, block, *at), (point, predicted), tangents
-            )
-
-        (sums, each), (summed_hessians, hessians) = jax.vmap(along, out_axes=(None, 0))(
-            moves, axes[:, :count]
-        )
-        return sums + summed_hessians[1:], each + hessians
-
-    def _evaluate(self, constants: Constants, row: Sequence[Array], known: Any, wanted: Any) -> Any:
-        program = self.program
-        given = dict(zip([*program.constants, *program.row], [*constants, *row], strict=True))
-        return jaxprs.evaluate(program.eqns, given | known, wanted, with_short_forms)
-
-    def raw_designs(self, block: Block) -> list[Array] | None:
-        columns = dict(zip(self.program.row, block.columns, strict=True))
-        found = [columns.get(product.design) for product in self.predictors.products]
-        return None if any(design is None for design in found) else found
-
-    def without_designs(self, block: Block) -> Block:
-        kept = zip(block.columns, self.predictors.columns, strict=True)
-        return Block(tuple(column if is_used else None for column, is_used in kept), block.weights)
-
-    def assembled(self, designs: list[Array], per_row: Callable[..., Any], point: Array) -> Array:
-        """The packed value, gradient and perhaps Hessian, from a block's per-row derivatives."""
-        xp = point.__array_namespace__()
-        pairs = list(zip(designs, self.predictors.products, strict=True))
-        predicted = xp.concatenate(
-            [xp.dot(design, point[p.coordinates]) for design, p in pairs], axis=1
-        )
-        (value, direct, *in_direct), (each, *in_each) = jax.tree.map(
-            xp.asarray, per_row(point, predicted)
-        )
-        matrices = [design for design, p in pairs for _ in range(p.coordinates.shape[1])]
-        parts = [value[None], *map(xp.dot, each, matrices), direct]
-        if in_each:
-            parts.append(_hessian(matrices, *in_each, *in_direct).ravel())
-        return xp.concatenate(parts)
+    def _for_each_predictor(self, matrices: list[Array]) -> list[Array]:
+        pairs = zip(matrices, self.predictors.products, strict=True)
+        return [matrix for matrix, product in pairs for _ in range(product.coordinates.shape[1])]
 
 
-def _hessian(matrices: list[Array], in_each: Array, in_direct: Array) -> Array:
+def gram(matrices: list[Array], in_direct: Array, in_each: Array) -> Array:
+    """The Hessian in the columns of each predictor's matrix, and then the direct coordinates."""
     xp, count = in_each.__array_namespace__(), len(matrices)
     grams = {
-        (a, b): _gram(matrices[a], in_each[a, b], matrices[b], a == b)
+        (a, b): _product(matrices[a], in_each[a, b], matrices[b], a == b)
         for a in range(count)
         for b in range(a, count)
     }
+    if len(in_each) == 1:
+        return grams[0, 0]
     edges = [xp.dot(in_each[count:, a], matrices[a]) for a in range(count)]
     rows = [
         [grams[a, b] if a <= b else grams[b, a].T for b in range(count)] + [edges[a].T]
         for a in range(count)
     ]
-    return xp.block([*rows, [*edges, in_direct[count:]]])
+    return xp.concatenate([xp.concatenate(row, axis=1) for row in (*rows, [*edges, in_direct])])
 
 
-def _gram(left: Array, weights: Array, right: Array, is_square: bool) -> Array:
+def _product(left: Array, weights: Array, right: Array, is_square: bool) -> Array:
     if is_square and isinstance(weights, np.ndarray) and weights.min() >= 0:
         # BLAS does half the work for a matrix times its own transpose.
         scaled = left * np.sqrt(weights)[:, None]

@@ -6,13 +6,13 @@ from mle_jax.solvers.driver import batch_of, final_newton_step, minimize, take, 
 from mle_jax.solvers.external import run_optimizer
 from mle_jax.solvers.feasible import feasible, impossible, infinite_rows
 from mle_jax.solvers.health import typical_weights
-from mle_jax.solvers.lbfgs import HESSIAN_UP_TO, LBFGS_ABOVE, equilibrated, is_stationary, lbfgs
+from mle_jax.solvers.lbfgs import LBFGS_ABOVE, equilibrated, is_stationary, lbfgs, runs_away
 from mle_jax.solvers.lines import noise, noises, widths
 from mle_jax.solvers.monitor import Monitor, Progress
 from mle_jax.solvers.nonsmooth import hidden_switches, minimize_nonsmooth
 from mle_jax.solvers.polishing import is_worth_polishing, polished
 from mle_jax.solvers.regular import attempt, holding, if_regular
-from mle_jax.solvers.rule import LEVEL, LOG_STRIDE, NewtonState
+from mle_jax.solvers.rule import LEVEL, NewtonState
 from mle_jax.solvers.scan import Scan, scan
 from mle_jax.solvers.search import Stalled, maximize, restarted, scattered
 from mle_jax.solvers.signs import with_signs_of
@@ -25,11 +25,9 @@ from mle_jax.solvers.transformation import Newton, newton
 from mle_jax.solvers.valleys import minimize_along_valley
 
 __all__ = [
-    "HESSIAN_UP_TO",
     "KINKED",
     "LBFGS_ABOVE",
     "LEVEL",
-    "LOG_STRIDE",
     "EarlyStopping",
     "Monitor",
     "Newton",
@@ -73,6 +71,7 @@ __all__ = [
     "profile_over_splits",
     "restarted",
     "run_optimizer",
+    "runs_away",
     "scan",
     "scan_sample",
     "scattered",

@@ -6,34 +6,61 @@ import numpy as np
 import optax
 
 from mle_jax.likelihood import Objective, rounding
-from mle_jax.results import Floats
+from mle_jax.results import Bools, Floats
 from mle_jax.runtime import compiled
 from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.quasi_newton import descend
 
 LBFGS_ABOVE = 300
-HESSIAN_UP_TO = 2000
 
 _STEPS_A_SCALING = 200
 _PROBE = 1e-3
 _NEGLIGIBLE_GAIN = 1e-6
+# In nats: a step that gains more is short of the maximum, by a small part of a standard error.
+_CLEAR_GAIN = 1e-3
+# In such steps: how far to look either way. Then how much more the value may rise on one side.
+_REACH, _ASYMMETRY = 3.0, 3.0
 
 
-def lbfgs(objective: Objective, point: Floats, monitor: Monitor, steps: int) -> Floats:
-    """Descend in units set by the curvature, which are measured afresh now and then."""
-    direction, lengths = _compiled_lbfgs(point), None
+def lbfgs(
+    objective: Objective, point: Floats, monitor: Monitor, steps: int
+) -> tuple[Floats, Floats]:
+    """Descend in units set by the curvature, which are measured afresh now and then.
+
+    Returns the end, and the last point that was clearly short of it.
+    """
+    direction, lengths, earlier = _compiled_lbfgs(point), None, point
     for _ in range(-(-steps // _STEPS_A_SCALING)):
-        values, lengths = [], equilibrated(objective, point, lengths)
+        values: list[float] = []
+        lengths = equilibrated(objective, point, lengths)
         for iterate in islice(descend(objective, point, lengths, direction), _STEPS_A_SCALING):
+            if values and values[-1] - iterate.value > _CLEAR_GAIN:
+                earlier = point
             monitor.step(point := iterate.point, iterate.value)
             values.append(iterate.value)
             if monitor.is_over:
-                return point
+                return point, earlier
             if len(values) > 10 and values[-10] - values[-1] < 1e-3 * _NEGLIGIBLE_GAIN:
                 break
         if not values or values[0] - values[-1] < _NEGLIGIBLE_GAIN:
             break
-    return point
+    return point, earlier
+
+
+def runs_away(objective: Objective, point: Floats, earlier: Floats) -> Bools:
+    """The coordinates that led onto a plateau, if the value does not rise alike on both sides.
+
+    It looks along the last stretch of the search, and along each coordinate in its own units.
+    """
+    travel, lengths = point - earlier, equilibrated(objective, point)
+    value, gradient = objective.value_and_grad(point[None])
+    ahead, behind = objective.value(point + _REACH * np.array([travel, -travel])) - value
+    if not behind < _ASYMMETRY * max(ahead, 0) + _CLEAR_GAIN:
+        return abs(travel) > 0.1 * abs(travel).max()
+    moves = 30 * _PROBE * lengths * np.random.default_rng(0).choice([-1.0, 1.0], len(point))
+    changes = (objective.value_and_grad(point + np.array([moves, -moves]))[1] - gradient) * lengths
+    bends = np.nan_to_num(abs(changes.sum(axis=0)), nan=np.inf)
+    return (bends > 1) & (bends >= 1e-3 * bends.max())
 
 
 def is_stationary(objective: Objective, point: Floats) -> bool:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.likelihood import Objective, rounding
+from mle_jax.likelihood import LOG_STRIDE, Objective, rounding
 from mle_jax.linalg import along, in_basis, norm
 from mle_jax.results import Floats
-from mle_jax.solvers.rule import LOG_STRIDE
 
 _EXTREME_LOG = 12.0
 

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import optax
 
-from mle_jax.likelihood import Objective, rounding
+from mle_jax.likelihood import LOG_STRIDE, Objective, rounding
 from mle_jax.results import Floats
-from mle_jax.solvers.rule import LOG_STRIDE
 
 
 class Iterate(NamedTuple):

@@ -11,12 +11,10 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 
-from mle_jax.likelihood import is_single, rounding
+from mle_jax.likelihood import LOG_STRIDE, is_single, rounding
 from mle_jax.linalg import Whitening, along, initial_whitening, norm, squared, whiten
 from mle_jax.results import Array
 
-# A logarithm moves by at most this in one step, so that no step leaps onto a plateau.
-LOG_STRIDE = 3.0
 # The decrement at which a fit is done, unless it is told otherwise.
 EXACT = 1e-16
 # Below this decrement, a step that fails to shrink it tenfold ends the search. Near a regular

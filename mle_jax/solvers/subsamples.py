@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,10 +25,15 @@ _FEW_ROWS = 2**10
 
 
 class WarmStart(NamedTuple):
-    """A point for Newton's method to begin at, with a whitened basis if one is known."""
+    """A point for Newton's method to begin at, with a whitened basis if one is known.
+
+    Attributes:
+        earlier: After L-BFGS, its last point that was clearly worse.
+    """
 
     point: Floats
     basis: Floats | None = None
+    earlier: Any = None
 
 
 def subsample_likelihoods(likelihood: Likelihood, rng: np.random.Generator) -> list[Likelihood]:

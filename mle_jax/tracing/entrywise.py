@@ -14,7 +14,7 @@ from jax.extend.core import Literal
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 
-_ELEMENTWISE = {
+ELEMENTWISE = {
     *("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "pow", "integer_pow"),
     *("square", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "logistic", "tanh", "sin", "cos"),
     *("erf", "erfc", "erf_inv", "lgamma", "convert_element_type", "copy", "select_n"),
@@ -49,7 +49,7 @@ def entrywise(function: Callable[[Array], Array]) -> Callable[[Array, Array], Ar
                 return whole(var).reshape(())
             name = eqn.primitive.name if eqn else ""
             sizes = {math.prod(jaxprs.shape(atom)) for atom in eqn.invars} if eqn else set()
-            if eqn and name in _ELEMENTWISE and sizes <= {1, math.prod(shape)}:
+            if eqn and name in ELEMENTWISE and sizes <= {1, math.prod(shape)}:
                 return jaxprs.bind(eqn, list(map(entry, eqn.invars)))[0]
             if eqn and name == "broadcast_in_dim" and sizes == {1}:
                 return entry(eqn.invars[0])

@@ -1,17 +1,24 @@
-"""Finding linear predictors: products of a row's vector with parameters taken as they are."""
+"""Finding the few numbers through which many parameters reach a row's log-density.
+
+A linear predictor is a product of a row's vector with parameters taken as they are. A lookup is
+an entry of a long parameter, at an index that the row decides.
+"""
 
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Var
+from jax.extend.core import JaxprEqn, Literal, Var
 
 from mle_jax.results import Ints
 from mle_jax.tracing import jaxprs
 
 _MOST_PER_ROW = 32
-
+# With fewer levels than this, a dense Hessian costs less than a sparse one.
+FEWEST_LEVELS = 32
+# Stands among positions for an entry that is 0, as that of a reference level is.
+ZERO = -1
 # Operations that only pick out or rearrange, restated to act on arrays of positions.
 _SELECTIONS: dict[str, Any] = {
     "slice": lambda p, x: x[
@@ -22,14 +29,27 @@ _SELECTIONS: dict[str, Any] = {
     "transpose": lambda p, x: x.transpose(p["permutation"]),
     "concatenate": lambda p, *parts: np.concatenate(parts, p["dimension"]),
 }
+# These count only where they make zeros of a 0.
+_FILLING = ("broadcast_in_dim", "convert_element_type", "reshape")
 
 
 class Product(NamedTuple):
     """`output = design @ point[coordinates]`, with one column of coordinates for each predictor."""
 
     output: Var
-    design: Var
+    design: Any
     coordinates: Ints
+
+
+class Lookup(NamedTuple):
+    """An equation that indexes `point[table]`. Each entry of its result is a predictor."""
+
+    eqn: JaxprEqn
+    table: Ints
+
+    @property
+    def output(self) -> Var:
+        return self.eqn.outvars[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,52 +57,83 @@ class Predictors:
     """All the ways by which the parameters reach a row's log-density.
 
     Attributes:
-        direct: The coordinates that are also used outside the products.
-        columns: Whether each column of the row is used outside them.
+        picks: The coordinates in each array of parameters that is used outside the predictors.
+        direct: All those coordinates, in order.
+        columns: Whether each column of the row is used outside the predictors.
     """
 
     products: list[Product]
+    lookups: list[Lookup]
+    picks: dict[Var, Ints]
     direct: Ints
     columns: list[bool]
 
     @property
+    def outputs(self) -> list[Var]:
+        return [p.output for p in self.products] + [each.output for each in self.lookups]
+
+    @property
     def count(self) -> int:
-        return sum(product.coordinates.shape[1] for product in self.products)
+        return sum(math.prod(jaxprs.shape(output)) for output in self.outputs)
 
     @property
     def coordinates(self) -> Ints:
-        """The coordinate behind each slot: each predictor's coefficients, then the direct ones."""
+        """The coordinate behind each slot: each product's coefficients, then the direct ones."""
         return np.concatenate([*(p.coordinates.T.ravel() for p in self.products), self.direct])
+
+
+def is_lookup(eqn: JaxprEqn, data_only: set[Var], from_point: set[Var]) -> bool:
+    """Whether it indexes a long array that depends on the parameters, by the row alone."""
+    if eqn.primitive.name not in ("dynamic_slice", "gather"):
+        return False
+    table, indices = eqn.invars[0], set(jaxprs.variables(eqn.invars[1:]))
+    is_long = math.prod(jaxprs.shape(table)) >= FEWEST_LEVELS and table in from_point
+    return is_long and bool(indices & data_only) and not indices & from_point
 
 
 def find_predictors(
     eqns: list[JaxprEqn], point: Var, row: list[Var], output: Any
 ) -> Predictors | None:
-    """The predictors of a program, if they leave far fewer numbers per row than parameters."""
-    size = math.prod(jaxprs.shape(point))
-    data_only = jaxprs.downstream(eqns, row) - jaxprs.downstream(eqns, [point])
-    picked, products = {point: np.arange(size)}, []
+    """The predictors of a program, if it has any and they leave few numbers for each row."""
+    from_point = jaxprs.downstream(eqns, [point])
+    data_only = jaxprs.downstream(eqns, row) - from_point
+    picked, products, lookups = _selections(eqns, point), [], []
     for eqn in eqns:
-        name, inputs = eqn.primitive.name, jaxprs.variables(eqn.invars)
-        if len(inputs) < len(eqn.invars):
-            continue
-        if name in _SELECTIONS and all(var in picked for var in inputs):
-            picked[eqn.outvars[0]] = _SELECTIONS[name](eqn.params, *(picked[var] for var in inputs))
-        elif name == "dot_general":
-            axes, batch = eqn.params["dimension_numbers"]
-            left, right = inputs
+        if is_lookup(eqn, data_only, from_point) and eqn.invars[0] in picked:
+            lookups.append(Lookup(eqn, picked[eqn.invars[0]]))
+        elif eqn.primitive.name == "dot_general" and len(jaxprs.variables(eqn.invars)) == 2:
+            (axes, batch), (left, right) = eqn.params["dimension_numbers"], eqn.invars
             for design, coefficients, summed in ((left, right, axes[1]), (right, left, axes[0])):
                 is_vector = design in data_only and len(jaxprs.shape(design)) == len(summed) == 1
-                if is_vector and np.size(picked.get(coefficients, ())) and not any(batch):
-                    first = np.moveaxis(picked[coefficients], summed[0], 0)
+                places = picked.get(coefficients, np.zeros(0, int))
+                if is_vector and places.size and places.min() > ZERO and not any(batch):
+                    first = np.moveaxis(places, summed[0], 0)
                     products.append(Product(eqn.outvars[0], design, first.reshape(len(first), -1)))
-
-    rest = jaxprs.needed(eqns, [output], {product.output for product in products})
-    read = jaxprs.read_by([eqn for eqn in rest if eqn.outvars[0] not in picked], [output])
-    direct = np.unique(
-        np.concatenate([[], *(picked[var].ravel() for var in read if var in picked)])
-    )
-    per_row = len(direct) + sum(product.coordinates.shape[1] for product in products)
-    if not products or per_row > min(_MOST_PER_ROW, size / 2 - 1):
+    picked = {var: places for var, places in picked.items() if var in from_point}
+    outputs = [p.output for p in products] + [each.output for each in lookups]
+    rest = jaxprs.needed(eqns, [output], {*picked, *outputs})
+    read = jaxprs.read_by(rest, [output])
+    picks = {var: places for var, places in picked.items() if var in read}
+    direct = np.setdiff1d(np.concatenate([[ZERO], *map(np.ravel, picks.values())]), ZERO)
+    found = Predictors(products, lookups, picks, direct, [var in read for var in row])
+    if jaxprs.shape(output) or not 0 < found.count <= _MOST_PER_ROW - len(direct):
         return None
-    return Predictors(products, direct.astype(np.int64), [var in read for var in row])
+    # A level must be reached by its index alone.
+    return None if any(np.isin(found.coordinates, t).any() for _, t in lookups) else found
+
+
+def _selections(eqns: list[JaxprEqn], point: Var) -> dict[Any, Ints]:
+    """The coordinates in each variable that holds only parameters as they are, and zeros."""
+    picked: dict[Any, Ints] = {point: np.arange(math.prod(jaxprs.shape(point)))}
+    zeros: set[Var] = set()
+    for eqn in eqns:
+        name, result = eqn.primitive.name, eqn.outvars[0]
+        if name in _FILLING and all(
+            not np.any(atom.val) if isinstance(atom, Literal) else atom in zeros
+            for atom in eqn.invars
+        ):
+            zeros.add(result)
+            picked[result] = np.full(jaxprs.shape(result), ZERO)
+        elif name in _SELECTIONS and all(isinstance(v, Var) and v in picked for v in eqn.invars):
+            picked[result] = _SELECTIONS[name](eqn.params, *(picked[var] for var in eqn.invars))
+    return picked

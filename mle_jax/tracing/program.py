@@ -15,9 +15,11 @@ from mle_jax.tracing import jaxprs
 from mle_jax.tracing.caches import recently_made
 from mle_jax.tracing.domains import within_domains
 from mle_jax.tracing.jaxprs import Jaxpr, Rule
+from mle_jax.tracing.lookups import with_lookups_first
 from mle_jax.tracing.overflow import without_overflow
 from mle_jax.tracing.predictors import find_predictors
 from mle_jax.tracing.special import is_betaln
+from mle_jax.tracing.stale import PACKAGE
 from mle_jax.tracing.traces import detached, identity, trace
 
 _SCALING = {"mul", "div", "neg", "convert_element_type", "reshape", "squeeze"}
@@ -32,7 +34,7 @@ class Program:
         used: Which of the columns offered to it the result depends on. `row` holds just those.
         hoisted: Arrays found inside helpers. They come first in `constants`.
         length: How many operations there are to differentiate.
-        predictors: Its linear predictors, if they are worth using.
+        predictors: Its linear predictors and lookups, if all but a few parameters go through them.
         kernels: Its compiled code.
     """
 
@@ -45,6 +47,8 @@ class Program:
             return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
 
         flat = jax.make_jaxpr(opened)(*(var.aval for var in inputs))
+        invars = flat.jaxpr.invars
+        flat = with_lookups_first(flat, invars[len(constants)], invars[len(constants) + 1 :])
         invars = flat.jaxpr.invars
         self.output = flat.jaxpr.outvars[0]
         self.eqns = jaxprs.needed(flat.jaxpr.eqns, [self.output])
@@ -171,7 +175,7 @@ class Recognized(NamedTuple):
     used: list[bool]
 
 
-_programs = recently_made(32)
+_programs = recently_made(64)
 
 
 def recognize(traced: Jaxpr) -> Recognized:
@@ -180,20 +184,27 @@ def recognize(traced: Jaxpr) -> Recognized:
     point, *offered = jaxpr.invars
     read = jaxprs.read_by(jaxpr.eqns, jaxpr.outvars)
     columns = [var for var in offered if var in read]
-    inputs = [*jaxpr.constvars, point, *columns]
-    key = identity(traced, inputs)
-    if key and any(map(_has_custom_rule, jaxprs.calls(traced.eqns))):
-        rules = _derivative_identity(jaxpr, inputs, point)
-        key = rules and key + rules
-    program = _programs(key, lambda: Program(jaxpr, list(jaxpr.constvars), point, columns))
+    program = shared_program(traced, list(jaxpr.constvars), point, columns)
     used = {var for var, is_used in zip(columns, program.used, strict=True) if is_used}
     constants = [*program.hoisted, *map(detached, traced.consts)]
     return Recognized(program, constants, [var in used for var in offered])
 
 
+def shared_program(traced: Jaxpr, constants: list[Var], point: Var, columns: list[Var]) -> Program:
+    """The program of a trace, which is that of any equal trace met lately."""
+    inputs = [*constants, point, *columns]
+    key = identity(traced, inputs)
+    if key and any(map(_has_custom_rule, jaxprs.calls(traced.eqns))):
+        rules = _derivative_identity(traced.jaxpr, inputs, point)
+        key = rules and key + rules
+    return _programs(key, lambda: Program(traced.jaxpr, constants, point, columns))
+
+
 def _has_custom_rule(eqn: JaxprEqn) -> bool:
+    """Whether it has derivatives of the user's own. JAX's and this package's never change."""
     body = eqn.params.get("call_jaxpr")
-    return eqn.primitive.name.startswith("custom_") and not (body and jaxprs.is_jaxs_own(body))
+    is_known = body and (jaxprs.is_jaxs_own(body) or jaxprs.is_defined_in(body, PACKAGE))
+    return eqn.primitive.name.startswith("custom_") and not is_known
 
 
 def _derivative_identity(jaxpr: Jaxpr, inputs: list[Var], point: Var) -> bytes | None:

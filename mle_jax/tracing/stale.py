@@ -15,7 +15,7 @@ from jax.extend.core import JaxprEqn
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _CACHED_BODIES = ("scan", "while", "cond", "checkpoint", "remat", "remat2")
 _CACHING = (jax.jit, jax.closure_convert, jax.make_jaxpr, jax.lax.custom_root, jnp.frompyfunc)
 # Their code reads none of the user's globals.
@@ -34,7 +34,7 @@ def _is_cached_call(eqn: JaxprEqn) -> bool:
     if eqn.primitive.name == "jit":
         return not jaxprs.is_jaxs_own(eqn.params["jaxpr"])
     # The loops of this package are made afresh for each trace.
-    is_ours = eqn.primitive.name == "scan" and jaxprs.is_defined_in(eqn.params["jaxpr"], _PACKAGE)
+    is_ours = eqn.primitive.name == "scan" and jaxprs.is_defined_in(eqn.params["jaxpr"], PACKAGE)
     return eqn.primitive.name in _CACHED_BODIES and not is_ours
 
 

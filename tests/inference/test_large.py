@@ -7,7 +7,7 @@ from jax.scipy import stats
 from scipy import sparse
 
 import mle_jax as mle
-from mle_jax.linalg import BlockCurvature, DenseCurvature, ImplicitCurvature
+from mle_jax.linalg import BlockCurvature, DenseCurvature, ImplicitCurvature, inverse_factor
 from tests.common import unwarned
 from tests.optional import given, st
 
@@ -27,26 +27,32 @@ def inverse_gram(*parts):
     return np.linalg.inv((design.T @ design).toarray())
 
 
-@given(st.integers(0, 1000), st.integers(1, 3), st.integers(0, 3))
+@given(st.integers(0, 1000), st.integers(1, 3), st.integers(1, 3))
 def test_every_form_agrees_with_the_matrix(seed, width, shared):
-    rng, size = np.random.default_rng(seed), 5 * width + shared
-    order = rng.permutation(size)
-    indexed, rest = order[shared:].reshape(5, width), order[:shared]
-    rows = np.zeros((5, 8, size))
-    for block, own in zip(rows, indexed, strict=True):
-        block[:, np.r_[own, rest]] = rng.normal(size=(8, width + shared))
-    matrix, vectors = (rows.mT @ rows).sum(axis=0), rng.normal(size=(size, 2))
-    blocks = DenseCurvature(matrix[indexed[..., None], indexed[:, None]])
-    border, corner = matrix[indexed][..., rest], matrix[np.ix_(rest, rest)]
-    factored = [DenseCurvature(matrix), BlockCurvature(indexed, rest, blocks, border, corner)]
+    rng, size = np.random.default_rng(seed), 5 * width
+    rows = np.zeros((5, 8, size + shared))
+    for level, block in enumerate(rows):
+        block[:, np.r_[level * width : (level + 1) * width, size : size + shared]] = rng.normal(
+            size=(8, width + shared)
+        )
+    matrix, vectors = (rows.mT @ rows).sum(axis=0), rng.normal(size=(size + shared, 2))
+    places = np.arange(size).reshape(5, width)
+    blocks = DenseCurvature(matrix[places[..., None], places[:, None]])
+    parts = matrix[:size, size:], matrix[size:, size:]
+    factored = [
+        DenseCurvature(matrix[None]),
+        BlockCurvature(blocks, *parts),
+        BlockCurvature(blocks, *map(sparse.csr_array, parts)),
+    ]
     solved = np.linalg.solve(matrix, vectors)
-    for form in (*factored, ImplicitCurvature(matrix.__matmul__)):
+    for form in (*factored, ImplicitCurvature(matrix.__matmul__, np.diag(matrix), 1e-9)):
         np.testing.assert_allclose(form.matvec(vectors), matrix @ vectors, atol=1e-12)
-        np.testing.assert_allclose(form.solve(vectors), solved, atol=1e-3)
-        factor = form.inverse_factor(vectors.T[[0, 1, 1]])
-        np.testing.assert_allclose(factor @ factor.T @ vectors, solved, atol=1e-3)
+        np.testing.assert_allclose(form.solve(vectors), solved, atol=1e-6)
+        factor = inverse_factor(form.solve, vectors.T[[0, 1, 1]])
+        np.testing.assert_allclose(factor @ factor.T @ vectors, solved, atol=1e-6)
+        assert not form.flat_direction().any()
     for form in factored:
-        assert np.isclose(form.logdet(), np.linalg.slogdet(matrix)[1])
+        np.testing.assert_allclose(form.variances(), np.diag(np.linalg.inv(matrix)))
 
 
 def test_one_factor_is_solved_in_blocks(monkeypatch):
@@ -69,11 +75,12 @@ def test_one_factor_is_solved_in_blocks(monkeypatch):
         fit.wald_test("a")
 
 
-def test_crossed_factors_are_solved_by_conjugate_gradients():
+def test_without_blocks_errors_come_from_conjugate_gradients():
     fit = mle.fit(
         lambda p, r: stats.norm.logpdf(r[3], p["slope"] * r[2] + p["a"][r[0]] + p["b"][r[1]]),
         (FIRST, SECOND, X, Y),
         {"slope": 0.0, "a": np.zeros(LEVELS), "b": np.zeros(400)},
+        penalty=lambda p: 0 * p["slope"],
     )
     cov = inverse_gram(X[:, None], dummies(SECOND)[:, 1:], dummies(FIRST))
     # The factors share a constant, so only contrasts are determined.
@@ -91,3 +98,17 @@ def test_a_runaway_or_a_kink_gets_no_error():
         )
     errors = fit.derive(lambda p: jnp.array([p["median"], p["a"][3]])).stderr
     assert np.isnan(errors).all()
+
+
+@pytest.mark.parametrize("separated", [0, 300])
+def test_without_blocks_a_runaway_is_not_converged(separated):
+    """Each effect is a sum of two parameters, so a runaway lies along no axis."""
+    flags = np.where(np.less(FIRST, separated), 1, np.arange(len(X)) // LEVELS % 2)
+
+    def density(p, r):
+        return -jnp.logaddexp(0, (1 - 2 * r[1]) * (p + jnp.roll(p, 1) / 2)[r[0]])
+
+    with unwarned():
+        fit = mle.fit(density, (FIRST, flags), np.ones(LEVELS))
+    assert fit.converged == (not separated)
+    assert [p.kind for p in fit.problems] == ["no_maximum"] * bool(separated)

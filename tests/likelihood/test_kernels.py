@@ -59,7 +59,7 @@ def matrix_of_predictors(p, row):
 def test_the_route_through_predictors_equals_the_general_one(function, init, accelerated, request):
     devices = request.getfixturevalue("accelerator") if accelerated else "cpu"
     likelihood = likelihood_of(function, regression(linear, 1500, 9), init, devices)
-    assert likelihood.term._predictors("reverse") is not None
+    assert likelihood.term._route("hessian", "reverse") == "linear_hessian"
     rng, size = np.random.default_rng(0), likelihood.parameters.size
     point = 0.1 * rng.normal(size=(1, size))
     basis = np.eye(size) + 0.1 * rng.normal(size=(1, size, size))

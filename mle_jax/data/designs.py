@@ -1,0 +1,116 @@
+"""A design matrix whose categorical terms are codes, and never columns of dummies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, final
+
+import numpy as np
+
+from mle_jax.results import Array, Floats, Ints
+
+
+class Factor(NamedTuple):
+    """Columns of which each row has at most one that is not 0.
+
+    Attributes:
+        codes: Each row's level.
+        columns: Each level's column, or -1 if it has none, as a reference level.
+        values: Each row's entry, or None for ones.
+    """
+
+    codes: Ints
+    columns: Ints
+    values: Floats | None = None
+
+    def scaled(self, rows: Floats) -> Floats:
+        """An array with rows along its first axis, times the values."""
+        return rows if self.values is None else (rows.T * self.values).T
+
+    def sums(self, weights: Floats) -> Array:
+        """The weighted sum of the values in each level."""
+        return np.bincount(self.codes, self.scaled(weights), len(self.columns))
+
+    def of_rows(self, chosen: Any) -> "Factor":
+        values = None if self.values is None else self.values[chosen]
+        return Factor(self.codes[chosen], self.columns, values)
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class SparseDesign:
+    """A matrix of dense columns and factors. `np.asarray` expands it.
+
+    Attributes:
+        dense: The columns that are not factors.
+        columns: Where those stand in the matrix.
+    """
+
+    dense: Floats
+    columns: Ints
+    factors: tuple[Factor, ...]
+    width: int
+
+    dtype, ndim = np.dtype(np.float64), 2
+    # So that `weights @ design` comes to `__rmatmul__`.
+    __array_priority__ = 1
+
+    @staticmethod
+    def of(matrix: "Floats | SparseDesign") -> "SparseDesign":
+        if isinstance(matrix, SparseDesign):
+            return matrix
+        width = matrix.shape[1]
+        return SparseDesign(np.asarray(matrix, np.float64), np.arange(width), (), width)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.width
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    def __getitem__(self, rows: Any) -> "SparseDesign":
+        factors = tuple(factor.of_rows(rows) for factor in self.factors)
+        return replace(self, dense=self.dense[rows], factors=factors)
+
+    def __matmul__(self, coefficients: Floats) -> Floats:
+        product = np.dot(self.dense, coefficients[self.columns])
+        for factor in self.factors:
+            if len(factor.codes) < len(factor.columns):
+                columns = factor.columns[factor.codes]
+                entries = coefficients[columns]
+                entries[columns < 0] = 0
+            else:
+                table = coefficients[factor.columns]
+                table[factor.columns < 0] = 0
+                entries = table.take(factor.codes, axis=0)
+            product += factor.scaled(entries)
+        return product
+
+    def __rmatmul__(self, weights: Floats) -> Floats:
+        sums = np.zeros(self.width + 1)
+        np.add.at(sums, self.columns, np.dot(weights, self.dense))
+        for factor in self.factors:
+            np.add.at(sums, factor.columns, factor.sums(weights))
+        return sums[:-1]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
+        matrix = np.zeros(self.shape, dtype)
+        matrix[:, self.columns] = self.dense
+        for factor in self.factors:
+            rows = np.flatnonzero((columns := factor.columns[factor.codes]) >= 0)
+            matrix[rows, columns[rows]] += 1 if factor.values is None else factor.values[rows]
+        return matrix
+
+    def map(self, function: Callable[[Floats], Floats]) -> "SparseDesign":
+        """With a function applied to each entry. It must leave 0 and 1 as they are."""
+        factors = (
+            each if each.values is None else each._replace(values=function(each.values))
+            for each in self.factors
+        )
+        return replace(self, dense=function(self.dense), factors=tuple(factors))
+
+    def moved(self, places: Ints, width: int) -> "SparseDesign":
+        """As part of a matrix of another width, in which column k stands at `places[k]`."""
+        places = np.append(places, -1)
+        factors = tuple(each._replace(columns=places[each.columns]) for each in self.factors)
+        return SparseDesign(self.dense, places[self.columns], factors, width)

@@ -1,0 +1,227 @@
+"""Terms whose rows reach many parameters by an index: as they are, and with those profiled out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, TypeVar, final
+
+import numpy as np
+
+from mle_jax.data import Rows
+from mle_jax.likelihood.level_search import TOLERANCE, LevelState, search_levels
+from mle_jax.likelihood.levels import Derivatives, IndexedRows
+from mle_jax.likelihood.term import Term
+from mle_jax.linalg import BlockCurvature
+from mle_jax.parameters import Parameters
+from mle_jax.results import Bools, Floats
+from mle_jax.runtime import GradientMode, is_well_conditioned
+
+T = TypeVar("T")
+# In squared standard errors: a move so short that the Hessian stays as it is.
+_UNMOVED = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class IndexedTerm(Term):
+    """A `Term` that works on all rows at once, through their sparse designs."""
+
+    @staticmethod
+    def like(term: Term) -> "IndexedTerm":
+        return IndexedTerm(**_fields(term))
+
+    @property
+    def plain(self) -> Term:
+        """The same term by blocks of rows, for any derivative mode, at a higher cost."""
+        return Term(**_fields(self))
+
+    @cached_property
+    def indexed(self) -> IndexedRows:
+        return IndexedRows.of(self)
+
+    @property
+    def is_large(self) -> bool:
+        # A subsample would miss levels.
+        return False
+
+    def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
+        pass
+
+    def value(self, points: Floats) -> Floats:
+        weights = self.indexed.rows.weights
+        return -self.scale * np.array([weights @ self.indexed.logs(self.placed(p)) for p in points])
+
+    def values_on_lines(self, points: Floats) -> Floats:
+        return self.value(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
+
+    def summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
+        if mode != "reverse" or not all(map(is_well_conditioned, bases)):
+            return super().summed(kernel, mode, points, *bases)
+        return np.array(list(map(self._packed, points, *bases)))
+
+    def outer_products(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
+        if not self._has_scores(mode):
+            return super().outer_products(mode, point, basis)
+        rows, count = self.indexed.rows, len(self.indexed.designs)
+        scores, weights = self.indexed.scores(self.placed(point)), self.scale * rows.weights
+
+        def total(weights: Floats) -> Floats:
+            weighted = weights * scores
+            products = weighted[count:] @ scores[count:].T, weighted[:, None] * scores[:count]
+            return self._in_basis(point, Derivatives(scores, scores, *products), basis)
+
+        plain = total(weights)
+        is_equal = not self.counts.has_unequal_weights
+        return np.array([plain if is_equal else total(weights**2 / rows.frequencies), plain])
+
+    def cluster_sums(
+        self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[Any], T]
+    ) -> Iterator[T]:
+        import pandas as pd
+
+        if not self._has_scores(mode):
+            return super().cluster_sums(mode, point, basis, consume)
+        indexed = self.indexed
+        codes, labels = pd.factorize(indexed.rows.clusters)
+        scores = indexed.scores(self.placed(point)) * indexed.rows.weights
+        sums = indexed.sums_by_code(scores, codes, len(labels)) @ self.directions(point, basis)
+        return iter([consume(iter([(sums, labels)]))])
+
+    def placed(self, point: Floats) -> Floats:
+        """A point in the order of `indexed`."""
+        return np.append(point, 0.0)[self.indexed.coordinates]
+
+    def directions(self, point: Floats, basis: Floats) -> Floats:
+        """The columns of a basis, likewise."""
+        return np.vstack([basis, np.zeros(basis.shape[1])])[self.indexed.coordinates]
+
+    def _has_scores(self, mode: GradientMode) -> bool:
+        return mode == "reverse"
+
+    def _packed(self, point: Floats, basis: Floats | None = None) -> Floats:
+        at = self.indexed.derivatives(self.placed(point), second=basis is not None)
+        places = self.indexed.coordinates + 1
+        gradient: Any = np.bincount(places, self.indexed.gradient(at), len(point) + 1)[1:]
+        return self._joined(point, at, at.loss, gradient, basis)
+
+    def _joined(
+        self, point: Floats, at: Derivatives, value: float, gradient: Floats, basis: Floats | None
+    ) -> Floats:
+        if basis is None:
+            return np.append(value, gradient)
+        return np.concatenate([[value], gradient @ basis, self._in_basis(point, at, basis).ravel()])
+
+    def _in_basis(self, point: Floats, at: Derivatives, basis: Floats) -> Floats:
+        directions = self.directions(point, basis)
+        return directions.T @ self.indexed.curvature(at).matvec(directions)
+
+
+class LevelFits:
+    """The best levels for each point of the shared coordinates, each found from the best so far."""
+
+    def __init__(self, rows: IndexedRows, start: Floats) -> None:
+        self.rows, self.start, self.tolerance = rows, start, TOLERANCE
+        self._best: LevelState | None = None
+        self._last: LevelState | None = None
+        self._exact: tuple[Floats, BlockCurvature] | None = None
+
+    def search(
+        self, logarithmic: Bools, on_step: Callable[[Floats, float], None]
+    ) -> LevelState | None:
+        """A stationary point, found in the levels and the shared coordinates together."""
+        found = search_levels(self.rows, self.start, None, self.tolerance, logarithmic, on_step)
+        if found is None:
+            return None
+        # What the shared coordinates have left to gain is not part of a profile's value.
+        self._best = self._last = found._replace(decrement=0.0)
+        return self._best
+
+    def at(self, shared: Floats) -> LevelState | None:
+        """None if the search fails there."""
+        best, levels = self._best, len(self.rows.layout)
+        for known in (self._last, best):
+            if known and np.array_equal(known.point[levels:], shared):
+                return known
+        if best is None:
+            found = search_levels(self.rows, np.append(self.start[:levels], shared))
+        else:
+            curvature = self.curvature(best) if self._exact is None else self._exact[1]
+            moved = best.point[:levels] + curvature.response @ (shared - best.point[levels:])
+            found = search_levels(self.rows, np.append(moved, shared), curvature, self.tolerance)
+        if found and not (best and best.value < found.value):
+            self._best = found
+        self._last = found
+        return found
+
+    def final_point(self, state: LevelState) -> Floats:
+        """After one more Newton step of the levels, which near their best needs no check."""
+        point, count = state.point.copy(), len(self.rows.layout)
+        step = self.curvature(state).inner.solve(state.gradient[:count, None])
+        point[:count] -= np.nan_to_num(step[:, 0])
+        return point
+
+    def curvature(self, state: LevelState) -> BlockCurvature:
+        """The Hessian there, without damping."""
+        if self._exact is not None:
+            move, curvature = (state.point - self._exact[0])[:, None], self._exact[1]
+            if abs(move * curvature.matvec(move)).sum() < _UNMOVED:
+                return curvature
+        self._exact = state.point, self.rows.curvature(state.at)
+        return self._exact[1]
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class ProfiledTerm(IndexedTerm):
+    """A function of the shared coordinates alone, with the levels refitted at each point."""
+
+    levels: LevelFits
+
+    @staticmethod
+    def over(levels: LevelFits, shared: Parameters) -> "ProfiledTerm":
+        term = levels.rows.term
+        density = replace(term.density, parameters=shared)
+        summand = term.summand._replace(density=density, is_smooth=True)
+        return replace(ProfiledTerm(**_fields(term), levels=levels), summand=summand)
+
+    @property
+    def indexed(self) -> IndexedRows:
+        return self.levels.rows
+
+    def value(self, points: Floats) -> Floats:
+        states = map(self.levels.at, points)
+        return np.array([state.value if state else np.nan for state in states])
+
+    def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
+        assert kernel == "rows"
+        yield self.indexed.rows, self.indexed.logs(self.placed(point))
+
+    def summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
+        return np.array(list(map(self._packed, points, *bases)))
+
+    def placed(self, point: Floats) -> Floats:
+        state = self.levels.at(point)
+        return state.point if state else np.append(self.levels.start[: -len(point)], point)
+
+    def directions(self, point: Floats, basis: Floats) -> Floats:
+        """Each moves the levels as refitting would."""
+        if (state := self.levels.at(point)) is None:
+            return np.full((len(self.indexed.coordinates), basis.shape[1]), np.nan)
+        return np.vstack([self.levels.curvature(state).response @ basis, basis])
+
+    def _has_scores(self, mode: GradientMode) -> bool:
+        return True
+
+    def _packed(self, point: Floats, basis: Floats | None = None) -> Floats:
+        if (state := self.levels.at(point)) is None:
+            return np.full(1 + len(point) + (0 if basis is None else basis.size), np.nan)
+        # The levels are a short step from their best, which this allows for.
+        curvature = state.curvature if basis is None else self.levels.curvature(state)
+        own, shared = np.split(state.gradient, [len(self.indexed.layout)])
+        return self._joined(point, state.at, state.value, shared + own @ curvature.response, basis)
+
+    def _in_basis(self, point: Floats, at: Derivatives, basis: Floats) -> Floats:
+        return self.indexed.hessian_along(at, self.directions(point, basis))
+
+
+def _fields(term: Term) -> dict[str, Any]:
+    return {each.name: getattr(term, each.name) for each in fields(Term)}

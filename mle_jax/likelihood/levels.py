@@ -1,0 +1,305 @@
+"""All rows of a term whose predictors have factors, at a cost that grows with rows plus levels.
+
+A point here holds the levels, in the order of their layout, and then the shared coordinates.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import compress
+from typing import Any, NamedTuple, TypeVar, final
+
+import numpy as np
+from scipy import sparse
+
+from mle_jax.data import Factor, Rows, SparseDesign
+from mle_jax.likelihood.term import Term
+from mle_jax.linalg import BlockCurvature, LevelLayout
+from mle_jax.results import Floats, Ints
+from mle_jax.runtime import (
+    Block,
+    Executables,
+    Placement,
+    aligned,
+    cores,
+    gram,
+    in_parallel,
+    padded,
+    raw_designs,
+)
+from mle_jax.tracing import Predictors, precision, reduced
+
+T = TypeVar("T")
+# The second derivatives of all rows are held at once.
+MOST_ROW_DERIVATIVES = 2**28
+# With fewer rows, waking another thread costs more than it saves.
+_ROWS_FOR_THREADS = 2**16
+# The residual that conjugate gradients may leave in a search, and in an answer.
+_IN_SEARCH, _IN_ANSWER = 1e-3, 1e-9
+
+
+class Derivatives(NamedTuple):
+    """Of the loss, as `RowKernels.row_hessians` gives them for a block.
+
+    Attributes:
+        sums: The loss, then its gradient in the direct coordinates.
+        each: Its gradient in each predictor of each row.
+        in_direct: Its Hessian in the direct coordinates.
+        in_each: The derivatives of `each`, along each predictor and direct coordinate.
+    """
+
+    sums: Floats
+    each: Floats
+    in_direct: Any = None
+    in_each: Any = None
+
+    @property
+    def loss(self) -> float:
+        return self.sums[0]
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class IndexedRows:
+    """A term's rows, with a design for each predictor.
+
+    Attributes:
+        owners: The predictor of each of the layout's factors.
+        coordinates: The term's coordinate at each place. Absorbed levels come after its own, and
+            a reference level has -1.
+        direct: The places of the coordinates that are used outside the predictors.
+    """
+
+    term: Term
+    designs: list[SparseDesign]
+    layout: LevelLayout
+    owners: list[int]
+    coordinates: Ints
+    direct: Ints
+
+    @staticmethod
+    def of(term: Term, absorbed: Sequence[Factor] = ()) -> "IndexedRows":
+        """The `absorbed` factors add to each predictor of the first product, with new levels.
+
+        The term must then have no factors of its own.
+        """
+        predictors, size = _predictors(term), term.density.program.size
+        designs = _designs(term)
+        first = predictors.products[0].coordinates.shape[1] if absorbed else 0
+        total = 1 + max((factor.columns.max() for factor in absorbed), default=0)
+        for k in range(first):
+            places = np.append(size + np.arange(total) * first + k, -1)
+            own = (factor._replace(columns=places[factor.columns]) for factor in absorbed)
+            designs[k] = replace(designs[k], factors=(*designs[k].factors, *own))
+        owners = [k for k, design in enumerate(designs) for _ in design.factors]
+        layout = LevelLayout.of([factor for design in designs for factor in design.factors])
+        used = np.concatenate([predictors.direct, *(design.columns for design in designs)])
+        shared = np.arange(size) if absorbed else np.unique(used)
+        coordinates = np.append(layout.coordinates, shared)
+
+        def placed(k: int, design: SparseDesign) -> SparseDesign:
+            own = tuple(compress(layout.factors, np.equal(owners, k)))
+            places = len(layout) + np.searchsorted(shared, design.columns)
+            return SparseDesign(np.ascontiguousarray(design.dense), places, own, len(coordinates))
+
+        direct = len(layout) + np.searchsorted(shared, predictors.direct)
+        designs = [placed(*each) for each in enumerate(designs)]
+        return IndexedRows(term, designs, layout, owners, coordinates, direct)
+
+    @property
+    def rows(self) -> Rows:
+        return self.term.data.held
+
+    def logs(self, point: Floats) -> Floats:
+        """Each row's log-density."""
+        return self._joined(self._pass("rows", point))
+
+    def scores(self, point: Floats) -> Floats:
+        """Each row's gradient of its log-density, as `RowKernels.row_scores` gives it."""
+        return self._joined(self._pass("row_scores", point))
+
+    def derivatives(self, point: Floats, second: bool = True) -> Derivatives:
+        found = zip(*self._pass("row_hessians" if second else "row_gradients", point), strict=True)
+        combines: Any = sum, self._joined, sum, self._joined
+        return Derivatives(*(join(parts) for join, parts in zip(combines, found, strict=False)))
+
+    def gradient(self, at: Derivatives) -> Floats:
+        total: Any = sum(each @ design for each, design in zip(at.each, self.designs, strict=True))
+        total[self.direct] += at.sums[1:]
+        return total
+
+    def curvature(
+        self, at: Derivatives, ridge: Callable[[Floats], Floats] | None = None
+    ) -> BlockCurvature:
+        """The Hessian. A search passes a `ridge`, to add to the levels' diagonal, given that."""
+        layout, owners = self.layout, self.owners
+        corner, *parts = self._together(
+            [
+                partial(self._shared, at),
+                *(partial(self._border, at, number) for number in range(len(owners))),
+                *(
+                    partial(layout.entries, p, at.in_each[owners[p.first], owners[p.second]])
+                    for p in layout.pairs
+                ),
+            ]
+        )
+        border, entries = np.zeros((len(layout), len(corner))), parts[len(owners) :]
+        for factor, part in zip(layout.factors, parts, strict=False):
+            border[factor.columns] += part
+        added = ridge(layout.diagonal(entries)) if ridge else np.zeros(len(layout))
+        levels = layout.curvature(entries, added, _IN_SEARCH if ridge else _IN_ANSWER)
+        return BlockCurvature(levels, border, corner)
+
+    def hessian_along(self, at: Derivatives, directions: Floats) -> Floats:
+        """For a few directions. Where they cancel within a row, that costs no digits."""
+        own = directions[self.direct]
+
+        def of_part(rows: slice, designs: list[SparseDesign]) -> Floats:
+            matrices = [design @ directions for design in designs]
+            return gram(matrices, 0 * at.in_direct, at.in_each[..., rows])
+
+        total = sum(self._by_part(lambda rows, designs, _: of_part(rows, designs)))
+        axes = np.vstack([*[np.eye(directions.shape[1])] * len(self.designs), own])
+        return axes.T @ total @ axes + own.T @ at.in_direct @ own
+
+    def sums_by_code(self, scores: Floats, codes: Ints, count: int) -> Any:
+        """A sparse matrix with a row for each code: the sum of its rows' scores at every place."""
+        shape, rows = (count, len(self.coordinates)), np.arange(len(codes) + 1)
+        total = sparse.csr_array(shape)
+
+        def add(sums: Floats, columns: Ints) -> Any:
+            places = np.tile(columns, count), len(columns) * np.arange(count + 1)
+            return total + sparse.csr_array((sums.ravel(), *places), shape)
+
+        for each, design in zip(scores, self.designs, strict=False):
+            by_code = sparse.csc_array((each, codes, rows), (count, len(codes)))
+            total = add(by_code @ design.dense, design.columns)
+            for factor in design.factors:
+                places = codes, factor.columns[factor.codes]
+                total += sparse.csr_array((factor.scaled(each), places), shape)
+        direct = [np.bincount(codes, each, count) for each in scores[len(self.designs) :]]
+        return add(np.transpose(direct), self.direct)
+
+    def _shared(self, at: Derivatives) -> Floats:
+        slots = gram([design.dense for design in self.designs], at.in_direct, at.in_each)
+        return self._from_slots(self._from_slots(slots).T)
+
+    def _border(self, at: Derivatives, number: int) -> Floats:
+        """The Hessian between one factor's levels and the shared coordinates."""
+        factor, weights = self.layout.factors[number], at.in_each[:, self.owners[number]]
+        shape = len(factor.columns), len(factor.codes)
+        parts = [
+            sparse.csc_array((factor.scaled(own), factor.codes, self._row_starts), shape) @ x.dense
+            for own, x in zip(weights, self.designs, strict=False)
+        ]
+        direct = (factor.sums(own)[:, None] for own in weights[len(self.designs) :])
+        return self._from_slots(np.hstack([*parts, *direct]))
+
+    def _from_slots(self, matrix: Floats) -> Floats:
+        """From a column for each dense column and direct coordinate, to the shared coordinates."""
+        slots = np.concatenate([*(design.columns for design in self.designs), self.direct])
+        shared = np.arange(len(self.layout), len(self.coordinates))
+        return matrix if np.array_equal(slots, shared) else matrix @ (slots[:, None] == shared)
+
+    @cached_property
+    def _row_starts(self) -> Ints:
+        return np.arange(len(self.rows) + 1)
+
+    @cached_property
+    def _executables(self) -> Executables:
+        density = reduced(self.term.density)
+        size = Placement.of_host().block_rows(len(self.rows), density.program.row_bytes())
+        return Executables(density, (size,), on_cpu=True)
+
+    @cached_property
+    def _parts(self) -> list[tuple[slice, list[SparseDesign], Block]]:
+        """For each block: its rows, their designs, and the other columns with the weights."""
+        density, (size,) = self._executables.density, self._executables.shape
+        rest = replace(density, fields=density.fields[1:])
+        columns = tuple(compress(self.rows.columns, _predictors(self.term).columns))
+        rows = replace(self.rows, columns=columns, clusters=None)
+        if self.term.scale != 1:
+            rows = replace(rows, weights=rows.weights * self.term.scale)
+        cuts = (slice(start, start + size) for start in range(0, len(rows), size))
+        return [(c, [x[c] for x in self.designs], padded(rows[c], size, rest)) for c in cuts]
+
+    def _pass(self, kernel: str, point: Floats) -> list[Any]:
+        self.term.counter.rows += len(self.rows)
+        run = self._executables.get(kernel, "reverse", Placement.of_host().devices[0])
+        direct = point[self.direct]
+
+        def of_part(_: slice, designs: list[SparseDesign], block: Block) -> Any:
+            predicted = aligned((len(block.weights), len(designs)), point.dtype)
+            for k, design in enumerate(designs):
+                predicted[: len(design), k] = design @ point
+            predicted[len(design) :] = predicted[len(design) - 1]
+            found = run(block._replace(columns=(predicted, *block.columns)), direct)
+            return list(map(np.asarray, found)) if isinstance(found, tuple) else np.asarray(found)
+
+        return self._by_part(of_part)
+
+    def _by_part(self, work: Callable[[slice, list[SparseDesign], Block], T]) -> list[T]:
+        def of_run(parts: Any) -> list[T]:
+            with precision(), np.errstate(all="ignore"):
+                return [work(*part) for part in parts]
+
+        step = -(-len(self._parts) // cores())
+        runs = [
+            partial(of_run, self._parts[k : k + step]) for k in range(0, len(self._parts), step)
+        ]
+        return [found for run in self._together(runs) for found in run]
+
+    def _together(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
+        return in_parallel(tasks) if len(self.rows) >= _ROWS_FOR_THREADS else [t() for t in tasks]
+
+    def _joined(self, parts: Sequence[Floats]) -> Floats:
+        return np.concatenate(parts, axis=-1)[..., : len(self.rows)]
+
+
+def has_levels(term: Term) -> bool:
+    """Whether its rows are in this process's memory, and reach many parameters by an index."""
+    is_local = term.data.resident is not None and term.processes.size == 1 and term.counts.rows
+    predictors = term.density.program.predictors
+    return bool(is_local and predictors and (predictors.lookups or _has_factors(term)))
+
+
+def _has_factors(term: Term) -> bool:
+    return any(isinstance(column, SparseDesign) for column in term.data.head(0).columns)
+
+
+def _predictors(term: Term) -> Predictors:
+    predictors = term.density.program.predictors
+    assert predictors is not None
+    return predictors
+
+
+def _designs(term: Term) -> list[SparseDesign]:
+    """A matrix for each predictor, with a column for each coordinate."""
+    program, predictors = term.density.program, _predictors(term)
+    matrices = raw_designs(program, term.data.held.columns)
+    if predictors.lookups or any(matrix is None for matrix in matrices):
+        matrices = _computed(term)
+    found = [
+        SparseDesign.of(matrix).moved(coordinates, program.size)
+        for matrix, product in zip(matrices, predictors.products, strict=False)
+        for coordinates in product.coordinates.T
+    ]
+    for reached in (each for matrix in matrices[len(predictors.products) :] for each in matrix.T):
+        # An index out of range reads NaN, and is refused later unless `where` masks it.
+        shifted = np.nan_to_num(reached + 1).astype(int)
+        is_met = np.bincount(shifted) > 0
+        factor = Factor((np.cumsum(is_met) - 1)[shifted], np.flatnonzero(is_met) - 1)
+        found.append(
+            SparseDesign(np.zeros((len(reached), 0)), shifted[:0], (factor,), program.size)
+        )
+    return found
+
+
+def _computed(term: Term) -> list[Floats]:
+    """The results of the `designs` kernel for all rows."""
+    host, density = Placement.of_host(), term.density
+    size = host.block_rows(term.counts.rows, density.program.row_bytes())
+    run = Executables(density, (size,), on_cpu=True).get("designs", "reverse", host.devices[0])
+    with precision():
+        blocks = [run(padded(rows, size, density)) for rows in term.data.batches(size)]
+    return [np.concatenate(parts)[: term.counts.rows] for parts in zip(*blocks, strict=True)]

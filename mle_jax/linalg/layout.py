@@ -1,0 +1,166 @@
+"""Where the levels of some factors stand in a sparse Hessian, and how its entries are summed.
+
+The order is: the blocks of the largest factor, the levels of the others, the shared coordinates.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple, final
+
+import numpy as np
+from scipy import sparse
+
+from mle_jax.data import Factor
+from mle_jax.linalg.curvature import BlockCurvature, Curvature, DenseCurvature
+from mle_jax.results import Array, Floats, Ints
+
+
+class Pair(NamedTuple):
+    """Where two factors meet in the Hessian.
+
+    Attributes:
+        first: The number of one factor, which is the one in blocks if just one is.
+        cells: Each row's entry, or None if every row has its own.
+        rows: The place of each entry along the first factor.
+    """
+
+    first: int
+    second: int
+    cells: Ints | None
+    rows: Ints
+    columns: Ints
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class LevelLayout:
+    """An order of the levels.
+
+    Attributes:
+        factors: As given, with places in that order for their columns.
+        in_blocks: Whether each is among those with one block for each level.
+        shape: The number of blocks, and their size.
+        coordinates: The column of each place, as given. It is -1 for a reference level.
+    """
+
+    factors: list[Factor]
+    in_blocks: list[bool]
+    shape: tuple[int, int]
+    coordinates: Ints
+
+    @staticmethod
+    def of(given: Sequence[Factor]) -> "LevelLayout":
+        factors = _with_shared_codes([_without_reference(factor) for factor in given])
+        codes, table = _largest_blocks(factors)
+        in_blocks = [factor.codes is codes for factor in factors]
+        rest = [factor.columns for factor in factors if factor.codes is not codes]
+        others = np.unique(np.concatenate([np.zeros(0, int), *rest]))
+        places = np.arange(table.size).reshape(table.shape)
+
+        def placed(factor: Factor) -> Factor:
+            if factor.codes is not codes:
+                return factor._replace(columns=table.size + np.searchsorted(others, factor.columns))
+            return factor._replace(
+                columns=places[:, np.equal(table.T, factor.columns).all(1).argmax()]
+            )
+
+        coordinates = np.append(table, others)
+        return LevelLayout(list(map(placed, factors)), in_blocks, table.shape, coordinates)
+
+    def __len__(self) -> int:
+        return len(self.coordinates)
+
+    @cached_property
+    def kinds(self) -> Ints:
+        """For each place, the number of a factor that has it. Its levels share their units."""
+        kinds = np.zeros(len(self), int)
+        for number, factor in enumerate(self.factors):
+            kinds[factor.columns] = number
+        return kinds
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        order = sorted(range(len(self.factors)), key=lambda k: not self.in_blocks[k])
+        return [self._pair(*both) for both in combinations_with_replacement(order, 2)]
+
+    def _pair(self, first: int, second: int) -> Pair:
+        (codes, rows, _), (others, columns, _) = self.factors[first], self.factors[second]
+        if codes is others:
+            return Pair(first, second, codes, rows, columns)
+        if len(rows) * len(columns) > len(codes):
+            return Pair(first, second, None, rows[codes], columns[others])
+        grid = np.meshgrid(rows, columns, indexing="ij")
+        return Pair(first, second, codes * len(columns) + others, *map(np.ravel, grid))
+
+    def entries(self, pair: Pair, weights: Floats) -> Array:
+        """The weighted sums of the products of two factors' values."""
+        weights = self.factors[pair.first].scaled(self.factors[pair.second].scaled(weights))
+        return weights if pair.cells is None else np.bincount(pair.cells, weights, len(pair.rows))
+
+    def diagonal(self, entries: Sequence[Floats]) -> Floats:
+        """About that of the Hessian: each factor's products with itself."""
+        total = np.zeros(len(self))
+        for pair, values in zip(self.pairs, entries, strict=True):
+            if pair.first == pair.second:
+                total[pair.rows] += values
+        return total
+
+    def curvature(self, entries: Sequence[Floats], ridge: Floats, tolerance: float) -> Curvature:
+        """From the entries of each pair, with `ridge` added to the diagonal."""
+        (count, width), size = self.shape, self.shape[0] * self.shape[1]
+        blocks = ridge[:size].reshape(count, width, 1) * np.eye(width)
+        rest = np.arange(len(self) - size)
+        between, among = [], [(ridge[size:], rest, rest)]
+        for (first, second, _, rows, columns), values in zip(self.pairs, entries, strict=True):
+            sides = [(rows, columns), (columns, rows)][: 1 + (first != second)]
+            if self.in_blocks[second]:
+                for one, other in sides:
+                    blocks[:, one[0], other[0]] += values
+            elif self.in_blocks[first]:
+                between.append((values, rows, columns - size))
+            else:
+                among += [(values, one - size, other - size) for one, other in sides]
+        if not len(rest):
+            return DenseCurvature(blocks)
+        border, corner = _matrix(between, size, len(rest)), _matrix(among, len(rest), len(rest))
+        return BlockCurvature(DenseCurvature(blocks), border, corner.tocsr(), tolerance)
+
+
+def _matrix(parts: list[tuple[Any, ...]], *shape: int) -> Any:
+    """A sparse matrix from values, rows and columns. Entries that repeat add up."""
+    if not parts:
+        return sparse.coo_array(shape)
+    values, *places = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
+    return sparse.coo_array((values, tuple(places)), shape)
+
+
+def _without_reference(factor: Factor) -> Factor:
+    """With values of 0 in any level that has no column, which then needs no special case."""
+    if factor.columns.min() >= 0:
+        return factor
+    return factor._replace(values=factor.scaled((factor.columns >= 0).astype(float)[factor.codes]))
+
+
+def _with_shared_codes(factors: list[Factor]) -> list[Factor]:
+    """Factors that divide the rows alike get one array of codes."""
+    found: list[Factor] = []
+    for factor in factors:
+        alike = (each.codes for each in found if len(each.columns) == len(factor.columns))
+        codes = next((each for each in alike if np.array_equal(each, factor.codes)), factor.codes)
+        found.append(factor._replace(codes=codes))
+    return found
+
+
+def _largest_blocks(factors: list[Factor]) -> tuple[Ints | None, Any]:
+    """The codes that reach the most columns that no other codes do, and each level's columns."""
+    tables: dict[int, dict[bytes, Ints]] = {}
+    for factor in factors:
+        tables.setdefault(id(factor.codes), {})[factor.columns.tobytes()] = factor.columns
+    stacked = {key: np.column_stack(list(own.values())) for key, own in tables.items()}
+    uses = np.bincount(1 + np.concatenate([table.ravel() for table in stacked.values()]))
+    uses[0] = 1
+    options = [(factor.codes, stacked[id(factor.codes)]) for factor in factors]
+    alone = (option for option in options if (uses[1 + option[1]] == 1).all())
+    return max(alone, key=lambda option: option[1].size, default=(None, np.zeros((0, 1), int)))

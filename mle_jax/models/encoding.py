@@ -1,0 +1,145 @@
+"""The columns of a formula's terms, as formulaic would code and name them.
+
+formulaic decides which factors lose a level. The columns are built here, so that those of many
+levels stay codes. This module imports formulaic, so import it lazily.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic import FactorValues, SimpleFormula
+from formulaic.parser.types import Factor as Piece
+from formulaic.parser.types import Term
+from formulaic.transforms.contrasts import TreatmentContrasts, encode_contrasts
+from formulaic.utils.cast import as_columns
+
+from mle_jax.data import Factor, SparseDesign
+from mle_jax.models.marked import Marked
+from mle_jax.results import Ints
+
+# With fewer columns than this, dummies are faster than codes.
+FEWEST_CODED = 16
+
+
+class Encoded(NamedTuple):
+    """One variable's columns: arrays, or codes with the column of each level and -1 for none."""
+
+    names: list[str]
+    columns: Any = ()
+    codes: tuple[Ints, Ints] | None = None
+
+
+class Product(NamedTuple):
+    """Some columns of a term: a number, times variables that each keep or lose their first."""
+
+    scale: float
+    is_reduced: dict[str, bool]
+
+
+def products(terms: Any, spanning: frozenset[str]) -> list[Product]:
+    """`spanning` names the variables whose columns add up to 1."""
+    pieces = tuple(tuple((f.expr, f.eval_method.value) for f in term.factors) for term in terms)
+    return _products(pieces, spanning)
+
+
+@functools.lru_cache(256)
+def _products(pieces: tuple[tuple[tuple[str, str], ...], ...], spanning: frozenset[str]) -> Any:
+    one = np.ones(1)
+    levels = FactorValues(
+        {"a": one, "b": one}, kind="numerical", spans_intercept=True, drop_field="a"
+    )
+    values = {c: levels if c in spanning else one for t in pieces for c, m in t if m != "literal"}
+    terms = [
+        Term([Piece(code, eval_method="lookup" if code in values else how) for code, how in term])
+        for term in pieces
+    ]
+    built = SimpleFormula(terms).get_model_matrix(pd.DataFrame(index=[0]), values, output="numpy")
+    return [
+        Product(part.scale, {each.factor.expr: each.reduced for each in part.factors})
+        for term in built.model_spec.structure
+        for part in term.scoped_terms
+    ]
+
+
+def of_numbers(name: str, value: Any, is_reduced: bool) -> Encoded:
+    """An array, or the several columns of a basis."""
+    if not isinstance(columns := as_columns(value), dict):
+        return Encoded([name], [columns])
+    keys = [key for key in columns if not str(key).startswith("__")][is_reduced:]
+    return Encoded(
+        [f"{name}[{key}]" for key in keys], [np.asarray(columns[k], float) for k in keys]
+    )
+
+
+def is_treatment(contrasts: Any) -> bool:
+    is_class = contrasts is None or contrasts is TreatmentContrasts
+    return is_class or isinstance(contrasts, TreatmentContrasts)
+
+
+def of_levels(name: str, codes: Ints, levels: Any, mark: Marked, is_reduced: bool) -> Encoded:
+    contrasts, listed = mark.contrasts, list(levels)
+    if is_treatment(contrasts):
+        contrasts = contrasts if isinstance(contrasts, TreatmentContrasts) else TreatmentContrasts()
+        fields = contrasts.get_coding_column_names(listed, is_reduced)
+        form = contrasts.get_factor_format(listed, is_reduced)
+        base = next((k for k, field in enumerate(fields) if field != listed[k]), len(fields))
+        columns = np.arange(len(fields))
+        columns = np.insert(columns, base, -1) if is_reduced else columns
+        return Encoded([form.format(name=name, field=f) for f in fields], codes=(codes, columns))
+    each = pd.Categorical.from_codes(np.arange(len(listed)), levels)
+    coding = encode_contrasts(each, contrasts, reduced_rank=is_reduced, output="numpy", _state={})
+    facts = coding.__formulaic_metadata__
+    names = [facts.format.format(name=name, field=field) for field in facts.column_names]
+    return Encoded(names, np.asarray(coding, float).T[:, codes])
+
+
+def assembled(
+    terms: Sequence[tuple[float, list[Encoded]]], count: int, as_dummies: bool
+) -> tuple[list[str], SparseDesign]:
+    """The names and the matrix of `count` rows, for scaled products of variables."""
+    names: list[str] = []
+    dense: dict[int, Any] = {}
+    factors = []
+    for scale, parts in terms:
+        # The first variable changes fastest.
+        strides = np.cumprod([1, *(len(part.names) for part in parts)])[:-1]
+        pairs = list(zip(parts, strides, strict=True))
+        codes, places = _crossed([(*p.codes, stride) for p, stride in pairs if p.codes])
+        numbers = [
+            [*zip(stride * np.arange(len(p.names)), p.columns, strict=True)]
+            for p, stride in pairs
+            if not p.codes
+        ]
+        for chosen in itertools.product(*numbers):
+            first = len(names) + sum(place for place, _ in chosen)
+            factored = [scale] * (scale != 1) + [column for _, column in chosen]
+            values = functools.reduce(np.multiply, factored) if factored else None
+            if codes is None:
+                dense[first] = 1.0 if values is None else values
+            elif as_dummies or (places >= 0).sum() < FEWEST_CODED:
+                for level in np.flatnonzero(places >= 0):
+                    is_own = codes == level
+                    dense[first + places[level]] = is_own if values is None else is_own * values
+            else:
+                values = None if values is None else np.broadcast_to(values, count)
+                factors.append(Factor(codes, np.where(places >= 0, first + places, -1), values))
+        combined = itertools.product(*(part.names for part in parts[::-1]))
+        names += [":".join(each[::-1]) or "Intercept" for each in combined]
+    matrix, columns = np.empty((count, len(dense)), order="F"), sorted(dense)
+    for position, column in enumerate(columns):
+        matrix[:, position] = dense.pop(column)
+    return names, SparseDesign(matrix, np.array(columns, int), tuple(factors), len(names))
+
+
+def _crossed(factors: list[tuple[Ints, Ints, int]]) -> tuple[Ints | None, Ints]:
+    """Codes for the combinations of levels, and the column of each in its term or -1."""
+    codes, places = None, np.zeros(1, int)
+    for own, columns, stride in factors:
+        codes = own if codes is None else codes * len(columns) + own
+        has_none = (places[:, None] < 0) | (columns < 0)
+        places = np.where(has_none, -1, places[:, None] + stride * columns).ravel()
+    return codes, places

@@ -1,0 +1,120 @@
+"""The one path from a formula to its fit."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from mle_jax.data import Roles
+from mle_jax.fitting import Fit, fit
+from mle_jax.likelihood import FormulaDensity
+from mle_jax.models import absorbing, responses
+from mle_jax.models.absorbing import Effects, Levels
+from mle_jax.models.family import COEFFICIENTS, Family, Tree
+from mle_jax.models.fitted import ModelFit
+from mle_jax.models.formulas import Formula
+from mle_jax.models.frames import Frame
+from mle_jax.models.model import FormulaModel, expanded
+from mle_jax.models.rows import FormulaRows
+from mle_jax.parameters import Constrained
+from mle_jax.results import InputError, listing, warn
+
+
+def regress(
+    family: Family, formula: str, frame: Any, options: Mapping[str, Any], **columns: Any
+) -> ModelFit:
+    """Fit a family. `options` are the user's keywords, and `columns` the family's own."""
+    options = dict(options)
+    if options.get("distributed"):
+        raise InputError(
+            "A formula cannot be distributed, because each process would find its own levels and "
+            "transforms. Build the columns yourself, and call mle.fit."
+        )
+    if options.get("validation") is not None:
+        raise InputError(
+            "A formula model is fitted to its maximum, and does not stop early. Score it on "
+            "held-out rows with fit.cross_entropy(frame)."
+        )
+    own = _given(offset=options.pop("offset", None), **columns)
+    passed = _given(**{role: options.get(role) for role in Roles._fields})
+    missing, table = options.get("missing", "raise"), Frame(frame)
+    names = absorbing.absorbed_names(options.pop("absorb", None), family, options)
+    parsed = Formula.parse(formula, table, [*own.values(), *passed.values(), *names])
+    rows = FormulaRows.of(table, [*parsed.columns(), *names], own | passed, missing)
+    rows.check_rounding(table)
+    init = options.pop("init", None) or {}
+    if names and _constrains_coefficients(init):
+        raise InputError("With absorb, init takes no constraint on the coefficients.")
+    as_dummies = bool(names or family.for_data) or _constrains_coefficients(init)
+
+    def learn(rows: FormulaRows) -> tuple[FormulaModel, Tree]:
+        return FormulaModel.learn(family, parsed, rows, own, missing, names, as_dummies)
+
+    model, data = learn(rows)
+    options.update({role: rows.roles[role] for role in passed})
+    absorbed, start = None, None
+    if names:
+        met = levels = Levels.of(names, rows)
+        while family.ends and not (is_kept := levels.informative(family.ends(data))).all():
+            options["freq_weights"] = absorbing.zeroed(options.get("freq_weights"), rows, is_kept)
+            model, data = learn(rows := rows[is_kept])
+            levels = Levels.of(names, rows)
+        data, start, intercept = absorbing.without_intercept(family, data)
+        absorbed = levels.for_fit(rows, family, intercept)
+    init = _overridden(start or family.start(data), init)
+    options["labels"] = model.labels() | dict(options.get("labels") or {})
+    density = model.family.log_density
+    if not model.family.set_keys:
+        density = FormulaDensity(density, family.is_unimodal, absorbed)
+    found = _described(
+        fit(density, expanded(model.family, data, rows), init, **options), model, formula, passed
+    )
+    return _with_effects(found, model, met, levels) if names else found
+
+
+def _described(found: Fit, model: FormulaModel, formula: str, roles: Tree) -> ModelFit:
+    family = model.family
+    settings = "".join(f", {r}={'an array' if v is None else v}" for r, v in model.roles.items())
+    notes = (
+        f"{family.title}: {' '.join(formula.split())}{settings}",
+        *responses.notes(family.kind, model.response),
+    )
+    record = {each.name: getattr(found, each.name) for each in fields(found)}
+    handle = found.handle("A model")
+    terms = tuple(
+        replace(t, spec=replace(t.spec, roles=Roles(**roles))) for t in handle.model.terms
+    )
+    handle = replace(handle, model=replace(handle.model, terms=terms), outcome=("y",))
+    record |= {"notes": notes, "family": family.base, "_handle": handle}
+    return ModelFit(**record, _model=model)
+
+
+def _with_effects(found: ModelFit, model: FormulaModel, met: Levels, levels: Levels) -> ModelFit:
+    width = len(model.response.levels) - 1 if model.family.kind == "nominal" else 1
+    effects = Effects.of(found.handle("A model"), met, levels, width)
+    problems = absorbing.incidental(model.family, found, effects.rank // width)
+    for problem in problems:
+        warn(str(problem))
+    return replace(
+        found,
+        absorbed=model.absorbed,
+        n_free=found.n_free + effects.rank,
+        n_effective=found.n_effective and found.n_effective + effects.rank,
+        problems=found.problems + problems,
+        notes=(*found.notes, *absorbing.notes(met, levels)),
+        _effects=effects,
+    )
+
+
+def _constrains_coefficients(init: Any) -> bool:
+    given = init if isinstance(init, Mapping) else {}
+    return any(isinstance(given.get(name), Constrained) for name in COEFFICIENTS.values())
+
+
+def _given(**keywords: Any) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+def _overridden(start: Tree, init: Any) -> Tree:
+    if not isinstance(init, Mapping) or not init.keys() <= start.keys():
+        raise InputError(f"init must be a dict with some of {listing(start)}; got {init!r:.80}.")
+    return {**start, **init}
