@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench accelerator sweep calibration scale docs notebooks clean
+.PHONY: demo test lint bench wide accelerator sweep calibration scale docs notebooks clean
 
 demo: $(VENV)/.with-base
 	$(BIN)/python examples/quickstart.py
@@ -16,14 +16,16 @@ lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Both tables are printed even if the first has a failure.
 bench: $(VENV)/.with-bench
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS); status=$$?; \
+	$(BIN)/python -m benchmarks.wide $(filter --quick --skip-peers,$(ARGS)) && exit $$status
 
 # In the environment as it is, whose JAX is built for the device.
 accelerator:
 	$(PYTHON) -m benchmarks.accelerator $(ARGS)
 
-sweep calibration scale: $(VENV)/.with-bench
+wide sweep calibration scale: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 docs: $(VENV)/.with-docs

@@ -17,7 +17,8 @@ from benchmarks.timing import Job
 
 _UNSET = re.compile(r"OPENBLAS_(CORETYPE|L2_SIZE)|JAX_(\w*CACHE\w*|PLATFORMS|PLATFORM_NAME)")
 _PACKAGES = (
-    "jax jaxlib optax numpy scipy iminuit numba scikit-learn glum statsmodels lifelines arch"
+    "jax jaxlib optax numpy scipy iminuit numba scikit-learn glum statsmodels lifelines arch "
+    "pyfixest"
 )
 
 

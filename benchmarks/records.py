@@ -1,5 +1,6 @@
 """What a run measured."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -53,3 +54,14 @@ class Row:
     @property
     def is_our_failure(self) -> bool:
         return OURS in self.cells and self.cells[OURS].status not in ("ok", "unchecked")
+
+    def fastest(self, rivals: Sequence[str], call: str) -> str | None:
+        """Which of `rivals` has the least time for `call`, which is "first" or "warm"."""
+        times = {name: time for name, cell in self.cells.items() if (time := getattr(cell, call))}
+        return min(filter(times.__contains__, rivals), key=times.__getitem__, default=None)
+
+    def speedup(self, rivals: Sequence[str], call: str) -> float | None:
+        """That rival's time over ours."""
+        if (best := self.fastest(rivals, call)) and self.fastest([OURS], call):
+            return getattr(self.cells[best], call) / getattr(self.cells[OURS], call)
+        return None

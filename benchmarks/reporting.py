@@ -16,38 +16,47 @@ _COLOURS = {OURS: "#0072b2", RECIPE: "#e69f00", FLOOR: "#cccccc"}
 def write(stem: Path, machine: dict[str, Any], rows: list[Row]) -> None:
     """Write `stem` with the endings .json, .md and, if there is matplotlib, .png."""
     stem.parent.mkdir(parents=True, exist_ok=True)
-    record = {"machine": machine, "rows": {row.name: _record(row) for row in rows}}
-    stem.with_suffix(".json").write_text(json.dumps(record, indent=1), "utf-8")
+    run = {"machine": machine, "rows": {row.name: record(row) for row in rows}}
+    stem.with_suffix(".json").write_text(json.dumps(run, indent=1), "utf-8")
     stem.with_suffix(".md").write_text(markdown(machine, rows), "utf-8")
     if find_spec("matplotlib"):
         _plot(stem.with_suffix(".png"), rows)
 
 
 def markdown(machine: dict[str, Any], rows: list[Row]) -> str:
-    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     ours = [row for row in rows if OURS in row.cells]
-    parts = [f"{machine['cpu']}, {machine['cores']} cores, JAX on {machine['device']}. {versions}."]
+    parts = [setting(machine)]
     for call, heading in _CALLS.items():
         columns = ["Work", OURS, "Against the fastest peer", "Against plain JAX"]
-        parts += [f"## {heading}", _table(columns, [_summary(row, call) for row in ours])]
+        parts += [f"## {heading}", table(columns, [_summary(row, call) for row in ours])]
     columns = ["Contender", "First call", "Warm", "Peak memory above the data", "Passes", "Answer"]
     for row in rows:
         details = [_details(name, cell) for name, cell in row.cells.items()]
-        parts += [f"## {row.title}", _table(columns, details)]
+        parts += [f"## {row.title}", table(columns, details)]
     return "\n\n".join(parts) + "\n"
+
+
+def setting(machine: dict[str, Any]) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    return f"{machine['cpu']}, {machine['cores']} cores, JAX on {machine['device']}. {versions}."
 
 
 def versus(row: Row, rivals: Sequence[str], call: str) -> str:
     """Our time beside the best of `rivals`. A rival's mismatch is marked and does not excuse us."""
-    times = {name: time for name, cell in row.cells.items() if (time := getattr(cell, call))}
-    finished = [name for name in rivals if name in times]
-    if not finished or OURS not in times:
+    ratio = row.speedup(rivals, call)
+    return "–" if ratio is None else f"{verdict(ratio)} ({best_of(row, rivals, call)})"
+
+
+def verdict(ratio: float) -> str:
+    return f"{_figure(ratio)}× faster" if ratio >= 1 else f"**{_figure(1 / ratio)}× slower**"
+
+
+def best_of(row: Row, rivals: Sequence[str], call: str) -> str:
+    """The name and time of the fastest of `rivals`."""
+    if not (best := row.fastest(rivals, call)):
         return "–"
-    best = min(finished, key=times.__getitem__)
-    ratio = times[best] / times[OURS]
-    verdict = f"{_figure(ratio)}× faster" if ratio >= 1 else f"**{_figure(1 / ratio)}× slower**"
     flag = ", mismatch" if row.cells[best].status == "mismatch" else ""
-    return f"{verdict} ({best}, {duration(times[best])}{flag})"
+    return f"{best}, {duration(getattr(row.cells[best], call))}{flag}"
 
 
 def duration(seconds: float | None) -> str:
@@ -59,6 +68,19 @@ def duration(seconds: float | None) -> str:
 def outcome(cell: Cell) -> str:
     status = f"**{cell.status}**" if cell.status in ("mismatch", "failed") else cell.status
     return f"{status}: {cell.note}" if cell.note else status
+
+
+def table(columns: list[str], lines: list[list[str]]) -> str:
+    return "\n".join(
+        "| " + " | ".join(text.replace("|", r"\|") for text in line) + " |"
+        for line in [columns, ["---"] * len(columns), *lines]
+    )
+
+
+def record(row: Row) -> dict[str, Any]:
+    keys = ("status", "note", "first", "warm", "seconds", "peak_bytes", "passes")
+    cells = {name: {key: getattr(cell, key) for key in keys} for name, cell in row.cells.items()}
+    return {"title": row.title, **row.size._asdict(), "cells": cells}
 
 
 def _figure(number: float) -> str:
@@ -77,19 +99,6 @@ def _details(name: str, cell: Cell) -> list[str]:
     passes = "–" if cell.passes is None else _figure(cell.passes)
     answer = "–" if name == FLOOR and cell.seconds else outcome(cell)
     return [name, duration(cell.first), duration(cell.warm), memory, passes, answer]
-
-
-def _table(columns: list[str], lines: list[list[str]]) -> str:
-    return "\n".join(
-        "| " + " | ".join(text.replace("|", r"\|") for text in line) + " |"
-        for line in [columns, ["---"] * len(columns), *lines]
-    )
-
-
-def _record(row: Row) -> dict[str, Any]:
-    keys = ("status", "note", "first", "warm", "seconds", "peak_bytes", "passes")
-    cells = {name: {key: getattr(cell, key) for key in keys} for name, cell in row.cells.items()}
-    return {"title": row.title, **row.size._asdict(), "cells": cells}
 
 
 def _plot(file: Path, rows: list[Row]) -> None:

@@ -32,11 +32,12 @@ class Job(NamedTuple):
     repeats: int = 7
     patience: float = 10.0
     is_on_device: bool = False
+    seed: int = 0
 
 
 def measure(workload: Workload, job: Job) -> Iterator[Cell]:
     """The cell so far, after each call."""
-    data = workload.data(job.size, job.is_sorted)
+    data = workload.data(job.size, job.is_sorted, job.seed)
     if job.is_on_device:
         with jax.enable_x64(True):
             data = jax.block_until_ready(jax.device_put(data))
@@ -68,10 +69,14 @@ def _peak_memory(reset: bool = False) -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def main(file: Path) -> None:
+def prepare_process() -> None:
     warnings.simplefilter("error", mle.FitWarning)  # A fit with a problem has not done the job.
-    job = pickle.loads(file.read_bytes())
     jax.devices()  # Starting a backend is not part of any contender's call.
+
+
+def main(file: Path) -> None:
+    prepare_process()
+    job = pickle.loads(file.read_bytes())
     for cell in measure(WORKLOADS[job.workload], job):
         file.with_suffix(".part").write_bytes(pickle.dumps(cell))
         file.with_suffix(".part").replace(file.with_suffix(".cell"))

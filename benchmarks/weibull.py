@@ -30,6 +30,15 @@ def numpy_cost(point: Floats, log_y: Floats) -> float:
     return (np.exp(z) - z).sum() - len(z) * point[0]
 
 
+def scores(point: Floats, log_y: Floats) -> Floats:
+    """Each row's gradient, by differences, with the parameters along axis 0."""
+    step = 1e-6
+    moved = point + step * np.eye(3, 2, k=-1)
+    z = np.exp(moved[:, :1]) * (log_y - moved[:, 1:])
+    logs = moved[:, :1] + z - np.exp(z)
+    return (logs[1:] - logs[0]) / step
+
+
 def numba_cost() -> Cost:
     """The same as one loop, compiled when first called. Threads would only slow so short a one."""
     import numba

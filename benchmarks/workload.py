@@ -60,9 +60,9 @@ class Workload:
     contenders: Mapping[str, Contender]
     can_be_sorted: bool = True
 
-    def data(self, size: Size, is_sorted: bool) -> Data:
+    def data(self, size: Size, is_sorted: bool, seed: int = 0) -> Data:
         """The same data in every process."""
-        data = self.simulate(np.random.default_rng(0), size)
+        data = self.simulate(np.random.default_rng(seed), size)
         if not is_sorted:
             return data
         order = np.argsort(data["y"], kind="stable")

@@ -1,0 +1,1 @@
+"""Everything that users call, small and large, beside the fastest peer."""
