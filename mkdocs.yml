@@ -21,6 +21,7 @@ nav:
   - problems.md
   - inference.md
   - models.md
+  - factors.md
   - distributions.md
   - terms.md
   - recipes.md

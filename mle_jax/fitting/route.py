@@ -196,7 +196,8 @@ class Route:
     def _prepared(self, start: Floats, hessian: bool) -> tuple[Likelihood, Floats]:
         """The likelihood in a mode that can differentiate it, and a start where it is finite."""
         pilot = self._pilot.with_mode(finite_mode(self._pilot, start[None], hessian))
-        if not np.isfinite(pilot.value_and_grad(start[None])[0][0]):
+        at = start[None], *[np.eye(len(start))[None] for _ in range(hessian)]
+        if not np.isfinite((pilot.value_grad_hessian if hessian else pilot.value_and_grad)(*at)[0]):
             start = feasible(self.likelihood, start)
             pilot = pilot.with_mode(finite_mode(pilot, start[None], hessian))
         check_indices(self.likelihood, start)

@@ -17,8 +17,8 @@ from mle_jax.results import Bools, Floats
 from mle_jax.runtime import GradientMode, is_well_conditioned
 
 T = TypeVar("T")
-# In squared standard errors: a move so short that the Hessian stays as it is.
-_UNMOVED = 1e-6
+# In squared standard errors of one row: a move so short that the Hessian stays as it is.
+_UNMOVED = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +163,7 @@ class LevelFits:
         """The Hessian there, without damping."""
         if self._exact is not None:
             move, curvature = (state.point - self._exact[0])[:, None], self._exact[1]
-            if abs(move * curvature.matvec(move)).sum() < _UNMOVED:
+            if abs(move * curvature.matvec(move)).sum() < _UNMOVED * len(self.rows.rows):
                 return curvature
         self._exact = state.point, self.rows.curvature(state.at)
         return self._exact[1]

@@ -34,13 +34,12 @@ def finite_mode(objective: Likelihood, points: Floats, hessian: bool) -> Derivat
 
 
 def _is_finite(objective: Likelihood, points: Floats, bases: Floats | None) -> bool:
-    values, gradients = objective.value_and_grad(points)
-    possible = np.isfinite(values)
-    if not np.isfinite(gradients[possible]).all():
-        return False
-    return bases is None or bool(
-        np.isfinite(objective.value_grad_hessian(points, bases)[2][possible]).all()
+    values, *derivatives = (
+        objective.value_and_grad(points)
+        if bases is None
+        else objective.value_grad_hessian(points, bases)
     )
+    return all(np.isfinite(each[np.isfinite(values)]).all() for each in derivatives)
 
 
 def correct_mode(
