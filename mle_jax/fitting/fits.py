@@ -10,6 +10,7 @@ import numpy as np
 
 from mle_jax.fitting.members import Members
 from mle_jax.fitting.result import Fit
+from mle_jax.inference import Covariances
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Interval, Ints, Problem, listing, trees, wald_interval
@@ -39,16 +40,22 @@ class Fits(Mapping[Any, Fit]):
         problems: Each fit's problems.
     """
 
-    def __init__(self, members: Members, solutions: Solution, maxima: dict[int, Any]) -> None:
+    def __init__(
+        self,
+        members: Members,
+        solutions: Solution,
+        covariances: Covariances,
+        maxima: dict[int, Any],
+    ) -> None:
         self._members: Members | None = members
         self._solutions, self._parameters = solutions, members.parameters
-        self._maxima = maxima
+        self._covariances, self._maxima = covariances, maxima
         self._keys, self._key_names = members.groups.keys, members.groups.key_names
         # The records of fits that the arrays do not describe in full.
         self._records: dict[int, Fit] = {}
         self._dropped = members.dropped.sizes
         self.names: tuple[str, ...] = self._parameters.names
-        self.estimates, self.errors = _natural(self._parameters, solutions)
+        self.estimates, self.errors = _natural(self._parameters, solutions, covariances.factors)
         self.loglik: Floats = members.logliks(solutions)
         self.n: Ints = members.examples().round().astype(np.int64)
         self.converged: Bools = np.ones(len(self), bool)
@@ -56,7 +63,8 @@ class Fits(Mapping[Any, Fit]):
         self._troubled = set(np.flatnonzero(~solutions.is_regular).tolist())
         # Fits of one status have the same problems, unless those name rows or come from scores.
         by_status: dict[bytes, Fit] = {}
-        for group in sorted(self._troubled) if members.cov_type == "observed" else range(len(self)):
+        is_in_doubt = ~solutions.is_regular | np.isnan(covariances.factors[:, 0, 0])
+        for group in np.flatnonzero(is_in_doubt).tolist():
             status = solutions.status[group]
             if (fit := by_status.get(status.tobytes())) is None:
                 fit = self._records[group] = replace(self._opened(group), _handle=None)
@@ -130,7 +138,7 @@ class Fits(Mapping[Any, Fit]):
         if group in self._records:
             return self._records[group]
         factor = self._parameters.jacobian(
-            self._solutions.point[group], self._solutions.basis[group]
+            self._solutions.point[group], self._covariances.factors[group]
         )
         factor[self._solutions.status[group] > 0] = np.nan
         return replace(
@@ -142,6 +150,7 @@ class Fits(Mapping[Any, Fit]):
             loglik=float(self.loglik[group]),
             n=int(self.n[group]),
             n_dropped=int(self._dropped[group]),
+            n_clusters=int(self._covariances.n_clusters[group]) or None,
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -185,12 +194,12 @@ class Fits(Mapping[Any, Fit]):
         return replace(self[key], _handle=None)
 
 
-def _natural(parameters: Parameters, solutions: Solution) -> tuple[Floats, Floats]:
-    """The estimates and observed errors of the entries."""
+def _natural(parameters: Parameters, solutions: Solution, factors: Floats) -> tuple[Floats, Floats]:
+    """The estimates and errors of the entries."""
     estimates, errors = np.empty((2, *solutions.status.shape))
 
     def fill(fits: slice) -> None:
-        points, bases = solutions.point[fits], solutions.basis[fits]
+        points, bases = solutions.point[fits], factors[fits]
         with np.errstate(all="ignore"):
             errors[fits] = norm(parameters.jacobian(points, bases))
         errors[fits][solutions.status[fits] > 0] = np.nan

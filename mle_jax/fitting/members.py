@@ -11,7 +11,14 @@ import numpy as np
 from mle_jax.data import Data, Groups, Stack
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.result import Fit
-from mle_jax.inference import FitChunk, batch_units, chunk_load, solve_chunks
+from mle_jax.inference import (
+    Covariances,
+    FitChunk,
+    batch_units,
+    chunk_load,
+    covariances,
+    solve_chunks,
+)
 from mle_jax.likelihood import Grouped, Likelihood, Model, empty_rows, no_data, no_data_stack
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, Ints
@@ -74,12 +81,16 @@ class Members:
             counted = [stack for summand, stack in pairs if summand.has_data]
         return np.sum([stack.totals(stack.rows.frequencies) for stack in counted], axis=0)
 
-    def solve(self, starts: Floats, bar: Progress) -> tuple[Solution, dict[int, Any]]:
-        """The solutions, with a leading axis of fits, and the maxima of those that met several."""
+    def solve(self, starts: Floats, bar: Progress) -> tuple[Solution, Covariances, dict[int, Any]]:
+        """The solutions and covariances of all fits, and the maxima of those that met several."""
         pooled, nowhere = self.model.likelihood(self.placement), starts[0] * np.nan
         empty = Solution.unconverged(pooled, nowhere, np.float64(np.nan), Status.NO_ROWS)
         found = jax.tree.map(lambda one: np.empty((len(starts), *one.shape), one.dtype), empty)
         write(found, self.rows.sizes == 0, empty)
+
+        is_observed = self.cov_type == "observed"
+        factors = found.basis if is_observed else np.full_like(found.basis, np.nan)
+        errors = Covariances(factors, np.zeros(len(starts), int))
 
         def chunk(run: Ints) -> FitChunk:
             return FitChunk([stack.of_sets(run) for stack in self.stacks], starts[run])
@@ -91,9 +102,11 @@ class Members:
         for run, solved in zip(runs, chunks, strict=True):
             is_gapless = run[-1] - run[0] < len(run)
             write(found, slice(run[0], run[-1] + 1) if is_gapless else run, solved.solutions)
+            if not is_observed:
+                write(errors, run, covariances(solved, self.cov_type))
             maxima |= {int(run[fit]): met for fit, met in solved.maxima.items() if met}
             bar.advance(len(run))
-        return found, maxima
+        return found, errors, maxima
 
     def _runs(self) -> Iterator[Ints]:
         """The groups of each chunk: as even as can be, in a number that keeps all workers busy."""

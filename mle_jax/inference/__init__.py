@@ -1,5 +1,6 @@
 """What follows from a likelihood and its maximum: covariances, intervals and tests."""
 
+from mle_jax.inference.batch_covariance import Covariances, covariances
 from mle_jax.inference.batches import FitChunk, batch_units, chunk_load, solve_chunks
 from mle_jax.inference.bootstrap import (
     Bootstrap,
@@ -24,6 +25,7 @@ from mle_jax.inference.simulate import Simulator
 __all__ = [
     "MOST_QUANTITIES",
     "Bootstrap",
+    "Covariances",
     "FitChunk",
     "Handle",
     "Profiler",
@@ -38,6 +40,7 @@ __all__ = [
     "check_same_rows",
     "chunk_load",
     "covariance",
+    "covariances",
     "delta_interval",
     "doubtful",
     "each_at_its_own_point",

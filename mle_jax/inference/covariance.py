@@ -15,10 +15,10 @@ from mle_jax.solvers import Solution, Status, typical_weights
 if TYPE_CHECKING:
     import pandas as pd
 
-_ENOUGH_CLUSTERS = 20
+ENOUGH_CLUSTERS = 20
 # Resamples of fewer units are too alike: those of 5 cover a median at most 94 % of the time.
 FEWEST_UNITS = 10
-_SINGULAR = 1e-8
+SINGULAR = 1e-8
 
 
 class Covariance(NamedTuple):
@@ -56,7 +56,7 @@ def covariance(
 
     # In the whitened basis the bread of the sandwich is the identity.
     sizes, axes = np.linalg.eigh(meat)
-    least = _SINGULAR * max(sizes[-1], 1e-4)
+    least = SINGULAR * max(sizes[-1], 1e-4)
     weights = np.ones(regular)
     if (sizes < least).any() and likelihood.counts.has_unequal_weights:
         # Along an axis that light rows decide, the meat is as small as their weights.
@@ -70,7 +70,7 @@ def covariance(
         # So few sums span few directions anyway. Only a coordinate without any is a sign.
         inverse = np.linalg.pinv(basis / np.linalg.norm(basis, axis=1, keepdims=True).clip(1e-300))
         share = np.linalg.norm(sums @ inverse, axis=0) / np.linalg.norm(inverse, axis=0)
-        single_cluster = basis * (share < np.sqrt(_SINGULAR))[:, None]
+        single_cluster = basis * (share < np.sqrt(SINGULAR))[:, None]
     # A row with no score does not show its weight, so take the weighted mean of all weights.
     single_cluster = single_cluster * np.sqrt(likelihood.counts.design_effect)
     usual, fewest = basis @ axes * np.sqrt(weights), min(map(len, cluster_sums), default=None)
@@ -153,10 +153,10 @@ def _doubts(
             "otherwise merge rare levels."
         )
         found.append(Problem("few_clusters", names, message))
-    if clusters is not None and clusters < _ENOUGH_CLUSTERS:
+    if clusters is not None and clusters < ENOUGH_CLUSTERS:
         message = (
             f"With only {clusters} clusters, cluster errors tend to be too small and intervals too "
-            f"narrow. They need at least {_ENOUGH_CLUSTERS}, and better 50. Model the clusters "
+            f"narrow. They need at least {ENOUGH_CLUSTERS}, and better 50. Model the clusters "
             "directly, or cluster at a finer level if those units are independent."
         )
         found.append(Problem("few_clusters", (), message))
@@ -165,7 +165,7 @@ def _doubts(
 
 def _few_by_weight(counts: Counts) -> tuple[Problem, ...]:
     effective = counts.examples / counts.design_effect
-    if effective >= min(_ENOUGH_CLUSTERS, counts.examples / 2):
+    if effective >= min(ENOUGH_CLUSTERS, counts.examples / 2):
         return ()
     message = (
         f"A few rows carry most of the weight: the effective sample size is {effective:.1f}, so "

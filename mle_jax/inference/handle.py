@@ -1,12 +1,16 @@
 """What a fit keeps so that profiles, bootstraps and tests can be computed later."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from mle_jax.diagnostics import Elimination
 from mle_jax.likelihood import Likelihood, Model, rounding
 from mle_jax.results import Floats, InputError, Path
 from mle_jax.runtime import host_algebra
 from mle_jax.solvers import Solution, noise
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,7 @@ class Handle:
     outcome: Path | None = None
     elimination: Elimination | None = None
     inflation: float = 1.0
+    _kept: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @property
     def is_weighted(self) -> bool:
@@ -44,6 +49,12 @@ class Handle:
     @property
     def is_clustered(self) -> bool:
         return any(term.is_clustered for term in self.model.terms)
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Something that depends on the fit's rows alone, computed when it is first needed."""
+        if key not in self._kept:
+            self._kept[key] = compute()
+        return self._kept[key]
 
     def checked(self) -> Likelihood:
         """The likelihood, if its data is as it was."""

@@ -23,6 +23,10 @@ def sketches(handle: Handle, columns: int | None = None) -> tuple[Sketch, ...]:
     """Of a formula's matrices, offset and ones: for a design of so many columns, or to store."""
     if len(handle.solution.point) > HESSIAN_UP_TO or (columns or 0) > HESSIAN_UP_TO:
         return ()
+    return handle.once((sketches, columns), lambda: _sketches(handle, columns))
+
+
+def _sketches(handle: Handle, columns: int | None) -> tuple[Sketch, ...]:
     rows = (term := handle.model.term(None)).data.held
     data = dict(zip((field.path for field in term.schema.fields), rows.columns, strict=True))
     offsets = [column[:, None] for path, column in data.items() if path[0] == "offsets"]

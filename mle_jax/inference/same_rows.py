@@ -17,13 +17,17 @@ from mle_jax.results import ColumnSums, Estimate, Floats, InputError, Signature,
 E = TypeVar("E", bound=Estimate)
 
 _ANY_ORDER = slice(4)
-_ROWS_AT_ONCE = 2**12
+_ROWS_AT_ONCE = 2**13
 
 
 def signed(fit: E, handle: Handle) -> E:
     """The fit with its signature, or with one for each of its terms."""
-    likelihood = handle.checked()
-    found = [_signature(handle, t, likelihood.named(t.name)) for t in handle.model.terms]
+
+    def signatures() -> list[Signature]:
+        likelihood = handle.checked()
+        return [_signature(handle, t, likelihood.named(t.name)) for t in handle.model.terms]
+
+    found = handle.once(signed, signatures)
     if not fit.terms:
         return replace(fit, signature=found[0])
     pairs = zip(fit.terms, found, strict=True)

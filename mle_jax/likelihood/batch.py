@@ -107,6 +107,14 @@ class TermBatch:
         gram = self.placement.beside_results(weighted_gram)
         return self._by_fit(kernel, mode, calls, lambda w, found: gram(w, as_scores(mode, found)))
 
+    def scores(self, mode: GradientMode, points: Floats, bases: Floats, sizes: Ints) -> Floats:
+        """Each row's, in the bases and in the order of the stack, whose `sizes` these are."""
+        kernel, calls = score_calls(mode, points, bases)
+        tiled = self._by_tile(kernel, mode, calls, lambda _, found: as_scores(mode, found))
+        padding = self.count * tiled.shape[1] - sizes
+        rows = np.arange(sizes.sum()) + np.repeat(np.cumsum(padding) - padding, sizes)
+        return tiled.reshape(-1, tiled.shape[-1])[rows]
+
     def summed(self, kernel: str, mode: GradientMode, points: Floats, *more: Floats) -> Floats:
         return self._by_fit(kernel, mode, [(points, *more)], lambda w, found: found[0])
 
@@ -117,7 +125,21 @@ class TermBatch:
         calls: Sequence[tuple[Floats, ...]],
         of_tiles: Callable[[Array, list[Array]], Array],
     ) -> Floats:
-        """The sum over each fit's tiles of `of_tiles(weights, the result of each call)`."""
+        """The sum of `_by_tile` over each fit's tiles."""
+        results = self._by_tile(kernel, mode, calls, of_tiles)
+        if (self.count != 1).any():
+            results = Stack.totals_of(results, self.count)
+        # With the fits innermost, as `linalg.batched` likes them.
+        return np.asfortranarray(results)
+
+    def _by_tile(
+        self,
+        kernel: str,
+        mode: GradientMode,
+        calls: Sequence[tuple[Floats, ...]],
+        of_tiles: Callable[[Array, list[Array]], Array],
+    ) -> Floats:
+        """`of_tiles(weights, the result of each call)`, for each fit's tiles in turn."""
         owner = np.repeat(np.arange(len(self.count)), self.count)
         tile = np.arange(len(owner)) + (self.first - np.cumsum(self.count) + self.count)[owner]
         if not (wanted := len(tile)):
@@ -132,11 +154,7 @@ class TermBatch:
                 found = [run(block, *(array[owner[part]] for array in call)) for call in calls]
                 found = found if accelerated else list(map(np.asarray, found))
                 parts.append(of_tiles(block.weights, found))
-        results = np.concatenate(jax.device_get(parts) if accelerated else parts)[:wanted]
-        if (self.count != 1).any():
-            results = Stack.totals_of(results, self.count)
-        # With the fits innermost, as `linalg.batched` likes them.
-        return np.asfortranarray(results)
+        return np.concatenate(jax.device_get(parts) if accelerated else parts)[:wanted]
 
 
 def filled(array: np.ndarray) -> np.ndarray:

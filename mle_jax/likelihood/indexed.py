@@ -53,9 +53,9 @@ class IndexedTerm(Term):
     def values_on_lines(self, points: Floats) -> Floats:
         return self.value(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
 
-    def summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
+    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
         if mode != "reverse" or not all(map(is_well_conditioned, bases)):
-            return super().summed(kernel, mode, points, *bases)
+            return super()._summed(kernel, mode, points, *bases)
         return np.array(list(map(self._packed, points, *bases)))
 
     def outer_products(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
@@ -195,7 +195,7 @@ class ProfiledTerm(IndexedTerm):
         assert kernel == "rows"
         yield self.indexed.rows, self.indexed.logs(self.placed(point))
 
-    def summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
+    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
         return np.array(list(map(self._packed, points, *bases)))
 
     def placed(self, point: Floats) -> Floats:

@@ -181,7 +181,20 @@ class Term:
 
     def summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
         """The total of the "gradient" or "hessian" kernel."""
+        # A search begins by asking for the one that its start was checked with.
+        if len(points) > 1:
+            return self._summed(kernel, mode, points, *bases)
+        key = kernel, mode, *(array.tobytes() for array in (points, *bases))
+        if (found := self._last.get(key)) is None:
+            self._last.clear()
+            found = self._last[key] = self._summed(kernel, mode, points, *bases)
+        return found.copy()
 
+    @cached_property
+    def _last(self) -> dict[Any, Floats]:
+        return {}
+
+    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
         def total(kernel: str, arguments: tuple[Floats, ...], size: int) -> Floats:
             length = 1 + size + size * size * len(bases)
             return self._total(kernel, mode, arguments, (length,))

@@ -1,6 +1,6 @@
 """Linear algebra over batches of fits, and the curvature of a likelihood."""
 
-from mle_jax.linalg.batched import along, identities, in_basis, svd
+from mle_jax.linalg.batched import along, eigh, identities, in_basis, product, svd
 from mle_jax.linalg.curvature import (
     HESSIAN_UP_TO,
     BlockCurvature,
@@ -19,11 +19,13 @@ __all__ = [
     "LevelLayout",
     "Whitening",
     "along",
+    "eigh",
     "identities",
     "in_basis",
     "initial_whitening",
     "inverse_factor",
     "norm",
+    "product",
     "squared",
     "svd",
     "whiten",
