@@ -14,7 +14,7 @@ from mle_jax.tracing.polynomials import derivative, polynomial
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
-_SHIFT = 8
+SHIFT = 8
 # x (x + 1) ... (x + 7), in powers of x (x + 7).
 _RISING = (0, 720, 252, 28, 1)
 # B(2), B(4), ..., which are the terms of trigamma's series. The other two are its integrals.
@@ -30,8 +30,8 @@ _SINC = tuple((-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(11
 def gammaln(x: Array) -> Array:
     """A negative argument is reflected: Γ(x) Γ(-x) = -pi / (x sin(pi x))."""
     size, fraction = abs(x), abs(x - jnp.round(x, 0))
-    near, far = size < _SHIFT, _raised(size)
-    series = (far - 0.5) * (jnp.log(far) - 1) + (LOG_SQRT_2PI - 0.5) + _stirling(1 / far)
+    near, far = size < SHIFT, _raised(size)
+    series = (far - 0.5) * (jnp.log(far) - 1) + (LOG_SQRT_2PI - 0.5) + stirling(1 / far)
     over_size = jnp.where(near, (size + 7) * polynomial(_RISING[1:], size * (size + 7)), 1 / size)
     reflected = over_size / (fraction * polynomial(_SINC, fraction**2))
     magnitude = series - jnp.log(jnp.where(x < 0, reflected, jnp.where(near, size * over_size, 1)))
@@ -43,13 +43,13 @@ def gammaln(x: Array) -> Array:
 def digamma(x: Array) -> Array:
     far = _raised(x)
     inverse = 1 / far
-    series = jnp.log(far) - inverse / 2 - inverse**2 * polynomial(_DIGAMMA, inverse**2)
-    return jnp.where(x > 0, series - jnp.where(x < _SHIFT, _harmonic(x), 0), jnp.nan)
+    series = jnp.log(far) - inverse / 2 - inverse**2 * stirling_slope(inverse)
+    return jnp.where(x > 0, series - jnp.where(x < SHIFT, _harmonic(x), 0), jnp.nan)
 
 
 @jax.jit
 def _trigamma(x: Array) -> Array:
-    inverse, near = 1 / _raised(x), x < _SHIFT
+    inverse, near = 1 / _raised(x), x < SHIFT
     series = inverse + inverse**2 / 2 + inverse**3 * polynomial(_BERNOULLI, inverse**2)
     x = jnp.where(near, x, 1)  # or the unused branch would overflow
     second = (2 * x + 7) ** 2 * _rising(x, 2) + 2 * _rising(x, 1)
@@ -67,8 +67,8 @@ def betaln(a: Array, b: Array) -> Array:
     small, large = jnp.minimum(a, b), jnp.maximum(a, b)
     far = _raised(large)
     leading = small - small * jnp.log(small + far) - (far - 0.5) * jnp.log1p(small / far)
-    raising = jnp.where(large < _SHIFT, _rising(small + large) / _rising(large), 1)
-    fall = leading + _stirling(1 / far) - _stirling(1 / (small + far)) + jnp.log(raising)
+    raising = jnp.where(large < SHIFT, _rising(small + large) / _rising(large), 1)
+    fall = leading + stirling(1 / far) - stirling(1 / (small + far)) + jnp.log(raising)
     return jnp.where(small >= 0, gammaln(small) + fall, jnp.nan)
 
 
@@ -87,32 +87,37 @@ betaln.defjvps(
 def stirling_error(inverse: Array) -> Array:
     """log Γ(z) less Stirling's formula, given 1 / z so that z may be infinite."""
     near, z, step, y = _raised_inverse(inverse)
-    correction = (0.5 - z) * jnp.log(z * step) - jnp.log(_rising(z) * step**_SHIFT) - _SHIFT
-    return _stirling(y) + jnp.where(near, correction, 0)
+    correction = (0.5 - z) * jnp.log(z * step) - jnp.log(_rising(z) * step**SHIFT) - SHIFT
+    return stirling(y) + jnp.where(near, correction, 0)
 
 
 def stirling_error_derivative(inverse: Array) -> Array:
     """With respect to 1 / z. Taken from `digamma`, it would cancel when z is large."""
     near, z, step, y = _raised_inverse(inverse)
-    series = polynomial(_DIGAMMA, y**2)
-    raised = z**2 * (step**2 * series + jnp.log(z * step) + _harmonic(z)) - _SHIFT / 2 * z * step
+    series = stirling_slope(y)
+    raised = z**2 * (step**2 * series + jnp.log(z * step) + _harmonic(z)) - SHIFT / 2 * z * step
     return jnp.where(near, raised, series)
 
 
-def _stirling(inverse: Array) -> Array:
+def stirling(inverse: Array) -> Array:
     """`stirling_error` where the series holds."""
     return inverse * polynomial(_STIRLING, inverse**2)
 
 
+def stirling_slope(inverse: Array) -> Array:
+    """`stirling_error_derivative` where the series holds."""
+    return polynomial(_DIGAMMA, inverse**2)
+
+
 def _raised(x: Array) -> Array:
-    return jnp.where(x < _SHIFT, x + _SHIFT, x)
+    return jnp.where(x < SHIFT, x + SHIFT, x)
 
 
 def _raised_inverse(inverse: Array) -> tuple[Array, Array, Array, Array]:
     """Whether z is too small for the series, z, 1 / (z + 8), and the series' argument."""
-    near = inverse > 1 / _SHIFT
+    near = inverse > 1 / SHIFT
     z = 1 / jnp.where(near, inverse, 1)
-    step = 1 / (z + _SHIFT)
+    step = 1 / (z + SHIFT)
     return near, z, step, jnp.where(near, step, inverse)
 
 

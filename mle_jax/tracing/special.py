@@ -17,9 +17,11 @@ from jax.extend.core import JaxprEqn
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.gamma import LOG_SQRT_2PI, betaln, gammaln
+from mle_jax.tracing.incomplete import gammainc, gammaincc
 from mle_jax.tracing.polynomials import polynomial
 
 _MILLS = (1, -1, 3, -15, 105, -945, 10395, -135135, 2027025, -34459425)
+_INCOMPLETE = {"igamma": gammainc, "igammac": gammaincc}
 
 
 def is_betaln(eqn: JaxprEqn) -> bool:
@@ -28,12 +30,14 @@ def is_betaln(eqn: JaxprEqn) -> bool:
 
 
 def with_short_forms(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
-    """A rule that puts short forms in place of division, `gammaln`, `betaln` and `log_ndtr`."""
+    """A rule that puts short forms in place of division and of the special functions."""
     name = eqn.primitive.name
     if name == "div" and jnp.issubdtype(jnp.result_type(inputs[0]), jnp.floating):
         return [_quotient(*inputs)]
     if name == "lgamma":
         return [gammaln(*inputs)]
+    if name in _INCOMPLETE and jnp.result_type(*inputs).itemsize >= 4:
+        return [_INCOMPLETE[name](*inputs)]
     if jaxprs.library_function(eqn) == "log_ndtr":
         return [log_normal_cdf(*inputs)]
     return [betaln(*inputs)] if is_betaln(eqn) else jaxprs.bind(eqn, inputs)
