@@ -2,7 +2,9 @@
 
 import functools
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, ParamSpec, TypeAlias
+from weakref import WeakSet
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,8 @@ from mle_jax.results import Array
 P = ParamSpec("P")
 Formula: TypeAlias = Callable[..., Array]
 Size: TypeAlias = int | tuple[int, ...] | None
+
+_guarded: WeakSet[Formula] = WeakSet()
 
 
 def evaluate(formula: Formula, /, *args: Any, **kwargs: Any) -> Array:
@@ -40,7 +44,17 @@ def elementwise(formula: Callable[P, Array]) -> Callable[P, Array]:
     def call(*args: P.args, **kwargs: P.kwargs) -> Array:
         return evaluate(compiled, *args, **kwargs)
 
-    return call
+    return guarded(call)
+
+
+def guarded(formula: Callable[P, Array]) -> Callable[P, Array]:
+    """Mark a formula whose derivatives are finite even where a probability is 0 or 1."""
+    _guarded.add(formula)
+    return formula
+
+
+def is_guarded(formula: Formula) -> bool:
+    return isinstance(formula, FunctionType) and formula in _guarded
 
 
 def draw(sampler: Formula, key: Array, size: Size, *parameters: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from mle_jax.dist.calls import Formula
+from mle_jax.dist.calls import Formula, is_guarded
 from mle_jax.results import Array, InputError
 
 Family: TypeAlias = Any
@@ -58,17 +58,20 @@ class Member:
     def _tail(self, name: str, x: Array, used: Array, certain: Array) -> Array:
         infinite = jnp.isinf(x)
         x = jnp.where(infinite, 1, x)
-        value = jax.lax.stop_gradient(self._call(name, x, False))
+        value = self._call(name, x, used & ~infinite)
         value = jnp.where(infinite & ~jnp.isnan(value), jnp.where(certain, 0, -jnp.inf), value)
+        if is_guarded(self._function(name)):
+            return value
         # A probability of 0 or 1 is flat, but jax.scipy.stats gives it NaN derivatives.
+        value = jax.lax.stop_gradient(value)
         varies = used & (value < 0) & (value > -jnp.inf)
         return jnp.where(varies, self._call(name, x, varies), value)
 
     def _call(self, name: str, x: Array, used: Array) -> Array:
-        # Reverse mode turns an unused value's infinite slope into 0 * inf. This drops it.
-        args, kwargs = jax.tree.map(
-            lambda a: jnp.where(used, a, jax.lax.stop_gradient(a)), ((x, *self.args), self.kwargs)
-        )
+        def gated(a: Array) -> Array:
+            return _gated(*jnp.broadcast_arrays(a, used))
+
+        args, kwargs = jax.tree.map(gated, ((x, *self.args), self.kwargs))
         return self._function(name)(*args, **kwargs)
 
     def _function(self, name: str) -> Formula:
@@ -79,3 +82,16 @@ class Member:
                 f"jax.scipy.stats.norm, or write one: types.SimpleNamespace({name}=..., ...)."
             )
         return getattr(self.family, name)
+
+
+@jax.custom_jvp
+def _gated(a: Array, used: Array) -> Array:
+    """`a`, with derivatives only where it is `used`.
+
+    Reverse mode turns an unused value's infinite slope into 0 * inf, and this drops it. A `where`
+    around `stop_gradient` would too, but would hide that two calls of a family are equal.
+    """
+    return a
+
+
+_gated.defjvps(lambda da, _, a, used: jnp.where(used, da, 0), None)

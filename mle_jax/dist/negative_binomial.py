@@ -6,15 +6,13 @@ right derivatives. `dispersion` is statsmodels' `alpha`, and 1 / `theta` or 1 / 
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
+from mle_jax.dist.beta_integral import half_line_rule, log_integral
 from mle_jax.dist.calls import Size, draw, elementwise
 from mle_jax.dist.special import log1p_remainder, scaled_log1p
 from mle_jax.dist.support import Support
 from mle_jax.results import Array
 from mle_jax.tracing import LOG_SQRT_2PI, stirling_error, stirling_error_derivative
-
-_NODES = 96
 
 
 @elementwise
@@ -95,21 +93,18 @@ def _log_tails(x: Array, mean: Array, dispersion: Array) -> tuple[Array, Array, 
     n, mean = jnp.floor(jnp.where(inside, x, 0)) + 1, jnp.where(inside, mean, 1)
     # Go the way that the integrand falls, and take the other tail as the complement.
     lower = mean * (1 + dispersion) > n + 1
-    area = _relative_area(*(a[..., None] for a in (n, mean, dispersion, lower)))
-    tail = _log_mass(n, mean, dispersion) + jnp.log(n * area)
+    tail = _log_mass(n, mean, dispersion) + jnp.log(n) + _log_area(n, mean, dispersion, lower)
     rest = jnp.log1p(-jnp.exp(tail))
     return jnp.where(lower, tail, rest), jnp.where(lower, rest, tail), support
 
 
-def _relative_area(n: Array, mean: Array, dispersion: Array, rising: Array) -> Array:
-    """The integral of P(X = n | mean e^s) / P(X = n | mean) over s > 0 if `rising`, else s < 0."""
+def _log_area(n: Array, mean: Array, dispersion: Array, rising: Array) -> Array:
+    """log ∫ P(X = n | mean e^s) / P(X = n | mean) ds, over s > 0 if `rising`, else s < 0."""
     odds = dispersion * mean
     shrink = 1 / (1 + odds)
     rate = mean * (1 + dispersion * n) * shrink
     width = 1 / (1 + jnp.abs(n - mean) * shrink + jnp.sqrt(rate * shrink))
     reach = 45 * (width + jnp.where(rising, dispersion, 1 / n))  # far out it falls exponentially
-    # The integral does not depend on where the nodes are, so they carry no derivative.
-    s, weights = _half_line_rule(*jax.lax.stop_gradient((width, reach)))
 
     # The integrand is a beta density, the same with its two shapes swapped and s reversed.
     # Take the form in which the share is below a half, since the other one cancels.
@@ -118,18 +113,7 @@ def _relative_area(n: Array, mean: Array, dispersion: Array, rising: Array) -> A
     power = jnp.where(swap, size, n)
     share = jnp.where(swap, 1, odds) * shrink
     rate = jnp.where(swap, (n + size) * shrink, rate)
-    s = jnp.minimum(jnp.where(rising == swap, -s, s), 50)
-    log_ratio = power * s - rate * scaled_log1p(share, jnp.expm1(s))
-    return jnp.sum(weights * jnp.exp(log_ratio), axis=-1)
-
-
-def _half_line_rule(width: Array, reach: Array) -> tuple[Array, Array]:
-    """Double-exponential nodes and weights on (0, reach), for features as narrow as `width`."""
-    first = -3.6  # where a weight falls below rounding
-    step = (jnp.log(reach / width) - first) / (_NODES - 1)
-    t = first + step * np.arange(_NODES, dtype=width.dtype)
-    nodes = width * jnp.exp(t - jnp.exp(-t))
-    return nodes, step * nodes * (1 + jnp.exp(-t))
+    return log_integral((power, rate, share), half_line_rule(width, reach, rising == swap))
 
 
 @jax.jit

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import jax.numpy as jnp
 
-from mle_jax.dist.calls import Formula, evaluate
+from mle_jax.dist.calls import Formula, evaluate, guarded
 from mle_jax.dist.families import Family, Member, density_name
 from mle_jax.results import Array, InputError
 
@@ -50,7 +50,7 @@ def truncated(family: Family, low: Array | None = None, high: Array | None = Non
             value = jnp.where(value == -jnp.inf, -jnp.inf, value - mass)
             return jnp.where(mass > -jnp.inf, value, jnp.nan)
 
-        return lambda x, *args, **kwargs: evaluate(formula, *limits, x, *args, **kwargs)
+        return guarded(lambda x, *args, **kwargs: evaluate(formula, *limits, x, *args, **kwargs))
 
     parts = {name: density, "logcdf": below, "logsf": above}
     return SimpleNamespace(**{key: conditional(part) for key, part in parts.items()})
