@@ -12,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.results import Array
-from mle_jax.tracing import polynomial
-from mle_jax.tracing.incomplete import sum_of_terms
+from mle_jax.tracing import polynomial, sum_of_terms
 
 # power, rate and share.
 Parameters: TypeAlias = tuple[Array, Array, Array]

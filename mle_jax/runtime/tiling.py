@@ -28,6 +28,8 @@ def summed_over_tiles(
     traced = jax.make_jaxpr(
         lambda *tile: kernel(constants, jax.tree.unflatten(structure, tile), *rest)
     )(*(jax.ShapeDtypeStruct(tile.shape[1:], tile.dtype) for tile in tiles))
+    # XLA moves scalars out of the loop before it looks for repeats, and then sees none.
+    traced = jaxprs.rewritten(traced, jaxprs.without_repeats())
     jaxpr = traced.jaxpr
     by_row = jaxprs.downstream(jaxpr.eqns, jaxpr.invars)
     results = (var for eqn in jaxpr.eqns for var in eqn.outvars)

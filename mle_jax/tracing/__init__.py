@@ -4,6 +4,7 @@ from mle_jax.tracing.caches import recently_made
 from mle_jax.tracing.density import Density, one_number
 from mle_jax.tracing.entrywise import entrywise
 from mle_jax.tracing.gamma import LOG_SQRT_2PI, stirling_error, stirling_error_derivative
+from mle_jax.tracing.incomplete import sum_of_terms
 from mle_jax.tracing.indexing import looks_up, marking_bad_indices
 from mle_jax.tracing.overflow import without_overflow
 from mle_jax.tracing.polynomials import polynomial
@@ -38,6 +39,7 @@ __all__ = [
     "smoothed",
     "stirling_error",
     "stirling_error_derivative",
+    "sum_of_terms",
     "trace",
     "unjitted",
     "with_short_forms",

@@ -184,6 +184,30 @@ def opening(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
     return bind_through(eqn, inputs, opening)
 
 
+def without_repeats() -> Rule:
+    """A rule that opens plain calls and applies equal equations once. Take derivatives first."""
+    # The inputs are kept, so that no other value takes their identity.
+    seen: dict[Any, tuple[list[Any], list[Any]]] = {}
+
+    def mark(value: Any) -> Any:
+        is_literal = not isinstance(value, jax.core.Tracer) and not np.ndim(value)
+        return (jax.typeof(value), as_bytes(value)) if is_literal else id(value)
+
+    def rule(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+        if eqn.primitive.name == "stop_gradient":
+            return inputs
+        if eqn.primitive.name in _PLAIN_CALLS:
+            return bind_through(eqn, inputs, rule)
+        if eqn.effects:
+            return bind(eqn, inputs)
+        key = (eqn.primitive, *eqn.params.items(), *map(mark, inputs))
+        if key not in seen:
+            seen[key] = inputs, bind(eqn, inputs)
+        return seen[key][1]
+
+    return rule
+
+
 def read_by(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> set[Var]:
     return set(variables([*outputs, *(atom for eqn in eqns for atom in eqn.invars)]))
 

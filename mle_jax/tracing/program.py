@@ -22,6 +22,8 @@ from mle_jax.tracing.special import is_betaln
 from mle_jax.tracing.stale import PACKAGE
 from mle_jax.tracing.traces import detached, identity, trace
 
+# About how many times as wide as its result the incomplete gamma function is inside.
+_TERMS_OF_IGAMMA = 24
 _SCALING = {"mul", "div", "neg", "convert_element_type", "reshape", "squeeze"}
 _LOGARITHMS = {"log", "log1p", "lgamma"}
 _EXPONENTIALS = {"exp", "exp2", "expm1", "logistic", "pow", "erf", "erfc", "igamma", "igammac"}
@@ -129,11 +131,16 @@ class Program:
 
     def row_bytes(self) -> int:
         """Roughly the memory that one row needs: its data, and its largest intermediate."""
-        return 8 * (sum(map(_entries, self.row)) + max(map(_entries, self.from_row), default=1))
+        return 8 * (sum(map(_entries, self.row)) + self._widest(self.from_row))
 
     def tangent_bytes(self) -> int:
         """Roughly the memory that one row needs for each direction of a derivative."""
-        return 8 * max(map(_entries, self.from_row & self.from_point), default=1)
+        return 8 * self._widest(self.from_row & self.from_point)
+
+    def _widest(self, among: set[Var]) -> int:
+        sums = (e.outvars[0] for e in self.eqns if e.primitive.name in ("igamma", "igammac"))
+        terms = [_TERMS_OF_IGAMMA * _entries(var) for var in sums if var in among]
+        return max([1, *map(_entries, among), *terms])
 
 
 def _is_factor(eqn: JaxprEqn) -> bool:
