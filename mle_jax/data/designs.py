@@ -73,7 +73,7 @@ class SparseDesign:
         return replace(self, dense=self.dense[rows], factors=factors)
 
     def __matmul__(self, coefficients: Floats) -> Floats:
-        product = np.dot(self.dense, coefficients[self.columns])
+        product = self.dense @ coefficients[self.columns]
         for factor in self.factors:
             if len(factor.codes) < len(factor.columns):
                 columns = factor.columns[factor.codes]
@@ -88,7 +88,7 @@ class SparseDesign:
 
     def __rmatmul__(self, weights: Floats) -> Floats:
         sums = np.zeros(self.width + 1)
-        np.add.at(sums, self.columns, np.dot(weights, self.dense))
+        np.add.at(sums, self.columns, weights @ self.dense)
         for factor in self.factors:
             np.add.at(sums, factor.columns, factor.sums(weights))
         return sums[:-1]

@@ -9,7 +9,6 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from mle_jax.results import Array
 from mle_jax.tracing import polynomial, sum_of_terms
@@ -37,7 +36,7 @@ def half_line_rule(width: Array, reach: Array, negative: Array) -> Rule:
     width, reach = jax.lax.stop_gradient((width[..., None], reach[..., None]))
     first = -3.6  # where a weight falls below rounding
     step = (jnp.log(reach / width) - first) / (_NODES - 1)
-    t = first + step * np.arange(_NODES, dtype=width.dtype)
+    t = first + step * jax.lax.iota(width.dtype, _NODES)
     decay = jnp.exp(-t)
     nodes = width * jnp.exp(t - decay)
     signed = jnp.where(negative[..., None], -nodes, jnp.minimum(nodes, 50))

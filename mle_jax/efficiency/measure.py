@@ -1,6 +1,8 @@
 """Drawing scores until the information is known well enough, or is shown to bound nothing."""
 
+import math
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -10,13 +12,15 @@ from mle_jax.efficiency.regularity import Pilot
 from mle_jax.efficiency.scorer import Scorer
 from mle_jax.efficiency.scores import Inverse, Scores
 from mle_jax.fitting import check_count
-from mle_jax.results import Floats, InputError, listing, warn
+from mle_jax.results import Floats, InputError, Ints, listing, warn
+from mle_jax.runtime import in_parallel
 from mle_jax.solvers import LBFGS_ABOVE, Progress
 
 TOLERANCE = 0.005
 MAX_DRAWS = 2**24
 # Seeing nothing counts as evidence only after this many draws.
 PATIENCE = 2**20
+_SWEEPS_AT_ONCE = 8
 # The share of draws that rounding may put on an edge, where the density is 0 or infinite.
 _ROUNDED = 2e-5
 # Relative errors: one that suggests an infinite information, and one that deserves a warning.
@@ -147,17 +151,25 @@ def _settle(
     Until a rare outcome turns up, the scores look precise but their mean is off 0, so go on.
     """
     scores, draws = Scores.none(model.parameters.size, scorer.resolution), 0
+    none = scores
+
+    def of_batch(rng: np.random.Generator, positions: Ints) -> Scores:
+        with np.errstate(all="ignore"):
+            found = scorer(drawn := model.draw(rng, positions))
+            is_finite = np.isfinite(drawn.log_densities(model.point) + found.sum(axis=1))
+            return none.plus(found if is_finite.all() else found[is_finite])
+
     with Progress(effort.progress, "draws") as bar:
         while True:
             wanted = min(1.2 * draws + 1, effort.max_draws)
             while draws < wanted:
-                for positions in model.sweep(rng):
-                    drawn = model.draw(rng, positions)
-                    found = scorer(drawn)
-                    is_finite = np.isfinite(drawn.log_densities(model.point) + found.sum(axis=1))
-                    scores = scores.plus(found if is_finite.all() else found[is_finite])
-                    draws += len(positions)
-                    bar.advance(len(positions))
+                sweeps = min(_SWEEPS_AT_ONCE, math.ceil((wanted - draws) / model.batch))
+                batches = [positions for _ in range(sweeps) for positions in model.sweep(rng)]
+                pairs = zip(rng.spawn(len(batches)), batches, strict=True)
+                for part in in_parallel([partial(of_batch, *pair) for pair in pairs]):
+                    scores = scores.joined(part)
+                draws += (count := sum(map(len, batches)))
+                bar.advance(count)
             inverse = scores.inverse()
             own = scores.relative_errors(np.eye(model.parameters.size))
             error = float(np.append(own, inverse.relative_errors(gradients)).max())

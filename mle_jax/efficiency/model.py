@@ -90,6 +90,8 @@ class SimulationModel:
 
     def sweep(self, rng: np.random.Generator) -> Iterator[Ints]:
         """Batches of positions that, together, hold each row of the design equally often."""
+        if len(self.design) == 1:
+            return iter([self.design.repeat(self.batch)])
         positions = rng.permutation(np.tile(self.design, max(1, self.batch // len(self.design))))
         return iter(np.array_split(positions, -(-len(positions) // self.batch)))
 

@@ -62,13 +62,17 @@ class Scorer:
         if not np.isfinite(scores).all():
             mode = finite_mode(likelihood, self.point[None], hessian=False)
             scores = self._scores(likelihood.with_mode(mode))
-        return np.where(self.is_noise, 0.0, scores)
+        scores[:, self.is_noise] = 0.0
+        return scores
 
     def _scores(self, likelihood: Likelihood) -> Floats:
         shares = likelihood.term.scores(
             likelihood.mode.gradient, self.point, np.diag(self.lengths), list
         )
-        return in_order(block for share in shares for block in share) / self.lengths
+        # By column, since NumPy is slow along a short last axis.
+        return (
+            np.asfortranarray(in_order(block for share in shares for block in share)) / self.lengths
+        )
 
 
 def _differ(first: Floats, second: Floats, share: float) -> Bools:

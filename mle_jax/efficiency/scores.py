@@ -40,9 +40,11 @@ class Scores:
         whitened = placed @ basis
         sizes, axes = np.linalg.eigh(whitened.mT @ whitened)
         new = np.sqrt(sizes.clip(0))[..., None] * axes.mT @ inverse
-        roots: Any = np.linalg.qr(np.concatenate([self.roots, new], axis=1), mode="r")
-        total = self.total + scores.sum(axis=0)
-        return Scores(roots, total, self.count + len(scores), self.resolution)
+        return self.joined(Scores(new, scores.sum(axis=0), len(scores), self.resolution))
+
+    def joined(self, other: "Scores") -> "Scores":
+        roots: Any = np.linalg.qr(np.concatenate([self.roots, other.roots], axis=1), mode="r")
+        return Scores(roots, self.total + other.total, self.count + other.count, self.resolution)
 
     def information(self, directions: Floats) -> tuple[Floats, Floats]:
         """One example's information along some columns, and its Monte Carlo error."""

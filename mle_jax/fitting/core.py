@@ -19,6 +19,7 @@ from mle_jax.likelihood import (
     Tracing,
     absorb,
     check_functions,
+    merged,
     naming_term,
     no_rows,
 )
@@ -108,9 +109,12 @@ def fit_terms(
     elif in_float32:
         twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
         searcher = likelihood.with_terms(twins)
+    elif optimizer is None:
+        searcher = merged(likelihood)
+    exact = likelihood if in_float32 else searcher
     stopping = None if validation is None else _stopping(model, likelihood, validation, patience)
     steps = optimizer, batch_size, max_steps, polish
-    route = Route(likelihood, searcher, *steps, searching, model.needs_scan, stopping)
+    route = Route(exact, searcher, *steps, searching, model.needs_scan, stopping)
     with host_algebra(parameters.size), Progress(progress, "steps", max_steps) as bar:
         monitor = Monitor(parameters.start, bar, likelihood.unit)
         try:

@@ -20,6 +20,7 @@ from mle_jax.likelihood.objective import (
 )
 from mle_jax.likelihood.observations import Observations, TermSpec, in_memory, no_rows
 from mle_jax.likelihood.pinned import Pinned
+from mle_jax.likelihood.repeats import merged
 from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data, no_data_stack
 from mle_jax.likelihood.switched import Smoothed, can_be_smoothed, rise_from_switching
 from mle_jax.likelihood.term import Scores, Term, in_order
@@ -74,6 +75,7 @@ __all__ = [
     "in_memory",
     "in_order",
     "is_single",
+    "merged",
     "modes",
     "naming_term",
     "no_data",

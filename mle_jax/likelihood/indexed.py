@@ -83,7 +83,7 @@ class IndexedTerm(Term):
         indexed = self.indexed
         codes, labels = pd.factorize(indexed.rows.clusters)
         scores = indexed.scores(self.placed(point)) * indexed.rows.weights
-        sums = indexed.sums_by_code(scores, codes, len(labels)) @ self.directions(point, basis)
+        sums = indexed.sums_by_code(scores, codes, len(labels), self.directions(point, basis))
         return iter([consume(iter([(sums, labels)]))])
 
     def placed(self, point: Floats) -> Floats:

@@ -17,7 +17,7 @@ TOLERANCE = 1e-9
 _AT_WORST = 1e-6
 _MOST_STEPS, _MOST_HALVINGS = 150, 30
 # A Hessian is used again as long as each step shrinks the decrement by this factor.
-_CONTRACTION = 30
+_CONTRACTION = 25
 # The longest step of a level, in its factor's own units: at first, and after many good steps.
 _FIRST_REACH, _MOST_REACH = 2.0, 1e3
 
@@ -86,7 +86,7 @@ def search_levels(
 
 
 def _damping(rows: IndexedRows, gradient: Floats, reach: float, diagonal: Floats) -> Floats:
-    """A ridge that keeps each level's step within a radius, and fades with its gradient.
+    """The least ridge that keeps each level's own step within a radius.
 
     A level with little curvature would else leap. The radius is in units of one row's standard
     error, plus the mean step of the factor's levels.
@@ -94,4 +94,5 @@ def _damping(rows: IndexedRows, gradient: Floats, reach: float, diagonal: Floats
     kinds, sizes = rows.layout.kinds, abs(gradient)
     curvatures = np.bincount(kinds, abs(diagonal))
     radii = np.sqrt(len(rows.rows) / curvatures) + np.bincount(kinds, sizes) / curvatures
-    return np.copysign(np.nan_to_num(sizes / (reach * radii[kinds])), diagonal)
+    wanted = np.nan_to_num(sizes / (reach * radii[kinds]))
+    return np.copysign((wanted - abs(diagonal)).clip(0), diagonal)

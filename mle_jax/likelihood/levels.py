@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from itertools import compress
 from typing import Any, NamedTuple, TypeVar, final
 
+import jax
 import numpy as np
 from scipy import sparse
 
@@ -34,6 +35,7 @@ T = TypeVar("T")
 MOST_ROW_DERIVATIVES = 2**28
 # With fewer rows, waking another thread costs more than it saves.
 _ROWS_FOR_THREADS = 2**16
+_FEW_DIRECTIONS = 16
 # The residual that conjugate gradients may leave in a search, and in an answer.
 _IN_SEARCH, _IN_ANSWER = 1e-3, 1e-9
 
@@ -100,7 +102,7 @@ class IndexedRows:
         def placed(k: int, design: SparseDesign) -> SparseDesign:
             own = tuple(compress(layout.factors, np.equal(owners, k)))
             places = len(layout) + np.searchsorted(shared, design.columns)
-            return SparseDesign(np.ascontiguousarray(design.dense), places, own, len(coordinates))
+            return SparseDesign(design.dense, places, own, len(coordinates))
 
         direct = len(layout) + np.searchsorted(shared, predictors.direct)
         designs = [placed(*each) for each in enumerate(designs)]
@@ -112,19 +114,35 @@ class IndexedRows:
 
     def logs(self, point: Floats) -> Floats:
         """Each row's log-density."""
-        return self._joined(self._pass("rows", point))
+        logs = np.empty(len(self.rows))
+        self._pass("rows", point, [logs])
+        return logs
 
     def scores(self, point: Floats) -> Floats:
         """Each row's gradient of its log-density, as `RowKernels.row_scores` gives it."""
-        return self._joined(self._pass("row_scores", point))
+        scores = np.empty((len(self.designs) + len(self.direct), len(self.rows)))
+        self._pass("row_scores", point, [scores])
+        return scores
 
     def derivatives(self, point: Floats, second: bool = True) -> Derivatives:
-        found = zip(*self._pass("row_hessians" if second else "row_gradients", point), strict=True)
-        combines: Any = sum, self._joined, sum, self._joined
-        return Derivatives(*(join(parts) for join, parts in zip(combines, found, strict=False)))
+        count, direct = len(self.designs), len(self.direct)
+        each = np.empty((count, len(self.rows)))
+        if not second:
+            return Derivatives(*self._pass("row_gradients", point, [None, each]))
+        in_each = np.empty((count + direct, *each.shape))
+        return Derivatives(*self._pass("row_hessians", point, [None, each, None, in_each]))
 
     def gradient(self, at: Derivatives) -> Floats:
-        total: Any = sum(each @ design for each, design in zip(at.each, self.designs, strict=True))
+        def of_half(rows: slice) -> Floats:
+            pairs = zip(at.each[:, rows], self.designs, strict=True)
+            return sum((each @ design[rows] for each, design in pairs), np.zeros(1))
+
+        middle = len(self.rows) // 2
+        total = np.add(
+            *self._together(
+                [partial(of_half, slice(*ends)) for ends in ((middle,), (middle, None))]
+            )
+        )
         total[self.direct] += at.sums[1:]
         return total
 
@@ -133,9 +151,9 @@ class IndexedRows:
     ) -> BlockCurvature:
         """The Hessian. A search passes a `ridge`, to add to the levels' diagonal, given that."""
         layout, owners = self.layout, self.owners
-        corner, *parts = self._together(
+        corner = self._shared(at)
+        parts = self._together(
             [
-                partial(self._shared, at),
                 *(partial(self._border, at, number) for number in range(len(owners))),
                 *(
                     partial(layout.entries, p, at.in_each[owners[p.first], owners[p.second]])
@@ -154,43 +172,44 @@ class IndexedRows:
         """For a few directions. Where they cancel within a row, that costs no digits."""
         own = directions[self.direct]
 
-        def of_part(rows: slice, designs: list[SparseDesign]) -> Floats:
+        def of_part(rows: slice, designs: list[SparseDesign], _: Block) -> Floats:
             matrices = [design @ directions for design in designs]
             return gram(matrices, 0 * at.in_direct, at.in_each[..., rows])
 
-        total = sum(self._by_part(lambda rows, designs, _: of_part(rows, designs)))
+        total = sum(self._by_part(of_part))
         axes = np.vstack([*[np.eye(directions.shape[1])] * len(self.designs), own])
         return axes.T @ total @ axes + own.T @ at.in_direct @ own
 
-    def sums_by_code(self, scores: Floats, codes: Ints, count: int) -> Any:
-        """A sparse matrix with a row for each code: the sum of its rows' scores at every place."""
-        shape, rows = (count, len(self.coordinates)), np.arange(len(codes) + 1)
-        total = sparse.csr_array(shape)
-
-        def add(sums: Floats, columns: Ints) -> Any:
-            places = np.tile(columns, count), len(columns) * np.arange(count + 1)
-            return total + sparse.csr_array((sums.ravel(), *places), shape)
-
-        for each, design in zip(scores, self.designs, strict=False):
-            by_code = sparse.csc_array((each, codes, rows), (count, len(codes)))
-            total = add(by_code @ design.dense, design.columns)
-            for factor in design.factors:
-                places = codes, factor.columns[factor.codes]
-                total += sparse.csr_array((factor.scaled(each), places), shape)
+    def sums_by_code(self, scores: Floats, codes: Ints, count: int, directions: Floats) -> Floats:
+        """For each code, the sum of its rows' scores along the directions."""
         direct = [np.bincount(codes, each, count) for each in scores[len(self.designs) :]]
-        return add(np.transpose(direct), self.direct)
+        total = np.reshape(direct, (-1, count)).T @ directions[self.direct]
+        for each, design, dense in zip(scores, self.designs, self._by_row, strict=False):
+            by_code = sparse.csc_array((each, codes, self._row_starts), (count, len(codes)))
+            total += by_code @ dense @ directions[design.columns]
+            for factor in design.factors:
+                shape = count, len(factor.columns)
+                sums = sparse.coo_array((factor.scaled(each), (codes, factor.codes)), shape)
+                # Adding up repeats first pays only for many directions.
+                sums = sums.tocsr() if directions.shape[1] > _FEW_DIRECTIONS else sums
+                total += sums @ directions[factor.columns]
+        return total
 
     def _shared(self, at: Derivatives) -> Floats:
-        slots = gram([design.dense for design in self.designs], at.in_direct, at.in_each)
-        return self._from_slots(self._from_slots(slots).T)
+        in_direct = at.in_direct / len(self._parts)
+
+        def of_part(rows: slice, designs: list[SparseDesign], _: Block) -> Floats:
+            return gram([design.dense for design in designs], in_direct, at.in_each[..., rows])
+
+        return self._from_slots(self._from_slots(np.sum(self._by_part(of_part), axis=0)).T)
 
     def _border(self, at: Derivatives, number: int) -> Floats:
         """The Hessian between one factor's levels and the shared coordinates."""
         factor, weights = self.layout.factors[number], at.in_each[:, self.owners[number]]
         shape = len(factor.columns), len(factor.codes)
         parts = [
-            sparse.csc_array((factor.scaled(own), factor.codes, self._row_starts), shape) @ x.dense
-            for own, x in zip(weights, self.designs, strict=False)
+            sparse.csc_array((factor.scaled(own), factor.codes, self._row_starts), shape) @ x
+            for own, x in zip(weights, self._by_row, strict=False)
         ]
         direct = (factor.sums(own)[:, None] for own in weights[len(self.designs) :])
         return self._from_slots(np.hstack([*parts, *direct]))
@@ -200,6 +219,15 @@ class IndexedRows:
         slots = np.concatenate([*(design.columns for design in self.designs), self.direct])
         shared = np.arange(len(self.layout), len(self.coordinates))
         return matrix if np.array_equal(slots, shared) else matrix @ (slots[:, None] == shared)
+
+    @cached_property
+    def _by_row(self) -> list[Floats]:
+        """The dense columns in the order that sparse products take."""
+        made: dict[int, Floats] = {}
+        for design in self.designs:
+            if id(design.dense) not in made:
+                made[id(design.dense)] = np.ascontiguousarray(design.dense)
+        return [made[id(design.dense)] for design in self.designs]
 
     @cached_property
     def _row_starts(self) -> Ints:
@@ -223,20 +251,33 @@ class IndexedRows:
         cuts = (slice(start, start + size) for start in range(0, len(rows), size))
         return [(c, [x[c] for x in self.designs], padded(rows[c], size, rest)) for c in cuts]
 
-    def _pass(self, kernel: str, point: Floats) -> list[Any]:
+    def _pass(self, kernel: str, point: Floats, outputs: list[Floats | None]) -> list[Floats]:
+        """A kernel's results: for all rows where `outputs` has room for them, and else summed."""
         self.term.counter.rows += len(self.rows)
         run = self._executables.get(kernel, "reverse", Placement.of_host().devices[0])
         direct = point[self.direct]
 
-        def of_part(_: slice, designs: list[SparseDesign], block: Block) -> Any:
-            predicted = aligned((len(block.weights), len(designs)), point.dtype)
+        def of_part(rows: slice, designs: list[SparseDesign], block: Block) -> list[Any]:
+            predicted, count = (
+                aligned((len(block.weights), len(designs)), point.dtype),
+                len(designs[0]),
+            )
             for k, design in enumerate(designs):
-                predicted[: len(design), k] = design @ point
-            predicted[len(design) :] = predicted[len(design) - 1]
-            found = run(block._replace(columns=(predicted, *block.columns)), direct)
-            return list(map(np.asarray, found)) if isinstance(found, tuple) else np.asarray(found)
+                predicted[:count, k] = design @ point
+            predicted[count:] = predicted[count - 1]
+            found = jax.tree.leaves(
+                run(block._replace(columns=(predicted, *block.columns)), direct)
+            )
+            pairs = list(zip(outputs, map(np.asarray, found), strict=True))
+            for room, part in pairs:
+                if room is not None:
+                    room[..., rows] = part[..., :count]
+            return [part if room is None else 0 for room, part in pairs]
 
-        return self._by_part(of_part)
+        totals: Any = map(sum, zip(*self._by_part(of_part), strict=True))
+        return [
+            total if room is None else room for room, total in zip(outputs, totals, strict=True)
+        ]
 
     def _by_part(self, work: Callable[[slice, list[SparseDesign], Block], T]) -> list[T]:
         def of_run(parts: Any) -> list[T]:
@@ -251,9 +292,6 @@ class IndexedRows:
 
     def _together(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         return in_parallel(tasks) if len(self.rows) >= _ROWS_FOR_THREADS else [t() for t in tasks]
-
-    def _joined(self, parts: Sequence[Floats]) -> Floats:
-        return np.concatenate(parts, axis=-1)[..., : len(self.rows)]
 
 
 def has_levels(term: Term) -> bool:

@@ -70,7 +70,7 @@ class Term:
         counter: RowCounter | None = None,
     ) -> "Term":
         """`size` is that of a block."""
-        blocks = Blocks(summand.density, data, placement, size)
+        blocks = Blocks(summand.density, data, placement, size, by_column=summand.is_formula)
         rows, examples, weight, squares, dropped = processes.sum(np.array(data.counts, np.float64))
         counts = Counts(int(rows), examples, weight, squares, int(dropped))
         executables = Executables(summand.density, (blocks.size,), on_cpu=not placement.accelerated)
@@ -98,7 +98,8 @@ class Term:
     def reread(self) -> "Term":
         """With no blocks on a device yet. They are cut afresh, from the arrays as they then are."""
         old = self.blocks
-        return replace(self, blocks=Blocks(self.density, old.dataset, old.placement, old.size))
+        blocks = Blocks(self.density, old.dataset, old.placement, old.size, old.by_column)
+        return replace(self, blocks=blocks)
 
     @property
     def name(self) -> str | None:
@@ -354,5 +355,8 @@ class Term:
 
 def in_order(blocks: Iterable[tuple[Rows, np.ndarray]]) -> Floats:
     """Results for each row, from blocks in any order."""
-    positions, found = zip(*((rows.positions, found) for rows, found in blocks), strict=True)
-    return np.concatenate(found)[np.argsort(np.concatenate(positions), kind="stable")]
+    ordered = sorted(blocks, key=lambda block: block[0].numbers[0])
+    found = np.concatenate([found for _, found in ordered])
+    if all(isinstance(rows.numbers, range) for rows, _ in ordered):
+        return found
+    return found[np.argsort(np.concatenate([rows.positions for rows, _ in ordered]), kind="stable")]

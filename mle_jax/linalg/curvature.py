@@ -7,7 +7,7 @@ takes a negative curvature for positive, so that it always points uphill.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, final
 
 import numpy as np
@@ -15,6 +15,7 @@ from scipy import sparse
 
 from mle_jax.linalg.batched import eigh, product
 from mle_jax.results import Floats
+from mle_jax.runtime import cores, in_parallel
 
 # The most coordinates for which a matrix is formed and factored.
 HESSIAN_UP_TO = 2000
@@ -190,13 +191,27 @@ class BlockCurvature(Curvature):
 
     def _through_blocks(self) -> Floats:
         assert isinstance(self.inner, DenseCurvature)
-        roots, border = self.inner.basis.mT, self.border
-        if border.nnz >= _FILLED * border.shape[0] * border.shape[1]:
-            whitened = _times(roots, border.toarray())
-            return np.dot(whitened.T, whitened)
-        places = np.arange(len(roots) + 1)
-        whitened = sparse.bsr_array((roots, places[:-1], places)).tocsr() @ border.tocsr()
-        return (whitened.T @ whitened).toarray()
+        roots, (height, width) = self.inner.basis.mT, self.border.shape
+        if self.border.nnz < _FILLED * height * width:
+            places = np.arange(len(roots) + 1)
+            whitened = sparse.bsr_array((roots, places[:-1], places)).tocsr() @ self.border
+            return (whitened.T @ whitened).toarray()
+        size = roots.shape[1]
+        at_once = max(1, _ENTRIES_AT_ONCE // (4 * size * width))
+
+        def of_blocks(starts: range) -> Floats:
+            total = np.zeros((width, width))
+            for k in starts:
+                part = self.border[k * size : (k + at_once) * size].toarray()
+                whitened = _times(roots[k : k + at_once], part)
+                total += np.dot(whitened.T, whitened)
+            return total
+
+        starts = range(0, len(roots), at_once)
+        shares = [starts[k :: cores()] for k in range(min(cores(), len(starts)))]
+        return sum(
+            in_parallel([partial(of_blocks, share) for share in shares]), np.zeros((width, width))
+        )
 
 
 @final

@@ -112,28 +112,35 @@ class LevelLayout:
         (count, width), size = self.shape, self.shape[0] * self.shape[1]
         blocks = ridge[:size].reshape(count, width, 1) * np.eye(width)
         rest = np.arange(len(self) - size)
-        between, among = [], [(ridge[size:], rest, rest)]
+        between, among = [np.zeros(0)], [(ridge[size:], rest, rest)]
         for (first, second, _, rows, columns), values in zip(self.pairs, entries, strict=True):
             sides = [(rows, columns), (columns, rows)][: 1 + (first != second)]
             if self.in_blocks[second]:
                 for one, other in sides:
                     blocks[:, one[0], other[0]] += values
             elif self.in_blocks[first]:
-                between.append((values, rows, columns - size))
+                between.append(values)
             else:
                 among += [(values, one - size, other - size) for one, other in sides]
         if not len(rest):
             return DenseCurvature(blocks)
-        border, corner = _matrix(between, size, len(rest)), _matrix(among, len(rest), len(rest))
-        return BlockCurvature(DenseCurvature(blocks), border, corner.tocsr(), tolerance)
+        order, *places = self._border_pattern
+        border = sparse.csr_array((np.concatenate(between)[order], *places), (size, len(rest)))
+        values, *places = map(np.concatenate, zip(*among, strict=True))
+        corner = sparse.csr_array((values, tuple(places)), (len(rest),) * 2)
+        return BlockCurvature(DenseCurvature(blocks), border, corner, tolerance)
 
-
-def _matrix(parts: list[tuple[Any, ...]], *shape: int) -> Any:
-    """A sparse matrix from values, rows and columns. Entries that repeat add up."""
-    if not parts:
-        return sparse.coo_array(shape)
-    values, *places = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
-    return sparse.coo_array((values, tuple(places)), shape)
+    @cached_property
+    def _border_pattern(self) -> tuple[Ints, Ints, Ints]:
+        """The order that sorts its entries by row, their columns, and where each row starts."""
+        size, none = self.shape[0] * self.shape[1], np.zeros(0, int)
+        pairs = [p for p in self.pairs if self.in_blocks[p.first] and not self.in_blocks[p.second]]
+        rows = np.concatenate([none, *(pair.rows for pair in pairs)])
+        columns = np.concatenate([none, *(pair.columns for pair in pairs)]) - size
+        # SciPy's conversion is a counting sort.
+        each = np.ones(len(rows), bool), rows, np.arange(len(rows) + 1)
+        by_row = sparse.csc_array(each, (size, len(rows))).tocsr()
+        return by_row.indices, columns[by_row.indices], by_row.indptr
 
 
 def _without_reference(factor: Factor) -> Factor:

@@ -18,6 +18,7 @@ from mle_jax.models.family import (
     log_normal_cdf,
     offset,
     predictor,
+    sampled,
 )
 from mle_jax.models.fitted import ModelFit
 from mle_jax.models.regression import regress
@@ -124,6 +125,7 @@ def _normal(params: Tree, row: Tree) -> Array:
 
 
 def _normal_start(data: Tree) -> Tree:
+    data = sampled(data)
     coef, spread = _line(data, data["y"])
     return {"coef": coef, "sigma": positive(spread)}
 
@@ -136,6 +138,7 @@ def _gamma(params: Tree, row: Tree) -> Array:
 
 
 def _gamma_start(data: Tree) -> Tree:
+    data = sampled(data)
     coef, spread = _line(data, np.log(data["y"]))
     shape = 1 / spread**2 + 1 / spread  # log y has variance near 1 / shape, or its square
     lift = least_squares(data["x"], np.log(shape) - special.digamma(shape))
@@ -201,7 +204,8 @@ def _weibull_start(data: Tree) -> Tree:
     times = data["y"]
     if not times.any():
         raise InputError("Every time is 0, so there is nothing to fit.")
-    coef, spread = _line(data, np.log(np.where(times > 0, times, times[times > 0].min())))
+    least, data = times.min(where=times > 0, initial=np.inf), sampled(data)
+    coef, spread = _line(data, np.log(np.maximum(data["y"], least)))
     return {"coef": coef, "shape": positive(1 / spread)}
 
 

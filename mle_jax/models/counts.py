@@ -7,7 +7,6 @@ from typing import Any, Literal
 import jax.numpy as jnp
 import numpy as np
 from jax.nn import log_sigmoid
-from jax.scipy.special import gammaln
 from scipy import special
 
 from mle_jax import dist
@@ -19,11 +18,13 @@ from mle_jax.models.family import (
     least_squares,
     offset,
     predictor,
+    sampled,
 )
 from mle_jax.models.fitted import ModelFit
 from mle_jax.models.regression import regress
 from mle_jax.parameters import positive
 from mle_jax.results import Array, InputError
+from mle_jax.tracing import log_factorial
 
 
 def poisson(formula: str, frame: Any, *, exposure: Any = None, **options: Any) -> ModelFit:
@@ -82,16 +83,20 @@ def zero_inflated(
 
 def _poisson(params: Tree, row: Tree) -> Array:
     log_mean = predictor(params, row)
-    return row["y"] * log_mean - jnp.exp(log_mean) - gammaln(row["y"] + 1)
+    return row["y"] * log_mean - jnp.exp(log_mean) - log_factorial(row["y"])
 
 
 def _poisson_start(data: Tree) -> Tree:
     """Regress the log of each rate, drawn halfway to the overall one so that 0 has a log."""
+    data = sampled(data)
     counts, shift = data["y"], np.broadcast_to(offset(data), len(data["y"]))
-    overall = np.log(counts.sum() + 0.5) - special.logsumexp(shift)
+    overall = np.log(counts.sum() + 0.5) - shift.max() - np.log(np.exp(shift - shift.max()).sum())
     with np.errstate(divide="ignore"):
         target = np.logaddexp(np.log(counts) - shift, overall) - np.log(2)
-    return {"coef": least_squares(data["x"], target)}
+    coef = least_squares(data["x"], target)
+    # The mean of logs is too low, so match the total.
+    fitted = np.exp(np.minimum(data["x"] @ coef + shift, 700)).sum()
+    return {"coef": coef + least_squares(data["x"], np.log((counts.sum() + 0.5) / fitted))}
 
 
 def _negative_binomial(params: Tree, row: Tree) -> Array:
@@ -115,6 +120,7 @@ def _inflated(counts: Callable[[Tree, Tree], Array]) -> Callable[[Tree, Tree], A
 
 
 def _zero_start(data: Tree) -> Tree:
+    data = sampled(data)
     share = max(np.mean(data["y"] == 0) / 2, 0.01)
     return {"zero": least_squares(data["z"], special.logit(share))}
 

@@ -82,13 +82,19 @@ def elementwise(function: Callable[[Floats], Floats]) -> Callable[[Floats, Tree,
 log_normal_cdf = calls.elementwise(tracing.log_normal_cdf)
 
 
+def sampled(data: Tree) -> Tree:
+    """Enough rows for a start."""
+    if (count := len(data["y"])) <= _START_ROWS:
+        return data
+    starts = np.linspace(0, count, _START_ROWS, endpoint=False)
+    chosen = starts + np.random.default_rng(0).uniform(0, count / _START_ROWS, _START_ROWS)
+    return {key: column[chosen.astype(int).clip(max=count - 1)] for key, column in data.items()}
+
+
 def least_squares(x: Floats | SparseDesign, target: Array) -> Floats:
-    """Coefficients good enough for a start, from a sample of the rows. Levels start alike."""
+    """Coefficients good enough for a start. Levels start alike."""
     design, target = SparseDesign.of(x), np.broadcast_to(target, len(x))
     sample = design.dense
-    if len(x) > _START_ROWS:
-        chosen = np.random.default_rng(0).choice(len(x), _START_ROWS, replace=False)
-        sample, target = sample[chosen], target[chosen]
     # Without an intercept, the first factor has a column for every level.
     whole = [f.columns for f in design.factors if f.values is None and f.columns.min() >= 0][:1]
     sample = np.hstack([sample, np.ones((len(sample), 1))]) if whole else sample

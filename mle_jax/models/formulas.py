@@ -40,8 +40,8 @@ class Formula:
 
         if not isinstance(text, str):
             raise InputError(f"The formula must be text, such as 'y ~ x'; got {text!r:.60}.")
-        taken = [role for role in roles if isinstance(role, str)]
-        left, parts = syntax.parse(text, frame.names, taken)
+        taken = tuple(role for role in roles if isinstance(role, str))
+        left, parts = syntax.parse(text, tuple(frame.names), taken)
         scope = callers_variables()
         response = None if left is None else Expression.of(left, frame, scope)
         factors = [factor for part in parts for term in part for factor in _varying(term)]

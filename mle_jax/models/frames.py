@@ -46,7 +46,9 @@ class Frame:
         if name not in self._columns:
             if name not in self.names:
                 raise InputError(f"The frame has no column {name!r}. {self.contents()}")
-            self._columns[name] = pd.Series(read_for_pandas(self._table.get_column(name)))
+            self._columns[name] = pd.Series(
+                read_for_pandas(self._table.get_column(name)), copy=False
+            )
         return self._columns[name]
 
     def contents(self) -> str:
@@ -95,6 +97,8 @@ def plain(column: Series) -> Series:
     """A complete column as bool or float64, or as integers if float64 would round them."""
     from pandas.api.types import infer_dtype
 
+    if column.dtype == np.float64:
+        return column
     content = infer_dtype(column)
     if content == "boolean":
         return column.astype(bool)
@@ -113,6 +117,8 @@ def plain(column: Series) -> Series:
 
 def absent(column: Series) -> np.ndarray:
     """Where a column is null, NaN or blank text."""
+    if isinstance(column.dtype, np.dtype) and is_number(column):
+        return np.isnan(column.to_numpy())
     if is_number(column):
         return np.isnan(column.to_numpy(np.float64, na_value=np.nan))
     codes, values = column.factorize()

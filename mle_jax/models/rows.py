@@ -47,6 +47,7 @@ class FormulaRows:
         named = {given[r] if isinstance(given[r], str) else r: roles[r] for r in roles}
         gaps = {name: absent(column) for name, column in (columns | named).items()}
         weights = [~roles[role].isin([0]).to_numpy(bool) for role in roles.keys() & WEIGHTS]
+        gaps = {name: at for name, at in gaps.items() if at.any()}
         keep, dropped = kept_rows(weights, gaps, drop_missing)
         if not (keep := np.broadcast_to(keep, len(frame))).any():
             reason = f" {describe_gaps(gaps)}" if dropped.any() else ""

@@ -5,7 +5,7 @@ This module imports formulaic, so import it lazily.
 """
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from itertools import takewhile
 from typing import Any, NoReturn
 
@@ -17,8 +17,9 @@ from mle_jax.results import InputError
 _MOST_PRODUCTS = 1_000_000  # of terms in a power; formulaic lists them all before it merges any
 
 
+@functools.lru_cache(256)
 def parse(
-    text: str, columns: Sequence[str], taken: Collection[str]
+    text: str, columns: tuple[str, ...], taken: tuple[str, ...]
 ) -> tuple[Any | None, tuple[Any, ...]]:
     """The response's factor, if any, and the terms of each part. `.` leaves out those `taken`."""
     context = {"__formulaic_variables_available__": [n for n in columns if n not in taken]}

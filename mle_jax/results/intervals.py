@@ -49,6 +49,8 @@ def shifted(value: Floats, change: Floats, floor: Any, ceiling: Any) -> Floats:
 
     The step is on the log scale where one limit is finite, and on the logit scale where both are.
     """
+    if np.isinf(floor).all() and np.isinf(ceiling).all():
+        return value + change
     with np.errstate(all="ignore"):
         # As a change from the value, so that distant limits cost no digits.
         below, above, size = np.divide(1, value - floor), np.divide(1, ceiling - value), abs(change)

@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _BLOCKS_A_WORKER = 4
 _BRIEF_BYTES = 2**19
+_SHORT_STREAM_BYTES = 2**26
 _ALIGNMENT = 64
 
 
@@ -73,10 +74,19 @@ def as_block(columns: Sequence[np.ndarray], weights: np.ndarray, density: Densit
     return Block(tuple(typed), _padded(weights, len(weights), density.program.dtype))
 
 
-def padded(rows: Rows, size: int, density: Density, accelerator: Any = None) -> Block:
-    """A block of `size` rows, with the last real one repeated to fill it at weight 0."""
+def padded(
+    rows: Rows, size: int, density: Density, accelerator: Any = None, by_column: bool = False
+) -> Block:
+    """A block of `size` rows, with the last real one repeated to fill it at weight 0.
+
+    `by_column` lays matrices out on the host as NumPy multiplies them fastest.
+    """
     dtype = density.program.dtype
-    place = _padded if accelerator is None else partial(_uploaded, device=accelerator)
+    place = (
+        partial(_padded, by_column=by_column)
+        if accelerator is None
+        else partial(_uploaded, device=accelerator)
+    )
     if len(rows) == size:
         is_plain = rows.is_unweighted
         weights = _ones(size, dtype, accelerator) if is_plain else place(rows.weights, size, dtype)
@@ -88,12 +98,13 @@ def padded(rows: Rows, size: int, density: Density, accelerator: Any = None) -> 
     return Block(tuple(place(column, size, field.dtype) for column, field in pairs), weights)
 
 
-def _padded(column: np.ndarray, size: int, dtype: np.dtype) -> np.ndarray:
+def _padded(column: np.ndarray, size: int, dtype: np.dtype, by_column: bool = False) -> np.ndarray:
     with np.errstate(over="ignore"):
-        if len(column) == size:
+        if len(column) == size and not (by_column and column.ndim > 1):
             # A view, because JAX remembers the precision at which it first met each array object.
             return np.ascontiguousarray(column, dtype).view()
-        filled = aligned((size, *column.shape[1:]), dtype)
+        shape = size, *column.shape[1:]
+        filled = aligned(shape[::-1], dtype).T if by_column else aligned(shape, dtype)
         filled[: len(column)], filled[len(column) :] = column, column[-1]
     return filled
 
@@ -115,8 +126,14 @@ class Blocks:
     """The blocks of one data set. Block i always goes to one worker, so sums repeat exactly."""
 
     def __init__(
-        self, density: Density, dataset: Data, placement: Placement, size: int | None = None
+        self,
+        density: Density,
+        dataset: Data,
+        placement: Placement,
+        size: int | None = None,
+        by_column: bool = False,
     ) -> None:
+        self.by_column = by_column
         self.density, self.dataset, self.placement = density, dataset, placement
         rows, row_bytes = dataset.counts.rows, density.program.row_bytes()
         self.size = size or placement.block_rows(rows, row_bytes)
@@ -155,8 +172,9 @@ class Blocks:
 
     @cached_property
     def _resident(self) -> list[list[DeviceBlock]] | None:
-        """Each worker's blocks, if they fit the memory of its device."""
-        if self.dataset.resident is None or not self.placement.holds(self.data_bytes):
+        """Each worker's blocks, if they fit its device's memory. A short stream is kept too."""
+        is_long = self.dataset.resident is None and self.data_bytes > _SHORT_STREAM_BYTES
+        if is_long or not self.placement.holds(self.data_bytes):
             return None
         return self._shares(list(self._batches()))
 
@@ -175,8 +193,8 @@ class Blocks:
     def _placed(self, rows: Rows, device: Any) -> DeviceBlock:
         if self.placement.accelerated:
             return DeviceBlock(padded(rows, self.size, self.density, device), rows)
-        block = padded(rows, self.size, self.density)
-        if len(self.workers) == 1:
+        block = padded(rows, self.size, self.density, by_column=self.by_column)
+        if len(self.workers) == 1 and not self.by_column:
             with precision(self.density.program.dtype):
                 block = jax.device_put(block, device)
         return DeviceBlock(block, rows)

@@ -21,6 +21,7 @@ from mle_jax.tracing import Predictors, Program, jaxprs, with_short_forms
 
 # A Gram product squares the condition number. Past this, the general route keeps more digits.
 _WORST_CONDITION = 3e4
+_NARROW = 8
 # The kernel of the reduced program that each of `LinearKernels` calls.
 PER_ROW = {
     "linear_rows": "rows",
@@ -135,8 +136,8 @@ class LinearKernels:
         matrices = self.designs(block)
         each, count = np.asarray(self._at(block, matrices, point)), self.predictors.count
         pairs = zip(self._for_each_predictor(matrices), each[:count], strict=True)
-        slots = np.hstack([*(matrix * own[:, None] for matrix, own in pairs), each[count:].T])
-        return np.dot(slots, basis[self.predictors.coordinates])
+        slots = np.vstack([*(matrix.T * own for matrix, own in pairs), each[count:]])
+        return np.dot(slots.T, basis[self.predictors.coordinates])
 
     def _at(self, block: Block, matrices: list[Array], point: Array) -> Any:
         xp, predictors = point.__array_namespace__(), self.predictors
@@ -170,7 +171,14 @@ def gram(matrices: list[Array], in_direct: Array, in_each: Array) -> Array:
 
 
 def _product(left: Array, weights: Array, right: Array, is_square: bool) -> Array:
-    if is_square and isinstance(weights, np.ndarray) and weights.min() >= 0:
+    on_host = is_square and isinstance(weights, np.ndarray)
+    if on_host and 0 < left.shape[1] <= _NARROW and left.strides[0] == left.itemsize:
+        # For so few columns, BLAS spends longer packing a matrix than multiplying it.
+        upper = np.zeros((left.shape[1],) * 2)
+        for k, column in enumerate(left.T):
+            upper[k, k:] = (column * weights) @ left[:, k:]
+        return upper + np.triu(upper, 1).T
+    if on_host and weights.min() >= 0:
         # BLAS does half the work for a matrix times its own transpose.
         scaled = left * np.sqrt(weights)[:, None]
         return np.dot(scaled.T, scaled)

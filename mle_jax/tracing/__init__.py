@@ -3,7 +3,12 @@
 from mle_jax.tracing.caches import recently_made
 from mle_jax.tracing.density import Density, one_number
 from mle_jax.tracing.entrywise import entrywise
-from mle_jax.tracing.gamma import LOG_SQRT_2PI, stirling_error, stirling_error_derivative
+from mle_jax.tracing.gamma import (
+    LOG_SQRT_2PI,
+    log_factorial,
+    stirling_error,
+    stirling_error_derivative,
+)
 from mle_jax.tracing.incomplete import sum_of_terms
 from mle_jax.tracing.indexing import looks_up, marking_bad_indices
 from mle_jax.tracing.overflow import without_overflow
@@ -27,6 +32,7 @@ __all__ = [
     "gain_from_switching",
     "has_switches",
     "identity",
+    "log_factorial",
     "log_normal_cdf",
     "looks_up",
     "marking_bad_indices",

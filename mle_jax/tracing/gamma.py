@@ -31,11 +31,17 @@ def gammaln(x: Array) -> Array:
     """A negative argument is reflected: Γ(x) Γ(-x) = -pi / (x sin(pi x))."""
     size, fraction = abs(x), abs(x - jnp.round(x, 0))
     near, far = size < SHIFT, _raised(size)
-    series = (far - 0.5) * (jnp.log(far) - 1) + (LOG_SQRT_2PI - 0.5) + stirling(1 / far)
+    series = _series(far)
     over_size = jnp.where(near, (size + 7) * polynomial(_RISING[1:], size * (size + 7)), 1 / size)
     reflected = over_size / (fraction * polynomial(_SINC, fraction**2))
     magnitude = series - jnp.log(jnp.where(x < 0, reflected, jnp.where(near, size * over_size, 1)))
     return jnp.where(x < 0, -magnitude, magnitude)
+
+
+def log_factorial(count: Array) -> Array:
+    """For data. Without `gammaln`'s reflection it takes half the time."""
+    x = count + 1
+    return _series(_raised(x)) - jnp.log(jnp.where(x < SHIFT, _rising(x), 1))
 
 
 @jax.custom_jvp
@@ -107,6 +113,11 @@ def stirling(inverse: Array) -> Array:
 def stirling_slope(inverse: Array) -> Array:
     """`stirling_error_derivative` where the series holds."""
     return polynomial(_DIGAMMA, inverse**2)
+
+
+def _series(x: Array) -> Array:
+    """log Γ(x) where the series holds."""
+    return (x - 0.5) * (jnp.log(x) - 1) + (LOG_SQRT_2PI - 0.5) + stirling(1 / x)
 
 
 def _raised(x: Array) -> Array:

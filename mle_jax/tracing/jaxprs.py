@@ -14,6 +14,7 @@ from jax.extend.core import JaxprEqn, Literal, Var
 Jaxpr: TypeAlias = Any
 Rule: TypeAlias = Callable[[JaxprEqn, list[Any]], list[Any]]
 
+PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # The parameters that hold the bodies of each primitive.
 _CONTROL_FLOW = {
     "scan": ["jaxpr"],
@@ -219,6 +220,11 @@ def shape(var: Var | Literal) -> tuple[int, ...]:
 def is_jaxs_own(closed: Jaxpr) -> bool:
     """Whether a nested program is a function of JAX's library, and so never changes."""
     return is_defined_in(closed, os.path.dirname(jax.__file__))
+
+
+def is_from_library(closed: Jaxpr) -> bool:
+    """Likewise, or one of this package's."""
+    return is_jaxs_own(closed) or is_defined_in(closed, PACKAGE)
 
 
 def library_function(eqn: JaxprEqn) -> str:

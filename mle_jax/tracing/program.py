@@ -19,7 +19,6 @@ from mle_jax.tracing.lookups import with_lookups_first
 from mle_jax.tracing.overflow import without_overflow
 from mle_jax.tracing.predictors import find_predictors
 from mle_jax.tracing.special import is_betaln
-from mle_jax.tracing.stale import PACKAGE
 from mle_jax.tracing.traces import detached, identity, trace
 
 # About how many times as wide as its result the incomplete gamma function is inside.
@@ -210,8 +209,7 @@ def shared_program(traced: Jaxpr, constants: list[Var], point: Var, columns: lis
 def _has_custom_rule(eqn: JaxprEqn) -> bool:
     """Whether it has derivatives of the user's own. JAX's and this package's never change."""
     body = eqn.params.get("call_jaxpr")
-    is_known = body and (jaxprs.is_jaxs_own(body) or jaxprs.is_defined_in(body, PACKAGE))
-    return eqn.primitive.name.startswith("custom_") and not is_known
+    return eqn.primitive.name.startswith("custom_") and not (body and jaxprs.is_from_library(body))
 
 
 def _derivative_identity(jaxpr: Jaxpr, inputs: list[Var], point: Var) -> bytes | None:

@@ -40,6 +40,8 @@ def with_short_forms(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
         return [_INCOMPLETE[name](*inputs)]
     if jaxprs.library_function(eqn) == "log_ndtr":
         return [log_normal_cdf(*inputs)]
+    if jaxprs.library_function(eqn) == "logaddexp" and jnp.isrealobj(inputs[0]):
+        return [_logaddexp(*inputs)]
     return [betaln(*inputs)] if is_betaln(eqn) else jaxprs.bind(eqn, inputs)
 
 
@@ -58,13 +60,62 @@ def _quotient_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tu
     return quotient, jnp.broadcast_to(reduce(jnp.add, from_x + from_y), quotient.shape)
 
 
+@jax.custom_jvp
+def _logaddexp(a: Array, b: Array) -> Array:
+    """Its derivatives share its one exponential, where JAX's take two more."""
+    return jax.lax.max(a, b) + jnp.log1p(jnp.exp(-abs(_gap(a, b))))
+
+
+def _gap(a: Array, b: Array) -> Array:
+    """a - b, and 0 for equal infinities."""
+    is_void = jnp.isnan(a - b)
+    return jnp.where(is_void, 0, a) - jnp.where(is_void, 0, b)
+
+
+@jax.custom_jvp
+def _expit(x: Array) -> Array:
+    odds = jnp.exp(-abs(x))
+    return jnp.where(x > 0, 1, odds) / (1 + odds)
+
+
+_logaddexp.defjvps(
+    lambda da, _, a, b: da * _expit(_gap(a, b)), lambda db, _, a, b: db * _expit(-_gap(a, b))
+)
+_expit.defjvps(lambda dx, share, x: dx * (share * _expit(-x)))
+
+
+@jax.custom_jvp
 def log_normal_cdf(z: Array) -> Array:
     """Like `log_ndtr`, whose second derivative has the wrong sign far out on jax 0.10."""
-    # The second derivative squares the tail, so leave erfc well before that underflows.
+    is_far, depth, tail = _normal_tail(z)
+    share = jnp.where(is_far, polynomial(_MILLS, depth**-2) / depth, jnp.where(z > 0, 1, tail))
+    rest = jnp.where(is_far, -(depth**2) / 2 - LOG_SQRT_2PI, 0)
+    return jnp.log(share) + rest + jnp.log1p(jnp.where(z > 0, -tail, 0))
+
+
+@jax.custom_jvp
+def _inverse_mills(z: Array) -> Array:
+    """The normal density over the normal distribution function."""
+    is_far, depth, tail = _normal_tail(z)
+    near = jnp.exp(-(z**2) / 2 - LOG_SQRT_2PI), jnp.where(z > 0, 1 - tail, tail)
+    far = depth, polynomial(_MILLS, depth**-2)
+    return jnp.where(is_far, far[0], near[0]) / jnp.where(is_far, far[1], near[1])
+
+
+def _inverse_mills_jvp(dz: Array, ratio: Array, z: Array) -> Array:
+    # Far out, z + ratio would cancel.
+    is_far, depth, _ = _normal_tail(z)
+    excess = -ratio * depth**-2 * polynomial(_MILLS[1:], depth**-2)
+    return -dz * (ratio * jnp.where(is_far, excess, jnp.where(ratio > 0, z, 0) + ratio))
+
+
+def _normal_tail(z: Array) -> tuple[Array, Array, Array]:
+    """Whether z is low enough for the series, -z if it is, and else the smaller tail's mass."""
     edge = math.sqrt(-math.log(jnp.finfo(z.dtype).tiny) / 2)
-    far, upper = z < -edge, z > 0
-    depth = jnp.where(far, -z, edge)
-    series = jnp.log(polynomial(_MILLS, depth**-2)) - jnp.log(depth) - depth**2 / 2 - LOG_SQRT_2PI
-    tail = jax.lax.erfc(jnp.where(upper, z, jnp.where(far, 0, -z)) / math.sqrt(2)) / 2
-    closed = jnp.where(upper, jnp.log1p(-tail), jnp.log(jnp.where(upper, 1, tail)))
-    return jnp.where(far, series, closed)
+    is_far = z < -edge
+    tail = jax.lax.erfc(jnp.where(is_far, 0, abs(z)) / math.sqrt(2)) / 2
+    return is_far, jnp.where(is_far, -z, edge), tail
+
+
+log_normal_cdf.defjvps(lambda dz, _, z: dz * _inverse_mills(z))
+_inverse_mills.defjvps(_inverse_mills_jvp)

@@ -1,9 +1,8 @@
 """Whether a trace may hold old values of globals, from an inner trace that JAX has cached."""
 
 import gc
-import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,7 +14,6 @@ from jax.extend.core import JaxprEqn
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 
-PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _CACHED_BODIES = ("scan", "while", "cond", "checkpoint", "remat", "remat2")
 _CACHING = (jax.jit, jax.closure_convert, jax.make_jaxpr, jax.lax.custom_root, jnp.frompyfunc)
 # Their code reads none of the user's globals.
@@ -27,14 +25,28 @@ _MOST_OBJECTS = 2000
 
 def may_be_stale(traced: Jaxpr, function: Any) -> bool:
     """Most cached traces show as calls. Inlined ones show only in what `function` refers to."""
-    return any(map(_is_cached_call, jaxprs.calls(traced.eqns))) or _reaches_a_cache(function)
+    return _has_cached_call(traced.eqns) or _reaches_a_cache(function)
+
+
+def _has_cached_call(eqns: Sequence[JaxprEqn]) -> bool:
+    """The jitted functions of this package call none of the user's code."""
+    calls = jaxprs.calls(eqns)
+    jits = (eqn.params["jaxpr"] for eqn in calls if eqn.primitive.name == "jit")
+    ours = (body for body in jits if jaxprs.is_defined_in(body, jaxprs.PACKAGE))
+    within = {id(eqn) for body in ours for eqn in jaxprs.calls(body.eqns)}
+    return any(_is_cached_call(eqn) for eqn in calls if id(eqn) not in within)
 
 
 def _is_cached_call(eqn: JaxprEqn) -> bool:
     if eqn.primitive.name == "jit":
-        return not jaxprs.is_jaxs_own(eqn.params["jaxpr"])
+        return not jaxprs.is_from_library(eqn.params["jaxpr"])
+    # JAX's library chooses some routines by platform.
+    if eqn.params.get("branches_platforms") and all(map(jaxprs.is_jaxs_own, jaxprs.called_by(eqn))):
+        return False
     # The loops of this package are made afresh for each trace.
-    is_ours = eqn.primitive.name == "scan" and jaxprs.is_defined_in(eqn.params["jaxpr"], PACKAGE)
+    is_ours = eqn.primitive.name == "scan" and jaxprs.is_defined_in(
+        eqn.params["jaxpr"], jaxprs.PACKAGE
+    )
     return eqn.primitive.name in _CACHED_BODIES and not is_ours
 
 
@@ -74,7 +86,7 @@ def _attributes(space: Any, names: set[str]) -> list[Any]:
 
 def _caches(item: Any) -> bool:
     if isinstance(item, jax.stages.Wrapped):
-        return not _is_in_library(getattr(item, "__module__", None), {"jax"})
+        return not _is_in_library(getattr(item, "__module__", None), {"jax", "mle_jax"})
     if isinstance(item, jnp.ufunc):
         return not any(item is own for own in vars(jnp).values())
     return any(item is function for function in _CACHING)

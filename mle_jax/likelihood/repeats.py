@@ -1,0 +1,56 @@
+"""Merging rows that are equal, as most counts and binned values are, into one of their weight."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mle_jax.data import Rows
+from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.likelihood.term import Term
+from mle_jax.results import Ints
+
+_SAMPLED_ROWS = 2**10
+# Of the sampled rows. With more distinct ones, merging costs more than it saves.
+_DISTINCT = 0.25
+_MOST_COLUMNS = 4
+
+
+def merged(likelihood: Likelihood) -> Likelihood:
+    """With the same values and derivatives. It must be finite at the start, or is left as it is.
+
+    Messages about impossible rows would otherwise count them wrongly.
+    """
+    terms = tuple(map(_merged, likelihood.terms))
+    if terms == likelihood.terms:
+        return likelihood
+    shorter = likelihood.with_terms(terms)
+    return shorter if np.isfinite(shorter.at(likelihood.parameters.start)) else likelihood
+
+
+def _merged(term: Term) -> Term:
+    rows, fields = term.data.resident, term.density.fields
+    is_narrow = 0 < len(fields) <= _MOST_COLUMNS and not any(field.shape for field in fields)
+    if not (rows and is_narrow and type(term) is Term and term.processes.size == 1):
+        return term
+    if len(rows) < _SAMPLED_ROWS or term.placement.accelerated or term.counts.has_unequal_weights:
+        return term
+    sample = _codes(term.data.few(np.random.default_rng(0), _SAMPLED_ROWS).on_host())
+    if sample.max() > _DISTINCT * len(sample):
+        return term
+    codes = _codes(rows := term.data.held)
+    # Codes count up in the order of their first rows.
+    firsts = np.searchsorted(np.maximum.accumulate(codes), np.arange(codes.max() + 1))
+    counts = np.bincount(codes, None if rows.is_unweighted else rows.frequencies).astype(float)
+    weights = counts * (term.counts.weight / term.counts.examples)
+    distinct = replace(rows[firsts], weights=weights, frequencies=counts, clusters=None)
+    return replace(term.on(distinct, own_blocks=True), scale=term.scale)
+
+
+def _codes(rows: Rows) -> Ints:
+    import pandas as pd
+
+    # By their bits, so that 0 and -0 stay apart.
+    first, *others = (pd.factorize(c.view(f"u{c.itemsize}"))[0] for c in rows.columns)
+    for codes in others:
+        first = pd.factorize(first * (codes.max() + 1) + codes)[0]
+    return first
