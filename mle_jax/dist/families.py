@@ -71,8 +71,11 @@ class Member:
         def gated(a: Array) -> Array:
             return _gated(*jnp.broadcast_arrays(a, used))
 
+        # A gate makes each parameter differ by row, so that even its logarithm is taken for each.
+        if is_guarded(function := self._function(name)):
+            return function(x, *self.args, **self.kwargs)
         args, kwargs = jax.tree.map(gated, ((x, *self.args), self.kwargs))
-        return self._function(name)(*args, **kwargs)
+        return function(*args, **kwargs)
 
     def _function(self, name: str) -> Formula:
         if not hasattr(self.family, name):
