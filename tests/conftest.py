@@ -26,3 +26,9 @@ def accelerator(monkeypatch):
         for module in ("mle_jax.data.device", "mle_jax.runtime.placement"):
             monkeypatch.setattr(f"{module}.is_accelerator", lambda device: True)
     return jax.devices()[0]
+
+
+@pytest.fixture(autouse=True)
+def every_stream_is_long(monkeypatch):
+    """Short streams are kept in memory, which would leave reading them again untested."""
+    monkeypatch.setattr("mle_jax.runtime.blocks._SHORT_STREAM_BYTES", 0)

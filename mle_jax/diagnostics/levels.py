@@ -28,10 +28,10 @@ from mle_jax.results import Bools, Floats, Ints
 from mle_jax.runtime import Undifferentiable
 from mle_jax.solvers import Monitor, Solution, Status
 
-# A runaway's variance grows by more than this with each step, and a regular level's by far less.
-_GROWTH = 1.3
 # As a share of the largest move along a flat direction or a runaway: less is rounding.
 _MOVED = 1e-5
+# Of a gradient, in standard errors.
+_ROUNDING = 1e-11
 # In standard errors of a typical level: how far the probe goes. Then the share that it may miss by.
 _PROBE, _TOLERANCE = 0.01, 0.05
 
@@ -80,14 +80,17 @@ class Elimination:
         if not solution or solution.stopped_short or not (state := levels.at(solution.point)):
             return None
         found = Elimination(likelihood, profiled, solution, entries, state, levels.curvature(state))
-        return found if found._is_maximum() else None
+        return found if solution.is_unbounded or found._is_maximum() else None
 
     @cached_property
     def solution(self) -> Solution:
         parameters, rows = self.likelihood.parameters, self._rows
-        point = _scattered(rows, self._point, parameters.start)
+        point = _scattered(rows, self._levels.final_point(self.state), parameters.start)
         # What no row reaches is flat.
-        by_coordinate = _scattered(rows, self._statuses, np.full(len(point), Status.FLAT))
+        statuses = 0 if self.shared.is_unbounded else self._statuses
+        by_coordinate = _scattered(
+            rows, statuses + np.zeros_like(rows.coordinates), np.full(len(point), Status.FLAT)
+        )
         status = np.zeros(len(parameters.names), np.int8)
         status[parameters.entry_of] = by_coordinate
         before = _scattered(rows, self.state.point, parameters.start)
@@ -96,7 +99,9 @@ class Elimination:
         status[self.entries] = self.shared.status[:-1]
         if self.shared.is_unbounded:
             status[(status == 0) & (parameters.floor < parameters.ceiling)] = Status.BESIDE_COLLAPSE
-        basis = self._basis() if len(point) <= HESSIAN_UP_TO else None
+        basis = None
+        if len(point) <= HESSIAN_UP_TO:
+            basis = np.zeros((len(point),) * 2) if self.shared.is_unbounded else self._basis()
         return self.shared._replace(point=point, basis=basis, status=status)
 
     @property
@@ -129,30 +134,20 @@ class Elimination:
     def _shared_axes(self) -> Floats:
         return np.vstack([self.curvature.response @ self.shared.basis, self.shared.basis])
 
-    @cached_property
-    def _point(self) -> Floats:
-        return self.profiled.terms[0].levels.final_point(self.state)
-
-    @cached_property
-    def _at_start(self) -> BlockCurvature:
-        """Where nothing has run away yet, so that a flat direction is one of the design."""
-        start = self.likelihood.terms[0].placed(self.likelihood.parameters.start)
-        return self._rows.curvature(self._rows.derivatives(start))
+    @property
+    def _levels(self) -> LevelFits:
+        return self.profiled.terms[0].levels
 
     @cached_property
     def _statuses(self) -> Ints:
         """Of each place, and 0 for the shared ones."""
-        now = self.curvature.inner
-        after = self._rows.curvature(self._rows.derivatives(self._point))
-        runs_away = _GROWTH * abs(after.inner.diagonal()) < abs(now.diagonal())
-        runs_away |= after.inner.variances() > _GROWTH * now.variances()
-        is_real = self._rows.layout.coordinates >= 0
-        if (is_flat := (now.flat_direction() != 0) & is_real).any():
-            runs_away |= is_flat & (self._at_start.inner.flat_direction() == 0)
-        table = [(runs_away, Status.RUNAWAY), *self._dragged(), (is_flat, Status.FLAT)]
-        return np.append(
-            np.select(*zip(*table, strict=True)), np.zeros(len(self.shared.point), int)
-        )
+        is_flat = self.curvature.inner.flat_direction() != 0
+        table = [
+            (self._levels.runaways(self.state), Status.RUNAWAY),
+            *self._dragged(),
+            (is_flat, Status.FLAT),
+        ]
+        return np.pad(np.select(*zip(*table, strict=True)), (0, len(self.shared.point)))
 
     def _dragged(self) -> list[tuple[Bools, Status]]:
         """The levels that move with each shared coordinate that runs away or is flat."""
@@ -164,7 +159,7 @@ class Elimination:
         axes = np.eye(len(basis))[:, is_held]
         hessian = self.profiled.hessian(self.shared.point, np.eye(len(basis)))
         axes -= basis @ (basis.T @ hessian @ axes)
-        sizes = np.sqrt(abs(self._at_start.diagonal()))[:, None]
+        sizes = np.sqrt(abs(self._levels.at_start.diagonal()))[:, None]
         moves = abs(np.vstack([self.curvature.response @ axes, axes])) * sizes
         is_moved = (moves > _MOVED * moves.max(axis=0))[: self._count]
         return sorted(zip(is_moved.T, statuses[is_held], strict=True), key=lambda pair: pair[1])
@@ -178,6 +173,11 @@ class Elimination:
         if is_level.any() and (
             rows.term.summand.has_switches or self.state.gradient[:count][is_level].any()
         ):
+            return False
+        # Along a direction that is only nearly flat, the gradient is left over.
+        gradient = self.state.gradient[:count, None]
+        left = abs(gradient - inner.matvec(inner.solve(gradient)))[:, 0]
+        if (left > _ROUNDING * np.sqrt(diagonal))[self._statuses[:count] == Status.FLAT].any():
             return False
         if (inner.signs() < 0).sum() > is_fading.sum():
             return False
@@ -199,7 +199,7 @@ class Elimination:
         after = self._statuses[:count] == Status.RUNAWAY
         # Others may run away with a shared coordinate, which is held for them.
         is_held = (
-            after & (scale**2 < _MOVED * abs(self._at_start.inner.diagonal()))
+            after & (scale**2 < _MOVED * abs(self._levels.at_start.inner.diagonal()))
             if after.any()
             else after
         )

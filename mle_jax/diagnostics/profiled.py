@@ -6,15 +6,25 @@ import numpy as np
 
 from mle_jax.diagnostics.diagnose import diagnose
 from mle_jax.diagnostics.examine import pivots_of
-from mle_jax.diagnostics.inert import Without, marked_flat
-from mle_jax.likelihood import LevelFits, LevelState, Likelihood, rounding
-from mle_jax.results import Floats
+from mle_jax.likelihood import (
+    AT_WORST,
+    COLLAPSED,
+    GROWTH,
+    Derivatives,
+    LevelFits,
+    LevelState,
+    Likelihood,
+    rounding,
+)
+from mle_jax.linalg import norm
+from mle_jax.results import Bools, Floats, InputError
 from mle_jax.solvers import (
     LEVEL,
     Monitor,
     Solution,
     Status,
     WarmStart,
+    holding,
     if_regular,
     maximize,
     minimize,
@@ -29,6 +39,7 @@ _MOVED = 1e-6
 _STALENESS = 3e-8
 # The decrement of the levels under which a diagnosis can read its smallest gains.
 _IN_DIAGNOSIS = 1e-17
+_MOST_PASSES = 3000
 
 
 def profiled_maximum(
@@ -41,32 +52,102 @@ def profiled_maximum(
         return None if needs_search or not len(start) else _diagnosed(likelihood, start)
     if not len(start):
         return Solution.of(likelihood, start, state.value, np.zeros((0, 0)))
-    guess, curvature = state.point[-len(start) :], levels.curvature(state)
-    basis = curvature.schur.basis
-    if basis.any(axis=1).all():
-        return _diagnosed(likelihood, guess, basis)
-    flat = _flat_directions(levels, state) if len(likelihood.terms) == 1 else basis[0, :, :0]
-    if not flat.size:
-        return _diagnosed(likelihood, guess)
-    # Newton's method would follow the rounding along these until no digit is left.
-    held = pivots_of(flat[None])[0]
-    found = _diagnosed(Without(likelihood.terms, likelihood.mode, held=held, start=guess), guess)
-    if found.stopped_short:
+    guess = state.point[-len(start) :]
+    if state.decrement > AT_WORST:
+        return _collapsed(likelihood, guess, state.at.loss)
+    basis = levels.curvature(state).schur.basis
+    if basis.any(axis=1).all() and (found := _if_regular(likelihood, guess, basis)):
         return found
-    found = marked_flat(likelihood, found, held)
-    is_moved = (abs(flat) > _MOVED * abs(flat).max(axis=0)).any(axis=1)
-    found.status[likelihood.parameters.entries_of(is_moved) & (found.status == 0)] = Status.FLAT
+    # A penalty adds curvature that the rows do not show.
+    if len(likelihood.terms) == 1 and (found := _if_explained(likelihood, state)):
+        return found
+    return _if_regular(likelihood, guess) or _diagnosed(likelihood, guess)
+
+
+def _collapsed(likelihood: Likelihood, point: Floats, value: float) -> Solution:
+    found = Solution.unconverged(likelihood, point, value, Status.BESIDE_COLLAPSE)
+    culprits = likelihood.logarithmic & (abs(point - likelihood.parameters.start) > COLLAPSED)
+    found.status[likelihood.parameters.entries_of(culprits)] = Status.COLLAPSE
     return found
 
 
-def _diagnosed(likelihood: Likelihood, guess: Floats, bases: Floats | None = None) -> Solution:
+def _if_regular(
+    likelihood: Likelihood, guess: Floats, bases: Floats | None = None
+) -> Solution | None:
     tolerance = _STALENESS**2 * likelihood.counts.rows
     state = minimize(likelihood, guess[None], bases, steps=8, tolerance=tolerance)
-    if (found := take(if_regular(likelihood, state), 0)).is_regular:
+    found = take(if_regular(likelihood, state), 0)
+    return found if found.is_regular else None
+
+
+def _if_explained(likelihood: Likelihood, state: LevelState) -> Solution | None:
+    """With flat directions and runaways held, if there are any and the rest is regular.
+
+    Along those, the usual diagnosis would refit the levels thousands of times.
+    """
+    levels, parameters = likelihood.term.levels, likelihood.parameters  # type: ignore[attr-defined]
+    guess, flat = state.point[-parameters.size :], _flat_directions(levels, state)
+    held = pivots_of(flat[None])[0]
+    axes, is_fading, further = _fading_directions(levels, state, ~held)
+    held |= pivots_of((axes[:, is_fading] / norm(axes).clip(1e-300)[:, None])[None])[0]
+    if not held.any():
+        return None
+    found = take(holding(likelihood, guess[None], held[None]), 0)
+    if not found.is_regular:
+        return None
+    is_flat = (abs(flat) > _MOVED * abs(flat).max(axis=0)).any(axis=1)
+    fading, regular = (
+        norm(parameters.jacobian(guess, axes[:, at])) for at in (is_fading, ~is_fading)
+    )
+    runs_away = parameters.entries_of(norm(axes[:, is_fading]) > norm(axes[:, ~is_fading])) | (
+        fading > regular
+    )
+    nears_edge = runs_away & (parameters.slack(further) < 0.9 * parameters.slack(guess))
+    table = {
+        Status.EDGE: nears_edge,
+        Status.RUNAWAY: runs_away,
+        Status.FLAT: parameters.entries_of(is_flat),
+    }
+    return found._replace(status=np.select(list(table.values()), list(table)).astype(np.int8))
+
+
+def _fading_directions(
+    levels: LevelFits, state: LevelState, free: Bools
+) -> tuple[Floats, Bools, Floats]:
+    """Axes one standard error long, those that lose curvature over a Newton step, and its end."""
+    rows, curvature = levels.rows, levels.curvature(state)
+    scale = np.sqrt(abs(curvature.corner.diagonal())).clip(1e-300)
+    axes = (np.eye(len(free)) / scale)[:, free]
+
+    def hessian(at: Derivatives, response: Floats) -> Floats:
+        return np.nan_to_num(rows.hessian_along(at, np.vstack([response @ axes, axes])))
+
+    sizes, turn = np.linalg.eigh(hessian(state.at, curvature.response))
+    axes = axes @ turn / np.sqrt(abs(sizes)).clip(1e-15)
+    directions = np.vstack([curvature.response @ axes, axes])
+    further = levels.final_point(state) - directions @ (state.gradient @ directions)
+    at = rows.derivatives(further)
+    ratios, turn = np.linalg.eigh(hessian(at, rows.curvature(at).response))
+    return axes @ turn, (ratios > 0) & (GROWTH * ratios < 1), further[len(rows.layout) :]
+
+
+def _diagnosed(likelihood: Likelihood, guess: Floats) -> Solution:
+    levels, start = likelihood.terms[0].levels, likelihood.parameters.start
+    value, counter = likelihood.at(guess), levels.rows.term.counter
+    levels.tolerance, levels.most_rows = (
+        _IN_DIAGNOSIS,
+        counter.rows + _MOST_PASSES * len(levels.rows.rows),
+    )
+    try:
+        found = diagnose(
+            maximize(likelihood, start, WarmStart(guess), Monitor(start)), Monitor(start)
+        )
+    except InputError:
+        found = None
+    is_complete, levels.most_rows = counter.rows <= levels.most_rows, np.inf
+    if found and is_complete and np.isfinite(found.value):
         return found
-    likelihood.terms[0].levels.tolerance = _IN_DIAGNOSIS
-    monitor = Monitor(start := likelihood.parameters.start)
-    return diagnose(maximize(likelihood, start, WarmStart(guess), monitor), monitor)
+    return Solution.unconverged(likelihood, guess, value, Status.LOST)
 
 
 def _flat_directions(levels: LevelFits, state: LevelState) -> Floats:
@@ -74,7 +155,9 @@ def _flat_directions(levels: LevelFits, state: LevelState) -> Floats:
     curvature = levels.curvature(state)
     scale = np.sqrt(abs(curvature.diagonal()[len(levels.rows.layout) :]))[:, None]
     scale[scale == 0] = 1.0
-    sizes, axes = np.linalg.eigh(curvature.schur.matvec(np.eye(len(scale))) / scale / scale.T)
+    sizes, axes = np.linalg.eigh(
+        np.nan_to_num(curvature.schur.matvec(np.eye(len(scale))) / scale / scale.T)
+    )
     axes = axes[:, np.argsort(abs(sizes))[: (curvature.schur.signs() == 0).sum()]]
     shared = _FAR * len(levels.rows.rows) ** 0.5 * axes / scale
     is_flat = [

@@ -29,10 +29,10 @@ def assemble(
         covariance = inference.covariance(model, likelihood, solution, cov_type)
         problems, n_clusters = problems + covariance.problems, covariance.n_clusters
         factor = inference.natural_factor(parameters, solution, covariance.factor, problems)
-    elif elimination:
+    elif elimination and cov_type != "opg":
         covariance = inference.covariance(model, elimination.profiled, elimination.shared, cov_type)
         problems += covariance.problems
-        variances = _variances(elimination, covariance.factor, cov_type, problems)
+        factor, variances = _beside_levels(elimination, covariance.factor, cov_type, problems)
         n_clusters = covariance.n_clusters
     single_cluster = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
     handle = Handle(likelihood.reread(), solution, model, factor, single_cluster, seed)
@@ -41,7 +41,7 @@ def assemble(
         template=parameters.template,
         names=parameters.names,
         values=parameters.values(solution.point),
-        cov=None if factor is None else factor @ factor.T,
+        cov=None if factor is None or variances is not None else factor @ factor.T,
         variances=variances,
         floor=parameters.floor,
         ceiling=parameters.ceiling,
@@ -59,18 +59,28 @@ def assemble(
     )
 
 
-def _variances(
+def _beside_levels(
     elimination: Elimination, shared: Floats, cov_type: CovType, problems: tuple[Problem, ...]
-) -> Floats:
-    """Of the entries. Levels have observed errors only. `shared` is the others' factor."""
+) -> tuple[Floats, Floats]:
+    """A factor for the entries that are not levels, from that of their coordinates, and variances.
+
+    Those of the levels are known only for observed errors.
+    """
     parameters, solution = elimination.likelihood.parameters, elimination.solution
-    errors = np.sqrt(elimination.variances()) * (1 if cov_type == "observed" else np.nan)
-    found = parameters.jacobian(solution.point, np.ones((parameters.size, 1)))[:, 0]
-    found[parameters.entry_of] *= errors
-    own = elimination.profiled.parameters.jacobian(elimination.shared.point, shared)
-    found[elimination.entries] = np.linalg.norm(own, axis=1)[:-1]
-    found[inference.doubtful(parameters, solution, problems)] = np.nan
-    return found**2
+    own = inference.natural_factor(
+        elimination.profiled.parameters, elimination.shared, shared, problems
+    )[:-1]
+    factor = np.full((len(parameters.names), own.shape[1]), np.nan)
+    factor[parameters.floor == parameters.ceiling] = 0.0
+    factor[elimination.entries] = own
+    errors = np.linalg.norm(factor, axis=1)
+    if cov_type == "observed":
+        levels = ~np.isin(parameters.entry_of, elimination.entries)
+        lengths = (np.sqrt(elimination.variances()) * levels)[:, None]
+        entries = parameters.entry_of[levels]
+        errors[entries] = parameters.jacobian(solution.point, lengths)[entries, 0]
+    errors[solution.status > 0] = np.nan
+    return factor, errors**2
 
 
 def _totals(model: Model, likelihood: Likelihood, solution: Solution) -> dict[str, Any]:

@@ -105,7 +105,7 @@ def fit_terms(
     _check_has_rows(model, likelihood)
     check_functions(likelihood)
     if absorbed := model.terms[0].spec.absorbed:
-        likelihood = searcher = absorb(likelihood, absorbed)
+        likelihood = searcher = absorb(likelihood, model.terms[0])
     elif in_float32:
         twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
         searcher = likelihood.with_terms(twins)

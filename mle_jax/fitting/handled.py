@@ -26,13 +26,14 @@ class Handled(Estimate):
     @property
     def cov_factor(self) -> Floats:
         """A matrix whose outer product is `cov`. It keeps digits that `cov` itself may lose."""
+        if self._handle is not None and self._handle.factor is not None:
+            return self._handle.factor
         if self.cov is None:
             raise InputError(
                 "A fit of more than 2,000 free parameters has no covariance. Errors on request "
                 'need cov_type="observed", and the fit as mle.fit returned it, with its data.'
             )
-        factor = None if self._handle is None else self._handle.factor
-        return inference.factor_of(self.cov) if factor is None else factor
+        return inference.factor_of(self.cov)
 
     @property
     def has_errors_on_request(self) -> bool:

@@ -135,9 +135,15 @@ class Route:
         if monitor.is_over:
             return self._as_it_stands(likelihood, start, monitor.best, Status.OUT_OF_STEPS)
         solution = self._as_it_stands(likelihood, start, guess.point, Status.STALLED)
-        if solution.is_regular:
-            running = runs_away(likelihood, guess.point, guess.earlier)
-            solution.status[likelihood.parameters.entry_of[running]] = Status.RUNAWAY
+        if (
+            solution.is_regular
+            and (running := runs_away(likelihood, guess.point, guess.earlier)).any()
+        ):
+            parameters = likelihood.parameters
+            nears_edge = parameters.slack(guess.point) < parameters.slack(guess.earlier) / 2
+            running &= ~(parameters.logarithmic & nears_edge.any())
+            solution.status[parameters.entry_of[running]] = Status.RUNAWAY
+            solution.status[nears_edge] = Status.EDGE
         return solution
 
     def _trained(

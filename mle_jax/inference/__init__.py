@@ -8,7 +8,7 @@ from mle_jax.inference.bootstrap import (
     check_inside_support,
     percentile_interval,
 )
-from mle_jax.inference.covariance import covariance, doubtful, effective_parameters, natural_factor
+from mle_jax.inference.covariance import covariance, effective_parameters, natural_factor
 from mle_jax.inference.delta import delta_interval
 from mle_jax.inference.edges import find_edges
 from mle_jax.inference.handle import Handle
@@ -42,7 +42,6 @@ __all__ = [
     "covariance",
     "covariances",
     "delta_interval",
-    "doubtful",
     "each_at_its_own_point",
     "effective_parameters",
     "errors_on_request",

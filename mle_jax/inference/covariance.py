@@ -9,7 +9,7 @@ from mle_jax.data import Counts
 from mle_jax.likelihood import Likelihood, Model
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
-from mle_jax.results import Bools, CovType, Floats, Problem, listing
+from mle_jax.results import CovType, Floats, Problem, listing
 from mle_jax.solvers import Solution, Status, typical_weights
 
 if TYPE_CHECKING:
@@ -180,11 +180,7 @@ def natural_factor(
     """A factor of the entries' covariance, with a row of NaN for each that a problem touches."""
     point = solution.point
     natural = parameters.jacobian(point, factor if factor.size else np.zeros((len(point), 1)))
-    natural[doubtful(parameters, solution, problems)] = np.nan
+    doubtful = {name for problem in problems for name in problem.parameters}
+    natural[[name in doubtful for name in parameters.names]] = np.nan
+    natural[solution.status > 0] = np.nan
     return natural
-
-
-def doubtful(parameters: Parameters, solution: Solution, problems: tuple[Problem, ...]) -> Bools:
-    """The entries that a problem touches."""
-    named = {name for problem in problems for name in problem.parameters}
-    return (solution.status > 0) | (bool(named) and [name in named for name in parameters.names])

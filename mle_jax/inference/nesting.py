@@ -58,10 +58,6 @@ def _not_nested(null: Estimate, full: Estimate) -> str | None:
         return f"is not nested in the full model: one is {null.family} and the other {full.family}"
     if extra := null.template.keys() - full.template.keys():
         return f"is not nested in the full model, which lacks {listing(sorted(extra))}"
-    if extra := set(null.absorbed) - set(full.absorbed):
-        return (
-            f"may not be nested in the full model, which does not absorb {listing(sorted(extra))}"
-        )
     if null.cov is None or full.cov is None:
         return "may not be nested: that is not checked above 2,000 parameters"
     held = {name: null.values[i] if null.fixed[i] else None for i, name in enumerate(null.names)}
@@ -71,8 +67,17 @@ def _not_nested(null: Estimate, full: Estimate) -> str | None:
     ours, theirs = _sums(null), _sums(full)
     if ours and theirs and _named(null) != _named(full):
         return "is not nested in the full model: they differ in which rows are censored"
+    absorbed = [
+        [side.pop(key) for key in list(side) if key.startswith("absorbed[")]
+        for side in (ours, theirs)
+    ]
+    for name, sums in zip(null.absorbed, absorbed[0], strict=False):
+        if not any(have_same_values(sums, other) for other in absorbed[1]):
+            return f"may not be nested in the full model, which does not absorb {name} as it does"
     is_aligned = bool(ours and theirs) and np.allclose(ours["y"], theirs["y"], 1e-11, 0)
-    if is_aligned and (spans := _spans(null, full)) is not None:
+    spans = _spans(null, full) if is_aligned else None
+    # A sketch does not show what absorbed factors span.
+    if spans or (spans is not None and not full.absorbed):
         return None if spans else "is not nested: the full model cannot reproduce its terms"
     if ours and theirs and _has_columns(theirs, ours):
         return None

@@ -1,7 +1,7 @@
 """Making sure that likelihoods to be compared are likelihoods of the same rows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -57,7 +57,7 @@ def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Si
     ]
     if handle.outcome is None and term.spec.wrapper is None and likelihood.data_terms:
         described = outcomes(likelihood.term, handle.solution.point)
-    columns = (
+    columns: Any = (
         ColumnSums(
             field.name,
             not field.shape and bool(field.path) and isinstance(field.path[-1], str),
@@ -66,9 +66,20 @@ def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Si
         )
         for field, total, found in zip(fields, sums, described, strict=True)
     )
+    columns = (*columns, *_absorbed(term))
     return Signature(
         tuple(column for column in columns if len(column.sums)), likelihood.processes.sum(kept)
     )
+
+
+def _absorbed(term: Observations) -> Iterator[ColumnSums]:
+    """For each absorbed factor, sums of its levels' total outcomes, which ignore their labels."""
+    for number, factor in enumerate(term.spec.absorbed.factors if term.spec.absorbed else ()):
+        rows = term.data.held
+        outcome = rows.columns[[field.path for field in term.schema.fields].index(("y",))]
+        totals = np.bincount(factor.codes[rows.positions], rows.weights * (1 + abs(outcome)))
+        sums = [np.sum(totals**power) for power in (0.5, 1, 2, 1.5, 1)]
+        yield ColumnSums(f"absorbed[{number}]", False, np.array([sums]))
 
 
 def _as_matrix(column: Any) -> SparseDesign:
@@ -162,7 +173,8 @@ def _is_in_doubt(ours: Signature, theirs: Signature) -> bool:
 
 
 def _varying(signature: Signature, widest: float = np.inf) -> list[Floats]:
-    narrow = (column.sums for column in signature.columns if len(column.sums) <= widest)
+    own = (column for column in signature.columns if not column.name.startswith("absorbed["))
+    narrow = (column.sums for column in own if len(column.sums) <= widest)
     return [row for sums in narrow for row in sums if not _is_constant(row)]
 
 

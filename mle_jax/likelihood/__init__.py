@@ -3,9 +3,10 @@
 from mle_jax.likelihood.absorbed import absorb
 from mle_jax.likelihood.batch import TermBatch, tile_rows
 from mle_jax.likelihood.checks import check_functions, check_indices, check_is_logarithm
-from mle_jax.likelihood.indexed import IndexedTerm, LevelFits, ProfiledTerm
-from mle_jax.likelihood.level_search import LevelState
-from mle_jax.likelihood.levels import MOST_ROW_DERIVATIVES, IndexedRows
+from mle_jax.likelihood.indexed import IndexedTerm, ProfiledTerm
+from mle_jax.likelihood.level_fits import GROWTH, LevelFits
+from mle_jax.likelihood.level_search import AT_WORST, COLLAPSED, LevelState
+from mle_jax.likelihood.levels import MOST_ROW_DERIVATIVES, Derivatives, IndexedRows
 from mle_jax.likelihood.likelihood import Likelihood, common_scale
 from mle_jax.likelihood.model import Model, naming_term
 from mle_jax.likelihood.objective import (
@@ -37,11 +38,15 @@ from mle_jax.likelihood.wrappers import (
 )
 
 __all__ = [
+    "AT_WORST",
+    "COLLAPSED",
+    "GROWTH",
     "LOG_STRIDE",
     "MODES",
     "MOST_ROW_DERIVATIVES",
     "Absorbed",
     "DerivativeMode",
+    "Derivatives",
     "FormulaDensity",
     "Grouped",
     "IndexedRows",

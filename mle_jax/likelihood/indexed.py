@@ -8,17 +8,14 @@ from typing import Any, TypeVar, final
 import numpy as np
 
 from mle_jax.data import Rows
-from mle_jax.likelihood.level_search import TOLERANCE, LevelState, search_levels
+from mle_jax.likelihood.level_fits import LevelFits
 from mle_jax.likelihood.levels import Derivatives, IndexedRows
 from mle_jax.likelihood.term import Term
-from mle_jax.linalg import BlockCurvature
 from mle_jax.parameters import Parameters
-from mle_jax.results import Bools, Floats
+from mle_jax.results import Floats
 from mle_jax.runtime import GradientMode, is_well_conditioned
 
 T = TypeVar("T")
-# In squared standard errors of one row: a move so short that the Hessian stays as it is.
-_UNMOVED = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,60 +110,6 @@ class IndexedTerm(Term):
     def _in_basis(self, point: Floats, at: Derivatives, basis: Floats) -> Floats:
         directions = self.directions(point, basis)
         return directions.T @ self.indexed.curvature(at).matvec(directions)
-
-
-class LevelFits:
-    """The best levels for each point of the shared coordinates, each found from the best so far."""
-
-    def __init__(self, rows: IndexedRows, start: Floats) -> None:
-        self.rows, self.start, self.tolerance = rows, start, TOLERANCE
-        self._best: LevelState | None = None
-        self._last: LevelState | None = None
-        self._exact: tuple[Floats, BlockCurvature] | None = None
-
-    def search(
-        self, logarithmic: Bools, on_step: Callable[[Floats, float], None]
-    ) -> LevelState | None:
-        """A stationary point, found in the levels and the shared coordinates together."""
-        found = search_levels(self.rows, self.start, None, self.tolerance, logarithmic, on_step)
-        if found is None:
-            return None
-        # What the shared coordinates have left to gain is not part of a profile's value.
-        self._best = self._last = found._replace(decrement=0.0)
-        return self._best
-
-    def at(self, shared: Floats) -> LevelState | None:
-        """None if the search fails there."""
-        best, levels = self._best, len(self.rows.layout)
-        for known in (self._last, best):
-            if known and np.array_equal(known.point[levels:], shared):
-                return known
-        if best is None:
-            found = search_levels(self.rows, np.append(self.start[:levels], shared))
-        else:
-            curvature = self.curvature(best) if self._exact is None else self._exact[1]
-            moved = best.point[:levels] + curvature.response @ (shared - best.point[levels:])
-            found = search_levels(self.rows, np.append(moved, shared), curvature, self.tolerance)
-        if found and not (best and best.value < found.value):
-            self._best = found
-        self._last = found
-        return found
-
-    def final_point(self, state: LevelState) -> Floats:
-        """After one more Newton step of the levels, which near their best needs no check."""
-        point, count = state.point.copy(), len(self.rows.layout)
-        step = self.curvature(state).inner.solve(state.gradient[:count, None])
-        point[:count] -= np.nan_to_num(step[:, 0])
-        return point
-
-    def curvature(self, state: LevelState) -> BlockCurvature:
-        """The Hessian there, without damping."""
-        if self._exact is not None:
-            move, curvature = (state.point - self._exact[0])[:, None], self._exact[1]
-            if abs(move * curvature.matvec(move)).sum() < _UNMOVED * len(self.rows.rows):
-                return curvature
-        self._exact = state.point, self.rows.curvature(state.at)
-        return self._exact[1]
 
 
 @final

@@ -13,8 +13,10 @@ from mle_jax.results import Bools, Floats
 
 # The decrement at which the search is done. A level that runs away then has as little to gain.
 TOLERANCE = 1e-9
-# One that will do where rounding stops all progress.
-_AT_WORST = 1e-6
+# How far a logarithm goes before rounding takes over.
+COLLAPSED = 28.0
+# A decrement that will do where rounding stops all progress.
+AT_WORST = 1e-6
 _MOST_STEPS, _MOST_HALVINGS = 150, 30
 # A Hessian is used again as long as each step shrinks the decrement by this factor.
 _CONTRACTION = 25
@@ -49,9 +51,12 @@ def search_levels(
     logarithmic: Bools | None = None,
     on_step: Callable[[Floats, float], None] = lambda point, value: None,
 ) -> LevelState | None:
-    """A stationary point, or None. Given `logarithmic`, the shared coordinates move too."""
+    """A stationary point, or None. Given `logarithmic`, the shared coordinates move too.
+
+    It then also ends where a scale has all but vanished, with a decrement that is not small.
+    """
     at, reach, levels = rows.derivatives(point), _FIRST_REACH, len(rows.layout)
-    last = gain = np.inf
+    start, last, gain = point, np.inf, np.inf
 
     def newton_step(curvature: BlockCurvature) -> tuple[Floats, float]:
         step, moving = np.zeros_like(point), slice(levels if logarithmic is None else None)
@@ -70,7 +75,9 @@ def search_levels(
         slack = 10 * rounding(at.loss)
         if not decrement > tolerance or (gain < slack and decrement > last / 2):
             found = LevelState(point, at, gradient, curvature, decrement)
-            return found if decrement < _AT_WORST else None
+            return found if decrement < AT_WORST else None
+        if logarithmic is not None and (abs(point - start)[logarithmic] > COLLAPSED).any():
+            return LevelState(point, at, gradient, curvature, decrement)
         longest = 0.0 if logarithmic is None else abs(step[logarithmic]).max(initial=0.0)
         length = LOG_STRIDE / max(longest, LOG_STRIDE)
         for _ in range(_MOST_HALVINGS):

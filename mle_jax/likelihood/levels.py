@@ -80,19 +80,12 @@ class IndexedRows:
     direct: Ints
 
     @staticmethod
-    def of(term: Term, absorbed: Sequence[Factor] = ()) -> "IndexedRows":
-        """The `absorbed` factors add to each predictor of the first product, with new levels.
-
-        The term must then have no factors of its own.
-        """
+    def of(term: Term, absorbed: Sequence[Sequence[Factor]] = ()) -> "IndexedRows":
+        """`absorbed` has factors to add to the first predictors. The term must then have none."""
         predictors, size = _predictors(term), term.density.program.size
         designs = _designs(term)
-        first = predictors.products[0].coordinates.shape[1] if absorbed else 0
-        total = 1 + max((factor.columns.max() for factor in absorbed), default=0)
-        for k in range(first):
-            places = np.append(size + np.arange(total) * first + k, -1)
-            own = (factor._replace(columns=places[factor.columns]) for factor in absorbed)
-            designs[k] = replace(designs[k], factors=(*designs[k].factors, *own))
+        for k, factors in enumerate(absorbed):
+            designs[k] = replace(designs[k], factors=tuple(factors))
         owners = [k for k, design in enumerate(designs) for _ in design.factors]
         layout = LevelLayout.of([factor for design in designs for factor in design.factors])
         used = np.concatenate([predictors.direct, *(design.columns for design in designs)])
@@ -318,8 +311,9 @@ def _designs(term: Term) -> list[SparseDesign]:
     if predictors.lookups or any(matrix is None for matrix in matrices):
         matrices = _computed(term)
     found = [
-        SparseDesign.of(matrix).moved(coordinates, program.size)
+        SparseDesign.of(each).moved(coordinates, program.size)
         for matrix, product in zip(matrices, predictors.products, strict=False)
+        for each in (np.moveaxis(matrix, 1, 0) if matrix.ndim == 3 else [matrix])
         for coordinates in product.coordinates.T
     ]
     for reached in (each for matrix in matrices[len(predictors.products) :] for each in matrix.T):

@@ -19,7 +19,7 @@ from mle_jax.data import (
 )
 from mle_jax.likelihood.padding import padded_summands, row_fields
 from mle_jax.likelihood.summands import Summand, Tracing, no_data
-from mle_jax.likelihood.wrappers import Absorbed, FormulaDensity, Sequential, Wrapper
+from mle_jax.likelihood.wrappers import Absorbed, FormulaDensity, Grouped, Sequential, Wrapper
 from mle_jax.results import InputError, Ints
 
 
@@ -39,7 +39,8 @@ class TermSpec:
 
     @property
     def absorbed(self) -> Absorbed | None:
-        return self.log_density.absorbed if isinstance(self.log_density, FormulaDensity) else None
+        can_absorb = isinstance(self.log_density, FormulaDensity | Grouped)
+        return self.log_density.absorbed if can_absorb else None
 
     @property
     def is_series(self) -> bool:

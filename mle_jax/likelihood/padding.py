@@ -10,7 +10,7 @@ import numpy as np
 from mle_jax.data import Column, Data, Field, InputTable, Rows, Schema, Units, padded_lengths
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.summands import Summand, Tracing
-from mle_jax.likelihood.wrappers import Sequential, Wrapper
+from mle_jax.likelihood.wrappers import Grouped, Sequential, Wrapper
 from mle_jax.results import Array, Floats, InputError, Ints, listing, trees
 from mle_jax.runtime import Placement
 from mle_jax.tracing import Density
@@ -63,6 +63,9 @@ def padded_summands(
         )
 
     summands, parts, buckets = [], [], units.buckets()
+    if isinstance(wrapper, Grouped) and wrapper.absorbed:
+        # Levels are refitted within one summand.
+        buckets = [(buckets[-1][0], np.arange(len(units.sizes)))]
     for length, chosen in buckets:
         summand = traced(length)
         if isinstance(wrapper, Sequential):

@@ -152,7 +152,7 @@ class Term:
     def _route(self, kernel: str, mode: GradientMode) -> str:
         """The kernel's name, or that of its like through the linear predictors."""
         program, linear = self.density.program, f"linear_{kernel}"
-        if not (predictors := program.predictors) or predictors.lookups or mode != "reverse":
+        if not (predictors := program.predictors) or not predictors.are_plain or mode != "reverse":
             return kernel
         # With few columns one fused kernel is faster, but would be compiled for each formula.
         is_wide = program.size >= 2 * (predictors.count + len(predictors.direct) + 1)

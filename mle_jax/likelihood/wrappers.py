@@ -13,6 +13,18 @@ from mle_jax.results import Array, Floats, InputError
 from mle_jax.tracing import one_number, unjitted
 
 
+class Absorbed(NamedTuple):
+    """Factors whose levels add to a term's first linear predictor, and are not reported.
+
+    Attributes:
+        factors: With a code for every row of the data. Their columns count on from one to the next.
+        start: That of each level of the first factor, for each predictor. The others start at 0.
+    """
+
+    factors: tuple[Factor, ...]
+    start: Floats
+
+
 class Wrapper(ABC):
     """A log-density of rows that belong together.
 
@@ -40,6 +52,7 @@ class Grouped(Wrapper):
 
     function: Callable[[Any, Any, Array], Any]
     by: tuple[Any, ...]
+    absorbed: Absorbed | None = None
 
     def of_unit(self, params: Any, rows: Any, mask: Array) -> Array:
         return self.function(params, rows, mask)
@@ -145,18 +158,6 @@ def _keys(by: Any) -> tuple[Any, ...]:
     if not all(isinstance(key, str | int) for key in keys):
         raise InputError("by must name a column or several. Put the labels in the data.")
     return keys
-
-
-class Absorbed(NamedTuple):
-    """Factors whose levels add to a term's first linear predictor, and are not reported.
-
-    Attributes:
-        factors: With a code for every row of the data. Their columns count on from one to the next.
-        start: That of each level of the first factor, for each predictor. The others start at 0.
-    """
-
-    factors: tuple[Factor, ...]
-    start: Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -77,7 +77,7 @@ class DenseCurvature(Curvature):
 
     Attributes:
         blocks: With shape (blocks, size, size).
-        before: The diagonal of the matrix from which these were left by elimination, if they were.
+        before: The diagonal of the matrix from which these were left, if terms have cancelled.
     """
 
     blocks: Floats
@@ -129,12 +129,14 @@ class BlockCurvature(Curvature):
         border: The Hessian between the two parts. It may be sparse, if `inner` is in blocks.
         corner: That of the rest, which may be sparse too.
         tolerance: For conjugate gradients, if the rest is too large to factor.
+        before: As in `DenseCurvature`, for the corner.
     """
 
     inner: Curvature
     border: Any
     corner: Any
     tolerance: float = 0.0
+    before: Floats | None = None
 
     def matvec(self, vectors: Floats) -> Floats:
         own, rest = np.split(vectors, self.border.shape[:1])
@@ -145,7 +147,9 @@ class BlockCurvature(Curvature):
     def solve(self, vectors: Floats) -> Floats:
         own, rest = np.split(vectors, self.border.shape[:1])
         refitted = self.inner.solve(own)
-        rest = self.schur.solve(rest - self.border.T @ refitted)
+        left = rest - self.border.T @ refitted
+        # Conjugate gradients cannot solve for what is only rounding.
+        rest = self.schur.solve(np.where(abs(left) < _FLAT / 10 * abs(rest), 0.0, left))
         if not sparse.issparse(self.border):
             return np.vstack([refitted + self.response @ rest, rest])
         return np.vstack([self.inner.solve(own - self.border @ rest), rest])
@@ -175,7 +179,7 @@ class BlockCurvature(Curvature):
     @cached_property
     def schur(self) -> Curvature:
         """The curvature of the rest, with the inner part refitted."""
-        diagonal = self.corner.diagonal()
+        diagonal = self.corner.diagonal() if self.before is None else self.before
         if not sparse.issparse(self.border):
             matrix = self.corner + self.border.T @ self.response
         elif len(diagonal) <= HESSIAN_UP_TO:

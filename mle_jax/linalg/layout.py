@@ -122,13 +122,16 @@ class LevelLayout:
                 between.append(values)
             else:
                 among += [(values, one - size, other - size) for one, other in sides]
+        # Factors that share levels can cancel, and what is left is then only rounding.
+        before = abs(self.diagonal(entries)) + abs(ridge)
+        inner = DenseCurvature(blocks, before[:size].reshape(count, width))
         if not len(rest):
-            return DenseCurvature(blocks)
+            return inner
         order, *places = self._border_pattern
         border = sparse.csr_array((np.concatenate(between)[order], *places), (size, len(rest)))
         values, *places = map(np.concatenate, zip(*among, strict=True))
         corner = sparse.csr_array((values, tuple(places)), (len(rest),) * 2)
-        return BlockCurvature(DenseCurvature(blocks), border, corner, tolerance)
+        return BlockCurvature(inner, border, corner, tolerance, before[size:])
 
     @cached_property
     def _border_pattern(self) -> tuple[Ints, Ints, Ints]:

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from mle_jax.data import Factor
 from mle_jax.inference import Handle
-from mle_jax.likelihood import MOST_ROW_DERIVATIVES, Absorbed, ProfiledTerm
+from mle_jax.likelihood import Absorbed, ProfiledTerm
 from mle_jax.models.family import Family, Tree
 from mle_jax.models.limits import check_levels
 from mle_jax.models.rows import FormulaRows
@@ -22,15 +22,12 @@ _FEWEST_ROWS = 10
 _CANCELLED = 1e-6
 
 
-def absorbed_names(absorb: Any, family: Family, options: Mapping[str, Any]) -> list[str]:
+def absorbed_names(absorb: Any, options: Mapping[str, Any]) -> list[str]:
     names = [] if absorb is None else list(absorb) if isinstance(absorb, list | tuple) else [absorb]
     if not all(isinstance(name, str) for name in names):
         raise InputError("absorb must name a column or several. Put the labels in the frame.")
-    if names and family.for_data:
-        raise InputError(
-            "conditional_logit absorbs the sets of by=, and no other factor. Write a factor that "
-            "varies within the sets in the formula, as C(name)."
-        )
+    if names and options.get("cov_type") == "opg":
+        raise InputError('With absorb there are no opg errors. Use the default, or "robust".')
     for keyword in ("optimizer", "max_steps") if names else ():
         if options.get(keyword) is not None:
             raise InputError(f"Absorbed factors have a solver of their own. Leave out {keyword}=.")
@@ -64,12 +61,7 @@ class Levels:
         return is_kept
 
     def for_fit(self, rows: FormulaRows, family: Family, intercept: Floats) -> Absorbed:
-        """Cut points stand in for an intercept, so there the first row's levels are held at 0."""
-        if len(intercept) ** 2 * len(rows) > MOST_ROW_DERIVATIVES or len(intercept) > 32:
-            raise InputError(
-                f"With absorb, the response has at most 33 levels, and the rows times the square "
-                f"of that are at most {MOST_ROW_DERIVATIVES:,}. Merge levels of the response."
-            )
+        """In a family with no intercept, the first row's levels are held at 0."""
         factors, first = [], 0
         for codes, labels in zip(self.codes, self.labels.values(), strict=True):
             columns = np.arange(first, first := first + len(labels))
@@ -90,6 +82,7 @@ class Effects:
         flat: Likewise, a random direction in which the effects can move and fit as well.
         rank: How many of them the data determine.
         nested: How many belong to factors that lie within the clusters, less one for each.
+        runaways: How many run off to infinity, although they were not set aside.
     """
 
     labels: dict[str, Any]
@@ -97,6 +90,7 @@ class Effects:
     flat: list[Floats]
     rank: int
     nested: int
+    runaways: int
 
     @staticmethod
     def of(handle: Handle, met: Levels, fitted: Levels, width: int) -> "Effects":
@@ -124,7 +118,7 @@ class Effects:
 
         flat, rank = np.zeros(count), int((places >= 0).sum())
         state = term.levels.at(point)
-        if len(sizes) > 1 and state:
+        if state:
             curvature = term.levels.curvature(state).inner
             flat, signs = curvature.flat_direction(), curvature.signs()
             rank = (
@@ -132,9 +126,12 @@ class Effects:
                 if not np.isnan(signs).any()
                 else rank - width * _redundant(fitted, rank < count)
             )
-        nested = _nested(fitted, term.indexed.rows.clusters)
+        nested = _nested(fitted, handle.model.terms[0].data.held.clusters)
+        runaways = 0
+        if state and _has_fading_rows(state.at.in_each):
+            runaways = int(term.levels.runaways(state).sum())
         values = term.levels.final_point(state) if state else flat * np.nan
-        return Effects(labels, by_factor(values), by_factor(flat), rank, nested)
+        return Effects(labels, by_factor(values), by_factor(flat), rank, nested, runaways)
 
     def of_rows(self, rows: FormulaRows) -> Floats:
         """The sum of each row's effects. NaN where the fitted rows do not determine it."""
@@ -172,6 +169,11 @@ def without_intercept(family: Family, data: Tree) -> tuple[Tree, Tree, Floats]:
     return data | {"x": data["x"][:, count:]}, start | {"coef": start["coef"][count:]}, intercept
 
 
+def _has_fading_rows(in_each: Floats) -> bool:
+    curvatures = abs(np.diagonal(in_each))
+    return bool((curvatures < _CANCELLED * curvatures.mean()).any())
+
+
 def _redundant(levels: Levels, has_references: bool) -> int:
     """One for each connected group of levels. That is exact for two factors, and else a bound."""
     from scipy.sparse.csgraph import connected_components
@@ -198,7 +200,7 @@ def _nested(levels: Levels, clusters: Any) -> int:
     return total
 
 
-def notes(met: Levels, fitted: Levels) -> list[str]:
+def notes(met: Levels, fitted: Levels, runaways: int) -> list[str]:
     sizes = (f"{name} ({len(labels):,} levels)" for name, labels in fitted.labels.items())
     found = [f"Absorbed {listing(sizes)}. The errors, AIC and BIC allow for them."]
     lost = {name: len(labels) - len(fitted.labels[name]) for name, labels in met.labels.items()}
@@ -206,6 +208,11 @@ def notes(met: Levels, fitted: Levels) -> list[str]:
         found.append(
             f"Levels whose outcome never varies were set aside: {listing(counts)}, "
             f"with {len(met.codes[0]) - len(fitted.codes[0]):,} rows, which n leaves out."
+        )
+    if runaways:
+        found.append(
+            f"{runaways:,} of the effects run off to infinity, and show only where the search "
+            "stopped. The rows that they fit perfectly count in n, and move no estimate."
         )
     return found
 
@@ -217,7 +224,7 @@ def incidental(family: Family, fit: Estimate, levels: int) -> tuple[Problem, ...
     is_biased = (abs(fit.values) > rows * fit.errors * (1 + (fit.floor == 0))) & ~fit.fixed
     if family.absorbs_consistently or not (rows < _FEWEST_ROWS or is_biased.any()):
         return ()
-    is_binary = family.kind == "binary"
+    is_binary = family.kind == "binary" and not family.set_keys
     message = (
         f"The absorbed factors have only {rows:.3g} rows for each level. In this model that biases "
         "the estimates and their errors, however many levels there are. Use random effects, or "

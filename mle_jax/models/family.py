@@ -62,7 +62,7 @@ class Family(NamedTuple):
 
 
 COEFFICIENTS = {"x": "coef", "z": "zero"}
-OFFSETS = ("offset", "log_exposure")
+OFFSETS = ("offset", "log_exposure", "effects")
 
 
 def offset(row: Tree) -> Array:

@@ -82,6 +82,8 @@ class ModelFit(Fit):
                 "Absorbed levels have no errors, so predict has no level. Write the factors in the "
                 "formula instead."
             )
+        if self.cov is None:
+            raise InputError("Above 2,000 parameters predict has no level. Use fit.derive.")
         errors = prediction.link_errors(family.link, params, data, self.cov_factor, link[0].size)
         low, high = wald_interval(link, errors.reshape(link.shape), level, df=self.df_resid)
         ends = {"estimate": link, "low": low, "high": high}
@@ -144,9 +146,10 @@ class ModelFit(Fit):
             absorbed = listing(map(repr, self.absorbed)) or "none"
             raise InputError(f"{name!r} is not among the absorbed factors: {absorbed}.")
         values, index = effects.values[self.absorbed.index(name)], effects.labels[name].rename(name)
+        order = (index.astype(str) if index.inferred_type.startswith("mixed") else index).argsort()
         if model.family.kind == "nominal":
-            return pd.DataFrame(values, index, model.response.levels[1:]).sort_index()
-        return pd.Series(values[:, 0], index, name="effect").sort_index()
+            return pd.DataFrame(values, index, model.response.levels[1:]).iloc[order]
+        return pd.Series(values[:, 0], index, name="effect").iloc[order]
 
     def _read(
         self, frame: Frame, given: Mapping[str, Any], missing: Missing, with_response: bool

@@ -37,7 +37,7 @@ def regress(
     own = _given(offset=options.pop("offset", None), **columns)
     passed = _given(**{role: options.get(role) for role in Roles._fields})
     missing, table = options.get("missing", "raise"), Frame(frame)
-    names = absorbing.absorbed_names(options.pop("absorb", None), family, options)
+    names = absorbing.absorbed_names(options.pop("absorb", None), options)
     parsed = Formula.parse(formula, table, [*own.values(), *passed.values(), *names])
     rows = FormulaRows.of(table, [*parsed.columns(), *names], own | passed, missing)
     rows.check_rounding(table)
@@ -65,6 +65,8 @@ def regress(
     density = model.family.log_density
     if not model.family.set_keys:
         density = FormulaDensity(density, family.is_unimodal, absorbed)
+    elif absorbed:
+        density = replace(density, absorbed=absorbed)
     found = _described(
         fit(density, expanded(model.family, data, rows), init, **options), model, formula, passed
     )
@@ -100,7 +102,7 @@ def _with_effects(found: ModelFit, model: FormulaModel, met: Levels, levels: Lev
         n_free=found.n_free + effects.rank,
         n_effective=found.n_effective and found.n_effective + effects.rank,
         problems=found.problems + problems,
-        notes=(*found.notes, *absorbing.notes(met, levels)),
+        notes=(*found.notes, *absorbing.notes(met, levels, effects.runaways)),
         _effects=effects,
     )
 

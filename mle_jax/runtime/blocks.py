@@ -23,6 +23,7 @@ T = TypeVar("T")
 _BLOCKS_A_WORKER = 4
 _BRIEF_BYTES = 2**19
 _SHORT_STREAM_BYTES = 2**26
+_WIDER_BY_COLUMN = 4
 _ALIGNMENT = 64
 
 
@@ -136,10 +137,16 @@ class Blocks:
         self.by_column = by_column
         self.density, self.dataset, self.placement = density, dataset, placement
         rows, row_bytes = dataset.counts.rows, density.program.row_bytes()
+        # A formula's kernels are shared if its width does not change the size.
+        row_bytes = (
+            row_bytes // _WIDER_BY_COLUMN if by_column and not placement.accelerated else row_bytes
+        )
         self.size = size or placement.block_rows(rows, row_bytes)
         self.count = -(-rows // self.size)
         # Waking another thread costs more than a small block does.
-        self.workers = placement.workers[: self.count if rows * row_bytes > _BRIEF_BYTES else 1]
+        self.workers = placement.workers[
+            : self.count if rows * density.program.row_bytes() > _BRIEF_BYTES else 1
+        ]
 
     @property
     def data_bytes(self) -> int:

@@ -192,7 +192,7 @@ def _moments(a: Array, x: Array, log_x: Array, by_series: Array, is_lower: Array
 
 def sum_of_terms(terms: Array) -> Array:
     """Over a short last axis, where XLA on a CPU runs a product much faster than a sum."""
-    return jnp.dot(terms, np.ones(terms.shape[-1], terms.dtype), precision="highest")
+    return jnp.dot(terms, jnp.ones(terms.shape[-1], terms.dtype), precision="highest")
 
 
 def _reach(a: Array, x: Array, is_lower: Array) -> Array:

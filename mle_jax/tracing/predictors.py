@@ -34,7 +34,10 @@ _FILLING = ("broadcast_in_dim", "convert_element_type", "reshape")
 
 
 class Product(NamedTuple):
-    """`output = design @ point[coordinates]`, with one column of coordinates for each predictor."""
+    """`output = design @ point[coordinates]`, with one column of coordinates for each predictor.
+
+    A group's design is a matrix instead, and each of its rows gives a predictor.
+    """
 
     output: Var
     design: Any
@@ -73,6 +76,11 @@ class Predictors:
         return [p.output for p in self.products] + [each.output for each in self.lookups]
 
     @property
+    def are_plain(self) -> bool:
+        """Whether each is a product with a vector."""
+        return not self.lookups and all(len(jaxprs.shape(p.design)) == 1 for p in self.products)
+
+    @property
     def count(self) -> int:
         return sum(math.prod(jaxprs.shape(output)) for output in self.outputs)
 
@@ -104,9 +112,10 @@ def find_predictors(
         elif eqn.primitive.name == "dot_general" and len(jaxprs.variables(eqn.invars)) == 2:
             (axes, batch), (left, right) = eqn.params["dimension_numbers"], eqn.invars
             for design, coefficients, summed in ((left, right, axes[1]), (right, left, axes[0])):
-                is_vector = design in data_only and len(jaxprs.shape(design)) == len(summed) == 1
-                places = picked.get(coefficients, np.zeros(0, int))
-                if is_vector and places.size and places.min() > ZERO and not any(batch):
+                places, rank = picked.get(coefficients, np.zeros(0, int)), len(jaxprs.shape(design))
+                is_group = rank == 2 and places.ndim == 1 and axes[design is right] == (1,)
+                is_design = design in data_only and len(summed) == 1 and (rank == 1 or is_group)
+                if is_design and places.size and places.min() > ZERO and not any(batch):
                     first = np.moveaxis(places, summed[0], 0)
                     products.append(Product(eqn.outvars[0], design, first.reshape(len(first), -1)))
     picked = {var: places for var, places in picked.items() if var in from_point}

@@ -222,3 +222,11 @@ def test_new_rows_may_have_another_rule_for_missing_values():
         expected = -((y - Y.mean()) ** 2 / Y.var() + np.log(2 * np.pi * Y.var())) / 2
         np.testing.assert_allclose(fit.log_density(data, missing="drop"), expected)
         assert np.isclose(fit.cross_entropy(data, missing="drop"), -np.nanmean(expected))
+
+
+def test_a_short_stream_is_not_read_for_every_pass(monkeypatch):
+    monkeypatch.undo()
+    reads = []
+    fit = mle.fit(normal, mle.stream(lambda: reads.append(None) or [Y[:7], Y[7:]]), NORMAL_START)
+    assert_is_normal_fit(fit, Y)
+    assert len(reads) <= 3 < fit.passes

@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 import mle_jax as mle
 from mle_jax.data import SparseDesign
-from tests.common import unwarned
+from tests.common import compilations, unwarned
 from tests.optional import given, st
 
 smf = pytest.importorskip("statsmodels.formula.api")
@@ -256,3 +256,30 @@ def test_the_order_of_rows_levels_and_factors_makes_no_difference(seed):
     fit = mle.models.poisson("count ~ x", frame, absorb=["h", "g"])
     first = mle.models.poisson("count ~ x", FRAME, absorb=["g", "h"])
     assert_allclose([fit.values, fit.errors], [first.values, first.errors], rtol=1e-6)
+
+
+def test_conditional_logit_absorbs_products():
+    rng, sets = np.random.default_rng(0), np.sort(np.arange(3500) % 1000)
+    frame = pd.DataFrame(
+        {"set": sets, "item": rng.integers(30, size=3500), "x": rng.normal(size=3500)}
+    )
+    utility = frame.x + np.cos(frame.item) + rng.gumbel(size=3500) - 99 * (frame.item == 7)
+    frame["y"] = utility == utility.groupby(sets).transform("max")
+    fit = mle.models.conditional_logit("y ~ x", frame, by="set", absorb="item", clusters="set")
+    frame = frame[frame.item != 7]
+    whole = mle.models.conditional_logit("y ~ x + C(item)", frame, by="set", clusters="set")
+    assert "1 of item" in repr(fit) and fit.n_free == whole.n_free
+    ours, theirs = ([each.values[0], each.errors[0], each.loglik] for each in (fit, whole))
+    assert_allclose(ours, theirs, rtol=1e-6)
+    assert_allclose(fit.predict(frame), whole.predict(frame), atol=1e-6)
+    assert_allclose(fit.log_density(frame), whole.log_density(frame), atol=1e-6)
+
+
+@pytest.mark.parametrize(("model", "response"), [("logistic", "flag"), ("gamma", "size")])
+def test_a_new_formula_compiles_nothing(model, response):
+    regress = getattr(mle.models, model)
+    regress(f"{response} ~ x", FRAME, cov_type="robust")
+    with compilations() as compiled:
+        for terms in ("1", "x * number + C(times)", "x + C(g) + C(h)"):
+            regress(f"{response} ~ {terms}", FRAME, clusters="cluster").predict(FRAME, 0.9)
+    assert not compiled

@@ -110,7 +110,7 @@ def test_thousands_of_parameters_get_a_first_order_test():
     y = rng.normal(group % 7)
 
     def log_density(p, row):
-        return -((row[1] - p["means"][row[0]]) ** 2) / 2
+        return -((row[1] - jnp.roll(p["means"], 0)[row[0]]) ** 2) / 2
 
     fit = mle.fit(log_density, (group, y), {"means": np.zeros(2500)})
     assert fit.converged
