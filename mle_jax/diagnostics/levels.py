@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any, final
 
 import numpy as np
-import scipy.linalg
 
 from mle_jax.diagnostics.profiled import profiled_maximum
 from mle_jax.likelihood import (
@@ -23,7 +22,7 @@ from mle_jax.likelihood import (
     check_indices,
     rounding,
 )
-from mle_jax.linalg import HESSIAN_UP_TO, BlockCurvature
+from mle_jax.linalg import HESSIAN_UP_TO, BlockCurvature, DenseCurvature, inverse_root
 from mle_jax.results import Bools, Floats, Ints
 from mle_jax.runtime import Undifferentiable
 from mle_jax.solvers import Monitor, Solution, Status
@@ -195,23 +194,15 @@ class Elimination:
         """As `Solution.basis`, with runaways held, and one level for each flat direction."""
         count, size = self._count, self.likelihood.parameters.size
         hessian = self.curvature.inner.matvec(np.eye(count))
-        scale = np.sqrt(abs(np.diag(hessian)))
-        after = self._statuses[:count] == Status.RUNAWAY
-        # Others may run away with a shared coordinate, which is held for them.
-        is_held = (
-            after & (scale**2 < _MOVED * abs(self._levels.at_start.inner.diagonal()))
-            if after.any()
-            else after
-        )
-        scale = np.where(is_held | (scale == 0), np.inf, scale)
-        root, order, rank, _ = scipy.linalg.lapack.dpstrf(
-            hessian / scale / scale[:, None], tol=1e-11
-        )
-        own, free = np.zeros((count, rank)), order[:rank] - 1
-        if rank:
-            own[free] = (
-                scipy.linalg.lapack.dtrtri(np.triu(root[:rank, :rank]))[0] / scale[free, None]
-            )
+        diagonal, is_held = abs(np.diag(hessian)), self._statuses[:count] == Status.RUNAWAY
+        if is_held.any():
+            # The others run away with a shared coordinate, which is held for them.
+            is_held &= diagonal < _MOVED * abs(self._levels.at_start.inner.diagonal())
+        scale = np.where(is_held | (diagonal == 0), np.inf, np.sqrt(diagonal))[:, None]
+        if (own := inverse_root(hessian / scale / scale.T)) is None:
+            own = DenseCurvature((hessian / scale / scale.T)[None]).basis[0]
+        own = own[:, own.any(axis=0)] / scale
+        rank = own.shape[1]
         shared = self.shared.basis[:, : self.shared.rank]
         dragged = -own @ (own.T @ (self.curvature.border @ shared))
         placed = np.block([[own, dragged], [np.zeros((len(shared), rank)), shared]])

@@ -25,7 +25,7 @@ def absorb(likelihood: Likelihood, observations: Observations) -> Likelihood:
             "With absorb, a response has at most 33 levels and a set at most 32 rows, and the "
             f"square of that times the number of examples is at most {MOST_ROW_DERIVATIVES:,}."
         )
-    size, width, rows = likelihood.parameters.size, len(absorbed.start), term.data.held
+    size, width, rows = likelihood.parameters.size, absorbed.start.shape[1], term.data.held
     # A group's predictors are those of its rows, which share the levels.
     chosen: Any = [slice(None) if len(rows) == len(absorbed.factors[0].codes) else rows.positions]
     if units is not None:
@@ -37,10 +37,7 @@ def absorb(likelihood: Likelihood, observations: Observations) -> Likelihood:
             yield factor.of_rows(rows)._replace(columns=places)
 
     indexed = IndexedRows.of(term, [[*factors(own, k)] for own in chosen for k in range(width)])
-    first = absorbed.factors[0].columns
-    levels = np.zeros((sum(len(factor.columns) for factor in absorbed.factors), width))
-    levels[first[first >= 0]] = absorbed.start
-    start = np.concatenate([likelihood.parameters.start, levels.ravel(), [0.0]])
+    start = np.concatenate([likelihood.parameters.start, absorbed.start.ravel(), [0.0]])
     fits = LevelFits(indexed, start[indexed.coordinates])
     profiled = ProfiledTerm.over(fits, likelihood.parameters)
     return likelihood.with_terms(profiled if each is term else each for each in likelihood.terms)

@@ -13,8 +13,8 @@ from mle_jax.results import Bools, Floats
 
 # The decrement at which the search is done. A level that runs away then has as little to gain.
 TOLERANCE = 1e-9
-# How far a logarithm goes before rounding takes over.
-COLLAPSED = 28.0
+# A scale has collapsed if the search fails after its logarithm went so far, or goes twice as far.
+COLLAPSED = 14.0
 # A decrement that will do where rounding stops all progress.
 AT_WORST = 1e-6
 _MOST_STEPS, _MOST_HALVINGS = 150, 30
@@ -64,6 +64,11 @@ def search_levels(
         step[moving] = -solver.solve(gradient[moving, None])[:, 0]
         return step, float(-gradient @ step)
 
+    def collapsed(distance: float) -> LevelState | None:
+        if logarithmic is None or not (abs(point - start)[logarithmic] > distance).any():
+            return None
+        return LevelState(point, at, gradient, rows.curvature(at), decrement)
+
     for _ in range(_MOST_STEPS):
         if not np.isfinite(at.loss + (gradient := rows.gradient(at)).sum()):
             return None
@@ -75,9 +80,9 @@ def search_levels(
         slack = 10 * rounding(at.loss)
         if not decrement > tolerance or (gain < slack and decrement > last / 2):
             found = LevelState(point, at, gradient, curvature, decrement)
-            return found if decrement < AT_WORST else None
-        if logarithmic is not None and (abs(point - start)[logarithmic] > COLLAPSED).any():
-            return LevelState(point, at, gradient, curvature, decrement)
+            return found if decrement < AT_WORST else collapsed(COLLAPSED)
+        if vanished := collapsed(2 * COLLAPSED):
+            return vanished
         longest = 0.0 if logarithmic is None else abs(step[logarithmic]).max(initial=0.0)
         length = LOG_STRIDE / max(longest, LOG_STRIDE)
         for _ in range(_MOST_HALVINGS):
@@ -86,7 +91,7 @@ def search_levels(
                 break
             length, reach, curvature = length / 2, reach / 3, None
         else:
-            return None
+            return collapsed(COLLAPSED) if decrement > AT_WORST else None
         point, at, last, gain = point + length * step, trial, decrement, at.loss - trial.loss
         reach = float(np.clip(2 * reach, 1 / _MOST_REACH, _MOST_REACH))
     return None

@@ -18,7 +18,7 @@ class Absorbed(NamedTuple):
 
     Attributes:
         factors: With a code for every row of the data. Their columns count on from one to the next.
-        start: That of each level of the first factor, for each predictor. The others start at 0.
+        start: With a row for each level, and a column for each predictor.
     """
 
     factors: tuple[Factor, ...]

@@ -7,6 +7,7 @@ from mle_jax.linalg.curvature import (
     DenseCurvature,
     ImplicitCurvature,
     inverse_factor,
+    inverse_root,
 )
 from mle_jax.linalg.layout import LevelLayout
 from mle_jax.linalg.whitening import Whitening, initial_whitening, norm, squared, whiten
@@ -24,6 +25,7 @@ __all__ = [
     "in_basis",
     "initial_whitening",
     "inverse_factor",
+    "inverse_root",
     "norm",
     "product",
     "squared",

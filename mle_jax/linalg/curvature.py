@@ -27,6 +27,8 @@ _FLAT, _SINGULAR = 1e-11, 1e-7
 _MOVED = 1e-5
 # A sparse product is the slower if more than this share of the entries is filled.
 _FILLED = 0.05
+# Up to this size, the eigenvalues of a block cost little.
+_FEW = 64
 _ENTRIES_AT_ONCE = 2**20
 
 
@@ -106,10 +108,33 @@ class DenseCurvature(Curvature):
 
     @cached_property
     def _decomposed(self) -> tuple[Floats, Floats]:
+        """The curvature along each of some conjugate axes, and those."""
         own = np.linalg.diagonal(self.blocks) if self.before is None else self.before
         scale = np.sqrt(np.where(own != 0, abs(own), 1.0))[..., None]
-        sizes, axes = eigh(np.nan_to_num(self.blocks / scale / scale.mT))
+        scaled = np.nan_to_num(self.blocks / scale / scale.mT)
+        is_one_large = len(scaled) == 1 and len(own[0]) > _FEW
+        if is_one_large and (root := inverse_root(scaled[0])) is not None:
+            return np.where(root[None].any(axis=1), 1.0, 0.0), root[None] / scale
+        sizes, axes = eigh(scaled)
         return np.where(abs(sizes) > _FLAT, sizes, 0.0), axes / scale
+
+
+def inverse_root(matrix: Floats) -> Floats | None:
+    """Columns whose outer product is the inverse, with one coordinate held for each flat direction.
+
+    By a pivoted Cholesky factor, ten times as fast as eigenvalues. None if some are negative.
+    """
+    from scipy.linalg import lapack
+
+    root, order, rank, _ = lapack.dpstrf(matrix, tol=_FLAT)
+    free, held = order[:rank] - 1, order[rank:] - 1
+    left = matrix[np.ix_(held, held)] - root[:rank, rank:].T @ root[:rank, rank:]
+    if abs(left).max(initial=0.0) > _SINGULAR:
+        return None
+    found = np.zeros_like(matrix)
+    if rank:
+        found[free, :rank] = lapack.dtrtri(np.triu(root[:rank, :rank]))[0]
+    return found
 
 
 def _times(blocks: Floats, vectors: Floats) -> Floats:

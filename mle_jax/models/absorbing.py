@@ -11,6 +11,7 @@ from mle_jax.data import Factor
 from mle_jax.inference import Handle
 from mle_jax.likelihood import Absorbed, ProfiledTerm
 from mle_jax.models.family import Family, Tree
+from mle_jax.models.level_starts import matched
 from mle_jax.models.limits import check_levels
 from mle_jax.models.rows import FormulaRows
 from mle_jax.models.variables import tidy
@@ -60,16 +61,16 @@ class Levels:
                 is_kept &= (varies | (example < 0))[codes]
         return is_kept
 
-    def for_fit(self, rows: FormulaRows, family: Family, intercept: Floats) -> Absorbed:
+    def for_fit(self, rows: FormulaRows, family: Family, start: Floats) -> Absorbed:
         """In a family with no intercept, the first row's levels are held at 0."""
         factors, first = [], 0
         for codes, labels in zip(self.codes, self.labels.values(), strict=True):
             columns = np.arange(first, first := first + len(labels))
             columns[0] = columns[0] if family.has_intercept else -1
-            whole = np.zeros(rows.total, int)
-            whole[rows.positions] = codes
-            factors.append(Factor(whole, columns))
-        return Absorbed(tuple(factors), intercept)
+            if len(rows) < rows.total:
+                codes = np.nan_to_num(rows.expanded(codes)).astype(int)
+            factors.append(Factor(codes, columns))
+        return Absorbed(tuple(factors), start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,13 +161,17 @@ def zeroed(weights: Any, rows: FormulaRows, is_kept: Bools) -> Any:
     return is_used if weights is None else pd.Series(weights).where(is_used, 0)
 
 
-def without_intercept(family: Family, data: Tree) -> tuple[Tree, Tree, Floats]:
-    """The data and the start without it, and its own start for each predictor."""
-    start, count = family.start(data), int(family.has_intercept)
+def without_intercept(family: Family, data: Tree, levels: Levels) -> tuple[Tree, Tree, Floats]:
+    """The data and the start without it, and the start of each level for each predictor."""
+    count = int(family.has_intercept)
     if data["x"].shape[1] == count:
         raise InputError("With absorb, the formula needs a term. Else write the factors in it.")
+    start, (first, *others) = matched(family, family.start(data), data, levels.codes)
     intercept = np.atleast_1d(start["coef"][0] * count)
-    return data | {"x": data["x"][:, count:]}, start | {"coef": start["coef"][count:]}, intercept
+    effects = np.vstack(
+        [first[:, None] + intercept, *(each[:, None] + 0 * intercept for each in others)]
+    )
+    return data | {"x": data["x"][:, count:]}, start | {"coef": start["coef"][count:]}, effects
 
 
 def _has_fading_rows(in_each: Floats) -> bool:

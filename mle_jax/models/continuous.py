@@ -40,6 +40,7 @@ def linear(formula: str, frame: Any, **options: Any) -> ModelFit:
         _normal_start,
         predictor,
         elementwise(np.asarray),
+        mean_link="identity",
         absorbs_consistently=True,
     )
     return with_residual_df(regress(family, formula, frame, options))
@@ -55,6 +56,7 @@ def gamma(formula: str, frame: Any, **options: Any) -> ModelFit:
         predictor,
         elementwise(np.exp),
         _not_positive,
+        mean_link="log",
     )
     return regress(family, formula, frame, options)
 
@@ -82,6 +84,7 @@ def tobit(
         _tobit_mean,
         _beyond_limits,
         ends=_at_limits,
+        mean_link="identity",
     )
     left, right = -np.inf if left is None else left, np.inf if right is None else right
     return regress(family, formula, frame, options, left=left, right=right)
@@ -108,6 +111,7 @@ def weibull(formula: str, frame: Any, *, event: Any = None, **options: Any) -> M
         _weibull_link,
         elementwise(np.exp),
         _no_time,
+        mean_link="log",
         ends=lambda data: np.where(data.get("event", np.ones_like(data["y"])), np.nan, 0.0),
     )
     return regress(family, formula, frame, options, event=event)

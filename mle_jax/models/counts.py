@@ -146,6 +146,7 @@ _POISSON = Family(
     elementwise(np.exp),
     _not_counts,
     ends=lambda data: np.where(data["y"] == 0, 0.0, np.nan),
+    mean_link="log",
     absorbs_consistently=True,
 )
 _NEGATIVE_BINOMIAL = _POISSON._replace(

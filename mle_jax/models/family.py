@@ -37,6 +37,7 @@ class Family(NamedTuple):
         matrices: The keys in a row of the design matrices, one for each part of the formula.
         ends: From the data, a number from 0 for each row that is fitted best by an infinite
             predictor, the same for rows that agree in its direction, and NaN for the others.
+        mean_link: What the predictor is of the response's mean, about, if it is that simple.
         absorbs_consistently: Whether absorbed levels of few rows leave the rest unbiased.
     """
 
@@ -53,6 +54,7 @@ class Family(NamedTuple):
     for_data: Callable[[Tree], "Family"] | None = None
     is_unimodal: bool = True
     ends: Callable[[Tree], Floats] | None = None
+    mean_link: Literal["identity", "log"] | None = None
     absorbs_consistently: bool = False
 
     @property

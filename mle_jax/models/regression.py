@@ -13,6 +13,7 @@ from mle_jax.models.family import COEFFICIENTS, Family, Tree
 from mle_jax.models.fitted import ModelFit
 from mle_jax.models.formulas import Formula
 from mle_jax.models.frames import Frame
+from mle_jax.models.level_starts import with_levels
 from mle_jax.models.model import FormulaModel, expanded
 from mle_jax.models.rows import FormulaRows
 from mle_jax.parameters import Constrained
@@ -58,9 +59,9 @@ def regress(
             options["freq_weights"] = absorbing.zeroed(options.get("freq_weights"), rows, is_kept)
             model, data = learn(rows := rows[is_kept])
             levels = Levels.of(names, rows)
-        data, start, intercept = absorbing.without_intercept(family, data)
-        absorbed = levels.for_fit(rows, family, intercept)
-    init = _overridden(start or family.start(data), init)
+        data, start, effects = absorbing.without_intercept(family, data, levels)
+        absorbed = levels.for_fit(rows, family, effects)
+    init = _overridden(start or with_levels(family, family.start(data), data), init)
     options["labels"] = model.labels() | dict(options.get("labels") or {})
     density = model.family.log_density
     if not model.family.set_keys:

@@ -8,6 +8,8 @@ from benchmarks.timing import Job, measure
 from benchmarks.workload import OURS, Size
 from benchmarks.workloads import WORKLOADS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "peer", "rows"),

@@ -18,6 +18,8 @@ from mle_jax.efficiency import empirical_kl_divergence, study
 from tests.efficiency import models
 from tests.efficiency.models import NORMAL, QUICK
 
+pytestmark = pytest.mark.slow
+
 START = {"loc": 0.0, "scale": mle.positive(1.0)}
 DATA = np.random.default_rng(0).normal(3.0, 2.0, 1000)
 

@@ -4,6 +4,8 @@ from scipy import stats
 import mle_jax as mle
 from benchmarks.calibration import NAMES, misses
 
+pytestmark = pytest.mark.slow
+
 REPLICATES = 80
 # At 95 %, so few replicates cannot show that an interval is too wide. At 60 % they can.
 LEVELS = (0.95, 0.6)

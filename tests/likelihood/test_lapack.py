@@ -45,6 +45,7 @@ def test_compiled_code_gives_lapack_one_matrix_at_a_time(function, expected):
 
 
 @pytest.mark.parametrize(("fits", "threads"), [(20, 1), (200, 2), (20, 8)])
+@pytest.mark.slow
 def test_a_covariance_for_each_row_never_hangs(fits, threads, monkeypatch):
     monkeypatch.setenv("PJRT_NPROC", str(threads))  # The size of XLA's pool.
     command = [sys.executable, "-m", "tests.likelihood.linear_algebra", str(fits)]

@@ -13,6 +13,7 @@ from mle_jax.data import SparseDesign
 from tests.common import compilations, unwarned
 from tests.optional import given, st
 
+sm = pytest.importorskip("statsmodels.api")
 smf = pytest.importorskip("statsmodels.formula.api")
 
 
@@ -187,6 +188,7 @@ def test_factors_too_large_to_factor_and_apart_in_two_groups():
         ({"absorb": "nowhere"}, "no column 'nowhere'"),
         ({"absorb": FRAME.g.to_numpy()}, "must name a column"),
         ({"absorb": "g", "max_steps": 3}, "Leave out max_steps"),
+        ({"absorb": "g", "cov_type": "opg"}, "no opg errors"),
         ({"absorb": "flag"}, "never varies"),
     ],
 )
@@ -283,3 +285,52 @@ def test_a_new_formula_compiles_nothing(model, response):
         for terms in ("1", "x * number + C(times)", "x + C(g) + C(h)"):
             regress(f"{response} ~ {terms}", FRAME, clusters="cluster").predict(FRAME, 0.9)
     assert not compiled
+
+
+def test_nearly_collinear_levels_are_not_taken_for_flat():
+    frame = FRAME.assign(t=100 * np.cos(np.arange(len(FRAME))))
+    fit = mle.models.linear("number ~ x + C(g) + C(g):I(t + 1.7e9)", frame)
+    peer = smf.ols("number ~ x + C(g) + C(g):t", frame).fit()
+    assert_allclose([fit.loglik, fit.errors[1]], [peer.llf, peer.bse["x"]], rtol=1e-6)
+
+
+def test_an_exact_fit_or_complete_separation_has_no_maximum():
+    frame = FRAME.assign(exact=2 * FRAME.x + FRAME.g, flag=FRAME.x > np.cos(FRAME.g))
+    with unwarned():
+        exact = mle.models.linear("exact ~ x", frame, absorb="g")
+        separated = mle.models.logistic("flag ~ x", frame, absorb="g")
+    assert problems(exact) == {"no_maximum": {"coef[x]", "sigma"}}
+    assert problems(separated) == {"no_maximum": {"coef[x]"}}
+    assert max(exact.passes, separated.passes) < 200
+
+
+def test_effects_that_run_away_are_counted():
+    frame = FRAME.assign(grade=np.where(FRAME.g == 5, FRAME.grade.clip(0, 1), FRAME.grade))
+    assert "1 of the effects run off" in repr(
+        mle.models.multinomial("grade ~ x", frame, absorb="g")
+    )
+
+
+def test_another_factor_of_the_same_name_is_not_nested():
+    null = mle.models.linear("number ~ x", FRAME.assign(g=FRAME.cluster), absorb="g")
+    with pytest.raises(mle.InputError, match="does not absorb g"):
+        mle.lr_test(null, mle.models.linear("number ~ x", FRAME, absorb=["g", "h"]))
+
+
+def test_each_level_reaches_its_highest_peak():
+    rng = np.random.default_rng(1)
+    y = rng.normal(0, 5, (200, 1)) + rng.standard_cauchy((200, 6))
+    data = np.arange(200).repeat(6), y.ravel()
+    fit = mle.fit(lambda a, row: -jnp.log1p((row[1] - a[row[0]]) ** 2), data, np.zeros(200))
+    grid = np.linspace(-30, 30, 3001)[:, None, None]
+    assert fit.loglik >= -np.log1p((y - grid) ** 2).sum(axis=2).min(axis=0).sum()
+
+
+def test_levels_start_near_their_means():
+    rng = np.random.default_rng(8)
+    frame = FRAME.assign(count=rng.poisson(np.exp(0.3 * FRAME.x + 9 + 6 * np.cos(FRAME.g))))
+    peer = smf.glm("count ~ x + C(g) + C(h)", frame, family=sm.families.Poisson()).fit()
+    for formula, absorb in [("count ~ x + C(g) + C(h)", None), ("count ~ x", ["g", "h"])]:
+        fit = mle.models.poisson(formula, frame, absorb=absorb)
+        assert_allclose(fit.values[fit.names.index("coef[x]")], peer.params["x"], rtol=1e-7)
+        assert fit.passes < 20

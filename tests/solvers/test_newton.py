@@ -110,7 +110,8 @@ def test_thousands_of_parameters_get_a_first_order_test():
     y = rng.normal(group % 7)
 
     def log_density(p, row):
-        return -((row[1] - jnp.roll(p["means"], 0)[row[0]]) ** 2) / 2
+        """Flipped, so that the trace shows no levels."""
+        return -((row[1] - jnp.flip(p["means"])[2499 - row[0]]) ** 2) / 2
 
     fit = mle.fit(log_density, (group, y), {"means": np.zeros(2500)})
     assert fit.converged
