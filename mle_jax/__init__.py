@@ -19,7 +19,7 @@ from mle_jax.fitting import (
     term,
 )
 from mle_jax.inference import Bootstrap, TestResult
-from mle_jax.likelihood import grouped, sequential
+from mle_jax.likelihood import grouped, mixed, sequential
 from mle_jax.models import design
 from mle_jax.parameters import bounded, fixed, ordered, positive, positive_definite, simplex
 from mle_jax.report import Table, table
@@ -54,6 +54,7 @@ __all__ = [
     "grouped",
     "load",
     "lr_test",
+    "mixed",
     "models",
     "newton",
     "ordered",

@@ -4,7 +4,7 @@ from mle_jax.data.columns import LARGEST_EXACT, Column, integer_type
 from mle_jax.data.data import Counts, Data, thinned
 from mle_jax.data.designs import Factor, SparseDesign
 from mle_jax.data.device import DeviceColumn, is_accelerator
-from mle_jax.data.groups import Groups, split
+from mle_jax.data.groups import Groups, grouped_by, split
 from mle_jax.data.reading import as_series, read_for_pandas
 from mle_jax.data.rounding import check_differences, check_rounding
 from mle_jax.data.rows import (
@@ -48,6 +48,7 @@ __all__ = [
     "check_same_order",
     "checked_rows",
     "describe_gaps",
+    "grouped_by",
     "integer_type",
     "is_accelerator",
     "kept_rows",

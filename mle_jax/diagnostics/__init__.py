@@ -2,16 +2,20 @@
 
 from mle_jax.diagnostics.diagnose import diagnose, diagnose_batch, judge
 from mle_jax.diagnostics.levels import Elimination
+from mle_jax.diagnostics.marginal import Integrated, marginal_maximum, marginal_solution
 from mle_jax.diagnostics.maxima import Maxima
 from mle_jax.diagnostics.profiled import profiled_maximum
 from mle_jax.diagnostics.wording import problems_of
 
 __all__ = [
     "Elimination",
+    "Integrated",
     "Maxima",
     "diagnose",
     "diagnose_batch",
     "judge",
+    "marginal_maximum",
+    "marginal_solution",
     "problems_of",
     "profiled_maximum",
 ]

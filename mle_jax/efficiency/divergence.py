@@ -108,7 +108,7 @@ def empirical_kl_divergence(data: Any, fit: Fit, freq_weights: Any = None) -> fl
         raise InputError("Call empirical_kl_divergence(data, fit), with the result of mle.fit.")
     handle = fit.handle("empirical_kl_divergence")
     term, *others = handle.model.terms
-    if others or term.spec.wrapper or term.spec.expected_count:
+    if others or term.spec.wrapper or term.spec.mixed or term.spec.expected_count:
         raise InputError(
             "empirical_kl_divergence is for one data set of independent rows, with no expected "
             "count. Compare fits by fit.cross_entropy(data) instead."

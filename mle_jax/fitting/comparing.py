@@ -13,6 +13,7 @@ from mle_jax.inference import (
     check_nested,
     check_same_rows,
     find_edges,
+    have_same_values,
     likelihood_ratio,
     signed,
     sketches,
@@ -118,4 +119,19 @@ def _comparable(fits: Mapping[Any, Fit]) -> dict[Any, Fit]:
             )
     found = {name: signed(fit, fit._handle) if fit._handle else fit for name, fit in fits.items()}
     check_same_rows(found)
+    _check_restricted(found)
     return found
+
+
+def _check_restricted(fits: Mapping[Any, Fit]) -> None:
+    """The likelihood of REML depends on the columns of the design, and on their units."""
+    if not (restricted := [name for name, fit in fits.items() if fit.integration == "reml"]):
+        return
+    columns = (column for fit in fits.values() if fit.signature for column in fit.signature.columns)
+    first, *others = (column.sums for column in columns if column.name == "x")
+    is_alike = (own.shape == first.shape and have_same_values(own, first) for own in others)
+    if len(restricted) < len(fits) or not all(is_alike):
+        raise InputError(
+            f"Model {restricted[0]} was fitted by REML, whose likelihood compares only with that "
+            "of another such fit with the same fixed terms. Fit both without reml."
+        )

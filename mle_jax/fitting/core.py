@@ -10,6 +10,7 @@ import optax
 from mle_jax.diagnostics import Elimination, profiled_maximum
 from mle_jax.fitting import evaluating, options
 from mle_jax.fitting.assembly import assemble
+from mle_jax.fitting.random_effects import assemble_mixed, best_marginal
 from mle_jax.fitting.result import Fit
 from mle_jax.fitting.route import Route
 from mle_jax.likelihood import (
@@ -19,14 +20,16 @@ from mle_jax.likelihood import (
     Tracing,
     absorb,
     check_functions,
+    integrate,
     merged,
+    mixed_term,
     naming_term,
     no_rows,
 )
 from mle_jax.parameters import Parameters
-from mle_jax.results import CovType, Floats, InputError, trees
+from mle_jax.results import CovType, Floats, InputError, Maximum, trees
 from mle_jax.runtime import Placement, ProcessGroup, host_algebra
-from mle_jax.solvers import EarlyStopping, Monitor, Newton, Progress
+from mle_jax.solvers import EarlyStopping, Monitor, Newton, Progress, Solution
 
 
 class Interrupted(KeyboardInterrupt):
@@ -90,7 +93,12 @@ def fit_terms(
             "Groups and series cannot be distributed, since one could span two processes. Pad them "
             "yourself, and give each a row."
         )
-    placement, parameters = Placement.of(devices), Parameters(init, labels)
+    if count := sum(spec.mixed is not None for spec in specs.values()):
+        options.check_mixed(
+            count, optimizer=optimizer, max_steps=max_steps, distributed=distributed
+        )
+    placement = Placement.of(devices)
+    parameters = init if isinstance(init, Parameters) else Parameters(init, labels)
     in_float32 = options.wants_float32(dtype) or not placement.has_float64
 
     sampling, searching = np.random.default_rng(seed).spawn(2)
@@ -104,8 +112,11 @@ def fit_terms(
     likelihood = searcher = model.likelihood(placement.with_float64(), processes)
     _check_has_rows(model, likelihood)
     check_functions(likelihood)
-    if absorbed := model.terms[0].spec.absorbed:
+    if model.terms[0].spec.absorbed:
         likelihood = searcher = absorb(likelihood, model.terms[0])
+    elif model.mixed:
+        likelihood = searcher = integrate(likelihood, model.mixed)
+        options.check_independent_groups(mixed_term(likelihood), cov_type)
     elif in_float32:
         twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
         searcher = likelihood.with_terms(twins)
@@ -118,19 +129,12 @@ def fit_terms(
     with host_algebra(parameters.size), Progress(progress, "steps", max_steps) as bar:
         monitor = Monitor(parameters.start, bar, likelihood.unit)
         try:
-            first, elimination = None, None
-            if absorbed:
-                first = profiled_maximum(
-                    likelihood, lambda x, f: monitor.step(x[-parameters.size :], f)
-                )
-            elif optimizer is None and max_steps is None:
-                elimination = Elimination.of(likelihood, monitor)
-            solution, maxima = route.best_of(
-                starts, monitor, elimination.solution if elimination else first
-            )
-            if elimination and solution.value != elimination.solution.value:
-                elimination = None
-            result = assemble(model, likelihood, solution, cov_type, seed, elimination)
+            if model.mixed:
+                found, maxima = best_marginal(likelihood, starts, searching, monitor)
+                result = assemble_mixed(model, found, cov_type, seed)
+            else:
+                solution, maxima, elimination = _solved(model, route, starts, monitor)
+                result = assemble(model, likelihood, solution, cov_type, seed, elimination)
         except KeyboardInterrupt:
             raise Interrupted(parameters, monitor.best) from None
     checks = stopping.history if stopping else None
@@ -141,6 +145,21 @@ def fit_terms(
         )
     history = -np.array(monitor.history) / likelihood.unit
     return replace(result, history=history, validation=checks, maxima=maxima)
+
+
+def _solved(
+    model: Model, route: Route, starts: int, monitor: Monitor
+) -> tuple[Solution, tuple[Maximum, ...], Elimination | None]:
+    first, elimination, size = None, None, route.likelihood.parameters.size
+    if model.terms[0].spec.absorbed:
+        first = profiled_maximum(route.likelihood, lambda x, f: monitor.step(x[-size:], f))
+    elif route.optimizer is None and route.max_steps is None:
+        elimination = Elimination.of(route.likelihood, monitor)
+    solution, maxima = route.best_of(
+        starts, monitor, elimination.solution if elimination else first
+    )
+    is_beaten = elimination and solution.value != elimination.solution.value
+    return solution, maxima, None if is_beaten else elimination
 
 
 def _stopping(

@@ -19,7 +19,17 @@ from mle_jax.inference import (
     percentile_interval,
     propagated,
 )
-from mle_jax.results import Floats, InputError, Interval, Ints, check_level, listing, trees, warn
+from mle_jax.results import (
+    Floats,
+    InputError,
+    Interval,
+    Ints,
+    check_level,
+    critical_value,
+    listing,
+    trees,
+    warn,
+)
 
 Method: TypeAlias = Literal["wald", "profile", "bootstrap"]
 
@@ -87,10 +97,11 @@ class Derived:
     def of(fit: Handled, function: Callable[[Any], Any]) -> "Derived":
         values = fit.values[None]
         quantities, template = Quantities.derived(fit.template, fit.values, function)
-        cov_factor, factor = fit.factors_for(quantities.gradients(values)[0])
+        cov_factor, factor = fit.factors_for(gradients := quantities.gradients(values)[0])
         value = trees.unravel(template, quantities.values(values)[0])
         entry = each_at_its_own_point(fit.template, fit.values, function, len(factor))
-        return Derived(value, factor, _Function(fit, cov_factor, quantities, entry))
+        kept = _Function(fit, cov_factor, quantities, entry, fit.small_sample(gradients))
+        return Derived(value, factor, kept)
 
     @property
     def stderr(self) -> Any:
@@ -124,8 +135,10 @@ class Derived:
 
     def _wald_interval(self, function: "_Function", level: float) -> Interval:
         if level not in self._wald:
+            widening, df = function.small_sample
+            reach = widening * critical_value(level, df)
             self._wald[level] = delta_interval(
-                function.fit, function.cov_factor, self.factor, function.entry, level
+                function.fit, function.cov_factor, self.factor, function.entry, reach
             )
         return self._wald[level]
 
@@ -152,3 +165,4 @@ class _Function(NamedTuple):
     cov_factor: Floats
     quantities: Quantities
     entry: Callable[[Floats, Ints], Floats]
+    small_sample: tuple[Any, Any]

@@ -39,10 +39,19 @@ def with_missing(term: Observations, missing: str | None) -> Observations:
     return replace(term, spec=spec, schema=schema)
 
 
+def refuse_mixed(term: Observations) -> None:
+    if term.spec.mixed:
+        raise InputError(
+            "Rows that share random effects have no density of their own. Rank models with "
+            "mle.compare, or score the predictions of a formula model."
+        )
+
+
 def _on_new_data(
     fitted: Likelihood, point: Floats, term: Observations, source: Source
 ) -> tuple[Observations, Likelihood]:
     """The term on other rows, without any expected count."""
+    refuse_mixed(term)
     spec = replace(term.spec, expected_count=None)
     if spec.wrapper:
         tracing = Tracing(fitted.parameters, with_steps=True)
@@ -97,6 +106,7 @@ def held_out(
 def plot_density(
     handle: Handle, term: Observations, data: Any, discrete: bool | None, ax: "Axes | None"
 ) -> "Axes":
+    refuse_mixed(term)
     density = term.summands[0].density
     if term.spec.wrapper or len(density.fields) != 1 or np.prod(density.fields[0].shape) != 1:
         raise InputError(

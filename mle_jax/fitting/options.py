@@ -6,6 +6,7 @@ from typing import Any, get_args
 import numpy as np
 
 from mle_jax.data import Roles
+from mle_jax.likelihood import MixedTerm
 from mle_jax.results import CovType, InputError, listing
 
 
@@ -54,3 +55,20 @@ def covariance_for(cov_type: CovType | None, *roles: Roles) -> CovType:
             "errors, or use freq_weights if the weights count identical examples."
         )
     return cov_type
+
+
+def check_mixed(terms: int, **keywords: Any) -> None:
+    """Refuse what a fit with random effects cannot do."""
+    if terms > 1:
+        raise InputError("Only one term may have random effects. Stack the rows of those that do.")
+    for keyword, given in keywords.items():
+        if given is not None and given is not False:
+            raise InputError(f"Random effects have a solver of their own. Leave out {keyword}=.")
+
+
+def check_independent_groups(term: MixedTerm, cov_type: CovType) -> None:
+    if term.independent_units().max() == 0 and cov_type != "observed":
+        raise InputError(
+            f"{cov_type.capitalize()} errors need independent groups, and these random effects "
+            "link all rows, as crossed ones do. Leave out cov_type and clusters."
+        )

@@ -16,6 +16,7 @@ from mle_jax.parameters import with_values_of
 from mle_jax.results import Floats, InputError, Interval, Ints, trees, wald_interval, warn
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.axes import Axes
 
 Missing: TypeAlias = Literal["raise", "drop"] | None
@@ -119,8 +120,8 @@ class Fit(Handled):
         if callable(hypothesis):
             quantities = Quantities.derived(self.template, self.values, hypothesis)[0]
             quantities, at = quantities.stretched(self.corrections), self.values[None]
-            factor = self.factors_for(quantities.gradients(at)[0])[1]
-            return inference.wald(quantities.values(at)[0], factor, self.df_resid)
+            factor = self.factors_for(gradients := quantities.gradients(at)[0])[1]
+            return inference.wald(self, quantities.values(at)[0], factor, gradients)
         named = [hypothesis] if isinstance(hypothesis, str) else hypothesis
         nulls = named if isinstance(named, Mapping) else dict.fromkeys(named, 0.0)
         if not nulls:
@@ -135,8 +136,9 @@ class Fit(Handled):
             raise InputError(
                 f"Each value must be a number, or shaped like its parameter: {error}"
             ) from None
-        factor = self._factor_of_entries(trees.ravel(positions))
-        return inference.wald(trees.ravel(gaps), factor, self.df_resid)
+        factor = self._factor_of_entries(flat := trees.ravel(positions))
+        picks = np.equal.outer(flat, np.arange(len(self.names)))
+        return inference.wald(self, trees.ravel(gaps), factor, picks)
 
     def _factor_of_entries(self, positions: Ints) -> Floats:
         if not self.has_errors_on_request:
@@ -206,6 +208,14 @@ class Fit(Handled):
         source = evaluating.weighted_source(chosen, data, freq_weights)
         return evaluating.cross_entropy(handle, chosen, source)
 
+    def effects(self, name: str) -> "pd.Series | pd.DataFrame":
+        """Each level's random effect: its "mode", and its "sd" given the data and the estimates.
+
+        A vector has a column for each entry under both. Those of `mle.mixed` are in the units of
+        their standard normal prior.
+        """
+        return self.random_effects(name).to_frame()
+
     def as_start(self, init: Any) -> Any:
         """`init` with this fit's estimates, to start another fit from.
 
@@ -227,6 +237,7 @@ class Fit(Handled):
 
     plot_convergence = report.plot_convergence
     plot_estimates = report.plot_estimates
+    plot_caterpillar = report.plot_caterpillar
 
     def plot_density(
         self,

@@ -11,6 +11,7 @@ from mle_jax.inference.bootstrap import (
 from mle_jax.inference.covariance import covariance, effective_parameters, natural_factor
 from mle_jax.inference.delta import delta_interval
 from mle_jax.inference.edges import find_edges
+from mle_jax.inference.few_groups import few_groups
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.hypotheses import TestResult, information_matrix, wald
 from mle_jax.inference.large import MOST_QUANTITIES, check_few, errors_on_request
@@ -19,7 +20,7 @@ from mle_jax.inference.nesting import check_nested, sketches
 from mle_jax.inference.profile import Profiler
 from mle_jax.inference.quantities import Quantities, each_at_its_own_point, factor_of, propagated
 from mle_jax.inference.replicates import expected_count
-from mle_jax.inference.same_rows import check_same_rows, signed
+from mle_jax.inference.same_rows import check_same_rows, have_same_values, signed
 from mle_jax.inference.simulate import Simulator
 
 __all__ = [
@@ -47,7 +48,9 @@ __all__ = [
     "errors_on_request",
     "expected_count",
     "factor_of",
+    "few_groups",
     "find_edges",
+    "have_same_values",
     "information_matrix",
     "likelihood_ratio",
     "natural_factor",

@@ -9,12 +9,13 @@ import numpy as np
 
 from mle_jax.inference.batches import FitChunk, Solved, chunk_load, solve_chunks
 from mle_jax.inference.covariance import mostly_along, penalty_shares
+from mle_jax.inference.group_bootstrap import refits_of_groups
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.replicates import replicator
 from mle_jax.likelihood import no_data_stack
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, InputError, Interval, check_level, listing, warn
-from mle_jax.solvers import Progress, Status
+from mle_jax.solvers import Progress, Solution, Status
 
 _REPLICATES_A_CHUNK = 500
 
@@ -74,8 +75,13 @@ def bootstrap(
     progress: bool | None = None,
 ) -> Bootstrap:
     parameters = handle.likelihood.parameters
-    chunks = refits(handle, replicates, sample, seed, progress)
-    values = np.concatenate([_estimates(parameters, solved) for solved in chunks])
+    _check_replicates(replicates)
+    if handle.model.mixed and sample is None:
+        ends = refits_of_groups(handle, replicates, seed, progress)
+    else:
+        chunks = refits(handle, replicates, sample, seed, progress)
+        ends = ((solved.solutions, solved.chunk.starts) for solved in chunks)
+    values = np.concatenate([_estimates(parameters, *each) for each in ends])
     failed = int((~np.isfinite(values) & (parameters.floor < parameters.ceiling)).any(axis=1).sum())
     if failed:
         warn(
@@ -88,14 +94,14 @@ def bootstrap(
     if handle.model.penalty is not None:
         values[:, np.isin(parameters.names, _decided_by_penalty(handle))] = np.nan
     kinds = {"parametric": sample is not None, "clusters": handle.is_clustered}
-    kinds["groups"] = any(term.spec.wrapper for term in handle.model.terms)
+    kinds["groups"] = any(term.spec.wrapper or term.spec.mixed for term in handle.model.terms)
     kind = next((kind for kind, applies in kinds.items() if applies), "rows")
     return Bootstrap(kind, parameters.names, values, failed)
 
 
-def _estimates(parameters: Parameters, solved: Solved) -> Floats:
+def _estimates(parameters: Parameters, found: Solution, starts: Floats) -> Floats:
     """With a runaway at its limit, and NaN for what a refit left undetermined."""
-    found, starts = solved.solutions, parameters.values(solved.chunk.starts)
+    starts = parameters.values(starts)
     values, status = parameters.values(found.point), found.status
     limits = np.where(values > starts, parameters.ceiling, parameters.floor)
     return np.select(
@@ -135,8 +141,12 @@ def refits(
     progress: bool | None,
 ) -> Iterator[Solved]:
     """Draw and refit the replicates, a chunk at a time, each from the fit's own maximum."""
-    if not (isinstance(replicates, int | np.integer) and replicates >= 2):
-        raise InputError(f"replicates must be a whole number of at least 2; got {replicates!r}.")
+    _check_replicates(replicates)
+    if handle.model.mixed:
+        raise InputError(
+            "A sampler draws rows one by one, which share no random effects. Leave out sample=, "
+            "and the bootstrap resamples whole groups."
+        )
     if handle.model.terms[0].spec.absorbed:
         raise InputError(
             "The bootstrap cannot refit absorbed factors. Use cluster errors or a profile "
@@ -173,6 +183,11 @@ def refits(
         for solved in solve_chunks(summands, placement, chunks):
             bar.advance(len(solved.chunk.starts))
             yield solved
+
+
+def _check_replicates(replicates: Any) -> None:
+    if not (isinstance(replicates, int | np.integer) and replicates >= 2):
+        raise InputError(f"replicates must be a whole number of at least 2; got {replicates!r}.")
 
 
 def _samplers(handle: Handle, sample: Any) -> list[Any]:

@@ -39,7 +39,8 @@ def covariance(
     meat, cluster_sums, has_other_terms = np.zeros_like(square), [], False
     for term in model.terms:
         own = likelihood.named(term.name)
-        if cov_type == "cluster" and term.is_clustered:
+        # The groups that share random effects are clusters of rows.
+        if (cov_type == "cluster" and term.is_clustered) or (term.spec.mixed and cov_type != "opg"):
             cluster_sums.append(sums := _cluster_sums(own, solution))
             meat += sums.T @ sums * len(sums) / max(len(sums) - 1, 1)
             continue

@@ -5,11 +5,12 @@ function of a linear combination, such as an odds ratio, and stays within the fu
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from mle_jax.parameters import moved
-from mle_jax.results import Estimate, Floats, Interval, Ints, critical_value
+from mle_jax.results import Estimate, Floats, Interval, Ints
 
 # Shares of the half-length. Those next to the ends show a function that turns just before one.
 _NODES = np.array([-1, -0.999, -2 / 3, -1 / 3, 0, 1 / 3, 2 / 3, 0.999, 1])
@@ -24,7 +25,7 @@ def delta_interval(
     cov_factor: Floats,
     factor: Floats,
     entry: Callable[[Floats, Ints], Floats],
-    level: float,
+    reach: Any,
 ) -> Interval:
     """The interval of each of some quantities.
 
@@ -33,15 +34,15 @@ def delta_interval(
         cov_factor: A factor of its covariance.
         factor: The matching factor of the quantities' covariance.
         entry: Given points and a position for each, the value there of that quantity.
-        level: The coverage.
+        reach: The half-width in standard errors, of all or of each.
     """
-    reach, errors = critical_value(level, estimate.df_resid), np.linalg.norm(factor, axis=1)
+    reach, errors = np.broadcast_to(reach, len(factor)), np.linalg.norm(factor, axis=1)
     known = np.nan_to_num(cov_factor) * estimate.corrections[:, None]
     ends = np.full((2, len(factor)), np.nan)
 
     def along(lines: Ints, shares: Floats) -> Floats:
         units = factor[lines] / np.where(errors[lines] > 0, errors[lines], 1)[:, None]
-        changes = shares[..., None] * (reach * units @ known.T)[:, None]
+        changes = shares[..., None] * (reach[lines, None] * units @ known.T)[:, None]
         points = moved(estimate, changes).reshape(shares.size, -1)
         return entry(points, np.repeat(lines, shares.shape[1])).reshape(shares.shape)
 

@@ -30,17 +30,18 @@ def count_edges(null: Estimate, full: Estimate) -> int:
 
 
 def _vanishing_parts(null: Estimate, full: Estimate) -> int:
-    """A formula model reaches a simpler one of its family as its dispersion or extra zeros go."""
+    """A formula model reaches a simpler one as its dispersion, extra zeros or variances go."""
     if not (null.family and null.family == full.family):
         return 0
-    parts = [full.locate(leaf).ravel() for leaf in full.template if leaf not in null.template]
+    new = full.template.keys() - null.template.keys() - {"sd", "cor"}
+    parts = [full.locate(leaf).ravel() for leaf in new]
     free = [full.names[entry] for part in parts for entry in part if not full.fixed[entry]]
     if any(name.startswith("zero") and name != "zero[Intercept]" for name in free):
         raise InputError(
             "Under the null, the slopes in zero mean nothing, and the chi-squared test rejects too "
             "often. Test against a full model without them, as in 'y ~ x | 1', or use mle.compare."
         )
-    return len(free)
+    return len(free) + sum(n.startswith("sd[") and n not in null.names for n in full.names)
 
 
 def candidates(full: Estimate, null: Estimate | None = None) -> list[int]:
@@ -52,6 +53,8 @@ def candidates(full: Estimate, null: Estimate | None = None) -> list[int]:
     chosen = (is_limited & ~is_scalar if full.family else is_limited | is_scalar) & ~full.fixed
     for leaf in full.constraints:
         chosen[full.locate(leaf.name)] = False
+    if full.family and full.integration:
+        chosen &= [not name.startswith(("sd[", "cor[")) for name in full.names]
     if null is not None and set(null.names) <= set(full.names):
         chosen &= ~np.isin(full.names, null.names)
     return np.flatnonzero(chosen).tolist()

@@ -9,7 +9,7 @@ from scipy import special
 
 from mle_jax.inference.bootstrap import refits
 from mle_jax.inference.handle import Handle
-from mle_jax.results import Floats, InputError, warn
+from mle_jax.results import Estimate, Floats, InputError, warn
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class TestResult:
         )
 
 
-def wald(departures: Floats, factor: Floats, df_resid: int | None) -> TestResult:
-    """Whether quantities with covariance `factor @ factor.T` are all 0. F, given `df_resid`."""
+def wald(estimate: Estimate, departures: Floats, factor: Floats, gradients: Any) -> TestResult:
+    """Whether quantities with covariance `factor @ factor.T` are all 0."""
     errors = np.linalg.norm(factor, axis=1)
     if not (errors > 0).all():
         raise InputError(
@@ -54,10 +54,14 @@ def wald(departures: Floats, factor: Floats, df_resid: int | None) -> TestResult
             "These restrictions cannot be tested together: they contradict each other or a "
             "constraint, or outnumber the clusters. Test fewer."
         )
-    statistic, df = float(((axes.T @ scaled / sizes) ** 2).sum()), len(sizes)
+    widening, df_resid = estimate.small_sample((axes / errors[:, None]).T @ gradients)
+    statistic, df = float(((axes.T @ scaled / sizes / widening) ** 2).sum()), len(sizes)
     if df_resid is not None:
+        # Of uncorrelated contrasts with different degrees of freedom, the harmonic mean.
+        df_resid = 1 / np.mean(1 / df_resid)
         pvalue = float(special.fdtrc(df, df_resid, statistic / df))
-        return TestResult("Wald test", statistic / df, df, pvalue, f"F, {df} and {df_resid} df")
+        reference = f"F, {df} and {round(df_resid, 1):.10g} df"
+        return TestResult("Wald test", statistic / df, df, pvalue, reference)
     pvalue = float(special.chdtrc(df, statistic))
     return TestResult("Wald test", statistic, df, pvalue, f"chi-squared, {df} df")
 

@@ -58,6 +58,8 @@ def _not_nested(null: Estimate, full: Estimate) -> str | None:
         return f"is not nested in the full model: one is {null.family} and the other {full.family}"
     if extra := null.template.keys() - full.template.keys():
         return f"is not nested in the full model, which lacks {listing(sorted(extra))}"
+    if extra := [n for n in null.names if n.startswith(("sd[", "cor[")) and n not in full.names]:
+        return f"may not be nested in the full model, which lacks {listing(extra)}"
     if null.cov is None or full.cov is None:
         return "may not be nested: that is not checked above 2,000 parameters"
     held = {name: null.values[i] if null.fixed[i] else None for i, name in enumerate(null.names)}

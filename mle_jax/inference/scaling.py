@@ -5,6 +5,7 @@ Rao and Scott (1984). In a linear model it is a function of t or F, whose distri
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -25,29 +26,31 @@ class Scaling:
     Attributes:
         model: A factor of their covariance under the model.
         reported: One of the covariance that the fit reports.
-        n: The number of examples.
-        df_resid: That of a linear model.
+        n: The number of examples. With random effects, each quantity's effective number.
+        df_resid: That of a linear model, or with random effects that of each quantity.
     """
 
     model: Floats
     reported: Floats
-    n: int
-    df_resid: int | None
+    n: Any
+    df_resid: Any
 
     @staticmethod
     def of(estimate: Estimate, handle: Handle, quantities: Quantities) -> "Scaling":
-        n, df = estimate.n, estimate.df_resid
+        gradients = np.where(estimate.fixed, 0, quantities.gradients(estimate.values[None])[0])
+        widening, df = estimate.small_sample(gradients)
+        n = estimate.n if estimate.few_groups is None else df * widening**2
         if estimate.is_robust and handle.factor is not None:
-            gradients = np.where(estimate.fixed, 0, quantities.gradients(estimate.values[None])[0])
             solution = handle.solution
             model = handle.likelihood.parameters.jacobian(solution.point, solution.basis)
-            scaling = Scaling(gradients @ model, propagated(gradients, handle.factor), n, df)
+            reported = propagated(gradients, handle.factor) * np.reshape(widening, (-1, 1))
+            scaling = Scaling(gradients @ model, reported, n, df)
             # Rows of tiny weight change the log-likelihood by less than its rounding.
             scaling.reported[scaling.ratios < _RESOLVED * rounding(solution.value)] = np.nan
             return scaling
         # Only the ratio counts, and it is the same in every direction.
         same = np.ones((len(quantities.floor), 1))
-        return Scaling(same, same * np.sqrt(n / (df or n)), n, df)
+        return Scaling(same, same * np.reshape(1 if df is None else n / df, (-1, 1)) ** 0.5, n, df)
 
     @property
     def ratios(self) -> Floats:
@@ -72,5 +75,6 @@ class Scaling:
         ratios = np.where(reported > 0, model / np.where(reported > 0, reported, 1), self.ratios[0])
         if self.df_resid is None:
             return 2 * falls / ratios
-        count, squares = departures.shape[1], self.n * np.expm1(2 * falls / self.n) / ratios
-        return special.chdtri(count, special.fdtrc(count, self.df_resid, squares / count))
+        n, df = np.min(self.n), np.min(self.df_resid)
+        count, squares = departures.shape[1], n * np.expm1(2 * falls / n) / ratios
+        return special.chdtri(count, special.fdtrc(count, df, squares / count))

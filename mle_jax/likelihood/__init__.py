@@ -4,11 +4,13 @@ from mle_jax.likelihood.absorbed import absorb
 from mle_jax.likelihood.batch import TermBatch, tile_rows
 from mle_jax.likelihood.checks import check_functions, check_indices, check_is_logarithm
 from mle_jax.likelihood.indexed import IndexedTerm, ProfiledTerm
+from mle_jax.likelihood.integrated import MixedTerm, integrate, mixed_term
 from mle_jax.likelihood.level_fits import GROWTH, LevelFits
 from mle_jax.likelihood.level_search import AT_WORST, COLLAPSED, LevelState
 from mle_jax.likelihood.levels import MOST_ROW_DERIVATIVES, Derivatives, IndexedRows
 from mle_jax.likelihood.likelihood import Likelihood, common_scale
 from mle_jax.likelihood.model import Model, naming_term
+from mle_jax.likelihood.modes import Modes, find_modes
 from mle_jax.likelihood.objective import (
     LOG_STRIDE,
     MODES,
@@ -21,6 +23,7 @@ from mle_jax.likelihood.objective import (
 )
 from mle_jax.likelihood.observations import Observations, TermSpec, in_memory, no_rows
 from mle_jax.likelihood.pinned import Pinned
+from mle_jax.likelihood.random_effects import Grouping, Mixed, mixed
 from mle_jax.likelihood.repeats import merged
 from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data, no_data_stack
 from mle_jax.likelihood.switched import Smoothed, can_be_smoothed, rise_from_switching
@@ -49,13 +52,17 @@ __all__ = [
     "Derivatives",
     "FormulaDensity",
     "Grouped",
+    "Grouping",
     "IndexedRows",
     "IndexedTerm",
     "LevelFits",
     "LevelState",
     "Likelihood",
     "LogDensity",
+    "Mixed",
+    "MixedTerm",
     "Model",
+    "Modes",
     "Modified",
     "Objective",
     "Observations",
@@ -76,11 +83,15 @@ __all__ = [
     "check_is_logarithm",
     "common_scale",
     "empty_rows",
+    "find_modes",
     "grouped",
     "in_memory",
     "in_order",
+    "integrate",
     "is_single",
     "merged",
+    "mixed",
+    "mixed_term",
     "modes",
     "naming_term",
     "no_data",

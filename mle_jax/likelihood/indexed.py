@@ -1,7 +1,7 @@
 """Terms whose rows reach many parameters by an index: as they are, and with those profiled out."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar, final
 
@@ -24,12 +24,12 @@ class IndexedTerm(Term):
 
     @staticmethod
     def like(term: Term) -> "IndexedTerm":
-        return IndexedTerm(**_fields(term))
+        return IndexedTerm(**term.as_fields())
 
     @property
     def plain(self) -> Term:
         """The same term by blocks of rows, for any derivative mode, at a higher cost."""
-        return Term(**_fields(self))
+        return Term(**self.as_fields())
 
     @cached_property
     def indexed(self) -> IndexedRows:
@@ -124,7 +124,7 @@ class ProfiledTerm(IndexedTerm):
         term = levels.rows.term
         density = replace(term.density, parameters=shared)
         summand = term.summand._replace(density=density, is_smooth=True)
-        return replace(ProfiledTerm(**_fields(term), levels=levels), summand=summand)
+        return replace(ProfiledTerm(**term.as_fields(), levels=levels), summand=summand)
 
     @property
     def indexed(self) -> IndexedRows:
@@ -164,7 +164,3 @@ class ProfiledTerm(IndexedTerm):
 
     def _in_basis(self, point: Floats, at: Derivatives, basis: Floats) -> Floats:
         return self.indexed.hessian_along(at, self.directions(point, basis))
-
-
-def _fields(term: Term) -> dict[str, Any]:
-    return {each.name: getattr(term, each.name) for each in fields(Term)}

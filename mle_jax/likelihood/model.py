@@ -54,13 +54,18 @@ class Model:
     @property
     def needs_scan(self) -> bool:
         """False if it is known to have one maximum, could hang or raise far from it, or has
-        levels to refit at every point.
+        levels or modes to refit at every point.
         """
         if not all(summand.density.program.always_ends for summand in self.summands):
             return False
         spec, is_plain = self.terms[0].spec, self.penalty is None and len(self.summands) == 1
         is_unimodal = isinstance(spec.log_density, FormulaDensity) and spec.log_density.is_unimodal
-        return not (spec.absorbed or (is_plain and is_unimodal))
+        return not (spec.absorbed or self.mixed or (is_plain and is_unimodal))
+
+    @property
+    def mixed(self) -> Observations | None:
+        """The term that has random effects."""
+        return next((term for term in self.terms if term.spec.mixed), None)
 
     @property
     def is_joint(self) -> bool:

@@ -18,6 +18,7 @@ from mle_jax.data import (
     unit_numbers,
 )
 from mle_jax.likelihood.padding import padded_summands, row_fields
+from mle_jax.likelihood.random_effects import Grouping, Mixed
 from mle_jax.likelihood.summands import Summand, Tracing, no_data
 from mle_jax.likelihood.wrappers import Absorbed, FormulaDensity, Grouped, Sequential, Wrapper
 from mle_jax.results import InputError, Ints
@@ -43,6 +44,10 @@ class TermSpec:
         return self.log_density.absorbed if can_absorb else None
 
     @property
+    def mixed(self) -> Mixed | None:
+        return self.log_density if isinstance(self.log_density, Mixed) else None
+
+    @property
     def is_series(self) -> bool:
         return isinstance(self.log_density, Sequential)
 
@@ -58,6 +63,7 @@ class Observations:
         summands: One for each padded length, and then any expected count.
         parts: The data of each summand, in which a whole group or series is one row.
         units: The groups or series, if it has any.
+        groupings: The factors of its random effects, with a code for each of its rows.
     """
 
     name: str | None
@@ -67,12 +73,15 @@ class Observations:
     summands: tuple[Summand, ...]
     parts: tuple[Data, ...]
     units: Units | None = None
+    groupings: tuple[Grouping, ...] = ()
 
     @staticmethod
     def read(
         name: str | None, spec: TermSpec, tracing: Tracing, rng: np.random.Generator
     ) -> "Observations":
         source = Source(spec.data, spec.roles.given())
+        if spec.mixed:
+            return Observations._with_effects(name, spec, tracing, source)
         if spec.wrapper:
             return Observations.of_table(name, spec, tracing, in_memory(source))
         summand = tracing.summand(spec.log_density, source.first, name=name)
@@ -117,6 +126,33 @@ class Observations:
             name, spec, schema, Data.of(units.rows, dropped), summands, parts, units
         )
         return found._with_count(tracing)
+
+    @staticmethod
+    def _with_effects(
+        name: str | None, spec: TermSpec, tracing: Tracing, source: Source
+    ) -> "Observations":
+        """Its summand is the density where the effects are 0."""
+        if spec.roles.sampling_weights is not None or spec.expected_count is not None:
+            raise InputError(
+                "Random effects take neither sampling_weights nor expected_count. freq_weights "
+                "may count identical rows of a group."
+            )
+        if not source.in_memory:
+            raise InputError("Random effects need their data in memory, and not as a stream.")
+        mixed, groupings = spec.log_density, spec.log_density.read(source.first)
+        plain, table = replace(spec, log_density=mixed.of_row), mixed.with_effects(source.first)
+        found = Observations.of_table(name, plain, tracing, table)
+        if not found.data.counts.rows:
+            raise no_rows(found.data.counts.dropped)
+        for path, grouping in zip(mixed.paths, groupings, strict=True):
+            if path not in (field.path for field in found.schema.fields):
+                raise InputError(f"The function does not use the effects of {grouping.name}.")
+        return replace(
+            found,
+            spec=spec,
+            summands=(found.summands[0]._replace(is_smooth=True),),
+            groupings=tuple(each.of_rows(found.data.held.positions) for each in groupings),
+        )
 
     def _with_count(self, tracing: Tracing) -> "Observations":
         if self.spec.expected_count is None:

@@ -1,7 +1,7 @@
 """A density on data, with its kernels summed over blocks, devices and processes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -94,6 +94,10 @@ class Term:
         )
         other = Term.of(summand, self.data, placement, self.processes, counter=self.counter)
         return replace(other, scale=self.scale)
+
+    def as_fields(self) -> dict[str, Any]:
+        """Those that every kind of term has."""
+        return {each.name: getattr(self, each.name) for each in fields(Term)}
 
     def reread(self) -> "Term":
         """With no blocks on a device yet. They are cut afresh, from the arrays as they then are."""

@@ -121,7 +121,7 @@ def grouped(function: Callable[[Any, Any, Array], Any], by: Any) -> Grouped:
     """
     if by is None:
         raise InputError("grouped needs by=, the name of the column that labels the groups.")
-    return Grouped(_checked("function", function), _keys(by))
+    return Grouped(checked_function("function", function), _keys(by))
 
 
 def sequential(
@@ -139,7 +139,7 @@ def sequential(
         start: `params -> state`, a number, an array or a pytree.
         by: For several series, the name of a column or a list of names. The state restarts in each.
     """
-    return Sequential(_checked("step", step), _checked("start", start), _keys(by))
+    return Sequential(checked_function("step", step), checked_function("start", start), _keys(by))
 
 
 def per_example(log_density: Any) -> Any:
@@ -147,7 +147,7 @@ def per_example(log_density: Any) -> Any:
     return log_density.of_whole_unit if isinstance(log_density, Wrapper) else log_density
 
 
-def _checked(name: str, function: Any) -> Any:
+def checked_function(name: str, function: Any) -> Any:
     if not callable(function):
         raise InputError(f"{name} must be a function; got {function!r:.60}.")
     return unjitted(function)
@@ -168,7 +168,7 @@ class FormulaDensity:
         is_unimodal: Whether it is concave in some parameterization, so that no fit needs a scan.
     """
 
-    function: Callable[[Any, Any], Array]
+    function: Callable[..., Array]
     is_unimodal: bool
     absorbed: Absorbed | None = None
 

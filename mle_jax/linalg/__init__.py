@@ -1,6 +1,7 @@
 """Linear algebra over batches of fits, and the curvature of a likelihood."""
 
 from mle_jax.linalg.batched import along, eigh, identities, in_basis, product, svd
+from mle_jax.linalg.cells import ByLevel, Cells, sums_by
 from mle_jax.linalg.curvature import (
     HESSIAN_UP_TO,
     BlockCurvature,
@@ -10,14 +11,20 @@ from mle_jax.linalg.curvature import (
     inverse_root,
 )
 from mle_jax.linalg.layout import LevelLayout
+from mle_jax.linalg.precision import MOST_CROSSED_EFFECTS, Precision, Roots, times, transposed
 from mle_jax.linalg.whitening import Whitening, initial_whitening, norm, squared, whiten
 
 __all__ = [
     "HESSIAN_UP_TO",
+    "MOST_CROSSED_EFFECTS",
     "BlockCurvature",
+    "ByLevel",
+    "Cells",
     "DenseCurvature",
     "ImplicitCurvature",
     "LevelLayout",
+    "Precision",
+    "Roots",
     "Whitening",
     "along",
     "eigh",
@@ -29,6 +36,9 @@ __all__ = [
     "norm",
     "product",
     "squared",
+    "sums_by",
     "svd",
+    "times",
+    "transposed",
     "whiten",
 ]

@@ -220,27 +220,28 @@ class BlockCurvature(Curvature):
 
     def _through_blocks(self) -> Floats:
         assert isinstance(self.inner, DenseCurvature)
-        roots, (height, width) = self.inner.basis.mT, self.border.shape
-        if self.border.nnz < _FILLED * height * width:
-            places = np.arange(len(roots) + 1)
-            whitened = sparse.bsr_array((roots, places[:-1], places)).tocsr() @ self.border
-            return (whitened.T @ whitened).toarray()
-        size = roots.shape[1]
-        at_once = max(1, _ENTRIES_AT_ONCE // (4 * size * width))
+        places = np.arange(len(self.inner.blocks) + 1)
+        roots = sparse.bsr_array((self.inner.basis.mT, places[:-1], places))
+        return sparse_gram(roots.tocsr() @ self.border)
 
-        def of_blocks(starts: range) -> Floats:
-            total = np.zeros((width, width))
-            for k in starts:
-                part = self.border[k * size : (k + at_once) * size].toarray()
-                whitened = _times(roots[k : k + at_once], part)
-                total += np.dot(whitened.T, whitened)
-            return total
 
-        starts = range(0, len(roots), at_once)
-        shares = [starts[k :: cores()] for k in range(min(cores(), len(starts)))]
-        return sum(
-            in_parallel([partial(of_blocks, share) for share in shares]), np.zeros((width, width))
-        )
+def sparse_gram(matrix: Any) -> Floats:
+    """`matrix.T @ matrix` as a dense array, for a matrix in compressed rows."""
+    height, width = matrix.shape
+    if matrix.nnz < _FILLED * height * width:
+        return (matrix.T @ matrix).toarray()
+    at_once = max(1, _ENTRIES_AT_ONCE // (4 * width))
+
+    def of_rows(starts: range) -> Floats:
+        total = np.zeros((width, width))
+        for k in starts:
+            part = matrix[k : k + at_once].toarray()
+            total += np.dot(part.T, part)
+        return total
+
+    starts = range(0, height, at_once)
+    shares = [starts[k :: cores()] for k in range(min(cores(), len(starts)))]
+    return sum(in_parallel([partial(of_rows, each) for each in shares]), np.zeros((width, width)))
 
 
 @final

@@ -67,9 +67,7 @@ class Levels:
         for codes, labels in zip(self.codes, self.labels.values(), strict=True):
             columns = np.arange(first, first := first + len(labels))
             columns[0] = columns[0] if family.has_intercept else -1
-            if len(rows) < rows.total:
-                codes = np.nan_to_num(rows.expanded(codes)).astype(int)
-            factors.append(Factor(codes, columns))
+            factors.append(Factor(rows.expanded_codes(codes), columns))
         return Absorbed(tuple(factors), start)
 
 

@@ -1,6 +1,7 @@
 """Models of a choice between two levels or several. A row's "y" is the number of its level."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -25,21 +26,26 @@ from mle_jax.models.fitted import ModelFit
 from mle_jax.models.regression import regress
 from mle_jax.parameters import ordered
 from mle_jax.results import Array, Floats, InputError
+from mle_jax.tracing import log_factorial
 
 # A log of 0 whose derivatives stay finite.
 _IMPOSSIBLE = -1e30
 
 
-def logistic(formula: str, frame: Any, **options: Any) -> ModelFit:
+def logistic(formula: str, frame: Any, *, trials: Any = None, **options: Any) -> ModelFit:
     """Logistic regression: x @ coef is the log-odds of the modelled level.
 
     The response is 0 and 1, boolean, or two categories, of which the second is modelled. For text
     that is the later in the alphabet. The summary names it.
+
+    With `trials`, a column name, an array or a number, the response counts the successes among so
+    many. `predict` still gives the probability.
     """
-    return regress(_LOGISTIC, formula, frame, options)
+    family = _LOGISTIC if trials is None else _with_trials(_LOGISTIC)
+    return regress(family, formula, frame, options, trials=trials)
 
 
-def probit(formula: str, frame: Any, **options: Any) -> ModelFit:
+def probit(formula: str, frame: Any, *, trials: Any = None, **options: Any) -> ModelFit:
     """Like `logistic`, with probability Φ(x @ coef)."""
     family = _LOGISTIC._replace(
         base="probit",
@@ -47,7 +53,8 @@ def probit(formula: str, frame: Any, **options: Any) -> ModelFit:
         log_density=_probit,
         inverse=elementwise(special.ndtr),
     )
-    return regress(family, formula, frame, options)
+    family = family if trials is None else _with_trials(family)
+    return regress(family, formula, frame, options, trials=trials)
 
 
 def multinomial(formula: str, frame: Any, **options: Any) -> ModelFit:
@@ -116,9 +123,35 @@ def _probit(params: Tree, row: Tree) -> Array:
     return log_normal_cdf((2 * row["y"] - 1) * predictor(params, row))
 
 
+def _with_trials(binary: Family) -> Family:
+    def ends(data: Tree) -> Floats:
+        return np.select([data["y"] == 0, data["y"] == data["trials"]], [0.0, 1.0], np.nan)
+
+    density = _binomial(binary.log_density)
+    return binary._replace(log_density=density, faults=_not_successes, kind="number", ends=ends)
+
+
+@cache
+def _binomial(binary: Callable[[Tree, Tree], Array]) -> Callable[[Tree, Tree], Array]:
+    def log_density(params: Tree, row: Tree) -> Array:
+        failures, successes = counts = row["trials"] - row["y"], row["y"]
+        ways = log_factorial(row["trials"]) - log_factorial(successes) - log_factorial(failures)
+        return ways + sum(n * binary(params, row | {"y": y}) for y, n in enumerate(counts))
+
+    return log_density
+
+
+def _not_successes(data: Tree) -> Faults:
+    yield (
+        (data["y"] < 0) | (data["y"] > data["trials"]) | (data["y"] != np.floor(data["y"])),
+        "With trials, the response counts successes: a whole number from 0 to trials. For a "
+        "share, multiply it by the trials and round.",
+    )
+
+
 def _binary_start(data: Tree) -> Tree:
     """Half the log-odds of the overall share, which suits either link."""
-    share = (data["y"].sum() + 0.5) / (len(data["y"]) + 1)
+    share = (data["y"].sum() + 0.5) / (np.sum(data.get("trials", len(data["y"]))) + 1)
     data = sampled(data)
     return {"coef": least_squares(data["x"], special.logit(share) / 2 - offset(data))}
 
@@ -127,8 +160,7 @@ def _not_binary(data: Tree) -> Faults:
     yield (
         (data["y"] != 0) & (data["y"] != 1),
         "A binary response must be 0 or 1, True or False, or two categories. For other codes, say "
-        "which to model, as in 'I(y == 2) ~ x'. For counts of successes, give successes and "
-        "failures a row each, with freq_weights.",
+        "which to model, as in 'I(y == 2) ~ x'. For counts of successes, pass trials=.",
     )
 
 
@@ -183,7 +215,7 @@ def _pick(values: Array, position: Array) -> Array:
 
 
 def _multinomial_logs(params: Tree, row: Tree) -> Array:
-    return log_softmax(jnp.pad(row["x"] @ params["coef"], (1, 0)))
+    return log_softmax(jnp.pad(predictor(params, row), (1, 0)))
 
 
 def _multinomial(params: Tree, row: Tree) -> Array:

@@ -1,6 +1,6 @@
 """What makes one model differ from another, and the pieces that models share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ from mle_jax import tracing
 from mle_jax.data import SparseDesign
 from mle_jax.dist import calls
 from mle_jax.likelihood import Grouped
+from mle_jax.parameters import Constrained
 from mle_jax.results import Array, Bools, Floats
 
 # Parameters, one row, or all rows. A row has "x" and "y", and a number for each keyword given.
@@ -107,3 +108,9 @@ def least_squares(x: Floats | SparseDesign, target: Array) -> Floats:
     if whole:
         coef[whole[0]] = found[-1]
     return coef
+
+
+def constrains(init: Any, *leaves: str) -> bool:
+    """Whether the user's `init` puts a constraint on any of these."""
+    given = init if isinstance(init, Mapping) else {}
+    return any(isinstance(given.get(name), Constrained) for name in leaves)

@@ -8,13 +8,14 @@ import numpy as np
 
 from mle_jax.data import InputTable, Schema, Source, checked_rows
 from mle_jax.fitting import Fit, Missing, evaluating
-from mle_jax.models import prediction
+from mle_jax.models import prediction, random_predictions
 from mle_jax.models.absorbing import Effects
 from mle_jax.models.family import Tree
 from mle_jax.models.frames import Frame
 from mle_jax.models.model import FormulaModel, expanded
+from mle_jax.models.random_predictions import Average
 from mle_jax.models.rows import FormulaRows
-from mle_jax.results import Floats, InputError, listing, wald_interval
+from mle_jax.results import Floats, InputError, wald_interval
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,16 +42,20 @@ class ModelFit(Fit):
         level: float | None = None,
         *,
         missing: Missing = None,
+        average: Average = None,
         **columns: Any,
     ) -> "pd.Series | pd.DataFrame":
         """The mean of the response in each row, or the probability of each of its levels.
 
         Args:
             frame: The columns of the formula's right side. A level that the fit never met is an
-                error.
+                error, unless its effects are random.
             level: The coverage, such as 0.95, if you want confidence intervals. They are for the
                 mean, so a new observation varies more, and they stay in the response's range.
             missing: With "drop", an incomplete row gets NaN. The default is the fit's own.
+            average: With random terms, which levels to average over the effects, and not take at
+                their modes: "new" ones, or "all". The default is "new", and a warning that names
+                them. Only "all" has intervals, and it needs no grouping columns.
             **columns: `offset`, `exposure`, `left` or `right`.
 
         Returns:
@@ -60,19 +65,31 @@ class ModelFit(Fit):
         import pandas as pd
 
         model, table, params = self._formula_model("predict"), Frame(frame), self.params
-        rows, data = self._read(table, columns, missing, with_response=False)
+        rows, data = self._read(table, columns, missing, False, with_groups=average != "all")
         family = model.family
 
-        def labelled(link: Floats) -> "pd.Series | pd.DataFrame":
-            with np.errstate(over="ignore"):
-                values = rows.expanded(family.inverse(link, params, data))
+        def labelled(values: Floats) -> "pd.Series | pd.DataFrame":
             if values.ndim == 2:
-                return pd.DataFrame(values, table.index, model.response.levels)
-            return pd.Series(values, table.index, name=model.response.name)
+                return pd.DataFrame(rows.expanded(values), table.index, model.response.levels)
+            return pd.Series(rows.expanded(values), table.index, name=model.response.name)
 
+        if model.random:
+            ends = random_predictions.predicted(model, self, rows, data, level, average)
+        elif average is not None:
+            raise InputError("average applies to a formula with random terms, such as (1 | g).")
+        else:
+            with np.errstate(over="ignore"):
+                ends = [family.inverse(end, params, data) for end in self._links(data, level)]
+        if level is None:
+            return labelled(ends[0])
+        return pd.concat(map(labelled, ends), axis=1, keys=["estimate", "low", "high"])
+
+    def _links(self, data: Tree, level: float | None) -> list[Floats]:
+        """The predictions on the scale of the link, and the ends of any intervals."""
+        family, params = self._formula_model("predict").family, self.params
         link = prediction.links(family.link, params, data)
         if level is None:
-            return labelled(link)
+            return [link]
         if family.set_keys:
             raise InputError(
                 "A row's chance depends on its whole set, so predict has no level. Use fit.derive."
@@ -85,9 +102,7 @@ class ModelFit(Fit):
         if self.cov is None:
             raise InputError("Above 2,000 parameters predict has no level. Use fit.derive.")
         errors = prediction.link_errors(family.link, params, data, self.cov_factor, link[0].size)
-        low, high = wald_interval(link, errors.reshape(link.shape), level, df=self.df_resid)
-        ends = {"estimate": link, "low": low, "high": high}
-        return pd.concat({name: labelled(end) for name, end in ends.items()}, axis=1)
+        return [link, *wald_interval(link, errors.reshape(link.shape), level, df=self.df_resid)]
 
     def log_density(
         self, data: Any, *, term: str | None = None, missing: Missing = None, **columns: Any
@@ -98,7 +113,7 @@ class ModelFit(Fit):
         `conditional_logit` has a value for each set, in sorted order of their labels.
         """
         model = self._formula_model("log_density")
-        self.handle("log_density").model.term(term)
+        evaluating.refuse_mixed(self.handle("log_density").model.term(term))
         rows, arrays = self._read(Frame(data), columns, missing, with_response=True)
         if model.family.set_keys:
             return super().log_density(arrays)
@@ -121,6 +136,7 @@ class ModelFit(Fit):
         model, frame = self._formula_model("cross_entropy"), Frame(data)
         handle = self.handle("cross_entropy")
         chosen = evaluating.with_missing(handle.model.term(term), missing)
+        evaluating.refuse_mixed(chosen)
         weights = evaluating.weights_for(chosen, frame.names, freq_weights).given()
         rows, arrays = self._read(frame, columns | weights, missing, with_response=True)
         roles = {role: rows.roles[role] for role in weights}
@@ -137,14 +153,15 @@ class ModelFit(Fit):
         """The effect of each level of an absorbed factor, and NaN for one that was set aside.
 
         With several factors, only differences within one mean anything. `multinomial` has a
-        column for each level of the response but the first.
+        column for each level of the response but the first. For a random factor it is as
+        `Fit.effects`, in the units of the linear predictor.
         """
         import pandas as pd
 
+        if name not in self.absorbed:
+            return super().effects(name)
         model, effects = self._formula_model("effects"), self._effects
-        if effects is None or name not in effects.labels:
-            absorbed = listing(map(repr, self.absorbed)) or "none"
-            raise InputError(f"{name!r} is not among the absorbed factors: {absorbed}.")
+        assert effects is not None
         values, index = effects.values[self.absorbed.index(name)], effects.labels[name].rename(name)
         order = (index.astype(str) if index.inferred_type.startswith("mixed") else index).argsort()
         if model.family.kind == "nominal":
@@ -152,10 +169,15 @@ class ModelFit(Fit):
         return pd.Series(values[:, 0], index, name="effect").iloc[order]
 
     def _read(
-        self, frame: Frame, given: Mapping[str, Any], missing: Missing, with_response: bool
+        self,
+        frame: Frame,
+        given: Mapping[str, Any],
+        missing: Missing,
+        with_response: bool,
+        with_groups: bool = True,
     ) -> tuple[FormulaRows, Tree]:
         model = self._formula_model("This")
-        rows, data = model.read(frame, given, missing or model.missing, with_response)
+        rows, data = model.read(frame, given, missing or model.missing, with_response, with_groups)
         if self._effects is not None:
             effects = self._effects.of_rows(rows)
             data["effects"] = effects if model.family.kind == "nominal" else effects[:, 0]

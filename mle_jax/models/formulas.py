@@ -27,30 +27,39 @@ class Formula:
         response: What stands left of `~`, if anything.
         parts: The terms of each part of the right side, between `|`.
         expressions: The pieces of those terms, by their code.
+        random: Each random term, with its effects as a formula.
     """
 
     response: Expression | None
     parts: tuple[Any, ...]
     expressions: dict[str, Expression]
+    random: tuple[tuple[Any, "Formula"], ...] = ()
 
     @staticmethod
     def parse(text: str, frame: Frame, roles: Collection[Any] = ()) -> "Formula":
         """`.` stands for every column but the response and those named in `roles`."""
-        from mle_jax.models import syntax
+        from mle_jax.models import random_syntax, syntax
 
         if not isinstance(text, str):
             raise InputError(f"The formula must be text, such as 'y ~ x'; got {text!r:.60}.")
-        taken = tuple(role for role in roles if isinstance(role, str))
+        text, terms = random_syntax.split(text) if "|" in text else (text, ())
+        groups = [name for term in terms for name in term.by]
+        taken = tuple(role for role in (*roles, *groups) if isinstance(role, str))
         left, parts = syntax.parse(text, tuple(frame.names), taken)
         scope = callers_variables()
         response = None if left is None else Expression.of(left, frame, scope)
         factors = [factor for part in parts for term in part for factor in _varying(term)]
-        return Formula(response, parts, {f.expr: Expression.of(f, frame, scope) for f in factors})
+        expressions = {f.expr: Expression.of(f, frame, scope) for f in factors}
+        random = tuple((term, Formula.parse(term.effects, frame, taken)) for term in terms)
+        return Formula(response, parts, expressions, random)
 
-    def columns(self, with_response: bool = True) -> list[str]:
+    def columns(self, with_response: bool = True, with_groups: bool = True) -> list[str]:
         response = [self.response] if with_response and self.response else []
         expressions = [*response, *self.expressions.values()]
-        return list(dict.fromkeys(name for each in expressions for name in each.columns))
+        names = [name for each in expressions for name in each.columns]
+        for term, effects in self.random:
+            names += [*effects.columns(), *term.by * with_groups]
+        return list(dict.fromkeys(names))
 
 
 @dataclass(frozen=True, eq=False)

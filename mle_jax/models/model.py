@@ -12,9 +12,12 @@ from mle_jax.models import responses
 from mle_jax.models.family import OFFSETS, Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.frames import Frame
+from mle_jax.models.random_terms import RandomTerms
 from mle_jax.models.rows import WEIGHTS, FormulaRows
 from mle_jax.models.variables import Variable, check_finite
 from mle_jax.results import Floats, InputError, listing
+
+_OF_RESPONSE = ("event", "trials")
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,7 @@ class FormulaModel:
         roles: The column name or number given as `offset` and the like, or None for an array.
         absorbed: The columns whose levels stand in for an intercept.
         as_dummies: Whether its matrices must be plain arrays.
+        random: Its random terms, if it has any.
     """
 
     family: Family
@@ -36,6 +40,7 @@ class FormulaModel:
     missing: str
     absorbed: tuple[str, ...]
     as_dummies: bool
+    random: RandomTerms | None = None
 
     @staticmethod
     def learn(
@@ -53,7 +58,7 @@ class FormulaModel:
         if len(formula.parts) > len(family.matrices):
             raise InputError(
                 f"The formula has {len(formula.parts)} parts between |, and this model takes "
-                f"{len(family.matrices)}. Random effects such as (1 | g) are not supported."
+                f"{len(family.matrices)}. A random term needs brackets, as in 'y ~ x + (1 | g)'."
             )
         response = responses.learn(family.kind, formula.response, rows)
         matrices, data = {}, {}
@@ -68,7 +73,12 @@ class FormulaModel:
         return replace(model, family=family.for_data(data)) if family.for_data else model, data
 
     def read(
-        self, frame: Frame, given: Mapping[str, Any], missing: str, with_response: bool
+        self,
+        frame: Frame,
+        given: Mapping[str, Any],
+        missing: str,
+        with_response: bool,
+        with_groups: bool = True,
     ) -> tuple[FormulaRows, Tree]:
         """The usable rows of a new frame, and their data. `given` replaces the fit's keywords."""
         if unknown := given.keys() - self.roles.keys() - {*WEIGHTS}:
@@ -76,15 +86,23 @@ class FormulaModel:
                 f"This model was fitted without {listing(sorted(unknown))}, so leave that out. "
                 "For intervals, predict takes level=0.95."
             )
-        roles = {r: v for r, v in {**self.roles, **given}.items() if with_response or r != "event"}
+        roles = {
+            r: v
+            for r, v in {**self.roles, **given}.items()
+            if with_response or r not in _OF_RESPONSE
+        }
         for role in (role for role, value in roles.items() if value is None):
             raise InputError(f"The fit had {role} as an array. Pass {role}= for these rows too.")
         rows = FormulaRows.of(
-            frame, [*self.formula.columns(with_response), *self.absorbed], roles, missing
+            frame,
+            [*self.formula.columns(with_response, with_groups), *self.absorbed],
+            roles,
+            missing,
         )
         if with_response:
             self.response.check_is_repeatable()
         data = {key: matrix.apply(rows, self.as_dummies) for key, matrix in self.matrices.items()}
+        data |= self.random.data(rows) if self.random else {}
         return rows, self._complete(data, rows, with_response, self._drops_first)
 
     def labels(self) -> dict[str, Any]:
@@ -136,6 +154,9 @@ def _numbers(role: str, rows: FormulaRows) -> tuple[str, Floats]:
     if role == "event":
         rule = "It must be 1 or True for an event, and 0 or False for a censored time."
         rows.refuse((values != 0) & (values != 1), role, values, rule)
+    if role == "trials":
+        is_count = np.isfinite(values) & (values >= 0) & (values == np.floor(values))
+        rows.refuse(~is_count, role, values, "It must be a whole number, and not negative.")
     if role == "exposure":
         rows.refuse(values <= 0, role, values, "It must be above 0. Correct or remove those rows.")
         return "log_exposure", np.log(values)

@@ -7,16 +7,16 @@ from typing import Any
 from mle_jax.data import Roles
 from mle_jax.fitting import Fit, fit
 from mle_jax.likelihood import FormulaDensity
-from mle_jax.models import absorbing, responses
+from mle_jax.models import absorbing, random_fits, responses
 from mle_jax.models.absorbing import Effects, Levels
-from mle_jax.models.family import COEFFICIENTS, Family, Tree
+from mle_jax.models.family import COEFFICIENTS, Family, Tree, constrains
 from mle_jax.models.fitted import ModelFit
 from mle_jax.models.formulas import Formula
 from mle_jax.models.frames import Frame
 from mle_jax.models.level_starts import with_levels
 from mle_jax.models.model import FormulaModel, expanded
+from mle_jax.models.random_terms import RandomTerms
 from mle_jax.models.rows import FormulaRows
-from mle_jax.parameters import Constrained
 from mle_jax.results import InputError, listing, warn
 
 
@@ -39,13 +39,15 @@ def regress(
     passed = _given(**{role: options.get(role) for role in Roles._fields})
     missing, table = options.get("missing", "raise"), Frame(frame)
     names = absorbing.absorbed_names(options.pop("absorb", None), options)
+    nodes, reml = options.pop("nodes", None), options.pop("reml", False)
     parsed = Formula.parse(formula, table, [*own.values(), *passed.values(), *names])
     rows = FormulaRows.of(table, [*parsed.columns(), *names], own | passed, missing)
     rows.check_rounding(table)
     init = options.pop("init", None) or {}
-    if names and _constrains_coefficients(init):
+    random_fits.check_options(family, parsed, names, init, nodes, reml)
+    if names and constrains(init, *COEFFICIENTS.values()):
         raise InputError("With absorb, init takes no constraint on the coefficients.")
-    as_dummies = bool(names or family.for_data) or _constrains_coefficients(init)
+    as_dummies = bool(names or family.for_data) or constrains(init, *COEFFICIENTS.values())
 
     def learn(rows: FormulaRows) -> tuple[FormulaModel, Tree]:
         return FormulaModel.learn(family, parsed, rows, own, missing, names, as_dummies)
@@ -61,16 +63,27 @@ def regress(
             levels = Levels.of(names, rows)
         data, start, effects = absorbing.without_intercept(family, data, levels)
         absorbed = levels.for_fit(rows, family, effects)
-    init = _overridden(start or with_levels(family, family.start(data), data), init)
-    options["labels"] = model.labels() | dict(options.get("labels") or {})
+    start, labels = start or with_levels(family, family.start(data), data), model.labels()
+    if parsed.random:
+        outcomes = model.response.levels[1:] if family.kind == "nominal" else ()
+        terms, slopes, codes = RandomTerms.learn(parsed, rows, outcomes)
+        model, data, labels = replace(model, random=terms), data | slopes, labels | terms.labels()
+        start = random_fits.start(terms, start, data)
+    init = _overridden(start, init)
+    options["labels"] = labels | dict(options.get("labels") or {})
     density = model.family.log_density
-    if not model.family.set_keys:
+    if parsed.random:
+        density = terms.density(family, rows, codes, nodes, reml)
+        init = terms.parameters(init, options.pop("labels"))
+    elif not model.family.set_keys:
         density = FormulaDensity(density, family.is_unimodal, absorbed)
     elif absorbed:
         density = replace(density, absorbed=absorbed)
     found = _described(
         fit(density, expanded(model.family, data, rows), init, **options), model, formula, passed
     )
+    if parsed.random:
+        return random_fits.in_predictor_units(found, terms)
     return _with_effects(found, model, met, levels) if names else found
 
 
@@ -80,6 +93,7 @@ def _described(found: Fit, model: FormulaModel, formula: str, roles: Tree) -> Mo
     notes = (
         f"{family.title}: {' '.join(formula.split())}{settings}",
         *responses.notes(family.kind, model.response),
+        *(found.notes if model.random else ()),
     )
     record = {each.name: getattr(found, each.name) for each in fields(found)}
     handle = found.handle("A model")
@@ -106,11 +120,6 @@ def _with_effects(found: ModelFit, model: FormulaModel, met: Levels, levels: Lev
         notes=(*found.notes, *absorbing.notes(met, levels, effects.runaways)),
         _effects=effects,
     )
-
-
-def _constrains_coefficients(init: Any) -> bool:
-    given = init if isinstance(init, Mapping) else {}
-    return any(isinstance(given.get(name), Constrained) for name in COEFFICIENTS.values())
 
 
 def _given(**keywords: Any) -> dict[str, Any]:

@@ -17,7 +17,7 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     # A sigma that is known, or held back by a limit, has lost no degrees of freedom.
     if not fit.errors[sigma] > 0:
         return fit
-    if fit.penalty is not None:
+    if fit.penalty is not None or fit.integration:
         return fit  # No t distribution is exact for it.
     rank = handle.elimination.rank if handle.elimination else handle.solution.rank
     absorbed, nested = (fit._effects.rank, fit._effects.nested) if fit._effects else (0, 0)

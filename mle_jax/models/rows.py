@@ -94,6 +94,10 @@ class FormulaRows:
             also = f" (see also {name_rows(others)})" if others else ""
             raise InputError(f"{name} is {shown} in row {first}{also}. {rule}")
 
+    def expanded_codes(self, codes: Ints) -> Ints:
+        """Codes for all rows of the frame, with 0 in those left out."""
+        return np.nan_to_num(self.expanded(codes)).astype(int) if len(self) < self.total else codes
+
     def expanded(self, values: Any) -> Any:
         """Values for all rows of the frame, with NaN in those left out.
 

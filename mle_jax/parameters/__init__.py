@@ -1,5 +1,6 @@
 """The user's tree of parameters, and the flat free vector that the optimizers see."""
 
+from mle_jax.parameters.covariances import CovarianceParameters, triangles
 from mle_jax.parameters.moves import moved
 from mle_jax.parameters.tree import Parameters, values_of, with_values_of
 from mle_jax.parameters.wrappers import (
@@ -14,6 +15,7 @@ from mle_jax.parameters.wrappers import (
 
 __all__ = [
     "Constrained",
+    "CovarianceParameters",
     "Parameters",
     "bounded",
     "fixed",
@@ -22,6 +24,7 @@ __all__ = [
     "positive",
     "positive_definite",
     "simplex",
+    "triangles",
     "values_of",
     "with_values_of",
 ]

@@ -4,7 +4,7 @@ from mle_jax.report.axes import get_axes, literal
 from mle_jax.report.comparison import Table, table
 from mle_jax.report.density import plot_density
 from mle_jax.report.markup import html_block, html_paragraph, text_grid
-from mle_jax.report.plots import plot_convergence, plot_estimates
+from mle_jax.report.plots import plot_caterpillar, plot_convergence, plot_estimates
 from mle_jax.report.profiles import plot_contour, plot_profile
 from mle_jax.report.saving import load, save
 from mle_jax.report.summary import summary_html, summary_text
@@ -18,6 +18,7 @@ __all__ = [
     "html_paragraph",
     "literal",
     "load",
+    "plot_caterpillar",
     "plot_contour",
     "plot_convergence",
     "plot_density",

@@ -17,12 +17,15 @@ from mle_jax.results import (
     ConstraintKind,
     CovType,
     Edge,
+    FewGroups,
     Floats,
     InputError,
+    Integration,
     JointLeaf,
     Kind,
     Maximum,
     Problem,
+    RandomEffects,
     Signature,
     Sketch,
     TermTotal,
@@ -190,6 +193,8 @@ def _consistent(**fields: Any) -> dict[str, Any]:
             if fields.get(key) is not None
         ),
     ]
+    if few_groups := fields.get("few_groups"):
+        shapes += [("few_groups", matrix.shape) for matrix in few_groups.matrices]
     for name, shape in shapes:
         if set(shape) != {size}:
             raise ValueError(f"{name} has shape {shape}, but there are {size} names")
@@ -209,6 +214,21 @@ def _checked_validation(steps: tuple[int, ...], cross_entropy: Floats) -> Valida
     return Validation(np.array(steps), cross_entropy)
 
 
+def _checked_effects(**fields: Any) -> RandomEffects:
+    found = RandomEffects(**fields)
+    shape = len(found.levels), len(found.columns) or 1
+    return _expect(found.modes.shape == found.sds.shape == shape, "a row for each level", found)
+
+
+_EFFECTS = _record(
+    _checked_effects,
+    name=_TEXT,
+    levels=_tuple_of(Codec(_write_key, _read_key)),
+    columns=_tuple_of(_TEXT),
+    modes=_MATRIX,
+    sds=_MATRIX,
+)
+_FEW_GROUPS = _record(FewGroups, cov=_MATRIX, unbiased=_MATRIX, deviations=_tuple_of(_MATRIX))
 _VALIDATION = _record(_checked_validation, steps=_tuple_of(_COUNT), cross_entropy=_VECTOR)
 _COLUMN = _record(ColumnSums, name=_TEXT, is_named=_BOOL, sums=_MATRIX, outcomes=_tuple_of(_COUNT))
 _SIGNATURE = _optional(_record(_checked_signature, columns=_tuple_of(_COLUMN), kept=_VECTOR))
@@ -246,6 +266,9 @@ ESTIMATE = _record(
     constraints=_added(_tuple_of(_record(JointLeaf, name=_TEXT, kind=_one_of(ConstraintKind)))),
     family=_added(_optional(_TEXT)),
     absorbed=_added(_tuple_of(_TEXT)),
+    random=_added(_tuple_of(_EFFECTS)),
+    integration=_added(_optional(_one_of(Integration))),
+    few_groups=_added(_optional(_FEW_GROUPS)),
     variances=_added(_optional(_VECTOR)),
     terms=_added(_tuple_of(_TERM)),
     expected_count=_added(_optional(_FLOAT)),

@@ -1,13 +1,13 @@
 """Plots of the record alone: the path to the maximum, and the estimates."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mle_jax.report import wording
 from mle_jax.report.axes import get_axes, literal
-from mle_jax.results import Estimate, InputError, Ints
+from mle_jax.results import Estimate, InputError, Ints, listing, wald_interval
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -96,6 +96,46 @@ def plot_estimates(
     ax.set_xlabel(f"estimate and {100 * level:g}% Wald interval")
     if wording.is_doubtful(estimate):
         ax.set_title(wording.status(estimate), wrap=True)
+    return ax
+
+
+def plot_caterpillar(
+    estimate: Estimate,
+    name: Any,
+    effect: str | int = 0,
+    level: float = 0.95,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot a factor's random effects in rising order, each with its conditional interval.
+
+    Args:
+        estimate: The fit.
+        name: The grouping factor.
+        effect: If a level has several, the name or position of one.
+        level: The intervals' coverage.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
+    found = estimate.random_effects(name)
+    columns = found.columns or ("effect",)
+    if effect not in (*columns, *range(len(columns))):
+        raise InputError(f"effect must be one of {listing(map(repr, columns))}; got {effect!r}.")
+    column = columns.index(effect) if isinstance(effect, str) else effect
+    order = np.argsort(found.modes[:, column])
+    modes, rows = found.modes[order, column], np.arange(len(order))
+    ends, is_few = wald_interval(modes, found.sds[order, column], level), len(rows) <= _MOST_MARKERS
+
+    ax = get_axes(ax, height=1.5 + _ROW_INCHES * (len(rows) if is_few else 15))
+    colour = ax.plot(modes, rows, "o" if is_few else "-", markersize=4)[0].get_color()
+    ax.hlines(rows, *ends, color=colour, alpha=1.0 if is_few else 0.25, rasterized=not is_few)
+    ax.axvline(0, color="gray", linewidth=0.8, zorder=0)
+    if is_few:
+        ax.set_yticks(rows, [literal(str(found.levels[k])) for k in order])
+    ax.set_ylim(-0.5, len(rows) - 0.5)
+    ax.set_ylabel(literal(found.name + ", ranked" * (not is_few)))
+    ax.set_xlabel(literal(f"{columns[column]}: mode and {100 * level:g}% conditional interval"))
     return ax
 
 

@@ -22,6 +22,7 @@ from mle_jax.results.problems import (
     refuse_traced,
     warn,
 )
+from mle_jax.results.random import FewGroups, Integration, RandomEffects
 from mle_jax.results.trees import Path
 
 __all__ = [
@@ -32,9 +33,11 @@ __all__ = [
     "CovType",
     "Edge",
     "Estimate",
+    "FewGroups",
     "FitWarning",
     "Floats",
     "InputError",
+    "Integration",
     "Interval",
     "Ints",
     "JointLeaf",
@@ -42,6 +45,7 @@ __all__ = [
     "Maximum",
     "Path",
     "Problem",
+    "RandomEffects",
     "Signature",
     "Sketch",
     "TermTotal",

@@ -12,6 +12,7 @@ from mle_jax.results.arrays import Bools, Floats, Ints
 from mle_jax.results.comparable import Edge, Signature, Sketch
 from mle_jax.results.intervals import Interval, wald_interval
 from mle_jax.results.problems import InputError, Problem, listing
+from mle_jax.results.random import FewGroups, Integration, RandomEffects
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -108,6 +109,9 @@ class Estimate:
         constraints: The leaves that `floor` and `ceiling` do not describe in full.
         family: For a formula, the simplest model that this one reduces to, such as "poisson".
         absorbed: For a formula, the names of the factors that it absorbed.
+        random: The random effects of each grouping factor.
+        integration: How those were integrated out.
+        few_groups: With random effects, what intervals and tests are widened by.
         signature: Sums that identify the rows. It is filled in when the fit is stored.
         sketches: For a formula, what shows which models are nested in it. Likewise.
         edges: The smaller models at the ends of its parameters' ranges. Likewise.
@@ -143,6 +147,9 @@ class Estimate:
     constraints: tuple[JointLeaf, ...] = ()
     family: str | None = None
     absorbed: tuple[str, ...] = ()
+    random: tuple[RandomEffects, ...] = ()
+    integration: Integration | None = None
+    few_groups: FewGroups | None = None
     signature: Signature | None = None
     sketches: tuple[Sketch, ...] = ()
     edges: tuple[Edge, ...] | None = None
@@ -230,28 +237,46 @@ class Estimate:
                 return leaf.astype(int)
         raise InputError(f"No parameter is called {name!r}. The names are {listing(self.names)}.")
 
+    def random_effects(self, name: Any) -> RandomEffects:
+        """Those of one grouping factor."""
+        named = {each.name: each for each in self.random}
+        if (key := ":".join(map(str, name if isinstance(name, tuple) else [name]))) not in named:
+            names = listing(map(repr, [*named, *self.absorbed])) or "none"
+            raise InputError(f"{name!r} is not among the absorbed or random factors: {names}.")
+        return named[key]
+
+    def small_sample(self, gradients: Floats | None = None) -> tuple[Any, Any]:
+        """What intervals and tests multiply the errors of some quantities by, and their t's df.
+
+        The default is the entries themselves. A df of None stands for the normal distribution.
+        """
+        return (1.0, self.df_resid) if self.few_groups is None else self.few_groups.of(gradients)
+
     def wald(self, level: float = 0.95) -> Interval:
         """Wald intervals that stay inside the constraints, in the order of `names`."""
-        errors = self.errors * self.corrections
-        return wald_interval(self.centres, errors, level, self.floor, self.ceiling, self.df_resid)
+        widening, df = self.small_sample()
+        errors = self.errors * self.corrections * widening
+        return wald_interval(self.centres, errors, level, self.floor, self.ceiling, df)
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
         """One row for each name: estimate, stderr, z, pvalue, and the Wald interval low, high.
 
         z and the two-sided p-value test against 0. They are NaN where the constraint rules 0
-        out, since that test would mean nothing. In a linear model z is Student's t.
+        out, since that test would mean nothing. In a linear model z is Student's t. With random
+        effects, the p-value is widened as the interval is.
         """
         import pandas as pd
 
         low, high = self.wald(level)
         with np.errstate(all="ignore"):
             z = np.where((self.floor < 0) & (self.ceiling > 0), self.values / self.errors, np.nan)
-        df = self.df_resid
+        widening, df = self.small_sample()
+        tail = -abs(z) / widening
         columns = {
             "estimate": self.values,
             "stderr": self.errors,
             "z": z,
-            "pvalue": 2 * (special.ndtr(-abs(z)) if df is None else special.stdtr(df, -abs(z))),
+            "pvalue": 2 * (special.ndtr(tail) if df is None else special.stdtr(df, tail)),
             "low": low,
             "high": high,
         }

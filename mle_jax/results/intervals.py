@@ -24,11 +24,11 @@ def check_level(level: float) -> None:
         raise InputError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
 
 
-def critical_value(level: float, df: int | None = None) -> float:
+def critical_value(level: float, df: Any = None) -> Any:
     """The half-width of an interval in standard errors: from the normal, or from t given `df`."""
     check_level(level)
     upper = 0.5 + level / 2
-    return float(special.ndtri(upper) if df is None else special.stdtrit(df, upper))
+    return special.ndtri(upper) if df is None else special.stdtrit(df, upper)
 
 
 def wald_interval(
@@ -37,7 +37,7 @@ def wald_interval(
     level: float,
     floor: Any = -np.inf,
     ceiling: Any = np.inf,
-    df: int | None = None,
+    df: Any = None,
 ) -> Interval:
     """A Wald interval inside (floor, ceiling), symmetric on the scale that `shifted` uses."""
     reach = critical_value(level, df) * stderr

@@ -18,6 +18,7 @@ Kind: TypeAlias = Literal[
     "non_smooth",
     "few_clusters",
     "few_rows",
+    "approximation",
 ]
 
 

@@ -2,20 +2,23 @@
 
 from mle_jax.runtime.blocks import Blocks, DeviceBlock, aligned, as_block, bucket, padded
 from mle_jax.runtime.compilation import compiled, lowered
+from mle_jax.runtime.effect_kernels import NODES_A_CALL, EffectKernels
 from mle_jax.runtime.executables import Executables, Undifferentiable
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels, unpacked
 from mle_jax.runtime.linear import PER_ROW, from_slots, gram, is_well_conditioned, raw_designs
 from mle_jax.runtime.placement import Placement
 from mle_jax.runtime.processes import ProcessGroup
 from mle_jax.runtime.reductions import failures_and_loss, sums_by_code, weighted_gram, weighted_loss
-from mle_jax.runtime.threads import cores, host_algebra, in_parallel
+from mle_jax.runtime.threads import cores, host_algebra, in_parallel, pool
 
 __all__ = [
+    "NODES_A_CALL",
     "PER_ROW",
     "POINTS_A_LINE",
     "Block",
     "Blocks",
     "DeviceBlock",
+    "EffectKernels",
     "Executables",
     "GradientMode",
     "Kernels",
@@ -35,6 +38,7 @@ __all__ = [
     "is_well_conditioned",
     "lowered",
     "padded",
+    "pool",
     "raw_designs",
     "sums_by_code",
     "unpacked",

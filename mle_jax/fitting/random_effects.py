@@ -1,0 +1,88 @@
+"""A fit with random effects: its search from several starts, and what its record adds."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mle_jax import inference
+from mle_jax.diagnostics import Integrated, marginal_maximum
+from mle_jax.fitting.assembly import assemble
+from mle_jax.fitting.result import Fit
+from mle_jax.likelihood import Likelihood, MixedTerm, Model, mixed_term
+from mle_jax.results import CovType, Floats, InputError, Maximum, Problem, RandomEffects, listing
+from mle_jax.solvers import Monitor, scattered
+
+# In nats: ends that are closer than this are taken for one maximum.
+_SAME = 1e-3
+_METHODS = {
+    "exact": "integrated out exactly",
+    "reml": "integrated out exactly, and so are the coefficients: loglik is that of REML",
+    "laplace": "integrated out by Laplace's method",
+    "quadrature": "integrated out by adaptive Gauss-Hermite quadrature with {nodes} nodes",
+}
+
+
+def best_marginal(
+    likelihood: Likelihood, starts: int, rng: np.random.Generator, monitor: Monitor
+) -> tuple[Integrated, tuple[Maximum, ...]]:
+    """The best result from the user's start and others around it, and the maxima met."""
+    parameters = likelihood.parameters
+    ends = [marginal_maximum(likelihood, parameters.start, monitor)]
+    if starts == 1:
+        return ends[0], ()
+    for start in scattered(likelihood, [parameters.start, ends[0].solution.point], rng, starts - 1):
+        try:
+            ends.append(marginal_maximum(likelihood, start, Monitor(start)))
+        except InputError:
+            continue
+    ends.sort(key=lambda end: (not end.solution.converged, end.solution.value))
+    maxima: list[Maximum] = []
+    for end in (each.solution for each in ends if each.solution.converged):
+        if maxima and maxima[-1].loglik + end.value < _SAME:
+            maxima[-1] = replace(maxima[-1], count=maxima[-1].count + 1)
+        else:
+            maxima.append(Maximum(float(-end.value), parameters.values(end.point), 1))
+    return ends[0], tuple(maxima)
+
+
+def assemble_mixed(model: Model, found: Integrated, cov_type: CovType, seed: int) -> Fit:
+    likelihood, solution, integration, problems = found
+    fit, term = assemble(model, likelihood, solution, cov_type, seed), mixed_term(likelihood)
+    assert model.mixed is not None
+    sizes = listing(f"{each.name} ({len(each.labels):,} levels)" for each in model.mixed.groupings)
+    method = _METHODS[integration].format(nodes=term.marginal.nodes)
+    notes = [f"The random effects of {sizes} are {method}."]
+    fit = replace(fit, integration=integration, problems=fit.problems + problems)
+    if term.marginal.modes(solution.point).are_found:
+        effects = {each.name: each for each in _effects(term, solution.point)}
+        fit = replace(fit, random=tuple(effects[each.name] for each in model.mixed.groupings))
+    if fit.random and solution.rank:
+        scales = term.scale_coordinates(solution.point)
+        few_groups = inference.few_groups(term, solution, scales, integration in ("exact", "reml"))
+        is_scale = likelihood.parameters.entries_of(np.any(scales, axis=0))
+        names = set(np.array(fit.names)[is_scale].tolist())
+        problems = tuple(_as_singular(each, names) for each in fit.problems)
+        fit = replace(fit, few_groups=few_groups, problems=problems)
+        notes.append("Intervals and p-values are widened for the number of levels, and use t.")
+    return replace(fit, notes=(*fit.notes, *notes))
+
+
+def _effects(term: MixedTerm, point: Floats) -> list[RandomEffects]:
+    modes, found = term.marginal.modes(point), []
+    for factor, (name, _, labels, shape) in enumerate(term.groupings):
+        columns = tuple(", ".join(map(str, place)) for place in np.ndindex(shape) if place)
+        sds = np.sqrt(np.diagonal(modes.precision.level_covariances(factor)))
+        found.append(RandomEffects(name, tuple(labels), columns, modes.effects[factor].T, sds))
+    return found
+
+
+def _as_singular(problem: Problem, scales: set[str]) -> Problem:
+    if problem.kind != "boundary" or not scales.issuperset(problem.parameters):
+        return problem
+    message = (
+        f"The estimate of {listing(problem.parameters)} is on an edge: a variance of 0, or a "
+        "correlation of 1 or -1. The groups differ in fewer ways than the model allows, which is "
+        "common if they are few. The estimates and the other errors stand. For its own "
+        'uncertainty use confint(method="profile"), or drop that effect.'
+    )
+    return replace(problem, message=message)

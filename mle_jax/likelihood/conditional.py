@@ -1,0 +1,312 @@
+"""Passes over the rows of a term, given their random effects. Results are summed by cell."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import compress
+from typing import Any, NamedTuple, TypeVar, final
+
+import jax
+import numpy as np
+
+from mle_jax.data import Rows
+from mle_jax.likelihood.term import RowCounter
+from mle_jax.linalg import Cells
+from mle_jax.results import Floats, InputError, Ints, Path
+from mle_jax.runtime import (
+    NODES_A_CALL,
+    Block,
+    EffectKernels,
+    Placement,
+    aligned,
+    cores,
+    in_parallel,
+    lowered,
+    padded,
+    pool,
+    raw_designs,
+)
+from mle_jax.tracing import FLOAT64, NOT_DIFFERENTIABLE, Density, precision, reduced
+
+T = TypeVar("T")
+
+
+class Expansion(NamedTuple):
+    """The loss of each cell or row, with its gradient and Hessian in the effects."""
+
+    losses: Floats
+    gradients: Floats
+    hessians: Floats
+
+    @staticmethod
+    def of(packed: Floats, width: int) -> "Expansion":
+        places = np.zeros((width, width), int)
+        places[np.triu_indices(width)] = np.arange(1 + width, len(packed))
+        return Expansion(packed[0], packed[1 : 1 + width], packed[np.maximum(places, places.T)])
+
+
+class _Part(NamedTuple):
+    """One block of rows.
+
+    Attributes:
+        cells: The cell of each row, and of the padding.
+        starts: The first row of each cell.
+    """
+
+    rows: slice
+    block: Block
+    designs: list[Any]
+    cells: Ints
+    starts: Ints
+
+    def sums(self, by_row: Floats) -> Floats:
+        own = by_row[:, : self.rows.stop - self.rows.start]
+        return own if own.shape[1] == len(self.starts) else np.add.reduceat(own, self.starts, 1)
+
+
+def upper(matrices: Floats) -> Floats:
+    return matrices[np.triu_indices(len(matrices))]
+
+
+@final
+class ConditionalRows:
+    """Rows in the order of their cells.
+
+    Attributes:
+        effects: The field of each factor's effects, in the order of the cells' factors.
+        cell: That of each row.
+        size: The rows of a block.
+    """
+
+    def __init__(
+        self,
+        density: Density,
+        rows: Rows,
+        effects: Sequence[Path],
+        codes: Sequence[Ints],
+        counter: RowCounter,
+        size: int | None = None,
+    ) -> None:
+        shapes = {field.path: field.shape for field in density.fields}
+        self.cells, cell = Cells.of(codes, [int(np.prod(shapes[path])) for path in effects])
+        order = slice(None) if (np.diff(cell) >= 0).all() else np.argsort(cell, kind="stable")
+        self.density, self.effects, self.counter = density, effects, counter
+        self.rows, self.cell = rows[order], cell[order]
+        self.designs, self._products, self.direct = [], [], np.arange(density.program.size)
+        self._inner, self._columns = density, self.rows.columns
+        if _has_plain_predictors(density, effects):
+            predictors = density.program.predictors
+            assert predictors is not None
+            self.designs = raw_designs(density.program, self.rows.columns)
+            self._products = [product.coordinates for product in predictors.products]
+            self._inner, self.direct = reduced(density), predictors.direct
+            self._columns = (None, *compress(self.rows.columns, predictors.columns))
+        paths, count = [f.path for f in self._inner.fields], sum(p.shape[1] for p in self._products)
+        slots = (*[0] * bool(count), *map(paths.index, effects))
+        self._kernels = EffectKernels(self._inner.program, slots, count, count)
+        self._width = sum(self.cells.widths)
+        row_bytes = self._inner.program.row_bytes() * max(NODES_A_CALL, self._width**2)
+        self.size = size or Placement.of_host().block_rows(len(rows), row_bytes)
+
+    def resampled(self, chosen: Ints, codes: Sequence[Ints]) -> "ConditionalRows":
+        """Some of these rows with other levels, on the same compiled code."""
+        rows = self.rows[chosen]
+        return ConditionalRows(self.density, rows, self.effects, codes, self.counter, self.size)
+
+    def prepare(self, *kernels: str) -> None:
+        for kernel in kernels:
+            self._compiled(kernel)
+
+    def expansion(self, point: Floats, effects: Floats) -> Expansion:
+        parts = self._pass("expansion", point, effects, lambda part, run: part.sums(run()))
+        return Expansion.of(self._by_cell(parts), self._width)
+
+    def row_hessians(self, point: Floats) -> Floats:
+        """For each row, in its predictors and then its effects, where the effects are 0."""
+        zeros = np.zeros((self._width, len(self.cells)))
+        parts = self._pass("expansion", point, zeros, lambda part, run: run(), in_predictors=True)
+        return Expansion.of(np.hstack(parts)[:, : len(self.rows)], self._kernels.width).hessians
+
+    def laplace(
+        self, point: Floats, effects: Floats, matrices: Floats, share: float, by_row: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Of `EffectKernels.laplace`, in the coordinates and in each cell's effects.
+
+        `by_row` adds a triangle for each row, over its predictors and its effects.
+        """
+        if by_row is not None:
+            matrices = np.pad(matrices, [(self._kernels.predictors, 0)] * 2 + [(0, 0)])
+        inputs = np.vstack([effects, upper(matrices)])
+        parts = self._pass(
+            "laplace",
+            point,
+            inputs,
+            lambda part, run: self._gradient(part, *run(np.float64(share))),
+            in_predictors=by_row is not None,
+            added=by_row,
+        )
+        return self._total(parts)
+
+    def shift(self, point: Floats, effects: Floats, change: Floats) -> Floats:
+        """Of `EffectKernels.shift`, in the coordinates."""
+
+        def work(part: _Part, run: Any) -> Floats:
+            return self._in_coordinates(part, *run())
+
+        return np.sum(self._pass("shift", point, np.vstack([effects, change]), work), axis=0)
+
+    def at_nodes(self, point: Floats, effects: Floats, roots: Floats, nodes: Floats) -> Floats:
+        """Each cell's loss at `effects + roots @ node`, for a multiple of `NODES_A_CALL` nodes."""
+
+        def work(part: _Part, run: Any) -> Floats:
+            return np.vstack([part.sums(run(some)) for some in _in_calls(nodes)])
+
+        return self._by_cell(
+            self._pass("at_nodes", point, np.vstack([effects, upper(roots)]), work)
+        )
+
+    def over_nodes(
+        self, point: Floats, effects: Floats, roots: Floats, nodes: Floats, shares: Floats
+    ) -> tuple[Floats, Floats]:
+        """The gradient of those losses' weighted sum: in the coordinates, and in both arrays."""
+
+        def work(part: _Part, run: Any) -> tuple[Floats, Floats]:
+            calls = zip(_in_calls(nodes), _in_calls(shares), strict=True)
+            found = (run(some, own.take(part.cells, axis=1)) for some, own in calls)
+            direct, by_row = map(np.array, next(found))
+            for more in found:
+                direct += more[0]
+                by_row += more[1]
+            return self._gradient(part, direct, by_row)
+
+        inputs = np.vstack([effects, upper(roots)])
+        return self._total(self._pass("over_nodes", point, inputs, work))
+
+    def _gradient(self, part: _Part, direct: Floats, by_row: Floats) -> tuple[Floats, Floats]:
+        by_cell = part.sums(by_row[self._kernels.predictors :])
+        return self._in_coordinates(part, direct, by_row), by_cell
+
+    def _in_coordinates(self, part: _Part, direct: Floats, by_row: Floats) -> Floats:
+        gradient, each = np.zeros(self.density.program.size), iter(by_row)
+        gradient[self.direct] = direct
+        for design, product in zip(part.designs, self._products, strict=True):
+            for coordinates in product.T:
+                gradient[coordinates] += next(each)[: len(design)] @ design
+        return gradient
+
+    def _total(self, parts: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+        gradients, by_cell = zip(*parts, strict=True)
+        return np.sum(gradients, axis=0), self._by_cell(by_cell)
+
+    def _by_cell(self, sums: Sequence[Floats]) -> Floats:
+        total = np.zeros((len(sums[0]), len(self.cells)))
+        for part, own in zip(self._parts, sums, strict=True):
+            total[:, part.cells[0] : part.cells[-1] + 1] += own
+        return total
+
+    def _pass(
+        self,
+        kernel: str,
+        point: Floats,
+        by_cell: Floats,
+        work: Callable[[_Part, Any], T],
+        in_predictors: bool = False,
+        added: Any = None,
+    ) -> list[T]:
+        """`work` gets each part, and the kernel as a function of any further arguments."""
+        self.counter.rows += len(self.rows)
+        executable, direct = self._compiled(kernel, in_predictors).result(), point[self.direct]
+        coefficients = [point[own] for product in self._products for own in product.T]
+        owners = [k for k, product in enumerate(self._products) for _ in product.T]
+
+        def of_part(part: _Part) -> T:
+            inputs = aligned((len(owners) + len(by_cell), self.size), FLOAT64)
+            count = part.rows.stop - part.rows.start
+            for predicted, owner, own in zip(inputs, owners, coefficients, strict=False):
+                predicted[:count] = part.designs[owner] @ own
+                predicted[count:] = predicted[count - 1]
+            by_cell.take(part.cells, axis=1, out=inputs[len(owners) :], mode="clip")
+            if added is not None:
+                inputs[-len(added) :, :count] += added[:, part.rows]
+
+            def run(*rest: Any) -> Any:
+                found = executable(self._constants, part.block, direct, inputs, *rest)
+                return jax.tree.map(np.asarray, found)
+
+            return work(part, run)
+
+        def of_parts(parts: list[_Part]) -> list[T]:
+            with precision(), np.errstate(all="ignore"):
+                return list(map(of_part, parts))
+
+        step = -(-len(self._parts) // cores())
+        shares = (self._parts[k : k + step] for k in range(0, len(self._parts), step))
+        return [
+            each for done in in_parallel([partial(of_parts, s) for s in shares]) for each in done
+        ]
+
+    @cached_property
+    def _constants(self) -> list[Any]:
+        with precision():
+            return jax.device_put(self._inner.constants, Placement.of_host().devices[0])
+
+    @cached_property
+    def _parts(self) -> list[_Part]:
+        is_given = [k not in self._kernels.slots for k in range(len(self._columns))]
+        density = replace(self._inner, fields=tuple(compress(self._inner.fields, is_given)))
+        rows = replace(self.rows, columns=tuple(compress(self._columns, is_given)), clusters=None)
+
+        def part(start: int) -> _Part:
+            own = slice(start, min(start + self.size, len(rows)))
+            with precision():
+                block = padded(rows[own], self.size, density)
+                block = jax.device_put(block, Placement.of_host().devices[0])
+            cells = self.cell.take(np.arange(start, start + self.size), mode="clip")
+            starts = np.flatnonzero(np.diff(cells, prepend=-1))
+            return _Part(own, block, [design[own] for design in self.designs], cells, starts)
+
+        return list(map(part, range(0, len(rows), self.size)))
+
+    def _compiled(self, kernel: str, in_predictors: bool = False) -> Future[Any]:
+        kernels = replace(self._kernels, held=0) if in_predictors else self._kernels
+        key = kernel, kernels.slots, kernels.held, self.size
+        return kernels.program.kernels(key, lambda: self._compiling(kernels, kernel))
+
+    def _compiling(self, kernels: EffectKernels, kernel: str) -> Future[Any]:
+        def floats(*shape: int) -> Any:
+            return jax.ShapeDtypeStruct(shape, FLOAT64)
+
+        moving, nodes = kernels.width - kernels.held, floats(NODES_A_CALL, self._width)
+        triangle = moving * (moving + 1) // 2
+        further, *rest = {
+            "expansion": (0,),
+            "laplace": (triangle, floats()),
+            "shift": (self._width,),
+            "at_nodes": (triangle, nodes),
+            "over_nodes": (triangle, nodes, floats(NODES_A_CALL, self.size)),
+        }[kernel]
+        inputs = floats(kernels.width + further, self.size)
+        arguments = [self._constants, self._parts[0].block, floats(len(self.direct)), inputs, *rest]
+        try:
+            with precision():
+                ready = lowered(
+                    getattr(kernels, kernel), arguments, Placement.of_host().devices[0], True
+                )
+        except NOT_DIFFERENTIABLE as error:
+            raise InputError(
+                f"Random effects need three derivatives of the function, which JAX lacks: {error}"
+            ) from error
+        return pool("compiler").submit(ready)
+
+
+def _in_calls(array: Floats) -> list[Floats]:
+    return [array[k : k + NODES_A_CALL] for k in range(0, len(array), NODES_A_CALL)]
+
+
+def _has_plain_predictors(density: Density, effects: Sequence[Path]) -> bool:
+    """Whether it has predictors, each the product of a column of the data as it stands."""
+    predictors, paths = density.program.predictors, tuple(f.path for f in density.fields)
+    if not (predictors and predictors.are_plain):
+        return False
+    return not {None, *effects} & {*raw_designs(density.program, paths)}

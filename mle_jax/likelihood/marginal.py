@@ -1,0 +1,107 @@
+"""The likelihood with its random effects integrated out, and the exact gradient of that value.
+
+The value depends on the parameters directly, through the modes, and through the Hessian there.
+One pass gives the partial derivatives, and the implicit function theorem adds those of the modes.
+"""
+
+from dataclasses import dataclass, field
+from typing import final
+
+import numpy as np
+
+from mle_jax.likelihood.conditional import ConditionalRows
+from mle_jax.likelihood.modes import Modes, find_modes
+from mle_jax.likelihood.quadrature import Correction
+from mle_jax.likelihood.restricted import Restriction
+from mle_jax.results import Floats
+
+# In nats: the modes of a point that is so much worse than the last are no start for the next.
+_FAR_WORSE = 100.0
+# As a decrement: a smaller gradient in the modes is what their search has left.
+_LEVEL = 1e-16
+# In standard errors.
+_STEP = 1e-3
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """Values are negative log-likelihoods, and NaN where some group has no mode.
+
+    Attributes:
+        nodes: Of the quadrature along each effect. 1 is Laplace's method.
+        latest: Once there is one, the point and modes from which the next search starts.
+        failures: Once there is one, the latest search that failed.
+    """
+
+    rows: ConditionalRows
+    nodes: int = 1
+    restriction: Restriction | None = None
+    latest: list[tuple[Floats, Modes]] = field(default_factory=list)
+    failures: list[Modes] = field(default_factory=list)
+
+    def modes(self, point: Floats, near: Modes | None = None) -> Modes:
+        """A search that is given its start leaves no trace."""
+        if near is not None:
+            return find_modes(self.rows, point, near.effects, near.precision)
+        found = None
+        for known, last in self.latest[:]:
+            if np.array_equal(known, point):
+                return last
+            found = self.modes(point, last)
+            if found.are_found and found.values.sum() > last.values.sum() + _FAR_WORSE:
+                return found
+        if found is None or not found.are_found:
+            found = find_modes(self.rows, point, self.rows.cells.zeros())
+        if found.are_found:
+            self.latest[:] = [(point.copy(), found)]
+        else:
+            self.failures[:] = [found]
+        return found
+
+    def group_values(self, point: Floats, near: Modes | None = None) -> Floats:
+        """One for each independent group. They share what REML adds."""
+        if not (modes := self.modes(point, near)).are_found:
+            return np.full(len(modes.values), np.nan)
+        return self._values(point, modes, self._corrections(point, modes))
+
+    def value_and_gradient(self, point: Floats, near: Modes | None = None) -> tuple[float, Floats]:
+        if not (modes := self.modes(point, near)).are_found:
+            return np.nan, point * np.nan
+        rows, cells, corrections = self.rows, self.rows.cells, self._corrections(point, modes)
+        parts = [each.adjoints() for each in corrections]
+        effects = cells.gathered(modes.effects)
+        matrices = sum((part.hessians for part in parts), modes.precision.covariances)
+        by_row = self.restriction and self.restriction.at(point, modes.precision)[1]
+        gradient, by_cell = rows.laplace(point, effects, matrices, 1 - len(parts), by_row)
+        gradient = sum((part.coordinates for part in parts), gradient)
+        each = zip(modes.effects, cells.summed(by_cell), *(p.effects for p in parts), strict=True)
+        in_modes = [np.sum(own, axis=0) for own in each]
+        change = modes.precision.solve(in_modes)
+        # In a Gaussian model, the value is level in the modes.
+        if not sum(map(np.vdot, in_modes, change)) < _LEVEL:
+            gradient -= rows.shift(point, effects, cells.gathered(change))
+        return self._values(point, modes, corrections).sum(), gradient
+
+    def responses(self, point: Floats, axes: Floats) -> list[Floats]:
+        """For each factor, how its modes move along each of some axes one standard error long."""
+        modes, cells = self.modes(point), self.rows.cells
+        effects = cells.gathered(modes.effects)
+
+        def along(axis: Floats) -> list[Floats]:
+            there = self.rows.expansion(point + _STEP * axis, effects).gradients
+            return modes.precision.solve(cells.summed((modes.at.gradients - there) / _STEP))
+
+        return [np.array(own) for own in zip(*map(along, axes.T), strict=True)]
+
+    def _corrections(self, point: Floats, modes: Modes) -> list[Correction]:
+        factors = range(len(modes.effects) if self.nodes > 1 else 0)
+        return [Correction(self.rows, point, modes, factor, self.nodes) for factor in factors]
+
+    def _values(self, point: Floats, modes: Modes, corrections: list[Correction]) -> Floats:
+        values = modes.laplace
+        if corrections:
+            values = values + self.rows.cells.by_group([each.values for each in corrections])
+        if self.restriction:
+            values = values + self.restriction.at(point, modes.precision)[0] / len(values)
+        return values

@@ -1,0 +1,68 @@
+"""What a formula with random terms needs before its fit, and after."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mle_jax.likelihood import mixed_term
+from mle_jax.models.family import Family, Tree, constrains
+from mle_jax.models.fitted import ModelFit
+from mle_jax.models.formulas import Formula
+from mle_jax.models.random_terms import RandomTerms
+from mle_jax.parameters import CovarianceParameters, positive
+from mle_jax.results import InputError
+
+# Where the predictor is a logarithm or log-odds: the start of all effects together.
+_TYPICAL_SD = 0.7
+
+
+def check_options(
+    family: Family, formula: Formula, absorbed: Sequence[str], init: Any, nodes: Any, reml: Any
+) -> None:
+    if not formula.random:
+        if nodes is not None or reml:
+            raise InputError(
+                "nodes and reml apply to a formula with random terms, such as (1 | g)."
+            )
+        return
+    if family.set_keys:
+        raise InputError("conditional_logit takes no random terms. Use logistic, or mle.mixed.")
+    if absorbed:
+        raise InputError("absorb does not go with random terms. Write its factors in the formula.")
+    if reml not in (True, False) or (reml and family.base != "linear"):
+        raise InputError("reml must be True or False, and only a linear model has it.")
+    if constrains(init, "sd", "cor", *["coef"] * bool(reml)):
+        raise InputError(
+            "init takes no constraint on sd or cor, nor under reml on coef. For uncorrelated "
+            "effects write (1 + x || g), and for any other structure use mle.mixed."
+        )
+
+
+def start(terms: RandomTerms, fixed: Tree, data: Tree) -> Tree:
+    """From that of the model without random terms. Those take half of any residual variance."""
+    size = _TYPICAL_SD
+    if "sigma" in fixed:
+        size = float(fixed["sigma"].value) / np.sqrt(2)
+        fixed = fixed | {"sigma": positive(size)}
+    random = terms.start(data, size / np.sqrt(len(terms.factors)))
+    return {"coef": fixed["coef"], **random, **fixed}
+
+
+def in_predictor_units(fit: ModelFit, terms: RandomTerms) -> ModelFit:
+    """With the effects as they add to the predictor, and not as standard normals."""
+    from scipy.linalg import block_diag
+
+    handle = fit.handle("A model")
+    term, parameters = mixed_term(handle.likelihood), handle.likelihood.parameters
+    assert isinstance(parameters, CovarianceParameters)
+    precision = term.marginal.modes(handle.solution.point).precision
+    roots, found = iter(parameters.factors(handle.solution.point)), []
+    for factor, effects in zip(terms.factors, fit.random, strict=False):
+        root = block_diag(*(next(roots) for _ in factor.blocks))
+        own = precision.level_covariances([each.name for each in term.groupings].index(factor.name))
+        sds = np.sqrt(np.einsum("ia,abg,ib->gi", root, own, root))
+        columns = tuple(effect.name for effect in factor.effects)
+        found.append(replace(effects, columns=columns, modes=effects.modes @ root.T, sds=sds))
+    return replace(fit, random=tuple(found))

@@ -1,0 +1,130 @@
+"""Covariances of random effects: searched as Cholesky factors, reported as sd and cor.
+
+The factors have no constraint, and the likelihood is even in each of their columns. So a variance
+of 0 or a correlation of ±1 is a regular maximum, which Newton's method reaches as fast as any.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, final
+
+import numpy as np
+
+from mle_jax.parameters.constraints import Constraint
+from mle_jax.parameters.tree import Parameters
+from mle_jax.parameters.wrappers import Constrained
+from mle_jax.results import Array, Bools, Floats, InputError, Ints
+
+# Keeps the root of 0, and a quotient by it, finite.
+_TINY = 1e-150
+
+
+@final
+class _Limits(Constraint):
+    """The limits of entries that `CovarianceParameters` computes."""
+
+    def __init__(self, low: float, high: float) -> None:
+        self._ends = low, high
+
+    def constrain(self, free: Array) -> Array:
+        return free
+
+    def unconstrain(self, value: Floats) -> Floats:
+        return value
+
+    def fault(self, value: Floats) -> str | None:
+        is_inside = ((self._ends[0] < value) & (value < self._ends[1])).all()
+        return None if is_inside else "lie strictly between {:g} and {:g}".format(*self._ends)
+
+    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        return self._ends
+
+    def logarithmic(self, shape: tuple[int, ...]) -> bool:
+        return False
+
+
+def triangles(sizes: Sequence[int]) -> Iterator[Ints]:
+    """For each block, the place of each entry in "sd" and then "cor". They are symmetric."""
+    sd, cor = 0, sum(sizes)
+    for size in sizes:
+        places = np.zeros((size, size), int)
+        places[np.tril_indices(size, -1)] = np.arange(cor, cor := cor + size * (size - 1) // 2)
+        yield places + places.T + np.diag(np.arange(sd, sd := sd + size))
+
+
+@final
+class CovarianceParameters(Parameters):
+    """With the leaves "sd" and, if any block has several effects, "cor".
+
+    A density also finds the coordinates of those two, joined, under "cholesky".
+    """
+
+    def __init__(
+        self, init: Mapping[str, Any], labels: Mapping[str, Any], sizes: Sequence[int]
+    ) -> None:
+        limits = {"sd": _Limits(0, np.inf), "cor": _Limits(-1, 1)}
+        self.blocks = list(triangles(sizes))
+        own = {key: Constrained(init[key], limits[key]) for key in limits if key in init}
+        super().__init__({**init, **own}, labels)
+
+    def tree(self, free: Array) -> Any:
+        raw = super().tree(free)
+        xp, count = free.__array_namespace__(), len(raw["sd"])
+        cholesky = xp.concatenate([raw[key] for key in ("sd", "cor") if key in raw])
+        natural = xp.stack(self._natural(list(cholesky)))
+        found = {"sd": natural[:count], "cor": natural[count:]}
+        return {key: found.get(key, value) for key, value in raw.items()} | {"cholesky": cholesky}
+
+    def values(self, free: Array) -> Array:
+        values, entries = super().values(free), self.covariance_entries
+        with np.errstate(all="ignore"):
+            natural = self._natural(list(np.moveaxis(values[..., entries], -1, 0)))
+        values[..., entries] = np.stack(natural, axis=-1)
+        return values
+
+    def free(self, values: Floats) -> Floats:
+        values, entries = values.copy(), self.covariance_entries
+        for places in self.blocks:
+            own, lower = values[..., entries[places]], np.tril_indices(len(places))
+            try:
+                root = np.linalg.cholesky(np.where(np.eye(len(places)), 1.0, own))
+            except np.linalg.LinAlgError:
+                raise InputError("The start of cor must give a positive definite matrix.") from None
+            root *= np.linalg.diagonal(own)[..., None]
+            values[..., entries[places[lower]]] = root[..., lower[0], lower[1]]
+        return super().free(values)
+
+    @property
+    def covariance_entries(self) -> Ints:
+        named = {leaf.name: np.r_[leaf.entries] for leaf in self._leaves}
+        return np.concatenate([named[key] for key in ("sd", "cor") if key in named])
+
+    @property
+    def covariance_coordinates(self) -> Ints:
+        return np.array([self.coordinate_of(entry) for entry in self.covariance_entries])
+
+    def factors(self, free: Floats) -> list[Floats]:
+        """The Cholesky factor of each block."""
+        return [np.tril(free[self.covariance_coordinates][places]) for places in self.blocks]
+
+    def singular(self, is_zero: Bools) -> tuple[Bools, Bools]:
+        """The coordinates that are on an edge and the entries that are, from those that are 0."""
+        coordinates, entries = np.zeros(self.size, bool), np.zeros(len(self.names), bool)
+        for places in self.blocks:
+            own, reported = self.covariance_coordinates[places], self.covariance_entries[places]
+            zeros = is_zero[own] & np.tri(len(places), dtype=bool)
+            coordinates[own[zeros & zeros.diagonal()]] = True
+            has_no_variance = zeros.sum(axis=1) == np.arange(1, len(places) + 1)
+            entries[reported[has_no_variance]] = True
+            if (zeros.diagonal() & ~has_no_variance).any():
+                entries[reported[np.tril_indices(len(places), -1)]] = True
+        return coordinates, entries
+
+    def _natural(self, cholesky: list[Array]) -> list[Array]:
+        found = list(cholesky)
+        for places in self.blocks:
+            rows = [[cholesky[k] for k in own[: i + 1]] for i, own in enumerate(places)]
+            sds = [(sum(entry * entry for entry in row) + _TINY**2) ** 0.5 for row in rows]
+            for i, j in zip(*np.tril_indices(len(places)), strict=True):
+                product = sum(a * b for a, b in zip(rows[i], rows[j], strict=False))
+                found[places[i, j]] = sds[i] if i == j else product / sds[i] / sds[j]
+        return found

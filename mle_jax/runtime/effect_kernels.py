@@ -1,0 +1,141 @@
+"""What is compiled for a density with random effects: each row's derivatives in its own effects.
+
+A kernel takes `(constants, block, direct, inputs)`. `inputs` has rows along its last axis: their
+linear predictors, then their effects, and then whatever else the kernel names. A symmetric or
+triangular matrix stands there as its upper triangle.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations_with_replacement
+from math import prod
+from typing import Any, TypeAlias, final
+
+import jax
+import jax.numpy as jnp
+
+from mle_jax.results import Array
+from mle_jax.runtime.kernels import Block, Constants, Kernels
+from mle_jax.tracing import Program, jaxprs
+
+NODES_A_CALL = 8
+# One array over the rows for each number. XLA fuses work on these better than on small matrices.
+Numbers: TypeAlias = Sequence[Array]
+Losses: TypeAlias = Callable[[Array, Numbers], Array]
+
+
+@final
+@dataclass(frozen=True)
+class EffectKernels:
+    """The kernels of one program.
+
+    Attributes:
+        slots: The places in its row of the columns that come from `inputs`.
+        predictors: How many of those numbers are linear predictors.
+        held: How many of the first numbers the Hessians leave out.
+    """
+
+    program: Program
+    slots: tuple[int, ...]
+    predictors: int
+    held: int
+
+    @property
+    def width(self) -> int:
+        """The number of predictors and effects."""
+        return sum(prod(jaxprs.shape(self.program.row[slot])) for slot in self.slots)
+
+    def expansion(self, constants: Constants, block: Block, direct: Array, inputs: Array) -> Array:
+        """Each row's loss, gradient and Hessian."""
+        losses, gradient, hessian = self._taylor(self._losses(constants, block), direct, [*inputs])
+        return jnp.stack([losses, *gradient, *hessian])
+
+    def laplace(
+        self, constants: Constants, block: Block, direct: Array, inputs: Array, share: Array
+    ) -> Any:
+        """The gradient of `share` times the loss, plus half the Hessian's trace with a matrix."""
+        pairs = combinations_with_replacement(range(self.width - self.held), 2)
+        weights = [
+            e / (1 + (a == b)) for e, (a, b) in zip(inputs[self.width :], pairs, strict=True)
+        ]
+
+        def total(direct: Array, numbers: Numbers) -> Array:
+            losses, _, hessian = self._taylor(self._losses(constants, block), direct, numbers)
+            return jnp.sum(share * losses + sum(map(jnp.multiply, weights, hessian)))
+
+        return _gradient(total, direct, inputs[: self.width])
+
+    def shift(self, constants: Constants, block: Block, direct: Array, inputs: Array) -> Any:
+        """The gradient of the loss's derivative along a change of the effects."""
+        change = [*jnp.zeros_like(inputs[: self.predictors]), *inputs[self.width :]]
+
+        def total(direct: Array, numbers: Numbers) -> Array:
+            losses = partial(self._losses(constants, block), direct)
+            return jax.jvp(losses, (numbers,), (change,))[1].sum()
+
+        return _gradient(total, direct, inputs[: self.width])
+
+    def at_nodes(
+        self, constants: Constants, block: Block, direct: Array, inputs: Array, nodes: Array
+    ) -> Array:
+        """Each row's loss, with its effects moved by a triangular matrix times each node."""
+        at = partial(self._at_node, self._losses(constants, block), direct, [*inputs])
+        return jax.vmap(at)(nodes)
+
+    def over_nodes(
+        self,
+        constants: Constants,
+        block: Block,
+        direct: Array,
+        inputs: Array,
+        nodes: Array,
+        shares: Array,
+    ) -> Any:
+        """The gradient of the sum of `at_nodes` times `shares`, in the matrix too."""
+
+        def total(direct: Array, numbers: Numbers) -> Array:
+            def at(node: Array, share: Array) -> Array:
+                # An impossible node has no share, but its NaN would still reach the gradient.
+                node = jnp.where(share > 0, node[:, None], 0.0)
+                return share * self._at_node(self._losses(constants, block), direct, numbers, node)
+
+            return jax.vmap(at)(nodes, shares).sum()
+
+        return _gradient(total, direct, inputs)
+
+    def _at_node(self, losses: Losses, direct: Array, numbers: Numbers, node: Array) -> Array:
+        moved = list(numbers[: self.width])
+        pairs = combinations_with_replacement(range(self.width - self.predictors), 2)
+        for entry, (a, b) in zip(numbers[self.width :], pairs, strict=True):
+            moved[self.predictors + a] += entry * node[b]
+        return losses(direct, moved)
+
+    def _taylor(self, losses: Losses, direct: Array, numbers: Numbers) -> Any:
+        def gradient(moving: Numbers) -> tuple[Numbers, Array]:
+            values, back = jax.vjp(lambda m: losses(direct, [*numbers[: self.held], *m]), moving)
+            return back(jnp.ones_like(values))[0], values
+
+        moving = numbers[self.held :]
+        first, along, values = jax.linearize(gradient, moving, has_aux=True)
+        axes = ([jnp.full_like(m, m is own) for m in moving] for own in moving)
+        return values, first, [entry for k, axis in enumerate(axes) for entry in along(axis)[k:]]
+
+    def _losses(self, constants: Constants, block: Block) -> Losses:
+        def losses(direct: Array, numbers: Numbers) -> Array:
+            left, given, filled = iter(numbers), iter(block.columns), {}
+            for slot in self.slots:
+                shape = jaxprs.shape(self.program.row[slot])
+                own = [next(left) for _ in range(prod(shape))]
+                filled[slot] = jnp.stack(own, axis=-1).reshape(-1, *shape)
+            count = len(self.program.row)
+            columns = tuple(filled[k] if k in filled else next(given) for k in range(count))
+            whole = block._replace(columns=columns)
+            return -block.weights * Kernels(self.program).rows(constants, whole, direct)
+
+        return losses
+
+
+def _gradient(total: Callable[[Array, Numbers], Array], direct: Array, inputs: Array) -> Any:
+    in_direct, in_rows = jax.grad(total, (0, 1))(direct, [*inputs])
+    return in_direct, jnp.stack(in_rows)

@@ -1,0 +1,59 @@
+"""The search on a marginal likelihood, whose Hessian costs a gradient for each parameter."""
+
+from itertools import islice
+
+import numpy as np
+
+from mle_jax.likelihood import Likelihood
+from mle_jax.linalg import initial_whitening, whiten
+from mle_jax.results import Floats
+from mle_jax.solvers.driver import minimize, take
+from mle_jax.solvers.monitor import Monitor
+from mle_jax.solvers.quasi_newton import descend
+from mle_jax.solvers.regular import if_regular
+from mle_jax.solvers.solution import Solution
+from mle_jax.solvers.subsamples import WarmStart
+
+# Decrements: where quasi-Newton steps end, and from where one Newton step needs no check.
+_BY_GRADIENTS, _LAST_STEP = 1e-9, 1e-7
+# The smallest scaled curvature that forward differences can tell from 0.
+_RESOLUTION = 1e-12
+_MOST_HESSIANS = 6
+_FEWEST_STEPS = 15
+
+
+def by_gradients(
+    likelihood: Likelihood, guess: WarmStart, monitor: Monitor, tolerance: float = _BY_GRADIENTS
+) -> WarmStart:
+    """BFGS, from a new Hessian whenever it has taken as long as a few of those."""
+    point, basis = guess.point, guess.basis
+    for number in range(_MOST_HESSIANS):
+        if number or basis is None:
+            basis = _whitened(likelihood, point, basis)
+        before = point
+        for iterate in islice(descend(likelihood, point, basis), _FEWEST_STEPS + len(point)):
+            monitor.step(point := iterate.point, iterate.value)
+            if iterate.decrement < tolerance:
+                return WarmStart(point, basis)
+        if point is before:
+            break
+    return WarmStart(point, basis)
+
+
+def if_near(likelihood: Likelihood, guess: WarmStart) -> Solution | None:
+    """A regular maximum that a few Newton steps reach."""
+    bases = None if guess.basis is None else guess.basis[None]
+    state = minimize(likelihood, guess.point[None], bases, steps=6, tolerance=_LAST_STEP)
+    found = take(if_regular(likelihood, state), 0)
+    return found if found.is_regular else None
+
+
+def _whitened(likelihood: Likelihood, point: Floats, basis: Floats | None) -> Floats:
+    if basis is None:
+        basis = np.diag(np.where(likelihood.logarithmic, 1.0, abs(point).clip(1)))
+        basis /= np.sqrt(likelihood.n)
+    _, gradient, hessian = likelihood.value_grad_hessian(point[None], basis[None])
+    if not np.isfinite(hessian).all():
+        return basis
+    before = initial_whitening(point[None], basis[None])
+    return whiten(before, gradient, hessian, _RESOLUTION, None).basis[0]
