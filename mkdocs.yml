@@ -22,6 +22,7 @@ nav:
   - inference.md
   - models.md
   - factors.md
+  - mixed.md
   - distributions.md
   - terms.md
   - recipes.md

@@ -30,6 +30,7 @@ RESAMPLES = 199
 SLOPE = 0.5
 SIGNAL, BACKGROUND = 50, 200
 STEPS = 2000
+SD = "sd[Intercept | g]"
 
 
 def _line(p: Any, row: Any) -> Any:
@@ -166,6 +167,33 @@ def _heavy_tailed_garch(rng: Rng, replicates: int) -> Iterator[Outcome]:
     return (_interval(partial(confint, each), garch.TRUTH["alpha"]) for each in range(replicates))
 
 
+def _with_random_effects(rng: Rng, model: str, groups: int, **options: Any) -> mle.Fit:
+    """Groups of 4 to 12 rows, with random intercepts. x varies within them, and w does not."""
+    g = np.repeat(np.arange(groups), rng.integers(4, 13, groups))
+    x, (w, effect) = rng.normal(size=len(g)), rng.normal(size=(2, groups))[:, g]
+    eta = SLOPE * (x + w) + effect
+    y = rng.normal(eta) if model == "linear" else eta + rng.logistic(size=len(g)) > 0
+    frame = {"y": y, "x": x, "w": w, "g": g}
+    return getattr(mle.models, model)("y ~ x + w + (1 | g)", frame, **options)
+
+
+def _mixed(
+    model: str, groups: int, name: str, method: str = "wald", **options: Any
+) -> Callable[[Rng, int], Outcome]:
+    def outcome(rng: Rng, seed: int) -> Outcome:
+        fit = _with_random_effects(rng, model, groups, **options)
+        # On an edge there is no Wald interval, and the fit says to take the profile.
+        how = "profile" if np.isnan(fit.errors[fit.locate(name)]) else method
+        return _interval(partial(fit.confint, name), 1.0 if name == SD else SLOPE, method=how)
+
+    return outcome
+
+
+def _no_random_effects(rng: Rng) -> Outcome:
+    frame = {"y": rng.normal(size=ROWS), "g": np.arange(ROWS) // 5}
+    return _test(mle.lr_test(*(mle.models.linear(f, frame) for f in ("y ~ 1", "y ~ (1 | g)"))))
+
+
 _RESAMPLED = {"method": "bootstrap", "replicates": RESAMPLES}
 
 METHODS: dict[str, Callable[[Rng, int], Outcome]] = {
@@ -194,6 +222,17 @@ METHODS: dict[str, Callable[[Rng, int], Outcome]] = {
         _poisson(rng)[0].information_matrix_test(_draw_count, 99, seed)
     ),
     "extended_with_constraint": lambda rng, seed: _extended(rng),
+    **{
+        f"mixed_{model}_{groups}_{role}": _mixed(model, groups, name)
+        for model in ("linear", "logistic")
+        for groups in (10, 50)
+        for role, name in {"between": "coef[w]", "within": "coef[x]", "sd": SD}.items()
+    },
+    "reml_10_between": _mixed("linear", 10, "coef[w]", reml=True),
+    "reml_10_sd": _mixed("linear", 10, SD, reml=True),
+    "mixed_10_profile": _mixed("linear", 10, "coef[w]", "profile"),
+    "mixed_10_profile_of_sd": _mixed("linear", 10, SD, "profile"),
+    "lr_test_for_a_variance": lambda rng, seed: _no_random_effects(rng),
 }
 # These take the number of replicates, and fit them all at once.
 BATCHED: dict[str, Callable[[Rng, int], Iterator[Outcome]]] = {"robust_garch": _heavy_tailed_garch}
@@ -222,7 +261,7 @@ def main() -> int:
     rates = []
     for method in args.only:
         rates.append(misses(method, args.replicates)[0] / args.replicates)
-        print(f"{method:26}{rates[-1]:6.1%}", flush=True)
+        print(f"{method:28}{rates[-1]:6.1%}", flush=True)
     return int(not all(0.03 <= found <= 0.07 for found in rates))
 
 

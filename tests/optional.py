@@ -20,9 +20,9 @@ sm, mpmath, figure, eqx = map(
     _OnFirstUse, ["statsmodels.api", "mpmath", "matplotlib.figure", "equinox"]
 )
 # The sweep takes its answers from statsmodels.
-broken, healthy, multimodal, rough, scoring = (
+broken, healthy, mixed, multimodal, rough, scoring = (
     _OnFirstUse(f"benchmarks.sweep.{name}")
-    for name in ("broken", "healthy", "multimodal", "rough", "scoring")
+    for name in ("broken", "healthy", "mixed", "multimodal", "rough", "scoring")
 )
 
 if find_spec("hypothesis"):
@@ -38,6 +38,7 @@ __all__ = [
     "figure",
     "given",
     "healthy",
+    "mixed",
     "mpmath",
     "multimodal",
     "rough",

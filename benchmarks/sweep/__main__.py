@@ -10,7 +10,7 @@ import sys
 import time
 from collections import Counter
 
-from benchmarks.sweep import broken, healthy, multimodal, rough
+from benchmarks.sweep import broken, healthy, mixed, multimodal, rough
 from benchmarks.sweep.peers import PEERS
 from benchmarks.sweep.scoring import OUTCOMES, draw, judge, judge_peer
 
@@ -22,11 +22,12 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", help="names of families")
     parser.add_argument("--peer", choices=PEERS, help="score another fitter on the same problems")
     args = parser.parse_args()
-    totals = {"healthy": Counter[str](), "broken": Counter[str]()}
     groups = {
         "healthy": healthy.FAMILIES + multimodal.FAMILIES,
         "broken": broken.FAMILIES + rough.FAMILIES,
+        "mixed": [] if args.peer else mixed.FAMILIES,
     }
+    totals = {group: Counter[str]() for group in groups}
     for group, families in groups.items():
         for family in families:
             if args.only and family.__name__ not in args.only:
@@ -42,9 +43,10 @@ def main() -> int:
             print(f"{family.__name__:26}{time.perf_counter() - began:5.1f} s  {_counts(tally)}")
     for group, tally in totals.items():
         print(f"{tally.total()} {group}: {_counts(tally)}")
-    alarms = totals["healthy"]["false_alarm"] + totals["healthy"]["flagged"]
+    judged = totals["healthy"] + totals["mixed"]
+    alarms = judged["false_alarm"] + judged["flagged"]
     is_silent = any(tally["silent"] for tally in totals.values())
-    return int(is_silent or alarms > 0.01 * totals["healthy"].total())
+    return int(is_silent or alarms > 0.01 * judged.total())
 
 
 def _counts(tally: Counter[str]) -> str:

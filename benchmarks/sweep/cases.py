@@ -22,14 +22,18 @@ class Answer:
 
 @dataclass(frozen=True)
 class Case:
-    """`kind` must be reported, for just the leaves and entries in `involves`."""
+    """`kind` must be reported, for just the leaves and entries in `involves`.
 
-    log_density: Callable[[Any, Any], Any]
+    `fit` stands in for `mle.fit` where the model is a formula.
+    """
+
+    log_density: Any
     data: Any
     init: Params
     answer: Answer = field(default_factory=Answer)
     kind: str | None = None
     involves: tuple[str, ...] = ()
+    fit: Callable[[], Any] | None = None
 
 
 class Unsuitable(Exception):

@@ -28,7 +28,7 @@ def judge(case: Case) -> tuple[str, str]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", mle.FitWarning)
-            fit = mle.fit(case.log_density, case.data, case.init)
+            fit = case.fit() if case.fit else mle.fit(case.log_density, case.data, case.init)
     except mle.InputError as error:
         return "flagged", str(error)
     faults = list(_faults(case, fit))

@@ -13,6 +13,7 @@ from benchmarks.workloads import (
     kinks,
     logistic,
     many_fits,
+    mixed,
     network,
     profiles,
     student_t,
@@ -45,4 +46,5 @@ WORKLOADS = {
     "garch": garch.WORKLOAD,
     "two_channels_small": _smaller(two_channels.WORKLOAD, 10_000),
     "two_channels": two_channels.WORKLOAD,
+    **mixed.WORKLOADS,
 }

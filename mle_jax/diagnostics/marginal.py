@@ -6,14 +6,13 @@ import numpy as np
 
 from mle_jax.diagnostics.diagnose import diagnose
 from mle_jax.diagnostics.group_modes import check_start, problems_of_modes
+from mle_jax.diagnostics.singular import if_on_edge, with_singular_edges
 from mle_jax.likelihood import DerivativeMode, Likelihood, MixedTerm, mixed_term
 from mle_jax.linalg import norm
-from mle_jax.parameters import CovarianceParameters
 from mle_jax.results import Floats, Integration, Problem, listing
 from mle_jax.solvers import (
     Monitor,
     Solution,
-    Status,
     WarmStart,
     by_gradients,
     feasible,
@@ -29,8 +28,6 @@ _SETTLED, _MATTERS = 1e-3, 0.25
 _IN_NATS, _OF_VALUE = 2e-4, 1e-7
 # The decrement at which the nodes are chosen.
 _ROUGHLY = 1e-2
-# In standard errors: an entry of a Cholesky factor that counts as 0, and where it is put.
-_ZERO, _BESIDE_ZERO = 1e-2, 1e-5
 
 
 class Integrated(NamedTuple):
@@ -79,29 +76,11 @@ def marginal_solution(
 ) -> Solution:
     """At the nodes that the likelihood has."""
     guess = by_gradients(likelihood, guess, monitor)
-    if (solution := if_near(likelihood, guess)) is None:
+    if not (solution := if_on_edge(likelihood, start, guess.point) or if_near(likelihood, guess)):
         # The diagnosis reads curvatures that only central differences resolve.
         central = likelihood.with_mode(DerivativeMode("reverse"))
         solution = diagnose(maximize(central, start, WarmStart(guess.point), monitor), monitor)
-    return _with_singular_edges(likelihood, solution)
-
-
-def _with_singular_edges(likelihood: Likelihood, solution: Solution) -> Solution:
-    """Hold each column of a Cholesky factor that is 0. No other error depends on it there."""
-    parameters, errors = likelihood.parameters, norm(solution.basis)
-    if not isinstance(parameters, CovarianceParameters) or solution.stopped_short:
-        return solution
-    held, entries = parameters.singular(abs(solution.point) < _ZERO * errors)
-    if not held.any():
-        return solution
-    point = np.where(held, _BESIDE_ZERO * errors, solution.point)
-    turn, rank = np.linalg.qr(solution.basis[held, : solution.rank].T, "complete")[0], solution.rank
-    basis = np.zeros_like(solution.basis)
-    basis[~held, : rank - held.sum()] = solution.basis[~held, :rank] @ turn[:, held.sum() :]
-    status = np.where(entries & (solution.status == 0), Status.EDGE, solution.status)
-    return solution._replace(
-        point=point, value=likelihood.at(point), basis=basis, status=status.astype(np.int8)
-    )
+    return with_singular_edges(likelihood, solution)
 
 
 def _refined(likelihood: Likelihood, guess: WarmStart) -> Likelihood:

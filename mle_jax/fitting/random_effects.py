@@ -80,9 +80,9 @@ def _as_singular(problem: Problem, scales: set[str]) -> Problem:
     if problem.kind != "boundary" or not scales.issuperset(problem.parameters):
         return problem
     message = (
-        f"The estimate of {listing(problem.parameters)} is on an edge: a variance of 0, or a "
-        "correlation of 1 or -1. The groups differ in fewer ways than the model allows, which is "
-        "common if they are few. The estimates and the other errors stand. For its own "
-        'uncertainty use confint(method="profile"), or drop that effect.'
+        "The random effects have a variance of 0, or are perfectly correlated, in "
+        f"{listing(problem.parameters, most=3)}. The groups differ in fewer ways than the model "
+        "allows, which is common if they are few. The estimates and the other errors stand. Use "
+        'confint(method="profile") there, or drop that effect.'
     )
     return replace(problem, message=message)

@@ -9,9 +9,10 @@ import numpy as np
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.penalized import Link, PenalizedProfile
 from mle_jax.inference.quantities import Quantities
+from mle_jax.inference.region import end_of_region
 from mle_jax.inference.scaling import Scaling
 from mle_jax.inference.steps import step_intervals
-from mle_jax.likelihood import LOG_STRIDE, Likelihood, rounding
+from mle_jax.likelihood import LOG_STRIDE, Likelihood, MixedTerm, rounding
 from mle_jax.linalg import along, identities
 from mle_jax.results import Estimate, Floats, Interval, listing, warn
 from mle_jax.runtime import host_algebra
@@ -69,11 +70,20 @@ class Profiler:
         link, signs = self._link(chosen[:, None]), 2.0 * sides - 1
         with host_algebra(len(self.solution.point)):
             linked = self._newton_ends(link, signs, cutoffs[chosen], ratios[chosen])
-            for end in np.flatnonzero(np.isnan(linked)):
-                alone, own = link.only(np.array([end])), chosen[end]
-                linked[end] = self._bracketed_end(alone, signs[end], cutoffs[own], ratios[own])
-            ends[sides, chosen] = self._unless_beaten(link.inverse(linked[:, None])[:, 0])
+            found = link.inverse(linked[:, None])[:, 0]
+            for end in np.flatnonzero(np.isnan(found)):
+                own = chosen[end]
+                found[end] = self._one_end(own, signs[end], cutoffs[own], ratios[own])
+            ends[sides, chosen] = self._unless_beaten(found)
         return Interval(*ends)
+
+    def _one_end(self, chosen: int, sign: float, cutoff: float, ratio: float) -> float:
+        if any(isinstance(term, MixedTerm) for term in self.likelihood.terms) and not self.higher:
+            problem = self.likelihood, self.solution, self.quantities
+            if not np.isnan(end := end_of_region(*problem, chosen, sign, cutoff, self._rises)):
+                return end
+        link = self._link(np.array([[chosen]]))
+        return link.inverse(np.array([[self._bracketed_end(link, sign, cutoff, ratio)]]))[0, 0]
 
     def deviance(self, values: Floats) -> Floats:
         """The profile's chi-squared statistic, at each row of values of the quantities."""

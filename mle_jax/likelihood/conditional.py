@@ -15,7 +15,6 @@ from mle_jax.likelihood.term import RowCounter
 from mle_jax.linalg import Cells
 from mle_jax.results import Floats, InputError, Ints, Path
 from mle_jax.runtime import (
-    NODES_A_CALL,
     Block,
     EffectKernels,
     Placement,
@@ -30,6 +29,7 @@ from mle_jax.runtime import (
 from mle_jax.tracing import FLOAT64, NOT_DIFFERENTIABLE, Density, precision, reduced
 
 T = TypeVar("T")
+_FEWEST_NODES_A_CALL, _NODES_TIMES_ROWS = 4, 2**13
 
 
 class Expansion(NamedTuple):
@@ -106,8 +106,11 @@ class ConditionalRows:
         slots = (*[0] * bool(count), *map(paths.index, effects))
         self._kernels = EffectKernels(self._inner.program, slots, count, count)
         self._width = sum(self.cells.widths)
-        row_bytes = self._inner.program.row_bytes() * max(NODES_A_CALL, self._width**2)
-        self.size = size or Placement.of_host().block_rows(len(rows), row_bytes)
+        row_bytes = self._inner.program.row_bytes() * self._width
+        self.size = size or Placement.of_host().block_rows(
+            len(rows) * int(__import__("os").environ.get("BS", 1)), row_bytes
+        )
+        self._nodes = max(_FEWEST_NODES_A_CALL, _NODES_TIMES_ROWS // self.size)
 
     def resampled(self, chosen: Ints, codes: Sequence[Ints]) -> "ConditionalRows":
         """Some of these rows with other levels, on the same compiled code."""
@@ -157,10 +160,10 @@ class ConditionalRows:
         return np.sum(self._pass("shift", point, np.vstack([effects, change]), work), axis=0)
 
     def at_nodes(self, point: Floats, effects: Floats, roots: Floats, nodes: Floats) -> Floats:
-        """Each cell's loss at `effects + roots @ node`, for a multiple of `NODES_A_CALL` nodes."""
+        """Each cell's loss at `effects + roots @ node`, for each node."""
 
         def work(part: _Part, run: Any) -> Floats:
-            return np.vstack([part.sums(run(some)) for some in _in_calls(nodes)])
+            return np.vstack([part.sums(run(some)) for some in self._in_calls(nodes)])[: len(nodes)]
 
         return self._by_cell(
             self._pass("at_nodes", point, np.vstack([effects, upper(roots)]), work)
@@ -172,7 +175,7 @@ class ConditionalRows:
         """The gradient of those losses' weighted sum: in the coordinates, and in both arrays."""
 
         def work(part: _Part, run: Any) -> tuple[Floats, Floats]:
-            calls = zip(_in_calls(nodes), _in_calls(shares), strict=True)
+            calls = zip(self._in_calls(nodes), by_call, strict=True)
             found = (run(some, own.take(part.cells, axis=1)) for some, own in calls)
             direct, by_row = map(np.array, next(found))
             for more in found:
@@ -180,8 +183,16 @@ class ConditionalRows:
                 by_row += more[1]
             return self._gradient(part, direct, by_row)
 
-        inputs = np.vstack([effects, upper(roots)])
+        inputs, by_call = np.vstack([effects, upper(roots)]), self._in_calls(shares)
         return self._total(self._pass("over_nodes", point, inputs, work))
+
+    def _in_calls(self, by_node: Floats) -> list[Floats]:
+        """Cut to the length that the kernels take, and filled up with zeros."""
+        calls = [by_node[k : k + self._nodes] for k in range(0, len(by_node), self._nodes)]
+        return [
+            *calls[:-1],
+            np.vstack([calls[-1], np.zeros((-len(by_node) % self._nodes, by_node.shape[1]))]),
+        ]
 
     def _gradient(self, part: _Part, direct: Floats, by_row: Floats) -> tuple[Floats, Floats]:
         by_cell = part.sums(by_row[self._kernels.predictors :])
@@ -277,14 +288,14 @@ class ConditionalRows:
         def floats(*shape: int) -> Any:
             return jax.ShapeDtypeStruct(shape, FLOAT64)
 
-        moving, nodes = kernels.width - kernels.held, floats(NODES_A_CALL, self._width)
+        moving, nodes = kernels.width - kernels.held, floats(self._nodes, self._width)
         triangle = moving * (moving + 1) // 2
         further, *rest = {
             "expansion": (0,),
             "laplace": (triangle, floats()),
             "shift": (self._width,),
             "at_nodes": (triangle, nodes),
-            "over_nodes": (triangle, nodes, floats(NODES_A_CALL, self.size)),
+            "over_nodes": (triangle, nodes, floats(self._nodes, self.size)),
         }[kernel]
         inputs = floats(kernels.width + further, self.size)
         arguments = [self._constants, self._parts[0].block, floats(len(self.direct)), inputs, *rest]
@@ -298,10 +309,6 @@ class ConditionalRows:
                 f"Random effects need three derivatives of the function, which JAX lacks: {error}"
             ) from error
         return pool("compiler").submit(ready)
-
-
-def _in_calls(array: Floats) -> list[Floats]:
-    return [array[k : k + NODES_A_CALL] for k in range(0, len(array), NODES_A_CALL)]
 
 
 def _has_plain_predictors(density: Density, effects: Sequence[Path]) -> bool:

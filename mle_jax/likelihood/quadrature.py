@@ -15,7 +15,6 @@ from mle_jax.likelihood.conditional import ConditionalRows
 from mle_jax.likelihood.modes import Modes
 from mle_jax.linalg import ByLevel, Roots, times, transposed
 from mle_jax.results import Floats
-from mle_jax.runtime import NODES_A_CALL
 
 MOST_EFFECTS_ON_A_GRID = 3
 _DRAWS = 2**10
@@ -37,9 +36,7 @@ def _rule(width: int, nodes: int) -> tuple[Floats, Floats]:
         return np.vstack([half, -half]), np.full(_DRAWS, -np.log(_DRAWS))
     points, weights = special.roots_hermitenorm(nodes)
     grid = np.indices((nodes,) * width).reshape(width, -1).T
-    padding = 0, -len(grid) % NODES_A_CALL
-    logs = np.log(weights / weights.sum())[grid].sum(axis=1)
-    return np.pad(points[grid], [padding, (0, 0)]), np.pad(logs, padding, constant_values=-np.inf)
+    return points[grid], np.log(weights / weights.sum())[grid].sum(axis=1)
 
 
 class Adjoints(NamedTuple):

@@ -231,6 +231,14 @@ def _check_levels(factors: Sequence[RandomFactor], codes: list[Ints], family: Fa
             raise InputError(
                 f"{factor.name} has one level, so its effects have no variance to fit."
             )
+        if (
+            family.base == "linear"
+            and len(factor.labels) == len(codes[0])
+            and factor.effects[0].column is None
+        ):
+            raise InputError(
+                f"{factor.name} has one row in each level, so its variance is part of sigma."
+            )
     for (first, ours), (second, theirs) in combinations(zip(factors, codes, strict=True), 2):
         shared = {e.name for e in first.effects} & {e.name for e in second.effects}
         if shared and len(first.labels) == len(second.labels):

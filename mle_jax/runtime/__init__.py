@@ -2,7 +2,7 @@
 
 from mle_jax.runtime.blocks import Blocks, DeviceBlock, aligned, as_block, bucket, padded
 from mle_jax.runtime.compilation import compiled, lowered
-from mle_jax.runtime.effect_kernels import NODES_A_CALL, EffectKernels
+from mle_jax.runtime.effect_kernels import EffectKernels
 from mle_jax.runtime.executables import Executables, Undifferentiable
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels, unpacked
 from mle_jax.runtime.linear import PER_ROW, from_slots, gram, is_well_conditioned, raw_designs
@@ -12,7 +12,6 @@ from mle_jax.runtime.reductions import failures_and_loss, sums_by_code, weighted
 from mle_jax.runtime.threads import cores, host_algebra, in_parallel, pool
 
 __all__ = [
-    "NODES_A_CALL",
     "PER_ROW",
     "POINTS_A_LINE",
     "Block",

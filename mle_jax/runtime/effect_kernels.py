@@ -19,7 +19,6 @@ from mle_jax.results import Array
 from mle_jax.runtime.kernels import Block, Constants, Kernels
 from mle_jax.tracing import Program, jaxprs
 
-NODES_A_CALL = 8
 # One array over the rows for each number. XLA fuses work on these better than on small matrices.
 Numbers: TypeAlias = Sequence[Array]
 Losses: TypeAlias = Callable[[Array, Numbers], Array]

@@ -1,4 +1,4 @@
-"""The rows for groups, series and joint fits, at a tiny size."""
+"""The rows for groups, series, joint fits and random effects, at a tiny size."""
 
 import numpy as np
 import pytest
@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
         ("conditional_logit", "statsmodels", 200),
         ("garch", "arch", 1000),
         ("two_channels", "iminuit-serial", 2000),
+        ("mixed_linear", "lmer", 1000),
     ],
 )
 def test_we_and_the_peer_find_the_same_answer(name, peer, rows):

@@ -40,7 +40,7 @@ def test_a_response_outside_the_support_is_refused(frame, model, value, message)
         (models.linear, "group ~ x", {}, "needs numbers"),
         (models.linear, "x", {}, "needs a response"),
         (models.linear, "y ~ x | dose", {}, "2 parts"),
-        (models.linear, "y ~ x + (1 | group)", {}, "formula"),
+        (models.linear, "y ~ x + (1 | (group))", {}, "must name a column"),
         (models.linear, "y ~ x", {"offset": np.ones(59)}, "60 rows"),
         (models.linear, "y ~ x", {"offset": "group"}, "must hold numbers"),
         (models.linear, "y ~ x", {"offset": pd.Series(1.0, range(59, -1, -1))}, "different orders"),

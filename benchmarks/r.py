@@ -1,0 +1,42 @@
+"""Peers in R, which runs beside the cell so that neither its start nor its reading is timed."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.workload import Data
+from mle_jax.results import Floats
+
+_SERVER = """
+if (!suppressMessages(require({package}))) quit()
+frame <- read.csv("{file}")
+input <- file("stdin", "r")
+cat("ready\\n")
+while (length(readLines(input, 1))) cat(sprintf("%.17g", {{ {code} }}), "\\n")
+"""
+
+
+def in_r(package: str, code: str, data: Data) -> Callable[[], Floats]:
+    """A call that runs `code` on the data, as `frame`, and returns the numbers that it gives."""
+    absent = ModuleNotFoundError(name=f"R's {package}")
+    if not shutil.which("Rscript"):
+        raise absent
+    with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame(data).to_csv(file := Path(folder, "frame.csv"), index=False)
+        script = Path(folder, "server.R")
+        script.write_text(_SERVER.format(package=package, file=file.as_posix(), code=code))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = subprocess.Popen(["Rscript", script], **pipes, text=True)
+        if not process.stdout.readline():
+            raise absent
+
+    def call() -> Floats:
+        print(file=process.stdin, flush=True)
+        return np.array(process.stdout.readline().split(), float)
+
+    return call
