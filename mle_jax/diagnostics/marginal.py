@@ -16,6 +16,7 @@ from mle_jax.solvers import (
     WarmStart,
     by_gradients,
     feasible,
+    from_subsample,
     if_near,
     maximize,
 )
@@ -41,13 +42,14 @@ class Integrated(NamedTuple):
 
 def marginal_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> Integrated:
     term, likelihood = mixed_term(likelihood), likelihood.with_mode(DerivativeMode("reverse", True))
-    start = start if np.isfinite(likelihood.at(start)) else feasible(likelihood, start)
-    check_start(term, start)
-    is_gaussian = term.is_gaussian(start)
+    guess, is_gaussian = from_subsample(likelihood, start), term.marginal.is_gaussian
+    if guess is None or not np.isfinite(likelihood.at(guess.point)):
+        start = start if np.isfinite(likelihood.at(start)) else feasible(likelihood, start)
+        check_start(term, start)
+        guess = WarmStart(start)
     refines = term.mixed.nodes is None and term.suits_quadrature and not is_gaussian
     if term.mixed.nodes and not is_gaussian:
         likelihood = _with_nodes(likelihood, term.mixed.nodes)
-    guess = WarmStart(start)
     if refines:
         guess = by_gradients(likelihood, guess, monitor, _ROUGHLY)
         likelihood = _refined(likelihood, guess)

@@ -29,6 +29,8 @@ from mle_jax.runtime import (
 from mle_jax.tracing import FLOAT64, NOT_DIFFERENTIABLE, Density, precision, reduced
 
 T = TypeVar("T")
+# Past the fewest rows, blocks are as for so many times more: each call has much work around it.
+_LONGER_BLOCKS, _FEWEST_ROWS = 4, 2**12
 _FEWEST_NODES_A_CALL, _NODES_TIMES_ROWS = 4, 2**13
 
 
@@ -60,9 +62,15 @@ class _Part(NamedTuple):
     cells: Ints
     starts: Ints
 
-    def sums(self, by_row: Floats) -> Floats:
-        own = by_row[:, : self.rows.stop - self.rows.start]
-        return own if own.shape[1] == len(self.starts) else np.add.reduceat(own, self.starts, 1)
+    def sums(self, by_row: Sequence[Floats]) -> Floats:
+        count = self.rows.stop - self.rows.start
+        if count == len(self.starts):
+            return np.array([each[:count] for each in by_row])
+        # This is the faster where cells are short.
+        if count < 8 * len(self.starts):
+            cells = self.cells[:count] - self.cells[0]
+            return np.array([np.bincount(cells, each[:count]) for each in by_row])
+        return np.array([np.add.reduceat(each[:count], self.starts) for each in by_row])
 
 
 def upper(matrices: Floats) -> Floats:
@@ -74,7 +82,7 @@ class ConditionalRows:
     """Rows in the order of their cells.
 
     Attributes:
-        effects: The field of each factor's effects, in the order of the cells' factors.
+        effects: The fields of each factor's effects, in the order of the cells' factors.
         cell: That of each row.
         size: The rows of a block.
     """
@@ -83,19 +91,19 @@ class ConditionalRows:
         self,
         density: Density,
         rows: Rows,
-        effects: Sequence[Path],
+        effects: Sequence[Sequence[Path]],
         codes: Sequence[Ints],
         counter: RowCounter,
         size: int | None = None,
     ) -> None:
-        shapes = {field.path: field.shape for field in density.fields}
-        self.cells, cell = Cells.of(codes, [int(np.prod(shapes[path])) for path in effects])
+        numbers = [path for own in effects for path in own]
+        self.cells, cell = Cells.of(codes, list(map(len, effects)))
         order = slice(None) if (np.diff(cell) >= 0).all() else np.argsort(cell, kind="stable")
         self.density, self.effects, self.counter = density, effects, counter
         self.rows, self.cell = rows[order], cell[order]
         self.designs, self._products, self.direct = [], [], np.arange(density.program.size)
         self._inner, self._columns = density, self.rows.columns
-        if _has_plain_predictors(density, effects):
+        if _has_plain_predictors(density):
             predictors = density.program.predictors
             assert predictors is not None
             self.designs = raw_designs(density.program, self.rows.columns)
@@ -103,13 +111,12 @@ class ConditionalRows:
             self._inner, self.direct = reduced(density), predictors.direct
             self._columns = (None, *compress(self.rows.columns, predictors.columns))
         paths, count = [f.path for f in self._inner.fields], sum(p.shape[1] for p in self._products)
-        slots = (*[0] * bool(count), *map(paths.index, effects))
+        slots = (*[0] * bool(count), *map(paths.index, numbers))
         self._kernels = EffectKernels(self._inner.program, slots, count, count)
         self._width = sum(self.cells.widths)
+        count = len(rows) * (_LONGER_BLOCKS if len(rows) > _FEWEST_ROWS else 1)
         row_bytes = self._inner.program.row_bytes() * self._width
-        self.size = size or Placement.of_host().block_rows(
-            len(rows) * int(__import__("os").environ.get("BS", 1)), row_bytes
-        )
+        self.size = size or Placement.of_host().block_rows(count, row_bytes)
         self._nodes = max(_FEWEST_NODES_A_CALL, _NODES_TIMES_ROWS // self.size)
 
     def resampled(self, chosen: Ints, codes: Sequence[Ints]) -> "ConditionalRows":
@@ -125,10 +132,20 @@ class ConditionalRows:
         parts = self._pass("expansion", point, effects, lambda part, run: part.sums(run()))
         return Expansion.of(self._by_cell(parts), self._width)
 
+    def is_quadratic(self, point: Floats) -> bool:
+        """Whether the Hessian is the same at any effects, so that Laplace's method is exact."""
+        # Off the point, where a 0 could hide a curve.
+        point = point + 1e-3 * (abs(point) + (point == 0)) * np.cos(np.arange(len(point)))
+        effects = np.random.default_rng(0).normal(0, 3, (2, self._width, len(self.cells)))
+        first, second = (self.expansion(point, each).hessians for each in effects)
+        return bool(np.isfinite(first).all()) and np.allclose(first, second, rtol=1e-12, atol=0)
+
     def row_hessians(self, point: Floats) -> Floats:
         """For each row, in its predictors and then its effects, where the effects are 0."""
         zeros = np.zeros((self._width, len(self.cells)))
-        parts = self._pass("expansion", point, zeros, lambda part, run: run(), in_predictors=True)
+        parts = self._pass(
+            "expansion", point, zeros, lambda part, run: np.array(run()), in_predictors=True
+        )
         return Expansion.of(np.hstack(parts)[:, : len(self.rows)], self._kernels.width).hessians
 
     def laplace(
@@ -180,7 +197,7 @@ class ConditionalRows:
             direct, by_row = map(np.array, next(found))
             for more in found:
                 direct += more[0]
-                by_row += more[1]
+                by_row += np.array(more[1])
             return self._gradient(part, direct, by_row)
 
         inputs, by_call = np.vstack([effects, upper(roots)]), self._in_calls(shares)
@@ -194,11 +211,11 @@ class ConditionalRows:
             np.vstack([calls[-1], np.zeros((-len(by_node) % self._nodes, by_node.shape[1]))]),
         ]
 
-    def _gradient(self, part: _Part, direct: Floats, by_row: Floats) -> tuple[Floats, Floats]:
+    def _gradient(self, part: _Part, direct: Floats, by_row: Any) -> tuple[Floats, Floats]:
         by_cell = part.sums(by_row[self._kernels.predictors :])
         return self._in_coordinates(part, direct, by_row), by_cell
 
-    def _in_coordinates(self, part: _Part, direct: Floats, by_row: Floats) -> Floats:
+    def _in_coordinates(self, part: _Part, direct: Floats, by_row: Any) -> Floats:
         gradient, each = np.zeros(self.density.program.size), iter(by_row)
         gradient[self.direct] = direct
         for design, product in zip(part.designs, self._products, strict=True):
@@ -311,9 +328,7 @@ class ConditionalRows:
         return pool("compiler").submit(ready)
 
 
-def _has_plain_predictors(density: Density, effects: Sequence[Path]) -> bool:
+def _has_plain_predictors(density: Density) -> bool:
     """Whether it has predictors, each the product of a column of the data as it stands."""
-    predictors, paths = density.program.predictors, tuple(f.path for f in density.fields)
-    if not (predictors and predictors.are_plain):
-        return False
-    return not {None, *effects} & {*raw_designs(density.program, paths)}
+    predictors, fields = density.program.predictors, density.fields
+    return bool(predictors and predictors.are_plain and all(raw_designs(density.program, fields)))

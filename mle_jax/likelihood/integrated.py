@@ -23,6 +23,7 @@ T = TypeVar("T")
 # In standard errors: the steps of a difference of gradients, and of a central one of values.
 _STEP, _STEP_OF_VALUES = 1e-4, 1e-3
 _MOST_SHRINKS = 8
+_GROUPS_A_PARAMETER = 20
 # Of all nodes: in one level, times the cells, whose values are held, and times the rows.
 _MOST_NODES = 2**15, 2**25, 2**29
 
@@ -48,7 +49,11 @@ class MixedTerm(Term):
         codes = [each.codes for each in groupings]
         rows = ConditionalRows(term.density, term.data.held, paths, codes, term.counter)
         _check_size(rows, groupings)
-        marginal = Marginal(rows, 1, Restriction(rows) if mixed.is_restricted else None)
+        restriction = Restriction(rows) if mixed.is_restricted else None
+        rows.prepare("expansion", "laplace")
+        if not (is_gaussian := rows.is_quadratic(term.density.parameters.start)):
+            rows.prepare("shift")
+        marginal = Marginal(rows, 1, is_gaussian, restriction)
         found = MixedTerm(**term.as_fields(), mixed=mixed, groupings=groupings, marginal=marginal)
         if (mixed.nodes or 1) > 1 and not (found.suits_quadrature and found.fits(mixed.nodes)):
             raise InputError(
@@ -56,7 +61,6 @@ class MixedTerm(Term):
                 f"effects, and at most {_MOST_NODES[0]:,} nodes in all, or fewer on large data. "
                 "Leave out nodes=."
             )
-        rows.prepare("expansion", "laplace", "shift")
         return found
 
     @property
@@ -76,15 +80,6 @@ class MixedTerm(Term):
         """Whether a quadrature of so many nodes stays within the limits of memory and time."""
         count = max(node_count(width, nodes) for width in self.cells.widths)
         return bool((count * np.array([1, len(self.cells), self.counts.rows]) <= _MOST_NODES).all())
-
-    def is_gaussian(self, point: Floats) -> bool:
-        """Whether the Hessian is the same at other effects, so that Laplace's method is exact."""
-        rng, rows = np.random.default_rng(0), self.marginal.rows
-        # Off the start, where a 0 could hide a curve.
-        point = point + 1e-3 * (abs(point) + (point == 0)) * np.cos(np.arange(len(point)))
-        effects = rng.normal(0, 3, (2, sum(self.cells.widths), len(self.cells)))
-        first, second = (rows.expansion(point, each).hessians for each in effects)
-        return np.allclose(first, second, rtol=1e-12, atol=0)
 
     def scale_coordinates(self, point: Floats) -> list[Bools]:
         """For each factor, the coordinates that matter only through its effects."""
@@ -113,8 +108,21 @@ class MixedTerm(Term):
         chosen = order[np.arange(len(copy)) + shifts[copy]]
         levels = (own[rows.cell[chosen]] + copy * len(own) for own in self.cells.codes)
         rows = rows.resampled(chosen, [np.unique(own, return_inverse=True)[1] for own in levels])
-        restriction = self.marginal.restriction and Restriction(rows)
-        return replace(self, marginal=Marginal(rows, self.marginal.nodes, restriction))
+        old = self.marginal
+        marginal = Marginal(rows, old.nodes, old.is_gaussian, old.restriction and Restriction(rows))
+        return replace(self, marginal=marginal)
+
+    def subsample(self) -> "MixedTerm | None":
+        """Groups at random, about a block or a twelfth of the rows, if that saves enough."""
+        rows, units = self.marginal.rows, self.independent_units().max() + 1
+        share = max(0.95 * rows.size / len(rows.rows), 1 / 12)
+        if share > 1 / 3 or share * units < _GROUPS_A_PARAMETER * self.density.program.size:
+            return None
+        drawn = np.random.default_rng(0).permutation(units)[: int(share * units)]
+        # What REML adds is small, and a subsample may lack the rank for it.
+        return replace(self, marginal=replace(self.marginal, restriction=None)).resampled(
+            np.sort(drawn)
+        )
 
     def independent_units(self) -> Ints:
         """The number of each independent group's cluster, or else its own."""

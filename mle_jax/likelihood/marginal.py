@@ -17,8 +17,6 @@ from mle_jax.results import Floats
 
 # In nats: the modes of a point that is so much worse than the last are no start for the next.
 _FAR_WORSE = 100.0
-# As a decrement: a smaller gradient in the modes is what their search has left.
-_LEVEL = 1e-16
 # In standard errors.
 _STEP = 1e-3
 
@@ -30,20 +28,22 @@ class Marginal:
 
     Attributes:
         nodes: Of the quadrature along each effect. 1 is Laplace's method.
+        is_gaussian: Whether the loss is quadratic in the effects.
         latest: Once there is one, the point and modes from which the next search starts.
         failures: Once there is one, the latest search that failed.
     """
 
     rows: ConditionalRows
-    nodes: int = 1
-    restriction: Restriction | None = None
+    nodes: int
+    is_gaussian: bool
+    restriction: Restriction | None
     latest: list[tuple[Floats, Modes]] = field(default_factory=list)
     failures: list[Modes] = field(default_factory=list)
 
     def modes(self, point: Floats, near: Modes | None = None) -> Modes:
         """A search that is given its start leaves no trace."""
         if near is not None:
-            return find_modes(self.rows, point, near.effects, near.precision)
+            return find_modes(self.rows, point, near.effects, near.precision, self.is_gaussian)
         found = None
         for known, last in self.latest[:]:
             if np.array_equal(known, point):
@@ -52,7 +52,7 @@ class Marginal:
             if found.are_found and found.values.sum() > last.values.sum() + _FAR_WORSE:
                 return found
         if found is None or not found.are_found:
-            found = find_modes(self.rows, point, self.rows.cells.zeros())
+            found = find_modes(self.rows, point, self.rows.cells.zeros(), None, self.is_gaussian)
         if found.are_found:
             self.latest[:] = [(point.copy(), found)]
         else:
@@ -75,11 +75,11 @@ class Marginal:
         by_row = self.restriction and self.restriction.at(point, modes.precision)[1]
         gradient, by_cell = rows.laplace(point, effects, matrices, 1 - len(parts), by_row)
         gradient = sum((part.coordinates for part in parts), gradient)
-        each = zip(modes.effects, cells.summed(by_cell), *(p.effects for p in parts), strict=True)
-        in_modes = [np.sum(own, axis=0) for own in each]
-        change = modes.precision.solve(in_modes)
-        # In a Gaussian model, the value is level in the modes.
-        if not sum(map(np.vdot, in_modes, change)) < _LEVEL:
+        if not self.is_gaussian:
+            in_modes = zip(
+                modes.effects, cells.summed(by_cell), *(p.effects for p in parts), strict=True
+            )
+            change = modes.precision.solve([np.sum(own, axis=0) for own in in_modes])
             gradient -= rows.shift(point, effects, cells.gathered(change))
         return self._values(point, modes, corrections).sum(), gradient
 

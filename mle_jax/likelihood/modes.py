@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.likelihood.conditional import ConditionalRows, Expansion
-from mle_jax.linalg import ByLevel, Precision
+from mle_jax.linalg import ByLevel, Precision, times
 from mle_jax.results import Bools, Floats
 
 # Decrements. The first is of all groups together, and leaves a gradient fit to take differences of.
@@ -14,6 +14,8 @@ _TOLERANCE = 1e-17
 _AT_WORST = 1e-11
 # Below this, Newton's step is taken even if rounding hides its gain.
 _NEAR = 1e-6
+# Below this, the value that a quadratic predicts keeps its digits.
+_IN_REACH = 1e3
 _MOST_STEPS, _MOST_SHORTENINGS = 100, 20
 
 
@@ -46,7 +48,11 @@ class Modes(NamedTuple):
 
 
 def find_modes(
-    rows: ConditionalRows, point: Floats, effects: ByLevel, known: Precision | None = None
+    rows: ConditionalRows,
+    point: Floats,
+    effects: ByLevel,
+    known: Precision | None = None,
+    is_quadratic: bool = False,
 ) -> Modes:
     """From a start. `known` is a Hessian nearby, which may save factoring one."""
     cells = rows.cells
@@ -68,7 +74,9 @@ def find_modes(
     for number in range(_MOST_STEPS):
         is_same = known is not None and np.array_equal(known.hessians, at.hessians)
         # Near its own point, an old dense factor is good for the first step.
-        may_do = known is not None and (is_same or (not number and cells.crossed_effects))
+        may_do = known is not None and (
+            is_same or (not (number or is_quadratic) and cells.crossed_effects)
+        )
         step, decrements = newton_step(known) if known and may_do else (effects, values + np.inf)
         if known is None or not (is_same or _TOLERANCE < decrements.sum() < _NEAR):
             known = Precision(cells, np.nan_to_num(at.hessians) if number == 0 else at.hessians)
@@ -80,6 +88,10 @@ def find_modes(
             or (total > last / 4 and decrements.max() < _AT_WORST)
         ):
             return Modes(effects, at, values, known, is_lost)
+        if is_quadratic and total < _IN_REACH:
+            gradients = at.gradients + times(at.hessians, cells.gathered(step))
+            effects, at = list(map(np.add, effects, step)), at._replace(gradients=gradients)
+            return Modes(effects, at, values - decrements / 2, known, is_lost)
         lengths = np.ones(len(values))
         for _ in range(_MOST_SHORTENINGS):
             parts = zip(effects, step, cells.groups, strict=True)

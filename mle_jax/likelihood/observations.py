@@ -144,8 +144,8 @@ class Observations:
         found = Observations.of_table(name, plain, tracing, table)
         if not found.data.counts.rows:
             raise no_rows(found.data.counts.dropped)
-        for path, grouping in zip(mixed.paths, groupings, strict=True):
-            if path not in (field.path for field in found.schema.fields):
+        for paths, grouping in zip(mixed.paths, groupings, strict=True):
+            if not {*paths} <= {field.path for field in found.schema.fields}:
                 raise InputError(f"The function does not use the effects of {grouping.name}.")
         return replace(
             found,

@@ -1,10 +1,12 @@
 """`mixed`: a log-density of rows that share random effects, and how its data is read."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, final
 
+import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import Column, InputTable, grouped_by
@@ -60,36 +62,36 @@ class Mixed:
         )
 
     @property
-    def paths(self) -> list[Path]:
-        """Those of the effects, in the table that `with_effects` gives."""
-        return [("random effects", number) for number in range(len(self.shapes))]
+    def paths(self) -> list[list[Path]]:
+        """For each factor, those of its effects' numbers in the table that `with_effects` gives."""
+        sizes = map(math.prod, self.shapes.values())
+        return [[("random effects", k, j) for j in range(size)] for k, size in enumerate(sizes)]
 
     @property
     def of_row(self) -> Callable[[Any, Any], Array]:
-        """As an ordinary log-density of that table."""
-        if isinstance(function := self.function, FormulaDensity):
-            return replace(function, function=_Paired(function.function, tuple(self.shapes)))
-        return _Paired(function, tuple(self.shapes))
+        """As an ordinary log-density of that table. A formula's is one already."""
+        if isinstance(self.function, FormulaDensity):
+            return self.function
+
+        def log_density(params: Any, pair: tuple[Any, Any]) -> Array:
+            each = zip(self.shapes.items(), pair[1], strict=True)
+            effects = {key: jnp.stack(own).reshape(shape) for (key, shape), own in each}
+            return self.function(params, effects, pair[0])
+
+        return log_density
 
     def with_effects(self, table: InputTable) -> InputTable:
-        """With a column of zeros for each factor's effects, which take no memory."""
-        added = {}
-        for path, (key, shape) in zip(self.paths, self.shapes.items(), strict=True):
-            zeros = partial(np.broadcast_to, 0.0, (len(table), *shape))
-            added[path] = Column(f"effects[{key!r}]", "float", (len(table), *shape), zeros)
-        return InputTable((table.row, (0.0,) * len(added)), table.columns | added, table.roles)
+        """Its row is a pair: the old row, and each factor's numbers. They are 0, in no memory."""
+        zeros = partial(np.broadcast_to, 0.0, len(table))
+        paths = (path for own in self.paths for path in own)
+        added = {
+            path: Column(f"effects{[*path[1:]]}", "float", (len(table),), zeros) for path in paths
+        }
+        row = table.row, [[0.0] * len(own) for own in self.paths]
+        return InputTable(row, table.columns | added, table.roles)
 
     def read(self, table: InputTable) -> tuple[Grouping, ...]:
         return self.groupings or tuple(_grouping(table, *each) for each in self.shapes.items())
-
-
-@dataclass(frozen=True)
-class _Paired:
-    function: Callable[[Any, Any, Any], Array]
-    keys: tuple[Any, ...]
-
-    def __call__(self, params: Any, pair: tuple[Any, Any]) -> Array:
-        return self.function(params, dict(zip(self.keys, pair[1], strict=True)), pair[0])
 
 
 def mixed(
@@ -114,7 +116,7 @@ def mixed(
             f"got {effects!r:.60}."
         )
     shapes = {key: _shape(key, shape) for key, shape in effects.items()}
-    if (width := sum(int(np.prod(shape)) for shape in shapes.values())) > MOST_EFFECTS_A_ROW:
+    if (width := sum(map(math.prod, shapes.values()))) > MOST_EFFECTS_A_ROW:
         raise InputError(f"A row may have {MOST_EFFECTS_A_ROW} random effects, and has {width}.")
     if nodes is not None and not (_is_count(nodes) and nodes <= MOST_NODES):
         raise InputError(f"nodes must be a whole number from 1 to {MOST_NODES}; got {nodes!r}.")

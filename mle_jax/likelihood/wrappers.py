@@ -168,7 +168,7 @@ class FormulaDensity:
         is_unimodal: Whether it is concave in some parameterization, so that no fit needs a scan.
     """
 
-    function: Callable[..., Array]
+    function: Callable[[Any, Any], Array]
     is_unimodal: bool
     absorbed: Absorbed | None = None
 

@@ -170,7 +170,7 @@ class RandomTerms:
             for f, own in zip(self.factors, codes, strict=True)
         )
         return replace(
-            mixed(function, shapes, nodes),
+            mixed(family.log_density, shapes, nodes),
             function=FormulaDensity(function, family.is_unimodal),
             groupings=groupings,
             is_restricted=reml,
@@ -185,9 +185,10 @@ class _Shifted:
     structure: tuple[Any, ...]
     outcomes: int
 
-    def __call__(self, params: Tree, effects: Mapping[int, Array], row: Tree) -> Array:
+    def __call__(self, params: Tree, pair: tuple[Tree, list[list[Array]]]) -> Array:
+        row, effects = pair
         blocks = [block for factor in self.structure for block in factor]
-        normals = (number for own in effects.values() for number in own)
+        normals = (number for own in effects for number in own)
         shifts: list[Any] = [0.0] * (self.outcomes or 1)
         for block, places in zip(blocks, triangles(list(map(len, blocks))), strict=True):
             own = [next(normals) for _ in block]

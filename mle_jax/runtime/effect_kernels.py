@@ -45,10 +45,10 @@ class EffectKernels:
         """The number of predictors and effects."""
         return sum(prod(jaxprs.shape(self.program.row[slot])) for slot in self.slots)
 
-    def expansion(self, constants: Constants, block: Block, direct: Array, inputs: Array) -> Array:
+    def expansion(self, constants: Constants, block: Block, direct: Array, inputs: Array) -> Any:
         """Each row's loss, gradient and Hessian."""
         losses, gradient, hessian = self._taylor(self._losses(constants, block), direct, [*inputs])
-        return jnp.stack([losses, *gradient, *hessian])
+        return [losses, *gradient, *hessian]
 
     def laplace(
         self, constants: Constants, block: Block, direct: Array, inputs: Array, share: Array
@@ -66,14 +66,15 @@ class EffectKernels:
         return _gradient(total, direct, inputs[: self.width])
 
     def shift(self, constants: Constants, block: Block, direct: Array, inputs: Array) -> Any:
-        """The gradient of the loss's derivative along a change of the effects."""
+        """The gradient of the loss's derivative along a change of the effects, but not in those."""
         change = [*jnp.zeros_like(inputs[: self.predictors]), *inputs[self.width :]]
 
         def total(direct: Array, numbers: Numbers) -> Array:
             losses = partial(self._losses(constants, block), direct)
             return jax.jvp(losses, (numbers,), (change,))[1].sum()
 
-        return _gradient(total, direct, inputs[: self.width])
+        in_direct, in_rows = _gradient(total, direct, inputs[: self.width])
+        return in_direct, in_rows[: self.predictors]
 
     def at_nodes(
         self, constants: Constants, block: Block, direct: Array, inputs: Array, nodes: Array
@@ -115,10 +116,17 @@ class EffectKernels:
             values, back = jax.vjp(lambda m: losses(direct, [*numbers[: self.held], *m]), moving)
             return back(jnp.ones_like(values))[0], values
 
+        def along(k: int) -> Any:
+            """In one number alone, so that JAX knows the other tangents to be 0."""
+
+            def own(number: Array) -> Any:
+                return gradient([*moving[:k], number, *moving[k + 1 :]])
+
+            return jax.jvp(own, (moving[k],), (jnp.ones_like(moving[k]),), has_aux=True)
+
         moving = numbers[self.held :]
-        first, along, values = jax.linearize(gradient, moving, has_aux=True)
-        axes = ([jnp.full_like(m, m is own) for m in moving] for own in moving)
-        return values, first, [entry for k, axis in enumerate(axes) for entry in along(axis)[k:]]
+        firsts, seconds, values = zip(*map(along, range(len(moving))), strict=True)
+        return values[0], firsts[0], [entry for k, row in enumerate(seconds) for entry in row[k:]]
 
     def _losses(self, constants: Constants, block: Block) -> Losses:
         def losses(direct: Array, numbers: Numbers) -> Array:
@@ -136,5 +144,4 @@ class EffectKernels:
 
 
 def _gradient(total: Callable[[Array, Numbers], Array], direct: Array, inputs: Array) -> Any:
-    in_direct, in_rows = jax.grad(total, (0, 1))(direct, [*inputs])
-    return in_direct, jnp.stack(in_rows)
+    return jax.grad(total, (0, 1))(direct, [*inputs])

@@ -8,7 +8,7 @@ from mle_jax.solvers.feasible import feasible, impossible, infinite_rows
 from mle_jax.solvers.health import typical_weights
 from mle_jax.solvers.lbfgs import LBFGS_ABOVE, equilibrated, is_stationary, lbfgs, runs_away
 from mle_jax.solvers.lines import noise, noises, widths
-from mle_jax.solvers.marginal import by_gradients, if_near
+from mle_jax.solvers.marginal import by_gradients, from_subsample, if_near
 from mle_jax.solvers.monitor import Monitor, Progress
 from mle_jax.solvers.nonsmooth import hidden_switches, minimize_nonsmooth
 from mle_jax.solvers.polishing import is_worth_polishing, polished
@@ -49,6 +49,7 @@ __all__ = [
     "feasible",
     "final_newton_step",
     "finite_mode",
+    "from_subsample",
     "hidden_switches",
     "holding",
     "if_at_switches",

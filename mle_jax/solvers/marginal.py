@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 
-from mle_jax.likelihood import Likelihood
+from mle_jax.likelihood import Likelihood, mixed_term
 from mle_jax.linalg import initial_whitening, whiten
 from mle_jax.results import Floats
 from mle_jax.solvers.driver import minimize, take
@@ -18,6 +18,9 @@ from mle_jax.solvers.subsamples import WarmStart
 _BY_GRADIENTS, _LAST_STEP = 1e-9, 1e-7
 # The smallest scaled curvature that forward differences can tell from 0.
 _RESOLUTION = 1e-12
+# A subsample's maximum is further than this from that of all groups anyway.
+_ON_SUBSAMPLE = 0.3
+_CONTRACTION = 0.01
 _MOST_HESSIANS = 6
 _FEWEST_STEPS = 15
 
@@ -30,14 +33,28 @@ def by_gradients(
     for number in range(_MOST_HESSIANS):
         if number or basis is None:
             basis = _whitened(likelihood, point, basis)
-        before = point
+        before, last = point, 0.0
         for iterate in islice(descend(likelihood, point, basis), _FEWEST_STEPS + len(point)):
             monitor.step(point := iterate.point, iterate.value)
-            if iterate.decrement < tolerance:
+            # Each step shrinks the decrement by about the same factor, so the next needs no check.
+            if iterate.decrement**2 < tolerance * last and iterate.decrement < _CONTRACTION * last:
+                return WarmStart(point + iterate.step, basis)
+            if (last := iterate.decrement) < tolerance:
                 return WarmStart(point, basis)
         if point is before:
             break
     return WarmStart(point, basis)
+
+
+def from_subsample(likelihood: Likelihood, start: Floats) -> WarmStart | None:
+    """The maximum of some of the groups, with its Hessian, if there are many."""
+    term = mixed_term(likelihood)
+    if len(likelihood.terms) > 1 or (some := term.subsample()) is None:
+        return None
+    own = likelihood.with_terms([some])
+    guess = by_gradients(own, WarmStart(start), Monitor(start), _ON_SUBSAMPLE)
+    share = len(some.marginal.rows.rows) / term.counts.rows
+    return WarmStart(guess.point, _whitened(own, *guess[:2]) * share**0.5)
 
 
 def if_near(likelihood: Likelihood, guess: WarmStart) -> Solution | None:

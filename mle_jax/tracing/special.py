@@ -20,6 +20,8 @@ from mle_jax.tracing.gamma import LOG_SQRT_2PI, betaln, gammaln
 from mle_jax.tracing.incomplete import gammainc, gammaincc
 from mle_jax.tracing.polynomials import polynomial
 
+# 2 artanh(x) / x in powers of x², to rounding for x up to 1/3.
+_ARTANH = tuple(2 / (2 * k + 1) for k in range(16))
 _MILLS = (1, -1, 3, -15, 105, -945, 10395, -135135, 2027025, -34459425)
 _INCOMPLETE = {"igamma": gammainc, "igammac": gammaincc}
 
@@ -63,7 +65,9 @@ def _quotient_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tu
 @jax.custom_jvp
 def _logaddexp(a: Array, b: Array) -> Array:
     """Its derivatives share its one exponential, where JAX's take two more."""
-    return jax.lax.max(a, b) + jnp.log1p(jnp.exp(-abs(_gap(a, b))))
+    # log1p by the series of artanh, since XLA's is not vectorized on a CPU.
+    ratio = (odds := jnp.exp(-abs(_gap(a, b)))) / (2 + odds)
+    return jax.lax.max(a, b) + ratio * polynomial(_ARTANH, ratio**2)
 
 
 def _gap(a: Array, b: Array) -> Array:
