@@ -31,7 +31,7 @@ from mle_jax.tracing import FLOAT64, NOT_DIFFERENTIABLE, Density, precision, red
 T = TypeVar("T")
 # Past the fewest rows, blocks are as for so many times more: each call has much work around it.
 _LONGER_BLOCKS, _FEWEST_ROWS = 4, 2**12
-_FEWEST_NODES_A_CALL, _NODES_TIMES_ROWS = 4, 2**13
+_NODES_A_CALL = 16
 
 
 class Expansion(NamedTuple):
@@ -117,7 +117,6 @@ class ConditionalRows:
         count = len(rows) * (_LONGER_BLOCKS if len(rows) > _FEWEST_ROWS else 1)
         row_bytes = self._inner.program.row_bytes() * self._width
         self.size = size or Placement.of_host().block_rows(count, row_bytes)
-        self._nodes = max(_FEWEST_NODES_A_CALL, _NODES_TIMES_ROWS // self.size)
 
     def resampled(self, chosen: Ints, codes: Sequence[Ints]) -> "ConditionalRows":
         """Some of these rows with other levels, on the same compiled code."""
@@ -180,7 +179,9 @@ class ConditionalRows:
         """Each cell's loss at `effects + roots @ node`, for each node."""
 
         def work(part: _Part, run: Any) -> Floats:
-            return np.vstack([part.sums(run(some)) for some in self._in_calls(nodes)])[: len(nodes)]
+            return np.vstack(
+                [part.sums(run(some)[: np.isfinite(some[:, 0]).sum()]) for some in _in_calls(nodes)]
+            )
 
         return self._by_cell(
             self._pass("at_nodes", point, np.vstack([effects, upper(roots)]), work)
@@ -192,7 +193,7 @@ class ConditionalRows:
         """The gradient of those losses' weighted sum: in the coordinates, and in both arrays."""
 
         def work(part: _Part, run: Any) -> tuple[Floats, Floats]:
-            calls = zip(self._in_calls(nodes), by_call, strict=True)
+            calls = zip(_in_calls(nodes), by_call, strict=True)
             found = (run(some, own.take(part.cells, axis=1)) for some, own in calls)
             direct, by_row = map(np.array, next(found))
             for more in found:
@@ -200,16 +201,8 @@ class ConditionalRows:
                 by_row += np.array(more[1])
             return self._gradient(part, direct, by_row)
 
-        inputs, by_call = np.vstack([effects, upper(roots)]), self._in_calls(shares)
+        inputs, by_call = np.vstack([effects, upper(roots)]), _in_calls(shares)
         return self._total(self._pass("over_nodes", point, inputs, work))
-
-    def _in_calls(self, by_node: Floats) -> list[Floats]:
-        """Cut to the length that the kernels take, and filled up with zeros."""
-        calls = [by_node[k : k + self._nodes] for k in range(0, len(by_node), self._nodes)]
-        return [
-            *calls[:-1],
-            np.vstack([calls[-1], np.zeros((-len(by_node) % self._nodes, by_node.shape[1]))]),
-        ]
 
     def _gradient(self, part: _Part, direct: Floats, by_row: Any) -> tuple[Floats, Floats]:
         by_cell = part.sums(by_row[self._kernels.predictors :])
@@ -305,14 +298,14 @@ class ConditionalRows:
         def floats(*shape: int) -> Any:
             return jax.ShapeDtypeStruct(shape, FLOAT64)
 
-        moving, nodes = kernels.width - kernels.held, floats(self._nodes, self._width)
+        moving, nodes = kernels.width - kernels.held, floats(_NODES_A_CALL, self._width)
         triangle = moving * (moving + 1) // 2
         further, *rest = {
             "expansion": (0,),
             "laplace": (triangle, floats()),
             "shift": (self._width,),
             "at_nodes": (triangle, nodes),
-            "over_nodes": (triangle, nodes, floats(self._nodes, self.size)),
+            "over_nodes": (triangle, nodes, floats(_NODES_A_CALL, self.size)),
         }[kernel]
         inputs = floats(kernels.width + further, self.size)
         arguments = [self._constants, self._parts[0].block, floats(len(self.direct)), inputs, *rest]
@@ -326,6 +319,13 @@ class ConditionalRows:
                 f"Random effects need three derivatives of the function, which JAX lacks: {error}"
             ) from error
         return pool("compiler").submit(ready)
+
+
+def _in_calls(by_node: Floats) -> list[Floats]:
+    """Cut to the length that the kernels take. They skip the NaN that fills up the last."""
+    calls = np.split(by_node, range(_NODES_A_CALL, len(by_node), _NODES_A_CALL))
+    filling = np.full((-len(by_node) % _NODES_A_CALL, by_node.shape[1]), np.nan)
+    return [*calls[:-1], np.vstack([calls[-1], filling])]
 
 
 def _has_plain_predictors(density: Density) -> bool:

@@ -2,7 +2,7 @@
 
 A kernel takes `(constants, block, direct, inputs)`. `inputs` has rows along its last axis: their
 linear predictors, then their effects, and then whatever else the kernel names. A symmetric or
-triangular matrix stands there as its upper triangle.
+triangular matrix stands there as its upper triangle. Nodes of NaN only fill up their array.
 """
 
 from collections.abc import Callable, Sequence
@@ -81,7 +81,11 @@ class EffectKernels:
     ) -> Array:
         """Each row's loss, with its effects moved by a triangular matrix times each node."""
         at = partial(self._at_node, self._losses(constants, block), direct, [*inputs])
-        return jax.vmap(at)(nodes)
+
+        def unless_filling(node: Array) -> Array:
+            return jax.lax.cond(jnp.isnan(node[0]), lambda _: block.weights, at, node)
+
+        return jax.lax.map(unless_filling, nodes)
 
     def over_nodes(
         self,
@@ -94,17 +98,20 @@ class EffectKernels:
     ) -> Any:
         """The gradient of the sum of `at_nodes` times `shares`, in the matrix too."""
 
-        def total(direct: Array, numbers: Numbers) -> Array:
-            def at(node: Array, share: Array) -> Array:
-                # An impossible node has no share, but its NaN would still reach the gradient.
-                node = jnp.where(share > 0, node[:, None], 0.0)
-                return share * self._at_node(self._losses(constants, block), direct, numbers, node)
+        def add(number: Array, total: Any) -> Any:
+            node, share = nodes[number], shares[number]
+            # An impossible node has no share, but its NaN would still reach the gradient.
+            moves = [jnp.where(share > 0, entry, 0.0) for entry in node]
 
-            return jax.vmap(at)(nodes, shares).sum()
+            def at(direct: Array, numbers: Numbers) -> Array:
+                return share @ self._at_node(self._losses(constants, block), direct, numbers, moves)
 
-        return _gradient(total, direct, inputs)
+            return jax.tree.map(jnp.add, total, _gradient(at, direct, inputs))
 
-    def _at_node(self, losses: Losses, direct: Array, numbers: Numbers, node: Array) -> Array:
+        zeros = jax.tree.map(jnp.zeros_like, (direct, [*inputs]))
+        return jax.lax.fori_loop(0, jnp.isfinite(nodes[:, 0]).sum(), add, zeros)
+
+    def _at_node(self, losses: Losses, direct: Array, numbers: Numbers, node: Any) -> Array:
         moved = list(numbers[: self.width])
         pairs = combinations_with_replacement(range(self.width - self.predictors), 2)
         for entry, (a, b) in zip(numbers[self.width :], pairs, strict=True):
