@@ -7,7 +7,7 @@ import numpy as np
 from mle_jax.diagnostics.diagnose import diagnose
 from mle_jax.diagnostics.group_modes import check_start, problems_of_modes
 from mle_jax.diagnostics.singular import if_on_edge, with_singular_edges
-from mle_jax.likelihood import DerivativeMode, Likelihood, MixedTerm, mixed_term
+from mle_jax.likelihood import DerivativeMode, Likelihood, mixed_term, with_mixed_term
 from mle_jax.linalg import norm
 from mle_jax.results import Floats, Integration, Problem, listing
 from mle_jax.solvers import (
@@ -133,5 +133,4 @@ def _inaccuracy(likelihood: Likelihood, solution: Solution, refines: bool) -> tu
 
 
 def _with_nodes(likelihood: Likelihood, nodes: int) -> Likelihood:
-    terms = (t.with_nodes(nodes) if isinstance(t, MixedTerm) else t for t in likelihood.terms)
-    return likelihood.with_terms(terms)
+    return with_mixed_term(likelihood, mixed_term(likelihood).with_nodes(nodes))

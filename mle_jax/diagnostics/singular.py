@@ -9,7 +9,7 @@ from mle_jax.results import Floats
 from mle_jax.solvers import LEVEL, Solution, Status, holding, take
 
 # In standard errors: an entry of a Cholesky factor that counts as 0, and where it is put.
-_ZERO, _BESIDE_ZERO = 1e-2, 1e-5
+_ZERO, _BESIDE_ZERO = 1e-3, 1e-5
 
 
 def if_on_edge(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | None:
@@ -45,7 +45,8 @@ def with_singular_edges(likelihood: Likelihood, solution: Solution) -> Solution:
     held, entries = parameters.singular(abs(solution.point) < _ZERO * errors)
     if not held.any():
         return solution
-    point, rank = np.where(held, _BESIDE_ZERO * errors, solution.point), solution.rank
+    beside = _BESIDE_ZERO * np.minimum(errors, abs(parameters.start))
+    point, rank = np.where(held, beside, solution.point), solution.rank
     others = np.linalg.qr(solution.basis[held, :rank].T, "complete")[0][:, held.sum() :]
     basis = np.zeros_like(solution.basis)
     basis[~held, : others.shape[1]] = solution.basis[~held, :rank] @ others

@@ -7,7 +7,7 @@ import numpy as np
 from mle_jax.diagnostics import marginal_solution
 from mle_jax.inference.covariance import FEWEST_UNITS
 from mle_jax.inference.handle import Handle
-from mle_jax.likelihood import mixed_term
+from mle_jax.likelihood import mixed_term, with_mixed_term
 from mle_jax.results import Floats, InputError
 from mle_jax.runtime import host_algebra
 from mle_jax.solvers import Monitor, Progress, Solution, Status, WarmStart, batch_of
@@ -36,7 +36,7 @@ def refits_of_groups(
         for _ in range(replicates):
             try:
                 drawn = term.resampled(rng.integers(count, size=count))
-                own = likelihood.with_terms(drawn if t is term else t for t in likelihood.terms)
+                own = with_mixed_term(likelihood, drawn)
                 with host_algebra(len(start)):
                     found = marginal_solution(own, start, guess, Monitor(start))
             except InputError:

@@ -4,7 +4,7 @@ from mle_jax.likelihood.absorbed import absorb
 from mle_jax.likelihood.batch import TermBatch, tile_rows
 from mle_jax.likelihood.checks import check_functions, check_indices, check_is_logarithm
 from mle_jax.likelihood.indexed import IndexedTerm, ProfiledTerm
-from mle_jax.likelihood.integrated import MixedTerm, integrate, mixed_term
+from mle_jax.likelihood.integrated import MixedTerm, integrate, mixed_term, with_mixed_term
 from mle_jax.likelihood.level_fits import GROWTH, LevelFits
 from mle_jax.likelihood.level_search import AT_WORST, COLLAPSED, LevelState
 from mle_jax.likelihood.levels import MOST_ROW_DERIVATIVES, Derivatives, IndexedRows
@@ -103,4 +103,5 @@ __all__ = [
     "run_on_batch",
     "sequential",
     "tile_rows",
+    "with_mixed_term",
 ]

@@ -22,6 +22,7 @@ from mle_jax.runtime import GradientMode
 T = TypeVar("T")
 # In standard errors: the steps of a difference of gradients, and of a central one of values.
 _STEP, _STEP_OF_VALUES = 1e-4, 1e-3
+_FINE_STEP = 1e-5
 _MOST_SHRINKS = 8
 _GROUPS_A_PARAMETER = 20
 # Of all nodes: in one level, times the cells, whose values are held, and times the rows.
@@ -35,11 +36,13 @@ class MixedTerm(Term):
 
     Attributes:
         groupings: In the order of the cells' factors.
+        is_fine: Whether its Hessian is from central differences over shorter steps.
     """
 
     mixed: Mixed
     groupings: tuple[Grouping, ...]
     marginal: Marginal
+    is_fine: bool = False
 
     @staticmethod
     def over(term: Term, observations: Observations) -> "MixedTerm":
@@ -201,6 +204,12 @@ class MixedTerm(Term):
     def _change(self, point: Floats, gradient: Floats, axis: Floats, near: Modes) -> Floats:
         """The step shrinks until it is a small part of a standard error, even in a poor basis."""
         step = _STEP
+        if self.is_fine:
+            ahead, behind = (
+                self.marginal.value_and_gradient(point + s * axis, near)[1]
+                for s in (_FINE_STEP, -_FINE_STEP)
+            )
+            return (ahead - behind) / (2 * _FINE_STEP)
         for _ in range(_MOST_SHRINKS):
             change = self.marginal.value_and_gradient(point + step * axis, near)[1] - gradient
             if (excess := abs(change @ axis) * step / _STEP**2) < 100:
@@ -233,3 +242,7 @@ def integrate(likelihood: Likelihood, observations: Observations) -> Likelihood:
 
 def mixed_term(likelihood: Likelihood) -> MixedTerm:
     return next(term for term in likelihood.terms if isinstance(term, MixedTerm))
+
+
+def with_mixed_term(likelihood: Likelihood, term: MixedTerm) -> Likelihood:
+    return likelihood.with_terms(term if isinstance(t, MixedTerm) else t for t in likelihood.terms)

@@ -62,7 +62,10 @@ def in_predictor_units(fit: ModelFit, terms: RandomTerms) -> ModelFit:
     for factor, effects in zip(terms.factors, fit.random, strict=False):
         root = block_diag(*(next(roots) for _ in factor.blocks))
         own = precision.level_covariances([each.name for each in term.groupings].index(factor.name))
-        sds = np.sqrt(np.einsum("ia,abg,ib->gi", root, own, root))
+        errors = np.sqrt(np.einsum("ia,abg,ib->gi", root, own, root))
         columns = tuple(effect.name for effect in factor.effects)
-        found.append(replace(effects, columns=columns, modes=effects.modes @ root.T, sds=sds))
-    return replace(fit, random=tuple(found))
+        found.append(replace(effects, columns=columns, modes=effects.modes @ root.T, sds=errors))
+    sds = tuple(parameters.covariance_entries[: len(fit.params["sd"])].tolist())
+    return replace(
+        fit, random=tuple(found), few_groups=fit.few_groups and replace(fit.few_groups, sds=sds)
+    )

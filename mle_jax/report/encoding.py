@@ -195,6 +195,7 @@ def _consistent(**fields: Any) -> dict[str, Any]:
     ]
     if few_groups := fields.get("few_groups"):
         shapes += [("few_groups", matrix.shape) for matrix in few_groups.matrices]
+        _expect(max(few_groups.sds, default=0) < size, "positions among the names", few_groups.sds)
     for name, shape in shapes:
         if set(shape) != {size}:
             raise ValueError(f"{name} has shape {shape}, but there are {size} names")
@@ -228,7 +229,9 @@ _EFFECTS = _record(
     modes=_MATRIX,
     sds=_MATRIX,
 )
-_FEW_GROUPS = _record(FewGroups, cov=_MATRIX, unbiased=_MATRIX, deviations=_tuple_of(_MATRIX))
+_FEW_GROUPS = _record(
+    FewGroups, cov=_MATRIX, unbiased=_MATRIX, deviations=_tuple_of(_MATRIX), sds=_tuple_of(_COUNT)
+)
 _VALIDATION = _record(_checked_validation, steps=_tuple_of(_COUNT), cross_entropy=_VECTOR)
 _COLUMN = _record(ColumnSums, name=_TEXT, is_named=_BOOL, sums=_MATRIX, outcomes=_tuple_of(_COUNT))
 _SIGNATURE = _optional(_record(_checked_signature, columns=_tuple_of(_COLUMN), kept=_VECTOR))

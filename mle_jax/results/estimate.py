@@ -256,7 +256,10 @@ class Estimate:
         """Wald intervals that stay inside the constraints, in the order of `names`."""
         widening, df = self.small_sample()
         errors = self.errors * self.corrections * widening
-        return wald_interval(self.centres, errors, level, self.floor, self.ceiling, df)
+        ends = np.array(wald_interval(self.centres, errors, level, self.floor, self.ceiling, df))
+        if (few := self.few_groups) and few.sds:
+            ends[:, few.sds] = few.sd_intervals(self.values, self.errors, level)
+        return Interval(*ends)
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
         """One row for each name: estimate, stderr, z, pvalue, and the Wald interval low, high.

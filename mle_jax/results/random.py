@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
+from scipy import special
 
 from mle_jax.results.arrays import Floats
 
@@ -48,11 +49,13 @@ class FewGroups:
         cov: The covariance from the likelihood's curvature.
         unbiased: The same without the downward bias of maximum likelihood's variances.
         deviations: Independent parts of the sampling error of `cov`, each over √2.
+        sds: The entries that are known to be standard deviations of effects.
     """
 
     cov: Floats
     unbiased: Floats
     deviations: tuple[Floats, ...]
+    sds: tuple[int, ...] = ()
 
     def of(self, gradients: Floats | None = None) -> tuple[Floats, Floats]:
         """What each quantity's error is multiplied by, and Satterthwaite's degrees of freedom.
@@ -65,14 +68,25 @@ class FewGroups:
                 matrix.diagonal() if gradients is None else (gradients @ matrix * gradients).sum(1)
             )
 
-        return self.from_variances(np.array([variances(each) for each in self.matrices]))
+        cov, unbiased, *deviations = map(variances, self.matrices)
+        cov = np.where(cov > 0, cov, np.inf)
+        spread = sum(((each / cov) ** 2 for each in deviations), 0 * unbiased)
+        return np.sqrt((unbiased / cov).clip(1)), 1 / spread.clip(1e-9, 1)
 
     @property
     def matrices(self) -> tuple[Floats, ...]:
         return self.cov, self.unbiased, *self.deviations
 
-    @staticmethod
-    def from_variances(variances: Floats) -> tuple[Floats, Floats]:
-        """As `of`, from each quantity's quadratic form in each of the `matrices`."""
-        shares = variances[1:] / np.where(variances[0] > 0, variances[0], np.inf)
-        return np.sqrt(shares[0].clip(1)), 1 / (shares[1:] ** 2).sum(axis=0).clip(1e-9, 1)
+    def sd_intervals(self, values: Floats, errors: Floats, level: float) -> Floats:
+        """The low and the high ends of `sds`.
+
+        A group's mean has the variance of its effect plus that of its noise, and the estimate of
+        that sum is a chi-squared. An error shows how large the noise is.
+        """
+        sd, error, widening, df = (each[list(self.sds)] for each in (values, errors, *self.of()))
+        levels, tails = df * widening, np.array([[1 - level], [1 + level]]) / 2
+        total_over_own = np.maximum(error / sd * np.sqrt(2 * levels), 1)
+        changes = total_over_own * (levels / special.chdtri(df, tails) - 1)
+        low, high = sd * np.sqrt((1 + changes).clip(0))
+        # Beside a correlation near ±1, it varies as a mean does.
+        return np.array([low, np.maximum(high, sd + special.stdtrit(df, tails[1]) * error)])

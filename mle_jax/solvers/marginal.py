@@ -1,18 +1,21 @@
 """The search on a marginal likelihood, whose Hessian costs a gradient for each parameter."""
 
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from mle_jax.likelihood import Likelihood, mixed_term
-from mle_jax.linalg import initial_whitening, whiten
+from mle_jax.likelihood import Likelihood, mixed_term, with_mixed_term
+from mle_jax.linalg import initial_whitening, norm, whiten
 from mle_jax.results import Floats
 from mle_jax.solvers.driver import minimize, take
+from mle_jax.solvers.health import hessian_holds
 from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.quasi_newton import descend
 from mle_jax.solvers.regular import if_regular
+from mle_jax.solvers.rule import NewtonState
 from mle_jax.solvers.solution import Solution
-from mle_jax.solvers.subsamples import WarmStart
+from mle_jax.solvers.subsamples import NEAR, WarmStart
 
 # Decrements: where quasi-Newton steps end, and from where one Newton step needs no check.
 _BY_GRADIENTS, _LAST_STEP = 1e-9, 1e-7
@@ -20,9 +23,11 @@ _BY_GRADIENTS, _LAST_STEP = 1e-9, 1e-7
 _RESOLUTION = 1e-12
 # A subsample's maximum is further than this from that of all groups anyway.
 _ON_SUBSAMPLE = 0.3
+# A decrement that is all but 0, and the largest error of a logarithm at a regular maximum.
+_QUADRATIC, _LARGEST_ERROR = 1e-15, 100.0
 _CONTRACTION = 0.01
 _MOST_HESSIANS = 6
-_FEWEST_STEPS = 15
+_FEWEST_STEPS, _QUARTIC_STEPS = 15, 30
 
 
 def by_gradients(
@@ -61,8 +66,31 @@ def if_near(likelihood: Likelihood, guess: WarmStart) -> Solution | None:
     """A regular maximum that a few Newton steps reach."""
     bases = None if guess.basis is None else guess.basis[None]
     state = minimize(likelihood, guess.point[None], bases, steps=6, tolerance=_LAST_STEP)
-    found = take(if_regular(likelihood, state), 0)
-    return found if found.is_regular else None
+    if (found := take(if_regular(likelihood, state), 0)).is_regular:
+        return found
+    is_near = np.isfinite(state.value[0]) and state.decrement[0] < NEAR
+    return _if_quartic(likelihood, state) if is_near else None
+
+
+def _if_quartic(likelihood: Likelihood, before: NewtonState) -> Solution | None:
+    """Near a variance of 0, the Hessian holds over far less than the health check's probe."""
+    term = mixed_term(likelihood)
+    fine = with_mixed_term(likelihood, replace(term, is_fine=True))
+    state = minimize(
+        fine, before.point, before.curvature.basis, steps=_QUARTIC_STEPS, stagnation=0.0
+    )
+    if not (state.curvature.is_definite[0] and state.decrement[0] < _QUADRATIC):
+        return None
+    point, errors = state.point[0], norm(state.curvature.basis[0])
+    # The curvature of a runaway fades, and so does that of a logarithm on its way to an edge.
+    is_steady = (errors < 2 * norm(before.curvature.basis[0])) | np.any(
+        term.scale_coordinates(point), axis=0
+    )
+    if not (is_steady & ~(likelihood.logarithmic & (errors > _LARGEST_ERROR))).all():
+        return None
+    if not (term.summand.is_formula or hessian_holds(likelihood, state, 0.0)):
+        return None
+    return Solution.of(likelihood, point, state.value[0], state.curvature.basis[0])
 
 
 def _whitened(likelihood: Likelihood, point: Floats, basis: Floats | None) -> Floats:

@@ -258,3 +258,24 @@ def test_crossed_factors_past_the_limit_are_refused():
     frame = {"a": rows % 10_007, "b": rows % 10_009, "y": np.cos(rows)}
     with pytest.raises(mle.InputError, match="may have 10,000 effects"):
         models.linear("y ~ (1 | a) + (1 | b)", frame)
+
+
+@pytest.mark.parametrize("excess", [-1e-3, -1e-5, 1e-3, 1e-2])
+def test_a_variance_that_is_almost_0_is_no_other_problem(excess):
+    y = np.random.default_rng(0).normal(size=(10, 4))
+    means = y.mean(axis=1, keepdims=True)
+    within = y.var(axis=1, ddof=1).mean()
+    y += means * (np.sqrt(within * (1 + excess) / (4 * means.var())) - 1)
+    with unwarned():
+        fit = models.linear("y ~ (1 | g)", {"y": y.ravel(), "g": np.arange(40) // 4})
+    assert list(kinds(fit)) == ["boundary"] * (excess < 0)
+    assert_allclose(fit.params["sd"], (within * max(excess, 0) / 4) ** 0.5, atol=2e-3)
+    assert_allclose(fit.errors[0], (within * (1 + max(excess, 0)) / 40) ** 0.5, rtol=1e-3)
+
+
+def test_the_interval_of_a_balanced_variance_is_from_a_chi_squared():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(8, 1)) + rng.normal(0, 0.1, (8, 5))
+    fit = models.linear("y ~ (1 | g)", {"y": y.ravel(), "g": np.arange(40) // 5})
+    expected = np.sqrt(8 * y.mean(axis=1).var() / stats.chi2.ppf([0.975, 0.025], 7))
+    assert_allclose(np.ravel(fit.confint("sd")), expected, rtol=0.01)
