@@ -27,6 +27,9 @@ def few_groups(
 ) -> FewGroups:
     """`scales` are the term's `scale_coordinates`."""
     point, basis = solution.point, solution.basis[:, : solution.rank]
+    # A variance on its edge has no error, but its profile is widened too.
+    on_edge = np.any(scales, axis=0) & ~basis.any(axis=1)
+    basis = np.hstack([basis, np.diag(point)[:, on_edge]])
     marginal, size = term.marginal, basis.shape[1]
     # All is in the whitened basis, where the covariance is the identity.
     means = np.eye(size) - _projection(basis[np.any(scales, axis=0)])
