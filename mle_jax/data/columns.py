@@ -10,6 +10,7 @@ import numpy as np
 
 from mle_jax.data.designs import SparseDesign
 from mle_jax.data.device import DeviceColumn
+from mle_jax.data.repeated import RepeatedColumn
 from mle_jax.results import Bools, any_in_row
 
 Content: TypeAlias = Literal["float", "int", "bool", "text"]
@@ -69,7 +70,8 @@ class Column:
 
     def _entries(self) -> np.ndarray:
         """Enough of them to show their range."""
-        return self.values() if self.on_device is None else self.on_device.extremes()
+        values = self.values() if self.on_device is None else self.on_device.extremes()
+        return values.array if isinstance(values, RepeatedColumn) else values
 
 
 def deferred(
@@ -88,8 +90,9 @@ def all_null(name: str, shape: tuple[int, ...], dtype: Any = bool) -> Column:
 
 def missing_rows(values: np.ndarray) -> Bools | None:
     """Which rows hold a null or a NaN, or None if none does."""
-    if isinstance(values, SparseDesign):
-        return None  # A formula marks the rows that it leaves out in their response.
+    # A formula marks the rows that it leaves out in their response, and a shared column has none.
+    if isinstance(values, SparseDesign | RepeatedColumn):
+        return None
     absent = np.ma.getmask(values)
     plain = np.ma.getdata(values)
     if plain.dtype.kind == "f" and _has_nan(plain):

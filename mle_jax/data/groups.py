@@ -1,6 +1,6 @@
 """Many data sets at once, as one run of rows cut into groups."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
+from mle_jax.data.repeated import RepeatedColumn
 from mle_jax.data.rows import Rows, one_per_row
 from mle_jax.data.sources import Stream
 from mle_jax.data.stack import Stack
@@ -56,7 +57,9 @@ class Groups:
         return order[starts[group] : starts[group + 1]]
 
 
-def split(data: Any, roles: dict[str, Any], by: Any) -> tuple[InputTable, Groups]:
+def split(
+    data: Any, roles: dict[str, Any], by: Any, shared: Any = None
+) -> tuple[InputTable, Groups]:
     """The data as one long table, and the groups in it."""
     if isinstance(data, Stream):
         raise InputError(
@@ -64,6 +67,9 @@ def split(data: Any, roles: dict[str, Any], by: Any) -> tuple[InputTable, Groups
         )
     if by is None:
         table, groups = _stacked(InputTable.read(data, roles))
+        table = table if shared is None else _with_shared(table, len(groups.keys), shared)
+    elif shared is not None:
+        raise InputError("shared goes with stacked arrays. With by=, put its columns in the table.")
     else:
         # A list is of names, or else of one label for each row.
         plain = InputTable.read(data, {})
@@ -114,6 +120,30 @@ def _stacked(table: InputTable) -> tuple[InputTable, Groups]:
         {role: flat(column) for role, column in table.roles.items()},
     )
     return long, Groups(range(count), ("fit",), int(size))
+
+
+def _with_shared(table: InputTable, count: int, shared: Any) -> InputTable:
+    own = InputTable.read(shared, {})
+    are_named = isinstance(table.row, Mapping) and isinstance(own.row, Mapping)
+    if not are_named or table.row.keys() & own.row.keys() or count * len(own) != len(table):
+        raise InputError(
+            "data and shared must be dicts or tables with different names, and shared needs a row "
+            f"for each of the {len(table) // max(count, 1):,} examples of a data set."
+        )
+
+    def repeated(column: Column) -> Column:
+        @cache
+        def values() -> Any:
+            if missing_rows(array := column.values()) is not None:
+                raise InputError(
+                    f"The shared column {column.name} has missing values. Fill them in."
+                )
+            return RepeatedColumn(np.asarray(array), len(table))
+
+        return Column(column.name, column.content, (len(table), *column.shape[1:]), values)
+
+    columns = {path: repeated(column) for path, column in own.columns.items()}
+    return InputTable({**table.row, **own.row}, table.columns | columns, table.roles)
 
 
 def grouped_by(by: Sequence[Column]) -> Groups:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mle_jax.data.columns import Column
 from mle_jax.data.designs import SparseDesign
+from mle_jax.data.repeated import RepeatedColumn
 from mle_jax.data.table import InputTable
 from mle_jax.results import Bools, Floats, InputError, Ints, Path, listing
 
@@ -49,7 +50,8 @@ class Rows:
     Rows without weights, in their first order, take no memory beyond their columns.
 
     Attributes:
-        columns: An array or `SparseDesign` for each field, or a `DeviceColumn` until `on_host`.
+        columns: An array or `SparseDesign` for each field, or until `on_host` a `DeviceColumn` or
+            a `RepeatedColumn`.
         weights: Each row's weight in the likelihood.
         frequencies: How many examples each row stands for.
         numbers: Each row's number in the user's data. `positions` has them as an array.
@@ -122,6 +124,10 @@ def ones(count: int) -> Floats:
     return np.broadcast_to(1.0, count)
 
 
+def _held(column: Any) -> Any:
+    return column if isinstance(column, RepeatedColumn) else _on_host(column)
+
+
 def _on_host(column: Any) -> Any:
     return column if isinstance(column, SparseDesign) else np.asarray(column)
 
@@ -154,7 +160,7 @@ def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Ro
     )
     clusters = table.roles.get("clusters")
     rows = Rows(
-        tuple(column.on_device or _on_host(column.values()) for column in used),
+        tuple(column.on_device or _held(column.values()) for column in used),
         weights,
         frequencies,
         range(offset, offset + len(table)),

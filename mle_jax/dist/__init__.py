@@ -7,7 +7,7 @@ Inside a fit or a JAX transformation they compute in JAX, at its precision. Call
 compute in float64 and return NumPy values, whatever JAX's mode.
 """
 
-from mle_jax.dist import genpareto, gev, lognormal, negative_binomial, weibull
+from mle_jax.dist import genpareto, gev, lognormal, negative_binomial, poisson, weibull
 from mle_jax.dist.censoring import interval_censored, left_censored, right_censored
 from mle_jax.dist.mixtures import mixture
 from mle_jax.dist.truncation import truncated
@@ -20,6 +20,7 @@ __all__ = [
     "lognormal",
     "mixture",
     "negative_binomial",
+    "poisson",
     "right_censored",
     "truncated",
     "weibull",

@@ -7,6 +7,7 @@ right derivatives. `dispersion` is statsmodels' `alpha`, and 1 / `theta` or 1 / 
 import jax
 import jax.numpy as jnp
 
+from mle_jax.dist import poisson
 from mle_jax.dist.beta_integral import half_line_rule, log_integral
 from mle_jax.dist.calls import Size, draw, elementwise
 from mle_jax.dist.special import log1p_remainder, scaled_log1p
@@ -123,16 +124,6 @@ def _gamma_poisson(key: Array, mean: Array, dispersion: Array) -> Array:
     mixed = valid & (dispersion > jnp.finfo(mean.dtype).eps ** 2)
     size = 1 / jnp.where(mixed, dispersion, 1)
     factor = jnp.where(mixed, jax.random.gamma(gamma_key, size, dtype=mean.dtype) / size, 1)
-    return jnp.where(valid, _poisson(poisson_key, jnp.where(valid, mean * factor, 0)), jnp.nan)
-
-
-def _poisson(key: Array, rate: Array) -> Array:
-    """`jax.random.poisson` works in float32, and has the wrong variance from a rate of 1e6.
-
-    So large rates take the Cornish-Fisher expansion, whose probabilities are off by under 1e-6.
-    """
-    large = rate > 3000
-    z, spread = jax.random.normal(key, rate.shape, rate.dtype), jnp.sqrt(rate)
-    expansion = jnp.floor(rate + spread * z + (2 + z**2) * (1 - z / (12 * spread)) / 6)
-    exact = jax.random.poisson(key, jnp.where(large, 0, rate))
-    return jnp.where(large, expansion, exact.astype(rate.dtype))
+    return jnp.where(
+        valid, poisson.counts(poisson_key, jnp.where(valid, mean * factor, 0)), jnp.nan
+    )

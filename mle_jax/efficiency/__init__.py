@@ -1,18 +1,23 @@
 """How good an estimator can be, and how good it is: bounds, divergences and simulation studies."""
 
 from mle_jax.efficiency.bounds import Bound, Information, cramer_rao, fisher_information
+from mle_jax.efficiency.designs import OptimalDesign, optimal_design
 from mle_jax.efficiency.divergence import Divergence, empirical_kl_divergence, kl_divergence
 from mle_jax.efficiency.result import Study
 from mle_jax.efficiency.studies import study
+from mle_jax.efficiency.supports import integers
 
 __all__ = [
     "Bound",
     "Divergence",
     "Information",
+    "OptimalDesign",
     "Study",
     "cramer_rao",
     "empirical_kl_divergence",
     "fisher_information",
+    "integers",
     "kl_divergence",
+    "optimal_design",
     "study",
 ]

@@ -1,25 +1,24 @@
 """The Fisher information and the Cramér-Rao bound, on the natural scale."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import special
 
-from mle_jax.efficiency.measure import (
-    MAX_DRAWS,
-    TOLERANCE,
-    Effort,
-    Measurement,
-    entry_gradients,
-    measure,
-)
+from mle_jax.efficiency import traced
+from mle_jax.efficiency.exact import ExactModel
+from mle_jax.efficiency.exact_measure import measure_exactly
+from mle_jax.efficiency.measure import MAX_DRAWS, TOLERANCE, Effort, measure
 from mle_jax.efficiency.model import SimulationModel
+from mle_jax.efficiency.reasons import Measurement, entry_gradients
 from mle_jax.fitting import check_count
 from mle_jax.inference import Quantities
 from mle_jax.likelihood import LogDensity
+from mle_jax.parameters import Parameters
 from mle_jax.report import counted, significant, text_grid
-from mle_jax.results import Floats, InputError, trees
+from mle_jax.results import Floats, InputError, check_level, critical_value, listing, trees
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +31,7 @@ class Information:
             entry, or the sum of a simplex. NaN if a violation makes it meaningless.
         matrix_se: The Monte Carlo error of each entry.
         reason: As in `Bound`.
-        draws: How many examples were simulated.
+        draws: How many examples were simulated. It is 0 with `support`.
     """
 
     names: tuple[str, ...]
@@ -50,7 +49,7 @@ class Information:
         return np.array(self.matrix, dtype, copy=copy)
 
     def __repr__(self) -> str:
-        title = f"Fisher information in one example, from {self.draws:,} draws"
+        title = f"Fisher information in one example, {_method(self.draws)}"
         return _described(title, self.reason, self.names, self.names, self.matrix)
 
 
@@ -61,12 +60,13 @@ class Bound:
     Attributes:
         variance: A tree like `params`, or like what `function` returns. It is 0 for a fixed entry,
             infinite for one that the data do not determine, and NaN after any other violation.
+        value: Likewise, the true values of what it bounds.
         variance_se: Its Monte Carlo error.
         names: The flat names of the entries.
         cov: The whole matrix, in the order of `names`.
         reason: Why the bound does not apply, or "".
         n: The number of examples that it is for.
-        draws: How many examples were simulated.
+        draws: How many examples were simulated. It is 0 with `support`.
     """
 
     variance: Any
@@ -76,21 +76,76 @@ class Bound:
     reason: str
     n: int
     draws: int
+    value: Any = None
 
     @property
     def applies(self) -> bool:
         """Whether no violation of the bound's conditions was found. It is not a proof."""
         return not self.reason
 
+    def examples_needed(self, stderr: Any) -> Any:
+        """The least n at which the bound allows a standard error, as a tree like `variance`.
+
+        `stderr` is one number, or maps some names to theirs. The other entries get NaN.
+        """
+        if ((wanted := by_entry("stderr", stderr, self.value, self.names)) <= 0).any():
+            raise InputError(f"stderr must be above 0; got {stderr!r:.60}.")
+        return self._whole(self.n * trees.ravel(self.variance) / wanted**2)
+
+    def examples_for_power(self, power: float = 0.8, null: Any = 0.0, level: float = 0.95) -> Any:
+        """The least n at which a two-sided Wald test rejects `null` with this chance.
+
+        The test is at 1 - `level`, and the truth is `value`. `null` is given as `stderr` is in
+        `examples_needed`. It rests on a large sample, so confirm a small n with `study`.
+        """
+        from scipy.optimize import brentq
+
+        check_level(level)
+        if not 1 - level < power < 1:
+            raise InputError(f"power must lie between {1 - level:.3g} and 1; got {power!r}.")
+        z = critical_value(level)
+        errors = brentq(lambda d: special.ndtr(d - z) + special.ndtr(-d - z) - power, 0, z + 10)
+        with np.errstate(all="ignore"):
+            effects = trees.ravel(self.value) - by_entry("null", null, self.value, self.names)
+            return self._whole(self.n * trees.ravel(self.variance) * (errors / effects) ** 2)
+
     def __repr__(self) -> str:
         title = (
             f"Cramer-Rao bound for unbiased estimators from {counted(self.n, 'example')}, "
-            f"by {self.draws:,} draws"
+            f"{_method(self.draws)}"
         )
         variance = trees.ravel(self.variance)
         cells = np.column_stack([variance, trees.ravel(self.variance_se), np.sqrt(variance)])
         header = ("variance", "Monte Carlo error", "standard deviation")
-        return _described(title, self.reason, self.names, header, cells)
+        shown = slice(None, None, 1 if self.draws else 2)
+        return _described(title, self.reason, self.names, header[shown], cells[:, shown])
+
+    def _whole(self, examples: Floats) -> Any:
+        if np.isnan(trees.ravel(self.variance)).all():
+            raise InputError(f"The bound does not apply. {self.reason}")
+        # Not rounded up by the last digits alone.
+        return trees.unravel(self.variance, np.ceil(examples * (1 - 1e-6)))
+
+
+def by_entry(keyword: str, given: Any, template: Any, names: tuple[str, ...]) -> Floats:
+    """From a number for all entries, or from numbers by name with NaN for the others."""
+    places = trees.unravel(template, np.arange(len(names), dtype=float))
+    named = {trees.path_name(at, "params"): own for at, own in trees.leaves_with_path(places)}
+    named |= {name: np.array(k) for k, name in enumerate(names)}
+    found = np.full(len(names), np.nan)
+    try:
+        for name, value in given.items() if isinstance(given, Mapping) else [(None, given)]:
+            found[slice(None) if name is None else np.asarray(named[name], int)] = value
+    except (KeyError, TypeError, ValueError):
+        raise InputError(
+            f"{keyword} must be a number, or map some of {listing(names)} to numbers; "
+            f"got {given!r:.60}."
+        ) from None
+    return found
+
+
+def _method(draws: int) -> str:
+    return f"from {draws:,} draws" if draws else "by integration"
 
 
 def _described(
@@ -104,44 +159,66 @@ def _described(
 
 def fisher_information(
     log_density: LogDensity,
-    sample: Callable[..., Any],
+    sample: Callable[..., Any] | None,
     params: Any,
     *,
     covariates: Any = None,
+    support: Any = None,
+    outcome: Any = None,
+    labels: Mapping[str, Any] | None = None,
     tolerance: float = TOLERANCE,
     max_draws: int = MAX_DRAWS,
     seed: int = 0,
     devices: Any = None,
     progress: bool | None = None,
 ) -> Information:
-    """The information in one example: the variance of its score, by simulation.
+    """The information in one example: the variance of its score.
 
     With `covariates` it is the mean over their rows. The arguments are those of `cramer_rao`.
+    With `support`, `params` and `covariates` may be traced by `jax.grad`, `jit` or `vmap`. The
+    matrix is then NaN where there would be a reason.
     """
     check_count("seed", seed, 0)
     effort = Effort(tolerance, max_draws, progress)
+    parameters = Parameters(params if support is None else traced.stand_in(params), labels)
+    names, gradients = (
+        parameters.names,
+        parameters.jacobian(parameters.start, np.eye(parameters.size)),
+    )
     with np.errstate(all="ignore"):
-        model = SimulationModel.of(log_density, sample, params, covariates, devices)
-        gradients, names = entry_gradients(model), model.parameters.names
-        found = measure(model, gradients, effort, np.random.default_rng(seed))
+        if support is not None and traced.is_traced(params, covariates):
+            free = traced.information(log_density, parameters, params, covariates, support, outcome)
+            directions = _directions(gradients).astype(free.dtype)
+            return Information(
+                names, directions.T @ free @ directions, np.zeros((len(names),) * 2), "", 0
+            )
+        model = _model(log_density, sample, parameters, covariates, support, outcome, devices)
+        found = _measured(model, gradients, effort, seed)
         matrix, error = np.full((2, len(names), len(names)), np.nan)
         if found.inverse is not None:
-            lengths = np.linalg.norm(gradients, axis=0)
-            # The normal equations keep the zeros between leaves exact, whatever their units.
-            unit = gradients / lengths
-            directions = np.linalg.solve(unit.T @ unit, unit.T) / lengths[:, None]
-            matrix, error = found.inverse.scores.information(directions)
+            matrix, error = found.inverse.scores.information(_directions(gradients))
     return Information(names, matrix, error, found.reason, found.draws)
+
+
+def _directions(gradients: Floats) -> Floats:
+    """The change of each free coordinate (rows) with each entry."""
+    lengths = np.linalg.norm(gradients, axis=0)
+    # The normal equations keep the zeros between leaves exact, whatever their units.
+    unit = gradients / lengths
+    return np.linalg.solve(unit.T @ unit, unit.T) / lengths[:, None]
 
 
 def cramer_rao(
     log_density: LogDensity,
-    sample: Callable[..., Any],
+    sample: Callable[..., Any] | None,
     params: Any,
     n: int | None = None,
     *,
     function: Callable[[Any], Any] | None = None,
     covariates: Any = None,
+    support: Any = None,
+    outcome: Any = None,
+    labels: Mapping[str, Any] | None = None,
     tolerance: float = TOLERANCE,
     max_draws: int = MAX_DRAWS,
     seed: int = 0,
@@ -152,7 +229,7 @@ def cramer_rao(
 
     Args:
         log_density: As in `fit`.
-        sample: `(key, params) -> example`, written with `jax.random`.
+        sample: `(key, params) -> example`, written with `jax.random`. None with `support`.
         params: The true parameters, like `init` in `fit`: plain numbers, or with constraints.
             Probabilities and covariance matrices need theirs, since their entries are not free.
         n: The number of examples. The default is the number of rows of `covariates`, or else 1.
@@ -160,6 +237,10 @@ def cramer_rao(
         covariates: A fixed design, like `data` in `fit`. The sampler is then called as
             `sample(key, params, row)` and returns the whole example, or for a dict or a table just
             the columns that it draws.
+        support: For a scalar outcome, `(low, high)` or `integers(low, high)`. The bound is then
+            exact, by integration, and nothing is drawn.
+        outcome: With `support`, the name under which a row holds the outcome.
+        labels: As in `fit`.
         tolerance: Draw until two Monte Carlo errors are within this share of each variance.
         max_draws: Stop after about this many draws even so.
         seed: The source of all randomness.
@@ -170,20 +251,47 @@ def cramer_rao(
     check_count("seed", seed, 0)
     effort = Effort(tolerance, max_draws, progress)
     with np.errstate(all="ignore"):
-        model = SimulationModel.of(log_density, sample, params, covariates, devices)
-        template, names, gradients = _quantities(model, function)
-        found = measure(model, gradients, effort, np.random.default_rng(seed))
-        n = len(model.design) if n is None else int(n)
+        parameters = Parameters(params, labels)
+        model = _model(log_density, sample, parameters, covariates, support, outcome, devices)
+        value, names, gradients = quantities_of(model, function)
+        found = _measured(model, gradients, effort, seed)
+        n = len(model) if n is None else int(n)
         cov, errors = least_covariance(found, gradients)
-        variance = np.diag(cov) / n
-        shaped = (trees.unravel(template, flat) for flat in (variance, variance * errors))
-        return Bound(next(shaped), next(shaped), names, cov / n, found.reason, n, found.draws)
+        variance, error = (trees.unravel(value, np.diag(cov) / n * each) for each in (1, errors))
+        return Bound(variance, error, names, cov / n, found.reason, n, found.draws, value)
 
 
-def _quantities(
-    model: SimulationModel, function: Callable[[Any], Any] | None
+def _model(
+    log_density: LogDensity,
+    sample: Any,
+    parameters: Parameters,
+    covariates: Any,
+    support: Any,
+    outcome: Any,
+    devices: Any,
+) -> SimulationModel | ExactModel:
+    if (sample is None) == (support is None) or (support is None and outcome is not None):
+        raise InputError(
+            "Give either a sampler, or None in its place and support=, such as (0, np.inf). "
+            "outcome= goes with support=."
+        )
+    if support is None:
+        return SimulationModel.of(log_density, sample, parameters, covariates, devices)
+    return ExactModel.of(log_density, parameters, covariates, support, outcome)
+
+
+def _measured(
+    model: SimulationModel | ExactModel, gradients: Floats, effort: Effort, seed: int
+) -> Measurement:
+    if isinstance(model, ExactModel):
+        return measure_exactly(model)
+    return measure(model, gradients, effort, np.random.default_rng(seed))
+
+
+def quantities_of(
+    model: SimulationModel | ExactModel, function: Callable[[Any], Any] | None
 ) -> tuple[Any, tuple[str, ...], Floats]:
-    """A tree like what is to be bounded, its flat names, and its gradients."""
+    """The values of what is to be bounded as a tree, its flat names, and its gradients."""
     parameters, entries = model.parameters, entry_gradients(model)
     if function is None:
         return parameters.template, parameters.names, entries
@@ -193,7 +301,8 @@ def _quantities(
     gradients = quantities.gradients(values[None])[0][:, is_free] @ entries[is_free]
     if not np.isfinite(gradients).all():
         raise InputError("function has no finite derivative at these parameters.")
-    return template, trees.flat_names(template, "value"), gradients
+    value = trees.unravel(template, quantities.values(values[None])[0])
+    return value, trees.flat_names(template, "value"), gradients
 
 
 def least_covariance(found: Measurement, gradients: Floats) -> tuple[Floats, Floats]:

@@ -11,6 +11,7 @@ from mle_jax.efficiency.model import SimulationModel
 from mle_jax.efficiency.moments import Moments
 from mle_jax.fitting import Fit, check_count, weighted_source
 from mle_jax.likelihood import LogDensity, check_indices, check_is_logarithm
+from mle_jax.parameters import Parameters
 from mle_jax.results import Estimate, InputError
 from mle_jax.solvers import Progress
 
@@ -55,7 +56,7 @@ def kl_divergence(
     other_params = other_params.params if isinstance(other_params, Estimate) else other_params
     rng, ratio = np.random.default_rng(seed), Moments()
     with np.errstate(all="ignore"), Progress(progress, "draws") as bar:
-        p = SimulationModel.of(log_density, sample, params, covariates, devices)
+        p = SimulationModel.of(log_density, sample, Parameters(params), covariates, devices)
         q = p.rival(other_log_density or log_density, other_params)
         for model in (p, q):
             check_is_logarithm(model.draw(np.random.default_rng(0), model.cycled(100)).term)

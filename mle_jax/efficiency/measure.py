@@ -8,13 +8,14 @@ from numbers import Real
 import numpy as np
 
 from mle_jax.efficiency.model import SimulationModel
+from mle_jax.efficiency.reasons import JUMPS, Measurement, check_size, entry_gradients, naming
 from mle_jax.efficiency.regularity import Pilot
 from mle_jax.efficiency.scorer import Scorer
 from mle_jax.efficiency.scores import Inverse, Scores
 from mle_jax.fitting import check_count
-from mle_jax.results import Floats, InputError, Ints, listing, warn
+from mle_jax.results import Floats, InputError, Ints, warn
 from mle_jax.runtime import in_parallel
-from mle_jax.solvers import LBFGS_ABOVE, Progress
+from mle_jax.solvers import Progress
 
 TOLERANCE = 0.005
 MAX_DRAWS = 2**24
@@ -31,10 +32,6 @@ _IMPOSSIBLE = (
     "The sampler draws examples whose log-density or score is not finite, so it does not match the "
     "density, or its draws are rounded onto an edge of the support."
 )
-_JUMPS = (
-    "The support, or a jump in the density, moves with {names}. The bound assumes that it does "
-    "not, and estimators can then beat any multiple of 1/n. Measure them with study()."
-)
 _STEEP = (
     "The support moves with {names}, and the variance of the score does not settle: the density "
     "falls too steeply at its edge for the information to be finite."
@@ -42,15 +39,12 @@ _STEEP = (
 _CONTRADICTS = (
     "The sampler does not match the density as {names} change{s}: the score lacks the mean of zero "
     "or the variance that it must have. Check that both use the parameters alike, that the density "
-    "is normalized and is 0 outside its support, and that probabilities are in mle.simplex."
+    "is normalized and is 0 outside its support, and that probabilities are in mle.simplex. "
+    "For counts above 1e5, draw with mle.dist.poisson.sample."
 )
 _OFF_CENTRE = (
     "The score does not have mean zero over {draws:,} draws. Either the sampler does not match the "
     "density, or an outcome that matters is too rare to have been drawn: raise max_draws."
-)
-_SINGULAR = (
-    "The information is singular: the data do not determine {names}, so no unbiased estimator has "
-    "a finite variance. Drop a redundant parameter, or hold it with mle.fixed."
 )
 
 
@@ -70,69 +64,42 @@ class Effort:
         check_count("max_draws", self.max_draws, 1)
 
 
-@dataclass(frozen=True, eq=False)
-class Measurement:
-    """What the draws showed.
-
-    Attributes:
-        reason: Why the bound does not apply, or "".
-        inverse: None if the information means nothing. A singular one is kept.
-        scorer: None likewise.
-    """
-
-    draws: int
-    reason: str = ""
-    inverse: Inverse | None = None
-    scorer: Scorer | None = None
-
-
-def entry_gradients(model: SimulationModel) -> Floats:
-    """The change of each entry (rows) with each free coordinate."""
-    return model.parameters.jacobian(model.point, np.eye(model.parameters.size))
-
-
 def measure(
     model: SimulationModel, gradients: Floats, effort: Effort, rng: np.random.Generator
 ) -> Measurement:
     """Measure the information, for bounds on quantities with these gradients."""
-    if not 0 < model.parameters.size <= LBFGS_ABOVE:
-        raise InputError(f"The information needs 1 to {LBFGS_ABOVE} parameters that are not fixed.")
-
+    check_size(parameters := model.parameters)
     entries, positions = entry_gradients(model), next(model.sweep(rng))
     positions = np.resize(positions, model.batch)
     drawn = model.draw(rng, positions)
     is_possible = np.isfinite(drawn.log_densities(model.point))
     if not _is_rounding(int(np.sum(~is_possible)), len(positions)):
-        return Measurement(len(positions), _IMPOSSIBLE)
+        return Measurement(len(positions), _IMPOSSIBLE, is_contradicted=True)
     pilot = Pilot(model, positions[is_possible], model.on(drawn.term.data.held[is_possible]))
     if (jumps := pilot.jumps()).any():
-        return Measurement(len(positions), _naming(_JUMPS, model, entries[:, jumps]))
+        return Measurement(len(positions), naming(JUMPS, parameters, entries[:, jumps]))
     contradicts, has_edge = pilot.compare(rng)
+    if not contradicts.any():
+        contradicts = pilot.wrong_variances(rng) & ~has_edge
     if contradicts.any():
-        return Measurement(len(positions), _naming(_CONTRADICTS, model, entries[:, contradicts]))
+        reason = naming(_CONTRADICTS, parameters, entries[:, contradicts])
+        return Measurement(len(positions), reason, is_contradicted=True)
 
     inverse, error, draws = _settle(model, pilot.scorer, gradients, effort, rng)
     if not _is_rounding(draws - inverse.scores.count, draws):
-        return Measurement(draws, _IMPOSSIBLE)
+        return Measurement(draws, _IMPOSSIBLE, is_contradicted=True)
     own_errors = inverse.scores.relative_errors(np.eye(model.parameters.size))
     unsettled = max(_UNSETTLED * max(1.0, PATIENCE / draws) ** 0.5, effort.tolerance)
     if (is_steep := has_edge & (own_errors > unsettled)).any():
-        return Measurement(draws, _naming(_STEEP, model, entries[:, is_steep]))
+        return Measurement(draws, naming(_STEEP, parameters, entries[:, is_steep]))
     if not inverse.is_centred:
-        return Measurement(draws, _OFF_CENTRE.format(draws=draws))
+        return Measurement(draws, _OFF_CENTRE.format(draws=draws), is_contradicted=True)
     if error > max(_ROUGH, effort.tolerance):
         warn(
             f"After {draws:,} draws the information still has a Monte Carlo error of {error:.0%}, "
             "because a few rare draws carry most of it. Raise max_draws."
         )
-    reason = _naming(_SINGULAR, model, inverse.undetermined(entries)) if inverse.is_singular else ""
-    return Measurement(draws, reason, inverse, pilot.scorer)
-
-
-def _naming(text: str, model: SimulationModel, marks: np.ndarray) -> str:
-    """The text, about the entries whose row of `marks` is not all 0."""
-    names = [name for name, mark in zip(model.parameters.names, marks, strict=True) if mark.any()]
-    return text.format(names=listing(names), s="s" * (len(names) == 1))
+    return Measurement.of(draws, inverse, parameters, entries, pilot.scorer)
 
 
 def _is_rounding(lost: int, draws: int) -> bool:

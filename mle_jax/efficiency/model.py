@@ -42,11 +42,11 @@ class SimulationModel:
     def of(
         log_density: LogDensity,
         sample: Callable[..., Any],
-        params: Any,
+        parameters: Parameters,
         covariates: Any,
         devices: Any,
     ) -> "SimulationModel":
-        parameters, placement = Parameters(params), Placement.of(devices).with_float64()
+        placement = Placement.of(devices).with_float64()
         covariates, design = _read(covariates)
         simulator = Simulator(sample, parameters.tree(parameters.start), covariates, placement)
         example = simulator.draw(np.random.default_rng(0), design[:1])
@@ -74,9 +74,17 @@ class SimulationModel:
         )
         return replace(self, density=density, point=density.parameters.start)
 
-    def cycled(self, count: int) -> Ints:
-        """The design's first rows, repeated if there are too few."""
-        return self.design[np.arange(count) % len(self.design)]
+    def __len__(self) -> int:
+        return len(self.design)
+
+    def data_sets(self, count: int, n: int, rng: np.random.Generator) -> Ints:
+        """For each, the whole design as often as it fits, and then rows of it at random."""
+        repeats, left = divmod(n, len(self.design))
+        extra = [
+            np.sort(rng.choice(self.design, left, replace=False)) for _ in range(count * bool(left))
+        ]
+        whole = np.tile(self.design, (count, repeats))
+        return (np.hstack([whole, extra]) if left else whole).ravel()
 
     @cached_property
     def _block(self) -> int:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mle_jax.report import get_axes, literal
-from mle_jax.results import InputError, listing
+from mle_jax.results import Floats, InputError, listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,3 +83,27 @@ def _plot_parameter(
         right.text(0.5, 0.5, "The bound does not apply", ha="center", transform=right.transAxes)
         right.set_axis_off()
     left.legend(fontsize="small")
+
+
+def plot_design(
+    places: Any, weights: Floats, sensitivities: Floats, name: str, goal: str, ax: Any
+) -> Any:
+    """The weights as stems, under the sensitivities that show them to be the best."""
+    ax, used = get_axes(ax), np.flatnonzero(weights)
+    if places.dtype.kind not in "fib":
+        places = np.array([literal(place) for place in places])
+    is_curve = places.dtype.kind in "fi" and len(np.unique(places)) == len(places)
+    order = np.argsort(places, kind="stable")
+    ax.axhline(1, color="gray", linewidth=0.8)
+    ax.plot(
+        places[order],
+        sensitivities[order],
+        "-" if is_curve else ".",
+        color="C1",
+        label="sensitivity",
+    )
+    ax.vlines(places[used], 0, weights[used])
+    ax.plot(places[used], weights[used], "o", color="C0", label="share of the runs")
+    ax.set(xlabel=literal(name), ylim=(0, 1.25), title=f"Optimal design for {goal}")
+    ax.legend(loc="upper center", ncols=2, frameon=False)
+    return ax

@@ -8,12 +8,15 @@ import numpy as np
 
 from mle_jax.data import Stack
 from mle_jax.efficiency.bounds import least_covariance
-from mle_jax.efficiency.measure import PATIENCE, Effort, entry_gradients, measure
+from mle_jax.efficiency.exact import ExactModel
+from mle_jax.efficiency.exact_measure import measure_exactly
+from mle_jax.efficiency.measure import PATIENCE, Effort, measure
 from mle_jax.efficiency.model import SimulationModel
+from mle_jax.efficiency.reasons import entry_gradients
 from mle_jax.efficiency.scorer import Scorer
 from mle_jax.fitting import fit
 from mle_jax.likelihood import Scores, TermBatch
-from mle_jax.results import Floats, InputError
+from mle_jax.results import Floats, InputError, warn
 
 _TARGET_BYTES = 2**27
 # The target's own error adds about the inverse of this to an MSE, as a share of it.
@@ -41,13 +44,19 @@ class Reference:
     reason: str
 
     @staticmethod
-    def inside(model: SimulationModel, effort: Effort, rng: np.random.Generator) -> "Reference":
-        """For data from the model itself."""
+    def inside(
+        model: SimulationModel, effort: Effort, rng: np.random.Generator, exact: ExactModel | None
+    ) -> "Reference":
+        """For data from the model itself. With an exact bound, draws only check the sampler."""
         gradients = entry_gradients(model)
-        found = measure(model, gradients, effort, rng)
+        found = drawn = measure(model, gradients, Effort(0.5, 1, False) if exact else effort, rng)
+        if drawn.is_contradicted:
+            warn(f"The study's errors may mean nothing. {drawn.reason}")
+        elif exact:
+            found = measure_exactly(exact)
         variance = np.diag(least_covariance(found, gradients)[0])
         rank = np.nan if found.inverse is None else found.inverse.factor.shape[1]
-        return Reference(model, model.point, variance, rank, found.scorer, found.reason)
+        return Reference(model, model.point, variance, rank, drawn.scorer, found.reason)
 
     @staticmethod
     def outside(
@@ -103,7 +112,7 @@ class Reference:
         batch = TermBatch.of(
             drawn.term.summand, stack, np.ones(count), NEW_EXAMPLES, model.placement, device
         )
-        points = self._free(estimates)
+        points = model.parameters.free_or_nan(estimates)
         linear = np.nan_to_num((points - self.point) * gradients, posinf=0.0, neginf=0.0).sum(
             axis=-1
         )
@@ -113,12 +122,3 @@ class Reference:
         is_free = model.parameters.floor < model.parameters.ceiling
         is_known = np.isfinite(estimates[..., is_free].sum(axis=-1) + best + gradients.sum(axis=1))
         return np.where(is_known, losses, np.nan)
-
-    def _free(self, values: Floats) -> Floats:
-        """Free coordinates, NaN for just those entries that hold no positive definite matrix."""
-        try:
-            return self.model.parameters.free(values)
-        except np.linalg.LinAlgError:
-            if values.ndim > 1:
-                return np.array([self._free(part) for part in values])
-            return np.full(len(self.point), np.nan)

@@ -19,6 +19,10 @@ _BISECTIONS = 30
 _STRIDE = 0.7
 _MOST_COMPARED = 16
 _FALSE_ALARM = 1e-7
+# For the variance of the score: a step in the same unit, and as a share of that variance the least
+# gap that counts, which must also be so many of its own errors.
+_SHORT, _LEAST_GAP, _ERRORS = 0.2, 0.005, 6
+_DRAWS_FOR_VARIANCES, _MOST_BATCHES, _MOST_KURTOSIS = 2**19, 8, 100
 
 
 class _Side(NamedTuple):
@@ -100,6 +104,38 @@ class Pilot:
             contradicts[axis] = ahead.contradicts and behind.contradicts
             has_edge[axis] = (ahead.shrinks and behind.grows) or (ahead.grows and behind.shrinks)
         return contradicts, has_edge
+
+    def wrong_variances(self, rng: np.random.Generator) -> Bools:
+        """The coordinates whose score varies more or less than the density says that it must.
+
+        The mean of a density ratio is 1. Over a short step to either side, that holds only if the
+        variance of the score equals the curvature.
+        """
+        spread = np.sqrt(np.mean(self._scores**2, axis=0))
+        # Where a few draws carry the variance, the test's own error is unknown.
+        is_even = np.mean((self._scores / spread) ** 4, axis=0) < _MOST_KURTOSIS
+        axes = np.flatnonzero(is_even)[:: max(1, -(-is_even.sum() // _MOST_COMPARED))]
+        gaps = [np.zeros((len(axes), 0))]
+        for _ in range(
+            min(_MOST_BATCHES, _DRAWS_FOR_VARIANCES // len(self.positions)) * bool(len(axes))
+        ):
+            logs = (drawn := self.model.draw(rng, self.positions)).log_densities(self.model.point)
+            ratios = [
+                [
+                    drawn.log_densities(self._moved(k, step / spread[k]))
+                    for step in (-_SHORT, _SHORT)
+                ]
+                for k in axes
+            ]
+            gaps.append(np.expm1(ratios - logs).sum(axis=1) / _SHORT**2)
+        joined, found = np.hstack(gaps), np.zeros(len(spread), bool)
+        limits = (
+            np.maximum(_ERRORS * joined.std(axis=1) / joined.shape[1] ** 0.5, _LEAST_GAP)
+            if len(axes)
+            else 0
+        )
+        found[axes] = abs(joined.sum(axis=1)) / max(joined.shape[1], 1) > limits
+        return found
 
     def _compare(self, axis: int, step: float, rng: np.random.Generator) -> _Side:
         """With draws from densities p and q, `E_p[g q / (p + q)] = E_q[g p / (p + q)]` for any g.

@@ -21,10 +21,9 @@ class Study:
     """What `study` found.
 
     Attributes:
-        target: What the errors are measured from, as a tree like `params`. Where it depends on
-            the rows of `covariates` in use, this is the one for the largest size.
+        target: What the errors are measured from, as a tree like `params`.
         replicates: How many data sets of each size were drawn.
-        reason: Why the bound does not apply, at some size or at all, or "".
+        reason: Why the bound does not apply, or "".
         problems: How many of the MLE's fits, over all sizes, had each kind of problem.
     """
 
@@ -54,7 +53,7 @@ class Study:
         return Study(
             trees.unravel(parameters.template, last.values),
             replicates,
-            next(filter(None, (tally.reference.reason for tally in tallies)), ""),
+            last.reason,
             dict(sorted(problems.items())),
             table(row for tally in tallies for row in tally.errors(replicates, is_outside)),
             table(row for tally in tallies for row in tally.losses()),
@@ -71,6 +70,7 @@ class Study:
         The other columns are bias, variance, mse, its Monte Carlo error mse_se, bound, efficiency
         (bound / mse), coverage (over the MLE's fits that have an interval) and failed (a count).
         With `truth=` there is no bound, and a last column, sandwich, is the MLE's large-n variance.
+        With `null=`, power is the share of the MLE's fits that reject it.
         """
         return self._errors.copy()
 

@@ -32,11 +32,16 @@ class Scores:
     def none(size: int, resolution: float) -> "Scores":
         return Scores(np.zeros((_GROUPS, size, size)), np.zeros(size), 0, resolution)
 
+    @staticmethod
+    def exact(root: Floats, resolution: float) -> "Scores":
+        """For an information of `root.T @ root`. Its groups are alike, so it has no error."""
+        return Scores(np.array([root, root]), np.zeros(len(root)), 2, resolution)
+
     def plus(self, scores: Floats) -> "Scores":
         filled = np.pad(scores, [(0, -len(scores) % _GROUPS), (0, 0)])
         placed = filled.reshape(-1, _GROUPS, scores.shape[1]).swapaxes(0, 1)
         # Products of roughly whitened scores lose no digits, and are much faster than a tall QR.
-        basis, inverse = _whitening(scores.T @ scores)
+        basis, inverse = whitening(scores.T @ scores)
         whitened = placed @ basis
         sizes, axes = np.linalg.eigh(whitened.mT @ whitened)
         new = np.sqrt(sizes.clip(0))[..., None] * axes.mT @ inverse
@@ -70,7 +75,7 @@ class Scores:
         return np.where(value > 0, error / value, 0.0)
 
 
-def _whitening(products: Floats) -> tuple[Floats, Floats]:
+def whitening(products: Floats) -> tuple[Floats, Floats]:
     """A basis in which a matrix is as near the identity as its digits allow, and the inverse."""
     spread = np.sqrt(np.diag(products))
     units = np.where(spread > 0, 1 / spread, 0.0)

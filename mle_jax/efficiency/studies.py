@@ -3,13 +3,15 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mle_jax.efficiency import estimators as own
+from mle_jax.efficiency.bounds import by_entry
+from mle_jax.efficiency.exact import ExactModel
 from mle_jax.efficiency.measure import MAX_DRAWS, TOLERANCE, Effort
 from mle_jax.efficiency.model import SimulationModel
 from mle_jax.efficiency.reference import NEW_EXAMPLES, Reference
@@ -17,12 +19,14 @@ from mle_jax.efficiency.result import Study
 from mle_jax.efficiency.tally import Tally
 from mle_jax.fitting import Fits, check_choice, check_count, fit_many
 from mle_jax.likelihood import LogDensity, per_example
+from mle_jax.parameters import Parameters
 from mle_jax.results import (
     CovType,
     FitWarning,
     Floats,
     InputError,
     check_level,
+    critical_value,
     listing,
     trees,
     warn,
@@ -43,6 +47,10 @@ def study(
     estimators: Mapping[str, Callable[[Any], Any]] | None = None,
     *,
     covariates: Any = None,
+    support: Any = None,
+    outcome: Any = None,
+    labels: Mapping[str, Any] | None = None,
+    null: Any = None,
     truth: Callable[..., Any] | None = None,
     init: Any = None,
     level: float = 0.95,
@@ -64,8 +72,11 @@ def study(
         replicates: How many data sets of each size.
         estimators: By name, functions from one data set, as NumPy arrays in the structure of the
             data, to a tree like `params`. They may use NumPy or JAX, and may leave out keys.
-        covariates: A data set of n examples takes the first n rows, repeated if there are too
-            few, and its bound is for exactly those.
+        covariates: A data set of n examples takes all rows as often as they fit, and the rest
+            at random. So its bound is that of `cramer_rao` for the same n.
+        support: Makes the bound exact. The sampler is still needed.
+        null: A number, or numbers by name. The column "power" is then the share of the MLE's
+            fits whose Wald test rejects it.
         truth: `key -> example`, or `(key, row) -> example` with `covariates`, for data from outside
             the family. `sample` may then be None, `params` is only a start, and the target is the
             KL-closest member of the family.
@@ -81,21 +92,28 @@ def study(
     check_choice("cov_type", cov_type, ["observed", "opg", "robust"])
     effort, tallies = Effort(tolerance, max_draws, progress), []
     with np.errstate(all="ignore"):
+        parameters, rng = Parameters(params, labels), np.random.default_rng(seed)
         model = SimulationModel.of(
-            log_density, _sampler(sample, truth), params, covariates, devices
+            log_density, _sampler(sample, truth), parameters, covariates, devices
         )
-        refer: Callable[..., Reference] = (
-            partial(Reference.inside, effort=effort)
-            if truth is None
-            else partial(Reference.outside, log_density=per_example(log_density), largest=sizes[-1])
+        nulls = (
+            None if null is None else by_entry("null", null, parameters.template, parameters.names)
         )
-        references = list(_references(model, sizes, refer, seed))
-        fitter = partial(
-            fit_many, per_example(log_density), cov_type=cov_type, devices=devices, progress=False
-        )
-        trial = _Trial(fitter, init, others, level)
+        if truth is not None:
+            reference = Reference.outside(model, per_example(log_density), sizes[-1], rng)
+        else:
+            exact = (
+                None
+                if support is None
+                else ExactModel.of(log_density, parameters, covariates, support, outcome)
+            )
+            reference = Reference.inside(model, effort, rng, exact)
+        keywords = {"cov_type": cov_type, "labels": labels, "devices": devices, "progress": False}
+        trial = _Trial(
+            partial(fit_many, per_example(log_density), **keywords), init, others, level, nulls
+        )  # type: ignore[arg-type]
         with Progress(progress, "replicates", replicates * len(sizes)) as bar:
-            for n, reference in zip(sizes, references, strict=True):
+            for n in sizes:
                 rng = np.random.default_rng([seed, n])
                 tallies.append(tally := Tally(n, reference, [own.MLE, *others]))
                 for count in _stacks(model, n, replicates):
@@ -122,19 +140,6 @@ def _sampler(sample: Any, truth: Callable[..., Any] | None) -> Callable[..., Any
     return lambda key, params, *row: truth(key, *row)
 
 
-def _references(
-    model: SimulationModel, sizes: list[int], refer: Callable[..., Reference], seed: int
-) -> Iterator[Reference]:
-    """One for each size. Sizes that repeat the whole design share theirs."""
-    whole = None
-    for n in sizes:
-        rng = np.random.default_rng(seed)
-        if n % len(model.design):
-            yield refer(replace(model, design=model.cycled(n)), rng=rng)
-        else:
-            yield (whole := whole or refer(model, rng=rng))
-
-
 def _stacks(model: SimulationModel, n: int, replicates: int) -> Iterator[int]:
     """How many data sets to hold at a time."""
     row_bytes = model.example_bytes + _ROW_BYTES
@@ -152,11 +157,12 @@ class _Trial:
     init: Any
     others: dict[str, Callable[[Any], Any]]
     level: float
+    nulls: Floats | None
     problems: Counter[str] = field(default_factory=Counter)
 
     def run(self, tally: Tally, count: int, rng: np.random.Generator) -> None:
         reference, model = tally.reference, tally.reference.model
-        data = model.simulator.draw(rng, np.tile(model.cycled(tally.n), count))
+        data = model.simulator.draw(rng, model.data_sets(count, tally.n, rng))
         model.rows(data)
         stack = trees.map_with_path(lambda _, c: c.reshape(count, tally.n, *c.shape[1:]), data)
         results = [own.run(*named, stack, count, model.parameters) for named in self.others.items()]
@@ -170,6 +176,10 @@ class _Trial:
         is_inside = (low <= reference.values) & (reference.values <= high)
         covered = np.where(np.isnan(mle + fits.errors), np.nan, is_inside)
         tally.add(estimates, is_given, covered, reference.excess_losses(estimates, rng))
+        if self.nulls is not None:
+            # A fit without an error rejects nothing.
+            rejects = abs(mle - self.nulls) > critical_value(self.level) * fits.errors
+            tally.add_tests(np.where(np.isnan(self.nulls), np.nan, rejects))
 
     def _fits(self, stack: Any, reference: Reference) -> Fits:
         parameters = reference.model.parameters

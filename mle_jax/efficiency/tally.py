@@ -19,6 +19,7 @@ class Tally:
         self._errors, self._squares = Moments(*shape), Moments(*shape)
         self._covered, self._losses = Moments(shape[1]), Moments(shape[0])
         self._is_given = np.zeros(shape, bool)
+        self._rejected: Moments | None = None
 
     def add(self, estimates: Floats, is_given: Bools, covered: Floats, losses: Floats) -> None:
         """`estimates` and `losses` have axes of estimators and then replicates."""
@@ -29,6 +30,10 @@ class Tally:
         self._losses.add(losses.T)
         self._is_given |= is_given
 
+    def add_tests(self, rejected: Floats) -> None:
+        self._rejected = self._rejected or Moments(rejected.shape[1])
+        self._rejected.add(rejected)
+
     def errors(self, replicates: int, is_outside: bool) -> Iterator[dict[str, Any]]:
         """The rows of `Study.to_frame`."""
         parameters, theory = self.reference.model.parameters, self.reference.variance / self.n
@@ -36,7 +41,7 @@ class Tally:
         bias, variance = self._errors.mean, self._errors.variance
         mse, mse_se, coverage = self._squares.mean, self._squares.error, self._covered.mean
         for k, entry in np.argwhere(self._is_given & (parameters.floor < parameters.ceiling)):
-            yield {
+            row = {
                 "estimator": self.estimators[k],
                 "parameter": parameters.names[entry],
                 "n": self.n,
@@ -49,6 +54,9 @@ class Tally:
                 "coverage": np.nan if k else coverage[entry],
                 "failed": replicates - int(self._errors.count[k, entry]),
             } | ({"sandwich": theory[entry]} if is_outside else {})
+            yield row | (
+                {"power": np.nan if k else self._rejected.mean[entry]} if self._rejected else {}
+            )
 
     def losses(self) -> Iterator[dict[str, Any]]:
         """The rows of `Study.generalization`."""

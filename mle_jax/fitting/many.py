@@ -19,7 +19,7 @@ from mle_jax.likelihood import (
     check_functions,
     check_indices,
 )
-from mle_jax.parameters import Parameters
+from mle_jax.parameters import Parameters, as_floats
 from mle_jax.results import CovType, Floats, InputError, trees, warn
 from mle_jax.runtime import Placement
 from mle_jax.solvers import LBFGS_ABOVE, Progress
@@ -34,6 +34,8 @@ def fit_many(
     init: Any,
     *,
     by: Any = None,
+    shared: Any = None,
+    starts: Any = None,
     expected_count: Callable[[Any], Any] | None = None,
     penalty: Callable[[Any], Any] | None = None,
     freq_weights: Any = None,
@@ -58,6 +60,10 @@ def fit_many(
             whose axis 1 counts the examples.
         init: One start for all, or a function from a group's data, as NumPy arrays, to its start.
         by: The name of a column, a list of names, or an array: rows that agree in it form a group.
+        shared: Without `by`, a dict or a table of columns that are the same in every data set,
+            with examples along axis 0. They join each row, and are not copied for each data set.
+        starts: A tree like `init`, or a dict with some of its keys, whose arrays have a leading
+            axis of fits. `init` then gives the constraints, and any start that is not usable.
 
     Returns:
         The fits, in sorted order of their keys.
@@ -75,8 +81,10 @@ def fit_many(
     cov_type = options.covariance_for(cov_type, spec.roles)
     options.check_count("seed", seed, 0)
     placement = Placement.of(devices).with_float64()
-    table, groups = split(data, spec.roles.given(), by)
+    table, groups = split(data, spec.roles.given(), by, shared)
     is_function = callable(init) and trees.is_leaf(init)
+    if is_function and starts is not None:
+        raise InputError("With starts, init must be one start that gives the constraints.")
     with np.errstate(all="ignore"):
         parameters = (
             _first_parameters(init, labels, table, groups)
@@ -95,11 +103,13 @@ def fit_many(
         pooled = model.likelihood(placement)
         check_functions(pooled)
         check_indices(pooled, parameters.start)
-        starts = np.broadcast_to(parameters.start, (len(groups.keys), parameters.size))
-        if is_function:
-            starts = _own_starts(init, parameters, table, members)
+        points = np.broadcast_to(parameters.start, (len(groups.keys), parameters.size))
+        if starts is not None:
+            points = _given_starts(starts, parameters, len(groups.keys))
+        elif is_function:
+            points = _own_starts(init, parameters, table, members)
         with Progress(progress, "fits", len(groups.keys)) as bar:
-            fits = Fits(members, *members.solve(starts, bar))
+            fits = Fits(members, *members.solve(points, bar))
     if trouble := fits.trouble():
         warn(trouble)
     return fits
@@ -118,6 +128,26 @@ def _first_parameters(
             except _FAILURES_OF_INIT as error:
                 errors.append(error)
     raise InputError(f"init gave no usable start for any group. For the first: {errors[0]!r}")
+
+
+def _given_starts(starts: Any, parameters: Parameters, count: int) -> Floats:
+    places = trees.unravel(parameters.template, np.arange(len(parameters.names), dtype=float))
+    places, values = dict(trees.leaves_with_path(places)), parameters.values(parameters.start)
+    values = np.tile(values, (count, 1))
+    for path, leaf in trees.leaves_with_path(
+        starts, lambda node: isinstance(node, list) and () in places
+    ):
+        name, given = trees.path_name(path, "params"), as_floats(leaf, "Each of starts")
+        if path not in places or given.shape != (count, *np.shape(places[path])):
+            raise InputError(
+                f"starts must hold leaves of init, each with a leading axis of {count:,} fits; "
+                f"{name} has shape {given.shape}."
+            )
+        if (parameters.floor == parameters.ceiling)[entries := np.asarray(places[path], int)].any():
+            raise InputError(f"{name} is fixed, so it has no start. Put its values in the data.")
+        values[:, entries] = given
+    points = parameters.free_or_nan(values)
+    return np.where(np.isfinite(points).all(axis=1, keepdims=True), points, parameters.start)
 
 
 def _own_starts(

@@ -10,10 +10,12 @@ import numpy as np
 from jax.nn import log_sigmoid, log_softmax, logsumexp
 from scipy import special
 
+from mle_jax.efficiency import integers
 from mle_jax.likelihood import grouped
 from mle_jax.models.family import (
     Family,
     Faults,
+    Outcome,
     Tree,
     elementwise,
     least_squares,
@@ -52,6 +54,7 @@ def probit(formula: str, frame: Any, *, trials: Any = None, **options: Any) -> M
         title="Probit regression",
         log_density=_probit,
         inverse=elementwise(special.ndtr),
+        outcome=_among_levels(_probit, lambda params: 1),
     )
     family = family if trials is None else _with_trials(family)
     return regress(family, formula, frame, options, trials=trials)
@@ -74,6 +77,7 @@ def multinomial(formula: str, frame: Any, **options: Any) -> ModelFit:
         elementwise(_expit),
         kind="nominal",
         ends=lambda data: data["y"],
+        outcome=_among_levels(_multinomial, lambda params: np.shape(params["coef"])[1]),
     )
     return regress(family, formula, frame, options)
 
@@ -94,6 +98,7 @@ def ordinal(formula: str, frame: Any, **options: Any) -> ModelFit:
         kind="ordinal",
         has_intercept=False,
         ends=lambda data: np.where(np.isin(data["y"], (0, data["y"].max())), data["y"], np.nan),
+        outcome=_among_levels(_ordinal, lambda params: len(params["cuts"])),
     )
     return regress(family, formula, frame, options)
 
@@ -123,12 +128,30 @@ def _probit(params: Tree, row: Tree) -> Array:
     return log_normal_cdf((2 * row["y"] - 1) * predictor(params, row))
 
 
+def _among_levels(
+    log_density: Callable[[Tree, Tree], Array], last: Callable[[Tree], int]
+) -> Outcome:
+    def sample(key: Array, params: Tree, row: Tree) -> Array:
+        logs = jax.vmap(lambda y: log_density(params, row | {"y": y}))(
+            jnp.arange(last(params) + 1.0)
+        )
+        return jax.random.categorical(key, logs).astype(logs.dtype)
+
+    return Outcome(lambda params: integers(0, last(params)), sample)
+
+
 def _with_trials(binary: Family) -> Family:
     def ends(data: Tree) -> Floats:
         return np.select([data["y"] == 0, data["y"] == data["trials"]], [0.0, 1.0], np.nan)
 
-    density = _binomial(binary.log_density)
-    return binary._replace(log_density=density, faults=_not_successes, kind="number", ends=ends)
+    def sample(key: Array, params: Tree, row: Tree) -> Array:
+        chance = jnp.exp(binary.log_density(params, row | {"y": 1}))
+        return jax.random.binomial(key, row["trials"], chance)
+
+    density, outcome = _binomial(binary.log_density), Outcome(lambda params: integers(), sample)
+    return binary._replace(
+        log_density=density, faults=_not_successes, kind="number", ends=ends, outcome=outcome
+    )
 
 
 @cache
@@ -136,7 +159,8 @@ def _binomial(binary: Callable[[Tree, Tree], Array]) -> Callable[[Tree, Tree], A
     def log_density(params: Tree, row: Tree) -> Array:
         failures, successes = counts = row["trials"] - row["y"], row["y"]
         ways = log_factorial(row["trials"]) - log_factorial(successes) - log_factorial(failures)
-        return ways + sum(n * binary(params, row | {"y": y}) for y, n in enumerate(counts))
+        found = ways + sum(n * binary(params, row | {"y": y}) for y, n in enumerate(counts))
+        return jnp.where(failures < 0, -jnp.inf, found)
 
     return log_density
 
@@ -269,6 +293,7 @@ _LOGISTIC = Family(
     _not_binary,
     "binary",
     ends=lambda data: data["y"],
+    outcome=_among_levels(_logistic, lambda params: 1),
 )
 _CONDITIONAL = _LOGISTIC._replace(
     base="conditional_logit",
@@ -277,4 +302,5 @@ _CONDITIONAL = _LOGISTIC._replace(
     inverse=_shares_of_set,
     has_intercept=False,
     for_data=_for_sets,
+    outcome=None,
 )

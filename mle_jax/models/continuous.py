@@ -9,9 +9,11 @@ from jax.scipy import stats
 from jax.scipy.special import gammaln
 from scipy import special
 
+from mle_jax import dist
 from mle_jax.models.family import (
     Family,
     Faults,
+    Outcome,
     Tree,
     elementwise,
     least_squares,
@@ -42,6 +44,7 @@ def linear(formula: str, frame: Any, **options: Any) -> ModelFit:
         elementwise(np.asarray),
         mean_link="identity",
         absorbs_consistently=True,
+        outcome=Outcome(lambda params: (-np.inf, np.inf), _draw_normal),
     )
     return with_residual_df(regress(family, formula, frame, options))
 
@@ -57,6 +60,7 @@ def gamma(formula: str, frame: Any, **options: Any) -> ModelFit:
         elementwise(np.exp),
         _not_positive,
         mean_link="log",
+        outcome=Outcome(lambda params: (0, np.inf), _draw_gamma),
     )
     return regress(family, formula, frame, options)
 
@@ -84,6 +88,7 @@ def tobit(
         _tobit_mean,
         _beyond_limits,
         ends=_at_limits,
+        outcome=Outcome(lambda params: (-np.inf, np.inf), _draw_tobit, _spread_tobit),
         mean_link="identity",
     )
     left, right = -np.inf if left is None else left, np.inf if right is None else right
@@ -113,6 +118,7 @@ def weibull(formula: str, frame: Any, *, event: Any = None, **options: Any) -> M
         _no_time,
         mean_link="log",
         ends=lambda data: np.where(data.get("event", np.ones_like(data["y"])), np.nan, 0.0),
+        outcome=Outcome(lambda params: (0, np.inf), _draw_weibull),
     )
     return regress(family, formula, frame, options, event=event)
 
@@ -128,6 +134,10 @@ def _normal(params: Tree, row: Tree) -> Array:
     return stats.norm.logpdf(row["y"], predictor(params, row), params["sigma"])
 
 
+def _draw_normal(key: Array, params: Tree, row: Tree) -> Array:
+    return predictor(params, row) + params["sigma"] * jax.random.normal(key)
+
+
 def _normal_start(data: Tree) -> Tree:
     data = sampled(data)
     coef, spread = _line(data, data["y"])
@@ -139,6 +149,12 @@ def _gamma(params: Tree, row: Tree) -> Array:
     excess = log_y - predictor(params, row)
     normalizer = shape * (jnp.log(shape) - 1) - gammaln(shape)
     return shape * (excess - jnp.expm1(excess)) + normalizer - log_y
+
+
+def _draw_gamma(key: Array, params: Tree, row: Tree) -> Array:
+    return (
+        jnp.exp(predictor(params, row)) * jax.random.gamma(key, params["shape"]) / params["shape"]
+    )
 
 
 def _gamma_start(data: Tree) -> Tree:
@@ -158,6 +174,18 @@ def _tobit(params: Tree, row: Tree) -> Array:
     is_low, is_high = row["y"] <= row["left"], row["y"] >= row["right"]
     seen = stats.norm.logpdf(z) - jnp.log(params["sigma"])
     return jnp.where(is_low | is_high, log_normal_cdf(jnp.where(is_low, z, -z)), seen)
+
+
+def _draw_tobit(key: Array, params: Tree, row: Tree) -> Array:
+    return jnp.clip(_draw_normal(key, params, row), row["left"], row["right"])
+
+
+def _spread_tobit(params: Tree, row: Tree) -> Array:
+    """With the mass at each limit spread out beyond it, in a way that adds nothing to the score."""
+    seen = row | {"y": jnp.clip(row["y"], row["left"], row["right"])}
+    fixed = jax.lax.stop_gradient(params)
+    beyond = _normal(fixed, row) - _tobit(fixed, seen)
+    return _tobit(params, seen) + beyond
 
 
 def _tobit_link(params: Tree, row: Tree) -> Array:
@@ -202,6 +230,10 @@ def _weibull(params: Tree, row: Tree) -> Array:
     log_hazard = jnp.where(has_begun, params["shape"] * (log_time - predictor(params, row)), 0)
     at_event = jnp.log(params["shape"]) - log_time + log_hazard
     return jnp.where(has_begun, row.get("event", 1.0) * at_event - jnp.exp(log_hazard), 0)
+
+
+def _draw_weibull(key: Array, params: Tree, row: Tree) -> Array:
+    return dist.weibull.sample(key, params["shape"], jnp.exp(predictor(params, row)))
 
 
 def _weibull_start(data: Tree) -> Tree:

@@ -4,15 +4,18 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.nn import log_sigmoid
 from scipy import special
 
 from mle_jax import dist
+from mle_jax.efficiency import integers
 from mle_jax.models.family import (
     Family,
     Faults,
+    Outcome,
     Tree,
     elementwise,
     least_squares,
@@ -77,6 +80,7 @@ def zero_inflated(
         matrices=("x", "z"),
         is_unimodal=False,
         absorbs_consistently=False,
+        outcome=Outcome(_counts, functools.partial(_draw_inflated, counts)),
     )
     return regress(inflated, formula, frame, options, exposure=exposure)
 
@@ -129,6 +133,25 @@ def _inflated_link(params: Tree, row: Tree) -> Array:
     return predictor(params, row) + log_sigmoid(-(row["z"] @ params["zero"]))
 
 
+def _counts(params: Tree) -> Any:
+    return integers(0, np.inf)
+
+
+def _draw_poisson(key: Array, params: Tree, row: Tree) -> Array:
+    return dist.poisson.sample(key, jnp.exp(predictor(params, row)))
+
+
+def _draw_negative_binomial(key: Array, params: Tree, row: Tree) -> Array:
+    return dist.negative_binomial.sample(key, jnp.exp(predictor(params, row)), params["dispersion"])
+
+
+def _draw_inflated(counts: Family, key: Array, params: Tree, row: Tree) -> Array:
+    assert counts.outcome is not None
+    first, second = jax.random.split(key)
+    is_extra = jax.random.logistic(first) < row["z"] @ params["zero"]
+    return jnp.where(is_extra, 0.0, counts.outcome.sample(second, params, row))
+
+
 def _not_counts(data: Tree) -> Faults:
     yield data["y"] < 0, "A count cannot be negative."
     yield (
@@ -148,6 +171,7 @@ _POISSON = Family(
     ends=lambda data: np.where(data["y"] == 0, 0.0, np.nan),
     mean_link="log",
     absorbs_consistently=True,
+    outcome=Outcome(_counts, _draw_poisson),
 )
 _NEGATIVE_BINOMIAL = _POISSON._replace(
     title="Negative binomial regression",
@@ -155,4 +179,5 @@ _NEGATIVE_BINOMIAL = _POISSON._replace(
     start=_negative_binomial_start,
     is_unimodal=False,
     absorbs_consistently=False,
+    outcome=Outcome(_counts, _draw_negative_binomial),
 )

@@ -20,6 +20,20 @@ Faults: TypeAlias = Iterable[tuple[Bools, str]]
 _START_ROWS = 10_000
 
 
+class Outcome(NamedTuple):
+    """The distribution of the response, beyond its density.
+
+    Attributes:
+        support: From the parameters, that of the efficiency module.
+        sample: `(key, params, row) ->` a response.
+        integrand: If the density has point masses, one on `support` with the same information.
+    """
+
+    support: Callable[[Tree], Any]
+    sample: Callable[[Array, Tree, Tree], Array]
+    integrand: Callable[[Tree, Tree], Array] | None = None
+
+
 class Family(NamedTuple):
     """A kind of regression.
 
@@ -40,6 +54,7 @@ class Family(NamedTuple):
             predictor, the same for rows that agree in its direction, and NaN for the others.
         mean_link: What the predictor is of the response's mean, about, if it is that simple.
         absorbs_consistently: Whether absorbed levels of few rows leave the rest unbiased.
+        outcome: None if rows are not independent.
     """
 
     base: str
@@ -57,6 +72,7 @@ class Family(NamedTuple):
     ends: Callable[[Tree], Floats] | None = None
     mean_link: Literal["identity", "log"] | None = None
     absorbs_consistently: bool = False
+    outcome: Outcome | None = None
 
     @property
     def set_keys(self) -> tuple[str, ...]:

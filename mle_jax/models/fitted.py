@@ -1,14 +1,16 @@
 """`ModelFit`: the fit of a formula."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mle_jax import efficiency
 from mle_jax.data import InputTable, Schema, Source, checked_rows
+from mle_jax.efficiency import Bound, OptimalDesign, Study
 from mle_jax.fitting import Fit, Missing, evaluating
-from mle_jax.models import prediction, random_predictions
+from mle_jax.models import planning, prediction, random_predictions
 from mle_jax.models.absorbing import Effects
 from mle_jax.models.family import Tree
 from mle_jax.models.frames import Frame
@@ -167,6 +169,63 @@ class ModelFit(Fit):
         if model.family.kind == "nominal":
             return pd.DataFrame(values, index, model.response.levels[1:]).iloc[order]
         return pd.Series(values[:, 0], index, name="effect").iloc[order]
+
+    def cramer_rao(self, frame: Any = None, n: int | None = None, **options: Any) -> Bound:
+        """The exact bound, with the estimates as the truth.
+
+        Args:
+            frame: The design, with the columns of the formula's right side. The default is the
+                rows that were fitted.
+            n: The number of examples. The default is that of the design's rows.
+            **options: `function`, as in `mle.efficiency.cramer_rao`; and `offset`, `exposure`,
+                `trials`, `left` or `right`, as in `predict`.
+        """
+        design, options = self._design(frame, options)
+        keywords = self._truth() | planning.integrand_of(
+            self._formula_model("A bound"), self.params
+        )
+        return efficiency.cramer_rao(sample=None, n=n, covariates=design, **keywords, **options)
+
+    def optimal_design(self, candidates: Any, **options: Any) -> OptimalDesign:
+        """As `mle.efficiency.optimal_design` at the estimates, among the rows of a frame."""
+        design, rest = self._design(candidates, options)
+        keywords = self._truth() | planning.integrand_of(
+            self._formula_model("A design"), self.params
+        )
+        found = efficiency.optimal_design(candidates=design, **keywords, **rest)
+        return replace(
+            found,
+            candidates=candidates,
+            _informations=lambda frame: found._informations(self._design(frame, options)[0]),
+        )
+
+    def study(
+        self, sizes: Any = None, replicates: int = 2000, frame: Any = None, **options: Any
+    ) -> Study:
+        """As `mle.efficiency.study`, on responses that are drawn from the fitted model.
+
+        `frame` is as in `cramer_rao`, and the default size is its length.
+        """
+        model, (design, options) = self._formula_model("A study"), self._design(frame, options)
+        keywords = self._truth() | planning.simulation_of(model, self.params)
+        sizes = len(design["x"]) if sizes is None else sizes
+        return efficiency.study(
+            sizes=sizes, replicates=replicates, covariates=design, **keywords, **options
+        )
+
+    def _truth(self) -> dict[str, Any]:
+        return planning.model_of(self._formula_model("A plan"), self.handle("A plan"))
+
+    def _design(self, frame: Any, options: Mapping[str, Any]) -> tuple[Tree, dict[str, Any]]:
+        """The arrays of a design, and the options that are not its columns."""
+        self._truth()
+        model = self._formula_model("A plan")
+        columns = {key: given for key, given in options.items() if key in model.roles}
+        rest = {key: given for key, given in options.items() if key not in columns}
+        if frame is None and not columns:
+            return planning.own_design(self.handle("A plan")), rest
+        data = model.read(Frame(frame), columns, "raise", with_response=False, with_trials=True)[1]
+        return planning.as_design(data), rest
 
     def _read(
         self,

@@ -17,8 +17,6 @@ from mle_jax.models.rows import WEIGHTS, FormulaRows
 from mle_jax.models.variables import Variable, check_finite
 from mle_jax.results import Floats, InputError, listing
 
-_OF_RESPONSE = ("event", "trials")
-
 
 @dataclass(frozen=True, eq=False)
 class FormulaModel:
@@ -79,6 +77,7 @@ class FormulaModel:
         missing: str,
         with_response: bool,
         with_groups: bool = True,
+        with_trials: bool = False,
     ) -> tuple[FormulaRows, Tree]:
         """The usable rows of a new frame, and their data. `given` replaces the fit's keywords."""
         if unknown := given.keys() - self.roles.keys() - {*WEIGHTS}:
@@ -86,11 +85,8 @@ class FormulaModel:
                 f"This model was fitted without {listing(sorted(unknown))}, so leave that out. "
                 "For intervals, predict takes level=0.95."
             )
-        roles = {
-            r: v
-            for r, v in {**self.roles, **given}.items()
-            if with_response or r not in _OF_RESPONSE
-        }
+        unneeded = () if with_response else ("event", *["trials"] * (not with_trials))
+        roles = {r: v for r, v in {**self.roles, **given}.items() if r not in unneeded}
         for role in (role for role, value in roles.items() if value is None):
             raise InputError(f"The fit had {role} as an array. Pass {role}= for these rows too.")
         rows = FormulaRows.of(

@@ -5,6 +5,7 @@ from mle_jax.parameters.moves import moved
 from mle_jax.parameters.tree import Parameters, values_of, with_values_of
 from mle_jax.parameters.wrappers import (
     Constrained,
+    as_floats,
     bounded,
     fixed,
     ordered,
@@ -17,6 +18,7 @@ __all__ = [
     "Constrained",
     "CovarianceParameters",
     "Parameters",
+    "as_floats",
     "bounded",
     "fixed",
     "moved",

@@ -11,7 +11,7 @@ import numpy as np
 
 from mle_jax.parameters.constraints import Box, Constraint, Fixed, Joint
 from mle_jax.parameters.wrappers import Constrained, as_floats, bounded, fixed
-from mle_jax.results import Array, Bools, Floats, InputError, Ints, JointLeaf, listing, trees
+from mle_jax.results import Array, Bools, Floats, InputError, Ints, JointLeaf, Path, listing, trees
 
 _COMPLEX_STEP = 1e-100
 
@@ -161,6 +161,15 @@ class Parameters:
         parts = [leaf.constraint.unconstrain(leaf.part(values)) for leaf in self._leaves]
         return _joined(parts, values.shape[:-1])
 
+    def free_or_nan(self, values: Floats) -> Floats:
+        """Likewise, with NaN for just those rows that hold no positive definite matrix."""
+        try:
+            return self.free(values)
+        except np.linalg.LinAlgError:
+            if values.ndim > 1:
+                return np.array([self.free_or_nan(part) for part in values])
+            return np.full(self.size, np.nan)
+
     def free_from(self, init: Any) -> Floats | None:
         """The free vector of another start, or None if it lies outside the constraints."""
         others = _named_leaves(init)
@@ -235,6 +244,11 @@ class Parameters:
     def entries_of(self, coordinates: Bools) -> Bools:
         """The entries that depend on any of some coordinates. Leading axes carry through."""
         return coordinates @ self._dependence.T
+
+    def coordinates_at(self, path: Path) -> slice:
+        """Those of the leaf at a path."""
+        name = trees.path_name(path, "params")
+        return next(leaf.coordinates for leaf in self._leaves if leaf.name == name)
 
     def coordinates_of(self, entry: int) -> Bools:
         """Those of the entry's leaf, which may all have to change for it to move alone."""

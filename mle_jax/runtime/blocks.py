@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from mle_jax.data import Data, DeviceColumn, Rows, SparseDesign
+from mle_jax.data import Data, DeviceColumn, Rows
 from mle_jax.results import Array
 from mle_jax.runtime.kernels import Block
 from mle_jax.runtime.placement import Placement
@@ -94,7 +94,7 @@ def padded(
     else:
         real = np.ones(len(rows), bool) if rows.is_unweighted else rows.weights
         weights = place(np.append(real, False), size, dtype)
-    columns = (np.asarray(c) if isinstance(c, SparseDesign) else c for c in rows.columns)
+    columns = (c if isinstance(c, DeviceColumn) else np.asarray(c) for c in rows.columns)
     pairs = zip(columns, density.fields, strict=True)
     return Block(tuple(place(column, size, field.dtype) for column, field in pairs), weights)
 
