@@ -117,8 +117,8 @@ class Bound:
         variance = trees.ravel(self.variance)
         cells = np.column_stack([variance, trees.ravel(self.variance_se), np.sqrt(variance)])
         header = ("variance", "Monte Carlo error", "standard deviation")
-        shown = slice(None, None, 1 if self.draws else 2)
-        return _described(title, self.reason, self.names, header[shown], cells[:, shown])
+        step = 1 if self.draws else 2
+        return _described(title, self.reason, self.names, header[::step], cells[:, ::step])
 
     def _whole(self, examples: Floats) -> Any:
         if np.isnan(trees.ravel(self.variance)).all():

@@ -75,7 +75,7 @@ def best_weights(criterion: Criterion, rows: Floats) -> tuple[Floats, Floats]:
         if np.isin(helpful, chosen).all():
             break
         chosen = np.unique(np.r_[spanning, chosen[sensitivities[chosen] > 0.5], helpful])
-    return np.bincount(solved, weights, len(rows)), sensitivities
+    return np.bincount(solved, weights, len(rows)).astype(float), sensitivities
 
 
 def _most_helpful(criterion: Criterion, information: Floats, rows: Floats, weight: float) -> Ints:

@@ -112,8 +112,9 @@ class OptimalDesign:
         }
 
     def __repr__(self) -> str:
+        percent = np.floor(1e4 * self.efficiency) / 100
         return (
-            f"Design for {self.goal}, with an efficiency of at least {np.floor(1e4 * self.efficiency) / 100:g}%\n"
+            f"Design for {self.goal}, with an efficiency of at least {percent:g}%\n"
             f"Equal weights need {self.gain():.3g} times as many runs.\n"
             + self.to_frame().to_string(max_rows=60, float_format="{:.4g}".format)
         )
@@ -147,7 +148,7 @@ def optimal_design(
     model = ExactModel.of(log_density, Parameters(params, labels), candidates, support, outcome)
     if len(model) * len(model.point) ** 2 > _MOST_ENTRIES:
         raise InputError(
-            f"The candidates times the square of the parameters may be {_MOST_ENTRIES:,}. Thin them."
+            f"The candidates times the squared parameters may be {_MOST_ENTRIES:,}. Use fewer."
         )
     with host_algebra(len(model.point)):
         found, gradients = measure_exactly(model), quantities_of(model, function)[2]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any, final
 
 import jax
@@ -15,7 +16,7 @@ from mle_jax.likelihood import Tracing, Wrapper
 from mle_jax.parameters import Parameters
 from mle_jax.results import Array, Floats, InputError, Ints, Path
 from mle_jax.runtime import Placement, in_parallel, lowered
-from mle_jax.tracing import Density, Program, has_switches, precision, with_short_forms
+from mle_jax.tracing import Density, has_switches, precision, with_short_forms
 
 # Relative: a row with a larger error, or whose mass is further from 1, is integrated thoroughly.
 ACCURACY = 1e-6
@@ -51,13 +52,19 @@ def outcome_field(density: Density, path: Path) -> int:
 
 
 def row_integrand(
-    program: Program, slot: int, constants: Any, row: Any, point: Array, basis: Array, **flags: bool
+    density: Density,
+    slot: int,
+    constants: Any,
+    row: Any,
+    point: Array,
+    basis: Array,
+    is_differentiated: bool = False,
 ) -> Integrand:
     def log_density(point: Array, outcome: Array) -> Array:
-        whole = [*row[:slot], outcome.astype(program.row[slot].aval.dtype), *row[slot + 1 :]]
-        return program(constants, point, whole, with_short_forms)
+        whole = [*row[:slot], outcome.astype(density.fields[slot].dtype), *row[slot + 1 :]]
+        return density.program(constants, point, whole, with_short_forms)
 
-    return Integrand(log_density, point, basis, **flags)
+    return Integrand(log_density, point, basis, has_switches(density), is_differentiated)
 
 
 @final
@@ -126,8 +133,7 @@ class ExactModel:
         for first in range(0, len(blocks), 16):
             own = blocks[first : first + 16]
             runs = [own[: (len(own) + 1) // 2], own[(len(own) + 1) // 2 :]]
-            for done in in_parallel([partial(list, map(of_rows, run)) for run in runs if run]):
-                yield from done
+            yield from chain(*in_parallel([partial(list, map(of_rows, r)) for r in runs if r]))
 
     def _integrated(self, rows: Ints, basis: Floats, effort: Effort, size: int) -> Moments:
         density, chosen = self.density, np.resize(rows, size)
@@ -138,8 +144,7 @@ class ExactModel:
 
         def moments(constants: Any, columns: Any, point: Array, basis: Array, hints: Array) -> Any:
             def of_row(row: Any) -> Moments:
-                at = density.program, self.slot, constants, row, point, basis
-                integrand = row_integrand(*at, has_switches=has_switches(density))
+                integrand = row_integrand(density, self.slot, constants, row, point, basis)
                 return integrand.moments(self.support, hints, effort)
 
             return jax.vmap(of_row)(columns)

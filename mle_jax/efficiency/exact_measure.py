@@ -22,13 +22,13 @@ _WORST_CONDITION = 1e6
 _RESOLUTION = 1e-13
 
 _MASS = (
-    "The density {verb} to {mass:.7g} over {support}{where}, not to 1. Check that the function is a "
-    "log-density with all its constants, and that support covers every outcome. If several narrow "
-    "peaks lie far apart, use a sampler."
+    "The density {verb} to {mass:.7g} over {support}{where}, not to 1. Check that the function is "
+    "a log-density with all its constants, and that support covers every outcome. If several "
+    "narrow peaks lie far apart, use a sampler."
 )
 _STEEP = (
-    "The variance of the score in {names} does not settle. It is infinite if the support moves with "
-    "a parameter and the density falls steeply at its edge. Otherwise the score is not finite "
+    "The variance of the score in {names} does not settle. It is infinite if the support moves "
+    "with a parameter and the density falls steeply at its edge. Otherwise the score is not finite "
     "somewhere, or is lost to rounding."
 )
 _NOT_CENTRED = (
@@ -49,7 +49,7 @@ class _Summary(NamedTuple):
 
 def measure_exactly(model: ExactModel) -> Measurement:
     check_size(model.parameters)
-    basis = inverse = np.eye(len(model.point))
+    basis = np.eye(len(model.point))
     found, entries = _summary(model, basis), entry_gradients(model)
     if found.is_off_centre.any():
         units = np.nan_to_num(found.mean.sizes[1:] ** -0.5, posinf=0.0)
@@ -70,21 +70,16 @@ def measure_exactly(model: ExactModel) -> Measurement:
         if marks.any():
             return Measurement(0, naming(text, model.parameters, entries[:, marks]))
     if errors.max() > 10 * ACCURACY:
-        warn(
-            f"The information is only right to about {errors.max():.0e}: its integral did not settle."
-        )
+        warn(f"The integral did not settle. The information is right to about {errors.max():.0e}.")
     matrix = found.mean.information
-    spread = np.sqrt(matrix.diagonal()).clip(1e-300)
-    if np.linalg.eigvalsh(matrix / spread / spread[:, None])[0] < 1 / _WORST_CONDITION:
-        basis, inverse = whitening(matrix)
+    spread = np.sqrt(matrix.diagonal()).clip(1e-150)
+    matrix, inverse = matrix / spread / spread[:, None], np.diag(spread * (matrix.diagonal() > 0))
+    if np.linalg.eigvalsh(matrix)[0] < 1 / _WORST_CONDITION:
+        basis, inverse = whitening(found.mean.information)
         matrix = _summary(model, basis).mean.information
-    sizes, axes = np.linalg.eigh(
-        matrix if basis is not inverse else matrix / spread / spread[:, None]
-    )
-    root = (axes * np.sqrt(sizes.clip(0))).T @ (
-        inverse if basis is not inverse else np.diag(spread)
-    )
-    return Measurement.of(0, Scores.exact(root, _RESOLUTION).inverse(), model.parameters, entries)
+    sizes, axes = np.linalg.eigh(matrix)
+    scores = Scores.exact((axes * np.sqrt(sizes.clip(0))).T @ inverse, _RESOLUTION)
+    return Measurement.of(0, scores.inverse(), model.parameters, entries)
 
 
 def row_informations(model: ExactModel, basis: Floats) -> Floats:

@@ -107,7 +107,7 @@ class Integrand:
         return jax.vmap(self.log_density, (None, 0))(self.point if point is None else point, nodes)
 
     def _scores(self, nodes: Array, basis: Array) -> tuple[Array, Array]:
-        """The log-densities, and a row of scores for each axis. Where there is no mass, -inf and 0."""
+        """The log-densities, and a row of scores for each axis. Without mass, -inf and 0."""
 
         def along(axis: Array) -> Any:
             return jax.jvp(lambda point: self._logs(nodes, point), (self.point,), (axis,))
@@ -151,13 +151,15 @@ class Integrand:
             new = measured(jax.tree.map(lambda *both: jnp.stack(both), *halves))
             places = jnp.stack([worst, found.used])
             written = jax.tree.map(lambda old, two: old.at[places].set(two), found[:3], new)
-            return _Partition(*written, found.used + 1)
+            return _Partition._make([*written, found.used + 1])
 
         def padded(array: Array) -> Array:
             return jnp.pad(array, [(0, room)] + [(0, 0)] * (array.ndim - 1))
 
         first = jax.tree.map(padded, measured(layout.panels))
-        return jax.lax.while_loop(goes_on, split, _Partition(*first, len(layout.panels.ray)))
+        return jax.lax.while_loop(
+            goes_on, split, _Partition._make([*first, len(layout.panels.ray)])
+        )
 
     def _of_rule(self, rule: Rule, sizes: Array, inside: Array) -> Moments:
         """Without sizes and errors."""
@@ -204,7 +206,8 @@ class Integrand:
             (mean, spreads), (centre, scatter) = extrapolated(scores), extrapolated(own)
             products = jnp.outer(mean, mean) + jnp.outer(spreads[:, 0], spreads[:, 0])
             sizes = jnp.append(1.0, centre**2 + scatter[:, 0] ** 2)
-            bends = jnp.append(0.0, abs(centre * jnp.diff(scatter)[:, 0]))
+            # A score that grows as a power of the distance carries far more than its bend shows.
+            bends = jnp.append(0.0, 20 * abs(centre * jnp.diff(scatter)[:, 0]))
             errors = sizes * abs(rates[1] - rate) / rate + bends
             parts = mean, products, *jax.lax.stop_gradient((sizes, errors)), 0 * self.point
             return Moments(*(jnp.where(mass > 0, mass * part, 0.0) for part in parts))

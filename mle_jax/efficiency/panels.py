@@ -1,7 +1,7 @@
 """Cutting a support into panels, each with a rule of 16 nodes that estimates its own error.
 
-The ends and the peaks are anchors. From each, a ray runs halfway to the next or to infinity, so that
-a kink or an infinite density lies at the start of a ray, and a heavy tail at its end.
+The ends and the peaks are anchors. From each, a ray runs halfway to the next or to infinity, so
+that a kink or an infinite density lies at the start of a ray, and a heavy tail at its end.
 """
 
 from functools import cache

@@ -111,7 +111,7 @@ def study(
         keywords = {"cov_type": cov_type, "labels": labels, "devices": devices, "progress": False}
         trial = _Trial(
             partial(fit_many, per_example(log_density), **keywords), init, others, level, nulls
-        )  # type: ignore[arg-type]
+        )
         with Progress(progress, "replicates", replicates * len(sizes)) as bar:
             for n in sizes:
                 rng = np.random.default_rng([seed, n])

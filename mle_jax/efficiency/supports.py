@@ -24,7 +24,7 @@ class Support(NamedTuple):
                 "support must be two numbers (low, high), such as (0, np.inf), or for counts "
                 f"mle.efficiency.integers(low, high); got {given!r:.60}."
             )
-        return Support(*map(float, given))
+        return Support(float(given[0]), float(given[1]))
 
     def __str__(self) -> str:
         return f"{'integers' * self.is_discrete}({self.low:g}, {self.high:g})"
@@ -33,13 +33,7 @@ class Support(NamedTuple):
 def integers(low: float = 0, high: float = math.inf) -> Support:
     """The whole numbers from `low` to `high`, both included, as a `support`."""
     ends = low, high
-    if (
-        not all(
-            isinstance(end, Real) and (math.isinf(end) or end == int(end))
-            for end in ends
-            if end == end
-        )
-        or not low < high
-    ):
+    are_whole = all(isinstance(end, Real) and (math.isinf(end) or end % 1 == 0) for end in ends)
+    if not (are_whole and low < high):
         raise InputError(f"integers(low, high) needs whole or infinite ends, in order; got {ends}.")
     return Support(float(low), float(high), True)

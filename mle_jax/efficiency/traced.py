@@ -60,20 +60,19 @@ def information(
         )
         for f in density.fields
     ]
-    hints = jnp.resize(trees.ravel(parameters.tree(point), jnp).astype(dtype), MOST_HINTS)
-    flags = {"has_switches": has_switches(density), "is_differentiated": True}
+    hints = jnp.resize(trees.ravel(parameters.tree(point), jnp).astype(dtype), (MOST_HINTS,))
 
     def moments(point: Array, columns: Any) -> Moments:
         def of_row(row: Any) -> Moments:
             at = (
-                density.program,
+                density,
                 slot,
                 density.constants,
                 row,
                 point,
                 jnp.eye(len(point), dtype=dtype),
             )
-            return row_integrand(*at, **flags).moments(support, hints, _EFFORT)
+            return row_integrand(*at, is_differentiated=True).moments(support, hints, _EFFORT)
 
         return jax.lax.map(
             jax.checkpoint(of_row), columns, batch_size=min(_ROWS_AT_ONCE, len(table))
@@ -81,7 +80,7 @@ def information(
 
     found, tolerance = jax.jit(moments)(point, columns), 30 * float(jnp.finfo(dtype).eps) ** 0.42
     matrix = found.information.mean(axis=0) * jnp.where(_holds(found, tolerance), 1.0, jnp.nan)
-    if not flags["has_switches"]:
+    if not has_switches(density):
         return matrix
     # The mean score stays 0, unless a kink moves. The derivative would miss what that adds.
     sizes, point, columns = jax.lax.stop_gradient((found.sizes.mean(axis=0)[1:], point, columns))

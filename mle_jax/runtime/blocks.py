@@ -94,7 +94,7 @@ def padded(
     else:
         real = np.ones(len(rows), bool) if rows.is_unweighted else rows.weights
         weights = place(np.append(real, False), size, dtype)
-    columns = (c if isinstance(c, DeviceColumn) else np.asarray(c) for c in rows.columns)
+    columns: Any = (c if isinstance(c, DeviceColumn) else np.asarray(c) for c in rows.columns)
     pairs = zip(columns, density.fields, strict=True)
     return Block(tuple(place(column, size, field.dtype) for column, field in pairs), weights)
 

@@ -1,5 +1,7 @@
 import pickle
+import tracemalloc
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -161,3 +163,45 @@ def test_errors_from_scores_need_no_call_for_each_fit(cov_type, monkeypatch):
     meat, bread = scores.T @ scores, peer.cov_params()
     cov = np.linalg.inv(meat) if cov_type == "opg" else bread @ meat @ bread
     np.testing.assert_allclose(fits.errors[2], np.sqrt(np.diag(cov)), rtol=1e-4)
+
+
+def _line(p, row):
+    return -((row["y"] - p["level"] - p["slope"] * row["x"]) ** 2) / 2
+
+
+def test_shared_covariates_join_each_data_set():
+    x, init = np.linspace(0, 1, 30), {"level": 0.0, "slope": 0.0}
+    y = np.random.default_rng(0).normal(x, size=(500, 30))
+    y[7, 3] = np.nan
+    fits = mle.fit_many(_line, {"y": y[8:]}, init, shared={"x": x, "unused": ["a"] * 30})
+    np.testing.assert_allclose(fits.estimates, np.polyfit(x, y[8:].T, 1)[::-1].T, atol=1e-8)
+    np.testing.assert_allclose(fits[5].confint(method="profile"), fits[5].confint(), rtol=1e-4)
+    gap = mle.fit_many(_line, {"y": y}, init, shared={"x": x}, missing="drop")[7]
+    np.testing.assert_allclose(gap.values, np.polyfit(np.delete(x, 3), np.delete(y[7], 3), 1)[::-1])
+    with pytest.raises(mle.InputError, match="each of the 30 examples"):
+        mle.fit_many(_line, {"y": y}, init, shared={"x": x[1:]})
+
+
+def test_shared_covariates_are_not_copied_for_each_data_set():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(50, 400)), rng.normal(size=(4000, 50))
+    tracemalloc.start()
+    mle.fit_many(
+        lambda p, row: -((row["y"] - p * row["x"].sum()) ** 2), {"y": y}, 0.0, shared={"x": x}
+    )
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(y) * x.nbytes / 1.5
+
+
+def test_each_fit_may_have_a_start_from_an_array():
+    def periodic(p, y):
+        return 20 * jnp.cos(y - p["phase"])
+
+    y, turns = np.random.default_rng(0).normal(0, 0.1, (6, 10)), 2 * np.pi * np.arange(6)
+    fits = mle.fit_many(periodic, y, {"phase": 0.0}, starts={"phase": np.r_[turns[:-1], np.nan]})
+    np.testing.assert_allclose(
+        fits.params["phase"], np.r_[turns[:-1], 0] + y.mean(axis=1), atol=0.01
+    )
+    with pytest.raises(mle.InputError, match="leading axis of 6"):
+        mle.fit_many(periodic, y, {"phase": 0.0}, starts={"phase": 1.0})
