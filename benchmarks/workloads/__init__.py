@@ -5,6 +5,7 @@ from dataclasses import replace
 from benchmarks.workload import Size, Workload
 from benchmarks.workloads import (
     bootstrap,
+    bounds,
     censored_weibull,
     conditional_logit,
     efficiency,
@@ -40,6 +41,8 @@ WORKLOADS = {
     "profiles": profiles.WORKLOAD,
     "bootstrap": bootstrap.WORKLOAD,
     "efficiency": efficiency.WORKLOAD,
+    "bound": bounds.ONE,
+    "bound_of_design": bounds.DESIGN,
     "conditional_logit_small": _smaller(conditional_logit.WORKLOAD, 1_000),
     "conditional_logit": conditional_logit.WORKLOAD,
     "garch_small": _smaller(garch.WORKLOAD, 2_000),

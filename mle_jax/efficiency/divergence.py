@@ -59,7 +59,9 @@ def kl_divergence(
         p = SimulationModel.of(log_density, sample, Parameters(params), covariates, devices)
         q = p.rival(other_log_density or log_density, other_params)
         for model in (p, q):
-            check_is_logarithm(model.draw(np.random.default_rng(0), np.resize(model.design, 100)).term)
+            check_is_logarithm(
+                model.draw(np.random.default_rng(0), np.resize(model.design, 100)).term
+            )
         while True:
             for positions in p.sweep(rng):
                 data = p.simulator.draw(rng, positions)

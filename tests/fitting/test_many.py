@@ -182,7 +182,8 @@ def test_shared_covariates_join_each_data_set():
         mle.fit_many(_line, {"y": y}, init, shared={"x": x[1:]})
 
 
-def test_shared_covariates_are_not_copied_for_each_data_set():
+def test_shared_covariates_are_not_copied_for_each_data_set(monkeypatch):
+    monkeypatch.setattr("mle_jax.inference.batches._BLOCKS_A_CHUNK", 1)
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(50, 400)), rng.normal(size=(4000, 50))
     tracemalloc.start()
@@ -191,7 +192,7 @@ def test_shared_covariates_are_not_copied_for_each_data_set():
     )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < len(y) * x.nbytes / 1.5
+    assert peak < len(y) * x.nbytes / 5
 
 
 def test_each_fit_may_have_a_start_from_an_array():
