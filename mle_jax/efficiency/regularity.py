@@ -112,29 +112,22 @@ class Pilot:
         variance of the score equals the curvature.
         """
         spread = np.sqrt(np.mean(self._scores**2, axis=0))
-        # Where a few draws carry the variance, the test's own error is unknown.
-        is_even = np.mean((self._scores / spread) ** 4, axis=0) < _MOST_KURTOSIS
-        axes = np.flatnonzero(is_even)[:: max(1, -(-is_even.sum() // _MOST_COMPARED))]
-        gaps = [np.zeros((len(axes), 0))]
-        for _ in range(
-            min(_MOST_BATCHES, _DRAWS_FOR_VARIANCES // len(self.positions)) * bool(len(axes))
-        ):
+        # Where rare draws carry the variance, the test's own error is unknown.
+        standard = self._scores / spread
+        is_even = (np.mean(standard**4, axis=0) < _MOST_KURTOSIS) & (standard.var(axis=0) > 0.9)
+        found, gaps = np.zeros(len(spread), bool), []
+        if not len(axes := np.flatnonzero(is_even)[:: max(1, -(-is_even.sum() // _MOST_COMPARED))]):
+            return found
+        points = [[self._moved(k, side * _SHORT / spread[k]) for side in (-1, 1)] for k in axes]
+        is_linear = np.ones(len(axes), bool)
+        for _ in range(min(_MOST_BATCHES, _DRAWS_FOR_VARIANCES // len(self.positions))):
             logs = (drawn := self.model.draw(rng, self.positions)).log_densities(self.model.point)
-            ratios = [
-                [
-                    drawn.log_densities(self._moved(k, step / spread[k]))
-                    for step in (-_SHORT, _SHORT)
-                ]
-                for k in axes
-            ]
-            gaps.append(np.expm1(ratios - logs).sum(axis=1) / _SHORT**2)
-        joined, found = np.hstack(gaps), np.zeros(len(spread), bool)
-        limits = (
-            np.maximum(_ERRORS * joined.std(axis=1) / joined.shape[1] ** 0.5, _LEAST_GAP)
-            if len(axes)
-            else 0
-        )
-        found[axes] = abs(joined.sum(axis=1)) / max(joined.shape[1], 1) > limits
+            changes = [list(map(drawn.log_densities, both)) for both in points] - logs
+            is_linear &= (changes**2).mean(axis=2).max(axis=1) < 2 * _SHORT**2
+            gaps.append(np.expm1(changes).sum(axis=1) / _SHORT**2)
+        joined = np.hstack(gaps)
+        limits = np.maximum(_ERRORS * joined.std(axis=1) / joined.shape[1] ** 0.5, _LEAST_GAP)
+        found[axes] = is_linear & (abs(joined.mean(axis=1)) > limits)
         return found
 
     def _compare(self, axis: int, step: float, rng: np.random.Generator) -> _Side:

@@ -144,11 +144,11 @@ def test_fits_without_a_maximum_fail():
     assert result.to_frame().mse.isna().all()
 
 
-def test_each_size_has_the_bound_of_its_own_rows():
+def test_whole_repeats_of_a_design_have_just_its_bound():
     design = np.vander(np.linspace(0, 3, 16), 3)
-    result = study(*models.REGRESSION, np.ones(3), [12, 16], 400, covariates={"x": design}, **QUICK)
+    result = study(*models.REGRESSION, np.ones(3), [16, 32], 400, covariates={"x": design}, **QUICK)
     for n, part in result.to_frame().groupby("n"):
-        exact = np.diag(np.linalg.inv(design[:n].T @ design[:n]))
+        exact = np.diag(np.linalg.inv(design.T @ design)) * 16 / n
         np.testing.assert_allclose(part.bound, exact, rtol=CLOSE)
         assert (abs(part.mse - exact) < 4 * part.mse_se).all()
 
@@ -182,7 +182,8 @@ def test_uniform_mle_is_the_maximum_and_has_no_bound():
 def test_uniform_maximum_converges_as_one_over_n_squared():
     """Only the sampler and the estimator matter here, so the density is one that fits quickly."""
     estimators = {"max": np.max, "moments": lambda x: 2 * x.mean()}
-    result = study(models.EXPONENTIAL[0], models.UNIFORM[1], 1.0, [10, 500], 600, estimators)
+    with pytest.warns(mle.FitWarning, match="sampler does not match"):
+        result = study(models.EXPONENTIAL[0], models.UNIFORM[1], 1.0, [10, 500], 600, estimators)
     rows = result.to_frame().query("estimator != 'mle'")
     exact = [2 / (11 * 12), 2 / (501 * 502), 1 / (3 * 10), 1 / (3 * 500)]
     assert (abs(rows.mse - exact) < 4 * rows.mse_se).all()
