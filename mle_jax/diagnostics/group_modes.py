@@ -1,4 +1,4 @@
-"""Naming the levels whose random effects have no mode, or more than one."""
+"""Naming the levels whose random effects have no mode, more than one, or a jump beside it."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from mle_jax.likelihood import FormulaDensity, MixedTerm, Modes, find_modes
 from mle_jax.results import Bools, Floats, InputError, Problem
 from mle_jax.solvers import Solution
 
-# In the prior's standard deviations: how far out the searches for other modes start.
+# In standard deviations: how far out the searches for jumps and other modes start.
 _REACH = 2.0
 _OTHER_STARTS = 3
 # In conditional standard deviations: modes that are closer than this are one.
@@ -15,15 +15,45 @@ _SAME = 0.01
 _NEGLIGIBLE = 5.0
 # A squared gradient that shows a level to be away from its mode.
 _UNSETTLED = 1e-10
+# As a share of the loss and its gradient: a change that is a jump after so many bisections.
+_JUMP, _BISECTIONS = 1e-4, 16
 _CAUSES = (
     "The function must be smooth in the effects, and have one peak in them for each level. Look "
-    "for abs, a square or a periodic function of an effect, and for outliers under heavy tails."
+    "for abs, where, a square or a periodic function of an effect, and for outliers under heavy "
+    "tails."
 )
 
 
 def check_start(term: MixedTerm, start: Floats) -> None:
     if not (modes := term.marginal.modes(start)).are_found:
         raise InputError(f"At the start, {_failure(term, modes)} {_CAUSES} Or try another start.")
+    if not (isinstance(term.mixed.function, FormulaDensity) or term.marginal.is_gaussian):
+        is_jump = _has_jump(term, start, modes)
+        if levels := term.name_levels([np.bincount(own, is_jump) > 0 for own in term.cells.codes]):
+            raise InputError(f"The function jumps as the effects of {levels} change. {_CAUSES}")
+
+
+def _has_jump(term: MixedTerm, point: Floats, modes: Modes) -> Bools:
+    """For each cell, by bisection toward the change that its derivatives explain least."""
+    centre = term.cells.gathered(modes.effects)
+    sds = np.sqrt(np.diagonal(modes.precision.covariances)).T
+    direction = _REACH * sds * np.random.default_rng(0).choice([-1, 1], sds.shape)
+
+    def at(place: Floats) -> Floats:
+        found = term.marginal.rows.expansion(point, centre + place * direction)
+        return np.array([place, found.losses, (found.gradients * direction).sum(axis=0)])
+
+    def unexplained(low: Floats, high: Floats) -> Floats:
+        length, change, _ = high - low
+        return np.nan_to_num(abs(change - length * (low[2] + high[2]) / 2), posinf=0)
+
+    low, high = (at(np.full(len(term.cells), end)) for end in (-1.0, 1.0))
+    with np.errstate(invalid="ignore"):
+        for _ in range(_BISECTIONS):
+            middle = at((low[0] + high[0]) / 2)
+            is_below = unexplained(low, middle) > unexplained(middle, high)
+            low, high = np.where(is_below, low, middle), np.where(is_below, middle, high)
+        return unexplained(low, high) > _JUMP * (1 + abs(low[1:]).sum(axis=0))
 
 
 def problems_of_modes(term: MixedTerm, solution: Solution) -> tuple[Problem, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 from mle_jax.diagnostics.diagnose import diagnose
 from mle_jax.diagnostics.group_modes import check_start, problems_of_modes
 from mle_jax.diagnostics.singular import if_on_edge, with_singular_edges
+from mle_jax.diagnostics.variance_scan import toward_other_maxima
 from mle_jax.likelihood import DerivativeMode, Likelihood, mixed_term, with_mixed_term
 from mle_jax.linalg import norm
 from mle_jax.results import Floats, Integration, Problem, listing
@@ -82,7 +83,12 @@ def marginal_solution(
         # The diagnosis reads curvatures that only central differences resolve.
         central = likelihood.with_mode(DerivativeMode("reverse"))
         solution = diagnose(maximize(central, start, WarmStart(guess.point), monitor), monitor)
-    return with_singular_edges(likelihood, solution)
+    solution = with_singular_edges(likelihood, solution)
+    for point in toward_other_maxima(likelihood, solution) if solution.converged else ():
+        other = by_gradients(likelihood, WarmStart(point), monitor)
+        if likelihood.at(other.point) < solution.value - _IN_NATS:
+            return marginal_solution(likelihood, start, other, monitor)
+    return solution
 
 
 def _refined(likelihood: Likelihood, guess: WarmStart) -> Likelihood:

@@ -46,10 +46,8 @@ def with_singular_edges(likelihood: Likelihood, solution: Solution) -> Solution:
     if not held.any():
         return solution
     beside = _BESIDE_ZERO * np.minimum(errors, abs(parameters.start))
-    point, rank = np.where(held, beside, solution.point), solution.rank
-    others = np.linalg.qr(solution.basis[held, :rank].T, "complete")[0][:, held.sum() :]
-    basis = np.zeros_like(solution.basis)
-    basis[~held, : others.shape[1]] = solution.basis[~held, :rank] @ others
+    point, axes = np.where(held, beside, solution.point), solution.axes_holding(held)
+    basis = np.pad(axes, [(0, 0), (0, len(point) - axes.shape[1])])
     status = np.where(entries & (solution.status == 0), Status.EDGE, solution.status)
     return solution._replace(
         point=point, value=likelihood.at(point), basis=basis, status=status.astype(np.int8)

@@ -12,7 +12,7 @@ import numpy as np
 
 from mle_jax.data import Rows
 from mle_jax.likelihood.term import RowCounter
-from mle_jax.linalg import Cells
+from mle_jax.linalg import Cells, times
 from mle_jax.results import Floats, InputError, Ints, Path
 from mle_jax.runtime import (
     Block,
@@ -132,12 +132,18 @@ class ConditionalRows:
         return Expansion.of(self._by_cell(parts), self._width)
 
     def is_quadratic(self, point: Floats) -> bool:
-        """Whether the Hessian is the same at any effects, so that Laplace's method is exact."""
+        """Whether the loss is quadratic in the effects, so that Laplace's method is exact."""
         # Off the point, where a 0 could hide a curve.
         point = point + 1e-3 * (abs(point) + (point == 0)) * np.cos(np.arange(len(point)))
         effects = np.random.default_rng(0).normal(0, 3, (2, self._width, len(self.cells)))
-        first, second = (self.expansion(point, each).hessians for each in effects)
-        return bool(np.isfinite(first).all()) and np.allclose(first, second, rtol=1e-12, atol=0)
+        first, second = (self.expansion(point, each) for each in effects)
+        if not np.allclose(first.hessians, second.hessians, rtol=1e-12, atol=0):
+            return False
+        # A kink or a step leaves the Hessian as it is, and shows in the values.
+        move = effects[1] - effects[0]
+        changes = (first.gradients + times(first.hessians, move) / 2) * move
+        sizes = abs(first.losses) + abs(second.losses) + abs(changes).sum(axis=0)
+        return bool((abs(second.losses - first.losses - changes.sum(axis=0)) < 1e-9 * sizes).all())
 
     def row_hessians(self, point: Floats) -> Floats:
         """For each row, in its predictors and then its effects, where the effects are 0."""

@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 from mle_jax.likelihood import mixed_term
+from mle_jax.linalg import norm
 from mle_jax.models.family import Family, Tree, constrains
 from mle_jax.models.fitted import ModelFit
 from mle_jax.models.formulas import Formula
 from mle_jax.models.random_terms import RandomTerms
 from mle_jax.parameters import CovarianceParameters, positive
-from mle_jax.results import InputError
+from mle_jax.results import InputError, Ints
 
 # Where the predictor is a logarithm or log-odds: the start of all effects together.
 _TYPICAL_SD = 0.7
+# Of a column's length: a residual that is only rounding.
+_REPRODUCED = 1e-9
 
 
 def check_options(
@@ -40,6 +43,22 @@ def check_options(
         )
 
 
+def check_restricted(terms: RandomTerms, data: Tree, codes: Sequence[Ints]) -> None:
+    """REML is flat in the variance of effects that the fixed terms can reproduce."""
+    for factor, own in zip(terms.factors, codes, strict=True):
+        if len(factor.labels) > data["x"].shape[1]:
+            continue
+        fixed, draws = np.asarray(data["x"]), np.random.default_rng(0).normal(size=own.max() + 1)
+        columns = terms.design(factor.effects, data)[:, 0] * draws[own, None]
+        left = columns - fixed @ np.linalg.lstsq(fixed, columns)[0]
+        if (is_fixed := norm(left.T) < _REPRODUCED * norm(columns.T)).any():
+            raise InputError(
+                f"The fixed terms already give each level of {factor.name} its own "
+                f"{factor.effects[is_fixed.argmax()].name}, so no variance is left to fit. Make "
+                "the factor fixed or random, not both."
+            )
+
+
 def start(terms: RandomTerms, fixed: Tree, data: Tree) -> Tree:
     """From that of the model without random terms. Those take half of any residual variance."""
     size = _TYPICAL_SD
@@ -58,7 +77,7 @@ def in_predictor_units(fit: ModelFit, terms: RandomTerms) -> ModelFit:
     term, parameters = mixed_term(handle.likelihood), handle.likelihood.parameters
     assert isinstance(parameters, CovarianceParameters)
     precision = term.marginal.modes(handle.solution.point).precision
-    roots, found = iter(parameters.factors(handle.solution.point)), []
+    roots, found = iter(parameters.roots(handle.solution.point)), []
     for factor, effects in zip(terms.factors, fit.random, strict=False):
         root = block_diag(*(next(roots) for _ in factor.blocks))
         own = precision.level_covariances([each.name for each in term.groupings].index(factor.name))

@@ -1,6 +1,6 @@
 """The random terms of a formula: their columns and levels, and the density that they give."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -12,11 +12,12 @@ from mle_jax.likelihood import FormulaDensity, Grouping, Mixed, mixed
 from mle_jax.models.family import Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.rows import FormulaRows
-from mle_jax.parameters import CovarianceParameters, triangles
+from mle_jax.models.variables import tidy
+from mle_jax.parameters import triangles
 from mle_jax.results import Array, Floats, InputError, Ints, listing
 
-# Of a column's length: with less left beside the others, it is their linear combination.
-_COLLINEAR = 1e-10
+# Of a column's length: with less left beside the others, a correlation rounds to ±1.
+_COLLINEAR = 1e-7
 
 
 class Effect(NamedTuple):
@@ -133,8 +134,19 @@ class RandomTerms:
         start = {"sd": np.concatenate(sds), "cor": np.concatenate(cors)}
         return {key: start[key] for key in self.labels()}
 
-    def parameters(self, init: Tree, labels: Mapping[str, Any]) -> CovarianceParameters:
-        return CovarianceParameters(init, labels, [len(block) for block in self.blocks])
+    def orthogonal(self, data: Tree) -> tuple[Tree, list[Floats]]:
+        """The data with each block's slopes orthogonal, and the blocks' Gram-Schmidt matrices."""
+        if "slopes" not in data:
+            return data, [np.eye(len(block)) for block in self.blocks]
+        slopes, bases = data["slopes"].copy(), []
+        for block in self.blocks:
+            design = self.design(block, data)
+            triangle = np.linalg.qr(design.reshape(-1, len(block))).R
+            bases.append(np.linalg.inv(triangle / triangle.diagonal()[:, None]))
+            for (_, column, predictor), weights in zip(block, bases[-1].T, strict=True):
+                if column is not None:
+                    slopes[:, column] = design[:, predictor] @ weights
+        return data | {"slopes": slopes}, bases
 
     def design(self, effects: Sequence[Effect], data: Tree) -> Floats:
         """What each effect is multiplied by, in each row and predictor."""
@@ -202,8 +214,8 @@ class _Shifted:
 def _index(by: tuple[str, ...], rows: FormulaRows) -> Any:
     import pandas as pd
 
-    columns = [rows.columns[name] for name in by]
-    return pd.MultiIndex.from_arrays(columns) if by[1:] else pd.Index(columns[0])
+    columns = [tidy(pd.Index(rows.columns[name])) for name in by]
+    return pd.MultiIndex.from_arrays(columns) if by[1:] else columns[0]
 
 
 def _factorized(index: Any) -> tuple[Ints, Any]:
@@ -222,7 +234,8 @@ def _check_independent(factor: RandomFactor, design: Floats) -> None:
         raise InputError(
             f"Among the random effects of {factor.name}, {name} "
             "repeats or is a combination of the others. Every term has an intercept unless it "
-            f"begins with 0 +, as in (1 | {factor.name}) + (0 + x | {factor.name})."
+            f"begins with 0 +, as in (1 | {factor.name}) + (0 + x | {factor.name}). "
+            "Centre a column that hardly varies beside its mean."
         )
 
 

@@ -17,6 +17,7 @@ from mle_jax.models.level_starts import with_levels
 from mle_jax.models.model import FormulaModel, expanded
 from mle_jax.models.random_terms import RandomTerms
 from mle_jax.models.rows import FormulaRows
+from mle_jax.parameters import CovarianceParameters
 from mle_jax.results import InputError, listing, warn
 
 
@@ -69,12 +70,15 @@ def regress(
         terms, slopes, codes = RandomTerms.learn(parsed, rows, outcomes)
         model, data, labels = replace(model, random=terms), data | slopes, labels | terms.labels()
         start = random_fits.start(terms, start, data)
+        if reml:
+            random_fits.check_restricted(terms, data, codes)
     init = _overridden(start, init)
     options["labels"] = labels | dict(options.get("labels") or {})
     density = model.family.log_density
     if parsed.random:
         density = terms.density(family, rows, codes, nodes, reml)
-        init = terms.parameters(init, options.pop("labels"))
+        data, bases = terms.orthogonal(data)
+        init = CovarianceParameters(init, options.pop("labels"), bases)
     elif not model.family.set_keys:
         density = FormulaDensity(density, family.is_unimodal, absorbed)
     elif absorbed:

@@ -2,6 +2,7 @@
 
 The factors have no constraint, and the likelihood is even in each of their columns. So a variance
 of 0 or a correlation of ±1 is a regular maximum, which Newton's method reaches as fast as any.
+They are those of effects on orthogonal columns, so that the origin of a slope does not matter.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -56,13 +57,16 @@ class CovarianceParameters(Parameters):
     """With the leaves "sd" and, if any block has several effects, "cor".
 
     A density also finds the coordinates of those two, joined, under "cholesky".
+
+    Attributes:
+        bases: For each block, the matrix from effects on its orthogonal columns to those reported.
     """
 
     def __init__(
-        self, init: Mapping[str, Any], labels: Mapping[str, Any], sizes: Sequence[int]
+        self, init: Mapping[str, Any], labels: Mapping[str, Any], bases: Sequence[Floats]
     ) -> None:
         limits = {"sd": _Limits(0, np.inf), "cor": _Limits(-1, 1)}
-        self.blocks = list(triangles(sizes))
+        self.bases, self.blocks = bases, list(triangles(list(map(len, bases))))
         own = {key: Constrained(init[key], limits[key]) for key in limits if key in init}
         super().__init__({**init, **own}, labels)
 
@@ -83,13 +87,15 @@ class CovarianceParameters(Parameters):
 
     def free(self, values: Floats) -> Floats:
         values, entries = values.copy(), self.covariance_entries
-        for places in self.blocks:
+        for places, basis in zip(self.blocks, self.bases, strict=True):
             own, lower = values[..., entries[places]], np.tril_indices(len(places))
             try:
                 root = np.linalg.cholesky(np.where(np.eye(len(places)), 1.0, own))
             except np.linalg.LinAlgError:
                 raise InputError("The start of cor must give a positive definite matrix.") from None
-            root *= np.linalg.diagonal(own)[..., None]
+            root = np.linalg.solve(basis, root * np.linalg.diagonal(own)[..., None])
+            root = np.linalg.qr(root.mT).R.mT
+            root *= np.sign(np.linalg.diagonal(root))[..., None, :]
             values[..., entries[places[lower]]] = root[..., lower[0], lower[1]]
         return super().free(values)
 
@@ -102,18 +108,24 @@ class CovarianceParameters(Parameters):
     def covariance_coordinates(self) -> Ints:
         return np.array([self.coordinate_of(entry) for entry in self.covariance_entries])
 
-    def factors(self, free: Floats) -> list[Floats]:
-        """The Cholesky factor of each block."""
-        return [np.tril(free[self.covariance_coordinates][places]) for places in self.blocks]
+    def roots(self, free: Floats) -> list[Floats]:
+        """For each block, the matrix from standard normals to its effects."""
+        pairs = zip(self.bases, self.blocks, strict=True)
+        return [basis @ np.tril(free[self.covariance_coordinates][own]) for basis, own in pairs]
+
+    @property
+    def diagonals(self) -> Ints:
+        """The coordinates on the factors' diagonals."""
+        return self.covariance_coordinates[: sum(map(len, self.blocks))]
 
     def singular(self, is_zero: Bools) -> tuple[Bools, Bools]:
         """The coordinates that are on an edge and the entries that are, from those that are 0."""
         coordinates, entries = np.zeros(self.size, bool), np.zeros(len(self.names), bool)
-        for places in self.blocks:
+        for places, basis in zip(self.blocks, self.bases, strict=True):
             own, reported = self.covariance_coordinates[places], self.covariance_entries[places]
             zeros = is_zero[own] & np.tri(len(places), dtype=bool)
             coordinates[own[zeros & zeros.diagonal()]] = True
-            has_no_variance = zeros.sum(axis=1) == np.arange(1, len(places) + 1)
+            has_no_variance = ~((basis != 0) @ np.tril(~zeros)).any(axis=1)
             entries[reported[has_no_variance]] = True
             if (zeros.diagonal() & ~has_no_variance).any():
                 entries[reported[np.tril_indices(len(places), -1)]] = True
@@ -121,10 +133,14 @@ class CovarianceParameters(Parameters):
 
     def _natural(self, cholesky: list[Array]) -> list[Array]:
         found = list(cholesky)
-        for places in self.blocks:
-            rows = [[cholesky[k] for k in own[: i + 1]] for i, own in enumerate(places)]
+        for places, basis in zip(self.blocks, self.bases, strict=True):
+            span = range(len(places))
+            rows = [
+                [sum(own[i] * cholesky[places[i, j]] for i in span[j:]) for j in span]
+                for own in basis.tolist()
+            ]
             sds = [(sum(entry * entry for entry in row) + _TINY**2) ** 0.5 for row in rows]
             for i, j in zip(*np.tril_indices(len(places)), strict=True):
-                product = sum(a * b for a, b in zip(rows[i], rows[j], strict=False))
+                product = sum(a * b for a, b in zip(rows[i], rows[j], strict=True))
                 found[places[i, j]] = sds[i] if i == j else product / sds[i] / sds[j]
         return found

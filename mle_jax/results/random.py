@@ -34,7 +34,9 @@ class RandomEffects:
         import pandas as pd
 
         index, parts = pd.Index(list(self.levels)), ["mode", "sd"]
-        index.names = self.name.split(":", index.nlevels - 1)
+        if len(names := self.name.split(":", index.nlevels - 1)) < index.nlevels:
+            index = index.to_flat_index()
+        index.names = names if len(names) == index.nlevels else [self.name]
         columns = pd.MultiIndex.from_product([parts, self.columns]) if self.columns else parts
         return pd.DataFrame(np.hstack([self.modes, self.sds]), index, columns)
 

@@ -12,6 +12,7 @@ from mle_jax.solvers.marginal import by_gradients, from_subsample, if_near
 from mle_jax.solvers.monitor import Monitor, Progress
 from mle_jax.solvers.nonsmooth import hidden_switches, minimize_nonsmooth
 from mle_jax.solvers.polishing import is_worth_polishing, polished
+from mle_jax.solvers.quasi_newton import descend
 from mle_jax.solvers.regular import attempt, holding, if_regular
 from mle_jax.solvers.rule import LEVEL, NewtonState
 from mle_jax.solvers.scan import Scan, scan
@@ -45,6 +46,7 @@ __all__ = [
     "by_gradients",
     "collapse",
     "correct_mode",
+    "descend",
     "equilibrated",
     "feasible",
     "final_newton_step",

@@ -94,6 +94,12 @@ class Solution(NamedTuple):
         """How many coordinates are regular."""
         return int(self.basis.any(axis=0).sum())
 
+    def axes_holding(self, held: Array) -> Array:
+        """Axes like those of its basis that leave some coordinates as they are."""
+        basis = self.basis[:, : self.rank]
+        moving = basis[held & basis.any(axis=1)]
+        return ~held[:, None] * (basis @ np.linalg.qr(moving.T, "complete")[0][:, len(moving) :])
+
     def flipped(self, signs: Floats) -> "Solution":
         return self._replace(point=signs * self.point, basis=signs[..., None] * self.basis)
 

@@ -152,6 +152,18 @@ def test_a_level_at_a_saddle_is_named():
         mle.fit(mle.mixed(squared, {"g": ()}), frame, 1.0)
 
 
+@pytest.mark.parametrize(
+    "log_density",
+    [
+        lambda p, e, row: stats.norm.logpdf(row["y"], p + e["g"] + (e["g"] > 1)),
+        lambda p, e, row: stats.laplace.logpdf(row["y"], p + e["g"]),
+    ],
+)
+def test_a_jump_or_a_kink_is_not_taken_for_a_quadratic(log_density):
+    with pytest.raises(mle.InputError, match="must be smooth in the effects"):
+        mle.fit(mle.mixed(log_density, {"g": ()}), FRAME, 2.0)
+
+
 def test_a_level_with_two_modes_is_named():
     def heavy_tailed(p, effects, row):
         return -jnp.log1p(((row["y"] - p - 3 * effects["g"]) / 0.3) ** 2)

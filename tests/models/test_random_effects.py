@@ -279,3 +279,46 @@ def test_the_interval_of_a_balanced_variance_is_from_a_chi_squared():
     fit = models.linear("y ~ (1 | g)", {"y": y.ravel(), "g": np.arange(40) // 5})
     expected = np.sqrt(8 * y.mean(axis=1).var() / stats.chi2.ppf([0.975, 0.025], 7))
     assert_allclose(np.ravel(fit.confint("sd")), expected, rtol=0.01)
+
+
+@pytest.mark.parametrize("seed", [741, 937, 3092, 4944, 4003, 5091])
+def test_the_higher_of_two_maxima_in_a_variance_is_found(seed):
+    rng = np.random.default_rng(seed)
+    groups = rng.integers(3, 7)
+    g = np.repeat(np.arange(groups), rng.choice([1, 2, 3, 15], groups))
+    x = rng.normal(size=len(g)) + 2 * rng.normal(size=groups)[g]
+    z = x if seed % 2 else np.ones(len(g))
+    y = x + rng.choice([0, 0.5, 1.5]) * rng.normal(size=groups)[g] * z + rng.normal(size=len(g))
+
+    def profile(ratio):
+        shape = np.eye(len(g)) + ratio**2 * np.outer(z, z) * (g == g[:, None])
+        return sm.GLS(y, sm.add_constant(x), shape).fit().llf
+
+    logliks = np.array([profile(ratio) for ratio in [0, *np.geomspace(0.01, 30, 120)]])
+    assert (np.diff(np.sign(np.diff(logliks, prepend=-np.inf))) < 0).sum() == 2
+    with unwarned():
+        fit = models.linear("y ~ x + (0 + z | g)", {"g": g, "x": x, "y": y, "z": z})
+    assert_allclose(fit.loglik, logliks.max(), atol=5e-3)
+
+
+@pytest.mark.parametrize("seed", [4, 6])
+def test_a_singular_fit_does_not_depend_on_the_origin_of_a_slope(seed):
+    rng, g = np.random.default_rng(seed), np.arange(20).repeat(6)
+    x = rng.normal(size=120)
+    y = x + rng.normal(size=20)[g] + rng.normal(size=120)
+    with unwarned():
+        centred, moved = (models.linear(SLOPES, {"g": g, "x": x + by, "y": y}) for by in (0, 2000))
+    assert kinds(moved) == kinds(centred) == {"boundary": ("cor[Intercept, x | g]",)}
+    assert_allclose(moved.loglik, centred.loglik, atol=1e-7)
+    assert_allclose(moved.errors[[1, 3]], centred.errors[[1, 3]], rtol=1e-3)
+
+
+def test_reml_refuses_a_factor_that_is_both_fixed_and_random():
+    with pytest.raises(mle.InputError, match="each level of top its own Intercept"):
+        models.linear("y ~ x + C(top) + (1 | top)", FRAME, reml=True)
+
+
+@pytest.mark.parametrize("label", [int, lambda k: (k, "a")])
+def test_levels_keep_their_labels(label):
+    fit = models.linear("y ~ x + (1 | g)", FRAME.assign(g=FRAME.g.map(label)))
+    assert repr(fit.effects("g").index.tolist()) == repr(list(map(label, range(30))))
