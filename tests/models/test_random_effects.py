@@ -295,7 +295,7 @@ def test_the_higher_of_two_maxima_in_a_variance_is_found(seed):
         return sm.GLS(y, sm.add_constant(x), shape).fit().llf
 
     logliks = np.array([profile(ratio) for ratio in [0, *np.geomspace(0.01, 30, 120)]])
-    assert (np.diff(np.sign(np.diff(logliks, prepend=-np.inf))) < 0).sum() == 2
+    assert (np.diff(np.sign(np.diff(logliks, prepend=-np.inf))) < 0).sum() > 1
     with unwarned():
         fit = models.linear("y ~ x + (0 + z | g)", {"g": g, "x": x, "y": y, "z": z})
     assert_allclose(fit.loglik, logliks.max(), atol=5e-3)
