@@ -18,6 +18,7 @@ from mle_jax.data.rows import (
     name_rows,
     ones,
 )
+from mle_jax.data.sampling import Sampling, combinations
 from mle_jax.data.shuffled import Shuffled
 from mle_jax.data.sources import Source, stream
 from mle_jax.data.stack import Stack
@@ -36,6 +37,7 @@ __all__ = [
     "InputTable",
     "Roles",
     "Rows",
+    "Sampling",
     "Schema",
     "Shuffled",
     "Source",
@@ -47,6 +49,7 @@ __all__ = [
     "check_rounding",
     "check_same_order",
     "checked_rows",
+    "combinations",
     "describe_gaps",
     "grouped_by",
     "integer_type",

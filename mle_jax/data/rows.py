@@ -26,11 +26,26 @@ class Field(NamedTuple):
 
 
 class Roles(NamedTuple):
-    """The columns beside the data, each an array or a column's name."""
+    """The columns beside the data, each an array or a column's name.
+
+    Attributes:
+        second_clusters: The other labels of two-way clusters.
+    """
 
     freq_weights: Any = None
     sampling_weights: Any = None
     clusters: Any = None
+    second_clusters: Any = None
+    strata: Any = None
+
+    @property
+    def is_clustered(self) -> bool:
+        """In strata without clusters, each row is one."""
+        return self.clusters is not None or self.strata is not None
+
+    @property
+    def is_complex(self) -> bool:
+        return self.second_clusters is not None or self.strata is not None
 
     def given(self) -> dict[str, Any]:
         return {role: value for role, value in self._asdict().items() if value is not None}

@@ -94,10 +94,14 @@ class Units:
         roles = {"The weight": rows.weights, "freq_weights": rows.frequencies}
         for role, values in (roles | {"clusters": rows.clusters}).items():
             if values is not None and values.strides != (0,):
-                differs = values[order] != np.repeat(values[order[starts]], units.sizes)
-                if differs.any():
-                    raise _not_constant(role, noun, np.sort(rows.positions[order[differs]]))
+                units.check_constant(role, noun, values)
         return units
+
+    def check_constant(self, role: str, noun: str, values: np.ndarray) -> None:
+        """Of a value for each of its rows."""
+        differs = values[self.order] != np.repeat(values[self.order[self.starts]], self.sizes)
+        if differs.any():
+            raise _not_constant(role, noun, np.sort(self.rows.positions[self.order[differs]]))
 
     def _check_has_no_gap(self, dropped: Ints, member: Ints) -> None:
         first, last = np.full((2, member.max() + 1), -1)

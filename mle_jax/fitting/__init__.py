@@ -6,7 +6,7 @@ from mle_jax.fitting.derived import Derived
 from mle_jax.fitting.evaluating import weighted_source
 from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.many import fit_many
-from mle_jax.fitting.options import check_choice, check_count, drops_missing
+from mle_jax.fitting.options import check_choice, check_count, checked_roles, drops_missing
 from mle_jax.fitting.pure import PureFit, solve
 from mle_jax.fitting.result import Fit, Missing, load
 from mle_jax.fitting.single import fit, fit_joint, term
@@ -20,6 +20,7 @@ __all__ = [
     "PureFit",
     "check_choice",
     "check_count",
+    "checked_roles",
     "compare",
     "drops_missing",
     "fit",

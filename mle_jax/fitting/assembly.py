@@ -23,20 +23,21 @@ def assemble(
     elimination: Elimination | None = None,
 ) -> Fit:
     likelihood, parameters = likelihood.with_mode(solution.mode), likelihood.parameters
-    problems, factor, n_clusters = problems_of(likelihood, solution), None, None
-    variances = None
+    problems, factor, variances = problems_of(likelihood, solution), None, None
+    covariance = inference.Covariance(np.zeros((0, 0)))
     if solution.basis is not None:
         covariance = inference.covariance(model, likelihood, solution, cov_type)
-        problems, n_clusters = problems + covariance.problems, covariance.n_clusters
+        problems += covariance.problems
         factor = inference.natural_factor(parameters, solution, covariance.factor, problems)
     elif elimination and cov_type != "opg":
         covariance = inference.covariance(model, elimination.profiled, elimination.shared, cov_type)
         problems += covariance.problems
         factor, variances = _beside_levels(elimination, covariance.factor, cov_type, problems)
-        n_clusters = covariance.n_clusters
+        covariance = covariance._replace(few_groups=None)
     single_cluster = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
     handle = Handle(likelihood.reread(), solution, model, factor, single_cluster, seed)
-    handle = replace(handle, elimination=None if variances is None else elimination)
+    elimination = None if variances is None else elimination
+    handle = replace(handle, elimination=elimination, is_serial=cov_type == "hac")
     return Fit(
         template=parameters.template,
         names=parameters.names,
@@ -50,7 +51,10 @@ def assemble(
         problems=problems,
         history=np.zeros(0),
         cov_type=cov_type,
-        n_clusters=n_clusters,
+        n_clusters=covariance.n_clusters,
+        df_resid=covariance.df,
+        few_groups=covariance.few_groups,
+        notes=_notes(model) + covariance.notes,
         passes=likelihood.passes,
         has_sampling_weights=handle.is_weighted,
         constraints=parameters.joint_constraints,
@@ -83,13 +87,18 @@ def _beside_levels(
     return factor, errors**2
 
 
+def _notes(model: Model) -> tuple[str, ...]:
+    wrappers = (term.spec.wrapper for term in model.terms if term.data.counts.dropped)
+    if any(isinstance(each, Grouped) and not each.is_formula for each in wrappers):
+        return ("Every row of a group that misses a value counts as incomplete.",)
+    return ()
+
+
 def _totals(model: Model, likelihood: Likelihood, solution: Solution) -> dict[str, Any]:
     point, unit = solution.point, float(likelihood.unit)
     sizes = [_size(term, likelihood) for term in model.terms]
     n, dropped = map(sum, zip(*sizes, strict=True))
     totals: dict[str, Any] = {"loglik": float(-solution.value / unit), "n": n, "n_dropped": dropped}
-    if any(t.data.counts.dropped and isinstance(t.spec.wrapper, Grouped) for t in model.terms):
-        totals["notes"] = ("Every row of a group that misses a value counts as incomplete.",)
     if model.is_joint:
         totals["terms"] = tuple(
             TermTotal(str(term.name), n, -likelihood.named(term.name).at(point) / unit, dropped)

@@ -79,7 +79,7 @@ def fit_terms(
     patience: int | None = None,
 ) -> Fit:
     optimizer, batch_size, max_steps, polish, starts, seed = search
-    cov_type = options.covariance_for(cov_type, *(spec.roles for spec in specs.values()))
+    cov_type = options.covariance_for(cov_type, *specs.values())
     optimizer = _checked_optimizer(optimizer, batch_size, max_steps)
     options.check_count("starts", starts, 1)
     options.check_count("seed", seed, 0)

@@ -41,6 +41,8 @@ def fit_many(
     freq_weights: Any = None,
     sampling_weights: Any = None,
     clusters: Any = None,
+    strata: Any = None,
+    lags: int | None = None,
     cov_type: CovType | None = None,
     missing: Literal["raise", "drop"] = "raise",
     labels: Mapping[str, Any] | None = None,
@@ -75,10 +77,16 @@ def fit_many(
         freq_weights=freq_weights,
         sampling_weights=sampling_weights,
         clusters=clusters,
+        strata=strata,
+        lags=lags,
         missing=missing,
         weights=weights,
     )
-    cov_type = options.covariance_for(cov_type, spec.roles)
+    cov_type = options.covariance_for(cov_type, spec)
+    if spec.roles.is_complex or (cov_type == "hac" and spec.is_series):
+        raise InputError(
+            "fit_many has no strata, two-way clusters or HAC errors of a series. Loop over mle.fit."
+        )
     options.check_count("seed", seed, 0)
     placement = Placement.of(devices).with_float64()
     table, groups = split(data, spec.roles.given(), by, shared)

@@ -6,8 +6,10 @@ from typing import Any, get_args
 import numpy as np
 
 from mle_jax.data import Roles
-from mle_jax.likelihood import MixedTerm
+from mle_jax.likelihood import MixedTerm, TermSpec
 from mle_jax.results import CovType, InputError, listing
+
+_FEWEST_LABELS = 4
 
 
 def check_choice(keyword: str, value: Any, choices: Sequence[Any]) -> None:
@@ -31,24 +33,44 @@ def wants_float32(dtype: Any) -> bool:
     return name == "float32"
 
 
-def roles(freq_weights: Any, sampling_weights: Any, clusters: Any, weights: Any) -> Roles:
+def checked_roles(
+    freq_weights: Any, sampling_weights: Any, clusters: Any, strata: Any, weights: Any = None
+) -> Roles:
     if weights is not None:
         raise InputError(
             "Say which kind of weights these are. Pass freq_weights= if they count identical "
             "examples, or sampling_weights= for survey, importance or inverse-variance weights."
         )
-    return Roles(freq_weights, sampling_weights, clusters)
+    # A longer list of text is a label for each row.
+    are_ways = isinstance(clusters, list | tuple) and 0 < len(clusters) < _FEWEST_LABELS
+    if not (are_ways and all(isinstance(each, str) or np.ndim(each) for each in clusters)):
+        return Roles(freq_weights, sampling_weights, clusters, None, strata)
+    if len(clusters) > (2 if strata is None else 1):
+        raise InputError(
+            "clusters takes two ways at most, and one beside strata. Of nested stages, give the "
+            "largest units alone."
+        )
+    first, second = [*clusters, None][:2]
+    return Roles(freq_weights, sampling_weights, first, second, strata)
 
 
-def covariance_for(cov_type: CovType | None, *roles: Roles) -> CovType:
-    """The kind of covariance asked for, or the one that the roles imply."""
-    is_weighted = any(each.sampling_weights is not None for each in roles)
-    is_clustered = any(each.clusters is not None for each in roles)
-    if cov_type is None:
-        return "cluster" if is_clustered else "robust" if is_weighted else "observed"
+def covariance_for(cov_type: CovType | None, *specs: TermSpec) -> CovType:
+    """The kind of covariance asked for, or the one that the other keywords imply."""
+    is_weighted = any(each.roles.sampling_weights is not None for each in specs)
+    is_clustered = any(each.roles.is_clustered for each in specs)
+    has_lags = any(each.lags is not None for each in specs)
+    implied: CovType = "cluster" if is_clustered else "robust" if is_weighted else "observed"
+    cov_type = ("hac" if has_lags else implied) if cov_type is None else cov_type
     check_choice("cov_type", cov_type, get_args(CovType))
     if cov_type == "cluster" and not is_clustered:
         raise InputError('cov_type="cluster" needs clusters=, an array or the name of a column.')
+    if has_lags and cov_type != "hac":
+        raise InputError('lags applies to cov_type="hac".')
+    if cov_type == "hac" and (is_clustered or any(each.expected_count for each in specs)):
+        raise InputError(
+            "HAC errors are for rows in the order of time, without clusters, strata or an "
+            "expected_count. For a panel, cluster by unit, or by unit and time."
+        )
     if is_weighted and cov_type in ("observed", "opg"):
         raise InputError(
             f"cov_type={cov_type!r} is not valid with sampling_weights. Leave it out to get robust "

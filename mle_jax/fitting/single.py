@@ -31,6 +31,8 @@ def fit(
     freq_weights: Any = None,
     sampling_weights: Any = None,
     clusters: Any = None,
+    strata: Any = None,
+    lags: int | None = None,
     cov_type: CovType | None = None,
     missing: Literal["raise", "drop"] = "raise",
     labels: Mapping[str, Any] | None = None,
@@ -68,8 +70,11 @@ def fit(
         seed: The source of all randomness.
         freq_weights: How many identical examples each row stands for: an array or a column name.
         sampling_weights: Survey or importance weights. They imply robust errors.
-        clusters: A label for each row's cluster. They imply cluster errors.
-        cov_type: "observed" (the default), "opg", "robust" or "cluster".
+        clusters: A label for each row's cluster, or a list of two such columns for two-way
+            clusters. They imply cluster errors.
+        strata: A survey's strata. `clusters` then labels the units within each, by default rows.
+        lags: How far HAC errors reach, which it implies. The default is 1.3 times the root of n.
+        cov_type: "observed" (the default), "opg", "robust", "cluster" or "hac".
         missing: Whether to "raise" on, or "drop", rows with a missing value in a column in use.
         labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
         devices: "cpu", "gpu", "tpu" or a list of devices. The default is JAX's.
@@ -95,6 +100,8 @@ def fit(
             freq_weights=freq_weights,
             sampling_weights=sampling_weights,
             clusters=clusters,
+            strata=strata,
+            lags=lags,
             missing=missing,
             weights=weights,
         )
@@ -126,12 +133,16 @@ def term(
     freq_weights: Any = None,
     sampling_weights: Any = None,
     clusters: Any = None,
+    strata: Any = None,
+    lags: int | None = None,
     missing: Literal["raise", "drop"] = "raise",
     weights: None = None,
 ) -> TermSpec:
     """One data set and its log-density, for `fit_joint`. The arguments are as in `fit`."""
-    roles = options.roles(freq_weights, sampling_weights, clusters, weights)
-    return TermSpec(log_density, data, roles, options.drops_missing(missing), expected_count)
+    roles = options.checked_roles(freq_weights, sampling_weights, clusters, strata, weights)
+    if lags is not None:
+        options.check_count("lags", lags, 0)
+    return TermSpec(log_density, data, roles, options.drops_missing(missing), expected_count, lags)
 
 
 def fit_joint(

@@ -8,7 +8,12 @@ from mle_jax.inference.bootstrap import (
     check_inside_support,
     percentile_interval,
 )
-from mle_jax.inference.covariance import covariance, effective_parameters, natural_factor
+from mle_jax.inference.covariance import (
+    Covariance,
+    covariance,
+    effective_parameters,
+    natural_factor,
+)
 from mle_jax.inference.delta import delta_interval
 from mle_jax.inference.edges import find_edges
 from mle_jax.inference.few_groups import few_groups
@@ -21,11 +26,15 @@ from mle_jax.inference.profile import Profiler
 from mle_jax.inference.quantities import Quantities, each_at_its_own_point, factor_of, propagated
 from mle_jax.inference.replicates import expected_count
 from mle_jax.inference.same_rows import check_same_rows, have_same_values, signed
+from mle_jax.inference.sandwich import MANY_CLUSTERS
+from mle_jax.inference.scores import scores_of
 from mle_jax.inference.simulate import Simulator
 
 __all__ = [
+    "MANY_CLUSTERS",
     "MOST_QUANTITIES",
     "Bootstrap",
+    "Covariance",
     "Covariances",
     "FitChunk",
     "Handle",
@@ -56,6 +65,7 @@ __all__ = [
     "natural_factor",
     "percentile_interval",
     "propagated",
+    "scores_of",
     "signed",
     "sketches",
     "solve_chunks",

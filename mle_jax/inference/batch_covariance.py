@@ -6,7 +6,8 @@ import numpy as np
 
 from mle_jax.data import Stack
 from mle_jax.inference.batches import Solved, batch_units
-from mle_jax.inference.covariance import ENOUGH_CLUSTERS, SINGULAR
+from mle_jax.inference.covariance import SINGULAR
+from mle_jax.inference.sandwich import ENOUGH_CLUSTERS
 from mle_jax.likelihood import MODES
 from mle_jax.linalg import eigh, product
 from mle_jax.results import CovType, Floats, Ints
@@ -31,7 +32,7 @@ def covariances(solved: Solved, cov_type: CovType) -> Covariances:
     found, (stack, *others) = solved.solutions, solved.chunk.stacks
     count, rows = len(found.point), stack.rows
     clusters, is_plain = np.zeros(count, int), found.is_regular
-    if others or solved.summands[0].kind == "series":
+    if others or solved.summands[0].kind == "series" or cov_type == "hac":
         return Covariances(np.full_like(found.basis, np.nan), clusters)
     is_plain &= found.mode_number == MODES.index(solved.batch.mode)
     points = np.where(is_plain[:, None], found.point, solved.chunk.starts)

@@ -152,6 +152,11 @@ def refits(
             "The bootstrap cannot refit absorbed factors. Use cluster errors or a profile "
             "interval, or write the factors in the formula."
         )
+    if handle.is_serial or any(term.sampling for term in handle.model.terms):
+        raise InputError(
+            "The bootstrap does not keep strata, two-way clusters or an order in time. Use a Wald "
+            "or profile interval."
+        )
     likelihood, solution = handle.at_maximum("The bootstrap"), handle.solution
     if not handle.is_local:
         raise InputError(

@@ -1,32 +1,36 @@
-"""Covariances from the scores: outer product, robust and cluster."""
+"""Covariances from the scores: outer product, robust, cluster and HAC."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mle_jax.data import Counts
-from mle_jax.likelihood import Likelihood, Model
+from mle_jax.inference.sandwich import ENOUGH_CLUSTERS, Meat, in_clusters, in_time
+from mle_jax.likelihood import Likelihood, Model, Observations
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
-from mle_jax.results import CovType, Floats, Problem, listing
+from mle_jax.results import CovType, FewGroups, Floats, Problem, listing
 from mle_jax.solvers import Solution, Status, typical_weights
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-ENOUGH_CLUSTERS = 20
 # Resamples of fewer units are too alike: those of 5 cover a median at most 94 % of the time.
 FEWEST_UNITS = 10
 SINGULAR = 1e-8
 
 
 class Covariance(NamedTuple):
-    """A covariance in free coordinates, as `factor @ factor.T`, and the doubts about it."""
+    """A covariance in free coordinates, as `factor @ factor.T`, and the doubts about it.
+
+    Attributes:
+        df: The degrees of freedom of t, if intervals need it.
+        few_groups: With few clusters, what intervals are widened by.
+    """
 
     factor: Floats
     n_clusters: int | None = None
     problems: tuple[Problem, ...] = ()
+    df: int | None = None
+    few_groups: FewGroups | None = None
+    notes: tuple[str, ...] = ()
 
 
 def covariance(
@@ -36,24 +40,14 @@ def covariance(
     if cov_type == "observed" or not basis.size:
         return Covariance(basis)
     regular, point, square = basis.shape[1], solution.point, solution.basis
-    meat, cluster_sums, has_other_terms = np.zeros_like(square), [], False
-    for term in model.terms:
-        own = likelihood.named(term.name)
-        # The groups that share random effects are clusters of rows.
-        if (cov_type == "cluster" and term.is_clustered) or (term.spec.mixed and cov_type != "opg"):
-            cluster_sums.append(sums := _cluster_sums(own, solution))
-            meat += sums.T @ sums * len(sums) / max(len(sums) - 1, 1)
-            continue
-        has_other_terms = True
-        if len(model.terms) > 1 and own.n < FEWEST_UNITS and term.spec.expected_count is None:
-            # A constraint has too few scores to show their spread, so its model is trusted.
-            meat += own.counts.squares / own.counts.weight * own.hessian(point, square)
-        else:
-            # The scores are not centred, which allows for a Poisson number of rows.
-            meat += own.outer_products(point, square)[0]
+    meats = [
+        _meat(term, likelihood.named(term.name), solution, cov_type, len(model.terms) > 1)
+        for term in model.terms
+    ]
+    meat: Any = sum(each.matrix for each in meats)
     if cov_type == "opg":
-        meat += penalty_shares(likelihood, solution)
-    meat, clusters = meat[:regular, :regular], sum(map(len, cluster_sums)) or None
+        meat = meat + penalty_shares(likelihood, solution)
+    meat, counts = meat[:regular, :regular], [len(each.sums[0]) for each in meats if each.sums]
 
     # In the whitened basis the bread of the sandwich is the identity.
     sizes, axes = np.linalg.eigh(meat)
@@ -66,18 +60,61 @@ def covariance(
     is_null = sizes < least * weights
     roots = np.where(is_null, 0.0, abs(sizes) ** (-0.5 if cov_type == "opg" else 0.5))
     single_cluster = basis @ axes[:, is_null]
-    if clusters is not None and 1 < clusters <= regular and not has_other_terms:
-        sums = np.vstack(cluster_sums)[:, :regular]
-        # So few sums span few directions anyway. Only a coordinate without any is a sign.
-        inverse = np.linalg.pinv(basis / np.linalg.norm(basis, axis=1, keepdims=True).clip(1e-300))
-        share = np.linalg.norm(sums @ inverse, axis=0) / np.linalg.norm(inverse, axis=0)
-        single_cluster = basis * (share < np.sqrt(SINGULAR))[:, None]
+    if len(counts) == len(meats) and (len(meats[0].sums) > 1 or 1 < sum(counts) <= regular):
+        ways = zip(*(each.sums for each in meats), strict=False)
+        single_cluster = np.hstack([_undecided(np.vstack(w)[:, :regular], basis) for w in ways])
     # A row with no score does not show its weight, so take the weighted mean of all weights.
     single_cluster = single_cluster * np.sqrt(likelihood.counts.design_effect)
-    usual, fewest = basis @ axes * np.sqrt(weights), min(map(len, cluster_sums), default=None)
-    doubts = _doubts(likelihood, solution, single_cluster, usual, fewest)
+    usual, factor = basis @ axes * np.sqrt(weights), basis @ axes * roots
+    doubts = _doubts(likelihood, solution, single_cluster, usual, min(counts, default=None))
     few = (p for term in model.terms for p in _few_by_weight(likelihood.named(term.name).counts))
-    return Covariance(basis @ axes * roots, clusters, (*few, *doubts))
+    return Covariance(
+        factor,
+        sum(counts) or None,
+        (*few, *doubts),
+        min((max(each.df, 1) for each in meats if each.df is not None), default=None),
+        _few_clusters(likelihood.parameters, solution, factor, meats),
+        tuple(note for each in meats for note in each.notes),
+    )
+
+
+def _meat(
+    term: Observations, own: Likelihood, solution: Solution, cov_type: CovType, is_joint: bool
+) -> Meat:
+    # The groups that share random effects are clusters of rows.
+    is_mixed = term.spec.mixed and cov_type in ("robust", "cluster")
+    if is_mixed or (cov_type == "cluster" and term.is_clustered):
+        return in_clusters(term, own, solution)
+    if is_joint and own.n < FEWEST_UNITS and term.spec.expected_count is None:
+        # A constraint has too few scores to show their spread, so its model is trusted.
+        hessian = own.hessian(solution.point, solution.basis)
+        return Meat(own.counts.squares / own.counts.weight * hessian)
+    if cov_type == "hac":
+        return in_time(term, own, solution)
+    # The scores are not centred, which allows for a Poisson number of rows.
+    return Meat(own.outer_products(solution.point, solution.basis)[0])
+
+
+def _undecided(sums: Floats, basis: Floats) -> Floats:
+    """The directions in which these sums of clusters' scores are all 0."""
+    if len(sums) > basis.shape[1]:
+        sizes, axes = np.linalg.eigh(sums.T @ sums)
+        return basis @ axes[:, sizes < SINGULAR * max(sizes[-1], 1e-4)]
+    # So few sums span few directions anyway. Only a coordinate without any is a sign.
+    inverse = np.linalg.pinv(basis / np.linalg.norm(basis, axis=1, keepdims=True).clip(1e-300))
+    share = np.linalg.norm(sums @ inverse, axis=0) / np.linalg.norm(inverse, axis=0)
+    return basis * (share < np.sqrt(SINGULAR))[:, None]
+
+
+def _few_clusters(
+    parameters: Parameters, solution: Solution, factor: Floats, meats: list[Meat]
+) -> FewGroups | None:
+    if not (shares := [share for each in meats for share in each.shares]):
+        return None
+    natural, reported = (parameters.jacobian(solution.point, f) for f in (solution.basis, factor))
+    cov, added = reported @ reported.T, natural @ sum(0 * shares[0] + m.correction for m in meats)
+    parts = tuple(natural @ share @ natural.T for share in shares)
+    return FewGroups(cov, cov + added @ natural.T, parts, model=natural @ natural.T)
 
 
 def effective_parameters(likelihood: Likelihood, solution: Solution) -> float:
@@ -98,38 +135,6 @@ def mostly_along(
     """The entries that owe a fifth or more of their error to `some` of the directions."""
     part, whole = (norm(parameters.jacobian(solution.point, axes)) for axes in (some, every))
     return tuple(parameters.names[entry] for entry in np.flatnonzero(part > 0.2 * whole))
-
-
-def _cluster_sums(likelihood: Likelihood, solution: Solution) -> Floats:
-    """One row for each cluster: the sum of its weighted scores."""
-    import pandas as pd
-
-    def merged(parts: Any) -> "pd.DataFrame":
-        """Sums by label, combined often enough that memory follows the number of clusters."""
-        held = [pd.DataFrame(np.zeros((0, len(solution.point))))]
-        for part in parts:
-            held.append(part)
-            if sum(map(len, held[1:])) > len(held[0]) + 2**16:
-                held = [combined(held)]
-        return combined(held)
-
-    def combined(parts: list["pd.DataFrame"]) -> "pd.DataFrame":
-        return (
-            pd.concat([part for part in parts if len(part)] or parts)
-            .groupby(level=0, sort=False)
-            .sum()
-        )
-
-    def add_up(blocks: Iterator[tuple[Floats, np.ndarray]]) -> "pd.DataFrame":
-        return merged(pd.DataFrame(*block) for block in blocks)
-
-    at = likelihood.mode.gradient, solution.point, solution.basis
-    sums = merged(share for t in likelihood.data_terms for share in t.cluster_sums(*at, add_up))
-    if likelihood.processes.size > 1:
-        labels = np.array(sums.index.tolist())
-        gather = likelihood.processes.gather
-        sums = merged(map(pd.DataFrame, gather(sums.to_numpy()), gather(labels)))
-    return likelihood.unit * sums.to_numpy()
 
 
 def _doubts(
@@ -156,9 +161,9 @@ def _doubts(
         found.append(Problem("few_clusters", names, message))
     if clusters is not None and clusters < ENOUGH_CLUSTERS:
         message = (
-            f"With only {clusters} clusters, cluster errors tend to be too small and intervals too "
-            f"narrow. They need at least {ENOUGH_CLUSTERS}, and better 50. Model the clusters "
-            "directly, or cluster at a finer level if those units are independent."
+            f"With only {clusters} clusters, cluster errors are uncertain and often too small. "
+            "Intervals and p-values are widened for that, so use those and not twice the error. "
+            f"Errors need at least {ENOUGH_CLUSTERS} clusters, and better 50."
         )
         found.append(Problem("few_clusters", (), message))
     return tuple(found)

@@ -22,6 +22,7 @@ class Handle:
         single_cluster: The names of the entries that a single cluster or row decides.
         outcome: The field that the model describes, if that is known.
         elimination: If the fit is too large for a basis and has levels, what solves its Hessian.
+        is_serial: Whether its errors allow for dependence in time.
         inflation: What a linear model multiplies its variances by.
     """
 
@@ -33,6 +34,7 @@ class Handle:
     seed: int
     outcome: Path | None = None
     elimination: Elimination | None = None
+    is_serial: bool = False
     inflation: float = 1.0
     _kept: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
@@ -79,8 +81,8 @@ class Handle:
         return self.checked()
 
     def require_independent_rows(self, what: str) -> None:
-        if self.is_weighted or self.is_clustered:
-            cause = "sampling weights" if self.is_weighted else "clusters"
+        causes = {"sampling weights": self.is_weighted, "clusters": self.is_clustered}
+        for cause in (k for k, has in (causes | {"HAC errors": self.is_serial}).items() if has):
             raise InputError(
                 f"{what} assumes independent rows of equal weight, and this fit has {cause}. Use "
                 'the Wald test, fit.wald_test, or the bootstrap, confint(method="bootstrap").'

@@ -17,6 +17,8 @@ from mle_jax.results import Estimate, Floats, critical_value
 
 # How many rounding errors of the log-likelihood one standard error must span.
 _RESOLVED = 30
+# So many examples that the fall is half the square of t.
+_NOT_LINEAR = 1e15
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +28,8 @@ class Scaling:
     Attributes:
         model: A factor of their covariance under the model.
         reported: One of the covariance that the fit reports.
-        n: The number of examples. With random effects, each quantity's effective number.
-        df_resid: That of a linear model, or with random effects that of each quantity.
+        n: A linear model's number of examples, or with random effects each quantity's own.
+        df_resid: That of t, for all quantities or for each.
     """
 
     model: Floats
@@ -39,7 +41,8 @@ class Scaling:
     def of(estimate: Estimate, handle: Handle, quantities: Quantities) -> "Scaling":
         gradients = np.where(estimate.fixed, 0, quantities.gradients(estimate.values[None])[0])
         widening, df = estimate.small_sample(gradients)
-        n = estimate.n if estimate.few_groups is None else df * widening**2
+        n: Any = _NOT_LINEAR if estimate.bias_factors is None else estimate.n
+        n = df * widening**2 if estimate.integration and estimate.few_groups else n
         if estimate.is_robust and handle.factor is not None:
             solution = handle.solution
             model = handle.likelihood.parameters.jacobian(solution.point, solution.basis)

@@ -70,6 +70,16 @@ class IndexedTerm(Term):
         is_equal = not self.counts.has_unequal_weights
         return np.array([plain if is_equal else total(weights**2 / rows.frequencies), plain])
 
+    def example_scores(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
+        if not self._has_scores(mode):
+            return super().example_scores(mode, point, basis)
+        indexed, directions = self.indexed, self.directions(point, basis)
+        scores = indexed.scores(self.placed(point))
+        total = scores[len(indexed.designs) :].T @ directions[indexed.direct]
+        for each, design in zip(scores, indexed.designs, strict=False):
+            total += each[:, None] * (design @ directions)
+        return total
+
     def cluster_sums(
         self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[Any], T]
     ) -> Iterator[T]:

@@ -11,6 +11,7 @@ from mle_jax.data import (
     Groups,
     InputTable,
     Roles,
+    Sampling,
     Schema,
     Source,
     Units,
@@ -33,6 +34,7 @@ class TermSpec:
     roles: Roles = Roles()  # noqa: RUF009
     drops_missing: bool = False
     expected_count: Callable[[Any], Any] | None = None
+    lags: int | None = None
 
     @property
     def wrapper(self) -> Wrapper | None:
@@ -64,6 +66,7 @@ class Observations:
         parts: The data of each summand, in which a whole group or series is one row.
         units: The groups or series, if it has any.
         groupings: The factors of its random effects, with a code for each of its rows.
+        sampling: Its two-way clusters or strata, if it has any.
     """
 
     name: str | None
@@ -74,12 +77,33 @@ class Observations:
     parts: tuple[Data, ...]
     units: Units | None = None
     groupings: tuple[Grouping, ...] = ()
+    sampling: Sampling | None = None
 
     @staticmethod
     def read(
         name: str | None, spec: TermSpec, tracing: Tracing, rng: np.random.Generator
     ) -> "Observations":
         source = Source(spec.data, spec.roles.given())
+        if not spec.roles.is_complex:
+            return Observations._of_source(name, spec, tracing, source, rng)
+        if spec.mixed or not source.in_memory:
+            raise InputError(
+                "Two-way clusters and strata need their rows in memory, and no random effects."
+            )
+        found = Observations._of_source(name, spec, tracing, source, rng)
+        table, by = source.first, spec.wrapper.by if spec.wrapper else None
+        sampling = Sampling.of(
+            table, np.arange(len(table)) if by is None else unit_numbers(table, by)
+        )
+        if units := found.units:
+            for codes in sampling.ways:
+                units.check_constant("A cluster or stratum", "group", codes[units.rows.positions])
+        return replace(found, sampling=sampling)
+
+    @staticmethod
+    def _of_source(
+        name: str | None, spec: TermSpec, tracing: Tracing, source: Source, rng: np.random.Generator
+    ) -> "Observations":
         if spec.mixed:
             return Observations._with_effects(name, spec, tracing, source)
         if spec.wrapper:
@@ -170,7 +194,7 @@ class Observations:
 
     @property
     def is_clustered(self) -> bool:
-        return self.spec.roles.clusters is not None
+        return self.spec.roles.is_clustered
 
     @property
     def is_weighted(self) -> bool:

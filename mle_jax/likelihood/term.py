@@ -265,6 +265,10 @@ class Term:
         squared = squared if is_weighted else plain * self.counts.weight / self.counts.examples
         return np.array([self.scale * squared, plain])
 
+    def example_scores(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
+        """Those of `scores` all together, in order of position."""
+        return in_order(block for own in self.scores(mode, point, basis, list) for block in own)
+
     def cluster_sums(
         self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[Any], T]
     ) -> Iterator[T]:

@@ -53,6 +53,7 @@ class Grouped(Wrapper):
     function: Callable[[Any, Any, Array], Any]
     by: tuple[Any, ...]
     absorbed: Absorbed | None = None
+    is_formula: bool = False
 
     def of_unit(self, params: Any, rows: Any, mask: Array) -> Array:
         return self.function(params, rows, mask)

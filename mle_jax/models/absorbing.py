@@ -125,7 +125,9 @@ class Effects:
                 if not np.isnan(signs).any()
                 else rank - width * _redundant(fitted, rank < count)
             )
-        nested = _nested(fitted, handle.model.terms[0].data.held.clusters)
+        held, sampling = handle.model.terms[0].data.held, handle.model.terms[0].sampling
+        ways = [own[held.positions] for own in sampling.ways] if sampling else [held.clusters]
+        nested = _nested(fitted, [own for own in ways if own is not None])
         runaways = 0
         if state and _has_fading_rows(state.at.in_each):
             runaways = int(term.levels.runaways(state).sum())
@@ -190,17 +192,16 @@ def _redundant(levels: Levels, has_references: bool) -> int:
     return total
 
 
-def _nested(levels: Levels, clusters: Any) -> int:
+def _nested(levels: Levels, ways: list[Any]) -> int:
     import pandas as pd
 
-    if clusters is None:
-        return 0
-    total, clusters = 0, pd.factorize(clusters)[0]
-    for codes, labels in zip(levels.codes, levels.labels.values(), strict=True):
-        example = np.zeros(len(labels), int)
+    def lies_within(codes: Ints, clusters: Ints) -> bool:
+        example = np.zeros(codes.max() + 1, int)
         example[codes] = clusters
-        total += (len(labels) - 1) * bool((example[codes] == clusters).all())
-    return total
+        return bool((example[codes] == clusters).all())
+
+    ways = [pd.factorize(own)[0] for own in ways]
+    return sum(int(c.max()) for c in levels.codes if any(lies_within(c, own) for own in ways))
 
 
 def notes(met: Levels, fitted: Levels, runaways: int) -> list[str]:

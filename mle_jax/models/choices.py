@@ -11,7 +11,7 @@ from jax.nn import log_sigmoid, log_softmax, logsumexp
 from scipy import special
 
 from mle_jax.efficiency import integers
-from mle_jax.likelihood import grouped
+from mle_jax.likelihood import Grouped
 from mle_jax.models.family import (
     Family,
     Faults,
@@ -198,7 +198,7 @@ def _for_sets(data: Tree) -> Family:
         yield from _not_binary(data)
         yield _cases(data) > most, f"Its set has more cases than the {most} that the fit allows."
 
-    density = grouped(partial(_given_cases, most=most), by="by")
+    density = Grouped(partial(_given_cases, most=most), ("by",), is_formula=True)
     return _CONDITIONAL._replace(log_density=density, faults=faults)
 
 

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from mle_jax.data import Roles
-from mle_jax.fitting import Fit, fit
+from mle_jax.fitting import Fit, checked_roles, fit
 from mle_jax.likelihood import FormulaDensity
 from mle_jax.models import absorbing, random_fits, responses
 from mle_jax.models.absorbing import Effects, Levels
@@ -19,6 +19,8 @@ from mle_jax.models.random_terms import RandomTerms
 from mle_jax.models.rows import FormulaRows
 from mle_jax.parameters import CovarianceParameters
 from mle_jax.results import InputError, listing, warn
+
+_ROLES = "freq_weights", "sampling_weights", "clusters", "strata"
 
 
 def regress(
@@ -37,7 +39,7 @@ def regress(
             "held-out rows with fit.cross_entropy(frame)."
         )
     own = _given(offset=options.pop("offset", None), **columns)
-    passed = _given(**{role: options.get(role) for role in Roles._fields})
+    passed = checked_roles(*(options.get(key) for key in _ROLES)).given()
     missing, table = options.get("missing", "raise"), Frame(frame)
     names = absorbing.absorbed_names(options.pop("absorb", None), options)
     nodes, reml = options.pop("nodes", None), options.pop("reml", False)
@@ -55,6 +57,8 @@ def regress(
 
     model, data = learn(rows)
     options.update({role: rows.roles[role] for role in passed})
+    if "second_clusters" in passed:
+        options["clusters"] = [options["clusters"], options.pop("second_clusters")]
     absorbed, start = None, None
     if names:
         met = levels = Levels.of(names, rows)
@@ -97,7 +101,7 @@ def _described(found: Fit, model: FormulaModel, formula: str, roles: Tree) -> Mo
     notes = (
         f"{family.title}: {' '.join(formula.split())}{settings}",
         *responses.notes(family.kind, model.response),
-        *(found.notes if model.random else ()),
+        *found.notes,
     )
     record = {each.name: getattr(found, each.name) for each in fields(found)}
     handle = found.handle("A model")

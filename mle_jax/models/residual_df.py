@@ -11,7 +11,7 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     """A linear model's fit, with its errors allowing for the coefficients that were estimated.
 
     Robust errors become HC1, and cluster errors get (n - 1) / (n - p) and t with G - 1 df. There p
-    leaves out absorbed levels that lie within the clusters.
+    leaves out absorbed levels that lie within the clusters. HAC and survey errors stay as they are.
     """
     handle, sigma = fit.handle("A linear model"), int(fit.locate("sigma"))
     # A sigma that is known, or held back by a limit, has lost no degrees of freedom.
@@ -25,6 +25,8 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     inflation, df_resid = fit.n / df, df
     if fit.n_clusters is not None:
         inflation, df_resid = (fit.n - 1) / (df + nested), max(fit.n_clusters - 1, 1)
+    if fit.cov_type == "hac" or handle.model.terms[0].spec.roles.strata is not None:
+        inflation, df_resid = 1.0, min(fit.df_resid or df, df)
     factor = None if handle.factor is None else handle.factor * np.sqrt(inflation)
     bias_factors = np.ones(len(fit.names))
     if np.isinf(fit.ceiling[sigma]):

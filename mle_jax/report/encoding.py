@@ -230,7 +230,12 @@ _EFFECTS = _record(
     sds=_MATRIX,
 )
 _FEW_GROUPS = _record(
-    FewGroups, cov=_MATRIX, unbiased=_MATRIX, deviations=_tuple_of(_MATRIX), sds=_tuple_of(_COUNT)
+    FewGroups,
+    cov=_MATRIX,
+    unbiased=_MATRIX,
+    deviations=_tuple_of(_MATRIX),
+    sds=_tuple_of(_COUNT),
+    model=_optional(_MATRIX),
 )
 _VALIDATION = _record(_checked_validation, steps=_tuple_of(_COUNT), cross_entropy=_VECTOR)
 _COLUMN = _record(ColumnSums, name=_TEXT, is_named=_BOOL, sums=_MATRIX, outcomes=_tuple_of(_COUNT))

@@ -66,6 +66,6 @@ def error_kind(estimate: Estimate) -> str:
     details = []
     if estimate.cov_type == "cluster" and estimate.n_clusters is not None:
         details.append(f"G = {estimate.n_clusters:,}")
-    if estimate.df_resid is not None:
+    if estimate.df_resid is not None and estimate.few_groups is None:
         details.append(f"t, {estimate.df_resid:,} df")
     return estimate.cov_type + (f" ({'; '.join(details)})" if details else "")

@@ -17,7 +17,7 @@ from mle_jax.results.random import FewGroups, Integration, RandomEffects
 if TYPE_CHECKING:
     import pandas as pd
 
-CovType: TypeAlias = Literal["observed", "opg", "robust", "cluster"]
+CovType: TypeAlias = Literal["observed", "opg", "robust", "cluster", "hac"]
 ConstraintKind: TypeAlias = Literal["simplex", "ordered", "positive_definite"]
 
 
@@ -93,7 +93,7 @@ class Estimate:
             subsample or a minibatch are scaled up to all rows.
         validation: With held-out data, the history on that.
         cov_type: The kind of covariance.
-        n_clusters: The number of clusters, or None without `clusters`.
+        n_clusters: The number of clusters, or None without any. Of two ways, the smaller.
         n_dropped: How many rows `missing="drop"` removed.
         passes: How many times the fit went over the rows, subsamples counted pro rata.
         maxima: The distinct maxima that were met, best first, if several were or with `starts`.
@@ -103,7 +103,7 @@ class Estimate:
         penalty: For a penalized fit, its value at the estimates.
         n_effective: For a penalized fit, the effective number of parameters.
         has_sampling_weights: Whether it had any. None if the fit was stored in format 1.
-        df_resid: In a linear model, the degrees of freedom of t and F.
+        df_resid: The degrees of freedom of t and F, where intervals and tests use those.
         bias_factors: In a linear model, what intervals multiply each estimate and error by: 1,
             except that `sigma` becomes the residual standard error.
         constraints: The leaves that `floor` and `ceiling` do not describe in full.
@@ -111,7 +111,7 @@ class Estimate:
         absorbed: For a formula, the names of the factors that it absorbed.
         random: The random effects of each grouping factor.
         integration: How those were integrated out.
-        few_groups: With random effects, what intervals and tests are widened by.
+        few_groups: With random effects or few clusters, what intervals and tests are widened by.
         signature: Sums that identify the rows. It is filled in when the fit is stored.
         sketches: For a formula, what shows which models are nested in it. Likewise.
         edges: The smaller models at the ends of its parameters' ranges. Likewise.
@@ -199,7 +199,7 @@ class Estimate:
     @property
     def is_robust(self) -> bool:
         """Whether the errors are a sandwich, which does not trust the likelihood's curvature."""
-        return self.cov_type in ("robust", "cluster")
+        return self.cov_type in ("robust", "cluster", "hac")
 
     @property
     def is_trained(self) -> bool:
@@ -265,8 +265,8 @@ class Estimate:
         """One row for each name: estimate, stderr, z, pvalue, and the Wald interval low, high.
 
         z and the two-sided p-value test against 0. They are NaN where the constraint rules 0
-        out, since that test would mean nothing. In a linear model z is Student's t. With random
-        effects, the p-value is widened as the interval is.
+        out, since that test would mean nothing. The p-value takes t, and is widened, wherever the
+        interval is.
         """
         import pandas as pd
 

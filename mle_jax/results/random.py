@@ -1,5 +1,6 @@
 """What a record keeps of random effects."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -43,21 +44,23 @@ class RandomEffects:
 
 @dataclass(frozen=True, eq=False)
 class FewGroups:
-    """How intervals allow for variances that were estimated from few groups.
+    """How intervals allow for variances that were estimated from few groups or clusters.
 
     Each matrix has a row and a column for each entry of the parameters.
 
     Attributes:
-        cov: The covariance from the likelihood's curvature.
-        unbiased: The same without the downward bias of maximum likelihood's variances.
+        cov: The covariance that is corrected.
+        unbiased: The same without its downward bias.
         deviations: Independent parts of the sampling error of `cov`, each over √2.
         sds: The entries that are known to be standard deviations of effects.
+        model: With clusters, the covariance under the model, whose `deviations` those are.
     """
 
     cov: Floats
     unbiased: Floats
     deviations: tuple[Floats, ...]
     sds: tuple[int, ...] = ()
+    model: Floats | None = None
 
     def of(self, gradients: Floats | None = None) -> tuple[Floats, Floats]:
         """What each quantity's error is multiplied by, and Satterthwaite's degrees of freedom.
@@ -70,14 +73,19 @@ class FewGroups:
                 matrix.diagonal() if gradients is None else (gradients @ matrix * gradients).sum(1)
             )
 
-        cov, unbiased, *deviations = map(variances, self.matrices)
-        cov = np.where(cov > 0, cov, np.inf)
-        spread = sum(((each / cov) ** 2 for each in deviations), 0 * unbiased)
+        return self.given(variances)
+
+    def given(self, variances: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
+        """The same, from a function that gives the quantities' variances under any covariance."""
+        cov, unbiased, model, *deviations = map(variances, self.matrices)
+        cov, model = (np.where(each > 0, each, np.inf) for each in (cov, model))
+        spread = sum(((each / model) ** 2 for each in deviations), 0 * unbiased)
         return np.sqrt((unbiased / cov).clip(1)), 1 / spread.clip(1e-9, 1)
 
     @property
     def matrices(self) -> tuple[Floats, ...]:
-        return self.cov, self.unbiased, *self.deviations
+        model = self.cov if self.model is None else self.model
+        return self.cov, self.unbiased, model, *self.deviations
 
     def sd_intervals(self, values: Floats, errors: Floats, level: float) -> Floats:
         """The low and the high ends of `sds`.

@@ -1,0 +1,62 @@
+"""Two-way clusters and survey strata, as codes for the rows of a table."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mle_jax.data.columns import missing_rows
+from mle_jax.data.rows import one_per_row
+from mle_jax.data.table import InputTable
+from mle_jax.results import InputError, Ints, listing
+
+
+class Sampling(NamedTuple):
+    """How rows depend on each other, where one label for each does not say it.
+
+    Attributes:
+        ways: Each row's cluster, in one way or two. It is -1 where a label is missing.
+        strata: For a survey, the stratum of each cluster.
+    """
+
+    ways: tuple[Ints, ...]
+    strata: Ints | None = None
+
+    @staticmethod
+    def of(table: InputTable, examples: Ints) -> "Sampling":
+        """`examples` numbers each row's group, or else the rows. They are the default clusters.
+
+        A survey keeps the units that have no row in the fit, as a subpopulation needs.
+        """
+        if "second_clusters" in table.roles:
+            return Sampling(tuple(_coded(table, r)[0] for r in ("clusters", "second_clusters")))
+        strata, labels = _coded(table, "strata")
+        own = _coded(table, "clusters")[0] if "clusters" in table.roles else examples
+        units = combinations(strata, own)
+        of_units = np.zeros(units.max() + 1, int)
+        of_units[units[units >= 0]] = strata[units >= 0]
+        if len(lonely := labels[np.bincount(of_units, minlength=len(labels)) == 1]):
+            raise InputError(
+                f"There is a single unit in the stratum {listing(map(repr, lonely.tolist()))}, so "
+                "its variance is unknown. Merge it with a like stratum. For a subpopulation, keep "
+                "all rows and give the others a weight of 0."
+            )
+        return Sampling((units,), of_units)
+
+
+def combinations(first: Ints, second: Ints) -> Ints:
+    """Codes for the pairs of codes that occur, and -1 where either is."""
+    import pandas as pd
+
+    found, is_known = np.full(len(first), -1), (first >= 0) & (second >= 0)
+    found[is_known] = pd.factorize((first * (second.max() + 1) + second)[is_known])[0]
+    return found
+
+
+def _coded(table: InputTable, role: str) -> tuple[Ints, np.ndarray]:
+    import pandas as pd
+
+    values = one_per_row(role, table.roles[role])
+    codes, gaps = np.full(len(values), -1), missing_rows(values)
+    known = slice(None) if gaps is None else ~gaps
+    codes[known], labels = pd.factorize(np.asarray(values)[known])
+    return codes, labels
