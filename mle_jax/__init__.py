@@ -13,14 +13,13 @@ from mle_jax.fitting import (
     fit,
     fit_joint,
     fit_many,
-    load,
     lr_test,
     solve,
     term,
 )
 from mle_jax.inference import Bootstrap, TestResult
 from mle_jax.likelihood import grouped, mixed, sequential
-from mle_jax.models import design
+from mle_jax.models import design, load
 from mle_jax.parameters import bounded, fixed, ordered, positive, positive_definite, simplex
 from mle_jax.report import Table, table
 from mle_jax.results import Estimate, FitWarning, InputError, Interval, Problem

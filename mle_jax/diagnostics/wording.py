@@ -24,7 +24,8 @@ _WORDS: dict[Status, tuple[Kind, str]] = {
         "no_maximum",
         "The likelihood never stops rising as {names} run{s} off to infinity, so the value shown "
         "is only where the search stopped. A predictor may separate the outcomes, or a simpler "
-        "limiting model may fit best. Drop or merge such terms, or hold them with mle.fixed.",
+        "limiting model may fit best. Drop or merge such terms, or hold them with mle.fixed. A "
+        'logistic, multinomial or Poisson formula has finite estimates with penalty="firth".',
     ),
     Status.EDGE: (
         "boundary",

@@ -8,7 +8,7 @@ from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.many import fit_many
 from mle_jax.fitting.options import check_choice, check_count, checked_roles, drops_missing
 from mle_jax.fitting.pure import PureFit, solve
-from mle_jax.fitting.result import Fit, Missing, load
+from mle_jax.fitting.result import Fit, Missing
 from mle_jax.fitting.single import fit, fit_joint, term
 
 __all__ = [
@@ -26,7 +26,6 @@ __all__ = [
     "fit",
     "fit_joint",
     "fit_many",
-    "load",
     "lr_test",
     "solve",
     "term",

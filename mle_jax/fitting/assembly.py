@@ -26,7 +26,8 @@ def assemble(
     problems, factor, variances = problems_of(likelihood, solution), None, None
     covariance = inference.Covariance(np.zeros((0, 0)))
     if solution.basis is not None:
-        covariance = inference.covariance(model, likelihood, solution, cov_type)
+        at = inference.unpenalized(likelihood, solution) if model.is_firth else solution
+        covariance = inference.covariance(model, likelihood, at, cov_type)
         problems += covariance.problems
         factor = inference.natural_factor(parameters, solution, covariance.factor, problems)
     elif elimination and cov_type != "opg":
@@ -109,6 +110,7 @@ def _totals(model: Model, likelihood: Likelihood, solution: Solution) -> dict[st
     if model.penalty is not None:
         totals["penalty"] = penalty = likelihood.of_kind("penalty").at(point) / unit
         totals["loglik"] += penalty
+    if model.penalty is not None and not model.is_firth:
         totals["n_effective"] = inference.effective_parameters(likelihood, solution)
     return totals
 

@@ -25,6 +25,7 @@ from mle_jax.likelihood import (
     mixed_term,
     naming_term,
     no_rows,
+    with_firth,
 )
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, InputError, Maximum, trees
@@ -117,6 +118,8 @@ def fit_terms(
     elif model.mixed:
         likelihood = searcher = integrate(likelihood, model.mixed)
         options.check_independent_groups(mixed_term(likelihood), cov_type)
+    elif model.is_firth:
+        likelihood = searcher = with_firth(likelihood, penalty)
     elif in_float32:
         twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
         searcher = likelihood.with_terms(twins)

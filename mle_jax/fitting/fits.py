@@ -10,7 +10,7 @@ import numpy as np
 
 from mle_jax.fitting.members import Members
 from mle_jax.fitting.result import Fit
-from mle_jax.inference import MANY_CLUSTERS, Covariances
+from mle_jax.inference import Covariances
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Interval, Ints, Problem, listing, trees, wald_interval
@@ -91,18 +91,11 @@ class Fits(Mapping[Any, Fit]):
     def wald(self, level: float = 0.95) -> Interval:
         """Wald intervals that stay inside the constraints, shaped like `estimates`."""
         limits = self._parameters.floor, self._parameters.ceiling
-        df = None if np.isinf(self._df).all() else self._df[:, None]
-        ends = np.array(wald_interval(self.estimates, self.errors, level, *limits, df))
+        ends = np.array(wald_interval(self.estimates, self.errors, level, *limits))
         for group, fit in self._records.items():
             if fit.df_resid is not None:
                 ends[:, group] = fit.wald(level)
         return Interval(*ends)
-
-    @cached_property
-    def _df(self) -> Floats:
-        """That of t for each fit that the arrays describe."""
-        clusters = self._covariances.n_clusters
-        return np.where((clusters > 1) & (clusters < MANY_CLUSTERS), clusters - 1, np.inf)
 
     def to_frame(self) -> "pd.DataFrame":
         """One row for each fit: estimates, `<name>_stderr`, n, loglik, converged and problems."""
@@ -161,7 +154,6 @@ class Fits(Mapping[Any, Fit]):
             n=int(self.n[group]),
             n_dropped=int(self._dropped[group]),
             n_clusters=int(self._covariances.n_clusters[group]) or None,
-            df_resid=None if np.isinf(df := self._df[group]) else int(df),
         )
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,12 +1,26 @@
 """An estimate that may still have its likelihood."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from mle_jax import inference
 from mle_jax.inference import Handle
-from mle_jax.results import Estimate, Floats, InputError
+from mle_jax.results import Estimate, Floats, InputError, trees
+from mle_jax.tracing import unjitted
+
+
+class _Named(dict[Any, Any]):
+    def __init__(self, params: Any, find: Callable[[Any], Any]) -> None:
+        super().__init__(params)
+        self._find = find
+
+    def __missing__(self, name: Any) -> Any:
+        return self._find(name)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -22,6 +36,21 @@ class Handled(Estimate):
                 "Call mle.fit again; starting from fit.as_start(init) makes that quick."
             )
         return self._handle
+
+    def by_name(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """A function of the parameters that may look them up by any name that `locate` takes."""
+        if not self.formula_terms:
+            return function
+        function = unjitted(function)
+
+        def named(params: Any) -> Any:
+            # The plain dict comes first, since JAX takes only that for a pytree.
+            with suppress(KeyError):
+                return function(params)
+            entries = trees.ravel(params, jnp)
+            return function(_Named(params, lambda name: entries[self.locate(name)]))
+
+        return named
 
     @property
     def cov_factor(self) -> Floats:

@@ -44,7 +44,7 @@ def plot_contour(
 
 def _profiler(fit: Handled, wanted: list[Quantity]) -> tuple[Profiler, Floats, list[str]]:
     parts = [
-        Quantities.derived(fit.template, fit.values, one)[0]
+        Quantities.derived(fit.template, fit.values, fit.by_name(one))[0]
         if callable(one)
         else Quantities.entries(fit, fit.locate(one).ravel())
         for one in wanted

@@ -82,8 +82,11 @@ class Fit(Handled):
         return pd.DataFrame({"low": low, "high": high}, pd.Index(self.names, name="parameter"))
 
     def derive(self, function: Callable[[Any], Any]) -> Derived:
-        """A function of the parameters, written with `jax.numpy`, with its uncertainty."""
-        return Derived.of(self, function)
+        """A function of the parameters, written with `jax.numpy`, with its uncertainty.
+
+        That of a formula may take a coefficient or a term by name, as in `params["age"]`.
+        """
+        return Derived.of(self, self.by_name(function))
 
     def bootstrap(
         self,
@@ -115,10 +118,11 @@ class Fit(Handled):
 
         Args:
             hypothesis: One name or several, to test that they are 0; a mapping from names to
-                values; or a function of the parameters that returns zeros under the null.
+                values; or a function of the parameters that returns zeros under the null. The name
+                of a formula's term stands for all of its coefficients.
         """
         if callable(hypothesis):
-            quantities = Quantities.derived(self.template, self.values, hypothesis)[0]
+            quantities = Quantities.derived(self.template, self.values, self.by_name(hypothesis))[0]
             quantities, at = quantities.stretched(self.corrections), self.values[None]
             factor = self.factors_for(gradients := quantities.gradients(at)[0])[1]
             return inference.wald(self, quantities.values(at)[0], factor, gradients)
@@ -208,6 +212,27 @@ class Fit(Handled):
         source = evaluating.weighted_source(chosen, data, freq_weights)
         return evaluating.cross_entropy(handle, chosen, source)
 
+    def scores(self, *, term: str | None = None) -> "pd.DataFrame":
+        """Each example's "score" and "influence", with a column for each name under both.
+
+        The score is the gradient of its log-density. The influence is about how much the estimates
+        would fall without it. The index is its row in the data, or a group's first.
+        """
+        import pandas as pd
+
+        handle = self.handle("A score")
+        positions, *parts = inference.scores_and_influences(handle, handle.model.term(term))
+        columns = pd.MultiIndex.from_product([["score", "influence"], self.names])
+        return pd.DataFrame(np.hstack(parts), pd.Index(positions, name="row"), columns, copy=False)
+
+    def ratios(self, level: float = 0.95) -> "pd.DataFrame":
+        """A formula's coefficients as odds, rate or hazard ratios, with Wald intervals."""
+        if (found := report.ratios(self, level)) is None:
+            raise InputError(
+                "Only a formula whose predictor is a logarithm has ratios. Use fit.derive."
+            )
+        return found
+
     def effects(self, name: str) -> "pd.Series | pd.DataFrame":
         """Each level's random effect: its "mode", and its "sd" given the data and the estimates.
 
@@ -227,8 +252,8 @@ class Fit(Handled):
     def predict(self, *arguments: Any, **keywords: Any) -> Any:
         """Only a fit from `mle.models` can predict. Any other says so."""
         raise InputError(
-            "predict needs a formula and its transforms, which a loaded fit or one from mle.fit "
-            "does not have. Fit with mle.models, or work from this fit's params."
+            "predict needs a formula and its transforms, which a fit from mle.fit or a file in "
+            "format 1 does not have. Fit with mle.models, or work from this fit's params."
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -282,8 +307,3 @@ class Fit(Handled):
             sketches=inference.sketches(handle) if self.family else (),
             edges=inference.find_edges(self, handle) if is_safe else None,
         )
-
-
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Read what `Fit.save` wrote. It never runs code."""
-    return Fit(**report.load(path))

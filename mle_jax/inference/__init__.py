@@ -13,12 +13,14 @@ from mle_jax.inference.covariance import (
     covariance,
     effective_parameters,
     natural_factor,
+    unpenalized,
 )
 from mle_jax.inference.delta import delta_interval
 from mle_jax.inference.edges import find_edges
 from mle_jax.inference.few_groups import few_groups
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.hypotheses import TestResult, information_matrix, wald
+from mle_jax.inference.influence import scores_and_influences
 from mle_jax.inference.large import MOST_QUANTITIES, check_few, errors_on_request
 from mle_jax.inference.likelihood_ratio import likelihood_ratio
 from mle_jax.inference.nesting import check_nested, sketches
@@ -26,12 +28,9 @@ from mle_jax.inference.profile import Profiler
 from mle_jax.inference.quantities import Quantities, each_at_its_own_point, factor_of, propagated
 from mle_jax.inference.replicates import expected_count
 from mle_jax.inference.same_rows import check_same_rows, have_same_values, signed
-from mle_jax.inference.sandwich import MANY_CLUSTERS
-from mle_jax.inference.scores import scores_of
 from mle_jax.inference.simulate import Simulator
 
 __all__ = [
-    "MANY_CLUSTERS",
     "MOST_QUANTITIES",
     "Bootstrap",
     "Covariance",
@@ -65,9 +64,10 @@ __all__ = [
     "natural_factor",
     "percentile_interval",
     "propagated",
-    "scores_of",
+    "scores_and_influences",
     "signed",
     "sketches",
     "solve_chunks",
+    "unpenalized",
     "wald",
 ]

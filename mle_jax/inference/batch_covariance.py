@@ -6,8 +6,8 @@ import numpy as np
 
 from mle_jax.data import Stack
 from mle_jax.inference.batches import Solved, batch_units
-from mle_jax.inference.covariance import SINGULAR
-from mle_jax.inference.sandwich import ENOUGH_CLUSTERS
+from mle_jax.inference.covariance import ENOUGH_CLUSTERS, SINGULAR
+from mle_jax.inference.sandwich import MANY_CLUSTERS
 from mle_jax.likelihood import MODES
 from mle_jax.linalg import eigh, product
 from mle_jax.results import CovType, Floats, Ints
@@ -47,7 +47,7 @@ def covariances(solved: Solved, cov_type: CovType) -> Covariances:
         labels, met = pd.factorize(rows.clusters)
         codes, keys = pd.factorize(fits * len(met) + labels)
         clusters = np.bincount(keys // len(met), minlength=count)
-        is_plain &= clusters >= ENOUGH_CLUSTERS
+        is_plain &= clusters >= MANY_CLUSTERS
         meat = _grams(sums_by_code(weights, scores, codes, keys), clusters)
         meat *= (clusters / np.maximum(clusters - 1, 1))[:, None, None]
     else:

@@ -152,6 +152,8 @@ def refits(
             "The bootstrap cannot refit absorbed factors. Use cluster errors or a profile "
             "interval, or write the factors in the formula."
         )
+    if handle.model.is_firth:
+        raise InputError("The bootstrap cannot refit Firth's penalty. Use a profile interval.")
     if handle.is_serial or any(term.sampling for term in handle.model.terms):
         raise InputError(
             "The bootstrap does not keep strata, two-way clusters or an order in time. Use a Wald "

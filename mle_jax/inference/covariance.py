@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mle_jax.data import Counts
-from mle_jax.inference.sandwich import ENOUGH_CLUSTERS, Meat, in_clusters, in_time
+from mle_jax.inference.sandwich import Meat, in_clusters, in_time
 from mle_jax.likelihood import Likelihood, Model, Observations
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, FewGroups, Floats, Problem, listing
 from mle_jax.solvers import Solution, Status, typical_weights
 
+ENOUGH_CLUSTERS = 20
 # Resamples of fewer units are too alike: those of 5 cover a median at most 94 % of the time.
 FEWEST_UNITS = 10
 SINGULAR = 1e-8
@@ -115,6 +116,15 @@ def _few_clusters(
     cov, added = reported @ reported.T, natural @ sum(0 * shares[0] + m.correction for m in meats)
     parts = tuple(natural @ share @ natural.T for share in shares)
     return FewGroups(cov, cov + added @ natural.T, parts, model=natural @ natural.T)
+
+
+def unpenalized(likelihood: Likelihood, solution: Solution) -> Solution:
+    """With a basis that whitens the curvature of the data alone."""
+    own, basis = slice(solution.rank), solution.basis.copy()
+    hessian = likelihood.with_terms(likelihood.data_terms).hessian(solution.point, basis)
+    sizes, axes = np.linalg.eigh(hessian[own, own])
+    basis[:, own] = basis[:, own] @ axes / np.sqrt(sizes)
+    return solution._replace(basis=basis)
 
 
 def effective_parameters(likelihood: Likelihood, solution: Solution) -> float:

@@ -19,8 +19,8 @@ from mle_jax.solvers import Solution
 if TYPE_CHECKING:
     import pandas as pd
 
-# Below the first, intervals allow for each cluster's leverage. Below the second, they use t.
-ENOUGH_CLUSTERS, MANY_CLUSTERS = 20, 50
+# With fewer, intervals use t and allow for each cluster's leverage.
+MANY_CLUSTERS = 50
 # A leverage costs a pass for each parameter.
 _MOST_PARAMETERS = 200
 # In standard errors.
@@ -156,12 +156,12 @@ def _with_leverages(
     sums_at: Callable[[Floats], Floats],
     spread: Callable[[Floats], Floats],
 ) -> Meat:
-    """Mancl and DeRouen's (2001) correction, and the effective number of clusters.
+    """The jackknife over clusters by one Newton step, and the effective number of clusters.
 
     The fit draws each cluster's score toward 0, the more so the more information the cluster has.
     """
     sums, rank = meat.sums[0], solution.rank
-    if not (meat.df and len(sums) < ENOUGH_CLUSTERS and rank <= _MOST_PARAMETERS):
+    if not (meat.df and len(sums) < MANY_CLUSTERS and rank <= _MOST_PARAMETERS):
         return meat
     shares = np.zeros((len(sums), *solution.basis.shape))
     for k, axis in enumerate(solution.basis.T[:rank]):
@@ -169,7 +169,7 @@ def _with_leverages(
     shares = np.nan_to_num(shares + shares.mT) / 2
     leverages, axes = np.linalg.eigh(shares)
     undone = axes / (1 - leverages.clip(0, _MOST_LEVERAGE))[:, None] @ axes.mT
-    jackknife = spread((undone @ sums[..., None])[..., 0]) * (len(sums) - 1) / len(sums)
+    jackknife = spread((undone @ sums[..., None])[..., 0]) * (1 - 1 / len(sums)) ** 2
     return meat._replace(
         correction=jackknife - spread(sums), shares=tuple(shares * np.sqrt(len(sums) / meat.df))
     )

@@ -3,6 +3,7 @@
 from mle_jax.likelihood.absorbed import absorb
 from mle_jax.likelihood.batch import TermBatch, tile_rows
 from mle_jax.likelihood.checks import check_functions, check_indices, check_is_logarithm
+from mle_jax.likelihood.firth import Firth, with_firth
 from mle_jax.likelihood.indexed import IndexedTerm, ProfiledTerm
 from mle_jax.likelihood.integrated import MixedTerm, integrate, mixed_term, with_mixed_term
 from mle_jax.likelihood.level_fits import GROWTH, LevelFits
@@ -50,6 +51,7 @@ __all__ = [
     "Absorbed",
     "DerivativeMode",
     "Derivatives",
+    "Firth",
     "FormulaDensity",
     "Grouped",
     "Grouping",
@@ -103,5 +105,6 @@ __all__ = [
     "run_on_batch",
     "sequential",
     "tile_rows",
+    "with_firth",
     "with_mixed_term",
 ]

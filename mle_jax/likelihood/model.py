@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data import Data
+from mle_jax.likelihood.firth import Firth
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.observations import Observations, TermSpec
 from mle_jax.likelihood.summands import Summand, Tracing, no_data
@@ -22,6 +23,7 @@ class Model:
 
     terms: tuple[Observations, ...]
     penalty: Summand | None = None
+    is_firth: bool = False
 
     @staticmethod
     def read(
@@ -38,7 +40,8 @@ class Model:
     def of(terms: list[Observations], penalty: Any, tracing: Tracing) -> "Model":
         # Only the columns in use are kept, not the user's whole table.
         kept = tuple(replace(term, spec=replace(term.spec, data=None)) for term in terms)
-        return Model(kept, None if penalty is None else tracing.subtracted(penalty, "penalty"))
+        summand = None if penalty is None else tracing.subtracted(penalty, "penalty")
+        return Model(kept, summand, isinstance(penalty, Firth))
 
     @property
     def summands(self) -> list[Summand]:
@@ -60,7 +63,7 @@ class Model:
             return False
         spec, is_plain = self.terms[0].spec, self.penalty is None and len(self.summands) == 1
         is_unimodal = isinstance(spec.log_density, FormulaDensity) and spec.log_density.is_unimodal
-        return not (spec.absorbed or self.mixed or (is_plain and is_unimodal))
+        return not (spec.absorbed or self.mixed or self.is_firth or (is_plain and is_unimodal))
 
     @property
     def mixed(self) -> Observations | None:

@@ -76,6 +76,8 @@ class Tracing:
         if not callable(function):
             raise InputError(
                 f"{keyword} must be a function of the parameters; got {function!r:.60}."
+                + " Firth's is for logistic, multinomial and poisson in mle.models."
+                * isinstance(function, str)
             )
         function = unjitted(function)
         try:

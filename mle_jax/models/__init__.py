@@ -5,17 +5,31 @@ Each takes `(formula, frame)` and returns a `ModelFit`. Beside every keyword of 
 
 - `offset`: added to the linear predictor. Like weights and clusters, it is a column name or an
   array, and `missing` covers it.
+- `penalty="firth"`: for `logistic`, `multinomial` and `poisson`, Firth's reduction of bias.
 - `init`: starts or constraints to use in place of the model's own, by parameter, such as
   `{"shape": mle.fixed(1.0)}`.
 
 A formula is Python code, and sees the caller's variables. Never take one from an untrusted source.
 """
 
-from mle_jax.models.choices import conditional_logit, logistic, multinomial, ordinal, probit
-from mle_jax.models.continuous import gamma, linear, tobit, weibull
-from mle_jax.models.counts import negative_binomial, poisson, zero_inflated
+from mle_jax.models.api import (
+    conditional_logit,
+    gamma,
+    linear,
+    logistic,
+    lognormal,
+    multinomial,
+    negative_binomial,
+    ordinal,
+    poisson,
+    probit,
+    tobit,
+    weibull,
+    zero_inflated,
+)
 from mle_jax.models.custom import Design, design
 from mle_jax.models.fitted import ModelFit
+from mle_jax.models.loading import load
 
 __all__ = [
     "Design",
@@ -24,7 +38,9 @@ __all__ = [
     "design",
     "gamma",
     "linear",
+    "load",
     "logistic",
+    "lognormal",
     "multinomial",
     "negative_binomial",
     "ordinal",

@@ -1,8 +1,7 @@
-"""Models of a choice between two levels or several. A row's "y" is the number of its level."""
+"""Families of a choice between two levels or several. A row's "y" is the number of its level."""
 
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,103 +15,23 @@ from mle_jax.models.family import (
     Family,
     Faults,
     Outcome,
+    Tails,
     Tree,
     elementwise,
     least_squares,
+    log_chance,
     log_normal_cdf,
     offset,
     predictor,
     sampled,
+    through,
 )
-from mle_jax.models.fitted import ModelFit
-from mle_jax.models.regression import regress
 from mle_jax.parameters import ordered
 from mle_jax.results import Array, Floats, InputError
 from mle_jax.tracing import log_factorial
 
 # A log of 0 whose derivatives stay finite.
 _IMPOSSIBLE = -1e30
-
-
-def logistic(formula: str, frame: Any, *, trials: Any = None, **options: Any) -> ModelFit:
-    """Logistic regression: x @ coef is the log-odds of the modelled level.
-
-    The response is 0 and 1, boolean, or two categories, of which the second is modelled. For text
-    that is the later in the alphabet. The summary names it.
-
-    With `trials`, a column name, an array or a number, the response counts the successes among so
-    many. `predict` still gives the probability.
-    """
-    family = _LOGISTIC if trials is None else _with_trials(_LOGISTIC)
-    return regress(family, formula, frame, options, trials=trials)
-
-
-def probit(formula: str, frame: Any, *, trials: Any = None, **options: Any) -> ModelFit:
-    """Like `logistic`, with probability Φ(x @ coef)."""
-    family = _LOGISTIC._replace(
-        base="probit",
-        title="Probit regression",
-        log_density=_probit,
-        inverse=elementwise(special.ndtr),
-        outcome=_among_levels(_probit, lambda params: 1),
-    )
-    family = family if trials is None else _with_trials(family)
-    return regress(family, formula, frame, options, trials=trials)
-
-
-def multinomial(formula: str, frame: Any, **options: Any) -> ModelFit:
-    """Multinomial logistic regression.
-
-    `coef` has a column for each level but the first, and gives its log-odds against the first.
-    Write the response as `C(y, levels=[...])` to choose that one. There is no `offset`.
-    """
-    if options.get("offset") is not None:
-        raise InputError("multinomial takes no offset, since each level would need its own.")
-    family = Family(
-        "multinomial",
-        "Multinomial logistic regression",
-        _multinomial,
-        _multinomial_start,
-        _multinomial_link,
-        elementwise(_expit),
-        kind="nominal",
-        ends=lambda data: data["y"],
-        outcome=_among_levels(_multinomial, lambda params: np.shape(params["coef"])[1]),
-    )
-    return regress(family, formula, frame, options)
-
-
-def ordinal(formula: str, frame: Any, **options: Any) -> ModelFit:
-    """Proportional odds: the log-odds of level k or lower are cuts[k] - x @ coef.
-
-    The response is numbers, an ordered categorical, or `C(y, levels=[...])` from low to high.
-    `cuts` takes the place of the intercept.
-    """
-    family = Family(
-        "ordinal",
-        "Ordinal logistic regression",
-        _ordinal,
-        _ordinal_start,
-        _ordinal_link,
-        elementwise(_expit),
-        kind="ordinal",
-        has_intercept=False,
-        ends=lambda data: np.where(np.isin(data["y"], (0, data["y"].max())), data["y"], np.nan),
-        outcome=_among_levels(_ordinal, lambda params: len(params["cuts"])),
-    )
-    return regress(family, formula, frame, options)
-
-
-def conditional_logit(formula: str, frame: Any, *, by: Any, **options: Any) -> ModelFit:
-    """Choices among the rows of each set, or cases among matched controls.
-
-    `by` is the column, or an array, that labels the sets. The response is as in `logistic`. The
-    likelihood is conditional on each set's number of cases, so there is no intercept, and `n`
-    counts sets. `predict` gives each row's chance of being its set's one choice.
-    """
-    if by is None:
-        raise InputError("conditional_logit needs by=, the column that labels the sets.")
-    return regress(_CONDITIONAL, formula, frame, options, by=by)
 
 
 def _expit(log_odds: Floats) -> Floats:
@@ -140,7 +59,7 @@ def _among_levels(
     return Outcome(lambda params: integers(0, last(params)), sample)
 
 
-def _with_trials(binary: Family) -> Family:
+def with_trials(binary: Family) -> Family:
     def ends(data: Tree) -> Floats:
         return np.select([data["y"] == 0, data["y"] == data["trials"]], [0.0, 1.0], np.nan)
 
@@ -148,13 +67,25 @@ def _with_trials(binary: Family) -> Family:
         chance = jnp.exp(binary.log_density(params, row | {"y": 1}))
         return jax.random.binomial(key, row["trials"], chance)
 
+    def tails(params: Tree, data: Tree) -> Tails:
+        successes, failures, link = data["y"], data["trials"] - data["y"], predictor(params, data)
+        below = special.betainc(failures + 1, successes, binary.inverse(-link, params, data))
+        above = special.betainc(successes + 1, failures, binary.inverse(link, params, data))
+        pairs = (successes, below), (failures, above)
+        below, above = (np.where(count > 0, log_chance(tail), -np.inf) for count, tail in pairs)
+        return below, None, above
+
     density, outcome = _binomial(binary.log_density), Outcome(lambda params: integers(), sample)
     return binary._replace(
-        log_density=density, faults=_not_successes, kind="number", ends=ends, outcome=outcome
+        log_density=density,
+        tails=tails,
+        faults=_not_successes,
+        kind="number",
+        ends=ends,
+        outcome=outcome,
     )
 
 
-@cache
 def _binomial(binary: Callable[[Tree, Tree], Array]) -> Callable[[Tree, Tree], Array]:
     def log_density(params: Tree, row: Tree) -> Array:
         failures, successes = counts = row["trials"] - row["y"], row["y"]
@@ -188,7 +119,7 @@ def _not_binary(data: Tree) -> Faults:
     )
 
 
-def _for_sets(data: Tree) -> Family:
+def _for_sets(family: Family, data: Tree) -> Family:
     """The family for sets with as many cases as these have."""
     most = int(_cases(data).max())
     if not most:
@@ -199,7 +130,7 @@ def _for_sets(data: Tree) -> Family:
         yield _cases(data) > most, f"Its set has more cases than the {most} that the fit allows."
 
     density = Grouped(partial(_given_cases, most=most), ("by",), is_formula=True)
-    return _CONDITIONAL._replace(log_density=density, faults=faults)
+    return family._replace(log_density=density, faults=faults)
 
 
 def _cases(data: Tree) -> Floats:
@@ -231,6 +162,18 @@ def _shares_of_set(link: Floats, params: Tree, data: Tree) -> Floats:
     np.maximum.at(top, sets, link)
     odds = np.exp(link - top[sets])
     return odds / np.bincount(sets, odds)[sets]
+
+
+def _tails_in_sets(params: Tree, data: Tree) -> Tails:
+    """From each row's chance to be among its set's cases, by Chen, Dempster and Liu (1994)."""
+    sets, cases, is_case = data["by"].astype(int), _cases(data), data["y"] == 1
+    shares = _shares_of_set(predictor(params, data), params, data)
+    chances = np.zeros(len(sets))
+    for count in range(1, int(cases.max()) + 1):
+        left = shares * (1 - chances)
+        chances = np.where(count <= cases, count * left / np.bincount(sets, left)[sets], chances)
+    case, control = log_chance(chances), log_chance(1 - chances)
+    return np.where(is_case, [control, case, case - np.inf], [case - np.inf, control, case])  # type: ignore[return-value]
 
 
 def _pick(values: Array, position: Array) -> Array:
@@ -271,9 +214,13 @@ def _ordinal_start(data: Tree) -> Tree:
     return {"coef": np.zeros(data["x"].shape[1]), "cuts": ordered(cuts)}
 
 
-def _ordinal_link(params: Tree, row: Tree) -> Array:
+def _ordinal_logs(params: Tree, row: Tree) -> Array:
     levels = jnp.arange(len(params["cuts"]) + 1)
-    return _log_odds(jax.vmap(lambda level: _ordinal(params, row | {"y": level}))(levels))
+    return jax.vmap(lambda level: _ordinal(params, row | {"y": level}))(levels)
+
+
+def _ordinal_link(params: Tree, row: Tree) -> Array:
+    return _log_odds(_ordinal_logs(params, row))
 
 
 def _log_odds(logs: Array) -> Array:
@@ -283,24 +230,62 @@ def _log_odds(logs: Array) -> Array:
     return logs - jnp.where(is_top, logsumexp(jnp.where(is_top, -jnp.inf, logs)), complement)
 
 
-_LOGISTIC = Family(
+LOGISTIC = Family(
     "logistic",
     "Logistic regression",
     _logistic,
     _binary_start,
     predictor,
     elementwise(_expit),
+    through(jax.nn.sigmoid, predictor),
+    None,
     _not_binary,
     "binary",
     ends=lambda data: data["y"],
     outcome=_among_levels(_logistic, lambda params: 1),
 )
-_CONDITIONAL = _LOGISTIC._replace(
+CONDITIONAL = LOGISTIC._replace(
     base="conditional_logit",
     title="Conditional logistic regression",
     start=lambda data: {"coef": np.zeros(data["x"].shape[1])},
     inverse=_shares_of_set,
+    tails=_tails_in_sets,
     has_intercept=False,
     for_data=_for_sets,
     outcome=None,
+)
+PROBIT = LOGISTIC._replace(
+    base="probit",
+    title="Probit regression",
+    log_density=_probit,
+    inverse=elementwise(special.ndtr),
+    mean=through(jax.scipy.special.ndtr, predictor),
+    outcome=_among_levels(_probit, lambda params: 1),
+)
+MULTINOMIAL = Family(
+    "multinomial",
+    "Multinomial logistic regression",
+    _multinomial,
+    _multinomial_start,
+    _multinomial_link,
+    elementwise(_expit),
+    through(jnp.exp, _multinomial_logs),
+    None,
+    kind="nominal",
+    ends=lambda data: data["y"],
+    outcome=_among_levels(_multinomial, lambda params: np.shape(params["coef"])[1]),
+)
+ORDINAL = Family(
+    "ordinal",
+    "Ordinal logistic regression",
+    _ordinal,
+    _ordinal_start,
+    _ordinal_link,
+    elementwise(_expit),
+    through(jnp.exp, _ordinal_logs),
+    None,
+    kind="ordinal",
+    has_intercept=False,
+    ends=lambda data: np.where(np.isin(data["y"], (0, data["y"].max())), data["y"], np.nan),
+    outcome=_among_levels(_ordinal, lambda params: len(params["cuts"])),
 )

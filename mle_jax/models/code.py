@@ -30,6 +30,8 @@ class ParsedCode:
         calls: The name and the runnable arguments after the first, of each call of a plain name.
         integers: The integers that are written out.
         is_operators_only: Whether no other code gets to see the columns.
+        texts: The strings, which `runnable` has identifiers for. formulaic reads code as text, so
+            it could take one for code.
     """
 
     runnable: str
@@ -38,6 +40,7 @@ class ParsedCode:
     calls: tuple[tuple[str, str], ...] = ()
     integers: tuple[int, ...] = ()
     is_operators_only: bool = True
+    texts: tuple[tuple[str, str], ...] = ()
 
     @staticmethod
     def parse(code: str) -> "ParsedCode":
@@ -62,7 +65,7 @@ class ParsedCode:
                     integers.append(value)
                 case ast.Attribute():
                     is_operators_only = False
-        runnable = ast.unparse(_OperatorsAsCalls().visit(tree))
+        runnable = ast.unparse((rewriter := _Rewriter()).visit(tree))
         return ParsedCode(
             runnable,
             aliases,
@@ -70,6 +73,7 @@ class ParsedCode:
             tuple((ast.unparse(call.func), _later_arguments(call)) for call in calls),
             tuple(integers),
             is_operators_only,
+            tuple(rewriter.texts.items()),
         )
 
 
@@ -77,15 +81,21 @@ def _later_arguments(call: ast.Call) -> str:
     return ", ".join(map(ast.unparse, [*call.args[1:], *call.keywords]))
 
 
-class _OperatorsAsCalls(ast.NodeTransformer):
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self) -> None:
+        self.texts: dict[str, str] = {}
+
     def visit(self, node: ast.AST) -> Any:
-        if isinstance(node, ast.Lambda) or hasattr(node, "generators"):
+        if isinstance(node, ast.Lambda | ast.JoinedStr) or hasattr(node, "generators"):
             return node  # formulaic evaluates these where no outer name is visible
         match self.generic_visit(node):
             case ast.BinOp(left, op, right) if type(op) in _UFUNCS:
                 return _call(op, left, right)
             case ast.UnaryOp(sign, operand) if type(sign) in _UFUNCS:
                 return _call(sign, operand)
+            case ast.Constant(str(text)):
+                self.texts[name := f"__text_{len(self.texts)}__"] = text
+                return ast.Name(name)
         return node
 
 

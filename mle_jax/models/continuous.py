@@ -1,4 +1,4 @@
-"""Models of measurements and durations."""
+"""Families of measurements."""
 
 from typing import Any
 
@@ -9,125 +9,23 @@ from jax.scipy import stats
 from jax.scipy.special import gammaln
 from scipy import special
 
-from mle_jax import dist
 from mle_jax.models.family import (
     Family,
     Faults,
     Outcome,
+    Tails,
     Tree,
     elementwise,
+    fitted_line,
     least_squares,
+    log_chance,
     log_normal_cdf,
-    offset,
     predictor,
     sampled,
+    through,
 )
-from mle_jax.models.fitted import ModelFit
-from mle_jax.models.regression import regress
-from mle_jax.models.residual_df import with_residual_df
 from mle_jax.parameters import positive
-from mle_jax.results import Array, Floats, InputError
-
-
-def linear(formula: str, frame: Any, **options: Any) -> ModelFit:
-    """Normal regression, whose `coef` is that of least squares.
-
-    Errors, intervals and tests are those of least squares too, from n - p and Student's t.
-    `sigma` is the maximum-likelihood estimate, which divides the sum of squares by n.
-    """
-    family = Family(
-        "linear",
-        "Linear regression",
-        _normal,
-        _normal_start,
-        predictor,
-        elementwise(np.asarray),
-        mean_link="identity",
-        absorbs_consistently=True,
-        outcome=Outcome(lambda params: (-np.inf, np.inf), _draw_normal),
-    )
-    return with_residual_df(regress(family, formula, frame, options))
-
-
-def gamma(formula: str, frame: Any, **options: Any) -> ModelFit:
-    """Gamma regression with mean exp(x @ coef). `shape` is 1 / dispersion."""
-    family = Family(
-        "gamma",
-        "Gamma regression",
-        _gamma,
-        _gamma_start,
-        predictor,
-        elementwise(np.exp),
-        _not_positive,
-        mean_link="log",
-        outcome=Outcome(lambda params: (0, np.inf), _draw_gamma),
-    )
-    return regress(family, formula, frame, options)
-
-
-def tobit(
-    formula: str, frame: Any, *, left: Any = 0.0, right: Any = None, **options: Any
-) -> ModelFit:
-    """Normal regression of a response that is recorded as a limit whenever it lies beyond it.
-
-    `coef` and `sigma` describe the uncensored response. `predict` gives the mean of the recorded.
-
-    Args:
-        formula: As for every model.
-        frame: Likewise.
-        left: The lower limit: a number, a column name, an array, or None if there is none.
-        right: The upper limit.
-        **options: The keywords of every model.
-    """
-    family = Family(
-        "tobit",
-        "Tobit regression",
-        _tobit,
-        _normal_start,
-        _tobit_link,
-        _tobit_mean,
-        _beyond_limits,
-        ends=_at_limits,
-        outcome=Outcome(lambda params: (-np.inf, np.inf), _draw_tobit, _spread_tobit),
-        mean_link="identity",
-    )
-    left, right = -np.inf if left is None else left, np.inf if right is None else right
-    return regress(family, formula, frame, options, left=left, right=right)
-
-
-def weibull(formula: str, frame: Any, *, event: Any = None, **options: Any) -> ModelFit:
-    """Weibull regression of times, with scale exp(x @ coef) and one `shape`.
-
-    This is the accelerated failure time form: a positive coefficient means a longer time, and the
-    hazard ratio is exp(-shape * coef).
-
-    Args:
-        formula: As for every model.
-        frame: Likewise.
-        event: A column name or an array: 1 or True where the event was seen, and 0 or False where
-            the time is censored. By default every event was seen.
-        **options: The keywords of every model.
-    """
-    family = Family(
-        "weibull",
-        "Weibull regression",
-        _weibull,
-        _weibull_start,
-        _weibull_link,
-        elementwise(np.exp),
-        _no_time,
-        mean_link="log",
-        ends=lambda data: np.where(data.get("event", np.ones_like(data["y"])), np.nan, 0.0),
-        outcome=Outcome(lambda params: (0, np.inf), _draw_weibull),
-    )
-    return regress(family, formula, frame, options, event=event)
-
-
-def _line(data: Tree, target: Floats) -> tuple[Floats, float]:
-    """Least-squares coefficients, and the size of the residuals."""
-    target = target - offset(data)
-    coef = least_squares(data["x"], target)
-    return coef, float(np.sqrt(np.mean((target - data["x"] @ coef) ** 2))) or 1.0
+from mle_jax.results import Array, Floats
 
 
 def _normal(params: Tree, row: Tree) -> Array:
@@ -140,7 +38,7 @@ def _draw_normal(key: Array, params: Tree, row: Tree) -> Array:
 
 def _normal_start(data: Tree) -> Tree:
     data = sampled(data)
-    coef, spread = _line(data, data["y"])
+    coef, spread = fitted_line(data, data["y"])
     return {"coef": coef, "sigma": positive(spread)}
 
 
@@ -159,7 +57,7 @@ def _draw_gamma(key: Array, params: Tree, row: Tree) -> Array:
 
 def _gamma_start(data: Tree) -> Tree:
     data = sampled(data)
-    coef, spread = _line(data, np.log(data["y"]))
+    coef, spread = fitted_line(data, np.log(data["y"]))
     shape = 1 / spread**2 + 1 / spread  # log y has variance near 1 / shape, or its square
     lift = least_squares(data["x"], np.log(shape) - special.digamma(shape))
     return {"coef": coef + lift, "shape": positive(shape)}
@@ -201,15 +99,19 @@ def _tobit_link(params: Tree, row: Tree) -> Array:
     return centre + shift * (sigma - jax.lax.stop_gradient(sigma))
 
 
-def _tobit_mean(centre: Floats, params: Tree, data: Tree) -> Floats:
+def _tobit_mean(
+    centre: Array, params: Tree, data: Tree, xp: Any = np, cdf: Any = special.ndtr
+) -> Array:
     sigma, left, right = params["sigma"], data["left"], data["right"]
 
-    def overshoot(gap: Floats) -> Floats:
+    def overshoot(gap: Array, is_inside: Array) -> Array:
         """The mean of max(0, sigma Z - |gap|) for a standard normal Z."""
-        z = np.minimum(abs(gap) / sigma, 40)
-        return sigma * (np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) - z * special.ndtr(-z))
+        z = xp.minimum(xp.where(is_inside, gap, -gap), 40 * sigma) / sigma
+        return sigma * (xp.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) - z * cdf(-z))
 
-    return centre.clip(left, right) + overshoot(centre - left) - overshoot(centre - right)
+    is_above, is_below = centre > left, centre < right
+    clipped = xp.where(is_above, xp.where(is_below, centre, right), left)
+    return clipped + overshoot(centre - left, is_above) - overshoot(right - centre, is_below)
 
 
 def _at_limits(data: Tree) -> Floats:
@@ -224,35 +126,66 @@ def _beyond_limits(data: Tree) -> Faults:
     )
 
 
-def _weibull(params: Tree, row: Tree) -> Array:
-    has_begun = row["y"] > 0  # a time censored at 0 is certain, and says nothing
-    log_time = jnp.log(jnp.where(has_begun, row["y"], 1))
-    log_hazard = jnp.where(has_begun, params["shape"] * (log_time - predictor(params, row)), 0)
-    at_event = jnp.log(params["shape"]) - log_time + log_hazard
-    return jnp.where(has_begun, row.get("event", 1.0) * at_event - jnp.exp(log_hazard), 0)
+def _normal_tails(params: Tree, data: Tree) -> Tails:
+    z = (data["y"] - predictor(params, data)) / params["sigma"]
+    return special.log_ndtr(z), -np.inf, special.log_ndtr(-z)
 
 
-def _draw_weibull(key: Array, params: Tree, row: Tree) -> Array:
-    return dist.weibull.sample(key, params["shape"], jnp.exp(predictor(params, row)))
-
-
-def _weibull_start(data: Tree) -> Tree:
-    times = data["y"]
-    if not times.any():
-        raise InputError("Every time is 0, so there is nothing to fit.")
-    least, data = times.min(where=times > 0, initial=np.inf), sampled(data)
-    coef, spread = _line(data, np.log(np.maximum(data["y"], least)))
-    return {"coef": coef, "shape": positive(1 / spread)}
-
-
-def _weibull_link(params: Tree, row: Tree) -> Array:
-    return predictor(params, row) + gammaln(1 + 1 / params["shape"])
-
-
-def _no_time(data: Tree) -> Faults:
-    yield data["y"] < 0, "A time cannot be negative."
-    yield (
-        (data["y"] == 0) & (data.get("event", 1) == 1),
-        "A Weibull model has no event at time 0. If times were rounded down, use the middle of "
-        "the first interval.",
+def _gamma_tails(params: Tree, data: Tree) -> Tails:
+    shape, ratio = params["shape"], params["shape"] * data["y"] / np.exp(predictor(params, data))
+    return (
+        log_chance(special.gammainc(shape, ratio)),
+        -np.inf,
+        log_chance(special.gammaincc(shape, ratio)),
     )
+
+
+def _tobit_tails(params: Tree, data: Tree) -> Tails:
+    below, _, above = _normal_tails(params, data)
+    is_low, is_high = data["y"] <= data["left"], data["y"] >= data["right"]
+    at = np.select([is_low, is_high], [below, above], -np.inf)
+    return np.where(is_low, -np.inf, below), at, np.where(is_high, -np.inf, above)
+
+
+LINEAR = Family(
+    "linear",
+    "Linear regression",
+    _normal,
+    _normal_start,
+    predictor,
+    elementwise(np.asarray),
+    predictor,
+    _normal_tails,
+    mean_link="identity",
+    absorbs_consistently=True,
+    outcome=Outcome(lambda params: (-np.inf, np.inf), _draw_normal),
+    unit=lambda params: np.inf,
+)
+GAMMA = Family(
+    "gamma",
+    "Gamma regression",
+    _gamma,
+    _gamma_start,
+    predictor,
+    elementwise(np.exp),
+    through(jnp.exp, predictor),
+    _gamma_tails,
+    _not_positive,
+    mean_link="log",
+    outcome=Outcome(lambda params: (0, np.inf), _draw_gamma),
+)
+TOBIT = Family(
+    "tobit",
+    "Tobit regression",
+    _tobit,
+    _normal_start,
+    _tobit_link,
+    _tobit_mean,
+    lambda params, row: _tobit_mean(predictor(params, row), params, row, jnp, stats.norm.cdf),
+    _tobit_tails,
+    _beyond_limits,
+    ends=_at_limits,
+    outcome=Outcome(lambda params: (-np.inf, np.inf), _draw_tobit, _spread_tobit),
+    mean_link="identity",
+    unit=lambda params: params["sigma"],
+)

@@ -1,8 +1,8 @@
-"""Models of counts, with mean exposure * exp(x @ coef)."""
+"""Families of counts, with mean exposure * exp(x @ coef)."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,73 +16,19 @@ from mle_jax.models.family import (
     Family,
     Faults,
     Outcome,
+    Tails,
     Tree,
     elementwise,
     least_squares,
+    log_chance,
     offset,
     predictor,
     sampled,
+    through,
 )
-from mle_jax.models.fitted import ModelFit
-from mle_jax.models.regression import regress
 from mle_jax.parameters import positive
-from mle_jax.results import Array, InputError
+from mle_jax.results import Array
 from mle_jax.tracing import log_factorial
-
-
-def poisson(formula: str, frame: Any, *, exposure: Any = None, **options: Any) -> ModelFit:
-    """Poisson regression with mean exposure * exp(x @ coef).
-
-    If the counts vary more than that, the default errors are too small: pass `cov_type="robust"`,
-    or use `negative_binomial`.
-
-    Args:
-        formula: As for every model.
-        frame: Likewise.
-        exposure: A column name or an array: the time or size at risk, not its logarithm.
-        **options: The keywords of every model.
-    """
-    return regress(_POISSON, formula, frame, options, exposure=exposure)
-
-
-def negative_binomial(
-    formula: str, frame: Any, *, exposure: Any = None, **options: Any
-) -> ModelFit:
-    """Like `poisson`, with variance mean + dispersion * mean²."""
-    return regress(_NEGATIVE_BINOMIAL, formula, frame, options, exposure=exposure)
-
-
-def zero_inflated(
-    formula: str,
-    frame: Any,
-    *,
-    family: Literal["poisson", "negative_binomial"] = "poisson",
-    exposure: Any = None,
-    **options: Any,
-) -> ModelFit:
-    """A count model, with extra zeros whose log-odds are z @ zero.
-
-    Args:
-        formula: "y ~ x | z". Without the second part, the chance of an extra zero is constant.
-        frame: As for every model.
-        family: The model of the counts.
-        exposure: As for `poisson`. It and `offset` act on the counts alone.
-        **options: The keywords of every model.
-    """
-    if family not in ("poisson", "negative_binomial"):
-        raise InputError(f"family must be 'poisson' or 'negative_binomial'; got {family!r}.")
-    counts = _POISSON if family == "poisson" else _NEGATIVE_BINOMIAL
-    inflated = counts._replace(
-        title=f"{counts.title} with extra zeros",
-        log_density=_inflated(counts.log_density),
-        start=lambda data: counts.start(data) | _zero_start(data),
-        link=_inflated_link,
-        matrices=("x", "z"),
-        is_unimodal=False,
-        absorbs_consistently=False,
-        outcome=Outcome(_counts, functools.partial(_draw_inflated, counts)),
-    )
-    return regress(inflated, formula, frame, options, exposure=exposure)
 
 
 def _poisson(params: Tree, row: Tree) -> Array:
@@ -112,7 +58,21 @@ def _negative_binomial_start(data: Tree) -> Tree:
     return _poisson_start(data) | {"dispersion": positive(0.5)}
 
 
-@functools.cache
+def with_extra_zeros(counts: Family) -> Family:
+    return counts._replace(
+        title=f"{counts.title} with extra zeros",
+        log_density=_inflated(counts.log_density),
+        start=lambda data: counts.start(data) | _zero_start(data),
+        link=_inflated_link,
+        mean=through(jnp.exp, _inflated_link),
+        tails=functools.partial(_inflated_tails, counts.tails),
+        matrices=("x", "z"),
+        is_unimodal=False,
+        absorbs_consistently=False,
+        outcome=Outcome(_counts, functools.partial(_draw_inflated, counts)),
+    )
+
+
 def _inflated(counts: Callable[[Tree, Tree], Array]) -> Callable[[Tree, Tree], Array]:
     def log_density(params: Tree, row: Tree) -> Array:
         # The counts come first, since absorbed factors add to the first predictor.
@@ -152,6 +112,25 @@ def _draw_inflated(counts: Family, key: Array, params: Tree, row: Tree) -> Array
     return jnp.where(is_extra, 0.0, counts.outcome.sample(second, params, row))
 
 
+def _poisson_tails(params: Tree, data: Tree) -> Tails:
+    count, mean = data["y"], np.exp(predictor(params, data))
+    below = np.where(count > 0, log_chance(special.pdtr(count - 1, mean)), -np.inf)
+    return below, None, log_chance(special.pdtrc(count, mean))
+
+
+def _negative_binomial_tails(params: Tree, data: Tree) -> Tails:
+    count, odds = data["y"], params["dispersion"] * np.exp(predictor(params, data))
+    size, share = 1 / params["dispersion"], odds / (1 + odds)
+    below = np.where(count > 0, log_chance(special.betaincc(count, size, share)), -np.inf)
+    return below, None, log_chance(special.betainc(count + 1, size, share))
+
+
+def _inflated_tails(counts: Any, params: Tree, data: Tree) -> Tails:
+    (below, _, above), log_odds = counts(params, data), data["z"] @ params["zero"]
+    extra, usual = special.log_expit(log_odds), special.log_expit(-log_odds)
+    return np.where(data["y"] > 0, np.logaddexp(extra, usual + below), -np.inf), None, usual + above
+
+
 def _not_counts(data: Tree) -> Faults:
     yield data["y"] < 0, "A count cannot be negative."
     yield (
@@ -160,23 +139,26 @@ def _not_counts(data: Tree) -> Faults:
     )
 
 
-_POISSON = Family(
+POISSON = Family(
     "poisson",
     "Poisson regression",
     _poisson,
     _poisson_start,
     predictor,
     elementwise(np.exp),
+    through(jnp.exp, predictor),
+    _poisson_tails,
     _not_counts,
     ends=lambda data: np.where(data["y"] == 0, 0.0, np.nan),
     mean_link="log",
     absorbs_consistently=True,
     outcome=Outcome(_counts, _draw_poisson),
 )
-_NEGATIVE_BINOMIAL = _POISSON._replace(
+NEGATIVE_BINOMIAL = POISSON._replace(
     title="Negative binomial regression",
     log_density=_negative_binomial,
     start=_negative_binomial_start,
+    tails=_negative_binomial_tails,
     is_unimodal=False,
     absorbs_consistently=False,
     outcome=Outcome(_counts, _draw_negative_binomial),

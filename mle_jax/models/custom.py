@@ -41,6 +41,8 @@ class Design:
         rows = FormulaRows.of(
             Frame(frame), self._formula.columns(with_response=False), {}, self._missing
         )
+        for variable in self._matrix.variables.values():
+            variable.check_is_repeatable()
         return np.ascontiguousarray(rows.expanded(self._matrix.apply(rows)))
 
     def __repr__(self) -> str:

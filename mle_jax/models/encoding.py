@@ -36,6 +36,7 @@ class Encoded(NamedTuple):
 class Product(NamedTuple):
     """Some columns of a term: a number, times variables that each keep or lose their first."""
 
+    term: int
     scale: float
     is_reduced: dict[str, bool]
 
@@ -59,8 +60,8 @@ def _products(pieces: tuple[tuple[tuple[str, str], ...], ...], spanning: frozens
     ]
     built = SimpleFormula(terms).get_model_matrix(pd.DataFrame(index=[0]), values, output="numpy")
     return [
-        Product(part.scale, {each.factor.expr: each.reduced for each in part.factors})
-        for term in built.model_spec.structure
+        Product(number, part.scale, {each.factor.expr: each.reduced for each in part.factors})
+        for number, term in enumerate(built.model_spec.structure)
         for part in term.scoped_terms
     ]
 

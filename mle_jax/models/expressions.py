@@ -73,6 +73,13 @@ class Expression:
         return self.columns == (self.code,)
 
     @property
+    def is_column(self) -> bool:
+        """Whether its values are those of a column, as they stand or marked as categories."""
+        name = self.columns[0]
+        starts = (f"C({each}{end}" for each in (name, f"`{name}`", f"Q({name!r})") for end in ",)")
+        return self.is_bare or (self.code.startswith(tuple(starts)) and self.code.endswith(")"))
+
+    @property
     def only_marks(self) -> bool:
         """Whether it only declares a column to be categories, so that each row stands alone."""
         return self.code == f"C({self.columns[0]})" and self.scope.values.get("C", Marked) is Marked
@@ -84,9 +91,7 @@ class Expression:
             return Marked(rows.columns[self.columns[0]])
         if lost := self.scope.lost:
             raise InputError(
-                f"Cannot evaluate {self.code}, because pickling could not keep {listing(lost)}: "
-                f"{next(iter(lost.values()))}. Define functions with def at the top level of a "
-                "module that can be imported, and build the design again."
+                f"Cannot evaluate {self.code} without {listing(lost)}. {next(iter(lost.values()))}"
             )
         try:
             with np.errstate(all="ignore"):  # what is not finite is refused later, by row
@@ -145,6 +150,7 @@ class Expression:
         data = {name: ExactSeries(column, copy=True) for name, column in columns.items()}
         known = self.scope.values | data
         aliases = {k: known[name] for k, name in self.source.aliases.items() if name in known}
+        aliases |= self.source.texts
         names = {**FUNCTIONS, **self.scope.values, **aliases, **extra, COMPUTE: compute}
         layers = LayeredMapping(LayeredMapping(data, name="data"), names)
         return stateful_eval(code, layers, None, state, None)

@@ -16,6 +16,9 @@ from mle_jax.results import Array, Bools, Floats
 Tree: TypeAlias = dict[str, Any]
 Kind: TypeAlias = Literal["number", "binary", "nominal", "ordinal"]
 Faults: TypeAlias = Iterable[tuple[Bools, str]]
+# Logs of the chances of a response below the recorded one, like it, and above it. None stands for
+# the density, where that is a probability.
+Tails: TypeAlias = tuple[Floats, Any, Floats]
 
 _START_ROWS = 10_000
 
@@ -44,10 +47,12 @@ class Family(NamedTuple):
         start: From the data, the `init` of `mle.fit`.
         link: `(params, row) ->` the prediction, on a scale where it has no bounds.
         inverse: `(link, params, data) ->` the predictions themselves, in NumPy.
+        mean: `(params, row) ->` the same predictions, in JAX.
+        tails: `(params, data) ->` their `Tails`. None if the predictions are the chances of levels.
         faults: From the data, which responses lie outside the support, and why.
         kind: What the response holds.
         has_intercept: False if something else stands in for it, as cut points do.
-        for_data: From the data, the family to fit, if its density depends on the data's sizes.
+        for_data: From it and the data, the family to fit, if its density depends on their sizes.
         is_unimodal: Whether the likelihood of any data is known to have just one maximum.
         matrices: The keys in a row of the design matrices, one for each part of the formula.
         ends: From the data, a number from 0 for each row that is fitted best by an infinite
@@ -55,6 +60,8 @@ class Family(NamedTuple):
         mean_link: What the predictor is of the response's mean, about, if it is that simple.
         absorbs_consistently: Whether absorbed levels of few rows leave the rest unbiased.
         outcome: None if rows are not independent.
+        unit: From the parameters, a change in the predictor over which predictions are smooth.
+        name: Its key in `FAMILIES`.
     """
 
     base: str
@@ -63,16 +70,20 @@ class Family(NamedTuple):
     start: Callable[[Tree], Tree]
     link: Callable[[Tree, Tree], Array]
     inverse: Callable[[Floats, Tree, Tree], Floats]
+    mean: Callable[[Tree, Tree], Array]
+    tails: Callable[[Tree, Tree], Tails] | None
     faults: Callable[[Tree], Faults] = lambda data: ()
     kind: Kind = "number"
     matrices: tuple[str, ...] = ("x",)
     has_intercept: bool = True
-    for_data: Callable[[Tree], "Family"] | None = None
+    for_data: Callable[["Family", Tree], "Family"] | None = None
     is_unimodal: bool = True
     ends: Callable[[Tree], Floats] | None = None
     mean_link: Literal["identity", "log"] | None = None
     absorbs_consistently: bool = False
     outcome: Outcome | None = None
+    unit: Callable[[Tree], float] = lambda params: 1.0
+    name: str = ""
 
     @property
     def set_keys(self) -> tuple[str, ...]:
@@ -81,6 +92,7 @@ class Family(NamedTuple):
 
 
 COEFFICIENTS = {"x": "coef", "z": "zero"}
+CENSORING = ("event", "entry", "upper")
 OFFSETS = ("offset", "log_exposure", "effects")
 
 
@@ -95,6 +107,16 @@ def predictor(params: Tree, row: Tree) -> Array:
 def elementwise(function: Callable[[Floats], Floats]) -> Callable[[Floats, Tree, Tree], Floats]:
     """An `inverse` that needs only the link."""
     return lambda link, params, data: function(link)
+
+
+def through(function: Callable[[Array], Array], link: Any) -> Callable[[Tree, Tree], Array]:
+    """A `mean` that is a function of the link alone."""
+    return lambda params, row: function(link(params, row))
+
+
+def log_chance(chances: Floats) -> Floats:
+    """One that underflows is taken as the least that a float holds."""
+    return np.log(np.maximum(chances, np.finfo(float).tiny))
 
 
 # Compiled, and in float64 when it is given NumPy arrays.
@@ -124,6 +146,13 @@ def least_squares(x: Floats | SparseDesign, target: Array) -> Floats:
     if whole:
         coef[whole[0]] = found[-1]
     return coef
+
+
+def fitted_line(data: Tree, target: Floats) -> tuple[Floats, float]:
+    """Least-squares coefficients, and the size of the residuals."""
+    target = target - offset(data)
+    coef = least_squares(data["x"], target)
+    return coef, float(np.sqrt(np.mean((target - data["x"] @ coef) ** 2))) or 1.0
 
 
 def constrains(init: Any, *leaves: str) -> bool:

@@ -1,6 +1,6 @@
 """`ModelFit`: the fit of a formula."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,33 +10,57 @@ from mle_jax import efficiency
 from mle_jax.data import InputTable, Schema, Source, checked_rows
 from mle_jax.efficiency import Bound, OptimalDesign, Study
 from mle_jax.fitting import Fit, Missing, evaluating
-from mle_jax.models import planning, prediction, random_predictions
+from mle_jax.models import planning, prediction, random_predictions, recipes, residuals, survival
 from mle_jax.models.absorbing import Effects
+from mle_jax.models.effect_plots import plot_effect
 from mle_jax.models.family import Tree
 from mle_jax.models.frames import Frame
+from mle_jax.models.marginal_effects import marginal_effects
 from mle_jax.models.model import FormulaModel, expanded
 from mle_jax.models.random_predictions import Average
 from mle_jax.models.rows import FormulaRows
-from mle_jax.results import Floats, InputError, wald_interval
+from mle_jax.models.samples import Sample
+from mle_jax.results import Floats, InputError, warn
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModelFit(Fit):
     """The `Fit` of a formula. Its methods take frames.
 
-    They find `offset`, `exposure`, `event`, `left` and `right` under the column names that the fit
+    They find `offset`, `exposure`, `event` and the like under the column names that the fit
     had. Pass the keyword to use another column, an array or a number; it is required if the fit
-    had an array. Saving or pickling keeps the record alone, which cannot predict.
+    had an array.
     """
 
     _model: FormulaModel | None = field(default=None)
     _effects: Effects | None = field(default=None)
+    _fitted: tuple[Frame, FormulaRows] | None = field(default=None)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_model": None, "_effects": None}
+        state = super().__getstate__() | dict.fromkeys(["_model", "_effects", "_fitted"])
+        variables = self._model.variables if self._model else []
+        return state | {"_scopes": {each.name: each.expression.scope for each in variables}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        scopes = state.pop("_scopes", {})
+        if state.get("recipe") is not None:
+            found = recipes.restored(state["recipe"], lambda stored, _: scopes[stored["code"]])
+            state["_model"], state["_effects"] = found
+        vars(self).update(state)
+
+    def _for_storing(self) -> Fit:
+        found = super()._for_storing()
+        if self.recipe is not None or self._model is None:
+            return found
+        try:
+            return replace(found, recipe=recipes.written(self._model, self._effects))
+        except TypeError as error:
+            warn(f"The fit is stored, but will not predict once loaded. Of its levels: {error}")
+            return found
 
     def predict(
         self,
@@ -45,6 +69,8 @@ class ModelFit(Fit):
         *,
         missing: Missing = None,
         average: Average = None,
+        times: Any = None,
+        quantiles: Any = None,
         **columns: Any,
     ) -> "pd.Series | pd.DataFrame":
         """The mean of the response in each row, or the probability of each of its levels.
@@ -58,21 +84,29 @@ class ModelFit(Fit):
             average: With random terms, which levels to average over the effects, and not take at
                 their modes: "new" ones, or "all". The default is "new", and a warning that names
                 them. Only "all" has intervals, and it needs no grouping columns.
+            times: For a model of times, a list at which to give the chance of survival instead.
+            quantiles: Likewise, a list of shares such as 0.5, to give the times at which so many
+                have had their event.
             **columns: `offset`, `exposure`, `left` or `right`.
 
         Returns:
             A series with the frame's index, or for `multinomial` and `ordinal` a data frame with
-            a column for each level. With `level`, these stand under "estimate", "low" and "high".
+            a column for each level, time or quantile. With `level`, these stand under "estimate",
+            "low" and "high".
         """
         import pandas as pd
 
-        model, table, params = self._formula_model("predict"), Frame(frame), self.params
+        model, table = self._formula_model("predict"), Frame(frame)
         rows, data = self._read(table, columns, missing, False, with_groups=average != "all")
-        family = model.family
+        outputs = model.response.levels
+        if times is not None or quantiles is not None:
+            family, row, outputs = survival.predicting(model.family, times, quantiles)
+            model = replace(model, family=family)
+            data |= {key: np.broadcast_to(v, (len(rows), len(v))) for key, v in row.items()}
 
         def labelled(values: Floats) -> "pd.Series | pd.DataFrame":
             if values.ndim == 2:
-                return pd.DataFrame(rows.expanded(values), table.index, model.response.levels)
+                return pd.DataFrame(rows.expanded(values), table.index, outputs)
             return pd.Series(rows.expanded(values), table.index, name=model.response.name)
 
         if model.random:
@@ -80,31 +114,89 @@ class ModelFit(Fit):
         elif average is not None:
             raise InputError("average applies to a formula with random terms, such as (1 | g).")
         else:
-            with np.errstate(over="ignore"):
-                ends = [family.inverse(end, params, data) for end in self._links(data, level)]
+            ends = prediction.with_intervals(model.family, self, data, level)
         if level is None:
             return labelled(ends[0])
         return pd.concat(map(labelled, ends), axis=1, keys=["estimate", "low", "high"])
 
-    def _links(self, data: Tree, level: float | None) -> list[Floats]:
-        """The predictions on the scale of the link, and the ends of any intervals."""
-        family, params = self._formula_model("predict").family, self.params
-        link = prediction.links(family.link, params, data)
-        if level is None:
-            return [link]
-        if family.set_keys:
-            raise InputError(
-                "A row's chance depends on its whole set, so predict has no level. Use fit.derive."
-            )
-        if self.absorbed:
-            raise InputError(
-                "Absorbed levels have no errors, so predict has no level. Write the factors in the "
-                "formula instead."
-            )
-        if self.cov is None:
-            raise InputError("Above 2,000 parameters predict has no level. Use fit.derive.")
-        errors = prediction.link_errors(family.link, params, data, self.cov_factor, link[0].size)
-        return [link, *wald_interval(link, errors.reshape(link.shape), level, df=self.df_resid)]
+    def marginal_effects(
+        self,
+        names: str | Sequence[str] | None = None,
+        *,
+        frame: Any = None,
+        at: Mapping[str, Any] | None = None,
+        by: str | Sequence[str] | None = None,
+        level: float = 0.95,
+        **columns: Any,
+    ) -> "pd.DataFrame":
+        """How the prediction changes with each variable, on average over the rows.
+
+        A number has its derivative, and a factor the contrast of each level with its reference,
+        through every term that it enters. Errors are of the fit's own kind, with the rows fixed.
+
+        Args:
+            names: The variables. The default is all.
+            frame: The rows to average over, with any weights that the fit named. The default is
+                the fit's own.
+            at: Values to give some columns in every row. A list gives a result for each.
+            by: A column or several, for an average in each of their groups.
+            level: The coverage of the intervals.
+            **columns: As in `predict`.
+
+        Returns:
+            A data frame of estimate, stderr, low, high and pvalue.
+        """
+        model, sample = self._formula_model("This"), self._sample(frame, columns, False)
+        return marginal_effects(self, model, sample, names, at, by, level)
+
+    def plot_effect(
+        self,
+        name: str,
+        *,
+        frame: Any = None,
+        at: Mapping[str, Any] | None = None,
+        by: str | None = None,
+        level: float = 0.95,
+        ax: "Axes | None" = None,
+        **options: Any,
+    ) -> "Axes":
+        """Plot the prediction and its band along one column, with the others at typical values.
+
+        Those are medians, or the commonest levels, in `frame` or else the fit's own rows. `at`
+        gives others, and a list in it or `by` draws several lines. `options` go to `predict`.
+        """
+        model = self._formula_model("This")
+        sample = self._sample(frame, {k: v for k, v in options.items() if k in model.roles}, False)
+        return plot_effect(self.predict, model, sample, name, at, by, level, options, ax)
+
+    def residuals(self, frame: Any = None, *, seed: int = 0, **columns: Any) -> "pd.Series":
+        """Randomized quantile residuals, which are standard normal if the model is right.
+
+        They are of the fit's own rows, or of a frame that holds the response too, and NaN in a
+        row that was left out. `seed` places a discrete or censored response within its range.
+        Random effects are taken at their modes.
+        """
+        import pandas as pd
+
+        model, sample = self._formula_model("This"), self._sample(frame, columns, True)
+        found = residuals.residuals(model.family, self.params, sample.data, seed)
+        return pd.Series(sample.rows.expanded(found), sample.frame.index, name="residual")
+
+    def plot_diagnostics(
+        self, frame: Any = None, *, seed: int = 0, axes: Any = None, **columns: Any
+    ) -> Any:
+        """Plot the `residuals` against normal quantiles and against the fit, and return the axes.
+
+        Counts get a third panel, a rootogram. `axes` is where to draw, by default a new figure.
+        """
+        model, sample = self._formula_model("This"), self._sample(frame, columns, True)
+        return residuals.plot(model.family, self.params, sample, model.response.name, seed, axes)
+
+    def scores(self, *, term: str | None = None) -> "pd.DataFrame":
+        """As `Fit.scores`, with the frame's own index."""
+        found = super().scores(term=term)
+        assert self._fitted is not None
+        return found.set_axis(self._fitted[0].index[found.index])
 
     def log_density(
         self, data: Any, *, term: str | None = None, missing: Missing = None, **columns: Any
@@ -115,7 +207,8 @@ class ModelFit(Fit):
         `conditional_logit` has a value for each set, in sorted order of their labels.
         """
         model = self._formula_model("log_density")
-        evaluating.refuse_mixed(self.handle("log_density").model.term(term))
+        if model.random or term is not None:
+            evaluating.refuse_mixed(self.handle("log_density").model.term(term))
         rows, arrays = self._read(Frame(data), columns, missing, with_response=True)
         if model.family.set_keys:
             return super().log_density(arrays)
@@ -237,15 +330,45 @@ class ModelFit(Fit):
     ) -> tuple[FormulaRows, Tree]:
         model = self._formula_model("This")
         rows, data = model.read(frame, given, missing or model.missing, with_response, with_groups)
-        if self._effects is not None:
-            effects = self._effects.of_rows(rows)
-            data["effects"] = effects if model.family.kind == "nominal" else effects[:, 0]
-        return rows, data
+        return rows, self._with_absorbed(rows, data)
+
+    def _with_absorbed(self, rows: FormulaRows, data: Tree) -> Tree:
+        if self._effects is None:
+            return data
+        effects = self._effects.of_rows(rows)
+        return data | {"effects": effects if self.family == "multinomial" else effects[:, 0]}
+
+    def _sample(self, frame: Any, given: Mapping[str, Any], with_response: bool) -> Sample:
+        """With the response come the effects of absorbed and random levels."""
+        model = self._formula_model("This")
+        if frame is not None:
+            table = Frame(frame)
+            weights = {role: name for role, name in model.weights.items() if name in table.names}
+            found = model.read(
+                table, {**weights, **given}, model.missing, with_response, with_response
+            )
+            sample = Sample(table, *found)
+        elif self._fitted is None:
+            raise InputError("A loaded fit has no rows. Pass them as frame=.")
+        else:
+            table, rows = self._fitted
+            model.check_keywords(given)
+            rows = replace(
+                rows, roles=rows.roles | {r: table.beside(r, v) for r, v in given.items()}
+            )
+            sample = Sample(table, rows, model.data(rows, with_response, is_own=True))
+            sample.check_is_fitted(self.handle("This"))
+        if not with_response:
+            return sample
+        data = self._with_absorbed(sample.rows, sample.data)
+        if model.random:
+            data = random_predictions.with_modes(model.random, self, sample.rows, data)
+        return replace(sample, data=data)
 
     def _formula_model(self, purpose: str) -> FormulaModel:
         if self._model is None:
             raise InputError(
-                f"{purpose} needs the formula's transforms, which an unpickled fit does not have. "
+                f"{purpose} needs the formula's transforms, which this fit was stored without. "
                 "Fit the model again."
             )
         return self._model

@@ -53,12 +53,12 @@ class Formula:
         random = tuple((term, Formula.parse(term.effects, frame, taken)) for term in terms)
         return Formula(response, parts, expressions, random)
 
-    def columns(self, with_response: bool = True, with_groups: bool = True) -> list[str]:
+    def columns(self, with_response: bool = True) -> list[str]:
         response = [self.response] if with_response and self.response else []
         expressions = [*response, *self.expressions.values()]
         names = [name for each in expressions for name in each.columns]
         for term, effects in self.random:
-            names += [*effects.columns(), *term.by * with_groups]
+            names += [*effects.columns(), *term.by]
         return list(dict.fromkeys(names))
 
 
@@ -70,11 +70,13 @@ class Matrix:
         terms: formulaic's terms.
         variables: What gives the values of their pieces.
         names: The names of the columns.
+        owners: The position in `terms` of each.
     """
 
     terms: Any
     variables: dict[str, Variable]
     names: tuple[str, ...] = ()
+    owners: tuple[int, ...] = ()
 
     @staticmethod
     def learn(
@@ -107,26 +109,31 @@ class Matrix:
                     "Take it out of the formula."
                 )
         matrix = Matrix(written, {code: learned[code] for code in codes})
-        names, built = matrix._build(values, rows, as_dummies)
+        names, owners, built = matrix._build(values, rows, as_dummies)
         for column, dense in zip(built.columns, built.dense.T, strict=True):
             check_rounding(f"The design's column {names[column]}", dense)
-        return replace(matrix, names=tuple(names)), built if built.factors else built.dense
+        return replace(
+            matrix, names=tuple(names), owners=owners
+        ), built if built.factors else built.dense
 
     def apply(self, rows: FormulaRows, as_dummies: bool = True) -> Floats | SparseDesign:
-        for variable in self.variables.values():
-            variable.check_is_repeatable()
+        return self.of_values(self.values(rows), rows, as_dummies)
+
+    def values(self, rows: FormulaRows) -> dict[str, Value]:
+        """That of each variable."""
         widths = {code: each.width for code, each in self.variables.items() if each.levels is None}
         _check_size(self.terms, dict.fromkeys(self.variables, 1) | widths, set(), rows)
-        values = {
-            code: each.checked(each.expression.evaluate(rows), rows)
-            for code, each in self.variables.items()
-        }
-        built = self._build(values, rows, as_dummies)[1]
+        return {code: each.value(rows) for code, each in self.variables.items()}
+
+    def of_values(
+        self, values: dict[str, Value], rows: FormulaRows, as_dummies: bool
+    ) -> Floats | SparseDesign:
+        built = self._build(values, rows, as_dummies)[-1]
         return built if built.factors else built.dense
 
     def _build(
         self, values: dict[str, Value], rows: FormulaRows, as_dummies: bool
-    ) -> tuple[list[str], SparseDesign]:
+    ) -> tuple[list[str], tuple[int, ...], SparseDesign]:
         from formulaic.errors import FormulaicError
 
         from mle_jax.models import encoding
@@ -149,9 +156,10 @@ class Matrix:
         )
         try:
             with np.errstate(all="ignore"):
+                products = encoding.products(self.terms, spanning)
                 terms = [
                     (scale, list(itertools.starmap(encoded, is_reduced.items())))
-                    for scale, is_reduced in encoding.products(self.terms, spanning)
+                    for _, scale, is_reduced in products
                 ]
                 names, built = encoding.assembled(terms, len(rows), as_dummies)
         except (FormulaicError, ValueError, TypeError) as error:
@@ -160,7 +168,12 @@ class Matrix:
         arrays += [(f.columns.max(), f.values) for f in built.factors if f.values is not None]
         for column, array in arrays:
             check_finite(names[column], array, rows)
-        return names, built
+        counts = [math.prod(len(part.names) for part in parts) for _, parts in terms]
+        return names, tuple(np.repeat([p.term for p in products], counts).tolist()), built
+
+    def pieces(self) -> list[list[Variable]]:
+        """The variables of each term."""
+        return [[self.variables[factor.expr] for factor in _varying(term)] for term in self.terms]
 
 
 def _coded(values: dict[str, Value], as_dummies: bool) -> set[str]:

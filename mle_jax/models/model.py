@@ -1,7 +1,7 @@
 """A family joined to a formula: it turns any frame into the arrays that the likelihood takes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -9,13 +9,13 @@ import numpy as np
 
 from mle_jax.data import SparseDesign
 from mle_jax.models import responses
-from mle_jax.models.family import OFFSETS, Family, Tree
+from mle_jax.models.family import CENSORING, COEFFICIENTS, OFFSETS, Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.frames import Frame
 from mle_jax.models.random_terms import RandomTerms
 from mle_jax.models.rows import WEIGHTS, FormulaRows
 from mle_jax.models.variables import Variable, check_finite
-from mle_jax.results import Floats, InputError, listing
+from mle_jax.results import Estimate, Floats, FormulaTerm, InputError, listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,10 +28,10 @@ class FormulaModel:
         absorbed: The columns whose levels stand in for an intercept.
         as_dummies: Whether its matrices must be plain arrays.
         random: Its random terms, if it has any.
+        weights: The names of the columns that held weights, by keyword.
     """
 
     family: Family
-    formula: Formula
     response: Variable
     matrices: dict[str, Matrix]
     roles: dict[str, Any]
@@ -39,6 +39,7 @@ class FormulaModel:
     absorbed: tuple[str, ...]
     as_dummies: bool
     random: RandomTerms | None = None
+    weights: Mapping[str, str] = field(default_factory=dict)
 
     @staticmethod
     def learn(
@@ -65,10 +66,11 @@ class FormulaModel:
             matrices[key], data[key] = Matrix.learn(formula, part, rows, as_dummies, is_implied)
         lasting = {role: given if np.isscalar(given) else None for role, given in roles.items()}
         model = FormulaModel(
-            family, formula, response, matrices, lasting, missing, tuple(absorbed), as_dummies
+            family, response, matrices, lasting, missing, tuple(absorbed), as_dummies
         )
         data = model._complete(data, rows, with_response=True, drops_first=not family.has_intercept)
-        return replace(model, family=family.for_data(data)) if family.for_data else model, data
+        family = family.for_data(family, data) if family.for_data else family
+        return replace(model, family=family), data
 
     def read(
         self,
@@ -80,26 +82,65 @@ class FormulaModel:
         with_trials: bool = False,
     ) -> tuple[FormulaRows, Tree]:
         """The usable rows of a new frame, and their data. `given` replaces the fit's keywords."""
-        if unknown := given.keys() - self.roles.keys() - {*WEIGHTS}:
-            raise InputError(
-                f"This model was fitted without {listing(sorted(unknown))}, so leave that out. "
-                "For intervals, predict takes level=0.95."
-            )
-        unneeded = () if with_response else ("event", *["trials"] * (not with_trials))
+        self.check_keywords(given)
+        unneeded = () if with_response else (*CENSORING, *["trials"] * (not with_trials))
         roles = {r: v for r, v in {**self.roles, **given}.items() if r not in unneeded}
         for role in (role for role, value in roles.items() if value is None):
             raise InputError(f"The fit had {role} as an array. Pass {role}= for these rows too.")
         rows = FormulaRows.of(
             frame,
-            [*self.formula.columns(with_response, with_groups), *self.absorbed],
+            [*self.columns(with_response, with_groups), *self.absorbed],
             roles,
             missing,
         )
-        if with_response:
-            self.response.check_is_repeatable()
+        return rows, self.data(rows, with_response)
+
+    def check_keywords(self, given: Mapping[str, Any]) -> None:
+        if unknown := given.keys() - self.roles.keys() - {*WEIGHTS}:
+            raise InputError(
+                f"This model was fitted without {listing(sorted(unknown))}, so leave that out. "
+                "For intervals, predict takes level=0.95."
+            )
+
+    def data(self, rows: FormulaRows, with_response: bool, is_own: bool = False) -> Tree:
+        """In the fit's own rows, a variable may depend on all of them."""
+        for variable in () if is_own else self.variables[not with_response :]:
+            variable.check_is_repeatable()
         data = {key: matrix.apply(rows, self.as_dummies) for key, matrix in self.matrices.items()}
         data |= self.random.data(rows) if self.random else {}
-        return rows, self._complete(data, rows, with_response, self._drops_first)
+        return self._complete(data, rows, with_response, self._drops_first)
+
+    @property
+    def all_matrices(self) -> list[Matrix]:
+        """Its own, and then those of its random terms."""
+        return [*self.matrices.values(), *(self.random.matrices if self.random else ())]
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The response, and then those of its matrices."""
+        return [self.response, *(v for each in self.all_matrices for v in each.variables.values())]
+
+    def columns(self, with_response: bool = False, with_groups: bool = False) -> list[str]:
+        names = [name for v in self.variables[not with_response :] for name in v.expression.columns]
+        factors = self.random.factors if self.random and with_groups else ()
+        return list(dict.fromkeys([*names, *(name for each in factors for name in each.by)]))
+
+    def fitted_columns(self, key: str, matrix: Floats | SparseDesign) -> Floats | SparseDesign:
+        """Those of one of its matrices that have a coefficient."""
+        return _without_first(matrix) if key == "x" and self._drops_first else matrix
+
+    def terms(self, estimate: Estimate) -> tuple[FormulaTerm, ...]:
+        found = []
+        for key, matrix in self.matrices.items():
+            owners = np.array(matrix.owners[key == "x" and self._drops_first :], int)
+            positions = estimate.locate(leaf := COEFFICIENTS[key])
+            for number, pieces in enumerate(matrix.pieces()):
+                if own := tuple(positions[owners == number].ravel().tolist()):
+                    codes = tuple(each.name for each in pieces) or ("Intercept",)
+                    read = (each.expression.columns for each in pieces)
+                    columns = tuple("" if others else first for first, *others in read)
+                    found.append(FormulaTerm(leaf, codes, columns, own))
+        return tuple(found)
 
     def labels(self) -> dict[str, Any]:
         """Names for the entries of the model's array parameters."""
@@ -111,6 +152,11 @@ class FormulaModel:
         if "z" in self.matrices:
             return {"coef": names, "zero": self.matrices["z"].names}
         return {"coef": names}
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether it predicts the chance of each level of the response."""
+        return self.family.kind in ("nominal", "ordinal")
 
     @property
     def _drops_first(self) -> bool:
@@ -150,6 +196,10 @@ def _numbers(role: str, rows: FormulaRows) -> tuple[str, Floats]:
     if role == "event":
         rule = "It must be 1 or True for an event, and 0 or False for a censored time."
         rows.refuse((values != 0) & (values != 1), role, values, rule)
+    if role == "entry":
+        rows.refuse(
+            ~np.isfinite(values) | (values < 0), role, values, "It must be a time from 0 up."
+        )
     if role == "trials":
         is_count = np.isfinite(values) & (values >= 0) & (values == np.floor(values))
         rows.refuse(~is_count, role, values, "It must be a whole number, and not negative.")

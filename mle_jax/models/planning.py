@@ -7,7 +7,7 @@ import numpy as np
 
 from mle_jax.inference import Handle
 from mle_jax.likelihood import FormulaDensity
-from mle_jax.models.family import OFFSETS, Tree
+from mle_jax.models.family import CENSORING, OFFSETS, Tree
 from mle_jax.models.model import FormulaModel
 from mle_jax.results import InputError
 
@@ -15,10 +15,10 @@ from mle_jax.results import InputError
 def model_of(model: FormulaModel, handle: Handle) -> dict[str, Any]:
     """The keywords that describe the model at its estimates."""
     family, solution = model.family, handle.solution
-    if model.random or model.absorbed or family.outcome is None or "event" in model.roles:
+    if model.random or model.absorbed or family.outcome is None or model.roles.keys() & CENSORING:
         raise InputError(
             "Bounds, designs and studies need independent rows whose response the model describes "
-            "in full: no random terms, absorb, sets or event. Write the density and a sampler, "
+            "in full: no random terms, absorb, sets or censoring. Write the density and a sampler, "
             "and use mle.efficiency."
         )
     if not solution.is_regular:

@@ -10,9 +10,10 @@ import jax
 import numpy as np
 
 from mle_jax.data import SparseDesign
+from mle_jax.fitting import Fit
 from mle_jax.linalg import squared
-from mle_jax.models.family import COEFFICIENTS, Tree, predictor
-from mle_jax.results import Array, Floats, trees
+from mle_jax.models.family import COEFFICIENTS, Family, Tree, predictor
+from mle_jax.results import Array, Floats, InputError, trees, wald_interval
 from mle_jax.runtime import compiled
 from mle_jax.tracing import recently_made
 
@@ -25,13 +26,52 @@ _kernels = recently_made(64)
 
 def links(link: Link, params: Tree, data: Tree) -> Floats:
     """The link in each row. `data` may hold "effects", which add to the first predictor."""
-    params, data = _reduced(params, data)
+    params, data = reduced(params, data)
     if link is predictor:
         return np.asarray(predictor(params, data))
-    return np.concatenate([found for _, found in _by_block(link, params, data, 1)])
+    return in_each_row(link, params, data, 1)
 
 
-def link_errors(link: Link, params: Tree, data: Tree, cov_factor: Floats, width: int) -> Floats:
+def means(family: Family, params: Tree, data: Tree) -> Floats:
+    with np.errstate(over="ignore"):
+        return np.asarray(family.inverse(links(family.link, params, data), params, data))
+
+
+def with_intervals(family: Family, fit: Fit, data: Tree, level: float | None) -> list[Floats]:
+    """The predictions, and the ends of any Wald intervals on the scale of the link."""
+    params = fit.params
+    if level is None:
+        return [means(family, params, data)]
+    if family.set_keys:
+        raise InputError(
+            "A row's chance depends on its whole set, so predict has no level. Use fit.derive."
+        )
+    if fit.absorbed:
+        raise InputError(
+            "Absorbed levels have no errors, so predict has no level. Write the factors in the "
+            "formula instead."
+        )
+    if fit.cov is None:
+        raise InputError("Above 2,000 parameters predict has no level. Use fit.derive.")
+    link = links(family.link, params, data)
+
+    def errors(factor: Floats) -> Floats:
+        return _link_errors(family.link, params, data, factor, link[0].size).reshape(link.shape)
+
+    def variances(cov: Floats) -> Floats:
+        """A cluster's share of the covariance need not be positive definite."""
+        scale = np.where(fit.errors > 0, fit.errors, 1.0)[:, None]
+        sizes, axes = np.linalg.eigh(cov / scale / scale.T)
+        gains, losses = (errors(scale * axes * np.sqrt(s.clip(0))) ** 2 for s in (sizes, -sizes))
+        return gains - losses
+
+    widening, df = fit.few_groups.given(variances) if fit.few_groups else (1.0, fit.df_resid)
+    ends = wald_interval(link, errors(fit.cov_factor) * widening, level, df=df)
+    with np.errstate(over="ignore"):
+        return [family.inverse(each, params, data) for each in (link, *ends)]
+
+
+def _link_errors(link: Link, params: Tree, data: Tree, cov_factor: Floats, width: int) -> Floats:
     """The standard error of each of `width` links in each row.
 
     It is NaN where the link depends on a parameter that has no standard error.
@@ -53,7 +93,7 @@ def link_errors(link: Link, params: Tree, data: Tree, cov_factor: Floats, width:
         return total
 
     parts = []
-    for rows, slopes in _by_block(link, *_reduced(params, data), width * len(cov_factor), True):
+    for rows, slopes in _by_block(link, *reduced(params, data), width * len(cov_factor), True):
         slopes = {name: slope for name, slope in slopes.items() if np.size(params[name])}
         errors = np.sqrt(squared(moved(rows, slopes, known, np.asarray)))
         if np.isnan(cov_factor).any():
@@ -62,7 +102,13 @@ def link_errors(link: Link, params: Tree, data: Tree, cov_factor: Floats, width:
     return np.concatenate(parts)
 
 
-def _reduced(params: Tree, data: Tree) -> tuple[Tree, Tree]:
+def in_each_row(function: Link, params: Tree, data: Tree, cells: int) -> Any:
+    """A function of our own that gives a tree of about `cells` numbers, from reduced data."""
+    blocks = [found for _, found in _by_block(function, params, data, cells)]
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+
+
+def reduced(params: Tree, data: Tree) -> tuple[Tree, Tree]:
     """With each matrix replaced by its predictors, and coefficients that leave those unchanged."""
     params, data = dict(params), dict(data)
     for key, name in COEFFICIENTS.items():

@@ -69,11 +69,25 @@ def predicted(
             'effects, and those of known levels use their modes. average="new" asks for that.'
         )
     data = data | {"effects": _at_modes(terms, estimate.random, codes, data)}
-    found, is_new = _mean(family, estimate.params, data), np.any(are_new, axis=0)
+    found, is_new = (
+        np.array(prediction.means(family, estimate.params, data)),
+        np.any(are_new, axis=0),
+    )
     if is_new.any():
         own = {key: column[is_new] for key, column in data.items()}
         found[is_new] = _averaged(family, terms, estimate.params, own, [e[is_new] for e in are_new])
     return [found]
+
+
+def with_modes(terms: RandomTerms, estimate: Estimate, rows: FormulaRows, data: Tree) -> Tree:
+    """The data of rows whose levels are all known."""
+    if not estimate.random:
+        raise InputError("This fit found no modes of its random effects. See print(fit).")
+    codes = [factor.codes(rows) for factor in terms.factors]
+    for factor, own in zip(terms.factors, codes, strict=True):
+        rule = f"That level of {factor.name} is new, so its effect is unknown."
+        rows.refuse(own < 0, factor.by[-1], rows.columns[factor.by[-1]], rule)
+    return data | {"effects": _at_modes(terms, estimate.random, codes, data)}
 
 
 def _intervals(
@@ -112,15 +126,12 @@ def _at_modes(
     return total if terms.outcomes else total[:, 0]
 
 
-def _mean(family: Family, params: Tree, data: Tree) -> Floats:
-    with np.errstate(over="ignore"):
-        return np.array(family.inverse(prediction.links(family.link, params, data), params, data))
-
-
 def _averaged(
     family: Family, terms: RandomTerms, params: Tree, data: Tree, are_new: Sequence[Bools] = ()
 ) -> Floats:
     """Over the effects of the factors whose level is new. The default is all."""
+    if "noises" in data:
+        raise InputError("Quantiles need known levels. Over new ones, predict at times instead.")
     covariance: Any = 0.0
     for k, own in enumerate(terms.covariances(params)):
         design = terms.design(terms.factors[k].effects, data)
@@ -132,15 +143,24 @@ def _averaged(
         sizes, axes = np.linalg.eigh(covariance)
         roots = axes * np.sqrt(sizes.clip(0))[:, None]
         nodes = special.ndtri(qmc.Sobol(len(terms.outcomes), seed=0).random(_DRAWS))
-        weights, shifts = np.ones(_DRAWS), (roots @ node for node in nodes)
+        weights, shifts = np.full(_DRAWS, 1 / _DRAWS), (roots @ node for node in nodes)
     else:
-        # The trapezoid rule, which for so smooth an integrand is exact to rounding.
-        widest = float((sd := np.sqrt(covariance[:, 0, 0].clip(0))).max())
-        # Beside sigma, the effects are only as large as they are relative to it.
-        widest = min(widest / params.get("sigma", 1.0), 100.0)
-        count = int((_REACH + widest) * max(2, 1.5 * widest))
-        nodes = np.linspace(-1, 1, 2 * count + 1) * (_REACH + widest)
-        weights, shifts = np.exp(-(nodes**2) / 2), (sd * node for node in nodes)
+        sd = np.sqrt(covariance[:, 0, 0].clip(0))
+        nodes, weights = normal_nodes(sd.max() / family.unit(params))
+        shifts = (sd * node for node in nodes)
     known = data.get("effects", 0.0)
-    means = (_mean(family, params, data | {"effects": known + shift}) for shift in shifts)
-    return sum(w * mean for w, mean in zip(weights / weights.sum(), means, strict=True))  # type: ignore[return-value]
+    means = (
+        prediction.means(family, params, data | {"effects": known + shift}) for shift in shifts
+    )
+    return sum(w * mean for w, mean in zip(weights, means, strict=True))  # type: ignore[return-value]
+
+
+def normal_nodes(sd: float) -> tuple[Floats, Floats]:
+    """Standard normal nodes and their weights, for a function that is smooth over 1 / `sd`.
+
+    For so smooth an integrand, the trapezoid rule is exact to rounding.
+    """
+    sd = min(float(sd), 100.0)
+    count = int((_REACH + sd) * max(2, 1.5 * sd))
+    nodes = np.linspace(-1, 1, 2 * count + 1) * (_REACH + sd)
+    return nodes, special.softmax(-(nodes**2) / 2)

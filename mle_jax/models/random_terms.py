@@ -98,7 +98,11 @@ class RandomTerms:
         return RandomTerms(factors, tuple(matrices), tuple(map(str, outcomes))), data, list(codes)
 
     def data(self, rows: FormulaRows) -> Tree:
-        built = ((m.names, np.asarray(m.apply(rows)).T) for m in self.matrices)
+        return self.data_of([matrix.apply(rows) for matrix in self.matrices])
+
+    def data_of(self, matrices: Sequence[Any]) -> Tree:
+        """From what each of its recipes built."""
+        built = ((m.names, np.asarray(x).T) for m, x in zip(self.matrices, matrices, strict=True))
         columns = [
             c for each in built for name, c in zip(*each, strict=True) if name != "Intercept"
         ]

@@ -7,7 +7,7 @@ from typing import Any
 from mle_jax.data import Roles
 from mle_jax.fitting import Fit, checked_roles, fit
 from mle_jax.likelihood import FormulaDensity
-from mle_jax.models import absorbing, random_fits, responses
+from mle_jax.models import absorbing, firth, random_fits, responses
 from mle_jax.models.absorbing import Effects, Levels
 from mle_jax.models.family import COEFFICIENTS, Family, Tree, constrains
 from mle_jax.models.fitted import ModelFit
@@ -16,7 +16,7 @@ from mle_jax.models.frames import Frame
 from mle_jax.models.level_starts import with_levels
 from mle_jax.models.model import FormulaModel, expanded
 from mle_jax.models.random_terms import RandomTerms
-from mle_jax.models.rows import FormulaRows
+from mle_jax.models.rows import WEIGHTS, FormulaRows
 from mle_jax.parameters import CovarianceParameters
 from mle_jax.results import InputError, listing, warn
 
@@ -50,7 +50,10 @@ def regress(
     random_fits.check_options(family, parsed, names, init, nodes, reml)
     if names and constrains(init, *COEFFICIENTS.values()):
         raise InputError("With absorb, init takes no constraint on the coefficients.")
-    as_dummies = bool(names or family.for_data) or constrains(init, *COEFFICIENTS.values())
+    is_firth = firth.is_asked(family, options, bool(names or parsed.random))
+    as_dummies = bool(names or family.for_data or is_firth) or constrains(
+        init, *COEFFICIENTS.values()
+    )
 
     def learn(rows: FormulaRows) -> tuple[FormulaModel, Tree]:
         return FormulaModel.learn(family, parsed, rows, own, missing, names, as_dummies)
@@ -79,6 +82,8 @@ def regress(
     init = _overridden(start, init)
     options["labels"] = labels | dict(options.get("labels") or {})
     density = model.family.log_density
+    if is_firth:
+        options["penalty"] = firth.penalty(family, data, rows)
     if parsed.random:
         density = terms.density(family, rows, codes, nodes, reml)
         data, bases = terms.orthogonal(data)
@@ -90,6 +95,7 @@ def regress(
     found = _described(
         fit(density, expanded(model.family, data, rows), init, **options), model, formula, passed
     )
+    found = replace(found, _fitted=(table, rows))
     if parsed.random:
         return random_fits.in_predictor_units(found, terms)
     return _with_effects(found, model, met, levels) if names else found
@@ -102,6 +108,7 @@ def _described(found: Fit, model: FormulaModel, formula: str, roles: Tree) -> Mo
         f"{family.title}: {' '.join(formula.split())}{settings}",
         *responses.notes(family.kind, model.response),
         *found.notes,
+        *[firth.NOTE] * found.handle("A model").model.is_firth,
     )
     record = {each.name: getattr(found, each.name) for each in fields(found)}
     handle = found.handle("A model")
@@ -110,7 +117,9 @@ def _described(found: Fit, model: FormulaModel, formula: str, roles: Tree) -> Mo
     )
     handle = replace(handle, model=replace(handle.model, terms=terms), outcome=("y",))
     record |= {"notes": notes, "family": family.base, "_handle": handle}
-    return ModelFit(**record, _model=model)
+    named = {role: roles[role] for role in WEIGHTS if isinstance(roles.get(role), str)}
+    record["formula_terms"] = model.terms(found)
+    return ModelFit(**record, _model=replace(model, weights=named))
 
 
 def _with_effects(found: ModelFit, model: FormulaModel, met: Levels, levels: Levels) -> ModelFit:

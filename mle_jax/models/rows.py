@@ -59,7 +59,7 @@ class FormulaRows:
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, chosen: Bools | list[int]) -> "FormulaRows":
+    def __getitem__(self, chosen: Bools | Ints | list[int]) -> "FormulaRows":
         columns = {k: c.iloc[chosen].reset_index(drop=True) for k, c in self.columns.items()}
         return replace(self, columns=columns, positions=self.positions[chosen])
 

@@ -13,6 +13,11 @@ from typing import Any
 
 import numpy as np
 
+_UNPICKLED = (
+    "Pickling could not keep that: {}. Define functions with def at the top level of a module "
+    "that can be imported, and run the formula again."
+)
+
 
 def callers_variables() -> dict[str, Any]:
     """The variables of the nearest caller outside this package."""
@@ -28,7 +33,7 @@ class Scope:
 
     Attributes:
         values: As they were at the fit.
-        lost: For each name that pickling lost, the error.
+        lost: For each name that storing lost, why, and the remedy.
     """
 
     values: dict[str, Any]
@@ -46,7 +51,7 @@ class Scope:
                 _Pickler(file := io.BytesIO()).dump(value)
                 pickled[name] = file.getvalue()
             except Exception as error:  # an object's own pickling may raise anything
-                lost[name] = str(error)
+                lost[name] = _UNPICKLED.format(error)
         return _load, (pickled, lost)
 
     def __deepcopy__(self, memo: Any) -> "Scope":
@@ -66,5 +71,5 @@ def _load(pickled: dict[str, bytes], lost: dict[str, str]) -> Scope:
         try:
             values[name] = pickle.loads(data)
         except Exception as error:  # such as a function of a script that is not running here
-            lost[name] = str(error)
+            lost[name] = _UNPICKLED.format(error)
     return Scope(values, lost)

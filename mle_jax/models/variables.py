@@ -72,7 +72,7 @@ class Variable:
                 variable, value = replace(variable, width=len(levels) - 1), Value(codes, _mark(raw))
         if expression.is_bare:
             return variable, value
-        whole = _as_array(value.numbers)
+        whole = as_array(value.numbers)
         for each in whole.T:
             check_finite(variable.name, each, rows)
         if (count := whole.shape[1]) > 1:
@@ -90,8 +90,9 @@ class Variable:
         raw = self.expression.evaluate(rows)
         return np.asarray(self._of_column(raw, rows).numbers, np.float64)
 
-    def checked(self, raw: Any, rows: FormulaRows) -> Value:
-        """From the value of the expression in some rows."""
+    def value(self, rows: FormulaRows) -> Value:
+        """Its checked value in some rows."""
+        raw = self.expression.evaluate(rows)
         return Value(raw) if self.levels is None and _is_block(raw) else self._of_column(raw, rows)
 
     def check_is_repeatable(self) -> None:
@@ -106,9 +107,7 @@ class Variable:
         """Try the two extreme rows, which a rule that looks at other rows moves the most."""
 
         def alone(row: int) -> Floats:
-            return _as_array(
-                self.checked(self.expression.evaluate(one := rows[[row]]), one).numbers
-            )
+            return as_array(self.value(rows[[row]]).numbers)
 
         try:
             return all(
@@ -144,7 +143,7 @@ def _mark(raw: Any) -> Marked:
     return raw if isinstance(raw, Marked) else Marked(raw)
 
 
-def _as_array(numbers: Any) -> Floats:
+def as_array(numbers: Any) -> Floats:
     if isinstance(numbers, dict):
         return np.column_stack(list(numbers.values())).astype(np.float64)
     return np.asarray(numbers, np.float64).reshape(len(numbers), -1)

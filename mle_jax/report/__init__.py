@@ -3,14 +3,17 @@
 from mle_jax.report.axes import get_axes, literal
 from mle_jax.report.comparison import Table, table
 from mle_jax.report.density import plot_density
+from mle_jax.report.diagnostics import Frequencies, plot_diagnostics, plot_effect
 from mle_jax.report.markup import html_block, html_paragraph, text_grid
 from mle_jax.report.plots import plot_caterpillar, plot_convergence, plot_estimates
 from mle_jax.report.profiles import plot_contour, plot_profile
+from mle_jax.report.ratios import ratios
 from mle_jax.report.saving import load, save
 from mle_jax.report.summary import summary_html, summary_text
 from mle_jax.report.wording import counted, significant
 
 __all__ = [
+    "Frequencies",
     "Table",
     "counted",
     "get_axes",
@@ -22,8 +25,11 @@ __all__ = [
     "plot_contour",
     "plot_convergence",
     "plot_density",
+    "plot_diagnostics",
+    "plot_effect",
     "plot_estimates",
     "plot_profile",
+    "ratios",
     "save",
     "significant",
     "summary_html",

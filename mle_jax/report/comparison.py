@@ -1,12 +1,17 @@
 """Several fits side by side."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from mle_jax.report import markup, wording
 from mle_jax.report.markup import Grid, Row
+from mle_jax.report.ratios import ratios as ratios_of
 from mle_jax.results import Estimate, InputError, listing
 
 _MOST_PARAMETERS = 200
@@ -54,6 +59,9 @@ def table(
     names: Iterable[str] | None = None,
     *,
     parameters: str | Iterable[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    digits: int | None = None,
+    ratios: bool = False,
 ) -> Table:
     """Set models side by side, with n, loglik, AIC and the kind of error.
 
@@ -66,14 +74,24 @@ def table(
         names: A heading for each fit. The default is the mapping's keys, or (1), (2), ...
         parameters: The rows to show, as flat names or names of whole leaves. The default is
             every parameter, up to 200.
+        labels: What to call some rows, by their names. That of a term with several rows replaces
+            the term's name in each.
+        digits: The number of decimals. By default each error decides it.
+        ratios: Whether to show formulas' coefficients as odds, rate or hazard ratios, with their
+            95% intervals. The default rows are then those alone.
 
     Returns:
         A `Table`, with `to_text`, `to_markdown`, `to_html` and `to_latex`.
     """
     headings, models = _headed(fits, names)
-    notes = ["Standard errors are in parentheses."]
+    if digits is not None and not (isinstance(digits, int | np.integer) and 0 <= digits <= 17):
+        raise InputError(f"digits must be a whole number from 0 to 17; got {digits!r}.")
+    frames = [_ratios(*each) if ratios else None for each in zip(models, headings, strict=True)]
+    notes = ["Standard errors are in parentheses."] * (not ratios or parameters is not None)
+    notes += ["Ratios have their 95% intervals in brackets."] * ratios
     if parameters is None:
-        shown = list(dict.fromkeys(name for model in models for name in model.names))
+        own = (m.names if f is None else f.index for m, f in zip(models, frames, strict=True))
+        shown = list(dict.fromkeys(name for names in own for name in names))
         if (hidden := len(shown) - _MOST_PARAMETERS) > 0:
             notes.append(f"Not shown: {hidden:,} more. Choose rows with parameters=.")
             del shown[_MOST_PARAMETERS:]
@@ -86,9 +104,35 @@ def table(
             notes.append(f"[!] {headings[position]}: {wording.status(model)}.")
             headings[position] += " [!]"
 
-    stubs = [stub for name in shown for stub in (name, "")]
-    body = list(zip(stubs, *(_column(model, shown) for model in models), strict=True))
-    return Table([[["", *headings]], body, _totals(models)], tuple(notes))
+    titles = _titles(models, labels or {})
+    stubs = [stub for name in shown for stub in (titles.get(name, name), "")]
+    columns = (_column(*each, shown, digits) for each in zip(models, frames, strict=True))
+    totals = _totals(models)
+    if ratios:
+        totals.insert(0, ["ratio", *(", ".join(f["kind"].unique()) for f in frames)])  # type: ignore[index]
+    return Table([[["", *headings]], list(zip(stubs, *columns, strict=True)), totals], tuple(notes))
+
+
+def _ratios(model: Estimate, heading: str) -> Any:
+    if (found := ratios_of(model)) is None:
+        raise InputError(
+            f"Model {heading} is not a formula whose predictor is a logarithm, so it has no ratios."
+        )
+    return found
+
+
+def _titles(models: list[Estimate], labels: Mapping[str, str]) -> dict[str, str]:
+    """A label for a single row comes before one for its term."""
+    named = [(_flat_names(models, [key]), key, str(label)) for key, label in labels.items()]
+    titles = {}
+    for names, key, label in sorted(named, key=lambda each: -len(each[0])):
+        for name in names:
+            inner = name.partition("[")[2].removesuffix("]")
+            # Of "race[T.b]", the level is left. Of an entry of any other vector, its own name.
+            level = re.sub(r"[^\[]*\[(?:T\.)?(.*?)\](?=[:,]|$)", r"\1 ", inner).replace(" ,", ",")
+            is_level = "[" in inner and not name.endswith(f"[{key}]") and name != key
+            titles[name] = f"{label}: {level.strip()}" if len(names) > 1 or is_level else label
+    return titles
 
 
 def _headed(
@@ -129,7 +173,7 @@ def _flat_names(models: list[Estimate], wanted: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(flat))
 
 
-def _column(model: Estimate, shown: list[str]) -> list[str]:
+def _column(model: Estimate, ratios: Any, shown: list[str], digits: int | None) -> list[str]:
     """Two cells for each name: the estimate above its error."""
     positions = {name: position for position, name in enumerate(model.names)}
     values, errors, fixed = model.values, model.errors, model.fixed
@@ -137,12 +181,21 @@ def _column(model: Estimate, shown: list[str]) -> list[str]:
     for name in shown:
         if (i := positions.get(name)) is None:
             cells += ["", ""]
+        elif ratios is not None and name in ratios.index:
+            numbers = ratios.loc[name, ["ratio", "low", "high"]].tolist()
+            value, low, high = _rounded(numbers, digits) or wording.ratio(*numbers)
+            cells += [value, "(fixed)" if fixed[i] else f"[{low or 'nan'}, {high or 'nan'}]"]
         elif fixed[i]:
             cells += [wording.exact(values[i]), "(fixed)"]
         else:
-            error = f"({wording.significant(errors[i])})" if model.has_errors else ""
-            cells += [wording.measured(values[i], errors[i]), error]
+            usual = wording.measured(values[i], errors[i]), wording.significant(errors[i])
+            value, error = _rounded([values[i], errors[i]], digits) or usual
+            cells += [value, f"({error})" if model.has_errors else ""]
     return markup.align_points(cells)
+
+
+def _rounded(numbers: list[float], digits: int | None) -> list[str]:
+    return [] if digits is None else [f"{number:z.{digits}f}" for number in numbers]
 
 
 def _totals(models: list[Estimate]) -> list[Row]:

@@ -19,6 +19,7 @@ from mle_jax.results import (
     Edge,
     FewGroups,
     Floats,
+    FormulaTerm,
     InputError,
     Integration,
     JointLeaf,
@@ -196,6 +197,8 @@ def _consistent(**fields: Any) -> dict[str, Any]:
     if few_groups := fields.get("few_groups"):
         shapes += [("few_groups", matrix.shape) for matrix in few_groups.matrices]
         _expect(max(few_groups.sds, default=0) < size, "positions among the names", few_groups.sds)
+    for term in fields.get("formula_terms", ()):
+        _expect(max(term.positions, default=size) < size, "positions among the names", term)
     for name, shape in shapes:
         if set(shape) != {size}:
             raise ValueError(f"{name} has shape {shape}, but there are {size} names")
@@ -237,6 +240,13 @@ _FEW_GROUPS = _record(
     sds=_tuple_of(_COUNT),
     model=_optional(_MATRIX),
 )
+_FORMULA_TERM = _record(
+    FormulaTerm,
+    leaf=_TEXT,
+    pieces=_tuple_of(_TEXT),
+    columns=_tuple_of(_TEXT),
+    positions=_tuple_of(_COUNT),
+)
 _VALIDATION = _record(_checked_validation, steps=_tuple_of(_COUNT), cross_entropy=_VECTOR)
 _COLUMN = _record(ColumnSums, name=_TEXT, is_named=_BOOL, sums=_MATRIX, outcomes=_tuple_of(_COUNT))
 _SIGNATURE = _optional(_record(_checked_signature, columns=_tuple_of(_COLUMN), kept=_VECTOR))
@@ -273,6 +283,9 @@ ESTIMATE = _record(
     bias_factors=_added(_optional(_VECTOR)),
     constraints=_added(_tuple_of(_record(JointLeaf, name=_TEXT, kind=_one_of(ConstraintKind)))),
     family=_added(_optional(_TEXT)),
+    formula_terms=_added(_tuple_of(_FORMULA_TERM)),
+    # The models package writes and checks it.
+    recipe=_added(Codec(lambda values: values, lambda values: values)),
     absorbed=_added(_tuple_of(_TEXT)),
     random=_added(_tuple_of(_EFFECTS)),
     integration=_added(_optional(_one_of(Integration))),

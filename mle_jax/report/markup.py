@@ -22,6 +22,8 @@ _LATEX = {character: "\\" + character for character in "#$%&_{}"} | {
     "`": r"\textasciigrave{}",
 }
 
+_NUMBER = r"-?[\d.]+(e[-+]\d+)?"
+
 # Colours are inherited or translucent, so that they suit a light page and a dark one.
 _CELL = "padding:0.1em 0.7em;white-space:pre;background:none"
 _RULE = "border-bottom:1px solid rgba(128,128,128,0.6)"
@@ -50,7 +52,7 @@ def escape_latex(text: str) -> str:
 
 def align_points(cells: Sequence[str]) -> list[str]:
     """Numbers padded to one width, with their units in line. A word starts under the units."""
-    whole = [len(re.findall(r"^[(<]?-?(?:\d+|.?)", cell)[0]) for cell in cells]
+    whole = [len(re.findall(r"^[(<\[]?-?(?:\d+|.?)", cell)[0]) for cell in cells]
     left = max(whole, default=0)
     shifted = [" " * (left - size) + cell for size, cell in zip(whole, cells, strict=True)]
     width = max(map(len, shifted), default=0)
@@ -131,6 +133,6 @@ def latex_grid(grid: Grid, notes: Sequence[str]) -> list[str]:
 
 
 def _latex_number(cell: str) -> str:
-    if not re.fullmatch(r"\(?-?[\d.]+(e[-+]\d+)?\)?", cell):
+    if not re.fullmatch(rf"\(?{_NUMBER}\)?|\[{_NUMBER}, {_NUMBER}\]", cell):
         return escape_latex(cell)
     return "$" + re.sub(r"e([-+]\d+)", lambda m: rf"\times10^{{{int(m[1])}}}", cell) + "$"

@@ -6,6 +6,7 @@ import numpy as np
 
 from mle_jax.report import markup, wording
 from mle_jax.report.markup import Grid
+from mle_jax.report.ratios import ratios
 from mle_jax.results import Estimate, Problem, listing
 
 _MOST_ROWS = 60
@@ -22,6 +23,7 @@ def summary_text(estimate: Estimate) -> str:
         [wording.status(estimate), *_totals(estimate)],
         *map(markup.text_grid, _terms(estimate)),
         markup.text_grid(_parameters(estimate)),
+        *map(markup.text_grid, _ratios(estimate)),
         *(_wrap(_describe(problem)) for problem in estimate.problems),
     ]
     if len(estimate.maxima) > 1:
@@ -38,6 +40,7 @@ def summary_html(estimate: Estimate) -> str:
         *map(markup.html_paragraph, _totals(estimate)),
         *map(markup.html_grid, _terms(estimate)),
         markup.html_grid(_parameters(estimate)),
+        *map(markup.html_grid, _ratios(estimate)),
         *(markup.html_paragraph(_describe(problem), accent) for problem in estimate.problems),
     ]
     if len(estimate.maxima) > 1:
@@ -110,6 +113,20 @@ def _parameters(estimate: Estimate) -> Grid:
     return [[list(used)], list(zip(*used.values(), strict=True))]
 
 
+def _ratios(estimate: Estimate) -> list[Grid]:
+    """A table for each kind of ratio."""
+    if len(estimate.names) > _MOST_ROWS or (found := ratios(estimate)) is None:
+        return []
+    grids: list[Grid] = []
+    for kind, own in found.groupby("kind", sort=False):
+        cells = zip(
+            *(wording.ratio(*row) for row in own[["ratio", "low", "high"]].to_numpy()), strict=True
+        )
+        rows = list(zip(own.index, *map(markup.align_points, cells), strict=True))
+        grids.append([[["parameter", f"{kind} ratio", "95% low", "95% high"]], rows])
+    return grids
+
+
 def _pvalue(pvalue: float) -> str:
     if np.isnan(pvalue):
         return ""
@@ -154,7 +171,7 @@ def _notes(estimate: Estimate) -> list[str]:
         )
         if np.isinf(checks.cross_entropy[-1]):
             notes.append("At the end the loss was not finite. Lower the learning rate.")
-    if estimate.penalty is not None:
+    if estimate.n_effective is not None:
         notes.append(
             "Errors come from the penalized curvature, and do not allow for the penalty's bias. "
             "AIC and BIC count the effective parameters."

@@ -24,6 +24,13 @@ def measured(value: float, error: float) -> str:
     return significant(value, min(max(digits, 3), 17))
 
 
+def ratio(value: float, low: float, high: float) -> list[str]:
+    """A ratio and its ends, with enough digits to show a tenth of the interval."""
+    width = (high - low) / value if 0 < value < math.inf else math.nan
+    digits = min(max(2 - _exponent(width, 1), 3), 17) if 0 < width < math.inf else 3
+    return ["" if math.isnan(x) else significant(x, digits) for x in (value, low, high)]
+
+
 def exact(value: float) -> str:
     """A number that the user chose, as they would have typed it."""
     return f"{value:.15g}"

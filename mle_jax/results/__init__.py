@@ -7,12 +7,20 @@ from mle_jax.results.estimate import (
     ConstraintKind,
     CovType,
     Estimate,
+    FormulaTerm,
     JointLeaf,
     Maximum,
     TermTotal,
     Validation,
 )
-from mle_jax.results.intervals import Interval, check_level, critical_value, shifted, wald_interval
+from mle_jax.results.intervals import (
+    Interval,
+    check_level,
+    critical_value,
+    shifted,
+    two_sided,
+    wald_interval,
+)
 from mle_jax.results.problems import (
     FitWarning,
     InputError,
@@ -36,6 +44,7 @@ __all__ = [
     "FewGroups",
     "FitWarning",
     "Floats",
+    "FormulaTerm",
     "InputError",
     "Integration",
     "Interval",
@@ -57,6 +66,7 @@ __all__ = [
     "refuse_traced",
     "shifted",
     "trees",
+    "two_sided",
     "wald_interval",
     "warn",
 ]

@@ -1,16 +1,16 @@
 """The plain record of an estimate: numbers and text, with no code and no data."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from scipy import special
 
 from mle_jax.results import trees
 from mle_jax.results.arrays import Bools, Floats, Ints
 from mle_jax.results.comparable import Edge, Signature, Sketch
-from mle_jax.results.intervals import Interval, wald_interval
+from mle_jax.results.intervals import Interval, two_sided, wald_interval
 from mle_jax.results.problems import InputError, Problem, listing
 from mle_jax.results.random import FewGroups, Integration, RandomEffects
 
@@ -41,6 +41,22 @@ class Maximum:
     loglik: float
     values: Floats
     count: int
+
+
+class FormulaTerm(NamedTuple):
+    """The coefficients of one term of a formula.
+
+    Attributes:
+        leaf: The parameter that holds them.
+        pieces: What the term multiplies, as written.
+        columns: The column of the data that each piece reads, or "" if it reads several.
+        positions: Their places among the names.
+    """
+
+    leaf: str
+    pieces: tuple[str, ...]
+    columns: tuple[str, ...]
+    positions: tuple[int, ...]
 
 
 class Validation(NamedTuple):
@@ -108,6 +124,9 @@ class Estimate:
             except that `sigma` becomes the residual standard error.
         constraints: The leaves that `floor` and `ceiling` do not describe in full.
         family: For a formula, the simplest model that this one reduces to, such as "poisson".
+        formula_terms: For a formula, the coefficients of each term.
+        recipe: For a formula, what a loaded fit predicts from, as JSON values. It is filled in
+            when the fit is stored.
         absorbed: For a formula, the names of the factors that it absorbed.
         random: The random effects of each grouping factor.
         integration: How those were integrated out.
@@ -146,6 +165,8 @@ class Estimate:
     bias_factors: Floats | None = None
     constraints: tuple[JointLeaf, ...] = ()
     family: str | None = None
+    formula_terms: tuple[FormulaTerm, ...] = ()
+    recipe: Any = None
     absorbed: tuple[str, ...] = ()
     random: tuple[RandomEffects, ...] = ()
     integration: Integration | None = None
@@ -228,14 +249,40 @@ class Estimate:
         return self.aic + self.k * (math.log(self.n) - 2) if self.n > 1 else math.nan
 
     def locate(self, name: str) -> Ints:
-        """Positions in `names`: one for a flat name, or an array shaped like the leaf named."""
+        """Positions in `names`: one for a flat name, or an array shaped like the leaf named.
+
+        In a formula, "age" stands for "coef[age]", and the name of a term for all of its entries.
+        """
         if name in self.names:
             return np.array(self.names.index(name))
         positions = trees.unravel(self.template, np.arange(len(self.names), dtype=float))
         for path, leaf in trees.leaves_with_path(positions):
             if trees.path_name(path, "params") == name:
                 return leaf.astype(int)
+        if (found := self._locate_in_formula(str(name))) is not None:
+            return found
         raise InputError(f"No parameter is called {name!r}. The names are {listing(self.names)}.")
+
+    def _locate_in_formula(self, name: str) -> Ints | None:
+        found = {}
+        for leaf in dict.fromkeys(term.leaf for term in self.formula_terms):
+            inner = name[len(leaf) + 1 : -1] if name.startswith(f"{leaf}[") else name
+            terms, parts = (
+                (t for t in self.formula_terms if t.leaf == leaf),
+                _pieces(inner.split(":")),
+            )
+            ranked = [(_pieces(t.pieces) == parts, _pieces(t.columns) == parts, t) for t in terms]
+            chosen = [t for is_it, _, t in ranked if is_it] or [
+                t for _, reads, t in ranked if reads
+            ]
+            if f"{leaf}[{inner}]" in self.names:
+                found[leaf] = np.array(self.names.index(f"{leaf}[{inner}]"))
+            elif chosen:
+                found[leaf] = np.concatenate([term.positions for term in chosen])
+        if len(found) > 1:
+            choices = " or ".join(repr(f"{leaf}[{name}]") for leaf in found)
+            raise InputError(f"{name} is in several parts of the formula. Write {choices}.")
+        return next(iter(found.values()), None)
 
     def random_effects(self, name: Any) -> RandomEffects:
         """Those of one grouping factor."""
@@ -274,13 +321,17 @@ class Estimate:
         with np.errstate(all="ignore"):
             z = np.where((self.floor < 0) & (self.ceiling > 0), self.values / self.errors, np.nan)
         widening, df = self.small_sample()
-        tail = -abs(z) / widening
         columns = {
             "estimate": self.values,
             "stderr": self.errors,
             "z": z,
-            "pvalue": 2 * (special.ndtr(tail) if df is None else special.stdtr(df, tail)),
+            "pvalue": two_sided(z / widening, df),
             "low": low,
             "high": high,
         }
         return pd.DataFrame(columns, index=pd.Index(self.names, name="parameter"))
+
+
+def _pieces(written: Iterable[str]) -> list[str]:
+    """In any order, and with any spacing and quotes."""
+    return sorted("".join(each.split()).replace('"', "'").strip("`") for each in written)

@@ -31,6 +31,11 @@ def critical_value(level: float, df: Any = None) -> Any:
     return special.ndtri(upper) if df is None else special.stdtrit(df, upper)
 
 
+def two_sided(z: Floats, df: Any = None) -> Floats:
+    """The p-value of a statistic that is normal, or t given `df`."""
+    return 2 * (special.ndtr(-abs(z)) if df is None else special.stdtr(df, -abs(z)))
+
+
 def wald_interval(
     value: Floats,
     stderr: Floats,

@@ -1,0 +1,178 @@
+"""What happens to a formula's variables when one column changes, or is set to a level."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from mle_jax.models.formulas import Matrix
+from mle_jax.models.frames import is_number, plain
+from mle_jax.models.rows import FormulaRows
+from mle_jax.models.variables import Value, Variable, as_array
+from mle_jax.results import Floats, InputError
+
+# The value of each variable of each matrix.
+Values: TypeAlias = list[dict[str, Value]]
+
+# In a column's standard deviations. A design is linear in each variable, so its step can be long.
+_STEP_OF_COLUMN, _STEP_OF_DESIGN = 1e-6, 1e-2
+
+
+class Slope(NamedTuple):
+    """The variables half a `step` of a column either way, to first order."""
+
+    name: str
+    behind: Values
+    ahead: Values
+    step: float
+
+
+class Contrasts(NamedTuple):
+    """The variables at each level of a factor, from its reference on."""
+
+    name: str
+    levels: Iterator[tuple[Any, Values]]
+
+
+def with_columns(rows: FormulaRows, settings: Mapping[str, Any]) -> FormulaRows:
+    """With these values, or one of each for all rows."""
+    import pandas as pd
+
+    given = {name: plain(pd.Series(v, range(len(rows)))) for name, v in settings.items()}
+    return replace(rows, columns=rows.columns | given)
+
+
+@dataclass(frozen=True, eq=False)
+class Changes:
+    """Those of some matrices in some rows."""
+
+    matrices: list[Matrix]
+    rows: FormulaRows
+
+    @cached_property
+    def values(self) -> Values:
+        return [matrix.values(self.rows) for matrix in self.matrices]
+
+    @cached_property
+    def factors(self) -> dict[str, list[Any]]:
+        """The levels of each column that is a factor, with its reference first."""
+        found = {name: [False, True] for name, c in self.rows.columns.items() if c.dtype == bool}
+        for variable, value in self._variables():
+            if variable.levels is not None and variable.expression.is_column:
+                levels, base = variable.levels.tolist(), getattr(value.mark.contrasts, "base", None)
+                found[variable.expression.columns[0]] = sorted(levels, key=lambda x: x != base)
+        return found
+
+    @cached_property
+    def steps(self) -> dict[str, Variable]:
+        """Variables such as I(age > 60), which have levels although their columns do not."""
+        return {
+            each.name: each
+            for each, _ in self._variables()
+            if not self.factors.keys() >= set(each.expression.columns)
+            and not each.expression.is_bare
+            and (each.levels is not None or _is_boolean(each.expression.evaluate(self.rows[[0]])))
+        }
+
+    @property
+    def names(self) -> list[str]:
+        """All that can change, in the order of the formula."""
+        found = []
+        for variable, _ in self._variables():
+            is_step = variable.name in self.steps
+            found += [variable.name] * is_step
+            for name in variable.expression.columns:
+                is_smooth = not is_step and is_number(self.rows.columns[name])
+                found += [name] * (name in self.factors or is_smooth)
+        return list(dict.fromkeys(found))
+
+    def of(self, name: str) -> Slope | Contrasts:
+        if name in self.factors:
+            return Contrasts(name, ((x, self._at_level(name, x)) for x in self.factors[name]))
+        if name not in self.steps:
+            return self._slope(name)
+        levels, count = self.steps[name].levels, len(self.rows)
+
+        def at(code: int) -> Values:
+            return [
+                own | {name: own[name]._replace(numbers=np.full(count, code))}
+                if name in own
+                else own
+                for own in self.values
+            ]
+
+        listed = [False, True] if levels is None else levels.tolist()
+        return Contrasts(name, ((level, at(code)) for code, level in enumerate(listed)))
+
+    def _variables(self) -> Iterator[tuple[Variable, Any]]:
+        for matrix, values in zip(self.matrices, self.values, strict=True):
+            yield from ((each, values[code]) for code, each in matrix.variables.items())
+
+    def _changed(self, name: str, change: Any) -> Values:
+        """With `change(variable, value)` for each variable that reads a column."""
+        return [
+            {
+                code: change(each, own[code]) if name in each.expression.columns else own[code]
+                for code, each in matrix.variables.items()
+            }
+            for matrix, own in zip(self.matrices, self.values, strict=True)
+        ]
+
+    def _at_level(self, name: str, level: Any) -> Values:
+        def change(variable: Variable, _: Value) -> Value:
+            if not variable.expression.is_column:
+                return variable.value(with_columns(self.rows, {name: level}))
+            one = variable.value(with_columns(self.rows[[0]], {name: level}))
+            return one._replace(numbers=np.repeat(one.numbers, len(self.rows)))
+
+        return self._changed(name, change)
+
+    def _slope(self, name: str) -> Slope:
+        column = self.rows.columns[name].to_numpy(np.float64)
+        scale = float(column.std() if np.ptp(column) else abs(column[0]) or 1.0)
+        step = _STEP_OF_DESIGN * scale
+
+        def derivative(variable: Variable, _: Value) -> Value:
+            is_held = variable.name in self.steps
+            return Value(None if is_held else self._derivative(variable, name, column, scale))
+
+        derivatives = self._changed(name, derivative)
+
+        def moved(by: float) -> Values:
+            return [
+                {
+                    code: value
+                    if own[code] is value or own[code].numbers is None
+                    else Value(as_array(value.numbers) + by * own[code].numbers)
+                    for code, value in values.items()
+                }
+                for values, own in zip(self.values, derivatives, strict=True)
+            ]
+
+        return Slope(name, moved(-step / 2), moved(step / 2), step)
+
+    def _derivative(self, variable: Variable, name: str, column: Floats, scale: float) -> Any:
+        """The smaller of two differences beside each value, of which a jump can spoil only one."""
+        if variable.expression.is_bare:
+            return 1.0
+        # Steps stay inside a spline's knots, and are short where a logarithm is steep.
+        sizes = column.clip(_STEP_OF_COLUMN * scale, scale) if column.min() > 0 else scale
+        sizes = np.maximum(_STEP_OF_COLUMN * sizes, 16 * np.spacing(abs(column)))
+        inward = np.where(column > (column.min() + column.max()) / 2, -sizes, sizes)
+
+        def differences(steps: Floats) -> Floats:
+            places = column + np.outer([1, 2, 3], steps)
+            values = (variable.value(with_columns(self.rows, {name: x})).numbers for x in places)
+            return np.diff(list(map(as_array, values)), axis=0) / np.diff(places, axis=0)[..., None]
+
+        try:
+            first, second = differences(inward)
+        except InputError:
+            first, second = differences(-inward)
+        return np.where(abs(first) < abs(second), first, second)
+
+
+def _is_boolean(value: Any) -> bool:
+    return hasattr(value, "dtype") and value.dtype.kind == "b"

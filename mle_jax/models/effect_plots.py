@@ -1,0 +1,101 @@
+"""The predictions that `plot_effect` draws: along one column, with the others at typical values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mle_jax import report
+from mle_jax.models.changes import Changes
+from mle_jax.models.family import CENSORING
+from mle_jax.models.frames import is_number
+from mle_jax.models.marginal_effects import grid
+from mle_jax.models.model import FormulaModel
+from mle_jax.models.samples import Sample
+from mle_jax.results import InputError, listing
+
+_POINTS = 101
+
+
+def plot_effect(
+    predict: Callable[..., Any],
+    model: FormulaModel,
+    sample: Sample,
+    name: str,
+    at: Any,
+    by: str | None,
+    level: float,
+    options: dict[str, Any],
+    ax: Any,
+) -> Any:
+    known, columns = model.columns(), sample.rows.columns
+    if model.family.set_keys or name not in known or by not in (None, *known) or by == name:
+        raise InputError(
+            f"plot_effect takes one of {listing(known)}, and by another; got {name!r} and {by!r}. "
+            "conditional_logit has no prediction for one row."
+        )
+    factors = Changes(model.all_matrices, sample.rows).factors
+
+    def is_factor(key: str) -> bool:
+        return key in factors or not is_number(columns[key]) or columns[key].nunique() < 3
+
+    def levels(key: str) -> list[Any]:
+        return factors.get(key) or sorted(columns[key].unique().tolist())
+
+    at = dict(at or {})
+    if by is not None and by not in at:
+        at[by] = levels(by) if is_factor(by) else np.quantile(columns[by], [0.1, 0.5, 0.9])
+    values = at.pop(name, None)
+    if values is None:
+        column = columns[name]
+        values = (
+            levels(name) if is_factor(name) else np.linspace(column.min(), column.max(), _POINTS)
+        )
+    lists, settings = grid(model, at)
+    others = [key for key in (*known, *model.absorbed) if key != name and key not in lists]
+    typical = {
+        key: at[key]
+        if key in at
+        else columns[key].mode().iloc[0]
+        if is_factor(key) or key in model.absorbed
+        else columns[key].median()
+        for key in others
+    }
+    roles = model.roles.keys() - {*CENSORING, "trials"}
+    options = {r: np.quantile(sample.rows.numbers(r), 0.5, method="lower") for r in roles} | options
+    shown = None if model.absorbed else level
+    lines = {}
+    for setting in settings:
+        frame = typical | setting | {name: np.atleast_1d(values)}
+        found = predict(frame, shown, average="all" if model.random else None, **options)
+        parts = [found] if shown is None else [found[key] for key in ("estimate", "low", "high")]
+        label = [f"{key} = {_shown(setting[key])}" for key in lists]
+        for outcome in parts[0].columns if parts[0].ndim > 1 else [None]:
+            own = (
+                []
+                if outcome is None
+                else [f"{parts[0].columns.name or model.response.name} = {_shown(outcome)}"]
+            )
+            lines[", ".join(label + own)] = np.array(
+                [p if outcome is None else p[outcome] for p in parts]
+            )
+    held = typical | {r: v for r, v in options.items() if np.isscalar(v) and np.isfinite(v)}
+    title = "At " + listing((f"{k} = {_shown(v)}" for k, v in held.items()), most=8) if held else ""
+    band = "" if shown is None else f", with a {100 * level:g}% interval"
+    labels = name, _quantity(model, options) + band, title
+    return report.plot_effect(np.atleast_1d(values), lines, is_factor(name), labels, ax)
+
+
+def _quantity(model: FormulaModel, options: dict[str, Any]) -> str:
+    name, levels = model.response.name, model.response.levels
+    if "times" in options or model.has_levels:
+        return "probability" + " of survival" * ("times" in options)
+    if model.family.base in ("logistic", "probit"):
+        return f"probability of {name}" + ("" if levels is None else f" = {levels[1]}")
+    return f"{'quantile' if 'quantiles' in options else 'mean'} of {name}"
+
+
+def _shown(value: Any) -> str:
+    return (
+        f"{value:.4g}" if isinstance(value, float) and value % 1 else str(value).removesuffix(".0")
+    )

@@ -1,0 +1,40 @@
+"""Firth's reduction of bias, for a formula."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mle_jax.likelihood import Firth
+from mle_jax.models.family import Family, Tree, offset
+from mle_jax.models.rows import FormulaRows
+from mle_jax.results import InputError
+
+NOTE = (
+    "Firth's penalty reduces the bias and keeps every estimate finite. loglik and the errors leave "
+    'it out. Where outcomes are separated, use confint(method="profile"), which includes it.'
+)
+_FAMILIES = "logistic", "binomial_logistic", "multinomial", "poisson"
+
+
+def is_asked(family: Family, options: Mapping[str, Any], has_effects: bool) -> bool:
+    if not isinstance(penalty := options.get("penalty"), str):
+        return False
+    if penalty != "firth" or family.name not in _FAMILIES:
+        raise InputError(
+            'penalty is a function of the parameters, or "firth" for logistic, multinomial and '
+            f"poisson; got {penalty!r}."
+        )
+    others = (options.get(key) is not None for key in ("sampling_weights", "optimizer"))
+    if has_effects or any(others) or options.get("cov_type") == "opg":
+        raise InputError(
+            "Firth's penalty does not go with absorb, random terms, sampling_weights, an optimizer "
+            "or opg errors."
+        )
+    return True
+
+
+def penalty(family: Family, data: Tree, rows: FormulaRows) -> Firth:
+    counts = rows.numbers("freq_weights") if "freq_weights" in rows.roles else 1.0
+    counts = counts * data.get("trials", 1.0)
+    return Firth(np.asarray(data["x"]), offset(data), counts, family.name == "poisson")

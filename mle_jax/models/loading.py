@@ -1,0 +1,44 @@
+"""`load`: a saved fit, which predicts again if it is that of a formula."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from mle_jax import report
+from mle_jax.fitting import Fit
+from mle_jax.models import recipes
+from mle_jax.models.fitted import ModelFit
+from mle_jax.results import InputError
+
+_DAMAGED = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    SyntaxError,
+    ArithmeticError,
+    RecursionError,
+)
+
+
+def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Fit:
+    """Read what `Fit.save` wrote. Neither this nor `predict` runs code from the file.
+
+    Args:
+        path: The file.
+        functions: Those of your own that a formula calls, by the names that it has for them, such
+            as `{"dose": dose, "pd.cut": pd.cut}`.
+    """
+    if not (
+        functions is None
+        or (isinstance(functions, Mapping) and all(isinstance(k, str) for k in functions))
+    ):
+        raise InputError(f'functions must be a dict such as {{"f": f}}; got {functions!r:.60}.')
+    record = report.load(path)
+    if record.get("recipe") is None:
+        return Fit(**record)
+    try:
+        model, effects = recipes.restored(record["recipe"], recipes.from_file(functions or {}))
+    except _DAMAGED as error:
+        raise InputError(f"{path} is damaged (recipe: {error!r}). Save the fit again.") from None
+    return ModelFit(**record, _model=model, _effects=effects)

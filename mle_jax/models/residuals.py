@@ -1,0 +1,64 @@
+"""Randomized quantile residuals, as in Dunn and Smyth (1996). Under the model they are normal."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from mle_jax import report
+from mle_jax.models import prediction
+from mle_jax.models.family import Family, Tails, Tree, log_chance
+from mle_jax.models.samples import Sample
+from mle_jax.results import Floats
+
+_MOST_DRAWN = 100_000
+_MOST_BARS = 30
+
+
+def residuals(family: Family, params: Tree, data: Tree, seed: int) -> Floats:
+    below, at, above = _tails(family, params, data)
+    if at is None:
+        at = prediction.links(family.log_density, params, data)
+    shares = np.random.default_rng(seed).random(len(below))
+    below, above = (
+        np.logaddexp(below, at + np.log(shares)),
+        np.logaddexp(above, at + np.log1p(-shares)),
+    )
+    return np.where(below < above, 1, -1) * special.ndtri_exp(np.minimum(below, above))
+
+
+def plot(family: Family, params: Tree, sample: Sample, name: str, seed: int, axes: Any) -> Any:
+    # A set is no longer one if some of its rows are drawn.
+    data = (sample if family.set_keys else sample.repeated(_MOST_DRAWN)).data
+    fitted, label = prediction.means(family, params, data), f"fitted {name}"
+    if fitted.ndim > 1:
+        fitted, label = fitted @ np.arange(fitted.shape[1]), f"fitted mean level of {name}, from 0"
+    counts = _frequencies(family, params, data) if family.base == "poisson" else None
+    found = residuals(family, params, data, seed)
+    return report.plot_diagnostics(found, fitted, label, counts, name, axes)
+
+
+def _tails(family: Family, params: Tree, data: Tree) -> Tails:
+    if family.tails is not None:
+        with np.errstate(all="ignore"):
+            return family.tails(params, data)
+    link = prediction.links(family.link, params, data)
+    chances = family.inverse(link if link.ndim > 1 else np.outer(link, [-1, 1]), params, data)
+    places = np.arange(chances.shape[1]) - data["y"][:, None]
+    below, at, above = (
+        (chances * each).sum(axis=1) for each in (places < 0, places == 0, places > 0)
+    )
+    return log_chance(below), log_chance(at), log_chance(above)
+
+
+def _frequencies(family: Family, params: Tree, data: Tree) -> report.Frequencies:
+    """The last bar holds all larger counts."""
+    top = np.quantile(data["y"], 0.995) + 2
+    bottom = data["y"].min() if data["y"].min() > top / 2 else 0
+    firsts = np.arange(bottom, top, np.ceil((top - bottom) / _MOST_BARS))
+    from_each = [
+        np.exp(_tails(family, params, data | {"y": 0 * data["y"] + first - 1})[2]).sum()
+        for first in firsts[1:]
+    ]
+    expected = -np.diff([len(data["y"]), *from_each, 0])
+    return report.Frequencies(firsts, np.histogram(data["y"], [*firsts, np.inf])[0], expected)

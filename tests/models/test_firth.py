@@ -1,0 +1,72 @@
+"""Firth's penalty, against its closed form in a table and against SciPy on its definition."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special
+
+import mle_jax as mle
+from mle_jax import models
+from tests.common import unwarned
+from tests.models.families import FRAME, draw
+
+COUNTS = np.array([[5, 3, 2], [7, 0, 4]])
+TABLE = pd.DataFrame({"g": np.repeat([0, 1], 3), "y": [0, 1, 2] * 2, "w": COUNTS.ravel()})
+
+
+def test_a_saturated_model_adds_a_half_to_each_cell():
+    logs = np.log(COUNTS + 0.5)
+    odds = np.diff(logs[:, 1:] - logs[:, :1], axis=0, prepend=0)
+    options = {"freq_weights": "w", "penalty": "firth"}
+    assert_allclose(models.multinomial("y ~ g", TABLE, **options).params["coef"], odds, 1e-6)
+    assert_allclose(
+        models.logistic("y ~ g", TABLE[TABLE.y < 2], **options).values, odds[:, 0], 1e-6
+    )
+    binomial = {"g": [0, 1], "y": COUNTS[:, 1], "n": COUNTS[:, :2].sum(axis=1)}
+    assert_allclose(
+        models.logistic("y ~ g", binomial, trials="n", penalty="firth").values, odds[:, 0], 1e-6
+    )
+    counts = models.poisson("w ~ 0 + C(g):C(y)", TABLE, exposure=2, penalty="firth")
+    assert_allclose(counts.values, logs.T.ravel() - np.log(2), atol=1e-6)
+    assert_allclose(counts.errors, (COUNTS.T.ravel() + 0.5) ** -0.5, 1e-6)
+
+
+@pytest.mark.parametrize(
+    "frame", [FRAME[:30].assign(flag=FRAME.x > 0, x=FRAME.x.round()), draw(60_000)]
+)
+def test_the_maximum_and_its_profile_are_those_of_the_penalized_likelihood(frame):
+    x = np.column_stack([np.ones(len(frame)), frame.x])
+
+    def loss(coef):
+        p = special.expit(x @ coef)
+        logs = special.log_expit((2 * frame.flag - 1) * (x @ coef))
+        return -logs.sum() - np.linalg.slogdet(x.T * (p * (1 - p)) @ x)[1] / 2
+
+    fit = models.logistic("flag ~ x", frame, penalty="firth")
+    best = optimize.minimize(loss, fit.values + fit.errors, method="Nelder-Mead", tol=1e-8)
+    assert_allclose((fit.values - best.x) / fit.errors, 0, atol=1e-4)
+    assert_allclose(fit.loglik - fit.penalty, -best.fun)
+    for end in fit.confint("x", method="profile"):
+        lowest = optimize.minimize_scalar(lambda a, end=end: loss([a, end]), (0, 0.1)).fun
+        assert_allclose(2 * (lowest - best.fun), 3.841459, atol=1e-3)
+
+
+def test_the_message_for_separation_offers_it():
+    with unwarned():
+        fit = models.logistic("I(x > 0) ~ x", FRAME[:30])
+    assert 'penalty="firth"' in fit.problems[0].message
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: models.probit("flag ~ x", FRAME, penalty="firth"), "for logistic, multinomial"),
+        (lambda: models.logistic("flag ~ x + (1 | g)", FRAME, penalty="firth"), "random terms"),
+        (lambda: models.logistic("flag ~ x + I(2 * x)", FRAME, penalty="firth"), "combination"),
+        (lambda: models.logistic("flag ~ x", FRAME, penalty="firth").bootstrap(), "profile"),
+    ],
+)
+def test_what_it_cannot_do_is_refused(call, message):
+    with pytest.raises(mle.InputError, match=message):
+        call()

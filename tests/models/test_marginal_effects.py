@@ -1,0 +1,127 @@
+"""Marginal effects, against statsmodels, closed forms and differences of predictions."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import mle_jax as mle
+from mle_jax import models
+from tests.models.families import FRAME, MODELS, fitted
+from tests.optional import figure, sm
+
+NAMES = ["x", "site: b - a", "site: c - a", "dose"]
+
+
+def by_differences(fit, frame, **options):
+    """The effects, and their errors by the delta method."""
+
+    def effects(values):
+        def mean(**columns):
+            found = replace(fit, values=values).predict(frame.assign(**columns), **options)
+            return np.atleast_1d(found.mean(axis=0))
+
+        x, dose = (
+            (mean(**{k: frame[k] + 1e-3}) - mean(**{k: frame[k] - 1e-3})) / 2e-3
+            for k in ("x", "dose")
+        )
+        return np.concatenate(
+            [x, mean(site="b") - mean(site="a"), mean(site="c") - mean(site="a"), dose]
+        )
+
+    steps = np.diag(1e-3 * fit.errors)
+    gradients = np.array([effects(fit.values + s) - effects(fit.values - s) for s in steps]).T
+    gradients /= 2e-3 * fit.errors
+    return effects(fit.values.copy()), np.sqrt((gradients @ fit.cov * gradients).sum(axis=1))
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "conditional_logit"])
+def test_every_family_has_the_differences_of_its_predictions(name):
+    fit, frame = fitted(name), FRAME[:200]
+    options = {"exposure": 2} if name == "poisson" else {}
+    found = fit.marginal_effects(frame=frame, **options)
+    assert found.index.get_level_values(0).unique().tolist() == NAMES
+    assert_allclose(found[["estimate", "stderr"]].T, by_differences(fit, frame, **options), 1e-4)
+
+
+def test_random_effects_are_averaged_over():
+    fit = models.logistic("mixed ~ x + site + dose + (1 + x || g)", FRAME, nodes=1)
+    found = fit.marginal_effects(frame=FRAME[:50])[["estimate", "stderr"]].T
+    assert_allclose(found, by_differences(fit, FRAME[:50], average="all"), 1e-4)
+
+
+def test_robust_errors_are_statsmodels():
+    found = models.logistic("flag ~ x + dose", FRAME, cov_type="robust").marginal_effects()
+    peer = sm.Logit(FRAME.flag * 1, sm.add_constant(FRAME[["x", "dose"]]))
+    peer = peer.fit(disp=0, cov_type="HC0").get_margeff()
+    assert_allclose(found[["estimate", "stderr"]].T, [peer.margeff, peer.margeff_se], 1e-6)
+
+
+def test_at_and_by_give_the_slopes_of_an_interaction():
+    fit = fitted("linear")
+    slopes = fit.derive(lambda p: p["x"] + np.eye(3)[:, 1:] @ p["x:site"])
+    at = fit.marginal_effects("x", at={"site": ["a", "b", "c"], "dose": 3})
+    for found in (at, fit.marginal_effects("x", by="site")):
+        assert found.index.tolist() == [("a", "x"), ("b", "x"), ("c", "x")]
+        assert_allclose(found[["estimate", "stderr"]].T, [slopes.value, slopes.stderr])
+
+
+def test_frequencies_count_as_repeated_rows():
+    frame = FRAME[:300].assign(w=np.arange(300) % 4)
+    weighted = models.probit("above ~ x + site", frame, freq_weights="w").marginal_effects()
+    repeated = models.probit("above ~ x + site", frame.loc[frame.index.repeat(frame.w)])
+    assert_allclose(weighted, repeated.marginal_effects(), 1e-6)
+
+
+def test_a_threshold_is_a_contrast_and_spoils_no_derivative():
+    frame = FRAME.assign(k=FRAME.dose.round())
+    fit = models.linear("y ~ I(k > 5) + I(k * (k > 3)) + C(site, Treatment('b'))", frame)
+    found, coef = fit.marginal_effects().estimate, fit.params["coef"]
+    assert found.index.tolist() == ["I(k > 5): True - False", "k", "site: a - b", "site: c - b"]
+    assert_allclose(found.drop("k"), coef[[1, 3, 4]])
+    assert_allclose(found["k"], coef[2] * (frame.k >= 3).mean(), 1e-6)
+
+
+def test_a_spline_of_a_polynomial_has_its_derivative():
+    spline = models.linear("y ~ bs(dose, df=3)", FRAME).marginal_effects()
+    cubic = models.linear("y ~ dose + I(dose**2) + I(dose**3)", FRAME)
+    slope = cubic.derive(
+        lambda p: p["coef"][1:] @ np.array([1, 2 * FRAME.dose.mean(), 3 * (FRAME.dose**2).mean()])
+    )
+    assert_allclose(spline.iloc[0, :2], [slope.value, slope.stderr], 1e-4)
+
+
+def test_a_changed_frame_is_noticed():
+    frame = FRAME.copy()
+    fit, before = models.linear("y ~ I(x**2)", frame), fitted("linear").marginal_effects()
+    assert_allclose(fitted("linear").marginal_effects(), before)
+    values = fit._fitted[1].columns["x"].values
+    values.setflags(write=True)
+    values[0] += 1
+    with pytest.raises(mle.InputError, match="frame has changed"):
+        fit.marginal_effects()
+
+
+def test_the_plot_draws_predictions_at_typical_values():
+    fit, ax = fitted("logistic"), figure.Figure().subplots()
+    fit.plot_effect("x", by="site", ax=ax)
+    x, y = ax.lines[1].get_data()
+    assert_allclose(y, fit.predict({"x": x, "site": "b", "dose": FRAME.dose.median()}))
+    assert (len(ax.collections), ax.lines[1].get_label()) == (3, "site = b")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: fitted("linear").marginal_effects("age"), "variables are x, site and dose"),
+        (lambda: fitted("linear").marginal_effects(at={"age": 1}), "at must map"),
+        (lambda: fitted("linear").marginal_effects(at={"site": "z"}), "knows only the levels"),
+        (lambda: fitted("linear").plot_effect("age"), "takes one of x, site and dose"),
+        (lambda: fitted("conditional_logit").marginal_effects(), "whole set"),
+        (lambda: models.poisson("count ~ x", FRAME, absorb="site").marginal_effects(), "absorbed"),
+    ],
+)
+def test_what_has_no_effect_is_refused(call, message):
+    with pytest.raises(mle.InputError, match=message):
+        call()
