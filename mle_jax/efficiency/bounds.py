@@ -102,7 +102,10 @@ class Bound:
 
         check_level(level)
         if not 1 - level < power < 1:
-            raise InputError(f"power must lie between {1 - level:.3g} and 1; got {power!r}.")
+            raise InputError(
+                f"power must lie between {1 - level:.3g} and 1; got {power!r}. For a test at 5%, "
+                "level is 0.95."
+            )
         z = critical_value(level)
         errors = brentq(lambda d: special.ndtr(d - z) + special.ndtr(-d - z) - power, 0, z + 10)
         with np.errstate(all="ignore"):

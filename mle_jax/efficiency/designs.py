@@ -62,20 +62,27 @@ class OptimalDesign:
         """How many times as many runs another design needs, to do as well as this one.
 
         Args:
-            over: A table with a row for each run, or an array with a weight or a count for each
-                candidate. The default is equal weights.
+            over: A table with a row for each run, or with the runs or weights of `to_frame`. Or an
+                array with a weight or a count for each candidate.
+                The default is equal weights.
         """
         rows, weights = self._rows, np.ones(len(self._rows))
         if isinstance(over, list | tuple) or np.ndim(over) == 1:
             weights = np.asarray(over, float)
-            if not (
-                weights.shape == (len(rows),) and weights.min() >= 0 and 0 < weights.sum() < np.inf
-            ):
-                raise InputError(
-                    f"over must be a table, or {len(rows):,} weights that are not negative."
-                )
         elif over is not None:
-            weights = np.ones(len(rows := self._informations(over)))
+            weights, columns = (
+                np.ones(len(rows := self._informations(over))),
+                InputTable.read(over, {}).columns,
+            )
+            for title in self._titles():
+                if (title,) in columns:
+                    weights = np.ma.filled(columns[title,].values().astype(float), np.nan)
+        if not (
+            weights.shape == (len(rows),) and weights.min() >= 0 and 0 < weights.sum() < np.inf
+        ):
+            raise InputError(
+                f"over needs {len(rows):,} weights or runs, and none that is negative."
+            )
         theirs = self._criterion(information := np.tensordot(weights / weights.sum(), rows, 1))
         ours = self._criterion(np.tensordot(self.weights, self._rows, 1))
         is_singular = np.linalg.eigvalsh(information)[0] < 1 / _HOPELESS**1.5
@@ -88,7 +95,8 @@ class OptimalDesign:
 
         used = np.flatnonzero(self.weights)
         frame = pd.DataFrame(self._columns(used), used)
-        added = {"weight": self.weights} | ({} if n is None else {"runs": self.runs(n)})
+        weight, runs = self._titles()
+        added = {weight: self.weights} | ({} if n is None else {runs: self.runs(n)})
         return pd.concat([frame, pd.DataFrame(added).iloc[used]], axis=1)
 
     def plot(self, x: str | None = None, ax: "Axes | None" = None) -> "Axes":
@@ -102,6 +110,11 @@ class OptimalDesign:
         return plot_design(
             places, self.weights, self.sensitivities, x or "candidate", self.goal, ax
         )
+
+    def _titles(self) -> list[str]:
+        """Those of the weights and the runs, which must not be a candidate's own."""
+        taken = InputTable.read(self.candidates, {}).columns
+        return [f"design_{name}" if (name,) in taken else name for name in ("weight", "runs")]
 
     def _columns(self, rows: Ints) -> dict[str, Any]:
         arrays = trees.leaves_with_path(InputTable.read(self.candidates, {}).arrays(rows))

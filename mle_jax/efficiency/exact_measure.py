@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.efficiency.exact import ACCURACY, ExactModel
-from mle_jax.efficiency.integration import Moments
+from mle_jax.efficiency.integration import Moments, lost_at_edges
 from mle_jax.efficiency.reasons import JUMPS, Measurement, check_size, entry_gradients, naming
 from mle_jax.efficiency.scores import Scores, whitening
 from mle_jax.results import Bools, Floats, warn
 
 # Relative errors: past this one, an integral is taken not to exist.
 _UNSETTLED = 1e-3
+# Likewise, of the share of the information that is lost beside a moving edge.
+_TOO_STEEP = 0.05
 # As a density at an edge, in units of one example's standard error.
 _JUMP = 1e-4
 # In those errors: a mean score that is not 0, and a move off a tie at which a derivative is wrong.
@@ -62,15 +64,16 @@ def measure_exactly(model: ExactModel) -> Measurement:
         return Measurement(
             0, _MASS.format(verb=verb, mass=found.mass, support=model.support, where=where)
         )
+    lost = lost_at_edges(found.mean)
     for text, marks in (
         (JUMPS, found.mean.jumps > _JUMP),
-        (_STEEP, ~(errors[1:] < _UNSETTLED)),
+        (_STEEP, ~(errors[1:] < _UNSETTLED) | (lost > _TOO_STEEP)),
         (_NOT_CENTRED, found.is_off_centre),
     ):
         if marks.any():
             return Measurement(0, naming(text, model.parameters, entries[:, marks]))
-    if errors.max() > 10 * ACCURACY:
-        warn(f"The integral did not settle. The information is right to about {errors.max():.0e}.")
+    if (error := max(errors.max(), lost.max())) > 10 * ACCURACY:
+        warn(f"The integral did not settle. The information is right to about {error:.0e}.")
     matrix = found.mean.information
     spread = np.sqrt(matrix.diagonal()).clip(1e-150)
     matrix, inverse = matrix / spread / spread[:, None], np.diag(spread * (matrix.diagonal() > 0))

@@ -43,6 +43,7 @@ class Moments(NamedTuple):
         sizes: The mass, and then the integral of each coordinate's squared score.
         errors: Estimates of the errors of those.
         jumps: For each coordinate, the mass whose density jumps over a small step, over that step.
+        at_edges: For each, the part of its squared score that lies there.
     """
 
     mean: Array
@@ -50,6 +51,15 @@ class Moments(NamedTuple):
     sizes: Array
     errors: Array
     jumps: Array
+    at_edges: Array
+
+
+def lost_at_edges(found: Moments) -> Array:
+    """For each coordinate, about the share of its information that is too near a moving edge.
+
+    It falls there as a power of the distance, and floats resolve about 2.5 times a step's digits.
+    """
+    return (found.at_edges / found.sizes[1:].clip(1e-30)).clip(0) ** 2.5
 
 
 class _Partition(NamedTuple):
@@ -95,7 +105,7 @@ class Integrand:
             return jax.tree.map(jnp.add, total, self._of_rule(rule, sizes, peaks[0]))
 
         zeros = jnp.zeros_like(self.point)
-        total = Moments(zeros, 0 * self.basis, 0 * sizes, 0 * errors, zeros)
+        total = Moments(zeros, 0 * self.basis, 0 * sizes, 0 * errors, zeros, zeros)
         if isinstance(layout, Continuous):
             total = self._tails(layout, peaks[0])
         # Reverse mode needs a loop of a known length.
@@ -166,17 +176,19 @@ class Integrand:
         nodes = jnp.where(rule.weights[0] == 0, inside, rule.nodes)
         logs, scores = self._safe_scores(nodes, inside)
         weighted = (masses := rule.weights[0] * jnp.exp(logs)) * scores
-        jumps = jnp.zeros_like(self.point)
+        jumps = at_edges = jnp.zeros_like(self.point)
         if self.has_switches:
             steps = _STEP * jnp.where(sizes[1:] > 0, sizes[1:] ** -0.5, abs(self.point) + 1e-30)
 
             def jumped(move: Array) -> Array:
                 bend = self._logs(nodes, self.point + move) + self._logs(nodes, self.point - move)
-                return jnp.sum(masses, where=~(abs(bend - 2 * logs) < _JUMP))
+                return ~(abs(bend - 2 * logs) < _JUMP)
 
-            jumps = jax.lax.stop_gradient(jax.vmap(jumped)(jnp.diag(steps)) / _STEP)
+            there = jax.vmap(jumped)(jnp.diag(steps))
+            parts = (there * masses / _STEP).sum(axis=1), (there * weighted * scores).sum(axis=1)
+            jumps, at_edges = jax.lax.stop_gradient(parts)
         products = (weighted[:, None] * scores).sum(axis=-1)
-        return Moments(weighted.sum(axis=1), products, 0 * sizes, 0 * sizes, jumps)
+        return Moments(weighted.sum(axis=1), products, 0 * sizes, 0 * sizes, jumps, at_edges)
 
     def _tails(self, layout: Continuous, inside: Array) -> Moments:
         """What lies nearer an anchor, or further out, than floats reach.
@@ -209,7 +221,7 @@ class Integrand:
             # A score that grows as a power of the distance carries far more than its bend shows.
             bends = jnp.append(0.0, 20 * abs(centre * jnp.diff(scatter)[:, 0]))
             errors = sizes * abs(rates[1] - rate) / rate + bends
-            parts = mean, products, *jax.lax.stop_gradient((sizes, errors)), 0 * self.point
+            parts = mean, products, *jax.lax.stop_gradient((sizes, errors)), *[0 * self.point] * 2
             return Moments(*(jnp.where(mass > 0, mass * part, 0.0) for part in parts))
 
         lengths, count = layout.rays.lengths, len(layout.ends)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.efficiency.exact import MOST_HINTS, outcome_field, row_integrand, with_outcome
-from mle_jax.efficiency.integration import Effort, Moments
+from mle_jax.efficiency.integration import Effort, Moments, lost_at_edges
 from mle_jax.efficiency.supports import Support
 from mle_jax.parameters import Parameters
 from mle_jax.results import Array, trees
@@ -16,6 +16,8 @@ from mle_jax.tracing import Density, has_switches
 # There is no second attempt, and reverse mode keeps every panel.
 _EFFORT = Effort(3, 96)
 _ROWS_AT_ONCE = 64
+# A mass that is further from 1 shows that float32 has lost the density's digits.
+_WORST_MASS = 1e-4
 
 
 def is_traced(*given: Any) -> bool:
@@ -94,7 +96,9 @@ def information(
 
 def _holds(found: Moments, tolerance: float) -> Array:
     sizes, errors = found.sizes.mean(axis=0), found.errors.mean(axis=0)
-    holds = (abs(found.sizes[:, 0] - 1) < tolerance).all() & (errors <= tolerance * sizes).all()
+    holds = (abs(found.sizes[:, 0] - 1) < min(tolerance, _WORST_MASS)).all()
+    holds &= (errors <= tolerance * sizes).all()
+    holds &= (lost_at_edges(jax.tree.map(lambda each: each.mean(axis=0), found)) < tolerance).all()
     is_centred = (found.mean**2).mean(axis=0) <= (10 * tolerance) ** 2 * sizes[1:]
     return holds & is_centred.all() & (found.jumps < 10 * tolerance).all()
 

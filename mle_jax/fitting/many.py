@@ -1,6 +1,6 @@
 """`fit_many`: one model, many data sets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -20,7 +20,7 @@ from mle_jax.likelihood import (
     check_indices,
 )
 from mle_jax.parameters import Parameters, as_floats
-from mle_jax.results import CovType, Floats, InputError, trees, warn
+from mle_jax.results import CovType, Floats, InputError, listing, trees, warn
 from mle_jax.runtime import Placement
 from mle_jax.solvers import LBFGS_ABOVE, Progress
 
@@ -65,7 +65,8 @@ def fit_many(
         shared: Without `by`, a dict or a table of columns that are the same in every data set,
             with examples along axis 0. They join each row, and are not copied for each data set.
         starts: A tree like `init`, or a dict with some of its keys, whose arrays have a leading
-            axis of fits. `init` then gives the constraints, and any start that is not usable.
+            axis of fits, in sorted order of the keys. A pandas table or series goes by its index.
+            `init` then gives the constraints, and any start that is not usable.
 
     Returns:
         The fits, in sorted order of their keys.
@@ -113,7 +114,7 @@ def fit_many(
         check_indices(pooled, parameters.start)
         points = np.broadcast_to(parameters.start, (len(groups.keys), parameters.size))
         if starts is not None:
-            points = _given_starts(starts, parameters, len(groups.keys))
+            points = _given_starts(starts, parameters, groups.keys)
         elif is_function:
             points = _own_starts(init, parameters, table, members)
         with Progress(progress, "fits", len(groups.keys)) as bar:
@@ -138,7 +139,23 @@ def _first_parameters(
     raise InputError(f"init gave no usable start for any group. For the first: {errors[0]!r}")
 
 
-def _given_starts(starts: Any, parameters: Parameters, count: int) -> Floats:
+def _in_order(starts: Any, keys: Sequence[Any]) -> Any:
+    """A pandas table or series is matched to the keys by its index, unless that only counts."""
+    import pandas as pd
+
+    if isinstance(starts, dict | pd.DataFrame):
+        return {name: _in_order(starts[name], keys) for name in starts}
+    if not isinstance(starts, pd.Series):
+        return starts
+    if starts.index.is_unique and (places := starts.index.get_indexer(keys)).min() >= 0:
+        return starts.to_numpy(float, na_value=np.nan)[places]
+    if not starts.index.equals(pd.RangeIndex(len(starts))):
+        raise InputError(f"The index of starts must hold the groups' keys: {listing(keys)}.")
+    return starts.to_numpy(float, na_value=np.nan)
+
+
+def _given_starts(starts: Any, parameters: Parameters, keys: Sequence[Any]) -> Floats:
+    starts, count = _in_order(starts, keys), len(keys)
     places = trees.unravel(parameters.template, np.arange(len(parameters.names), dtype=float))
     places, values = dict(trees.leaves_with_path(places)), parameters.values(parameters.start)
     values = np.tile(values, (count, 1))
@@ -146,7 +163,9 @@ def _given_starts(starts: Any, parameters: Parameters, count: int) -> Floats:
         starts, lambda node: isinstance(node, list) and () in places
     ):
         name, given = trees.path_name(path, "params"), as_floats(leaf, "Each of starts")
-        if path not in places or given.shape != (count, *np.shape(places[path])):
+        if path not in places:
+            raise InputError(f"starts has {name}, and init has {listing(parameters.names)}.")
+        if given.shape != (count, *np.shape(places[path])):
             raise InputError(
                 f"starts must hold leaves of init, each with a leading axis of {count:,} fits; "
                 f"{name} has shape {given.shape}."

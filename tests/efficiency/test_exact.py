@@ -189,3 +189,17 @@ def test_a_study_notices_counts_of_the_wrong_variance():
     with pytest.warns(mle.FitWarning, match="sampler does not match"):
         study(poisson, jax.random.poisson, mle.positive(1e6), 5, 10)
     assert study(poisson, mle.dist.poisson.sample, mle.positive(1e6), 5, 10).applies
+
+
+@pytest.mark.parametrize("shape", [1.5, 2.0, 2.2])
+def test_a_steep_moving_edge_is_refused_or_its_error_is_told(shape):
+    def bound():
+        shifted = lambda loc, y: stats.gamma.logpdf(y, shape, loc)  # noqa: E731
+        return mle.efficiency.cramer_rao(shifted, None, 1.0, n=1, support=(-np.inf, np.inf))
+
+    if shape <= 2:
+        assert np.isnan(bound().variance)
+        return
+    with pytest.warns(mle.FitWarning, match="right to about") as caught:
+        variance = bound().variance
+    assert_allclose(variance, shape - 2, rtol=float(str(caught[0].message).split()[-1][:-1]))

@@ -206,3 +206,16 @@ def test_each_fit_may_have_a_start_from_an_array():
     )
     with pytest.raises(mle.InputError, match="leading axis of 6"):
         mle.fit_many(periodic, y, {"phase": 0.0}, starts={"phase": 1.0})
+
+
+def test_a_table_of_starts_goes_by_its_index():
+    data = {"g": np.repeat(["a", "b"], 3), "y": np.tile([-0.1, 0.0, 0.1], 2)}
+    starts = pd.DataFrame({"phase": [6.0, -6.0]}, index=["b", "a"])
+
+    def fit(starts):
+        periodic = lambda p, row: jnp.cos(row["y"] - p["phase"])  # noqa: E731
+        return mle.fit_many(periodic, data, {"phase": 0.0}, by="g", starts=starts)
+
+    assert_allclose(fit(starts).params["phase"], [-2 * np.pi, 2 * np.pi])
+    with pytest.raises(mle.InputError, match="must hold the groups' keys"):
+        fit(starts.set_axis(["b", "c"]))
