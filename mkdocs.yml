@@ -21,6 +21,7 @@ nav:
   - problems.md
   - inference.md
   - models.md
+  - papers.md
   - factors.md
   - mixed.md
   - distributions.md

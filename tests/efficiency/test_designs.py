@@ -159,8 +159,8 @@ def test_a_formula_plans_on_a_frame():
 
 
 def test_the_gain_counts_the_runs_of_a_table():
-    candidates = {"x": np.vander(GRID, 3), "weight": GRID}
+    candidates = {"x": GRID, "weight": GRID}
     design = mle.efficiency.optimal_design(polynomial, np.ones(3), candidates, **NORMAL)
-    table = {"x": np.vander([-1.0, 0, 1], 3), "runs": [8, 1, 1], "weight": [3.0, 2, 1]}
+    table = {"x": [-1.0, 0, 1], "runs": [8, 1, 1], "weight": [3.0, 2, 1]}
     assert_allclose(design.gain(table), (1 / 3) / (0.8 * 0.1 * 0.1) ** (1 / 3), rtol=1e-4)
     assert design.to_frame(9).columns[-3:].tolist() == ["weight", "design_weight", "runs"]

@@ -216,6 +216,6 @@ def test_a_table_of_starts_goes_by_its_index():
         periodic = lambda p, row: jnp.cos(row["y"] - p["phase"])  # noqa: E731
         return mle.fit_many(periodic, data, {"phase": 0.0}, by="g", starts=starts)
 
-    assert_allclose(fit(starts).params["phase"], [-2 * np.pi, 2 * np.pi])
+    np.testing.assert_allclose(fit(starts).params["phase"], [-2 * np.pi, 2 * np.pi])
     with pytest.raises(mle.InputError, match="must hold the groups' keys"):
         fit(starts.set_axis(["b", "c"]))
