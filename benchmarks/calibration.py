@@ -2,7 +2,8 @@
 
     python -m benchmarks.calibration [--replicates 2000] [--only NAME ...]
 
-Each method runs under the conditions that it is for. It fails unless every rate is 3 to 7%.
+Each method runs under the conditions that it is for. It fails unless every rate is 3 to 7%, or
+with few clusters at most 7%.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy import stats
+from scipy import signal, special
 
 import mle_jax as mle
 from benchmarks.workloads import garch
@@ -194,6 +196,83 @@ def _no_random_effects(rng: Rng) -> Outcome:
     return _test(mle.lr_test(*(mle.models.linear(f, frame) for f in ("y ~ 1", "y ~ (1 | g)"))))
 
 
+def _in_time(rng: Rng) -> mle.Fit:
+    """Both the covariate and the error have an autocorrelation of 0.5."""
+    x, errors = signal.lfilter([1], [1, -0.5], rng.normal(size=(2, ROWS)))
+    return _linear(x, errors, cov_type="hac")
+
+
+def _two_way(rng: Rng) -> mle.Fit:
+    """30 firms in 20 years, each of which shares part of the covariate and the error."""
+    firm, year = np.divmod(np.arange(600), 20)
+    x, errors = sum(rng.normal(size=(2, 600))[:, own] for own in (firm, year, np.arange(600)))
+    return _linear(x, errors, clusters=[firm, year])
+
+
+def _stratified(rng: Rng) -> mle.Fit:
+    """25 strata that differ in the covariate, with two units of five rows in each."""
+    unit = np.arange(ROWS) // 5
+    x, errors = rng.normal(size=(2, ROWS))[:, unit] + rng.normal(size=(2, ROWS))
+    design = {"strata": unit // 2, "clusters": unit % 2, "sampling_weights": 1 + unit // 2 % 3}
+    return _linear(x + unit // 2 / 12, errors, **design)
+
+
+def _few_clusters(rng: Rng, model: str, sizes: Sequence[int]) -> Outcome:
+    """The coefficient of a trait of the clusters, each of which has an effect of its own."""
+    g = np.repeat(np.arange(len(sizes)), sizes)
+    x, (w, effect) = rng.normal(size=len(g)), rng.normal(size=(2, len(sizes)))[:, g]
+    eta = SLOPE * (x + w)
+    y = rng.normal(eta + effect) if model == "linear" else rng.poisson(np.exp(eta + effect / 2))
+    fit = getattr(mle.models, model)("y ~ x + w", {"y": y, "x": x, "w": w}, clusters=g)
+    return _interval(partial(fit.confint, "w"), SLOPE)
+
+
+def _firth(rng: Rng) -> Outcome:
+    """40 rows of which about a fifth have an event, so that some data sets are separated."""
+    x, z = np.arange(40) % 2, rng.normal(size=40)
+    frame = {"x": x, "z": z, "y": -2.5 + 1.5 * x + z + rng.logistic(size=40) > 0}
+    fit = mle.models.logistic("y ~ x + z", frame, penalty="firth")
+    return _interval(partial(fit.confint, "z"), 1.0, method="profile")
+
+
+def _in_frame(ask: Callable[..., Any], truth: float) -> Outcome:
+    """Of a call that returns a data frame with "low" and "high"."""
+
+    def confint(level: float) -> list[float]:
+        found = ask(level=level)
+        return [found[end].to_numpy().flat[0] for end in ("low", "high")]
+
+    return _interval(confint, truth)
+
+
+def _marginal_effect(rng: Rng) -> Outcome:
+    x = rng.normal(size=ROWS)
+    chance = special.expit(SLOPE * x - 0.3 * x**2)
+    fit = mle.models.logistic("y ~ x + I(x**2)", {"x": x, "y": rng.random(ROWS) < chance})
+    return _in_frame(fit.marginal_effects, np.mean(chance * (1 - chance) * (SLOPE - 0.6 * x)))
+
+
+def _times(rng: Rng) -> Any:
+    """Weibull times of shape 2, with delayed entry, and censored at 1.5."""
+    x, entry = rng.normal(size=ROWS), rng.uniform(0, 0.5, ROWS)
+    time = np.hypot(entry, np.exp(SLOPE * x) * rng.weibull(2, ROWS))
+    frame = {"x": x, "time": time.clip(max=1.5)}
+    return mle.models.weibull("time ~ x", frame, event=time < 1.5, entry=entry)
+
+
+def _at_zero(rng: Rng, truth: float, **options: Any) -> Outcome:
+    return _in_frame(partial(_times(rng).predict, {"x": [0.0]}, **options), truth)
+
+
+_UNEQUAL = 5, 8, 10, 14, 18, 24, 32, 44, 60, 85
+# These may cover more often than they say, so only their misses are bounded.
+FEW_CLUSTERS = {
+    "linear_10_clusters": ("linear", [25] * 10),
+    "linear_10_unequal_clusters": ("linear", _UNEQUAL),
+    "poisson_10_clusters": ("poisson", [25] * 10),
+    "poisson_10_unequal_clusters": ("poisson", _UNEQUAL),
+    "poisson_25_clusters": ("poisson", [10] * 25),
+}
 _RESAMPLED = {"method": "bootstrap", "replicates": RESAMPLES}
 
 METHODS: dict[str, Callable[[Rng, int], Outcome]] = {
@@ -222,6 +301,15 @@ METHODS: dict[str, Callable[[Rng, int], Outcome]] = {
         _poisson(rng)[0].information_matrix_test(_draw_count, 99, seed)
     ),
     "extended_with_constraint": lambda rng, seed: _extended(rng),
+    "hac": lambda rng, seed: _slope(_in_time(rng)),
+    "two_way": lambda rng, seed: _slope(_two_way(rng)),
+    "strata": lambda rng, seed: _slope(_stratified(rng)),
+    **{name: lambda rng, seed, a=own: _few_clusters(rng, *a) for name, own in FEW_CLUSTERS.items()},
+    "firth_profile": lambda rng, seed: _firth(rng),
+    "marginal_effect": lambda rng, seed: _marginal_effect(rng),
+    "hazard_ratio": lambda rng, seed: _in_frame(_times(rng).ratios, np.exp(-2 * SLOPE)),
+    "survival": lambda rng, seed: _at_zero(rng, np.exp(-0.25), times=[0.5]),
+    "quantile": lambda rng, seed: _at_zero(rng, np.log(2) ** 0.5, quantiles=[0.5]),
     **{
         f"mixed_{model}_{groups}_{role}": _mixed(model, groups, name)
         for model in ("linear", "logistic")
@@ -244,7 +332,7 @@ def misses(method: str, replicates: int, levels: Sequence[float] = (0.95,)) -> n
     rng = np.random.default_rng(zlib.crc32(method.encode()))
     with warnings.catch_warnings():
         # Where the null is on an edge, half of the full fits end there.
-        warnings.filterwarnings("ignore", "boundary|no_maximum", mle.FitWarning)
+        warnings.filterwarnings("ignore", "boundary|no_maximum|few_clusters", mle.FitWarning)
         if method in BATCHED:
             outcomes = BATCHED[method](rng, replicates)
         else:
@@ -262,7 +350,8 @@ def main() -> int:
     for method in args.only:
         rates.append(misses(method, args.replicates)[0] / args.replicates)
         print(f"{method:28}{rates[-1]:6.1%}", flush=True)
-    return int(not all(0.03 <= found <= 0.07 for found in rates))
+    pairs = zip(args.only, rates, strict=True)
+    return int(not all(0.03 * (name not in FEW_CLUSTERS) <= rate <= 0.07 for name, rate in pairs))
 
 
 if __name__ == "__main__":

@@ -44,7 +44,9 @@ def normal(rng: np.random.Generator, eta: Floats) -> dict[str, Any]:
 
 
 def binary(rng: np.random.Generator, eta: Floats) -> dict[str, Any]:
-    return {"y": rng.binomial(1, expit(eta)), "firm": np.arange(len(eta)) // CLUSTER_ROWS}
+    firm, year = np.divmod(np.arange(len(eta)), CLUSTER_ROWS)
+    labels = {"firm": firm, "year": year, "region": firm // 5, "day": np.arange(len(eta)) % 97}
+    return {"y": rng.binomial(1, expit(eta)), **labels}
 
 
 def counts(rng: np.random.Generator, eta: Floats) -> dict[str, Any]:
@@ -67,6 +69,11 @@ def amounts(rng: np.random.Generator, eta: Floats) -> dict[str, Any]:
 def times(rng: np.random.Generator, eta: Floats) -> dict[str, Any]:
     time, limit = np.exp(eta) * rng.weibull(1.5, len(eta)), rng.exponential(4, len(eta))
     return {"y": np.minimum(time, limit), "event": time <= limit}
+
+
+def intervals(rng: np.random.Generator, eta: Floats) -> dict[str, Any]:
+    low = np.floor(np.exp(rng.normal(eta))).clip(max=6)
+    return {"y": low, "upper": np.where(low < 6, low + 1, np.inf)}
 
 
 def floored(rng: np.random.Generator, eta: Floats) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from benchmarks.wide.frames import FORMULA, SLOPES, matrix
 from benchmarks.workload import Answer, Call, Data, Size
 from mle_jax.results import Floats
 
+LAGS = 8
+
 
 def ours(model: str, data: Data, size: Size, formula: str = FORMULA, **options: Any) -> Call:
     def call() -> Answer:
@@ -138,12 +140,51 @@ def logistic(x: Floats, y: Floats, coef: Floats, frame: Data, cov_type: str = "o
     if cov_type == "observed":
         return Answer(coef[0], _errors(information))
     scores = x.T * (y - chance)
-    if cov_type == "cluster":
-        codes, labels = frame["firm"].factorize()
-        scores = np.array([np.bincount(codes, score) for score in scores])
-        scores *= np.sqrt(len(labels) / (len(labels) - 1))
-    bread = np.linalg.inv(information)
-    return Answer(coef[0], np.sqrt(np.diag(bread @ (scores @ scores.T) @ bread)))
+    bread, meat = np.linalg.inv(information), _meat(scores, frame, cov_type)
+    return Answer(coef[0], np.sqrt(np.diag(bread @ meat @ bread)))
+
+
+def _meat(scores: Floats, frame: Data, cov_type: str) -> Floats:
+    def sums(labels: Any) -> Floats:
+        codes = labels.factorize()[0]
+        return np.array([np.bincount(codes, score) for score in scores])
+
+    def clustered(labels: Any) -> Floats:
+        return (own := sums(labels)) @ own.T * own.shape[1] / (own.shape[1] - 1)
+
+    if cov_type == "hac":
+        lagged = sum(
+            (1 - k / (LAGS + 1)) * scores[:, k:] @ scores[:, :-k].T for k in range(1, LAGS + 1)
+        )
+        return scores @ scores.T + lagged + lagged.T
+    if cov_type == "two_way":
+        return (
+            clustered(frame["firm"])
+            + clustered(frame["day"])
+            - clustered(97 * frame["firm"] + frame["day"])
+        )
+    if cov_type == "strata":
+        units = sums(frame["firm"]).reshape(len(scores), -1, 5)
+        centred = (units - units.mean(axis=2, keepdims=True)).reshape(len(scores), -1)
+        return centred @ centred.T * 5 / 4
+    labels = {"cluster": "firm", "few_clusters": "year"}.get(cov_type)
+    return scores @ scores.T if labels is None else clustered(frame[labels])
+
+
+def firth(data: Data, size: Size) -> Call:
+    """Fisher scoring on the adjusted score, in NumPy, as R's logistf and brglm2 do it."""
+
+    def call() -> Answer:
+        x, y, coef = matrix(data), data["y"].to_numpy(), np.zeros(1 + len(SLOPES))
+        while True:
+            chance = special.expit(x @ coef)
+            cov = np.linalg.inv(_gram(x, weights := chance * (1 - chance)))
+            leverages = weights * np.einsum("ij,ij->i", x @ cov, x)
+            coef += (step := cov @ ((y - chance + leverages * (0.5 - chance)) @ x))
+            if (abs(step) < 0.01 * (errors := np.sqrt(np.diag(cov)))).all():
+                return Answer(coef, errors)
+
+    return call
 
 
 def poisson(x: Floats, y: Floats, coef: Floats, frame: Data) -> Answer:

@@ -51,8 +51,9 @@ class Scaling:
             # Rows of tiny weight change the log-likelihood by less than its rounding.
             scaling.reported[scaling.ratios < _RESOLVED * rounding(solution.value)] = np.nan
             return scaling
-        # Only the ratio counts, and it is the same in every direction.
-        same = np.ones((len(quantities.floor), 1))
+        # Only each quantity's ratio counts, and its scale where two are combined.
+        sizes = np.linalg.norm(gradients * np.nan_to_num(estimate.errors), axis=1)
+        same = np.diag(np.where(sizes > 0, sizes, 1.0))
         return Scaling(same, same * np.reshape(1 if df is None else n / df, (-1, 1)) ** 0.5, n, df)
 
     @property

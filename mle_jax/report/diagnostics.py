@@ -82,10 +82,10 @@ def _rootogram(counts: Frequencies, ax: "Axes") -> None:
     observed, expected = np.sqrt(counts.observed), np.sqrt(counts.expected.clip(0))
     width = np.diff(counts.firsts).min(initial=np.inf) if len(counts.firsts) > 1 else 1
     middles = counts.firsts + (width - 1) / 2
+    ax.use_sticky_edges = False
     ax.bar(middles, observed, 0.9 * width, expected - observed, alpha=0.5, label="observed")
     ax.plot(middles, expected, "o-", color="C1", markersize=3, label="expected")
     ax.axhline(0, color="gray", linewidth=0.8)
-    ax.use_sticky_edges = False
     ax.locator_params(axis="x", integer=True)
     ax.set(title="Hanging rootogram", ylabel="root of the frequency")
     ax.legend()

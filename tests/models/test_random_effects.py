@@ -8,6 +8,8 @@ from scipy import optimize, special, stats
 
 import mle_jax as mle
 from mle_jax import models
+from mle_jax.inference import Quantities
+from mle_jax.inference.scaling import Scaling
 from mle_jax.models.random_syntax import split
 from tests.common import compilations, kinds, unwarned
 from tests.optional import given, sm, st
@@ -322,3 +324,11 @@ def test_reml_refuses_a_factor_that_is_both_fixed_and_random():
 def test_levels_keep_their_labels(label):
     fit = models.linear("y ~ x + (1 | g)", FRAME.assign(g=FRAME.g.map(label)))
     assert repr(fit.effects("g").index.tolist()) == repr(list(map(label, range(30))))
+
+
+def test_a_contour_scales_each_quantity_by_its_own_degrees_of_freedom():
+    fit = models.linear("y ~ x + (1 | g)", FRAME)
+    scaling = Scaling.of(fit, fit.handle(""), Quantities.entries(fit, np.array([1, 2])))
+    departures = np.array([[1, 1], [1, -1]]) * fit.errors[1:3]
+    along, across = scaling.statistics(np.ones(2), departures)
+    assert_allclose(along, across)

@@ -14,6 +14,7 @@ from benchmarks.wide.cases import (
     mixture,
     models,
     refits,
+    stored,
 )
 
 CASES = {
@@ -25,6 +26,7 @@ CASES = {
         mixture,
         covariances,
         fitted,
+        stored,
         refits,
         many,
         efficiency,

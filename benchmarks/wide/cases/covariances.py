@@ -4,20 +4,30 @@ from functools import partial
 
 from benchmarks.wide import frames
 from benchmarks.wide.case import Case
-from benchmarks.wide.regressors import logistic, ours, scikit_learn
+from benchmarks.wide.regressors import LAGS, logistic, ours, scikit_learn
 from benchmarks.workload import OURS, Size
 
+KINDS = {
+    "opg": {"cov_type": "opg"},
+    "robust": {"cov_type": "robust"},
+    "cluster": {"clusters": "firm"},
+    # The peer does not widen its intervals.
+    "few_clusters": {"clusters": "year"},
+    "two_way": {"clusters": ["firm", "day"]},
+    "strata": {"clusters": "firm", "strata": "region"},
+    "hac": {"lags": LAGS},
+}
 CASES = {
     f"cov.{kind}": Case(
-        f"Logistic formula, {kind} errors",
+        f"Logistic formula, {kind.replace('_', ' ')} errors",
         Size(400_000),
         partial(frames.simulate, frames.binary),
         {
-            OURS: partial(ours, "logistic", cov_type=kind, clusters=clusters),
+            OURS: partial(ours, "logistic", **options),
             "scikit-learn": partial(
                 scikit_learn, "LogisticRegression", partial(logistic, cov_type=kind)
             ),
         },
     )
-    for kind, clusters in {"opg": None, "robust": None, "cluster": "firm"}.items()
+    for kind, options in KINDS.items()
 }

@@ -1,4 +1,4 @@
-"""What is asked of a finished logistic fit: Wald intervals, tests and predictions.
+"""What is asked of a finished logistic fit: intervals, tests, predictions, effects and residuals.
 
 The fits come first and are not timed, nor is what they compile, on either side.
 """
@@ -121,6 +121,55 @@ def their_intervals(fit: Callable, frame: Data) -> Callable:
     return call
 
 
+def our_effects(fit: Callable, frame: Data) -> Callable:
+    full = fit(FORMULA)
+    return lambda: full.marginal_effects()[["estimate", "stderr"]]
+
+
+def their_effects(fit: Callable, frame: Data) -> Callable:
+    full = fit(FORMULA)
+    return lambda: full.get_margeff().summary_frame().iloc[:, :2]
+
+
+def our_ratios(fit: Callable, frame: Data) -> Callable:
+    full = fit(FORMULA)
+    return lambda: full.ratios()[["ratio", "low", "high"]]
+
+
+def their_ratios(fit: Callable, frame: Data) -> Callable:
+    full = fit(FORMULA)
+    return lambda: np.exp(pd.concat([full.params, full.conf_int()], axis=1).iloc[1:])
+
+
+def our_scores(fit: Callable, frame: Data) -> Callable:
+    return fit(FORMULA).scores
+
+
+def their_scores(fit: Callable, frame: Data) -> Callable:
+    full = fit(FORMULA)
+
+    def call() -> Any:
+        scores = full.model.score_obs(full.params.to_numpy())
+        return np.hstack([scores, scores @ full.cov_params().to_numpy()])
+
+    return call
+
+
+def our_residuals(fit: Callable, frame: Data) -> Callable:
+    return fit(FORMULA).residuals
+
+
+def their_residuals(fit: Callable, frame: Data) -> Callable:
+    """By hand, on the same uniform draws."""
+    full = fit(FORMULA)
+
+    def call() -> Any:
+        chance, shares = full.predict(), np.random.default_rng(0).random(len(frame))
+        return special.ndtri(np.where(frame["y"], 1 - chance * (1 - shares), (1 - chance) * shares))
+
+    return call
+
+
 def _outcome(test: Any) -> list:
     return [np.sqrt(test.statistic), test.pvalue]
 
@@ -143,6 +192,10 @@ QUESTIONS = {
     "test.wald": ("Wald test", 200_000, our_wald_test, their_wald_test),
     "test.lr": ("Likelihood ratio test", 200_000, our_lr_test, their_lr_test),
     "test.compare": ("Comparison by AIC", 200_000, our_compare, their_compare),
+    "paper.effects": ("Marginal effects", 400_000, our_effects, their_effects),
+    "paper.ratios": ("Odds ratios", 200_000, our_ratios, their_ratios),
+    "paper.scores": ("Scores and influence", 600_000, our_scores, their_scores),
+    "paper.residuals": ("Quantile residuals", 600_000, our_residuals, their_residuals),
     "predict.mean": ("Predictions", 1_000_000, predict, predict),
     "predict.intervals": (
         "Predictions with intervals",

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, log_ndtr
+from scipy.special import gammaln, log_ndtr, ndtr
 
 from benchmarks.model import Model
 from benchmarks.wide import frames, regressors
@@ -35,6 +35,18 @@ def weibull(frame: Data) -> Total:
     def total(point: Floats) -> float:
         z = np.exp(point[-1]) * (log_y - x @ point[:-1])
         return np.exp(z).sum() - event @ z - events * point[-1]
+
+    return total
+
+
+def lognormal(frame: Data) -> Total:
+    x = matrix(frame)
+    with np.errstate(divide="ignore"):
+        ends = np.log(frame[["y", "upper"]].to_numpy().T)
+
+    def total(point: Floats) -> float:
+        below, above = ndtr((ends - x @ point[:-1]) * np.exp(-point[-1]))
+        return -np.log((above - below).clip(1e-300)).sum()
 
     return total
 
@@ -102,6 +114,7 @@ MODELS = {
     "zero_inflated": (200_000, frames.extra_zeros, {"statsmodels": regressors.statsmodels_zeros}),
     "gamma": (600_000, frames.amounts, sklearn("GammaRegressor", regressors.gamma)),
     "weibull": (400_000, frames.times, scipy(weibull, "shape", coef=ZEROS)),
+    "lognormal": (200_000, frames.intervals, scipy(lognormal, "sigma", coef=ZEROS)),
     "tobit": (300_000, frames.floored, scipy(tobit, "sigma", coef=ZEROS)),
     "multinomial": (
         300_000,
@@ -114,6 +127,7 @@ MODELS = {
 OPTIONS = {
     "zero_inflated": {"formula": f"{FORMULA} | z"},
     "weibull": {"event": "event"},
+    "lognormal": {"upper": "upper"},
     "conditional_logit": {"by": "set"},
 }
 CASES = {
@@ -125,3 +139,9 @@ CASES = {
     )
     for model, (rows, response, peers) in MODELS.items()
 }
+CASES["models.firth"] = Case(
+    "Logistic formula with Firth's penalty",
+    Size(400_000),
+    partial(frames.simulate, frames.binary),
+    {OURS: partial(regressors.ours, "logistic", penalty="firth"), "numpy": regressors.firth},
+)
