@@ -65,6 +65,8 @@ def read_for_pandas(source: Any) -> Any:
     is_arrow = isinstance(getattr(native, "dtype", None), pd.ArrowDtype)
     if isinstance(native, pd.Series) and not (is_arrow and series.dtype == nw.Categorical):
         return native.reset_index(drop=True)
+    if zone := getattr(series.dtype, "time_zone", None):
+        return pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(zone).array
     return (_from_series("", series).for_pandas or series.to_numpy)()
 
 

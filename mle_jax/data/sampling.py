@@ -34,9 +34,9 @@ class Sampling(NamedTuple):
         units = combinations(strata, own)
         of_units = np.zeros(units.max() + 1, int)
         of_units[units[units >= 0]] = strata[units >= 0]
-        if len(lonely := labels[np.bincount(of_units, minlength=len(labels)) == 1]):
+        if len(alone := labels[np.bincount(of_units, minlength=len(labels)) == 1]):
             raise InputError(
-                f"There is a single unit in the stratum {listing(map(repr, lonely.tolist()))}, so "
+                f"There is a single unit in the stratum {listing(map(repr, alone.tolist()))}, so "
                 "its variance is unknown. Merge it with a like stratum. For a subpopulation, keep "
                 "all rows and give the others a weight of 0."
             )

@@ -19,7 +19,7 @@ Parameters: TypeAlias = tuple[Array, Array, Array]
 _NODES = 96
 _SERIES_RADIUS = 0.1
 # The second derivative of log(1 + y) / y.
-_BEND = tuple((-1) ** k * (k + 1) * (k + 2) / (k + 3) for k in range(16))
+_SECOND = tuple((-1) ** k * (k + 1) * (k + 2) / (k + 3) for k in range(16))
 _PAIRS = list(combinations_with_replacement(range(3), 2))
 
 
@@ -65,7 +65,7 @@ def _log_integral_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 def _with_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[list[Array], list[Array]]:
     (parameters, rule), (changes, _) = primals, tangents
     (_, rate, _), (_, d_rate, d_share) = parameters, changes
-    value, *means, mean_bend = _moments(parameters, rule, 2)
+    value, *means, mean_second = _moments(parameters, rule, 2)
     products = dict(zip(_PAIRS, means[3:], strict=True))
     covariances = [
         [products[min(i, j), max(i, j)] - means[i] * means[j] for j in range(3)] for i in range(3)
@@ -74,12 +74,12 @@ def _with_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[list[Array], li
     d_s, d_h, d_slope = (_dot(_gradient(parameters, row), changes) for row in covariances)
     gradient = _gradient(parameters, means)
     d_h += means[2] * d_share
-    d_by_share = -d_rate * means[2] - rate * (d_slope + mean_bend * d_share)
+    d_by_share = -d_rate * means[2] - rate * (d_slope + mean_second * d_share)
     return [value, *gradient], [_dot(gradient, changes), d_s, -d_h, d_by_share]
 
 
 def _gradient(parameters: Parameters, features: list[Array]) -> list[Array]:
-    """Of the exponent, given s, H and H's slope in the share."""
+    """Of the exponent, given s, H and H's derivative in the share."""
     return [features[0], -features[1], -parameters[1] * features[2]]
 
 
@@ -90,21 +90,21 @@ def _dot(slopes: list[Array], tangents: Parameters) -> Array:
 def _moments(parameters: Parameters, rule: Rule, order: int) -> list[Array]:
     """The log of the integral, and the means that its derivatives up to `order` need.
 
-    For the first, those of s, H and H's slope in the share. For the second, also those of their
+    For the first, those of s, H and H's derivative in the share. For the second, also those of their
     products, and of H's second derivative.
     """
     power, rate, share = (each[..., None] for each in parameters)
     s, weights = rule
-    h, slope, bend = _scaled_log1p(share, jnp.expm1(s))
+    h, derivative, second = _scaled_log1p(share, jnp.expm1(s))
     terms = weights * jnp.exp(power * s - rate * h)
     summands = [terms]
     if order:
         # Far out they overflow in float32.
-        features = [s, h, jnp.where(terms > 0, slope, 0)]
+        features = [s, h, jnp.where(terms > 0, derivative, 0)]
         summands += [terms * feature for feature in features]
     if order == 2:
         summands += [summands[1 + i] * features[j] for i, j in _PAIRS]
-        summands.append(terms * jnp.where(terms > 0, bend, 0))
+        summands.append(terms * jnp.where(terms > 0, second, 0))
     total, *rest = map(sum_of_terms, summands)
     return [jnp.log(total), *(each / total for each in rest)]
 
@@ -115,14 +115,14 @@ def _scaled_log1p(a: Array, z: Array) -> tuple[Array, Array, Array]:
     near, shrink = abs(y) < _SERIES_RADIUS, 1 / (1 + y)
     ratio = z * shrink
     # Each order gives the one below it without cancelling for a small y, and above it for a large.
-    bend = polynomial(_BEND, jnp.where(near, y, 0))
-    slope = -(ratio**2 + z**2 * y * bend) / 2
-    value = ratio + y * (ratio * shrink + z * y * bend) / 2
+    second = polynomial(_SECOND, jnp.where(near, y, 0))
+    derivative = -(ratio**2 + z**2 * y * second) / 2
+    value = ratio + y * (ratio * shrink + z * y * second) / 2
     inverse = 1 / jnp.where(a > 0, a, 1)
     far_value = jnp.log(1 + y) * inverse
-    far_slope = (ratio - far_value) * inverse
+    far_derivative = (ratio - far_value) * inverse
     return (
         jnp.where(near, value, far_value),
-        jnp.where(near, slope, far_slope),
-        jnp.where(near, z**3 * bend, -(ratio**2 + 2 * far_slope) * inverse),
+        jnp.where(near, derivative, far_derivative),
+        jnp.where(near, z**3 * second, -(ratio**2 + 2 * far_derivative) * inverse),
     )

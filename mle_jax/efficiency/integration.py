@@ -92,7 +92,7 @@ class Integrand:
             rule = Rule(nodes, weights * jnp.ones_like(nodes))
             sizes, errors = self._sizes(rule)
             return self._of_rule(rule, sizes, nodes[self._logs(nodes).argmax()])._replace(
-                sizes=sizes, errors=errors
+                sizes=sizes, errors=errors, at_edges=0 * self.point
             )
         peaks, widths = jax.lax.stop_gradient(find_peaks(self._logs, support, hints, effort.peaks))
         layout = (Discrete if support.is_discrete else Continuous)(support, peaks, widths)
@@ -111,6 +111,8 @@ class Integrand:
         # Reverse mode needs a loop of a known length.
         count = len(found.sizes) if self.is_differentiated else found.used
         total = jax.lax.fori_loop(0, count, add, total)
+        # Whole numbers are summed exactly, however rare and informative some are.
+        total = total._replace(at_edges=total.at_edges * (not support.is_discrete))
         return total._replace(sizes=total.sizes + sizes, errors=total.errors + errors)
 
     def _logs(self, nodes: Array, point: Any = None) -> Array:
@@ -181,8 +183,8 @@ class Integrand:
             steps = _STEP * jnp.where(sizes[1:] > 0, sizes[1:] ** -0.5, abs(self.point) + 1e-30)
 
             def jumped(move: Array) -> Array:
-                bend = self._logs(nodes, self.point + move) + self._logs(nodes, self.point - move)
-                return ~(abs(bend - 2 * logs) < _JUMP)
+                beside = self._logs(nodes, self.point + move) + self._logs(nodes, self.point - move)
+                return ~(abs(beside - 2 * logs) < _JUMP)
 
             there = jax.vmap(jumped)(jnp.diag(steps))
             parts = (there * masses / _STEP).sum(axis=1), (there * weighted * scores).sum(axis=1)
@@ -218,9 +220,9 @@ class Integrand:
             (mean, spreads), (centre, scatter) = extrapolated(scores), extrapolated(own)
             products = jnp.outer(mean, mean) + jnp.outer(spreads[:, 0], spreads[:, 0])
             sizes = jnp.append(1.0, centre**2 + scatter[:, 0] ** 2)
-            # A score that grows as a power of the distance carries far more than its bend shows.
-            bends = jnp.append(0.0, 20 * abs(centre * jnp.diff(scatter)[:, 0]))
-            errors = sizes * abs(rates[1] - rate) / rate + bends
+            # A score that grows as a power of the distance carries more than its curvature shows.
+            curvatures = jnp.append(0.0, 20 * abs(centre * jnp.diff(scatter)[:, 0]))
+            errors = sizes * abs(rates[1] - rate) / rate + curvatures
             parts = mean, products, *jax.lax.stop_gradient((sizes, errors)), *[0 * self.point] * 2
             return Moments(*(jnp.where(mass > 0, mass * part, 0.0) for part in parts))
 

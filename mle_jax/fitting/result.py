@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -225,13 +226,29 @@ class Fit(Handled):
         columns = pd.MultiIndex.from_product([["score", "influence"], self.names])
         return pd.DataFrame(np.hstack(parts), pd.Index(positions, name="row"), columns, copy=False)
 
-    def ratios(self, level: float = 0.95) -> "pd.DataFrame":
-        """A formula's coefficients as odds, rate or hazard ratios, with Wald intervals."""
+    def ratios(
+        self, level: float = 0.95, method: Method = "wald", **bootstrap: Any
+    ) -> "pd.DataFrame":
+        """A formula's coefficients as odds, rate or hazard ratios, with intervals as in `confint`.
+
+        The p-values are Wald's in any case.
+        """
         if (found := report.ratios(self, level)) is None:
             raise InputError(
                 "Only a formula whose predictor is a logarithm has ratios. Use fit.derive."
             )
-        return found
+        if (method == "wald" and not bootstrap) or found.empty:
+            return found
+        at = np.array(list(map(self.names.index, found.index)))
+        if self.family == "weibull":
+            logs = self.derive(lambda params: -params["shape"] * params["coef"][at])
+            ends = logs.confint(level, method, **bootstrap)
+        else:
+            wald = partial(self._wald_of_entries, at, level)
+            ends = intervals(
+                self, lambda: Quantities.entries(self, at), wald, level, method, bootstrap
+            )
+        return found.assign(low=np.exp(ends.low), high=np.exp(ends.high))
 
     def effects(self, name: str) -> "pd.Series | pd.DataFrame":
         """Each level's random effect: its "mode", and its "sd" given the data and the estimates.

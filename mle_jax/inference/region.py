@@ -40,8 +40,8 @@ def end_of_region(
         gradient = quantities.gradients(entries)[0, chosen] @ parameters.jacobian(point, basis)
         return quantities.values(entries)[0, chosen], gradient
 
-    origin, slope = quantity(np.zeros(basis.shape[1]))
-    unit = min(np.linalg.norm(slope), ceiling - floor)
+    origin, direction = quantity(np.zeros(basis.shape[1]))
+    unit = min(np.linalg.norm(direction), ceiling - floor)
     if not unit > 0:
         return np.nan
 
@@ -61,7 +61,7 @@ def end_of_region(
         return np.nan_to_num(left, nan=-1e10, neginf=-1e10), -np.nan_to_num(gradients[0]) @ basis
 
     limit, rng = ceiling if sign > 0 else floor, np.random.default_rng(0)
-    start = sign * np.sqrt(cutoff / 2) * slope / np.linalg.norm(slope)
+    start = sign * np.sqrt(cutoff / 2) * direction / np.linalg.norm(direction)
     inside = {"type": "ineq", "fun": lambda z: room(*z)[0], "jac": lambda z: room(*z)[1]}
     options = {"ftol": _PRECISION, "maxiter": _MOST_STEPS}
     for _ in range(_MOST_STARTS):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # With fewer, intervals use t and allow for each cluster's leverage.
-MANY_CLUSTERS = 50
+MANY_CLUSTERS = 30
 # A leverage costs a pass for each parameter.
 _MOST_PARAMETERS = 200
 # In standard errors.
@@ -139,7 +139,7 @@ def _stratified(scores: Scores, sampling: Sampling) -> Meat:
     sums = _sums(scores, used := units[scores.positions], len(strata))
     is_used = np.bincount(used, minlength=len(strata)) > 0
     counts = int(is_used.sum()), len(np.unique(strata[is_used]))
-    note = "The errors are those of a survey with {:,} units in {:,} strata.".format(*counts)
+    note = f"These are survey errors, of {len(strata):,} units in {strata.max() + 1:,} strata."
     return Meat(_within_strata(strata, sums), (sums,), counts[0] - counts[1], (note,))
 
 
@@ -171,7 +171,9 @@ def _with_leverages(
     undone = axes / (1 - leverages.clip(0, _MOST_LEVERAGE))[:, None] @ axes.mT
     jackknife = spread((undone @ sums[..., None])[..., 0]) * (1 - 1 / len(sums)) ** 2
     return meat._replace(
-        correction=jackknife - spread(sums), shares=tuple(shares * np.sqrt(len(sums) / meat.df))
+        notes=(*meat.notes, "Intervals and p-values are widened for so few clusters, and use t."),
+        correction=jackknife - spread(sums),
+        shares=tuple(shares * np.sqrt(len(sums) / meat.df)),
     )
 
 

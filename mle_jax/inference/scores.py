@@ -31,11 +31,11 @@ class Scores(NamedTuple):
 
 def scores_of(term: Observations, likelihood: Likelihood, point: Floats, basis: Floats) -> Scores:
     """`likelihood` is the term's own part."""
-    if term.data.resident is None or likelihood.processes.size > 1 or term.spec.mixed:
-        raise InputError(
-            "The scores of single rows, which HAC and two-way errors and strata also need, take "
-            "all rows in one process's memory, and no random effects."
-        )
+    needs = "The scores of single rows, which HAC, two-way and survey errors also use,"
+    if term.spec.mixed:
+        raise InputError(f"{needs} do not exist where rows share random effects.")
+    if term.data.resident is None or likelihood.processes.size > 1:
+        raise InputError(f"{needs} need all rows in one process's memory.")
     if term.data.counts.rows * len(point) > _MOST_SCORES:
         raise InputError(f"At most {_MOST_SCORES:,} scores, or rows times parameters, can be held.")
     parts = []

@@ -221,7 +221,9 @@ class BlockCurvature(Curvature):
     def _through_blocks(self) -> Floats:
         assert isinstance(self.inner, DenseCurvature)
         places = np.arange(len(self.inner.blocks) + 1)
-        roots = sparse.bsr_array((self.inner.basis.mT, places[:-1], places))
+        roots = sparse.bsr_array(
+            (self.inner.basis.mT, places[:-1], places), (self.border.shape[0],) * 2
+        )
         return sparse_gram(roots.tocsr() @ self.border)
 
 

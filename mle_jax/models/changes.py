@@ -1,7 +1,7 @@
 """What happens to a formula's variables when one column changes, or is set to a level."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,6 +18,8 @@ Values: TypeAlias = list[dict[str, Value]]
 
 # In a column's standard deviations. A design is linear in each variable, so its step can be long.
 _STEP_OF_COLUMN, _STEP_OF_DESIGN = 1e-6, 1e-2
+# The share by which two neighbouring differences may differ.
+_CURVED = 0.02
 
 
 class Slope(NamedTuple):
@@ -46,10 +48,19 @@ def with_columns(rows: FormulaRows, settings: Mapping[str, Any]) -> FormulaRows:
 
 @dataclass(frozen=True, eq=False)
 class Changes:
-    """Those of some matrices in some rows."""
+    """Those of some matrices in some rows.
+
+    Attributes:
+        original: If some columns have been set, the changes before that.
+    """
 
     matrices: list[Matrix]
     rows: FormulaRows
+    original: "Changes | None" = None
+    _known: dict[tuple[str, str], Any] = field(default_factory=dict)
+
+    def at(self, settings: Mapping[str, Any]) -> "Changes":
+        return Changes(self.matrices, with_columns(self.rows, settings), self) if settings else self
 
     @cached_property
     def values(self) -> Values:
@@ -67,13 +78,20 @@ class Changes:
 
     @cached_property
     def steps(self) -> dict[str, Variable]:
-        """Variables such as I(age > 60), which have levels although their columns do not."""
+        """Variables such as I(age > 60) and np.round(age), which are flat between their steps."""
+        if self.original:
+            return self.original.steps
+
+        def is_flat(variable: Variable) -> bool:
+            names = (name for name in variable.expression.columns if self._is_number(name))
+            return variable.levels is not None or not (
+                variable.width > 1 or any(np.any(self._derivative(variable, n)) for n in names)
+            )
+
         return {
             each.name: each
             for each, _ in self._variables()
-            if not self.factors.keys() >= set(each.expression.columns)
-            and not each.expression.is_bare
-            and (each.levels is not None or _is_boolean(each.expression.evaluate(self.rows[[0]])))
+            if not self.factors.keys() >= set(each.expression.columns) and is_flat(each)
         }
 
     @property
@@ -84,7 +102,7 @@ class Changes:
             is_step = variable.name in self.steps
             found += [variable.name] * is_step
             for name in variable.expression.columns:
-                is_smooth = not is_step and is_number(self.rows.columns[name])
+                is_smooth = not is_step and self._is_number(name)
                 found += [name] * (name in self.factors or is_smooth)
         return list(dict.fromkeys(found))
 
@@ -93,18 +111,24 @@ class Changes:
             return Contrasts(name, ((x, self._at_level(name, x)) for x in self.factors[name]))
         if name not in self.steps:
             return self._slope(name)
-        levels, count = self.steps[name].levels, len(self.rows)
+        levels = self.steps[name].levels
+        numbers = next(own[name].numbers for own in (self.original or self).values if name in own)
 
-        def at(code: int) -> Values:
+        def given(numbers: Any) -> Values:
+            numbers = np.broadcast_to(numbers, len(self.rows))
             return [
-                own | {name: own[name]._replace(numbers=np.full(count, code))}
-                if name in own
-                else own
+                own | {name: own[name]._replace(numbers=numbers)} if name in own else own
                 for own in self.values
             ]
 
-        listed = [False, True] if levels is None else levels.tolist()
-        return Contrasts(name, ((level, at(code)) for code, level in enumerate(listed)))
+        if levels is None and not np.isin(numbers, (0, 1)).all():
+            numbers = next(own[name].numbers for own in self.values if name in own)
+            return Slope(name, given(numbers - 0.5), given(numbers + 0.5), 1.0)
+        listed = [0, 1] if levels is None else levels.tolist()
+        return Contrasts(name, ((level, given(code)) for code, level in enumerate(listed)))
+
+    def _is_number(self, name: str) -> bool:
+        return name not in self.factors and is_number(self.rows.columns[name])
 
     def _variables(self) -> Iterator[tuple[Variable, Any]]:
         for matrix, values in zip(self.matrices, self.values, strict=True):
@@ -130,13 +154,16 @@ class Changes:
         return self._changed(name, change)
 
     def _slope(self, name: str) -> Slope:
-        column = self.rows.columns[name].to_numpy(np.float64)
-        scale = float(column.std() if np.ptp(column) else abs(column[0]) or 1.0)
-        step = _STEP_OF_DESIGN * scale
+        step = _STEP_OF_DESIGN * _scale(self.rows.columns[name].to_numpy(np.float64))
 
         def derivative(variable: Variable, _: Value) -> Value:
-            is_held = variable.name in self.steps
-            return Value(None if is_held else self._derivative(variable, name, column, scale))
+            if variable.name in self.steps:
+                return Value(None)
+            rule = f"{variable.name} has no derivative there. Name the other variables, or use at=."
+            is_infinite = np.isinf(found := self._derivative(variable, name))
+            if is_infinite.any():
+                self.rows.refuse(is_infinite.any(axis=1), name, self.rows.columns[name], rule)
+            return Value(found)
 
         derivatives = self._changed(name, derivative)
 
@@ -153,26 +180,36 @@ class Changes:
 
         return Slope(name, moved(-step / 2), moved(step / 2), step)
 
-    def _derivative(self, variable: Variable, name: str, column: Floats, scale: float) -> Any:
-        """The smaller of two differences beside each value, of which a jump can spoil only one."""
-        if variable.expression.is_bare:
-            return 1.0
-        # Steps stay inside a spline's knots, and are short where a logarithm is steep.
-        sizes = column.clip(_STEP_OF_COLUMN * scale, scale) if column.min() > 0 else scale
-        sizes = np.maximum(_STEP_OF_COLUMN * sizes, 16 * np.spacing(abs(column)))
-        inward = np.where(column > (column.min() + column.max()) / 2, -sizes, sizes)
-
-        def differences(steps: Floats) -> Floats:
-            places = column + np.outer([1, 2, 3], steps)
-            values = (variable.value(with_columns(self.rows, {name: x})).numbers for x in places)
-            return np.diff(list(map(as_array, values)), axis=0) / np.diff(places, axis=0)[..., None]
-
-        try:
-            first, second = differences(inward)
-        except InputError:
-            first, second = differences(-inward)
-        return np.where(abs(first) < abs(second), first, second)
+    def _derivative(self, variable: Variable, name: str) -> Any:
+        if (key := (variable.name, name)) not in self._known:
+            is_bare = variable.expression.is_bare
+            self._known[key] = 1.0 if is_bare else _by_differences(variable, self.rows, name)
+        return self._known[key]
 
 
-def _is_boolean(value: Any) -> bool:
-    return hasattr(value, "dtype") and value.dtype.kind == "b"
+def _scale(column: Floats) -> float:
+    return float(column.std() if np.ptp(column) else abs(column[0]) or 1.0)
+
+
+def _by_differences(variable: Variable, rows: FormulaRows, name: str) -> Floats:
+    """The smaller of two differences beside each value, of which a jump can spoil only one."""
+    scale = _scale(column := rows.columns[name].to_numpy(np.float64))
+    # Steps stay inside a spline's knots, and are short where a logarithm is steep.
+    sizes = column.clip(_STEP_OF_COLUMN * scale, scale) if column.min() > 0 else scale
+    sizes = np.maximum(_STEP_OF_COLUMN * sizes, 16 * np.spacing(abs(column)))
+    inward = np.where(column > (column.min() + column.max()) / 2, -sizes, sizes)
+
+    def beside(steps: Floats) -> tuple[Floats, Floats]:
+        places = column + np.outer([1, 2, 3], steps)
+        values = (variable.value(with_columns(rows, {name: x})).numbers for x in places)
+        return places[..., None], np.array(list(map(as_array, values)))
+
+    try:
+        places, values = beside(inward)
+    except InputError:
+        places, values = beside(-inward)
+    first, second = np.diff(values, axis=0) / np.diff(places, axis=0)
+    found = np.where(abs(first) < abs(second), first, second)
+    # As a root at 0: steeper than the whole variable, and far from straight even over these steps.
+    is_steep = abs(found) * scale > 2 * np.ptp(values[0], axis=0)
+    return np.where(is_steep & (abs(first - second) > _CURVED * abs(found)), np.inf, found)

@@ -29,10 +29,11 @@ def plot_effect(
     ax: Any,
 ) -> Any:
     known, columns = model.columns(), sample.rows.columns
-    if model.family.set_keys or name not in known or by not in (None, *known) or by == name:
+    if model.family.set_keys:
+        raise InputError("A row's chance depends on its whole set, so it has no effect to plot.")
+    if name not in known or by not in (None, *known) or by == name:
         raise InputError(
-            f"plot_effect takes one of {listing(known)}, and by another; got {name!r} and {by!r}. "
-            "conditional_logit has no prediction for one row."
+            f"plot_effect takes one of {listing(known)}, and by another; got {name!r} and {by!r}."
         )
     factors = Changes(model.all_matrices, sample.rows).factors
 

@@ -13,7 +13,7 @@ from mle_jax.models.frames import Frame, Series
 from mle_jax.models.marked import Marked
 from mle_jax.models.rows import FormulaRows
 from mle_jax.models.scope import Scope
-from mle_jax.results import Floats, InputError, listing
+from mle_jax.results import Floats, InputError
 
 # Functions of R's formulas that are keywords here.
 _KEYWORDS = {
@@ -90,9 +90,7 @@ class Expression:
         if self.only_marks:
             return Marked(rows.columns[self.columns[0]])
         if lost := self.scope.lost:
-            raise InputError(
-                f"Cannot evaluate {self.code} without {listing(lost)}. {next(iter(lost.values()))}"
-            )
+            raise InputError(f"Cannot evaluate {self.code}, because {next(iter(lost.values()))}")
         try:
             with np.errstate(all="ignore"):  # what is not finite is refused later, by row
                 value = self._run(self.source.runnable, self._inputs(rows), self.state)

@@ -1,7 +1,7 @@
 """`ModelFit`: the fit of a formula."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,18 +9,16 @@ import numpy as np
 from mle_jax import efficiency
 from mle_jax.data import InputTable, Schema, Source, checked_rows
 from mle_jax.efficiency import Bound, OptimalDesign, Study
-from mle_jax.fitting import Fit, Missing, evaluating
-from mle_jax.models import planning, prediction, random_predictions, recipes, residuals, survival
-from mle_jax.models.absorbing import Effects
+from mle_jax.fitting import Missing, evaluating
+from mle_jax.models import planning, prediction, random_predictions, residuals, survival
 from mle_jax.models.effect_plots import plot_effect
 from mle_jax.models.family import Tree
 from mle_jax.models.frames import Frame
 from mle_jax.models.marginal_effects import marginal_effects
-from mle_jax.models.model import FormulaModel, expanded
+from mle_jax.models.model import expanded
 from mle_jax.models.random_predictions import Average
-from mle_jax.models.rows import FormulaRows
-from mle_jax.models.samples import Sample
-from mle_jax.results import Floats, InputError, warn
+from mle_jax.models.reading import FormulaFit
+from mle_jax.results import Floats, InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,39 +26,13 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ModelFit(Fit):
+class ModelFit(FormulaFit):
     """The `Fit` of a formula. Its methods take frames.
 
     They find `offset`, `exposure`, `event` and the like under the column names that the fit
     had. Pass the keyword to use another column, an array or a number; it is required if the fit
     had an array.
     """
-
-    _model: FormulaModel | None = field(default=None)
-    _effects: Effects | None = field(default=None)
-    _fitted: tuple[Frame, FormulaRows] | None = field(default=None)
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__() | dict.fromkeys(["_model", "_effects", "_fitted"])
-        variables = self._model.variables if self._model else []
-        return state | {"_scopes": {each.name: each.expression.scope for each in variables}}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        scopes = state.pop("_scopes", {})
-        if state.get("recipe") is not None:
-            found = recipes.restored(state["recipe"], lambda stored, _: scopes[stored["code"]])
-            state["_model"], state["_effects"] = found
-        vars(self).update(state)
-
-    def _for_storing(self) -> Fit:
-        found = super()._for_storing()
-        if self.recipe is not None or self._model is None:
-            return found
-        try:
-            return replace(found, recipe=recipes.written(self._model, self._effects))
-        except TypeError as error:
-            warn(f"The fit is stored, but will not predict once loaded. Of its levels: {error}")
-            return found
 
     def predict(
         self,
@@ -319,56 +291,3 @@ class ModelFit(Fit):
             return planning.own_design(self.handle("A plan")), rest
         data = model.read(Frame(frame), columns, "raise", with_response=False, with_trials=True)[1]
         return planning.as_design(data), rest
-
-    def _read(
-        self,
-        frame: Frame,
-        given: Mapping[str, Any],
-        missing: Missing,
-        with_response: bool,
-        with_groups: bool = True,
-    ) -> tuple[FormulaRows, Tree]:
-        model = self._formula_model("This")
-        rows, data = model.read(frame, given, missing or model.missing, with_response, with_groups)
-        return rows, self._with_absorbed(rows, data)
-
-    def _with_absorbed(self, rows: FormulaRows, data: Tree) -> Tree:
-        if self._effects is None:
-            return data
-        effects = self._effects.of_rows(rows)
-        return data | {"effects": effects if self.family == "multinomial" else effects[:, 0]}
-
-    def _sample(self, frame: Any, given: Mapping[str, Any], with_response: bool) -> Sample:
-        """With the response come the effects of absorbed and random levels."""
-        model = self._formula_model("This")
-        if frame is not None:
-            table = Frame(frame)
-            weights = {role: name for role, name in model.weights.items() if name in table.names}
-            found = model.read(
-                table, {**weights, **given}, model.missing, with_response, with_response
-            )
-            sample = Sample(table, *found)
-        elif self._fitted is None:
-            raise InputError("A loaded fit has no rows. Pass them as frame=.")
-        else:
-            table, rows = self._fitted
-            model.check_keywords(given)
-            rows = replace(
-                rows, roles=rows.roles | {r: table.beside(r, v) for r, v in given.items()}
-            )
-            sample = Sample(table, rows, model.data(rows, with_response, is_own=True))
-            sample.check_is_fitted(self.handle("This"))
-        if not with_response:
-            return sample
-        data = self._with_absorbed(sample.rows, sample.data)
-        if model.random:
-            data = random_predictions.with_modes(model.random, self, sample.rows, data)
-        return replace(sample, data=data)
-
-    def _formula_model(self, purpose: str) -> FormulaModel:
-        if self._model is None:
-            raise InputError(
-                f"{purpose} needs the formula's transforms, which this fit was stored without. "
-                "Fit the model again."
-            )
-        return self._model

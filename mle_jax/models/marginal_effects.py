@@ -12,10 +12,11 @@ import numpy as np
 
 from mle_jax.fitting import Fit
 from mle_jax.models import prediction
-from mle_jax.models.changes import Changes, Slope, Values, with_columns
+from mle_jax.models.changes import Changes, Slope, Values
 from mle_jax.models.family import COEFFICIENTS, Tree
 from mle_jax.models.model import FormulaModel
 from mle_jax.models.random_predictions import normal_nodes
+from mle_jax.models.rows import WEIGHTS
 from mle_jax.models.samples import Sample
 from mle_jax.results import Array, Floats, InputError, listing, trees, two_sided, wald_interval
 
@@ -34,12 +35,17 @@ def marginal_effects(
     import pandas as pd
 
     _check_model(model)
+    if model.weights and not sample.rows.roles.keys() & WEIGHTS:
+        role = next(iter(model.weights))
+        raise InputError(
+            f"The fit had {role}, which this frame lacks. Pass {role}=, or 1 for none."
+        )
     lists, settings = grid(model, at)
     by_names, groups = sample.groups(by)
     outcomes = [(each,) for each in model.response.levels] if model.has_levels else [()]
-    keys, parts = [], []
+    keys, parts, changes = [], [], Changes(model.all_matrices, sample.rows)
     for setting in settings:
-        averages = _Averages(fit, model, sample, setting, list(groups.values()))
+        averages = _Averages(fit, model, sample, changes.at(setting), list(groups.values()))
         for name, found in averages.effects(names):
             listed = tuple(setting[key] for key in lists)
             keys += [(*listed, *key, name, *outcome) for key in groups for outcome in outcomes]
@@ -91,15 +97,15 @@ class _Averages:
     fit: Fit
     model: FormulaModel
     sample: Sample
-    setting: dict[str, Any]
+    changes: Changes
     groups: Sequence[Any]
 
     def effects(self, names: Any) -> Iterator[tuple[str, Floats]]:
-        known = self._changes.names
+        known = self.changes.names
         for name in known if names is None else [names] if isinstance(names, str) else names:
             if name not in known:
                 raise InputError(f"The formula's variables are {listing(known)}; got {name!r}.")
-            if isinstance(change := self._changes.of(name), Slope):
+            if isinstance(change := self.changes.of(name), Slope):
                 yield name, self._average(self._own, change)
                 continue
             means = ((level, self._average(self._matrices(own))) for level, own in change.levels)
@@ -107,15 +113,11 @@ class _Averages:
             yield from ((f"{name}: {level} - {reference}", mean - base) for level, mean in means)
 
     @cached_property
-    def _changes(self) -> Changes:
-        return Changes(self.model.all_matrices, with_columns(self.sample.rows, self.setting))
-
-    @cached_property
     def _own(self) -> Tree:
-        return self._matrices(self._changes.values)
+        return self._matrices(self.changes.values)
 
     def _matrices(self, values: Values) -> Tree:
-        model, changes = self.model, self._changes
+        model, changes = self.model, self.changes
         pairs = zip(changes.matrices, values, strict=True)
         built = (matrix.of_values(own, changes.rows, model.as_dummies) for matrix, own in pairs)
         found = {key: model.fitted_columns(key, next(built)) for key in model.matrices}

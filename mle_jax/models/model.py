@@ -1,5 +1,6 @@
 """A family joined to a formula: it turns any frame into the arrays that the likelihood takes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -28,7 +29,7 @@ class FormulaModel:
         absorbed: The columns whose levels stand in for an intercept.
         as_dummies: Whether its matrices must be plain arrays.
         random: Its random terms, if it has any.
-        weights: The names of the columns that held weights, by keyword.
+        weights: The column that each kind of weights was in, or None for an array.
     """
 
     family: Family
@@ -39,7 +40,7 @@ class FormulaModel:
     absorbed: tuple[str, ...]
     as_dummies: bool
     random: RandomTerms | None = None
-    weights: Mapping[str, str] = field(default_factory=dict)
+    weights: Mapping[str, str | None] = field(default_factory=dict)
 
     @staticmethod
     def learn(
@@ -139,7 +140,13 @@ class FormulaModel:
                     codes = tuple(each.name for each in pieces) or ("Intercept",)
                     read = (each.expression.columns for each in pieces)
                     columns = tuple("" if others else first for first, *others in read)
-                    found.append(FormulaTerm(leaf, codes, columns, own))
+                    # With every level of its factors, it is no contrast.
+                    whole = (
+                        v.width + 1 if v.levels is not None or v.spans_intercept else 0
+                        for v in pieces
+                    )
+                    is_baseline = bool(math.prod(whole) == (owners == number).sum())
+                    found.append(FormulaTerm(leaf, codes, columns, own, is_baseline))
         return tuple(found)
 
     def labels(self) -> dict[str, Any]:

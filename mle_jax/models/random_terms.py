@@ -12,7 +12,7 @@ from mle_jax.likelihood import FormulaDensity, Grouping, Mixed, mixed
 from mle_jax.models.family import Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.rows import FormulaRows
-from mle_jax.models.variables import tidy
+from mle_jax.models.variables import comparable, tidy
 from mle_jax.parameters import triangles
 from mle_jax.results import Array, Floats, InputError, Ints, listing
 
@@ -218,7 +218,7 @@ class _Shifted:
 def _index(by: tuple[str, ...], rows: FormulaRows) -> Any:
     import pandas as pd
 
-    columns = [tidy(pd.Index(rows.columns[name])) for name in by]
+    columns = [comparable(tidy(pd.Index(rows.columns[name]))) for name in by]
     return pd.MultiIndex.from_arrays(columns) if by[1:] else columns[0]
 
 

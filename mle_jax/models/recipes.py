@@ -18,6 +18,7 @@ from mle_jax.models.plain_values import read, write
 from mle_jax.models.random_terms import Effect, RandomFactor, RandomTerms
 from mle_jax.models.scope import Scope
 from mle_jax.models.variables import Variable
+from mle_jax.results import listing
 
 # From the stored form of a variable and its code, the scope that it gets.
 Scoping = Callable[[Mapping[str, Any], ParsedCode], Scope]
@@ -103,9 +104,9 @@ def from_file(functions: Mapping[str, Any]) -> Scoping:
         # A function of the user's must not give way to a transform of the same name.
         lost = lost or sorted({*stored["own"]} - {key.split(".")[0] for key in given})
         remedy = (
-            "A loaded formula runs only a fixed list of operators and transforms. Pass your own "
-            "functions by name, as in mle.load(path, functions={'f': f}). For any other code, make "
-            "the term a column of the frame, and fit again."
+            f"it needs {listing(lost)}. A loaded formula runs only a fixed list of operators and "
+            "transforms. Pass your own functions, as in mle.load(path, functions={'f': f}). "
+            "For any other code, make the term a column of the frame, and fit again."
         )
         return Scope(values | _nested(given), dict.fromkeys(lost, remedy))
 

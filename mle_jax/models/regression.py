@@ -44,6 +44,8 @@ def regress(
     names = absorbing.absorbed_names(options.pop("absorb", None), options)
     nodes, reml = options.pop("nodes", None), options.pop("reml", False)
     parsed = Formula.parse(formula, table, [*own.values(), *passed.values(), *names])
+    if "upper" in own and parsed.response:
+        responses.check_intervals(table, parsed.response, own["upper"])
     rows = FormulaRows.of(table, [*parsed.columns(), *names], own | passed, missing)
     rows.check_rounding(table)
     init = options.pop("init", None) or {}
@@ -117,7 +119,9 @@ def _described(found: Fit, model: FormulaModel, formula: str, roles: Tree) -> Mo
     )
     handle = replace(handle, model=replace(handle.model, terms=terms), outcome=("y",))
     record |= {"notes": notes, "family": family.base, "_handle": handle}
-    named = {role: roles[role] for role in WEIGHTS if isinstance(roles.get(role), str)}
+    named = {
+        r: given if isinstance(given, str) else None for r, given in roles.items() if r in WEIGHTS
+    }
     record["formula_terms"] = model.terms(found)
     return ModelFit(**record, _model=replace(model, weights=named))
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from mle_jax import report
+from mle_jax.fitting import check_count
 from mle_jax.models import prediction
 from mle_jax.models.family import Family, Tails, Tree, log_chance
 from mle_jax.models.samples import Sample
@@ -19,12 +20,18 @@ def residuals(family: Family, params: Tree, data: Tree, seed: int) -> Floats:
     below, at, above = _tails(family, params, data)
     if at is None:
         at = prediction.links(family.log_density, params, data)
-    shares = np.random.default_rng(seed).random(len(below))
+    shares = uniform_draws(seed, len(below))
     below, above = (
         np.logaddexp(below, at + np.log(shares)),
         np.logaddexp(above, at + np.log1p(-shares)),
     )
     return np.where(below < above, 1, -1) * special.ndtri_exp(np.minimum(below, above))
+
+
+def uniform_draws(seed: int, count: int) -> Floats:
+    """Not those of `default_rng(seed)`, from which simulated data may itself have come."""
+    check_count("seed", seed, 0)
+    return np.random.default_rng([seed, *b"residuals"]).random(count)
 
 
 def plot(family: Family, params: Tree, sample: Sample, name: str, seed: int, axes: Any) -> Any:

@@ -1,7 +1,13 @@
 """What each kind of model accepts as its response, and what it says about the levels."""
 
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data import name_rows
 from mle_jax.models.expressions import Expression
 from mle_jax.models.family import Kind
+from mle_jax.models.frames import Frame, absent
 from mle_jax.models.rows import FormulaRows
 from mle_jax.models.text import MOST_LEVELS
 from mle_jax.models.variables import Variable
@@ -40,3 +46,13 @@ def notes(kind: Kind, response: Variable) -> list[str]:
         "nominal": [f"Models the log-odds of each level of {name} against {levels[0]}."],
         "ordinal": [f"The order of {name} is {' < '.join(map(str, levels))}."],
     }[kind]
+
+
+def check_intervals(frame: Frame, response: Expression, upper: Any) -> None:
+    """R leaves the open end of an interval missing. To drop such rows would bias the fit."""
+    lacks_low = np.any([absent(frame.column(name)) for name in response.columns], axis=0)
+    if len(rows := np.flatnonzero(lacks_low != absent(frame.beside("upper", upper)))):
+        raise InputError(
+            f"One end of the interval is missing in {name_rows(rows)}. A right-censored time has "
+            "an upper of np.inf, and a left-censored one a response of 0."
+        )

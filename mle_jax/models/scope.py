@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 _UNPICKLED = (
-    "Pickling could not keep that: {}. Define functions with def at the top level of a module "
+    "pickling could not keep {}: {}. Define functions with def at the top level of a module "
     "that can be imported, and run the formula again."
 )
 
@@ -51,7 +51,7 @@ class Scope:
                 _Pickler(file := io.BytesIO()).dump(value)
                 pickled[name] = file.getvalue()
             except Exception as error:  # an object's own pickling may raise anything
-                lost[name] = _UNPICKLED.format(error)
+                lost[name] = _UNPICKLED.format(name, error)
         return _load, (pickled, lost)
 
     def __deepcopy__(self, memo: Any) -> "Scope":
@@ -71,5 +71,5 @@ def _load(pickled: dict[str, bytes], lost: dict[str, str]) -> Scope:
         try:
             values[name] = pickle.loads(data)
         except Exception as error:  # such as a function of a script that is not running here
-            lost[name] = _UNPICKLED.format(error)
+            lost[name] = _UNPICKLED.format(name, error)
     return Scope(values, lost)

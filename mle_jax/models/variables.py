@@ -122,8 +122,8 @@ class Variable:
         if self.levels is None:
             return self._numbers(column, rows)
         codes, met = column.factorize()
-        known = {level: code for code, level in enumerate(self.levels)}
-        codes = np.array([known.get(level, -1) for level in met])[codes]
+        known = {level: code for code, level in enumerate(comparable(self.levels))}
+        codes = np.array([known.get(level, -1) for level in comparable(met)])[codes]
         if codes.min() < 0:
             rule = f"The model knows only the levels {listing(map(repr, self.levels))}."
             rows.refuse(codes < 0, self.name, column, rule)
@@ -204,3 +204,8 @@ def tidy(levels: Any) -> Any:
     values = levels.to_numpy()
     is_whole = (values == values.round()) & (abs(values) <= LARGEST_EXACT)
     return levels.astype(np.int64) if is_whole.all() else levels
+
+
+def comparable(levels: Any) -> Any:
+    """Dates as the timestamps that another library reads them as."""
+    return levels.astype("datetime64[s]") if levels.inferred_type == "date" else levels

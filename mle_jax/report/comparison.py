@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -61,7 +61,7 @@ def table(
     parameters: str | Iterable[str] | None = None,
     labels: Mapping[str, str] | None = None,
     digits: int | None = None,
-    ratios: bool = False,
+    ratios: bool | Literal["profile"] = False,
 ) -> Table:
     """Set models side by side, with n, loglik, AIC and the kind of error.
 
@@ -78,7 +78,7 @@ def table(
             the term's name in each.
         digits: The number of decimals. By default each error decides it.
         ratios: Whether to show formulas' coefficients as odds, rate or hazard ratios, with their
-            95% intervals. The default rows are then those alone.
+            95% Wald intervals, or with "profile" those. The default rows are then those alone.
 
     Returns:
         A `Table`, with `to_text`, `to_markdown`, `to_html` and `to_latex`.
@@ -86,9 +86,13 @@ def table(
     headings, models = _headed(fits, names)
     if digits is not None and not (isinstance(digits, int | np.integer) and 0 <= digits <= 17):
         raise InputError(f"digits must be a whole number from 0 to 17; got {digits!r}.")
-    frames = [_ratios(*each) if ratios else None for each in zip(models, headings, strict=True)]
-    notes = ["Standard errors are in parentheses."] * (not ratios or parameters is not None)
-    notes += ["Ratios have their 95% intervals in brackets."] * ratios
+    frames = _ratios(models, ratios)
+    has_errors = parameters is not None or any(frame is None for frame in frames)
+    notes = ["Standard errors are in parentheses."] * has_errors
+    if ratios:
+        notes.append(
+            f"Ratios have 95% {'profile' if ratios == 'profile' else 'Wald'} intervals in brackets."
+        )
     if parameters is None:
         own = (m.names if f is None else f.index for m, f in zip(models, frames, strict=True))
         shown = list(dict.fromkeys(name for names in own for name in names))
@@ -109,16 +113,22 @@ def table(
     columns = (_column(*each, shown, digits) for each in zip(models, frames, strict=True))
     totals = _totals(models)
     if ratios:
-        totals.insert(0, ["ratio", *(", ".join(f["kind"].unique()) for f in frames)])  # type: ignore[index]
+        kinds = ("none" if f is None else ", ".join(f["kind"].unique()) for f in frames)
+        totals.insert(0, ["ratio", *kinds])
     return Table([[["", *headings]], list(zip(stubs, *columns, strict=True)), totals], tuple(notes))
 
 
-def _ratios(model: Estimate, heading: str) -> Any:
-    if (found := ratios_of(model)) is None:
-        raise InputError(
-            f"Model {heading} is not a formula whose predictor is a logarithm, so it has no ratios."
-        )
-    return found
+def _ratios(models: list[Any], wanted: Any) -> list[Any]:
+    """The ratios of each model, or None where its estimates are shown as they are."""
+    if wanted not in (True, False, "profile"):
+        raise InputError(f'ratios must be True, False or "profile"; got {wanted!r}.')
+    found = [ratios_of(model) if wanted else None for model in models]
+    if wanted and all(each is None for each in found):
+        raise InputError("Only a formula whose predictor is a logarithm has ratios.")
+    if wanted != "profile":
+        return found
+    pairs = zip(models, found, strict=True)
+    return [None if own is None else model.ratios(method="profile") for model, own in pairs]
 
 
 def _titles(models: list[Estimate], labels: Mapping[str, str]) -> dict[str, str]:

@@ -246,6 +246,7 @@ _FORMULA_TERM = _record(
     pieces=_tuple_of(_TEXT),
     columns=_tuple_of(_TEXT),
     positions=_tuple_of(_COUNT),
+    is_baseline=_BOOL,
 )
 _VALIDATION = _record(_checked_validation, steps=_tuple_of(_COUNT), cross_entropy=_VECTOR)
 _COLUMN = _record(ColumnSums, name=_TEXT, is_named=_BOOL, sums=_MATRIX, outcomes=_tuple_of(_COUNT))

@@ -23,7 +23,7 @@ def ratios(estimate: Estimate, level: float = 0.95) -> "pd.DataFrame | None":
 
     if estimate.family not in _KINDS:
         return None
-    terms = [term for term in estimate.formula_terms if term.columns]
+    terms = [term for term in estimate.formula_terms if not term.is_baseline]
     at = np.array([position for term in terms for position in term.positions], int)
     kinds = [
         _KINDS[estimate.family] if t.leaf == "coef" else "odds" for t in terms for _ in t.positions

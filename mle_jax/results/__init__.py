@@ -7,12 +7,12 @@ from mle_jax.results.estimate import (
     ConstraintKind,
     CovType,
     Estimate,
-    FormulaTerm,
     JointLeaf,
     Maximum,
     TermTotal,
     Validation,
 )
+from mle_jax.results.formula_terms import FormulaTerm
 from mle_jax.results.intervals import (
     Interval,
     check_level,

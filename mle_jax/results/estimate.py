@@ -1,7 +1,6 @@
 """The plain record of an estimate: numbers and text, with no code and no data."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -10,6 +9,7 @@ import numpy as np
 from mle_jax.results import trees
 from mle_jax.results.arrays import Bools, Floats, Ints
 from mle_jax.results.comparable import Edge, Signature, Sketch
+from mle_jax.results.formula_terms import FormulaTerm, find
 from mle_jax.results.intervals import Interval, two_sided, wald_interval
 from mle_jax.results.problems import InputError, Problem, listing
 from mle_jax.results.random import FewGroups, Integration, RandomEffects
@@ -41,22 +41,6 @@ class Maximum:
     loglik: float
     values: Floats
     count: int
-
-
-class FormulaTerm(NamedTuple):
-    """The coefficients of one term of a formula.
-
-    Attributes:
-        leaf: The parameter that holds them.
-        pieces: What the term multiplies, as written.
-        columns: The column of the data that each piece reads, or "" if it reads several.
-        positions: Their places among the names.
-    """
-
-    leaf: str
-    pieces: tuple[str, ...]
-    columns: tuple[str, ...]
-    positions: tuple[int, ...]
 
 
 class Validation(NamedTuple):
@@ -259,30 +243,9 @@ class Estimate:
         for path, leaf in trees.leaves_with_path(positions):
             if trees.path_name(path, "params") == name:
                 return leaf.astype(int)
-        if (found := self._locate_in_formula(str(name))) is not None:
+        if (found := find(self.formula_terms, self.names, str(name))) is not None:
             return found
         raise InputError(f"No parameter is called {name!r}. The names are {listing(self.names)}.")
-
-    def _locate_in_formula(self, name: str) -> Ints | None:
-        found = {}
-        for leaf in dict.fromkeys(term.leaf for term in self.formula_terms):
-            inner = name[len(leaf) + 1 : -1] if name.startswith(f"{leaf}[") else name
-            terms, parts = (
-                (t for t in self.formula_terms if t.leaf == leaf),
-                _pieces(inner.split(":")),
-            )
-            ranked = [(_pieces(t.pieces) == parts, _pieces(t.columns) == parts, t) for t in terms]
-            chosen = [t for is_it, _, t in ranked if is_it] or [
-                t for _, reads, t in ranked if reads
-            ]
-            if f"{leaf}[{inner}]" in self.names:
-                found[leaf] = np.array(self.names.index(f"{leaf}[{inner}]"))
-            elif chosen:
-                found[leaf] = np.concatenate([term.positions for term in chosen])
-        if len(found) > 1:
-            choices = " or ".join(repr(f"{leaf}[{name}]") for leaf in found)
-            raise InputError(f"{name} is in several parts of the formula. Write {choices}.")
-        return next(iter(found.values()), None)
 
     def random_effects(self, name: Any) -> RandomEffects:
         """Those of one grouping factor."""
@@ -330,8 +293,3 @@ class Estimate:
             "high": high,
         }
         return pd.DataFrame(columns, index=pd.Index(self.names, name="parameter"))
-
-
-def _pieces(written: Iterable[str]) -> list[str]:
-    """In any order, and with any spacing and quotes."""
-    return sorted("".join(each.split()).replace('"', "'").strip("`") for each in written)

@@ -59,8 +59,8 @@ def runs_away(objective: Objective, point: Floats, earlier: Floats) -> Bools:
         return abs(travel) > 0.1 * abs(travel).max()
     moves = 30 * _PROBE * lengths * np.random.default_rng(0).choice([-1.0, 1.0], len(point))
     changes = (objective.value_and_grad(point + np.array([moves, -moves]))[1] - gradient) * lengths
-    bends = np.nan_to_num(abs(changes.sum(axis=0)), nan=np.inf)
-    return (bends > 1) & (bends >= 1e-3 * bends.max())
+    curvatures = np.nan_to_num(abs(changes.sum(axis=0)), nan=np.inf)
+    return (curvatures > 1) & (curvatures >= 1e-3 * curvatures.max())
 
 
 def is_stationary(objective: Objective, point: Floats) -> bool:

@@ -32,10 +32,10 @@ def scale_by_bfgs() -> optax.GradientTransformation:
     def update(updates: Any, state: Any, params: Any = None) -> Any:
         inverse, last_params, last_updates = state
         if last_updates is not None:
-            moved, bent = params - last_params, updates - last_updates
-            if (product := moved @ bent) > 0:
-                undone = np.outer(moved, inverse @ bent) / product
-                boost = (1 + bent @ inverse @ bent / product) / product
+            moved, change = params - last_params, updates - last_updates
+            if (product := moved @ change) > 0:
+                undone = np.outer(moved, inverse @ change) / product
+                boost = (1 + change @ inverse @ change / product) / product
                 inverse = inverse - undone - undone.T + boost * np.outer(moved, moved)
         return inverse @ updates, (inverse, params, updates)
 

@@ -49,7 +49,7 @@ def log_factorial(count: Array) -> Array:
 def digamma(x: Array) -> Array:
     far = _raised(x)
     inverse = 1 / far
-    series = jnp.log(far) - inverse / 2 - inverse**2 * stirling_slope(inverse)
+    series = jnp.log(far) - inverse / 2 - inverse**2 * stirling_series_derivative(inverse)
     return jnp.where(x > 0, series - jnp.where(x < SHIFT, _harmonic(x), 0), jnp.nan)
 
 
@@ -100,7 +100,7 @@ def stirling_error(inverse: Array) -> Array:
 def stirling_error_derivative(inverse: Array) -> Array:
     """With respect to 1 / z. Taken from `digamma`, it would cancel when z is large."""
     near, z, step, y = _raised_inverse(inverse)
-    series = stirling_slope(y)
+    series = stirling_series_derivative(y)
     raised = z**2 * (step**2 * series + jnp.log(z * step) + _harmonic(z)) - SHIFT / 2 * z * step
     return jnp.where(near, raised, series)
 
@@ -110,7 +110,7 @@ def stirling(inverse: Array) -> Array:
     return inverse * polynomial(_STIRLING, inverse**2)
 
 
-def stirling_slope(inverse: Array) -> Array:
+def stirling_series_derivative(inverse: Array) -> Array:
     """`stirling_error_derivative` where the series holds."""
     return polynomial(_DIGAMMA, inverse**2)
 

@@ -20,7 +20,14 @@ from jax.custom_derivatives import SymbolicZero
 from scipy import special
 
 from mle_jax.results import Array, Floats
-from mle_jax.tracing.gamma import LOG_SQRT_2PI, SHIFT, digamma, gammaln, stirling, stirling_slope
+from mle_jax.tracing.gamma import (
+    LOG_SQRT_2PI,
+    SHIFT,
+    digamma,
+    gammaln,
+    stirling,
+    stirling_series_derivative,
+)
 from mle_jax.tracing.polynomials import polynomial
 
 # A function of `a`, and its first two derivatives.
@@ -65,28 +72,30 @@ def _tails(a: Array, x: Array) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
-def _tails_and_slopes(a: Array, x: Array) -> tuple[Array, Array, Array, Array]:
+def _tails_and_derivatives(a: Array, x: Array) -> tuple[Array, Array, Array, Array]:
     return _expand(a, x)[:4]
 
 
 @partial(_tails.defjvp, symbolic_zeros=True)
 def _tails_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
-    lower, upper, *slopes = _tails_and_slopes(*primals)
-    rise = _along(tangents, *slopes)
+    lower, upper, *derivatives = _tails_and_derivatives(*primals)
+    rise = _along(tangents, *derivatives)
     return (lower, upper), (rise, -rise)
 
 
-@partial(_tails_and_slopes.defjvp, symbolic_zeros=True)
-def _slopes_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+@partial(_tails_and_derivatives.defjvp, symbolic_zeros=True)
+def _derivatives_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
     at = _expand(*primals)
     rise = _along(tangents, at.by_a, at.by_x)
-    bends = _along(tangents, at.by_aa, at.by_ax), _along(tangents, at.by_ax, at.by_xx)
-    return at[:4], (rise, -rise, *bends)
+    seconds = _along(tangents, at.by_aa, at.by_ax), _along(tangents, at.by_ax, at.by_xx)
+    return at[:4], (rise, -rise, *seconds)
 
 
-def _along(tangents: tuple[Any, Any], *slopes: Array) -> Array:
-    pairs = zip(tangents, slopes, strict=True)
-    return reduce(jnp.add, [d * slope for d, slope in pairs if not isinstance(d, SymbolicZero)])
+def _along(tangents: tuple[Any, Any], *derivatives: Array) -> Array:
+    pairs = zip(tangents, derivatives, strict=True)
+    return reduce(
+        jnp.add, [d * derivative for d, derivative in pairs if not isinstance(d, SymbolicZero)]
+    )
 
 
 @jax.jit
@@ -114,14 +123,14 @@ def _expand_inside(a: Array, x: Array) -> _Expansion:
     by_series = (a < SHIFT) & (x < jnp.clip(a, 1, _SERIES_RADIUS))
     is_lower = by_series | (x < a)
     log_x = jnp.log(x)
-    log_power, log_mass, slope, bend = _log_poisson(a, x, log_x)
+    log_power, log_mass, derivative, curvature = _log_poisson(a, x, log_x)
     s0, s1, s2 = _moments(a, x, log_x, by_series, is_lower)
 
     # The tail is a * factor * s0, and the series has the factor itself as one more term.
     # Keeping `a` apart avoids the poles of Γ(a) and its derivatives, which would cancel.
     factor = jnp.exp(jnp.where(by_series, log_power, log_mass))
-    first, curve = jnp.where(by_series, 1, 0), slope**2 + bend
-    d1, d2 = slope * s0 + s1, curve * s0 + 2 * slope * s1 + s2
+    first, curve = jnp.where(by_series, 1, 0), derivative**2 + curvature
+    d1, d2 = derivative * s0 + s1, curve * s0 + 2 * derivative * s1 + s2
     tail = factor * (first + a * s0)
     rest = jnp.where(by_series, -jnp.expm1(log_power) - factor * a * s0, 1 - tail)
     signed = jnp.where(is_lower, factor, -factor)
@@ -129,10 +138,10 @@ def _expand_inside(a: Array, x: Array) -> _Expansion:
     return _Expansion(
         lower=jnp.where(is_lower, tail, rest),
         upper=jnp.where(is_lower, rest, tail),
-        by_a=signed * (first * slope + s0 + a * d1),
+        by_a=signed * (first * derivative + s0 + a * d1),
         by_x=density_over_a * a,
         by_aa=signed * (first * curve + 2 * d1 + a * d2),
-        by_ax=density_over_a * (1 + a * slope),
+        by_ax=density_over_a * (1 + a * derivative),
         by_xx=density_over_a * a * (a - 1 - x) / x,
     )
 
@@ -154,11 +163,11 @@ def _log_poisson(a: Array, x: Array, log_x: Array) -> tuple[Array, Array, Array,
     log_ratio = jnp.where(close, 2 * v + odd, jnp.log(ratio))
     deviance = jnp.where(close, (x - large) * v - large * odd, x - large - large * log_ratio)
     log_mass = -deviance - (jnp.log(large) / 2 + LOG_SQRT_2PI + stirling(inverse))
-    slope = log_ratio - inverse / 2 + inverse**2 * stirling_slope(inverse)
+    derivative = log_ratio - inverse / 2 + inverse**2 * stirling_series_derivative(inverse)
     return (
         jnp.where(small, log_power, 0),
         jnp.where(small, log_power - x, log_mass),
-        jnp.where(small, log_x - psi, slope),
+        jnp.where(small, log_x - psi, derivative),
         -trigamma,
     )
 
@@ -210,7 +219,7 @@ def _reach(a: Array, x: Array, is_lower: Array) -> Array:
 def _steps(count: int) -> Floats:
     """For each n from 1: a node and a weight on (0, 1), n, and (-1)^n / n!."""
     t, weights = np.polynomial.legendre.leggauss(count)
-    # Moving the nodes towards 0, where the integrand bends, saves a quarter of them.
+    # Moving the nodes towards 0, where the integrand curves, saves a quarter of them.
     nodes = np.expm1((t + 1) / 2)
     n = np.arange(1, count + 1)
     rule = np.stack([nodes, weights / 2 * (nodes + 1)]) / (math.e - 1)

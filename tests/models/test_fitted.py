@@ -117,7 +117,7 @@ def test_the_record_survives_saving_and_pickling(frame, tmp_path):
     assert "Linear regression: y ~ double(x)" in str(fit)
     assert [str(each) for each in copies] == [str(fit)] * 2
     assert "coef[double(x)]" in str(mle.table([fit, *copies]))
-    with pytest.raises(mle.InputError, match="unpickled"):
+    with pytest.raises(mle.InputError, match="pickling could not keep double"):
         copies[1].predict(frame)
 
 
@@ -134,8 +134,7 @@ def test_poisson_is_seen_to_lie_on_the_edge_of_the_negative_binomial(tmp_path):
     assert np.isclose(test.pvalue, stats.chi2.sf(test.statistic, 1) / 2, atol=0)
 
     full.save(tmp_path / "fit.json")
-    with pytest.raises(mle.InputError, match="predict needs a formula"):
-        mle.load(tmp_path / "fit.json").predict(frame)
+    assert mle.lr_test(null, mle.load(tmp_path / "fit.json")).pvalue == test.pvalue
 
 
 def test_tobit_predicts_with_one_open_end(frame):

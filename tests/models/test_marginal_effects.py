@@ -78,7 +78,7 @@ def test_a_threshold_is_a_contrast_and_spoils_no_derivative():
     frame = FRAME.assign(k=FRAME.dose.round())
     fit = models.linear("y ~ I(k > 5) + I(k * (k > 3)) + C(site, Treatment('b'))", frame)
     found, coef = fit.marginal_effects().estimate, fit.params["coef"]
-    assert found.index.tolist() == ["I(k > 5): True - False", "k", "site: a - b", "site: c - b"]
+    assert found.index.tolist() == ["I(k > 5): 1 - 0", "k", "site: a - b", "site: c - b"]
     assert_allclose(found.drop("k"), coef[[1, 3, 4]])
     assert_allclose(found["k"], coef[2] * (frame.k >= 3).mean(), 1e-6)
 
@@ -125,3 +125,19 @@ def test_the_plot_draws_predictions_at_typical_values():
 def test_what_has_no_effect_is_refused(call, message):
     with pytest.raises(mle.InputError, match=message):
         call()
+
+
+def test_numbers_that_move_in_steps_are_variables_of_their_own():
+    fit = models.linear("y ~ np.where(x > 0, 1, 0) + I(dose // 2)", FRAME)
+    for at in (None, {"x": 1, "dose": 3}):
+        assert_allclose(fit.marginal_effects(at=at).estimate, fit.params["coef"][1:])
+
+
+def test_an_infinite_derivative_and_lost_weights_are_refused():
+    fit = models.linear("y ~ np.sqrt(spread) + x", FRAME, sampling_weights=FRAME.dose)
+    with pytest.raises(mle.InputError, match=r"spread is 0 in row.*has no derivative"):
+        fit.marginal_effects()
+    with pytest.raises(mle.InputError, match="had sampling_weights"):
+        fit.marginal_effects("x", frame=FRAME)
+    found = fit.marginal_effects("spread", at={"spread": 4}).estimate
+    assert_allclose(found, fit.params["coef"][1] / 4, 1e-5)

@@ -48,7 +48,7 @@ def test_every_family_predicts_again(name, tmp_path):
         ("y ~ C(site, Treatment('b')):center(x) + C(grade, contr.sum) + 2:scale(dose)", {}),
         ("y ~ C(day) + band + `odd name` + log1p(dose) + I((site == 'a') & (x > -1))", {}),
         (
-            "y ~ day.dt.month + x.clip(0, 1) + I(site.isin(['a', 'c'])) + np.sqrt(Q('odd name'))",
+            "y ~ I(day.dt.month) + x.clip(0, 1) + site.isin(['a']) + np.sqrt(Q('odd name'))",
             {},
         ),
         ("y ~ x + (1 + x | g) + (1 | site:band)", {}),
@@ -76,7 +76,7 @@ def test_another_process_predicts(tmp_path):
 def test_a_function_of_the_users_must_be_passed(tmp_path):
     log = halved  # noqa: F841
     fit = models.linear("y ~ log(dose) + pd.cut(x, [-9, 0, 9])", FRAME)
-    with pytest.raises(mle.InputError, match=r"log\(dose\) without log.*functions="):
+    with pytest.raises(mle.InputError, match=r"log\(dose\), because it needs log.*functions="):
         reloaded(fit, tmp_path).predict(FRAME)
     loaded = reloaded(fit, tmp_path, functions={"log": halved, "pd.cut": pd.cut})
     assert_series_equal(loaded.predict(FRAME), fit.predict(FRAME))
@@ -113,3 +113,13 @@ def test_a_damaged_recipe_is_refused(edit, tmp_path):
     path.write_text(path.read_text().replace(*edit))
     with pytest.raises(mle.InputError, match="is damaged"):
         mle.load(path)
+
+
+def test_dates_are_the_same_levels_in_polars():
+    pl = pytest.importorskip("polars")
+    zoned = RICH.day.dt.tz_convert("Europe/Paris")
+    frame = FRAME[["y"]].assign(
+        day=RICH.day.dt.date, time=zoned + pd.to_timedelta(FRAME.g % 3, "h")
+    )
+    fit = models.linear("y ~ C(day) + C(time.dt.hour)", frame)
+    assert_series_equal(fit.predict(pl.from_pandas(frame)), fit.predict(frame))

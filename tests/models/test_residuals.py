@@ -54,3 +54,9 @@ def test_the_rootogram_hangs_the_counts_from_their_expected_frequencies():
     expected = 1500 * stats.poisson.pmf(counts, FRAME.spread.mean())
     assert_allclose(roots[:-1] ** 2, expected[:-1], 1e-6)
     assert_allclose([bar.get_height() ** 2 for bar in ax.patches[:5]], table.w[:5])
+
+
+def test_the_draws_are_not_those_of_simulated_data():
+    rng = np.random.default_rng(0)
+    frame = {"x": rng.random(900), "y": rng.random(900) < 0.5}
+    assert abs(np.corrcoef(models.logistic("y ~ x", frame).residuals(), frame["x"])[0, 1]) < 0.1

@@ -63,6 +63,12 @@ def test_curves_quantiles_and_means_are_the_distributions(name):
         (lambda: models.weibull("time ~ x", ROWS, upper="low"), "must not be above upper"),
         (lambda: models.lognormal("time ~ x", ROWS, entry=2), "must not be before entry"),
         (lambda: models.lognormal("time ~ x", ROWS, entry=-1), "entry is -1"),
+        (
+            lambda: models.weibull(
+                "low ~ x", ROWS, upper=ROWS.high.replace(np.inf, np.nan), missing="drop"
+            ),
+            "upper of np.inf",
+        ),
         (lambda: models.lognormal("low ~ x", ROWS), "no event at time 0"),
         (lambda: fitted("weibull").predict(ROWS, quantiles=[50]), "between 0 and 1"),
         (lambda: fitted("gamma").predict(ROWS, times=[1]), "Only weibull and lognormal"),

@@ -47,5 +47,14 @@ def test_a_table_has_ratios_labels_and_digits():
     assert list(totals[0]) == ["ratio", "odds", "rate"]
     assert r"Age \textless{}5\%" in table.to_latex() and "Age &lt;5%" in table.to_html()
     assert mle.table(fits[0], digits=1).grid[1][2][1].strip() == f"{fits[0].values[1]:.1f}"
-    with pytest.raises(mle.InputError, match="has no ratios"):
+    with pytest.raises(mle.InputError, match="Only a formula whose"):
         mle.table(fitted("linear"), ratios=True)
+
+
+def test_profiles_baselines_and_a_model_without_ratios():
+    fit = mle.models.logistic("flag ~ 0 + site + x", FRAME[:40], penalty="firth")
+    found, (low, high) = fit.ratios(method="profile"), np.exp(fit.confint("x", method="profile"))
+    assert found.index.tolist() == ["coef[x]"]
+    assert_allclose(found[["low", "high"]].iloc[0], [low, high], 1e-4)
+    text = mle.table([fit, fitted("linear")], ratios="profile", digits=2).to_text()
+    assert f"[{low:.2f}, {high:.2f}]" in text and "none" in text

@@ -17,6 +17,7 @@ from benchmarks.wide import frames
 from benchmarks.wide.case import Case, measured_in
 from benchmarks.wide.frames import FORMULA, SLOPES, matrix
 from benchmarks.workload import OURS, Call, Data, Size
+from mle_jax.models.residuals import uniform_draws
 
 TESTED = SLOPES[-2:]
 NULL = " - ".join([FORMULA, *TESTED])
@@ -164,7 +165,7 @@ def their_residuals(fit: Callable, frame: Data) -> Callable:
     full = fit(FORMULA)
 
     def call() -> Any:
-        chance, shares = full.predict(), np.random.default_rng(0).random(len(frame))
+        chance, shares = full.predict(), uniform_draws(0, len(frame))
         return special.ndtri(np.where(frame["y"], 1 - chance * (1 - shares), (1 - chance) * shares))
 
     return call
