@@ -90,8 +90,8 @@ def _dot(slopes: list[Array], tangents: Parameters) -> Array:
 def _moments(parameters: Parameters, rule: Rule, order: int) -> list[Array]:
     """The log of the integral, and the means that its derivatives up to `order` need.
 
-    For the first, those of s, H and H's derivative in the share. For the second, also those of their
-    products, and of H's second derivative.
+    For the first, those of s, H and H's derivative in the share. For the second, also those of
+    their products, and of H's second derivative.
     """
     power, rate, share = (each[..., None] for each in parameters)
     s, weights = rule

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, final
 
 import numpy as np
-from scipy import special
 
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.term import Term
@@ -42,30 +41,32 @@ class Firth:
 
     @cached_property
     def _orthonormal(self) -> tuple[Floats, float]:
-        """Columns in which the determinant keeps its digits, and the log of their scale."""
-        columns, triangle = np.linalg.qr(self.design)
+        """As rows, columns in which the determinant keeps its digits; and their log scale."""
+        triangle = np.linalg.qr(self.design, "r")
+        assert isinstance(triangle, np.ndarray)
         lengths = abs(triangle.diagonal())
-        norms = np.linalg.norm(self.design, axis=0)
+        norms = np.linalg.norm(triangle, axis=0)
         if len(lengths) < len(norms) or (lengths <= _COLLINEAR * norms).any():
             raise InputError(
                 "With Firth's penalty, no term may be a combination of others. Fit without it to "
                 "see which."
             )
-        return np.ascontiguousarray(columns), np.log(lengths).sum()
+        return np.linalg.inv(triangle).T @ self.design.T, np.log(lengths).sum()
 
     def at(self, coef: Floats) -> tuple[float, Floats, float]:
         """Its value, its gradient, and the largest variance of any row's predictor."""
         (columns, log_scale), size = self._orthonormal, self.design.shape[1]
-        predictors = (self.design @ coef.reshape(size, -1)).T + self.offset
+        predictors = coef.reshape(size, -1).T @ self.design.T + self.offset
         levels = range(len(predictors))
         if self.is_poisson:
             means, others = np.exp(predictors), 0 * predictors
         else:
-            means = others = special.softmax(np.vstack([0 * predictors[0], predictors]), axis=0)[1:]
+            odds = np.exp(predictors - (top := predictors.max(axis=0, initial=0)))
+            means = others = odds / (np.exp(-top) + odds.sum(axis=0))
         information = np.zeros((len(levels), size) * 2)
         for a, b in zip(*np.tril_indices(len(levels)), strict=True):
             weights = self.counts * means[a] * ((a == b) - others[b])
-            information[a, :, b] = information[b, :, a] = columns.T * weights @ columns
+            information[a, :, b] = information[b, :, a] = columns * weights @ columns.T
         try:
             root = np.linalg.cholesky(information.reshape(coef.size, -1))
         except np.linalg.LinAlgError:
@@ -74,7 +75,7 @@ class Firth:
         # The covariance of each row's predictors.
         covs = np.array(
             [
-                [np.einsum("ij,ij->i", columns @ inverse[a, :, b], columns) for b in levels]
+                [np.einsum("ji,ji->i", inverse[b, :, a] @ columns, columns) for b in levels]
                 for a in levels
             ]
         )

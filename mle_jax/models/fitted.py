@@ -168,7 +168,9 @@ class ModelFit(FormulaFit):
         """As `Fit.scores`, with the frame's own index."""
         found = super().scores(term=term)
         assert self._fitted is not None
-        return found.set_axis(self._fitted[0].index[found.index])
+        index = self._fitted[0].index
+        found.index = index if len(index) == len(found) else index[found.index]
+        return found
 
     def log_density(
         self, data: Any, *, term: str | None = None, missing: Missing = None, **columns: Any

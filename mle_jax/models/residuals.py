@@ -8,7 +8,7 @@ from scipy import special
 from mle_jax import report
 from mle_jax.fitting import check_count
 from mle_jax.models import prediction
-from mle_jax.models.family import Family, Tails, Tree, log_chance
+from mle_jax.models.family import Family, Tails, Tree
 from mle_jax.models.samples import Sample
 from mle_jax.results import Floats
 
@@ -17,15 +17,16 @@ _MOST_BARS = 30
 
 
 def residuals(family: Family, params: Tree, data: Tree, seed: int) -> Floats:
-    below, at, above = _tails(family, params, data)
-    if at is None:
-        at = prediction.links(family.log_density, params, data)
-    shares = uniform_draws(seed, len(below))
-    below, above = (
-        np.logaddexp(below, at + np.log(shares)),
-        np.logaddexp(above, at + np.log1p(-shares)),
-    )
-    return np.where(below < above, 1, -1) * special.ndtri_exp(np.minimum(below, above))
+    shares = uniform_draws(seed, len(data["y"]))
+    if family.tails is None:
+        below, at, above = _among_levels(family, params, data)
+        below, above, quantile = below + at * shares, above + at * (1 - shares), special.ndtri
+    else:
+        below, at, above = _tails(family, params, data)
+        at = prediction.links(family.log_density, params, data) if at is None else at
+        below = np.logaddexp(below, at + np.log(shares))
+        above, quantile = np.logaddexp(above, at + np.log1p(-shares)), special.ndtri_exp
+    return np.copysign(quantile(np.minimum(below, above)), below - above)
 
 
 def uniform_draws(seed: int, count: int) -> Floats:
@@ -46,16 +47,20 @@ def plot(family: Family, params: Tree, sample: Sample, name: str, seed: int, axe
 
 
 def _tails(family: Family, params: Tree, data: Tree) -> Tails:
-    if family.tails is not None:
-        with np.errstate(all="ignore"):
-            return family.tails(params, data)
-    link = prediction.links(family.link, params, data)
-    chances = family.inverse(link if link.ndim > 1 else np.outer(link, [-1, 1]), params, data)
-    places = np.arange(chances.shape[1]) - data["y"][:, None]
-    below, at, above = (
-        (chances * each).sum(axis=1) for each in (places < 0, places == 0, places > 0)
-    )
-    return log_chance(below), log_chance(at), log_chance(above)
+    assert family.tails is not None
+    with np.errstate(all="ignore"):
+        return family.tails(params, data)
+
+
+def _among_levels(family: Family, params: Tree, data: Tree) -> Tails:
+    """The chances themselves, and not their logs."""
+    link, level = prediction.links(family.link, params, data), data["y"]
+    with np.errstate(over="ignore"):
+        chances = family.inverse(link.T if link.ndim > 1 else np.array([-link, link]), params, data)
+    places = np.arange(len(chances))[:, None]
+    sides = places < level, places == level, places > level
+    below, at, above = ((chances * each).sum(axis=0) for each in sides)
+    return below, at.clip(np.finfo(float).tiny), above
 
 
 def _frequencies(family: Family, params: Tree, data: Tree) -> report.Frequencies:

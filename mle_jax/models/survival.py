@@ -4,12 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
 from scipy import special
 
-from mle_jax import dist
+from mle_jax.dist.special import log_event_chance
 from mle_jax.models.family import (
     Family,
     Faults,
@@ -24,41 +25,61 @@ from mle_jax.models.family import (
 )
 from mle_jax.parameters import positive
 from mle_jax.results import Array, Floats, InputError
+from mle_jax.tracing import LOG_SQRT_2PI, log_normal_cdf
 
-# A standardized log time that every row outlives.
-_BEFORE_ALL = -1e3
+# A standardized log time that stands for infinity, and has finite derivatives.
+_FAR = 1e10
 
 
 class _Noise(NamedTuple):
     """The distribution of the standardized log time.
 
     Attributes:
-        module: That of the time, in `dist`.
-        arguments: `(params, predictor) ->` the parameters that the module takes.
-        scale: From the parameters, what the noise is multiplied by.
+        scale: From the parameters, what it is multiplied by.
+        logpdf: In JAX, as are the next three.
+        above: The log of the chance to exceed a value.
+        between: That of the chance to lie between two.
+        logcdf: In NumPy, as are the rest.
     """
 
-    module: Any
-    arguments: Callable[[Tree, Array], tuple[Array, Array]]
     scale: Callable[[Tree], Array]
+    logpdf: Callable[[Array], Array]
+    above: Callable[[Array], Array]
+    between: Callable[[Array, Array], Array]
+    sample: Callable[[Array], Array]
     logcdf: Callable[[Floats], Floats]
     logsf: Callable[[Floats], Floats]
     quantile: Callable[[Floats], Floats]
 
 
+def _extreme_between(low: Array, high: Array) -> Array:
+    return log_event_chance(high + jnp.log(-jnp.expm1(low - high))) - jnp.exp(low)
+
+
+def _normal_between(low: Array, high: Array) -> Array:
+    """In the lower tail, since the upper rounds to 1 - 1."""
+    is_upper = low + high > 0
+    whole = log_normal_cdf(jnp.where(is_upper, -low, high))
+    return whole + jnp.log(-jnp.expm1(log_normal_cdf(jnp.where(is_upper, -high, low)) - whole))
+
+
 _NOISES = {
     "weibull": _Noise(
-        dist.weibull,
-        lambda params, centre: (params["shape"], jnp.exp(centre)),
         lambda params: 1 / params["shape"],
+        lambda z: z - jnp.exp(z),
+        lambda z: -jnp.exp(z),
+        _extreme_between,
+        lambda key: -jax.random.gumbel(key),
         lambda z: np.where(z < -40, z, np.log(-np.expm1(-np.exp(z)))),
         lambda z: -np.exp(z),
         lambda q: np.log(-np.log1p(-q)),
     ),
     "lognormal": _Noise(
-        dist.lognormal,
-        lambda params, centre: (centre, params["sigma"]),
         lambda params: params["sigma"],
+        lambda z: -(z**2) / 2 - LOG_SQRT_2PI,
+        lambda z: log_normal_cdf(-z),
+        _normal_between,
+        jax.random.normal,
         special.log_ndtr,
         lambda z: special.log_ndtr(-z),
         special.ndtri,
@@ -66,33 +87,30 @@ _NOISES = {
 }
 
 
-def _log_density(noise: _Noise, one_time: Any, params: Tree, row: Tree) -> Array:
-    arguments = noise.arguments(params, predictor(params, row))
+def _log_density(noise: _Noise, params: Tree, row: Tree) -> Array:
+    centre, rate = predictor(params, row), 1 / noise.scale(params)
+
+    def standardized(time: Array) -> tuple[Array, Array]:
+        """With the log of the time."""
+        log_time = jnp.log(jnp.where(is_inside := (time > 0) & (time < jnp.inf), time, 1))
+        return jnp.where(
+            is_inside, rate * (log_time - centre), jnp.where(time > 0, _FAR, -_FAR)
+        ), log_time
+
+    # A left-censored time comes after its entry too.
+    time = jnp.maximum(row["y"], row["entry"]) if "entry" in row else row["y"]
+    z, log_time = standardized(time)
+    found = noise.logpdf(z) + jnp.log(rate) - log_time
     if "upper" in row:
-        low = jnp.maximum(row["y"], row.get("entry", 0.0))
-        found = dist.interval_censored(noise.module, low, row["upper"], *arguments)
-    else:
-        found = one_time(params, row)
-    return found - noise.module.logsf(row["entry"], *arguments) if "entry" in row else found
-
-
-def _weibull(params: Tree, row: Tree) -> Array:
-    has_begun = row["y"] > 0  # a time censored at 0 is certain, and says nothing
-    log_time = jnp.log(jnp.where(has_begun, row["y"], 1))
-    log_hazard = jnp.where(has_begun, params["shape"] * (log_time - predictor(params, row)), 0)
-    at_event = jnp.log(params["shape"]) - log_time + log_hazard
-    return jnp.where(has_begun, row.get("event", 1.0) * at_event - jnp.exp(log_hazard), 0)
-
-
-def _lognormal(params: Tree, row: Tree) -> Array:
-    arguments = row["y"], predictor(params, row), params["sigma"]
-    if "event" in row:
-        return dist.right_censored(dist.lognormal, *arguments, observed=row["event"])
-    return dist.lognormal.logpdf(*arguments)
+        high = jnp.where(is_exact := time == row["upper"], _FAR, standardized(row["upper"])[0])
+        found = jnp.where(is_exact, found, noise.between(z, high))
+    elif "event" in row:
+        found = jnp.where(row["event"] == 1, found, noise.above(z))
+    return found - noise.above(standardized(row["entry"])[0]) if "entry" in row else found
 
 
 def _draw(noise: _Noise, key: Array, params: Tree, row: Tree) -> Array:
-    return noise.module.sample(key, *noise.arguments(params, predictor(params, row)))
+    return jnp.exp(predictor(params, row) + noise.scale(params) * noise.sample(key))
 
 
 def _upper(data: Tree) -> Floats:
@@ -165,12 +183,12 @@ def _tails(noise: _Noise, params: Tree, data: Tree) -> Tails:
     return between(0, 1) - above[0], between(1, 2) - above[0], above[2] - above[0]
 
 
-def _family(base: str, one_time: Any, start: Any, link: Any) -> Family:
+def _family(base: str, start: Any, link: Any) -> Family:
     noise = _NOISES[base]
     return Family(
         base,
         f"{base.capitalize()} regression",
-        partial(_log_density, noise, one_time),
+        partial(_log_density, noise),
         start,
         link,
         elementwise(np.exp),
@@ -185,15 +203,15 @@ def _family(base: str, one_time: Any, start: Any, link: Any) -> Family:
 
 def _survival_link(noise: _Noise, params: Tree, row: Tree) -> Array:
     z = (row["log_times"] - predictor(params, row)) / noise.scale(params)
-    return -jnp.where(row["has_begun"], z, _BEFORE_ALL)
+    return -jnp.where(row["has_begun"], z, -_FAR)
 
 
 def _quantile_link(noise: _Noise, params: Tree, row: Tree) -> Array:
     return predictor(params, row) + noise.scale(params) * row["noises"]
 
 
-WEIBULL = _family("weibull", _weibull, _weibull_start, _weibull_link)
-LOGNORMAL = _family("lognormal", _lognormal, _lognormal_start, _lognormal_link)
+WEIBULL = _family("weibull", _weibull_start, _weibull_link)
+LOGNORMAL = _family("lognormal", _lognormal_start, _lognormal_link)
 _LINKS = {
     base: (partial(_survival_link, noise), partial(_quantile_link, noise))
     for base, noise in _NOISES.items()
