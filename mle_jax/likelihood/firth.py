@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, final
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple, final
 
 import numpy as np
 
@@ -18,6 +19,32 @@ _COLLINEAR = 1e-10
 _STEP = 1e-5
 # A bound on the penalty's share of the curvature, under which Newton's method does without it.
 _NEGLIGIBLE = 0.02
+_BLOCK_ROWS = 2**13
+
+
+class _Block(NamedTuple):
+    """Rows along the last axis, few enough to stay in the cache. Predictors come first."""
+
+    columns: Floats
+    offset: Floats
+    counts: Floats
+
+    def information(self, first: Floats, second: Floats) -> Floats:
+        found = np.zeros((len(first), len(self.columns)) * 2)
+        for a, b in combinations_with_replacement(range(len(first)), 2):
+            weights = self.counts * first[a] * ((a == b) - second[b])
+            found[a, :, b] = found[b, :, a] = self.columns * weights @ self.columns.T
+        return found
+
+    def change(self, inverse: Floats, first: Floats, second: Floats) -> tuple[Floats, float]:
+        """Its part of the log-determinant's gradient, and the largest variance of a predictor."""
+        covs = np.empty((len(first), *first.shape))
+        for a, b in combinations_with_replacement(range(len(first)), 2):
+            products = inverse[a, :, b] @ self.columns
+            covs[a, b] = covs[b, a] = np.einsum("ji,ji->i", products, self.columns)
+        variances = np.diagonal(covs).T
+        changes = self.counts * first * (variances - 2 * (covs * second).sum(axis=1))
+        return self.columns @ (changes - second * changes.sum(axis=0)).T, variances.max()
 
 
 @final
@@ -40,50 +67,49 @@ class Firth:
         return 0 * params["coef"].sum()
 
     @cached_property
-    def _orthonormal(self) -> tuple[Floats, float]:
-        """As rows, columns in which the determinant keeps its digits; and their log scale."""
-        triangle = np.linalg.qr(self.design, "r")
-        assert isinstance(triangle, np.ndarray)
-        lengths = abs(triangle.diagonal())
-        norms = np.linalg.norm(triangle, axis=0)
+    def _triangle(self) -> Floats:
+        """In the orthonormal columns that it leads to, the determinant keeps its digits."""
+        triangle: Any = np.linalg.qr(self.design, "r")
+        lengths, norms = abs(triangle.diagonal()), np.linalg.norm(triangle, axis=0)
         if len(lengths) < len(norms) or (lengths <= _COLLINEAR * norms).any():
             raise InputError(
                 "With Firth's penalty, no term may be a combination of others. Fit without it to "
                 "see which."
             )
-        return np.linalg.inv(triangle).T @ self.design.T, np.log(lengths).sum()
+        return triangle
+
+    @cached_property
+    def _blocks(self) -> list[_Block]:
+        inverse, count = np.linalg.inv(self._triangle), len(self.design)
+        offset, counts = np.broadcast_to(self.offset, count), np.broadcast_to(self.counts, count)
+        cuts = (slice(start, start + _BLOCK_ROWS) for start in range(0, count, _BLOCK_ROWS))
+        return [_Block(inverse.T @ self.design[c].T, offset[c], counts[c]) for c in cuts]
 
     def at(self, coef: Floats) -> tuple[float, Floats, float]:
         """Its value, its gradient, and the largest variance of any row's predictor."""
-        (columns, log_scale), size = self._orthonormal, self.design.shape[1]
-        predictors = coef.reshape(size, -1).T @ self.design.T + self.offset
-        levels = range(len(predictors))
-        if self.is_poisson:
-            means, others = np.exp(predictors), 0 * predictors
-        else:
-            odds = np.exp(predictors - (top := predictors.max(axis=0, initial=0)))
-            means = others = odds / (np.exp(-top) + odds.sum(axis=0))
-        information = np.zeros((len(levels), size) * 2)
-        for a, b in zip(*np.tril_indices(len(levels)), strict=True):
-            weights = self.counts * means[a] * ((a == b) - others[b])
-            information[a, :, b] = information[b, :, a] = columns * weights @ columns.T
+        turned = self._triangle @ coef.reshape(len(self._triangle), -1)
+        pairs = [
+            (block, self._means(turned.T @ block.columns + block.offset)) for block in self._blocks
+        ]
+        information: Any = sum(block.information(*means) for block, means in pairs)
         try:
             root = np.linalg.cholesky(information.reshape(coef.size, -1))
         except np.linalg.LinAlgError:
             return np.inf, coef * np.nan, np.inf
         inverse = ((whitening := np.linalg.inv(root)).T @ whitening).reshape(information.shape)
-        # The covariance of each row's predictors.
-        covs = np.array(
-            [
-                [np.einsum("ji,ji->i", inverse[b, :, a] @ columns, columns) for b in levels]
-                for a in levels
-            ]
+        changes, variances = zip(
+            *(block.change(inverse, *means) for block, means in pairs), strict=True
         )
-        variances = np.diagonal(covs).T
-        changes = self.counts * means * (variances - 2 * (covs * others).sum(axis=1))
-        gradient = (changes - others * changes.sum(axis=0)) @ self.design
-        value = np.log(root.diagonal()).sum() + len(levels) * log_scale
-        return -value, -gradient.T.ravel() / 2, variances.max()
+        log_scale = turned.shape[1] * np.log(abs(self._triangle.diagonal())).sum()
+        gradient = self._triangle.T @ np.sum(changes, axis=0)
+        return -np.log(root.diagonal()).sum() - log_scale, -gradient.ravel() / 2, max(variances)
+
+    def _means(self, predictors: Floats) -> tuple[Floats, Floats]:
+        """A row's information in predictors a and b is first[a] * ((a == b) - second[b])."""
+        if self.is_poisson:
+            return np.exp(predictors), np.zeros_like(predictors)
+        odds = np.exp(predictors - (top := predictors.max(axis=0, initial=0)))
+        return (chances := odds / (np.exp(-top) + odds.sum(axis=0))), chances
 
 
 @final
