@@ -271,7 +271,7 @@ FEW_CLUSTERS = {
     "linear_10_unequal_clusters": ("linear", _UNEQUAL),
     "poisson_10_clusters": ("poisson", [25] * 10),
     "poisson_10_unequal_clusters": ("poisson", _UNEQUAL),
-    "poisson_25_clusters": ("poisson", [10] * 25),
+    "poisson_40_clusters": ("poisson", [10] * 40),
 }
 _RESAMPLED = {"method": "bootstrap", "replicates": RESAMPLES}
 
@@ -301,7 +301,7 @@ METHODS: dict[str, Callable[[Rng, int], Outcome]] = {
         _poisson(rng)[0].information_matrix_test(_draw_count, 99, seed)
     ),
     "extended_with_constraint": lambda rng, seed: _extended(rng),
-    "hac": lambda rng, seed: _slope(_in_time(rng)),
+    "newey_west": lambda rng, seed: _slope(_in_time(rng)),
     "two_way": lambda rng, seed: _slope(_two_way(rng)),
     "strata": lambda rng, seed: _slope(_stratified(rng)),
     **{name: lambda rng, seed, a=own: _few_clusters(rng, *a) for name, own in FEW_CLUSTERS.items()},

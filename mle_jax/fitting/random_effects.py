@@ -51,7 +51,7 @@ def assemble_mixed(model: Model, found: Integrated, cov_type: CovType, seed: int
     assert model.mixed is not None
     sizes = listing(f"{each.name} ({len(each.labels):,} levels)" for each in model.mixed.groupings)
     method = _METHODS[integration].format(nodes=term.marginal.nodes)
-    notes = [f"The random effects of {sizes} are {method}."]
+    note = f"The random effects of {sizes} are {method}."
     fit = replace(fit, integration=integration, problems=fit.problems + problems)
     if term.marginal.modes(solution.point).are_found:
         effects = {each.name: each for each in _effects(term, solution.point)}
@@ -63,8 +63,7 @@ def assemble_mixed(model: Model, found: Integrated, cov_type: CovType, seed: int
         names = set(np.array(fit.names)[is_scale].tolist())
         problems = tuple(_as_singular(each, names) for each in fit.problems)
         fit = replace(fit, few_groups=few_groups, problems=problems)
-        notes.append("Intervals and p-values are widened for the number of levels, and use t.")
-    return replace(fit, notes=(*fit.notes, *notes))
+    return replace(fit, notes=(*fit.notes, note))
 
 
 def _effects(term: MixedTerm, point: Floats) -> list[RandomEffects]:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # With fewer, intervals use t and allow for each cluster's leverage.
-MANY_CLUSTERS = 30
+MANY_CLUSTERS = 50
 # A leverage costs a pass for each parameter.
 _MOST_PARAMETERS = 200
 # In standard errors.
@@ -29,6 +29,8 @@ _STEP = 1e-3
 _MOST_LEVERAGE = 0.9
 # Times the root of the number of rows, as in Lazarus, Lewis, Stock and Watson (2018).
 _DEFAULT_LAGS = 1.3
+# With so many degrees of freedom for each window, t has about the fixed-b critical value at 95 %.
+_DF_A_WINDOW = 0.8
 
 
 class Meat(NamedTuple):
@@ -66,7 +68,7 @@ def in_time(term: Observations, likelihood: Likelihood, solution: Solution) -> M
     totals = totals.cumsum(axis=0)
     windows = totals[lags + 1 :] - totals[: -lags - 1]
     note = f"HAC errors take the rows in order, with Bartlett's weights over {lags:,} lags."
-    df = round(min(1.5 * count / (lags + 1), count))
+    df = round(_DF_A_WINDOW * count / (lags + 1))
     return Meat(windows.T @ windows / (lags + 1), df=df, notes=(note,))
 
 
@@ -171,7 +173,6 @@ def _with_leverages(
     undone = axes / (1 - leverages.clip(0, _MOST_LEVERAGE))[:, None] @ axes.mT
     jackknife = spread((undone @ sums[..., None])[..., 0]) * (1 - 1 / len(sums)) ** 2
     return meat._replace(
-        notes=(*meat.notes, "Intervals and p-values are widened for so few clusters, and use t."),
         correction=jackknife - spread(sums),
         shares=tuple(shares * np.sqrt(len(sums) / meat.df)),
     )

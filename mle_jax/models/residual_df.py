@@ -6,6 +6,9 @@ import numpy as np
 
 from mle_jax.models.fitted import ModelFit
 
+# From so many clusters, least squares' own t about holds its level.
+_ENOUGH_FOR_T = 30
+
 
 def with_residual_df(fit: ModelFit) -> ModelFit:
     """A linear model's fit, with its errors allowing for the coefficients that were estimated.
@@ -40,6 +43,7 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
         cov=None if fit.cov is None else fit.cov * inflation,
         variances=None if fit.variances is None else fit.variances * inflation,
         df_resid=df_resid,
+        few_groups=fit.few_groups if (fit.n_clusters or 0) < _ENOUGH_FOR_T else None,
         bias_factors=bias_factors,
         notes=(*fit.notes, note),
         _handle=replace(handle, factor=factor, inflation=inflation),

@@ -176,6 +176,9 @@ def _notes(estimate: Estimate) -> list[str]:
             "Errors come from the penalized curvature, and do not allow for the penalty's bias. "
             "AIC and BIC count the effective parameters."
         )
+    if estimate.few_groups is not None:
+        units = "levels" if estimate.integration else "clusters"
+        notes.append(f"Intervals and p-values are widened for the number of {units}, and use t.")
     if len(estimate.names) > _MOST_ROWS:
         notes.append(f"to_frame() lists all {len(estimate.names):,} parameters.")
     return [f"Note: {note}" for note in notes]

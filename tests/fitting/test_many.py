@@ -151,7 +151,7 @@ def test_pickled_fits_keep_every_record(cov_type):
 
 @pytest.mark.parametrize("cov_type", ["opg", "robust", "cluster"])
 def test_errors_from_scores_need_no_call_for_each_fit(cov_type, monkeypatch):
-    site, unit = np.arange(900) % 3, np.arange(900) // 30
+    site, unit = np.arange(900) % 3, np.arange(900) // 15
     data = regression(logistic, 900) | {"site": site, "unit": unit}
     clusters = "unit" if cov_type == "cluster" else None
     monkeypatch.delattr("mle_jax.fitting.members.assemble")
@@ -159,7 +159,7 @@ def test_errors_from_scores_need_no_call_for_each_fit(cov_type, monkeypatch):
     peer = sm.Logit(data["y"][site == 2], data["x"][site == 2]).fit(disp=0)
     scores = peer.model.score_obs(peer.params)
     if clusters:
-        scores = pd.DataFrame(scores).groupby(unit[site == 2]).sum().to_numpy() * np.sqrt(30 / 29)
+        scores = pd.DataFrame(scores).groupby(unit[site == 2]).sum().to_numpy() * np.sqrt(60 / 59)
     meat, bread = scores.T @ scores, peer.cov_params()
     cov = np.linalg.inv(meat) if cov_type == "opg" else bread @ meat @ bread
     np.testing.assert_allclose(fits.errors[2], np.sqrt(np.diag(cov)), rtol=1e-4)

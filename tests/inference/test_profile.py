@@ -117,7 +117,7 @@ def test_plots_draw_the_closed_forms():
 
 
 COUNTS = np.random.default_rng(0).negative_binomial(1, 0.1, 120)
-SITES, WEIGHTS = np.arange(120) % 30, 1.0 + np.arange(120) % 7
+SITES, WEIGHTS = np.arange(120) % 60, 1.0 + np.arange(120) % 7
 
 
 def count_density(rate, k):
@@ -132,7 +132,7 @@ def test_a_robust_profile_is_scaled_by_the_ratio_of_variances(options):
     mean = np.average(COUNTS, weights=weights)
     scores = weights / weights.sum() * (COUNTS - mean)
     if "clusters" in options:
-        scores = np.bincount(SITES, scores) * np.sqrt(30 / 29)
+        scores = np.bincount(SITES, scores) * np.sqrt(60 / 59)
     ratio = scores @ scores / (mean / 120)
 
     def deviance(rate):
