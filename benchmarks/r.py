@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import tempfile
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 
@@ -33,10 +34,13 @@ def in_r(package: str, code: str, data: Data) -> Callable[[], Floats]:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         process = subprocess.Popen(["Rscript", script], **pipes, text=True)
         if not process.stdout.readline():
+            process.communicate()
             raise absent
 
     def call() -> Floats:
         print(file=process.stdin, flush=True)
         return np.array(process.stdout.readline().split(), float)
 
+    # R ends when its input does.
+    weakref.finalize(call, process.communicate)
     return call
