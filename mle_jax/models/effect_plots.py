@@ -1,6 +1,6 @@
 """The predictions that `plot_effect` draws: along one column, with the others at typical values."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from mle_jax.models.frames import is_number
 from mle_jax.models.marginal_effects import grid
 from mle_jax.models.model import FormulaModel
 from mle_jax.models.samples import Sample
-from mle_jax.results import InputError, listing
+from mle_jax.results import Floats, InputError, listing
 
 _POINTS = 101
 
@@ -43,48 +43,46 @@ def plot_effect(
     def levels(key: str) -> list[Any]:
         return factors.get(key) or sorted(columns[key].unique().tolist())
 
+    def span(key: str) -> Any:
+        column = columns[key]
+        return levels(key) if is_factor(key) else np.linspace(column.min(), column.max(), _POINTS)
+
+    def typical(key: str) -> Any:
+        column = columns[key]
+        return column.mode().iloc[0] if is_factor(key) or key in model.absorbed else column.median()
+
     at = dict(at or {})
     if by is not None and by not in at:
         at[by] = levels(by) if is_factor(by) else np.quantile(columns[by], [0.1, 0.5, 0.9])
-    values = at.pop(name, None)
-    if values is None:
-        column = columns[name]
-        values = (
-            levels(name) if is_factor(name) else np.linspace(column.min(), column.max(), _POINTS)
-        )
+    values = np.atleast_1d(at.pop(name) if name in at else span(name))
     lists, settings = grid(model, at)
-    others = [key for key in (*known, *model.absorbed) if key != name and key not in lists]
-    typical = {
-        key: at[key]
-        if key in at
-        else columns[key].mode().iloc[0]
-        if is_factor(key) or key in model.absorbed
-        else columns[key].median()
-        for key in others
-    }
+    others = (key for key in (*known, *model.absorbed) if key != name and key not in lists)
+    held = {key: at[key] if key in at else typical(key) for key in others}
     roles = model.roles.keys() - {*CENSORING, "trials"}
     options = {r: np.quantile(sample.rows.numbers(r), 0.5, method="lower") for r in roles} | options
-    shown = None if model.absorbed else level
-    lines = {}
+    shown, average = None if model.absorbed else level, "all" if model.random else None
+    lines: dict[str, Floats] = {}
     for setting in settings:
-        frame = typical | setting | {name: np.atleast_1d(values)}
-        found = predict(frame, shown, average="all" if model.random else None, **options)
+        found = predict(held | setting | {name: values}, shown, average=average, **options)
         parts = [found] if shown is None else [found[key] for key in ("estimate", "low", "high")]
-        label = [f"{key} = {_shown(setting[key])}" for key in lists]
-        for outcome in parts[0].columns if parts[0].ndim > 1 else [None]:
-            own = (
-                []
-                if outcome is None
-                else [f"{parts[0].columns.name or model.response.name} = {_shown(outcome)}"]
-            )
-            lines[", ".join(label + own)] = np.array(
-                [p if outcome is None else p[outcome] for p in parts]
-            )
-    held = typical | {r: v for r, v in options.items() if np.isscalar(v) and np.isfinite(v)}
-    title = "At " + listing((f"{k} = {_shown(v)}" for k, v in held.items()), most=8) if held else ""
+        lines.update(_lines(parts, {key: setting[key] for key in lists}, model.response.name))
+    held |= {r: v for r, v in options.items() if np.isscalar(v) and np.isfinite(v)}
+    title = f"At {listing(_equations(held), most=8)}" if held else ""
     band = "" if shown is None else f", with a {100 * level:g}% interval"
     labels = name, _quantity(model, options) + band, title
-    return report.plot_effect(np.atleast_1d(values), lines, is_factor(name), labels, ax)
+    return report.plot_effect(values, lines, is_factor(name), labels, ax)
+
+
+def _lines(
+    parts: list[Any], setting: dict[str, Any], response: str
+) -> Iterator[tuple[str, Floats]]:
+    """With their labels. A prediction may have one for each level, time or quantile."""
+    if parts[0].ndim == 1:
+        yield ", ".join(_equations(setting)), np.array(parts)
+        return
+    for outcome in (outcomes := parts[0].columns):
+        own = setting | {outcomes.name or response: outcome}
+        yield ", ".join(_equations(own)), np.array([part[outcome] for part in parts])
 
 
 def _quantity(model: FormulaModel, options: dict[str, Any]) -> str:
@@ -96,7 +94,8 @@ def _quantity(model: FormulaModel, options: dict[str, Any]) -> str:
     return f"{'quantile' if 'quantiles' in options else 'mean'} of {name}"
 
 
-def _shown(value: Any) -> str:
-    return (
-        f"{value:.4g}" if isinstance(value, float) and value % 1 else str(value).removesuffix(".0")
-    )
+def _equations(values: dict[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
+        if isinstance(value, float):
+            value = f"{value:.4g}" if value % 1 else f"{value:.15g}"
+        yield f"{name} = {value}"

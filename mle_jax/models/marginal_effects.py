@@ -166,17 +166,14 @@ class _Averages:
             for name in others:
                 gradient[:, fit.locate(name)] = np.tensordot(weights, in_params[name][rows], 1)
             for matrix, key, given, factor in uses:
-                own, slopes = (
-                    matrix[rows],
-                    factor * weights * np.moveaxis(in_row[given][rows], 0, -1),
-                )
-                sums = np.array([[each @ own for each in outcome] for outcome in slopes]).mT
+                slopes = factor * weights * np.moveaxis(in_row[given][rows], 0, -1)
+                own = matrix[rows]
+                sums = np.array([[each @ own for each in outcome] for outcome in slopes])
+                sums = sums.mT.reshape(len(sums), -1)
                 if key == "variance":
-                    gradient += sums[..., 0] @ self._in_entries
+                    gradient += sums @ self._in_entries
                 else:
-                    gradient[:, fit.locate(COEFFICIENTS[key]).ravel()] += sums.reshape(
-                        len(sums), -1
-                    )
+                    gradient[:, fit.locate(COEFFICIENTS[key]).ravel()] += sums
             return np.column_stack([weights @ values[rows], gradient])
 
         return np.array(list(map(of_group, self.groups)))

@@ -21,35 +21,21 @@ _ATTRIBUTES = """
     dt year quarter month day dayofweek weekday dayofyear hour minute days total_seconds
     str lower upper strip startswith endswith
 """
-TRANSFORMS, IN_NUMPY, ATTRIBUTES = (
-    set(each.split()) for each in (_TRANSFORMS, _IN_NUMPY, _ATTRIBUTES)
-)
-_NODES = (
-    ast.Expression
-    | ast.Call
-    | ast.Load
-    | ast.List
-    | ast.Tuple
-    | ast.Dict
-    | ast.Compare
-    | ast.cmpop
-    | ast.BinOp
-    | ast.BitAnd
-    | ast.BitOr
-    | ast.BitXor
-    | ast.UnaryOp
-    | ast.Invert
-)
+_SYNTAX = ast.Expression | ast.Call | ast.Load | ast.List | ast.Tuple | ast.Dict
+# Arithmetic has become calls of `COMPUTE`.
+_OPERATORS = ast.Compare | ast.cmpop | ast.BinOp | ast.UnaryOp
+_LOGIC = ast.BitAnd | ast.BitOr | ast.BitXor | ast.Invert
+IN_NUMPY = frozenset(_IN_NUMPY.split())
 
 
 def refused(source: ParsedCode, data: Collection[str], given: Collection[str]) -> list[str]:
     """The pieces that are not on the list. `data` and `given` name values and functions."""
     known = {*data, *dict(source.texts), *(k for k, v in source.aliases.items() if v in data)}
-    callable_ = {*TRANSFORMS, *(f"np.{name}" for name in IN_NUMPY), *given, COMPUTE}
+    functions = {*_TRANSFORMS.split(), *(f"np.{name}" for name in IN_NUMPY), *given, COMPUTE}
 
     def check(node: ast.AST) -> Iterator[str]:
         match node:
-            case ast.Name() | ast.Attribute() if ast.unparse(node) in callable_:
+            case ast.Name() | ast.Attribute() if ast.unparse(node) in functions:
                 return
             case ast.Name(name) if name in known:
                 return
@@ -57,11 +43,11 @@ def refused(source: ParsedCode, data: Collection[str], given: Collection[str]) -
                 return
             case ast.Constant(str(text)) if text.replace("_", "").isalpha():
                 return  # the name of an operator
-            case ast.Attribute(owner, name) if name in ATTRIBUTES and not [*check(owner)]:
+            case ast.Attribute(owner, name) if name in _ATTRIBUTES.split() and not [*check(owner)]:
                 return
             case ast.keyword(str(name)) if not name.startswith("_"):
                 pass
-            case _ if isinstance(node, _NODES):
+            case _ if isinstance(node, _SYNTAX | _OPERATORS | _LOGIC):
                 pass
             case _:
                 yield ast.unparse(node) or type(node).__name__
