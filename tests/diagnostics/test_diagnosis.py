@@ -26,6 +26,7 @@ Y = sample()
 FAMILIES = healthy.FAMILIES + multimodal.FAMILIES + broken.FAMILIES + rough.FAMILIES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda f: f.__name__)
 def test_random_problems_get_scipys_answer_or_the_right_problem(family):
     for seed in (100, 101):

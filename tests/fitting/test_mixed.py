@@ -138,6 +138,7 @@ def test_a_nonlinear_effect_is_integrated_to_a_thousandth_of_an_error():
     assert "Gauss-Hermite" in repr(fit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", range(6))
 def test_random_problems_get_scipys_answer_or_their_edge(family):
     assert scoring.judge(scoring.draw(mixed.FAMILIES[family], 1)) == ("right", "")
