@@ -160,6 +160,13 @@ class Likelihood(Objective):
         """Whether passes over all rows cost enough to be worth saving."""
         return any(term.is_large for term in self.terms)
 
+    @property
+    def hessian_cost(self) -> int:
+        """Roughly how many gradients take as long as one Hessian."""
+        if self.mode.gradient != "reverse":
+            return 1
+        return max(term.hessian_cost for term in self.terms if term.summand.has_data)
+
     def prepare(self, *kernels: str) -> None:
         """Start compiling kernels that will be needed soon."""
         for term in self.terms:

@@ -153,6 +153,11 @@ class Term:
             size = min(size, host.block_rows(self.data.counts.rows, row_bytes))
         return int(self.processes.sum(np.array(size)))
 
+    @property
+    def hessian_cost(self) -> int:
+        """In gradients: one for each parameter, unless it goes through the linear predictors."""
+        return self.density.program.size if self._route("hessian", "reverse") == "hessian" else 1
+
     def _route(self, kernel: str, mode: GradientMode) -> str:
         """The kernel's name, or that of its like through the linear predictors."""
         program, linear = self.density.program, f"linear_{kernel}"

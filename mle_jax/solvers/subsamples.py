@@ -22,6 +22,9 @@ _ROWS_A_PARAMETER = 20
 _ENOUGH_ROWS_A_PARAMETER = 2**15
 _MOST_GRADIENT_STEPS = 8
 _FEW_ROWS = 2**10
+# In gradients. BFGS takes about 30 of them to save four or more Hessians.
+_COSTLY_HESSIAN = 10
+_MOST_BFGS_STEPS = 100
 
 
 class WarmStart(NamedTuple):
@@ -101,9 +104,12 @@ def warm_start(
         # Stopping early also keeps a level that is rare in the subsample from running away.
         value_rounding = 100 * float(np.finfo(stage.dtype).eps) * stage.counts.rows
         tolerance = max(1.0, len(start) / 2, value_rounding)
+        stage, near = stage.with_mode(likelihood.mode), point
+        if basis is None and stage.hessian_cost > _COSTLY_HESSIAN:
+            near = _by_bfgs(stage, point, tolerance, monitor)
         state = minimize(
-            stage.with_mode(likelihood.mode),
-            point[None],
+            stage,
+            near[None],
             None if basis is None else basis[None],
             steps=100,
             monitor=monitor,
@@ -126,6 +132,16 @@ def warm_start(
     return _approach(likelihood, point, basis, monitor)
 
 
+def _by_bfgs(likelihood: Likelihood, start: Floats, tolerance: float, monitor: Monitor) -> Floats:
+    """Descend from the Hessian at the start, which counts as one step."""
+    basis = minimize(likelihood, start[None], steps=1, monitor=monitor).curvature.basis[0]
+    for iterate in islice(descend(likelihood, start, basis), _MOST_BFGS_STEPS):
+        # BFGS underestimates the decrement along directions that it has not yet taken.
+        if iterate.decrement < tolerance / 20:
+            return iterate.point
+    return start
+
+
 def _by_gradients(searcher: Likelihood, point: Floats, basis: Floats) -> tuple[Floats, float]:
     """Step with a fixed Hessian while the decrement falls. Float32 values are too coarse to use."""
     best, least = point, np.inf
@@ -142,6 +158,8 @@ def _by_gradients(searcher: Likelihood, point: Floats, basis: Floats) -> tuple[F
 def _approach(likelihood: Likelihood, point: Floats, basis: Floats, monitor: Monitor) -> WarmStart:
     # The Hessian must barely change over the last step, and it changes as 1 / sqrt(rows).
     last, aim = None, min(NEAR, 5e-11 * likelihood.counts.rows)
+    if likelihood.hessian_cost > _COSTLY_HESSIAN:
+        aim /= 100  # about one more gradient, so that no second Hessian is needed
     for iterate in islice(descend(likelihood, point, basis), _MOST_GRADIENT_STEPS):
         monitor.step(iterate.point, iterate.value)
         if monitor.is_over:

@@ -87,6 +87,20 @@ def test_a_level_that_the_subsample_misses(members):
     np.testing.assert_allclose(fit.errors, expected.bse, rtol=1e-4)
 
 
+def test_costly_hessians_are_saved_by_bfgs():
+    rng = np.random.default_rng(0)
+    y = (rng.normal(size=(60_000, 4)) @ rng.normal(size=(4, 4)) + 2) * [0.5, 1, 2, 4]
+
+    def log_density(params, y):
+        return jax.scipy.stats.multivariate_normal.logpdf(y, params["mean"], params["cov"])
+
+    fit = mle.fit(log_density, y, {"mean": np.zeros(4), "cov": mle.positive_definite(np.eye(4))})
+    np.testing.assert_allclose(fit.params["mean"], y.mean(axis=0), rtol=1e-7)
+    np.testing.assert_allclose(fit.params["cov"], np.cov(y.T, ddof=0), rtol=1e-6, atol=1e-7)
+    np.testing.assert_allclose(fit.stderr["mean"], y.std(axis=0) / 60_000**0.5, rtol=1e-4)
+    assert len(fit.history) <= 12
+
+
 def test_max_steps_stops_short_and_says_so():
     with pytest.warns(mle.FitWarning, match="max_steps"):
         fit = mle.fit(logistic, regression(logistic), zeros(), max_steps=1)
