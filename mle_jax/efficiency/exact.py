@@ -16,6 +16,7 @@ from mle_jax.likelihood import Tracing, Wrapper
 from mle_jax.parameters import Parameters
 from mle_jax.results import Array, Floats, InputError, Ints, Path
 from mle_jax.runtime import Placement, in_parallel, lowered
+from mle_jax.solvers import write
 from mle_jax.tracing import Density, has_switches, precision, with_short_forms
 
 # Relative: a row with a larger error, or whose mass is further from 1, is integrated thoroughly.
@@ -124,7 +125,7 @@ class ExactModel:
             is_good &= abs(found.sizes[:, 0] - 1) < ACCURACY / 10
             for row in () if is_summed else np.flatnonzero(~is_good):
                 again = self._integrated(rows[[row]], basis, THOROUGH, 1)
-                jax.tree.map(lambda old, new, row=row: old.__setitem__(row, new[0]), found, again)
+                write(found, [row], again)
                 if not abs(again.sizes[0, 0] - 1) < 1e3 * ACCURACY:
                     break  # One such row is reason enough.
             return found

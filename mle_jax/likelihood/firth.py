@@ -1,6 +1,5 @@
 """Firth's penalty: minus half the log-determinant of the information, for canonical links."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -9,7 +8,8 @@ from typing import Any, NamedTuple, final
 import numpy as np
 
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.term import Term
+from mle_jax.likelihood.pointwise import PointwiseTerm
+from mle_jax.linalg import dependent_columns
 from mle_jax.results import Array, Floats, InputError
 from mle_jax.runtime import GradientMode
 
@@ -70,8 +70,7 @@ class Firth:
     def _triangle(self) -> Floats:
         """In the orthonormal columns that it leads to, the determinant keeps its digits."""
         triangle: Any = np.linalg.qr(self.design, "r")
-        lengths, norms = abs(triangle.diagonal()), np.linalg.norm(triangle, axis=0)
-        if len(lengths) < len(norms) or (lengths <= _COLLINEAR * norms).any():
+        if len(triangle) < triangle.shape[1] or dependent_columns(triangle, _COLLINEAR).any():
             raise InputError(
                 "With Firth's penalty, no term may be a combination of others. Fit without it to "
                 "see which."
@@ -114,19 +113,13 @@ class Firth:
 
 @final
 @dataclass(frozen=True, eq=False)
-class FirthTerm(Term):
+class FirthTerm(PointwiseTerm):
     """The penalty as a term of a likelihood."""
 
     firth: Firth
 
-    def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
-        pass
-
     def value(self, points: Floats) -> Floats:
         return np.array([self._at(point)[0] for point in points])
-
-    def values_on_lines(self, points: Floats) -> Floats:
-        return self.value(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
 
     def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
         return np.array(list(map(self._packed, points, *bases)))

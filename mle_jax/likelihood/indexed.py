@@ -1,6 +1,6 @@
 """Terms whose rows reach many parameters by an index: as they are, and with those profiled out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar, final
@@ -10,6 +10,7 @@ import numpy as np
 from mle_jax.data import Rows
 from mle_jax.likelihood.level_fits import LevelFits
 from mle_jax.likelihood.levels import Derivatives, IndexedRows
+from mle_jax.likelihood.pointwise import PointwiseTerm
 from mle_jax.likelihood.term import Term
 from mle_jax.parameters import Parameters
 from mle_jax.results import Floats
@@ -19,7 +20,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class IndexedTerm(Term):
+class IndexedTerm(PointwiseTerm):
     """A `Term` that works on all rows at once, through their sparse designs."""
 
     @staticmethod
@@ -40,15 +41,9 @@ class IndexedTerm(Term):
         # A subsample would miss levels.
         return False
 
-    def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
-        pass
-
     def value(self, points: Floats) -> Floats:
         weights = self.indexed.rows.weights
         return -self.scale * np.array([weights @ self.indexed.logs(self.placed(p)) for p in points])
-
-    def values_on_lines(self, points: Floats) -> Floats:
-        return self.value(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
 
     def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
         if mode != "reverse" or not all(map(is_well_conditioned, bases)):

@@ -11,6 +11,7 @@ from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.marginal import Marginal
 from mle_jax.likelihood.modes import Modes
 from mle_jax.likelihood.observations import Observations
+from mle_jax.likelihood.pointwise import PointwiseTerm
 from mle_jax.likelihood.quadrature import MOST_EFFECTS_ON_A_GRID, node_count
 from mle_jax.likelihood.random_effects import Grouping, Mixed
 from mle_jax.likelihood.restricted import Restriction
@@ -31,7 +32,7 @@ _MOST_NODES = 2**15, 2**25, 2**29
 
 @final
 @dataclass(frozen=True, eq=False)
-class MixedTerm(Term):
+class MixedTerm(PointwiseTerm):
     """Its values and derivatives are marginal. Results for single rows have the effects at 0.
 
     Attributes:
@@ -153,14 +154,8 @@ class MixedTerm(Term):
             if own.any()
         )
 
-    def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
-        pass
-
     def value(self, points: Floats) -> Floats:
         return np.array([self.marginal.group_values(point).sum() for point in points])
-
-    def values_on_lines(self, points: Floats) -> Floats:
-        return self.value(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
 
     def outer_products(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
         scores = self._group_scores(point, basis)

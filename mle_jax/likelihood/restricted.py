@@ -5,7 +5,7 @@ from typing import final
 import numpy as np
 
 from mle_jax.likelihood.conditional import ConditionalRows
-from mle_jax.linalg import Precision, sums_by
+from mle_jax.linalg import Precision, dependent_columns, sums_by
 from mle_jax.results import Floats, InputError
 
 # Of a column's length: with less left beside the others, it is their linear combination.
@@ -20,16 +20,12 @@ class Restriction:
         design, self._rows = np.asarray(rows.designs[0]), rows
         # In orthonormal columns, the determinant keeps its digits.
         columns, triangle = np.linalg.qr(design)
-        lengths = abs(triangle.diagonal())
-        if (
-            len(design) <= len(triangle)
-            or (lengths <= _COLLINEAR * np.linalg.norm(design, axis=0)).any()
-        ):
+        if len(design) <= len(triangle) or dependent_columns(triangle, _COLLINEAR).any():
             raise InputError(
                 "With reml, no term may be a combination of others. Fit without it to see which."
             )
         self._columns = np.ascontiguousarray(columns.T)
-        self._constant = np.log(lengths / np.sqrt(2 * np.pi)).sum()
+        self._constant = np.log(abs(triangle.diagonal()) / np.sqrt(2 * np.pi)).sum()
         self._last: tuple[bytes, float, Floats] | None = None
 
     def at(self, point: Floats, precision: Precision) -> tuple[float, Floats]:

@@ -12,6 +12,7 @@ from mle_jax.linalg.curvature import (
 )
 from mle_jax.linalg.layout import LevelLayout
 from mle_jax.linalg.precision import MOST_CROSSED_EFFECTS, Precision, Roots, times, transposed
+from mle_jax.linalg.rank import dependent_columns
 from mle_jax.linalg.whitening import Whitening, initial_whitening, norm, squared, whiten
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Roots",
     "Whitening",
     "along",
+    "dependent_columns",
     "eigh",
     "identities",
     "in_basis",

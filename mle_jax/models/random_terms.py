@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.likelihood import FormulaDensity, Grouping, Mixed, mixed
+from mle_jax.linalg import dependent_columns
 from mle_jax.models.family import Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.rows import FormulaRows
@@ -231,8 +232,8 @@ def _factorized(index: Any) -> tuple[Ints, Any]:
 
 
 def _check_independent(factor: RandomFactor, design: Floats) -> None:
-    left = abs(np.diagonal(np.linalg.qr(design, "r")))
-    is_redundant = left <= _COLLINEAR * np.linalg.norm(design, axis=0)[: len(left)]
+    triangle: Any = np.linalg.qr(design, "r")
+    is_redundant = dependent_columns(triangle, _COLLINEAR)
     if is_redundant.any():
         name = factor.effects[is_redundant.argmax()].name
         raise InputError(

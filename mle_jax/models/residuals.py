@@ -36,7 +36,7 @@ def uniform_draws(seed: int, count: int) -> Floats:
 
 
 def plot(family: Family, params: Tree, sample: Sample, name: str, seed: int, axes: Any) -> Any:
-    # A set is no longer one if some of its rows are drawn.
+    # Drawing rows would break up the choice sets.
     data = (sample if family.set_keys else sample.repeated(_MOST_DRAWN)).data
     fitted, label = prediction.means(family, params, data), f"fitted {name}"
     if fitted.ndim > 1:
