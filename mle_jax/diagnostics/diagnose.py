@@ -8,6 +8,7 @@ from mle_jax.likelihood import LOG_STRIDE, Likelihood, rounding
 from mle_jax.results import Bools, Floats
 from mle_jax.solvers import (
     LEVEL,
+    MOST_ROUNDING,
     Monitor,
     NewtonState,
     Solution,
@@ -26,8 +27,10 @@ from mle_jax.solvers import (
     maximize,
     minimize,
     minimize_nonsmooth,
+    out_of_rounding,
     poles,
     take,
+    worst_values,
     write,
 )
 
@@ -46,21 +49,33 @@ def diagnose(found: Solution | Stalled, monitor: Monitor) -> Solution:
     if steps is None and (solution := _without_inert(likelihood, start, monitor)):
         return solution
     steps = np.zeros(len(start), bool) if steps is None else steps
+    point, switches, is_settled, at_wall = state.point[0], None, True, None
     if state.running[0] and not monitor.is_over:
-        state = minimize(likelihood, state.point, steps=1000, monitor=monitor)
-    point, switches, is_settled = state.point[0], None, True
+        further = minimize(likelihood, state.point, steps=1000, monitor=monitor)
+        point = _higher(likelihood, point, further.point[0])
     for round_ in range(_ROUNDS):
         if round_ and not monitor.is_over:
             likelihood = likelihood.with_mode(correct_mode(likelihood, point))
-            point, is_settled = minimize_nonsmooth(likelihood, point, start, monitor)
+            reached, is_settled = minimize_nonsmooth(likelihood, point, start, monitor)
+            point = _higher(likelihood, point, reached)
             switches = hidden_switches(likelihood, point, ~steps)
         if monitor.is_over:
             break
         solution = _explained(likelihood, point, start, steps, switches)
+        # A collapse ends in rounding too, which only a search by values shows.
+        if at_wall and not solution.is_unbounded:
+            break
         if not solution.stopped_short and (is_settled or not solution.converged):
             monitor.step(solution.point, solution.value)
             return solution
-    return Solution.unconverged(likelihood, point, likelihood.at(point), Status.LOST)
+        at_wall = solution if solution.has(Status.ROUNDING) else None
+    return at_wall or Solution.unconverged(likelihood, point, likelihood.at(point), Status.LOST)
+
+
+def _higher(likelihood: Likelihood, before: Floats, after: Floats) -> Floats:
+    """The later point, unless it has gained less than it has lost to rounding."""
+    worst = worst_values(likelihood, np.array([before, after]))
+    return before if worst[0] + MOST_ROUNDING < worst[1] else after
 
 
 def _without_inert(likelihood: Likelihood, start: Floats, monitor: Monitor) -> Solution | None:
@@ -101,8 +116,9 @@ def diagnose_batch(likelihood: Likelihood, points: Floats, starts: Floats) -> So
     found = Solution.unconverged(likelihood, points, np.zeros(len(points)), Status.LOST)
     fits = np.arange(len(points))
     for steps in _STEPS_OF_A_BATCH:
-        state = minimize(likelihood.only(fits), found.point[fits], steps=steps)
-        write(found, fits, if_regular(likelihood.only(fits), state))
+        own = likelihood.only(fits)
+        state = minimize(own, out_of_rounding(own, starts[fits], found.point[fits]), steps=steps)
+        write(found, fits, if_regular(own, state))
         for method in (_if_collapsed, if_at_switches):
             fits, state = take((fits, state), found.stopped_short[fits])
             if len(fits):

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
+from mle_jax.diagnostics.profile_path import End, profile_path
 from mle_jax.diagnostics.ridge import Stage, ridge_path
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import along, in_basis, norm, svd
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints, any_in_row
-from mle_jax.solvers import Solution, Status, holding, lost_to_rounding, noises, take, write
+from mle_jax.solvers import LEVEL, Solution, Status, holding, lost_to_rounding, noises, take, write
 
 # From one stage to the next, a regular direction's standard error grows by less than this.
 _SETTLED = 1.5
@@ -20,6 +21,8 @@ _CONVERGING = 0.35
 _ACROSS = 0.03
 # In nats: how much lower than the search a path from the start may end.
 _BEHIND = 0.01
+# In nats: with less than this left to gain, a path has shown that the likelihood levels off.
+_LEVELLED_OFF = 1e-5
 # In lengths: how far from the penalty's centre a flat direction may seem to end.
 _CENTRED = 0.01
 # As shares of an entry's standard error: how far a flat direction or a runaway may move it.
@@ -44,22 +47,57 @@ def examine(
 ) -> Solution:
     """The solutions with the `held` coordinates as they are, or `LOST` where the rest is rough."""
     each = np.broadcast_to(held, points.shape)
-    found = holding(likelihood, points, each)
+    found, is_unproven = holding(likelihood, points, each), np.zeros(len(points), bool)
     if len(fits := np.flatnonzero(found.stopped_short)):
         own = likelihood.only(fits)
-        write(found, fits, _by_ridge(own, points[fits], starts[fits], held, lenient))
+        write((found, is_unproven), fits, _by_ridge(own, points[fits], starts[fits], held, lenient))
     if lenient and held.any() and found.stopped_short[0]:
         found = holding(likelihood, points, each, lenient)
     if len(fits := np.flatnonzero(found.stopped_short)):
         own, at = likelihood.only(fits), points[fits]
         write(found, fits, unbounded(own, at, lost_to_rounding(own, at, starts[fits]) & ~held))
+        found.point[fits] = np.where(found.is_unbounded[fits, None], found.point[fits], at)
+    if len(fits := np.flatnonzero(found.stopped_short | is_unproven)) and not held.all():
+        own = likelihood.only(fits)
+        write(found, fits, _by_profile(own, take(found, fits), starts[fits], held, lenient))
     return found
+
+
+def _by_profile(
+    likelihood: Likelihood, found: Solution, starts: Floats, held: Bools, lenient: bool
+) -> Solution:
+    """Settle a runaway that the ridge path has not proven, or a fit that it has not explained."""
+    parameters, is_claimed = likelihood.parameters, ~found.stopped_short
+    is_suspect = ~np.isin(found.status, (Status.REGULAR, Status.FLAT))[:, parameters.entry_of]
+    path = profile_path(likelihood, found.point, starts, held, is_suspect)
+    best, is_level = path.best, path.end == End.LEVELLED_OFF
+    result = Solution.unconverged(likelihood, best.point.copy(), best.value.copy(), Status.LOST)
+    # Beside other irregular directions the refits fail, and only a rise can refute the claim.
+    is_unrefuted = ~best.is_regular & (best.value > found.value - _BEHIND)
+    stands = is_claimed & (is_level | is_unrefuted)
+    write(result, stands, take(found, stands))
+    if len(fits := np.flatnonzero(is_level & best.is_regular)):
+        # A flat direction is level too, but does not fall on the way back.
+        own = likelihood.only(fits)
+        back = np.where(path.followed, (best.point + starts) / 2, best.point)[fits]
+        fits = fits[holding(own, back, path.followed[fits] | held).value > best.value[fits] + LEVEL]
+        write(result, fits, take(best._replace(status=path.statuses(likelihood)), fits))
+    if len(fits := np.flatnonzero(path.end == End.TURNED)):
+        each = np.broadcast_to(held, (len(fits), len(held)))
+        write(result, fits, holding(likelihood.only(fits), best.point[fits], each, lenient))
+    at_wall = Solution.unconverged(likelihood, best.point, best.value, Status.BESIDE_COLLAPSE)
+    at_wall.status[parameters.entries_of(path.followed)] = Status.ROUNDING
+    write(result, *take((np.arange(len(starts)), at_wall), path.end == End.LOST_ITS_DIGITS))
+    return result
 
 
 def _by_ridge(
     likelihood: Likelihood, points: Floats, starts: Floats, held: Bools, lenient: bool
-) -> Solution:
-    """Hold a coordinate for each irregular direction. The others must be at a regular maximum."""
+) -> tuple[Solution, Bools]:
+    """Hold a coordinate for each irregular direction. The others must be at a regular maximum.
+
+    It also marks the runaways whose path ended before the likelihood had levelled off.
+    """
     values = likelihood.value(points)
     found = Solution.unconverged(likelihood, points.copy(), values, Status.LOST)
     before, last = ridge_path(likelihood, points, starts, ~held)
@@ -70,8 +108,9 @@ def _by_ridge(
         anew = ridge_path(own, np.where(held, points, starts)[lost], starts[lost], ~held)
         is_as_high = anew[1].value < values[lost] + _BEHIND
         write((before, last), lost[is_as_high], take(anew, is_as_high))
+    is_rising = last.penalty > _LEVELLED_OFF
     if not len(fits := np.flatnonzero(np.isfinite(before.value))):
-        return found
+        return found, np.zeros(len(points), bool)
     own, before, last = likelihood.only(fits), take(before, fits), take(last, fits)
     directions = _irregular(before, last)
     # The path's end stands in for the point only if it is higher.
@@ -87,7 +126,7 @@ def _by_ridge(
     statuses = _statuses(likelihood.parameters, before, last, directions, rest)
     is_explained = any_in_row(statuses > 0) & rest.is_regular
     write(found, fits, rest._replace(status=np.where(is_explained[:, None], statuses, rest.status)))
-    return found
+    return found, found.has(Status.RUNAWAY) & is_rising
 
 
 class _Directions(NamedTuple):

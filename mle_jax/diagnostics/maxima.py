@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import jax
 import numpy as np
 
+from mle_jax.diagnostics.redundancy import RESTARTS, is_nearly_redundant, scattered_starts
 from mle_jax.likelihood import Likelihood, can_be_smoothed
 from mle_jax.linalg import norm
 from mle_jax.results import Bools, Floats, Ints, Maximum
@@ -19,9 +20,11 @@ from mle_jax.solvers import (
     kinked,
     minimize,
     noise,
+    out_of_rounding,
     scan,
     take,
     with_kinks,
+    worst_values,
     write,
 )
 
@@ -67,6 +70,18 @@ class Maxima:
         in_doubt = self._search(np.flatnonzero(is_first), np.ones(size, bool), restarts)
         if in_doubt.any():
             self._search(np.flatnonzero(is_regular & ~is_first), in_doubt, restarts)
+        if restarts:
+            self._restart_redundant()
+
+    def _restart_redundant(self) -> None:
+        """Of many such fits a sample goes first, and the others only if one of those gains."""
+        fits = np.flatnonzero(is_nearly_redundant(self.likelihood, self.sample, self.best))
+        first = fits[:: max(1, len(fits) // _SAMPLED_FITS)]
+        for some in filter(len, (first, np.setdiff1d(fits, first))):
+            points = scattered_starts(self.pilot.only(some), self.starts[some])
+            if not len(gained := self.restart(some.repeat(RESTARTS), points, counts_repeats=False)):
+                break
+            self._search(gained, np.ones(self.starts.shape[1], bool), restarts=True)
 
     def _search(self, fits: Ints, wanted: Bools, restarts: bool) -> Bools:
         in_doubt = np.zeros_like(wanted)
@@ -92,6 +107,10 @@ class Maxima:
         if not len(fits):
             return fits
         ends = attempt(self.pilot.only(fits), points)
+        if len(lost := np.flatnonzero(~ends.is_regular)):
+            own = self.pilot.only(fits[lost])
+            ends.point[lost] = out_of_rounding(own, points[lost], ends.point[lost])
+            ends.value[lost] = worst_values(own, ends.point[lost])
         reached: dict[int, list[tuple[float, Solution]]] = {}
         for position in np.argsort(ends.value):
             fit, end = int(fits[position]), take(ends, position)

@@ -90,6 +90,11 @@ class Stage(NamedTuple):
     offset: Floats
     move: Floats
 
+    @property
+    def penalty(self) -> Floats:
+        """Twice the penalty. On a runaway, that is about the gain from going e times as far."""
+        return self.weight[:, 0] * squared(self.offset)
+
     def velocity(self, axes: Floats) -> Floats:
         """How fast the point moves along some of the axes, as the weight's logarithm falls."""
         return along(axes, in_basis(axes, self.weight * self.offset / self.lengths))
@@ -99,7 +104,7 @@ def ridge_path(
     likelihood: Likelihood, points: Floats, starts: Floats, free: Bools
 ) -> tuple[Stage, Stage]:
     """The last two stages that each fit reaches from `points`, moving the `free` coordinates."""
-    sizes, values = _sizes(likelihood, points, starts), likelihood.value(points)
+    sizes, values = typical_sizes(likelihood, points, starts), likelihood.value(points)
     # Off the start, so that a flat direction is shown by a move and not by the Hessian alone.
     # On its far side, so that the centre is not on the plateau where a runaway levels off.
     sides = np.where(points > starts, -1, 1) * (0.06 + 0.04 * np.cos(np.arange(len(free))))
@@ -142,12 +147,11 @@ def ridge_path(
         if not len(fits):
             break
     # Where the likelihood is bounded the penalty fades too. If it grew, a slope is left to climb.
-    penalties = [stage.weight[:, 0] * squared(stage.offset) for stage in (before, last)]
-    before.value[penalties[1] > penalties[0] + _LEFT**2] = np.nan
+    before.value[last.penalty > before.penalty + _LEFT**2] = np.nan
     return before, last
 
 
-def _sizes(likelihood: Likelihood, points: Floats, starts: Floats) -> Floats:
+def typical_sizes(likelihood: Likelihood, points: Floats, starts: Floats) -> Floats:
     """A natural unit for each coordinate: its start, or one example's error."""
     eye = identities(points)
     curvatures = (

@@ -64,6 +64,13 @@ _WORDS: dict[Status, tuple[Kind, str]] = {
         "not_converged",
         _SHORT + "It stalled: on a kink, the edge of the support or a very narrow ridge, perhaps.",
     ),
+    Status.ROUNDING: (
+        "not_converged",
+        "The likelihood still rises along {names} where the function underflows, overflows or is "
+        "only rounding error, so a maximum or a limit may lie beyond, and these are not estimates. "
+        "Rewrite it on the log scale, with log1p, expm1, logsumexp or log_ndtr for the logarithm "
+        "of a normal tail or of erfc, or rescale the data.",
+    ),
     Status.OUT_OF_STEPS: ("not_converged", _SHORT + "Raise max_steps."),
     Status.OPTIMIZER_ENDED: (
         "not_converged",
@@ -86,7 +93,7 @@ def problems_of(likelihood: Likelihood, solution: Solution) -> tuple[Problem, ..
         elif status == Status.INFINITE_ROWS:
             rows = infinite_rows(likelihood, solution.point)
         message = text.format(names=listing(names), s="s" * (len(names) == 1), rows=rows)
-        if status == Status.COLLAPSE:
+        if status in (Status.COLLAPSE, Status.ROUNDING):
             names = _names(parameters, solution.status > 0)
         found.append(Problem(kind, names, message))
     return tuple(found)

@@ -101,6 +101,9 @@ class TermBatch:
     def values_on_lines(self, points: Floats) -> Floats:
         return self.summed("line", "reverse", points)
 
+    def rounding_effects(self, points: Floats) -> Floats:
+        return self.summed("rounding_effects", "reverse", points)
+
     def outer_products(self, mode: GradientMode, points: Floats, bases: Floats) -> Floats:
         """The weighted sum of the outer products of the rows' scores, in the bases."""
         kernel, calls = score_calls(mode, points, bases)

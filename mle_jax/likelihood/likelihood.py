@@ -1,6 +1,7 @@
 """The objective of a fit, or of a batch of fits: a sum of terms."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -18,7 +19,7 @@ from mle_jax.likelihood.term import RowCounter, Term
 from mle_jax.linalg import in_basis
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints
-from mle_jax.runtime import Placement, ProcessGroup, unpacked
+from mle_jax.runtime import Placement, ProcessGroup, Undifferentiable, unpacked
 from mle_jax.tracing import Density
 
 
@@ -178,6 +179,22 @@ class Likelihood(Objective):
     def values_on_lines(self, points: Floats) -> Floats:
         """For `POINTS_A_LINE` points of each fit, in one pass. An infinite value may be NaN."""
         return _total(term.values_on_lines(points) for term in self.terms)
+
+    def rounding_bound(self, points: Floats) -> Floats:
+        """The most that rounding in the user's functions changes each value, as far as is known."""
+        return self._rounding_effects(points)[:, 0]
+
+    def nears_underflow(self, points: Floats) -> Bools:
+        """Whether a tenth of a nat rests on numbers that are about to underflow or overflow."""
+        return self._rounding_effects(points)[:, 1] > 0.1
+
+    def _rounding_effects(self, points: Floats) -> Floats:
+        total = np.zeros((len(points), 2))
+        # The densities of formulas are written to keep their digits.
+        for term in (term for term in self.terms if not term.summand.is_formula):
+            with suppress(Undifferentiable):
+                total += term.rounding_effects(points)
+        return total
 
     def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
         if self.mode.gradient == "differences":

@@ -184,6 +184,9 @@ class Term:
     def values_on_lines(self, points: Floats) -> Floats:
         return self._total("line", "reverse", (points,), points.shape[1:2])
 
+    def rounding_effects(self, points: Floats) -> Floats:
+        return self._total("rounding_effects", "reverse", (points,), (2,))
+
     def shortfall(self, points: Floats) -> tuple[Floats, Floats]:
         """How many rows have no finite log-density, and the value of the others."""
         failed, value = self._total("rows", "reverse", (points,), (2,), failures_and_loss).T

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from mle_jax.results import Array
-from mle_jax.tracing import Program, jaxprs, marking_bad_indices, with_short_forms
+from mle_jax.tracing import Program, jaxprs, marking_bad_indices, rounding_effects, with_short_forms
 
 GradientMode: TypeAlias = Literal["reverse", "forward", "differences"]
 Constants: TypeAlias = Sequence[Array]
@@ -89,6 +89,10 @@ class Kernels:
             return self.rows(constants, block, point + basis @ z)
 
         return jnp.moveaxis(self._forward(rows, jnp.zeros_like(point), block)[1], 0, -1)
+
+    def rounding_effects(self, constants: Constants, block: Block, point: Array) -> Array:
+        """The most that rounding changes the loss, and how much of it rests on extreme numbers."""
+        return rounding_effects(self.program, constants, point, *block, with_short_forms)
 
     def bad_indices(self, constants: Constants, block: Block, point: Array) -> Array:
         """Whether each row's log-density rests on an index outside an array."""

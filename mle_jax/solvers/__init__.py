@@ -14,8 +14,9 @@ from mle_jax.solvers.nonsmooth import hidden_switches, minimize_nonsmooth
 from mle_jax.solvers.polishing import is_worth_polishing, polished
 from mle_jax.solvers.quasi_newton import descend
 from mle_jax.solvers.regular import attempt, holding, if_regular
+from mle_jax.solvers.rounding import MOST_ROUNDING, out_of_rounding, worst_values
 from mle_jax.solvers.rule import LEVEL, NewtonState
-from mle_jax.solvers.scan import Scan, scan
+from mle_jax.solvers.scan import Scan, conditional_errors, scan
 from mle_jax.solvers.search import Stalled, maximize, restarted, scattered
 from mle_jax.solvers.signs import with_signs_of
 from mle_jax.solvers.smoothing import KINKED, Switches, if_at_switches, kinked, with_kinks
@@ -30,6 +31,7 @@ __all__ = [
     "KINKED",
     "LBFGS_ABOVE",
     "LEVEL",
+    "MOST_ROUNDING",
     "EarlyStopping",
     "Monitor",
     "Newton",
@@ -45,6 +47,7 @@ __all__ = [
     "batch_of",
     "by_gradients",
     "collapse",
+    "conditional_errors",
     "correct_mode",
     "descend",
     "equilibrated",
@@ -72,6 +75,7 @@ __all__ = [
     "newton",
     "noise",
     "noises",
+    "out_of_rounding",
     "poles",
     "polished",
     "profile_over_splits",
@@ -88,5 +92,6 @@ __all__ = [
     "widths",
     "with_kinks",
     "with_signs_of",
+    "worst_values",
     "write",
 ]

@@ -29,8 +29,13 @@ _COARSER_IN_FLOAT32 = 30
 _NO_SCORE = 1e-8
 
 
-def is_healthy(objective: Objective, state: NewtonState, units: Any = 1.0) -> Bools:
-    """Which fits are at a regular maximum. `units` is a standard error along each axis."""
+def is_healthy(
+    objective: Objective, state: NewtonState, units: Any = 1.0, rounding_bound: Any = 0.0
+) -> Bools:
+    """Which fits are at a regular maximum.
+
+    `units` is a standard error along each axis, and `rounding_bound` is that of each value.
+    """
     xp, size = state.value.__array_namespace__(), state.point.shape[1]
     coarser = _COARSER_IN_FLOAT32 if is_single(state.value) else 1
     probe, last_step = coarser * _PROBE, norm(state.curvature.gradient / units)
@@ -39,11 +44,13 @@ def is_healthy(objective: Objective, state: NewtonState, units: Any = 1.0) -> Bo
     # The prediction error measures the third derivative, which bounds how stale the Hessian is.
     third = norm(gradient) / (probe / 2 + last_step) * size**0.5
     is_fresh = is_near & (third * last_step < coarser * _STALENESS)
-    healthy = is_fresh & _is_small(gradient / coarser, rise)
+    excused = 2 * rounding_bound / (probe**2 / 2)
+    healthy = is_fresh & _is_small(gradient / coarser, rise - excused)
     # In a small sample that derivative is large, and a probe in the opposite direction cancels it.
     again = is_fresh & ~healthy
     back, fall = _prediction_errors(objective, state, again, -probe, units)
-    return healthy | (again & _is_small((gradient + back) / 2 / coarser, xp.maximum(rise, fall)))
+    rise = xp.maximum(rise, fall) - excused
+    return healthy | (again & _is_small((gradient + back) / 2 / coarser, rise))
 
 
 def is_healthy_by_weight(likelihood: Likelihood, state: NewtonState) -> bool:

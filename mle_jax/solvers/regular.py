@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mle_jax.likelihood import Likelihood, Pinned, is_single
+from mle_jax.likelihood import Likelihood, Pinned, is_single, rounding
 from mle_jax.linalg import identities
 from mle_jax.results import Array, Bools, Floats
 from mle_jax.runtime import Undifferentiable
@@ -10,6 +10,7 @@ from mle_jax.solvers.derivatives import correct_mode
 from mle_jax.solvers.driver import final_newton_step, minimize, write
 from mle_jax.solvers.health import hessian_holds, is_healthy
 from mle_jax.solvers.lines import noise
+from mle_jax.solvers.rounding import MOST_ROUNDING
 from mle_jax.solvers.rule import NewtonState, select
 from mle_jax.solvers.solution import Solution, Status, marks
 
@@ -64,6 +65,10 @@ def _refitted(likelihood: Likelihood, points: Floats, free: Bools, lenient: bool
     rest = Pinned(likelihood, points, free)
     state = minimize(rest, points[:, free], steps=_STEPS, stagnation=_TOLERANCE)
     healthy = is_healthy(rest, state)
+    if not healthy.all():
+        bounds = likelihood.rounding_bound(rest.points(state.point))
+        if (~healthy & (bounds > 10 * rounding(state.value))).any():
+            healthy = is_healthy(rest, state, rounding_bound=bounds.clip(max=MOST_ROUNDING))
     if lenient and not healthy[0] and np.isfinite(state.value[0]):
         # Rounding can reject every step, which leaves the Hessian in its first basis.
         state = minimize(rest, state.point, state.curvature.basis, steps=_STEPS)

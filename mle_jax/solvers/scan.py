@@ -54,7 +54,7 @@ class Scan(NamedTuple):
 
 def scan(likelihood: Likelihood, solutions: Solution, starts: Floats, wanted: Bools) -> Scan:
     """Along the `wanted` coordinates. `likelihood` may be a subsample."""
-    errors = _conditional_errors(solutions) / np.sqrt(likelihood.share)
+    errors = conditional_errors(solutions) / np.sqrt(likelihood.share)
     # Without an error, only a logarithm has a known range.
     fits, axes = np.nonzero(wanted & (np.isfinite(errors) | likelihood.logarithmic))
     stretch = max(1.0, likelihood.examples_a_fit / _SMALL) ** 0.5
@@ -131,7 +131,10 @@ class _Lines(NamedTuple):
         return resumes | ~(is_concave | is_steep) | np.isinf(errors), ratios
 
     def peaks(self, fits: Ints, axes: Ints, level: int = 0) -> tuple[Any, ...]:
-        """The best few other peaks of each line: their fits, coordinates, points and values."""
+        """The best few other peaks of each line: their fits, coordinates, points and values.
+
+        A peak that rounding alone could make is none.
+        """
         centres, offsets = self._frames(fits, axes, _FINE[level])
         across = self.likelihood.parameters.across(_FINE[level]).T[axes]
         if np.isfinite(across).all():
@@ -141,9 +144,6 @@ class _Lines(NamedTuple):
         beside = np.pad(values, [(0, 0), (1, 1)], constant_values=np.inf)
         is_peak = (values < beside[:, :-2]) & (values <= beside[:, 2:])
         rise = np.minimum(beside[:, :-2], beside[:, 2:]) - values
-        oscillates = (rise > _PROMINENCE).sum(axis=1) * _POINTS_AN_OSCILLATION > _FINE[level]
-        oscillates &= level + 1 < len(_FINE)
-        is_peak &= ~oscillates[:, None]
         # Where the maximum lies on each line, or else the end that is nearest to it.
         each = np.arange(len(axes))
         own = abs(offsets - (self.points[fits] - centres)[each, axes, None]).argmin(axis=1)[:, None]
@@ -152,10 +152,19 @@ class _Lines(NamedTuple):
         is_apart |= _is_apart(values[:, ::-1], places[::-1] <= own)[:, ::-1]
         is_higher = values < np.take_along_axis(values, own, axis=1) - _PROMINENCE
         is_peak &= is_apart | (is_higher & np.isinf(self.errors[fits, axes, None]))
+        is_sharp = (rise > _PROMINENCE) & (places != own)
+        if len((at := np.nonzero(is_peak | is_sharp))[0]):
+            points = _placed(centres[at[0]], axes[at[0]], offsets[at])
+            bounds = self.likelihood.only(fits[at[0]]).rounding_bound(points)
+            is_true = bounds < np.fmax(_PROMINENCE, rise[at])
+            is_peak[at], is_sharp[at] = is_peak[at] & is_true, is_sharp[at] & is_true
+        oscillates = (1 + is_sharp.sum(axis=1)) * _POINTS_AN_OSCILLATION > _FINE[level]
+        oscillates &= level + 1 < len(_FINE)
+        is_peak &= ~oscillates[:, None]
         best = np.argsort(np.where(is_peak, values, np.inf), axis=1)[:, :_PEAKS_A_LINE]
         lines, ranks = np.nonzero(np.take_along_axis(is_peak, best, axis=1))
-        at, points = (lines, best[lines, ranks]), centres[lines]
-        points[np.arange(len(lines)), axes[lines]] += offsets[at]
+        at = lines, best[lines, ranks]
+        points = _placed(centres[lines], axes[lines], offsets[at])
         found = [(fits[lines], axes[lines], points, values[at])]
         for part in _parts(oscillates, 9 ** (level + 1)):
             found.append(self.peaks(fits[part], axes[part], level + 1))
@@ -185,6 +194,11 @@ class _Lines(NamedTuple):
         return np.where(np.isfinite(values), values, np.inf)
 
 
+def _placed(centres: Floats, axes: Ints, offsets: Floats) -> Floats:
+    """Each centre, moved along one coordinate."""
+    return centres + offsets[:, None] * (np.arange(centres.shape[1]) == axes[:, None])
+
+
 def _is_apart(values: Floats, is_ahead: Bools) -> Bools:
     """Which points ahead of the centre have a dip of the likelihood between them and it."""
     lowest = np.minimum.accumulate(np.where(is_ahead, values, np.inf), axis=1)
@@ -193,8 +207,8 @@ def _is_apart(values: Floats, is_ahead: Bools) -> Bools:
     return dips > np.maximum(_PROMINENCE, _RELATIVE_PROMINENCE * (values - lowest))
 
 
-def _conditional_errors(solutions: Solution) -> Floats:
-    """Inf for coordinates that are not regular."""
+def conditional_errors(solutions: Solution) -> Floats:
+    """Each coordinate's standard error with the others held, or inf if it is not regular."""
     sizes = np.linalg.norm(solutions.basis, axis=-1)
     scaled = solutions.basis / np.where(sizes > 0, sizes, 1.0)[..., None]
     # Each irregular coordinate gets one of the zero columns, so that the matrix has an inverse.

@@ -16,6 +16,7 @@ from mle_jax.solvers.health import is_healthy, is_healthy_by_weight
 from mle_jax.solvers.lines import noise, widths
 from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.regular import if_regular
+from mle_jax.solvers.rounding import out_of_rounding
 from mle_jax.solvers.rule import EXACT, STAGNATION, NewtonState
 from mle_jax.solvers.smoothing import if_at_switches
 from mle_jax.solvers.solution import Solution
@@ -52,6 +53,7 @@ def maximize(
         is_lost, is_collapsed = np.isinf(state.value[0]), False
         if is_lost:
             break
+        state = _out_of_rounding(likelihood, start, state)
         if stalled := _at_best_split(likelihood, start, state.point[0], monitor):
             return stalled
         if is_collapsed := bool(collapse(likelihood, state.point, start[None]).any()):
@@ -80,6 +82,7 @@ def maximize(
         if monitor.is_over:
             break
         other = minimize(likelihood, point[None], monitor=monitor, **options)
+        other = _out_of_rounding(likelihood, point, other)
         gain = state.value[0] - other.value[0]
         if gain > -1e-6 and (solution := if_healthy(likelihood, other)):
             return solution
@@ -91,6 +94,13 @@ def maximize(
 def restarted(likelihood: Likelihood, starts: Floats) -> Solution:
     """The first of `maximize`'s restarts, for a batch of fits."""
     return if_regular(likelihood, minimize(likelihood, starts, steps=60, **_OTHER_METRIC))
+
+
+def _out_of_rounding(likelihood: Likelihood, start: Floats, state: NewtonState) -> NewtonState:
+    points = out_of_rounding(likelihood, start[None], state.point)
+    if np.array_equal(points, state.point):
+        return state
+    return minimize(likelihood, points, steps=1)._replace(running=np.zeros(1, bool))
 
 
 def _at_best_split(

@@ -56,7 +56,10 @@ class Switches(NamedTuple):
             mixed = likelihood.value_grad_hessian(points, units)[2] / errors
             moves = wide / errors * self.is_kinked[..., None]
             cross = bases @ bases.mT @ mixed @ moves
-        rest = rest._replace(status=np.where(on_edge, Status.SUPPORT, rest.status))
+        if on_edge.any():
+            # The logarithm of a number that has underflowed looks like the end of the support.
+            edge = np.where(likelihood.nears_underflow(points), Status.ROUNDING, Status.SUPPORT)
+            rest = rest._replace(status=np.where(on_edge, edge[:, None], rest.status))
         return with_kinks(likelihood, rest, self.is_kinked, cross)
 
 

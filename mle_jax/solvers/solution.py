@@ -34,6 +34,9 @@ class Status(IntEnum):
     NO_ROWS = auto()
     # The user's optimizer has the last word. That is no problem, but gives no errors.
     TRAINED = auto()
+    # The likelihood still rose where its function lost all digits. Stored statuses are numbers, so
+    # new ones come last.
+    ROUNDING = auto()
 
 
 class Solution(NamedTuple):

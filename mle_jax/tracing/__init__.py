@@ -16,6 +16,7 @@ from mle_jax.tracing.polynomials import polynomial
 from mle_jax.tracing.predictors import Predictors
 from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program, recognize
 from mle_jax.tracing.reduced import reduced
+from mle_jax.tracing.rounding import rounding_effects
 from mle_jax.tracing.special import log_normal_cdf, with_short_forms
 from mle_jax.tracing.switches import gain_from_switching, has_switches, smoothed
 from mle_jax.tracing.traces import FLOAT64, detached, identity, precision, trace, unjitted
@@ -42,6 +43,7 @@ __all__ = [
     "recently_made",
     "recognize",
     "reduced",
+    "rounding_effects",
     "smoothed",
     "stirling_error",
     "stirling_error_derivative",

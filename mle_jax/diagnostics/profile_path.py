@@ -1,0 +1,116 @@
+"""Following a profile likelihood outward, until it turns, levels off or cannot be computed.
+
+Newton's method and the ridge path both creep along a curved ridge, so where they end proves
+nothing. With one coordinate held the others are refitted in a few steps, so a profile can stride.
+"""
+
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from mle_jax.diagnostics.ridge import typical_sizes
+from mle_jax.likelihood import LOG_STRIDE, Likelihood
+from mle_jax.linalg import norm
+from mle_jax.results import Bools, Floats, Ints
+from mle_jax.solvers import LEVEL, MOST_ROUNDING, Solution, Status, holding, minimize, take, write
+
+# Steps are in the logarithm of the distance from the start: the first, and the shortest.
+_FIRST_STEP, _SHORTEST_STEP = 0.1, 0.02
+_MOST_STEPS = 60
+# In nats for a step of 1: a profile that gains less has levelled off.
+_LEVEL_SLOPE = 1e-4
+# In standard errors for a step of 1: an entry that moves less has a limit.
+_SETTLED = 0.1
+
+
+class End(IntEnum):
+    """Why a path ended."""
+
+    UNKNOWN = 0
+    TURNED = auto()
+    LEVELLED_OFF = auto()
+    # Further on, the value is only rounding, or something underflows or overflows.
+    LOST_ITS_DIGITS = auto()
+
+
+class ProfilePath(NamedTuple):
+    """The highest point of each fit's profile.
+
+    Attributes:
+        best: The solution there, with the followed coordinate held.
+        followed: Marks that coordinate.
+        behind: The point a step of 1 further back, by extrapolation.
+        end: An `End`.
+    """
+
+    best: Solution
+    followed: Bools
+    behind: Floats
+    end: Ints
+
+    def statuses(self, likelihood: Likelihood) -> Ints:
+        """Those of each entry, for a profile that has levelled off."""
+        parameters, point = likelihood.parameters, self.best.point
+        move = abs(parameters.values(point) - parameters.values(self.behind))
+        is_moving = move > _SETTLED * norm(parameters.jacobian(point, self.best.basis))
+        nears_edge = parameters.slack(point) < 0.9 * parameters.slack(self.behind)
+        table = [is_moving & nears_edge, is_moving], [Status.EDGE, Status.RUNAWAY]
+        return np.select(*table).astype(np.int8)
+
+
+def profile_path(
+    likelihood: Likelihood, points: Floats, starts: Floats, held: Bools, candidates: Bools
+) -> ProfilePath:
+    """Follow the least determined of each fit's `candidates`, with some coordinates `held`."""
+    sizes, is_log = typical_sizes(likelihood, points, starts), likelihood.logarithmic
+
+    def place_of(points: Floats, fits: Ints) -> Floats:
+        travel = points - starts[fits]
+        return np.where(is_log, travel, np.arcsinh(travel / sizes[fits]))
+
+    def point_at(places: Floats, fits: Ints) -> Floats:
+        moved = starts[fits] + np.where(is_log, places, np.sinh(places) * sizes[fits])
+        return np.where(held, points[fits], moved)
+
+    errors = norm(minimize(likelihood, points, steps=1).curvature.basis)
+    widths = errors / np.where(is_log, 1.0, np.maximum(abs(points - starts), sizes))
+    each = np.arange(len(points))
+    axes = np.where(candidates & ~held, np.nan_to_num(widths), -1.0).argmax(axis=1)
+    followed = np.arange(points.shape[1]) == axes[:, None]
+
+    best = holding(likelihood, points, followed | held)
+    places = place_of(best.point, each)
+    tangents = followed * np.where(places < 0, -1.0, 1.0)
+    steps, ends, fits = np.full(len(points), _FIRST_STEP), np.zeros(len(points), int), each
+    # Newton's method gives no value where a derivative is not finite.
+    best.value[:] = np.where(np.isinf(best.value), likelihood.value(points), best.value)
+    for _ in range(_MOST_STEPS):
+        if not len(fits):
+            break
+        own, step, end = likelihood.only(fits), steps[fits], ends[fits]
+        guesses = point_at(places[fits] + step[:, None] * tangents[fits], fits)
+        trial = holding(own, guesses, followed[fits] | held)
+        gain, error = best.value[fits] - trial.value, own.rounding_bound(trial.point)
+        has_digits = ~(error > MOST_ROUNDING)
+        if not trial.is_regular.all():
+            has_digits &= trial.is_regular | ~own.nears_underflow(best.point[fits])
+        is_taken = has_digits & (gain > -LEVEL - error)
+        has_fallen = has_digits & ~is_taken & trial.is_regular
+        is_level = is_taken & (gain < _LEVEL_SLOPE * step + error) & (step >= _FIRST_STEP)
+        # One level step may only be near a maximum, so it takes a second, or the end of the digits.
+        is_proven = (end == End.LEVELLED_OFF) & (is_level | ~has_digits)
+        ends[fits] = np.select(
+            [has_fallen | (end == End.TURNED), is_level | is_proven, ~has_digits],
+            [End.TURNED, End.LEVELLED_OFF, End.LOST_ITS_DIGITS],
+            np.where(end == End.LEVELLED_OFF, End.UNKNOWN, end),
+        )
+
+        taken, reached = fits[is_taken], place_of(trial.point, fits)[is_taken]
+        tangents[taken] = (reached - places[taken]) / step[is_taken, None]
+        places[taken] = reached
+        write(best, taken, take(trial, is_taken))
+        shorter = np.where(has_fallen, -step, step) / 3
+        steps[fits] = np.where(is_taken, (2 * step).clip(-LOG_STRIDE, LOG_STRIDE), shorter)
+        fits = fits[~is_proven & (abs(steps[fits]) > _SHORTEST_STEP)]
+    return ProfilePath(best, followed, point_at(places - tangents, each), ends)

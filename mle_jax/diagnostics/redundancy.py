@@ -1,0 +1,46 @@
+"""Estimates that nearly cancel each other, and the scattered restarts that they get.
+
+Two peaks of opposite sign on one spot can imitate a third shape. Such a maximum is often a lower
+one, and no line along a single coordinate leads away from it.
+"""
+
+import numpy as np
+
+from mle_jax.diagnostics.ridge import typical_sizes
+from mle_jax.likelihood import Likelihood
+from mle_jax.linalg import along, norm
+from mle_jax.results import Bools, Floats
+from mle_jax.runtime import POINTS_A_LINE
+from mle_jax.solvers import Solution, Status, conditional_errors, take
+
+RESTARTS = 24
+# An error this many times as large as with the others held marks a nearly redundant estimate.
+_INFLATED = 5.0
+# In nats: the fall one standard error along a ridge that shows it to be curved. It is 1/2 if not.
+_CURVED = 1.5
+
+
+def is_nearly_redundant(likelihood: Likelihood, sample: Likelihood, solutions: Solution) -> Bools:
+    """Which fits lie on a narrow, curved ridge, or run away along one.
+
+    Collinear columns make a straight ridge, which has no other maximum. A ridge that is straight
+    in the rows of `sample` needs no pass over all rows.
+    """
+    inflation = norm(solutions.basis) / conditional_errors(solutions)
+    is_curved = (inflation > _INFLATED).any(axis=1)
+    for rows in dict.fromkeys([sample, likelihood]):
+        if len(fits := np.flatnonzero(is_curved)):
+            own = take(solutions, fits)
+            widest = own.basis[np.arange(len(fits)), inflation[fits].argmax(axis=1)]
+            ridge = along(own.basis, widest / norm(widest)[:, None])[:, None]
+            line = own.point[:, None] + np.linspace(-1, 1, POINTS_A_LINE)[:, None] * ridge
+            first, middle, last = rows.only(fits).values_on_lines(line).T[:: POINTS_A_LINE // 2]
+            is_curved[fits] = ~((first + last) / 2 - middle < _CURVED * rows.share)
+    return is_curved | ((solutions.status == Status.RUNAWAY).sum(axis=1) > 1)
+
+
+def scattered_starts(likelihood: Likelihood, starts: Floats) -> Floats:
+    """`RESTARTS` points for each fit in turn, from a tenth of a coordinate's size to all of it."""
+    rng, sizes = np.random.default_rng(0), typical_sizes(likelihood, starts, starts)
+    moves = np.geomspace(0.1, 1, RESTARTS)[:, None] * rng.normal(size=(RESTARTS, starts.shape[1]))
+    return np.concatenate(starts[:, None] + sizes[:, None] * moves)
