@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.diagnostics.diagnose import diagnose
+from mle_jax.diagnostics.flat_variances import if_flat
 from mle_jax.diagnostics.group_modes import check_start, problems_of_modes
 from mle_jax.diagnostics.singular import if_on_edge, with_singular_edges
 from mle_jax.diagnostics.variance_scan import toward_other_maxima
@@ -18,8 +19,11 @@ from mle_jax.solvers import (
     by_gradients,
     feasible,
     from_subsample,
-    if_near,
+    if_quartic,
+    if_regular,
+    last_newton_steps,
     maximize,
+    take,
 )
 
 _NODES = 1, 3, 5, 8, 12, 18, 27, 40, 60, 90
@@ -79,7 +83,8 @@ def marginal_solution(
 ) -> Solution:
     """At the nodes that the likelihood has."""
     guess = by_gradients(likelihood, guess, monitor)
-    if not (solution := if_on_edge(likelihood, start, guess.point) or if_near(likelihood, guess)):
+    solution = if_on_edge(likelihood, start, guess.point) or _if_near(likelihood, start, guess)
+    if not solution:
         # The diagnosis reads curvatures that only central differences resolve.
         central = likelihood.with_mode(DerivativeMode("reverse"))
         solution = diagnose(maximize(central, start, WarmStart(guess.point), monitor), monitor)
@@ -89,6 +94,14 @@ def marginal_solution(
         if likelihood.at(other.point) < solution.value - _IN_NATS:
             return marginal_solution(likelihood, start, other, monitor)
     return solution
+
+
+def _if_near(likelihood: Likelihood, start: Floats, guess: WarmStart) -> Solution | None:
+    """A maximum that a few Newton steps reach, even if it is flat or a variance is near 0."""
+    state = last_newton_steps(likelihood, guess)
+    if (found := take(if_regular(likelihood, state), 0)).is_regular:
+        return found
+    return if_flat(likelihood, start, guess.point) or if_quartic(likelihood, state)
 
 
 def _refined(likelihood: Likelihood, guess: WarmStart) -> Likelihood:

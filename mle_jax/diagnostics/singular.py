@@ -5,15 +5,15 @@ import numpy as np
 from mle_jax.likelihood import LOG_STRIDE, Likelihood
 from mle_jax.linalg import norm
 from mle_jax.parameters import CovarianceParameters
-from mle_jax.results import Floats
+from mle_jax.results import Bools, Floats
 from mle_jax.solvers import LEVEL, Solution, Status, holding, take
 
 # In standard errors: an entry of a Cholesky factor that counts as 0, and where it is put.
 _ZERO, _BESIDE_ZERO = 1e-3, 1e-5
 
 
-def if_on_edge(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | None:
-    """With the logarithms held that have levelled off toward a limit, if the rest is regular."""
+def levelled_off(likelihood: Likelihood, start: Floats, point: Floats) -> tuple[Bools, Bools]:
+    """The logarithms that have levelled off toward a limit, and the entries that near it."""
     parameters, travel = likelihood.parameters, (point - start) * likelihood.logarithmic
     held, entries = np.zeros(len(point), bool), np.zeros(len(parameters.names), bool)
     for coordinate in np.flatnonzero(abs(travel) > LOG_STRIDE):
@@ -21,6 +21,12 @@ def if_on_edge(likelihood: Likelihood, start: Floats, point: Floats) -> Solution
         nears = parameters.slack(point + axis) < 0.9 * parameters.slack(point)
         if nears.any() and abs(likelihood.at(point + axis) - likelihood.at(point)) < LEVEL:
             held[coordinate], entries = True, entries | nears
+    return held, entries
+
+
+def if_on_edge(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | None:
+    """The maximum with those logarithms held, if the rest is regular."""
+    (held, entries), travel = levelled_off(likelihood, start, point), point - start
     if (
         not held.any()
         or not (found := take(holding(likelihood, point[None], held[None]), 0)).is_regular

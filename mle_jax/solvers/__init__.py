@@ -8,7 +8,7 @@ from mle_jax.solvers.feasible import feasible, impossible, infinite_rows
 from mle_jax.solvers.health import typical_weights
 from mle_jax.solvers.lbfgs import LBFGS_ABOVE, equilibrated, is_stationary, lbfgs, runs_away
 from mle_jax.solvers.lines import noise, noises, widths
-from mle_jax.solvers.marginal import by_gradients, from_subsample, if_near
+from mle_jax.solvers.marginal import by_gradients, from_subsample, if_quartic, last_newton_steps
 from mle_jax.solvers.monitor import Monitor, Progress
 from mle_jax.solvers.nonsmooth import hidden_switches, minimize_nonsmooth
 from mle_jax.solvers.polishing import is_worth_polishing, polished
@@ -58,13 +58,14 @@ __all__ = [
     "hidden_switches",
     "holding",
     "if_at_switches",
-    "if_near",
+    "if_quartic",
     "if_regular",
     "impossible",
     "infinite_rows",
     "is_stationary",
     "is_worth_polishing",
     "kinked",
+    "last_newton_steps",
     "lbfgs",
     "lost_to_rounding",
     "marks",

@@ -8,11 +8,10 @@ import numpy as np
 from mle_jax.likelihood import Likelihood, mixed_term, with_mixed_term
 from mle_jax.linalg import initial_whitening, norm, whiten
 from mle_jax.results import Floats
-from mle_jax.solvers.driver import minimize, take
+from mle_jax.solvers.driver import minimize
 from mle_jax.solvers.health import hessian_holds
 from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.quasi_newton import descend
-from mle_jax.solvers.regular import if_regular
 from mle_jax.solvers.rule import NewtonState
 from mle_jax.solvers.solution import Solution
 from mle_jax.solvers.subsamples import NEAR, WarmStart
@@ -62,18 +61,15 @@ def from_subsample(likelihood: Likelihood, start: Floats) -> WarmStart | None:
     return WarmStart(guess.point, _whitened(own, *guess[:2]) * share**0.5)
 
 
-def if_near(likelihood: Likelihood, guess: WarmStart) -> Solution | None:
-    """A regular maximum that a few Newton steps reach."""
+def last_newton_steps(likelihood: Likelihood, guess: WarmStart) -> NewtonState:
     bases = None if guess.basis is None else guess.basis[None]
-    state = minimize(likelihood, guess.point[None], bases, steps=6, tolerance=_LAST_STEP)
-    if (found := take(if_regular(likelihood, state), 0)).is_regular:
-        return found
-    is_near = np.isfinite(state.value[0]) and state.decrement[0] < NEAR
-    return _if_quartic(likelihood, state) if is_near else None
+    return minimize(likelihood, guess.point[None], bases, steps=6, tolerance=_LAST_STEP)
 
 
-def _if_quartic(likelihood: Likelihood, before: NewtonState) -> Solution | None:
+def if_quartic(likelihood: Likelihood, before: NewtonState) -> Solution | None:
     """Near a variance of 0, the Hessian holds over far less than the health check's probe."""
+    if not (np.isfinite(before.value[0]) and before.decrement[0] < NEAR):
+        return None
     term = mixed_term(likelihood)
     fine = with_mixed_term(likelihood, replace(term, is_fine=True))
     state = minimize(
