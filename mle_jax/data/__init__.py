@@ -1,6 +1,6 @@
 """Arrays, tables and streams, read into checked rows."""
 
-from mle_jax.data.columns import LARGEST_EXACT, Column, integer_type
+from mle_jax.data.columns import LARGEST_EXACT, Column, as_parts, from_parts, integer_type
 from mle_jax.data.data import Counts, Data, thinned
 from mle_jax.data.designs import Factor, SparseDesign
 from mle_jax.data.device import DeviceColumn, is_accelerator
@@ -44,6 +44,7 @@ __all__ = [
     "SparseDesign",
     "Stack",
     "Units",
+    "as_parts",
     "as_series",
     "check_differences",
     "check_rounding",
@@ -51,6 +52,7 @@ __all__ = [
     "checked_rows",
     "combinations",
     "describe_gaps",
+    "from_parts",
     "grouped_by",
     "integer_type",
     "is_accelerator",

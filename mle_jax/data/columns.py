@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data.designs import SparseDesign
@@ -13,9 +15,9 @@ from mle_jax.data.device import DeviceColumn
 from mle_jax.data.repeated import RepeatedColumn
 from mle_jax.results import Bools, any_in_row
 
-Content: TypeAlias = Literal["float", "int", "bool", "text"]
+Content: TypeAlias = Literal["float", "int", "bool", "complex", "text"]
 
-CONTENTS: dict[str, Content] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
+CONTENTS: dict[str, Content] = {"f": "float", "i": "int", "u": "int", "b": "bool", "c": "complex"}
 LARGEST_EXACT = 2**53  # float64 holds every integer up to here
 _BYTES_A_THREAD = 2**25
 
@@ -26,7 +28,7 @@ class Column:
 
     Attributes:
         name: What messages call it.
-        content: "text" stands for all that is not real numbers of one shape, so also for dates
+        content: "text" stands for all that is not numbers of one shape, so also for dates
             and ragged lists. An "int" column may turn out to hold floats once it is read.
         shape: The number of rows, then the shape of one row.
         values: Returns the array, masked where a table holds nulls. Raises an `InputError` if
@@ -88,6 +90,24 @@ def all_null(name: str, shape: tuple[int, ...], dtype: Any = bool) -> Column:
     return Column(name, "float" if nulls.dtype.kind in CONTENTS else "text", shape, lambda: nulls)
 
 
+def as_parts(values: Any) -> Any:
+    """Complex numbers as real ones, with a last axis for the real and the imaginary part."""
+    if isinstance(values, RepeatedColumn):
+        return replace(values, array=as_parts(values.array))
+    if isinstance(values, jax.Array):
+        return jnp.stack([values.real, values.imag], axis=-1)
+    values = np.asarray(values)
+    values = values if values.dtype.kind == "c" else values.astype(np.complex128)
+    return values[..., None].view(values.real.dtype)
+
+
+def from_parts(parts: Any) -> Any:
+    """The inverse of `as_parts`. Adding 1j times the second part would turn infinity into NaN."""
+    if isinstance(parts, jax.Array):
+        return jax.lax.complex(parts[..., 0], parts[..., 1])
+    return np.ascontiguousarray(parts, np.float64).view(np.complex128)[..., 0]
+
+
 def missing_rows(values: np.ndarray) -> Bools | None:
     """Which rows hold a null or a NaN, or None if none does."""
     # A formula marks the rows that it leaves out in their response, and a shared column has none.
@@ -95,10 +115,8 @@ def missing_rows(values: np.ndarray) -> Bools | None:
         return None
     absent = np.ma.getmask(values)
     plain = np.ma.getdata(values)
-    if plain.dtype.kind == "f" and _has_nan(plain):
+    if (plain.dtype.kind == "f" and _has_nan(plain)) or plain.dtype.kind in "cmM":
         absent = absent | np.isnan(plain)
-    elif plain.dtype.kind in "mM":
-        absent = absent | np.isnat(plain)
     return any_in_row(absent.reshape(len(plain), -1)) if absent.any() else None
 
 

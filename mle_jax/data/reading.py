@@ -17,7 +17,7 @@ from mle_jax.data.designs import SparseDesign
 from mle_jax.data.device import DeviceColumn, is_large_on_accelerator
 from mle_jax.results import Bools, InputError, refuse_traced
 
-_NUMBERS = (numbers.Real, Decimal, np.bool_)
+_NUMBERS = (numbers.Complex, Decimal, np.bool_)
 
 
 def read_column(name: str, source: Any) -> Column:
@@ -26,7 +26,7 @@ def read_column(name: str, source: Any) -> Column:
     if isinstance(source, SparseDesign):
         return Column(name, "float", source.shape, lambda: source)  # type: ignore[arg-type,return-value]
     refuse_traced(name, source)
-    if is_large_on_accelerator(source) and source.dtype.kind in CONTENTS:
+    if is_large_on_accelerator(source) and source.dtype.kind in "fiub":
         column = deferred(
             name, CONTENTS[source.dtype.kind], source.shape, lambda: _from_array(name, source)
         )
@@ -59,9 +59,13 @@ def read_for_pandas(source: Any) -> Any:
         inferred = pd.Series(source)
         is_rounded = inferred.dtype.kind == "f" and (inferred.abs() >= LARGEST_EXACT).any()
         return np.array(source, object) if is_rounded else inferred.array
+    if isinstance(source, pd.arrays.SparseArray):
+        return _dense(pd.Series(source)).array
     if (series := as_series(source)) is None:
         return source
     native = series.to_native()
+    if isinstance(getattr(native, "dtype", None), pd.SparseDtype):
+        return _dense(native)
     is_arrow = isinstance(getattr(native, "dtype", None), pd.ArrowDtype)
     if isinstance(native, pd.Series) and not (is_arrow and series.dtype == nw.Categorical):
         return native.reset_index(drop=True)
@@ -127,15 +131,25 @@ def _from_objects(name: str, array: np.ndarray, nulls: Bools) -> Column:
     kinds = set(map(type, present if _is_number(present[0]) else present[:1]))
     if not all(issubclass(kind, _NUMBERS) for kind in kinds):
         return Column(name, "text", array.shape, lambda: np.ma.masked_array(array, nulls))
+    content = _content_of(kinds)
 
     @cache
     def values() -> np.ndarray:
         found = np.array(present.tolist())
-        return _with_nulls(found.astype(float) if found.dtype == object else found, nulls)
+        widest = complex if content == "complex" else float
+        return _with_nulls(found.astype(widest) if found.dtype == object else found, nulls)
 
-    others = kinds - {bool, np.bool_}
-    whole = all(issubclass(kind, numbers.Integral) for kind in others)
-    return Column(name, "bool" if not others else "int" if whole else "float", array.shape, values)
+    return Column(name, content, array.shape, values)
+
+
+def _content_of(kinds: set[type]) -> Content:
+    """The narrowest content that holds all of some types of numbers."""
+    if not (others := kinds - {bool, np.bool_}):
+        return "bool"
+    if all(issubclass(kind, numbers.Integral) for kind in others):
+        return "int"
+    is_real = all(issubclass(kind, numbers.Real | Decimal) for kind in others)
+    return "float" if is_real else "complex"
 
 
 def _with_nulls(present: np.ndarray, nulls: Bools) -> np.ndarray:
@@ -163,6 +177,8 @@ def _from_rows(name: str, rows: np.ndarray) -> Column:
         stacked = _from_array(name, present.tolist())
         if stacked.content == "text":
             return _nested(name, len(rows))
+        if stacked.content == "complex" and entries.content != "complex":
+            raise InputError(f"Only some rows of {name} are complex. Pass it as one NumPy array.")
         return _from_array(name, _with_nulls(stacked.values(), nulls))
 
     return deferred(name, entries.content, (len(rows), *entries.shape), read)
@@ -186,13 +202,28 @@ def _from_pandas(name: str, series: Any) -> Column:
     if isinstance(dtype, pd.CategoricalDtype):
         return _from_codes(read_column(name, dtype.categories), series.cat.codes.to_numpy())
     if isinstance(dtype, pd.SparseDtype):
-        content = CONTENTS.get(dtype.kind, "text")
-        return deferred(name, content, series.shape, lambda: _from_array(name, series.to_numpy()))
+        if (content := CONTENTS.get(dtype.kind)) is None:
+            return _from_pandas(name, _dense(series))
+        return deferred(name, content, series.shape, lambda: _from_pandas(name, _dense(series)))
     if dtype == np.dtype(object):
         return _from_rows(name, series.to_numpy())
     if isinstance(dtype, np.dtype):
         return _from_array(name, series.to_numpy())
     return _from_scalars(name, series)
+
+
+def _dense(series: Any) -> Any:
+    """A sparse pandas column as an ordinary one. Its own `to_dense` casts a gap to a number."""
+    import pandas as pd
+
+    stored, fill = series.array.sp_values, series.array.fill_value
+    places = np.full(len(series), -1)
+    places[series.array.sp_index.to_int_index().indices] = np.arange(len(stored))
+    if pd.isna(fill):
+        stored, fill = pd.array(stored) if stored.dtype.kind in "iub" else stored, None
+    elif stored.dtype == bool and fill in (0, 1):
+        fill = bool(fill)
+    return pd.Series(pd.api.extensions.take(stored, places, allow_fill=True, fill_value=fill))
 
 
 def _from_polars(name: str, series: Any) -> Column:

@@ -94,7 +94,7 @@ def is_number(column: Series) -> bool:
 
 
 def plain(column: Series) -> Series:
-    """A complete column as bool or float64, or as integers if float64 would round them."""
+    """A complete column as bool, float64 or complex128, or as integers that float64 would round."""
     from pandas.api.types import infer_dtype
 
     if column.dtype == np.float64:
@@ -102,6 +102,8 @@ def plain(column: Series) -> Series:
     content = infer_dtype(column)
     if content == "boolean":
         return column.astype(bool)
+    if content == "complex":
+        return column.astype(np.complex128)
     if content not in ("integer", "floating", "mixed-integer-float", "decimal"):
         return column
     floats = column.astype(np.float64)
@@ -117,7 +119,7 @@ def plain(column: Series) -> Series:
 
 def absent(column: Series) -> np.ndarray:
     """Where a column is null, NaN or blank text."""
-    if isinstance(column.dtype, np.dtype) and is_number(column):
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubc":
         return np.isnan(column.to_numpy())
     if is_number(column):
         return np.isnan(column.to_numpy(np.float64, na_value=np.nan))

@@ -1,5 +1,6 @@
 """Whether an expression holds numbers or categories, as learned from the rows of the fit."""
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -55,7 +56,7 @@ class Variable:
                 f"{expression.code} has at least {width:,} columns, which {len(rows):,} rows "
                 "cannot determine. Lower its df or degree."
             )
-        raw = expression.evaluate(rows)
+        raw = _evaluated(expression, rows)
         if _is_block(raw) and not as_levels:
             variable, value = Variable(expression, None), Value(raw)
         else:
@@ -87,12 +88,12 @@ class Variable:
 
     def values(self, rows: FormulaRows) -> Floats:
         """One finite number for each row. That of a category is its position in `levels`."""
-        raw = self.expression.evaluate(rows)
+        raw = _evaluated(self.expression, rows)
         return np.asarray(self._of_column(raw, rows).numbers, np.float64)
 
     def value(self, rows: FormulaRows) -> Value:
         """Its checked value in some rows."""
-        raw = self.expression.evaluate(rows)
+        raw = _evaluated(self.expression, rows)
         return Value(raw) if self.levels is None and _is_block(raw) else self._of_column(raw, rows)
 
     def check_is_repeatable(self) -> None:
@@ -137,6 +138,25 @@ class Variable:
             )
         check_finite(self.name, numbers := column.to_numpy(np.float64), rows)
         return Value(numbers)
+
+
+def _evaluated(expression: Expression, rows: FormulaRows) -> Any:
+    """Its value, which must be real. It may take a real part or a size of a complex column."""
+    if any(rows.columns[name].dtype.kind == "c" for name in expression.columns):
+        with warnings.catch_warnings():
+            # A spline would otherwise drop the imaginary part.
+            warnings.simplefilter("error", np.exceptions.ComplexWarning)
+            value = expression.evaluate(rows)
+    else:
+        value = expression.evaluate(rows)
+    parts = value.values() if isinstance(value, dict) else [_mark(value).data]
+    if any(getattr(getattr(part, "dtype", None), "kind", "") == "c" for part in parts):
+        name = expression.columns[0]
+        raise InputError(
+            f"{expression.code} holds complex numbers, and a formula needs real ones. Write "
+            f"np.real({name}), np.imag({name}), np.abs({name}) or np.angle({name})."
+        )
+    return value
 
 
 def _mark(raw: Any) -> Marked:

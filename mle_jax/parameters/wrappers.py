@@ -30,9 +30,10 @@ def as_floats(value: Any, what: str) -> Floats:
     refuse_traced(what, value)
     try:
         return np.asarray(value).astype(np.float64, casting="same_kind")
-    except (TypeError, ValueError):
+    except (TypeError, ValueError) as error:
+        remedy = " Make its real and imaginary parts two parameters." * ("complex" in str(error))
         raise InputError(
-            f"{what} must be a number or an array of numbers; got {value!r:.60}."
+            f"{what} must be a number or an array of numbers; got {value!r:.60}.{remedy}"
         ) from None
 
 

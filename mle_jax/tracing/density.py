@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.data import Column, Field, InputTable
+from mle_jax.data import Column, Field, InputTable, from_parts
 from mle_jax.parameters import Parameters
 from mle_jax.results import Array, InputError, Path, refuse_traced, trees
 from mle_jax.tracing.complaints import Text, explain, text_is_used
@@ -40,7 +40,7 @@ class Density:
 
     def row(self, columns: Sequence[Any]) -> Any:
         """One array for each field, arranged as in the data. Unused columns are None."""
-        given = {field.path: column for field, column in zip(self.fields, columns, strict=True)}
+        given = _by_path(self.fields, columns)
         return trees.map_with_path(lambda path, _: given.get(path), self.structure)
 
     @staticmethod
@@ -130,18 +130,15 @@ class _Tracer:
         self, kept: set[Path], text_as_numbers: bool = False, as_integers: Collection[Path] = ()
     ) -> Density:
         fields = [
-            Field(
-                path,
-                column.name,
-                _INT64 if path in as_integers else self._dtype(column, path in kept),
-                column.shape[1:],
+            Field.of(
+                path, column, _INT64 if path in as_integers else self._dtype(column, path in kept)
             )
             for path, column in self.table.columns.items()
             if text_as_numbers or column.content != "text"
         ]
 
         def log_density(point: Array, *values: Array) -> Array:
-            given = {field.path: value for field, value in zip(fields, values, strict=True)}
+            given = _by_path(fields, values)
             leaves = (given.get(path, Text(c.name)) for path, c in self.table.columns.items())
             row = trees.with_leaves(self.table.row, leaves)
             result = self.function(self.parameters.tree(point), row)
@@ -156,9 +153,15 @@ class _Tracer:
         return Density(found.program, found.constants, used, self.parameters, self.table.row)
 
     def _dtype(self, column: Column, keep_kind: bool) -> np.dtype:
-        if not keep_kind:
+        if not keep_kind or column.content == "complex":
             return self.dtype
         return np.dtype(bool if column.content == "bool" else f"i{self.dtype.itemsize}")
+
+
+def _by_path(fields: Sequence[Field], columns: Sequence[Any]) -> dict[Path, Any]:
+    """The columns as the user's function takes them."""
+    pairs = zip(fields, columns, strict=True)
+    return {field.path: from_parts(own) if field.is_complex else own for field, own in pairs}
 
 
 def _kept(density: Density) -> set[Path]:
@@ -178,5 +181,8 @@ def one_number(result: Any) -> Array:
             "`@`; if the entries are independent parts of one example, return their sum."
         )
     if not jnp.isrealobj(result):
-        raise InputError("The function returned a complex number. Return the real log-density.")
+        raise InputError(
+            "The function returned a complex number. Return the real log-density: write it in "
+            "terms of z.real and z.imag, or of jnp.abs(z - mean)."
+        )
     return result.reshape(())
