@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.data.columns import Column
+from mle_jax.data.columns import Column, as_parts
 from mle_jax.data.designs import SparseDesign
-from mle_jax.data.repeated import RepeatedColumn
 from mle_jax.data.table import InputTable
 from mle_jax.results import Bools, Floats, InputError, Ints, Path, listing
 
@@ -17,12 +16,22 @@ _PADDING = " If NaN pads groups to one length, give each value a row and use mle
 
 
 class Field(NamedTuple):
-    """A column that the function uses, with the type and shape that one row of it takes."""
+    """A column that the function uses, with the type and shape that one row of it takes.
+
+    A complex column is held as real numbers, with a last axis for its two parts, so that no cast
+    can lose one of them. Only the user's function sees complex numbers.
+    """
 
     path: Path
     name: str
     dtype: np.dtype
     shape: tuple[int, ...]
+    is_complex: bool = False
+
+    @staticmethod
+    def of(path: Path, column: Column, dtype: np.dtype) -> "Field":
+        is_complex = column.content == "complex"
+        return Field(path, column.name, dtype, column.shape[1:] + (2,) * is_complex, is_complex)
 
 
 class Roles(NamedTuple):
@@ -139,8 +148,16 @@ def ones(count: int) -> Floats:
     return np.broadcast_to(1.0, count)
 
 
-def _held(column: Any) -> Any:
-    return column if isinstance(column, RepeatedColumn) else _on_host(column)
+def _held(field: Field, column: Column) -> Any:
+    if field.is_complex:
+        return as_parts(column.values())
+    values = column.on_device or column.values()
+    if values.dtype.kind == "c":
+        raise InputError(
+            f"{field.name} holds complex numbers here, but the function takes it as real, as it "
+            "was in the first rows. Give it a complex type in all rows, or pass its real part."
+        )
+    return _on_host(values) if isinstance(values, np.ndarray) else values
 
 
 def _on_host(column: Any) -> Any:
@@ -175,7 +192,7 @@ def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Ro
     )
     clusters = table.roles.get("clusters")
     rows = Rows(
-        tuple(column.on_device or _held(column.values()) for column in used),
+        tuple(map(_held, schema.fields, used)),
         weights,
         frequencies,
         range(offset, offset + len(table)),
@@ -228,9 +245,9 @@ def _column_for(field: Field, table: InputTable) -> Column:
             f"{field.name} holds text, dates or lists of different lengths here. Convert it to "
             "numbers of one shape."
         )
-    if column.shape[1:] != field.shape:
+    if column.shape[1:] != (shape := field.shape[:-1] if field.is_complex else field.shape):
         raise InputError(
-            f"One row of {field.name} must have shape {field.shape}; got {column.shape[1:]}."
+            f"One row of {field.name} must have shape {shape}; got {column.shape[1:]}."
         )
     return column
 
@@ -249,6 +266,8 @@ def _check_fits(field: Field, values: Any) -> None:
 def one_per_row(role: str, column: Column) -> np.ndarray:
     if column.shape[1:] not in ((), (1,)):
         raise InputError(f"{role} needs one value for each row; got shape {column.shape}.")
+    if column.content == "complex":
+        raise InputError(f"{role} holds complex numbers. Convert it to real ones.")
     return column.values().reshape(-1)
 
 

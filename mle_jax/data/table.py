@@ -50,6 +50,8 @@ class InputTable:
             values = _values(column, rows)
             if column.content == "text" or values.dtype == object:
                 return np.asarray(values)
+            if values.dtype.kind == "c":
+                return np.ma.filled(values.astype(np.complex128), np.nan)
             if column.content == "float" or values.dtype.kind == "f" or np.ma.is_masked(values):
                 return np.ma.filled(values.astype(np.float64), np.nan)
             return np.asarray(values, bool if values.dtype == bool else np.int64)
