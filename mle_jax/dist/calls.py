@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from mle_jax.results import Array
+from mle_jax.results import Array, InputError
 
 P = ParamSpec("P")
 Formula: TypeAlias = Callable[..., Array]
@@ -23,6 +23,8 @@ _guarded: WeakSet[Formula] = WeakSet()
 def evaluate(formula: Formula, /, *args: Any, **kwargs: Any) -> Array:
     """`formula(*args, **kwargs)`, with every argument an array of one floating type."""
     leaves = jax.tree.leaves((formula, args, kwargs))
+    if any(map(jnp.iscomplexobj, jax.tree.leaves((args, kwargs)))):
+        raise InputError("mle.dist takes real numbers. Pass z.real, z.imag or abs(z).")
     traced = [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
     if traced:
         floating = [leaf for leaf in traced if jnp.issubdtype(leaf.dtype, jnp.floating)]

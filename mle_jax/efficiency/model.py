@@ -129,6 +129,6 @@ def _read(covariates: Any) -> tuple[Any, Ints]:
     design = np.arange(len(table))
 
     def numeric(_: Any, column: np.ndarray) -> np.ndarray | None:
-        return column if column.dtype.kind in "fib" else None
+        return column if column.dtype.kind in "fibc" else None
 
     return trees.map_with_path(numeric, table.arrays(design)), design

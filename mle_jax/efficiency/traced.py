@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mle_jax.data import as_parts
 from mle_jax.efficiency.exact import MOST_HINTS, outcome_field, row_integrand, with_outcome
 from mle_jax.efficiency.integration import Effort, Moments, lost_at_edges
 from mle_jax.efficiency.supports import Support
@@ -53,15 +54,11 @@ def information(
         if is_traced(leaf):
             point = point.at[parameters.coordinates_at(at)].set(jnp.ravel(leaf).astype(dtype))
     traced = dict(trees.leaves_with_path(covariates)) if is_traced(covariates) else {}
-    columns = [
-        jnp.asarray(
-            own
-            if is_traced(own := traced.get(f.path))
-            else np.array(table.columns[f.path].values()),
-            f.dtype,
-        )
-        for f in density.fields
-    ]
+    columns = []
+    for field in density.fields:
+        if not is_traced(own := traced.get(field.path)):
+            own = np.array(table.columns[field.path].values())
+        columns.append(jnp.asarray(as_parts(own) if field.is_complex else own, field.dtype))
     hints = jnp.resize(trees.ravel(parameters.tree(point), jnp).astype(dtype), (MOST_HINTS,))
 
     def moments(point: Array, columns: Any) -> Moments:

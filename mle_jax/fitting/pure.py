@@ -133,6 +133,8 @@ def _as_floats_if_possible(
     """Integers would overflow, so they stay only where the function insists, as for an index."""
 
     def stand_in(leaf: Any, as_float: bool) -> Any:
+        if jnp.iscomplexobj(leaf):
+            return jax.ShapeDtypeStruct(leaf.shape[1:], jnp.result_type(complex))
         is_float = as_float or jnp.issubdtype(leaf.dtype, jnp.floating)
         kind = dtype if is_float else bool if leaf.dtype == bool else jnp.result_type(int)
         return jax.ShapeDtypeStruct(leaf.shape[1:], kind)
@@ -145,7 +147,7 @@ def _as_floats_if_possible(
                 jax.eval_shape(of_row, *trial)
                 row = trial
     for leaf, wanted in zip(leaves, row, strict=True):
-        is_concrete = isinstance(leaf, np.ndarray) and wanted.dtype != dtype
+        is_concrete = isinstance(leaf, np.ndarray) and wanted.dtype.kind == "i"
         if is_concrete and (leaf.astype(wanted.dtype) != leaf).any():
             raise InputError("An integer column does not fit in int32. Use jax.enable_x64(True).")
     return [
