@@ -5,6 +5,7 @@ from mle_jax.data.data import Counts, Data, thinned
 from mle_jax.data.designs import Factor, SparseDesign
 from mle_jax.data.device import DeviceColumn, is_accelerator
 from mle_jax.data.groups import Groups, grouped_by, split
+from mle_jax.data.labels import check_spellings
 from mle_jax.data.reading import as_series, read_for_pandas
 from mle_jax.data.rounding import check_differences, check_rounding
 from mle_jax.data.rows import (
@@ -49,6 +50,7 @@ __all__ = [
     "check_differences",
     "check_rounding",
     "check_same_order",
+    "check_spellings",
     "checked_rows",
     "combinations",
     "describe_gaps",

@@ -38,6 +38,7 @@ class Column:
         for_pandas: Returns the column as pandas should hold it, if `values` loses something: the
             categories and their order, or the digits of long integers.
         on_device: The same rows on an accelerator, if they lie there. `values` then downloads.
+        is_categorical: Whether its type declares each distinct value to be a category.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Column:
     mapped: bool = False
     for_pandas: Callable[[], Any] | None = None
     on_device: DeviceColumn | None = None
+    is_categorical: bool = False
 
     def cut(self, rows: slice) -> "Column":
         shape = (len(range(self.shape[0])[rows]), *self.shape[1:])

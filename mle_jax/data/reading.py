@@ -237,7 +237,8 @@ def _from_polars(name: str, series: Any) -> Column:
         return replace(column, for_pandas=lambda: np.array(series.to_list(), object))
     if isinstance(dtype, pl.Enum | pl.Categorical):
         order = dtype.categories.to_list() if isinstance(dtype, pl.Enum) else None
-        return replace(_from_scalars(name, series), for_pandas=lambda: _categorical(series, order))
+        column = _from_scalars(name, series)
+        return replace(column, for_pandas=lambda: _categorical(series, order), is_categorical=True)
     if isinstance(dtype, pl.List | pl.Array):
         lists = series.drop_nulls()
         widths = [dtype.size] if isinstance(dtype, pl.Array) else lists.list.len().unique()
@@ -295,7 +296,8 @@ def _from_codes(categories: Column, codes: np.ndarray) -> Column:
     if len(codes) and not categories.shape[0]:
         return all_null(categories.name, codes.shape)
     values = cache(lambda: _with_nulls(categories.values()[codes[codes >= 0]], codes < 0))
-    return Column(categories.name, categories.content, (len(codes), *categories.shape[1:]), values)
+    shape = len(codes), *categories.shape[1:]
+    return Column(categories.name, categories.content, shape, values, is_categorical=True)
 
 
 def _from_lists(name: str, nulls: Bools, widths: list[int], flatten: Callable[[], Any]) -> Column:

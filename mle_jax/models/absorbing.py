@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mle_jax.data import Factor
+from mle_jax.data import Factor, check_spellings
 from mle_jax.inference import Handle
 from mle_jax.likelihood import Absorbed, ProfiledTerm
 from mle_jax.models.family import Family, Tree
@@ -45,6 +45,8 @@ class Levels:
     @staticmethod
     def of(names: list[str], rows: FormulaRows) -> "Levels":
         codes, labels = zip(*(rows.columns[name].factorize() for name in names), strict=True)
+        for name, own, met in zip(names, codes, labels, strict=True):
+            check_spellings(name, met, own, rows.positions)
         check_levels(dict(zip(names, map(len, labels), strict=True)))
         return Levels(dict(zip(names, labels, strict=True)), list(codes))
 

@@ -13,6 +13,7 @@ from mle_jax.linalg import dependent_columns
 from mle_jax.models.family import Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.rows import FormulaRows
+from mle_jax.models.text import check_labels
 from mle_jax.models.variables import comparable, tidy
 from mle_jax.parameters import triangles
 from mle_jax.results import Array, Floats, InputError, Ints, listing
@@ -93,6 +94,8 @@ class RandomTerms:
             sets = [tuple(own)] if term.is_correlated else [(effect,) for effect in own]
             blocks.setdefault(term.by, []).extend(sets)
             matrices.append(matrix)
+        for name in dict.fromkeys(name for by in blocks for name in by):
+            check_labels(name, rows.columns[name], rows)
         codes, labels = zip(*(_factorized(_index(by, rows)) for by in blocks), strict=True)
         factors = tuple(map(RandomFactor, blocks, labels, map(tuple, blocks.values())))
         data = {"slopes": np.column_stack(columns)} if columns else {}

@@ -1,11 +1,11 @@
 """Telling text that names categories from text that is something else gone wrong."""
 
 import re
-import unicodedata
 
 import numpy as np
 
-from mle_jax.models.frames import Series
+from mle_jax.data import check_spellings
+from mle_jax.models.frames import Series, is_number
 from mle_jax.models.rows import FormulaRows
 from mle_jax.results import InputError
 
@@ -49,12 +49,14 @@ def check_is_categories(name: str, column: Series, rows: FormulaRows) -> None:
             f"{name} is text with {len(met):,} different values, such as {met[0]!r}. Convert it to "
             f"numbers, {remedy}"
         )
-    spellings: dict[str, str] = {}
-    for code, value in enumerate(met):
-        key = " ".join(unicodedata.normalize("NFKC", value).casefold().split()).rstrip(".")
-        if (other := spellings.setdefault(key, value)) != value:
-            rule = f"Elsewhere it is {other!r}. Spell them alike, {remedy}"
-            rows.refuse(codes == code, name, column, rule)
+    check_spellings(name, met, codes, rows.positions, remedy)
+
+
+def check_labels(name: str, column: Series, rows: FormulaRows) -> None:
+    """Refuse misspellings in a column that says which of these rows belong together."""
+    if not is_number(column):
+        codes, labels = column.factorize()
+        check_spellings(name, labels, codes, rows.positions)
 
 
 def _are_bands(texts: list[str]) -> bool:

@@ -1,0 +1,111 @@
+"""Refusing labels that differ only in their spelling, such as "Firm a" beside "FIRM A "."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data.columns import Column, missing_rows
+from mle_jax.data.rows import name_rows, one_per_row
+from mle_jax.data.table import InputTable
+from mle_jax.results import InputError, Ints
+
+_LABEL_ROLES = "clusters", "second_clusters", "strata"
+_DECLARE = (
+    "or, if they are different labels, as case-sensitive identifiers are, declare them: pass a "
+    'pandas Categorical, as from column.astype("category"), or integer codes.'
+)
+_SEPARATOR = "\0"
+_FINAL_STOPS = re.compile(rf"\.+{_SEPARATOR}")
+
+
+def check_spellings(
+    name: str, labels: Any, codes: Ints, positions: Ints | None = None, remedy: str = _DECLARE
+) -> None:
+    """Refuse labels that differ only in case, spacing, Unicode form or a final full stop.
+
+    Args:
+        name: What to call the column.
+        labels: Its distinct values. Numbers and a pandas Categorical's are taken as they are.
+        codes: Each row's position in `labels`.
+        positions: Each row's number in the user's data, if some rows were left out.
+        remedy: How the user can keep such labels apart.
+    """
+    import pandas as pd
+
+    kinds = "string", "bytes", "mixed", "mixed-integer"
+    if len(labels) < 2 or pd.api.types.infer_dtype(labels) not in kinds:
+        return
+    labels = labels.tolist()
+    keys, distinct = pd.factorize(np.array(_plain_spellings(labels), object))
+    if len(distinct) == len(labels):
+        return
+    # Keys count up in the order in which they are met, until one repeats.
+    repeat = int(np.argmax(keys != np.arange(len(keys))))
+    usual, other = sorted([keys[repeat], repeat], key=lambda code: np.argmax(codes == code))
+    rows = np.flatnonzero(codes == other)
+    first, *others = rows if positions is None else positions[rows]
+    also = f" (see also {name_rows(others)})" if others else ""
+    raise InputError(
+        f"{name} is {labels[other]!r} in row {first}{also}. Elsewhere it is "
+        f"{labels[usual]!r}. Spell them alike, {remedy}"
+    )
+
+
+def _plain_spellings(labels: list[Any]) -> list[str]:
+    """The labels are joined into one string, so that each step is a single call for all of them."""
+    try:
+        text = _SEPARATOR.join([*labels, ""])
+    except TypeError:
+        texts = [
+            each.decode("latin-1") if isinstance(each, bytes) else str(each) for each in labels
+        ]
+        return _plain_spellings(texts)
+    if text.count(_SEPARATOR) > len(labels):
+        return _plain_spellings([each.replace(_SEPARATOR, "\\0") for each in labels])
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    text = text.replace(f" {_SEPARATOR}", _SEPARATOR).replace(f"{_SEPARATOR} ", _SEPARATOR)
+    return _FINAL_STOPS.sub(_SEPARATOR, text).split(_SEPARATOR)[:-1]
+
+
+def check_label_roles(table: InputTable) -> None:
+    """Check the spellings of a table's clusters and strata."""
+    for name, codes, labels in _undeclared(table):
+        check_spellings(name, labels, codes)
+
+
+def with_checked_labels(chunks: Iterable[InputTable]) -> Iterator[InputTable]:
+    """The chunks of a stream. After the last, the labels of all are checked against each other."""
+    rows: dict[str, dict[Any, int]] = defaultdict(dict)
+    offset = 0
+    for table in chunks:
+        for name, codes, labels in _undeclared(table):
+            examples = np.zeros(len(labels), int)
+            examples[codes[codes >= 0]] = offset + np.flatnonzero(codes >= 0)
+            rows[name].update(zip(labels.tolist(), examples.tolist(), strict=True))
+        offset += len(table)
+        yield table
+    for name, met in rows.items():
+        labels, positions = np.fromiter(met, object), np.fromiter(met.values(), int)
+        check_spellings(name, labels, np.arange(len(met)), positions)
+
+
+def _undeclared(table: InputTable) -> Iterator[tuple[str, Ints, np.ndarray]]:
+    """The name, codes and labels of each role that holds plain text. A null has the code -1."""
+    for role, column in table.roles.items():
+        if role in _LABEL_ROLES and column.content == "text" and not column.is_categorical:
+            yield column.name, *coded(role, column)
+
+
+def coded(role: str, column: Column) -> tuple[Ints, np.ndarray]:
+    """Each row's position among the distinct labels, or -1 where it is missing, and the labels."""
+    import pandas as pd
+
+    values = one_per_row(role, column)
+    codes, gaps = np.full(len(values), -1), missing_rows(values)
+    known = slice(None) if gaps is None else ~gaps
+    codes[known], labels = pd.factorize(np.asarray(values)[known])
+    return codes, labels
