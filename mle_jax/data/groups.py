@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
+from mle_jax.data.labels import check_label_roles, check_spellings
 from mle_jax.data.repeated import RepeatedColumn
 from mle_jax.data.rows import Rows, one_per_row
 from mle_jax.data.sources import Stream
@@ -86,6 +87,7 @@ def split(
         groups = grouped_by([table.roles.pop(key) for key in keys])
     if not len(table):
         raise InputError("The data has no rows.")
+    check_label_roles(table)
     return table, groups
 
 
@@ -159,4 +161,8 @@ def grouped_by(by: Sequence[Column]) -> Groups:
     parts = [np.asarray(one_per_row("by", column)) for column in by]
     index = pd.MultiIndex.from_arrays(parts) if len(parts) > 1 else pd.Index(parts[0])
     member, keys = index.factorize(sort=True)
+    each = zip(index.levels, index.codes, strict=True) if len(parts) > 1 else [(keys, member)]
+    for column, (labels, codes) in zip(by, each, strict=True):
+        if not column.is_categorical:
+            check_spellings(column.name, labels, codes)
     return Groups(keys.tolist(), tuple(column.name for column in by), member.astype(np.int64))

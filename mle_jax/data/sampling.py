@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.data.columns import missing_rows
-from mle_jax.data.rows import one_per_row
+from mle_jax.data.labels import coded
 from mle_jax.data.table import InputTable
 from mle_jax.results import InputError, Ints, listing
 
@@ -27,10 +26,10 @@ class Sampling(NamedTuple):
 
         A survey keeps the units that have no row in the fit, as a subpopulation needs.
         """
-        if "second_clusters" in table.roles:
-            return Sampling(tuple(_coded(table, r)[0] for r in ("clusters", "second_clusters")))
-        strata, labels = _coded(table, "strata")
-        own = _coded(table, "clusters")[0] if "clusters" in table.roles else examples
+        if "second_clusters" in (roles := table.roles):
+            return Sampling(tuple(coded(r, roles[r])[0] for r in ("clusters", "second_clusters")))
+        strata, labels = coded("strata", roles["strata"])
+        own = coded("clusters", roles["clusters"])[0] if "clusters" in roles else examples
         units = combinations(strata, own)
         of_units = np.zeros(units.max() + 1, int)
         of_units[units[units >= 0]] = strata[units >= 0]
@@ -50,13 +49,3 @@ def combinations(first: Ints, second: Ints) -> Ints:
     found, is_known = np.full(len(first), -1), (first >= 0) & (second >= 0)
     found[is_known] = pd.factorize((first * (second.max() + 1) + second)[is_known])[0]
     return found
-
-
-def _coded(table: InputTable, role: str) -> tuple[Ints, np.ndarray]:
-    import pandas as pd
-
-    values = one_per_row(role, table.roles[role])
-    codes, gaps = np.full(len(values), -1), missing_rows(values)
-    known = slice(None) if gaps is None else ~gaps
-    codes[known], labels = pd.factorize(np.asarray(values)[known])
-    return codes, labels

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.data.labels import check_label_roles, with_checked_labels
 from mle_jax.data.parquet import Parquet
 from mle_jax.data.table import InputTable
 from mle_jax.results import InputError
@@ -69,7 +70,10 @@ class Source:
             if isinstance(data, Stream) and not isinstance(given, str):
                 raise InputError(f"With a stream, {role} must be the name of a column.")
         self._whole = None if isinstance(data, Stream) else InputTable.read(data, roles)
+        if self._whole is not None:
+            check_label_roles(self._whole)
         self._begun: Iterator[InputTable] | None = None
+        self._is_first_pass = True
         columns = () if self._whole is None else self._whole.columns.values()
         self._mapped_row_bytes = sum(c.values()[:1].nbytes for c in columns if c.mapped)
 
@@ -102,6 +106,8 @@ class Source:
         if self._whole is None:
             wanted = None if names is None else list(dict.fromkeys([*names, *self._roles.values()]))
             chunks = self._data.chunks(wanted)
-            return filter(len, (InputTable.read(chunk, self._roles) for chunk in chunks))
+            tables = filter(len, (InputTable.read(chunk, self._roles) for chunk in chunks))
+            is_first, self._is_first_pass = self._is_first_pass, False
+            return with_checked_labels(tables) if is_first else tables
         step = max(1, _MAPPED_CHUNK_BYTES // max(1, self._mapped_row_bytes))
         return map(self._whole.cut, (np.s_[i : i + step] for i in range(0, len(self._whole), step)))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.data import SparseDesign
+from mle_jax.data import SparseDesign, check_spellings
 from mle_jax.models import responses
 from mle_jax.models.family import CENSORING, COEFFICIENTS, OFFSETS, Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
@@ -196,7 +196,9 @@ def _without_first(x: Floats | SparseDesign) -> Floats | SparseDesign:
 def _numbers(role: str, rows: FormulaRows) -> tuple[str, Floats]:
     """A keyword's key in a row, and its checked values."""
     if role == "by":
-        return role, rows.roles[role].iloc[rows.positions].factorize(sort=True)[0].astype(float)
+        codes, labels = rows.roles[role].iloc[rows.positions].factorize(sort=True)
+        check_spellings(role, labels, codes, rows.positions)
+        return role, codes.astype(float)
     values = rows.numbers(role)
     if role in ("offset", "exposure"):
         check_finite(role, values, rows)

@@ -11,6 +11,7 @@ from mle_jax.inference import Handle
 from mle_jax.models.family import COEFFICIENTS, Tree
 from mle_jax.models.frames import Frame, absent
 from mle_jax.models.rows import WEIGHTS, FormulaRows
+from mle_jax.models.text import check_labels
 from mle_jax.results import Floats, InputError
 
 
@@ -48,6 +49,7 @@ class Sample:
         columns = {name: self.frame.column(name).iloc[self.rows.positions] for name in names}
         for name, column in columns.items():
             self.rows.refuse(absent(column), name, column, "Fill it in, or leave those rows out.")
+            check_labels(name, column, self.rows)
         found = pd.DataFrame(columns).groupby(names, observed=True).indices
         return names, {key if names[1:] else (key,): rows for key, rows in found.items()}
 
