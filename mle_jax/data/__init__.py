@@ -1,10 +1,11 @@
 """Arrays, tables and streams, read into checked rows."""
 
-from mle_jax.data.columns import LARGEST_EXACT, Column, integer_type
+from mle_jax.data.columns import LARGEST_EXACT, Column, as_parts, from_parts, integer_type
 from mle_jax.data.data import Counts, Data, thinned
 from mle_jax.data.designs import Factor, SparseDesign
 from mle_jax.data.device import DeviceColumn, is_accelerator
 from mle_jax.data.groups import Groups, grouped_by, split
+from mle_jax.data.labels import check_spellings
 from mle_jax.data.reading import as_series, read_for_pandas
 from mle_jax.data.rounding import check_differences, check_rounding
 from mle_jax.data.rows import (
@@ -44,13 +45,16 @@ __all__ = [
     "SparseDesign",
     "Stack",
     "Units",
+    "as_parts",
     "as_series",
     "check_differences",
     "check_rounding",
     "check_same_order",
+    "check_spellings",
     "checked_rows",
     "combinations",
     "describe_gaps",
+    "from_parts",
     "grouped_by",
     "integer_type",
     "is_accelerator",
