@@ -20,9 +20,9 @@ sm, mpmath, figure, eqx = map(
     _OnFirstUse, ["statsmodels.api", "mpmath", "matplotlib.figure", "equinox"]
 )
 # The sweep takes its answers from statsmodels.
-broken, healthy, mixed, multimodal, rough, scoring = (
+broken, by_hand, healthy, mixed, multimodal, rough, scoring = (
     _OnFirstUse(f"benchmarks.sweep.{name}")
-    for name in ("broken", "healthy", "mixed", "multimodal", "rough", "scoring")
+    for name in ("broken", "by_hand", "healthy", "mixed", "multimodal", "rough", "scoring")
 )
 
 if find_spec("hypothesis"):
@@ -34,6 +34,7 @@ else:
 
 __all__ = [
     "broken",
+    "by_hand",
     "eqx",
     "figure",
     "given",

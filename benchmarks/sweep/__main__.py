@@ -10,7 +10,7 @@ import sys
 import time
 from collections import Counter
 
-from benchmarks.sweep import broken, healthy, mixed, multimodal, rough
+from benchmarks.sweep import broken, by_hand, healthy, mixed, multimodal, rough
 from benchmarks.sweep.peers import PEERS
 from benchmarks.sweep.scoring import OUTCOMES, draw, judge, judge_peer
 
@@ -23,8 +23,8 @@ def main() -> int:
     parser.add_argument("--peer", choices=PEERS, help="score another fitter on the same problems")
     args = parser.parse_args()
     groups = {
-        "healthy": healthy.FAMILIES + multimodal.FAMILIES,
-        "broken": broken.FAMILIES + rough.FAMILIES,
+        "healthy": healthy.FAMILIES + multimodal.FAMILIES + by_hand.HEALTHY,
+        "broken": broken.FAMILIES + rough.FAMILIES + by_hand.BROKEN,
         "mixed": [] if args.peer else mixed.FAMILIES,
     }
     totals = {group: Counter[str]() for group in groups}

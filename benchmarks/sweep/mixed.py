@@ -164,6 +164,32 @@ def crossed_effects(rng: Rng) -> Case:
     return Case(None, data, {}, solved(logs, np.zeros(4), natural), fit=fit)
 
 
+def slope_on_a_trait_of_the_group(rng: Rng) -> Case:
+    """Each arm has one variance, and the formula has three parameters for the two."""
+    group, scale = _groups(rng, 7), unit(rng, 4)
+    arm, dummies = group % 2, _dummies(group)
+    z = arm + (1 + arm) * rng.normal(size=group.max() + 1)[group] + rng.normal(size=len(group))
+    answer = solved(
+        lambda t: _gaussian(z, t[0] + t[1] * arm, dummies * np.exp(t[3 + arm, None]), np.exp(t[2])),
+        [0, 1, 0, 0, 0.7],
+        lambda t: {"coef": scale * t[:2], "sigma": scale * np.exp(t[2])},
+    )
+    data = {"group": group, "arm": arm, "y": z * scale}
+    fit = partial(mle.models.linear, "y ~ arm + (1 + arm | group)", data)
+    return Case(None, data, {}, answer, "unidentified", ("sd[arm | group]", "cor"), fit=fit)
+
+
+def a_covariance_for_every_visit(rng: Rng) -> Case:
+    """`sigma` adds nothing to it. With two visits, this is a random slope."""
+    people, visits, scale = int(rng.choice([20, 100])), rng.integers(2, 5), unit(rng, 4)
+    y = scale * (rng.normal(size=(people, 1)) + rng.normal(size=(people, visits)))
+    person, visit = np.divmod(np.arange(y.size), visits)
+    answer = Answer({"coef": y.mean(axis=0)}, {"coef": y.std(axis=0) / people**0.5})
+    data = {"person": person, "visit": visit, "y": y.ravel()}
+    fit = partial(mle.models.linear, "y ~ 0 + C(visit) + (0 + C(visit) | person)", data)
+    return Case(None, data, {}, answer, "unidentified", ("sd", "cor", "sigma"), fit=fit)
+
+
 FAMILIES = [
     tiny_groups,
     binary_in_tiny_groups,
@@ -171,4 +197,6 @@ FAMILIES = [
     crossed_effects,
     no_variance_between_groups,
     perfectly_correlated_effects,
+    slope_on_a_trait_of_the_group,
+    a_covariance_for_every_visit,
 ]

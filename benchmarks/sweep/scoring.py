@@ -58,7 +58,7 @@ def _faults(case: Case, fit: mle.Fit) -> Iterator[str]:
     named = {name for p in fit.problems if p.kind == case.kind for name in p.parameters}
     if named != {name for name in fit.names if {name, name.split("[")[0]} & set(case.involves)}:
         yield f"expected {case.kind} in {case.involves}"
-    if fit.converged == (case.kind == "no_maximum"):
+    if fit.converged == (case.kind in ("no_maximum", "not_converged")):
         yield f"converged is {fit.converged}"
 
 

@@ -9,7 +9,13 @@ from mle_jax.diagnostics.flat_variances import if_flat
 from mle_jax.diagnostics.group_modes import check_start, problems_of_modes
 from mle_jax.diagnostics.singular import if_on_edge, with_singular_edges
 from mle_jax.diagnostics.variance_scan import toward_other_maxima
-from mle_jax.likelihood import DerivativeMode, Likelihood, mixed_term, with_mixed_term
+from mle_jax.likelihood import (
+    DerivativeMode,
+    Likelihood,
+    check_indices,
+    mixed_term,
+    with_mixed_term,
+)
 from mle_jax.linalg import norm
 from mle_jax.results import Floats, Integration, Problem, listing
 from mle_jax.solvers import (
@@ -47,9 +53,11 @@ class Integrated(NamedTuple):
 
 def marginal_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> Integrated:
     term, likelihood = mixed_term(likelihood), likelihood.with_mode(DerivativeMode("reverse", True))
+    check_indices(likelihood, start)
     guess, is_gaussian = from_subsample(likelihood, start), term.marginal.is_gaussian
     if guess is None or not np.isfinite(likelihood.at(guess.point)):
-        start = start if np.isfinite(likelihood.at(start)) else feasible(likelihood, start)
+        if not np.isfinite(likelihood.at(start)):
+            check_indices(likelihood, start := feasible(likelihood, start))
         check_start(term, start)
         guess = WarmStart(start)
     refines = term.mixed.nodes is None and term.suits_quadrature and not is_gaussian

@@ -18,6 +18,7 @@ from mle_jax.likelihood import (
     Model,
     TermSpec,
     Tracing,
+    Verification,
     absorb,
     check_functions,
     integrate,
@@ -27,6 +28,7 @@ from mle_jax.likelihood import (
     no_rows,
     with_firth,
 )
+from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, InputError, Maximum, trees
 from mle_jax.runtime import Placement, ProcessGroup, host_algebra
@@ -110,37 +112,76 @@ def fit_terms(
     if processes.size > 1:
         processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
 
-    likelihood = searcher = model.likelihood(placement.with_float64(), processes)
-    _check_has_rows(model, likelihood)
-    check_functions(likelihood)
+    def fitted(model: Model) -> Fit:
+        likelihood = model.likelihood(placement.with_float64(), processes)
+        _check_has_rows(model, likelihood)
+        check_functions(likelihood)
+        verification = Verification(likelihood)
+        try:
+            likelihood, exact, searcher = _objectives(
+                model, likelihood, penalty, cov_type, placement, optimizer
+            )
+            stopping = _stopping(model, likelihood, validation, patience)
+            steps = optimizer, batch_size, max_steps, polish
+            route = Route(exact, searcher, *steps, searching, model.needs_scan, stopping)
+            result = _searched(model, likelihood, route, search, cov_type, progress)
+        except InputError:
+            if verification.holds(parameters.start):
+                raise
+            return fitted(model.as_written)
+        solution = result.handle("A fit").solution
+        errors = 0.0 if solution.basis is None else norm(solution.basis)
+        is_verified = verification.holds(solution.point, errors, solution.mode.gradient)
+        return result if is_verified else fitted(model.as_written)
+
+    return fitted(model)
+
+
+def _objectives(
+    model: Model,
+    likelihood: Likelihood,
+    penalty: Any,
+    cov_type: CovType,
+    placement: Placement,
+    optimizer: Any,
+) -> tuple[Likelihood, Likelihood, Likelihood]:
+    """The likelihood that the fit reports, and those of the last steps and of the search."""
     if model.terms[0].spec.absorbed:
-        likelihood = searcher = absorb(likelihood, model.terms[0])
+        likelihood = absorb(likelihood, model.terms[0])
     elif model.mixed:
-        likelihood = searcher = integrate(likelihood, model.mixed)
+        likelihood = integrate(likelihood, model.mixed)
         options.check_independent_groups(mixed_term(likelihood), cov_type)
     elif model.is_firth:
-        likelihood = searcher = with_firth(likelihood, penalty)
-    elif in_float32:
+        likelihood = with_firth(likelihood, penalty)
+    elif model.summands[0].float32:
         twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
-        searcher = likelihood.with_terms(twins)
+        return likelihood, likelihood, likelihood.with_terms(twins)
     elif optimizer is None:
-        searcher = merged(likelihood)
-    exact = likelihood if in_float32 else searcher
-    stopping = None if validation is None else _stopping(model, likelihood, validation, patience)
-    steps = optimizer, batch_size, max_steps, polish
-    route = Route(exact, searcher, *steps, searching, model.needs_scan, stopping)
-    with host_algebra(parameters.size), Progress(progress, "steps", max_steps) as bar:
+        return likelihood, (searcher := merged(likelihood)), searcher
+    return likelihood, likelihood, likelihood
+
+
+def _searched(
+    model: Model,
+    likelihood: Likelihood,
+    route: Route,
+    search: Search,
+    cov_type: CovType,
+    progress: bool | None,
+) -> Fit:
+    parameters = likelihood.parameters
+    with host_algebra(parameters.size), Progress(progress, "steps", search.max_steps) as bar:
         monitor = Monitor(parameters.start, bar, likelihood.unit)
         try:
             if model.mixed:
-                found, maxima = best_marginal(likelihood, starts, searching, monitor)
-                result = assemble_mixed(model, found, cov_type, seed)
+                found, maxima = best_marginal(likelihood, search.starts, route.rng, monitor)
+                result = assemble_mixed(model, found, cov_type, search.seed)
             else:
-                solution, maxima, elimination = _solved(model, route, starts, monitor)
-                result = assemble(model, likelihood, solution, cov_type, seed, elimination)
+                solution, maxima, elimination = _solved(model, route, search.starts, monitor)
+                result = assemble(model, likelihood, solution, cov_type, search.seed, elimination)
         except KeyboardInterrupt:
             raise Interrupted(parameters, monitor.best) from None
-    checks = stopping.history if stopping else None
+    checks = route.stopping.history if route.stopping else None
     if checks and not np.isfinite(checks.cross_entropy[checks.best]):
         raise InputError(
             "In validation: the log-density of some row was never finite. Fit without validation, "
@@ -167,7 +208,9 @@ def _solved(
 
 def _stopping(
     model: Model, likelihood: Likelihood, validation: Any, patience: int | None
-) -> EarlyStopping:
+) -> EarlyStopping | None:
+    if validation is None:
+        return None
     if patience is not None:
         options.check_count("patience", patience, 1)
     term, start = model.terms[0], likelihood.parameters.start

@@ -16,6 +16,7 @@ from mle_jax.likelihood import (
     Model,
     Observations,
     Tracing,
+    Verification,
     check_functions,
     check_indices,
 )
@@ -117,8 +118,15 @@ def fit_many(
             points = _given_starts(starts, parameters, groups.keys)
         elif is_function:
             points = _own_starts(init, parameters, table, members)
+        verification = Verification(pooled)
         with Progress(progress, "fits", len(groups.keys)) as bar:
-            fits = Fits(members, *members.solve(points, bar))
+            solved = members.solve(points, bar)
+        ends = solved[0].point[np.isfinite(solved[0].value)]
+        if not verification.holds(ends[0] if len(ends) else parameters.start):
+            members = replace(members, model=model.as_written)
+            with Progress(progress, "fits", len(groups.keys)) as bar:
+                solved = members.solve(points, bar)
+        fits = Fits(members, *solved)
     if trouble := fits.trouble():
         warn(trouble)
     return fits

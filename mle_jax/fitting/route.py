@@ -114,12 +114,6 @@ class Route:
         if not len(start):
             value = self.likelihood.at(feasible(self.likelihood, start))
             return Solution.of(self.likelihood, start, value, np.zeros((0, 0)))
-        loses_digits = any(term.density.program.loses_digits for term in self.likelihood.terms)
-        if len(start) <= HESSIAN_UP_TO and loses_digits:
-            raise InputError(
-                "The function casts a result of the parameters to less than float64, which would "
-                'ruin the standard errors. Remove the cast; dtype="float32" speeds up the search.'
-            )
         is_newton = self.optimizer is None and len(start) <= LBFGS_ABOVE
         likelihood, start = self._prepared(start, hessian=is_newton)
         searcher = self.searcher.with_mode(likelihood.mode)

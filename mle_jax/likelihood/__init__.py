@@ -30,6 +30,7 @@ from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data, n
 from mle_jax.likelihood.switched import Smoothed, can_be_smoothed, rise_from_switching
 from mle_jax.likelihood.term import Scores, Term, in_order
 from mle_jax.likelihood.traced import run_on_batch
+from mle_jax.likelihood.verification import Verification
 from mle_jax.likelihood.wrappers import (
     Absorbed,
     FormulaDensity,
@@ -77,6 +78,7 @@ __all__ = [
     "TermBatch",
     "TermSpec",
     "Tracing",
+    "Verification",
     "Wrapper",
     "absorb",
     "can_be_smoothed",

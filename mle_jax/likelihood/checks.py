@@ -8,7 +8,9 @@ import numpy as np
 from mle_jax.data import Rows, check_rounding
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.model import naming_term
+from mle_jax.likelihood.random_effects import is_effect, with_drawn_effects
 from mle_jax.likelihood.term import Term
+from mle_jax.linalg import HESSIAN_UP_TO
 from mle_jax.results import Floats, InputError
 from mle_jax.tracing import looks_up
 
@@ -33,6 +35,19 @@ def check_functions(likelihood: Likelihood) -> None:
                     "expected_count is negative at the start. Check its sign, and init."
                 )
             _check_constants(term)
+    for term in likelihood.terms:
+        _check_digits(term)
+
+
+def _check_digits(term: Term) -> None:
+    """Above `HESSIAN_UP_TO`, only levels have standard errors that a cast could ruin."""
+    program, predictors = term.density.program, term.density.program.predictors
+    has_errors = program.size <= HESSIAN_UP_TO or bool(predictors and predictors.lookups)
+    if has_errors and program.loses_digits(list(map(is_effect, term.density.fields))):
+        raise InputError(
+            "The function casts a result of the parameters to less than float64, which would "
+            'ruin the standard errors. Remove the cast; dtype="float32" speeds up the search.'
+        )
 
 
 def _check_uses_its_row(term: Term, examples: float) -> None:
@@ -113,7 +128,7 @@ def check_indices(likelihood: Likelihood, point: Floats) -> None:
     """Refuse rows whose log-density reads outside an array."""
     for term in likelihood.data_terms:
         if looks_up(term.density.program):
-            _check_indices(term, point)
+            _check_indices(with_drawn_effects(term), point)
 
 
 def _check_indices(term: Term, point: Floats) -> None:

@@ -317,8 +317,7 @@ def _designs(term: Term) -> list[SparseDesign]:
         for coordinates in product.coordinates.T
     ]
     for reached in (each for matrix in matrices[len(predictors.products) :] for each in matrix.T):
-        # An index out of range reads NaN, and is refused later unless `where` masks it.
-        shifted = np.nan_to_num(reached + 1).astype(int)
+        shifted = (reached + 1).astype(int)
         is_met = np.bincount(shifted) > 0
         factor = Factor((np.cumsum(is_met) - 1)[shifted], np.flatnonzero(is_met) - 1)
         found.append(

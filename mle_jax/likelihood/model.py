@@ -49,6 +49,12 @@ class Model:
         return own if self.penalty is None else [*own, self.penalty]
 
     @property
+    def as_written(self) -> "Model":
+        """The same without the rewrites of its programs."""
+        terms = (replace(t, summands=tuple(s.as_written for s in t.summands)) for t in self.terms)
+        return replace(self, terms=tuple(terms), penalty=self.penalty and self.penalty.as_written)
+
+    @property
     def parts(self) -> list[Data]:
         """The data of each summand."""
         own = [part for term in self.terms for part in term.parts]

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.data import Column, InputTable, grouped_by
+from mle_jax.data import Column, Field, InputTable, grouped_by
+from mle_jax.likelihood.term import Term
 from mle_jax.likelihood.wrappers import FormulaDensity, checked_function
 from mle_jax.results import Array, InputError, Ints, Path, listing
 
 MOST_EFFECTS_A_ROW = 16
 MOST_NODES = 100
+# The first part of the path of each column that stands for an effect.
+_EFFECTS = "random effects"
 
 
 class Grouping(NamedTuple):
@@ -65,7 +68,7 @@ class Mixed:
     def paths(self) -> list[list[Path]]:
         """For each factor, those of its effects' numbers in the table that `with_effects` gives."""
         sizes = map(math.prod, self.shapes.values())
-        return [[("random effects", k, j) for j in range(size)] for k, size in enumerate(sizes)]
+        return [[(_EFFECTS, k, j) for j in range(size)] for k, size in enumerate(sizes)]
 
     @property
     def of_row(self) -> Callable[[Any, Any], Array]:
@@ -121,6 +124,20 @@ def mixed(
     if nodes is not None and not (_is_count(nodes) and nodes <= MOST_NODES):
         raise InputError(f"nodes must be a whole number from 1 to {MOST_NODES}; got {nodes!r}.")
     return Mixed(checked_function("function", function), shapes, nodes)
+
+
+def is_effect(field: Field) -> bool:
+    return field.path[:1] == (_EFFECTS,)
+
+
+def with_drawn_effects(term: Term) -> Term:
+    """A term's rows given random effects at random, since effects of 0 would hide a fault."""
+    if not any(map(is_effect, fields := term.density.fields)):
+        return term
+    rows, rng = term.data.held, np.random.default_rng(0)
+    pairs = zip(rows.columns, fields, strict=True)
+    columns = tuple(rng.normal(size=len(rows)) if is_effect(f) else own for own, f in pairs)
+    return term.on(replace(rows, columns=columns))
 
 
 def _is_count(value: Any) -> bool:

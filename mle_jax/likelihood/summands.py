@@ -40,6 +40,15 @@ class Summand(NamedTuple):
     is_smooth: bool = False
 
     @property
+    def as_written(self) -> "Summand":
+        """The same without the rewrites of its programs."""
+        return self._replace(
+            density=self.density.as_written,
+            float32=self.float32 and self.float32.as_written,
+            steps=self.steps and self.steps.as_written,
+        )
+
+    @property
     def has_switches(self) -> bool:
         return not self.is_smooth and has_switches(self.density)
 

@@ -30,7 +30,7 @@ class Smoothed(Modified):
     @staticmethod
     def of(likelihood: Likelihood, width: float) -> "Smoothed":
         terms = (
-            _with_density(term, smoothed(term.summand.density, width, _BARRIER * width))
+            with_density(term, smoothed(term.summand.density, width, _BARRIER * width))
             if term.summand.has_switches
             else term
             for term in likelihood.terms
@@ -56,11 +56,11 @@ def rise_from_switching(likelihood: Likelihood, anchors: Floats, points: Floats)
     both, total = np.hstack([anchors, points]), np.zeros(len(points))
     for term in likelihood.terms:
         if term.summand.has_switches:
-            total += _with_density(term, gain_from_switching(term.summand.density)).value(both)
+            total += with_density(term, gain_from_switching(term.summand.density)).value(both)
     return total
 
 
-def _with_density(term: Any, density: Density) -> Any:
+def with_density(term: Any, density: Density) -> Any:
     term = term.plain if isinstance(term, IndexedTerm) else term
     summand = term.summand._replace(density=density, steps=None)
     return replace(term, summand=summand, executables=replace(term.executables, density=density))

@@ -11,7 +11,7 @@ import numpy as np
 from mle_jax.data import Counts, Data, Rows
 from mle_jax.likelihood.differences import as_scores, score_calls
 from mle_jax.likelihood.summands import Summand
-from mle_jax.results import Array, Floats, Ints, listing
+from mle_jax.results import Array, Floats, InputError, Ints, listing
 from mle_jax.runtime import (
     PER_ROW,
     Blocks,
@@ -254,7 +254,11 @@ class Term:
 
     def log_densities(self, point: Floats) -> Floats:
         """Each row's log-density, in order of position."""
-        return in_order(self.per_row("rows", point))
+        (failures := self.density.program.failures).clear()
+        found = in_order(self.per_row("rows", point))
+        if failures:
+            raise InputError(f"On some of these rows, the function raised {failures[0]}")
+        return found
 
     def outer_products(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
         """Sums of the outer products of the examples' scores: by squared weight, and by weight."""

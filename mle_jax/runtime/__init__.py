@@ -4,6 +4,7 @@ from mle_jax.runtime.blocks import Blocks, DeviceBlock, aligned, as_block, bucke
 from mle_jax.runtime.compilation import compiled, lowered
 from mle_jax.runtime.effect_kernels import EffectKernels
 from mle_jax.runtime.executables import Executables, Undifferentiable
+from mle_jax.runtime.failures import rejecting_failures
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels, unpacked
 from mle_jax.runtime.linear import PER_ROW, from_slots, gram, is_well_conditioned, raw_designs
 from mle_jax.runtime.placement import Placement
@@ -39,6 +40,7 @@ __all__ = [
     "padded",
     "pool",
     "raw_designs",
+    "rejecting_failures",
     "sums_by_code",
     "unpacked",
     "weighted_gram",

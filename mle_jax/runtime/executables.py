@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 
 from mle_jax.results import Array
 from mle_jax.runtime.compilation import lowered
+from mle_jax.runtime.failures import rejecting_failures
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels
 from mle_jax.runtime.linear import PER_ROW, LinearKernels, RowKernels, designs, raw_designs
 from mle_jax.runtime.threads import pool
@@ -67,7 +69,18 @@ class Executables:
         if constants:
             with precision(self.density.program.dtype):
                 constants = jax.device_put(constants, device)
-        return partial(self.begin(kernel, mode, device).result(), constants)
+        executable = self.begin(kernel, mode, device).result()
+        has_fits = math.prod(self.shape[:-1]) > 1
+        otherwise = partial(self._one_at_a_time, kernel, mode, device) if has_fits else None
+        return partial(rejecting_failures(executable, self.density.program, otherwise), constants)
+
+    def _one_at_a_time(
+        self, kernel: str, mode: GradientMode, device: Any, _: Any, *arguments: Any
+    ) -> Array:
+        """A kernel for each fit alone, so that one whose function raises spoils no other."""
+        run = replace(self, shape=(1, self.shape[1])).get(kernel, mode, device)
+        each = (jax.tree.map(itemgetter(slice(k, k + 1)), arguments) for k in range(self.shape[0]))
+        return np.concatenate([run(*own) for own in each])
 
     def _compiling(self, kernel: str, mode: GradientMode, device: Any) -> Future[Any]:
         function, arguments = self._signature(kernel, mode)
@@ -107,7 +120,7 @@ class Executables:
             return partial(fit_by_fit, function), arguments
         if fits:
             return jax.vmap(function, (None, *[0] * len(arguments))), arguments
-        is_tiled = self.on_cpu and kernel in ("gradient", "hessian")
+        is_tiled = self.on_cpu and kernel in ("gradient", "hessian") and program.is_rewritten
         return partial(summed_over_tiles, function) if is_tiled else function, arguments
 
     def _on_the_host(self, kernel: str, device: Any) -> Callable[..., Any]:

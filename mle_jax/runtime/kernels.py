@@ -41,8 +41,7 @@ class Kernels:
 
     def rows(self, constants: Constants, block: Block, point: Array) -> Array:
         """Each row's log-density."""
-        rule = with_short_forms if self.mode == "reverse" else jaxprs.bind
-        return _each_row(lambda row: self.program(constants, point, row, rule), block)
+        return _each_row(lambda row: self.program(constants, point, row, self._rule), block)
 
     def loss(self, constants: Constants, block: Block, point: Array) -> Array:
         """The weighted sum of negative log-densities."""
@@ -81,9 +80,7 @@ class Kernels:
         """Each row's gradient of the log-density, in the basis."""
         if self.mode == "reverse":
             score = jax.grad(self.program, argnums=1)
-            return (
-                _each_row(lambda row: score(constants, point, row, with_short_forms), block) @ basis
-            )
+            return _each_row(lambda row: score(constants, point, row, self._rule), block) @ basis
 
         def rows(z: Array) -> Array:
             return self.rows(constants, block, point + basis @ z)
@@ -92,7 +89,7 @@ class Kernels:
 
     def rounding_effects(self, constants: Constants, block: Block, point: Array) -> Array:
         """The most that rounding changes the loss, and how much of it rests on extreme numbers."""
-        return rounding_effects(self.program, constants, point, *block, with_short_forms)
+        return rounding_effects(self.program, constants, point, *block, self._rule)
 
     def bad_indices(self, constants: Constants, block: Block, point: Array) -> Array:
         """Whether each row's log-density rests on an index outside an array."""
@@ -100,6 +97,11 @@ class Kernels:
         plain = _each_row(lambda row: self.program(constants, point, row), block)
         marked = _each_row(lambda row: marking(point, row), block)
         return ~jnp.isclose(plain, marked, rtol=1e-12, atol=0, equal_nan=True)
+
+    @property
+    def _rule(self) -> jaxprs.Rule:
+        is_short = self.mode == "reverse" and self.program.is_rewritten
+        return with_short_forms if is_short else jaxprs.bind
 
     def _forward(self, function: Callable[[Array], Array], point: Array, block: Block) -> Array:
         """A function's value and its derivative along each axis, a few axes at a time."""

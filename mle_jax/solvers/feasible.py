@@ -96,6 +96,11 @@ def _candidates(point: Floats, logarithmic: np.ndarray, rng: np.random.Generator
 def _impossible(likelihood: Likelihood, point: Floats) -> str:
     term = next(term for term in likelihood.terms if term.shortfall(point[None])[0][0])
     total = int(term.shortfall(point[None])[0][0])
+    if failures := term.density.program.failures:
+        return (
+            f"At the start, and at other points tried, the function raised {failures[0]} Check the "
+            "start and the rows, or give its solver more steps."
+        )
     what = {"penalty": "The penalty", "count": "expected_count"}.get(term.summand.kind)
     what = (what or "The log-density") + ("" if term.name is None else f" of term {term.name!r}")
     if total == term.counts.rows == 1 and term.summand.kind == "series":

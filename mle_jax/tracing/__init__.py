@@ -11,7 +11,7 @@ from mle_jax.tracing.gamma import (
 )
 from mle_jax.tracing.incomplete import sum_of_terms
 from mle_jax.tracing.indexing import looks_up, marking_bad_indices
-from mle_jax.tracing.overflow import without_overflow
+from mle_jax.tracing.overflow import noting_long_integers, without_overflow
 from mle_jax.tracing.polynomials import polynomial
 from mle_jax.tracing.predictors import Predictors
 from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program, recognize
@@ -37,6 +37,7 @@ __all__ = [
     "log_normal_cdf",
     "looks_up",
     "marking_bad_indices",
+    "noting_long_integers",
     "one_number",
     "polynomial",
     "precision",

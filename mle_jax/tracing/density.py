@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -37,6 +37,11 @@ class Density:
     fields: tuple[Field, ...]
     parameters: Parameters
     structure: Any
+
+    @property
+    def as_written(self) -> "Density":
+        written, own = self.program.as_written, self.constants[len(self.program.hoisted) :]
+        return replace(self, program=written, constants=[*written.hoisted, *own])
 
     def row(self, columns: Sequence[Any]) -> Any:
         """One array for each field, arranged as in the data. Unused columns are None."""

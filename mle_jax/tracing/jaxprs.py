@@ -23,6 +23,8 @@ _CONTROL_FLOW = {
     "custom_linear_solve": ["jaxprs"],
 }
 _PLAIN_CALLS = ("jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call")
+# JAX gives these their rules with `defjvps`, which hides where a rule was written.
+_RULES_BY_ARGUMENT = ("relu", "relu6", "logit")
 
 _texts: WeakKeyDictionary[Jaxpr, bytes] = WeakKeyDictionary()
 _calls: WeakKeyDictionary[Jaxpr, list[JaxprEqn]] = WeakKeyDictionary()
@@ -217,20 +219,39 @@ def shape(var: Var | Literal) -> tuple[int, ...]:
     return getattr(var.aval, "shape", ())
 
 
+def is_inexact(var: Var | Literal) -> bool:
+    """Whether it holds real or complex floats, and so can have a derivative."""
+    return hasattr(var.aval, "dtype") and jax.dtypes.issubdtype(var.aval.dtype, np.inexact)
+
+
 def is_jaxs_own(closed: Jaxpr) -> bool:
     """Whether a nested program is a function of JAX's library, and so never changes."""
     return is_defined_in(closed, os.path.dirname(jax.__file__))
 
 
 def is_from_library(closed: Jaxpr) -> bool:
-    """Likewise, or one of this package's."""
+    """Whether a nested program is a function of JAX's or of this package's."""
     return is_jaxs_own(closed) or is_defined_in(closed, PACKAGE)
 
 
 def library_function(eqn: JaxprEqn) -> str:
     """The name of the function of JAX's, with derivatives of its own, that this calls. Or ""."""
-    body = eqn.params["call_jaxpr"] if eqn.primitive.name == "custom_jvp_call" else None
-    return body.jaxpr.debug_info.func_name if body and is_jaxs_own(body) else ""
+    is_own = has_library_rule(eqn) and is_jaxs_own(eqn.params["call_jaxpr"])
+    return eqn.params["call_jaxpr"].jaxpr.debug_info.func_name if is_own else ""
+
+
+def has_library_rule(eqn: JaxprEqn) -> bool:
+    """Whether it calls a function whose derivative rule is JAX's or this package's.
+
+    A body from JAX is no proof, since a user's rule may wrap one, as under `custom_root`.
+    """
+    if eqn.primitive.name != "custom_jvp_call" or not is_from_library(eqn.params["call_jaxpr"]):
+        return False
+    body, rule = eqn.params["call_jaxpr"], eqn.params["jvp_jaxpr_fun"].debug_info
+    own = body.jaxpr.debug_info
+    if is_defined_in(body, PACKAGE) or own.func_name in _RULES_BY_ARGUMENT:
+        return True
+    return own.func_filename == rule.func_filename and "control_flow" not in own.func_filename
 
 
 def is_defined_in(closed: Jaxpr, folder: str) -> bool:

@@ -1,33 +1,35 @@
-"""Indexing a long parameter before it is transformed: `exp(a)[i]` becomes `exp(a[i])`.
+"""Making each lookup of a long parameter a plain one, which reads the parameter as it stands.
 
-A row then costs one entry and not all, and the lookup of a constrained parameter shows as one.
+`exp(a)[i]` becomes `exp(a[i])`, so a row costs one entry and not all. A fill value for indices out
+of range is put in afterwards.
 """
 
-import math
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn, Var
+import jax.numpy as jnp
+from jax.extend.core import JaxprEqn
 
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.entrywise import ELEMENTWISE
 from mle_jax.tracing.jaxprs import Jaxpr
 from mle_jax.tracing.predictors import is_lookup
 
+_MODES = jax.lax.GatherScatterMode
 
-def with_lookups_first(closed: Jaxpr, point: Var, row: list[Var]) -> Jaxpr:
+
+def with_plain_lookups(closed: Jaxpr, constants: int) -> Jaxpr:
+    """`closed` takes so many constants, the point and the columns."""
     jaxpr = closed.jaxpr
+    point, *row = jaxpr.invars[constants:]
     from_point = jaxprs.downstream(jaxpr.eqns, [point])
     data_only = jaxprs.downstream(jaxpr.eqns, row) - from_point
     makers = {eqn.outvars[0]: eqn for eqn in jaxpr.eqns if eqn.primitive.name in ELEMENTWISE}
 
-    def is_late(eqn: JaxprEqn) -> bool:
-        # A fill value stands for the result, and must not be transformed.
-        fill = eqn.params.get("fill_value")
-        is_plain = fill is None or math.isnan(fill)
-        return is_plain and is_lookup(eqn, data_only, from_point) and eqn.invars[0] in makers
+    def is_indirect(eqn: JaxprEqn) -> bool:
+        return is_lookup(eqn, data_only, from_point) and (eqn.invars[0] in makers or _fills(eqn))
 
-    if not any(map(is_late, jaxpr.eqns)):
+    if not any(map(is_indirect, jaxpr.eqns)):
         return closed
     values: dict[JaxprEqn, list[Any]] = {}
 
@@ -38,13 +40,22 @@ def with_lookups_first(closed: Jaxpr, point: Var, row: list[Var]) -> Jaxpr:
         if maker and {*map(jaxprs.shape, maker.invars)} <= {(), jaxprs.shape(atom)}:
             pairs = zip(maker.invars, values[maker], strict=True)
             return jaxprs.bind(maker, [looked_up(lookup, *pair) for pair in pairs])[0]
-        typed = {"fill_value": None} if "fill_value" in lookup.params else {}
-        return jaxprs.bind(lookup, [value, *values[lookup][1:]], **typed)[0]
+        clipped = {"mode": _MODES.CLIP, "fill_value": None} if _fills(lookup) else {}
+        return jaxprs.bind(lookup, [value, *values[lookup][1:]], **clipped)[0]
 
     def rule(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
         values[eqn] = inputs
-        if is_late(eqn):
-            return [looked_up(eqn, eqn.invars[0], inputs[0])]
-        return jaxprs.bind(eqn, inputs)
+        if not is_indirect(eqn):
+            return jaxprs.bind(eqn, inputs)
+        found = looked_up(eqn, eqn.invars[0], inputs[0])
+        if not _fills(eqn):
+            return [found]
+        trues = jnp.ones(jaxprs.shape(eqn.invars[0]), bool)
+        (is_inside,) = jaxprs.bind(eqn, [trues, *inputs[1:]], fill_value=False)
+        return [jnp.where(is_inside, found, jnp.asarray(eqn.params["fill_value"], found.dtype))]
 
-    return jax.make_jaxpr(lambda *inputs: jaxprs.call(closed, inputs, rule))(*closed.in_avals)
+    return jaxprs.rewritten(closed, rule)
+
+
+def _fills(lookup: JaxprEqn) -> bool:
+    return lookup.params.get("mode") == _MODES.FILL_OR_DROP

@@ -1,8 +1,10 @@
 """One example's log-density as a flat traced program, shared by all fits that run the same."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +17,7 @@ from mle_jax.tracing import jaxprs
 from mle_jax.tracing.caches import recently_made
 from mle_jax.tracing.domains import within_domains
 from mle_jax.tracing.jaxprs import Jaxpr, Rule
-from mle_jax.tracing.lookups import with_lookups_first
+from mle_jax.tracing.lookups import with_plain_lookups
 from mle_jax.tracing.overflow import without_overflow
 from mle_jax.tracing.predictors import find_predictors
 from mle_jax.tracing.special import is_betaln
@@ -37,33 +39,53 @@ class Program:
         length: How many operations there are to differentiate.
         predictors: Its linear predictors and lookups, if all but a few parameters go through them.
         kernels: Its compiled code.
+        failures: The latest exception that a kernel raised, as text. A program that calls Python
+            is never shared between fits.
     """
 
-    def __init__(self, jaxpr: Jaxpr, constants: list[Var], point: Var, columns: list[Var]) -> None:
-        inputs = [*constants, point, *columns]
-
-        def opened(*values: Any) -> list[Any]:
-            known = dict(zip(inputs, values, strict=True))
-            rule = without_overflow(columns, _inline)
-            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
-
-        flat = jax.make_jaxpr(opened)(*(var.aval for var in inputs))
-        invars = flat.jaxpr.invars
-        flat = with_lookups_first(flat, invars[len(constants)], invars[len(constants) + 1 :])
-        invars = flat.jaxpr.invars
+    def __init__(self, flat: Jaxpr, constants: int, source: "Program | None" = None) -> None:
+        """`flat` takes so many constants, the point and the columns. It may rewrite `source`."""
+        self._source, invars = source, flat.jaxpr.invars
         self.output = flat.jaxpr.outvars[0]
         self.eqns = jaxprs.needed(flat.jaxpr.eqns, [self.output])
         live = jaxprs.read_by(self.eqns, [self.output])
         self.hoisted = [detached(constant) for constant in flat.consts]
-        self.constants = [*flat.jaxpr.constvars, *invars[: len(constants)]]
-        self.point = invars[len(constants)]
-        self.used = [var in live for var in invars[len(constants) + 1 :]]
-        self.row = [var for var in invars[len(constants) + 1 :] if var in live]
+        self.constants = [*flat.jaxpr.constvars, *invars[:constants]]
+        self.point, *columns = invars[constants:]
+        self.used: list[bool] = source.used if source else [var in live for var in columns]
+        self.row = list(compress(columns, self.used))
         self.from_point = jaxprs.downstream(self.eqns, [self.point])
         self.from_row = jaxprs.downstream(self.eqns, self.row)
         self.length = len(jaxprs.equations([eqn for eqn in self.eqns if not is_betaln(eqn)]))
-        self.predictors = find_predictors(self.eqns, self.point, self.row, self.output)
+        self.predictors = (
+            find_predictors(self.eqns, self.point, self.row, self.output) if source else None
+        )
         self.kernels = recently_made(48)
+        self.failures: list[str] = []
+
+    @staticmethod
+    def of(jaxpr: Jaxpr, constants: list[Var], point: Var, columns: list[Var]) -> "Program":
+        """The program of a trace with these inputs, rewritten for speed and for digits."""
+        inputs, count = [*constants, point, *columns], len(constants)
+
+        def opened(*values: Any) -> list[Any]:
+            known = dict(zip(inputs, values, strict=True))
+            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, _inline)
+
+        flat = written = jax.make_jaxpr(opened)(*(var.aval for var in inputs))
+        if (widening := without_overflow(columns)) is not jaxprs.bind:
+            flat = jaxprs.rewritten(flat, widening)
+        return Program(with_plain_lookups(flat, count), count, Program(written, count))
+
+    @property
+    def as_written(self) -> "Program":
+        """The same without rewrites, except that probabilities and rates keep to their range."""
+        return self._source or self
+
+    @property
+    def is_rewritten(self) -> bool:
+        """Whether kernels may rewrite it further, as by short forms or through its predictors."""
+        return self._source is not None
 
     @property
     def size(self) -> int:
@@ -91,12 +113,12 @@ class Program:
         )
         return jaxprs.evaluate(self.eqns, dict(inputs), [self.output], rule)[0]
 
-    @property
-    def loses_digits(self) -> bool:
-        """Whether it narrows something that depends on the parameters below its own precision."""
+    def loses_digits(self, varying_columns: Sequence[bool] = ()) -> bool:
+        """Whether it narrows a result of the parameters or of some columns below its precision."""
+        varying = jaxprs.downstream(self.eqns, [self.point, *compress(self.row, varying_columns)])
         casts = (eqn for eqn in self.eqns if eqn.primitive.name == "convert_element_type")
         return any(
-            eqn.outvars[0] in self.from_point
+            eqn.outvars[0] in varying
             and getattr(eqn.invars[0].aval, "dtype", None) == self.dtype != eqn.params["new_dtype"]
             and jnp.issubdtype(eqn.params["new_dtype"], jnp.floating)
             for eqn in casts
@@ -122,11 +144,15 @@ class Program:
             (var,) = inputs
         return set()
 
+    @cached_property
+    def calls_python(self) -> bool:
+        return any("callback" in eqn.primitive.name for eqn in jaxprs.calls(self.eqns))
+
     @property
     def always_ends(self) -> bool:
         """Whether it is safe on extreme inputs: it has no open-ended loop and calls no Python."""
-        names = (eqn.primitive.name for eqn in jaxprs.calls(self.eqns))
-        return not any(name == "while" or "callback" in name for name in names)
+        has_open_loop = any(eqn.primitive.name == "while" for eqn in jaxprs.calls(self.eqns))
+        return not (has_open_loop or self.calls_python)
 
     def row_bytes(self) -> int:
         """Roughly the memory that one row needs: its data, and its largest intermediate."""
@@ -200,33 +226,47 @@ def shared_program(traced: Jaxpr, constants: list[Var], point: Var, columns: lis
     """The program of a trace, which is that of any equal trace met lately."""
     inputs = [*constants, point, *columns]
     key = identity(traced, inputs)
-    if key and any(map(_has_custom_rule, jaxprs.calls(traced.eqns))):
+    if key and _has_users_rules(traced):
         rules = _derivative_identity(traced.jaxpr, inputs, point)
         key = rules and key + rules
-    return _programs(key, lambda: Program(traced.jaxpr, constants, point, columns))
+    return _programs(key, lambda: Program.of(traced.jaxpr, constants, point, columns))
 
 
-def _has_custom_rule(eqn: JaxprEqn) -> bool:
+def _has_users_rules(traced: Jaxpr) -> bool:
     """Whether it has derivatives of the user's own. JAX's and this package's never change."""
-    body = eqn.params.get("call_jaxpr")
-    return eqn.primitive.name.startswith("custom_") and not (body and jaxprs.is_from_library(body))
+    custom = (eqn for eqn in jaxprs.calls(traced.eqns) if eqn.primitive.name.startswith("custom_"))
+    return not all(map(jaxprs.has_library_rule, custom))
 
 
 def _derivative_identity(jaxpr: Jaxpr, inputs: list[Var], point: Var) -> bytes | None:
-    """Programs that differ only in a custom derivative rule look alike until differentiated."""
+    """Programs that differ only in a custom derivative rule look alike until differentiated.
 
-    def value(*values: Any) -> Array:
+    A rule may call functions with rules of their own, which only the second derivative shows.
+    """
+
+    def function(*values: Any) -> Array:
         return jaxprs.evaluate(jaxpr.eqns, dict(zip(inputs, values, strict=True)), jaxpr.outvars)[0]
 
-    for differentiate in (jax.grad, jax.jacfwd):
-        try:
-            derivative = differentiate(value, argnums=inputs.index(point))
-            traced, _ = trace(derivative, *(var.aval for var in inputs))
-        except NOT_DIFFERENTIABLE:
-            continue
-        key = identity(traced, [*traced.jaxpr.constvars, *traced.jaxpr.invars])
-        return key and key + b"".join(map(jaxprs.as_bytes, traced.consts))
-    return b"no rule applies"
+    found = b"rules"
+    for _order in (1, 2):
+        for differentiate in (jax.grad, jax.jacfwd):
+            derivative = differentiate(_summed(function), argnums=inputs.index(point))
+            with suppress(*NOT_DIFFERENTIABLE):
+                traced, _ = trace(derivative, *(var.aval for var in inputs))
+                break
+        else:
+            break
+        if not (key := identity(traced, [*traced.jaxpr.constvars, *traced.jaxpr.invars])):
+            return None
+        found += key + b"".join(map(jaxprs.as_bytes, traced.consts))
+        function = derivative
+        if not _has_users_rules(traced):
+            break
+    return found
+
+
+def _summed(function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *values: jnp.sum(function(*values))
 
 
 # What JAX raises for an operation that has no derivative in the mode asked for.

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn, Var
+from jax.extend.core import JaxprEqn
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
@@ -40,12 +40,8 @@ def rounding_effects(
     rests on numbers that are about to underflow or overflow.
     A loop, or a function with its own derivatives, counts as one operation.
     """
-    rounded = [
-        var
-        for eqn in program.eqns
-        for var in eqn.outvars
-        if eqn.primitive.name not in _EXACT and var in program.from_point and _is_inexact(var)
-    ]
+    computed = (v for eqn in program.eqns if eqn.primitive.name not in _EXACT for v in eqn.outvars)
+    rounded: list[Any] = [v for v in computed if v in program.from_point and jaxprs.is_inexact(v)]
     # What needs no row is rounded once for all rows, so its effects on them may cancel.
     axes = [0 if var in program.from_row else None for var in rounded]
 
@@ -75,7 +71,3 @@ def rounding_effects(
         is_extreme = (size < 1 / _EXTREME) | (size > _EXTREME)
         found += jnp.array([eps * effect.sum(), effect.sum(where=is_extreme)])
     return found
-
-
-def _is_inexact(var: Var) -> bool:
-    return jnp.issubdtype(var.aval.dtype, jnp.inexact)

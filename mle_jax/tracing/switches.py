@@ -66,7 +66,7 @@ def _derived(density: Density, function: Any, points: int, extra: list[np.ndarra
             closed = jax.make_jaxpr(row)(constants, point, [var.aval for var in source.row])
             jaxpr, count = closed.jaxpr, len(constants)
             inputs = [*jaxpr.constvars, *jaxpr.invars[:count]]
-            program = Program(jaxpr, inputs, jaxpr.invars[count], jaxpr.invars[count + 1 :])
+            program = Program.of(jaxpr, inputs, jaxpr.invars[count], jaxpr.invars[count + 1 :])
         return program, [*program.hoisted, *map(detached, closed.consts)]
 
     program, own = source.kernels(function, traced)
