@@ -14,7 +14,9 @@ def bind_keeping_rules(eqn: JaxprEqn, inputs: list[Any], rule: Rule) -> list[Any
     """Apply one call, with `rule` inside its body and inside any derivative rule of its own."""
     if (name := eqn.primitive.name) not in ("custom_jvp_call", "custom_vjp_call"):
         return jaxprs.bind_through(eqn, inputs, rule)
-    moves = list(map(jaxprs.is_inexact, eqn.invars))
+    # A rule gives no derivative in what its function closes over, which comes first.
+    closed = eqn.params["num_consts"]
+    moves = [k >= closed and jaxprs.is_inexact(atom) for k, atom in enumerate(eqn.invars)]
 
     def value(floats: list[Any], others: list[Any]) -> list[Any]:
         return jaxprs.bind_through(eqn, _merged(moves, floats, others), rule)

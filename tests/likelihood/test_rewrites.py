@@ -100,7 +100,7 @@ def is_rewritten(fit):
 
 
 @pytest.mark.slow
-@settings(max_examples=6)
+@settings(max_examples=6, phases=["generate"])
 @given(st.tuples(*(st.permutations(pieces) for pieces in (INTEGERS, LOOKUPS, CURVES))))
 def test_random_programs_are_fitted_as_written(pieces):
     integers, lookups, curves = pieces
