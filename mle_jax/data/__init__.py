@@ -8,6 +8,7 @@ from mle_jax.data.groups import Groups, grouped_by, split
 from mle_jax.data.reading import as_series, read_for_pandas
 from mle_jax.data.rounding import check_differences, check_rounding
 from mle_jax.data.rows import (
+    WEIGHTS,
     Field,
     Roles,
     Rows,
@@ -23,10 +24,12 @@ from mle_jax.data.shuffled import Shuffled
 from mle_jax.data.sources import Source, stream
 from mle_jax.data.stack import Stack
 from mle_jax.data.table import InputTable, check_same_order
+from mle_jax.data.totals import check_total, is_positive_total, no_total
 from mle_jax.data.units import Units, padded_lengths, unit_numbers
 
 __all__ = [
     "LARGEST_EXACT",
+    "WEIGHTS",
     "Column",
     "Counts",
     "Data",
@@ -48,14 +51,17 @@ __all__ = [
     "check_differences",
     "check_rounding",
     "check_same_order",
+    "check_total",
     "checked_rows",
     "combinations",
     "describe_gaps",
     "grouped_by",
     "integer_type",
     "is_accelerator",
+    "is_positive_total",
     "kept_rows",
     "name_rows",
+    "no_total",
     "ones",
     "padded_lengths",
     "read_for_pandas",

@@ -49,7 +49,8 @@ class Counts(NamedTuple):
 
     @property
     def has_unequal_weights(self) -> bool:
-        return self.design_effect > 1 + 1e-9
+        # Signed weights may add up to 0 in a part of the rows, so nothing is divided by the sum.
+        return self.squares * self.examples > (1 + 1e-9) * self.weight**2
 
 
 @dataclass(frozen=True, eq=False)

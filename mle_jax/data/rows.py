@@ -13,6 +13,8 @@ from mle_jax.data.repeated import RepeatedColumn
 from mle_jax.data.table import InputTable
 from mle_jax.results import Bools, Floats, InputError, Ints, Path, listing
 
+# The roles that weight rows. The last two are both sampling weights, and a term has one at most.
+WEIGHTS = ("freq_weights", "sampling_weights", "signed_weights")
 _PADDING = " If NaN pads groups to one length, give each value a row and use mle.grouped."
 
 
@@ -30,6 +32,7 @@ class Roles(NamedTuple):
 
     Attributes:
         second_clusters: The other labels of two-way clusters.
+        signed_weights: Sampling weights that may be negative.
     """
 
     freq_weights: Any = None
@@ -37,6 +40,12 @@ class Roles(NamedTuple):
     clusters: Any = None
     second_clusters: Any = None
     strata: Any = None
+    signed_weights: Any = None
+
+    @property
+    def weighting(self) -> str | None:
+        """The keyword under which it has sampling weights, if it has any."""
+        return next((role for role in WEIGHTS[1:] if getattr(self, role) is not None), None)
 
     @property
     def is_clustered(self) -> bool:
@@ -60,7 +69,7 @@ class Schema(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Rows with no missing value and positive weight. The arrays may be the user's own.
+    """Rows with no missing value and no weight of 0. The arrays may be the user's own.
 
     Rows without weights, in their first order, take no memory beyond their columns.
 
@@ -162,8 +171,8 @@ def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Ro
     """The usable rows of a table that starts at row `offset`, and the numbers of those dropped."""
     used = [_column_for(field, table) for field in schema.fields]
     weights = frequencies = _weights(table, "freq_weights", offset)
-    if "sampling_weights" in table.roles:
-        weights = frequencies * _weights(table, "sampling_weights", offset)
+    for role in table.roles.keys() & WEIGHTS[1:]:
+        weights = frequencies * _weights(table, role, offset)
     gaps = {column.name: column.missing() for column in [*used, *table.roles.values()]}
     is_padded = any(column.shape[1:] and gaps[column.name] is not None for column in used)
     keep, dropped = kept_rows(
@@ -259,10 +268,12 @@ def _weights(table: InputTable, role: str, offset: int) -> Floats:
     if table.roles[role].content == "text":
         raise InputError(f"{role} holds text. Convert it to numbers.")
     weights = np.ma.filled(one_per_row(role, table.roles[role]).astype(np.float64), np.nan)
-    if len(wrong := np.flatnonzero((weights < 0) | np.isinf(weights)) + offset):
+    if len(wrong := np.flatnonzero(np.isinf(weights)) + offset):
+        raise InputError(f"{role} is infinite in {name_rows(wrong)}. Weights must be finite.")
+    if role != "signed_weights" and len(wrong := np.flatnonzero(weights < 0) + offset):
         raise InputError(
-            f"{role} is negative or infinite in {name_rows(wrong)}. "
-            "Weights must be finite and at least 0."
+            f"{role} is negative in {name_rows(wrong)}, and must be at least 0. For weights that "
+            "subtract a background, use signed_weights."
         )
     is_fractional = role == "freq_weights" and abs(weights - weights.round()) > 1e-8
     if len(wrong := np.flatnonzero(is_fractional) + offset):

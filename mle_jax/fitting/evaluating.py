@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mle_jax import report
-from mle_jax.data import Data, Roles, Source, unit_numbers
+from mle_jax.data import WEIGHTS, Data, Roles, Source, check_total, unit_numbers
 from mle_jax.fitting.options import drops_missing
 from mle_jax.inference import Handle, expected_count
 from mle_jax.likelihood import Grouped, Likelihood, Observations, Tracing, check_indices, in_memory
@@ -21,8 +21,10 @@ def weights_for(term: Observations, columns: Container[Any], freq_weights: Any) 
     """The weights given, or else those among `columns` that the fit named."""
     if freq_weights is not None:
         return Roles(freq_weights)
-    named = (term.spec.roles.freq_weights, term.spec.roles.sampling_weights)
-    return Roles(*(name if isinstance(name, str) and name in columns else None for name in named))
+    named = {role: getattr(term.spec.roles, role) for role in WEIGHTS}
+    return Roles(
+        **{r: name for r, name in named.items() if isinstance(name, str) and name in columns}
+    )
 
 
 def weighted_source(term: Observations, data: Any, freq_weights: Any = None) -> Source:
@@ -60,6 +62,8 @@ def _on_new_data(
         data = Data.read(source, term.schema, np.random.default_rng(0))
         term = replace(term, data=data, summands=term.summands[:1], parts=(data,))
     likelihood = Likelihood.of_parts(term.summands, term.parts, fitted.placement)
+    if likelihood.counts.rows:
+        check_total(likelihood.counts.weight, likelihood.counts.squares)
     check_indices(likelihood, point)
     return term, likelihood
 

@@ -40,6 +40,7 @@ def fit_many(
     penalty: Callable[[Any], Any] | None = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
+    signed_weights: Any = None,
     clusters: Any = None,
     strata: Any = None,
     lags: int | None = None,
@@ -77,6 +78,7 @@ def fit_many(
         expected_count=expected_count,
         freq_weights=freq_weights,
         sampling_weights=sampling_weights,
+        signed_weights=signed_weights,
         clusters=clusters,
         strata=strata,
         lags=lags,
@@ -108,6 +110,8 @@ def fit_many(
         read = Observations.of_table(None, spec, tracing, table, within=groups)
         model = Model.of([read], penalty, tracing)
         members = Members.of(model, placement, groups, cov_type, seed)
+        if signed_weights is not None:
+            members.check_totals()
         replace(read, data=Data.of(members.rows.rows)).check_rounding(members.rows.sizes)
         pooled = model.likelihood(placement)
         check_functions(pooled)

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mle_jax.data import Data, Groups, Stack
+from mle_jax.data import Data, Groups, Stack, is_positive_total, no_total
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import (
@@ -21,7 +21,7 @@ from mle_jax.inference import (
 )
 from mle_jax.likelihood import Grouped, Likelihood, Model, empty_rows, no_data, no_data_stack
 from mle_jax.parameters import Parameters
-from mle_jax.results import CovType, Floats, Ints
+from mle_jax.results import CovType, Floats, Ints, listing
 from mle_jax.runtime import Placement, host_algebra
 from mle_jax.solvers import Progress, Solution, Status, write
 
@@ -64,6 +64,16 @@ class Members:
     @property
     def parameters(self) -> Parameters:
         return self.model.summands[0].density.parameters
+
+    def check_totals(self) -> None:
+        """Refuse the data sets whose signed weights do not add up to more than 0."""
+        pairs = zip(self.model.summands, self.stacks, strict=True)
+        own = [stack for summand, stack in pairs if summand.has_data]
+        totals, squares = (sum(s.totals(s.rows.weights**power) for s in own) for power in (1, 2))
+        wrong = np.flatnonzero(~is_positive_total(totals, squares) & (self.rows.sizes > 0))
+        if len(wrong):
+            keys = (str(self.groups.keys[group]) for group in wrong.tolist())
+            raise no_total(f" in data set{'s' * (len(wrong) > 1)} {listing(keys, most=5)}")
 
     def logliks(self, solutions: Solution) -> Floats:
         found = -solutions.value / batch_units(self.model.summands, self.stacks)

@@ -33,33 +33,38 @@ def wants_float32(dtype: Any) -> bool:
     return name == "float32"
 
 
-def checked_roles(
-    freq_weights: Any, sampling_weights: Any, clusters: Any, strata: Any, weights: Any = None
-) -> Roles:
+def checked_roles(roles: Roles, weights: Any = None) -> Roles:
+    """The roles as the user gave them, with a list of `clusters` taken apart."""
     if weights is not None:
         raise InputError(
             "Say which kind of weights these are. Pass freq_weights= if they count identical "
             "examples, or sampling_weights= for survey, importance or inverse-variance weights."
         )
+    if roles.sampling_weights is not None and roles.signed_weights is not None:
+        raise InputError(
+            "Pass sampling_weights or signed_weights, not both. Give their product as "
+            "signed_weights."
+        )
+    clusters = roles.clusters
     # A longer list of text is a label for each row.
     are_ways = isinstance(clusters, list | tuple) and 0 < len(clusters) < _FEWEST_LABELS
     if not (are_ways and all(isinstance(each, str) or np.ndim(each) for each in clusters)):
-        return Roles(freq_weights, sampling_weights, clusters, None, strata)
-    if len(clusters) > (2 if strata is None else 1):
+        return roles
+    if len(clusters) > (2 if roles.strata is None else 1):
         raise InputError(
             "clusters takes two ways at most, and one beside strata. Of nested stages, give the "
             "largest units alone."
         )
     first, second = [*clusters, None][:2]
-    return Roles(freq_weights, sampling_weights, first, second, strata)
+    return roles._replace(clusters=first, second_clusters=second)
 
 
 def covariance_for(cov_type: CovType | None, *specs: TermSpec) -> CovType:
     """The kind of covariance asked for, or the one that the other keywords imply."""
-    is_weighted = any(each.roles.sampling_weights is not None for each in specs)
+    weighting = next(filter(None, (each.roles.weighting for each in specs)), None)
     is_clustered = any(each.roles.is_clustered for each in specs)
     has_lags = any(each.lags is not None for each in specs)
-    implied: CovType = "cluster" if is_clustered else "robust" if is_weighted else "observed"
+    implied: CovType = "cluster" if is_clustered else "robust" if weighting else "observed"
     cov_type = ("hac" if has_lags else implied) if cov_type is None else cov_type
     check_choice("cov_type", cov_type, get_args(CovType))
     if cov_type == "cluster" and not is_clustered:
@@ -71,10 +76,10 @@ def covariance_for(cov_type: CovType | None, *specs: TermSpec) -> CovType:
             "HAC errors are for rows in the order of time, without clusters, strata or an "
             "expected_count. For a panel, cluster by unit, or by unit and time."
         )
-    if is_weighted and cov_type in ("observed", "opg"):
+    if weighting and cov_type in ("observed", "opg"):
         raise InputError(
-            f"cov_type={cov_type!r} is not valid with sampling_weights. Leave it out to get robust "
-            "errors, or use freq_weights if the weights count identical examples."
+            f"cov_type={cov_type!r} is not valid with {weighting}. Leave it out to get robust "
+            "errors. Weights that count identical examples are freq_weights."
         )
     return cov_type
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import optax
 
+from mle_jax.data import Roles
 from mle_jax.fitting import options
 from mle_jax.fitting.core import Search, fit_terms
 from mle_jax.fitting.result import Fit
@@ -30,6 +31,7 @@ def fit(
     seed: int = 0,
     freq_weights: Any = None,
     sampling_weights: Any = None,
+    signed_weights: Any = None,
     clusters: Any = None,
     strata: Any = None,
     lags: int | None = None,
@@ -70,6 +72,8 @@ def fit(
         seed: The source of all randomness.
         freq_weights: How many identical examples each row stands for: an array or a column name.
         sampling_weights: Survey or importance weights. They imply robust errors.
+        signed_weights: Sampling weights that may be negative, as when a background is subtracted.
+            Their total must be above 0.
         clusters: A label for each row's cluster, or a list of two such columns for two-way
             clusters. They imply cluster errors.
         strata: A survey's strata. `clusters` then labels the units within each, by default rows.
@@ -83,7 +87,7 @@ def fit(
         distributed: Whether each process of `jax.distributed` is passing its own share of rows.
         progress: Whether to show a bar. By default one appears on a long fit, in a terminal or a
             notebook.
-        weights: Refused, since libraries differ on what it means. Pass one of the two kinds above.
+        weights: Refused, since libraries differ on what it means. Pass one of the kinds above.
 
     Returns:
         The fit. Each of its `problems` is also raised as a `FitWarning`.
@@ -99,6 +103,7 @@ def fit(
             expected_count=expected_count,
             freq_weights=freq_weights,
             sampling_weights=sampling_weights,
+            signed_weights=signed_weights,
             clusters=clusters,
             strata=strata,
             lags=lags,
@@ -132,6 +137,7 @@ def term(
     expected_count: Callable[[Any], Any] | None = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
+    signed_weights: Any = None,
     clusters: Any = None,
     strata: Any = None,
     lags: int | None = None,
@@ -139,7 +145,8 @@ def term(
     weights: None = None,
 ) -> TermSpec:
     """One data set and its log-density, for `fit_joint`. The arguments are as in `fit`."""
-    roles = options.checked_roles(freq_weights, sampling_weights, clusters, strata, weights)
+    given = Roles(freq_weights, sampling_weights, clusters, None, strata, signed_weights)
+    roles = options.checked_roles(given, weights)
     if lags is not None:
         options.check_count("lags", lags, 0)
     return TermSpec(log_density, data, roles, options.drops_missing(missing), expected_count, lags)

@@ -68,7 +68,7 @@ def covariance(
     single_cluster = single_cluster * np.sqrt(likelihood.counts.design_effect)
     usual, factor = basis @ axes * np.sqrt(weights), basis @ axes * roots
     doubts = _doubts(likelihood, solution, single_cluster, usual, min(counts, default=None))
-    few = (p for term in model.terms for p in _few_by_weight(likelihood.named(term.name).counts))
+    few = (p for t in model.terms for p in _few_by_weight(t, likelihood.named(t.name).counts))
     return Covariance(
         factor,
         sum(counts) or None,
@@ -179,13 +179,16 @@ def _doubts(
     return tuple(found)
 
 
-def _few_by_weight(counts: Counts) -> tuple[Problem, ...]:
+def _few_by_weight(term: Observations, counts: Counts) -> tuple[Problem, ...]:
     effective = counts.examples / counts.design_effect
     if effective >= min(ENOUGH_CLUSTERS, counts.examples / 2):
         return ()
+    cause, remedy = "A few rows carry most of the weight", "Trim the largest weights"
+    if term.spec.roles.signed_weights is not None:
+        cause, remedy = "The weights nearly cancel, or a few are large", "Select a purer sample"
     message = (
-        f"A few rows carry most of the weight: the effective sample size is {effective:.1f}, so "
-        "robust errors tend to be too small. Trim the largest weights, or use the bootstrap."
+        f"{cause}: the effective sample size is {effective:.1f}, so robust errors tend to be too "
+        f"small. {remedy}, or collect more rows."
     )
     return (Problem("few_clusters", (), message),)
 

@@ -156,10 +156,10 @@ class Observations:
         name: str | None, spec: TermSpec, tracing: Tracing, source: Source
     ) -> "Observations":
         """Its summand is the density where the effects are 0."""
-        if spec.roles.sampling_weights is not None or spec.expected_count is not None:
+        if spec.roles.weighting or spec.expected_count is not None:
             raise InputError(
-                "Random effects take neither sampling_weights nor expected_count. freq_weights "
-                "may count identical rows of a group."
+                "Random effects take no sampling_weights, signed_weights or expected_count. "
+                "freq_weights may count identical rows of a group."
             )
         if not source.in_memory:
             raise InputError("Random effects need their data in memory, and not as a stream.")
@@ -198,7 +198,7 @@ class Observations:
 
     @property
     def is_weighted(self) -> bool:
-        return self.spec.roles.sampling_weights is not None
+        return self.spec.roles.weighting is not None
 
     @property
     def label(self) -> str:

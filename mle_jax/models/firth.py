@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.data import WEIGHTS
 from mle_jax.likelihood import Firth
 from mle_jax.models.family import Family, Tree, offset
 from mle_jax.models.rows import FormulaRows
@@ -25,11 +26,11 @@ def is_asked(family: Family, options: Mapping[str, Any], has_effects: bool) -> b
             'penalty is a function of the parameters, or "firth" for logistic, multinomial and '
             f"poisson; got {penalty!r}."
         )
-    others = (options.get(key) is not None for key in ("sampling_weights", "optimizer"))
+    others = (options.get(key) is not None for key in (*WEIGHTS[1:], "optimizer"))
     if has_effects or any(others) or options.get("cov_type") == "opg":
         raise InputError(
-            "Firth's penalty does not go with absorb, random terms, sampling_weights, an optimizer "
-            "or opg errors."
+            "Firth's penalty does not go with absorb, random terms, sampling_weights, "
+            "signed_weights, an optimizer or opg errors."
         )
     return True
 

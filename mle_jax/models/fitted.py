@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mle_jax import efficiency
-from mle_jax.data import InputTable, Schema, Source, checked_rows
+from mle_jax.data import InputTable, Schema, Source, check_total, checked_rows
 from mle_jax.efficiency import Bound, OptimalDesign, Study
 from mle_jax.fitting import Missing, evaluating
 from mle_jax.models import planning, prediction, random_predictions, residuals, survival
@@ -214,9 +214,9 @@ class ModelFit(FormulaFit):
             return evaluating.cross_entropy(handle, chosen, source)
         logs = prediction.links(model.family.log_density, self.params, arrays)
         kept = checked_rows(InputTable.read(np.zeros(rows.total), roles), Schema((), True))[0]
-        return -float(
-            np.average(logs, weights=kept.weights[np.isin(kept.positions, rows.positions)])
-        )
+        own = kept.weights[np.isin(kept.positions, rows.positions)]
+        check_total(own.sum(), own @ own)
+        return -float(np.average(logs, weights=own))
 
     def effects(self, name: str) -> "pd.Series | pd.DataFrame":
         """The effect of each level of an absorbed factor, and NaN for one that was set aside.

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.data import SparseDesign
+from mle_jax.data import WEIGHTS, SparseDesign
 from mle_jax.models import responses
 from mle_jax.models.family import CENSORING, COEFFICIENTS, OFFSETS, Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.frames import Frame
 from mle_jax.models.random_terms import RandomTerms
-from mle_jax.models.rows import WEIGHTS, FormulaRows
+from mle_jax.models.rows import FormulaRows
 from mle_jax.models.variables import Variable, check_finite
 from mle_jax.results import Estimate, Floats, FormulaTerm, InputError, listing
 

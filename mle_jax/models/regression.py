@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from mle_jax.data import Roles
+from mle_jax.data import WEIGHTS, Roles
 from mle_jax.fitting import Fit, checked_roles, fit
 from mle_jax.likelihood import FormulaDensity
-from mle_jax.models import absorbing, firth, random_fits, responses
+from mle_jax.models import absorbing, firth, random_fits, responses, signed_weights
 from mle_jax.models.absorbing import Effects, Levels
 from mle_jax.models.family import COEFFICIENTS, Family, Tree, constrains
 from mle_jax.models.fitted import ModelFit
@@ -16,11 +16,11 @@ from mle_jax.models.frames import Frame
 from mle_jax.models.level_starts import with_levels
 from mle_jax.models.model import FormulaModel, expanded
 from mle_jax.models.random_terms import RandomTerms
-from mle_jax.models.rows import WEIGHTS, FormulaRows
+from mle_jax.models.rows import FormulaRows
 from mle_jax.parameters import CovarianceParameters
 from mle_jax.results import InputError, listing, warn
 
-_ROLES = "freq_weights", "sampling_weights", "clusters", "strata"
+_ROLES = *WEIGHTS, "clusters", "strata"
 
 
 def regress(
@@ -39,7 +39,7 @@ def regress(
             "held-out rows with fit.cross_entropy(frame)."
         )
     own = _given(offset=options.pop("offset", None), **columns)
-    passed = checked_roles(*(options.get(key) for key in _ROLES)).given()
+    passed = checked_roles(Roles(**{key: options.get(key) for key in _ROLES})).given()
     missing, table = options.get("missing", "raise"), Frame(frame)
     names = absorbing.absorbed_names(options.pop("absorb", None), options)
     nodes, reml = options.pop("nodes", None), options.pop("reml", False)
@@ -61,6 +61,8 @@ def regress(
         return FormulaModel.learn(family, parsed, rows, own, missing, names, as_dummies)
 
     model, data = learn(rows)
+    if "signed_weights" in passed:
+        signed_weights.check(model, rows)
     options.update({role: rows.roles[role] for role in passed})
     if "second_clusters" in passed:
         options["clusters"] = [options["clusters"], options.pop("second_clusters")]

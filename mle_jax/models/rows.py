@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data import (
+    WEIGHTS,
     SparseDesign,
     check_differences,
     check_rounding,
@@ -17,8 +18,6 @@ from mle_jax.data import (
 from mle_jax.fitting import drops_missing
 from mle_jax.models.frames import Frame, Series, absent, is_number, plain
 from mle_jax.results import Bools, Floats, InputError, Ints
-
-WEIGHTS = ("freq_weights", "sampling_weights")
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.data import SparseDesign
+from mle_jax.data import WEIGHTS, SparseDesign, check_total
 from mle_jax.inference import Handle
 from mle_jax.models.family import COEFFICIENTS, Tree
 from mle_jax.models.frames import Frame, absent
-from mle_jax.models.rows import WEIGHTS, FormulaRows
+from mle_jax.models.rows import FormulaRows
 from mle_jax.results import Floats, InputError
+
+
+def weights_of(rows: FormulaRows) -> Floats:
+    """The product of all kinds of weights in each row."""
+    found = np.ones(len(rows))
+    for role in rows.roles.keys() & WEIGHTS:
+        own = rows.numbers(role)
+        rows.refuse(~np.isfinite(own), role, own, "It must be finite.")
+        if role != "signed_weights":
+            rows.refuse(own < 0, role, own, "It must be from 0 up.")
+        found *= own
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,12 +36,13 @@ class Sample:
 
     @cached_property
     def weights(self) -> Floats:
-        found = np.ones(len(self.rows))
-        for role in self.rows.roles.keys() & WEIGHTS:
-            own = self.rows.numbers(role)
-            self.rows.refuse(~(np.isfinite(own) & (own > 0)), role, own, "It must be from 0 up.")
-            found *= own
-        return found
+        return weights_of(self.rows)
+
+    def shares(self, rows: Any) -> Floats:
+        """The weights of some rows, as parts of their total."""
+        weights = self.weights[rows]
+        check_total(weights.sum(), weights @ weights, " in the rows to average over")
+        return weights / weights.sum()
 
     @property
     def keywords(self) -> Tree:
@@ -53,6 +66,11 @@ class Sample:
 
     def repeated(self, most: int) -> "Sample":
         """Without weights: each row about as often as it counts, and at most so many in all."""
+        if (self.weights < 0).any():
+            raise InputError(
+                "A row of negative weight cannot be drawn as a point. Use a histogram of "
+                "fit.residuals() with those weights."
+            )
         rows, totals = self.rows, self.weights.cumsum()
         count = rows.numbers("freq_weights").sum() if "freq_weights" in rows.roles else len(rows)
         count = int(min(max(count, len(rows)), most))

@@ -51,7 +51,7 @@ def plot_density(
     Args:
         sample: One number for each example.
         log_density: Maps a vector of the sample's dtype to its log-densities.
-        weights: One weight for each example.
+        weights: One weight for each example. A negative one is subtracted from its bar.
         discrete: Whether these are counts. The default is yes if all are whole numbers.
         label: The variable's name, for the horizontal axis.
         ax: Where to draw. The default is a new figure.
@@ -84,7 +84,7 @@ def plot_density(
         fitted = density(x)
     widths = np.diff(edges)
     heights = np.histogram(values, edges, weights=shares)[0] / widths * (total or 1)
-    unseen = shares[(values < edges[0]) | (values > edges[-1])].sum()
+    unseen = np.average((values < edges[0]) | (values > edges[-1]), weights=abs(shares))
 
     ax = get_axes(ax)
     if view.is_log:
@@ -97,7 +97,7 @@ def plot_density(
     if view.is_log:
         ax.set_ylim(heights[heights > 0].min() / 10, heights.max() * 10)
     elif not discrete and np.any(fitted > 2 * heights.max()):
-        ax.set_ylim(0, 2 * heights.max())
+        ax.set_ylim(min(0, 1.05 * heights.min()), 2 * heights.max())
     if discrete and not view.is_log:
         ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     height = "intensity" if total else "probability" if discrete else "density"
@@ -116,9 +116,9 @@ def _checked(sample: NDArray[Any], weights: ArrayLike | None) -> tuple[Floats, F
     mass = np.ones(len(sample)) if weights is None else np.asarray(weights, dtype=float)
     if mass.shape != sample.shape:
         raise InputError(f"weights has shape {mass.shape}, but there are {len(sample):,} examples.")
-    if not (np.all(mass >= 0) and 0 < mass.sum() < np.inf):
-        raise InputError("weights must be finite, at least 0, and not all 0.")
-    used = mass > 0
+    if not (np.isfinite(mass).all() and mass.sum() > 0):
+        raise InputError("weights must be finite, and add up to more than 0.")
+    used = mass != 0
     if len(bad := np.flatnonzero(used & ~np.isfinite(sample))):
         raise InputError(f"Row {bad[0]} is {sample[bad[0]]}, which cannot be drawn. Drop it.")
     return sample[used].astype(float), mass[used] / mass.sum()
@@ -132,7 +132,7 @@ def _view(values: Floats, shares: Floats, discrete: bool) -> _View:
     if discrete and most - least < _MOST_BINS:
         return _View(least, most)
     low, median, high = np.quantile(
-        values, [0.05, 0.5, 0.95], weights=shares, method="inverted_cdf"
+        values, [0.05, 0.5, 0.95], weights=abs(shares), method="inverted_cdf"
     )
     if least > 0 and high - low > _SKEW_LIMIT * (median - low):
         return _View(least, most, is_log=True)

@@ -102,7 +102,7 @@ class Estimate:
         expected_count: For an extended fit, its value at the estimates, summed over the terms.
         penalty: For a penalized fit, its value at the estimates.
         n_effective: For a penalized fit, the effective number of parameters.
-        has_sampling_weights: Whether it had any. None if the fit was stored in format 1.
+        has_sampling_weights: Whether it had any, signed or not. None if it was stored in format 1.
         df_resid: The degrees of freedom of t and F, where intervals and tests use those.
         bias_factors: In a linear model, what intervals multiply each estimate and error by: 1,
             except that `sigma` becomes the residual standard error.

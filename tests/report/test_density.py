@@ -94,7 +94,7 @@ def test_a_constant_sample_and_whole_measurements_can_be_drawn(ax):
         (["a"], {}, "one number for each example"),
         ([1, np.nan], {}, "Row 1 is nan"),
         ([1, 2], {"weights": [1]}, "2 examples"),
-        ([1, 2], {"weights": [2, -1]}, "at least 0"),
+        ([1, 2], {"weights": [1, -1]}, "more than 0"),
         ([1.5], {"discrete": True}, "whole numbers"),
     ],
 )

@@ -1,0 +1,28 @@
+"""What a formula must meet to take weights that may be negative."""
+
+import numpy as np
+
+from mle_jax.data import check_total, is_positive_total
+from mle_jax.models.model import FormulaModel
+from mle_jax.models.rows import FormulaRows
+from mle_jax.models.samples import weights_of
+from mle_jax.results import InputError, listing
+
+
+def check(model: FormulaModel, rows: FormulaRows) -> None:
+    """A level without a positive total has no maximum, and a search would take long to say so."""
+    if model.absorbed:
+        raise InputError(
+            "absorb does not go with signed_weights. Write its factors in the formula."
+        )
+    weights = weights_of(rows)
+    check_total(weights.sum(), weights @ weights)
+    for factor in (each for each in model.variables if each.levels is not None):
+        codes = np.asarray(factor.values(rows), int)
+        totals, squares = np.bincount(codes, weights), np.bincount(codes, weights**2)
+        if len(wrong := np.flatnonzero(~is_positive_total(totals, squares) & (squares > 0))):
+            levels = listing(map(repr, factor.levels[wrong].tolist()), most=5)
+            raise InputError(
+                f"signed_weights add up to 0 or less where {factor.name} is {levels}, so the "
+                "likelihood has no maximum. Merge each such level with another, or drop its rows."
+            )
