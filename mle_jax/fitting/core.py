@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import optax
 
+from mle_jax.data import check_total
 from mle_jax.diagnostics import Elimination, profiled_maximum
 from mle_jax.fitting import evaluating, options
 from mle_jax.fitting.assembly import assemble
@@ -204,6 +205,8 @@ def _check_has_rows(model: Model, likelihood: Likelihood) -> None:
         counts = likelihood.named(each.name).counts
         # In a joint fit, a channel that saw no events still bounds its expected count.
         is_informative = each.spec.expected_count is not None and likelihood.counts.rows
-        if not (counts.rows or is_informative):
-            with naming_term(each.name):
+        with naming_term(each.name):
+            if counts.rows:
+                check_total(counts.weight, counts.squares)
+            elif not is_informative:
                 raise no_rows(counts.dropped or each.data.counts.dropped)

@@ -74,7 +74,7 @@ class Term:
         rows, examples, weight, squares, dropped = processes.sum(np.array(data.counts, np.float64))
         counts = Counts(int(rows), examples, weight, squares, int(dropped))
         executables = Executables(summand.density, (blocks.size,), on_cpu=not placement.accelerated)
-        scale = examples / weight if rows else 1.0
+        scale = examples / weight if weight > 0 else 1.0
         return Term(summand, blocks, executables, counts, processes, scale, counter or RowCounter())
 
     def on(self, rows: Rows, own_blocks: bool = False) -> "Term":

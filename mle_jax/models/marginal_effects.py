@@ -10,13 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mle_jax.data import WEIGHTS
 from mle_jax.fitting import Fit
 from mle_jax.models import prediction
 from mle_jax.models.changes import Changes, Slope, Values
 from mle_jax.models.family import COEFFICIENTS, Tree
 from mle_jax.models.model import FormulaModel
 from mle_jax.models.random_predictions import normal_nodes
-from mle_jax.models.rows import WEIGHTS
 from mle_jax.models.samples import Sample
 from mle_jax.results import Array, Floats, InputError, listing, trees, two_sided, wald_interval
 
@@ -161,7 +161,7 @@ class _Averages:
         )
 
         def of_group(rows: Any) -> Floats:
-            weights = self.sample.weights[rows] / self.sample.weights[rows].sum()
+            weights = self.sample.shares(rows)
             gradient = np.zeros((values.shape[1], len(fit.names)))
             for name in others:
                 gradient[:, fit.locate(name)] = np.tensordot(weights, in_params[name][rows], 1)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.data import Rows, thinned
+from mle_jax.data import Counts, Rows, thinned
 from mle_jax.likelihood import Likelihood, Term
 from mle_jax.results import Floats
 from mle_jax.solvers.driver import final_newton_step, minimize
@@ -77,12 +77,17 @@ def _subsample(
     )
     share = kept / whole
     scaled = (
-        replace(
-            part, scale=share * term.scale * term.counts.weight / max(part.counts.weight, 1e-300)
-        )
+        replace(part, scale=share * term.scale * _times_as_heavy(term.counts, part.counts))
         for term, part in pairs
     )
     return replace(likelihood.with_terms(scaled), share=share)
+
+
+def _times_as_heavy(whole: Counts, part: Counts) -> float:
+    """The ratio of their weights, or of their sizes where signed weights cancel in one of them."""
+    if whole.weight * part.weight > 0:
+        return whole.weight / part.weight
+    return whole.examples / max(part.examples, 1)
 
 
 def warm_start(
