@@ -1,15 +1,18 @@
 """Covariances from the scores: outer product, robust, cluster and HAC."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mle_jax.data import Counts
+from mle_jax.inference.concentration import decided_by_few
 from mle_jax.inference.sandwich import Meat, in_clusters, in_time
 from mle_jax.likelihood import Likelihood, Model, Observations
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
-from mle_jax.results import CovType, FewGroups, Floats, Problem, listing
+from mle_jax.results import Bools, CovType, FewGroups, Floats, Problem, listing
 from mle_jax.solvers import Solution, Status, typical_weights
 
 ENOUGH_CLUSTERS = 20
@@ -60,14 +63,19 @@ def covariance(
         weights = typical_weights(products, axes)
     is_null = sizes < least * weights
     roots = np.where(is_null, 0.0, abs(sizes) ** (-0.5 if cov_type == "opg" else 0.5))
-    single_cluster = basis @ axes[:, is_null]
+    of_few = partial(_of_few_units, model, likelihood, solution, meats)
     if len(counts) == len(meats) and (len(meats[0].sums) > 1 or 1 < sum(counts) <= regular):
-        ways = zip(*(each.sums for each in meats), strict=False)
-        single_cluster = np.hstack([_undecided(np.vstack(w)[:, :regular], basis) for w in ways])
+        ways = enumerate(zip(*(each.sums for each in meats), strict=False))
+        single_cluster = np.hstack(
+            [_undecided(np.vstack(w)[:, :regular], basis, partial(of_few, k)) for k, w in ways]
+        )
+    else:
+        single_cluster = basis @ of_few(0, axes[:, is_null])
     # A row with no score does not show its weight, so take the weighted mean of all weights.
     single_cluster = single_cluster * np.sqrt(likelihood.counts.design_effect)
     usual, factor = basis @ axes * np.sqrt(weights), basis @ axes * roots
     doubts = _doubts(likelihood, solution, single_cluster, usual, min(counts, default=None))
+    doubts += _without_spread(likelihood.parameters, solution, usual, is_null, cov_type, doubts)
     few = (p for t in model.terms for p in _few_by_weight(t, likelihood.named(t.name).counts))
     return Covariance(
         factor,
@@ -96,11 +104,37 @@ def _meat(
     return Meat(own.outer_products(solution.point, solution.basis)[0])
 
 
-def _undecided(sums: Floats, basis: Floats) -> Floats:
-    """The directions in which these sums of clusters' scores are all 0."""
+def _of_few_units(
+    model: Model,
+    likelihood: Likelihood,
+    solution: Solution,
+    meats: list[Meat],
+    way: int,
+    directions: Floats,
+) -> Floats:
+    """The part of some directions without scores that few rows, or clusters of one way, decide."""
+    parts = [(likelihood.named(t.name), meat) for t, meat in zip(model.terms, meats, strict=True)]
+
+    def products(own: Likelihood, meat: Meat, point: Floats) -> Floats:
+        if meat.sums_at is None:
+            return own.outer_products(point, solution.basis)[0]
+        sums = meat.sums_at(point)[way]
+        return sums.T @ sums
+
+    def products_at(point: Floats) -> Any:
+        return sum(products(own, meat, point) for own, meat in parts)
+
+    units = sum(len(meat.sums[way]) if meat.sums else own.n for own, meat in parts)
+    # Half of all units are enough in a small sample, and a single one never is.
+    enough = np.clip(units / likelihood.counts.design_effect / 2, 2, FEWEST_UNITS)
+    return decided_by_few(likelihood, solution, directions, products_at, enough)
+
+
+def _undecided(sums: Floats, basis: Floats, of_few: Callable[[Floats], Floats]) -> Floats:
+    """The directions in which these sums of clusters' scores are all 0, since few decide them."""
     if len(sums) > basis.shape[1]:
         sizes, axes = np.linalg.eigh(sums.T @ sums)
-        return basis @ axes[:, sizes < SINGULAR * max(sizes[-1], 1e-4)]
+        return basis @ of_few(axes[:, sizes < SINGULAR * max(sizes[-1], 1e-4)])
     # So few sums span few directions anyway. Only a coordinate without any is a sign.
     inverse = np.linalg.pinv(basis / np.linalg.norm(basis, axis=1, keepdims=True).clip(1e-300))
     share = np.linalg.norm(sums @ inverse, axis=0) / np.linalg.norm(inverse, axis=0)
@@ -177,6 +211,42 @@ def _doubts(
         )
         found.append(Problem("few_clusters", (), message))
     return tuple(found)
+
+
+def _without_spread(
+    parameters: Parameters,
+    solution: Solution,
+    usual: Floats,
+    is_null: Bools,
+    cov_type: CovType,
+    doubts: tuple[Problem, ...],
+) -> tuple[Problem, ...]:
+    """The entries, beside those in `doubts`, that a singular meat leaves with no error.
+
+    A sandwich is 0 for an entry that lies wholly along its null directions. An inverse is infinite
+    for any entry that they move.
+    """
+    if not is_null.any():
+        return ()
+    null, rest = (
+        norm(parameters.jacobian(solution.point, usual * of)) for of in (is_null, ~is_null)
+    )
+    is_lost = null**2 > SINGULAR * rest**2 if cov_type == "opg" else rest**2 < SINGULAR * null**2
+    known = {name for problem in doubts for name in problem.parameters}
+    lost = (parameters.names[entry] for entry in np.flatnonzero(is_lost & (solution.status == 0)))
+    if not (names := tuple(name for name in lost if name not in known)):
+        return ()
+    message = (
+        f"The scores show no spread in {listing(names)}, so the {cov_type} error would be 0. That "
+        "happens where the outcome never varies within a level, and for the scale of an outcome "
+        "that takes two values equally often. The other errors stand."
+    )
+    if cov_type == "opg":
+        message = (
+            f"The scores of {listing(names)} are tied to each other, as they are if the outcome "
+            'has two values, so their outer product has no inverse. Use cov_type="robust".'
+        )
+    return (Problem("few_clusters", names, message),)
 
 
 def _few_by_weight(term: Observations, counts: Counts) -> tuple[Problem, ...]:

@@ -3,7 +3,7 @@
 All is in a whitened basis, where the bread is the identity.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -41,6 +41,7 @@ class Meat(NamedTuple):
         df: The degrees of freedom of t, if intervals need it.
         correction: With few clusters, what the jackknife adds.
         shares: Likewise each cluster's part of the information, scaled as `FewGroups.deviations`.
+        sums_at: A function that gives `sums` at any other point.
     """
 
     matrix: Floats
@@ -49,6 +50,7 @@ class Meat(NamedTuple):
     notes: tuple[str, ...] = ()
     correction: Any = 0.0
     shares: tuple[Floats, ...] = ()
+    sums_at: Callable[[Floats], Sequence[Floats]] | None = None
 
 
 def in_time(term: Observations, likelihood: Likelihood, solution: Solution) -> Meat:
@@ -77,29 +79,28 @@ def in_clusters(term: Observations, likelihood: Likelihood, solution: Solution) 
     if sampling is None:
         first = _cluster_sums(likelihood, point, basis)
         sums = first.to_numpy()
-        meat = Meat(_one_way(sums), (sums,), len(sums) - 1 if len(sums) < MANY_CLUSTERS else None)
-        if term.spec.mixed:
-            return meat._replace(df=None)
-        return _with_leverages(
-            meat,
-            solution,
-            lambda point: _cluster_sums(likelihood, point, basis).loc[first.index].to_numpy(),
-            _one_way,
+        meat = Meat(
+            _one_way(sums),
+            (sums,),
+            len(sums) - 1 if len(sums) < MANY_CLUSTERS and not term.spec.mixed else None,
+            sums_at=lambda at: [_cluster_sums(likelihood, at, basis).loc[first.index].to_numpy()],
         )
+        return _with_leverages(meat, solution, _one_way)
     scores = scores_of(term, likelihood, point, basis)
     if sampling.strata is None:
-        meat, codes = _two_way(scores, sampling)
+        meat, ways = _two_way(scores, sampling)
         spread: Any = _one_way
     else:
         if term.spec.roles.clusters is None:
             _of_single_examples(scores)
-        meat, codes = _stratified(scores, sampling), sampling.ways[0][scores.positions]
+        meat, ways = _stratified(scores, sampling), [sampling.ways[0][scores.positions]]
         spread = partial(_within_strata, sampling.strata)
 
-    def sums_at(point: Floats) -> Floats:
-        return _sums(scores_of(term, likelihood, point, basis), codes, len(meat.sums[0]))
+    def sums_at(point: Floats) -> list[Floats]:
+        scores = scores_of(term, likelihood, point, basis)
+        return [_sums(scores, c, len(own)) for c, own in zip(ways, meat.sums, strict=True)]
 
-    return _with_leverages(meat, solution, sums_at, spread)
+    return _with_leverages(meat._replace(sums_at=sums_at), solution, spread)
 
 
 def _of_single_examples(scores: Scores) -> Scores:
@@ -119,8 +120,8 @@ def _one_way(sums: Floats) -> Floats:
     return sums.T @ sums * len(sums) / max(len(sums) - 1, 1)
 
 
-def _two_way(scores: Scores, sampling: Sampling) -> tuple[Meat, Ints]:
-    """As in Cameron, Gelbach and Miller (2011). With the codes of the way that has fewer."""
+def _two_way(scores: Scores, sampling: Sampling) -> tuple[Meat, list[Ints]]:
+    """As in Cameron, Gelbach and Miller (2011). The way of fewer clusters comes first."""
     ways = [own[scores.positions] for own in sampling.ways]
     ways = sorted((np.cumsum(np.bincount(own) > 0)[own] - 1 for own in ways), key=np.max)
     first, second, both = (_sums(scores, c, c.max() + 1) for c in (*ways, combinations(*ways)))
@@ -132,7 +133,7 @@ def _two_way(scores: Scores, sampling: Sampling) -> tuple[Meat, Ints]:
         note += " Where that gave a negative variance, the larger one-way variance stands in."
     matrix = axes * np.where(is_negative, larger, sizes) @ axes.T
     df = len(first) - 1 if len(first) < MANY_CLUSTERS else None
-    return Meat(matrix, (first, second), df, (note,)), ways[0]
+    return Meat(matrix, (first, second), df, (note,)), ways
 
 
 def _stratified(scores: Scores, sampling: Sampling) -> Meat:
@@ -152,12 +153,7 @@ def _within_strata(strata: Ints, sums: Floats) -> Floats:
     return centred.T * (sizes / (sizes - 1)) @ centred
 
 
-def _with_leverages(
-    meat: Meat,
-    solution: Solution,
-    sums_at: Callable[[Floats], Floats],
-    spread: Callable[[Floats], Floats],
-) -> Meat:
+def _with_leverages(meat: Meat, solution: Solution, spread: Callable[[Floats], Floats]) -> Meat:
     """The jackknife over clusters by one Newton step, and the effective number of clusters.
 
     The fit draws each cluster's score toward 0, the more so the more information the cluster has.
@@ -165,9 +161,10 @@ def _with_leverages(
     sums, rank = meat.sums[0], solution.rank
     if not (meat.df and len(sums) < MANY_CLUSTERS and rank <= _MOST_PARAMETERS):
         return meat
+    assert meat.sums_at is not None
     shares = np.zeros((len(sums), *solution.basis.shape))
     for k, axis in enumerate(solution.basis.T[:rank]):
-        shares[..., k] = (sums - sums_at(solution.point + _STEP * axis)) / _STEP
+        shares[..., k] = (sums - meat.sums_at(solution.point + _STEP * axis)[0]) / _STEP
     shares = np.nan_to_num(shares + shares.mT) / 2
     leverages, axes = np.linalg.eigh(shares)
     undone = axes / (1 - leverages.clip(0, _MOST_LEVERAGE))[:, None] @ axes.mT
