@@ -18,7 +18,7 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     """
     handle, sigma = fit.handle("A linear model"), int(fit.locate("sigma"))
     # A sigma that is known, or held back by a limit, has lost no degrees of freedom.
-    if not fit.errors[sigma] > 0:
+    if not (fit.errors[sigma] > 0 or "sigma" in handle.single_cluster):
         return fit
     if fit.penalty is not None or fit.integration:
         return fit  # No t distribution is exact for it.
