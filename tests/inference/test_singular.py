@@ -11,11 +11,7 @@ from tests.optional import sm
 
 RNG = np.random.default_rng(0)
 GROUP, SITE = np.arange(600) % 3, np.arange(600) // 10
-# Sites and years have effects in each group, so that two-way clusters leave no negative variance.
-EFFECTS = (
-    RNG.normal(size=(60, 3))[SITE, GROUP] + RNG.normal(size=(25, 3))[np.arange(600) % 25, GROUP]
-)
-Y = 1.0 * (RNG.normal(size=600) + EFFECTS > 1.5 - 0.5 * GROUP)
+Y = 1.0 * (RNG.random(600) < 0.2 + 0.2 * GROUP)
 FRAME = {"y": Y, "group": GROUP, "site": SITE, "year": np.arange(600) % 25}
 
 
@@ -41,17 +37,27 @@ def test_an_even_share_has_an_error_and_its_scale_none():
         ({"clusters": "site"}, {"cov_type": "cluster", "cov_kwds": {"groups": SITE}}),
         ({"clusters": "year"}, {"cov_type": "cluster", "cov_kwds": {"groups": FRAME["year"]}}),
         ({"lags": 3}, {"cov_type": "HAC", "cov_kwds": {"maxlags": 3}}),
-        (
-            {"clusters": ["site", "year"]},
-            {"cov_type": "cluster", "cov_kwds": {"groups": np.c_[SITE, FRAME["year"]]}},
-        ),
     ],
 )
-def test_shares_by_group(options, theirs):
-    fit = mle.models.linear("y ~ C(group)", FRAME, **options)
-    expected = sm.OLS(Y, np.c_[np.ones(600), GROUP == 1, GROUP == 2]).fit(**theirs)
+@pytest.mark.parametrize(("formula", "width"), [("y ~ 1", 1), ("y ~ C(group)", 3)])
+def test_dependent_rows(formula, width, options, theirs):
+    fit = mle.models.linear(formula, FRAME, **options)
+    expected = sm.OLS(Y, np.c_[np.ones(600), GROUP == 1, GROUP == 2][:, :width]).fit(**theirs)
     assert_allclose(fit.stderr["coef"], expected.bse, rtol=1e-5)
     assert np.isfinite(fit.confint()).all(axis=None)
+
+
+def test_two_way_clusters():
+    fit = mle.models.linear("y ~ 1", FRAME, clusters=["site", "year"])
+    ways = {"groups": np.c_[SITE, FRAME["year"]]}
+    expected = sm.OLS(Y, np.ones(600)).fit(cov_type="cluster", cov_kwds=ways)
+    assert_allclose(fit.stderr["coef"], expected.bse, rtol=1e-5)
+
+
+def test_groups_of_one_variance():
+    y = 1.0 * ((np.arange(600) % 10 < 3) == (SITE < 30))
+    fit = mle.models.linear("y ~ I(site < 30)", FRAME | {"y": y}, cov_type="robust")
+    assert_allclose(fit.stderr["coef"] ** 2, np.array([1, 2]) * 0.21 / 299, rtol=1e-6)
 
 
 def test_the_survey_error_of_a_share():
