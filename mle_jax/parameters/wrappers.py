@@ -10,6 +10,7 @@ from mle_jax.parameters.constraints import (
     Box,
     Constraint,
     Fixed,
+    Joint,
     Ordered,
     PositiveDefinite,
     Simplex,
@@ -23,6 +24,12 @@ class Constrained:
 
     value: Floats
     constraint: Constraint
+
+    def spans(self, low: float, high: float) -> bool:
+        """Whether each entry is free to take any value between these two, and no other."""
+        floor, ceiling = self.constraint.limits(self.value.shape)
+        is_joint = isinstance(self.constraint, Joint)
+        return not is_joint and bool(np.all(floor == low) and np.all(ceiling == high))
 
 
 def as_floats(value: Any, what: str) -> Floats:
