@@ -167,11 +167,13 @@ class FormulaDensity:
 
     Attributes:
         is_unimodal: Whether it is concave in some parameterization, so that no fit needs a scan.
+        runaway_advice: A sentence on how this model gets finite estimates, if it has a way.
     """
 
     function: Callable[[Any, Any], Array]
     is_unimodal: bool
     absorbed: Absorbed | None = None
+    runaway_advice: str = ""
 
     def __call__(self, params: Any, row: Any) -> Array:
         return self.function(params, row)
