@@ -6,7 +6,13 @@ from mle_jax.fitting.derived import Derived
 from mle_jax.fitting.evaluating import weighted_source
 from mle_jax.fitting.fits import Fits
 from mle_jax.fitting.many import fit_many
-from mle_jax.fitting.options import check_choice, check_count, checked_roles, drops_missing
+from mle_jax.fitting.options import (
+    check_choice,
+    check_count,
+    checked_roles,
+    covariance_for,
+    drops_missing,
+)
 from mle_jax.fitting.pure import PureFit, solve
 from mle_jax.fitting.result import Fit, Missing
 from mle_jax.fitting.single import fit, fit_joint, term
@@ -22,6 +28,7 @@ __all__ = [
     "check_count",
     "checked_roles",
     "compare",
+    "covariance_for",
     "drops_missing",
     "fit",
     "fit_joint",

@@ -47,8 +47,7 @@ def lr_test(
         if fit.is_robust or (fit._handle and fit._handle.is_clustered):
             raise InputError(
                 f"The {name} model has robust errors, clusters or sampling weights, so its "
-                "likelihood ratio is not chi-squared. Use the Wald test, fit.wald_test, or the "
-                'bootstrap, confint(method="bootstrap").'
+                "likelihood ratio is not chi-squared. Use the Wald test, fit.wald_test."
             )
         if any(problem.kind == "unidentified" for problem in fit.problems):
             raise InputError(
@@ -84,6 +83,11 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
     for name, fit in _comparable(named).items():
         if fit.has_sampling_weights:
             raise InputError("AIC and BIC do not apply with sampling weights. Use fit.wald_test.")
+        if fit.is_quasi:
+            raise InputError(
+                f"Model {name} is a pseudo-likelihood of amounts or shares, to which AIC and BIC "
+                "do not apply. Use fit.wald_test, or score predictions on held-out rows."
+            )
         if np.isnan(fit.k):
             raise InputError(
                 f"Model {name} has a penalty but no curvature to count its effective parameters "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mle_jax.fitting import Fit, Missing
-from mle_jax.models import random_predictions, recipes
+from mle_jax.models import quasi, random_predictions, recipes
 from mle_jax.models.absorbing import Effects
 from mle_jax.models.family import Tree
 from mle_jax.models.frames import Frame
@@ -101,4 +101,5 @@ class FormulaFit(Fit):
                 f"{purpose} needs the formula's transforms, which this fit was stored without. "
                 "Fit the model again."
             )
-        return self._model
+        # A stored fit names only the family that its pseudo-likelihood extends.
+        return quasi.extended(self._model) if self.is_quasi else self._model

@@ -280,6 +280,7 @@ ESTIMATE = _record(
     history=_VECTOR,
     validation=_added(_optional(_VALIDATION)),
     has_sampling_weights=_added(_optional(_BOOL)),
+    is_quasi=_added(_BOOL),
     df_resid=_added(_optional(_whole(1))),
     bias_factors=_added(_optional(_VECTOR)),
     constraints=_added(_tuple_of(_record(JointLeaf, name=_TEXT, kind=_one_of(ConstraintKind)))),
