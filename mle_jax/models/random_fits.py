@@ -30,8 +30,11 @@ def check_options(
                 "nodes and reml apply to a formula with random terms, such as (1 | g)."
             )
         return
-    if family.set_keys:
-        raise InputError("conditional_logit takes no random terms. Use logistic, or mle.mixed.")
+    if family.base == "conditional_logit":
+        raise InputError(
+            "conditional_logit takes no random terms. An effect that is constant within a set "
+            "cancels, so leave it out. For sets that depend on each other, pass clusters=."
+        )
     if absorbed:
         raise InputError("absorb does not go with random terms. Write its factors in the formula.")
     if reml not in (True, False) or (reml and family.base != "linear"):
