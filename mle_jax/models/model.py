@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data import WEIGHTS, SparseDesign
-from mle_jax.models import responses
+from mle_jax.models import keywords, responses
 from mle_jax.models.family import CENSORING, COEFFICIENTS, OFFSETS, Family, Tree
 from mle_jax.models.formulas import Formula, Matrix
 from mle_jax.models.frames import Frame
 from mle_jax.models.random_terms import RandomTerms
 from mle_jax.models.rows import FormulaRows
 from mle_jax.models.variables import Variable, check_finite
-from mle_jax.results import Estimate, Floats, FormulaTerm, InputError, listing
+from mle_jax.results import Estimate, Floats, FormulaTerm, InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,12 +96,9 @@ class FormulaModel:
         )
         return rows, self.data(rows, with_response)
 
-    def check_keywords(self, given: Mapping[str, Any]) -> None:
+    def check_keywords(self, given: Mapping[str, Any], method: str | None = None) -> None:
         if unknown := given.keys() - self.roles.keys() - {*WEIGHTS}:
-            raise InputError(
-                f"This model was fitted without {listing(sorted(unknown))}, so leave that out. "
-                "For intervals, predict takes level=0.95."
-            )
+            raise keywords.unknown(method, sorted(unknown), self.roles)
 
     def data(self, rows: FormulaRows, with_response: bool, is_own: bool = False) -> Tree:
         """In the fit's own rows, a variable may depend on all of them."""

@@ -1,0 +1,67 @@
+"""What to write in place of the keywords that other libraries' methods take."""
+
+from collections.abc import Collection
+
+from mle_jax.results import InputError, listing
+
+_FRAME = "Pass the rows as frame=, with the columns of the formula."
+_LEVEL = "For confidence intervals, pass level=0.95."
+_MISSING = 'Pass missing="drop" to get NaN in incomplete rows.'
+_NAMES = "Choose variables by name, as in names=['age']."
+
+# For each method, its own keywords, and then advice for each group of foreign ones.
+_OWN = {
+    "predict": ("frame", "level", "missing", "average", "times", "quantiles"),
+    "residuals": ("frame", "seed"),
+    "marginal_effects": ("names", "frame", "at", "by", "level"),
+}
+_FRAME_KEYWORDS = "newdata", "new_data", "exog", "data", "df", "X", "x"
+_LEVEL_KEYWORDS = "alpha", "conf_level", "conf_int", "ci"
+_ADVICE = {
+    "predict": {
+        _FRAME_KEYWORDS: _FRAME,
+        ("type", "which", "linear", "link", "scale"): (
+            "It gives the mean of the response, or the probability of each level. For the linear "
+            "predictor, apply the link to that, such as np.log or scipy.special.logit."
+        ),
+        (*_LEVEL_KEYWORDS, "interval", "se_fit", "se.fit", "se", "return_std"): (
+            f"{_LEVEL} They are for the mean, and not for a new observation."
+        ),
+        ("at",): "Put those values in the frame, as in fit.predict(frame.assign(age=40)).",
+        ("re_form", "re.form", "allow_new_levels"): (
+            'Pass average="all" to average over all random effects, or "new" for new levels.'
+        ),
+        ("na_action", "na.action"): _MISSING,
+    },
+    "residuals": {
+        _FRAME_KEYWORDS: _FRAME,
+        ("type", "which", "kind", "method"): (
+            "It gives randomized quantile residuals. For those on the scale of the response, "
+            "subtract fit.predict(frame) from it."
+        ),
+    },
+    "marginal_effects": {
+        _FRAME_KEYWORDS: _FRAME,
+        _LEVEL_KEYWORDS: _LEVEL,
+        ("variables", "variable", "terms"): _NAMES,
+        ("atexog", "atmeans"): "Give columns their values as in at={'age': 40}.",
+        ("type", "which", "method", "slope"): (
+            "It gives derivatives of the mean of the response, as dydx does. For elasticities or "
+            "another scale, use fit.derive."
+        ),
+        ("dummy", "count"): "A factor gets the contrasts of its levels. Write C(x) for a number.",
+        ("vcov", "cov_type"): "The errors are the fit's own. Pass cov_type= or clusters= to it.",
+    },
+}
+_COLUMNS = "offset", "exposure", "trials", "left", "right", "event", "entry", "upper"
+
+
+def unknown(method: str | None, given: Collection[str], roles: Collection[str]) -> InputError:
+    """The error for some keywords of a method, in a model that has columns in these roles."""
+    if unused := [key for key in given if key in _COLUMNS]:
+        return InputError(f"This model was fitted without {listing(unused)}, so leave that out.")
+    advice = [text for keys, text in _ADVICE.get(method or "", {}).items() if {*keys} & {*given}]
+    if not advice and method:
+        advice = [f"It takes {listing([*_OWN[method], *roles], most=12)}."]
+    keywords = listing(f"{key}=" for key in given)
+    return InputError(" ".join([f"{method or 'This method'} does not take {keywords}.", *advice]))
