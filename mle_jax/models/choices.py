@@ -32,6 +32,10 @@ from mle_jax.tracing import log_factorial
 
 # A log of 0 whose derivatives stay finite.
 _IMPOSSIBLE = -1e30
+BINARY_RULE = (
+    "A binary response must be 0 or 1, True or False, or two categories. For other codes, say "
+    "which to model, as in 'I(y == 2) ~ x'."
+)
 
 
 def _expit(log_odds: Floats) -> Floats:
@@ -86,11 +90,24 @@ def with_trials(binary: Family) -> Family:
     )
 
 
+def of_counts(
+    binary: Callable[[Tree, Tree], Array],
+    params: Tree,
+    row: Tree,
+    failures: Array,
+    successes: Array,
+) -> Array:
+    """The log-probabilities of 0 and 1, each times its count."""
+    # The predictor must be computed once, since absorbed factors add to the first one alone.
+    logs = jax.vmap(lambda y: binary(params, row | {"y": y}))(jnp.arange(2.0))
+    return failures * logs[0] + successes * logs[1]
+
+
 def _binomial(binary: Callable[[Tree, Tree], Array]) -> Callable[[Tree, Tree], Array]:
     def log_density(params: Tree, row: Tree) -> Array:
-        failures, successes = counts = row["trials"] - row["y"], row["y"]
+        failures, successes = row["trials"] - row["y"], row["y"]
         ways = log_factorial(row["trials"]) - log_factorial(successes) - log_factorial(failures)
-        found = ways + sum(n * binary(params, row | {"y": y}) for y, n in enumerate(counts))
+        found = ways + of_counts(binary, params, row, failures, successes)
         return jnp.where(failures < 0, -jnp.inf, found)
 
     return log_density
@@ -112,11 +129,7 @@ def _binary_start(data: Tree) -> Tree:
 
 
 def _not_binary(data: Tree) -> Faults:
-    yield (
-        (data["y"] != 0) & (data["y"] != 1),
-        "A binary response must be 0 or 1, True or False, or two categories. For other codes, say "
-        "which to model, as in 'I(y == 2) ~ x'. For counts of successes, pass trials=.",
-    )
+    yield (data["y"] != 0) & (data["y"] != 1), BINARY_RULE
 
 
 def _for_sets(family: Family, data: Tree) -> Family:
