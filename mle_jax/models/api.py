@@ -95,7 +95,8 @@ def poisson(formula: str, frame: Any, *, exposure: Any = None, **options: Any) -
     """Poisson regression with mean exposure * exp(x @ coef).
 
     If the counts vary more than that, the default errors are too small: pass `cov_type="robust"`,
-    or use `negative_binomial`.
+    or use `negative_binomial`. With robust, cluster, HAC or survey errors the response may be any
+    amount from 0 up, which is Poisson pseudo-likelihood.
 
     Args:
         formula: As for every model.
@@ -139,7 +140,8 @@ def logistic(formula: str, frame: Any, *, trials: Any = None, **options: Any) ->
     """Logistic regression: x @ coef is the log-odds of the modelled level.
 
     The response is 0 and 1, boolean, or two categories, of which the second is modelled. For text
-    that is the later in the alphabet. The summary names it.
+    that is the later in the alphabet. The summary names it. With robust, cluster, HAC or survey
+    errors it may also be a share from 0 to 1, whose mean is then modelled.
 
     With `trials`, a column name, an array or a number, the response counts the successes among so
     many. `predict` still gives the probability.

@@ -10,12 +10,20 @@ from mle_jax import efficiency
 from mle_jax.data import InputTable, Schema, Source, check_total, checked_rows
 from mle_jax.efficiency import Bound, OptimalDesign, Study
 from mle_jax.fitting import Missing, evaluating
-from mle_jax.models import planning, prediction, random_predictions, residuals, survival
+from mle_jax.models import (
+    keywords,
+    planning,
+    prediction,
+    quasi,
+    random_predictions,
+    residuals,
+    survival,
+)
 from mle_jax.models.effect_plots import plot_effect
 from mle_jax.models.family import Tree
 from mle_jax.models.frames import Frame
 from mle_jax.models.marginal_effects import marginal_effects
-from mle_jax.models.model import expanded
+from mle_jax.models.model import FormulaModel, expanded
 from mle_jax.models.random_predictions import Average
 from mle_jax.models.reading import FormulaFit
 from mle_jax.results import Floats, InputError
@@ -36,7 +44,7 @@ class ModelFit(FormulaFit):
 
     def predict(
         self,
-        frame: Any,
+        frame: Any = None,
         level: float | None = None,
         *,
         missing: Missing = None,
@@ -68,7 +76,11 @@ class ModelFit(FormulaFit):
         """
         import pandas as pd
 
-        model, table = self._formula_model("predict"), Frame(frame)
+        model = self._formula_model("predict")
+        model.check_keywords(columns, "predict")
+        if frame is None:
+            raise InputError("predict needs a frame. For the fitted values, pass the fit's own.")
+        table = Frame(frame)
         rows, data = self._read(table, columns, missing, False, with_groups=average != "all")
         outputs = model.response.levels
         if times is not None or quantiles is not None:
@@ -118,7 +130,9 @@ class ModelFit(FormulaFit):
         Returns:
             A data frame of estimate, stderr, low, high and pvalue.
         """
-        model, sample = self._formula_model("This"), self._sample(frame, columns, False)
+        model = self._formula_model("This")
+        model.check_keywords(columns, "marginal_effects")
+        sample = self._sample(frame, columns, False)
         return marginal_effects(self, model, sample, names, at, by, level)
 
     def plot_effect(
@@ -150,7 +164,11 @@ class ModelFit(FormulaFit):
         """
         import pandas as pd
 
-        model, sample = self._formula_model("This"), self._sample(frame, columns, True)
+        model = self._with_distribution("Quantile residuals need")
+        model.check_keywords(columns, "residuals")
+        if isinstance(frame, str):
+            raise keywords.unknown("residuals", ["type"], model.roles)
+        sample = self._sample(frame, columns, True)
         found = residuals.residuals(model.family, self.params, sample.data, seed)
         return pd.Series(sample.rows.expanded(found), sample.frame.index, name="residual")
 
@@ -161,7 +179,8 @@ class ModelFit(FormulaFit):
 
         Counts get a third panel, a rootogram. `axes` is where to draw, by default a new figure.
         """
-        model, sample = self._formula_model("This"), self._sample(frame, columns, True)
+        model = self._with_distribution("Quantile residuals need")
+        sample = self._sample(frame, columns, True)
         return residuals.plot(model.family, self.params, sample, model.response.name, seed, axes)
 
     def scores(self, *, term: str | None = None) -> "pd.DataFrame":
@@ -248,18 +267,14 @@ class ModelFit(FormulaFit):
                 `trials`, `left` or `right`, as in `predict`.
         """
         design, options = self._design(frame, options)
-        keywords = self._truth() | planning.integrand_of(
-            self._formula_model("A bound"), self.params
-        )
-        return efficiency.cramer_rao(sample=None, n=n, covariates=design, **keywords, **options)
+        truth = self._truth() | planning.integrand_of(self._formula_model("A bound"), self.params)
+        return efficiency.cramer_rao(sample=None, n=n, covariates=design, **truth, **options)
 
     def optimal_design(self, candidates: Any, **options: Any) -> OptimalDesign:
         """As `mle.efficiency.optimal_design` at the estimates, among the rows of a frame."""
         design, rest = self._design(candidates, options)
-        keywords = self._truth() | planning.integrand_of(
-            self._formula_model("A design"), self.params
-        )
-        found = efficiency.optimal_design(candidates=design, **keywords, **rest)
+        truth = self._truth() | planning.integrand_of(self._formula_model("A design"), self.params)
+        found = efficiency.optimal_design(candidates=design, **truth, **rest)
         return replace(
             found,
             candidates=candidates,
@@ -274,14 +289,19 @@ class ModelFit(FormulaFit):
         `frame` is as in `cramer_rao`, and the default size is its length.
         """
         model, (design, options) = self._formula_model("A study"), self._design(frame, options)
-        keywords = self._truth() | planning.simulation_of(model, self.params)
+        truth = self._truth() | planning.simulation_of(model, self.params)
         sizes = len(design["x"]) if sizes is None else sizes
         return efficiency.study(
-            sizes=sizes, replicates=replicates, covariates=design, **keywords, **options
+            sizes=sizes, replicates=replicates, covariates=design, **truth, **options
         )
 
     def _truth(self) -> dict[str, Any]:
-        return planning.model_of(self._formula_model("A plan"), self.handle("A plan"))
+        return planning.model_of(self._with_distribution("A plan needs"), self.handle("A plan"))
+
+    def _with_distribution(self, what_needs: str) -> FormulaModel:
+        if self.is_quasi:
+            raise quasi.no_distribution(what_needs)
+        return self._formula_model("This")
 
     def _design(self, frame: Any, options: Mapping[str, Any]) -> tuple[Tree, dict[str, Any]]:
         """The arrays of a design, and the options that are not its columns."""

@@ -5,9 +5,9 @@ from dataclasses import fields, replace
 from typing import Any
 
 from mle_jax.data import WEIGHTS, Roles
-from mle_jax.fitting import Fit, checked_roles, fit
-from mle_jax.likelihood import FormulaDensity
-from mle_jax.models import absorbing, firth, random_fits, responses, signed_weights
+from mle_jax.fitting import Fit, checked_roles, covariance_for, fit
+from mle_jax.likelihood import FormulaDensity, TermSpec
+from mle_jax.models import absorbing, firth, quasi, random_fits, responses, signed_weights, starts
 from mle_jax.models.absorbing import Effects, Levels
 from mle_jax.models.family import COEFFICIENTS, Family, Tree, constrains
 from mle_jax.models.fitted import ModelFit
@@ -18,7 +18,7 @@ from mle_jax.models.model import FormulaModel, expanded
 from mle_jax.models.random_terms import RandomTerms
 from mle_jax.models.rows import FormulaRows
 from mle_jax.parameters import CovarianceParameters
-from mle_jax.results import InputError, listing, warn
+from mle_jax.results import InputError, warn
 
 _ROLES = *WEIGHTS, "clusters", "strata"
 
@@ -48,19 +48,27 @@ def regress(
         responses.check_intervals(table, parsed.response, own["upper"])
     rows = FormulaRows.of(table, [*parsed.columns(), *names], own | passed, missing)
     rows.check_rounding(table)
-    init = options.pop("init", None) or {}
+    init = starts.without_idle_constraints(options.pop("init", None) or {})
     random_fits.check_options(family, parsed, names, init, nodes, reml)
     if names and constrains(init, *COEFFICIENTS.values()):
         raise InputError("With absorb, init takes no constraint on the coefficients.")
-    is_firth = firth.is_asked(family, options, bool(names or parsed.random))
+    has_effects = bool(names or parsed.random)
+    is_firth = firth.is_asked(family, options, has_effects)
     as_dummies = bool(names or family.for_data or is_firth) or constrains(
         init, *COEFFICIENTS.values()
     )
 
-    def learn(rows: FormulaRows) -> tuple[FormulaModel, Tree]:
+    spec = TermSpec(None, None, Roles(**passed), lags=options.get("lags"))
+    cov_type = covariance_for(options.get("cov_type"), spec)
+
+    def learn(family: Family, rows: FormulaRows) -> tuple[FormulaModel, Tree]:
         return FormulaModel.learn(family, parsed, rows, own, missing, names, as_dummies)
 
-    model, data = learn(rows)
+    model, data = learn(quasi.lenient(family), rows)
+    obstacle = "random terms" if parsed.random else "Firth's penalty" if is_firth else None
+    is_quasi = quasi.is_needed(model, data, rows, cov_type, obstacle)
+    model = quasi.extended(model) if is_quasi else quasi.strict(model)
+    family = model.family if is_quasi else family
     if "signed_weights" in passed:
         signed_weights.check(model, rows)
     options.update({role: rows.roles[role] for role in passed})
@@ -71,7 +79,7 @@ def regress(
         met = levels = Levels.of(names, rows)
         while family.ends and not (is_kept := levels.informative(family.ends(data))).all():
             options["freq_weights"] = absorbing.zeroed(options.get("freq_weights"), rows, is_kept)
-            model, data = learn(rows := rows[is_kept])
+            model, data = learn(family, rows := rows[is_kept])
             levels = Levels.of(names, rows)
         data, start, effects = absorbing.without_intercept(family, data, levels)
         absorbed = levels.for_fit(rows, family, effects)
@@ -83,7 +91,7 @@ def regress(
         start = random_fits.start(terms, start, data)
         if reml:
             random_fits.check_restricted(terms, data, codes)
-    init = _overridden(start, init)
+    init = starts.overridden(start, init)
     options["labels"] = labels | dict(options.get("labels") or {})
     density = model.family.log_density
     if is_firth:
@@ -93,12 +101,12 @@ def regress(
         data, bases = terms.orthogonal(data)
         init = CovarianceParameters(init, options.pop("labels"), bases)
     elif not model.family.set_keys:
-        density = FormulaDensity(density, family.is_unimodal, absorbed)
+        advice = "" if is_quasi else firth.advice(family, options, has_effects)
+        density = FormulaDensity(density, family.is_unimodal, absorbed, advice)
     elif absorbed:
         density = replace(density, absorbed=absorbed)
-    found = _described(
-        fit(density, expanded(model.family, data, rows), init, **options), model, formula, passed
-    )
+    plain = fit(density, expanded(model.family, data, rows), init, **options)
+    found = _described(replace(plain, is_quasi=is_quasi), model, formula, passed)
     found = replace(found, _fitted=(table, rows))
     if parsed.random:
         return random_fits.in_predictor_units(found, terms)
@@ -112,6 +120,7 @@ def _described(found: Fit, model: FormulaModel, formula: str, roles: Tree) -> Mo
         f"{family.title}: {' '.join(formula.split())}{settings}",
         *responses.notes(family.kind, model.response),
         *found.notes,
+        *[quasi.NOTE] * found.is_quasi,
         *[firth.NOTE] * found.handle("A model").model.is_firth,
     )
     record = {each.name: getattr(found, each.name) for each in fields(found)}
@@ -147,9 +156,3 @@ def _with_effects(found: ModelFit, model: FormulaModel, met: Levels, levels: Lev
 
 def _given(**keywords: Any) -> dict[str, Any]:
     return {name: value for name, value in keywords.items() if value is not None}
-
-
-def _overridden(start: Tree, init: Any) -> Tree:
-    if not isinstance(init, Mapping) or not init.keys() <= start.keys():
-        raise InputError(f"init must be a dict with some of {listing(start)}; got {init!r:.80}.")
-    return {**start, **init}

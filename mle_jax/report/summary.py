@@ -173,8 +173,8 @@ def _notes(estimate: Estimate) -> list[str]:
             notes.append("At the end the loss was not finite. Lower the learning rate.")
     if estimate.n_effective is not None:
         notes.append(
-            "Errors come from the penalized curvature, and do not allow for the penalty's bias. "
-            "AIC and BIC count the effective parameters."
+            "Errors come from the penalized curvature, and do not allow for the penalty's bias."
+            + " AIC and BIC count the effective parameters." * bool(np.isfinite(estimate.aic))
         )
     if estimate.few_groups is not None:
         units = "levels" if estimate.integration else "clusters"

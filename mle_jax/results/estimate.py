@@ -103,6 +103,7 @@ class Estimate:
         penalty: For a penalized fit, its value at the estimates.
         n_effective: For a penalized fit, the effective number of parameters.
         has_sampling_weights: Whether it had any, signed or not. None if it was stored in format 1.
+        is_quasi: Whether `loglik` is a pseudo-likelihood, of amounts or shares in a formula.
         df_resid: The degrees of freedom of t and F, where intervals and tests use those.
         bias_factors: In a linear model, what intervals multiply each estimate and error by: 1,
             except that `sigma` becomes the residual standard error.
@@ -145,6 +146,7 @@ class Estimate:
     penalty: float | None = None
     n_effective: float | None = None
     has_sampling_weights: bool | None = None
+    is_quasi: bool = False
     df_resid: int | None = None
     bias_factors: Floats | None = None
     constraints: tuple[JointLeaf, ...] = ()
@@ -220,15 +222,17 @@ class Estimate:
     def aic(self) -> float:
         """Akaike's criterion, `2 k - 2 loglik`.
 
-        It is NaN under sampling weights, since `loglik` then depends on their scale.
+        It is NaN under sampling weights and for a pseudo-likelihood, where `loglik` is not the log
+        of a density.
         """
-        return math.nan if self.has_sampling_weights else 2 * self.k - 2 * self.loglik
+        is_pseudo = self.has_sampling_weights or self.is_quasi
+        return math.nan if is_pseudo else 2 * self.k - 2 * self.loglik
 
     @property
     def bic(self) -> float:
         """Schwarz's criterion, `k log(n) - 2 loglik`.
 
-        It is NaN under sampling weights, and for one example, where it would have no penalty.
+        It is NaN wherever `aic` is, and for one example, where it would have no penalty.
         """
         return self.aic + self.k * (math.log(self.n) - 2) if self.n > 1 else math.nan
 
