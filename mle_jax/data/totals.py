@@ -15,7 +15,7 @@ def is_positive_total(total: Any, squares: Any) -> Any:
     return total > _CANCELLED * np.sqrt(squares)
 
 
-def check_total(total: float, squares: float, where: str = "") -> None:
+def check_total(total: Any, squares: Any, where: str = "") -> None:
     if not is_positive_total(total, squares):
         raise no_total(where)
 

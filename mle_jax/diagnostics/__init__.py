@@ -5,12 +5,13 @@ from mle_jax.diagnostics.levels import Elimination
 from mle_jax.diagnostics.marginal import Integrated, marginal_maximum, marginal_solution
 from mle_jax.diagnostics.maxima import Maxima
 from mle_jax.diagnostics.profiled import profiled_maximum
-from mle_jax.diagnostics.wording import problems_of
+from mle_jax.diagnostics.wording import Remedies, problems_of
 
 __all__ = [
     "Elimination",
     "Integrated",
     "Maxima",
+    "Remedies",
     "diagnose",
     "diagnose_batch",
     "judge",

@@ -1,5 +1,7 @@
 """Each status of a solution, as it is put to the user."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from mle_jax.likelihood import Likelihood
@@ -7,13 +9,61 @@ from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Kind, Problem, listing
 from mle_jax.solvers import Solution, Status, impossible, infinite_rows
 
+
+class Remedies(NamedTuple):
+    """What the user of one fit could do, so that no message advises what would be refused.
+
+    Attributes:
+        constraints: Whether `init` may constrain any parameter.
+        starts: Whether the fit takes a number of starts.
+        max_steps: Whether it takes that keyword.
+        profile: Whether a parameter without an error has a profile interval.
+        bootstrap: Whether its rows can be resampled.
+        runaway: The model's own advice on how to get finite estimates.
+        is_signed: Whether it has signed weights, which are a further cause of trouble.
+    """
+
+    constraints: bool = True
+    starts: bool = True
+    max_steps: bool = True
+    profile: bool = True
+    bootstrap: bool = True
+    runaway: str = ""
+    is_signed: bool = False
+
+    def phrases(self) -> dict[str, str]:
+        """The parts of the texts below that depend on these."""
+        ways = ", or starts=10" * self.starts + ", or constrain the parameters" * self.constraints
+        return {
+            "or_fixed": ", or use mle.fixed" * self.constraints,
+            "or_profile": ", or use a profile interval" * self.profile,
+            "bootstrap": ' Use confint(method="bootstrap").' * self.bootstrap,
+            "finite": f" {self.runaway}".rstrip(),
+            "other_start": f"Try a start nearer the data{ways}.",
+            "more_steps": "Raise max_steps."
+            if self.max_steps
+            else "Start again from these values.",
+            "outweighed": _OUTWEIGHED * self.is_signed,
+            "stands": _SET_BY_BACKGROUND if self.is_signed else _STANDS,
+        }
+
+
+_OUTWEIGHED = " With signed weights, the negative rows may also outweigh the others somewhere."
+_STANDS = (
+    "The estimate stands, but the usual standard error does not apply. Simulate from the model to "
+    "see its spread."
+)
+_SET_BY_BACKGROUND = (
+    "Signed weights cannot subtract the background from that edge. Use a model whose support "
+    "covers all rows."
+)
 _SHORT = "The search stopped short of a maximum, so these are not estimates. "
 _WORDS: dict[Status, tuple[Kind, str]] = {
     Status.COLLAPSE: (
         "no_maximum",
         "The likelihood grows without limit through {names}, as the density closes in on some of "
         "the rows. Look for tied or exactly fitted values, and bound the scale away from 0 with "
-        "mle.bounded, use fewer components, or try other starts.",
+        "mle.bounded, use fewer components, or try other starts.{outweighed}",
     ),
     Status.INFINITE_ROWS: (
         "no_maximum",
@@ -24,31 +74,28 @@ _WORDS: dict[Status, tuple[Kind, str]] = {
         "no_maximum",
         "The likelihood never stops rising as {names} run{s} off to infinity, so the value shown "
         "is only where the search stopped. A predictor may separate the outcomes, or a simpler "
-        "limiting model may fit best. Drop or merge such terms, or hold them with mle.fixed. A "
-        'logistic, multinomial or Poisson formula has finite estimates with penalty="firth".',
+        "limiting model may fit best. Drop or merge such terms{or_fixed}.{finite}{outweighed}",
     ),
     Status.EDGE: (
         "boundary",
         "The maximum is on the edge of the constraint on {names}, where a standard error means "
-        "nothing. Use a profile interval, or fit the simpler model that the edge stands for.",
+        "nothing. Fit the simpler model that the edge stands for{or_profile}.",
     ),
     Status.SUPPORT: (
         "boundary",
         "The maximum is at the edge of the support: moving {names} any further makes a row "
-        "impossible. The estimate stands, but the usual standard error does not apply. Simulate "
-        "from the model to see its spread.",
+        "impossible. {stands}",
     ),
     Status.FLAT: (
         "unidentified",
         "The data do not determine {names}: other values fit exactly as well. Look for an unused "
         "parameter or for redundant terms, such as an intercept beside a dummy for every level, "
-        "and drop one or hold it with mle.fixed.",
+        "and drop one{or_fixed}.",
     ),
     Status.KINK: (
         "non_smooth",
         "The likelihood is not smooth in {names} at the maximum, as happens with abs or maximum. "
-        "The estimate stands, but curvature gives no standard error. Use "
-        'confint(method="bootstrap").',
+        "The estimate stands, but curvature gives no standard error.{bootstrap}",
     ),
     Status.STEP: (
         "non_smooth",
@@ -56,15 +103,12 @@ _WORDS: dict[Status, tuple[Kind, str]] = {
         "The estimate is the middle of the best step, and has no standard error. Use "
         'confint(method="profile").',
     ),
-    Status.LOST: (
-        "not_converged",
-        _SHORT + "Try a start nearer the data, starts=10, or constraints on the parameters.",
-    ),
+    Status.LOST: ("not_converged", _SHORT + "{other_start}{outweighed}"),
     Status.STALLED: (
         "not_converged",
         _SHORT + "It stalled: on a kink, the edge of the support or a very narrow ridge, perhaps.",
     ),
-    Status.OUT_OF_STEPS: ("not_converged", _SHORT + "Raise max_steps."),
+    Status.OUT_OF_STEPS: ("not_converged", _SHORT + "{more_steps}"),
     Status.OPTIMIZER_ENDED: (
         "not_converged",
         _SHORT + "Raise max_steps, or change the learning rate.",
@@ -74,7 +118,9 @@ _WORDS: dict[Status, tuple[Kind, str]] = {
 }
 
 
-def problems_of(likelihood: Likelihood, solution: Solution) -> tuple[Problem, ...]:
+def problems_of(
+    likelihood: Likelihood, solution: Solution, remedies: Remedies
+) -> tuple[Problem, ...]:
     """One problem for each status that is not regular."""
     found, parameters = [], likelihood.parameters
     for status, (kind, text) in () if solution.is_regular else _WORDS.items():
@@ -85,7 +131,9 @@ def problems_of(likelihood: Likelihood, solution: Solution) -> tuple[Problem, ..
             rows = impossible(likelihood, parameters.start)
         elif status == Status.INFINITE_ROWS:
             rows = infinite_rows(likelihood, solution.point)
-        message = text.format(names=listing(names), s="s" * (len(names) == 1), rows=rows)
+        message = text.format(
+            names=listing(names), s="s" * (len(names) == 1), rows=rows, **remedies.phrases()
+        )
         if status == Status.COLLAPSE:
             names = _names(parameters, solution.status > 0)
         found.append(Problem(kind, names, message))

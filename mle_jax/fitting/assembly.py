@@ -7,6 +7,7 @@ import numpy as np
 
 from mle_jax import inference
 from mle_jax.diagnostics import Elimination, problems_of
+from mle_jax.fitting.remedies import remedies_for
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Handle
 from mle_jax.likelihood import Grouped, Likelihood, Model, Observations
@@ -21,9 +22,14 @@ def assemble(
     cov_type: CovType,
     seed: int,
     elimination: Elimination | None = None,
+    is_one_of_many: bool = False,
 ) -> Fit:
     likelihood, parameters = likelihood.with_mode(solution.mode), likelihood.parameters
-    problems, factor, variances = problems_of(likelihood, solution), None, None
+    handle = Handle(
+        likelihood.reread(), solution, model, None, (), seed, is_serial=cov_type == "hac"
+    )
+    problems = problems_of(likelihood, solution, remedies_for(handle, cov_type, is_one_of_many))
+    factor, variances = None, None
     covariance = inference.Covariance(np.zeros((0, 0)))
     if solution.basis is not None:
         at = inference.unpenalized(likelihood, solution) if model.is_firth else solution
@@ -36,9 +42,8 @@ def assemble(
         factor, variances = _beside_levels(elimination, covariance.factor, cov_type, problems)
         covariance = covariance._replace(few_groups=None)
     single_cluster = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
-    handle = Handle(likelihood.reread(), solution, model, factor, single_cluster, seed)
     elimination = None if variances is None else elimination
-    handle = replace(handle, elimination=elimination, is_serial=cov_type == "hac")
+    handle = replace(handle, factor=factor, single_cluster=single_cluster, elimination=elimination)
     return Fit(
         template=parameters.template,
         names=parameters.names,

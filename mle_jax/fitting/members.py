@@ -135,6 +135,7 @@ class Members:
         own = replace(term, data=data, parts=tuple(parts), units=None)
         model = replace(self.model, terms=(own,))
         with host_algebra(len(solution.point)):
+            likelihood = model.likelihood(self.placement)
             return assemble(
-                model, model.likelihood(self.placement), solution, self.cov_type, self.seed
+                model, likelihood, solution, self.cov_type, self.seed, is_one_of_many=True
             )

@@ -5,6 +5,7 @@ from mle_jax.inference.batches import FitChunk, batch_units, chunk_load, solve_c
 from mle_jax.inference.bootstrap import (
     Bootstrap,
     bootstrap,
+    can_resample,
     check_inside_support,
     percentile_interval,
 )
@@ -43,6 +44,7 @@ __all__ = [
     "TestResult",
     "batch_units",
     "bootstrap",
+    "can_resample",
     "check_few",
     "check_inside_support",
     "check_nested",

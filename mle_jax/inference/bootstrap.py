@@ -53,17 +53,24 @@ def percentile_interval(values: Floats, level: float) -> Interval:
 def check_inside_support(handle: Handle, wanted: Bools) -> None:
     """Refuse to bootstrap any of the `wanted` entries on the edge of the support, or on a step."""
     names = np.array(handle.likelihood.parameters.names)
-    if touched := names[wanted & (handle.solution.status == Status.SUPPORT)].tolist():
+    status = handle.solution.status
+    if not np.isin(status[wanted], (Status.SUPPORT, Status.STEP)).any():
+        return
+    # The advice below is for a fit that can be bootstrapped at all.
+    if not handle.model.mixed:
+        _check_refittable(handle)
+    simulate = " fit.bootstrap(sample=...) shows the estimator's bias and spread."
+    simulate = "" if handle.dependence or handle.model.mixed else simulate
+    if touched := names[wanted & (status == Status.SUPPORT)].tolist():
         raise InputError(
             f"The bootstrap cannot be right for {listing(touched)}, at the edge of the support: "
             "every refit falls on one side of the estimate, and the truth lies on the other. "
-            "fit.bootstrap(sample=...) shows the estimator's bias and spread, and "
-            'confint(name, method="bootstrap") works for the other parameters.'
+            f'confint(name, method="bootstrap") works for the other parameters.{simulate}'
         )
-    if touched := names[wanted & (handle.solution.status == Status.STEP)].tolist():
+    if touched := names[wanted & (status == Status.STEP)].tolist():
         raise InputError(
             f"Resampling rows cannot be right for {listing(touched)}, a change point or threshold. "
-            'Use confint(method="profile"), or simulate with fit.bootstrap(sample=...).'
+            f'Use confint(method="profile").{simulate}'
         )
 
 
@@ -142,28 +149,8 @@ def refits(
 ) -> Iterator[Solved]:
     """Draw and refit the replicates, a chunk at a time, each from the fit's own maximum."""
     _check_replicates(replicates)
-    if handle.model.mixed:
-        raise InputError(
-            "A sampler draws rows one by one, which share no random effects. Leave out sample=, "
-            "and the bootstrap resamples whole groups."
-        )
-    if handle.model.terms[0].spec.absorbed:
-        raise InputError(
-            "The bootstrap cannot refit absorbed factors. Use cluster errors or a profile "
-            "interval, or write the factors in the formula."
-        )
-    if handle.model.is_firth:
-        raise InputError("The bootstrap cannot refit Firth's penalty. Use a profile interval.")
-    if handle.is_serial or any(term.sampling for term in handle.model.terms):
-        raise InputError(
-            "The bootstrap does not keep strata, two-way clusters or an order in time. Use a Wald "
-            "or profile interval."
-        )
+    _check_refittable(handle)
     likelihood, solution = handle.at_maximum("The bootstrap"), handle.solution
-    if not handle.is_local:
-        raise InputError(
-            "The bootstrap needs all rows in one process's memory. Use Wald intervals."
-        )
     draws = [
         replicator(handle, term, likelihood.named(term.name), own)
         for term, own in zip(handle.model.terms, _samplers(handle, sample), strict=True)
@@ -190,6 +177,41 @@ def refits(
         for solved in solve_chunks(summands, placement, chunks):
             bar.advance(len(solved.chunk.starts))
             yield solved
+
+
+def can_resample(handle: Handle) -> bool:
+    """Whether `refits` would take the rows of this fit, if it reached a maximum."""
+    try:
+        _check_refittable(handle)
+        for term in handle.model.terms:
+            replicator(handle, term, handle.likelihood.named(term.name), None)
+    except InputError:
+        return False
+    return handle.solution.basis is not None
+
+
+def _check_refittable(handle: Handle) -> None:
+    if handle.model.mixed:
+        raise InputError(
+            "A sampler draws rows one by one, which share no random effects. Leave out sample=, "
+            "and the bootstrap resamples whole groups."
+        )
+    if handle.model.terms[0].spec.absorbed:
+        raise InputError(
+            "The bootstrap cannot refit absorbed factors. Use cluster errors or a profile "
+            "interval, or write the factors in the formula."
+        )
+    if handle.model.is_firth:
+        raise InputError("The bootstrap cannot refit Firth's penalty. Use a profile interval.")
+    if handle.is_serial or any(term.sampling for term in handle.model.terms):
+        raise InputError(
+            "The bootstrap does not keep strata, two-way clusters or an order in time. Use a Wald "
+            "or profile interval."
+        )
+    if not handle.is_local:
+        raise InputError(
+            "The bootstrap needs all rows in one process's memory. Use Wald intervals."
+        )
 
 
 def _check_replicates(replicates: Any) -> None:

@@ -80,10 +80,17 @@ class Handle:
             raise InputError(f"{what} needs a fit that reached a maximum. See print(fit).")
         return self.checked()
 
-    def require_independent_rows(self, what: str) -> None:
+    @property
+    def dependence(self) -> str | None:
+        """What keeps its rows from being independent and of equal weight, if anything does."""
         causes = {"sampling weights": self.is_weighted, "clusters": self.is_clustered}
-        for cause in (k for k, has in (causes | {"HAC errors": self.is_serial}).items() if has):
+        return next(
+            (k for k, has in (causes | {"HAC errors": self.is_serial}).items() if has), None
+        )
+
+    def require_independent_rows(self, what: str, remedy: str) -> None:
+        if cause := self.dependence:
             raise InputError(
-                f"{what} assumes independent rows of equal weight, and this fit has {cause}. Use "
-                'the Wald test, fit.wald_test, or the bootstrap, confint(method="bootstrap").'
+                f"{what} assumes independent rows of equal weight, and this fit has {cause}. "
+                f"{remedy}"
             )

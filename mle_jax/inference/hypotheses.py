@@ -44,7 +44,12 @@ def wald(estimate: Estimate, departures: Floats, factor: Floats, gradients: Any)
     if not (errors > 0).all():
         raise InputError(
             "The hypothesis involves something with no standard error: a fixed parameter, or one "
-            "that a problem touches. See fit.problems, and consider mle.lr_test."
+            "that a problem touches. See fit.problems"
+            + (
+                "."
+                if estimate.is_robust or estimate.penalty is not None
+                else ", and consider mle.lr_test."
+            )
         )
     axes, sizes, _ = np.linalg.svd(factor / errors[:, None], full_matrices=False)
     axes, sizes = axes[:, sizes > 1e-10], sizes[sizes > 1e-10]
@@ -75,7 +80,7 @@ def information_matrix(
 ) -> TestResult:
     """White's test that the two forms of the information agree, by parametric bootstrap."""
     name, solution = "The information matrix test", handle.solution
-    handle.require_independent_rows(name)
+    handle.require_independent_rows(name, "Test a larger model with fit.wald_test.")
     if [term.summand.kind for term in handle.likelihood.terms] != ["example"]:
         raise InputError(
             f"{name} is for one data set of independent rows, with no penalty or expected count. "

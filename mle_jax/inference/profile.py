@@ -196,7 +196,7 @@ class Profiler:
                 return sign * np.inf
             if stride < 1e-9 * (scale if is_level else min(scale, abs(here))):
                 return here
-        warn("A profile could not be followed to its end, which is left as NaN. Use the bootstrap.")
+        warn("A profile could not be followed to its end, which is left as NaN. Try a lower level.")
         return np.nan
 
     @cached_property

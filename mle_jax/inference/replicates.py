@@ -29,8 +29,8 @@ def replicator(handle: Handle, term: Observations, own: Likelihood, sample: Any)
             "profile interval."
         )
     if sample is None:
-        return _resampler(term, [each.data.held for each in own.data_terms])
-    handle.require_independent_rows("Simulating from the model")
+        return _resampler(handle, term, [each.data.held for each in own.data_terms])
+    handle.require_independent_rows("Simulating from the model", "Leave out sample=.")
     if own.n > _MOST_SIMULATED_ROWS:
         raise InputError(
             f"A simulated data set may hold at most {_MOST_SIMULATED_ROWS:,} examples."
@@ -47,7 +47,7 @@ def expected_count(likelihood: Likelihood, point: Floats) -> float:
     return likelihood.of_kind("count").at(point) / float(likelihood.unit)
 
 
-def _resampler(term: Observations, parts: list[Rows]) -> Draw:
+def _resampler(handle: Handle, term: Observations, parts: list[Rows]) -> Draw:
     """A replicate is the rows that were drawn, weighted by how often."""
     rows = Rows.joined([replace(part, columns=()) for part in parts])
     units, chances = len(rows), None
@@ -58,7 +58,7 @@ def _resampler(term: Observations, parts: list[Rows]) -> Draw:
         units = len(labels)
     elif (rows.frequencies != 1).any():
         units, chances = round(rows.frequencies.sum()), rows.frequencies / rows.frequencies.sum()
-    _check_enough(term, units)
+    _check_enough(handle, term, units)
     examples = [replace(p.copy(), weights=p.weights / p.frequencies, clusters=None) for p in parts]
     cuts = np.cumsum([len(part) for part in parts])[:-1]
 
@@ -86,13 +86,14 @@ def _repeated(examples: Rows, times: np.ndarray) -> Stack:
     return Stack(replace(chosen, weights=weights, frequencies=frequencies), sizes)
 
 
-def _check_enough(term: Observations, units: int) -> None:
+def _check_enough(handle: Handle, term: Observations, units: int) -> None:
     if units < FEWEST_UNITS:
         noun = "series" if term.spec.is_series else "groups" if term.spec.wrapper else "examples"
         raise InputError(
             f"The bootstrap needs at least {FEWEST_UNITS} independent "
             f"{'clusters' if term.is_clustered else noun} to resample, and {term.label} has "
-            f"{units}. Use a Wald or profile interval, or simulate from the model with sample=."
+            f"{units}. Use a Wald or profile interval"
+            + ("." if handle.dependence else ", or simulate from the model with sample=.")
         )
 
 

@@ -50,7 +50,7 @@ def simulation_of(model: FormulaModel, params: Tree) -> dict[str, Any]:
 
 def own_design(handle: Handle) -> Tree:
     """The rows that were fitted, each as often as it counts."""
-    handle.require_independent_rows("A bound on the fit's own rows")
+    handle.require_independent_rows("A bound on the fit's own rows", "Pass a design as frame=.")
     handle.checked()
     term = handle.model.term(None)
     rows = term.data.held

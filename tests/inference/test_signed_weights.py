@@ -132,6 +132,7 @@ def test_a_negative_variance_has_no_maximum():
     with unwarned():
         fit = mle.fit(normal, Y, NORMAL_START, signed_weights=weights)
     assert list(kinds(fit)) == ["no_maximum"]
+    assert "signed weights" in fit.problems[0].message
 
 
 @pytest.mark.parametrize(

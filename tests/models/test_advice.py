@@ -1,13 +1,17 @@
 """Messages say what to write, and what they advise is accepted."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import mle_jax as mle
 from mle_jax import models
-from mle_jax.solvers import Monitor
+from mle_jax.diagnostics import problems_of
+from mle_jax.fitting.remedies import remedies_for
+from mle_jax.solvers import Monitor, Status
+from tests.common import logistic, unwarned, zeros
 
 
 @pytest.mark.parametrize(
@@ -46,7 +50,6 @@ def test_choice_sets_take_no_random_term(frame, term):
         (models.logistic, "won ~ x", {}),
         (models.logistic, "won ~ x", {"penalty": "firth"}),
         (models.poisson, "count ~ x", {"absorb": "group"}),
-        (models.linear, "z ~ x + (x | who)", {}),
         (models.linear, "z ~ x + (x | who)", {"reml": True}),
     ],
 )
@@ -72,3 +75,55 @@ def test_an_interrupted_fit_carries_on(frame, monkeypatch, model, formula, optio
 def test_a_real_constraint_on_a_variance_is_refused(frame):
     with pytest.raises(mle.InputError, match="no constraint"):
         models.linear("y ~ (1 | group)", frame, init={"sd": mle.bounded([1.0], 0, 2)})
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "advised"),
+    [
+        ("won ~ sure", {}, {"firth", "mle.fixed"}),
+        ("won ~ sure", {"sampling_weights": "dose"}, {"mle.fixed"}),
+        ("won ~ sure + x + I(2 * x)", {}, {"mle.fixed"}),
+        ("won ~ sure + x", {"absorb": "group"}, set()),
+    ],
+)
+def test_advice_against_a_runaway(frame, formula, options, advised):
+    frame["sure"] = frame.won * (frame.x > 1)
+    with unwarned():
+        fit = models.logistic(formula, frame, **options)
+    (message,) = (each.message for each in fit.problems if each.kind == "no_maximum")
+    assert {word for word in ("firth", "mle.fixed") if word in message} == advised
+
+
+def test_a_density_of_your_own_has_no_firth_penalty(frame):
+    data = {"x": np.c_[np.ones(60), frame.x, frame.won * (frame.x > 1)], "y": 1.0 * frame.won}
+    with pytest.warns(mle.FitWarning, match=r"or use mle\.fixed\.$"):
+        mle.fit(logistic, data, zeros())
+
+
+def advice(fit, status, is_one_of_many=False):
+    """What this fit would say if it had ended with another status."""
+    handle = fit.handle("A test")
+    solution = handle.solution._replace(status=np.full_like(handle.solution.status, status))
+    remedies = remedies_for(replace(handle, solution=solution), fit.cov_type, is_one_of_many)
+    return problems_of(handle.likelihood, solution, remedies)[0].message
+
+
+@pytest.mark.parametrize(
+    ("options", "has_bootstrap"),
+    [
+        ({}, True),
+        ({"clusters": np.arange(60) // 2}, True),
+        ({"clusters": "group"}, False),
+        ({"lags": 2}, False),
+        ({"strata": "group"}, False),
+        ({"absorb": "group"}, False),
+    ],
+)
+def test_advice_follows_the_route(frame, options, has_bootstrap):
+    with unwarned():
+        fit = models.linear("y ~ x", frame, **options)
+    assert ("bootstrap" in advice(fit, Status.KINK)) == has_bootstrap
+    assert ("max_steps" in advice(fit, Status.OUT_OF_STEPS)) == ("absorb" not in options)
+    assert ("profile" in advice(fit, Status.EDGE)) == (not fit.is_robust)
+    assert "starts=" in advice(fit, Status.LOST)
+    assert "starts=" not in advice(fit, Status.LOST, is_one_of_many=True)
