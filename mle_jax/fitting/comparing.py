@@ -10,6 +10,7 @@ from scipy import special
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import (
     TestResult,
+    can_resample,
     check_nested,
     check_same_rows,
     find_edges,
@@ -45,9 +46,11 @@ def lr_test(
                 "mle.compare, which counts effective parameters, or fit without the penalty."
             )
         if fit.is_robust or (fit._handle and fit._handle.is_clustered):
+            other = ', or the bootstrap, confint(method="bootstrap")'
+            other = other if fit._handle and can_resample(fit._handle) else ""
             raise InputError(
                 f"The {name} model has robust errors, clusters or sampling weights, so its "
-                "likelihood ratio is not chi-squared. Use the Wald test, fit.wald_test."
+                f"likelihood ratio is not chi-squared. Use the Wald test, fit.wald_test{other}."
             )
         if any(problem.kind == "unidentified" for problem in fit.problems):
             raise InputError(

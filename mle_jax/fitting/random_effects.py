@@ -61,7 +61,7 @@ def assemble_mixed(model: Model, found: Integrated, cov_type: CovType, seed: int
         few_groups = inference.few_groups(term, solution, scales, integration in ("exact", "reml"))
         is_scale = likelihood.parameters.entries_of(np.any(scales, axis=0))
         names = set(np.array(fit.names)[is_scale].tolist())
-        problems = tuple(_as_singular(each, names) for each in fit.problems)
+        problems = tuple(_as_singular(each, names, fit.is_robust) for each in fit.problems)
         fit = replace(fit, few_groups=few_groups, problems=problems)
     return replace(fit, notes=(*fit.notes, note))
 
@@ -75,13 +75,17 @@ def _effects(term: MixedTerm, point: Floats) -> list[RandomEffects]:
     return found
 
 
-def _as_singular(problem: Problem, scales: set[str]) -> Problem:
+def _as_singular(problem: Problem, scales: set[str], is_robust: bool) -> Problem:
     if problem.kind != "boundary" or not scales.issuperset(problem.parameters):
         return problem
     message = (
         "The random effects have a variance of 0, or are perfectly correlated, in "
         f"{listing(problem.parameters, most=3)}. The groups differ in fewer ways than the model "
-        "allows, which is common if they are few. The estimates and the other errors stand. Use "
-        'confint(method="profile") there, or drop that effect.'
+        "allows, which is common if they are few. The estimates and the other errors stand. "
+        + (
+            "Drop that effect."
+            if is_robust
+            else 'Use confint(method="profile") there, or drop that effect.'
+        )
     )
     return replace(problem, message=message)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mle_jax.data import Factor
+from mle_jax.fitting import Fit
 from mle_jax.inference import Handle
 from mle_jax.likelihood import Absorbed, ProfiledTerm
 from mle_jax.models.family import Family, Tree
@@ -15,7 +16,7 @@ from mle_jax.models.level_starts import matched
 from mle_jax.models.limits import check_levels
 from mle_jax.models.rows import FormulaRows
 from mle_jax.models.variables import tidy
-from mle_jax.results import Bools, Estimate, Floats, InputError, Ints, Problem, listing
+from mle_jax.results import Bools, Floats, InputError, Ints, Problem, listing
 
 # With fewer rows for each level, even the standard errors are off by over 5 %.
 _FEWEST_ROWS = 10
@@ -221,7 +222,7 @@ def notes(met: Levels, fitted: Levels, runaways: int) -> list[str]:
     return found
 
 
-def incidental(family: Family, fit: Estimate, levels: int) -> tuple[Problem, ...]:
+def incidental(family: Family, fit: Fit, levels: int) -> tuple[Problem, ...]:
     """Each level's own error biases the rest by about one part in its number of rows."""
     rows = fit.n / max(levels, 1)
     # That is so for a variance, and a scale has half its bias.
@@ -229,9 +230,13 @@ def incidental(family: Family, fit: Estimate, levels: int) -> tuple[Problem, ...
     if family.absorbs_consistently or not (rows < _FEWEST_ROWS or is_biased.any()):
         return ()
     is_binary = family.kind == "binary" and not family.set_keys
+    handle = fit.handle("A model")
+    is_complex = handle.is_weighted or handle.is_serial or handle.model.terms[0].sampling
+    takes_random = not (is_complex or fit.is_quasi or family.set_keys)
     message = (
         f"The absorbed factors have only {rows:.3g} rows for each level. In this model that biases "
-        "the estimates and their errors, however many levels there are. Use random effects, or "
+        "the estimates and their errors, however many levels there are. Use "
+        + "random effects, or " * takes_random
         + (
             "mle.models.conditional_logit with the factor as by=."
             if is_binary
