@@ -78,6 +78,7 @@ def test_clusters_streams_and_many_fits():
         assert_allclose(fits.errors[key], fits[key].errors, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_extended_fit_counts_the_signal():
     fit = mle.fit(
         lambda p, y: normal(p, y) + jnp.log(p["yield"]),
@@ -89,6 +90,7 @@ def test_an_extended_fit_counts_the_signal():
     assert_allclose([fit.params["yield"], fit.stderr["yield"]], [600, 750**0.5], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_subsamples_may_have_no_weight_left():
     """The background cancels row by row, and leaves a thousandth of the rows."""
     rng = np.random.default_rng(0)

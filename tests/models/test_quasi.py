@@ -29,7 +29,12 @@ DESIGN = np.c_[np.ones(900), X]
 CASES = [
     (models.poisson, "amount", sm.families.Poisson()),
     (models.logistic, "share", sm.families.Binomial()),
-    (models.probit, "share", sm.families.Binomial(sm.families.links.Probit())),
+    pytest.param(
+        models.probit,
+        "share",
+        sm.families.Binomial(sm.families.links.Probit()),
+        marks=pytest.mark.slow,
+    ),
 ]
 
 
