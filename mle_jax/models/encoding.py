@@ -1,7 +1,7 @@
 """The columns of a formula's terms, as formulaic would code and name them.
 
-formulaic decides which factors lose a level. The columns are built here, so that those of many
-levels stay codes. This module imports formulaic, so import it lazily.
+The columns are built here, so that those of many levels stay codes. This module imports formulaic,
+so import it lazily.
 """
 
 import functools
@@ -11,9 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic import FactorValues, SimpleFormula
-from formulaic.parser.types import Factor as Piece
-from formulaic.parser.types import Term
 from formulaic.transforms.contrasts import TreatmentContrasts, encode_contrasts
 from formulaic.utils.cast import as_columns
 
@@ -31,39 +28,6 @@ class Encoded(NamedTuple):
     names: list[str]
     columns: Any = ()
     codes: tuple[Ints, Ints] | None = None
-
-
-class Product(NamedTuple):
-    """Some columns of a term: a number, times variables that each keep or lose their first."""
-
-    term: int
-    scale: float
-    is_reduced: dict[str, bool]
-
-
-def products(terms: Any, spanning: frozenset[str]) -> list[Product]:
-    """`spanning` names the variables whose columns add up to 1."""
-    pieces = tuple(tuple((f.expr, f.eval_method.value) for f in term.factors) for term in terms)
-    return _products(pieces, spanning)
-
-
-@functools.lru_cache(256)
-def _products(pieces: tuple[tuple[tuple[str, str], ...], ...], spanning: frozenset[str]) -> Any:
-    one = np.ones(1)
-    levels = FactorValues(
-        {"a": one, "b": one}, kind="numerical", spans_intercept=True, drop_field="a"
-    )
-    values = {c: levels if c in spanning else one for t in pieces for c, m in t if m != "literal"}
-    terms = [
-        Term([Piece(code, eval_method="lookup" if code in values else how) for code, how in term])
-        for term in pieces
-    ]
-    built = SimpleFormula(terms).get_model_matrix(pd.DataFrame(index=[0]), values, output="numpy")
-    return [
-        Product(number, part.scale, {each.factor.expr: each.reduced for each in part.factors})
-        for number, term in enumerate(built.model_spec.structure)
-        for part in term.scoped_terms
-    ]
 
 
 def of_numbers(name: str, value: Any, is_reduced: bool) -> Encoded:

@@ -8,20 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.models import spellings
 from mle_jax.models.code import COMPUTE, ParsedCode
 from mle_jax.models.frames import Frame, Series
 from mle_jax.models.marked import Marked
 from mle_jax.models.rows import FormulaRows
 from mle_jax.models.scope import Scope
 from mle_jax.results import Floats, InputError
-
-# Functions of R's formulas that are keywords here.
-_KEYWORDS = {
-    "offset": 'Pass offset="column" or an array to the model. For offset(log(years)) in a model of '
-    'counts, pass exposure="years".',
-    "Surv": "Make the time the response and pass the status as event=, as in "
-    'mle.models.weibull("time ~ x", frame, event="status").',
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +44,7 @@ class Expression:
         source = ParsedCode(code, {}, (code,)) if is_bare else ParsedCode.parse(code)
         # A column or a number called C or scale does not hide the function.
         own = {name: variables[name] for name, _ in source.calls if callable(variables.get(name))}
-        for name, _ in source.calls:
-            if name in _KEYWORDS and name not in own:
-                raise InputError(f"{code} cannot stand in a formula. {_KEYWORDS[name]}")
+        spellings.refuse_calls(code, (name for name, _ in source.calls if name not in own))
         columns = [v for v in source.values if v in frame.names or frame.adopt(v, variables.get(v))]
         if not columns:
             raise InputError(

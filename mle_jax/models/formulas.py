@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data import SparseDesign, check_rounding
+from mle_jax.models import margins
 from mle_jax.models.expressions import Expression
 from mle_jax.models.frames import Frame
 from mle_jax.models.limits import check_levels, check_size
@@ -154,9 +155,9 @@ class Matrix:
             for code, (_, mark) in values.items()
             if (variables[code].spans_intercept if mark is None else mark.spans_intercept)
         )
+        products = margins.products(self.terms, spanning)
         try:
             with np.errstate(all="ignore"):
-                products = encoding.products(self.terms, spanning)
                 terms = [
                     (scale, list(itertools.starmap(encoded, is_reduced.items())))
                     for _, scale, is_reduced in products

@@ -58,7 +58,8 @@ class FormulaModel:
         if len(formula.parts) > len(family.matrices):
             raise InputError(
                 f"The formula has {len(formula.parts)} parts between |, and this model takes "
-                f"{len(family.matrices)}. A random term needs brackets, as in 'y ~ x + (1 | g)'."
+                f"{len(family.matrices)}. {_fixed_effects(formula, len(family.matrices))} A random "
+                "term needs brackets, as in 'y ~ x + (1 | g)'."
             )
         response = responses.learn(family.kind, formula.response, rows)
         matrices, data = {}, {}
@@ -184,6 +185,18 @@ class FormulaModel:
             for wrong, rule in self.family.faults(data):
                 rows.refuse(wrong, self.response.name, data["y"], rule)
         return data
+
+
+def _fixed_effects(formula: Formula, count: int) -> str:
+    """Say how to fit the factors that fixest would find after the first `count` parts."""
+    pieces = [f.expr for term in formula.parts[count] for f in term.factors]
+    read = (formula.expressions[code].columns for code in pieces if code in formula.expressions)
+    names = list(dict.fromkeys(name for columns in read for name in columns)) or ["firm"]
+    # `absorb` goes with no random term, and needs a term beside it.
+    if formula.random or not any(term.degree for term in formula.parts[0]):
+        terms = (f"C({name})" if name.isidentifier() else f"C(`{name}`)" for name in names)
+        return f"For fixed effects, add {' + '.join(terms)} to the first part instead."
+    return f"For fixed effects, pass absorb={names if names[1:] else names[0]!r} instead."
 
 
 def _without_first(x: Floats | SparseDesign) -> Floats | SparseDesign:

@@ -5,16 +5,23 @@ This module imports formulaic, so import it lazily.
 """
 
 import functools
+import re
 from collections.abc import Callable, Collection
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import Any, NoReturn
 
 import formulaic
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
+from formulaic.parser.types import OrderedSet
 
+from mle_jax.models import spellings
+from mle_jax.models.limits import MOST_COLUMNS, refuse_expansion
 from mle_jax.results import InputError
 
-_MOST_PRODUCTS = 1_000_000  # of terms in a power; formulaic lists them all before it merges any
+_MOST_PRODUCTS = 1_000_000  # of terms in one operation; formulaic lists all before it merges any
+_MOST_BEFORE_REMOVAL = 5 * MOST_COLUMNS  # terms, where a later `-` may take some of them away
+# fixest writes the combinations of two absorbed factors as `| firm^year`.
+_COMBINED_FACTORS = re.compile(r"\|[^()]*\^\s*[^\W\d][^()]*$")
 
 
 @functools.lru_cache(256)
@@ -23,14 +30,23 @@ def parse(
 ) -> tuple[Any | None, tuple[Any, ...]]:
     """The response's factor, if any, and the terms of each part. `.` leaves out those `taken`."""
     context = {"__formulaic_variables_available__": [n for n in columns if n not in taken]}
-    parser = DefaultFormulaParser(operator_resolver=_CheckedOperators(columns))
+    if _COMBINED_FACTORS.search(text) and "`" not in text:
+        raise InputError(
+            f"Cannot read the formula {text!r}. To absorb the combinations of two factors, make "
+            'them one column of the frame, and pass that as absorb="column".'
+        )
     try:
-        tokens = list(parser.get_tokens(text))
+        tokens = list(DefaultFormulaParser().get_tokens(text))
+        removes = any("-" in _operator(a) and b.token != "1" for a, b in pairwise(tokens))
+        # The intercept counts as a term until `- 1` removes it.
+        most = _MOST_BEFORE_REMOVAL if removes else MOST_COLUMNS + 1
+        parser = DefaultFormulaParser(operator_resolver=_CheckedOperators(text, columns, most))
         left = list(takewhile(lambda token: "~" not in _operator(token), tokens))
         is_arithmetic = len(left) < len(tokens) and any(map(_operator, left))
         if not is_arithmetic:
             parsed = formulaic.Formula.from_spec(text, parser=parser, context=context)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
+        spellings.refuse_in_text(text)
         reason = str(error).partition("\n")[0]
         remedy = "" if "`|`" in reason else " Arithmetic belongs inside I(...), as in I(x**2)."
         raise InputError(f"Cannot read the formula {text!r}. {reason}{remedy}") from None
@@ -42,6 +58,8 @@ def parse(
         )
     right = getattr(parsed, "rhs", parsed)
     parts = (right,) if isinstance(right, formulaic.SimpleFormula) else tuple(right)
+    if any(len(part) > MOST_COLUMNS for part in parts):
+        refuse_expansion(text, MOST_COLUMNS)
     return None if response is None else response[0].factors[0], parts
 
 
@@ -50,10 +68,11 @@ def _operator(token: Any) -> str:
 
 
 class _CheckedOperators(DefaultOperatorResolver):
-    """For one formula, since it remembers what `.` stood for."""
+    """The operators of one formula. No step of it may give more than `most_terms`."""
 
-    def __init__(self, columns: Collection[str]) -> None:
+    def __init__(self, text: str, columns: Collection[str], most_terms: int) -> None:
         super().__init__()
+        self._text, self._most_terms = text, most_terms
         self._columns, self._dot = set(columns), set[Any]()
 
     @property
@@ -68,9 +87,13 @@ class _CheckedOperators(DefaultOperatorResolver):
             self._check_power(*sides)
         elif symbol in ("*", ":", "/"):
             _check_product(symbol, *sides)
+            if symbol != "/":
+                self._check_expansion(*sides)
         elif symbol == "-":
             self._check_removal(sides[0] if len(sides) == 2 else (), sides[-1])
         terms = to_terms(*sides, **options)
+        if isinstance(terms, OrderedSet) and len(terms) > self._most_terms:
+            refuse_expansion(self._text, MOST_COLUMNS)
         if symbol == ".":
             self._dot = set(terms)
         return terms
@@ -80,11 +103,25 @@ class _CheckedOperators(DefaultOperatorResolver):
         code = f"{_shown(base)}**{power if exponent else -1}"
         if not power.isdecimal() or (count < 2 and power != "1" and set(base) != self._dot):
             _refuse("** and ^ give the interactions of a sum of terms, and not a power", code)
+        self._check_expansion(*[base] * min(int(power), len(base)))
         if max(len(base), 2) ** min(int(power), 64) > _MOST_PRODUCTS:
             raise InputError(
                 f"{code:.200} has too many interactions to list. Lower the power, or put "
                 "arithmetic inside I(...)."
             )
+
+    def _check_expansion(self, *sides: Any) -> None:
+        """Count the distinct products of a term from each side, and stop once they are too many."""
+        found = {frozenset[str]()}
+        for side in sides:
+            if len(found) * len(side) > _MOST_PRODUCTS:
+                refuse_expansion(self._text, MOST_COLUMNS)
+            earlier, found = found, set()
+            for term in side:
+                codes = {factor.expr for factor in term.factors}
+                found.update(each | codes for each in earlier)
+                if len(found) > self._most_terms:
+                    refuse_expansion(self._text, MOST_COLUMNS)
 
     def _check_removal(self, present: Any, removed: Any) -> None:
         names = {factor.expr for term in removed for factor in term.factors}
