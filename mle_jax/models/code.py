@@ -1,10 +1,14 @@
 """The Python code of an expression: the names in it, and the form in which it runs."""
 
 import ast
+import re
 from dataclasses import dataclass
 from typing import Any
 
 COMPUTE = "__compute__"  # the name by which the code calls `arithmetic.compute`
+
+# formulaic adds ten random letters to an identifier that it has given out before.
+_RANDOM_SUFFIX = re.compile(r"(\b_quoted_\w*)_[a-z]{10}\b")
 
 _UFUNCS = {
     ast.Add: "add",
@@ -51,7 +55,8 @@ class ParsedCode:
         text = sanitize_variable_names(code, {}, aliases, template="_quoted_{}")
         tree = ast.parse(text, mode="eval")
         values, calls, integers, is_operators_only = [], [], [], True
-        for node in ast.walk(tree):  # a call comes before its parts
+        called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+        for node in ast.walk(tree):
             match node:
                 case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
                     values.append(name)
@@ -59,7 +64,7 @@ class ParsedCode:
                 case ast.Call(ast.Name(name)):
                     calls.append(node)
                     is_operators_only &= name in ("I", "C")
-                case ast.Name(name) if not any(node is call.func for call in calls):
+                case ast.Name(name) if node not in called:
                     values.append(aliases.get(name, name))
                 case ast.Constant(int(value)):
                     integers.append(value)
@@ -75,6 +80,25 @@ class ParsedCode:
             is_operators_only,
             tuple(rewriter.texts.items()),
         )
+
+    def rekeyed(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Move a stored state to the keys of this parse, whose identifiers may be random."""
+        if not any(map(_RANDOM_SUFFIX.search, self.aliases)):
+            return state
+        nodes = ast.walk(ast.parse(self.runnable, mode="eval"))
+        keys: dict[str, list[str]] = {}
+        for key in dict.fromkeys(state_key(node) for node in nodes if isinstance(node, ast.Call)):
+            keys.setdefault(_RANDOM_SUFFIX.sub(r"\1?", key), []).append(key)
+        # Both lists are in the order of the walk.
+        return {
+            (keys.get(_RANDOM_SUFFIX.sub(r"\1?", key)) or [key]).pop(0): own
+            for key, own in state.items()
+        }
+
+
+def state_key(call: ast.AST) -> str:
+    """Give the key under which formulaic keeps the state of a transform in runnable code."""
+    return ast.unparse(call)
 
 
 def _later_arguments(call: ast.Call) -> str:

@@ -92,12 +92,17 @@ def assembled(
             else:
                 values = None if values is None else np.broadcast_to(values, count)
                 factors.append(Factor(codes, np.where(places >= 0, first + places, -1), values))
-        combined = itertools.product(*(part.names for part in parts[::-1]))
-        names += [":".join(each[::-1]) or "Intercept" for each in combined]
+        names += column_names(parts)
     matrix, columns = np.empty((count, len(dense)), order="F"), sorted(dense)
     for position, column in enumerate(columns):
         matrix[:, position] = dense.pop(column)
     return names, SparseDesign(matrix, np.array(columns, int), tuple(factors), len(names))
+
+
+def column_names(parts: Sequence[Encoded]) -> list[str]:
+    """Name the columns of a product of variables. The first variable changes fastest."""
+    combined = itertools.product(*(part.names for part in parts[::-1]))
+    return [":".join(each[::-1]) or "Intercept" for each in combined]
 
 
 def _crossed(factors: list[tuple[Ints, Ints, int]]) -> tuple[Ints | None, Ints]:

@@ -1,5 +1,6 @@
 """One piece of a formula, such as `age` or `np.log(dose)`: what it refers to, and its value."""
 
+import ast
 import contextlib
 import copy
 from collections.abc import Mapping
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.models import spellings
+from mle_jax.models import permitted, spellings
 from mle_jax.models.code import COMPUTE, ParsedCode
 from mle_jax.models.frames import Frame, Series
 from mle_jax.models.marked import Marked
@@ -85,6 +86,9 @@ class Expression:
         try:
             with np.errstate(all="ignore"):  # what is not finite is refused later, by row
                 value = self._run(self.source.runnable, self._inputs(rows), self.state)
+        except permitted.NotListed as piece:
+            reason = permitted.explained(str(piece))
+            raise InputError(f"Cannot evaluate {self.code}, because {reason}") from None
         except Exception as error:
             kinds = ", ".join(f"{name} is {rows.columns[name].dtype}" for name in self.columns)
             raise InputError(
@@ -133,10 +137,14 @@ class Expression:
         from formulaic.utils.stateful_transforms import stateful_eval
 
         from mle_jax.models.arithmetic import ExactSeries, compute
+        from mle_jax.models.interpreter import Interpreter
         from mle_jax.models.transforms import FUNCTIONS
 
         # Copies, since the user's function may change its argument in place.
         data = {name: ExactSeries(column, copy=True) for name, column in columns.items()}
+        if self.scope.is_from_file:
+            interpreter = Interpreter(self.source, data, self.scope.values, state)
+            return interpreter.result(ast.parse(code, mode="eval").body)
         known = self.scope.values | data
         aliases = {k: known[name] for k, name in self.source.aliases.items() if name in known}
         aliases |= self.source.texts

@@ -100,7 +100,7 @@ class Matrix:
         # Narrow ones first, so that no wide basis is built for a design that is too large.
         for code in sorted(codes, key=widths.__getitem__):
             if widths[code] > 1:
-                _check_size(written, widths, _coded(values, as_dummies), rows)
+                _check_size(written, widths, _coded(values, as_dummies), len(rows))
             learned[code], values[code] = Variable.learn(formula.expressions[code], rows)
             widths[code] = learned[code].width
         for variable in learned.values():
@@ -122,9 +122,13 @@ class Matrix:
 
     def values(self, rows: FormulaRows) -> dict[str, Value]:
         """That of each variable."""
+        self.check_widths(len(rows))
+        return {code: _of_width(each, each.value(rows)) for code, each in self.variables.items()}
+
+    def check_widths(self, n_rows: int) -> None:
+        """Refuse a design that is too large even if all its categories stay codes."""
         widths = {code: each.width for code, each in self.variables.items() if each.levels is None}
-        _check_size(self.terms, dict.fromkeys(self.variables, 1) | widths, set(), rows)
-        return {code: each.value(rows) for code, each in self.variables.items()}
+        _check_size(self.terms, dict.fromkeys(self.variables, 1) | widths, set(), n_rows)
 
     def of_values(
         self, values: dict[str, Value], rows: FormulaRows, as_dummies: bool
@@ -141,7 +145,7 @@ class Matrix:
 
         variables = self.variables
         widths = {code: each.width for code, each in variables.items()}
-        _check_size(self.terms, widths, _coded(values, as_dummies), rows)
+        _check_size(self.terms, widths, _coded(values, as_dummies), len(rows))
 
         @functools.cache
         def encoded(code: str, is_reduced: bool) -> Any:
@@ -162,6 +166,9 @@ class Matrix:
                     (scale, list(itertools.starmap(encoded, is_reduced.items())))
                     for _, scale, is_reduced in products
                 ]
+                counts = [math.prod(len(part.names) for part in parts) for _, parts in terms]
+                if self.names and sum(counts) != len(self.names):
+                    raise ValueError(f"The fit had {len(self.names):,}, not {sum(counts):,}.")
                 names, built = encoding.assembled(terms, len(rows), as_dummies)
         except (FormulaicError, ValueError, TypeError) as error:
             raise InputError(f"Cannot build the columns of {self.terms}. {error}") from error
@@ -169,12 +176,23 @@ class Matrix:
         arrays += [(f.columns.max(), f.values) for f in built.factors if f.values is not None]
         for column, array in arrays:
             check_finite(names[column], array, rows)
-        counts = [math.prod(len(part.names) for part in parts) for _, parts in terms]
         return names, tuple(np.repeat([p.term for p in products], counts).tolist()), built
 
     def pieces(self) -> list[list[Variable]]:
         """The variables of each term."""
         return [[self.variables[factor.expr] for factor in _varying(term)] for term in self.terms]
+
+
+def _of_width(variable: Variable, value: Value) -> Value:
+    """Refuse numbers that have other columns than in the fit."""
+    numbers, expected = value.numbers, variable.width + variable.spans_intercept
+    count = len(numbers) if isinstance(numbers, dict) else math.prod(numbers.shape[1:])
+    if variable.levels is None and count != expected:
+        raise InputError(
+            f"{variable.name} has {count:,} columns in these rows, and had {expected:,} in the "
+            "fit. Make its columns part of the frame, and fit again."
+        )
+    return value
 
 
 def _coded(values: dict[str, Value], as_dummies: bool) -> set[str]:
@@ -185,10 +203,10 @@ def _coded(values: dict[str, Value], as_dummies: bool) -> set[str]:
     return {code for code, mark in marks.items() if mark and is_treatment(mark.contrasts)}
 
 
-def _check_size(terms: Any, widths: dict[str, int], coded: set[str], rows: FormulaRows) -> None:
+def _check_size(terms: Any, widths: dict[str, int], coded: set[str], n_rows: int) -> None:
     pieces = {str(term): [factor.expr for factor in _varying(term)] for term in terms}
     arrays = {k: math.prod(widths[c] for c in own if c not in coded) for k, own in pieces.items()}
-    check_size(arrays, len(rows))
+    check_size(arrays, n_rows)
     check_levels({term: math.prod(map(widths.__getitem__, own)) for term, own in pieces.items()})
 
 

@@ -1,4 +1,4 @@
-"""The largest design that a formula may build."""
+"""The largest design that a formula may build, and the largest number in a saved one."""
 
 from collections.abc import Mapping
 from typing import NoReturn
@@ -8,6 +8,7 @@ from mle_jax.results import InputError
 MOST_COLUMNS = 2_000
 MOST_CELLS = 500_000_000
 MOST_LEVELS_IN_ALL = 5_000_000
+MOST_DIGITS = 1_000  # of a number in a file; float64 ends at 308, but Python's integers do not
 
 
 def check_size(widths: Mapping[str, int], n_rows: int) -> None:

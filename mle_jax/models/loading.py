@@ -10,16 +10,6 @@ from mle_jax.models import recipes
 from mle_jax.models.fitted import ModelFit
 from mle_jax.results import InputError
 
-_DAMAGED = (
-    LookupError,
-    TypeError,
-    ValueError,
-    AttributeError,
-    SyntaxError,
-    ArithmeticError,
-    RecursionError,
-)
-
 
 def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Fit:
     """Read what `Fit.save` wrote. Neither this nor `predict` runs code from the file.
@@ -37,8 +27,13 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
     record = report.load(path)
     if record.get("recipe") is None:
         return Fit(**record)
+    from mle_jax.models import recipe_checks
+
     try:
+        recipes.check_digest(record["recipe"])
         model, effects = recipes.restored(record["recipe"], recipes.from_file(functions or {}))
-    except _DAMAGED as error:
-        raise InputError(f"{path} is damaged (recipe: {error!r}). Save the fit again.") from None
+        recipe_checks.check(model, effects, Fit(**record))
+    except Exception as error:  # pandas, formulaic and the parser may raise anything on damage
+        reason = f"{error!s:.300}" if isinstance(error, ValueError) else f"{error!r:.300}"
+        raise InputError(f"{path} is damaged (recipe: {reason}). Save the fit again.") from None
     return ModelFit(**record, _model=model, _effects=effects)

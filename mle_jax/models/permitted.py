@@ -1,58 +1,83 @@
-"""What the code of a loaded formula may do: a fixed list of operators, transforms and methods."""
+"""The functions, attributes and methods that a loaded formula may use, and their parameters.
 
-import ast
-from collections.abc import Collection, Iterator
-
-from mle_jax.models.code import COMPUTE, ParsedCode
-
-_TRANSFORMS = """
-    I C Q center scale standardize poly bs cr cs cc log log2 log10 exp exp2 exp10
-    Treatment Sum Helmert Diff Poly contr.treatment contr.SAS contr.sum contr.helmert contr.diff
-    contr.poly contr.custom abs round int float bool str
+A parameter that is not listed, such as `out`, `inplace` or the encoding of `str`, cannot be passed.
 """
-_IN_NUMPY = """
-    abs absolute sign sqrt cbrt square power exp exp2 expm1 log log2 log10 log1p logaddexp
-    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh hypot
-    radians degrees deg2rad floor ceil trunc rint round mod clip minimum maximum fmin fmax
-    where isin digitize interp logical_and logical_or logical_not array asarray pi e inf float64
+
+_ONE_ARRAY = """
+    abs absolute sign sqrt cbrt square exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos
+    arctan sinh cosh tanh arcsinh arccosh arctanh radians degrees deg2rad floor ceil trunc rint
+    logical_not float64
 """
-_ATTRIBUTES = """
-    abs astype between clip isin round values to_numpy
-    dt year quarter month day dayofweek weekday dayofyear hour minute days total_seconds
-    str lower upper strip startswith endswith
-"""
-_SYNTAX = ast.Expression | ast.Call | ast.Load | ast.List | ast.Tuple | ast.Dict
-# Arithmetic has become calls of `COMPUTE`.
-_OPERATORS = ast.Compare | ast.cmpop | ast.BinOp | ast.UnaryOp
-_LOGIC = ast.BitAnd | ast.BitOr | ast.BitXor | ast.Invert
-IN_NUMPY = frozenset(_IN_NUMPY.split())
+_TWO_ARRAYS = "power mod logaddexp arctan2 hypot minimum maximum fmin fmax logical_and logical_or"
+_CUBIC_SPLINE = "data df knots lower_bound upper_bound constraints * cyclic extrapolation"
+
+# Each value has the names of the parameters in order. Those after a star are keywords only.
+NUMPY_FUNCTIONS = {
+    **dict.fromkeys(_ONE_ARRAY.split(), "x * dtype"),
+    **dict.fromkeys(_TWO_ARRAYS.split(), "x1 x2 * dtype"),
+    "round": "a decimals",
+    "clip": "a a_min a_max * min max",
+    "where": "condition x y",
+    "isin": "element test_elements assume_unique invert",
+    "digitize": "x bins right",
+    "interp": "x xp fp left right period",
+    "array": "object dtype * copy",
+    "asarray": "a dtype",
+}
+IN_NUMPY = frozenset([*NUMPY_FUNCTIONS, "pi", "e", "inf"])
+BUILTINS = {
+    "abs": "x",
+    "round": "number ndigits",
+    "int": "x",
+    "float": "x",
+    "bool": "x",
+    "str": "x",
+}
+TRANSFORMS = {
+    **dict.fromkeys(["log", "log2", "log10", "exp", "exp2", "exp10"], "x"),
+    **dict.fromkeys(["cr", "cs", "cc"], _CUBIC_SPLINE),
+    "bs": "data df knots degree include_intercept lower_bound upper_bound extrapolation",
+    "poly": "data degree raw",
+    "center": "data",
+    "scale": "data center scale ddof",
+    "standardize": "data center rescale ddof",
+    "I": "data",
+    "Q": "data",
+    "C": "data contrasts levels spans_intercept",
+    "Treatment": "reference",
+    **dict.fromkeys(["contr.treatment", "contr.SAS"], "base"),
+    **dict.fromkeys(["Sum", "contr.sum"], ""),
+    **dict.fromkeys(["Helmert", "contr.helmert"], "reverse scale"),
+    **dict.fromkeys(["Diff", "contr.diff"], "backward"),
+    **dict.fromkeys(["Poly", "contr.poly"], "scores"),
+    "contr.custom": "contrasts names",
+}
+
+# These are looked up only on data. A column has those of dates under `dt`, and of text under `str`.
+_DATE_PARTS = "year quarter month day dayofweek weekday dayofyear hour minute days"
+ACCESSORS = frozenset(["dt", "str"])
+ATTRIBUTES = frozenset(["values", *_DATE_PARTS.split()])
+METHODS = {
+    **dict.fromkeys(["abs", "total_seconds", "weekday", "lower", "upper"], ""),
+    **dict.fromkeys(["startswith", "endswith"], "pat na"),
+    "strip": "to_strip",
+    "astype": "dtype * copy errors",
+    "to_numpy": "dtype copy na_value",
+    "between": "left right inclusive",
+    "clip": "lower upper * min max",
+    "isin": "values",
+    "round": "decimals * freq",
+}
 
 
-def refused(source: ParsedCode, data: Collection[str], given: Collection[str]) -> list[str]:
-    """The pieces that are not on the list. `data` and `given` name values and functions."""
-    known = {*data, *dict(source.texts), *(k for k, v in source.aliases.items() if v in data)}
-    functions = {*_TRANSFORMS.split(), *(f"np.{name}" for name in IN_NUMPY), *given, COMPUTE}
+class NotListed(Exception):
+    """A loaded formula has a piece that is not on these lists. The message is that piece."""
 
-    def check(node: ast.AST) -> Iterator[str]:
-        match node:
-            case ast.Name() | ast.Attribute() if ast.unparse(node) in functions:
-                return
-            case ast.Name(name) if name in known:
-                return
-            case ast.Constant(None | int() | float()):
-                return
-            case ast.Constant(str(text)) if text.replace("_", "").isalpha():
-                return  # the name of an operator
-            case ast.Attribute(owner, name) if name in _ATTRIBUTES.split() and not [*check(owner)]:
-                return
-            case ast.keyword(str(name)) if not name.startswith("_"):
-                pass
-            case _ if isinstance(node, _SYNTAX | _OPERATORS | _LOGIC):
-                pass
-            case _:
-                yield ast.unparse(node) or type(node).__name__
-                return
-        for child in ast.iter_child_nodes(node):
-            yield from check(child)
 
-    return list(dict.fromkeys(check(ast.parse(source.runnable, mode="eval"))))
+def explained(piece: str) -> str:
+    """Say why a loaded formula cannot be evaluated, and what to do."""
+    return (
+        f"it needs {piece:.200}. A loaded formula runs only a fixed list of operators and "
+        "transforms. Pass your own functions, as in mle.load(path, functions={'f': f}). "
+        "For any other code, make the term a column of the frame, and fit again."
+    )

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.models.limits import MOST_DIGITS
+
 
 def write(value: Any) -> Any:
     """Raises `TypeError` for anything but data."""
@@ -57,15 +59,34 @@ def read(stored: Any) -> Any:
         "tuple": tuple,
         "set": set,
         "dict": dict,
-        "array": np.array,
+        "array": _array,
         "float": float,
         "time": pd.Timestamp,
         "duration": pd.Timedelta,
         "date": datetime.date.fromisoformat,
         "clock": datetime.time.fromisoformat,
-        "decimal": decimal.Decimal,
+        "decimal": _decimal,
         "bytes": bytes.fromhex,
         "interval": lambda parts: pd.Interval(*parts),
         "period": lambda parts: pd.Period(*parts),
     }
+    if kind in ("tuple", "set", "dict", "interval", "period"):
+        is_right = isinstance(content, list)
+    else:
+        is_right = kind == "array" or isinstance(content, str)
+    if kind not in readers or not is_right:
+        raise ValueError(f"{stored!r:.60} is no level or constant")
     return readers[kind](read(content))
+
+
+def _array(entries: Any) -> np.ndarray:
+    # As objects first, since one long text would make every entry that long.
+    if not all(type(each) in (bool, int, float) for each in np.array(entries, object).flat):
+        raise ValueError("an array holds more than numbers")
+    return np.array(entries)
+
+
+def _decimal(text: str) -> decimal.Decimal:
+    if abs((number := decimal.Decimal(text)).adjusted()) > MOST_DIGITS:
+        raise ValueError(f"{text:.60} has too many digits")
+    return number

@@ -34,10 +34,12 @@ class Scope:
     Attributes:
         values: As they were at the fit.
         lost: For each name that storing lost, why, and the remedy.
+        is_from_file: Whether the expression is a file's, so that Python must not run it.
     """
 
     values: dict[str, Any]
     lost: dict[str, str] = field(default_factory=dict)
+    is_from_file: bool = False
 
     @staticmethod
     def of(values: Mapping[str, Any]) -> "Scope":
@@ -52,7 +54,7 @@ class Scope:
                 pickled[name] = file.getvalue()
             except Exception as error:  # an object's own pickling may raise anything
                 lost[name] = _UNPICKLED.format(name, error)
-        return _load, (pickled, lost)
+        return _load, (pickled, lost, True) if self.is_from_file else (pickled, lost)
 
     def __deepcopy__(self, memo: Any) -> "Scope":
         return self  # a copy need not lose what a pickle does
@@ -65,11 +67,11 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-def _load(pickled: dict[str, bytes], lost: dict[str, str]) -> Scope:
+def _load(pickled: dict[str, bytes], lost: dict[str, str], is_from_file: bool = False) -> Scope:
     values = {}
     for name, data in pickled.items():
         try:
             values[name] = pickle.loads(data)
         except Exception as error:  # such as a function of a script that is not running here
             lost[name] = _UNPICKLED.format(name, error)
-    return Scope(values, lost)
+    return Scope(values, lost, is_from_file)

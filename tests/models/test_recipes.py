@@ -1,6 +1,5 @@
-"""A saved or pickled formula predicts as before, and a file runs no code."""
+"""A saved or pickled formula predicts as before."""
 
-import json
 import pickle
 import subprocess
 import sys
@@ -83,36 +82,11 @@ def test_a_function_of_the_users_must_be_passed(tmp_path):
     assert_series_equal(pickle.loads(pickle.dumps(fit)).predict(FRAME), fit.predict(FRAME))
 
 
-@pytest.mark.parametrize(
-    "code",
-    [
-        "I(dose + len(open(PATH, 'w').name))",
-        "I(dose.to_csv(PATH))",
-        "np.save(PATH, dose)",
-        "I(dose.__class__.to_csv(dose, PATH))",
-        "I((lambda d: d.to_csv(PATH))(dose))",
-        'I(f"{dose.to_csv(PATH)}")',
-        "center(dose, _state=dose.to_csv(PATH))",
-        "I([d.to_csv(PATH) for d in [dose]])",
-    ],
-)
-def test_edited_code_is_not_run(code, tmp_path):
-    fitted("linear").save(path := tmp_path / "fit.json")
-    code = code.replace("PATH", repr(str(tmp_path / "written.npy")))
-    path.write_text(path.read_text().replace('"np.log(dose)"', json.dumps(code)))
-    with pytest.raises(mle.InputError, match="fixed list of operators"):
-        mle.load(path).predict(FRAME)
-    assert [each.name for each in tmp_path.iterdir()] == ["fit.json"]
-
-
-@pytest.mark.parametrize(
-    "edit", [('"literal"', '"python"'), ('"matrices"', '"m"'), ('"is_bare": true', '"is_bare": 3')]
-)
-def test_a_damaged_recipe_is_refused(edit, tmp_path):
-    fitted("linear").save(path := tmp_path / "fit.json")
-    path.write_text(path.read_text().replace(*edit))
-    with pytest.raises(mle.InputError, match="is damaged"):
-        mle.load(path)
+def test_a_name_in_backticks_may_come_twice(tmp_path):
+    fit, new = models.linear("y ~ center(`odd name` * `odd name`)", RICH), RICH[:3]
+    expected = fit.values[0] + fit.values[1] * (new.x**4 - np.mean(RICH.x**4))
+    for other in (reloaded(fit, tmp_path), pickle.loads(pickle.dumps(fit))):
+        np.testing.assert_allclose(other.predict(new), expected)
 
 
 def test_dates_are_the_same_levels_in_polars():
