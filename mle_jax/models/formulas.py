@@ -170,7 +170,7 @@ class Matrix:
                 if self.names and sum(counts) != len(self.names):
                     raise ValueError(f"The fit had {len(self.names):,}, not {sum(counts):,}.")
                 names, built = encoding.assembled(terms, len(rows), as_dummies)
-        except (FormulaicError, ValueError, TypeError) as error:
+        except (FormulaicError, ValueError, TypeError, IndexError) as error:
             raise InputError(f"Cannot build the columns of {self.terms}. {error}") from error
         arrays = [*zip(built.columns, built.dense.T, strict=True)]
         arrays += [(f.columns.max(), f.values) for f in built.factors if f.values is not None]

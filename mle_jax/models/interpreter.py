@@ -145,8 +145,7 @@ class Interpreter:
                 return found
             case ast.Call(ast.Name(called), [ast.Constant(str(name)), *items]) if called == COMPUTE:
                 operands = [_checked_data(each, node) for each in map(self.value, items)]
-                self._budget.elementwise(name, operands)
-                return compute(name, *operands)
+                return self._compute(name, operands)
             case ast.Call(called) if callable(function := self._named(called)):
                 return self._call_function(function, node)
             case ast.Call(ast.Attribute(owner, name)) if name in permitted.METHODS:
@@ -187,6 +186,13 @@ class Interpreter:
         elif isinstance(data := self.value(node), _DATA):
             return data, data
         raise NotListed(ast.unparse(whole))
+
+    def _compute(self, name: str, operands: list[Any]) -> Any:
+        # pandas reads a text divisor as a dtype, which can name a time zone's file.
+        if name not in ("add", "multiply") and any(isinstance(each, str) for each in operands):
+            raise TypeError("Text can only be joined and repeated.")
+        self._budget.elementwise(name, operands)
+        return compute(name, *operands)
 
     def _operate(self, symbol: ast.AST, node: ast.expr, *operands: Any) -> Any:
         _checked_data(operands, node)

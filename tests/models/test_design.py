@@ -237,3 +237,8 @@ def test_cut_points_stand_in_for_an_intercept_that_is_left_out(frame):
     fits = [mle.models.ordinal(f"count ~ {one} + group + x", frame) for one in (0, 1)]
     assert fits[0].names == fits[1].names
     assert not fits[0].problems
+
+
+def test_contrasts_that_are_no_matrix_are_refused(frame):
+    with pytest.raises(mle.InputError, match="Cannot build the columns"):
+        mle.design("C(group, [1, 0, -1])", frame)

@@ -106,6 +106,11 @@ def test_a_dotted_name_in_the_file_reaches_no_attribute(key, with_code, path):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_text_does_not_reach_pandas_as_a_dtype(with_code):
+    with pytest.raises(mle.InputError, match="Text can only"):
+        with_code("I((dose > 3) / 'datetime64[ns, dateutil/UTC]')").predict(NEW)
+
+
 def test_python_evaluates_no_text_of_a_file(saved, path, monkeypatch):
     path.write_text(saved("transforms"))
     expected = mle.load(path).predict(NEW)
