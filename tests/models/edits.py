@@ -64,7 +64,7 @@ def is_beyond_structure(before, after, path):
         return outline(before) == outline(after)
     if "levels" in path or (path[0] == "absorbed" and "labels" in path):
         end = path.index("levels" if "levels" in path else "labels") + 1
-        return len(at(before, path[:end])) == len(at(after, path[:end]))
+        return len(at(before, path[:end]) or ()) == len(at(after, path[:end]) or ())
     return bool({"constants", "from_numpy", "own", "is_repeatable"} & {*path})
 
 
