@@ -1,5 +1,6 @@
 """One piece of a formula, such as `age` or `np.log(dose)`: what it refers to, and its value."""
 
+import ast
 import contextlib
 import copy
 from collections.abc import Mapping
@@ -8,20 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.models import permitted, spellings
 from mle_jax.models.code import COMPUTE, ParsedCode
 from mle_jax.models.frames import Frame, Series
 from mle_jax.models.marked import Marked
 from mle_jax.models.rows import FormulaRows
 from mle_jax.models.scope import Scope
 from mle_jax.results import Floats, InputError
-
-# Functions of R's formulas that are keywords here.
-_KEYWORDS = {
-    "offset": 'Pass offset="column" or an array to the model. For offset(log(years)) in a model of '
-    'counts, pass exposure="years".',
-    "Surv": "Make the time the response and pass the status as event=, as in "
-    'mle.models.weibull("time ~ x", frame, event="status").',
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +45,7 @@ class Expression:
         source = ParsedCode(code, {}, (code,)) if is_bare else ParsedCode.parse(code)
         # A column or a number called C or scale does not hide the function.
         own = {name: variables[name] for name, _ in source.calls if callable(variables.get(name))}
-        for name, _ in source.calls:
-            if name in _KEYWORDS and name not in own:
-                raise InputError(f"{code} cannot stand in a formula. {_KEYWORDS[name]}")
+        spellings.refuse_calls(code, (name for name, _ in source.calls if name not in own))
         columns = [v for v in source.values if v in frame.names or frame.adopt(v, variables.get(v))]
         if not columns:
             raise InputError(
@@ -94,6 +86,9 @@ class Expression:
         try:
             with np.errstate(all="ignore"):  # what is not finite is refused later, by row
                 value = self._run(self.source.runnable, self._inputs(rows), self.state)
+        except permitted.NotListed as piece:
+            reason = permitted.explained(str(piece))
+            raise InputError(f"Cannot evaluate {self.code}, because {reason}") from None
         except Exception as error:
             kinds = ", ".join(f"{name} is {rows.columns[name].dtype}" for name in self.columns)
             raise InputError(
@@ -142,10 +137,14 @@ class Expression:
         from formulaic.utils.stateful_transforms import stateful_eval
 
         from mle_jax.models.arithmetic import ExactSeries, compute
+        from mle_jax.models.interpreter import Interpreter
         from mle_jax.models.transforms import FUNCTIONS
 
         # Copies, since the user's function may change its argument in place.
         data = {name: ExactSeries(column, copy=True) for name, column in columns.items()}
+        if self.scope.is_from_file:
+            interpreter = Interpreter(self.source, data, self.scope.values, state)
+            return interpreter.result(ast.parse(code, mode="eval").body)
         known = self.scope.values | data
         aliases = {k: known[name] for k, name in self.source.aliases.items() if name in known}
         aliases |= self.source.texts
