@@ -298,5 +298,9 @@ ESTIMATE = _record(
     n_effective=_added(_optional(_FLOAT)),
     signature=_added(_SIGNATURE),
     sketches=_added(_tuple_of(_record(Sketch, name=_TEXT, sums=_MATRIX))),
-    edges=_added(_optional(_tuple_of(_record(Edge, name=_TEXT, loglik=_FLOAT)))),
+    edges=_added(
+        _optional(
+            _tuple_of(_record(Edge, name=_TEXT, loglik=_FLOAT, idle=_added(_tuple_of(_TEXT))))
+        )
+    ),
 )

@@ -51,7 +51,10 @@ class Edge:
     Attributes:
         name: The parameter.
         loglik: The highest log-likelihood at that limit.
+        idle: The parameters that have no effect there. With any, the limit may also be a 0 inside
+            the range.
     """
 
     name: str
     loglik: float
+    idle: tuple[str, ...] = ()
