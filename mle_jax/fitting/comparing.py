@@ -11,6 +11,7 @@ from mle_jax.fitting.result import Fit
 from mle_jax.inference import (
     TestResult,
     check_nested,
+    check_none_is_idle,
     check_same_rows,
     find_edges,
     have_same_values,
@@ -18,7 +19,7 @@ from mle_jax.inference import (
     signed,
     sketches,
 )
-from mle_jax.results import InputError
+from mle_jax.results import InputError, listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,6 +29,9 @@ def lr_test(
     null: Fit, full: Fit, *, boundary: bool | None = None, nested: bool = False
 ) -> TestResult:
     """The likelihood-ratio test of a model against a larger one that contains it.
+
+    It is refused if a parameter that the full model frees has no effect under the null, as the
+    position of a peak of size 0 has none. No chi-squared distribution applies there.
 
     Args:
         null: The smaller model.
@@ -50,10 +54,11 @@ def lr_test(
                 "likelihood ratio is not chi-squared. Use the Wald test, fit.wald_test, or the "
                 'bootstrap, confint(method="bootstrap").'
             )
-        if any(problem.kind == "unidentified" for problem in fit.problems):
+        for problem in (each for each in fit.problems if each.kind == "unidentified"):
             raise InputError(
-                f"The {name} model has parameters that the data do not determine, so the degrees "
-                "of freedom would be wrong. Drop or fix them; see its problems."
+                f"The {name} model has parameters that the data do not determine "
+                f"({listing(problem.parameters)}), so the degrees of freedom would be wrong. Drop "
+                "or fix them in both models; see its problems."
             )
     null, full = fits.values()
     if null.family and full.family and not nested:
@@ -62,6 +67,7 @@ def lr_test(
             for fit in (null, full)
         )
         check_nested(null, full)
+    check_none_is_idle(null, null._handle, full, full._handle)
     if full._handle and boundary is None:
         full = replace(full, edges=find_edges(full, full._handle, null))
     return likelihood_ratio(null, full, boundary)

@@ -322,5 +322,5 @@ class Fit(Handled):
         return replace(
             signed,
             sketches=inference.sketches(handle) if self.family else (),
-            edges=inference.find_edges(self, handle) if is_safe else None,
+            edges=inference.edges_to_store(self, handle) if is_safe else None,
         )

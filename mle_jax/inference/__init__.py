@@ -20,6 +20,7 @@ from mle_jax.inference.edges import find_edges
 from mle_jax.inference.few_groups import few_groups
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.hypotheses import TestResult, information_matrix, wald
+from mle_jax.inference.idle import check_none_is_idle, edges_to_store
 from mle_jax.inference.influence import scores_and_influences
 from mle_jax.inference.large import MOST_QUANTITIES, check_few, errors_on_request
 from mle_jax.inference.likelihood_ratio import likelihood_ratio
@@ -46,12 +47,14 @@ __all__ = [
     "check_few",
     "check_inside_support",
     "check_nested",
+    "check_none_is_idle",
     "check_same_rows",
     "chunk_load",
     "covariance",
     "covariances",
     "delta_interval",
     "each_at_its_own_point",
+    "edges_to_store",
     "effective_parameters",
     "errors_on_request",
     "expected_count",

@@ -3,12 +3,12 @@
 import numpy as np
 
 from mle_jax.inference.handle import Handle
-from mle_jax.likelihood import Pinned
-from mle_jax.results import Edge, Estimate, InputError, trees
+from mle_jax.likelihood import Likelihood, Pinned
+from mle_jax.results import Bools, Edge, Estimate, Floats, InputError, trees
 from mle_jax.runtime import host_algebra
 from mle_jax.solvers import minimize
 
-_MOST_CANDIDATES = 20
+MOST_CANDIDATES = 20
 # How far to go toward an end, in logs. The likelihood must be the same at both distances.
 _DISTANCES = np.array([15.0, 17.0])
 
@@ -17,12 +17,13 @@ def count_edges(null: Estimate, full: Estimate) -> int:
     limits = {full.names[i]: (full.floor[i], full.ceiling[i]) for i in np.flatnonzero(~full.fixed)}
     fixed = sum(null.values[i] in limits.get(null.names[i], ()) for i in np.flatnonzero(null.fixed))
     # The null is the best model on that edge. With further restrictions it is a lesser one.
-    tolerance, wanted = _tolerance(full), [full.names[i] for i in candidates(full, null)]
+    tolerance, wanted = level_tolerance(full), [full.names[i] for i in candidates(full, null)]
     is_restricted = full.n_free - null.n_free > 1 and set(null.names) <= set(full.names)
     reached = {
         edge.name
         for edge in full.edges or ()
         if edge.name in wanted
+        and not edge.idle
         and (gain := edge.loglik - null.loglik) > -tolerance
         and (gain < tolerance or (is_restricted and np.isfinite(limits[edge.name]).any()))
     }
@@ -67,24 +68,37 @@ def find_edges(
 
     None if there are too many to try.
     """
-    entries, likelihood, point = candidates(full, null), handle.likelihood, handle.solution.point
-    if len(entries) > _MOST_CANDIDATES or full.cov is None:
+    entries, likelihood = candidates(full, null), handle.likelihood
+    if len(entries) > MOST_CANDIDATES or full.cov is None:
         return None
     parameters, edges = likelihood.parameters, []
-    with host_algebra(len(point)):
+    with host_algebra(parameters.size):
         for entry in entries:
-            is_held = np.arange(len(point)) == parameters.coordinate_of(entry)
-            unit = np.where(parameters.logarithmic, 1.0, np.fmax(full.errors[entry], 1.0))
-            moves = np.outer(np.outer([-1, 1], _DISTANCES), is_held * unit)
-            values = likelihood.value_and_grad(point + moves)[0].reshape(2, 2)
-            for move, (near, nearer) in zip(moves[::2], values, strict=True):
-                if abs(near - nearer) < _tolerance(full):
-                    rest = Pinned(likelihood, (point + move)[None], ~is_held)
-                    best = near if is_held.all() else minimize(rest, point[None, ~is_held]).value[0]
-                    edges.append(Edge(full.names[entry], float(-best)))
+            is_held = np.arange(parameters.size) == parameters.coordinate_of(entry)
+            for end in level_ends(full, likelihood, handle.solution.point, is_held, entry):
+                edges.append(Edge(full.names[entry], best_with(likelihood, end, is_held)))
     return tuple(edges)
 
 
-def _tolerance(full: Estimate) -> float:
+def level_ends(
+    full: Estimate, likelihood: Likelihood, point: Floats, is_moved: Bools, entry: int
+) -> list[Floats]:
+    """Points far along the coordinate of an entry, at each end where the likelihood levels off."""
+    unit = np.where(likelihood.logarithmic, 1.0, np.fmax(full.errors[entry], 1.0))
+    points = point + np.outer(np.outer([-1, 1], _DISTANCES), is_moved * unit)
+    values = likelihood.value_and_grad(points)[0].reshape(2, 2)
+    ends = zip(points[::2], values, strict=True)
+    return [end for end, (near, nearer) in ends if abs(near - nearer) < level_tolerance(full)]
+
+
+def best_with(likelihood: Likelihood, point: Floats, is_held: Bools) -> float:
+    """The highest log-likelihood with some coordinates held as they are in `point`."""
+    if is_held.all():
+        return -float(likelihood.at(point))
+    rest = Pinned(likelihood, point[None], ~is_held)
+    return -float(minimize(rest, point[None, ~is_held]).value[0])
+
+
+def level_tolerance(full: Estimate) -> float:
     """How far a log-likelihood near an end may lie from its limit."""
     return 1e-3 + 1e-6 * full.n
