@@ -26,6 +26,14 @@ _REMEDIES = {
         "jax.numpy instead: jnp.log for math.log, x.astype(int) for int(x)."
     ),
 }
+# The families of mle.dist, by SciPy's names.
+_IN_DIST = {
+    "genextreme": "gev",
+    "genpareto": "genpareto",
+    "lognorm": "lognormal",
+    "nbinom": "negative_binomial",
+    "weibull_min": "weibull",
+}
 
 
 def explain(error: Exception, table: InputTable) -> InputError:
@@ -33,6 +41,8 @@ def explain(error: Exception, table: InputTable) -> InputError:
     if isinstance(error, AttributeError) and isinstance(error.obj, Text):
         return text_is_used(error.obj._name)
     remedy = next((text for kind, text in _REMEDIES.items() if isinstance(error, kind)), None)
+    if remedy is not None and (call := _scipy_call(error)):
+        remedy = f"calls SciPy's {'.'.join(call)}, which JAX cannot trace. {_in_jax(*call)}"
     if remedy is None:
         shapes = listing((f"{c.name} {c.shape[1:]}" for c in table.columns.values()), most=12)
         remedy = f"failed on one example with {type(error).__name__}: {str(error).rstrip('.')}."
@@ -43,6 +53,52 @@ def explain(error: Exception, table: InputTable) -> InputError:
             f"structure as the data (a dict for a table), holding {shapes}."
         )
     return InputError(f"The function{_line_at_fault(error)} {remedy}")
+
+
+def check_is_not_scipys(function: Any) -> None:
+    """Refuse a SciPy distribution, frozen or not, or one of its methods, in place of a function."""
+    if name := _scipy_name(distribution := getattr(function, "__self__", function)):
+        raise InputError(
+            f"The first argument is SciPy's {name}, which JAX cannot trace. Pass a function "
+            "log_density(params, x) that returns the log-density of one example. "
+            + _in_jax(name, _log_density_of(distribution))
+        )
+
+
+def _scipy_name(distribution: Any) -> str | None:
+    """The name in scipy.stats of a distribution, or None for anything else."""
+    if not (kind := type(distribution)).__module__.startswith("scipy.stats"):
+        return None
+    name = getattr(getattr(distribution, "dist", distribution), "name", kind.__name__)
+    return "norm" if name == "Normal" else name.removesuffix("_gen").removesuffix("_frozen")
+
+
+def _scipy_call(error: Exception) -> tuple[str, str] | None:
+    """The distribution and the method by which the function entered scipy.stats, if it did."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if name := _scipy_name(own := frame.f_locals.get("self")):
+            method = frame.f_code.co_name
+            return name, _log_density_of(own) if method.startswith("_") else method
+    return None
+
+
+def _log_density_of(distribution: Any) -> str:
+    return "logpdf" if hasattr(distribution, "logpdf") else "logpmf"
+
+
+def _in_jax(name: str, method: str) -> str:
+    """What to write for a method of a SciPy distribution."""
+    from jax.scipy import stats
+
+    if name in _IN_DIST:
+        method = "log" * (method in ("pdf", "pmf", "cdf", "sf")) + method
+        return f"Write mle.dist.{_IN_DIST[name]}.{method}, whose parameters differ: see its help."
+    if hasattr(getattr(stats, name, None), method):
+        return f"Write jax.scipy.stats.{name}.{method}, with the parameters after x."
+    return (
+        f"jax.scipy.stats has no {name}.{method}, so write its formula with "
+        "jax.numpy and jax.scipy.special."
+    )
 
 
 def _line_at_fault(error: Exception) -> str:
