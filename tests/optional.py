@@ -7,18 +7,20 @@ import pytest
 
 
 class _OnFirstUse:
-    def __init__(self, module):
-        self._module = module
+    def __init__(self, module, absent=ModuleNotFoundError):
+        self._module, self._absent = module, absent
 
     def __getattr__(self, name):
         if name.startswith("_"):  # pytest looks for marks on every name in a module.
             raise AttributeError(name)
-        return getattr(pytest.importorskip(self._module), name)
+        return getattr(pytest.importorskip(self._module, exc_type=self._absent), name)
 
 
 sm, mpmath, figure, eqx = map(
     _OnFirstUse, ["statsmodels.api", "mpmath", "matplotlib.figure", "equinox"]
 )
+# flax is in no extra, since it is large and does not import on every version of JAX.
+nnx = _OnFirstUse("flax.nnx", absent=ImportError)
 # The sweep takes its answers from statsmodels.
 broken, healthy, mixed, multimodal, rough, scoring = (
     _OnFirstUse(f"benchmarks.sweep.{name}")
@@ -41,6 +43,7 @@ __all__ = [
     "mixed",
     "mpmath",
     "multimodal",
+    "nnx",
     "rough",
     "scoring",
     "settings",

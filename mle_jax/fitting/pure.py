@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.likelihood import DerivativeMode, Likelihood, Summand, Wrapper
-from mle_jax.parameters import Parameters
+from mle_jax.parameters import Parameters, refusing_training_mode
 from mle_jax.results import Array, InputError, trees
 from mle_jax.runtime import Block, GradientMode, Kernels, unpacked
 from mle_jax.solvers import LBFGS_ABOVE, attempt
@@ -77,7 +77,9 @@ class _Term(NamedTuple):
 
         def of_row(point: Array, *row: Array) -> Array:
             params = trees.map_with_path(lambda _, leaf: leaf.astype(dtype), parameters.tree(point))
-            return one_number(function(params, jax.tree.unflatten(structure, row))).astype(dtype)
+            with refusing_training_mode(params):
+                result = function(params, jax.tree.unflatten(structure, row))
+            return one_number(result).astype(dtype)
 
         start = jnp.asarray(parameters.start, dtype)
         columns = _as_floats_if_possible(partial(of_row, start), leaves, dtype)

@@ -1,6 +1,7 @@
 """The user's tree of parameters, and the flat free vector that the optimizers see."""
 
 from mle_jax.parameters.covariances import CovarianceParameters, triangles
+from mle_jax.parameters.modules import refusing_training_mode
 from mle_jax.parameters.moves import moved
 from mle_jax.parameters.tree import Parameters, values_of, with_values_of
 from mle_jax.parameters.wrappers import (
@@ -25,6 +26,7 @@ __all__ = [
     "ordered",
     "positive",
     "positive_definite",
+    "refusing_training_mode",
     "simplex",
     "triangles",
     "values_of",

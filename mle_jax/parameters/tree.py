@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.parameters.constraints import Box, Constraint, Fixed, Joint
+from mle_jax.parameters.modules import check_is_a_tree
 from mle_jax.parameters.wrappers import Constrained, as_floats, bounded, fixed
 from mle_jax.results import Array, Bools, Floats, InputError, Ints, JointLeaf, Path, listing, trees
 
@@ -101,6 +102,7 @@ class Parameters:
     """
 
     def __init__(self, init: Any, labels: Mapping[str, Any] | None = None) -> None:
+        check_is_a_tree(init)
         self.template = values_of(init)
         self._leaves: list[_Leaf] = []
         entry = coordinate = 0

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -24,12 +25,19 @@ def map_with_path(
 ) -> Any:
     """The tree with each leaf replaced by `visit(path, leaf)`, visited in written order.
 
-    An equinox module's settings, such as its activation, are not visited. They are kept, or None.
+    A module's settings are not visited, and are kept or become None. An equinox module's
+    activation is a setting, and so is everything in a flax module but its `Param`s.
     """
+
+    nnx = loaded_nnx()
+    of_flax = (nnx.Pytree, nnx.Variable) if nnx else ()
 
     def mapped(node: Any, path: Path, module: Any) -> Any:
         if module is not None and _is_setting(node, module):
-            return node if keeps_settings else None
+            if not keeps_settings:
+                return None
+            # JAX remembers the precision at which it first met each NumPy array object.
+            return node.copy() if isinstance(node, np.ndarray) else node
         if stops_at(node):
             return visit(path, node)
         if type(node) is dict:
@@ -37,12 +45,18 @@ def map_with_path(
         children, kind = jax.tree.flatten_with_path(node, is_leaf=lambda child: child is not node)
         if children and not children[0][0]:
             return visit(path, node)
-        module = node if any(map(_is_equinox, type(node).__mro__)) else module
+        if isinstance(node, of_flax) or any(map(_is_equinox, type(node).__mro__)):
+            module = node
         return jax.tree.unflatten(
             kind, [mapped(child, (*path, _plain(key)), module) for (key,), child in children]
         )
 
     return mapped(tree, path, None)
+
+
+def loaded_nnx() -> Any:
+    """flax.nnx, or None if the user has not imported it."""
+    return sys.modules.get("flax.nnx")
 
 
 def _is_equinox(kind: type) -> bool:
@@ -51,6 +65,9 @@ def _is_equinox(kind: type) -> bool:
 
 def _is_setting(node: Any, module: Any) -> bool:
     """Parameters are floats or starts with constraints. In equinox's own layers, only arrays."""
+    if (nnx := loaded_nnx()) and isinstance(module, nnx.Pytree | nnx.Variable):
+        # A variable is built anew around its value, so that nothing changes the user's own.
+        return is_leaf(node) and not isinstance(module, nnx.Param)
     if type(node) is float:
         return _is_equinox(type(module))
     if type(node) is list:
@@ -77,7 +94,9 @@ def leaves_with_path(
     tree: Any, stops_at: Callable[[Any], bool] = lambda node: False
 ) -> list[tuple[Path, Any]]:
     found: list[tuple[Path, Any]] = []
-    map_with_path(lambda path, leaf: found.append((path, leaf)), tree, stops_at)
+    map_with_path(
+        lambda path, leaf: found.append((path, leaf)), tree, stops_at, keeps_settings=False
+    )
     return found
 
 

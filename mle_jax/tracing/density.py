@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import Column, Field, InputTable, from_parts
-from mle_jax.parameters import Parameters
+from mle_jax.parameters import Parameters, refusing_training_mode
 from mle_jax.results import Array, InputError, Path, refuse_traced, trees
-from mle_jax.tracing.complaints import Text, explain, text_is_used
+from mle_jax.tracing.complaints import Text, check_is_not_scipys, explain, text_is_used
 from mle_jax.tracing.program import Program, recognize
 from mle_jax.tracing.traces import FLOAT64, precision, trace, unjitted
 
@@ -56,6 +56,7 @@ class Density:
 
         `large` names columns that hold integers past 2**53 in rows beyond this table.
         """
+        check_is_not_scipys(function)
         if not callable(function):
             raise InputError(
                 "The first argument must be a function log_density(params, example); "
@@ -141,7 +142,8 @@ class _Tracer:
             given = _by_path(fields, values)
             leaves = (given.get(path, Text(c.name)) for path, c in self.table.columns.items())
             row = trees.with_leaves(self.table.row, leaves)
-            result = self.function(self.parameters.tree(point), row)
+            with refusing_training_mode(params := self.parameters.tree(point)):
+                result = self.function(params, row)
             return (result if self.is_vector else one_number(result)).astype(self.dtype)
 
         point = jax.ShapeDtypeStruct((self.parameters.size,), self.dtype)
