@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from mle_jax.models.formulas import Matrix
-from mle_jax.models.frames import is_number, plain
+from mle_jax.models.frames import Series, is_number, plain
 from mle_jax.models.rows import FormulaRows
-from mle_jax.models.variables import Value, Variable, as_array
+from mle_jax.models.text import MOST_LEVELS
+from mle_jax.models.variables import Value, Variable, as_array, tidy
 from mle_jax.results import Floats, InputError
 
 # The value of each variable of each matrix.
@@ -20,6 +21,7 @@ Values: TypeAlias = list[dict[str, Value]]
 _STEP_OF_COLUMN, _STEP_OF_DESIGN = 1e-6, 1e-2
 # The share by which two neighbouring differences may differ.
 _CURVED = 0.02
+_BESIDE_A_CODE = 0.25  # any shift that reaches no other whole number
 
 
 class Slope(NamedTuple):
@@ -40,10 +42,17 @@ class Contrasts(NamedTuple):
 
 def with_columns(rows: FormulaRows, settings: Mapping[str, Any]) -> FormulaRows:
     """With these values, or one of each for all rows."""
+    given = {name: column_like(rows.columns[name], v, len(rows)) for name, v in settings.items()}
+    return replace(rows, columns=rows.columns | given)
+
+
+def column_like(column: Series, values: Any, count: int) -> Series:
+    """Values in place of a column. A categorical stays one, as a formula may use its order."""
     import pandas as pd
 
-    given = {name: plain(pd.Series(v, range(len(rows)))) for name, v in settings.items()}
-    return replace(rows, columns=rows.columns | given)
+    given, dtype = pd.Series(values, range(count)), column.dtype
+    is_category = isinstance(dtype, pd.CategoricalDtype) and given.isin(dtype.categories).all()
+    return given.astype(dtype) if is_category else plain(given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +60,8 @@ class Changes:
     """Those of some matrices in some rows.
 
     Attributes:
-        original: If some columns have been set, the changes before that.
+        original: The changes in the rows that show what kind each variable is, if those are others:
+            the fit's own, or these before some columns were set.
     """
 
     matrices: list[Matrix]
@@ -60,15 +70,17 @@ class Changes:
     _known: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     def at(self, settings: Mapping[str, Any]) -> "Changes":
-        return Changes(self.matrices, with_columns(self.rows, settings), self) if settings else self
+        if not settings:
+            return self
+        return Changes(self.matrices, with_columns(self.rows, settings), self.original or self)
 
     @cached_property
     def values(self) -> Values:
         return [matrix.values(self.rows) for matrix in self.matrices]
 
     @cached_property
-    def factors(self) -> dict[str, list[Any]]:
-        """The levels of each column that is a factor, with its reference first."""
+    def declared(self) -> dict[str, list[Any]]:
+        """The levels of each boolean and each factor of the formula, with its reference first."""
         found = {name: [False, True] for name, c in self.rows.columns.items() if c.dtype == bool}
         for variable, value in self._variables():
             if variable.levels is not None and variable.expression.is_column:
@@ -77,21 +89,36 @@ class Changes:
         return found
 
     @cached_property
+    def categories(self) -> dict[str, list[Any]]:
+        """The levels of those columns, and of categories inside code, as g in I((g == "b") * x)."""
+        if self.original:
+            return self.original.categories
+        columns = self.rows.columns
+        read = dict.fromkeys(n for each, _ in self._variables() for n in each.expression.columns)
+        return self.declared | {
+            name: tidy(columns[name].factorize(sort=True)[1]).tolist()
+            for name in read
+            if name not in self.declared and (not is_number(columns[name]) or self._is_code(name))
+        }
+
+    @cached_property
+    def factors(self) -> set[str]:
+        """The categories that need contrasts. I(g == "b") alone has a contrast of its own."""
+        if self.original:
+            return self.original.factors
+        smooth = (each for each, _ in self._variables() if not self._is_flat(each))
+        read = {name for each in smooth for name in each.expression.columns}
+        return self.declared.keys() | (self.categories.keys() & read)
+
+    @cached_property
     def steps(self) -> dict[str, Variable]:
         """Variables such as I(age > 60) and np.round(age), which are flat between their steps."""
         if self.original:
             return self.original.steps
-
-        def is_flat(variable: Variable) -> bool:
-            names = (name for name in variable.expression.columns if self._is_number(name))
-            return variable.levels is not None or not (
-                variable.width > 1 or any(np.any(self._derivative(variable, n)) for n in names)
-            )
-
         return {
             each.name: each
             for each, _ in self._variables()
-            if not self.factors.keys() >= set(each.expression.columns) and is_flat(each)
+            if not self.factors >= set(each.expression.columns) and self._is_flat(each)
         }
 
     @property
@@ -107,8 +134,9 @@ class Changes:
         return list(dict.fromkeys(found))
 
     def of(self, name: str) -> Slope | Contrasts:
-        if name in self.factors:
-            return Contrasts(name, ((x, self._at_level(name, x)) for x in self.factors[name]))
+        if name in self.categories:
+            self._check_has_contrasts(name)
+            return Contrasts(name, ((x, self._at_level(name, x)) for x in self.categories[name]))
         if name not in self.steps:
             return self._slope(name)
         levels = self.steps[name].levels
@@ -128,7 +156,50 @@ class Changes:
         return Contrasts(name, ((level, given(code)) for code, level in enumerate(listed)))
 
     def _is_number(self, name: str) -> bool:
-        return name not in self.factors and is_number(self.rows.columns[name])
+        return name not in self.categories
+
+    def _is_flat(self, variable: Variable) -> bool:
+        names = filter(self._is_number, variable.expression.columns)
+        return variable.levels is not None or not (
+            variable.width > 1 or any(np.any(self._derivative(variable, name)) for name in names)
+        )
+
+    def _is_code(self, name: str) -> bool:
+        """Whether whole numbers are only compared for equality, as in I((site == 2) * x)."""
+        rows = self.rows
+        readers = [each for each, _ in self._variables() if name in each.expression.columns]
+        column = rows.columns[name].to_numpy(np.float64)
+        if any(each.expression.is_bare for each in readers) or (column % 1).any():
+            return False
+
+        def values(shift: float) -> Floats:
+            moved = with_columns(rows, {name: column + shift})
+            return np.hstack([as_array(each.value(moved).numbers) for each in readers])
+
+        try:
+            below = values(-_BESIDE_A_CODE)
+            return (below == values(_BESIDE_A_CODE)).all() and (below != values(0.0)).any()
+        except InputError:
+            return False
+
+    def _check_has_contrasts(self, name: str) -> None:
+        if name in (self.original or self).declared:
+            return
+        count, code = (
+            len(self.categories[name]),
+            next(each.name for each, _ in self._variables() if name in each.expression.columns),
+        )
+        if count < 2:
+            raise InputError(
+                f"{code} reads the category {name}, which has one value in these rows, and the fit "
+                "knows no other. Pass a frame with all of its levels, or name the other variables."
+            )
+        if count > MOST_LEVELS or self.rows.columns[name].dtype.kind == "c":
+            raise InputError(
+                f"{code} reads {name}, which has no derivative, and {count:,} values are too many "
+                "for contrasts. Name the other variables, or make the part of the term that reads "
+                f"{name} a column of the frame."
+            )
 
     def _variables(self) -> Iterator[tuple[Variable, Any]]:
         for matrix, values in zip(self.matrices, self.values, strict=True):

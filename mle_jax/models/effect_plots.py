@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax import report
-from mle_jax.models.changes import Changes
+from mle_jax.models.changes import Changes, column_like
 from mle_jax.models.family import CENSORING
 from mle_jax.models.frames import is_number
 from mle_jax.models.marginal_effects import grid
@@ -35,7 +35,7 @@ def plot_effect(
         raise InputError(
             f"plot_effect takes one of {listing(known)}, and by another; got {name!r} and {by!r}."
         )
-    factors = Changes(model.all_matrices, sample.rows).factors
+    factors = Changes(model.all_matrices, sample.rows).categories
 
     def is_factor(key: str) -> bool:
         return key in factors or not is_number(columns[key]) or columns[key].nunique() < 3
@@ -63,7 +63,9 @@ def plot_effect(
     shown, average = None if model.absorbed else level, "all" if model.random else None
     lines: dict[str, Floats] = {}
     for setting in settings:
-        found = predict(held | setting | {name: values}, shown, average=average, **options)
+        given = (held | setting | {name: values}).items()
+        frame = {key: column_like(columns[key], own, len(values)) for key, own in given}
+        found = predict(frame, shown, average=average, **options)
         parts = [found] if shown is None else [found[key] for key in ("estimate", "low", "high")]
         lines.update(_lines(parts, {key: setting[key] for key in lists}, model.response.name))
     held |= {r: v for r, v in options.items() if np.isscalar(v) and np.isfinite(v)}

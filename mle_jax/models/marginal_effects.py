@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.fitting import Fit
 from mle_jax.models import prediction
 from mle_jax.models.changes import Changes, Slope, Values
 from mle_jax.models.family import COEFFICIENTS, Tree
 from mle_jax.models.model import FormulaModel
 from mle_jax.models.random_predictions import normal_nodes
+from mle_jax.models.reading import FormulaFit
 from mle_jax.models.rows import WEIGHTS
 from mle_jax.models.samples import Sample
 from mle_jax.results import Array, Floats, InputError, listing, trees, two_sided, wald_interval
@@ -30,7 +30,7 @@ _STEP = 1e-6
 
 
 def marginal_effects(
-    fit: Fit, model: FormulaModel, sample: Sample, names: Any, at: Any, by: Any, level: float
+    fit: FormulaFit, model: FormulaModel, sample: Sample, names: Any, at: Any, by: Any, level: float
 ) -> "pd.DataFrame":
     import pandas as pd
 
@@ -43,7 +43,11 @@ def marginal_effects(
     lists, settings = grid(model, at)
     by_names, groups = sample.groups(by)
     outcomes = [(each,) for each in model.response.levels] if model.has_levels else [()]
-    keys, parts, changes = [], [], Changes(model.all_matrices, sample.rows)
+    original = None
+    if fit._fitted and fit._fitted[0] is not sample.frame:
+        original = Changes(model.all_matrices, fit._fitted[1])
+    changes = Changes(model.all_matrices, sample.rows, original)
+    keys, parts = [], []
     for setting in settings:
         averages = _Averages(fit, model, sample, changes.at(setting), list(groups.values()))
         for name, found in averages.effects(names):
@@ -94,7 +98,7 @@ def _check_model(model: FormulaModel) -> None:
 class _Averages:
     """Each has an axis for the groups, one for the outcomes, and the value before its gradient."""
 
-    fit: Fit
+    fit: FormulaFit
     model: FormulaModel
     sample: Sample
     changes: Changes
@@ -103,7 +107,7 @@ class _Averages:
     def effects(self, names: Any) -> Iterator[tuple[str, Floats]]:
         known = self.changes.names
         for name in known if names is None else [names] if isinstance(names, str) else names:
-            if name not in known:
+            if name not in known and name not in self.changes.categories:
                 raise InputError(f"The formula's variables are {listing(known)}; got {name!r}.")
             if isinstance(change := self.changes.of(name), Slope):
                 yield name, self._average(self._own, change)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -141,3 +142,50 @@ def test_an_infinite_derivative_and_lost_weights_are_refused():
         fit.marginal_effects("x", frame=FRAME)
     found = fit.marginal_effects("spread", at={"spread": 4}).estimate
     assert_allclose(found, fit.params["coef"][1] / 4, 1e-5)
+
+
+ORDER = pd.CategoricalDtype(["c", "b", "a"], ordered=True)
+
+
+@pytest.mark.parametrize(
+    ("term", "g", "contrasts"),
+    [
+        ("I((g == 'b') * x)", FRAME.site, {"b - a": 1, "c - a": 0}),
+        ("np.where(g.isin(['a', 'b']), x, 0)", FRAME.site, {"b - a": 0, "c - a": -1}),
+        ("I((g > 'b') * x)", FRAME.site.astype(ORDER), {"b - c": 0, "a - c": 1}),
+        ("I(g * x)", FRAME.site == "b", {"True - False": 1}),
+        ("I((g == 2) * x)", FRAME.site.map({"a": 1, "b": 2, "c": 3}), {"2 - 1": 1, "3 - 1": 0}),
+    ],
+)
+def test_a_category_inside_code_has_its_contrasts(term, g, contrasts):
+    frame = FRAME.assign(g=g)
+    fit = models.linear(f"y ~ {term}", frame)
+    signs = np.array(list(contrasts.values()))
+    slope, error = fit.params["coef"][1], fit.stderr["coef"][1]
+    for options, x in (({}, frame.x.mean()), ({"frame": frame[:1], "at": {"x": 2.0}}, 2.0)):
+        found = fit.marginal_effects(**options).drop("x")
+        assert found.index.tolist() == [f"g: {name}" for name in contrasts]
+        assert_allclose(found.estimate, signs * slope * x, atol=1e-12)
+        assert_allclose(found.stderr, abs(signs * error * x), atol=1e-12)
+    ax = fit.plot_effect("x", by="g", ax=figure.Figure().subplots())
+    first, *others = (np.polyfit(*line.get_data(), 1)[0] for line in ax.lines)
+    assert_allclose(np.array(others) - first, signs * slope, atol=1e-9)
+
+
+def test_a_category_whose_contrasts_are_unknown_or_too_many_is_refused(tmp_path):
+    models.linear("y ~ I((site == 'b') * x)", FRAME).save(tmp_path / "fit.json")
+    loaded = mle.load(tmp_path / "fit.json")
+    assert len(loaded.marginal_effects(frame=FRAME)) == 3
+    with pytest.raises(mle.InputError, match="site, which has one value"):
+        loaded.marginal_effects(frame=FRAME[FRAME.site == "b"])
+    dated = FRAME.assign(day=pd.date_range("2020", periods=len(FRAME)))
+    fit = models.linear("y ~ I((day > '2020-06') * x)", dated)
+    with pytest.raises(mle.InputError, match=r"reads day.*too many"):
+        fit.marginal_effects()
+    assert len(fit.marginal_effects("x")) == 1
+
+
+def test_an_indicator_of_a_category_is_one_contrast():
+    fit = models.linear("y ~ I(site == 'b')", FRAME)
+    assert_allclose(fit.marginal_effects().estimate, fit.params["coef"][1:])
+    assert_allclose(fit.marginal_effects("site").estimate, [fit.params["coef"][1], 0])
