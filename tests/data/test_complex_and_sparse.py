@@ -134,11 +134,8 @@ def test_a_formula_takes_the_parts_of_a_complex_column():
 @pytest.mark.parametrize("kind", ["integer", "block"])
 def test_a_sparse_column_reads_as_its_values(values, subtype, fill, kind):
     is_gap = [value is None for value in values]
-    is_stored = [not pd.isna(fill) or value is not None for value in values]
-    is_stored = np.array(is_stored) & [pd.isna(fill) or value != fill for value in values]
-    index = pd.arrays.SparseArray(is_stored, fill_value=False, kind=kind).sp_index
-    stored = np.array(values, object)[is_stored].astype(subtype)
-    sparse = pd.arrays.SparseArray(stored, index, dtype=pd.SparseDtype(subtype, fill))
+    sparse = pd.arrays.SparseArray(np.array(values, object), fill_value=fill, kind=kind)
+    sparse = sparse.astype(pd.SparseDtype(subtype, fill))
     frame = pd.DataFrame({"x": sparse}, index=[5, 3, 4])
     present = [value for value in values if value is not None]
     column = InputTable.read(frame, {}).columns["x",]
