@@ -105,9 +105,9 @@ def _idle_at(handle: Handle, point: Floats, candidates: Bools) -> Bools:
     )
     (value,), (gradient,) = likelihood.value_and_grad(point[None])
     idle = candidates & np.isfinite(value) & ~(abs(gradient * errors) > _NO_EFFECT)
-    # A parameter on an edge is level around its estimate, but not at its start or at 0.
-    zero = np.where(likelihood.logarithmic, 0.0, estimate)
-    trials = np.array([estimate - errors, estimate + errors, likelihood.parameters.start, zero])
+    # On an edge or between two steps the likelihood is level near the estimate, but not far away.
+    far = likelihood.parameters.start, np.zeros_like(point)
+    trials = np.array([estimate - errors, estimate + errors, *far])
     for axis in np.flatnonzero(idle):
         values = likelihood.value(np.where(np.arange(len(point)) == axis, trials, point))
         changes = abs(values - value)[np.isfinite(values)]

@@ -12,7 +12,8 @@ from mle_jax.likelihood import Likelihood
 from mle_jax.results import Bools, Estimate, Floats, Ints
 
 # A share of the way to the estimate, and a logarithm: both put a point on an edge but for rounding.
-_INSIDE, _FAR = 1e-17, 40.0
+_INSIDE, _FAR = 1e-150, 300.0
+_RAN_OFF = 10.0  # a move, in logs, that shows a parameter to be on its way to an edge
 _MOST_ROWS, _MOST_VARIED, _MOST_STEPS = 2**12, 30, 80
 _STEP = 1e-4  # in standard errors, for differences
 # The sum of squared differences in log-density, which is a squared distance in standard errors.
@@ -74,6 +75,7 @@ def _matched(null: Handle, full: Handle, start: Floats, varied: Bools) -> Floats
         return None
     logs, target = ours[1], theirs[1](null.solution.point)
     basis = np.diag(coordinate_errors(full))[:, varied]
+    scales = basis.sum(axis=0)
 
     def misfit(z: Floats) -> Floats:
         return logs(start + basis @ z) - target
@@ -91,10 +93,14 @@ def _matched(null: Handle, full: Handle, start: Floats, varied: Bools) -> Floats
         found = solved(origin)
         if not found.success:
             # Two components of a mixture merge slowly. The same model lies where one has no weight.
-            moves = np.diag(_FAR / basis.sum(axis=0))
+            moves = np.diag(_FAR / scales)
             ends = (z for z in found.x + np.r_[-moves, moves] if np.sum(misfit(z) ** 2) < 1)
             found = min([found, *map(solved, ends)], key=lambda each: each.cost)
-    return start + basis @ found.x if 2 * found.cost < _SAME_MODEL else None
+        # An outlier can make even a tiny weight count, so such a weight goes all the way.
+        logs_moved = np.where(full.likelihood.logarithmic[varied], found.x * scales, 0.0)
+        further = found.x + np.sign(logs_moved) * (abs(logs_moved) > _RAN_OFF) * _FAR / scales
+        matches = (z for z in (further, found.x) if np.sum(misfit(z) ** 2) < _SAME_MODEL)
+        return next((start + basis @ z for z in matches), None)
 
 
 def _on_some_rows(handle: Handle) -> tuple[Ints, Callable[[Floats], Floats]] | None:
