@@ -141,6 +141,8 @@ def problems_of(
         message = text.format(
             names=listing(names), s="s" * (len(names) == 1), rows=rows, **remedies.phrases()
         )
+        if status == Status.LOST and likelihood.failures:
+            message += f" At some points, the function raised {likelihood.failures[0]}"
         if status in (Status.COLLAPSE, Status.ROUNDING):
             names = _names(parameters, solution.status > 0)
         found.append(Problem(kind, names, message))

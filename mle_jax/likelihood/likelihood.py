@@ -153,6 +153,11 @@ class Likelihood(Objective):
         return self.terms[0].placement
 
     @property
+    def failures(self) -> list[str]:
+        """The latest exception of each function that has raised one, as text."""
+        return [text for term in self.terms for text in term.summand.density.program.failures]
+
+    @property
     def passes(self) -> float:
         return self.terms[0].counter.rows / max(self.counts.rows, 1)
 

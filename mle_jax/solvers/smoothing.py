@@ -57,8 +57,9 @@ class Switches(NamedTuple):
             moves = wide / errors * self.is_kinked[..., None]
             cross = bases @ bases.mT @ mixed @ moves
         if on_edge.any():
-            # The logarithm of a number that has underflowed looks like the end of the support.
+            # An underflow, or a solver that gives up, looks like the end of the support.
             edge = np.where(likelihood.nears_underflow(points), Status.ROUNDING, Status.SUPPORT)
+            edge[:] = Status.LOST if likelihood.failures else edge
             rest = rest._replace(status=np.where(on_edge, edge[:, None], rest.status))
         return with_kinks(likelihood, rest, self.is_kinked, cross)
 

@@ -139,7 +139,7 @@ def test_a_nonlinear_effect_is_integrated_to_a_thousandth_of_an_error():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", range(6))
+@pytest.mark.parametrize("family", range(8))
 def test_random_problems_get_scipys_answer_or_their_edge(family):
     assert scoring.judge(scoring.draw(mixed.FAMILIES[family], 1)) == ("right", "")
 
@@ -199,3 +199,22 @@ def test_a_level_with_two_modes_is_named():
 def test_what_cannot_work_is_refused(call, message):
     with pytest.raises(mle.InputError, match=message):
         call()
+
+
+def test_indices_and_casts_are_checked_as_in_any_fit():
+    rng = np.random.default_rng(0)
+    data = {"g": np.arange(60) // 6, "k": np.arange(60) % 3, "y": rng.normal(size=60)}
+    init = {"sd": mle.positive(np.ones(2))}
+
+    def fitted(shift):
+        def log_density(p, effects, row):
+            return stats.norm.logpdf(row["y"], shift(p["sd"], effects["g"], row["k"]))
+
+        return mle.fit(mle.mixed(log_density, {"g": ()}), data, init)
+
+    with pytest.raises(mle.InputError, match="past the end of an array in rows 2, 5"):
+        fitted(lambda sd, effect, k: sd[k] * effect)
+    with pytest.raises(mle.InputError, match="less than float64"):
+        fitted(lambda sd, effect, k: sd[0] * effect.astype(np.float32))
+    with pytest.raises(mle.InputError, match="less than float64"):
+        fitted(lambda sd, effect, k: sd[0].astype(np.float32) * effect)
