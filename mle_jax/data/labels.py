@@ -60,15 +60,19 @@ def _plain_spellings(labels: list[Any]) -> list[str]:
     try:
         text = _SEPARATOR.join([*labels, ""])
     except TypeError:
-        texts = [
-            each.decode("latin-1") if isinstance(each, bytes) else str(each) for each in labels
-        ]
-        return _plain_spellings(texts)
+        return _plain_spellings([_as_text(*each) for each in enumerate(labels)])
     if text.count(_SEPARATOR) > len(labels):
         return _plain_spellings([each.replace(_SEPARATOR, "\\0") for each in labels])
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     text = text.replace(f" {_SEPARATOR}", _SEPARATOR).replace(f"{_SEPARATOR} ", _SEPARATOR)
     return _FINAL_STOPS.sub(_SEPARATOR, text).split(_SEPARATOR)[:-1]
+
+
+def _as_text(position: int, label: Any) -> str:
+    """A label that is not text, such as 1 beside "1", has no spelling, and so matches no other."""
+    if isinstance(label, bytes):
+        return label.decode("latin-1")
+    return label if isinstance(label, str) else f"\1{position}"
 
 
 def check_label_roles(table: InputTable) -> None:

@@ -106,7 +106,7 @@ def test_the_chunks_of_a_stream_are_checked_against_each_other(tmp_path):
         ("caf\u00e9", "cafe\u0301", True),
         ("Stra\u00dfe", "STRASSE", True),
         (b"north", b"north ", True),
-        (7, "7", True),
+        (7, "7", False),
         ("a\0b", "A\0b", True),
         ("a\0b", "a", False),
         ("a b", "ab", False),
