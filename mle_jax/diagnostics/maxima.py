@@ -75,7 +75,8 @@ class Maxima:
 
     def _restart_redundant(self) -> None:
         """Of many such fits a sample goes first, and the others only if one of those gains."""
-        fits = np.flatnonzero(is_nearly_redundant(self.likelihood, self.sample, self.best))
+        is_redundant = is_nearly_redundant(self.likelihood, self.sample, self.best, self.starts)
+        fits = np.flatnonzero(is_redundant)
         first = fits[:: max(1, len(fits) // _SAMPLED_FITS)]
         for some in filter(len, (first, np.setdiff1d(fits, first))):
             points = scattered_starts(self.pilot.only(some), self.starts[some])

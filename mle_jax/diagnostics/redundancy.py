@@ -7,25 +7,31 @@ one, and no line along a single coordinate leads away from it.
 import numpy as np
 
 from mle_jax.diagnostics.ridge import typical_sizes
-from mle_jax.likelihood import Likelihood
+from mle_jax.likelihood import Likelihood, rounding
 from mle_jax.linalg import along, norm
 from mle_jax.results import Bools, Floats
 from mle_jax.runtime import POINTS_A_LINE
-from mle_jax.solvers import Solution, Status, conditional_errors, take
+from mle_jax.solvers import LEVEL, Solution, Status, conditional_errors, take
 
 RESTARTS = 24
+# With more, the restarts would cost far more than the fit, and cover too little to help.
+_MOST_PARAMETERS = 100
 # An error this many times as large as with the others held marks a nearly redundant estimate.
 _INFLATED = 5.0
 # In nats: the fall one standard error along a ridge that shows it to be curved. It is 1/2 if not.
 _CURVED = 1.5
 
 
-def is_nearly_redundant(likelihood: Likelihood, sample: Likelihood, solutions: Solution) -> Bools:
+def is_nearly_redundant(
+    likelihood: Likelihood, sample: Likelihood, solutions: Solution, starts: Floats
+) -> Bools:
     """Which fits lie on a narrow, curved ridge, or run away along one.
 
     Collinear columns make a straight ridge, which has no other maximum. A ridge that is straight
     in the rows of `sample` needs no pass over all rows.
     """
+    if starts.shape[1] > _MOST_PARAMETERS:
+        return np.zeros(len(starts), bool)
     inflation = norm(solutions.basis) / conditional_errors(solutions)
     is_curved = (inflation > _INFLATED).any(axis=1)
     for rows in dict.fromkeys([sample, likelihood]):
@@ -36,7 +42,14 @@ def is_nearly_redundant(likelihood: Likelihood, sample: Likelihood, solutions: S
             line = own.point[:, None] + np.linspace(-1, 1, POINTS_A_LINE)[:, None] * ridge
             first, middle, last = rows.only(fits).values_on_lines(line).T[:: POINTS_A_LINE // 2]
             is_curved[fits] = ~((first + last) / 2 - middle < _CURVED * rows.share)
-    return is_curved | ((solutions.status == Status.RUNAWAY).sum(axis=1) > 1)
+    if len(fits := np.flatnonzero((solutions.status == Status.RUNAWAY).sum(axis=1) > 1)):
+        # Under separation the likelihood is concave all the way from the start.
+        line = np.linspace(starts[fits], solutions.point[fits], POINTS_A_LINE, axis=1)
+        values = sample.only(fits).values_on_lines(line)
+        is_curved[fits] |= (np.diff(values, 2) < -LEVEL - 10 * rounding(values[:, 1:-1])).any(
+            axis=1
+        )
+    return is_curved
 
 
 def scattered_starts(likelihood: Likelihood, starts: Floats) -> Floats:

@@ -19,10 +19,10 @@ from mle_jax.likelihood import (
     Model,
     TermSpec,
     Tracing,
-    Verification,
     absorb,
     check_functions,
     integrate,
+    is_as_written,
     merged,
     mixed_term,
     naming_term,
@@ -114,26 +114,29 @@ def fit_terms(
         processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
 
     def fitted(model: Model) -> Fit:
-        likelihood = model.likelihood(placement.with_float64(), processes)
-        _check_has_rows(model, likelihood)
-        check_functions(likelihood)
-        verification = Verification(likelihood)
+        plain = model.likelihood(placement.with_float64(), processes)
+        _check_has_rows(model, plain)
+        check_functions(plain)
         try:
             likelihood, exact, searcher = _objectives(
-                model, likelihood, penalty, cov_type, placement, optimizer
+                model, plain, penalty, cov_type, placement, optimizer
             )
             stopping = _stopping(model, likelihood, validation, patience)
             steps = optimizer, batch_size, max_steps, polish
             route = Route(exact, searcher, *steps, searching, model.needs_scan, stopping)
             result = _searched(model, likelihood, route, search, cov_type, progress)
         except InputError:
-            if verification.holds(parameters.start):
+            if is_as_written(plain, parameters.start):
                 raise
             return fitted(model.as_written)
         solution = result.handle("A fit").solution
         errors = 0.0 if solution.basis is None else norm(solution.basis)
-        is_verified = verification.holds(solution.point, errors, solution.mode.gradient)
-        return result if is_verified else fitted(model.as_written)
+        mode = solution.mode.gradient if likelihood is plain else None
+        return (
+            result
+            if is_as_written(plain, solution.point, errors, mode)
+            else fitted(model.as_written)
+        )
 
     return fitted(model)
 

@@ -16,9 +16,9 @@ from mle_jax.likelihood import (
     Model,
     Observations,
     Tracing,
-    Verification,
     check_functions,
     check_indices,
+    is_as_written,
 )
 from mle_jax.parameters import Parameters, as_floats
 from mle_jax.results import CovType, Floats, InputError, listing, trees, warn
@@ -122,11 +122,10 @@ def fit_many(
             points = _given_starts(starts, parameters, groups.keys)
         elif is_function:
             points = _own_starts(init, parameters, table, members)
-        verification = Verification(pooled)
         with Progress(progress, "fits", len(groups.keys)) as bar:
             solved = members.solve(points, bar)
         ends = solved[0].point[np.isfinite(solved[0].value)]
-        if not verification.holds(ends[0] if len(ends) else parameters.start):
+        if not is_as_written(pooled, ends[0] if len(ends) else parameters.start):
             members = replace(members, model=model.as_written)
             with Progress(progress, "fits", len(groups.keys)) as bar:
                 solved = members.solve(points, bar)

@@ -30,7 +30,7 @@ from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data, n
 from mle_jax.likelihood.switched import Smoothed, can_be_smoothed, rise_from_switching
 from mle_jax.likelihood.term import Scores, Term, in_order
 from mle_jax.likelihood.traced import run_on_batch
-from mle_jax.likelihood.verification import Verification
+from mle_jax.likelihood.verification import is_as_written
 from mle_jax.likelihood.wrappers import (
     Absorbed,
     FormulaDensity,
@@ -78,7 +78,6 @@ __all__ = [
     "TermBatch",
     "TermSpec",
     "Tracing",
-    "Verification",
     "Wrapper",
     "absorb",
     "can_be_smoothed",
@@ -92,6 +91,7 @@ __all__ = [
     "in_memory",
     "in_order",
     "integrate",
+    "is_as_written",
     "is_single",
     "merged",
     "mixed",

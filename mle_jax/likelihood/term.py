@@ -34,6 +34,8 @@ T = TypeVar("T")
 Scores = Iterator[tuple[Rows, Floats]]
 
 _BLOCKS_OF_LARGE_DATA = 6
+# Up to so many rows, a hundred passes in NumPy take less time than compiling does.
+_ROWS_FOR_NUMPY = 2**11
 
 
 @dataclass
@@ -185,7 +187,14 @@ class Term:
         return self._total("line", "reverse", (points,), points.shape[1:2])
 
     def rounding_effects(self, points: Floats) -> Floats:
-        return self._total("rounding_effects", "reverse", (points,), (2,))
+        is_small = self.counts.rows <= _ROWS_FOR_NUMPY and self.executables.on_cpu
+        term = self.uncompiled if is_small else self
+        return term._total("rounding_effects", "reverse", (points,), (2,))
+
+    @cached_property
+    def uncompiled(self) -> "Term":
+        """The same term for a few passes, which run in NumPy if they can."""
+        return replace(self, executables=replace(self.executables, runs_seldom=True))
 
     def shortfall(self, points: Floats) -> tuple[Floats, Floats]:
         """How many rows have no finite log-density, and the value of the others."""

@@ -10,48 +10,42 @@ from typing import Any
 import jax
 import numpy as np
 
+from mle_jax.data import Data
 from mle_jax.likelihood.indexed import IndexedTerm
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.random_effects import with_drawn_effects
 from mle_jax.likelihood.switched import with_density
 from mle_jax.likelihood.term import Term
 from mle_jax.results import Floats
-from mle_jax.runtime import GradientMode, ProcessGroup, Undifferentiable, compiled
+from mle_jax.runtime import GradientMode, Placement, ProcessGroup, Undifferentiable, compiled
 from mle_jax.tracing import noting_long_integers
 
 # In nats, and as a share of the value or slope. JAX's own `betaln` has fewer digits than ours.
 _IN_NATS, _OF_SIZE = 1e-4, 1e-6
 # In standard errors, or else as a share of a coordinate: how far beside a point it is checked.
 _BESIDE, _BESIDE_IRREGULAR = 0.1, 1e-6
-_ROWS_TO_EXPLAIN = 8
+# The rows that are checked, and those of them that may explain a difference.
+_ROWS, _ROWS_TO_EXPLAIN = 512, 8
 
 
-class Verification:
-    """Some rows of each of the user's terms, as the fit computes them and as they were written.
+def is_as_written(
+    likelihood: Likelihood, point: Floats, errors: Any = 0.0, mode: GradientMode | None = None
+) -> bool:
+    """Whether values and gradients agree on both sides of a point, and so off any kink there.
 
-    The kernels start to compile at once, so that they are ready when the search ends.
+    Args:
+        likelihood: The sum of the user's terms, with no effects absorbed or integrated out.
+        point: The estimate.
+        errors: Each coordinate's standard error, or 0 if it has none.
+        mode: That of the gradient kernels, if the fit has used those of this likelihood.
     """
-
-    def __init__(self, likelihood: Likelihood) -> None:
-        self._processes, self._pairs = likelihood.processes, []
-        for term in filter(_can_be_checked, likelihood.terms):
-            ours = with_drawn_effects(_one_block(replace(term, processes=ProcessGroup())))
-            written = with_density(ours, term.density.as_written)
-            self._pairs.append((ours, written))
-            for each in (ours, written):
-                each.prepare(["gradient"], likelihood.mode.gradient)
-
-    def holds(self, point: Floats, errors: Any = 0.0, mode: GradientMode = "reverse") -> bool:
-        """Whether values and gradients agree on both sides of a point, off any kink there.
-
-        `errors` has each coordinate's standard error, or 0 if it has none.
-        """
-        sizes = np.where(errors > 0, errors, abs(point) + (point == 0))
-        move = np.where(errors > 0, _BESIDE, _BESIDE_IRREGULAR) * np.cos(np.arange(len(point)))
-        points = point + np.outer([1, -1], move * sizes)
+    sizes = np.where(errors > 0, errors, abs(point) + (point == 0))
+    move = np.where(errors > 0, _BESIDE, _BESIDE_IRREGULAR) * np.cos(np.arange(len(point)))
+    points, failures = point + np.outer([1, -1], move * sizes), 0
+    for term in filter(_can_be_checked, likelihood.terms):
         with np.errstate(all="ignore"):
-            failures = sum(not _agree(*pair, points, sizes, mode) for pair in self._pairs)
-        return not self._processes.sum(np.array(failures))
+            failures += not _agree(*_pair(term, mode is not None), points, sizes, mode or "reverse")
+    return not likelihood.processes.sum(np.array(failures))
 
 
 def _can_be_checked(term: Term) -> bool:
@@ -61,12 +55,17 @@ def _can_be_checked(term: Term) -> bool:
     return is_users and term.data.counts.rows > 0 and not program.loses_digits()
 
 
-def _one_block(term: Term) -> Term:
-    """A term with levels keeps all its rows, since it always works on them together."""
-    is_short = term.data.resident is not None and term.data.counts.rows <= term.block_rows
-    if is_short or isinstance(term, IndexedTerm):
-        return term
-    return term.on(term.data.few(np.random.default_rng(0), term.block_rows))
+def _pair(term: Term, is_compiled: bool) -> tuple[Term, Term]:
+    """Some of a term's rows in this process, as the fit computes them and as written."""
+    if isinstance(term, IndexedTerm) and is_compiled:
+        # A term with levels always works on all its rows together.
+        return term, with_density(term, term.density.as_written)
+    rows = term.data.few(np.random.default_rng(0), _ROWS).on_host()
+    few = Term.of(term.summand, Data.of(rows), Placement.of_host()).uncompiled
+    ours = few = with_drawn_effects(few)
+    if is_compiled:
+        ours = replace(term, processes=ProcessGroup(), counter=few.counter).on(rows)
+    return ours, with_density(few, term.density.as_written)
 
 
 def _agree(ours: Term, written: Term, points: Floats, sizes: Floats, mode: GradientMode) -> bool:

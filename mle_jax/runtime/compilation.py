@@ -12,11 +12,14 @@ from mle_jax.runtime.loops import has_small_loops, with_fused_loops
 from mle_jax.runtime.placement import Placement
 from mle_jax.tracing import (
     FLOAT64,
+    Program,
+    can_run_in_numpy,
     detached,
     identity,
     jaxprs,
     precision,
     recently_made,
+    run_in_numpy,
     trace,
     without_overflow,
 )
@@ -76,6 +79,14 @@ def compiled(
             )
 
     return call
+
+
+def in_numpy(function: Callable[..., Any], arguments: Any, program: Program) -> Any:
+    """A kernel of a program as a function that needs no compiling, or None if it cannot be."""
+    if not can_run_in_numpy(program.as_written.eqns):
+        return None
+    traced = jax.make_jaxpr(function)(*arguments)
+    return functools.partial(run_in_numpy, traced) if can_run_in_numpy(traced.eqns) else None
 
 
 def lowered(

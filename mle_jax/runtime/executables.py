@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from mle_jax.results import Array
-from mle_jax.runtime.compilation import lowered
+from mle_jax.runtime.compilation import in_numpy, lowered
 from mle_jax.runtime.failures import rejecting_failures
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels
 from mle_jax.runtime.linear import PER_ROW, LinearKernels, RowKernels, designs, raw_designs
@@ -37,11 +37,13 @@ class Executables:
     Attributes:
         shape: Of a block: `(rows,)`, or `(fits, rows)` with a point for each fit.
         on_cpu: Whether to work in tiles, and leave the products with a design matrix to NumPy.
+        runs_seldom: Whether to run kernels in NumPy where that can be done, and compile nothing.
     """
 
     density: Density
     shape: tuple[int, ...]
     on_cpu: bool = False
+    runs_seldom: bool = False
     _ready: dict[tuple[Any, ...], Callable[..., Any]] = field(default_factory=dict, init=False)
 
     def get(self, kernel: str, mode: GradientMode, device: Any) -> Callable[..., Any]:
@@ -56,13 +58,13 @@ class Executables:
         if self.on_cpu and kernel in PER_ROW:
             return self.reduced.begin(PER_ROW[kernel], mode, device)
         mode = "reverse" if kernel in _NEED_NO_DERIVATIVE else mode
-        key = (kernel, mode, self.shape, self.on_cpu, device)
+        key = (kernel, mode, self.shape, self.on_cpu, self.runs_seldom, device)
         return self.density.program.kernels(key, lambda: self._compiling(kernel, mode, device))
 
     @cached_property
     def reduced(self) -> "Executables":
         """Those of the density as a function of its predictors."""
-        return Executables(reduced(self.density), self.shape, self.on_cpu)
+        return Executables(reduced(self.density), self.shape, self.on_cpu, self.runs_seldom)
 
     def _bound(self, kernel: str, mode: GradientMode, device: Any) -> Callable[..., Any]:
         constants = self.density.constants
@@ -84,16 +86,20 @@ class Executables:
 
     def _compiling(self, kernel: str, mode: GradientMode, device: Any) -> Future[Any]:
         function, arguments = self._signature(kernel, mode)
+        arguments, program = [self.density.constants, *arguments], self.density.program
         one_core = math.prod(self.shape) >= _ROWS_OF_SHARED_WORK
+        at_once: Future[Any] = Future()
         try:
-            with precision(self.density.program.dtype):
-                ready = lowered(function, [self.density.constants, *arguments], device, one_core)
+            with precision(program.dtype):
+                if self.runs_seldom and (run := in_numpy(function, arguments, program)):
+                    at_once.set_result(run)
+                    return at_once
+                ready = lowered(function, arguments, device, one_core)
         except NOT_DIFFERENTIABLE as error:
             if kernel in _NEED_NO_DERIVATIVE:
                 raise
-            failed: Future[Any] = Future()
-            failed.set_exception(Undifferentiable(str(error)))
-            return failed
+            at_once.set_exception(Undifferentiable(str(error)))
+            return at_once
         return pool("compiler").submit(ready)
 
     def _signature(self, kernel: str, mode: GradientMode) -> tuple[Callable[..., Any], list[Any]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 from jax.extend.core import JaxprEqn
+from jax.lax import stop_gradient
 
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Rule
@@ -22,7 +23,7 @@ def bind_keeping_rules(eqn: JaxprEqn, inputs: list[Any], rule: Rule) -> list[Any
         return jaxprs.bind_through(eqn, _merged(moves, floats, others), rule)
 
     def original(others: list[Any]) -> Callable[[list[Any]], list[Any]]:
-        return lambda floats: jaxprs.bind(eqn, _merged(moves, floats, others))
+        return lambda floats: jaxprs.bind(eqn, _merged(moves, floats, stop_gradient(others)))
 
     def forward(floats: list[Any], others: list[Any], tangents: list[Any]) -> Any:
         return jax.jvp(original(others), (floats,), (tangents,))

@@ -22,7 +22,7 @@ _CONTROL_FLOW = {
     "cond": ["branches"],
     "custom_linear_solve": ["jaxprs"],
 }
-_PLAIN_CALLS = ("jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call")
+PLAIN_CALLS = ("jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call")
 # JAX gives these their rules with `defjvps`, which hides where a rule was written.
 _RULES_BY_ARGUMENT = ("relu", "relu6", "logit")
 
@@ -174,7 +174,7 @@ def bind_through(eqn: JaxprEqn, inputs: list[Any], rule: Rule) -> list[Any]:
             lambda body: rewritten(body, rule), {k: eqn.params[k] for k in _CONTROL_FLOW[name]}
         )
         return bind(eqn, inputs, **bodies)
-    if name not in _PLAIN_CALLS:
+    if name not in PLAIN_CALLS:
         return bind(eqn, inputs)
     (body,) = called_by(eqn)
     if hasattr(body, "consts"):
@@ -199,7 +199,7 @@ def without_repeats() -> Rule:
     def rule(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
         if eqn.primitive.name == "stop_gradient":
             return inputs
-        if eqn.primitive.name in _PLAIN_CALLS:
+        if eqn.primitive.name in PLAIN_CALLS:
             return bind_through(eqn, inputs, rule)
         if eqn.effects:
             return bind(eqn, inputs)

@@ -13,22 +13,15 @@ from jax.extend.core import JaxprEqn, Literal, Var
 
 from mle_jax.results import Ints
 from mle_jax.tracing import jaxprs
+from mle_jax.tracing.in_numpy import PRIMITIVES
 
 _MOST_PER_ROW = 32
 # With fewer levels than this, a dense Hessian costs less than a sparse one.
 FEWEST_LEVELS = 32
 # Stands among positions for an entry that is 0, as that of a reference level is.
 ZERO = -1
-# Operations that only pick out or rearrange, restated to act on arrays of positions.
-_SELECTIONS: dict[str, Any] = {
-    "slice": lambda p, x: x[
-        tuple(map(slice, p["start_indices"], p["limit_indices"], p["strides"] or [1] * x.ndim))
-    ],
-    "reshape": lambda p, x: x.transpose(p["dimensions"] or range(x.ndim)).reshape(p["new_sizes"]),
-    "squeeze": lambda p, x: x.squeeze(tuple(p["dimensions"])),
-    "transpose": lambda p, x: x.transpose(p["permutation"]),
-    "concatenate": lambda p, *parts: np.concatenate(parts, p["dimension"]),
-}
+# These only pick out or rearrange, and so can act on arrays of positions.
+_SELECTIONS = ("slice", "reshape", "squeeze", "transpose", "concatenate")
 # These count only where they make zeros of a 0.
 _FILLING = ("broadcast_in_dim", "convert_element_type", "reshape")
 
@@ -144,5 +137,5 @@ def _selections(eqns: list[JaxprEqn], point: Var) -> dict[Any, Ints]:
             zeros.add(result)
             picked[result] = np.full(jaxprs.shape(result), ZERO)
         elif name in _SELECTIONS and all(isinstance(v, Var) and v in picked for v in eqn.invars):
-            picked[result] = _SELECTIONS[name](eqn.params, *(picked[var] for var in eqn.invars))
+            picked[result] = PRIMITIVES[name](eqn.params, *(picked[var] for var in eqn.invars))
     return picked

@@ -23,7 +23,9 @@ def scipys_lomax(x):
     def loss(t):
         return -sp.genpareto.logpdf(x, np.exp(t[1]), scale=np.exp(t[0])).sum()
 
-    return optimize.minimize(loss, [0, -1], method="Nelder-Mead", options={"xatol": 1e-8})
+    return optimize.minimize(
+        loss, [np.log(np.median(x)), 0], method="Nelder-Mead", options={"xatol": 1e-8}
+    )
 
 
 def test_the_bound_covers_the_true_error_and_is_near_it():
