@@ -4,46 +4,63 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import JaxprEqn
-from jax.lax import stop_gradient
 
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Rule
 
+# Some of a call's inputs, by their positions.
+_Inputs = dict[int, Any]
+
 
 def bind_keeping_rules(eqn: JaxprEqn, inputs: list[Any], rule: Rule) -> list[Any]:
-    """Apply one call, with `rule` inside its body and inside any derivative rule of its own."""
+    """Apply one call, with `rule` inside its body and inside any derivative rule of its own.
+
+    Only the inputs that move are differentiated, since a rule may have no derivative in the others.
+    """
     if (name := eqn.primitive.name) not in ("custom_jvp_call", "custom_vjp_call"):
         return jaxprs.bind_through(eqn, inputs, rule)
-    # A rule gives no derivative in what its function closes over, which comes first.
-    closed = eqn.params["num_consts"]
-    moves = [k >= closed and jaxprs.is_inexact(atom) for k, atom in enumerate(eqn.invars)]
 
-    def value(floats: list[Any], others: list[Any]) -> list[Any]:
-        return jaxprs.bind_through(eqn, _merged(moves, floats, others), rule)
+    def value(*at: Any) -> list[Any]:
+        return jaxprs.bind_through(eqn, list(at), rule)
 
-    def original(others: list[Any]) -> Callable[[list[Any]], list[Any]]:
-        return lambda floats: jaxprs.bind(eqn, _merged(moves, floats, stop_gradient(others)))
+    def original(others: _Inputs) -> Callable[[_Inputs], list[Any]]:
+        return lambda moving: jaxprs.bind(eqn, [(others | moving)[k] for k in range(len(inputs))])
 
-    def forward(floats: list[Any], others: list[Any], tangents: list[Any]) -> Any:
-        return jax.jvp(original(others), (floats,), (tangents,))
+    def pushed(moving: _Inputs, others: _Inputs, tangents: _Inputs) -> Any:
+        return jax.jvp(original(others), (moving,), (tangents,))
 
-    def backward(floats: list[Any], others: list[Any], cotangents: list[Any]) -> Any:
-        return jax.vjp(original(others), floats)[1](cotangents)[0], None
+    def pulled(moving: _Inputs, others: _Inputs, cotangents: list[Any]) -> _Inputs:
+        return jax.vjp(original(others), moving)[1](cotangents)[0]
+
+    def jvp(at: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+        moves = [not isinstance(each, SymbolicZero) for each in tangents]
+        return jaxprs.transformed(pushed, rule)(*_split(at, moves), _split(tangents, moves)[0])
+
+    def forward(*at: Any) -> Any:
+        values = [each.value for each in at]
+        return function(*values), _split(values, [each.perturbed for each in at])
+
+    def backward(at: tuple[_Inputs, _Inputs], cotangents: list[Any]) -> tuple[Any, ...]:
+        dense = list(map(_as_array, cotangents))
+        return tuple(map(jaxprs.transformed(pulled, rule)(*at, dense).get, range(len(inputs))))
 
     if name == "custom_jvp_call":
         function: Any = jax.custom_jvp(value)
-        function.defjvp(lambda at, tangents: jaxprs.transformed(forward, rule)(*at, tangents[0]))
+        function.defjvp(jvp, symbolic_zeros=True)
     else:
         function = jax.custom_vjp(value)
-        function.defvjp(
-            lambda *at: (function(*at), at),
-            lambda at, cotangents: jaxprs.transformed(backward, rule)(*at, cotangents),
-        )
-    pairs = list(zip(inputs, moves, strict=True))
-    return function([x for x, move in pairs if move], [x for x, move in pairs if not move])
+        function.defvjp(forward, backward, symbolic_zeros=True)
+    return function(*inputs)
 
 
-def _merged(is_first: list[bool], firsts: list[Any], seconds: list[Any]) -> list[Any]:
-    sources = {True: iter(firsts), False: iter(seconds)}
-    return [next(sources[each]) for each in is_first]
+def _as_array(cotangent: Any) -> Any:
+    is_symbolic = isinstance(cotangent, SymbolicZero)
+    return np.zeros(cotangent.shape, cotangent.dtype) if is_symbolic else cotangent
+
+
+def _split(inputs: Any, moves: list[bool]) -> tuple[_Inputs, _Inputs]:
+    moving = {k: each for k, each in enumerate(inputs) if moves[k]}
+    return moving, {k: each for k, each in enumerate(inputs) if k not in moving}

@@ -219,11 +219,6 @@ def shape(var: Var | Literal) -> tuple[int, ...]:
     return getattr(var.aval, "shape", ())
 
 
-def is_inexact(var: Var | Literal) -> bool:
-    """Whether it holds real or complex floats, and so can have a derivative."""
-    return hasattr(var.aval, "dtype") and jax.dtypes.issubdtype(var.aval.dtype, np.inexact)
-
-
 def is_jaxs_own(closed: Jaxpr) -> bool:
     """Whether a nested program is a function of JAX's library, and so never changes."""
     return is_defined_in(closed, os.path.dirname(jax.__file__))

@@ -41,7 +41,7 @@ def rounding_effects(
     A loop, or a function with its own derivatives, counts as one operation.
     """
     computed = (v for eqn in program.eqns if eqn.primitive.name not in _EXACT for v in eqn.outvars)
-    rounded: list[Any] = [v for v in computed if v in program.from_point and jaxprs.is_inexact(v)]
+    rounded: list[Any] = [v for v in computed if v in program.from_point and _is_inexact(v)]
     # What needs no row is rounded once for all rows, so its effects on them may cancel.
     axes = [0 if var in program.from_row else None for var in rounded]
 
@@ -71,3 +71,7 @@ def rounding_effects(
         is_extreme = (size < 1 / _EXTREME) | (size > _EXTREME)
         found += jnp.array([eps * effect.sum(), effect.sum(where=is_extreme)])
     return found
+
+
+def _is_inexact(var: Any) -> bool:
+    return hasattr(var.aval, "dtype") and jnp.issubdtype(var.aval.dtype, jnp.inexact)
