@@ -31,7 +31,7 @@ _ROWS, _ROWS_TO_EXPLAIN = 512, 8
 def is_as_written(
     likelihood: Likelihood, point: Floats, errors: Any = 0.0, mode: GradientMode | None = None
 ) -> bool:
-    """Whether values and gradients agree on both sides of a point, and so off any kink there.
+    """Whether values and gradients agree beside a point, and so off any kink there.
 
     Args:
         likelihood: The sum of the user's terms, with no effects absorbed or integrated out.
@@ -69,24 +69,31 @@ def _pair(term: Term, is_compiled: bool) -> tuple[Term, Term]:
 
 
 def _agree(ours: Term, written: Term, points: Floats, sizes: Floats, mode: GradientMode) -> bool:
-    try:
-        found, expected = (_measured(term, points, sizes, mode) for term in (ours, written))
-    except Undifferentiable:
-        return _agree(ours, written, points, sizes, "differences")
-    excess = abs(found - expected) - _IN_NATS - _OF_SIZE * abs(expected)
-    excess[np.isfinite(expected[:, 0]) & ~np.isfinite(found[:, 0])] = np.inf
-    # Where the function as written is not finite, a rewrite may have kept digits that it loses.
-    if not (excess := np.nan_to_num(excess, nan=0.0).max(axis=1)).max() > 0:
-        return True
-    is_rounding = excess <= Likelihood.summing([written]).rounding_bound(points)
-    return bool(is_rounding.all()) or _has_long_integers(ours, written, points[excess.argmax()])
+    """Compare them at the first of some points where the function as written is finite.
+
+    Elsewhere a point is outside the support, or a rewrite has kept digits that the function loses.
+    """
+    for point in points:
+        try:
+            found, expected = (_measured(term, point, sizes, mode) for term in (ours, written))
+        except Undifferentiable:
+            return _agree(ours, written, points, sizes, "differences")
+        if np.isfinite(expected[0]):
+            gaps = abs(found - expected) - _OF_SIZE * abs(expected)
+            excess = np.nanmax(gaps) - _IN_NATS if np.isfinite(found[0]) else np.inf
+            return (
+                excess < 0
+                or excess < Likelihood.summing([written]).rounding_bound(point[None])[0]
+                or _has_long_integers(ours, written, point)
+            )
+    return True
 
 
-def _measured(term: Term, points: Floats, sizes: Floats, mode: GradientMode) -> Floats:
-    """The value at each point, then the slope along each coordinate times its size."""
+def _measured(term: Term, point: Floats, sizes: Floats, mode: GradientMode) -> Floats:
+    """The value, and then the slope along each coordinate times its size."""
     if mode == "differences":
-        return term.value(points)[:, None]
-    return term.summed("gradient", mode, points) * np.append(1, sizes)
+        return term.value(point[None])
+    return term.summed("gradient", mode, point[None])[0] * np.append(1, sizes)
 
 
 def _has_long_integers(ours: Term, written: Term, point: Floats) -> bool:

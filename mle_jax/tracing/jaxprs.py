@@ -30,8 +30,20 @@ _texts: WeakKeyDictionary[Jaxpr, bytes] = WeakKeyDictionary()
 _calls: WeakKeyDictionary[Jaxpr, list[JaxprEqn]] = WeakKeyDictionary()
 
 
+def _is_high_level(parameter: Any) -> bool:
+    """Whether it is an operation with parameters of its own, as `custom_root` is on newer JAX."""
+    return hasattr(parameter, "expand") and hasattr(parameter, "params")
+
+
+def has_rule(eqn: JaxprEqn) -> bool:
+    """Whether a call has derivatives of its own, which its trace does not show."""
+    return eqn.primitive.name.startswith("custom_") or any(map(_is_high_level, eqn.params.values()))
+
+
 def _jaxprs_in(parameter: Any) -> list[Jaxpr]:
     items = parameter if isinstance(parameter, tuple | list) else [parameter]
+    if _is_high_level(parameter):
+        items = list(parameter.params.values())
     return [item for item in items if hasattr(item, "eqns")]
 
 
@@ -102,7 +114,8 @@ def fingerprint(jaxpr: Jaxpr, inputs: Sequence[Var]) -> bytes:
                     _texts[inner] = hashlib.sha256(str(inner).encode()).digest()
                 digest.update(_texts[inner])
             # Custom derivative rules are Python functions, which only differentiating reveals.
-            if not inners and not eqn.primitive.name.startswith("custom_"):
+            is_plain = not inners and not eqn.primitive.name.startswith("custom_")
+            if is_plain or _is_high_level(parameter):
                 digest.update(repr((name, parameter)).encode())
     add(jaxpr.outvars)
     for constant in inner_constants(jaxpr):

@@ -234,8 +234,7 @@ def shared_program(traced: Jaxpr, constants: list[Var], point: Var, columns: lis
 
 def _has_users_rules(traced: Jaxpr) -> bool:
     """Whether it has derivatives of the user's own. JAX's and this package's never change."""
-    custom = (eqn for eqn in jaxprs.calls(traced.eqns) if eqn.primitive.name.startswith("custom_"))
-    return not all(map(jaxprs.has_library_rule, custom))
+    return not all(map(jaxprs.has_library_rule, filter(jaxprs.has_rule, jaxprs.calls(traced.eqns))))
 
 
 def _derivative_identity(jaxpr: Jaxpr, inputs: list[Var], point: Var) -> bytes | None:

@@ -83,11 +83,11 @@ def ridge(params):
 
 
 def assert_is_maximum(fit, log_density, data=DATA):
-    def loglik(params):
+    def loglik(params, data):
         return jax.vmap(log_density, (None, 0))(params, data).sum()
 
     with jax.enable_x64(True):
-        value, gradient = jax.jit(jax.value_and_grad(loglik))(fit.params)
+        value, gradient = jax.jit(jax.value_and_grad(loglik))(fit.params, data)
         pull = jax.grad(ridge)(fit.params) if fit.penalty is not None else {"a": 0, "b": 0}
     assert not fit.problems
     np.testing.assert_allclose(fit.loglik, value, rtol=1e-10)
