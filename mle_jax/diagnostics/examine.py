@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from mle_jax.diagnostics.profile_path import End, profile_path
+from mle_jax.diagnostics.profile_path import by_profile
 from mle_jax.diagnostics.ridge import Stage, ridge_path
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import along, in_basis, norm, svd
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints, any_in_row
-from mle_jax.solvers import LEVEL, Solution, Status, holding, lost_to_rounding, noises, take, write
+from mle_jax.solvers import Solution, Status, holding, lost_to_rounding, noises, take, write
 
 # From one stage to the next, a regular direction's standard error grows by less than this.
 _SETTLED = 1.5
@@ -56,39 +56,10 @@ def examine(
     if len(fits := np.flatnonzero(found.stopped_short)):
         own, at = likelihood.only(fits), points[fits]
         write(found, fits, unbounded(own, at, lost_to_rounding(own, at, starts[fits]) & ~held))
-        found.point[fits] = np.where(found.is_unbounded[fits, None], found.point[fits], at)
     if len(fits := np.flatnonzero(found.stopped_short | is_unproven)) and not held.all():
         own = likelihood.only(fits)
-        write(found, fits, _by_profile(own, take(found, fits), starts[fits], held, lenient))
+        write(found, fits, by_profile(own, take(found, fits), starts[fits], held, lenient))
     return found
-
-
-def _by_profile(
-    likelihood: Likelihood, found: Solution, starts: Floats, held: Bools, lenient: bool
-) -> Solution:
-    """Settle a runaway that the ridge path has not proven, or a fit that it has not explained."""
-    parameters, is_claimed = likelihood.parameters, ~found.stopped_short
-    is_suspect = ~np.isin(found.status, (Status.REGULAR, Status.FLAT))[:, parameters.entry_of]
-    path = profile_path(likelihood, found.point, starts, held, is_suspect)
-    best, is_level = path.best, path.end == End.LEVELLED_OFF
-    result = Solution.unconverged(likelihood, best.point.copy(), best.value.copy(), Status.LOST)
-    # Beside other irregular directions the refits fail, and only a rise can refute the claim.
-    is_unrefuted = ~best.is_regular & (best.value > found.value - _BEHIND)
-    stands = is_claimed & (is_level | is_unrefuted)
-    write(result, stands, take(found, stands))
-    if len(fits := np.flatnonzero(is_level & best.is_regular)):
-        # A flat direction is level too, but does not fall on the way back.
-        own = likelihood.only(fits)
-        back = np.where(path.followed, (best.point + starts) / 2, best.point)[fits]
-        fits = fits[holding(own, back, path.followed[fits] | held).value > best.value[fits] + LEVEL]
-        write(result, fits, take(best._replace(status=path.statuses(likelihood)), fits))
-    if len(fits := np.flatnonzero(path.end == End.TURNED)):
-        each = np.broadcast_to(held, (len(fits), len(held)))
-        write(result, fits, holding(likelihood.only(fits), best.point[fits], each, lenient))
-    at_wall = Solution.unconverged(likelihood, best.point, best.value, Status.BESIDE_COLLAPSE)
-    at_wall.status[parameters.entries_of(path.followed)] = Status.ROUNDING
-    write(result, *take((np.arange(len(starts)), at_wall), path.end == End.LOST_ITS_DIGITS))
-    return result
 
 
 def _by_ridge(

@@ -20,11 +20,13 @@ _FIRST_STEP, _SHORTEST_STEP = 0.1, 0.02
 _MOST_STEPS = 60
 # In nats for a step of 1: a profile that gains less has levelled off.
 _LEVEL_SLOPE = 1e-4
+# In nats: a gain along the profile that shows a runaway's claim to have come too early.
+_REFUTING = 0.01
 # In standard errors for a step of 1: an entry that moves less has a limit.
 _SETTLED = 0.1
 
 
-class End(IntEnum):
+class _End(IntEnum):
     """Why a path ended."""
 
     UNKNOWN = 0
@@ -34,14 +36,14 @@ class End(IntEnum):
     LOST_ITS_DIGITS = auto()
 
 
-class ProfilePath(NamedTuple):
+class _Path(NamedTuple):
     """The highest point of each fit's profile.
 
     Attributes:
         best: The solution there, with the followed coordinate held.
         followed: Marks that coordinate.
         behind: The point a step of 1 further back, by extrapolation.
-        end: An `End`.
+        end: An `_End`.
     """
 
     best: Solution
@@ -59,9 +61,37 @@ class ProfilePath(NamedTuple):
         return np.select(*table).astype(np.int8)
 
 
-def profile_path(
+def by_profile(
+    likelihood: Likelihood, found: Solution, starts: Floats, held: Bools, lenient: bool
+) -> Solution:
+    """Settle a runaway that the ridge path has not proven, or a fit that it has not explained."""
+    parameters, is_claimed = likelihood.parameters, ~found.stopped_short
+    is_suspect = ~np.isin(found.status, (Status.REGULAR, Status.FLAT))[:, parameters.entry_of]
+    path = _followed(likelihood, found.point, starts, held, is_suspect)
+    best, is_level = path.best, path.end == _End.LEVELLED_OFF
+    result = Solution.unconverged(likelihood, best.point.copy(), best.value.copy(), Status.LOST)
+    # Beside other irregular directions the refits fail, and only a rise can refute the claim.
+    is_unrefuted = ~best.is_regular & (best.value > found.value - _REFUTING)
+    stands = is_claimed & (is_level | is_unrefuted)
+    write(result, stands, take(found, stands))
+    if len(fits := np.flatnonzero(is_level & best.is_regular)):
+        # A flat direction is level too, but does not fall on the way back.
+        own = likelihood.only(fits)
+        back = np.where(path.followed, (best.point + starts) / 2, best.point)[fits]
+        fits = fits[holding(own, back, path.followed[fits] | held).value > best.value[fits] + LEVEL]
+        write(result, fits, take(best._replace(status=path.statuses(likelihood)), fits))
+    if len(fits := np.flatnonzero(path.end == _End.TURNED)):
+        each = np.broadcast_to(held, (len(fits), len(held)))
+        write(result, fits, holding(likelihood.only(fits), best.point[fits], each, lenient))
+    at_wall = Solution.unconverged(likelihood, best.point, best.value, Status.BESIDE_COLLAPSE)
+    at_wall.status[parameters.entries_of(path.followed)] = Status.ROUNDING
+    write(result, *take((np.arange(len(starts)), at_wall), path.end == _End.LOST_ITS_DIGITS))
+    return result
+
+
+def _followed(
     likelihood: Likelihood, points: Floats, starts: Floats, held: Bools, candidates: Bools
-) -> ProfilePath:
+) -> _Path:
     """Follow the least determined of each fit's `candidates`, with some coordinates `held`."""
     sizes, is_log = typical_sizes(likelihood, points, starts), likelihood.logarithmic
 
@@ -99,11 +129,11 @@ def profile_path(
         has_fallen = has_digits & ~is_taken & trial.is_regular
         is_level = is_taken & (gain < _LEVEL_SLOPE * step + error) & (step >= _FIRST_STEP)
         # One level step may only be near a maximum, so it takes a second, or the end of the digits.
-        is_proven = (end == End.LEVELLED_OFF) & (is_level | ~has_digits)
+        is_proven = (end == _End.LEVELLED_OFF) & (is_level | ~has_digits)
         ends[fits] = np.select(
-            [has_fallen | (end == End.TURNED), is_level | is_proven, ~has_digits],
-            [End.TURNED, End.LEVELLED_OFF, End.LOST_ITS_DIGITS],
-            np.where(end == End.LEVELLED_OFF, End.UNKNOWN, end),
+            [has_fallen | (end == _End.TURNED), is_level | is_proven, ~has_digits],
+            [_End.TURNED, _End.LEVELLED_OFF, _End.LOST_ITS_DIGITS],
+            np.where(end == _End.LEVELLED_OFF, _End.UNKNOWN, end),
         )
 
         taken, reached = fits[is_taken], place_of(trial.point, fits)[is_taken]
@@ -113,4 +143,4 @@ def profile_path(
         shorter = np.where(has_fallen, -step, step) / 3
         steps[fits] = np.where(is_taken, (2 * step).clip(-LOG_STRIDE, LOG_STRIDE), shorter)
         fits = fits[~is_proven & (abs(steps[fits]) > _SHORTEST_STEP)]
-    return ProfilePath(best, followed, point_at(places - tangents, each), ends)
+    return _Path(best, followed, point_at(places - tangents, each), ends)

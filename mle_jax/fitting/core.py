@@ -114,6 +114,7 @@ def fit_terms(
         processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
 
     def fitted(model: Model) -> Fit:
+        """Fit the model, and again without rewrites if those have changed what it computes."""
         plain = model.likelihood(placement.with_float64(), processes)
         _check_has_rows(model, plain)
         check_functions(plain)
@@ -132,11 +133,8 @@ def fit_terms(
         solution = result.handle("A fit").solution
         errors = 0.0 if solution.basis is None else norm(solution.basis)
         mode = solution.mode.gradient if likelihood is plain else None
-        return (
-            result
-            if is_as_written(plain, solution.point, errors, mode)
-            else fitted(model.as_written)
-        )
+        is_verified = is_as_written(plain, solution.point, errors, mode)
+        return result if is_verified else fitted(model.as_written)
 
     return fitted(model)
 

@@ -139,6 +139,10 @@ class ProfiledTerm(IndexedTerm):
         states = map(self.levels.at, points)
         return np.array([state.value if state else np.nan for state in states])
 
+    def rounding_effects(self, points: Floats) -> Floats:
+        """They are unknown, since its points are not those of the program."""
+        return np.zeros((len(points), 2))
+
     def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
         assert kernel == "rows"
         yield self.indexed.rows, self.indexed.logs(self.placed(point))

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from mle_jax.likelihood.term import Term
 from mle_jax.results import Floats
 from mle_jax.runtime import GradientMode
@@ -14,10 +12,6 @@ class PointwiseTerm(Term):
 
     def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
         pass
-
-    def rounding_effects(self, points: Floats) -> Floats:
-        """They are unknown, since the value is not that of the program alone."""
-        return np.zeros((len(points), 2))
 
     def values_on_lines(self, points: Floats) -> Floats:
         return self.value(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
