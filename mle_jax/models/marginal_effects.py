@@ -88,7 +88,7 @@ def _check_model(model: FormulaModel) -> None:
     if model.absorbed and model.family.base != "linear":
         raise InputError(
             "These effects depend on the absorbed levels, which have no errors. Write the factors "
-            "in the formula, or use fit.ratios."
+            "in the formula."
         )
     if model.random and model.random.outcomes:
         raise InputError("multinomial has no marginal effects with random terms. Use predict.")

@@ -170,3 +170,12 @@ def test_routes_that_need_positive_weights(formula, options):
         mle.models.logistic(
             formula, FRAME.assign(y2=FRAME.site // 6), signed_weights="w", **options
         )
+
+
+def test_a_level_of_a_lookup_needs_a_positive_total():
+    level = np.arange(120) % 40
+    data = {"level": level, "y": np.cos(np.arange(120)), "w": np.where(level == 7, -1.0, 1.0)}
+    with pytest.raises(mle.InputError, match=r"0 or less in the rows of params\[7\], so"):
+        mle.fit(
+            lambda p, r: -((r["y"] - p[r["level"]]) ** 2), data, np.zeros(40), signed_weights="w"
+        )
