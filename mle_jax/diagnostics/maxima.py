@@ -32,6 +32,8 @@ from mle_jax.solvers import (
 SAME_MAXIMUM = 1e-4
 # How far behind the best a restart may seem, in nats, and still be followed up.
 _COMPETITIVE = 20.0
+# In nats: what a restart may gain by only going further along the same runaway.
+_FURTHER_ALONG = 0.02
 _TRIAL_STEPS = (1, 4, 4)
 _ROUNDS = 4
 _SAMPLED_FITS = 32
@@ -140,7 +142,10 @@ class Maxima:
         if end.is_regular:
             return np.inf if self.pilot is self.likelihood else _COMPETITIVE
         # It takes long to diagnose, so it must be the best so far, and by more than rounding.
-        return -30 * noise(self.pilot.only(np.array([fit])), end.point) if behind < 0 else 0.0
+        if behind >= 0:
+            return 0.0
+        further = _FURTHER_ALONG * take(self.best, fit).has(Status.RUNAWAY)
+        return -further - 30 * noise(self.pilot.only(np.array([fit])), end.point)
 
     def add(self, fit: int, solutions: list[Solution]) -> None:
         """Solutions that were found in another way."""

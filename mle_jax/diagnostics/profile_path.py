@@ -71,15 +71,18 @@ def by_profile(
     best, is_level = path.best, path.end == _End.LEVELLED_OFF
     result = Solution.unconverged(likelihood, best.point.copy(), best.value.copy(), Status.LOST)
     # Beside other irregular directions the refits fail, and only a rise can refute the claim.
-    is_unrefuted = ~best.is_regular & (best.value > found.value - _REFUTING)
-    stands = is_claimed & (is_level | is_unrefuted)
+    has_gained = best.value < found.value - _REFUTING
+    stands = is_claimed & (is_level | ~(best.is_regular | has_gained))
     write(result, stands, take(found, stands))
     if len(fits := np.flatnonzero(is_level & best.is_regular)):
         # A flat direction is level too, but does not fall on the way back.
         own = likelihood.only(fits)
         back = np.where(path.followed, (best.point + starts) / 2, best.point)[fits]
         fits = fits[holding(own, back, path.followed[fits] | held).value > best.value[fits] + LEVEL]
-        write(result, fits, take(best._replace(status=path.statuses(likelihood)), fits))
+        named = best._replace(status=path.statuses(likelihood))
+        is_new = (named.status != found.status).any(axis=1) | has_gained
+        fits = fits[is_new[fits]]
+        write(result, fits, take(named, fits))
     if len(fits := np.flatnonzero(path.end == _End.TURNED)):
         each = np.broadcast_to(held, (len(fits), len(held)))
         write(result, fits, holding(likelihood.only(fits), best.point[fits], each, lenient))
@@ -136,6 +139,8 @@ def _followed(
             np.where(end == _End.LEVELLED_OFF, _End.UNKNOWN, end),
         )
 
+        # The step that proves it would only take the estimate nearer to rounding.
+        is_taken &= ~is_proven
         taken, reached = fits[is_taken], place_of(trial.point, fits)[is_taken]
         tangents[taken] = (reached - places[taken]) / step[is_taken, None]
         places[taken] = reached

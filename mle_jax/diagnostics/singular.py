@@ -48,7 +48,7 @@ def with_singular_edges(likelihood: Likelihood, solution: Solution) -> Solution:
     parameters, errors = likelihood.parameters, norm(solution.basis)
     if not isinstance(parameters, CovarianceParameters) or solution.stopped_short:
         return solution
-    held, entries = parameters.singular(abs(solution.point) < _ZERO * errors)
+    held, entries = parameters.singular(solution.point, _ZERO * errors)
     if not held.any():
         return solution
     beside = _BESIDE_ZERO * np.minimum(errors, abs(parameters.start))

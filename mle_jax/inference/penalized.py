@@ -11,12 +11,15 @@ import numpy as np
 from scipy import special
 
 from mle_jax.inference.quantities import Quantities
-from mle_jax.likelihood import Likelihood, Modified
+from mle_jax.likelihood import Likelihood, Modified, Pinned
 from mle_jax.linalg import identities
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints
 from mle_jax.solvers import Monitor, feasible, final_newton_step, minimize, minimize_nonsmooth
 
+# In nats: the rounding that a profile's value may have.
+_MOST_ROUNDING = 1e-3
+_POINTS_TO_ROUNDING = 33
 _DIFFERENCE_STEP = 1e-4
 
 
@@ -142,4 +145,28 @@ class PenalizedProfile(Modified):
             points[fit] = minimize_nonsmooth(
                 self.only(np.array([fit])), points[fit], self.inside, Monitor(points[fit])
             )[0]
+        lost = np.flatnonzero(~has_digits(self.likelihood, points))
+        for fit in lost[has_digits(self.likelihood, starts[lost])] if len(lost) else ():
+            points[fit] = self.only(np.array([fit]))._short_of_rounding(starts[fit], points[fit])
         return points
+
+    def _short_of_rounding(self, start: Floats, end: Floats) -> Floats:
+        """The minimum with the coordinate held that ran away into rounding, if it is a nuisance."""
+        axes, bound = np.eye(len(start), dtype=bool), self.likelihood.rounding_bound
+        resets = np.where(axes, start, end)
+        held = axes[np.where(np.isfinite(self.value(resets)), bound(resets), np.inf).argmin()]
+        if self.link.read(start[None], identities(start[None]))[1][..., held].any():
+            return end
+        # It may have run hundreds of times as far as its digits reach.
+        shares = np.append(0, np.geomspace(1e-3, 1, _POINTS_TO_ROUNDING))[:, None]
+        line = np.where(held, start + shares * (end - start), end)
+        worst = np.nan_to_num(self.value(line) + 2 * bound(line), nan=np.inf, neginf=np.inf)
+        rest = Pinned(self, line[worst.argmin(), None], ~held)
+        state = minimize(rest, rest.anchors[:, ~held], steps=100, tolerance=1e-12)
+        return rest.points(state.point)[0]
+
+
+def has_digits(likelihood: Likelihood, points: Floats) -> Bools:
+    """Whether each value is finite, and exact enough for a profile."""
+    is_finite = np.isfinite(likelihood.value(points))
+    return is_finite & (likelihood.rounding_bound(points) < _MOST_ROUNDING)

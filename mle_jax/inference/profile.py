@@ -7,7 +7,7 @@ from operator import itemgetter
 import numpy as np
 
 from mle_jax.inference.handle import Handle
-from mle_jax.inference.penalized import Link, PenalizedProfile
+from mle_jax.inference.penalized import Link, PenalizedProfile, has_digits
 from mle_jax.inference.quantities import Quantities
 from mle_jax.inference.region import end_of_region
 from mle_jax.inference.scaling import Scaling
@@ -24,6 +24,8 @@ _MOST_STRIDES = 600
 # How far out, in logs or in standard errors, a profile must stay low for its end to be open.
 _FAR_IN_LOGS = 25.0
 _FAR_IN_ERRORS = 1e7
+# As a share of the cutoff: a profile whose last stride rose by less has levelled off.
+_LEVELLED_OFF = 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,12 +177,19 @@ class Profiler:
         far = (
             _FAR_IN_LOGS + abs(origin) if is_log else _FAR_IN_ERRORS * max(scale, abs(origin), 1.0)
         )
-        stride, height = min(scale, longest), 0.0
+        stride, height, growth = min(scale, longest), 0.0, 0.0
         for _ in range(_MOST_STRIDES):
             if self.higher:
                 return np.nan
             step, slack = sign * stride, stride / 15
             reached, rise = profiled(point, here + step, slack)
+            if self._has_digits and not has_digits(self.likelihood, reached[None])[0]:
+                # Shorter strides show whether the profile crosses before its digits run out.
+                if (stride := stride / 4) > scale / 16:
+                    continue
+                if growth < _LEVELLED_OFF * cutoff:
+                    return sign * np.inf
+                break
             if noise(self.likelihood, reached) > 1e-3 + 10 * self._noise:
                 return sign * np.inf
             if rise > cutoff:
@@ -189,7 +198,7 @@ class Profiler:
             gone = sign * (position(reached) - here)
             is_level = rise - height < 1e-7 * ratio
             if gone > 0:
-                point, here, height = reached, here + sign * gone, rise
+                point, here, height, growth = reached, here + sign * gone, rise, rise - height
             # A shorter stride has a stronger penalty.
             stride = min(2 * stride, longest) if gone > stride / 2 else stride / 4
             if is_level and abs(here - origin) > far:
@@ -203,12 +212,18 @@ class Profiler:
     def _noise(self) -> float:
         return noise(self.likelihood, self.solution.point)
 
+    @cached_property
+    def _has_digits(self) -> bool:
+        return bool(has_digits(self.likelihood, self.solution.point[None])[0])
+
     def _rises(self, points: Floats, values: Floats) -> Floats:
         rises = values - self.solution.value
         best = np.nan_to_num(rises, nan=np.inf).argmin()
         gain = -rises[best] - 100 * rounding(values[best])
-        if gain > 1e-3 and gain > 30 * noise(self.likelihood, points[best]):
-            self.higher.append((gain, points[best]))
+        if gain > 1e-3:
+            (bound,) = self.likelihood.rounding_bound(points[best, None])
+            if gain > bound + 30 * noise(self.likelihood, points[best]):
+                self.higher.append((gain, points[best]))
         return rises
 
     def _unless_beaten(self, results: Floats) -> Floats:

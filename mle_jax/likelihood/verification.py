@@ -5,7 +5,8 @@ would give a wrong estimate with no other sign.
 """
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -39,13 +40,30 @@ def is_as_written(
         errors: Each coordinate's standard error, or 0 if it has none.
         mode: That of the gradient kernels, if the fit has used those of this likelihood.
     """
-    sizes = np.where(errors > 0, errors, abs(point) + (point == 0))
-    move = np.where(errors > 0, _BESIDE, _BESIDE_IRREGULAR) * np.cos(np.arange(len(point)))
-    points, failures = point + np.outer([1, -1], move * sizes), 0
+    at_point, at_start = _Beside.of(point, errors), _Beside.of(likelihood.parameters.start)
+    failures = 0
     for term in filter(_can_be_checked, likelihood.terms):
+        agree = partial(_agree, *_pair(term, mode is not None))
         with np.errstate(all="ignore"):
-            failures += not _agree(*_pair(term, mode is not None), points, sizes, mode or "reverse")
+            # Far out, JAX's own slopes may lack digits, so the start decides if values agree.
+            failures += not (
+                agree(at_point, mode or "reverse")
+                or (agree(at_point, "differences") and agree(at_start, mode or "reverse"))
+            )
     return not likelihood.processes.sum(np.array(failures))
+
+
+class _Beside(NamedTuple):
+    """A point on each side of another, and the length over which each coordinate's slope counts."""
+
+    points: Floats
+    sizes: Floats
+
+    @staticmethod
+    def of(point: Floats, errors: Any = 0.0) -> "_Beside":
+        sizes = np.where(errors > 0, errors, abs(point) + (point == 0))
+        move = np.where(errors > 0, _BESIDE, _BESIDE_IRREGULAR) * np.cos(np.arange(len(point)))
+        return _Beside(point + np.outer([1, -1], move * sizes), sizes)
 
 
 def _can_be_checked(term: Term) -> bool:
@@ -68,16 +86,16 @@ def _pair(term: Term, is_compiled: bool) -> tuple[Term, Term]:
     return ours, with_density(few, term.density.as_written)
 
 
-def _agree(ours: Term, written: Term, points: Floats, sizes: Floats, mode: GradientMode) -> bool:
+def _agree(ours: Term, written: Term, at: _Beside, mode: GradientMode) -> bool:
     """Compare them at the first of some points where the function as written is finite.
 
     Elsewhere a point is outside the support, or a rewrite has kept digits that the function loses.
     """
-    for point in points:
+    for point in at.points:
         try:
-            found, expected = (_measured(term, point, sizes, mode) for term in (ours, written))
+            found, expected = (_measured(term, point, at.sizes, mode) for term in (ours, written))
         except Undifferentiable:
-            return _agree(ours, written, points, sizes, "differences")
+            return _agree(ours, written, at, "differences")
         if np.isfinite(expected[0]):
             gaps = abs(found - expected) - _OF_SIZE * abs(expected)
             excess = np.nanmax(gaps) - _IN_NATS if np.isfinite(found[0]) else np.inf

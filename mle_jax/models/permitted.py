@@ -15,6 +15,8 @@ _CUBIC_SPLINE = "data df knots lower_bound upper_bound constraints * cyclic extr
 NUMPY_FUNCTIONS = {
     **dict.fromkeys(_ONE_ARRAY.split(), "x * dtype"),
     **dict.fromkeys(_TWO_ARRAYS.split(), "x1 x2 * dtype"),
+    **dict.fromkeys(["real", "imag"], "val"),
+    "angle": "z deg",
     "round": "a decimals",
     "clip": "a a_min a_max * min max",
     "where": "condition x y",

@@ -118,14 +118,17 @@ class CovarianceParameters(Parameters):
         """The coordinates on the factors' diagonals."""
         return self.covariance_coordinates[: sum(map(len, self.blocks))]
 
-    def singular(self, is_zero: Bools) -> tuple[Bools, Bools]:
-        """The coordinates that are on an edge and the entries that are, from those that are 0."""
+    def singular(self, free: Floats, negligible: Floats) -> tuple[Bools, Bools]:
+        """The coordinates and the entries that are on an edge, if values below some count as 0."""
         coordinates, entries = np.zeros(self.size, bool), np.zeros(len(self.names), bool)
         for places, basis in zip(self.blocks, self.bases, strict=True):
             own, reported = self.covariance_coordinates[places], self.covariance_entries[places]
-            zeros = is_zero[own] & np.tri(len(places), dtype=bool)
+            zeros = (abs(free) < negligible)[own] & np.tri(len(places), dtype=bool)
             coordinates[own[zeros & zeros.diagonal()]] = True
             has_no_variance = ~((basis != 0) @ np.tril(~zeros)).any(axis=1)
+            # An effect's variance may also be 0 because its parts on the orthogonal columns cancel.
+            root, least = basis @ np.tril(free[own]), abs(basis) @ np.tril(negligible[own])
+            has_no_variance |= (abs(root) <= least).all(axis=1)
             entries[reported[has_no_variance]] = True
             if (zeros.diagonal() & ~has_no_variance).any():
                 entries[reported[np.tril_indices(len(places), -1)]] = True

@@ -124,8 +124,7 @@ class _Widening:
             return _in_floats(eqn, [self._float(x) if whole else x for x, whole in pairs])
 
         def as_written() -> Array:
-            wrapped = [self._twins[id(x)].wrapped if id(x) in self._twins else x for x in inputs]
-            return jaxprs.bind(eqn, wrapped)[0]
+            return jaxprs.bind(eqn, list(map(self._wrapped, inputs)))[0]
 
         def inputs_fit() -> Array:
             return ~jnp.array([jnp.any(_has_overflowed(x)) for x, whole in pairs if whole]).any()
@@ -169,6 +168,12 @@ class _Widening:
     def _paired(self, whole: Array, rounded: Array, wrapped: Array) -> list[Any]:
         self._twins[id(whole)] = _Twins(whole, rounded, wrapped)
         return [whole]
+
+    def _wrapped(self, value: Array) -> Array:
+        """A result that fits again, as a quotient may, is the true one and not the wrapped one."""
+        if id(value) not in self._twins:
+            return value
+        return jnp.where(_has_overflowed(value), self._twins[id(value)].wrapped, value)
 
     def _float(self, whole: Array) -> Array:
         if id(whole) in self._twins:

@@ -115,3 +115,18 @@ def test_a_function_that_raises_where_the_fit_must_go():
     counts = np.array([COUNTS, COUNTS // 3])
     fits = mle.fit_many(giving_up_above(5), counts, -4.0)
     assert_allclose(np.exp(fits.params), counts.mean(axis=1), rtol=1e-6)
+
+
+def test_profiles_stop_short_of_rounding():
+    """The limit is an exponential, whose profile has a closed form."""
+    x = RNG.gamma(1.3, size=200)
+    with unwarned():
+        fit = mle.fit(lomax, x, np.zeros(2))
+
+    def fall(log_scale):
+        ratio = x.mean() / np.exp(log_scale)
+        return len(x) * (ratio - 1 - np.log(ratio)) - sp.chi2.ppf(0.95, 1) / 2
+
+    high = optimize.brentq(fall, np.log(x.mean()), 5)
+    assert_allclose(fit.confint("params[0]", method="profile").high, high, atol=1e-4)
+    assert fit.confint("params[1]", method="profile").low == -np.inf

@@ -13,7 +13,7 @@ EPOCH = 1_700_000_000_000_000_001
 START = EPOCH + RNG.integers(10**17, size=100)
 GAP = RNG.integers(1, 50, 100)
 DATA = {"start": START, "end": START + GAP, "delay": GAP // 3, "sent": GAP > 0}
-T = START / 1e18
+T, EXACT = START / 1e18, START.astype(object)
 
 
 with_own_derivative = jax.custom_jvp(lambda t, scale: t * t * scale)
@@ -44,6 +44,7 @@ def in_a_loop(row):
         (lambda r: jnp.where(r["start"] ** 2 > 10**18, -(r["start"] ** 2), 0) / 1e36, -(T**2)),
         (lambda r: jnp.sqrt(abs(jnp.maximum(r["start"] * r["start"], 1))) / 1e18, T),
         (in_a_loop, T**2),
+        (lambda r: 1000 * r["start"] // 2**40 % 7, (1000 * EXACT // 2**40 % 7).astype(int)),
         (lambda r: jax.checkpoint(lambda t: t * t / 1e36)(r["start"]), T**2),
         (lambda r: with_own_derivative(r["start"], 1e-36), T**2),
         (lambda r: r["end"] - (r["start"] * r["sent"] + r["delay"]), GAP - GAP // 3),
