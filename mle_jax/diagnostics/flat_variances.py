@@ -43,6 +43,10 @@ def if_flat(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | 
     on_edge, edges = levelled_off(likelihood, start, point)
     may_be_flat = np.isin(np.arange(len(point)), term.marginal.rows.direct) & ~on_edge
     sizes = typical_sizes(likelihood, point[None], start[None])[0]
+    # A coordinate that is level on its own is on a plateau, or was moved too little to tell.
+    alone = (_MOVES[0] * np.diag(sizes))[may_be_flat]
+    rises = np.fmax(likelihood.value(point + alone), likelihood.value(point - alone))
+    may_be_flat[may_be_flat] = rises > likelihood.at(point) + 100 * LEVEL
     fine = with_mixed_term(likelihood, replace(term, is_fine=True))
     hessian = fine.hessian(point, np.diag(sizes * may_be_flat))[np.ix_(may_be_flat, may_be_flat)]
     curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian))

@@ -201,6 +201,12 @@ def test_what_cannot_work_is_refused(call, message):
         call()
 
 
+@pytest.mark.slow
+def test_a_variance_that_starts_near_zero_is_not_taken_for_a_flat_one():
+    for seed in (84003, 84018):
+        assert scoring.judge(scoring.draw(mixed.no_variance_between_groups, seed)) == ("right", "")
+
+
 def test_indices_and_casts_are_checked_as_in_any_fit():
     rng = np.random.default_rng(0)
     data = {"g": np.arange(60) // 6, "k": np.arange(60) % 3, "y": rng.normal(size=60)}
