@@ -16,6 +16,7 @@ from benchmarks.workload import OURS
 MACHINE = {"cpu": "A processor", "cores": 2, "device": "the CPU", "versions": {}}
 
 
+@pytest.mark.slow
 def test_answers_are_checked_and_the_worst_row_comes_first(monkeypatch, tmp_path, capsys):
     made_up_seconds = {"models.weibull": 0.6, "dist.weibull": 0.4, "dist.lognormal": 0.1}
 

@@ -217,6 +217,7 @@ UNBOUNDED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", UNBOUNDED)
 def test_a_likelihood_without_a_maximum_is_not_converged(case):
     with unwarned():
@@ -334,6 +335,7 @@ def test_a_wrong_derivative_at_the_start_and_at_the_maximum_does_no_harm():
     np.testing.assert_allclose([fit.params, fit.stderr], [0, np.sqrt(4 / 300)], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("levels", [100, 320], ids=["by Newton", "after L-BFGS"])
 def test_separated_levels_are_found_together(levels):
     level = np.arange(levels).repeat(5)

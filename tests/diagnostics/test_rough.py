@@ -143,6 +143,7 @@ def test_groups_with_one_problem_are_diagnosed_together(density, init, sizes, ki
         np.testing.assert_allclose(fits.errors[key], single.errors, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_weak_change_in_many_rows_has_its_whole_interval():
     t, cuts = np.arange(3000), np.arange(1, 3000)
     y = np.random.default_rng(5).normal(0.2 * (t >= 1000))

@@ -106,6 +106,7 @@ FRAME = pd.DataFrame({"x": RNG.uniform(-2, 2, 400), "n": RNG.integers(1, 300, 40
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "response", "options"),
     [
@@ -122,6 +123,7 @@ def test_under_a_canonical_link_the_bound_is_the_fits_covariance(model, response
         assert_allclose(bound.cov, expected, rtol=1e-5, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_the_bound_of_a_tobit_counts_its_point_mass():
     fit = models.tobit("clipped ~ 1", FRAME, init={"sigma": mle.fixed(1.0)})
     z = fit.params["coef"][0]

@@ -64,6 +64,7 @@ def _two_peaks(p, y):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "params", "support", "expected"),
     [
@@ -124,6 +125,7 @@ def test_a_singular_information_bounds_what_it_can():
     assert_allclose(bound.variance, [np.inf, np.inf, 0.5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x64", [False, True])
 def test_jax_differentiates_the_information(x64):
     def information(sd, x):
@@ -185,6 +187,7 @@ def test_poisson_draws_have_their_distribution(rate):
     assert sp.chisquare(np.bincount(np.searchsorted(cuts, draws)), expected).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_a_study_notices_counts_of_the_wrong_variance():
     with pytest.warns(mle.FitWarning, match="sampler does not match"):
         study(poisson, jax.random.poisson, mle.positive(1e6), 5, 10)

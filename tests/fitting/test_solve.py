@@ -101,6 +101,7 @@ def test_rows_must_line_up(data, weights):
         mle.solve(normal, data, NORMAL_START, weights)
 
 
+@pytest.mark.slow
 def test_integers_do_not_wrap_and_padding_may_be_impossible():
     ages, level = np.int8([20, 90, 0, 60]), np.array([0, 1, 0, 1])
     found = mle.solve(

@@ -118,6 +118,7 @@ def test_refits_that_all_agree_give_no_interval():
         fit.confint("params", method="bootstrap", replicates=20)
 
 
+@pytest.mark.slow
 def test_the_edge_of_the_support_is_refused_and_the_rest_is_not():
     def log_density(p, row):
         return jstats.uniform.logpdf(row[0], 0, p["end"]) + jstats.norm.logpdf(row[1], p["mean"])

@@ -75,6 +75,7 @@ def test_one_factor_is_solved_in_blocks(monkeypatch):
         fit.wald_test("a")
 
 
+@pytest.mark.slow
 def test_without_blocks_errors_come_from_conjugate_gradients():
     fit = mle.fit(
         lambda p, r: stats.norm.logpdf(r[3], p["slope"] * r[2] + p["a"][r[0]] + p["b"][r[1]]),

@@ -131,6 +131,7 @@ def test_a_module_is_trained_as_equinox_would_train_it():
     assert fit.params.scale == pytest.approx(np.exp(free.scale), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["fit", "fit_many", "solve"])
 def test_a_module_with_a_maximum_gets_its_errors(route):
     model = eqx.nn.MLP(2, "scalar", 1, 0, key=jax.random.key(0))
