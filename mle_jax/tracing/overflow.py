@@ -155,7 +155,9 @@ class _Widening:
         fits = (abs(rounded) < _LARGEST) | (is_exact & (name in _BOUNDED))
         whole = jnp.where(is_exact, results[0], rounded.astype(np.int64))
         marked, rounded = jnp.where(fits, whole, _OVERFLOWED), jnp.where(fits, whole, rounded)
-        return self._paired(marked, rounded, as_written())
+        # A quotient that fits again is the true one, also for a remainder that follows.
+        wrapped = jnp.where(fits, whole, as_written()) if name == "div" else as_written()
+        return self._paired(marked, rounded, wrapped)
 
     def _unrounded(self, eqn: JaxprEqn, inputs: list[Any], result: Array) -> Array:
         """A sum of floats with the last digits of its integers restored, as `t - 1.7e18` needs."""
@@ -170,10 +172,7 @@ class _Widening:
         return [whole]
 
     def _wrapped(self, value: Array) -> Array:
-        """A result that fits again, as a quotient may, is the true one and not the wrapped one."""
-        if id(value) not in self._twins:
-            return value
-        return jnp.where(_has_overflowed(value), self._twins[id(value)].wrapped, value)
+        return self._twins[id(value)].wrapped if id(value) in self._twins else value
 
     def _float(self, whole: Array) -> Array:
         if id(whole) in self._twins:
