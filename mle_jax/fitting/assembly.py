@@ -7,6 +7,7 @@ import numpy as np
 
 from mle_jax import inference
 from mle_jax.diagnostics import Elimination, problems_of
+from mle_jax.fitting.options import Inference
 from mle_jax.fitting.remedies import remedies_for
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Handle
@@ -19,11 +20,11 @@ def assemble(
     model: Model,
     likelihood: Likelihood,
     solution: Solution,
-    cov_type: CovType,
-    seed: int,
+    options: Inference,
     elimination: Elimination | None = None,
     is_one_of_many: bool = False,
 ) -> Fit:
+    cov_type, _, seed = options
     likelihood, parameters = likelihood.with_mode(solution.mode), likelihood.parameters
     handle = Handle(
         likelihood.reread(), solution, model, None, (), seed, is_serial=cov_type == "hac"

@@ -74,6 +74,7 @@ def fit_terms(
     penalty: Any,
     search: Search,
     cov_type: CovType | None,
+    small_sample: bool,
     labels: Mapping[str, Any] | None,
     devices: Any,
     dtype: Any,
@@ -84,9 +85,9 @@ def fit_terms(
 ) -> Fit:
     optimizer, batch_size, max_steps, polish, starts, seed = search
     cov_type = options.covariance_for(cov_type, *specs.values())
+    inference = options.checked_inference(cov_type, small_sample, seed)
     optimizer = _checked_optimizer(optimizer, batch_size, max_steps)
     options.check_count("starts", starts, 1)
-    options.check_count("seed", seed, 0)
     if validation is not None and (optimizer is None or starts > 1 or distributed):
         raise InputError(
             "validation stops an optimizer early, so it needs one, such as optax.adam(0.01), and "
@@ -109,7 +110,7 @@ def fit_terms(
     tracing = Tracing(parameters, in_float32, with_steps=cov_type != "observed")
     model, processes = Model.read(specs, penalty, tracing, sampling), ProcessGroup(distributed)
     roles = [list(spec.roles.given()) for spec in specs.values()]
-    settings = (cov_type, roles, search[1:], in_float32, [each.kind for each in model.summands])
+    settings = (inference, roles, search[1:], in_float32, [each.kind for each in model.summands])
     if processes.size > 1:
         processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
 
@@ -125,7 +126,7 @@ def fit_terms(
             stopping = _stopping(model, likelihood, validation, patience)
             steps = optimizer, batch_size, max_steps, polish
             route = Route(exact, searcher, *steps, searching, model.needs_scan, stopping)
-            result = _searched(model, likelihood, route, search, cov_type, progress)
+            result = _searched(model, likelihood, route, search, inference, progress)
         except InputError:
             if is_as_written(plain, parameters.start):
                 raise
@@ -168,7 +169,7 @@ def _searched(
     likelihood: Likelihood,
     route: Route,
     search: Search,
-    cov_type: CovType,
+    inference: options.Inference,
     progress: bool | None,
 ) -> Fit:
     parameters = likelihood.parameters
@@ -177,10 +178,10 @@ def _searched(
         try:
             if model.mixed:
                 found, maxima = best_marginal(likelihood, search.starts, route.rng, monitor)
-                result = assemble_mixed(model, found, cov_type, search.seed)
+                result = assemble_mixed(model, found, inference)
             else:
                 solution, maxima, elimination = _solved(model, route, search.starts, monitor)
-                result = assemble(model, likelihood, solution, cov_type, search.seed, elimination)
+                result = assemble(model, likelihood, solution, inference, elimination)
         except KeyboardInterrupt:
             raise Interrupted(parameters, monitor.best) from None
     checks = route.stopping.history if route.stopping else None

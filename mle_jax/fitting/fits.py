@@ -69,7 +69,7 @@ class Fits(Mapping[Any, Fit]):
             if (fit := by_status.get(status.tobytes())) is None:
                 fit = self._records[group] = replace(self._opened(group), _handle=None)
                 self.errors[group] = fit.errors
-                if members.cov_type == "observed" and Status.NO_START not in status:
+                if members.inference.cov_type == "observed" and Status.NO_START not in status:
                     by_status[status.tobytes()] = fit
             self.converged[group], problems[group] = fit.converged, fit.problems
             if fit.problems:

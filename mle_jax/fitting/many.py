@@ -46,6 +46,7 @@ def fit_many(
     strata: Any = None,
     lags: int | None = None,
     cov_type: CovType | None = None,
+    small_sample: bool = True,
     missing: Literal["raise", "drop"] = "raise",
     labels: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -91,7 +92,7 @@ def fit_many(
         raise InputError(
             "fit_many has no strata, two-way clusters or HAC errors of a series. Loop over mle.fit."
         )
-    options.check_count("seed", seed, 0)
+    inference = options.checked_inference(cov_type, small_sample, seed)
     placement = Placement.of(devices).with_float64()
     table, groups = split(data, spec.roles.given(), by, shared)
     is_function = callable(init) and trees.is_leaf(init)
@@ -110,7 +111,7 @@ def fit_many(
         tracing = Tracing(parameters, with_steps=cov_type != "observed")
         read = Observations.of_table(None, spec, tracing, table, within=groups)
         model = Model.of([read], penalty, tracing)
-        members = Members.of(model, placement, groups, cov_type, seed)
+        members = Members.of(model, placement, groups, inference)
         if signed_weights is not None:
             members.check_totals()
         replace(read, data=Data.of(members.rows.rows)).check_rounding(members.rows.sizes)

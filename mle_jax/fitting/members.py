@@ -10,6 +10,7 @@ import numpy as np
 
 from mle_jax.data import Data, Groups, Stack, is_positive_total, no_total
 from mle_jax.fitting.assembly import assemble
+from mle_jax.fitting.options import Inference
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import (
     Covariances,
@@ -21,7 +22,7 @@ from mle_jax.inference import (
 )
 from mle_jax.likelihood import Grouped, Likelihood, Model, empty_rows, no_data, no_data_stack
 from mle_jax.parameters import Parameters
-from mle_jax.results import CovType, Floats, Ints, listing
+from mle_jax.results import Floats, Ints, listing
 from mle_jax.runtime import Placement, host_algebra
 from mle_jax.solvers import Progress, Solution, Status, write
 
@@ -43,13 +44,10 @@ class Members:
     rows: Stack
     stacks: list[Stack]
     dropped: Stack
-    cov_type: CovType
-    seed: int
+    inference: Inference
 
     @staticmethod
-    def of(
-        model: Model, placement: Placement, groups: Groups, cov_type: CovType, seed: int
-    ) -> "Members":
+    def of(model: Model, placement: Placement, groups: Groups, inference: Inference) -> "Members":
         data, count = model.terms[0].data, len(groups.keys)
         stacked = cache(lambda data: groups.stack(data.resident))
         stacks = [
@@ -58,7 +56,7 @@ class Members:
         ]
         lost = replace(empty_rows(len(data.dropped)), numbers=np.asarray(data.dropped, int))
         return Members(
-            model, placement, groups, stacked(data), stacks, groups.stack(lost), cov_type, seed
+            model, placement, groups, stacked(data), stacks, groups.stack(lost), inference
         )
 
     @property
@@ -98,7 +96,7 @@ class Members:
         found = jax.tree.map(lambda one: np.empty((len(starts), *one.shape), one.dtype), empty)
         write(found, self.rows.sizes == 0, empty)
 
-        is_observed = self.cov_type == "observed"
+        is_observed = self.inference.cov_type == "observed"
         factors = found.basis if is_observed else np.full_like(found.basis, np.nan)
         errors = Covariances(factors, np.zeros(len(starts), int))
 
@@ -113,7 +111,7 @@ class Members:
             is_gapless = run[-1] - run[0] < len(run)
             write(found, slice(run[0], run[-1] + 1) if is_gapless else run, solved.solutions)
             if not is_observed:
-                write(errors, run, covariances(solved, self.cov_type))
+                write(errors, run, covariances(solved, self.inference.cov_type))
             maxima |= {int(run[fit]): met for fit, met in solved.maxima.items() if met}
             bar.advance(len(run))
         return found, errors, maxima
@@ -136,6 +134,4 @@ class Members:
         model = replace(self.model, terms=(own,))
         with host_algebra(len(solution.point)):
             likelihood = model.likelihood(self.placement)
-            return assemble(
-                model, likelihood, solution, self.cov_type, self.seed, is_one_of_many=True
-            )
+            return assemble(model, likelihood, solution, self.inference, is_one_of_many=True)

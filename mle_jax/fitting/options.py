@@ -1,7 +1,7 @@
 """Checking the keywords of `fit` and `fit_many`."""
 
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
@@ -10,6 +10,21 @@ from mle_jax.likelihood import MixedTerm, TermSpec
 from mle_jax.results import CovType, InputError, listing
 
 _FEWEST_LABELS = 4
+
+
+class Inference(NamedTuple):
+    """The keywords that decide how errors and intervals are computed."""
+
+    cov_type: CovType
+    small_sample: bool
+    seed: int
+
+
+def checked_inference(cov_type: CovType, small_sample: Any, seed: int) -> Inference:
+    if not isinstance(small_sample, bool | np.bool_):
+        raise InputError(f"small_sample must be True or False; got {small_sample!r}.")
+    check_count("seed", seed, 0)
+    return Inference(cov_type, bool(small_sample), seed)
 
 
 def check_choice(keyword: str, value: Any, choices: Sequence[Any]) -> None:

@@ -7,9 +7,10 @@ import numpy as np
 from mle_jax import inference
 from mle_jax.diagnostics import Integrated, marginal_maximum
 from mle_jax.fitting.assembly import assemble
+from mle_jax.fitting.options import Inference
 from mle_jax.fitting.result import Fit
 from mle_jax.likelihood import Likelihood, MixedTerm, Model, mixed_term
-from mle_jax.results import CovType, Floats, InputError, Maximum, Problem, RandomEffects, listing
+from mle_jax.results import Floats, InputError, Maximum, Problem, RandomEffects, listing
 from mle_jax.solvers import Monitor, scattered
 
 # In nats: ends that are closer than this are taken for one maximum.
@@ -45,9 +46,9 @@ def best_marginal(
     return ends[0], tuple(maxima)
 
 
-def assemble_mixed(model: Model, found: Integrated, cov_type: CovType, seed: int) -> Fit:
+def assemble_mixed(model: Model, found: Integrated, options: Inference) -> Fit:
     likelihood, solution, integration, problems = found
-    fit, term = assemble(model, likelihood, solution, cov_type, seed), mixed_term(likelihood)
+    fit, term = assemble(model, likelihood, solution, options), mixed_term(likelihood)
     assert model.mixed is not None
     sizes = listing(f"{each.name} ({len(each.labels):,} levels)" for each in model.mixed.groupings)
     method = _METHODS[integration].format(nodes=term.marginal.nodes)
@@ -62,7 +63,9 @@ def assemble_mixed(model: Model, found: Integrated, cov_type: CovType, seed: int
         is_scale = likelihood.parameters.entries_of(np.any(scales, axis=0))
         names = set(np.array(fit.names)[is_scale].tolist())
         problems = tuple(_as_singular(each, names, fit.is_robust) for each in fit.problems)
-        fit = replace(fit, few_groups=few_groups, problems=problems)
+        fit = replace(fit, problems=problems)
+        if options.small_sample and not fit.is_robust:
+            fit = replace(fit, few_groups=few_groups)
     return replace(fit, notes=(*fit.notes, note))
 
 

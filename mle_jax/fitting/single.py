@@ -36,6 +36,7 @@ def fit(
     strata: Any = None,
     lags: int | None = None,
     cov_type: CovType | None = None,
+    small_sample: bool = True,
     missing: Literal["raise", "drop"] = "raise",
     labels: Mapping[str, Any] | None = None,
     devices: Any = None,
@@ -79,6 +80,8 @@ def fit(
         strata: A survey's strata. `clusters` then labels the units within each, by default rows.
         lags: How far HAC errors reach, which it implies. The default is 1.3 times the root of n.
         cov_type: "observed" (the default), "opg", "robust", "cluster" or "hac".
+        small_sample: Whether intervals and tests allow for errors that few rows, clusters or
+            groups decide. False gives the conventional ones, to replicate other software.
         missing: Whether to "raise" on, or "drop", rows with a missing value in a column in use.
         labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
         devices: "cpu", "gpu", "tpu" or a list of devices. The default is JAX's.
@@ -117,6 +120,7 @@ def fit(
             penalty,
             search,
             cov_type,
+            small_sample,
             labels,
             devices,
             dtype,
@@ -164,6 +168,7 @@ def fit_joint(
     starts: int = 1,
     seed: int = 0,
     cov_type: CovType | None = None,
+    small_sample: bool = True,
     labels: Mapping[str, Any] | None = None,
     devices: Any = None,
     dtype: Any = "float64",
@@ -179,7 +184,17 @@ def fit_joint(
         raise InputError('terms must map text to terms: {"name": mle.term(log_density, data)}.')
     search = Search(optimizer, batch_size, max_steps, polish, starts, seed)
     result = fit_terms(
-        terms, init, penalty, search, cov_type, labels, devices, dtype, False, progress
+        terms,
+        init,
+        penalty,
+        search,
+        cov_type,
+        small_sample,
+        labels,
+        devices,
+        dtype,
+        False,
+        progress,
     )
     for problem in result.problems:
         warn(str(problem))
