@@ -34,6 +34,9 @@ def lr_test(
     It is refused if a parameter that the full model frees has no effect under the null, as the
     position of a peak of size 0 has none. No chi-squared distribution applies there.
 
+    A test of fixed terms between two fits with random effects allows for the number of groups: its
+    p-value comes from F. With `small_sample=False` in either fit, it comes from the chi-squared.
+
     Args:
         null: The smaller model.
         full: The larger, fitted to the same rows.
@@ -63,12 +66,14 @@ def lr_test(
                 "or fix them in both models; see its problems."
             )
     null, full = fits.values()
-    if null.family and full.family and not nested:
+    # The sketches show whether the models are nested, and which contrasts a mixed one tests.
+    if null.family and full.family and (full.integration or not nested):
         null, full = (
             replace(fit, sketches=sketches(fit._handle, len(full.names))) if fit._handle else fit
             for fit in (null, full)
         )
-        check_nested(null, full)
+        if not nested:
+            check_nested(null, full)
     check_none_is_idle(null, null._handle, full, full._handle)
     if full._handle and boundary is None:
         full = replace(full, edges=find_edges(full, full._handle, null))

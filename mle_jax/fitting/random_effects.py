@@ -10,8 +10,8 @@ from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.options import Inference
 from mle_jax.fitting.result import Fit
 from mle_jax.likelihood import Likelihood, MixedTerm, Model, mixed_term
-from mle_jax.results import Floats, InputError, Maximum, Problem, RandomEffects, listing
-from mle_jax.solvers import Monitor, scattered
+from mle_jax.results import Floats, InputError, Ints, Maximum, Problem, RandomEffects, listing
+from mle_jax.solvers import Monitor, Solution, scattered
 
 # In nats: ends that are closer than this are taken for one maximum.
 _SAME = 1e-3
@@ -48,7 +48,10 @@ def best_marginal(
 
 def assemble_mixed(model: Model, found: Integrated, options: Inference) -> Fit:
     likelihood, solution, integration, problems = found
-    fit, term = assemble(model, likelihood, solution, options), mixed_term(likelihood)
+    term = mixed_term(likelihood)
+    if term.marginal.restriction:
+        solution = _with_known_variances(solution, term.marginal.rows.direct)
+    fit = assemble(model, likelihood, solution, options)
     assert model.mixed is not None
     sizes = listing(f"{each.name} ({len(each.labels):,} levels)" for each in model.mixed.groupings)
     method = _METHODS[integration].format(nodes=term.marginal.nodes)
@@ -59,14 +62,26 @@ def assemble_mixed(model: Model, found: Integrated, options: Inference) -> Fit:
         fit = replace(fit, random=tuple(effects[each.name] for each in model.mixed.groupings))
     if fit.random and solution.rank:
         scales = term.scale_coordinates(solution.point)
-        few_groups = inference.few_groups(term, solution, scales, integration in ("exact", "reml"))
         is_scale = likelihood.parameters.entries_of(np.any(scales, axis=0))
         names = set(np.array(fit.names)[is_scale].tolist())
         problems = tuple(_as_singular(each, names, fit.is_robust) for each in fit.problems)
         fit = replace(fit, problems=problems)
         if options.small_sample and not fit.is_robust:
-            fit = replace(fit, few_groups=few_groups)
+            fit = replace(fit, few_groups=inference.few_groups(term, solution, scales))
     return replace(fit, notes=(*fit.notes, note))
+
+
+def _with_known_variances(solution: Solution, variances: Ints) -> Solution:
+    """With a basis in which the coefficients have the covariance (X'V⁻¹X)⁻¹, as REML's do.
+
+    REML integrates the coefficients out, so they are uncorrelated with the variances.
+    """
+    is_variance = np.isin(np.arange(len(solution.point)), variances)
+    of_coefficients, basis = solution.axes_holding(is_variance), np.zeros_like(solution.basis)
+    is_free, count = is_variance & solution.basis.any(axis=1), of_coefficients.shape[1]
+    basis[:, :count] = of_coefficients
+    basis[is_free, count : solution.rank] = np.linalg.qr(solution.basis[is_free].T, "r").T
+    return solution._replace(basis=basis)
 
 
 def _effects(term: MixedTerm, point: Floats) -> list[RandomEffects]:

@@ -13,12 +13,14 @@ from mle_jax.likelihood.conditional import ConditionalRows
 from mle_jax.likelihood.modes import Modes, find_modes
 from mle_jax.likelihood.quadrature import Correction
 from mle_jax.likelihood.restricted import Restriction
-from mle_jax.results import Floats
+from mle_jax.results import Bools, Floats
 
 # In nats: the modes of a point that is so much worse than the last are no start for the next.
 _FAR_WORSE = 100.0
 # In standard errors.
 _STEP = 1e-3
+# As a share of a derivative in the effects: a smaller change is rounding.
+_UNCHANGED = 1e-10
 
 
 @final
@@ -92,7 +94,30 @@ class Marginal:
             there = self.rows.expansion(point + _STEP * axis, effects).gradients
             return modes.precision.solve(cells.summed((modes.at.gradients - there) / _STEP))
 
-        return [np.array(own) for own in zip(*map(along, axes.T), strict=True)]
+        moves = list(map(along, axes.T))
+        return [
+            np.reshape([each[factor] for each in moves], (-1, *own.shape))
+            for factor, own in enumerate(modes.effects)
+        ]
+
+    def noise_coordinates(self, point: Floats, errors: Floats) -> tuple[Bools, bool]:
+        """The coordinates that only scale a Gaussian's residuals, and whether any weighs its rows.
+
+        Those with an error of 0 are not tried.
+        """
+        is_noise, weighs = np.zeros((2, len(point)), bool)
+        if not self.is_gaussian:
+            return is_noise, False
+        effects = self.rows.cells.gathered(self.modes(point).effects)
+        here = self.rows.expansion(point, effects)
+        sizes = np.trace(here.hessians)
+        for k in self.rows.direct[errors[self.rows.direct] > 0]:
+            there = self.rows.expansion(
+                point + _STEP * errors * (np.arange(len(point)) == k), effects
+            )
+            weighs[k] = _differ(moved := np.trace(there.hessians), sizes)
+            is_noise[k] = weighs[k] and not _differ(there.gradients * sizes, here.gradients * moved)
+        return is_noise, bool(weighs.any())
 
     def _corrections(self, point: Floats, modes: Modes) -> list[Correction]:
         factors = range(len(modes.effects) if self.nodes > 1 else 0)
@@ -105,3 +130,7 @@ class Marginal:
         if self.restriction:
             values = values + self.restriction.at(point, modes.precision)[0] / len(values)
         return values
+
+
+def _differ(first: Floats, second: Floats) -> bool:
+    return bool(abs(first - second).max() > _UNCHANGED * abs(second).max())
