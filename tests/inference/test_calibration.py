@@ -2,7 +2,7 @@ import pytest
 from scipy import stats
 
 import mle_jax as mle
-from benchmarks.calibration import NAMES, misses
+from benchmarks.calibration.methods import NAMES, misses
 
 pytestmark = pytest.mark.slow
 

@@ -1,13 +1,5 @@
-"""How often each 95% interval misses the truth, and each 5% test rejects a true null.
+"""Each method of inference, under the conditions that it is for."""
 
-    python -m benchmarks.calibration [--replicates 2000] [--only NAME ...]
-
-Each method runs under the conditions that it is for. It fails unless every rate is 3 to 7%, or
-with few clusters at most 7%.
-"""
-
-import argparse
-import sys
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -327,32 +319,34 @@ BATCHED: dict[str, Callable[[Rng, int], Iterator[Outcome]]] = {"robust_garch": _
 NAMES = [*METHODS, *BATCHED]
 
 
-def misses(method: str, replicates: int, levels: Sequence[float] = (0.95,)) -> np.ndarray:
+def misses(
+    method: str, replicates: int, levels: Sequence[float] = (0.95,), seed: int = 0
+) -> np.ndarray:
     """At each level, the number of misses or rejections."""
-    rng = np.random.default_rng(zlib.crc32(method.encode()))
+    rng = np.random.default_rng([zlib.crc32(method.encode()), seed])
     with warnings.catch_warnings():
         # Where the null is on an edge, half of the full fits end there.
         warnings.filterwarnings("ignore", "boundary|no_maximum|few_clusters", mle.FitWarning)
         if method in BATCHED:
             outcomes = BATCHED[method](rng, replicates)
         else:
-            outcomes = (METHODS[method](rng, seed) for seed in range(replicates))
+            outcomes = (METHODS[method](rng, each) for each in range(replicates))
         return np.sum([[outcome(level) for level in levels] for outcome in outcomes], axis=0)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--replicates", type=int, default=2000)
-    parser.add_argument("--only", nargs="+", choices=NAMES, default=NAMES)
-    args = parser.parse_args()
-    print(f"{args.replicates:,} data sets of {ROWS} rows each, or series of {STEPS:,} steps")
-    rates = []
-    for method in args.only:
-        rates.append(misses(method, args.replicates)[0] / args.replicates)
-        print(f"{method:28}{rates[-1]:6.1%}", flush=True)
-    pairs = zip(args.only, rates, strict=True)
-    return int(not all(0.03 * (name not in FEW_CLUSTERS) <= rate <= 0.07 for name, rate in pairs))
+REPLICATES = 2000
+COLUMNS = "Method", "Misses or rejects"
 
 
-if __name__ == "__main__":
-    sys.exit(main())
+def legend(replicates: int) -> str:
+    return (
+        f"Each method has {replicates:,} data sets of {ROWS} rows, or series of {STEPS:,} steps. "
+        "A rate fails, in bold, unless it is 3 to 7%, or with few clusters at most 7%."
+    )
+
+
+def judged(method: str, replicates: int, seed: int) -> tuple[list[str], bool]:
+    """The method's entries in the table, and whether it holds its level."""
+    rate = misses(method, replicates, seed=seed)[0] / replicates
+    holds = 0.03 * (method not in FEW_CLUSTERS) <= rate <= 0.07
+    return [method, f"{rate:.1%}" if holds else f"**{rate:.1%}**"], holds
