@@ -12,7 +12,7 @@ Dependence = Literal["rows", "series", "clusters", "two_way", "panel"]
 
 # The covariate w is a trait of the units, while a and b also vary within them.
 TRUTH = {"Intercept": 1.0, "w": 0.5, "a": 0.25, "b": -0.25}
-_ROWS_IN_A_UNIT = {"rows": 1, "series": 1, "clusters": 5, "two_way": 12, "panel": 6}
+_ROWS_IN_A_UNIT = {"rows": 1, "series": 1, "clusters": 5, "two_way": 20, "panel": 6}
 _AUTOCORRELATION = 0.5
 
 
