@@ -109,6 +109,15 @@ class SparseDesign:
         )
         return replace(self, dense=function(self.dense), factors=tuple(factors))
 
+    def entries(self) -> tuple[Floats, Ints]:
+        """Each row's numbers and their columns. A level without a column has a 0 in the first."""
+        values, columns = [self.dense], [np.broadcast_to(self.columns, self.dense.shape)]
+        for factor in self.factors:
+            own = factor.columns[factor.codes]
+            values.append(factor.scaled((own >= 0).astype(float)))
+            columns.append(own.clip(0))
+        return np.column_stack(values), np.column_stack(columns)
+
     def moved(self, places: Ints, width: int) -> "SparseDesign":
         """As part of a matrix of another width, in which column k stands at `places[k]`."""
         places = np.append(places, -1)

@@ -12,7 +12,7 @@ from mle_jax.fitting.remedies import remedies_for
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Handle
 from mle_jax.likelihood import Grouped, Likelihood, Model, Observations
-from mle_jax.results import CovType, Floats, Problem, TermTotal
+from mle_jax.results import CovType, Floats, Problem, SmallSample, TermTotal
 from mle_jax.solvers import Solution
 
 
@@ -24,24 +24,27 @@ def assemble(
     elimination: Elimination | None = None,
     is_one_of_many: bool = False,
 ) -> Fit:
-    cov_type, _, seed = options
+    cov_type, small_sample, seed = options
     likelihood, parameters = likelihood.with_mode(solution.mode), likelihood.parameters
     handle = Handle(
         likelihood.reread(), solution, model, None, (), seed, is_serial=cov_type == "hac"
     )
     problems = problems_of(likelihood, solution, remedies_for(handle, cov_type, is_one_of_many))
     factor, variances = None, None
-    covariance = inference.Covariance(np.zeros((0, 0)))
+    covariance = inference.FitCovariance(np.zeros((0, 0)))
     if solution.basis is not None:
         at = inference.unpenalized(likelihood, solution) if model.is_firth else solution
-        covariance = inference.covariance(model, likelihood, at, cov_type)
+        covariance = inference.covariance(model, likelihood, at, cov_type, small_sample)
         problems += covariance.problems
         factor = inference.natural_factor(parameters, solution, covariance.factor, problems)
     elif elimination and cov_type != "opg":
-        covariance = inference.covariance(model, elimination.profiled, elimination.shared, cov_type)
+        covariance = inference.covariance(
+            model, elimination.profiled, elimination.shared, cov_type, small_sample
+        )
         problems += covariance.problems
         factor, variances = _beside_levels(elimination, covariance.factor, cov_type, problems)
-        covariance = covariance._replace(few_groups=None)
+        if shared := covariance.small_sample:
+            covariance = covariance._replace(small_sample=_among_levels(elimination, shared))
     single_cluster = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
     elimination = None if variances is None else elimination
     handle = replace(handle, factor=factor, single_cluster=single_cluster, elimination=elimination)
@@ -60,7 +63,7 @@ def assemble(
         cov_type=cov_type,
         n_clusters=covariance.n_clusters,
         df_resid=covariance.df,
-        few_groups=covariance.few_groups,
+        small_sample=covariance.small_sample,
         notes=_notes(model) + covariance.notes,
         passes=likelihood.passes,
         has_sampling_weights=handle.is_weighted,
@@ -92,6 +95,18 @@ def _beside_levels(
         errors[entries] = parameters.jacobian(solution.point, lengths)[entries, 0]
     errors[solution.status > 0] = np.nan
     return factor, errors**2
+
+
+def _among_levels(elimination: Elimination, shared: SmallSample) -> SmallSample:
+    """From the entries that are not levels to all entries."""
+
+    def placed(own: Floats) -> Floats:
+        every = np.zeros((len(elimination.likelihood.parameters.names), *own.shape[1:]))
+        every[elimination.entries] = own[:-1]
+        return every
+
+    noises = tuple(noise._replace(rest=placed(noise.rest)) for noise in shared.noises)
+    return replace(shared, basis=placed(shared.basis), noises=noises)
 
 
 def _notes(model: Model) -> tuple[str, ...]:

@@ -17,15 +17,14 @@ from mle_jax.inference import (
     delta_interval,
     each_at_its_own_point,
     percentile_interval,
-    propagated,
 )
 from mle_jax.results import (
+    Covariance,
     Floats,
     InputError,
     Interval,
     Ints,
     check_level,
-    critical_value,
     listing,
     trees,
     warn,
@@ -64,7 +63,7 @@ def _bootstrap_intervals(
     depends = (gradients != 0) & ~fit.fixed
     check_inside_support(handle, depends.any(axis=0))
     low, high = percentile_interval(quantities.values(bootstrap(handle, **options).values), level)
-    errors = np.linalg.norm(propagated(np.where(depends, gradients, 0), fit.cov_factor), axis=1)
+    errors = fit.covariance(gradients).errors
     if (is_stuck := np.isfinite(low) & (low == high) & ~(errors <= np.spacing(abs(low)))).any():
         names = np.array(fit.names)[depends[is_stuck].any(axis=0)]
         message = (
@@ -97,11 +96,10 @@ class Derived:
     def of(fit: Handled, function: Callable[[Any], Any]) -> "Derived":
         values = fit.values[None]
         quantities, template = Quantities.derived(fit.template, fit.values, function)
-        cov_factor, factor = fit.factors_for(gradients := quantities.gradients(values)[0])
+        covariance = fit.covariance(quantities.gradients(values)[0])
         value = trees.unravel(template, quantities.values(values)[0])
-        entry = each_at_its_own_point(fit.template, fit.values, function, len(factor))
-        kept = _Function(fit, cov_factor, quantities, entry, fit.small_sample(gradients))
-        return Derived(value, factor, kept)
+        entry = each_at_its_own_point(fit.template, fit.values, function, len(covariance.factor))
+        return Derived(value, covariance.factor, _Function(fit, covariance, quantities, entry))
 
     @property
     def stderr(self) -> Any:
@@ -135,10 +133,8 @@ class Derived:
 
     def _wald_interval(self, function: "_Function", level: float) -> Interval:
         if level not in self._wald:
-            widening, df = function.small_sample
-            reach = widening * critical_value(level, df)
             self._wald[level] = delta_interval(
-                function.fit, function.cov_factor, self.factor, function.entry, reach
+                function.fit, function.covariance, function.entry, level
             )
         return self._wald[level]
 
@@ -162,7 +158,6 @@ class _Function(NamedTuple):
     """The user's function, compiled, and the fit that it is a function of."""
 
     fit: Handled
-    cov_factor: Floats
+    covariance: Covariance
     quantities: Quantities
     entry: Callable[[Floats, Ints], Floats]
-    small_sample: tuple[Any, Any]

@@ -7,10 +7,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
 from mle_jax import inference
 from mle_jax.inference import Handle
-from mle_jax.results import Estimate, Floats, InputError, trees
+from mle_jax.results import Covariance, Estimate, Floats, InputError, trees
 from mle_jax.tracing import unjitted
 
 
@@ -57,20 +58,17 @@ class Handled(Estimate):
         """A matrix whose outer product is `cov`. It keeps digits that `cov` itself may lose."""
         if self._handle is not None and self._handle.factor is not None:
             return self._handle.factor
-        if self.cov is None:
-            raise InputError(
-                "A fit of more than 2,000 free parameters has no covariance. Errors on request "
-                'need cov_type="observed", and the fit as mle.fit returned it, with its data.'
-            )
-        return inference.factor_of(self.cov)
+        return super().cov_factor
 
     @property
     def has_errors_on_request(self) -> bool:
         return self.cov is None and self._handle is not None and self.cov_type == "observed"
 
-    def factors_for(self, gradients: Floats) -> tuple[Floats, Floats]:
-        """The delta method: a `cov_factor` that serves these gradients, and the quantities' own."""
-        gradients = np.where(self.fixed, 0.0, gradients)
-        if self.has_errors_on_request:
-            return inference.errors_on_request(self.handle("An error"), gradients)
-        return (factor := self.cov_factor), inference.propagated(gradients, factor)
+    def covariance(self, gradients: Any, of_entries: Floats | None = None) -> Covariance:
+        """As `Estimate.covariance`. A fit that is too large for `cov` solves for these alone."""
+        if not self.has_errors_on_request:
+            return super().covariance(gradients, of_entries)
+        inference.check_few(gradients.shape[0])
+        gradients = np.where(self.fixed, 0.0, sparse.csr_array(gradients).toarray())
+        factor, own = inference.errors_on_request(self.handle("An error"), gradients)
+        return Covariance(gradients, own, self.df_resid, None, factor)

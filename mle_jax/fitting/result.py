@@ -14,7 +14,7 @@ from mle_jax.fitting.derived import Derived, Method, intervals
 from mle_jax.fitting.handled import Handled
 from mle_jax.inference import Bootstrap, Quantities, TestResult
 from mle_jax.parameters import with_values_of
-from mle_jax.results import Floats, InputError, Interval, Ints, trees, wald_interval, warn
+from mle_jax.results import Floats, InputError, Interval, Ints, picks, trees, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -125,8 +125,8 @@ class Fit(Handled):
         if callable(hypothesis):
             quantities = Quantities.derived(self.template, self.values, self.by_name(hypothesis))[0]
             quantities, at = quantities.stretched(self.corrections), self.values[None]
-            factor = self.factors_for(gradients := quantities.gradients(at)[0])[1]
-            return inference.wald(self, quantities.values(at)[0], factor, gradients)
+            covariance = self.covariance(quantities.gradients(at)[0])
+            return inference.wald(self, quantities.values(at)[0], covariance)
         named = [hypothesis] if isinstance(hypothesis, str) else hypothesis
         nulls = named if isinstance(named, Mapping) else dict.fromkeys(named, 0.0)
         if not nulls:
@@ -141,15 +141,8 @@ class Fit(Handled):
             raise InputError(
                 f"Each value must be a number, or shaped like its parameter: {error}"
             ) from None
-        factor = self._factor_of_entries(flat := trees.ravel(positions))
-        picks = np.equal.outer(flat, np.arange(len(self.names)))
-        return inference.wald(self, trees.ravel(gaps), factor, picks)
-
-    def _factor_of_entries(self, positions: Ints) -> Floats:
-        if not self.has_errors_on_request:
-            return self.cov_factor[positions]
-        inference.check_few(len(positions))
-        return self.factors_for(np.equal.outer(positions, np.arange(len(self.names))))[1]
+        covariance = self.covariance(picks(trees.ravel(positions), len(self.names)))
+        return inference.wald(self, trees.ravel(gaps), covariance)
 
     def _wald_of_entries(self, positions: Ints, level: float) -> Interval:
         is_known = (self.errors[positions] >= 0).any()
@@ -158,9 +151,9 @@ class Fit(Handled):
             and self.has_errors_on_request
             and len(positions) <= inference.MOST_QUANTITIES
         ):
-            errors = np.linalg.norm(self._factor_of_entries(positions), axis=1)
+            covariance = self.covariance(picks(positions, len(self.names)))
             limits = self.floor[positions], self.ceiling[positions]
-            return wald_interval(self.values[positions], errors, level, *limits, self.df_resid)
+            return covariance.interval(self.values[positions], level, *limits)
         if not self.has_errors:
             warn(
                 "Above 2,000 free parameters, intervals are NaN unless they are for at most "

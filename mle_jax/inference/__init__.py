@@ -10,7 +10,7 @@ from mle_jax.inference.bootstrap import (
     percentile_interval,
 )
 from mle_jax.inference.covariance import (
-    Covariance,
+    FitCovariance,
     covariance,
     effective_parameters,
     natural_factor,
@@ -27,17 +27,18 @@ from mle_jax.inference.large import MOST_QUANTITIES, check_few, errors_on_reques
 from mle_jax.inference.likelihood_ratio import likelihood_ratio
 from mle_jax.inference.nesting import check_nested, sketches
 from mle_jax.inference.profile import Profiler
-from mle_jax.inference.quantities import Quantities, each_at_its_own_point, factor_of, propagated
+from mle_jax.inference.quantities import Quantities, each_at_its_own_point
 from mle_jax.inference.replicates import expected_count
 from mle_jax.inference.same_rows import check_same_rows, have_same_values, signed
+from mle_jax.inference.sandwich import singletons_of
 from mle_jax.inference.simulate import Simulator
 
 __all__ = [
     "MOST_QUANTITIES",
     "Bootstrap",
-    "Covariance",
     "Covariances",
     "FitChunk",
+    "FitCovariance",
     "Handle",
     "Profiler",
     "Quantities",
@@ -60,7 +61,6 @@ __all__ = [
     "effective_parameters",
     "errors_on_request",
     "expected_count",
-    "factor_of",
     "few_groups",
     "find_edges",
     "have_same_values",
@@ -68,9 +68,9 @@ __all__ = [
     "likelihood_ratio",
     "natural_factor",
     "percentile_interval",
-    "propagated",
     "scores_and_influences",
     "signed",
+    "singletons_of",
     "sketches",
     "solve_chunks",
     "unpenalized",

@@ -6,8 +6,7 @@ import numpy as np
 
 from mle_jax.data import Stack
 from mle_jax.inference.batches import Solved, batch_units
-from mle_jax.inference.covariance import ENOUGH_CLUSTERS, SINGULAR
-from mle_jax.inference.sandwich import MANY_CLUSTERS
+from mle_jax.inference.covariance import FEWEST_BY_WEIGHT, SINGULAR
 from mle_jax.likelihood import MODES
 from mle_jax.linalg import eigh, product
 from mle_jax.results import CovType, Floats, Ints
@@ -42,12 +41,11 @@ def covariances(solved: Solved, cov_type: CovType) -> Covariances:
     fits = np.repeat(np.arange(count), stack.sizes)
     weights = rows.weights * batch_units(solved.summands, [stack])[fits]
     examples, squares = stack.totals(rows.frequencies), stack.totals(weights**2 / rows.frequencies)
-    is_plain &= examples**2 / squares >= np.minimum(ENOUGH_CLUSTERS, examples / 2)
+    is_plain &= examples**2 / squares >= np.minimum(FEWEST_BY_WEIGHT, examples / 2)
     if cov_type == "cluster":
         labels, met = pd.factorize(rows.clusters)
         codes, keys = pd.factorize(fits * len(met) + labels)
         clusters = np.bincount(keys // len(met), minlength=count)
-        is_plain &= clusters >= MANY_CLUSTERS
         meat = _grams(sums_by_code(weights, scores, codes, keys), clusters)
         meat *= (clusters / np.maximum(clusters - 1, 1))[:, None, None]
     else:

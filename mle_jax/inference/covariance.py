@@ -7,42 +7,44 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mle_jax.data import Counts
+from mle_jax.inference.adjustment import adjustment
 from mle_jax.inference.concentration import decided_by_few
-from mle_jax.inference.sandwich import Meat, in_clusters, in_time
+from mle_jax.inference.sandwich import Meat, Partition, in_clusters, in_time
 from mle_jax.likelihood import Likelihood, Model, Observations
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
-from mle_jax.results import Bools, CovType, FewGroups, Floats, Problem, listing
+from mle_jax.results import Bools, CovType, Floats, Problem, SmallSample, listing
 from mle_jax.solvers import Solution, Status, typical_weights
 
-ENOUGH_CLUSTERS = 20
+# With a smaller effective sample size, the weights are too unequal for any sandwich.
+FEWEST_BY_WEIGHT = 20
 # Resamples of fewer units are too alike: those of 5 cover a median at most 94 % of the time.
 FEWEST_UNITS = 10
 SINGULAR = 1e-8
 
 
-class Covariance(NamedTuple):
-    """A covariance in free coordinates, as `factor @ factor.T`, and the doubts about it.
+class FitCovariance(NamedTuple):
+    """A fit's covariance in free coordinates, as `factor @ factor.T`, and the doubts about it.
 
     Attributes:
-        df: The degrees of freedom of t, if intervals need it.
-        few_groups: With few clusters, what intervals are widened by.
+        df: The conventional degrees of freedom of t, if there are any.
+        small_sample: For a sandwich, what intervals and tests use instead.
     """
 
     factor: Floats
     n_clusters: int | None = None
     problems: tuple[Problem, ...] = ()
     df: int | None = None
-    few_groups: FewGroups | None = None
+    small_sample: SmallSample | None = None
     notes: tuple[str, ...] = ()
 
 
 def covariance(
-    model: Model, likelihood: Likelihood, solution: Solution, cov_type: CovType
-) -> Covariance:
+    model: Model, likelihood: Likelihood, solution: Solution, cov_type: CovType, small_sample: bool
+) -> FitCovariance:
     basis = solution.basis[:, : solution.rank]
     if cov_type == "observed" or not basis.size:
-        return Covariance(basis)
+        return FitCovariance(basis)
     regular, point, square = basis.shape[1], solution.point, solution.basis
     meats = [
         _meat(term, likelihood.named(term.name), solution, cov_type, len(model.terms) > 1)
@@ -74,15 +76,22 @@ def covariance(
     # A row with no score does not show its weight, so take the weighted mean of all weights.
     single_cluster = single_cluster * np.sqrt(likelihood.counts.design_effect)
     usual, factor = basis @ axes * np.sqrt(weights), basis @ axes * roots
-    doubts = _doubts(likelihood, solution, single_cluster, usual, min(counts, default=None))
-    doubts += _without_spread(likelihood.parameters, solution, usual, is_null, cov_type, doubts)
+    parameters, adjusted = likelihood.parameters, None
+    names = mostly_along(parameters, solution, single_cluster, usual)
+    if small_sample and cov_type != "opg":
+        adjusted = adjustment(model, likelihood, solution, meats, cov_type)
+    if adjusted:
+        names += mostly_along(parameters, solution, basis @ adjusted.decided, basis)
+    unit = "cluster" if counts else "stretch of time" if cov_type == "hac" else "row"
+    doubts = _decided_by_one(likelihood, names, unit)
+    doubts += _without_spread(parameters, solution, usual, is_null, cov_type, doubts)
     few = (p for t in model.terms for p in _few_by_weight(t, likelihood.named(t.name).counts))
-    return Covariance(
+    return FitCovariance(
         factor,
-        sum(counts) or None,
+        sum(each.n_clusters or 0 for each in meats) or None,
         (*few, *doubts),
-        min((max(each.df, 1) for each in meats if each.df is not None), default=None),
-        _few_clusters(likelihood.parameters, solution, factor, meats),
+        min((each.df for each in meats if each.df is not None), default=None),
+        adjusted.small_sample if adjusted else None,
         tuple(note for each in meats for note in each.notes),
     )
 
@@ -101,7 +110,8 @@ def _meat(
     if cov_type == "hac":
         return in_time(term, own, solution)
     # The scores are not centred, which allows for a Poisson number of rows.
-    return Meat(own.outer_products(solution.point, solution.basis)[0])
+    matrix = own.outer_products(solution.point, solution.basis)[0]
+    return Meat(matrix, (Partition(matrix),))
 
 
 def _of_few_units(
@@ -141,17 +151,6 @@ def _undecided(sums: Floats, basis: Floats, of_few: Callable[[Floats], Floats]) 
     return basis * (share < np.sqrt(SINGULAR))[:, None]
 
 
-def _few_clusters(
-    parameters: Parameters, solution: Solution, factor: Floats, meats: list[Meat]
-) -> FewGroups | None:
-    if not (shares := [share for each in meats for share in each.shares]):
-        return None
-    natural, reported = (parameters.jacobian(solution.point, f) for f in (solution.basis, factor))
-    cov, added = reported @ reported.T, natural @ sum(0 * shares[0] + m.correction for m in meats)
-    parts = tuple(natural @ share @ natural.T for share in shares)
-    return FewGroups(cov, cov + added @ natural.T, parts, model=natural @ natural.T)
-
-
 def unpenalized(likelihood: Likelihood, solution: Solution) -> Solution:
     """With a basis that whitens the curvature of the data alone."""
     own, basis = slice(solution.rank), solution.basis.copy()
@@ -177,40 +176,27 @@ def mostly_along(
     parameters: Parameters, solution: Solution, some: Floats, every: Floats
 ) -> tuple[str, ...]:
     """The entries that owe a fifth or more of their error to `some` of the directions."""
+    if not some.size:
+        return ()
     part, whole = (norm(parameters.jacobian(solution.point, axes)) for axes in (some, every))
     return tuple(parameters.names[entry] for entry in np.flatnonzero(part > 0.2 * whole))
 
 
-def _doubts(
-    likelihood: Likelihood,
-    solution: Solution,
-    single_cluster: Floats,
-    usual: Floats,
-    clusters: int | None,
+def _decided_by_one(
+    likelihood: Likelihood, names: tuple[str, ...], unit: str
 ) -> tuple[Problem, ...]:
-    """`single_cluster` spans the directions that one cluster or row decides, whose score is then 0.
-
-    `usual` spans all directions, each as long as a standard error would be under the model.
-    """
-    found = []
-    if names := mostly_along(likelihood.parameters, solution, single_cluster, usual):
-        unit = "row" if clusters is None else "cluster"
-        cause = "The penalty or a" if likelihood.of_kind("penalty").terms else "A"
-        message = (
-            f"{cause} single {unit} decides {listing(names)}, so the spread between {unit}s says "
-            "nothing about the error, which would come out far too small. The other errors stand. "
-            f"If these are nuisance levels, such as one for each {unit}, nothing needs to change; "
-            "otherwise merge rare levels."
-        )
-        found.append(Problem("few_clusters", names, message))
-    if clusters is not None and clusters < ENOUGH_CLUSTERS:
-        message = (
-            f"With only {clusters} clusters, cluster errors are uncertain and often too small. "
-            "Intervals and p-values are widened for that, so use those and not twice the error. "
-            f"Errors need at least {ENOUGH_CLUSTERS} clusters, and better 50."
-        )
-        found.append(Problem("few_clusters", (), message))
-    return tuple(found)
+    """The problem of entries along a direction that one unit decides, whose score is then 0."""
+    decided = set(names)
+    if not (names := tuple(name for name in likelihood.parameters.names if name in decided)):
+        return ()
+    cause = "The penalty or a" if likelihood.of_kind("penalty").terms else "A"
+    message = (
+        f"{cause} single {unit} decides {listing(names)}, so the spread of the scores says nothing "
+        "about the error, which would come out far too small. The other errors stand. If these "
+        f"are nuisance levels, such as one for each {unit}, nothing needs to change; otherwise "
+        "merge rare levels."
+    )
+    return (Problem("few_clusters", names, message),)
 
 
 def _without_spread(
@@ -251,7 +237,7 @@ def _without_spread(
 
 def _few_by_weight(term: Observations, counts: Counts) -> tuple[Problem, ...]:
     effective = counts.examples / counts.design_effect
-    if effective >= min(ENOUGH_CLUSTERS, counts.examples / 2):
+    if effective >= min(FEWEST_BY_WEIGHT, counts.examples / 2):
         return ()
     cause, remedy = "A few rows carry most of the weight", "Trim the largest weights"
     if term.spec.roles.signed_weights is not None:

@@ -5,12 +5,11 @@ function of a linear combination, such as an odds ratio, and stays within the fu
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from mle_jax.parameters import moved
-from mle_jax.results import Estimate, Floats, Interval, Ints
+from mle_jax.results import Covariance, Estimate, Floats, Interval, Ints, critical_value
 
 # Shares of the half-length. Those next to the ends show a function that turns just before one.
 _NODES = np.array([-1, -0.999, -2 / 3, -1 / 3, 0, 1 / 3, 2 / 3, 0.999, 1])
@@ -22,22 +21,21 @@ _UNSETTLED = 0.01
 
 def delta_interval(
     estimate: Estimate,
-    cov_factor: Floats,
-    factor: Floats,
+    covariance: Covariance,
     entry: Callable[[Floats, Ints], Floats],
-    reach: Any,
+    level: float,
 ) -> Interval:
     """The interval of each of some quantities.
 
     Args:
         estimate: The fit.
-        cov_factor: A factor of its covariance.
-        factor: The matching factor of the quantities' covariance.
+        covariance: The quantities' covariance.
         entry: Given points and a position for each, the value there of that quantity.
-        reach: The half-width in standard errors, of all or of each.
+        level: The coverage.
     """
-    reach, errors = np.broadcast_to(reach, len(factor)), np.linalg.norm(factor, axis=1)
-    known = np.nan_to_num(cov_factor) * estimate.corrections[:, None]
+    factor, errors = covariance.factor, covariance.errors
+    reach = covariance.widening * critical_value(level, covariance.df)
+    known = np.nan_to_num(covariance.of_entries) * estimate.corrections[:, None]
     ends = np.full((2, len(factor)), np.nan)
 
     def along(lines: Ints, shares: Floats) -> Floats:

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from mle_jax.inference.bootstrap import refits
 from mle_jax.inference.handle import Handle
-from mle_jax.results import Estimate, Floats, InputError, warn
+from mle_jax.results import Covariance, Estimate, Floats, InputError, warn
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,9 @@ class TestResult:
         )
 
 
-def wald(estimate: Estimate, departures: Floats, factor: Floats, gradients: Any) -> TestResult:
-    """Whether quantities with covariance `factor @ factor.T` are all 0."""
-    errors = np.linalg.norm(factor, axis=1)
+def wald(estimate: Estimate, departures: Floats, covariance: Covariance) -> TestResult:
+    """Test whether some quantities, which were estimated as `departures`, are all 0."""
+    factor, errors = covariance.adjusted_factor, covariance.adjusted
     if not (errors > 0).all():
         raise InputError(
             "The hypothesis involves something with no standard error: a fixed parameter, or one "
@@ -59,16 +58,13 @@ def wald(estimate: Estimate, departures: Floats, factor: Floats, gradients: Any)
             "These restrictions cannot be tested together: they contradict each other or a "
             "constraint, or outnumber the clusters. Test fewer."
         )
-    widening, df_resid = estimate.small_sample((axes / errors[:, None]).T @ gradients)
-    statistic, df = float(((axes.T @ scaled / sizes / widening) ** 2).sum()), len(sizes)
-    if df_resid is not None:
-        # Of uncorrelated contrasts with different degrees of freedom, the harmonic mean.
-        df_resid = 1 / np.mean(1 / df_resid)
-        pvalue = float(special.fdtrc(df, df_resid, statistic / df))
-        reference = f"F, {df} and {round(df_resid, 1):.10g} df"
-        return TestResult("Wald test", statistic / df, df, pvalue, reference)
-    pvalue = float(special.chdtrc(df, statistic))
-    return TestResult("Wald test", statistic, df, pvalue, f"chi-squared, {df} df")
+    statistic, count = float(((axes.T @ scaled / sizes) ** 2).sum()), len(sizes)
+    scale, df = covariance.joint_reference(count)
+    reference = (
+        f"chi-squared, {count} df" if df is None else f"F, {count} and {round(df, 1):.10g} df"
+    )
+    pvalue = float(covariance.joint_pvalues(statistic, count))
+    return TestResult("Wald test", scale * statistic, count, pvalue, reference)
 
 
 def information_matrix(

@@ -40,7 +40,6 @@ def errors_on_request(handle: Handle, gradients: Floats) -> tuple[Floats, Floats
     Also the factor of the quantities' own, with a row of NaN for each that is not at a regular
     maximum.
     """
-    check_few(len(gradients))
     likelihood, point = handle.checked(), handle.solution.point
     parameters = likelihood.parameters
     with host_algebra(0):

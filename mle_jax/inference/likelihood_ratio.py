@@ -37,7 +37,8 @@ def likelihood_ratio(null: Estimate, full: Estimate, boundary: bool | None) -> T
     family, rest = ("chi-squared", "") if df_resid is None else ("exact F", f" over {df_resid}")
     pvalue, reference = tail(df), f"{family}, {df} df{rest}"
     if tested is not None:
-        pvalue, reference = _for_few_groups(statistic, *full.small_sample(tested))
+        contrasts = full.covariance(tested)
+        pvalue, reference = _for_few_groups(statistic, contrasts.widening, contrasts.df)
     if edges == 1:
         pvalue = (pvalue + tail(df - 1)) / 2
         reference = f"equal mixture of {family}, {df - 1} and {df} df{rest}"
@@ -50,7 +51,7 @@ def likelihood_ratio(null: Estimate, full: Estimate, boundary: bool | None) -> T
 
 def _fixed_terms(null: Estimate, full: Estimate) -> Floats | None:
     """Uncorrelated contrasts of what is tested, if it is fixed terms beside random effects."""
-    if any(not fit.integration or fit.few_groups is None for fit in (null, full)):
+    if any(not fit.integration or fit.small_sample is None for fit in (null, full)):
         return None
     gradients = restrictions(null, full)
     if len(gradients) != full.n_free - null.n_free or gradients[:, _variances(full)].any():

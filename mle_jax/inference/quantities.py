@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.linalg import HESSIAN_UP_TO
-from mle_jax.results import Array, Estimate, Floats, InputError, Ints, any_in_row, trees
+from mle_jax.results import Array, Estimate, Floats, InputError, Ints, trees
 from mle_jax.runtime import compiled
 from mle_jax.tracing import entrywise, unjitted
 
@@ -112,19 +112,3 @@ def each_at_its_own_point(
         return np.concatenate(found)[: len(points)]
 
     return entries
-
-
-def propagated(gradients: Floats, factor: Floats) -> Floats:
-    """The delta method on a covariance factor. Only entries that are used pass on their NaN."""
-    is_doubtful = any_in_row(np.isnan(factor))
-    result = gradients @ np.where(is_doubtful[:, None], 0.0, factor)
-    result[(gradients[:, is_doubtful] != 0).any(axis=1)] = np.nan
-    return result
-
-
-def factor_of(cov: Floats) -> Floats:
-    """A matrix whose outer product is `cov`, with a row of NaN for each unknown error."""
-    errors = np.sqrt(np.diag(cov))
-    scale = np.where(errors > 0, errors, 1.0)
-    sizes, axes = np.linalg.eigh(np.nan_to_num(cov / scale / scale[:, None]))
-    return errors[:, None] * axes * np.sqrt(sizes.clip(0))

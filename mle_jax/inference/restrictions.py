@@ -41,8 +41,8 @@ def _keys(fit: Estimate) -> list[tuple[str, int]]:
 
 def _shares(fit: Estimate, entries: list[int]) -> Floats:
     """For each entry, 1 over the number of groups or rows that its variance is estimated from."""
-    widening, df = fit.small_sample(np.eye(len(fit.names))[entries])
-    return np.nan_to_num(1 / (df * widening**2))
+    each = fit.each_entry(np.array(entries, int))
+    return np.nan_to_num(1 / (each.df * each.widening**2))
 
 
 def _of_designs(null: Estimate, full: Estimate) -> Floats | None:

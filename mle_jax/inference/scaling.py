@@ -11,9 +11,9 @@ import numpy as np
 from scipy import special
 
 from mle_jax.inference.handle import Handle
-from mle_jax.inference.quantities import Quantities, propagated
+from mle_jax.inference.quantities import Quantities
 from mle_jax.likelihood import rounding
-from mle_jax.results import Estimate, Floats, critical_value
+from mle_jax.results import Covariance, Estimate, Floats, critical_value
 
 # How many rounding errors of the log-likelihood one standard error must span.
 _RESOLVED = 30
@@ -29,32 +29,33 @@ class Scaling:
         model: A factor of their covariance under the model.
         reported: One of the covariance that the fit reports.
         n: A linear model's number of examples, or with random effects each quantity's own.
-        df_resid: That of t, for all quantities or for each.
+        covariance: That of the quantities, which gives their degrees of freedom.
     """
 
     model: Floats
     reported: Floats
     n: Any
-    df_resid: Any
+    covariance: Covariance
 
     @staticmethod
     def of(estimate: Estimate, handle: Handle, quantities: Quantities) -> "Scaling":
         gradients = np.where(estimate.fixed, 0, quantities.gradients(estimate.values[None])[0])
-        widening, df = estimate.small_sample(gradients)
         n: Any = _NOT_LINEAR if estimate.bias_factors is None else estimate.n
-        n = df * widening**2 if estimate.integration and estimate.few_groups else n
         if estimate.is_robust and handle.factor is not None:
-            solution = handle.solution
+            solution, covariance = handle.solution, estimate.covariance(gradients)
             model = handle.likelihood.parameters.jacobian(solution.point, solution.basis)
-            reported = propagated(gradients, handle.factor) * np.reshape(widening, (-1, 1))
-            scaling = Scaling(gradients @ model, reported, n, df)
+            scaling = Scaling(gradients @ model, covariance.adjusted_factor.copy(), n, covariance)
             # Rows of tiny weight change the log-likelihood by less than its rounding.
             scaling.reported[scaling.ratios < _RESOLVED * rounding(solution.value)] = np.nan
             return scaling
         # Only each quantity's ratio counts, and its scale where two are combined.
         sizes = np.linalg.norm(gradients * np.nan_to_num(estimate.errors), axis=1)
         same = np.diag(np.where(sizes > 0, sizes, 1.0))
-        return Scaling(same, same * np.reshape(1 if df is None else n / df, (-1, 1)) ** 0.5, n, df)
+        covariance = Covariance(gradients, same, estimate.df_resid, estimate.small_sample)
+        if (df := covariance.df) is None:
+            return Scaling(same, same, n, covariance)
+        n = df * covariance.widening**2 if estimate.small_sample else n
+        return Scaling(same, same * np.reshape(n / df, (-1, 1)) ** 0.5, n, covariance)
 
     @property
     def ratios(self) -> Floats:
@@ -64,8 +65,9 @@ class Scaling:
 
     def cutoffs(self, level: float) -> Floats:
         """The fall in log-likelihood at the ends of each quantity's interval."""
-        squares = self.ratios * critical_value(level, self.df_resid) ** 2
-        return (squares if self.df_resid is None else self.n * np.log1p(squares / self.n)) / 2
+        df = self.covariance.df
+        squares = self.ratios * critical_value(level, df) ** 2
+        return (squares if df is None else self.n * np.log1p(squares / self.n)) / 2
 
     def statistics(self, falls: Floats, departures: Floats) -> Floats:
         """Chi-squared statistics for falls at these departures of the quantities from the fit."""
@@ -77,8 +79,8 @@ class Scaling:
             for factor in (self.model, self.reported)
         )
         ratios = np.where(reported > 0, model / np.where(reported > 0, reported, 1), self.ratios[0])
-        if self.df_resid is None:
+        if self.covariance.df is None:
             return 2 * falls / ratios
-        n, df = np.min(self.n), np.min(self.df_resid)
-        count, squares = departures.shape[1], n * np.expm1(2 * falls / n) / ratios
-        return special.chdtri(count, special.fdtrc(count, df, squares / count))
+        n, count = np.min(self.n), departures.shape[1]
+        squares = n * np.expm1(2 * falls / n) / ratios
+        return special.chdtri(count, self.covariance.joint_pvalues(squares, count))

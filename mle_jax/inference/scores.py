@@ -1,11 +1,11 @@
 """The score of every example, all in memory at once."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mle_jax.likelihood import Likelihood, Observations
-from mle_jax.results import Floats, InputError, Ints
+from mle_jax.results import Bools, Floats, InputError, Ints
 
 _MOST_SCORES = 5 * 10**8
 
@@ -17,12 +17,14 @@ class Scores(NamedTuple):
         values: Gradients of the log-density in a basis.
         weights: Those of the likelihood, as it scales them.
         frequencies: How many examples each stands for.
+        clusters: Each one's label, if there are clusters.
     """
 
     positions: Ints
     values: Floats
     weights: Floats
     frequencies: Floats
+    clusters: Any = None
 
     @property
     def weighted(self) -> Floats:
@@ -38,19 +40,40 @@ def scores_of(term: Observations, likelihood: Likelihood, point: Floats, basis: 
         raise InputError(f"{needs} need all rows in one process's memory.")
     if term.data.counts.rows * len(point) > _MOST_SCORES:
         raise InputError(f"At most {_MOST_SCORES:,} scores, or rows times parameters, can be held.")
+    if term.spec.is_series and (term.units is None or term.summands[0].steps is None):
+        raise InputError('The steps of a series have scores if cov_type is "robust".')
+    return scores_in_memory(term, likelihood, point, basis)
+
+
+def scores_in_memory(
+    term: Observations, likelihood: Likelihood, point: Floats, basis: Floats
+) -> Scores:
+    """The same without the checks, for a likelihood that may hold only some of the term's rows."""
     parts = []
     for part in likelihood.data_terms:
         rows, values = part.data.held, part.example_scores(likelihood.mode.gradient, point, basis)
-        order = np.argsort(rows.positions, kind="stable")
-        own = rows.positions[order], part.scale * rows.weights[order], rows.frequencies[order]
+        chosen: Any = slice(None) if isinstance(rows.numbers, range) else np.argsort(rows.positions)
+        positions = rows.positions[chosen]
         if term.spec.is_series:
-            if part.summand.steps is None or term.units is None:
-                raise InputError('The steps of a series have scores if cov_type is "robust".')
-            positions, is_real = term.units.positions_from(own[0], values.shape[1])
-            units = np.nonzero(is_real)[0]
-            own, values = (positions[is_real], own[1][units], own[2][units]), values[is_real]
-        parts.append(Scores(own[0], values, *own[1:]))
+            positions, is_real = _steps(term, positions, values.shape[1])
+            chosen = np.arange(len(rows))[chosen][np.nonzero(is_real)[0]]
+            positions, values = positions[is_real], values[is_real]
+        weights = part.scale * rows.weights[chosen], rows.frequencies[chosen]
+        labels = None if rows.clusters is None else rows.clusters[chosen]
+        parts.append(Scores(positions, values, *weights, labels))
     if len(parts) == 1 and not term.spec.is_series:
         return parts[0]
     order = np.argsort(np.concatenate([part.positions for part in parts]))
-    return Scores(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))
+    fields = (
+        None if each[0] is None else np.concatenate(each)[order]
+        for each in zip(*parts, strict=True)
+    )
+    return Scores(*fields)  # type: ignore[arg-type]
+
+
+def _steps(term: Observations, firsts: Ints, length: int) -> tuple[Ints, Bools]:
+    """The positions of the padded steps of some series, and which steps are real."""
+    if term.units is not None:
+        return term.units.positions_from(firsts, length)
+    # One of many fits does not know its series' lengths, and the padding has scores of 0.
+    return firsts[:, None] + np.arange(length), np.ones((len(firsts), length), bool)

@@ -13,7 +13,7 @@ from mle_jax.likelihood.levels import Derivatives, IndexedRows
 from mle_jax.likelihood.pointwise import PointwiseTerm
 from mle_jax.likelihood.term import Term
 from mle_jax.parameters import Parameters
-from mle_jax.results import Floats
+from mle_jax.results import Bools, Floats
 from mle_jax.runtime import GradientMode, is_well_conditioned
 
 T = TypeVar("T")
@@ -134,6 +134,21 @@ class ProfiledTerm(IndexedTerm):
     @property
     def indexed(self) -> IndexedRows:
         return self.levels.rows
+
+    @cached_property
+    def singletons(self) -> Bools:
+        """The rows that have a level to themselves, once other such rows are gone.
+
+        Their levels fit them perfectly, so they say nothing about the coefficients.
+        """
+        rows = self.indexed.rows
+        is_single, count = np.zeros(len(rows), bool), -1
+        while self.summand.kind == "example" and count != (count := is_single.sum()):
+            for factor in self.indexed.layout.factors:
+                examples = factor.sums(rows.frequencies * ~is_single)
+                if (is_alone := examples == 1).any():
+                    is_single |= is_alone[factor.codes]
+        return is_single
 
     def value(self, points: Floats) -> Floats:
         states = map(self.levels.at, points)

@@ -128,6 +128,38 @@ class MixedTerm(PointwiseTerm):
             np.sort(drawn)
         )
 
+    def of_groups(self, is_chosen: Bools) -> tuple["MixedTerm", Ints]:
+        """The term of some whole `independent_units`, and the number here of each of its groups."""
+        if is_chosen.all():
+            return self, np.arange(len(is_chosen))
+        plain = replace(self, marginal=replace(self.marginal, restriction=None))
+        other = plain.resampled(np.unique(self.independent_units()[is_chosen]))
+        own, theirs = (term.marginal.rows.rows.positions for term in (self, other))
+        by_position, numbers = np.zeros(own.max() + 1, int), np.zeros(other.cells.group_count, int)
+        by_position[own] = self._groups_of_rows()
+        numbers[other._groups_of_rows()] = by_position[theirs]
+        return other, numbers
+
+    def group_hessians(self, point: Floats, axes: Floats, step: float) -> Floats:
+        """Each independent group's Hessian along whitened axes, by second differences."""
+        near = self.marginal.modes(point)
+        centre = self.marginal.group_values(point, near)
+
+        def curvature(axis: Floats) -> Floats:
+            ahead, behind = (
+                self.marginal.group_values(point + s * axis, near) for s in (step, -step)
+            )
+            return (ahead + behind - 2 * centre) / step**2
+
+        hessians, own = np.zeros((len(centre), *[axes.shape[1]] * 2)), list(map(curvature, axes.T))
+        for a, b in zip(*np.triu_indices(len(own)), strict=True):
+            both = own[a] if a == b else (curvature(axes[:, a] + axes[:, b]) - own[a] - own[b]) / 2
+            hessians[:, a, b] = hessians[:, b, a] = both
+        return hessians
+
+    def _groups_of_rows(self) -> Ints:
+        return self.cells.groups[0][self.cells.codes[0]][self.marginal.rows.cell]
+
     def independent_units(self) -> Ints:
         """The number of each independent group's cluster, or else its own."""
         import pandas as pd
@@ -136,7 +168,7 @@ class MixedTerm(PointwiseTerm):
         if rows.rows.clusters is None:
             return np.arange(self.cells.group_count)
         clusters, units = pd.factorize(rows.rows.clusters)[0], np.zeros(self.cells.group_count, int)
-        groups = self.cells.groups[0][self.cells.codes[0]][rows.cell]
+        groups = self._groups_of_rows()
         units[groups] = clusters
         if (is_split := units[groups] != clusters).any():
             raise InputError(

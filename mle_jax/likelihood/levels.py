@@ -70,6 +70,7 @@ class IndexedRows:
         coordinates: The term's coordinate at each place. Absorbed levels come after its own, and
             a reference level has -1.
         direct: The places of the coordinates that are used outside the predictors.
+        compiled: The kernels of the reduced program, if some are at hand for blocks of any size.
     """
 
     term: Term
@@ -78,6 +79,7 @@ class IndexedRows:
     owners: list[int]
     coordinates: Ints
     direct: Ints
+    compiled: Executables | None = None
 
     @staticmethod
     def of(term: Term, absorbed: Sequence[Sequence[Factor]] = ()) -> "IndexedRows":
@@ -104,6 +106,12 @@ class IndexedRows:
     @property
     def rows(self) -> Rows:
         return self.term.data.held
+
+    def of_rows(self, chosen: Ints) -> "IndexedRows":
+        """Some of the rows, for their scores. The layout stays that of all rows."""
+        term = replace(self.term.on(self.rows[chosen]), scale=self.term.scale)
+        designs = [design[chosen] for design in self.designs]
+        return replace(self, term=term, designs=designs, compiled=self._executables)
 
     def logs(self, point: Floats) -> Floats:
         """Each row's log-density."""
@@ -228,6 +236,8 @@ class IndexedRows:
 
     @cached_property
     def _executables(self) -> Executables:
+        if self.compiled is not None:
+            return self.compiled
         density = reduced(self.term.density)
         size = Placement.of_host().block_rows(len(self.rows), density.program.row_bytes())
         return Executables(density, (size,), on_cpu=True)

@@ -5,6 +5,7 @@ from mle_jax.linalg.cells import ByLevel, Cells, sums_by
 from mle_jax.linalg.curvature import (
     HESSIAN_UP_TO,
     BlockCurvature,
+    Curvature,
     DenseCurvature,
     ImplicitCurvature,
     inverse_factor,
@@ -21,6 +22,7 @@ __all__ = [
     "BlockCurvature",
     "ByLevel",
     "Cells",
+    "Curvature",
     "DenseCurvature",
     "ImplicitCurvature",
     "LevelLayout",

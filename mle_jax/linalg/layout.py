@@ -169,7 +169,7 @@ def _largest_blocks(factors: list[Factor]) -> tuple[Ints | None, Any]:
     for factor in factors:
         tables.setdefault(id(factor.codes), {})[factor.columns.tobytes()] = factor.columns
     stacked = {key: np.column_stack(list(own.values())) for key, own in tables.items()}
-    uses = np.bincount(1 + np.concatenate([table.ravel() for table in stacked.values()]))
+    uses = np.bincount(1 + np.concatenate([[-1], *map(np.ravel, stacked.values())]))
     uses[0] = 1
     options = [(factor.codes, stacked[id(factor.codes)]) for factor in factors]
     alone = (option for option in options if (uses[1 + option[1]] == 1).all())

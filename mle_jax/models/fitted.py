@@ -128,7 +128,8 @@ class ModelFit(FormulaFit):
             **columns: As in `predict`.
 
         Returns:
-            A data frame of estimate, stderr, low, high and pvalue.
+            A data frame of estimate, stderr, low, high and pvalue, and where intervals are
+            adjusted, adjusted_stderr and df.
         """
         model = self._formula_model("This")
         model.check_keywords(columns, "marginal_effects")

@@ -18,7 +18,7 @@ from mle_jax.models.model import FormulaModel
 from mle_jax.models.random_predictions import normal_nodes
 from mle_jax.models.reading import FormulaFit
 from mle_jax.models.samples import Sample
-from mle_jax.results import Array, Floats, InputError, listing, trees, two_sided, wald_interval
+from mle_jax.results import Array, Floats, InputError, listing, trees
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,14 +59,12 @@ def marginal_effects(
     if not parts:
         raise InputError("The formula has no variable whose effect could be averaged.")
     values, gradients = (found := np.vstack(parts))[:, 0], found[:, 1:]
-    errors = np.linalg.norm(fit.factors_for(gradients)[1], axis=1)
-    widening, df = fit.small_sample(gradients)
-    low, high = wald_interval(values, errors * widening, level, df=df)
-    with np.errstate(all="ignore"):
-        pvalue = two_sided(values / errors / widening, df)
+    covariance = fit.covariance(gradients)
+    low, high = covariance.interval(values, level)
     titles = [*lists, *by_names, "variable", *[model.response.name] * model.has_levels]
     index = pd.MultiIndex.from_tuples(keys, names=titles)
-    columns = {"estimate": values, "stderr": errors, "low": low, "high": high, "pvalue": pvalue}
+    columns = {"estimate": values, "stderr": covariance.errors, "low": low, "high": high}
+    columns |= {"pvalue": covariance.pvalues(values), **covariance.adjusted_columns()}
     return pd.DataFrame(columns, index if titles[1:] else index.get_level_values(0))
 
 

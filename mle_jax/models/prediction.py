@@ -1,4 +1,4 @@
-"""Predictions on the scale of the link, and their standard errors by the delta method.
+"""Predictions on the scale of the link, and their gradients for intervals.
 
 A link is compiled as a function of its linear predictors, so that no formula needs its own.
 """
@@ -8,12 +8,12 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy import sparse
 
 from mle_jax.data import SparseDesign
 from mle_jax.fitting import Fit
-from mle_jax.linalg import squared
 from mle_jax.models.family import COEFFICIENTS, Family, Tree, predictor
-from mle_jax.results import Array, Floats, InputError, trees, wald_interval
+from mle_jax.results import Array, Floats, InputError, Ints, trees
 from mle_jax.runtime import compiled
 from mle_jax.tracing import recently_made
 
@@ -54,52 +54,43 @@ def with_intervals(family: Family, fit: Fit, data: Tree, level: float | None) ->
     if fit.cov is None:
         raise InputError("Above 2,000 parameters predict has no level. Use fit.derive.")
     link = links(family.link, params, data)
-
-    def errors(factor: Floats) -> Floats:
-        return _link_errors(family.link, params, data, factor, link[0].size).reshape(link.shape)
-
-    def variances(cov: Floats) -> Floats:
-        """A cluster's share of the covariance need not be positive definite."""
-        scale = np.where(fit.errors > 0, fit.errors, 1.0)[:, None]
-        sizes, axes = np.linalg.eigh(cov / scale / scale.T)
-        gains, losses = (errors(scale * axes * np.sqrt(s.clip(0))) ** 2 for s in (sizes, -sizes))
-        return gains - losses
-
-    widening, df = fit.few_groups.given(variances) if fit.few_groups else (1.0, fit.df_resid)
-    ends = wald_interval(link, errors(fit.cov_factor) * widening, level, df=df)
+    factor, ends = fit.cov_factor, np.empty((2, len(link), link[0].size))
+    for rows, gradients in _gradients(family.link, params, data, link[0].size, len(factor)):
+        interval = fit.covariance(gradients, factor).interval(link[rows].ravel(), level)
+        ends[:, rows] = np.reshape(interval, (2, -1, link[0].size))
     with np.errstate(over="ignore"):
-        return [family.inverse(each, params, data) for each in (link, *ends)]
+        return [family.inverse(e.reshape(link.shape), params, data) for e in (link, *ends)]
 
 
-def _link_errors(link: Link, params: Tree, data: Tree, cov_factor: Floats, width: int) -> Floats:
-    """The standard error of each of `width` links in each row.
+def _gradients(
+    link: Link, params: Tree, data: Tree, width: int, size: int
+) -> Iterator[tuple[slice, Any]]:
+    """For blocks of rows, the gradients of their `width` links each in the `size` entries.
 
-    It is NaN where the link depends on a parameter that has no standard error.
+    They are sparse if a design holds factors as codes.
     """
-    known = trees.unravel(params, np.nan_to_num(cov_factor).T)
-    doubts = trees.unravel(params, np.isnan(cov_factor).any(axis=1).astype(float)[None])
+    places = trees.unravel(params, np.arange(size, dtype=float))
     designs = {COEFFICIENTS[k]: SparseDesign.of(data[k]) for k in COEFFICIENTS.keys() & data.keys()}
-
-    def moved(rows: slice, slopes: Tree, axes: Tree, sizes: Callable[[Any], Any]) -> Floats:
-        """The change of the links along each axis."""
-        total: Any = 0.0
+    for rows, slopes in _by_block(link, *reduced(params, data), width * size, True):
+        count, values, columns = rows.stop - rows.start, [], []
         for name, slope in slopes.items():
-            own = np.moveaxis(axes[name], 0, -1)
-            if name in designs:
-                own = designs[name][rows].map(sizes) @ own.reshape(len(own), own[0].size)
-            own = own.reshape(-1, slope[0].size // width, len(axes[name]))
-            slope = sizes(slope).reshape(len(slope), width, -1)
-            total = total + (slope * own if own.shape[1] == 1 else slope @ own)
-        return total
+            if not np.size(params[name]):
+                continue
+            # Each leaf is a matrix of columns by predictors, and one that has no design has one.
+            x, reached = designs[name][rows].entries() if name in designs else _no_design(count)
+            own = np.reshape(places[name], (designs[name].width if name in designs else 1, -1))
+            products = x[:, None, :, None] * slope.reshape(count, width, 1, -1)
+            values.append(products.reshape(count * width, -1))
+            columns.append(own.astype(int)[reached].reshape(count, -1).repeat(width, axis=0))
+        stacked = np.hstack(values)
+        starts = np.arange(0, stacked.size + 1, stacked.shape[1])
+        entries = stacked.ravel(), np.hstack(columns).ravel(), starts
+        gradients = sparse.csr_array(entries, (len(stacked), size))
+        yield rows, gradients if stacked.shape[1] < size / 4 else gradients.toarray()
 
-    parts = []
-    for rows, slopes in _by_block(link, *reduced(params, data), width * len(cov_factor), True):
-        slopes = {name: slope for name, slope in slopes.items() if np.size(params[name])}
-        errors = np.sqrt(squared(moved(rows, slopes, known, np.asarray)))
-        if np.isnan(cov_factor).any():
-            errors[moved(rows, slopes, doubts, abs)[..., 0] > 0] = np.nan
-        parts.append(errors)
-    return np.concatenate(parts)
+
+def _no_design(count: int) -> tuple[Floats, Ints]:
+    return np.ones((count, 1)), np.zeros((count, 1), int)
 
 
 def in_each_row(function: Link, params: Tree, data: Tree, cells: int) -> Any:

@@ -89,5 +89,7 @@ def in_predictor_units(fit: ModelFit, terms: RandomTerms) -> ModelFit:
         found.append(replace(effects, columns=columns, modes=effects.modes @ root.T, sds=errors))
     sds = tuple(parameters.covariance_entries[: len(fit.params["sd"])].tolist())
     return replace(
-        fit, random=tuple(found), few_groups=fit.few_groups and replace(fit.few_groups, sds=sds)
+        fit,
+        random=tuple(found),
+        small_sample=fit.small_sample and replace(fit.small_sample, sds=sds),
     )

@@ -21,7 +21,6 @@ from mle_jax.results import (
     RandomEffects,
     listing,
     trees,
-    wald_interval,
     warn,
 )
 
@@ -98,7 +97,6 @@ def _intervals(
     def at(values: Floats) -> Floats:
         return _averaged(family, terms, trees.unravel(estimate.template, values), data)
 
-    assert estimate.cov is not None
     is_variance = [name.startswith(("sd[", "cor[")) for name in estimate.names]
     errors = np.where(np.isnan(estimate.errors) & is_variance, 0.0, estimate.errors)
     centre, steps = at(estimate.values), np.diag(_STEP * errors)
@@ -106,11 +104,9 @@ def _intervals(
         (at(estimate.values + s) - centre) / s.sum() if s.any() else 0 * centre for s in steps
     ]
     gradients = np.reshape(changes, (len(errors), -1)).T
-    stderr = np.sqrt((gradients @ np.nan_to_num(estimate.cov) * gradients).sum(axis=1))
-    widening, df = estimate.small_sample(gradients)
     floor = -np.inf if family.mean_link == "identity" else 0.0
     ceiling = np.inf if family.mean_link else 1.0
-    low, high = wald_interval(centre.ravel(), stderr * widening, level, floor, ceiling, df)
+    low, high = estimate.covariance(gradients).interval(centre.ravel(), level, floor, ceiling)
     return low.reshape(centre.shape), high.reshape(centre.shape)
 
 

@@ -4,10 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from mle_jax.inference import singletons_of
 from mle_jax.models.fitted import ModelFit
-
-# From so many clusters, least squares' own t about holds its level.
-_ENOUGH_FOR_T = 30
 
 
 def with_residual_df(fit: ModelFit) -> ModelFit:
@@ -25,9 +23,10 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     rank = handle.elimination.rank if handle.elimination else handle.solution.rank
     absorbed, nested = (fit._effects.rank, fit._effects.nested) if fit._effects else (0, 0)
     df = fit.n - (rank - 1) - absorbed
-    inflation, df_resid = fit.n / df, df
+    singletons = len(singletons_of(handle.model.terms[0], handle.likelihood)) * fit.is_robust
+    inflation, df_resid = (fit.n - singletons) / df, df
     if fit.n_clusters is not None:
-        inflation, df_resid = (fit.n - 1) / (df + nested), max(fit.n_clusters - 1, 1)
+        inflation, df_resid = (fit.n - singletons - 1) / (df + nested), max(fit.n_clusters - 1, 1)
     if fit.cov_type == "hac" or handle.model.terms[0].spec.roles.strata is not None:
         inflation, df_resid = 1.0, min(fit.df_resid or df, df)
     factor = None if handle.factor is None else handle.factor * np.sqrt(inflation)
@@ -43,7 +42,7 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
         cov=None if fit.cov is None else fit.cov * inflation,
         variances=None if fit.variances is None else fit.variances * inflation,
         df_resid=df_resid,
-        few_groups=fit.few_groups if (fit.n_clusters or 0) < _ENOUGH_FOR_T else None,
+        small_sample=(own := fit.small_sample) and replace(own, most_df=min(own.most_df, df)),
         bias_factors=bias_factors,
         notes=(*fit.notes, note),
         _handle=replace(handle, factor=factor, inflation=inflation),

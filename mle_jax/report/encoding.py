@@ -25,10 +25,12 @@ from mle_jax.results import (
     JointLeaf,
     Kind,
     Maximum,
+    Noise,
     Problem,
     RandomEffects,
     Signature,
     Sketch,
+    SmallSample,
     TermTotal,
     Validation,
     trees,
@@ -40,11 +42,15 @@ _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
 class Codec(NamedTuple):
-    """How one kind of value is written and read. A file may lack one that is not required."""
+    """How one kind of value is written and read.
+
+    A file may lack one that is not required, and only older files have one that is not written.
+    """
 
     write: Callable[[Any], Any]
     read: Callable[[Any], Any]
     is_required: bool = True
+    is_written: bool = True
 
 
 def _expect(is_valid: bool, wanted: str, stored: Any) -> Any:
@@ -89,7 +95,7 @@ def _optional(codec: Codec) -> Codec:
 
 
 def _added(codec: Codec) -> Codec:
-    """A key of format 2. Where a file lacks it, the field keeps its default."""
+    """A key of format 2 or 3. Where a file lacks it, the field keeps its default."""
     return codec._replace(is_required=False)
 
 
@@ -102,7 +108,8 @@ def _tuple_of(codec: Codec) -> Codec:
 
 def _record(build: Callable[..., Any], **codecs: Codec) -> Codec:
     def write(record: Any) -> dict[str, Any]:
-        return {name: codec.write(getattr(record, name)) for name, codec in codecs.items()}
+        written = ((name, codec) for name, codec in codecs.items() if codec.is_written)
+        return {name: codec.write(getattr(record, name)) for name, codec in written}
 
     def read(stored: Any) -> Any:
         _expect(type(stored) is dict, "an object", stored)
@@ -194,9 +201,16 @@ def _consistent(**fields: Any) -> dict[str, Any]:
             if fields.get(key) is not None
         ),
     ]
-    if few_groups := fields.get("few_groups"):
-        shapes += [("few_groups", matrix.shape) for matrix in few_groups.matrices]
-        _expect(max(few_groups.sds, default=0) < size, "positions among the names", few_groups.sds)
+    if few_groups := fields.pop("few_groups", None):
+        matrices = few_groups.cov, few_groups.unbiased, few_groups.model, *few_groups.deviations
+        _expect({m.shape for m in matrices if m is not None} == {(size, size)}, "k by k", matrices)
+        fields["small_sample"] = few_groups.migrated()
+    if small_sample := fields.get("small_sample"):
+        rests = (noise.rest.shape for noise in small_sample.noises)
+        shapes += [("small_sample", own) for own in (small_sample.basis.shape[:1], *rests)]
+        _expect(
+            max(small_sample.sds, default=0) < size, "positions among the names", small_sample.sds
+        )
     for term in fields.get("formula_terms", ()):
         _expect(max(term.positions, default=size) < size, "positions among the names", term)
     for name, shape in shapes:
@@ -224,6 +238,24 @@ def _checked_effects(**fields: Any) -> RandomEffects:
     return _expect(found.modes.shape == found.sds.shape == shape, "a row for each level", found)
 
 
+def _checked_noise(axes: Floats, deviations: tuple[Floats, ...], rest: Floats) -> Noise:
+    shape = (axes.shape[1],) * 2
+    _expect(all(each.shape == shape for each in deviations), "a row for each axis", deviations)
+    return Noise(axes, np.reshape(deviations, (len(deviations), *shape)), rest)
+
+
+def _checked_small_sample(**fields: Any) -> SmallSample:
+    found = SmallSample(**fields)
+    rank, squares = (
+        len(found.ratios),
+        [m for m in (found.overlap, found.reference) if m is not None],
+    )
+    sizes = {found.basis.shape[1], *(len(noise.axes) for noise in found.noises)}
+    _expect(sizes.union(*(m.shape for m in squares)) == {rank}, "a ratio for each axis", sizes)
+    is_valid = found.noises and found.most_df >= 1 and (found.ratios >= 0).all()
+    return _expect(bool(is_valid), "variances and degrees of freedom", found)
+
+
 _EFFECTS = _record(
     _checked_effects,
     name=_TEXT,
@@ -239,6 +271,18 @@ _FEW_GROUPS = _record(
     deviations=_tuple_of(_MATRIX),
     sds=_tuple_of(_COUNT),
     model=_optional(_MATRIX),
+)
+_SMALL_SAMPLE = _record(
+    _checked_small_sample,
+    basis=_MATRIX,
+    ratios=_VECTOR,
+    noises=_tuple_of(
+        _record(_checked_noise, axes=_MATRIX, deviations=_tuple_of(_MATRIX), rest=_VECTOR)
+    ),
+    most_df=_FLOAT,
+    overlap=_optional(_MATRIX),
+    reference=_optional(_MATRIX),
+    sds=_tuple_of(_COUNT),
 )
 _FORMULA_TERM = _record(
     FormulaTerm,
@@ -291,7 +335,8 @@ ESTIMATE = _record(
     absorbed=_added(_tuple_of(_TEXT)),
     random=_added(_tuple_of(_EFFECTS)),
     integration=_added(_optional(_one_of(Integration))),
-    few_groups=_added(_optional(_FEW_GROUPS)),
+    few_groups=_added(_optional(_FEW_GROUPS))._replace(is_written=False),
+    small_sample=_added(_optional(_SMALL_SAMPLE)),
     variances=_added(_optional(_VECTOR)),
     terms=_added(_tuple_of(_TERM)),
     expected_count=_added(_optional(_FLOAT)),

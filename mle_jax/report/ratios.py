@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mle_jax.results import Estimate, two_sided, wald_interval
+from mle_jax.results import Estimate, picks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,25 +28,17 @@ def ratios(estimate: Estimate, level: float = 0.95) -> "pd.DataFrame | None":
     kinds = [
         _KINDS[estimate.family] if t.leaf == "coef" else "odds" for t in terms for _ in t.positions
     ]
-    logs, errors = estimate.values[at], estimate.errors[at]
-    widening, df = (np.take(e, at) if np.ndim(e) else e for e in estimate.small_sample())
+    logs, size = estimate.values[at], len(estimate.names)
     if estimate.family == "weibull":
         # The log of the ratio is -shape * coef.
         shape = estimate.values[last := estimate.locate("shape")]
-
-        def variances(cov: np.ndarray) -> np.ndarray:
-            own = estimate.values[at]
-            return (
-                shape**2 * cov[at, at] + 2 * shape * own * cov[at, last] + own**2 * cov[last, last]
-            )
-
-        logs = -shape * logs
-        errors = errors * np.nan if estimate.cov is None else np.sqrt(variances(estimate.cov))
-        if estimate.few_groups:
-            widening, df = estimate.few_groups.given(variances)
+        gradients = picks(at, size, -shape) + picks(np.full(len(at), last), size, -logs)
+        unknown = np.full((size, 1), np.nan) if estimate.cov is None else None
+        logs, covariance = -shape * logs, Estimate.covariance(estimate, gradients, unknown)
+    else:
+        covariance = estimate.each_entry(at)
     with np.errstate(all="ignore"):
-        low, high = np.exp(wald_interval(logs, errors * widening, level, df=df))
-        z = np.where(errors > 0, logs / errors / widening, np.nan)
+        low, high = np.exp(covariance.interval(logs, level))
         columns = {"kind": kinds, "ratio": np.exp(logs), "low": low, "high": high}
-    columns["pvalue"] = two_sided(z, df)
+    columns["pvalue"] = covariance.pvalues(logs)
     return pd.DataFrame(columns, pd.Index(np.take(estimate.names, at), name="parameter"))

@@ -11,7 +11,7 @@ from mle_jax.report.encoding import ESTIMATE, MALFORMED
 from mle_jax.results import Estimate, InputError
 
 _FORMAT = "mle_jax.fit"
-_VERSION = 2
+_VERSION = 3
 
 
 def save(estimate: Estimate, path: str | os.PathLike[str]) -> None:

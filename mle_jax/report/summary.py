@@ -90,19 +90,24 @@ def _parameters(estimate: Estimate) -> Grid:
     frame, fixed = estimate.to_frame().iloc[shown], estimate.fixed[shown]
     touched = [(problem.kind, set(problem.parameters)) for problem in estimate.problems]
 
-    header = ["parameter", "estimate", "stderr", "95% low", "95% high", "p-value", "remark"]
+    header = ["parameter", "estimate", "stderr", "adjusted", "df"]
+    header += ["95% low", "95% high", "p-value", "remark"]
+    is_adjusted = wording.is_adjusted(estimate)
     rows = []
     for row, is_fixed in zip(frame.itertuples(), fixed, strict=True):
         kinds = dict.fromkeys(kind for kind, names in touched if row.Index in names)
         if is_fixed:
-            cells = [wording.exact(row.estimate), "", "", "", "", "fixed"]
+            cells = [wording.exact(row.estimate), *[""] * 6, "fixed"]
         else:
             value, low, high = (
                 wording.measured(x, row.stderr) for x in (row.estimate, row.low, row.high)
             )
             error = wording.significant(row.stderr) if estimate.has_errors else ""
             ends = ["", ""] if np.isnan(row.stderr) else [low, high]
-            cells = [value, error, *ends, _pvalue(row.pvalue), ", ".join(kinds)]
+            adjusted = ["", ""]
+            if is_adjusted and row.stderr > 0:
+                adjusted = [wording.significant(row.adjusted_stderr), wording.degrees(row.df)]
+            cells = [value, error, *adjusted, *ends, _pvalue(row.pvalue), ", ".join(kinds)]
         rows.append([row.Index, *cells])
     if is_cut:
         rows.insert(_HEAD_ROWS, [f"... {count - len(shown):,} more", *[""] * (len(header) - 1)])
@@ -176,9 +181,12 @@ def _notes(estimate: Estimate) -> list[str]:
             "Errors come from the penalized curvature, and do not allow for the penalty's bias."
             + " AIC and BIC count the effective parameters." * bool(np.isfinite(estimate.aic))
         )
-    if estimate.few_groups is not None:
-        units = "levels" if estimate.integration else "clusters"
-        notes.append(f"Intervals and p-values are widened for the number of {units}, and use t.")
+    if wording.is_adjusted(estimate):
+        units = "groups" if estimate.integration else "clusters" if estimate.n_clusters else "rows"
+        notes.append(
+            "Intervals and p-values take the adjusted error, and t with its df. Those allow for "
+            f"how many {units} decide each estimate. small_sample=False turns that off."
+        )
     if len(estimate.names) > _MOST_ROWS:
         notes.append(f"to_frame() lists all {len(estimate.names):,} parameters.")
     return [f"Note: {note}" for note in notes]

@@ -2,7 +2,10 @@
 
 import math
 
-from mle_jax.results import Estimate, listing
+from mle_jax.results import Estimate, critical_value, listing
+
+# A smaller change of an interval is lost in the three digits of its error.
+_VISIBLE = 0.01
 
 
 def significant(value: float, digits: int = 3) -> str:
@@ -49,6 +52,20 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def degrees(df: float) -> str:
+    """Degrees of freedom, with a decimal where that matters."""
+    return f"{df:.1f}" if df < 100 else f"{df:,.0f}" if df < 1e5 else "many"
+
+
+def is_adjusted(estimate: Estimate) -> bool:
+    """Whether the small-sample rule changes some 95 % interval by enough to show."""
+    if estimate.small_sample is None:
+        return False
+    each = estimate.each_entry()
+    ratios = each.widening * critical_value(0.95, each.df) / critical_value(0.95)
+    return bool((abs(ratios - 1)[each.errors > 0] > _VISIBLE).any())
+
+
 def is_doubtful(estimate: Estimate) -> bool:
     return bool(estimate.problems) or not estimate.converged
 
@@ -73,6 +90,6 @@ def error_kind(estimate: Estimate) -> str:
     details = []
     if estimate.cov_type == "cluster" and estimate.n_clusters is not None:
         details.append(f"G = {estimate.n_clusters:,}")
-    if estimate.df_resid is not None and estimate.few_groups is None:
+    if estimate.df_resid is not None and estimate.small_sample is None:
         details.append(f"t, {estimate.df_resid:,} df")
     return estimate.cov_type + (f" ({'; '.join(details)})" if details else "")

@@ -3,6 +3,7 @@
 from mle_jax.results import trees
 from mle_jax.results.arrays import Array, Bools, Floats, Ints, any_in_row
 from mle_jax.results.comparable import ColumnSums, Edge, Signature, Sketch
+from mle_jax.results.covariance import Covariance, factor_of, picks, propagated
 from mle_jax.results.estimate import (
     ConstraintKind,
     CovType,
@@ -31,6 +32,7 @@ from mle_jax.results.problems import (
     warn,
 )
 from mle_jax.results.random import FewGroups, Integration, RandomEffects
+from mle_jax.results.small_sample import Noise, SmallSample
 from mle_jax.results.trees import Path
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "ColumnSums",
     "ConstraintKind",
     "CovType",
+    "Covariance",
     "Edge",
     "Estimate",
     "FewGroups",
@@ -52,17 +55,22 @@ __all__ = [
     "JointLeaf",
     "Kind",
     "Maximum",
+    "Noise",
     "Path",
     "Problem",
     "RandomEffects",
     "Signature",
     "Sketch",
+    "SmallSample",
     "TermTotal",
     "Validation",
     "any_in_row",
     "check_level",
     "critical_value",
+    "factor_of",
     "listing",
+    "picks",
+    "propagated",
     "refuse_traced",
     "shifted",
     "trees",

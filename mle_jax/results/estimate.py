@@ -9,10 +9,12 @@ import numpy as np
 from mle_jax.results import trees
 from mle_jax.results.arrays import Bools, Floats, Ints
 from mle_jax.results.comparable import Edge, Signature, Sketch
+from mle_jax.results.covariance import Covariance, factor_of, picks, propagated
 from mle_jax.results.formula_terms import FormulaTerm, find
-from mle_jax.results.intervals import Interval, two_sided, wald_interval
+from mle_jax.results.intervals import Interval, wald_interval
 from mle_jax.results.problems import InputError, Problem, listing
-from mle_jax.results.random import FewGroups, Integration, RandomEffects
+from mle_jax.results.random import Integration, RandomEffects
+from mle_jax.results.small_sample import SmallSample, sd_intervals
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -104,7 +106,7 @@ class Estimate:
         n_effective: For a penalized fit, the effective number of parameters.
         has_sampling_weights: Whether it had any, signed or not. None if it was stored in format 1.
         is_quasi: Whether `loglik` is a pseudo-likelihood, of amounts or shares in a formula.
-        df_resid: The degrees of freedom of t and F, where intervals and tests use those.
+        df_resid: The conventional degrees of freedom of t and F, in a linear model or a survey.
         bias_factors: In a linear model, what intervals multiply each estimate and error by: 1,
             except that `sigma` becomes the residual standard error.
         constraints: The leaves that `floor` and `ceiling` do not describe in full.
@@ -115,7 +117,8 @@ class Estimate:
         absorbed: For a formula, the names of the factors that it absorbed.
         random: The random effects of each grouping factor.
         integration: How those were integrated out.
-        few_groups: With random effects or few clusters, what intervals and tests are widened by.
+        small_sample: With a sandwich or random effects, the adjusted covariance and the degrees of
+            freedom that intervals and tests use.
         signature: Sums that identify the rows. It is filled in when the fit is stored.
         sketches: For a formula, what shows which models are nested in it. Likewise.
         edges: The smaller models at the ends of its parameters' ranges. Likewise.
@@ -156,7 +159,7 @@ class Estimate:
     absorbed: tuple[str, ...] = ()
     random: tuple[RandomEffects, ...] = ()
     integration: Integration | None = None
-    few_groups: FewGroups | None = None
+    small_sample: SmallSample | None = None
     signature: Signature | None = None
     sketches: tuple[Sketch, ...] = ()
     edges: tuple[Edge, ...] | None = None
@@ -165,6 +168,11 @@ class Estimate:
         for each in fields(self):
             if isinstance(array := getattr(self, each.name), np.ndarray):
                 array.setflags(write=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if (few_groups := state.pop("few_groups", None)) is not None:
+            state["small_sample"] = few_groups.migrated()
+        vars(self).update(state)
 
     @property
     def params(self) -> Any:
@@ -259,41 +267,67 @@ class Estimate:
             raise InputError(f"{name!r} is not among the absorbed or random factors: {names}.")
         return named[key]
 
-    def small_sample(self, gradients: Floats | None = None) -> tuple[Any, Any]:
-        """What intervals and tests multiply the errors of some quantities by, and their t's df.
+    @property
+    def cov_factor(self) -> Floats:
+        """A matrix whose outer product is `cov`."""
+        if self.cov is None:
+            raise InputError(
+                "A fit of more than 2,000 free parameters has no covariance. Errors on request "
+                'need cov_type="observed", and the fit as mle.fit returned it, with its data.'
+            )
+        return factor_of(self.cov)
 
-        The default is the entries themselves. A df of None stands for the normal distribution.
+    def covariance(self, gradients: Any, of_entries: Floats | None = None) -> Covariance:
+        """The covariance of some quantities, from a row of gradients in the entries for each.
+
+        A caller that asks for many blocks of quantities passes `cov_factor` as `of_entries`.
         """
-        return (1.0, self.df_resid) if self.few_groups is None else self.few_groups.of(gradients)
+        factor = self.cov_factor if of_entries is None else of_entries
+        if self.fixed.any():
+            gradients = gradients @ picks(np.arange(len(self.names)), len(self.names), ~self.fixed)
+        own = propagated(gradients, factor)
+        return Covariance(gradients, own, self.df_resid, self.small_sample, factor)
+
+    def each_entry(self, positions: Ints | None = None) -> Covariance:
+        """The variances of some entries or all, for intervals and tests of one at a time."""
+        positions = np.arange(len(self.names)) if positions is None else positions
+        gradients = self.small_sample and picks(positions, len(self.names))
+        return Covariance(gradients, self.errors[positions, None], self.df_resid, self.small_sample)
 
     def wald(self, level: float = 0.95) -> Interval:
         """Wald intervals that stay inside the constraints, in the order of `names`."""
-        widening, df = self.small_sample()
-        errors = self.errors * self.corrections * widening
-        ends = np.array(wald_interval(self.centres, errors, level, self.floor, self.ceiling, df))
-        if (few := self.few_groups) and few.sds:
-            ends[:, few.sds] = few.sd_intervals(self.values, self.errors, level)
+        return self._wald(self.each_entry(), level)
+
+    def _wald(self, each: Covariance, level: float) -> Interval:
+        errors = each.adjusted * self.corrections
+        ends = np.array(
+            wald_interval(self.centres, errors, level, self.floor, self.ceiling, each.df)
+        )
+        if self.small_sample and (sds := list(self.small_sample.sds)):
+            values, errors, df = self.values[sds], each.errors[sds], each.df[sds]
+            ends[:, sds] = sd_intervals(values, errors, each.widening[sds], df, level)
         return Interval(*ends)
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
         """One row for each name: estimate, stderr, z, pvalue, and the Wald interval low, high.
 
         z and the two-sided p-value test against 0. They are NaN where the constraint rules 0
-        out, since that test would mean nothing. The p-value takes t, and is widened, wherever the
-        interval is.
+        out, since that test would mean nothing. With a sandwich or random effects, the columns
+        adjusted_stderr and df follow: z is the estimate over that error, and the p-value and the
+        interval take t with those degrees of freedom.
         """
         import pandas as pd
 
-        low, high = self.wald(level)
-        with np.errstate(all="ignore"):
-            z = np.where((self.floor < 0) & (self.ceiling > 0), self.values / self.errors, np.nan)
-        widening, df = self.small_sample()
+        each = self.each_entry()
+        low, high = self._wald(each, level)
+        tested = np.where((self.floor < 0) & (self.ceiling > 0), self.values, np.nan)
         columns = {
             "estimate": self.values,
             "stderr": self.errors,
-            "z": z,
-            "pvalue": two_sided(z / widening, df),
+            "z": each.statistics(tested),
+            "pvalue": each.pvalues(tested),
             "low": low,
             "high": high,
+            **each.adjusted_columns(),
         }
         return pd.DataFrame(columns, index=pd.Index(self.names, name="parameter"))

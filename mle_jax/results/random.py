@@ -1,13 +1,12 @@
 """What a record keeps of random effects."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
-from scipy import special
 
 from mle_jax.results.arrays import Floats
+from mle_jax.results.small_sample import Noise, SmallSample
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +43,7 @@ class RandomEffects:
 
 @dataclass(frozen=True, eq=False)
 class FewGroups:
-    """How intervals allow for variances that were estimated from few groups or clusters.
+    """What format 2 and its pickles hold in place of a `SmallSample`.
 
     Each matrix has a row and a column for each entry of the parameters.
 
@@ -62,41 +61,21 @@ class FewGroups:
     sds: tuple[int, ...] = ()
     model: Floats | None = None
 
-    def of(self, gradients: Floats | None = None) -> tuple[Floats, Floats]:
-        """What each quantity's error is multiplied by, and Satterthwaite's degrees of freedom.
-
-        The default is the entries themselves.
-        """
-
-        def variances(matrix: Floats) -> Floats:
-            return (
-                matrix.diagonal() if gradients is None else (gradients @ matrix * gradients).sum(1)
-            )
-
-        return self.given(variances)
-
-    def given(self, variances: Callable[[Floats], Floats]) -> tuple[Floats, Floats]:
-        """The same, from a function that gives the quantities' variances under any covariance."""
-        cov, unbiased, model, *deviations = map(variances, self.matrices)
-        cov, model = (np.where(each > 0, each, np.inf) for each in (cov, model))
-        spread = sum(((each / model) ** 2 for each in deviations), 0 * unbiased)
-        return np.sqrt((unbiased / cov).clip(1)), 1 / spread.clip(1e-9, 1)
-
-    @property
-    def matrices(self) -> tuple[Floats, ...]:
-        model = self.cov if self.model is None else self.model
-        return self.cov, self.unbiased, model, *self.deviations
-
-    def sd_intervals(self, values: Floats, errors: Floats, level: float) -> Floats:
-        """The low and the high ends of `sds`.
-
-        A group's mean has the variance of its effect plus that of its noise, and the estimate of
-        that sum is a chi-squared. An error shows how large the noise is.
-        """
-        sd, error, widening, df = (each[list(self.sds)] for each in (values, errors, *self.of()))
-        levels, tails = df * widening, np.array([[1 - level], [1 + level]]) / 2
-        total_over_own = np.maximum(error / sd * np.sqrt(2 * levels), 1)
-        changes = total_over_own * (levels / special.chdtri(df, tails) - 1)
-        low, high = sd * np.sqrt((1 + changes).clip(0))
-        # Beside a correlation near ±1, it varies as a mean does.
-        return np.array([low, np.maximum(high, sd + special.stdtrit(df, tails[1]) * error)])
+    def migrated(self) -> SmallSample:
+        """The same intervals in today's form."""
+        model = np.nan_to_num(self.cov if self.model is None else self.model)
+        scale = np.sqrt(np.where(model.diagonal() > 0, model.diagonal(), 1))[:, None]
+        sizes, axes = np.linalg.eigh(model / scale / scale.T)
+        is_kept = sizes > np.finfo(float).eps * len(sizes)
+        roots, axes = np.sqrt(sizes[is_kept]), axes[:, is_kept]
+        whitening = axes / roots / scale
+        cov, unbiased, *deviations = (
+            whitening.T @ np.nan_to_num(each) @ whitening
+            for each in (self.cov, self.unbiased, *self.deviations)
+        )
+        sizes, turn = np.linalg.eigh(cov)
+        deviations = np.reshape(deviations, (len(deviations), *cov.shape))  # type: ignore[assignment]
+        noise = Noise(np.eye(len(cov)), deviations, np.zeros(len(model)))  # type: ignore[arg-type]
+        reference = turn * np.sqrt(sizes.clip(0))
+        found = SmallSample.of(scale * axes * roots, unbiased, [noise], reference=reference)
+        return replace(found, sds=self.sds)

@@ -1,0 +1,197 @@
+"""The small-sample rule applied to a fit: which units it takes, and how it combines their ways."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mle_jax.inference.leverage import EXACT_AXES, Jackknife, Leverages, Strata
+from mle_jax.inference.predictor_shares import NEGLIGIBLE, RegressionRows
+from mle_jax.inference.sandwich import Meat, Partition
+from mle_jax.inference.shares import AnyExamples, Examples, Frame, IndependentGroups
+from mle_jax.inference.subsample import with_leverage
+from mle_jax.likelihood import Likelihood, MixedTerm, Model, Observations, ProfiledTerm, Term
+from mle_jax.results import Bools, CovType, Floats, Ints, SmallSample
+from mle_jax.solvers import Solution
+
+# So many units cost about a millisecond, so their shares are taken whatever their leverage.
+CHEAP_UNITS = 2**10
+# The shares hold at most so many numbers, and take at most so many multiplications.
+_MOST_NUMBERS, _MOST_WORK = 2**24, 2**35
+# Bartlett's overlapping windows vary this much, as a share of what separate blocks would.
+_OVERLAPPING = 2 / 3
+
+
+class Adjustment(NamedTuple):
+    """The result of the rule, and whitened columns that span the directions of single units."""
+
+    small_sample: SmallSample
+    decided: Floats
+
+
+def adjustment(
+    model: Model,
+    likelihood: Likelihood,
+    solution: Solution,
+    meats: Sequence[Meat],
+    cov_type: CovType,
+) -> Adjustment | None:
+    """Apply the rule to the meats of the model's terms. None if no term has units."""
+    rank = solution.rank
+    if not (count := max(len(meat.partitions) for meat in meats)):
+        return None
+    sample, basis = with_leverage(likelihood, solution)
+    frame = Frame.of(solution.point, basis, rank, scale_coordinates(sample))
+    pairs = list(zip(model.terms, meats, strict=True))
+    examples = [
+        (_examples(term, sample.named(term.name), frame, meat), meat.partitions)
+        for term, meat in pairs
+        if meat.partitions and sample.named(term.name).data_terms
+    ]
+    trusted = sum(meat.matrix for meat in meats if not meat.partitions)
+    jackknives, most_df = [], np.inf
+    for k in range(count):
+        ways = [(own, partitions[min(k, len(partitions) - 1)]) for own, partitions in examples]
+        meat: Any = trusted + sum(way.meat for _, way in ways)
+        units = _joined([_leverages(own, way) for own, way in ways])
+        jackknives.append(Jackknife(units, meat[:rank, :rank]))
+        most_df = min(most_df, max(sum(way.df for _, way in ways), 1))
+    natural = likelihood.parameters.jacobian(solution.point, solution.basis[:, :rank])
+    if cov_type == "hac":
+        conventional: Any = sum(meat.matrix for meat in meats)
+        found = _in_time(jackknives, conventional[:rank, :rank], natural)
+    else:
+        found = in_clusters(jackknives, natural, most_df)
+    # The blocks of a series begin anywhere, so a direction counts only if every shift finds it.
+    decided = [each.decided for each in jackknives]
+    return Adjustment(found, min(decided, key=np.size) if cov_type == "hac" else np.hstack(decided))
+
+
+def in_clusters(jackknives: Sequence[Jackknife], natural: Floats, most_df: Any) -> SmallSample:
+    """Of one way, or of two and their cells. Each way then adds what it has beyond the cells."""
+    *others, adjusted = (each.covariance for each in jackknives)
+    adjusted = sum((_positive_part(own - adjusted) for own in others), adjusted)
+    ways = jackknives[:2]
+    overlap: Any = sum(way.overlap for way in ways)
+    return SmallSample.of(natural, adjusted, [way.noise(natural) for way in ways], most_df, overlap)
+
+
+def _in_time(jackknives: Sequence[Jackknife], conventional: Floats, natural: Floats) -> SmallSample:
+    """Bartlett's meat is the mean over all shifts of that of blocks. Two show the correction."""
+    corrections = [each.covariance - each.meat for each in jackknives]
+    adjusted = conventional + _positive_part(np.mean(corrections, axis=0))
+    noises = [each.noise(natural) for each in jackknives]
+    noises = [
+        each._replace(deviations=each.deviations * _OVERLAPPING**0.5, rest=each.rest * _OVERLAPPING)
+        for each in noises
+    ]
+    return SmallSample.of(natural, adjusted, noises, overlap=jackknives[0].overlap * _OVERLAPPING)
+
+
+def _positive_part(matrix: Floats) -> Floats:
+    sizes, axes = np.linalg.eigh(matrix)
+    return axes * sizes.clip(0) @ axes.T
+
+
+def scale_coordinates(likelihood: Likelihood) -> Bools:
+    """In a regression, the coordinates beside its coefficients. Otherwise the logarithms."""
+    terms, size = likelihood.data_terms, likelihood.parameters.size
+    if isinstance(first := terms[0], ProfiledTerm):
+        return np.isin(np.arange(size), first.indexed.direct - len(first.indexed.layout))
+    direct = [_direct(term) for term in terms]
+    if any(own is None for own in direct):
+        return likelihood.logarithmic
+    return np.isin(np.arange(size), np.concatenate(direct))
+
+
+def _direct(term: Term) -> Any:
+    """A regression's coordinates outside its predictors, or None if its rows are not taken so."""
+    program = term.density.program
+    if not program.predictors or term.summand.kind == "series":
+        return None
+    is_wide = program.size > EXACT_AXES >= len(program.predictors.direct)
+    return program.predictors.direct if term.summand.is_formula or is_wide else None
+
+
+def _examples(term: Observations, own: Likelihood, frame: Frame, meat: Meat) -> Examples:
+    first, *others = own.data_terms
+    if isinstance(first, MixedTerm):
+        return IndependentGroups(first, frame, meat.sums[0])
+    if isinstance(first, ProfiledTerm):
+        return RegressionRows.of(first, frame)
+    if others or own.mode != ("reverse", True) or (direct := _direct(first)) is None:
+        return AnyExamples(term, own, frame)
+    # In a joint fit, another term may have chosen other blocks.
+    moves = abs(frame.moves(frame.blocks[0])[direct])
+    is_held = (moves <= 1e-9 * abs(frame.basis[direct]).max(axis=1, keepdims=True)).all()
+    return RegressionRows.of(first, frame) if is_held else AnyExamples(term, own, frame)
+
+
+def _leverages(examples: Examples, way: Partition) -> Leverages:
+    """Take the shares of the units that have the most leverage."""
+    rows, rank = examples.rows, examples.frame.rank
+    if way.codes is None:
+        units = codes = np.arange(len(rows.positions))
+        sizes, copies = np.ones(len(units), int), rows.frequencies
+    else:
+        sizes = np.bincount(codes := way.codes(rows))
+        units, codes = np.flatnonzero(sizes), np.cumsum(sizes > 0)[codes] - 1
+        sizes, copies = sizes[units], np.ones(len(units))
+    ranks, in_levels, others = examples.ranks(sizes), None, 0.0
+    if len(units) > CHEAP_UNITS or _affordable(sizes, ranks, rank) < len(units):
+        totals, in_levels = examples.leverages(codes, len(units))
+        leverages, in_levels = totals / copies, in_levels / copies
+        chosen = _most(leverages, max(CHEAP_UNITS, int((leverages > NEGLIGIBLE).sum())))
+        chosen = np.sort(chosen[: max(_affordable(sizes[chosen], ranks[chosen], rank), 1)])
+        # A single row's leverage lies along one direction, and a cluster's is spread over many.
+        means = in_levels + (leverages if way.codes is None else 1 / (way.df + 1))
+        totals[chosen] = 0
+        others = min(float(totals @ means / totals.sum()), 0.9) if totals.any() else 0.0
+        numbers = np.full(len(units), -1)
+        numbers[chosen] = np.arange(len(chosen))
+        codes, units, copies = numbers[codes], units[chosen], copies[chosen]
+        in_levels = in_levels[chosen] * copies
+    shares = examples.shares(codes, len(units), in_levels)
+    if way.sums is not None:
+        shares.scores[:, :rank] = way.sums[units, :rank]
+    strata = None
+    if way.strata is not None:
+        strata = Strata(own := way.strata[units], 1 / (np.bincount(way.strata)[own] - 1))
+    each = 1 / copies[:, None]
+    parts = shares.sizes * each, shares.vectors, shares.in_levels * each, shares.scores * each
+    return Leverages(*parts, copies, others, strata)
+
+
+def _most(values: Floats, count: int) -> Ints:
+    """The positions of the largest values, the largest first."""
+    chosen = np.argpartition(-values, min(count, len(values)) - 1)[:count]
+    return chosen[np.argsort(-values[chosen])]
+
+
+def _affordable(sizes: Ints, ranks: Ints, axes: int) -> int:
+    """How many of the first units stay within the limits of memory and time."""
+    numbers = np.arange(1, len(ranks) + 1) * np.maximum.accumulate(ranks) * axes
+    work = np.cumsum((sizes + axes) * ranks * float(axes))
+    return int(((numbers <= _MOST_NUMBERS) & (work <= _MOST_WORK)).sum())
+
+
+def _joined(parts: Sequence[Leverages]) -> Leverages:
+    """The units of all the terms of a joint fit."""
+    if len(parts) == 1:
+        return parts[0]
+    rank = max(part.sizes.shape[1] for part in parts)
+
+    def padded(arrays: Sequence[Floats]) -> Floats:
+        widths = ([(0, 0), (0, rank - a.shape[1]), (0, 0)][: a.ndim] for a in arrays)
+        return np.concatenate(list(map(np.pad, arrays, widths)))
+
+    sizes, vectors, in_levels, scores, copies, others, strata = zip(*parts, strict=True)
+    together = None
+    if any(own is not None for own in strata):
+        own = [
+            s or Strata(np.zeros(len(c), int), 0 * c) for s, c in zip(strata, copies, strict=True)
+        ]
+        codes = [len(parts) * each.codes + k for k, each in enumerate(own)]
+        together = Strata(np.concatenate(codes), np.concatenate([each.shares for each in own]))
+    shares = padded(sizes), padded(vectors), padded(in_levels), np.concatenate(scores)
+    return Leverages(*shares, np.concatenate(copies), max(others), together)

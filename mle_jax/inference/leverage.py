@@ -1,0 +1,230 @@
+"""The small-sample rule for a sandwich, from each unit's leverage.
+
+In a whitened basis, a unit has a score s and a share H of the information. The fit draws its score
+toward 0, and (I - H)⁻¹ s undoes that, as leaving the unit out would. The sandwich of those scores
+is divided by the expectation that it has if the model is right, and the same shares give
+Satterthwaite's degrees of freedom (Bell and McCaffrey 2002; Hansen 2024). Without leverage, all of
+this tends to the conventional sandwich and the normal distribution.
+
+Arrays may have a leading axis of fits, if they have no strata and at most `EXACT_AXES` axes.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, final
+
+import numpy as np
+
+from mle_jax.linalg import norm
+from mle_jax.results import Floats, Ints, Noise
+from mle_jax.runtime import sums_by_code
+
+# The noise of every quantity is kept along so many axes, in about (EXACT_AXES**4) / 2 numbers.
+EXACT_AXES = 8
+# A leverage within this of 1 is 1, so that the unit alone decides that direction.
+_ROUNDING = 1e-7
+# The leverage of absorbed levels is known to about this share of itself, or this much at most.
+_LEVELS_ERROR, _MOST_LEVELS_ERROR = 0.25, 0.01
+# Only a quantity's largest units vary together enough to change its degrees of freedom.
+_CORRELATED_UNITS = 64
+# Noise under this, in 1 / df, moves no 95 % interval by a thousandth.
+_NO_NOISE = 5e-4
+
+
+class Strata(NamedTuple):
+    """Each unit's stratum, and 1 / (n - 1) for a stratum of n units. That is 0 outside strata."""
+
+    codes: Ints
+    shares: Floats
+
+    def others(self, values: Floats, power: int = 1) -> Floats:
+        """For each unit, the sum of the others in its stratum, times a power of its share."""
+        slots = np.zeros(self.codes.max() + 1)
+        totals = sums_by_code(np.ones(len(values)), values, self.codes, slots)
+        return (totals[self.codes] - values) * self.shares[:, None] ** power
+
+
+class Leverages(NamedTuple):
+    """The units with the most leverage, and what is needed of the others.
+
+    Attributes:
+        sizes: The eigenvalues of each unit's share of the information.
+        vectors: Its eigenvectors, as rows.
+        in_levels: For each eigenvalue, the leverage that absorbed levels add.
+        scores: Each unit's weighted score.
+        copies: How many identical units each stands for.
+        others: The mean leverage of the units that are left out.
+    """
+
+    sizes: Floats
+    vectors: Floats
+    in_levels: Floats
+    scores: Floats
+    copies: Floats
+    others: float = 0.0
+    strata: Strata | None = None
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Jackknife:
+    """The rule for one way of dividing the examples into units.
+
+    Attributes:
+        meat: The sum over all units of the products of their scores, centred within any strata.
+            The units may have more axes than it, which are absorbed levels.
+    """
+
+    units: Leverages
+    meat: Floats
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """The adjusted covariance, in the whitened basis."""
+        units, (inflations, _) = self.units, self._undone
+        along = (units.vectors @ units.scores[..., None])[..., 0]
+        deleted = (
+            units.scores + ((along * (inflations - 1))[..., None, :] @ units.vectors)[..., 0, :]
+        )
+        extra = units.scores.shape[-1] - self.meat.shape[-1]
+        # Levels are axes only where no unit is left out, so the others have no part in them.
+        own = units.scores[..., : self.meat.shape[-1]]
+        others = (self.meat - self._spread(own)) / (1 - units.others) ** 2
+        total = self._spread(deleted) + (np.pad(others, (0, extra)) if extra else others)
+        return self._unbiasing.mT @ total @ self._unbiasing
+
+    @property
+    def decided(self) -> Floats:
+        """Columns that span the directions which one unit decides, each as long as its share."""
+        sizes, vectors = self.units.sizes[self._is_alone], self.units.vectors[self._is_alone]
+        return vectors[:, : len(self.meat)].T * np.sqrt(sizes.clip(0))
+
+    @cached_property
+    def overlap(self) -> Floats:
+        """A matrix whose trace over some contrasts bounds the noise of their covariance."""
+        means = abs(self._undone[1])
+        weights = self._noise_weights[..., None] * means * (means + means.sum(-1, keepdims=True))
+        if (strata := self.units.strata) is not None:
+            weights = weights * (1 + strata.shares[:, None])
+        return self._unbiasing.mT @ _total(weights, self.units.vectors) @ self._unbiasing
+
+    def noise(self, natural: Floats) -> Noise:
+        """The noise of the adjusted variances. `natural` is the basis in the entries."""
+        leading = np.linalg.eigh(self.overlap)[1][..., -EXACT_AXES:]
+        frame, triangle = np.linalg.qr(self._unbiasing @ leading)
+        axes, deviations = leading @ triangle.mT, self._deviations(self.units.vectors, frame)
+        noise = Noise(axes, deviations, np.zeros(natural.shape[:-1]))
+        if natural.ndim == 2 and (deviations**2).sum() < _NO_NOISE:
+            return noise._replace(deviations=deviations[:0])
+        if frame.shape[-2] > frame.shape[-1]:
+            free = np.flatnonzero(lengths := norm(natural))
+            directions = natural[free] / lengths[free, None]
+            noise.rest[free] = self._inverse_df(directions) - noise.along_axes(directions)
+        return noise
+
+    @cached_property
+    def _is_alone(self) -> Any:
+        sizes, in_levels = self.units.sizes, self.units.in_levels
+        slack = _ROUNDING + np.minimum(_LEVELS_ERROR * in_levels, _MOST_LEVELS_ERROR)
+        return abs(1 - in_levels - sizes) < slack
+
+    @cached_property
+    def _undone(self) -> tuple[Floats, Floats]:
+        """Along each eigenvector: what the score is multiplied by, and its mean square then."""
+        left = 1 - self.units.in_levels - self.units.sizes
+        # Without such a unit the others have no maximum, so its score stays as it is.
+        inflations = 1 / np.where(self._is_alone | (left < 0), 1, left)
+        return inflations, np.where(self._is_alone, 0, self.units.sizes * inflations)
+
+    @cached_property
+    def _unbiasing(self) -> Floats:
+        """The inverse root of the jackknife's expectation, with a column for each reported axis."""
+        units, means = self.units, self._undone[1]
+        inflation = 1 / (1 - units.others)
+        excess = units.copies[..., None] * (means - inflation * units.sizes)
+        expected = inflation * np.eye(units.scores.shape[-1]) + _total(excess, units.vectors)
+        if units.strata is not None:
+            expected += _between_units(units.strata, means, units.vectors)
+        sizes, axes = np.linalg.eigh(expected)
+        # It is below 1 only where a single unit decides, and nothing is known there.
+        root = axes / np.sqrt(sizes.clip(1))[..., None, :] @ axes.mT
+        return root[..., : self.meat.shape[-1]]
+
+    @cached_property
+    def _noise_weights(self) -> Floats:
+        """Units that share an absorbed level have correlated scores, which adds to their noise."""
+        return self.units.copies / (1 - self.units.in_levels.max(axis=-1))
+
+    def _spread(self, scores: Floats) -> Floats:
+        strata = self.units.strata
+        centred = scores if strata is None else scores - strata.others(scores)
+        return (scores * self.units.copies[..., None]).mT @ centred
+
+    def _own_noise(self, means: Floats) -> Floats:
+        """What each unit's mean square is multiplied by, in half the variance of their sum."""
+        strata, weighted = self.units.strata, means * self._noise_weights[..., None]
+        return weighted if strata is None else weighted + strata.others(means, 2)
+
+    def _deviations(self, vectors: Floats, frame: Floats) -> Floats:
+        """Those of `Noise` within an orthonormal frame.
+
+        With A = H (I - H)⁻¹ for each unit, half the variance of the estimate along c is the sum of
+        (c A c)² over the units and of (c A A' c)² over the pairs of them.
+        """
+        size, fits = frame.shape[-1], frame.shape[:-2]
+        within = vectors @ frame[..., None, :, :]
+        means = within.mT * self._undone[1][..., None, :] @ within
+        flat, squares = (each.reshape(*fits, -1, size**2) for each in (means, means @ means))
+        copies = self.units.copies[..., None]
+
+        def crossed(matrix: Floats) -> Floats:
+            return matrix.reshape(*fits, *[size] * 4).swapaxes(-2, -3).reshape(matrix.shape)
+
+        products = crossed((flat * copies).mT @ flat)
+        pairs = crossed(products @ products) - (squares * copies).mT @ squares
+        symmetric = _symmetric_basis(size)
+        total = symmetric @ (flat.mT @ self._own_noise(flat) + pairs) @ symmetric.T
+        sizes, axes = np.linalg.eigh(total)
+        roots = axes * np.sqrt(sizes.clip(0))[..., None, :]
+        return (roots.mT @ symmetric).reshape(*fits, -1, size, size)
+
+    def _inverse_df(self, directions: Floats) -> Floats:
+        """The same sums as in `_deviations`, for each of some whitened directions alone."""
+        vectors, copies = self.units.vectors, self.units.copies
+        flat = vectors.reshape(-1, vectors.shape[-1])
+        along = (directions @ self._unbiasing.T @ flat.T).reshape(-1, *vectors.shape[:2])
+        moved = along * self._undone[1]
+        means = np.einsum("dur,dur->du", along, moved)
+        inverses = np.einsum("du,ud->d", means, self._own_noise(means.T))
+        count = min(_CORRELATED_UNITS, len(vectors))
+        for k, largest in enumerate(np.argpartition(-copies * means**2, count - 1)[:, :count]):
+            images = (moved[k, largest, None] @ vectors[largest])[:, 0]
+            pairs, own = (images @ images.T) ** 2, copies[largest]
+            inverses[k] += own @ pairs @ own - own @ pairs.diagonal()
+        return inverses
+
+
+def _total(weights: Floats, vectors: Floats) -> Floats:
+    """The weighted sum of the outer products of all units' vectors."""
+    flat = vectors.reshape(*vectors.shape[:-3], -1, vectors.shape[-1])
+    return (flat * weights.reshape(*flat.shape[:-1], 1)).mT @ flat
+
+
+def _between_units(strata: Strata, means: Floats, vectors: Floats) -> Floats:
+    """What centring adds to the expectation, since the scores of two units are correlated."""
+    total = -_total(strata.shares[:, None] * means**2, vectors)
+    order = np.argsort(strata.codes, kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(strata.codes[order])) + 1):
+        flat = vectors[own].reshape(-1, len(total))
+        scaled = flat * means[own].reshape(-1, 1)
+        total += strata.shares[own[0]] * np.linalg.multi_dot([scaled.T, flat, flat.T, scaled])
+    return total
+
+
+def _symmetric_basis(size: int) -> Floats:
+    """Orthonormal rows that span the symmetric matrices, flattened."""
+    rows, columns = np.triu_indices(size)
+    basis = np.zeros((len(rows), size, size))
+    basis[range(len(rows)), rows, columns] = basis[range(len(rows)), columns, rows] = 1
+    flat = basis.reshape(len(rows), -1)
+    return flat / norm(flat)[:, None]

@@ -1,0 +1,127 @@
+"""The delta method: errors, intervals and p-values of any quantities, from their gradients."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special
+
+from mle_jax.results.arrays import Floats, Ints, any_in_row
+from mle_jax.results.intervals import Interval, two_sided, wald_interval
+from mle_jax.results.small_sample import SmallSample
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The covariance of some quantities. Every Wald interval and test comes from one.
+
+    Attributes:
+        gradients: A row for each quantity and a column for each entry. It may be sparse.
+        factor: A matrix whose outer product is their conventional covariance, with a row of NaN
+            for each quantity that has no error.
+        df_resid: The conventional degrees of freedom of t, or None for the normal distribution.
+        small_sample: What replaces both in intervals and tests, if the fit has it.
+        of_entries: The factor of the entries' covariance whose columns match those of `factor`.
+    """
+
+    gradients: Any
+    factor: Floats
+    df_resid: int | None
+    small_sample: SmallSample | None
+    of_entries: Any = None
+
+    @cached_property
+    def errors(self) -> Floats:
+        """The conventional standard errors."""
+        return _lengths(self.factor)
+
+    @cached_property
+    def adjusted_factor(self) -> Floats:
+        """Like `factor`, for the covariance that intervals and tests use."""
+        if self.small_sample is None:
+            return self.factor
+        return self.small_sample.adjusted(self.gradients, self.errors)
+
+    @cached_property
+    def adjusted(self) -> Floats:
+        """The standard errors that intervals and tests use."""
+        return self.errors if self.small_sample is None else _lengths(self.adjusted_factor)
+
+    @cached_property
+    def widening(self) -> Floats:
+        """The adjusted errors over the conventional ones, or 1 where there are none."""
+        is_known = self.errors > 0
+        return np.divide(self.adjusted, self.errors, out=np.ones(is_known.shape), where=is_known)
+
+    @cached_property
+    def df(self) -> Any:
+        """The degrees of freedom of t, for each quantity or for all. None stands for the normal."""
+        return self.df_resid if self.small_sample is None else self.small_sample.df(self.gradients)
+
+    def interval(
+        self, values: Floats, level: float, floor: Any = -np.inf, ceiling: Any = np.inf
+    ) -> Interval:
+        """The Wald interval around each value, inside any limits."""
+        return wald_interval(values, self.adjusted, level, floor, ceiling, self.df)
+
+    def statistics(self, values: Floats) -> Floats:
+        """Each value in adjusted errors, or NaN if it has none."""
+        return values / np.where(self.adjusted > 0, self.adjusted, np.nan)
+
+    def pvalues(self, values: Floats) -> Floats:
+        """The two-sided test of each value against 0."""
+        return two_sided(self.statistics(values), self.df)
+
+    def joint_reference(self, count: int) -> tuple[float, float | None]:
+        """Return (scale, df) such that scale times Wald's statistic is F(count, df).
+
+        Where df is None, it is chi-squared instead. `count` is the rank of the quantities.
+        """
+        if self.small_sample is not None:
+            return self.small_sample.joint_reference(self.gradients, count)
+        return 1.0 if self.df_resid is None else 1 / count, self.df_resid
+
+    def joint_pvalues(self, statistics: Any, count: int) -> Any:
+        """The chance of a larger Wald statistic of all the quantities together."""
+        scale, df = self.joint_reference(count)
+        if df is None:
+            return special.chdtrc(count, statistics)
+        return special.fdtrc(count, df, scale * statistics)
+
+    def adjusted_columns(self) -> dict[str, Floats]:
+        """The columns by which a table explains its intervals, if those are adjusted."""
+        if self.small_sample is None:
+            return {}
+        return {
+            "adjusted_stderr": self.adjusted,
+            "df": np.where(self.errors > 0, self.df, np.nan),
+        }
+
+
+def picks(positions: Ints, size: int, slopes: Any = 1.0) -> Any:
+    """The gradients of some entries, times any slopes, as a sparse array."""
+    data = np.broadcast_to(slopes, len(positions)).astype(float)
+    return sparse.csr_array((data, positions, np.arange(len(data) + 1)), (len(data), size))
+
+
+def propagated(gradients: Any, factor: Floats) -> Floats:
+    """Gradients times a factor of the entries. Only entries that are used pass on their NaN."""
+    is_doubtful = any_in_row(np.isnan(factor))
+    if not is_doubtful.any():
+        return gradients @ factor
+    result = gradients @ np.where(is_doubtful[:, None], 0.0, factor)
+    result[abs(gradients) @ is_doubtful.astype(float) > 0] = np.nan
+    return result
+
+
+def factor_of(cov: Floats) -> Floats:
+    """A matrix whose outer product is `cov`, with a row of NaN for each unknown error."""
+    errors = np.sqrt(np.diag(cov))
+    scale = np.where(errors > 0, errors, 1.0)
+    sizes, axes = np.linalg.eigh(np.nan_to_num(cov / scale / scale[:, None]))
+    return errors[:, None] * axes * np.sqrt(sizes.clip(0))
+
+
+def _lengths(factor: Floats) -> Floats:
+    return np.sqrt(np.einsum("...i,...i->...", factor, factor))
