@@ -1,5 +1,6 @@
 """What follows from a likelihood and its maximum: covariances, intervals and tests."""
 
+from mle_jax.inference.batch_adjustment import adjustments
 from mle_jax.inference.batch_covariance import Covariances, covariances
 from mle_jax.inference.batches import FitChunk, batch_units, chunk_load, solve_chunks
 from mle_jax.inference.bootstrap import (
@@ -44,6 +45,7 @@ __all__ = [
     "Quantities",
     "Simulator",
     "TestResult",
+    "adjustments",
     "batch_units",
     "bootstrap",
     "can_resample",

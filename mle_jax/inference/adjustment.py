@@ -11,7 +11,7 @@ from mle_jax.inference.sandwich import Meat, Partition
 from mle_jax.inference.shares import AnyExamples, Examples, Frame, IndependentGroups
 from mle_jax.inference.subsample import with_leverage
 from mle_jax.likelihood import Likelihood, MixedTerm, Model, Observations, ProfiledTerm, Term
-from mle_jax.results import Bools, CovType, Floats, Ints, SmallSample
+from mle_jax.results import Bools, CovType, Floats, Ints, Noise, SmallSample
 from mle_jax.solvers import Solution
 
 # So many units cost about a millisecond, so their shares are taken whatever their leverage.
@@ -68,24 +68,25 @@ def adjustment(
 
 
 def in_clusters(jackknives: Sequence[Jackknife], natural: Floats, most_df: Any) -> SmallSample:
-    """Of one way, or of two and their cells. Each way then adds what it has beyond the cells."""
-    *others, adjusted = (each.covariance for each in jackknives)
-    adjusted = sum((_positive_part(own - adjusted) for own in others), adjusted)
-    ways = jackknives[:2]
-    overlap: Any = sum(way.overlap for way in ways)
-    return SmallSample.of(natural, adjusted, [way.noise(natural) for way in ways], most_df, overlap)
+    """The rule for one way, or for two and their cells. Each way adds what it has beyond those."""
+    *ways, last = jackknives
+    estimated = sum((_positive_part(w.covariance - last.covariance) for w in ways), last.covariance)
+    expected = sum((way.expected - last.expected for way in ways), last.expected)
+    noises = [way.noise(natural, expected) for way in jackknives[:2]]
+    overlap: Any = sum(way.overlap for way in jackknives[:2])
+    return SmallSample.of(natural, estimated, noises, most_df, expected, overlap)
 
 
 def _in_time(jackknives: Sequence[Jackknife], conventional: Floats, natural: Floats) -> SmallSample:
     """Bartlett's meat is the mean over all shifts of that of blocks. Two show the correction."""
-    corrections = [each.covariance - each.meat for each in jackknives]
-    adjusted = conventional + _positive_part(np.mean(corrections, axis=0))
-    noises = [each.noise(natural) for each in jackknives]
+    correction = np.mean([each.covariance - each.meat for each in jackknives], axis=0)
+    expected = np.mean([each.expected for each in jackknives], axis=0)
     noises = [
-        each._replace(deviations=each.deviations * _OVERLAPPING**0.5, rest=each.rest * _OVERLAPPING)
-        for each in noises
+        Noise(axes, deviations * _OVERLAPPING**0.5, rest * _OVERLAPPING)
+        for axes, deviations, rest in (each.noise(natural, expected) for each in jackknives)
     ]
-    return SmallSample.of(natural, adjusted, noises, overlap=jackknives[0].overlap * _OVERLAPPING)
+    estimated, overlap = conventional + _positive_part(correction), jackknives[0].overlap
+    return SmallSample.of(natural, estimated, noises, np.inf, expected, overlap * _OVERLAPPING)
 
 
 def _positive_part(matrix: Floats) -> Floats:
@@ -159,7 +160,7 @@ def _leverages(examples: Examples, way: Partition) -> Leverages:
         strata = Strata(own := way.strata[units], 1 / (np.bincount(way.strata)[own] - 1))
     each = 1 / copies[:, None]
     parts = shares.sizes * each, shares.vectors, shares.in_levels * each, shares.scores * each
-    return Leverages(*parts, copies, others, strata)
+    return Leverages(*parts, copies, examples.precision, others, strata)
 
 
 def _most(values: Floats, count: int) -> Ints:
@@ -185,7 +186,7 @@ def _joined(parts: Sequence[Leverages]) -> Leverages:
         widths = ([(0, 0), (0, rank - a.shape[1]), (0, 0)][: a.ndim] for a in arrays)
         return np.concatenate(list(map(np.pad, arrays, widths)))
 
-    sizes, vectors, in_levels, scores, copies, others, strata = zip(*parts, strict=True)
+    sizes, vectors, in_levels, scores, copies, precisions, others, strata = zip(*parts, strict=True)
     together = None
     if any(own is not None for own in strata):
         own = [
@@ -194,4 +195,4 @@ def _joined(parts: Sequence[Leverages]) -> Leverages:
         codes = [len(parts) * each.codes + k for k, each in enumerate(own)]
         together = Strata(np.concatenate(codes), np.concatenate([each.shares for each in own]))
     shares = padded(sizes), padded(vectors), padded(in_levels), np.concatenate(scores)
-    return Leverages(*shares, np.concatenate(copies), max(others), together)
+    return Leverages(*shares, np.concatenate(copies), max(precisions), max(others), together)

@@ -26,8 +26,6 @@ class Covariances(NamedTuple):
 
 
 def covariances(solved: Solved, cov_type: CovType) -> Covariances:
-    import pandas as pd
-
     found, (stack, *others) = solved.solutions, solved.chunk.stacks
     count, rows = len(found.point), stack.rows
     clusters, is_plain = np.zeros(count, int), found.is_regular
@@ -43,10 +41,8 @@ def covariances(solved: Solved, cov_type: CovType) -> Covariances:
     examples, squares = stack.totals(rows.frequencies), stack.totals(weights**2 / rows.frequencies)
     is_plain &= examples**2 / squares >= np.minimum(FEWEST_BY_WEIGHT, examples / 2)
     if cov_type == "cluster":
-        labels, met = pd.factorize(rows.clusters)
-        codes, keys = pd.factorize(fits * len(met) + labels)
-        clusters = np.bincount(keys // len(met), minlength=count)
-        meat = _grams(sums_by_code(weights, scores, codes, keys), clusters)
+        codes, clusters = cluster_codes(stack)
+        meat = _grams(sums_by_code(weights, scores, codes, np.zeros(clusters.sum())), clusters)
         meat *= (clusters / np.maximum(clusters - 1, 1))[:, None, None]
     else:
         meat = _grams(scores * (weights / np.sqrt(rows.frequencies))[:, None], stack.sizes)
@@ -55,6 +51,16 @@ def covariances(solved: Solved, cov_type: CovType) -> Covariances:
     is_plain &= sizes[:, 0] > SINGULAR * np.maximum(sizes[:, -1], 1.0)
     roots = np.where(is_plain[:, None], sizes, np.nan) ** (-0.5 if cov_type == "opg" else 0.5)
     return Covariances(product(found.basis, axes) * roots[:, None], clusters)
+
+
+def cluster_codes(stack: Stack) -> tuple[Ints, Ints]:
+    """Each row's cluster, numbered through one fit after another, and each fit's count of them."""
+    import pandas as pd
+
+    labels, met = pd.factorize(stack.rows.clusters)
+    fits = np.repeat(np.arange(len(stack.sizes)), stack.sizes)
+    codes, keys = pd.factorize(fits * len(met) + labels)
+    return codes, np.bincount(keys // len(met), minlength=len(stack.sizes))
 
 
 def _grams(vectors: Floats, sizes: Ints) -> Floats:

@@ -39,7 +39,7 @@ class TestResult:
 
 def wald(estimate: Estimate, departures: Floats, covariance: Covariance) -> TestResult:
     """Test whether some quantities, which were estimated as `departures`, are all 0."""
-    factor, errors = covariance.adjusted_factor, covariance.adjusted
+    factor, errors = covariance.factor, covariance.errors
     if not (errors > 0).all():
         raise InputError(
             "The hypothesis involves something with no standard error: a fixed parameter, or one "
@@ -58,13 +58,15 @@ def wald(estimate: Estimate, departures: Floats, covariance: Covariance) -> Test
             "These restrictions cannot be tested together: they contradict each other or a "
             "constraint, or outnumber the clusters. Test fewer."
         )
-    statistic, count = float(((axes.T @ scaled / sizes) ** 2).sum()), len(sizes)
-    scale, df = covariance.joint_reference(count)
-    reference = (
-        f"chi-squared, {count} df" if df is None else f"F, {count} and {round(df, 1):.10g} df"
-    )
-    pvalue = float(covariance.joint_pvalues(statistic, count))
-    return TestResult("Wald test", scale * statistic, count, pvalue, reference)
+    joint = covariance.together(count := len(sizes))
+    # The same contrasts are whitened by the covariance that the test takes.
+    own, sizes, _ = np.linalg.svd(axes.T @ (joint.factor / errors[:, None]), full_matrices=False)
+    statistic = float(((scaled @ axes @ own / sizes) ** 2).sum())
+    reference = f"chi-squared, {count} df"
+    if joint.df is not None:
+        reference = f"F, {count} and {round(joint.df, 1):.10g} df"
+    pvalue = float(joint.pvalues(statistic, count))
+    return TestResult("Wald test", joint.scale * statistic, count, pvalue, reference)
 
 
 def information_matrix(

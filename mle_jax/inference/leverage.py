@@ -21,8 +21,6 @@ from mle_jax.runtime import sums_by_code
 
 # The noise of every quantity is kept along so many axes, in about (EXACT_AXES**4) / 2 numbers.
 EXACT_AXES = 8
-# A leverage within this of 1 is 1, so that the unit alone decides that direction.
-_ROUNDING = 1e-7
 # The leverage of absorbed levels is known to about this share of itself, or this much at most.
 _LEVELS_ERROR, _MOST_LEVELS_ERROR = 0.25, 0.01
 # Only a quantity's largest units vary together enough to change its degrees of freedom.
@@ -53,6 +51,7 @@ class Leverages(NamedTuple):
         in_levels: For each eigenvalue, the leverage that absorbed levels add.
         scores: Each unit's weighted score.
         copies: How many identical units each stands for.
+        precision: A leverage within this of 1 is 1, so that the unit alone decides that direction.
         others: The mean leverage of the units that are left out.
     """
 
@@ -61,6 +60,7 @@ class Leverages(NamedTuple):
     in_levels: Floats
     scores: Floats
     copies: Floats
+    precision: float
     others: float = 0.0
     strata: Strata | None = None
 
@@ -80,24 +80,33 @@ class Jackknife:
 
     @cached_property
     def covariance(self) -> Floats:
-        """The adjusted covariance, in the whitened basis."""
+        """The sandwich of the scores that leaving out each unit would give."""
         units, (inflations, _) = self.units, self._undone
-        along = (units.vectors @ units.scores[..., None])[..., 0]
-        deleted = (
-            units.scores + ((along * (inflations - 1))[..., None, :] @ units.vectors)[..., 0, :]
-        )
-        extra = units.scores.shape[-1] - self.meat.shape[-1]
-        # Levels are axes only where no unit is left out, so the others have no part in them.
-        own = units.scores[..., : self.meat.shape[-1]]
-        others = (self.meat - self._spread(own)) / (1 - units.others) ** 2
-        total = self._spread(deleted) + (np.pad(others, (0, extra)) if extra else others)
-        return self._unbiasing.mT @ total @ self._unbiasing
+        along = (units.vectors @ units.scores[..., None]).mT * (inflations - 1)[..., None, :]
+        scores = units.scores[..., self._reported]
+        deleted = scores + (along @ units.vectors[..., self._reported])[..., 0, :]
+        others = (self.meat - self._spread(scores)) / (1 - units.others) ** 2
+        return self._spread(deleted) + others
+
+    @cached_property
+    def expected(self) -> Floats:
+        """The mean of `covariance` if the model is right."""
+        units, means = self.units, self._undone[1]
+        inflation = 1 / (1 - units.others)
+        excess = units.copies[..., None] * (means - inflation * units.sizes)
+        total = inflation * np.eye(self._reported.stop)
+        total = total + _total(excess, units.vectors[..., self._reported])
+        if units.strata is not None:
+            total += _between_units(units.strata, means, units.vectors)[
+                self._reported, self._reported
+            ]
+        return total
 
     @property
     def decided(self) -> Floats:
         """Columns that span the directions which one unit decides, each as long as its share."""
         sizes, vectors = self.units.sizes[self._is_alone], self.units.vectors[self._is_alone]
-        return vectors[:, : len(self.meat)].T * np.sqrt(sizes.clip(0))
+        return vectors[:, self._reported].T * np.sqrt(sizes.clip(0))
 
     @cached_property
     def overlap(self) -> Floats:
@@ -106,26 +115,30 @@ class Jackknife:
         weights = self._noise_weights[..., None] * means * (means + means.sum(-1, keepdims=True))
         if (strata := self.units.strata) is not None:
             weights = weights * (1 + strata.shares[:, None])
-        return self._unbiasing.mT @ _total(weights, self.units.vectors) @ self._unbiasing
+        return _total(weights, self.units.vectors[..., self._reported])
 
-    def noise(self, natural: Floats) -> Noise:
-        """The noise of the adjusted variances. `natural` is the basis in the entries."""
-        leading = np.linalg.eigh(self.overlap)[1][..., -EXACT_AXES:]
-        frame, triangle = np.linalg.qr(self._unbiasing @ leading)
-        axes, deviations = leading @ triangle.mT, self._deviations(self.units.vectors, frame)
-        noise = Noise(axes, deviations, np.zeros(natural.shape[:-1]))
-        if natural.ndim == 2 and (deviations**2).sum() < _NO_NOISE:
-            return noise._replace(deviations=deviations[:0])
-        if frame.shape[-2] > frame.shape[-1]:
-            free = np.flatnonzero(lengths := norm(natural))
-            directions = natural[free] / lengths[free, None]
+    def noise(self, natural: Floats, expected: Floats) -> Noise:
+        """The noise of the variances, given the basis in the entries and their expectation."""
+        axes = np.linalg.eigh(self.overlap)[1][..., -EXACT_AXES:]
+        noise = Noise(axes, self._deviations(axes), np.zeros(natural.shape[:-1]))
+        if natural.ndim == 2 and (noise.deviations**2).sum() < _NO_NOISE:
+            return noise._replace(deviations=noise.deviations[:0])
+        if self.units.vectors.shape[-1] > axes.shape[-1]:
+            means = np.einsum("ij,ij->i", natural @ expected, natural)
+            free = np.flatnonzero(means > 0)
+            directions = natural[free] / np.sqrt(means[free, None])
             noise.rest[free] = self._inverse_df(directions) - noise.along_axes(directions)
         return noise
+
+    @property
+    def _reported(self) -> slice:
+        """The axes that are not absorbed levels."""
+        return slice(self.meat.shape[-1])
 
     @cached_property
     def _is_alone(self) -> Any:
         sizes, in_levels = self.units.sizes, self.units.in_levels
-        slack = _ROUNDING + np.minimum(_LEVELS_ERROR * in_levels, _MOST_LEVELS_ERROR)
+        slack = self.units.precision + np.minimum(_LEVELS_ERROR * in_levels, _MOST_LEVELS_ERROR)
         return abs(1 - in_levels - sizes) < slack
 
     @cached_property
@@ -135,20 +148,6 @@ class Jackknife:
         # Without such a unit the others have no maximum, so its score stays as it is.
         inflations = 1 / np.where(self._is_alone | (left < 0), 1, left)
         return inflations, np.where(self._is_alone, 0, self.units.sizes * inflations)
-
-    @cached_property
-    def _unbiasing(self) -> Floats:
-        """The inverse root of the jackknife's expectation, with a column for each reported axis."""
-        units, means = self.units, self._undone[1]
-        inflation = 1 / (1 - units.others)
-        excess = units.copies[..., None] * (means - inflation * units.sizes)
-        expected = inflation * np.eye(units.scores.shape[-1]) + _total(excess, units.vectors)
-        if units.strata is not None:
-            expected += _between_units(units.strata, means, units.vectors)
-        sizes, axes = np.linalg.eigh(expected)
-        # It is below 1 only where a single unit decides, and nothing is known there.
-        root = axes / np.sqrt(sizes.clip(1))[..., None, :] @ axes.mT
-        return root[..., : self.meat.shape[-1]]
 
     @cached_property
     def _noise_weights(self) -> Floats:
@@ -165,14 +164,14 @@ class Jackknife:
         strata, weighted = self.units.strata, means * self._noise_weights[..., None]
         return weighted if strata is None else weighted + strata.others(means, 2)
 
-    def _deviations(self, vectors: Floats, frame: Floats) -> Floats:
+    def _deviations(self, frame: Floats) -> Floats:
         """Those of `Noise` within an orthonormal frame.
 
         With A = H (I - H)⁻¹ for each unit, half the variance of the estimate along c is the sum of
         (c A c)² over the units and of (c A A' c)² over the pairs of them.
         """
         size, fits = frame.shape[-1], frame.shape[:-2]
-        within = vectors @ frame[..., None, :, :]
+        within = self.units.vectors[..., self._reported] @ frame[..., None, :, :]
         means = within.mT * self._undone[1][..., None, :] @ within
         flat, squares = (each.reshape(*fits, -1, size**2) for each in (means, means @ means))
         copies = self.units.copies[..., None]
@@ -191,8 +190,8 @@ class Jackknife:
     def _inverse_df(self, directions: Floats) -> Floats:
         """The same sums as in `_deviations`, for each of some whitened directions alone."""
         vectors, copies = self.units.vectors, self.units.copies
-        flat = vectors.reshape(-1, vectors.shape[-1])
-        along = (directions @ self._unbiasing.T @ flat.T).reshape(-1, *vectors.shape[:2])
+        flat = vectors.reshape(-1, vectors.shape[-1])[:, self._reported]
+        along = (directions @ flat.T).reshape(-1, *vectors.shape[:2])
         moved = along * self._undone[1]
         means = np.einsum("dur,dur->du", along, moved)
         inverses = np.einsum("du,ud->d", means, self._own_noise(means.T))

@@ -30,6 +30,8 @@ class RegressionRows(Examples):
     term: IndexedTerm
     indexed: IndexedRows
     frame: Frame
+    # Its second derivatives are exact, so a leverage is off by rounding alone.
+    precision = 1e-7
 
     @staticmethod
     def of(term: Term, frame: Frame) -> "RegressionRows":

@@ -83,4 +83,4 @@ class Scaling:
             return 2 * falls / ratios
         n, count = np.min(self.n), departures.shape[1]
         squares = n * np.expm1(2 * falls / n) / ratios
-        return special.chdtri(count, self.covariance.joint_pvalues(squares, count))
+        return special.chdtri(count, self.covariance.together(count).pvalues(squares, count))

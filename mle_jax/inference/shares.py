@@ -14,13 +14,15 @@ import numpy as np
 
 from mle_jax.inference.leverage import EXACT_AXES
 from mle_jax.inference.scores import Scores, scores_in_memory
-from mle_jax.likelihood import Likelihood, MixedTerm, Observations
+from mle_jax.likelihood import DerivativeMode, Likelihood, MixedTerm, Observations
 from mle_jax.linalg import eigh, squared
 from mle_jax.results import Bools, Floats, Ints
 from mle_jax.runtime import sums_by_code
 
 # In standard errors: the step of a difference of exact scores, and of ones that are differences.
 STEP, COARSE_STEP = 1e-4, 1e-2
+# The error of a leverage that comes from such differences.
+PRECISION = 1e-3
 
 
 class Shares(NamedTuple):
@@ -47,9 +49,7 @@ class Frame(NamedTuple):
 
     @staticmethod
     def of(point: Floats, basis: Floats, rank: int, is_scale: Bools) -> "Frame":
-        moving = basis[is_scale & basis.any(axis=1), :rank]
-        axes = np.linalg.qr(moving.T, "complete")[0]
-        return Frame(point, basis, (axes[:, len(moving) :], axes[:, : len(moving)]))
+        return Frame(point, basis, split_axes(basis[is_scale & basis.any(axis=1), :rank]))
 
     @property
     def rank(self) -> int:
@@ -64,6 +64,7 @@ class Examples(ABC):
     """The examples of one term. A unit is those that have one code, and -1 is no unit's."""
 
     frame: Frame
+    precision = PRECISION
 
     @property
     @abstractmethod
@@ -122,7 +123,7 @@ class AnyExamples(Examples):
 
     def _change(self, axis: Floats, codes: Ints, count: int) -> Floats:
         """Each unit's share times a whitened axis."""
-        step = COARSE_STEP if self.likelihood.mode.gradient == "differences" else STEP
+        step = difference_step(self.likelihood.mode)
         there = self._at(self.frame.point + step * self.frame.moves(axis))
         change = there._replace(values=(self.rows.values - there.values) / step)
         return self._sums(change, codes, count)
@@ -160,6 +161,16 @@ class IndependentGroups(Examples):
             totals = sums_by_code(np.ones(len(groups)), flat, codes[groups], np.zeros(count))
             blocks.append(decomposed(totals.reshape(count, *hessians.shape[1:]), axes))
         return joined(blocks, np.zeros((count, self.frame.rank)))
+
+
+def difference_step(mode: DerivativeMode) -> float:
+    return COARSE_STEP if mode.gradient == "differences" else STEP
+
+
+def split_axes(rows: Floats) -> tuple[Floats, Floats]:
+    """From some coordinates' rows of a basis: the axes that hold them, and the other axes."""
+    axes, count = np.linalg.qr(rows.mT, "complete")[0], rows.shape[-2]
+    return axes[..., count:], axes[..., :count]
 
 
 def probes(axes: Floats) -> Floats:

@@ -248,7 +248,7 @@ def _checked_small_sample(**fields: Any) -> SmallSample:
     found = SmallSample(**fields)
     rank, squares = (
         len(found.ratios),
-        [m for m in (found.overlap, found.reference) if m is not None],
+        [m for m in (found.overlap, found.expected) if m is not None],
     )
     sizes = {found.basis.shape[1], *(len(noise.axes) for noise in found.noises)}
     _expect(sizes.union(*(m.shape for m in squares)) == {rank}, "a ratio for each axis", sizes)
@@ -281,7 +281,8 @@ _SMALL_SAMPLE = _record(
     ),
     most_df=_FLOAT,
     overlap=_optional(_MATRIX),
-    reference=_optional(_MATRIX),
+    expected=_optional(_MATRIX),
+    only_widens=_BOOL,
     sds=_tuple_of(_COUNT),
 )
 _FORMULA_TERM = _record(

@@ -16,3 +16,8 @@ Array: TypeAlias = Any
 def any_in_row(matrix: NDArray[Any]) -> Bools:
     """Which rows hold anything but zeros."""
     return np.asarray(matrix.any(axis=1))
+
+
+def lengths(matrix: Floats) -> Floats:
+    """The length of each row. Those of a covariance's factor are the standard errors."""
+    return np.sqrt(np.einsum("...i,...i->...", matrix, matrix))

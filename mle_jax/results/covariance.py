@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
-from mle_jax.results.arrays import Floats, Ints, any_in_row
+from mle_jax.results.arrays import Floats, Ints, any_in_row, lengths
 from mle_jax.results.intervals import Interval, two_sided, wald_interval
-from mle_jax.results.small_sample import SmallSample
+from mle_jax.results.small_sample import Joint, SmallSample
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +34,17 @@ class Covariance:
     @cached_property
     def errors(self) -> Floats:
         """The conventional standard errors."""
-        return _lengths(self.factor)
+        return lengths(self.factor)
 
-    @cached_property
+    @property
     def adjusted_factor(self) -> Floats:
-        """Like `factor`, for the covariance that intervals and tests use."""
-        if self.small_sample is None:
-            return self.factor
-        return self.small_sample.adjusted(self.gradients, self.errors)
+        """Like `factor`, with the errors that intervals and tests use."""
+        return self._each[0]
 
     @cached_property
     def adjusted(self) -> Floats:
         """The standard errors that intervals and tests use."""
-        return self.errors if self.small_sample is None else _lengths(self.adjusted_factor)
+        return self.errors if self.small_sample is None else lengths(self.adjusted_factor)
 
     @cached_property
     def widening(self) -> Floats:
@@ -54,10 +52,16 @@ class Covariance:
         is_known = self.errors > 0
         return np.divide(self.adjusted, self.errors, out=np.ones(is_known.shape), where=is_known)
 
-    @cached_property
+    @property
     def df(self) -> Any:
         """The degrees of freedom of t, for each quantity or for all. None stands for the normal."""
-        return self.df_resid if self.small_sample is None else self.small_sample.df(self.gradients)
+        return self._each[1]
+
+    @cached_property
+    def _each(self) -> tuple[Floats, Any]:
+        if self.small_sample is None:
+            return self.factor, self.df_resid
+        return self.small_sample.each(self.gradients, self.errors)
 
     def interval(
         self, values: Floats, level: float, floor: Any = -np.inf, ceiling: Any = np.inf
@@ -73,21 +77,14 @@ class Covariance:
         """The two-sided test of each value against 0."""
         return two_sided(self.statistics(values), self.df)
 
-    def joint_reference(self, count: int) -> tuple[float, float | None]:
-        """Return (scale, df) such that scale times Wald's statistic is F(count, df).
-
-        Where df is None, it is chi-squared instead. `count` is the rank of the quantities.
-        """
-        if self.small_sample is not None:
-            return self.small_sample.joint_reference(self.gradients, count)
-        return 1.0 if self.df_resid is None else 1 / count, self.df_resid
-
-    def joint_pvalues(self, statistics: Any, count: int) -> Any:
-        """The chance of a larger Wald statistic of all the quantities together."""
-        scale, df = self.joint_reference(count)
-        if df is None:
-            return special.chdtrc(count, statistics)
-        return special.fdtrc(count, df, scale * statistics)
+    def together(self, count: int) -> Joint:
+        """The reference of a test of all the quantities, whose rank is `count`."""
+        if self.small_sample is None:
+            return Joint(self.factor, 1.0 if self.df_resid is None else 1 / count, self.df_resid)
+        joint = self.small_sample.together(self.gradients, count)
+        return (
+            joint._replace(factor=self.adjusted_factor) if self.small_sample.only_widens else joint
+        )
 
     def adjusted_columns(self) -> dict[str, Floats]:
         """The columns by which a table explains its intervals, if those are adjusted."""
@@ -121,7 +118,3 @@ def factor_of(cov: Floats) -> Floats:
     scale = np.where(errors > 0, errors, 1.0)
     sizes, axes = np.linalg.eigh(np.nan_to_num(cov / scale / scale[:, None]))
     return errors[:, None] * axes * np.sqrt(sizes.clip(0))
-
-
-def _lengths(factor: Floats) -> Floats:
-    return np.sqrt(np.einsum("...i,...i->...", factor, factor))

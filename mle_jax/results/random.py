@@ -73,9 +73,7 @@ class FewGroups:
             whitening.T @ np.nan_to_num(each) @ whitening
             for each in (self.cov, self.unbiased, *self.deviations)
         )
-        sizes, turn = np.linalg.eigh(cov)
-        deviations = np.reshape(deviations, (len(deviations), *cov.shape))  # type: ignore[assignment]
-        noise = Noise(np.eye(len(cov)), deviations, np.zeros(len(model)))  # type: ignore[arg-type]
-        reference = turn * np.sqrt(sizes.clip(0))
-        found = SmallSample.of(scale * axes * roots, unbiased, [noise], reference=reference)
-        return replace(found, sds=self.sds)
+        spread = np.reshape(deviations, (len(deviations), *cov.shape))
+        noise = Noise(np.eye(len(cov)), spread, np.zeros(len(model)))
+        found = SmallSample.of(scale * axes * roots, unbiased, [noise], expected=cov)
+        return replace(found, sds=self.sds, only_widens=True)

@@ -9,17 +9,38 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from mle_jax.results.arrays import Floats
+from mle_jax.results.arrays import Floats, lengths
 
 # More degrees of freedom than this are the normal distribution to every printed digit.
 _MOST_DF = 1e9
 
 
+class Joint(NamedTuple):
+    """The reference of a joint test.
+
+    Attributes:
+        factor: A factor of the covariance that Wald's statistic takes.
+        scale: What that statistic is multiplied by.
+        df: The denominator's degrees of freedom of F, or None for the chi-squared distribution.
+    """
+
+    factor: Floats
+    scale: float
+    df: float | None
+
+    def pvalues(self, statistics: Any, count: int) -> Any:
+        """The chance of a larger Wald statistic of so many restrictions."""
+        if self.df is None:
+            return special.chdtrc(count, statistics)
+        return special.fdtrc(count, self.df, self.scale * statistics)
+
+
 class Noise(NamedTuple):
     """How much an estimated variance varies between samples, which gives Satterthwaite's df.
 
-    For a quantity with a whitened gradient c of length 1, and z = c @ axes, 1 / df is the sum of
-    (z @ D @ z)² over the deviations D, plus a mean of `rest` over the entries that it depends on.
+    Take a whitened gradient c, scaled so that the estimate has a mean of 1, and z = c @ axes. Then
+    1 / df is the sum of (z @ D @ z)² over the deviations D, plus a mean of `rest` over the entries
+    that the quantity depends on.
 
     Attributes:
         axes: The directions in which the noise is known for every quantity.
@@ -32,17 +53,13 @@ class Noise(NamedTuple):
     rest: Floats
 
     def along_axes(self, directions: Floats) -> Floats:
-        """The part of 1 / df that the deviations give, for each whitened direction of length 1."""
-        if not self.deviations.size:
-            return np.zeros(directions.shape[:-1])
+        """The part of 1 / df that the deviations give, for each scaled gradient."""
         z = directions @ self.axes
-        forms = (
-            np.einsum("...i,...i->...", z @ each, z) for each in np.moveaxis(self.deviations, -3, 0)
-        )
+        forms = (_dot(z @ each, z) for each in np.moveaxis(self.deviations, -3, 0))
         return sum((form**2 for form in forms), np.zeros(z.shape[:-1]))
 
     def over_span(self, directions: Floats) -> float:
-        """The mean of `along_axes` over the unit sphere that orthonormal directions span."""
+        """The mean of `along_axes` over the sphere that scaled, uncorrelated gradients span."""
         z, count = directions @ self.axes, len(directions)
         forms = z @ self.deviations @ z.T
         moments = (np.linalg.trace(forms) ** 2).sum() + 2 * (forms**2).sum()
@@ -57,74 +74,86 @@ class SmallSample:
 
     Attributes:
         basis: A factor of the entries' covariance under the model, which whitens gradients.
-        ratios: Along each of its columns, the adjusted variance over that of the model.
+        ratios: Along each of its columns, the estimated variance over that of the model.
         noises: One for each way of clustering. A quantity gets the fewest degrees of freedom.
         most_df: The degrees of freedom that a balanced design would have.
+        expected: A whitened factor of the mean of the estimated covariance, if the model is right.
+            Each quantity's variance is divided by its own mean. None if there is no bias.
         overlap: For a sandwich, a whitened matrix that bounds the noise of a joint test.
-        reference: If the ratios only widen the conventional errors, a whitened factor of the
-            covariance that they are relative to.
         sds: The entries that are known to be standard deviations of random effects.
+        only_widens: Whether it was stored in format 2, where `ratios` over `expected` multiply the
+            conventional variance, and never by less than 1.
     """
 
     basis: Floats
     ratios: Floats
     noises: tuple[Noise, ...]
     most_df: Any = _MOST_DF
+    expected: Floats | None = None
     overlap: Floats | None = None
-    reference: Floats | None = None
     sds: tuple[int, ...] = ()
+    only_widens: bool = False
 
     @staticmethod
     def of(
         basis: Floats,
-        adjusted: Floats,
+        estimated: Floats,
         noises: list[Noise],
         most_df: Any = _MOST_DF,
+        expected: Floats | None = None,
         overlap: Floats | None = None,
-        reference: Floats | None = None,
     ) -> "SmallSample":
-        """Turn a whitened basis until the adjusted covariance is diagonal in it."""
-        ratios, turn = np.linalg.eigh(adjusted)
+        """From matrices in a whitened basis, which is turned until the first is diagonal."""
+        ratios, turn = np.linalg.eigh(estimated)
+        if expected is not None:
+            sizes, axes = np.linalg.eigh(turn.mT @ expected @ turn)
+            expected = axes * np.sqrt(sizes.clip(0))[..., None, :]
         return SmallSample(
             basis @ turn,
             ratios.clip(0),
             tuple(noise._replace(axes=turn.mT @ noise.axes) for noise in noises),
             np.minimum(most_df, _MOST_DF),
+            expected,
             None if overlap is None else turn.mT @ overlap @ turn,
-            None if reference is None else turn.mT @ reference,
         )
 
-    def adjusted(self, gradients: Any, errors: Floats) -> Floats:
-        """A factor of the quantities' adjusted covariance, given their conventional errors."""
-        whitened = gradients @ self.basis
-        factor = whitened * np.sqrt(self.ratios)[..., None, :]
-        if self.reference is None:
-            # A quantity that has no conventional error has no adjusted one.
-            return np.where(errors[..., None] > 0, factor, errors[..., None])
-        lengths = np.minimum(_lengths(factor), _lengths(whitened @ self.reference))
-        widened = factor * (errors / np.where(lengths > 0, lengths, 1))[:, None]
-        widened[lengths == 0, 0] = errors[lengths == 0]
-        return widened
+    def of_fit(self, fit: int) -> "SmallSample":
+        """One fit's, from the sandwiches of a batch."""
+        assert self.expected is not None and self.overlap is not None
+        noises = tuple(Noise(*(array[fit] for array in noise)) for noise in self.noises)
+        sandwich = self.most_df[fit], self.expected[fit], self.overlap[fit]
+        return SmallSample(self.basis[fit], self.ratios[fit], noises, *sandwich)
 
-    def df(self, gradients: Any) -> Floats:
-        """Satterthwaite's degrees of freedom of each quantity."""
-        whitened = gradients @ self.basis
-        lengths = _lengths(whitened)[..., None]
-        directions = whitened / np.where(lengths > 0, lengths, 1)
-        inverses = [n.along_axes(directions) + self._rest(n, gradients) for n in self.noises]
-        least = 1 / np.asarray(self.most_df)[..., None]
-        return 1 / np.clip(np.max(inverses, axis=0), least, 1)
+    def each(self, gradients: Any, errors: Floats) -> tuple[Floats, Floats]:
+        """Return a factor with each quantity's adjusted error as a row's length, and its df.
 
-    def joint_reference(self, gradients: Floats, count: int) -> tuple[float, float]:
-        """Return (scale, df) such that scale times Wald's statistic is F(count, df).
-
-        `count` is the rank of the gradients. A sandwich is a sum over units of outer products, so
-        its statistic is about Hotelling's (Pustejovsky and Tipton 2018).
+        `errors` are the conventional ones. A quantity that has none gets no adjusted one.
         """
         whitened = gradients @ self.basis
-        directions = np.linalg.svd(whitened / _lengths(whitened).clip(1e-300)[:, None], False)[2][
-            :count
-        ]
+        factor, model = whitened * np.sqrt(self.ratios)[..., None, :], lengths(whitened)
+        mean = model if self.expected is None else lengths(whitened @ self.expected)
+        if self.only_widens:
+            scales, mean = _over(errors, np.minimum(mean, lengths(factor))), model
+        else:
+            scales = _over(model, mean) * np.sign(errors)
+        directions = whitened * _over(1, mean)[..., None]
+        inverses = [n.along_axes(directions) + self._rest(n, gradients) for n in self.noises]
+        df = 1 / np.clip(np.max(inverses, axis=0), 1 / np.asarray(self.most_df)[..., None], 1)
+        return factor * scales[..., None], df
+
+    def together(self, gradients: Any, count: int) -> "Joint":
+        """For a test of `count` restrictions, which is the rank of the gradients.
+
+        A sandwich is a sum of outer products, so Wald's statistic is about Hotelling's
+        (Pustejovsky and Tipton 2018). With random effects it is about F.
+        """
+        whitened = gradients @ self.basis
+        units = whitened * _over(1, lengths(whitened))[:, None]
+        contrasts = directions = np.linalg.svd(units, full_matrices=False)[2][:count]
+        if self.expected is not None and not self.only_widens:
+            axes, sizes, _ = np.linalg.svd(contrasts @ self.expected, full_matrices=False)
+            directions = axes * _over(1, sizes) @ axes.T @ contrasts
+        factor = whitened @ contrasts.T @ directions * np.sqrt(self.ratios)
         inverse = max(
             noise.over_span(directions) + np.mean(self._rest(noise, gradients))
             for noise in self.noises
@@ -134,21 +163,25 @@ class SmallSample:
             inverse = min(inverse, bound)
         df = float(1 / np.clip(inverse, 1 / self.most_df, 1))
         if self.overlap is None:
-            return 1 / count, df
+            return Joint(factor, 1 / count, df)
         df = max(df, count)
-        return (df - count + 1) / (df * count), df - count + 1
+        return Joint(factor, (df - count + 1) / (df * count), df - count + 1)
 
     def _rest(self, noise: Noise, gradients: Any) -> Any:
         """Each entry counts by the variance that it would give the quantity alone."""
         if not noise.rest.any():
             return 0.0
-        squares, variances = gradients**2, _lengths(self.basis) ** 2
-        totals = squares @ variances
-        return squares @ (variances * noise.rest) / np.where(totals > 0, totals, 1)
+        squares, variances = gradients**2, _dot(self.basis, self.basis)
+        return _over(squares @ (variances * noise.rest), squares @ variances)
 
 
-def _lengths(factor: Floats) -> Floats:
-    return np.sqrt(np.einsum("...i,...i->...", factor, factor))
+def _dot(left: Floats, right: Floats) -> Floats:
+    return np.einsum("...i,...i->...", left, right)
+
+
+def _over(numerators: Any, denominators: Floats) -> Floats:
+    """The denominator is 0 only for a quantity that depends on nothing, whose numerator is too."""
+    return numerators / np.where(denominators > 0, denominators, 1)
 
 
 def sd_intervals(sd: Floats, error: Floats, widening: Floats, df: Floats, level: float) -> Floats:
