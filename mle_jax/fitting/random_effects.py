@@ -80,7 +80,7 @@ def _with_known_variances(solution: Solution, variances: Ints) -> Solution:
     of_coefficients, basis = solution.axes_holding(is_variance), np.zeros_like(solution.basis)
     is_free, count = is_variance & solution.basis.any(axis=1), of_coefficients.shape[1]
     basis[:, :count] = of_coefficients
-    basis[is_free, count : solution.rank] = np.linalg.qr(solution.basis[is_free].T, "r").T
+    basis[is_free, count : solution.rank] = np.linalg.qr(solution.basis[is_free].T).R.T
     return solution._replace(basis=basis)
 
 

@@ -61,8 +61,8 @@ def _fixed_terms(null: Estimate, full: Estimate) -> Floats | None:
     try:
         root = np.linalg.cholesky(gradients @ np.nan_to_num(full.cov) @ gradients.T)
     except np.linalg.LinAlgError:
-        # A coefficient that runs away has no error, and so no degrees of freedom.
-        return None
+        # A coefficient that a problem touches has no error, so the contrasts stay as they are.
+        return gradients
     return np.linalg.solve(root, gradients)
 
 

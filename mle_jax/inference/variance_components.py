@@ -40,7 +40,8 @@ class Factor(NamedTuple):
         axes: Combinations of its effects, in columns, each with a mean reliability of about 1.
         mixes: Sums of those axes, in rows. A component of V is the outer product of one.
         freedom: For each axis 1, or on an edge the spread of the levels over that of their noise.
-            The less they spread, the less could other data of the kind have moved the estimate.
+            An estimate that the edge holds back varies less, so its bias and its sampling variance
+            are multiplied by this. Tests then stay near the exact ones, which ignore the edge.
     """
 
     axes: Floats
@@ -49,7 +50,7 @@ class Factor(NamedTuple):
 
     @staticmethod
     def of(expected: Floats, modes: Floats, parameters: int) -> "Factor":
-        """`expected` is the sum of the levels' reliabilities, which their squared modes estimate."""
+        """`expected` is what the outer products of the levels' modes should add up to."""
         sizes = expected.diagonal() / modes.shape[1]
         # With no more parameters than effects, there is none for a correlation.
         is_correlated, axes, is_on_edge = parameters > len(sizes), np.zeros((len(sizes), 0)), []

@@ -88,6 +88,9 @@ def test_a_random_slope_gets_the_t_test_of_the_groups_slopes(reml):
         exact = stats.ttest_1samp(own, 0)
         assert_allclose(fit.wald_test(name).pvalue, exact.pvalue, rtol=2e-3)
         assert_allclose(fit.confint(name), exact.confidence_interval(), atol=2e-3)
+    assert_allclose(
+        fit.confint("Intercept", method="profile"), exact.confidence_interval(), atol=0.01
+    )
 
 
 def test_a_contrast_across_strata_gets_satterthwaites_degrees_of_freedom():
@@ -133,6 +136,17 @@ def test_the_test_finds_its_contrasts_under_any_coding_and_after_storing(tmp_pat
     full.save(tmp_path / "full.json")
     stored = mle.lr_test(pickle.loads(pickle.dumps(null)), mle.load(tmp_path / "full.json"))
     assert_allclose(stored.pvalue, test.pvalue)
+
+
+def test_a_variance_of_0_gives_degrees_of_freedom_between_the_groups_and_the_rows():
+    y = drawn().reshape(6, 12)
+    means, within = y.mean(axis=1, keepdims=True), y.var(axis=1, ddof=1).mean()
+    for ratio, df in [(0.999, 5), (1e-4, 71)]:
+        scaled = y + (means - y.mean()) * (np.sqrt(ratio * within / 12 / means.var(ddof=1)) - 1)
+        with unwarned():
+            fit = models.linear("y ~ (1 | block)", layout(scaled.ravel()), reml=True)
+        expected = stats.t.interval(0.95, df, y.mean(), stats.sem(scaled, axis=None))
+        assert_allclose(np.ptp(fit.confint("Intercept")), np.ptp(expected), rtol=0.005)
 
 
 def regression(p, effects, row):
