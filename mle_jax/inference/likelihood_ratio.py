@@ -89,7 +89,7 @@ def _for_few_groups(statistic: float, widening: Floats, df: Floats) -> tuple[flo
     mean = groups @ _mean_log_ratio(1, df.cumsum() / df - 1 + df)
     left = 1 / np.mean(1 / df)
     ratio = special.expm1(statistic * _mean_log_ratio(count, left) / mean) * left / count
-    reference = f"F, {count} and {round(left, 1):.10g} df, for the number of groups"
+    reference = f"F, {count} and {round(left, 1):.4g} df, for the number of groups"
     return float(special.fdtrc(count, left, ratio)), reference
 
 
