@@ -62,8 +62,8 @@ def _fixed_terms(null: Estimate, full: Estimate) -> Floats | None:
     try:
         root = np.linalg.cholesky(gradients @ np.nan_to_num(full.cov) @ gradients.T)
     except np.linalg.LinAlgError:
-        # A coefficient that runs away has no error, and so no degrees of freedom.
-        return None
+        # A coefficient that a problem touches has no error, so the contrasts stay as they are.
+        return gradients
     return np.linalg.solve(root, gradients)
 
 
@@ -90,7 +90,7 @@ def _for_few_groups(statistic: float, widening: Floats, df: Floats) -> tuple[flo
     mean = groups @ _mean_log_ratio(1, df.cumsum() / df - 1 + df)
     left = 1 / np.mean(1 / df)
     ratio = special.expm1(statistic * _mean_log_ratio(count, left) / mean) * left / count
-    reference = f"F, {count} and {round(left, 1):.10g} df, for the number of groups"
+    reference = f"F, {count} and {round(left, 1):.4g} df, for the number of groups"
     return float(special.fdtrc(count, left, ratio)), reference
 
 
