@@ -5,7 +5,7 @@ from mle_jax.diagnostics.levels import Elimination
 from mle_jax.diagnostics.marginal import Integrated, marginal_maximum, marginal_solution
 from mle_jax.diagnostics.maxima import Maxima
 from mle_jax.diagnostics.profiled import profiled_maximum
-from mle_jax.diagnostics.wording import Remedies, problems_of
+from mle_jax.diagnostics.wording import Remedies, misspecified, problems_of
 
 __all__ = [
     "Elimination",
@@ -17,6 +17,7 @@ __all__ = [
     "judge",
     "marginal_maximum",
     "marginal_solution",
+    "misspecified",
     "problems_of",
     "profiled_maximum",
 ]

@@ -1,12 +1,13 @@
 """Each status of a solution, as it is put to the user."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mle_jax.likelihood import Likelihood
 from mle_jax.parameters import Parameters
-from mle_jax.results import Bools, Kind, Problem, listing
+from mle_jax.results import Bools, Floats, Kind, Problem, listing
 from mle_jax.solvers import Solution, Status, impossible, infinite_rows
 
 
@@ -21,6 +22,7 @@ class Remedies(NamedTuple):
         bootstrap: Whether its rows can be resampled.
         runaway: The model's own advice on how to get finite estimates.
         is_signed: Whether it has signed weights, which are a further cause of trouble.
+        negative_binomial: Whether the outcome may be a count with no upper limit.
     """
 
     constraints: bool = True
@@ -30,6 +32,7 @@ class Remedies(NamedTuple):
     bootstrap: bool = True
     runaway: str = ""
     is_signed: bool = False
+    negative_binomial: bool = False
 
     def phrases(self) -> dict[str, str]:
         """The parts of the texts below that depend on these."""
@@ -151,3 +154,36 @@ def problems_of(
 
 def _names(parameters: Parameters, entries: Bools) -> tuple[str, ...]:
     return tuple(parameters.names[entry] for entry in np.flatnonzero(entries))
+
+
+def misspecified(
+    names: Sequence[str], ratios: Floats, is_curvature: bool, remedies: Remedies
+) -> Problem:
+    """The problem of errors that the sandwich contradicts. `ratios` are its errors over them."""
+    sizes = []
+    for way, factors in (("small", ratios.tolist()), ("large", (1 / ratios).tolist())):
+        if own := [(factor, n) for factor, n in zip(factors, names, strict=True) if factor > 1]:
+            ends = dict.fromkeys(_factor(end(own)[0]) for end in (min, max))
+            subject = f"error{'s' * (len(own) > 1)} of {listing((n for _, n in own), most=5)}"
+            verb = "are" if len(own) > 1 else "is"
+            sizes.append(f"the {subject} {verb} too {way} by a factor of {' to '.join(ends)}")
+    cause = (
+        'The data do not vary as the model says. Use cov_type="robust", or clusters= if the '
+        "examples fall into groups."
+    )
+    if remedies.negative_binomial and (ratios > 1).all():
+        cause += " For counts that vary more than a Poisson allows, fit the negative binomial."
+    if is_curvature:
+        cause = (
+            "The curvature at the estimate is not that over an interval, as when a few rows decide "
+            'it. Use cov_type="opg"' + ", or a profile interval" * remedies.profile + "."
+        )
+    message = (
+        f"Judged by the spread of the scores, {', and '.join(sizes)}. Other errors may be off "
+        f"too, and none was changed. {cause}"
+    )
+    return Problem("misspecified", tuple(names), message)
+
+
+def _factor(factor: float) -> str:
+    return f"{factor:.1f}" if factor < 10 else f"{factor:.0f}" if factor < 1000 else "over 1,000"

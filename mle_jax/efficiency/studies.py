@@ -18,6 +18,7 @@ from mle_jax.efficiency.reference import NEW_EXAMPLES, Reference
 from mle_jax.efficiency.result import Study
 from mle_jax.efficiency.tally import Tally
 from mle_jax.fitting import Fits, check_choice, check_count, fit_many
+from mle_jax.inference import without_comparison
 from mle_jax.likelihood import LogDensity, per_example
 from mle_jax.parameters import Parameters
 from mle_jax.results import (
@@ -185,7 +186,7 @@ class _Trial:
         parameters = reference.model.parameters
         start = parameters.init_at(reference.point) if self.init is None else self.init
         # One warning for the whole study replaces that of each stack.
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
+        with warnings.catch_warnings(action="ignore", category=FitWarning), without_comparison():
             fits = self.fitter(stack, start)
         if fits.names != parameters.names:
             raise InputError(

@@ -8,12 +8,14 @@ import numpy as np
 import optax
 
 from mle_jax.data import check_total
-from mle_jax.diagnostics import Elimination, profiled_maximum
+from mle_jax.diagnostics import Elimination, misspecified, profiled_maximum
 from mle_jax.fitting import evaluating, options
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.random_effects import assemble_mixed, best_marginal
+from mle_jax.fitting.remedies import remedies_for_errors
 from mle_jax.fitting.result import Fit
 from mle_jax.fitting.route import Route
+from mle_jax.inference import disagreement, is_compared
 from mle_jax.likelihood import (
     Likelihood,
     Model,
@@ -134,10 +136,27 @@ def fit_terms(
         solution = result.handle("A fit").solution
         errors = 0.0 if solution.basis is None else norm(solution.basis)
         mode = solution.mode.gradient if likelihood is plain else None
-        is_verified = is_as_written(plain, solution.point, errors, mode)
-        return result if is_verified else fitted(model.as_written)
+        if not is_as_written(plain, solution.point, errors, mode):
+            return fitted(model.as_written)
+        return _with_errors_compared(result, exact)
 
     return fitted(model)
+
+
+def _with_errors_compared(fit: Fit, exact: Likelihood) -> Fit:
+    """The fit, with a problem if the sandwich contradicts its observed errors. They are kept."""
+    if fit.cov_type != "observed" or not is_compared():
+        return fit
+    handle = fit.handle("A fit")
+    with host_algebra(fit.n_free):
+        # The search for random effects chooses its own quadrature.
+        found = disagreement(handle, handle.likelihood if handle.model.mixed else exact)
+    if found is None:
+        return fit
+    remedies = remedies_for_errors(handle.model, exact.processes, handle.solution.basis is not None)
+    names = [fit.names[entry] for entry in found.entries]
+    problem = misspecified(names, found.ratios, found.is_curvature, remedies)
+    return replace(fit, problems=(*fit.problems, problem))
 
 
 def _objectives(

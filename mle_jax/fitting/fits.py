@@ -46,6 +46,7 @@ class Fits(Mapping[Any, Fit]):
         solutions: Solution,
         covariances: Covariances,
         maxima: dict[int, Any],
+        misspecified: dict[int, Problem],
     ) -> None:
         self._members: Members | None = members
         self._solutions, self._parameters = solutions, members.parameters
@@ -74,6 +75,9 @@ class Fits(Mapping[Any, Fit]):
             self.converged[group], problems[group] = fit.converged, fit.problems
             if fit.problems:
                 self._troubled.add(group)
+        for group, problem in misspecified.items():
+            problems[group] += (problem,)
+        self._troubled.update(misspecified)
         self.problems: tuple[tuple[Problem, ...], ...] = tuple(problems)
         for array in (self.estimates, self.errors, self.loglik, self.n, self.converged):
             array.setflags(write=False)
@@ -133,7 +137,11 @@ class Fits(Mapping[Any, Fit]):
 
     def __getitem__(self, key: Any) -> Fit:
         group = self._positions[key]
-        return replace(self._opened(group), maxima=self._maxima.get(group, ()))
+        fit = self._opened(group)
+        # Errors are compared with the sandwich for all fits together, and not again for one.
+        compared = (p for p in self.problems[group] if p not in fit.problems)
+        problems = (*fit.problems, *(p for p in compared if p.kind == "misspecified"))
+        return replace(fit, problems=problems, maxima=self._maxima.get(group, ()))
 
     def _opened(self, group: int) -> Fit:
         if self._members is not None:

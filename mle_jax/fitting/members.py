@@ -3,28 +3,48 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from mle_jax.data import Data, Groups, Stack, is_positive_total, no_total
+from mle_jax.diagnostics import misspecified
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.options import Inference
+from mle_jax.fitting.remedies import remedies_for_errors
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import (
     Covariances,
+    Disagreement,
     FitChunk,
     batch_units,
     chunk_load,
     covariances,
+    disagreements,
+    is_compared,
     solve_chunks,
 )
 from mle_jax.likelihood import Grouped, Likelihood, Model, empty_rows, no_data, no_data_stack
 from mle_jax.parameters import Parameters
-from mle_jax.results import Floats, Ints, listing
-from mle_jax.runtime import Placement, host_algebra
+from mle_jax.results import Floats, Ints, Problem, listing
+from mle_jax.runtime import Placement, ProcessGroup, host_algebra, in_parallel
 from mle_jax.solvers import Progress, Solution, Status, write
+
+
+class Outcome(NamedTuple):
+    """What `Members.solve` finds.
+
+    Attributes:
+        maxima: The maxima of each fit that met several.
+        misspecified: The problem of each fit whose observed errors the sandwich contradicts.
+    """
+
+    solutions: Solution
+    covariances: Covariances
+    maxima: dict[int, Any]
+    misspecified: dict[int, Problem]
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +109,7 @@ class Members:
             counted = [stack for summand, stack in pairs if summand.has_data]
         return np.sum([stack.totals(stack.rows.frequencies) for stack in counted], axis=0)
 
-    def solve(self, starts: Floats, bar: Progress) -> tuple[Solution, Covariances, dict[int, Any]]:
-        """The solutions and covariances of all fits, and the maxima of those that met several."""
+    def solve(self, starts: Floats, bar: Progress) -> Outcome:
         pooled, nowhere = self.model.likelihood(self.placement), starts[0] * np.nan
         empty = Solution.unconverged(pooled, nowhere, np.float64(np.nan), Status.NO_ROWS)
         found = jax.tree.map(lambda one: np.empty((len(starts), *one.shape), one.dtype), empty)
@@ -107,14 +126,30 @@ class Members:
         maxima: dict[int, Any] = {}
         makers = (partial(chunk, run) for run in runs)
         chunks = solve_chunks(self.model.summands, self.placement, makers, self.model.needs_scan)
-        for run, solved in zip(runs, chunks, strict=True):
-            is_gapless = run[-1] - run[0] < len(run)
-            write(found, slice(run[0], run[-1] + 1) if is_gapless else run, solved.solutions)
-            if not is_observed:
-                write(errors, run, covariances(solved, self.inference.cov_type))
-            maxima |= {int(run[fit]): met for fit, met in solved.maxima.items() if met}
-            bar.advance(len(run))
-        return found, errors, maxima
+        pairs = zip(runs, chunks, strict=True)
+        doubts: dict[int, Disagreement] = {}
+        while wave := list(islice(pairs, len(self.placement.feeders))):
+            if is_observed and is_compared():
+                compared = in_parallel([partial(disagreements, solved) for _, solved in wave])
+                for (run, _), own in zip(wave, compared, strict=True):
+                    doubts |= {int(run[fit]): each for fit, each in own.items()}
+            for run, solved in wave:
+                is_gapless = run[-1] - run[0] < len(run)
+                write(found, slice(run[0], run[-1] + 1) if is_gapless else run, solved.solutions)
+                if not is_observed:
+                    write(errors, run, covariances(solved, self.inference.cov_type))
+                maxima |= {int(run[fit]): met for fit, met in solved.maxima.items() if met}
+                bar.advance(len(run))
+        return Outcome(found, errors, maxima, self._as_problems(doubts))
+
+    def _as_problems(self, doubts: dict[int, Disagreement]) -> dict[int, Problem]:
+        if not doubts:
+            return {}
+        names, remedies = self.parameters.names, remedies_for_errors(self.model, ProcessGroup())
+        return {
+            group: misspecified([names[k] for k in entries.tolist()], ratios, cause, remedies)
+            for group, (entries, ratios, cause) in doubts.items()
+        }
 
     def _runs(self) -> Iterator[Ints]:
         """The groups of each chunk: as even as can be, in a number that keeps all workers busy."""

@@ -1,11 +1,17 @@
 """Which remedies the route of a fit leaves open."""
 
+import numpy as np
+
 from mle_jax.diagnostics import Remedies
 from mle_jax.inference import Handle, can_resample
-from mle_jax.likelihood import FormulaDensity
+from mle_jax.likelihood import FormulaDensity, Model
 from mle_jax.parameters import CovarianceParameters
 from mle_jax.results import CovType
+from mle_jax.runtime import ProcessGroup
 from mle_jax.solvers import Status
+
+# So many rows show whether a column holds counts.
+_ROWS_TO_SEE = 256
 
 
 def remedies_for(handle: Handle, cov_type: CovType, is_one_of_many: bool) -> Remedies:
@@ -25,3 +31,26 @@ def remedies_for(handle: Handle, cov_type: CovType, is_one_of_many: bool) -> Rem
         runaway=density.runaway_advice if has_advice else "",
         is_signed=any(term.spec.roles.signed_weights is not None for term in model.terms),
     )
+
+
+def remedies_for_errors(model: Model, processes: ProcessGroup, has_basis: bool = True) -> Remedies:
+    """Those for observed errors that the sandwich contradicts."""
+    has_counts = bool(processes.sum(np.array(_may_be_poisson(model))))
+    return Remedies(profile=has_basis, negative_binomial=has_counts)
+
+
+def _may_be_poisson(model: Model) -> bool:
+    """Whether a column holds counts that no other bounds, as trials bound successes.
+
+    A formula must also have one predictor, and no parameter of its own for their spread.
+    """
+    term = model.terms[0]
+    predictors = term.summands[0].density.program.predictors
+    is_simple = predictors and predictors.count == 1 and not len(predictors.direct)
+    if model.is_firth or (term.summands[0].is_formula and not (is_simple or model.mixed)):
+        return False
+    rows = term.data.few(np.random.default_rng(0), _ROWS_TO_SEE).on_host()
+    columns = (c for c in rows.columns if c.ndim == 1 and len(c) and c.dtype != bool)
+    with np.errstate(invalid="ignore"):
+        counts = [c for c in columns if c.min() >= 0 and c.max() > 1 and not (c % 1).any()]
+    return bool(counts) and not any((a <= b).all() for a in counts for b in counts if a is not b)

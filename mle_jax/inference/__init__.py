@@ -25,6 +25,13 @@ from mle_jax.inference.idle import check_none_is_idle, edges_to_store
 from mle_jax.inference.influence import scores_and_influences
 from mle_jax.inference.large import MOST_QUANTITIES, check_few, errors_on_request
 from mle_jax.inference.likelihood_ratio import likelihood_ratio
+from mle_jax.inference.misspecification import (
+    Disagreement,
+    disagreement,
+    disagreements,
+    is_compared,
+    without_comparison,
+)
 from mle_jax.inference.nesting import check_nested, sketches
 from mle_jax.inference.profile import Profiler
 from mle_jax.inference.quantities import Quantities, each_at_its_own_point, factor_of, propagated
@@ -37,6 +44,7 @@ __all__ = [
     "Bootstrap",
     "Covariance",
     "Covariances",
+    "Disagreement",
     "FitChunk",
     "Handle",
     "Profiler",
@@ -55,6 +63,8 @@ __all__ = [
     "covariance",
     "covariances",
     "delta_interval",
+    "disagreement",
+    "disagreements",
     "each_at_its_own_point",
     "edges_to_store",
     "effective_parameters",
@@ -65,6 +75,7 @@ __all__ = [
     "find_edges",
     "have_same_values",
     "information_matrix",
+    "is_compared",
     "likelihood_ratio",
     "natural_factor",
     "percentile_interval",
@@ -75,4 +86,5 @@ __all__ = [
     "solve_chunks",
     "unpenalized",
     "wald",
+    "without_comparison",
 ]

@@ -118,6 +118,12 @@ class TermBatch:
         rows = np.arange(sizes.sum()) + np.repeat(np.cumsum(padding) - padding, sizes)
         return tiled.reshape(-1, tiled.shape[-1])[rows]
 
+    def over_rows(self, summed: Callable[..., Array], points: Floats) -> Floats:
+        """Each fit's total of `summed(weights, *logs)`, with log-densities at its own points."""
+        summed = self.placement.beside_results(summed)
+        calls = [(each,) for each in np.moveaxis(points, 1, 0)]
+        return self._by_fit("rows", "reverse", calls, lambda w, found: summed(w, *found))
+
     def summed(self, kernel: str, mode: GradientMode, points: Floats, *more: Floats) -> Floats:
         return self._by_fit(kernel, mode, [(points, *more)], lambda w, found: found[0])
 

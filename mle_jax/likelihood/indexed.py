@@ -68,12 +68,7 @@ class IndexedTerm(PointwiseTerm):
     def example_scores(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
         if not self._has_scores(mode):
             return super().example_scores(mode, point, basis)
-        indexed, directions = self.indexed, self.directions(point, basis)
-        scores = indexed.scores(self.placed(point))
-        total = scores[len(indexed.designs) :].T @ directions[indexed.direct]
-        for each, design in zip(scores, indexed.designs, strict=False):
-            total += each[:, None] * (design @ directions)
-        return total
+        return self.indexed.scores_along(self.placed(point), self.directions(point, basis))
 
     def cluster_sums(
         self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[Any], T]

@@ -70,6 +70,7 @@ class IndexedRows:
         coordinates: The term's coordinate at each place. Absorbed levels come after its own, and
             a reference level has -1.
         direct: The places of the coordinates that are used outside the predictors.
+        kernels: Those to run, if they are not the ones that suit its own number of rows.
     """
 
     term: Term
@@ -78,6 +79,7 @@ class IndexedRows:
     owners: list[int]
     coordinates: Ints
     direct: Ints
+    kernels: Executables | None = None
 
     @staticmethod
     def of(term: Term, absorbed: Sequence[Sequence[Factor]] = ()) -> "IndexedRows":
@@ -105,6 +107,16 @@ class IndexedRows:
     def rows(self) -> Rows:
         return self.term.data.held
 
+    def on(self, term: Term, chosen: Ints | slice) -> "IndexedRows":
+        """Some rows, which `term` holds, for their logs and scores on the same compiled code."""
+        designs = [design[chosen] for design in self.designs]
+        return replace(self, term=term, designs=designs, kernels=self._executables)
+
+    @property
+    def uncompiled(self) -> "IndexedRows":
+        """The same rows for a few passes, which run in NumPy if they can."""
+        return replace(self, kernels=replace(self._executables, runs_seldom=True))
+
     def logs(self, point: Floats) -> Floats:
         """Each row's log-density."""
         logs = np.empty(len(self.rows))
@@ -116,6 +128,14 @@ class IndexedRows:
         scores = np.empty((len(self.designs) + len(self.direct), len(self.rows)))
         self._pass("row_scores", point, [scores])
         return scores
+
+    def scores_along(self, point: Floats, directions: Floats) -> Floats:
+        """Each row's derivative of its log-density along each column of `directions`."""
+        scores = self.scores(point)
+        total = scores[len(self.designs) :].T @ directions[self.direct]
+        for each, design in zip(scores, self.designs, strict=False):
+            total += each[:, None] * (design @ directions)
+        return total
 
     def derivatives(self, point: Floats, second: bool = True) -> Derivatives:
         count, direct = len(self.designs), len(self.direct)
@@ -228,6 +248,8 @@ class IndexedRows:
 
     @cached_property
     def _executables(self) -> Executables:
+        if self.kernels:
+            return self.kernels
         density = reduced(self.term.density)
         size = Placement.of_host().block_rows(len(self.rows), density.program.row_bytes())
         return Executables(density, (size,), on_cpu=True)

@@ -261,6 +261,16 @@ class Term:
         for share in self._pass(kernel, "reverse", (point[None],), of_block, list):
             yield from share
 
+    def over_rows(self, summed: Callable[..., Array], points: Floats) -> Floats:
+        """This process's total of `summed(weights, *logs)`, with log-densities at each point."""
+        summed = self.placement.beside_results(summed)
+
+        def of_block(placed: DeviceBlock, results: Iterator[Array]) -> list[Array]:
+            return [summed(placed.block.weights, *results)]
+
+        shares = self._pass("rows", "reverse", (points,), of_block, lambda s: [*self._fetched(s)])
+        return np.sum([found for share in shares for (found,) in share], axis=0)
+
     def log_densities(self, point: Floats) -> Floats:
         """Each row's log-density, in order of position."""
         (failures := self.density.program.failures).clear()

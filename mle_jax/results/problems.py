@@ -19,6 +19,7 @@ Kind: TypeAlias = Literal[
     "few_clusters",
     "few_rows",
     "approximation",
+    "misspecified",
 ]
 
 

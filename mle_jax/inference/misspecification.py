@@ -1,0 +1,307 @@
+"""Comparing observed errors with the sandwich. They agree if the model is right (White 1982).
+
+Each entry has a direction, one standard error long, in which the others follow it. Along that
+direction the curvature is 1, and the examples' squared scores add up to the sandwich's variance
+over the observed one. Arrays have a leading axis of fits.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from mle_jax.data import Stack
+from mle_jax.inference.batches import Solved
+from mle_jax.inference.handle import Handle
+from mle_jax.likelihood import (
+    SCORE_STEP,
+    BatchRows,
+    Likelihood,
+    MixedTerm,
+    ProfiledTerm,
+    RowSample,
+    Summand,
+    Term,
+    row_sample,
+)
+from mle_jax.linalg import norm
+from mle_jax.results import Array, Bools, Floats, Ints
+from mle_jax.runtime import ProcessGroup
+from mle_jax.solvers import Solution, Status, take
+
+# A ratio of errors. With errors too small by this much, a 95 % interval misses 9 % of the time.
+_MATTERS = 1.15
+# The chance of a false alarm in each direction, which the entries of a fit share.
+_LEVEL = 1e-3
+# Fewer examples do not show the spread of their scores, so their term is trusted.
+_FEWEST_EXAMPLES = 10
+# A ratio of errors. Tied outcomes give scores of 0 by chance, so a lower one is no more evidence.
+_LOWEST_RATIO = 0.5
+# A level with two rows or more takes about this share of their squared scores at most.
+_LEVERAGE_OF_PAIRS = 0.5
+# In standard errors: a little beyond an interval, so that no single row bends the whole span.
+_SPAN = 4.0
+# How many entries of a fit have their curvature examined. Each takes five passes over the sample.
+_MOST_EXAMINED = 4
+# Each entry takes a search for the modes of random effects, so more would slow a fit noticeably.
+_MOST_BESIDE_EFFECTS = 20
+# Beside these, the other entries still have a smooth maximum.
+_HARMLESS = Status.REGULAR, Status.EDGE, Status.FLAT, Status.RUNAWAY
+
+_is_wanted = ContextVar("is_wanted", default=True)
+
+
+class Disagreement(NamedTuple):
+    """The entries of one fit whose observed errors are off.
+
+    Attributes:
+        entries: Their positions.
+        ratios: For each, the sandwich's error over the observed one.
+        is_curvature: Whether the scores agree with the curvature over an interval, so that only
+            the curvature at the estimate is off.
+    """
+
+    entries: Ints
+    ratios: Floats
+    is_curvature: bool
+
+
+@contextmanager
+def without_comparison() -> Iterator[None]:
+    """Skip the comparison in the fits of a simulation, which measures its own coverage."""
+    token = _is_wanted.set(False)
+    try:
+        yield
+    finally:
+        _is_wanted.reset(token)
+
+
+def is_compared() -> bool:
+    """Whether this thread's fits make the comparison."""
+    return _is_wanted.get()
+
+
+def disagreement(handle: Handle, likelihood: Likelihood) -> Disagreement | None:
+    """Compare a fit's observed errors. `likelihood` is the one that its search ended on."""
+    solution, is_judged = handle.solution, _judged_entries(likelihood.terms[0].summand)
+    entries = np.arange(len(is_judged))
+    if elimination := handle.elimination:
+        likelihood, solution = elimination.profiled, elimination.shared
+        entries = elimination.entries
+    if solution.basis is None or not solution.rank or not _is_smooth(handle.solution):
+        return None
+    likelihood = likelihood.with_mode(solution.mode)
+    chosen = np.flatnonzero(is_judged[entries] & (solution.status[: len(entries)] == 0))
+    axes = _unit_rows(likelihood.parameters.jacobian(solution.point, solution.basis)[chosen])
+    chosen, axes = chosen[axes.any(axis=1)], axes[axes.any(axis=1)]
+
+    counts: dict[str | None, float] = {}
+    for term in likelihood.data_terms:
+        counts[term.name] = counts.get(term.name, 0.0) + _examples(term, len(chosen))
+    counts = {name: count for name, count in counts.items() if count >= _FEWEST_EXAMPLES}
+    if not (counts and len(chosen)):
+        return None
+    terms = [term for term in likelihood.data_terms if term.name in counts]
+    others = (t for t in likelihood.terms if t.summand.kind == "penalty" or t.name not in counts)
+    trusted = likelihood.with_terms(others).hessian(solution.point, solution.basis)
+    levels = sum(len(term.indexed.layout) for term in terms if isinstance(term, ProfiledTerm))
+    comparison = _Comparison(
+        samples=[s for term in terms if (s := row_sample(term, solution.point, len(chosen)))],
+        processes=likelihood.processes,
+        directions=(axes @ solution.basis.T)[None],
+        trusted=np.vecdot(axes @ trusted, axes)[None],
+        examples=np.array([[sum(counts.values())]]),
+        fitted=np.array([[solution.rank + levels]]),
+        is_smooth=all(term.summand.is_formula for term in terms),
+    )
+    return comparison.disagreements(entries[chosen]).get(0)
+
+
+def disagreements(solved: Solved) -> dict[int, Disagreement]:
+    """Compare the observed errors of a chunk's fits, and return those that are off by position."""
+    pairs = zip(solved.summands, solved.chunk.stacks, strict=True)
+    stacks: list[Stack] = [stack for summand, stack in pairs if summand.has_data]
+    examples = np.sum([stack.totals(stack.rows.frequencies) for stack in stacks], axis=0)
+    fits = np.flatnonzero(_is_smooth(solved.solutions) & (examples >= _FEWEST_EXAMPLES))
+    if not len(fits):
+        return {}
+    batch, found = solved.batch.only(fits), take(solved.solutions, fits)
+    entries = np.flatnonzero(batch.parameters.floor < batch.parameters.ceiling)
+    with np.errstate(all="ignore"):
+        natural = batch.parameters.jacobian(found.point, found.basis)
+    natural[found.status > 0] = 0.0
+    axes = _unit_rows(natural[:, entries])
+    trusted = np.zeros(axes.shape[:2])
+    if (penalty := batch.of_kind("penalty")).terms:
+        trusted = np.vecdot(axes @ penalty.value_grad_hessian(found.point, found.basis)[2], axes)
+    comparison = _Comparison(
+        samples=[BatchRows(1.0, t, found.point) for t in batch.terms if t.summand.has_data],
+        processes=ProcessGroup(),
+        directions=axes @ found.basis.mT,
+        trusted=trusted,
+        examples=examples[fits, None],
+        fitted=found.basis.any(axis=1).sum(axis=1, keepdims=True),
+        is_smooth=False,
+    )
+    return {int(fits[k]): each for k, each in comparison.disagreements(entries).items()}
+
+
+def _is_smooth(solution: Solution) -> Array:
+    return np.isin(solution.status, _HARMLESS).all(axis=-1)
+
+
+def _judged_entries(summand: Summand) -> Bools:
+    """A formula's coefficients, or else all entries.
+
+    A scale's error rests on the outcome's kurtosis, which a regression seldom claims to know.
+    """
+    parameters, predictors = summand.density.parameters, summand.density.program.predictors
+    is_other = np.zeros(parameters.size, bool)
+    if summand.is_formula:
+        is_other[predictors.direct if predictors else parameters.logarithmic] = True
+    return ~parameters.entries_of(is_other)
+
+
+def _examples(term: Term, entries: int) -> float:
+    """How many independent parts it has. A whole series is one."""
+    if isinstance(term, MixedTerm):
+        return term.cells.group_count if entries <= _MOST_BESIDE_EFFECTS else 0
+    return term.counts.examples
+
+
+def _unit_rows(matrix: Floats) -> Floats:
+    """Each row at length 1, or 0 if it has no length."""
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(matrix / norm(matrix)[..., None], posinf=0.0, neginf=0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Comparison:
+    """What is compared in some fits. Every decision rests on sums that all processes share.
+
+    Attributes:
+        directions: With the axes (fits, entries, coordinates). An entry without an error has 0.
+        trusted: The share of the curvature along each that penalties and small terms give.
+        examples: How many examples each fit has in the other terms, as a column.
+        fitted: How many parameters and absorbed levels each has, as a column.
+        is_smooth: Whether the curvature is known to change slowly in every row.
+    """
+
+    samples: Sequence[RowSample]
+    processes: ProcessGroup
+    directions: Floats
+    trusted: Floats
+    examples: Floats
+    fitted: Ints
+    is_smooth: bool
+
+    def disagreements(self, entries: Ints) -> dict[int, Disagreement]:
+        """Those of each fit that has any. `entries` has the position of each direction's entry."""
+        is_judged = self.directions.any(axis=-1)
+        critical = -special.ndtri(_LEVEL / is_judged.sum(axis=1, keepdims=True).clip(1))
+        with np.errstate(all="ignore"):
+            squares, noise = self._score_spread()
+            ratios = np.sqrt(squares + self.trusted)
+            # The examples answer for the part of the curvature that is theirs.
+            own = np.where(is_judged, squares / (1 - self.trusted), np.nan)
+            is_off = (ratios > _MATTERS) & (np.log(own) > critical * noise)
+            evidence = self._shortfall(own, 1 - self.fitted / self.examples, self.trusted) / noise
+            suspects = np.where(evidence > critical, evidence, 0.0)
+            for columns in np.argsort(-suspects, axis=1, kind="stable").T[:_MOST_EXAMINED]:
+                if not len(fits := np.flatnonzero(suspects[np.arange(len(own)), columns])):
+                    break
+                at = fits, columns[fits]
+                is_off[at] = self._confirmed(*at, own[at], noise[at]) > critical[fits, 0]
+
+            fits = np.flatnonzero(is_off.any(axis=1))
+            is_curvature = np.zeros(len(fits), bool)
+            if len(fits) and not self.is_smooth:
+                at = fits, np.where(is_off, abs(np.log(own)), 0.0)[fits].argmax(axis=1)
+                over_span = self._curvature(*at).total
+                is_curvature = abs(np.log(over_span / own[at])) < abs(np.log(over_span))
+        return {
+            fit: Disagreement(entries[is_off[fit]], ratios[fit, is_off[fit]], cause)
+            for fit, cause in zip(fits.tolist(), is_curvature.tolist(), strict=True)
+        }
+
+    def _score_spread(self) -> tuple[Floats, Floats]:
+        """The sum of the squared scores, and its standard deviation as a share of it."""
+        fits, sums = np.arange(len(self.directions)), np.zeros((2, *self.trusted.shape))
+        for sample in self.samples:
+            second, fourth, of_rows = np.moveaxis(sample.score_powers(fits, self.directions), -1, 0)
+            # A subsample draws whole rows, whatever their weights.
+            sums += sample.inflation * np.array([second, fourth + (sample.inflation - 1) * of_rows])
+        squares, fourth = self.processes.sum(sums)
+        # Few scores seldom show their own tails, so they count as no lighter than normal ones.
+        variance = np.maximum(fourth / squares**2 - 1 / self.examples, 2 / self.examples)
+        # Each fitted parameter ties the scores together, as the two rows of a level are.
+        return squares, np.sqrt(variance / (1 - self.fitted / self.examples))
+
+    @staticmethod
+    def _shortfall(own: Floats, expected: Floats, trusted: Floats) -> Floats:
+        """The share by which squared scores fall short, on the scale of their root.
+
+        It is 0 where that changes the errors too little to matter.
+        """
+        share = own / expected
+        matters = share * (1 - trusted) + trusted < _MATTERS**-2
+        return np.where(matters, 2 * (1 - np.sqrt(share).clip(_LOWEST_RATIO)), 0.0)
+
+    def _confirmed(self, fits: Ints, columns: Ints, own: Floats, noise: Floats) -> Floats:
+        """In standard deviations, how far the squared scores lie below what is expected of them.
+
+        Small scores do not show how few examples decide an entry, but their curvatures do.
+        """
+        curvature, fitted = self._curvature(fits, columns), self.fitted[fits, 0]
+        overall = fitted / self.examples[fits, 0]
+        # At worst, all parameters are fitted to the examples that decide this one.
+        leverage = np.clip(fitted * curvature.concentration, 0, _LEVERAGE_OF_PAIRS).clip(overall)
+        # A subsample may miss the few rows that have most of the curvature.
+        seen = np.where(curvature.is_partial, curvature.total.clip(max=1), 1.0)
+        # Rare events make the curvature grow over the span, by their scores' fourth cumulant.
+        cumulant = 12 * (curvature.total - 1).clip(0) / _SPAN**2
+        spread = np.sqrt((2 * curvature.concentration + cumulant) / (1 - leverage))
+        shortfall = self._shortfall(own, seen * (1 - leverage), self.trusted[fits, columns])
+        return shortfall / np.maximum(noise, spread)
+
+    def _curvature(self, fits: Ints, columns: Ints) -> "_Curvature":
+        steps = np.array([0.0, SCORE_STEP, -SCORE_STEP, _SPAN, -_SPAN])
+        moves = steps[:, None] * self.directions[fits, columns, None]
+        sums = np.zeros((4, len(fits)))
+        for sample in self.samples:
+            ahead, behind, both, of_rows = sample.totals(_bends, fits, moves).T
+            extra = sample.inflation - 1
+            sums += sample.inflation * np.array(
+                [ahead, behind, both + extra * of_rows, np.full(len(fits), extra)]
+            )
+        ahead, behind, both, extra = self.processes.sum(sums)
+        total = (ahead + behind) / 2 / (1 - self.trusted[fits, columns])
+        return _Curvature(total, both / (ahead * behind).clip(0), extra > 0)
+
+
+class _Curvature(NamedTuple):
+    """The examples' curvature over a span on each side of the estimate.
+
+    Attributes:
+        total: Its sum, as a multiple of that at the estimate.
+        concentration: One over the effective number of examples that give it on both sides.
+        is_partial: Whether it is from a subsample.
+    """
+
+    total: Floats
+    concentration: Floats
+    is_partial: Bools
+
+
+def _bends(weights: Array, centre: Array, *moved: Array) -> Array:
+    """Sums of each row's curvature ahead and behind, and of their product by w and by w²."""
+    xp, (just_ahead, just_behind, far_ahead, far_behind) = centre.__array_namespace__(), moved
+    rise = (just_ahead - just_behind) * (_SPAN / (2 * SCORE_STEP))
+    ahead = (centre + rise - far_ahead) * (2 / _SPAN**2)
+    behind = (centre - rise - far_behind) * (2 / _SPAN**2)
+    both = abs(ahead * behind)
+    return xp.stack([xp.vecdot(weights, x) for x in (ahead, behind, both, weights * both)], axis=-1)
