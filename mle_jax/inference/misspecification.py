@@ -109,8 +109,9 @@ def disagreement(handle: Handle, likelihood: Likelihood) -> Disagreement | None:
     others = (t for t in likelihood.terms if t.summand.kind == "penalty" or t.name not in counts)
     trusted = likelihood.with_terms(others).hessian(solution.point, solution.basis)
     levels = sum(len(term.indexed.layout) for term in terms if isinstance(term, ProfiledTerm))
+    samples = (row_sample(term, solution.mode.gradient, solution.point) for term in terms)
     comparison = _Comparison(
-        samples=[s for term in terms if (s := row_sample(term, solution.point, len(chosen)))],
+        samples=list(filter(None, samples)),
         processes=likelihood.processes,
         directions=(axes @ solution.basis.T)[None],
         trusted=np.vecdot(axes @ trusted, axes)[None],
@@ -130,6 +131,7 @@ def disagreements(solved: Solved) -> dict[int, Disagreement]:
     if not len(fits):
         return {}
     batch, found = solved.batch.only(fits), take(solved.solutions, fits)
+    mode = batch.mode.gradient
     entries = np.flatnonzero(batch.parameters.floor < batch.parameters.ceiling)
     with np.errstate(all="ignore"):
         natural = batch.parameters.jacobian(found.point, found.basis)
@@ -139,7 +141,7 @@ def disagreements(solved: Solved) -> dict[int, Disagreement]:
     if (penalty := batch.of_kind("penalty")).terms:
         trusted = np.vecdot(axes @ penalty.value_grad_hessian(found.point, found.basis)[2], axes)
     comparison = _Comparison(
-        samples=[BatchRows(1.0, t, found.point) for t in batch.terms if t.summand.has_data],
+        samples=[BatchRows(1.0, t, mode, found.point) for t in batch.terms if t.summand.has_data],
         processes=ProcessGroup(),
         directions=axes @ found.basis.mT,
         trusted=trusted,
@@ -160,10 +162,12 @@ def _judged_entries(summand: Summand) -> Bools:
     A scale's error rests on the outcome's kurtosis, which a regression seldom claims to know.
     """
     parameters, predictors = summand.density.parameters, summand.density.program.predictors
-    is_other = np.zeros(parameters.size, bool)
+    is_judged = np.full(len(parameters.names), not summand.is_formula)
     if summand.is_formula:
+        is_other = np.zeros(parameters.size, bool)
         is_other[predictors.direct if predictors else parameters.logarithmic] = True
-    return ~parameters.entries_of(is_other)
+        is_judged[parameters.entry_of[~is_other]] = True
+    return is_judged
 
 
 def _examples(term: Term, entries: int) -> float:
@@ -230,9 +234,9 @@ class _Comparison:
 
     def _score_spread(self) -> tuple[Floats, Floats]:
         """The sum of the squared scores, and its standard deviation as a share of it."""
-        fits, sums = np.arange(len(self.directions)), np.zeros((2, *self.trusted.shape))
+        sums = np.zeros((2, *self.trusted.shape))
         for sample in self.samples:
-            second, fourth, of_rows = np.moveaxis(sample.score_powers(fits, self.directions), -1, 0)
+            second, fourth, of_rows = np.moveaxis(sample.score_powers(self.directions), -1, 0)
             # A subsample draws whole rows, whatever their weights.
             sums += sample.inflation * np.array([second, fourth + (sample.inflation - 1) * of_rows])
         squares, fourth = self.processes.sum(sums)

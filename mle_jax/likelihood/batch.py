@@ -87,6 +87,12 @@ class TermBatch:
         """On average, with the padding."""
         return float(self.count.mean()) * self.executables.shape[1]
 
+    @property
+    def uncompiled(self) -> Self:
+        """The same term for a few passes, which on a CPU run in NumPy if they can."""
+        is_seldom = self.executables.on_cpu
+        return replace(self, executables=replace(self.executables, runs_seldom=is_seldom))
+
     def only(self, fits: Ints) -> Self:
         return replace(self, first=self.first[fits], count=self.count[fits])
 

@@ -70,7 +70,6 @@ class IndexedRows:
         coordinates: The term's coordinate at each place. Absorbed levels come after its own, and
             a reference level has -1.
         direct: The places of the coordinates that are used outside the predictors.
-        kernels: Those to run, if they are not the ones that suit its own number of rows.
     """
 
     term: Term
@@ -79,7 +78,6 @@ class IndexedRows:
     owners: list[int]
     coordinates: Ints
     direct: Ints
-    kernels: Executables | None = None
 
     @staticmethod
     def of(term: Term, absorbed: Sequence[Sequence[Factor]] = ()) -> "IndexedRows":
@@ -108,14 +106,8 @@ class IndexedRows:
         return self.term.data.held
 
     def on(self, term: Term, chosen: Ints | slice) -> "IndexedRows":
-        """Some rows, which `term` holds, for their logs and scores on the same compiled code."""
-        designs = [design[chosen] for design in self.designs]
-        return replace(self, term=term, designs=designs, kernels=self._executables)
-
-    @property
-    def uncompiled(self) -> "IndexedRows":
-        """The same rows for a few passes, which run in NumPy if they can."""
-        return replace(self, kernels=replace(self._executables, runs_seldom=True))
+        """Some of its rows, which `term` holds, for their logs and scores."""
+        return replace(self, term=term, designs=[design[chosen] for design in self.designs])
 
     def logs(self, point: Floats) -> Floats:
         """Each row's log-density."""
@@ -248,11 +240,9 @@ class IndexedRows:
 
     @cached_property
     def _executables(self) -> Executables:
-        if self.kernels:
-            return self.kernels
         density = reduced(self.term.density)
         size = Placement.of_host().block_rows(len(self.rows), density.program.row_bytes())
-        return Executables(density, (size,), on_cpu=True)
+        return Executables(density, (size,), True, self.term.executables.runs_seldom)
 
     @cached_property
     def _parts(self) -> list[tuple[slice, list[SparseDesign], Block]]:

@@ -1,20 +1,21 @@
-"""Some examples of a term, with their log-densities near a point, on the fit's own kernels."""
+"""Some examples of a term, for a few passes near its maximum that are seldom worth compiling."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias, final
 
 import numpy as np
 
-from mle_jax.data import Rows
+from mle_jax.data import Data, Rows
 from mle_jax.likelihood.batch import TermBatch
 from mle_jax.likelihood.indexed import IndexedTerm
 from mle_jax.likelihood.integrated import MixedTerm
 from mle_jax.likelihood.levels import IndexedRows
-from mle_jax.likelihood.term import RowCounter, Term
+from mle_jax.likelihood.term import Term
 from mle_jax.results import Array, Floats, Ints
-from mle_jax.runtime import ProcessGroup
+from mle_jax.runtime import GradientMode, Placement, score_powers
+from mle_jax.tracing import can_run_in_numpy
 
 # It takes weights and then arrays of their shape, in NumPy or JAX, and sums over the last axis.
 OverRows: TypeAlias = Callable[..., Array]
@@ -23,10 +24,12 @@ OverRows: TypeAlias = Callable[..., Array]
 SCORE_STEP = 3e-3
 # So many rows show a variance to a few percent, and fill one block of a CPU.
 _MOST_ROWS = 2**13
-# Along more directions, one pass through the linear predictors costs less than a pass for each.
-_FEW_DIRECTIONS = 12
-# The scores of a sample cost as much as its Hessian, so a wide model takes fewer rows.
-_MOST_WIDE_ROWS = 2**11
+# Scores cost as much as a Hessian, so a wide model takes fewer rows: so many scores in all.
+_MOST_SCORES = 2**15
+# Even a wide model takes so many rows, which show a variance to about a tenth.
+_FEWEST_ROWS = 2**11
+# Up to so many rows of a batch, scores in NumPy add about a millisecond to a warm fit.
+_BATCH_ROWS_FOR_NUMPY = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,32 +46,29 @@ class RowSample(ABC):
     def totals(self, over_rows: OverRows, fits: Ints, moves: Floats) -> Floats:
         """The sum of `over_rows(weights, *logs)`, with the log-densities after each move.
 
-        `moves` has the shape (fits, moves, coordinates).
+        `moves` has the axes (fits, moves, coordinates).
         """
 
-    def score_powers(self, fits: Ints, directions: Floats) -> Floats:
-        """The sums of w s², w s⁴ and w² s⁴ for the scores s along each direction."""
+    def score_powers(self, directions: Floats) -> Floats:
+        """The sums of w s², w s⁴ and w² s⁴ for the scores s along each direction of each fit."""
         moves = np.concatenate([0 * directions[:, :1], SCORE_STEP * directions], axis=1)
-        return self.totals(_powers_of_differences, fits, moves)
+        return self.totals(_powers_of_differences, np.arange(len(moves)), moves)
 
 
-def row_sample(term: Term, point: Floats, directions: int) -> RowSample | None:
+def row_sample(term: Term, mode: GradientMode, point: Floats) -> RowSample | None:
     """Rows of this process, spread evenly over all. It is None if the process has none."""
     if isinstance(term, MixedTerm):
         some = term.subsample() or term
         return _Groups(term.cells.group_count / some.cells.group_count, some, point)
-    is_wide = directions > _FEW_DIRECTIONS and term.density.program.predictors is not None
-    rows = term.data.few(np.random.default_rng(0), _MOST_WIDE_ROWS if is_wide else _MOST_ROWS)
-    if not len(rows):
+    most = min(max(_MOST_SCORES >> (len(point) - 1).bit_length(), _FEWEST_ROWS), _MOST_ROWS)
+    if not len(rows := term.data.few(np.random.default_rng(0), most).on_host()):
         return None
     inflation = term.data.counts.rows / len(rows)
-    alone = replace(term, processes=ProcessGroup(), counter=RowCounter())
-    if inflation > 1 or term.data.resident is None:
-        alone = alone.on(rows)
-    if isinstance(term, IndexedTerm):
-        indexed = term.indexed.on(alone, _places(rows, term.data.held))
-        return _Indexed(inflation, term, indexed, point, is_wide)
-    return _Blocks(inflation, alone, point, is_wide)
+    size = min(term.block_rows, most)
+    few = Term.of(term.summand, Data.of(rows), Placement.of_host(), size=size).uncompiled
+    if isinstance(term, IndexedTerm) and mode == "reverse":
+        return _Indexed(inflation, term, term.indexed.on(few, _places(rows, term.data.held)), point)
+    return _Blocks(inflation, few, mode, point)
 
 
 @final
@@ -77,33 +77,43 @@ class BatchRows(RowSample):
     """All rows of many data sets, each near its own point."""
 
     term: TermBatch
+    mode: GradientMode
     points: Floats
 
     def totals(self, over_rows: OverRows, fits: Ints, moves: Floats) -> Floats:
-        return self.term.only(fits).over_rows(over_rows, self.points[fits, None] + moves)
+        return self.term.only(fits).uncompiled.over_rows(over_rows, self.points[fits, None] + moves)
+
+    def score_powers(self, directions: Floats) -> Floats:
+        if self.mode == "differences":
+            return super().score_powers(directions)
+        is_small = self.term.rows_a_fit * len(self.points) <= _BATCH_ROWS_FOR_NUMPY
+        term = self.term.uncompiled if is_small else self.term
+        parts = [term.summed("score_powers", self.mode, self.points, b) for b in _bases(directions)]
+        return np.concatenate(parts, axis=1)[:, : directions.shape[1]]
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class _Blocks(RowSample):
     term: Term
+    mode: GradientMode
     point: Floats
-    is_wide: bool
 
     def totals(self, over_rows: OverRows, fits: Ints, moves: Floats) -> Floats:
         return self.term.over_rows(over_rows, self.point + moves[0])[None]
 
-    def score_powers(self, fits: Ints, directions: Floats) -> Floats:
-        if not self.is_wide or self.term.placement.accelerated:
-            return super().score_powers(fits, directions)
-        size, parts = len(self.point), []
-        # The kernel takes a square basis.
-        for own in np.split(directions[0], range(size, len(directions[0]), size)):
-            basis = np.pad(own.T, [(0, 0), (0, size - len(own))])
-            shares = self.term.uncompiled.scores("reverse", self.point, basis, list)
-            blocks = (_powers(rows.weights, s.T[: len(own)]) for each in shares for rows, s in each)
-            parts.append(sum(blocks))
-        return np.concatenate(parts)[None]
+    def score_powers(self, directions: Floats) -> Floats:
+        program = self.term.density.program
+        # Where a kernel must be compiled, that of values takes less time than that of scores.
+        if self.mode != "reverse" or not (program.predictors or can_run_in_numpy(program.eqns)):
+            return super().score_powers(directions)
+
+        def along(basis: Floats) -> Floats:
+            shares = self.term.scores(self.mode, self.point, basis, list)
+            blocks = (block for share in shares for block in share)
+            return np.sum([_powers(rows, scores) for rows, scores in blocks], axis=0)
+
+        return np.concatenate(list(map(along, _bases(directions[0]))))[None, : directions.shape[1]]
 
 
 @final
@@ -114,17 +124,14 @@ class _Indexed(RowSample):
     term: IndexedTerm
     rows: IndexedRows
     point: Floats
-    is_wide: bool
 
     def totals(self, over_rows: OverRows, fits: Ints, moves: Floats) -> Floats:
         places = self.term.placed(self.point) + self.term.directions(self.point, moves[0].T).T
         return over_rows(self.rows.rows.weights, *map(self.rows.logs, places))[None]
 
-    def score_powers(self, fits: Ints, directions: Floats) -> Floats:
-        if not self.is_wide:
-            return super().score_powers(fits, directions)
+    def score_powers(self, directions: Floats) -> Floats:
         placed = self.term.placed(self.point), self.term.directions(self.point, directions[0].T)
-        return _powers(self.rows.rows.weights, self.rows.uncompiled.scores_along(*placed).T)[None]
+        return _powers(self.rows.rows, self.rows.scores_along(*placed))[None]
 
 
 @final
@@ -146,20 +153,23 @@ def _places(some: Rows, every: Rows) -> Ints | slice:
     """Where some rows stand among all."""
     if len(some) == len(every):
         return slice(None)
+    if isinstance(every.numbers, range) and every.numbers == range(len(every)):
+        return some.positions
     order = np.argsort(every.positions, kind="stable")
     return order[np.searchsorted(every.positions, some.positions, sorter=order)]
 
 
+def _bases(directions: Floats) -> list[Floats]:
+    """The directions as columns of square matrices, which kernels take. The last is filled by 0."""
+    *fits, count, size = directions.shape
+    filled = np.concatenate([directions, np.zeros((*fits, -count % size, size))], axis=-2)
+    return [filled[..., start : start + size, :].mT for start in range(0, count, size)]
+
+
+def _powers(rows: Rows, scores: Floats) -> Floats:
+    return score_powers(rows.weights, np.ascontiguousarray(scores.T))
+
+
 def _powers_of_differences(weights: Array, centre: Array, *moved: Array) -> Array:
-    scores = centre.__array_namespace__().stack(moved, axis=-2)
-    scores -= centre[..., None, :]
-    scores /= SCORE_STEP
-    return _powers(weights, scores)
-
-
-def _powers(weights: Array, scores: Array) -> Array:
-    """From scores with the axes (directions, rows), an array with the axes (directions, 3)."""
-    xp, squares = scores.__array_namespace__(), scores * scores
-    weighted = weights[..., None, :] * squares
-    sums = weighted.sum(axis=-1), xp.vecdot(weighted, squares), xp.vecdot(weighted, weighted)
-    return xp.stack(sums, axis=-1)
+    differences = centre.__array_namespace__().stack(moved, axis=-2) - centre[..., None, :]
+    return score_powers(weights, differences / SCORE_STEP)

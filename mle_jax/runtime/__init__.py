@@ -9,7 +9,13 @@ from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels,
 from mle_jax.runtime.linear import PER_ROW, from_slots, gram, is_well_conditioned, raw_designs
 from mle_jax.runtime.placement import Placement
 from mle_jax.runtime.processes import ProcessGroup
-from mle_jax.runtime.reductions import failures_and_loss, sums_by_code, weighted_gram, weighted_loss
+from mle_jax.runtime.reductions import (
+    failures_and_loss,
+    score_powers,
+    sums_by_code,
+    weighted_gram,
+    weighted_loss,
+)
 from mle_jax.runtime.threads import cores, host_algebra, in_parallel, pool
 
 __all__ = [
@@ -41,6 +47,7 @@ __all__ = [
     "pool",
     "raw_designs",
     "rejecting_failures",
+    "score_powers",
     "sums_by_code",
     "unpacked",
     "weighted_gram",

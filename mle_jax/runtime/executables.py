@@ -20,7 +20,7 @@ from mle_jax.runtime.threads import pool
 from mle_jax.runtime.tiling import fit_by_fit, summed_over_tiles
 from mle_jax.tracing import NOT_DIFFERENTIABLE, Density, precision, reduced
 
-_TAKE_A_BASIS = ("hessian", "scores")
+_TAKE_A_BASIS = ("hessian", "scores", "score_powers")
 _NEED_NO_DERIVATIVE = ("rows", "line", "bad_indices", "designs")
 # Blocks this long come several to a pass, so the workers already fill the cores.
 _ROWS_OF_SHARED_WORK = 2**13
@@ -122,7 +122,7 @@ class Executables:
             point,
             *[floats((*point.shape, program.size))] * (kernel in _TAKE_A_BASIS),
         ]
-        if fits and self.on_cpu:
+        if fits and self.on_cpu and not self.runs_seldom:
             return partial(fit_by_fit, function), arguments
         if fits:
             return jax.vmap(function, (None, *[0] * len(arguments))), arguments

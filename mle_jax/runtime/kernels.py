@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from mle_jax.results import Array
+from mle_jax.runtime.reductions import score_powers
 from mle_jax.tracing import Program, jaxprs, marking_bad_indices, rounding_effects, with_short_forms
 
 GradientMode: TypeAlias = Literal["reverse", "forward", "differences"]
@@ -86,6 +87,10 @@ class Kernels:
             return self.rows(constants, block, point + basis @ z)
 
         return jnp.moveaxis(self._forward(rows, jnp.zeros_like(point), block)[1], 0, -1)
+
+    def score_powers(self, constants: Constants, block: Block, point: Array, basis: Array) -> Array:
+        """The sums of the scores' second and fourth powers, along each axis of the basis."""
+        return score_powers(block.weights, self.scores(constants, block, point, basis).T)
 
     def rounding_effects(self, constants: Constants, block: Block, point: Array) -> Array:
         """The most that rounding changes the loss, and how much of it rests on extreme numbers."""

@@ -34,3 +34,11 @@ def sums_by_code(weights: Array, scores: Array, codes: Array, slots: Array) -> A
         entries = (weights, codes, np.arange(len(codes) + 1))
         return sparse.csc_array(entries, (len(slots), len(codes))) @ scores
     return jax.ops.segment_sum(weights[:, None] * scores, codes, len(slots))
+
+
+def score_powers(weights: Array, scores: Array) -> Array:
+    """The sums of w s², w s⁴ and w² s⁴ for each direction. Rows lie along the last axis."""
+    xp, squares = scores.__array_namespace__(), scores * scores
+    weighted = weights[..., None, :] * squares
+    powers = weighted, weighted * squares, weighted * weighted
+    return xp.stack([each.sum(axis=-1) for each in powers], axis=-1)
