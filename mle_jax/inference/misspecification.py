@@ -204,32 +204,39 @@ class _Comparison:
     is_smooth: bool
 
     def disagreements(self, entries: Ints) -> dict[int, Disagreement]:
-        """Those of each fit that has any. `entries` has the position of each direction's entry."""
+        """Those of each fit that has any. `entries` has the position of each direction's entry.
+
+        The scores alone clear most entries. The curvature is examined for the strongest suspects.
+        """
         is_judged = self.directions.any(axis=-1)
-        critical = -special.ndtri(_LEVEL / is_judged.sum(axis=1, keepdims=True).clip(1))
+        critical = -special.ndtri(_LEVEL / is_judged.sum(axis=1).clip(1))
+        is_off, is_curvature = np.zeros_like(is_judged), np.zeros(len(is_judged), bool)
         with np.errstate(all="ignore"):
             squares, noise = self._score_spread()
             ratios = np.sqrt(squares + self.trusted)
             # The examples answer for the part of the curvature that is theirs.
             own = np.where(is_judged, squares / (1 - self.trusted), np.nan)
-            is_off = (ratios > _MATTERS) & (np.log(own) > critical * noise)
-            evidence = self._shortfall(own, 1 - self.fitted / self.examples, self.trusted) / noise
-            suspects = np.where(evidence > critical, evidence, 0.0)
-            for columns in np.argsort(-suspects, axis=1, kind="stable").T[:_MOST_EXAMINED]:
-                if not len(fits := np.flatnonzero(suspects[np.arange(len(own)), columns])):
+            excess = np.where(ratios > _MATTERS, np.log(own), 0.0)
+            shortfall = _shortfall(own, 1 - self.fitted / self.examples, self.trusted)
+            evidence = np.maximum(excess, shortfall) / noise
+            suspects = np.where(evidence > critical[:, None], evidence, 0.0)
+            for _ in range(_MOST_EXAMINED):
+                if not len(fits := np.flatnonzero(suspects.any(axis=1))):
                     break
-                at = fits, columns[fits]
-                is_off[at] = self._confirmed(*at, own[at], noise[at]) > critical[fits, 0]
-
-            fits = np.flatnonzero(is_off.any(axis=1))
-            is_curvature = np.zeros(len(fits), bool)
-            if len(fits) and not self.is_smooth:
-                at = fits, np.where(is_off, abs(np.log(own)), 0.0)[fits].argmax(axis=1)
-                over_span = self._curvature(*at).total
-                is_curvature = abs(np.log(over_span / own[at])) < abs(np.log(over_span))
+                at = fits, suspects[fits].argmax(axis=1)
+                found, curvature = self._evidence(*at, own[at], noise[at])
+                is_off[at] = is_confirmed = found > critical[fits]
+                is_nearer = abs(np.log(curvature / own[at])) < abs(np.log(curvature))
+                is_curvature[fits] |= is_confirmed & is_nearer & (not self.is_smooth)
+                suspects[at] = 0.0
+                # Once one error is known to be too small, large scores suffice for the others.
+                follows = (suspects > 0) & (own > 1) & (is_off & (own > 1)).any(axis=1)[:, None]
+                is_off[follows], suspects[follows] = True, 0.0
         return {
-            fit: Disagreement(entries[is_off[fit]], ratios[fit, is_off[fit]], cause)
-            for fit, cause in zip(fits.tolist(), is_curvature.tolist(), strict=True)
+            fit: Disagreement(
+                entries[is_off[fit]], ratios[fit, is_off[fit]], is_curvature.item(fit)
+            )
+            for fit in np.flatnonzero(is_off.any(axis=1)).tolist()
         }
 
     def _score_spread(self) -> tuple[Floats, Floats]:
@@ -245,67 +252,92 @@ class _Comparison:
         # Each fitted parameter ties the scores together, as the two rows of a level are.
         return squares, np.sqrt(variance / (1 - self.fitted / self.examples))
 
-    @staticmethod
-    def _shortfall(own: Floats, expected: Floats, trusted: Floats) -> Floats:
-        """The share by which squared scores fall short, on the scale of their root.
+    def _evidence(
+        self, fits: Ints, columns: Ints, own: Floats, noise: Floats
+    ) -> tuple[Floats, Floats]:
+        """How many standard deviations the squared scores are off, for one entry of each fit.
 
-        It is 0 where that changes the errors too little to matter.
-        """
-        share = own / expected
-        matters = share * (1 - trusted) + trusted < _MATTERS**-2
-        return np.where(matters, 2 * (1 - np.sqrt(share).clip(_LOWEST_RATIO)), 0.0)
-
-    def _confirmed(self, fits: Ints, columns: Ints, own: Floats, noise: Floats) -> Floats:
-        """In standard deviations, how far the squared scores lie below what is expected of them.
-
-        Small scores do not show how few examples decide an entry, but their curvatures do.
+        It also returns the curvature over the span, as a multiple of that at the estimate.
         """
         curvature, fitted = self._curvature(fits, columns), self.fitted[fits, 0]
-        overall = fitted / self.examples[fits, 0]
-        # At worst, all parameters are fitted to the examples that decide this one.
-        leverage = np.clip(fitted * curvature.concentration, 0, _LEVERAGE_OF_PAIRS).clip(overall)
-        # A subsample may miss the few rows that have most of the curvature.
-        seen = np.where(curvature.is_partial, curvature.total.clip(max=1), 1.0)
+        # Where outcomes move the curvature, as under heavy tails, it too can be small by chance.
+        of_curvature = np.fmax(curvature.mismatch - noise**2, 0.0) / (1 - 1 / own) ** 2
+        above = ((noise / np.log(own)) ** 2 + of_curvature) ** -0.5
+
+        # Small scores do not show how few examples decide an entry, but their curvatures do. At
+        # worst, all parameters are fitted to those same examples.
+        leverage = np.clip(fitted * curvature.concentration, 0, _LEVERAGE_OF_PAIRS)
+        leverage = np.maximum(leverage, fitted / self.examples[fits, 0])
         # Rare events make the curvature grow over the span, by their scores' fourth cumulant.
         cumulant = 12 * (curvature.total - 1).clip(0) / _SPAN**2
-        spread = np.sqrt((2 * curvature.concentration + cumulant) / (1 - leverage))
-        shortfall = self._shortfall(own, seen * (1 - leverage), self.trusted[fits, columns])
-        return shortfall / np.maximum(noise, spread)
+        variance = np.maximum(2 * curvature.concentration + cumulant, curvature.mismatch)
+        # A subsample may miss the few rows that have most of the curvature.
+        seen = np.where(curvature.is_partial, curvature.total.clip(max=1), 1.0)
+        shortfall = _shortfall(own, seen * (1 - leverage), self.trusted[fits, columns])
+        below = shortfall / np.maximum(noise, np.sqrt(variance / (1 - leverage)))
+        return np.where(own > 1, above, below), curvature.total
 
     def _curvature(self, fits: Ints, columns: Ints) -> "_Curvature":
         steps = np.array([0.0, SCORE_STEP, -SCORE_STEP, _SPAN, -_SPAN])
         moves = steps[:, None] * self.directions[fits, columns, None]
-        sums = np.zeros((4, len(fits)))
+        sums, products, left_out = np.zeros((len(fits), 3)), np.zeros((len(fits), 3, 3)), 0.0
         for sample in self.samples:
-            ahead, behind, both, of_rows = sample.totals(_bends, fits, moves).T
-            extra = sample.inflation - 1
-            sums += sample.inflation * np.array(
-                [ahead, behind, both + extra * of_rows, np.full(len(fits), extra)]
+            found, extra = (
+                sample.inflation * sample.totals(_bends, fits, moves),
+                sample.inflation - 1,
             )
-        ahead, behind, both, extra = self.processes.sum(sums)
-        total = (ahead + behind) / 2 / (1 - self.trusted[fits, columns])
-        return _Curvature(total, both / (ahead * behind).clip(0), extra > 0)
+            sums += found[:, 0]
+            products += found[:, 1:4] + extra * found[:, 4:]
+            left_out += extra
+        sums, products = self.processes.sum(sums), self.processes.sum(products)
+        shares = products / sums[:, None] / sums[..., None]
+        (squares, with_ahead, with_behind), both = shares[:, 0].T, shares[:, 1, 2]
+        return _Curvature(
+            total=sums[:, 1:].mean(axis=1) / (1 - self.trusted[fits, columns]),
+            concentration=np.where((sums > 0).all(axis=1), abs(both), np.inf),
+            mismatch=squares - with_ahead - with_behind + both,
+            is_partial=bool(self.processes.sum(np.array(left_out))),
+        )
 
 
 class _Curvature(NamedTuple):
     """The examples' curvature over a span on each side of the estimate.
 
+    Only what both sides share counts as chance. A row that lies on a cusp bends one side alone.
+
     Attributes:
         total: Its sum, as a multiple of that at the estimate.
-        concentration: One over the effective number of examples that give it on both sides.
+        concentration: One over the effective number of examples that give it.
+        mismatch: The variance of the log of the ratio of squared scores to curvature.
         is_partial: Whether it is from a subsample.
     """
 
     total: Floats
     concentration: Floats
-    is_partial: Bools
+    mismatch: Floats
+    is_partial: bool
+
+
+def _shortfall(own: Floats, expected: Floats, trusted: Floats) -> Floats:
+    """The share by which squared scores fall short, on the scale of their root.
+
+    It is 0 where that changes the errors too little to matter.
+    """
+    share = own / expected
+    matters = share * (1 - trusted) + trusted < _MATTERS**-2
+    return np.where(matters, 2 * (1 - np.sqrt(share).clip(_LOWEST_RATIO)), 0.0)
 
 
 def _bends(weights: Array, centre: Array, *moved: Array) -> Array:
-    """Sums of each row's curvature ahead and behind, and of their product by w and by w²."""
-    xp, (just_ahead, just_behind, far_ahead, far_behind) = centre.__array_namespace__(), moved
-    rise = (just_ahead - just_behind) * (_SPAN / (2 * SCORE_STEP))
-    ahead = (centre + rise - far_ahead) * (2 / _SPAN**2)
-    behind = (centre - rise - far_behind) * (2 / _SPAN**2)
-    both = abs(ahead * behind)
-    return xp.stack([xp.vecdot(weights, x) for x in (ahead, behind, both, weights * both)], axis=-1)
+    """Sums of three quantities of each row: its squared score, and its curvature on each side.
+
+    The first row of the result has their sums, the next three their products by weight, and the
+    last three their products by squared weight.
+    """
+    xp, (just_ahead, just_behind, ahead, behind) = centre.__array_namespace__(), moved
+    scores = (just_ahead - just_behind) / (2 * SCORE_STEP)
+    gaps = centre + _SPAN * scores - ahead, centre - _SPAN * scores - behind
+    each = xp.stack([scores**2, *(2 * gap / _SPAN**2 for gap in gaps)], axis=-1)
+    weighted = weights[..., None] * each
+    parts = weighted.sum(axis=-2, keepdims=True), weighted.mT @ each, weighted.mT @ weighted
+    return xp.concatenate(parts, axis=-2)

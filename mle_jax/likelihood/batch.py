@@ -90,8 +90,11 @@ class TermBatch:
     @property
     def uncompiled(self) -> Self:
         """The same term for a few passes, which on a CPU run in NumPy if they can."""
-        is_seldom = self.executables.on_cpu
-        return replace(self, executables=replace(self.executables, runs_seldom=is_seldom))
+        if not self.executables.on_cpu:
+            return self
+        at_once, length = self.executables.shape
+        shape = min(at_once, bucket(self.count.sum(), step=8)), length
+        return replace(self, executables=replace(self.executables, shape=shape, runs_seldom=True))
 
     def only(self, fits: Ints) -> Self:
         return replace(self, first=self.first[fits], count=self.count[fits])

@@ -1,7 +1,9 @@
 """JAX's primitives in NumPy, for programs that run too seldom to be worth compiling."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -28,24 +30,52 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     # The quotient of integers is rounded toward 0.
     "div": lambda x, y: x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y,
-    "select_n": lambda which, *cases: np.choose(which, cases),
+    "select_n": lambda which, *cases: (
+        np.where(which, cases[-1], cases[0]) if which.dtype == bool else np.choose(which, cases)
+    ),
+    "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
 }
-_REDUCTIONS = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_REDUCTIONS: dict[str, Any] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+_REDUCTIONS |= {"or": np.bitwise_or, "and": np.bitwise_and}
 
 
 def _broadcast(p: Params, x: np.ndarray) -> np.ndarray:
-    shape = np.ones(len(p["shape"]), int)
-    shape[list(p["broadcast_dimensions"])] = x.shape
-    return np.broadcast_to(x.reshape(shape), p["shape"])
+    lengths = dict(zip(p["broadcast_dimensions"], x.shape, strict=True))
+    x = x.reshape([lengths.get(axis, 1) for axis in range(len(p["shape"]))])
+    return x if x.shape == p["shape"] else np.broadcast_to(x, p["shape"])
+
+
+def _iota(p: Params) -> np.ndarray:
+    axis = p["dimension"]
+    return _broadcast({**p, "broadcast_dimensions": [axis]}, np.arange(p["shape"][axis]))
+
+
+def _rounded(p: Params, x: np.ndarray) -> np.ndarray:
+    if p["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
+        return np.rint(x)
+    return np.where(abs(x - np.trunc(x)) == 0.5, x + np.copysign(0.5, x), np.rint(x))
+
+
+def _cumulative_sum(p: Params, x: np.ndarray) -> np.ndarray:
+    flipped = [p["axis"]] * p["reverse"]
+    return np.flip(np.flip(x, flipped).cumsum(p["axis"]), flipped)
 
 
 def _padded(p: Params, x: np.ndarray, fill: np.ndarray) -> np.ndarray:
-    for axis, (low, high, between) in enumerate(p["padding_config"]):
-        x = np.insert(x, np.arange(1, x.shape[axis]).repeat(between), fill, axis)
-        widths = [(max(low, 0), max(high, 0)) if k == axis else (0, 0) for k in range(x.ndim)]
-        x = np.pad(x, widths, constant_values=fill)
-        x = x.take(np.arange(-min(low, 0), x.shape[axis] + min(high, 0)), axis)
-    return x
+    shape, filled, kept = [], [], []
+    for length, (low, high, between) in zip(x.shape, p["padding_config"], strict=True):
+        start, stop = max(low, 0), max(low, 0) + length + max(length - 1, 0) * between
+        shape.append(stop + max(high, 0))
+        filled.append(slice(start, stop, between + 1))
+        kept.append(slice(start - low, stop + high))
+    padded = np.full(shape, fill)
+    padded[tuple(filled)] = x
+    return padded[tuple(kept)]
 
 
 def _product(p: Params, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -73,6 +103,10 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "unstack": lambda p, x: np.unstack(x, axis=p["axis"]),
     "broadcast_in_dim": _broadcast,
     "pad": _padded,
+    "rev": lambda p, x: np.flip(x, p["dimensions"]),
+    "iota": _iota,
+    "round": _rounded,
+    "cumsum": _cumulative_sum,
     "dot_general": _product,
 }
 
@@ -88,15 +122,73 @@ def can_run_in_numpy(eqns: Sequence[JaxprEqn]) -> bool:
 
 def run_in_numpy(closed: Jaxpr, *arguments: Any) -> np.ndarray:
     """The one result of a program, from trees of the arrays that it takes."""
+    if (plan := _plans.get(closed)) is None:
+        plan = _plans[closed] = _Plan.of(closed)
+    values = [*map(np.asarray, jax.tree.leaves(arguments)), *plan.known]
     with np.errstate(all="ignore"):
-        (result,) = jaxprs.call(closed, jax.tree.leaves(arguments), _applied)
-    return np.asarray(result)
+        for function, inputs, outputs, is_multiple in plan.steps:
+            found = function(*[values[slot] for slot in inputs])
+            for (slot, dtype), result in zip(
+                outputs, found if is_multiple else [found], strict=True
+            ):
+                values[slot] = np.asarray(result, dtype)
+    return values[plan.result]
 
 
-def _applied(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
-    if eqn.primitive.name in jaxprs.PLAIN_CALLS:
-        return jaxprs.bind_through(eqn, inputs, _applied)
-    found = PRIMITIVES[eqn.primitive.name](eqn.params, *map(np.asarray, inputs))
-    outputs: list[Any] = eqn.outvars
-    pairs = zip(found if eqn.primitive.multiple_results else [found], outputs, strict=True)
-    return [np.asarray(result, var.aval.dtype) for result, var in pairs]
+class _Slot(int):
+    """The position of a value in the list that a run fills."""
+
+
+class _Step(NamedTuple):
+    """One equation, with the slots of its inputs, and the slot and type of each output."""
+
+    function: Callable[..., Any]
+    inputs: list[_Slot]
+    outputs: list[tuple[_Slot, np.dtype]]
+    is_multiple: bool
+
+
+class _Plan(NamedTuple):
+    """A program with its calls opened and its dead equations dropped, so that a run is one loop.
+
+    Attributes:
+        known: The values after the arguments: each constant, and None for each output of a step.
+    """
+
+    steps: list[_Step]
+    known: list[Any]
+    result: _Slot
+
+    @staticmethod
+    def of(closed: Jaxpr) -> "_Plan":
+        count, steps = len(closed.in_avals), []
+        known: list[Any] = []
+
+        def slot_of(value: Any) -> _Slot:
+            if isinstance(value, _Slot):
+                return value
+            known.append(None if value is None else np.asarray(value))
+            return _Slot(count + len(known) - 1)
+
+        def record(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+            if eqn.primitive.name in jaxprs.PLAIN_CALLS:
+                return jaxprs.bind_through(eqn, inputs, record)
+            function, made = (
+                partial(PRIMITIVES[eqn.primitive.name], eqn.params),
+                list[Any](eqn.outvars),
+            )
+            outputs = [(slot_of(None), var.aval.dtype) for var in made]
+            is_multiple = eqn.primitive.multiple_results
+            steps.append(_Step(function, list(map(slot_of, inputs)), outputs, is_multiple))
+            return [slot for slot, _ in outputs]
+
+        (result,) = map(slot_of, jaxprs.call(closed, list(map(_Slot, range(count))), record))
+        live, kept = {result}, []
+        for step in reversed(steps):
+            if any(slot in live for slot, _ in step.outputs):
+                kept.append(step)
+                live.update(step.inputs)
+        return _Plan(kept[::-1], known, result)
+
+
+_plans: WeakKeyDictionary[Jaxpr, _Plan] = WeakKeyDictionary()

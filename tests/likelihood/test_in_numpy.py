@@ -24,6 +24,10 @@ def of_every_primitive(x, k):
         jnp.stack([x.sum(), x.prod(), x.max(), x.min(), *matrix[:, :1].squeeze(1)]),
         lax.pad(matrix, 7.0, [(1, -1, 0), (-1, 2, 1)]),
         jnp.einsum("bij,bkj->bik", x.reshape(2, 1, 3), jnp.stack([matrix, -matrix])),
+        jnp.round(x) + 3 * lax.round(x) + lax.clamp(-1.0, x, 2.0) + jnp.arange(6) * x[::-1],
+        matrix.cumsum(1) * lax.cumsum(matrix, 0, reverse=True)
+        + lax.broadcasted_iota(int, (2, 3), 1),
+        jnp.stack([(x > 3).any(), (x > -7).all()]),
         jnp.split(matrix.T, [1])[1] + jnp.unstack(matrix, axis=1)[2],
     ]
     return jnp.concatenate([part.ravel().astype(float) for part in parts])
