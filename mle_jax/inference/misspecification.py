@@ -18,7 +18,6 @@ from mle_jax.data import Stack
 from mle_jax.inference.batches import Solved
 from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import (
-    SCORE_STEP,
     BatchRows,
     Likelihood,
     MixedTerm,
@@ -36,7 +35,7 @@ from mle_jax.solvers import Solution, Status, take
 # A ratio of errors. With errors too small by this much, a 95 % interval misses 9 % of the time.
 _MATTERS = 1.15
 # The chance of a false alarm in each direction, which the entries of a fit share.
-_LEVEL = 1e-3
+_LEVEL = 2e-3
 # Fewer examples do not show the spread of their scores, so their term is trusted.
 _FEWEST_EXAMPLES = 10
 # A ratio of errors. Tied outcomes give scores of 0 by chance, so a lower one is no more evidence.
@@ -45,6 +44,12 @@ _LOWEST_RATIO = 0.5
 _LEVERAGE_OF_PAIRS = 0.5
 # In standard errors: a little beyond an interval, so that no single row bends the whole span.
 _SPAN = 4.0
+# In standard errors: near enough for the curvature at the estimate, and well clear of rounding.
+_NEAR = 0.1
+# The curvature is at fault if taking it over the span leaves at most this share of the log ratio.
+_AGREEMENT = 0.5
+# With fewer examples the span is over half of one example's spread, and any density bends in it.
+_FEWEST_FOR_CUSPS = (2 * _SPAN) ** 2
 # How many entries of a fit have their curvature examined. Each takes five passes over the sample.
 _MOST_EXAMINED = 4
 # Each entry takes a search for the modes of random effects, so more would slow a fit noticeably.
@@ -216,7 +221,7 @@ class _Comparison:
             ratios = np.sqrt(squares + self.trusted)
             # The examples answer for the part of the curvature that is theirs.
             own = np.where(is_judged, squares / (1 - self.trusted), np.nan)
-            excess = np.where(ratios > _MATTERS, np.log(own), 0.0)
+            excess = np.where(ratios > _MATTERS, _excess(own), 0.0)
             shortfall = _shortfall(own, 1 - self.fitted / self.examples, self.trusted)
             evidence = np.maximum(excess, shortfall) / noise
             suspects = np.where(evidence > critical[:, None], evidence, 0.0)
@@ -224,10 +229,9 @@ class _Comparison:
                 if not len(fits := np.flatnonzero(suspects.any(axis=1))):
                     break
                 at = fits, suspects[fits].argmax(axis=1)
-                found, curvature = self._evidence(*at, own[at], noise[at])
-                is_off[at] = is_confirmed = found > critical[fits]
-                is_nearer = abs(np.log(curvature / own[at])) < abs(np.log(curvature))
-                is_curvature[fits] |= is_confirmed & is_nearer & (not self.is_smooth)
+                curvature = self._curvature(*at, own[at])
+                is_off[at] = self._evidence(*at, own[at], noise[at], curvature) > critical[fits]
+                is_curvature[fits] |= is_off[at] & curvature.is_at_fault
                 suspects[at] = 0.0
                 # Once one error is known to be too small, large scores suffice for the others.
                 follows = (suspects > 0) & (own > 1) & (is_off & (own > 1)).any(axis=1)[:, None]
@@ -253,69 +257,71 @@ class _Comparison:
         return squares, np.sqrt(variance / (1 - self.fitted / self.examples))
 
     def _evidence(
-        self, fits: Ints, columns: Ints, own: Floats, noise: Floats
-    ) -> tuple[Floats, Floats]:
-        """How many standard deviations the squared scores are off, for one entry of each fit.
-
-        It also returns the curvature over the span, as a multiple of that at the estimate.
-        """
-        curvature, fitted = self._curvature(fits, columns), self.fitted[fits, 0]
+        self, fits: Ints, columns: Ints, own: Floats, noise: Floats, curvature: "_Curvature"
+    ) -> Floats:
+        """How many standard deviations the squared scores are off, for one entry of each fit."""
+        fitted = self.fitted[fits, 0]
         # Where outcomes move the curvature, as under heavy tails, it too can be small by chance.
-        of_curvature = np.fmax(curvature.mismatch - noise**2, 0.0) / (1 - 1 / own) ** 2
-        above = ((noise / np.log(own)) ** 2 + of_curvature) ** -0.5
+        of_curvature = (curvature.mismatch - noise**2).clip(0) / (1 - 1 / own) ** 2
+        above = ((noise / _excess(own)) ** 2 + of_curvature) ** -0.5
 
         # Small scores do not show how few examples decide an entry, but their curvatures do. At
         # worst, all parameters are fitted to those same examples.
         leverage = np.clip(fitted * curvature.concentration, 0, _LEVERAGE_OF_PAIRS)
         leverage = np.maximum(leverage, fitted / self.examples[fits, 0])
         # Rare events make the curvature grow over the span, by their scores' fourth cumulant.
-        cumulant = 12 * (curvature.total - 1).clip(0) / _SPAN**2
+        cumulant = 12 * (curvature.growth - 1).clip(0) / _SPAN**2
         variance = np.maximum(2 * curvature.concentration + cumulant, curvature.mismatch)
-        # A subsample may miss the few rows that have most of the curvature.
-        seen = np.where(curvature.is_partial, curvature.total.clip(max=1), 1.0)
-        shortfall = _shortfall(own, seen * (1 - leverage), self.trusted[fits, columns])
+        shortfall = _shortfall(own, curvature.seen * (1 - leverage), self.trusted[fits, columns])
         below = shortfall / np.maximum(noise, np.sqrt(variance / (1 - leverage)))
-        return np.where(own > 1, above, below), curvature.total
+        return np.where(own > 1, above, below)
 
-    def _curvature(self, fits: Ints, columns: Ints) -> "_Curvature":
-        steps = np.array([0.0, SCORE_STEP, -SCORE_STEP, _SPAN, -_SPAN])
+    def _curvature(self, fits: Ints, columns: Ints, own: Floats) -> "_Curvature":
+        steps = np.array([0.0, _NEAR, -_NEAR, _SPAN, -_SPAN])
         moves = steps[:, None] * self.directions[fits, columns, None]
-        sums, products, left_out = np.zeros((len(fits), 3)), np.zeros((len(fits), 3, 3)), 0.0
+        totals, left_out = np.zeros((len(fits), 5, 4)), 0.0
         for sample in self.samples:
-            found, extra = (
-                sample.inflation * sample.totals(_bends, fits, moves),
-                sample.inflation - 1,
-            )
-            sums += found[:, 0]
-            products += found[:, 1:4] + extra * found[:, 4:]
-            left_out += extra
-        sums, products = self.processes.sum(sums), self.processes.sum(products)
-        shares = products / sums[:, None] / sums[..., None]
-        (squares, with_ahead, with_behind), both = shares[:, 0].T, shares[:, 1, 2]
-        return _Curvature(
-            total=sums[:, 1:].mean(axis=1) / (1 - self.trusted[fits, columns]),
-            concentration=np.where((sums > 0).all(axis=1), abs(both), np.inf),
-            mismatch=squares - with_ahead - with_behind + both,
-            is_partial=bool(self.processes.sum(np.array(left_out))),
-        )
+            found = sample.inflation * sample.totals(_bends, fits, moves)
+            found[:, 1:5] += (sample.inflation - 1) * found[:, 5:]
+            totals += found[:, :5]
+            left_out += sample.inflation - 1
+        totals, is_partial = self.processes.sum(totals), self.processes.sum(np.array(left_out)) > 0
+        sums, whole = totals[:, 0], 1 - self.trusted[fits, columns]
+        products = totals[:, 1:] / sums[:, None] / sums[..., None]
+        here, over_span = sums[:, 1] / whole, sums[:, 2:].mean(axis=1) / whole
+        # A subsample may miss the few rows that have most of the curvature.
+        seen = here.clip(max=1) if is_partial else np.ones(len(fits))
+        is_nearer = abs(np.log(over_span / own)) < _AGREEMENT * abs(np.log(own))
+        can_be_cusp = (self.examples[fits, 0] >= _FEWEST_FOR_CUSPS) & (not self.is_smooth)
+        is_at_fault = is_nearer & can_be_cusp & (sums > 0).all(axis=1)
+        # A row on a cusp bends one side alone, and only what both sides share is then chance.
+        each, first, second = np.arange(len(fits)), 1 + is_at_fault, 1 + 2 * is_at_fault
+        both = products[each, first, second]
+        mismatch = products[:, 0, 0] - products[each, 0, first] - products[each, 0, second] + both
+        return _Curvature(over_span / seen, abs(both), mismatch, seen, is_at_fault)
 
 
 class _Curvature(NamedTuple):
-    """The examples' curvature over a span on each side of the estimate.
-
-    Only what both sides share counts as chance. A row that lies on a cusp bends one side alone.
+    """What the examples' curvatures show along one direction of each fit.
 
     Attributes:
-        total: Its sum, as a multiple of that at the estimate.
+        growth: Their sum over the span, as a multiple of that at the estimate.
         concentration: One over the effective number of examples that give it.
         mismatch: The variance of the log of the ratio of squared scores to curvature.
-        is_partial: Whether it is from a subsample.
+        seen: The share of the curvature that the sample stands for.
+        is_at_fault: Whether the squared scores agree with the curvature over the span.
     """
 
-    total: Floats
+    growth: Floats
     concentration: Floats
     mismatch: Floats
-    is_partial: bool
+    seen: Floats
+    is_at_fault: Bools
+
+
+def _excess(own: Floats) -> Floats:
+    """The share by which squared scores are too large, as the root of a gamma's deviance."""
+    return np.sqrt(2 * (own - 1 - np.log(own)))
 
 
 def _shortfall(own: Floats, expected: Floats, trusted: Floats) -> Floats:
@@ -329,15 +335,16 @@ def _shortfall(own: Floats, expected: Floats, trusted: Floats) -> Floats:
 
 
 def _bends(weights: Array, centre: Array, *moved: Array) -> Array:
-    """Sums of three quantities of each row: its squared score, and its curvature on each side.
+    """Sums of each example's squared score, and of its curvature here, ahead and behind.
 
-    The first row of the result has their sums, the next three their products by weight, and the
-    last three their products by squared weight.
+    The first row of the result has their sums, the next four their products by weight, and the
+    last four their products by squared weight.
     """
     xp, (just_ahead, just_behind, ahead, behind) = centre.__array_namespace__(), moved
-    scores = (just_ahead - just_behind) / (2 * SCORE_STEP)
+    scores = (just_ahead - just_behind) / (2 * _NEAR)
+    here = (2 * centre - just_ahead - just_behind) / _NEAR**2
     gaps = centre + _SPAN * scores - ahead, centre - _SPAN * scores - behind
-    each = xp.stack([scores**2, *(2 * gap / _SPAN**2 for gap in gaps)], axis=-1)
+    each = xp.stack([scores**2, here, *(2 * gap / _SPAN**2 for gap in gaps)], axis=-1)
     weighted = weights[..., None] * each
     parts = weighted.sum(axis=-2, keepdims=True), weighted.mT @ each, weighted.mT @ weighted
     return xp.concatenate(parts, axis=-2)

@@ -26,7 +26,7 @@ from mle_jax.likelihood.observations import Observations, TermSpec, in_memory, n
 from mle_jax.likelihood.pinned import Pinned
 from mle_jax.likelihood.random_effects import Grouping, Mixed, mixed
 from mle_jax.likelihood.repeats import merged
-from mle_jax.likelihood.row_samples import SCORE_STEP, BatchRows, RowSample, row_sample
+from mle_jax.likelihood.row_samples import BatchRows, RowSample, row_sample
 from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data, no_data_stack
 from mle_jax.likelihood.switched import Smoothed, can_be_smoothed, rise_from_switching
 from mle_jax.likelihood.term import Scores, Term, in_order
@@ -50,7 +50,6 @@ __all__ = [
     "LOG_STRIDE",
     "MODES",
     "MOST_ROW_DERIVATIVES",
-    "SCORE_STEP",
     "Absorbed",
     "BatchRows",
     "DerivativeMode",

@@ -21,7 +21,7 @@ from mle_jax.tracing import can_run_in_numpy
 OverRows: TypeAlias = Callable[..., Array]
 
 # In standard errors. The health probe has shown that the likelihood is smooth this far.
-SCORE_STEP = 3e-3
+_STEP = 3e-3
 # So many rows show a variance to a few percent, and fill one block of a CPU.
 _MOST_ROWS = 2**13
 # Scores cost as much as a Hessian, so a wide model takes fewer rows: so many scores in all.
@@ -51,7 +51,7 @@ class RowSample(ABC):
 
     def score_powers(self, directions: Floats) -> Floats:
         """The sums of w s², w s⁴ and w² s⁴ for the scores s along each direction of each fit."""
-        moves = np.concatenate([0 * directions[:, :1], SCORE_STEP * directions], axis=1)
+        moves = np.concatenate([0 * directions[:, :1], _STEP * directions], axis=1)
         return self.totals(_powers_of_differences, np.arange(len(moves)), moves)
 
 
@@ -172,4 +172,4 @@ def _powers(rows: Rows, scores: Floats) -> Floats:
 
 def _powers_of_differences(weights: Array, centre: Array, *moved: Array) -> Array:
     differences = centre.__array_namespace__().stack(moved, axis=-2) - centre[..., None, :]
-    return score_powers(weights, differences / SCORE_STEP)
+    return score_powers(weights, differences / _STEP)
