@@ -32,10 +32,12 @@ def judge(case: Case) -> tuple[str, str]:
     except mle.InputError as error:
         return "flagged", str(error)
     faults = list(_faults(case, fit))
-    reported = [(problem.kind, *problem.parameters) for problem in fit.problems]
+    # Many cases draw their data from another family. That alarm also excuses no wrong estimate.
+    problems = [problem for problem in fit.problems if problem.kind != "misspecified"]
+    reported = [(problem.kind, *problem.parameters) for problem in problems]
     if faults:
         return "flagged" if reported else "silent", f"{'; '.join(faults)}; reported {reported}"
-    if any(problem.kind != case.kind for problem in fit.problems):
+    if any(problem.kind != case.kind for problem in problems):
         return "false_alarm", f"reported {reported}"
     return "right", ""
 

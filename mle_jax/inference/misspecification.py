@@ -213,8 +213,10 @@ class _Comparison:
 
         The scores alone clear most entries. The curvature is examined for the strongest suspects.
         """
-        is_judged = self.directions.any(axis=-1)
+        is_judged: Array = self.directions.any(axis=-1)
         critical = -special.ndtri(_LEVEL / is_judged.sum(axis=1).clip(1))
+        # This is the first term of Student's t, since the noise is itself estimated.
+        critical += (critical**3 + critical) / (4 * (self.examples - self.fitted)[:, 0].clip(1))
         is_off, is_curvature = np.zeros_like(is_judged), np.zeros(len(is_judged), bool)
         with np.errstate(all="ignore"):
             squares, noise = self._score_spread()

@@ -62,7 +62,7 @@ def _rounded(p: Params, x: np.ndarray) -> np.ndarray:
 
 
 def _cumulative_sum(p: Params, x: np.ndarray) -> np.ndarray:
-    flipped = [p["axis"]] * p["reverse"]
+    flipped = (p["axis"],) * p["reverse"]
     return np.flip(np.flip(x, flipped).cumsum(p["axis"]), flipped)
 
 

@@ -173,6 +173,12 @@ STACKED: dict[str, Callable] = {
 }
 
 
+def sizes_of(name: str) -> tuple[int, ...]:
+    """The numbers of rows. Some designs seldom have a maximum in the smaller ones."""
+    needs_rows = ("0.05", "logistic", "Student", "extreme", "mixture", "censored", "extended")
+    return (100, 400) if any(word in name for word in needs_rows) else (12, 30, 100, 400)
+
+
 def _panel(rng, levels, rows, spread=1.0):
     g = np.arange(levels).repeat(rows)
     x = rng.normal(size=len(g))
