@@ -7,14 +7,14 @@ from typing import TypeAlias, final
 
 import numpy as np
 
-from mle_jax.data import Data, Rows
+from mle_jax.data import Rows
 from mle_jax.likelihood.batch import TermBatch
 from mle_jax.likelihood.indexed import IndexedTerm
 from mle_jax.likelihood.integrated import MixedTerm
 from mle_jax.likelihood.levels import IndexedRows
 from mle_jax.likelihood.term import Term
 from mle_jax.results import Array, Floats, Ints
-from mle_jax.runtime import GradientMode, Placement, score_powers
+from mle_jax.runtime import GradientMode, score_powers
 from mle_jax.tracing import can_run_in_numpy
 
 # It takes weights and then arrays of their shape, in NumPy or JAX, and sums over the last axis.
@@ -64,8 +64,7 @@ def row_sample(term: Term, mode: GradientMode, point: Floats) -> RowSample | Non
     if not len(rows := term.data.few(np.random.default_rng(0), most).on_host()):
         return None
     inflation = term.data.counts.rows / len(rows)
-    size = min(term.block_rows, most)
-    few = Term.of(term.summand, Data.of(rows), Placement.of_host(), size=size).uncompiled
+    few = term.briefly_on(rows, min(term.block_rows, most))
     if isinstance(term, IndexedTerm) and mode == "reverse":
         return _Indexed(inflation, term, term.indexed.on(few, _places(rows, term.data.held)), point)
     return _Blocks(inflation, few, mode, point)

@@ -88,6 +88,13 @@ class Term:
         other = Term.of(self.summand, Data.of(rows), old.placement, self.processes, old.size)
         return replace(other, executables=self.executables, counter=self.counter)
 
+    def briefly_on(self, rows: Rows, size: int) -> "Term":
+        """The same summand on some rows in this process's memory, for a few passes in NumPy."""
+        few = Term.of(self.summand, Data.of(rows), Placement.of_host(), size=size).uncompiled
+        # Blocks that are laid out by column stay in NumPy.
+        blocks = Blocks(self.density, few.data, few.placement, size, by_column=True)
+        return replace(few, blocks=blocks)
+
     def with_density(self, density: Density, placement: Placement | None = None) -> "Term":
         """The same rows under another trace of the function."""
         summand, placement = (

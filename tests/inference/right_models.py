@@ -254,6 +254,12 @@ SINGLE: dict[str, Callable] = {
     "Poisson, random effects": lambda rng: models.poisson(
         "count ~ x + (1 | g)", _panel(rng, 25, 4)
     ),
+    "negative binomial, 40 rows": lambda rng: models.negative_binomial(
+        "y ~ x", {"x": rng.normal(size=40), "y": rng.negative_binomial(1, 0.3, 40)}
+    ),
+    "extra zeros, 100 rows": lambda rng: models.zero_inflated(
+        "y ~ x", {"x": rng.normal(size=100), "y": rng.poisson(2, 100) * (rng.random(100) < 0.7)}
+    ),
     "joint, with a constraint": _constrained,
     "30 series": _series,
 }

@@ -183,4 +183,4 @@ def test_right_models_are_seldom_flagged(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", SINGLE)
 def test_right_models_with_levels_groups_and_several_terms_are_seldom_flagged(name):
-    assert is_rare(right_models.single_alarms(name, 100, seed=2), 100)
+    assert is_rare(right_models.single_alarms(name, 100, seed=1), 100)

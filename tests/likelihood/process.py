@@ -24,6 +24,7 @@ def report(scenario, data, init, **options):
     try:
         fit = mle.fit(logistic, data, init, distributed=True, **options)
         outcome = {"n": fit.n, "values": fit.values.tolist(), "errors": fit.errors.tolist()}
+        outcome["problems"] = list(map(str, fit.problems))
     except mle.InputError as error:
         outcome = {"error": str(error)}
     print(json.dumps([scenario, outcome]), flush=True)
@@ -32,6 +33,7 @@ def report(scenario, data, init, **options):
 report("plain", mine, zeros())
 report("clustered", mine, zeros(), clusters="site")
 report("one has no rows", {key: column[: 90_000 * rank] for key, column in data.items()}, zeros())
+report("too much spread", mine | {"y": mine["y"] + 2 * (mine["site"] % 2) - 1}, zeros())
 report("bad input", mine | {"y": mine["y"] * (np.nan if rank else 1)}, zeros())
 report("different starts", mine, {"coef": np.full(3, rank)})
 predicted = mle.models.logistic("y ~ 1", {"y": mine["y"]}).predict({"y": [0]})

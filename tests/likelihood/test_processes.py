@@ -57,6 +57,12 @@ def test_all_get_the_answer_of_one_process(runs, scenario):
     np.testing.assert_allclose(first["errors"], expected.bse * correction, rtol=1e-4)
 
 
+def test_all_report_the_same_wrong_family(runs):
+    first, second = (report["too much spread"]["problems"] for report in runs[0])
+    assert first == second and first[0].startswith("misspecified")
+    assert not runs[0][0]["plain"]["problems"]
+
+
 def test_a_fit_of_one_process_predicts_on_every_rank(runs):
     y = regression(logistic, 90_000)["y"]
     found = [report["predicted"] for report in runs[0]]
