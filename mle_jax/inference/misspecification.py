@@ -28,7 +28,7 @@ from mle_jax.likelihood import (
     row_sample,
 )
 from mle_jax.linalg import norm
-from mle_jax.results import Array, Bools, Floats, Ints
+from mle_jax.results import Array, Bools, Floats, Ints, trees
 from mle_jax.runtime import ProcessGroup
 from mle_jax.solvers import Solution, Status, take
 
@@ -167,12 +167,14 @@ def _judged_entries(summand: Summand) -> Bools:
     A scale's error rests on the outcome's kurtosis, which a regression seldom claims to know.
     """
     parameters, predictors = summand.density.parameters, summand.density.program.predictors
-    is_judged = np.full(len(parameters.names), not summand.is_formula)
-    if summand.is_formula:
-        is_other = np.zeros(parameters.size, bool)
-        is_other[predictors.direct if predictors else parameters.logarithmic] = True
-        is_judged[parameters.entry_of[~is_other]] = True
-    return is_judged
+    positions = np.arange(len(parameters.names))
+    if not summand.is_formula:
+        return positions >= 0
+    if predictors:
+        return np.isin(positions, np.delete(parameters.entry_of, predictors.direct))
+    # A constraint on the coefficients hides their predictor. Unlike a scale, they are an array.
+    leaves = trees.leaves_with_path(trees.unravel(parameters.template, positions * 1.0))
+    return np.concatenate([np.full(np.size(leaf), np.ndim(leaf) > 0) for _, leaf in leaves])
 
 
 def _examples(term: Term, entries: int) -> float:

@@ -24,7 +24,7 @@ from mle_jax.runtime import (
     weighted_gram,
     weighted_loss,
 )
-from mle_jax.tracing import precision
+from mle_jax.tracing import can_run_in_numpy, precision
 
 
 def tile_rows(sizes: Ints, most: int) -> int:
@@ -90,7 +90,7 @@ class TermBatch:
     @property
     def uncompiled(self) -> Self:
         """The same term for a few passes, which on a CPU run in NumPy if they can."""
-        if not self.executables.on_cpu:
+        if not (self.executables.on_cpu and can_run_in_numpy(self.summand.density.program.eqns)):
             return self
         at_once, length = self.executables.shape
         shape = min(at_once, bucket(self.count.sum(), step=8)), length

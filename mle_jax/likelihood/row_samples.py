@@ -9,7 +9,7 @@ import numpy as np
 
 from mle_jax.data import Rows
 from mle_jax.likelihood.batch import TermBatch
-from mle_jax.likelihood.indexed import IndexedTerm
+from mle_jax.likelihood.indexed import IndexedTerm, ProfiledTerm
 from mle_jax.likelihood.integrated import MixedTerm
 from mle_jax.likelihood.levels import IndexedRows
 from mle_jax.likelihood.term import Term
@@ -65,7 +65,7 @@ def row_sample(term: Term, mode: GradientMode, point: Floats) -> RowSample | Non
         return None
     inflation = term.data.counts.rows / len(rows)
     few = term.briefly_on(rows, min(term.block_rows, most))
-    if isinstance(term, IndexedTerm) and mode == "reverse":
+    if isinstance(term, IndexedTerm) and (mode == "reverse" or isinstance(term, ProfiledTerm)):
         return _Indexed(inflation, term, term.indexed.on(few, _places(rows, term.data.held)), point)
     return _Blocks(inflation, few, mode, point)
 

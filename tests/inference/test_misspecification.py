@@ -83,7 +83,9 @@ def test_a_formula_judges_its_coefficients_alone():
     assert not models.linear("y ~ x", {"x": x, "y": rng.laplace(size=3000)}).problems
     frame = {"x": x, "g": g, "y": x * rng.normal(size=3000)}
     with unwarned():
-        fits = models.linear("y ~ x", frame), models.linear("y ~ x", frame, absorb="g")
+        limited = {"coef": mle.bounded(np.zeros(2), -9, 9)}
+        routes = {}, {"absorb": "g"}, {"init": limited}
+        fits = [models.linear("y ~ x", frame, **keywords) for keywords in routes]
     for fit in fits:
         assert found(fit).parameters == ("coef[x]",)
         # The variance of x² e is E x⁴ = 3 times what equal variances give.
