@@ -26,6 +26,7 @@ from mle_jax.likelihood.observations import Observations, TermSpec, in_memory, n
 from mle_jax.likelihood.pinned import Pinned
 from mle_jax.likelihood.random_effects import Grouping, Mixed, mixed
 from mle_jax.likelihood.repeats import merged
+from mle_jax.likelihood.row_samples import BatchRows, RowSample, row_sample
 from mle_jax.likelihood.summands import Summand, Tracing, empty_rows, no_data, no_data_stack
 from mle_jax.likelihood.switched import Smoothed, can_be_smoothed, rise_from_switching
 from mle_jax.likelihood.term import Scores, Term, in_order
@@ -50,6 +51,7 @@ __all__ = [
     "MODES",
     "MOST_ROW_DERIVATIVES",
     "Absorbed",
+    "BatchRows",
     "DerivativeMode",
     "Derivatives",
     "Firth",
@@ -71,6 +73,7 @@ __all__ = [
     "Observations",
     "Pinned",
     "ProfiledTerm",
+    "RowSample",
     "Scores",
     "Smoothed",
     "Summand",
@@ -104,6 +107,7 @@ __all__ = [
     "per_example",
     "rise_from_switching",
     "rounding",
+    "row_sample",
     "run_on_batch",
     "sequential",
     "tile_rows",

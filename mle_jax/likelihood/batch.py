@@ -24,7 +24,7 @@ from mle_jax.runtime import (
     weighted_gram,
     weighted_loss,
 )
-from mle_jax.tracing import precision
+from mle_jax.tracing import can_run_in_numpy, precision
 
 
 def tile_rows(sizes: Ints, most: int) -> int:
@@ -87,6 +87,15 @@ class TermBatch:
         """On average, with the padding."""
         return float(self.count.mean()) * self.executables.shape[1]
 
+    @property
+    def uncompiled(self) -> Self:
+        """The same term for a few passes, which on a CPU run in NumPy if they can."""
+        if not (self.executables.on_cpu and can_run_in_numpy(self.summand.density.program.eqns)):
+            return self
+        at_once, length = self.executables.shape
+        shape = min(at_once, bucket(self.count.sum(), step=8)), length
+        return replace(self, executables=replace(self.executables, shape=shape, runs_seldom=True))
+
     def only(self, fits: Ints) -> Self:
         return replace(self, first=self.first[fits], count=self.count[fits])
 
@@ -117,6 +126,12 @@ class TermBatch:
         padding = self.count * tiled.shape[1] - sizes
         rows = np.arange(sizes.sum()) + np.repeat(np.cumsum(padding) - padding, sizes)
         return tiled.reshape(-1, tiled.shape[-1])[rows]
+
+    def over_rows(self, summed: Callable[..., Array], points: Floats) -> Floats:
+        """Each fit's total of `summed(weights, *logs)`, with log-densities at its own points."""
+        summed = self.placement.beside_results(summed)
+        calls = [(each,) for each in np.moveaxis(points, 1, 0)]
+        return self._by_fit("rows", "reverse", calls, lambda w, found: summed(w, *found))
 
     def summed(self, kernel: str, mode: GradientMode, points: Floats, *more: Floats) -> Floats:
         return self._by_fit(kernel, mode, [(points, *more)], lambda w, found: found[0])

@@ -107,11 +107,14 @@ class IndexedRows:
     def rows(self) -> Rows:
         return self.term.data.held
 
+    def on(self, term: Term, chosen: Ints | slice) -> "IndexedRows":
+        """Some of its rows, which `term` holds, for their logs and scores."""
+        return replace(self, term=term, designs=[design[chosen] for design in self.designs])
+
     def of_rows(self, chosen: Ints) -> "IndexedRows":
-        """Some of the rows, for their scores. The layout stays that of all rows."""
+        """Some of its rows, on the kernels that are already compiled."""
         term = replace(self.term.on(self.rows[chosen]), scale=self.term.scale)
-        designs = [design[chosen] for design in self.designs]
-        return replace(self, term=term, designs=designs, compiled=self._executables)
+        return replace(self.on(term, chosen), compiled=self._executables)
 
     def logs(self, point: Floats) -> Floats:
         """Each row's log-density."""
@@ -124,6 +127,14 @@ class IndexedRows:
         scores = np.empty((len(self.designs) + len(self.direct), len(self.rows)))
         self._pass("row_scores", point, [scores])
         return scores
+
+    def scores_along(self, point: Floats, directions: Floats) -> Floats:
+        """Each row's derivative of its log-density along each column of `directions`."""
+        scores = self.scores(point)
+        total = scores[len(self.designs) :].T @ directions[self.direct]
+        for each, design in zip(scores, self.designs, strict=False):
+            total += each[:, None] * (design @ directions)
+        return total
 
     def derivatives(self, point: Floats, second: bool = True) -> Derivatives:
         count, direct = len(self.designs), len(self.direct)
@@ -240,7 +251,7 @@ class IndexedRows:
             return self.compiled
         density = reduced(self.term.density)
         size = Placement.of_host().block_rows(len(self.rows), density.program.row_bytes())
-        return Executables(density, (size,), on_cpu=True)
+        return Executables(density, (size,), True, self.term.executables.runs_seldom)
 
     @cached_property
     def _parts(self) -> list[tuple[slice, list[SparseDesign], Block]]:

@@ -88,6 +88,13 @@ class Term:
         other = Term.of(self.summand, Data.of(rows), old.placement, self.processes, old.size)
         return replace(other, executables=self.executables, counter=self.counter)
 
+    def briefly_on(self, rows: Rows, size: int) -> "Term":
+        """The same summand on some rows in this process's memory, for a few passes in NumPy."""
+        few = Term.of(self.summand, Data.of(rows), Placement.of_host(), size=size).uncompiled
+        # Blocks that are laid out by column stay in NumPy.
+        blocks = Blocks(self.density, few.data, few.placement, size, by_column=True)
+        return replace(few, blocks=blocks)
+
     def with_density(self, density: Density, placement: Placement | None = None) -> "Term":
         """The same rows under another trace of the function."""
         summand, placement = (
@@ -260,6 +267,16 @@ class Term:
 
         for share in self._pass(kernel, "reverse", (point[None],), of_block, list):
             yield from share
+
+    def over_rows(self, summed: Callable[..., Array], points: Floats) -> Floats:
+        """This process's total of `summed(weights, *logs)`, with log-densities at each point."""
+        summed = self.placement.beside_results(summed)
+
+        def of_block(placed: DeviceBlock, results: Iterator[Array]) -> list[Array]:
+            return [summed(placed.block.weights, *results)]
+
+        shares = self._pass("rows", "reverse", (points,), of_block, lambda s: [*self._fetched(s)])
+        return np.sum([found for share in shares for (found,) in share], axis=0)
 
     def log_densities(self, point: Floats) -> Floats:
         """Each row's log-density, in order of position."""
