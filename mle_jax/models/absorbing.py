@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 
 from mle_jax.data import Factor, check_spellings
-from mle_jax.fitting import Fit
 from mle_jax.inference import Handle
 from mle_jax.likelihood import Absorbed, ProfiledTerm
 from mle_jax.models.family import Family, Tree
@@ -16,10 +15,8 @@ from mle_jax.models.level_starts import matched
 from mle_jax.models.limits import check_levels
 from mle_jax.models.rows import FormulaRows
 from mle_jax.models.variables import tidy
-from mle_jax.results import Bools, Floats, InputError, Ints, Problem, listing
+from mle_jax.results import Bools, Floats, InputError, Ints, listing
 
-# With fewer rows for each level, even the standard errors are off by over 5 %.
-_FEWEST_ROWS = 10
 # As a share of the largest entry of a flat direction: a smaller sum of some is rounding.
 _CANCELLED = 1e-6
 
@@ -83,7 +80,7 @@ class Effects:
         values: Their effects, with a column for each predictor. NaN for those set aside.
         flat: Likewise, a random direction in which the effects can move and fit as well.
         rank: How many of them the data determine.
-        nested: How many belong to factors that lie within the clusters, less one for each.
+        nested: How many of that rank cluster errors do not count, as they lie within the clusters.
         runaways: How many run off to infinity, although they were not set aside.
     """
 
@@ -130,7 +127,7 @@ class Effects:
             )
         held, sampling = handle.model.terms[0].data.held, handle.model.terms[0].sampling
         ways = [own[held.positions] for own in sampling.ways] if sampling else [held.clusters]
-        nested = _nested(fitted, [own for own in ways if own is not None])
+        nested = _nested(fitted, [own for own in ways if own is not None], rank // width)
         runaways = 0
         if state and _has_fading_rows(state.at.in_each):
             runaways = int(term.levels.runaways(state).sum())
@@ -195,16 +192,22 @@ def _redundant(levels: Levels, has_references: bool) -> int:
     return total
 
 
-def _nested(levels: Levels, ways: list[Any]) -> int:
+def lies_within(codes: Ints, coarser: Ints) -> bool:
+    """Whether all the rows of each level share one level of the other factor."""
+    example = np.zeros(codes.max() + 1, int)
+    example[codes] = coarser
+    return bool((example[codes] == coarser).all())
+
+
+def _nested(levels: Levels, ways: list[Any], rank: int) -> int:
+    """As in fixest, factors within the clusters leave a constant and the other factors to count."""
     import pandas as pd
 
-    def lies_within(codes: Ints, clusters: Ints) -> bool:
-        example = np.zeros(codes.max() + 1, int)
-        example[codes] = clusters
-        return bool((example[codes] == clusters).all())
-
     ways = [pd.factorize(own)[0] for own in ways]
-    return sum(int(c.max()) for c in levels.codes if any(lies_within(c, own) for own in ways))
+    others = [codes for codes in levels.codes if not any(lies_within(codes, own) for own in ways)]
+    if len(others) == len(levels.codes):
+        return 0
+    return rank - 1 - sum(int(codes.max()) for codes in others)
 
 
 def notes(met: Levels, fitted: Levels, runaways: int) -> list[str]:
@@ -222,27 +225,3 @@ def notes(met: Levels, fitted: Levels, runaways: int) -> list[str]:
             "stopped. The rows that they fit perfectly count in n, and move no estimate."
         )
     return found
-
-
-def incidental(family: Family, fit: Fit, levels: int) -> tuple[Problem, ...]:
-    """Each level's own error biases the rest by about one part in its number of rows."""
-    rows = fit.n / max(levels, 1)
-    # That is so for a variance, and a scale has half its bias.
-    is_biased = (abs(fit.values) > rows * fit.errors * (1 + (fit.floor == 0))) & ~fit.fixed
-    if family.absorbs_consistently or not (rows < _FEWEST_ROWS or is_biased.any()):
-        return ()
-    is_binary = family.kind == "binary" and not family.set_keys
-    handle = fit.handle("A model")
-    is_complex = handle.is_weighted or handle.is_serial or handle.model.terms[0].sampling
-    takes_random = not (is_complex or fit.is_quasi or family.set_keys)
-    message = (
-        f"The absorbed factors have only {rows:.3g} rows for each level. In this model that biases "
-        "the estimates and their errors, however many levels there are. Use "
-        + "random effects, or " * takes_random
-        + (
-            "mle.models.conditional_logit with the factor as by=."
-            if is_binary
-            else "a linear or Poisson model, which like the conditional logit has no such bias."
-        )
-    )
-    return (Problem("few_rows", (), message),)

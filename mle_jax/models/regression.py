@@ -13,6 +13,7 @@ from mle_jax.models.family import COEFFICIENTS, Family, Tree, constrains
 from mle_jax.models.fitted import ModelFit
 from mle_jax.models.formulas import Formula
 from mle_jax.models.frames import Frame
+from mle_jax.models.incidental import few_rows
 from mle_jax.models.level_starts import with_levels
 from mle_jax.models.model import FormulaModel, expanded
 from mle_jax.models.random_terms import RandomTerms
@@ -84,6 +85,7 @@ def regress(
         data, start, effects = absorbing.without_intercept(family, data, levels)
         absorbed = levels.for_fit(rows, family, effects)
     start, labels = start or with_levels(family, family.start(data), data), model.labels()
+    leaves = tuple(start)
     if parsed.random:
         outcomes = model.response.levels[1:] if family.kind == "nominal" else ()
         terms, slopes, codes = RandomTerms.learn(parsed, rows, outcomes)
@@ -109,8 +111,13 @@ def regress(
     found = _described(replace(plain, is_quasi=is_quasi), model, formula, passed)
     found = replace(found, _fitted=(table, rows))
     if parsed.random:
-        return random_fits.in_predictor_units(found, terms)
-    return _with_effects(found, model, met, levels) if names else found
+        found = random_fits.in_predictor_units(found, terms)
+    elif names:
+        found = _with_effects(found, model, met, levels)
+    for problem in few_rows(found, model, rows, data, levels if names else None, leaves):
+        warn(str(problem))
+        found = replace(found, problems=(*found.problems, problem))
+    return found
 
 
 def _described(found: Fit, model: FormulaModel, formula: str, roles: Tree) -> ModelFit:
@@ -140,15 +147,11 @@ def _described(found: Fit, model: FormulaModel, formula: str, roles: Tree) -> Mo
 def _with_effects(found: ModelFit, model: FormulaModel, met: Levels, levels: Levels) -> ModelFit:
     width = len(model.response.levels) - 1 if model.family.kind == "nominal" else 1
     effects = Effects.of(found.handle("A model"), met, levels, width)
-    problems = absorbing.incidental(model.family, found, effects.rank // width)
-    for problem in problems:
-        warn(str(problem))
     return replace(
         found,
         absorbed=model.absorbed,
         n_free=found.n_free + effects.rank,
         n_effective=found.n_effective and found.n_effective + effects.rank,
-        problems=found.problems + problems,
         notes=(*found.notes, *absorbing.notes(met, levels, effects.runaways)),
         _effects=effects,
     )
