@@ -57,6 +57,11 @@ class _Panel(NamedTuple):
     def sizes(self) -> Floats:
         return self.sums(np.ones(1))
 
+    @property
+    def shrinkage(self) -> float:
+        """The errors' share of the true ones."""
+        return math.sqrt(max(1 - self.effects / self.counts.sum(), 0))
+
     def sums(self, values: Floats) -> Floats:
         return np.asarray(np.bincount(self.codes, self.counts * values), float)
 
@@ -97,20 +102,20 @@ def few_rows(
     panel = _Panel(factors[0].codes, counts, sum(levels[name] - 1 for name in distinct))
     panel = _with_sampling_weights(panel, rows)
     if dispersions := [leaf for leaf in leaves if leaf not in _LOCATIONS]:
-        shifts, shrinkage = _in_dispersion(fit, panel, dispersions), 1.0
+        shifts = _in_dispersion(fit, panel, dispersions)
     else:
-        shifts, shrinkage = _in_coefficients(fit, model.family, data, panel, factors)
+        shifts = _in_coefficients(fit, model.family, data, panel, factors)
     if np.isnan(shifts).all():
         return ()
-    shift, reach = np.nanmax(shifts), special.ndtri(0.975) * shrinkage
+    shift, reach = np.nanmax(shifts), special.ndtri(0.975) * panel.shrinkage
     if (misses := special.ndtr(shift - reach) + special.ndtr(-shift - reach)) <= _MOST_MISSES:
         return ()
     message = (
         f"There are only {panel.counts.sum() / (panel.effects + 1):.3g} rows for each level of "
         f"{listing(distinct)}. In this model that biases {fit.names[np.nanargmax(shifts)]} by "
-        f"about {shift:.1f} standard errors and makes the errors too small, so that its 95% "
-        f"interval misses about {misses:.0%} of the time. More levels would not help. "
-        f"Use {_remedy(fit, model.family)}"
+        f"about {shift:.1f} standard errors, and makes all errors about {1 - panel.shrinkage:.0%} "
+        f"too small. Its 95% interval misses about {misses:.0%} of the time, and more levels "
+        f"would not help. Use {_remedy(fit, model.family)}"
     )
     return (Problem("few_rows", (), message),)
 
@@ -181,8 +186,8 @@ def _in_dispersion(fit: ModelFit, panel: _Panel, leaves: list[str]) -> Floats:
 
 def _in_coefficients(
     fit: ModelFit, family: Family, data: Tree, panel: _Panel, factors: list[_Factor]
-) -> tuple[Floats, float]:
-    """Each estimate's bias in standard errors or NaN, and the errors' share of the true ones."""
+) -> Floats:
+    """Each estimate's bias in standard errors, or NaN where it is not judged."""
     design, total, sizes = SparseDesign.of(data["x"]), panel.counts.sum(), panel.sizes
     places = fit.locate("coef").reshape(design.width, -1)
     is_judged = fit.errors > 0
@@ -211,8 +216,7 @@ def _in_coefficients(
 
     shifts = np.full(len(fit.names), np.nan)
     shifts[places] = _ratio(abs(fit.values), fit.errors)[places] * (growth / (1 + growth))[:, None]
-    shrinkage = np.sqrt(max(1 - panel.effects / total, 0))
-    return np.where(is_judged, shifts, np.nan), shrinkage
+    return np.where(is_judged, shifts, np.nan)
 
 
 def _latent_variance(family: Family) -> float:

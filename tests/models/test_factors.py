@@ -102,7 +102,9 @@ def test_absorbing_equals_dummies(model, response, keywords, monkeypatch):
     with unwarned():
         fit = regress(f"{response} ~ x", FRAME, absorb=["g", "h"], **keywords)
     monkeypatch.setattr("mle_jax.models.encoding.FEWEST_CODED", 1000)
-    whole = regress(f"{response} ~ x + C(g) + C(h)", FRAME, **keywords)
+    with unwarned():
+        whole = regress(f"{response} ~ x + C(g) + C(h)", FRAME, **keywords)
+    assert problems(fit) == problems(whole)
     names = [name for name in fit.names if not name.startswith("cuts")]
     ours, theirs = (each.to_frame().loc[names, ["estimate", "stderr"]] for each in (fit, whole))
     assert_allclose(ours, theirs, rtol=1e-4)
@@ -281,7 +283,7 @@ def test_conditional_logit_absorbs_products():
 def test_a_new_formula_compiles_nothing(model, response):
     regress = getattr(mle.models, model)
     regress(f"{response} ~ x", FRAME, cov_type="robust")
-    with compilations() as compiled:
+    with compilations() as compiled, unwarned():
         for terms in ("1", "x * number + C(times)", "x + C(g) + C(h)"):
             regress(f"{response} ~ {terms}", FRAME, clusters="cluster").predict(FRAME, 0.9)
     assert not compiled
