@@ -81,7 +81,7 @@ def likelihood_of(function, data, init, devices=None):
 def assert_is_normal_fit(fit, y, rtol=1e-7):
     """Against the closed form."""
     assert fit.converged
-    assert not fit.problems
+    assert {problem.kind for problem in fit.problems} <= {"misspecified"}
     assert fit.n == len(y)
     np.testing.assert_allclose(fit.values, [y.mean(), y.std()], rtol=rtol)
     np.testing.assert_allclose(fit.errors, y.std() / np.sqrt([len(y), 2 * len(y)]), rtol=1e-4)

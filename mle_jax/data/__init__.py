@@ -20,7 +20,7 @@ from mle_jax.data.rows import (
     name_rows,
     ones,
 )
-from mle_jax.data.sampling import Sampling, combinations
+from mle_jax.data.sampling import Sampling, combinations, lies_within
 from mle_jax.data.shuffled import Shuffled
 from mle_jax.data.sources import Source, stream
 from mle_jax.data.stack import Stack
@@ -64,6 +64,7 @@ __all__ = [
     "is_accelerator",
     "is_positive_total",
     "kept_rows",
+    "lies_within",
     "name_rows",
     "no_total",
     "ones",

@@ -49,3 +49,10 @@ def combinations(first: Ints, second: Ints) -> Ints:
     found, is_known = np.full(len(first), -1), (first >= 0) & (second >= 0)
     found[is_known] = pd.factorize((first * (second.max() + 1) + second)[is_known])[0]
     return found
+
+
+def lies_within(codes: Ints, coarser: Ints) -> bool:
+    """Whether all the rows of each level share one level of the other factor."""
+    example = np.zeros(codes.max(initial=0) + 1, int)
+    example[codes] = coarser
+    return bool((example[codes] == coarser).all())

@@ -13,7 +13,18 @@ from mle_jax.fitting.result import Fit
 from mle_jax.inference import Covariances
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
-from mle_jax.results import Bools, Floats, Interval, Ints, Problem, listing, trees, wald_interval
+from mle_jax.results import (
+    Bools,
+    Covariance,
+    Floats,
+    Interval,
+    Ints,
+    Problem,
+    SmallSample,
+    listing,
+    trees,
+    wald_interval,
+)
 from mle_jax.runtime import in_parallel
 from mle_jax.solvers import Solution, Status, take
 
@@ -96,8 +107,12 @@ class Fits(Mapping[Any, Fit]):
         """Wald intervals that stay inside the constraints, shaped like `estimates`."""
         limits = self._parameters.floor, self._parameters.ceiling
         ends = np.array(wald_interval(self.estimates, self.errors, level, *limits))
-        for group, fit in self._records.items():
-            if fit.df_resid is not None:
+        for groups, small_sample in self._adjustments:
+            errors = self.errors[groups, :, None]
+            covariance = Covariance(np.eye(len(self.names)), errors, None, small_sample)
+            ends[:, groups] = covariance.interval(self.estimates[groups], level, *limits)
+        for group, fit in self._all_records.items():
+            if fit.df_resid or fit.small_sample:
                 ends[:, group] = fit.wald(level)
         return Interval(*ends)
 
@@ -146,14 +161,17 @@ class Fits(Mapping[Any, Fit]):
     def _opened(self, group: int) -> Fit:
         if self._members is not None:
             return self._members.open(group, take(self._solutions, group))
-        if group in self._records:
-            return self._records[group]
+        if group in self._all_records:
+            return self._all_records[group]
         factor = self._parameters.jacobian(
             self._solutions.point[group], self._covariances.factors[group]
         )
         factor[self._solutions.status[group] > 0] = np.nan
+        places = ((np.searchsorted(run, group), run, rule) for run, rule in self._adjustments)
+        own = (rule.of_fit(int(k)) for k, run, rule in places if group in run[k : k + 1])
         return replace(
             self._healthy,
+            small_sample=next(own, None),
             converged=bool(self.converged[group]),
             problems=self.problems[group],
             values=self.estimates[group],
@@ -166,6 +184,8 @@ class Fits(Mapping[Any, Fit]):
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_members": None, "_healthy": self._healthy}
+        state |= {"_adjustments": self._adjustments, "_records": self._all_records}
+        state.pop("_all_records", None)
         if self._members and not all(each.has_data for each in self._members.model.summands):
             # The arrays do not hold each fit's expected count or penalty.
             state["_records"] = dict(enumerate(replace(f, _handle=None) for f in self.values()))
@@ -195,6 +215,23 @@ class Fits(Mapping[Any, Fit]):
     @cached_property
     def _positions(self) -> dict[Any, int]:
         return {key: position for position, key in enumerate(self)}
+
+    @cached_property
+    def _adjustments(self) -> list[tuple[Ints, SmallSample]]:
+        """The small-sample rule of runs of fits. Only intervals need it, so it waits for those."""
+        if self._members is None or not self._members.is_adjusted:
+            return []
+        plain = np.setdiff1d(np.arange(len(self)), list(self._records)).astype(int)
+        return self._members.adjustments(self._solutions, plain)
+
+    @cached_property
+    def _all_records(self) -> dict[int, Fit]:
+        """With the records of the fits that are too large for their rule to be in a run."""
+        if self._members is None or not self._members.is_adjusted:
+            return self._records
+        known = np.concatenate([list(self._records), *(run for run, _ in self._adjustments)])
+        alone = np.setdiff1d(np.arange(len(self)), known).tolist()
+        return self._records | {g: replace(self._opened(g), _handle=None) for g in alone}
 
     @cached_property
     def _healthy(self) -> Fit:

@@ -19,6 +19,7 @@ from mle_jax.inference import (
     Covariances,
     Disagreement,
     FitChunk,
+    adjustments,
     batch_units,
     chunk_load,
     covariances,
@@ -28,7 +29,7 @@ from mle_jax.inference import (
 )
 from mle_jax.likelihood import Grouped, Likelihood, Model, empty_rows, no_data, no_data_stack
 from mle_jax.parameters import Parameters
-from mle_jax.results import Floats, Ints, Problem, listing
+from mle_jax.results import Floats, Ints, Problem, SmallSample, listing
 from mle_jax.runtime import Placement, ProcessGroup, host_algebra, in_parallel
 from mle_jax.solvers import Progress, Solution, Status, write
 
@@ -82,6 +83,18 @@ class Members:
     @property
     def parameters(self) -> Parameters:
         return self.model.summands[0].density.parameters
+
+    @property
+    def is_adjusted(self) -> bool:
+        """Whether intervals take the small-sample rule."""
+        return self.inference.small_sample and self.inference.cov_type not in ("observed", "opg")
+
+    def adjustments(self, solutions: Solution, fits: Ints) -> list[tuple[Ints, SmallSample]]:
+        with host_algebra(self.parameters.size):
+            summand, stack = self.model.summands[0], self.stacks[0]
+            if self.inference.cov_type == "robust":
+                stack = replace(stack, rows=replace(stack.rows, clusters=None))
+            return adjustments(summand, stack, solutions, fits, self.placement)
 
     def check_totals(self) -> None:
         """Refuse the data sets whose signed weights do not add up to more than 0."""

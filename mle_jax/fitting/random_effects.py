@@ -67,7 +67,7 @@ def assemble_mixed(model: Model, found: Integrated, options: Inference) -> Fit:
         problems = tuple(_as_singular(each, names, fit.is_robust) for each in fit.problems)
         fit = replace(fit, problems=problems)
         if options.small_sample and not fit.is_robust:
-            fit = replace(fit, small_sample=inference.few_groups(term, solution, scales).migrated())
+            fit = replace(fit, small_sample=inference.few_groups(term, solution, scales))
     return replace(fit, notes=(*fit.notes, note))
 
 

@@ -11,14 +11,14 @@ from mle_jax.inference.variance_components import (
 )
 from mle_jax.likelihood import MixedTerm
 from mle_jax.linalg import norm
-from mle_jax.results import Bools, FewGroups, Floats
+from mle_jax.results import Bools, Floats, Noise, SmallSample
 from mle_jax.solvers import Solution
 
 # The largest share of its levels or rows that the interval of a variance takes to be used up.
 _MOST_USED = 0.9
 
 
-def few_groups(term: MixedTerm, solution: Solution, scales: list[Bools]) -> FewGroups:
+def few_groups(term: MixedTerm, solution: Solution, scales: list[Bools]) -> SmallSample:
     """`scales` are the term's `scale_coordinates`."""
     point, basis = solution.point, solution.basis[:, : solution.rank]
     marginal, is_scale, n = term.marginal, np.any(scales, axis=0), term.counts.examples
@@ -59,9 +59,8 @@ def few_groups(term: MixedTerm, solution: Solution, scales: list[Bools]) -> FewG
     deviations += [means @ each @ means.T for each in components.deviations]
     sizes, axes = np.linalg.eigh(bias)
     natural = term.density.parameters.jacobian(point, basis)
-    unbiased = natural @ axes * np.sqrt(1 + sizes.clip(0))
-    parts = tuple(natural @ each @ natural.T for each in deviations)
-    return FewGroups(natural @ natural.T, unbiased @ unbiased.T, parts)
+    noise = Noise(axes.T, np.reshape(deviations, (-1, *bias.shape)), np.zeros(len(natural)))
+    return SmallSample(natural @ axes, 1 + sizes.clip(0), (noise,), only_widens=True)
 
 
 def _projection(rows: Floats) -> Floats:

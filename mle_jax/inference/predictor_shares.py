@@ -6,7 +6,7 @@ from typing import Any, final
 
 import numpy as np
 
-from mle_jax.data import Factor, Rows, combinations
+from mle_jax.data import Factor, Rows, combinations, lies_within
 from mle_jax.inference.shares import STEP, Examples, Frame, Shares, differenced, joined, probes
 from mle_jax.likelihood import IndexedRows, IndexedTerm, ProfiledTerm, Term
 from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, eigh, squared
@@ -63,7 +63,7 @@ class RegressionRows(Examples):
             diagonal = abs(self._levels.diagonal())
             for factor, k in zip(self.indexed.layout.factors, self.indexed.owners, strict=True):
                 own, largest = diagonal[factor.columns], np.bincount(codes, weights[k, k]).max()
-                if largest > NEGLIGIBLE * own.min() and not _lies_within(factor, codes):
+                if largest > NEGLIGIBLE * own.min() and not lies_within(factor.codes, codes):
                     taken = _taken_by_levels(factor, own, pulls[k], codes, count)
                     left *= 1 - (taken / np.where(leverages > _ROUNDING, leverages, np.inf))
         return leverages, (1 - left).clip(0, 1)
@@ -127,7 +127,7 @@ class RegressionRows(Examples):
         if curvature is None:
             return np.zeros((len(self.indexed.coordinates), 0))
         in_blocks = layout.factors[np.argmax(layout.in_blocks)]
-        is_nested = any(layout.in_blocks) and _lies_within(in_blocks, codes)
+        is_nested = any(layout.in_blocks) and lies_within(in_blocks.codes, codes)
         count = len(layout) - is_nested * layout.shape[0] * layout.shape[1]
         if len(codes) * len(self.indexed.designs) * count**2 > _MOST_WORK_WITH_LEVELS:
             return None
@@ -140,12 +140,6 @@ class RegressionRows(Examples):
             axes = np.zeros((len(layout), 0))
         shared = len(self.indexed.coordinates) - len(layout)
         return np.pad(axes[:, axes.any(axis=0)], [(0, shared), (0, 0)])
-
-
-def _lies_within(factor: Factor, codes: Ints) -> bool:
-    example = np.zeros(len(factor.columns), int)
-    example[factor.codes] = codes
-    return bool((example[factor.codes] == codes).all())
 
 
 def _taken_by_levels(

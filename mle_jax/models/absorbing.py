@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mle_jax.data import Factor, check_spellings
-from mle_jax.inference import Handle
+from mle_jax.data import Factor, check_spellings, lies_within
+from mle_jax.inference import Handle, singletons_of
 from mle_jax.likelihood import Absorbed, ProfiledTerm
 from mle_jax.models.family import Family, Tree
 from mle_jax.models.level_starts import matched
@@ -127,7 +127,11 @@ class Effects:
             )
         held, sampling = handle.model.terms[0].data.held, handle.model.terms[0].sampling
         ways = [own[held.positions] for own in sampling.ways] if sampling else [held.clusters]
-        nested = _nested(fitted, [own for own in ways if own is not None], rank // width)
+        # Singletons change no count, so their rows and their levels are left out.
+        singletons = singletons_of(handle.model.terms[0], handle.likelihood)
+        codes = [np.delete(own, singletons) for own in fitted.codes]
+        ways = [np.delete(own, singletons) for own in ways if own is not None]
+        nested = _nested(codes, ways, rank // width - len(singletons))
         runaways = 0
         if state and _has_fading_rows(state.at.in_each):
             runaways = int(term.levels.runaways(state).sum())
@@ -192,22 +196,15 @@ def _redundant(levels: Levels, has_references: bool) -> int:
     return total
 
 
-def lies_within(codes: Ints, coarser: Ints) -> bool:
-    """Whether all the rows of each level share one level of the other factor."""
-    example = np.zeros(codes.max() + 1, int)
-    example[codes] = coarser
-    return bool((example[codes] == coarser).all())
-
-
-def _nested(levels: Levels, ways: list[Any], rank: int) -> int:
+def _nested(factors: list[Ints], ways: list[Any], rank: int) -> int:
     """As in fixest, factors within the clusters leave a constant and the other factors to count."""
     import pandas as pd
 
     ways = [pd.factorize(own)[0] for own in ways]
-    others = [codes for codes in levels.codes if not any(lies_within(codes, own) for own in ways)]
-    if len(others) == len(levels.codes):
+    others = [codes for codes in factors if not any(lies_within(codes, own) for own in ways)]
+    if len(others) == len(factors):
         return 0
-    return rank - 1 - sum(int(codes.max()) for codes in others)
+    return rank - 1 - sum(len(np.flatnonzero(np.bincount(codes))) - 1 for codes in others)
 
 
 def notes(met: Levels, fitted: Levels, runaways: int) -> list[str]:

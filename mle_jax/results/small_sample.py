@@ -81,8 +81,8 @@ class SmallSample:
             Each quantity's variance is divided by its own mean. None if there is no bias.
         overlap: For a sandwich, a whitened matrix that bounds the noise of a joint test.
         sds: The entries that are known to be standard deviations of random effects.
-        only_widens: Whether it was stored in format 2, where `ratios` over `expected` multiply the
-            conventional variance, and never by less than 1.
+        only_widens: Whether `ratios` over `expected` multiply the conventional variance, and never
+            by less than 1. That is so with random effects, and for all that format 2 stored.
     """
 
     basis: Floats
