@@ -33,6 +33,8 @@ from mle_jax.results import (
 Method: TypeAlias = Literal["wald", "profile", "bootstrap"]
 
 _PICKLED_LEVELS = (0.9, 0.95, 0.99)
+# A 95 % interval that should be longer by this factor misses 8 % of the time.
+_TOO_SHORT = 1.12
 
 
 def intervals(
@@ -63,7 +65,13 @@ def _bootstrap_intervals(
     depends = (gradients != 0) & ~fit.fixed
     check_inside_support(handle, depends.any(axis=0))
     low, high = percentile_interval(quantities.values(bootstrap(handle, **options).values), level)
-    errors = fit.covariance(gradients).errors
+    errors = (covariance := fit.covariance(gradients)).errors
+    is_resampled = fit.is_robust and options.get("sample") is None
+    if is_resampled and (most := covariance.lengthening(level).max(initial=1)) > _TOO_SHORT:
+        warn(
+            "Few rows or clusters decide this estimate, so the bootstrap's interval is too short. "
+            f"The Wald and profile intervals allow for that, by a factor of up to {most:.2f}."
+        )
     if (is_stuck := np.isfinite(low) & (low == high) & ~(errors <= np.spacing(abs(low)))).any():
         names = np.array(fit.names)[depends[is_stuck].any(axis=0)]
         message = (

@@ -160,7 +160,7 @@ def _leverages(examples: Examples, way: Partition) -> Leverages:
         strata = Strata(own := way.strata[units], 1 / (np.bincount(way.strata)[own] - 1))
     each = 1 / copies[:, None]
     parts = shares.sizes * each, shares.vectors, shares.in_levels * each, shares.scores * each
-    return Leverages(*parts, copies, examples.precision, others, strata)
+    return Leverages(*parts, shares.precision, copies, others, strata)
 
 
 def _most(values: Floats, count: int) -> Ints:
@@ -186,7 +186,7 @@ def _joined(parts: Sequence[Leverages]) -> Leverages:
         widths = ([(0, 0), (0, rank - a.shape[1]), (0, 0)][: a.ndim] for a in arrays)
         return np.concatenate(list(map(np.pad, arrays, widths)))
 
-    sizes, vectors, in_levels, scores, copies, precisions, others, strata = zip(*parts, strict=True)
+    sizes, vectors, in_levels, scores, precisions, copies, others, strata = zip(*parts, strict=True)
     together = None
     if any(own is not None for own in strata):
         own = [
@@ -195,4 +195,4 @@ def _joined(parts: Sequence[Leverages]) -> Leverages:
         codes = [len(parts) * each.codes + k for k, each in enumerate(own)]
         together = Strata(np.concatenate(codes), np.concatenate([each.shares for each in own]))
     shares = padded(sizes), padded(vectors), padded(in_levels), np.concatenate(scores)
-    return Leverages(*shares, np.concatenate(copies), max(precisions), max(others), together)
+    return Leverages(*shares, max(precisions), np.concatenate(copies), max(others), together)

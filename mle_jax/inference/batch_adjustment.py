@@ -10,7 +10,7 @@ from mle_jax.inference.adjustment import CHEAP_UNITS, in_clusters
 from mle_jax.inference.batch_covariance import cluster_codes
 from mle_jax.inference.batches import batch_units
 from mle_jax.inference.leverage import EXACT_AXES, Jackknife, Leverages
-from mle_jax.inference.shares import PRECISION, difference_step, differenced, joined, split_axes
+from mle_jax.inference.shares import difference_step, differenced, joined, split_axes
 from mle_jax.likelihood import MODES, Summand, TermBatch, tile_rows
 from mle_jax.linalg import along
 from mle_jax.results import Floats, Ints, SmallSample
@@ -84,8 +84,6 @@ def _adjusted(batch: TermBatch, stack: Stack, scales: Floats, solutions: Solutio
     scores = sums(points)
     blocks = split_axes(bases[:, parameters.logarithmic])
     shares = joined([differenced(change, axes, shape) for axes in blocks], scores)
-    jackknife = Jackknife(
-        Leverages(*shares, copies, PRECISION), (scores * copies[..., None]).mT @ scores
-    )
+    jackknife = Jackknife(Leverages(*shares, copies), (scores * copies[..., None]).mT @ scores)
     most_df = (counts - 1).clip(1) if is_clustered else np.full(len(points), np.inf)
     return in_clusters([jackknife], parameters.jacobian(points, bases), most_df)

@@ -21,8 +21,6 @@ from mle_jax.runtime import sums_by_code
 
 # The noise of every quantity is kept along so many axes, in about (EXACT_AXES**4) / 2 numbers.
 EXACT_AXES = 8
-# The leverage of absorbed levels is known to about this share of itself, or this much at most.
-_LEVELS_ERROR, _MOST_LEVELS_ERROR = 0.25, 0.01
 # Only a quantity's largest units vary together enough to change its degrees of freedom.
 _CORRELATED_UNITS = 64
 # Noise under this, in 1 / df, moves no 95 % interval by a thousandth.
@@ -50,8 +48,8 @@ class Leverages(NamedTuple):
         vectors: Its eigenvectors, as rows.
         in_levels: For each eigenvalue, the leverage that absorbed levels add.
         scores: Each unit's weighted score.
-        copies: How many identical units each stands for.
         precision: A leverage within this of 1 is 1, so that the unit alone decides that direction.
+        copies: How many identical units each stands for.
         others: The mean leverage of the units that are left out.
     """
 
@@ -59,8 +57,8 @@ class Leverages(NamedTuple):
     vectors: Floats
     in_levels: Floats
     scores: Floats
-    copies: Floats
     precision: float
+    copies: Floats
     others: float = 0.0
     strata: Strata | None = None
 
@@ -137,9 +135,7 @@ class Jackknife:
 
     @cached_property
     def _is_alone(self) -> Any:
-        sizes, in_levels = self.units.sizes, self.units.in_levels
-        slack = self.units.precision + np.minimum(_LEVELS_ERROR * in_levels, _MOST_LEVELS_ERROR)
-        return abs(1 - in_levels - sizes) < slack
+        return abs(1 - self.units.in_levels - self.units.sizes) < self.units.precision
 
     @cached_property
     def _undone(self) -> tuple[Floats, Floats]:

@@ -18,6 +18,8 @@ NEGLIGIBLE = 0.004
 # In rows times squared axes: up to this cost, absorbed levels are axes like any others.
 _MOST_WORK_WITH_LEVELS = 2**27
 _NUMBERS_AT_ONCE = 2**21
+# The error of a leverage from exact derivatives, and of one that estimates the levels' part.
+_EXACT, _ESTIMATED = 1e-7, 0.01
 # An eigenvalue of a share that is smaller than this is rounding.
 _ROUNDING = 1e-12
 
@@ -30,8 +32,6 @@ class RegressionRows(Examples):
     term: IndexedTerm
     indexed: IndexedRows
     frame: Frame
-    # Its second derivatives are exact, so a leverage is off by rounding alone.
-    precision = 1e-7
 
     @staticmethod
     def of(term: Term, frame: Frame) -> "RegressionRows":
@@ -96,9 +96,10 @@ class RegressionRows(Examples):
         scale_vectors = np.pad(scale_vectors, [(0, 0), (0, 0), (0, extra)])
         sums = rows.sums_by_code(scores, own, count, directions)
         shares = joined([(sizes, vectors), (scale_sizes, scale_vectors)], sums)
-        if in_levels is not None:
-            shares.in_levels[:, : sizes.shape[1]] = in_levels[:, None]
-        return shares
+        if in_levels is None or self._levels is None:
+            return shares._replace(precision=_EXACT)
+        shares.in_levels[:, : sizes.shape[1]] = in_levels[:, None]
+        return shares._replace(precision=_ESTIMATED)
 
     def _directions(self, axes: Floats) -> Floats:
         return self.term.directions(self.frame.point, self.frame.moves(axes))

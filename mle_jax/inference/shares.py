@@ -22,16 +22,17 @@ from mle_jax.runtime import sums_by_code
 # In standard errors: the step of a difference of exact scores, and of ones that are differences.
 STEP, COARSE_STEP = 1e-4, 1e-2
 # The error of a leverage that comes from such differences.
-PRECISION = 1e-3
+_PRECISION = 1e-3
 
 
 class Shares(NamedTuple):
-    """The eigenvalues of each unit's share, its eigenvectors as rows, and its weighted score."""
+    """The first fields of `Leverages`, for each unit as a whole."""
 
     sizes: Floats
     vectors: Floats
     in_levels: Floats
     scores: Floats
+    precision: float = _PRECISION
 
 
 class Frame(NamedTuple):
@@ -64,7 +65,6 @@ class Examples(ABC):
     """The examples of one term. A unit is those that have one code, and -1 is no unit's."""
 
     frame: Frame
-    precision = PRECISION
 
     @property
     @abstractmethod

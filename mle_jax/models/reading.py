@@ -38,7 +38,7 @@ class FormulaFit(Fit):
         if state.get("recipe") is not None:
             found = recipes.restored(state["recipe"], lambda stored, _: scopes[stored["code"]])
             state["_model"], state["_effects"] = found
-        vars(self).update(state)
+        super().__setstate__(state)
 
     def _for_storing(self) -> Fit:
         found = super()._for_storing()

@@ -15,6 +15,8 @@ from mle_jax.report.ratios import ratios as ratios_of
 from mle_jax.results import Estimate, InputError, listing
 
 _MOST_PARAMETERS = 200
+# Readers take an error times 2, so a table has a line more where that is off by this share.
+_MISLEADING = 0.1
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,8 +111,11 @@ def table(
             headings[position] += " [!]"
 
     titles = _titles(models, labels or {})
-    stubs = [stub for name in shown for stub in (titles.get(name, name), "")]
-    columns = (_column(*each, shown, digits) for each in zip(models, frames, strict=True))
+    lines = 2 + (has_errors and any(wording.is_adjusted(model, _MISLEADING) for model in models))
+    if lines == 3:
+        notes.append("Intervals and tests take the adjusted errors and df in brackets.")
+    stubs = [stub for name in shown for stub in (titles.get(name, name), "", "")[:lines]]
+    columns = (_column(*each, shown, digits, lines) for each in zip(models, frames, strict=True))
     totals = _totals(models)
     if ratios:
         kinds = ("none" if f is None else ", ".join(f["kind"].unique()) for f in frames)
@@ -183,12 +188,15 @@ def _flat_names(models: list[Estimate], wanted: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(flat))
 
 
-def _column(model: Estimate, ratios: Any, shown: list[str], digits: int | None) -> list[str]:
-    """Two cells for each name: the estimate above its error."""
+def _column(
+    model: Estimate, ratios: Any, shown: list[str], digits: int | None, lines: int
+) -> list[str]:
+    """For each name, the estimate above its error, and on any third line the adjusted error."""
     positions = {name: position for position, name in enumerate(model.names)}
     values, errors, fixed = model.values, model.errors, model.fixed
-    cells = []
+    cells, each = [], model.each_entry()
     for name in shown:
+        adjusted = ""
         if (i := positions.get(name)) is None:
             cells += ["", ""]
         elif ratios is not None and name in ratios.index:
@@ -201,6 +209,12 @@ def _column(model: Estimate, ratios: Any, shown: list[str], digits: int | None) 
             usual = wording.measured(values[i], errors[i]), wording.significant(errors[i])
             value, error = _rounded([values[i], errors[i]], digits) or usual
             cells += [value, f"({error})" if model.has_errors else ""]
+            if model.small_sample and errors[i] > 0:
+                (error,) = _rounded([each.adjusted[i]], digits) or [
+                    wording.significant(each.adjusted[i])
+                ]
+                adjusted = f"[{error}, {wording.degrees(each.df[i])} df]"
+        cells += [adjusted] * (lines - 2)
     return markup.align_points(cells)
 
 

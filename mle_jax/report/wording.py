@@ -2,7 +2,7 @@
 
 import math
 
-from mle_jax.results import Estimate, critical_value, listing
+from mle_jax.results import Estimate, listing
 
 # A smaller change of an interval is lost in the three digits of its error.
 _VISIBLE = 0.01
@@ -57,13 +57,11 @@ def degrees(df: float) -> str:
     return f"{df:.1f}" if df < 100 else f"{df:,.0f}" if df < 1e5 else "many"
 
 
-def is_adjusted(estimate: Estimate) -> bool:
-    """Whether the small-sample rule changes some 95 % interval by enough to show."""
+def is_adjusted(estimate: Estimate, least: float = _VISIBLE) -> bool:
+    """Whether the small-sample rule changes some 95 % interval by more than a share of it."""
     if estimate.small_sample is None:
         return False
-    each = estimate.each_entry()
-    ratios = each.widening * critical_value(0.95, each.df) / critical_value(0.95)
-    return bool((abs(ratios - 1)[each.errors > 0] > _VISIBLE).any())
+    return bool((abs(estimate.each_entry().lengthening() - 1) > least).any())
 
 
 def is_doubtful(estimate: Estimate) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mle_jax.results.arrays import Floats, Ints, any_in_row, lengths
-from mle_jax.results.intervals import Interval, two_sided, wald_interval
+from mle_jax.results.intervals import Interval, critical_value, two_sided, wald_interval
 from mle_jax.results.small_sample import Joint, SmallSample
 
 
@@ -62,6 +62,11 @@ class Covariance:
         if self.small_sample is None:
             return self.factor, self.df_resid
         return self.small_sample.each(self.gradients, self.errors)
+
+    def lengthening(self, level: float = 0.95) -> Floats:
+        """Each Wald interval's length over that of the conventional errors and the normal."""
+        ratios = self.widening * critical_value(level, self.df) / critical_value(level)
+        return np.where(self.errors > 0, ratios, 1.0)
 
     def interval(
         self, values: Floats, level: float, floor: Any = -np.inf, ceiling: Any = np.inf

@@ -13,6 +13,8 @@ from mle_jax.results.arrays import Floats, lengths
 
 # More degrees of freedom than this are the normal distribution to every printed digit.
 _MOST_DF = 1e9
+# Two moments say nothing about a heavier tail than F has with so many, so the rank decides it.
+_TAIL_DF = 3
 
 
 class Joint(NamedTuple):
@@ -165,7 +167,9 @@ class SmallSample:
         if self.overlap is None:
             return Joint(factor, 1 / count, df)
         df = max(df, count)
-        return Joint(factor, (df - count + 1) / (df * count), df - count + 1)
+        left = df - count + 1
+        tail = max(left, min(_TAIL_DF, df, self.most_df - count + 1))
+        return Joint(factor, left / (df * count), tail)
 
     def _rest(self, noise: Noise, gradients: Any) -> Any:
         """Each entry counts by the variance that it would give the quantity alone."""
