@@ -66,7 +66,11 @@ def covariance(
     is_null = sizes < least * weights
     roots = np.where(is_null, 0.0, abs(sizes) ** (-0.5 if cov_type == "opg" else 0.5))
     of_few = partial(_of_few_units, model, likelihood, solution, meats)
-    if len(counts) == len(meats) and (len(meats[0].sums) > 1 or 1 < sum(counts) <= regular):
+    # Each stratum takes one from the meat's rank, as the fit does where there are none.
+    spanned = sum(
+        len(each.sums[0]) if each.df is None else each.df + 1 for each in meats if each.sums
+    )
+    if len(counts) == len(meats) and (len(meats[0].sums) > 1 or 1 < spanned <= regular):
         ways = enumerate(zip(*(each.sums for each in meats), strict=False))
         single_cluster = np.hstack(
             [_undecided(np.vstack(w)[:, :regular], basis, partial(of_few, k)) for k, w in ways]

@@ -98,7 +98,8 @@ def test_a_loss_that_only_changes_its_curvature_keeps_its_error():
     fit = mle.fit(
         lambda m, y: -jnp.where(abs(y - m) < 2, (y - m) ** 2 / 2, 2 * abs(y - m) - 2), y, 0.0
     )
-    assert kinds(fit) == {}
+    # Huber's loss is not the density of these rows, whose spread is wider.
+    assert kinds(fit) == {"misspecified": ("params",)}
     assert np.isclose(fit.stderr, (abs(y - fit.params) < 2).sum() ** -0.5)
 
 

@@ -61,8 +61,7 @@ def test_every_interval_of_the_mean_is_near_the_exact_t_interval(fit):
 
 def test_robust_errors_and_the_bootstrap_take_whole_groups(fit):
     means = Y.mean(axis=1)
-    with pytest.warns(mle.FitWarning, match="12 clusters"):
-        robust = mle.fit(MODEL, FRAME, INIT, cov_type="robust")
+    robust = mle.fit(MODEL, FRAME, INIT, cov_type="robust")
     assert_allclose(robust.stderr["mean"], sp.sem(means), rtol=1e-4)
     refits, rng = fit.bootstrap(10, seed=3), np.random.default_rng(3)
     assert refits.kind == "groups"

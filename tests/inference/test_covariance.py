@@ -60,12 +60,6 @@ def test_frequency_weights_equal_repeated_rows(cov_type):
     np.testing.assert_allclose(weighted.cov, cov, rtol=1e-5)
 
 
-def test_too_few_clusters():
-    with pytest.warns(mle.FitWarning, match="only 6 clusters"):
-        fit = mle.fit(poisson, DATA, zeros(), clusters=SITES % 6)
-    assert fit.converged
-
-
 @pytest.mark.parametrize(
     ("is_reference", "named"), [(False, ("coef[2]",)), (True, ("coef[0]", "coef[2]"))]
 )

@@ -138,7 +138,7 @@ def test_a_robust_profile_is_scaled_by_the_ratio_of_variances(options):
     def deviance(rate):
         return 240 * (mean * np.log(mean / rate) - mean + rate) / ratio
 
-    fit = mle.fit(count_density, COUNTS, mle.positive(1.0), **options)
+    fit = mle.fit(count_density, COUNTS, mle.positive(1.0), small_sample=False, **options)
     expected = ends(deviance, 1, mean, 99)
     np.testing.assert_allclose(fit.confint("params", method="profile"), expected, rtol=1e-5)
     np.testing.assert_allclose(

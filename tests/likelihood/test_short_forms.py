@@ -21,7 +21,8 @@ def poisson(rate, count):
 
 def test_equal_rows_are_evaluated_once():
     times = np.arange(len(COUNTS)) % 3
-    fit = mle.fit(poisson, COUNTS, mle.positive(1.0), freq_weights=times, cov_type="robust")
+    options = {"freq_weights": times, "cov_type": "robust", "small_sample": False}
+    fit = mle.fit(poisson, COUNTS, mle.positive(1.0), **options)
     every = COUNTS.repeat(times)
     assert fit.passes < 1.1 and fit.n == len(every)
     assert_allclose(

@@ -32,7 +32,8 @@ FEW = PANEL[:9]
     ],
 )
 def test_errors_intervals_and_tests(frame, formula, ours, theirs, tmp_path):
-    fit, peer = linear(formula, frame, **ours), smf.ols(formula, frame).fit(use_t=True, **theirs)
+    fit = linear(formula, frame, small_sample=not ours, **ours)
+    peer = smf.ols(formula, frame).fit(use_t=True, **theirs)
     expected = [peer.bse["x"], peer.pvalues["x"], *peer.conf_int().loc["x"]]
     total, joint = peer.t_test("x + z"), peer.f_test("x = 0, z = 0")
     fit.save(tmp_path / "fit.json")

@@ -29,7 +29,8 @@ def visits():
 
 
 def agree(fit, estimates, errors, loglik):
-    assert fit.converged and not fit.problems
+    # Real counts vary more than a Poisson allows.
+    assert fit.converged and {problem.kind for problem in fit.problems} <= {"misspecified"}
     assert_allclose(fit.values, estimates, rtol=1e-5)
     assert_allclose(fit.errors, errors, rtol=1e-4)
     assert_allclose(fit.loglik, loglik, rtol=1e-9)

@@ -165,7 +165,8 @@ def test_a_variance_of_0_leaves_the_errors_of_least_squares():
     frame = FRAME.assign(y=FRAME.y - 0.9 * FRAME.groupby("g").y.transform("mean"))
     with pytest.warns(mle.FitWarning, match="variance of 0"):
         fit = models.linear("y ~ 1 + (1 | g)", frame)
-    assert kinds(fit) == {"boundary": ("sd[Intercept | g]",)}
+    # The groups' means were shrunk, so they vary far less than any variance of 0 or more allows.
+    assert kinds(fit) == {"boundary": ("sd[Intercept | g]",), "misspecified": ("coef[Intercept]",)}
     assert_allclose(fit.errors[::2], frame.y.std(ddof=0) / np.sqrt([fit.n, 2 * fit.n]), rtol=1e-4)
     low, high = fit.confint("sd[Intercept | g]", method="profile")
     assert low == 0 < high < fit.params["sigma"]

@@ -156,7 +156,7 @@ def test_bad_places_to_save(healthy, tmp_path):
         (b"[" * 100_000, "not a saved fit"),
         (b"[1, 2]", "not a fit"),
         (b'{"format": "other", "version": 1}', "not a fit"),
-        (b'{"format": "mle_jax.fit", "version": 3}', "format 3.*Upgrade"),
+        (b'{"format": "mle_jax.fit", "version": 4}', "format 4.*Upgrade"),
         (b'{"format": "mle_jax.fit", "version": 1}', "converged is missing"),
     ],
     ids=range(8),

@@ -149,7 +149,8 @@ def test_scores_are_summed_on_the_device(kind, monkeypatch):
     data, rng = regression(linear, 40_000, 4), np.random.default_rng(1)
     weights, labels = rng.uniform(0.2, 2, 40_000), rng.integers(300, size=40_000)
     keywords = {"weighted": {"sampling_weights": weights}, "cluster": {"clusters": labels}}
-    fit = mle.fit(linear, data, linear_start(4), **keywords.get(kind, {"cov_type": "robust"}))
+    options = keywords.get(kind, {"cov_type": "robust"})
+    fit = mle.fit(linear, data, linear_start(4), small_sample=False, **options)
     roots = np.sqrt(weights) if kind == "weighted" else np.ones(40_000)
     coef, bread, scores = least_squares({"x": data["x"] * roots[:, None], "y": data["y"] * roots})
     if kind == "cluster":
@@ -180,17 +181,25 @@ def test_an_array_on_the_device_is_fitted_there(on_device, transfers, monkeypatc
     )
     data = regression(linear, 300_001, 3) | {"level": np.arange(300_001) % 2}
     data["x"] = data["x"].astype(np.float32)
-    fit = mle.fit(
-        lambda p, row: linear(p, row) - jnp.array([0.0, 1.0])[row["level"]],
-        on_device(data),
-        linear_start(),
-        cov_type="robust",
-    )
+
+    def fitted(**options):
+        return mle.fit(
+            lambda p, row: linear(p, row) - jnp.array([0.0, 1.0])[row["level"]],
+            on_device(data),
+            linear_start(),
+            cov_type="robust",
+            **options,
+        )
+
+    fit = fitted(small_sample=False)
     coef, bread, scores = least_squares(data | {"x": data["x"].astype(float)})
     expected = coef, np.sqrt(np.diag(bread @ scores.T @ scores @ bread))
     chex.assert_trees_all_close((fit.params["coef"], fit.stderr["coef"]), expected, rtol=1e-5)
     assert max(downloads) <= 1000
     assert sum(transfers["device_put"]) < data["y"].nbytes / 2
+    # The small-sample rule takes only a sample of the rows to the host.
+    fitted()
+    assert max(downloads) <= 2**13
 
 
 def test_arrays_on_the_device_work_with_every_feature(on_device, tmp_path):

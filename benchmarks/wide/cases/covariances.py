@@ -7,11 +7,11 @@ from benchmarks.wide.case import Case
 from benchmarks.wide.regressors import LAGS, logistic, ours, scikit_learn
 from benchmarks.workload import OURS, Size
 
+# The peer has no small-sample rule, which all of these but the first apply.
 KINDS = {
     "opg": {"cov_type": "opg"},
     "robust": {"cov_type": "robust"},
     "cluster": {"clusters": "firm"},
-    # The peer does not widen its intervals.
     "few_clusters": {"clusters": "year"},
     "two_way": {"clusters": ["firm", "day"]},
     "strata": {"clusters": "firm", "strata": "region"},
