@@ -14,8 +14,8 @@ from mle_jax.likelihood import Likelihood, MixedTerm, Model, Observations, Profi
 from mle_jax.results import Bools, CovType, Floats, Ints, Noise, SmallSample
 from mle_jax.solvers import Solution
 
-# So many units cost about a millisecond, so their shares are taken whatever their leverage.
-CHEAP_UNITS = 2**10
+# So many units and rows cost a few milliseconds, so they are taken whatever their leverage.
+CHEAP_UNITS, _CHEAP_ROWS = 2**10, 2**15
 # The shares hold at most so many numbers, and take at most so many multiplications.
 _MOST_NUMBERS, _MOST_WORK = 2**24, 2**35
 # Bartlett's overlapping windows vary this much, as a share of what separate blocks would.
@@ -139,10 +139,11 @@ def _leverages(examples: Examples, way: Partition) -> Leverages:
         units, codes = np.flatnonzero(sizes), np.cumsum(sizes > 0)[codes] - 1
         sizes, copies = sizes[units], np.ones(len(units))
     ranks, in_levels, others = examples.ranks(sizes), None, 0.0
-    if len(units) > CHEAP_UNITS or _affordable(sizes, ranks, rank) < len(units):
+    cheap = min(CHEAP_UNITS, _CHEAP_ROWS * len(units) // len(codes))
+    if len(units) > cheap or _affordable(sizes, ranks, rank) < len(units):
         totals, in_levels = examples.leverages(codes, len(units))
         leverages, in_levels = totals / copies, in_levels / copies
-        chosen = _most(leverages, max(CHEAP_UNITS, int((leverages > NEGLIGIBLE).sum())))
+        chosen = _most(leverages, max(cheap, 1, int((leverages > NEGLIGIBLE).sum())))
         chosen = np.sort(chosen[: max(_affordable(sizes[chosen], ranks[chosen], rank), 1)])
         # A single row's leverage lies along one direction, and a cluster's is spread over many.
         means = in_levels + (leverages if way.codes is None else 1 / (way.df + 1))

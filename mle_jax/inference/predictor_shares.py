@@ -1,7 +1,7 @@
 """Shares of the information in a regression, where a row's has the rank of its predictors."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, final
 
 import numpy as np
@@ -50,23 +50,25 @@ class RegressionRows(Examples):
         return (sizes * len(self.indexed.designs)).clip(max=coefficients) + scales
 
     def leverages(self, codes: Ints, count: int) -> tuple[Floats, Floats]:
-        directions = self._directions(probes(self.frame.blocks[0]))
-        moves = [design @ directions for design in self.indexed.designs]
-        weights = self._weights
-        pulls: Any = [
-            sum(w[:, None] * x for w, x in zip(own, moves, strict=True)) for own in weights
-        ]
-        traces = sum(np.einsum("ij,ij->i", *pair) for pair in zip(pulls, moves, strict=True))
-        leverages: Any = np.bincount(codes, abs(traces), count)
-        left = np.ones(count)
-        if self._levels is not None:
-            diagonal = abs(self._levels.diagonal())
-            for factor, k in zip(self.indexed.layout.factors, self.indexed.owners, strict=True):
-                own, largest = diagonal[factor.columns], np.bincount(codes, weights[k, k]).max()
-                if largest > NEGLIGIBLE * own.min() and not lies_within(factor.codes, codes):
-                    taken = _taken_by_levels(factor, own, pulls[k], codes, count)
-                    left *= 1 - (taken / np.where(leverages > _ROUNDING, leverages, np.inf))
-        return leverages, (1 - left).clip(0, 1)
+        directions, weights = self._directions(probes(self.frame.blocks[0])), self._weights
+        leverages: Any = np.bincount(codes, abs(self.indexed.leverages(weights, directions)), count)
+        if self._levels is None:
+            return leverages, np.zeros(count)
+        diagonal, left = abs(self._levels.diagonal()), np.ones(count)
+        moves = cache(lambda k: self.indexed.designs[k] @ directions)
+        for factor, k in zip(self.indexed.layout.factors, self.indexed.owners, strict=True):
+            own, totals = diagonal[factor.columns], np.bincount(codes, factor.scaled(weights[k, k]))
+            own = np.where(own > 0, own, np.inf)
+            if totals.max() < NEGLIGIBLE * own.min() or lies_within(factor.codes, codes):
+                continue
+            if count == len(codes) and len(weights) == 1:
+                left[codes] *= 1 - totals[codes] / own[factor.codes]
+                continue
+            pulls: Any = sum(w[:, None] * moves(other) for other, w in enumerate(weights[k]))
+            taken = _taken_by_levels(factor, own, pulls, codes, count)
+            left *= 1 - taken / np.where(leverages > _ROUNDING, leverages, np.inf)
+        # A row that its levels fit perfectly has no share for them to take from.
+        return leverages, (1 - left).clip(0, 1) * (left > _EXACT)
 
     def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
         from scipy.linalg import block_diag
@@ -147,15 +149,12 @@ def _taken_by_levels(
     factor: Factor, curvatures: Floats, pulls: Floats, codes: Ints, count: int
 ) -> Floats:
     """How much of each unit's score is lost to the refitting of one factor's levels."""
-    pulls, levels, units = factor.scaled(pulls), factor.codes, codes
-    if count < len(codes):
-        cells = combinations(codes, levels)
-        examples = np.zeros(cells.max() + 1, int)
-        examples[cells] = np.arange(len(cells))
-        pulls = sums_by_code(np.ones(len(cells)), pulls, cells, examples)
-        levels, units = levels[examples], codes[examples]
-    lost = squared(pulls) / np.where(curvatures > 0, curvatures, np.inf)[levels]
-    return np.asarray(np.bincount(units, lost, count), float)
+    cells = combinations(codes, factor.codes)
+    examples = np.zeros(cells.max() + 1, int)
+    examples[cells] = np.arange(len(cells))
+    sums = sums_by_code(np.ones(len(cells)), factor.scaled(pulls), cells, examples)
+    lost = squared(sums) / curvatures[factor.codes[examples]]
+    return np.asarray(np.bincount(codes[examples], lost, count), float)
 
 
 def _of_predictors(

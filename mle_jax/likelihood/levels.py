@@ -192,6 +192,15 @@ class IndexedRows:
         axes = np.vstack([*[np.eye(directions.shape[1])] * len(self.designs), own])
         return axes.T @ total @ axes + own.T @ at.in_direct @ own
 
+    def leverages(self, weights: Floats, directions: Floats) -> Floats:
+        """Each row's trace of its Hessian along a few directions, given that in its predictors."""
+
+        def of_part(rows: slice, designs: list[SparseDesign], _: Block) -> Floats:
+            moves = np.array([design @ directions for design in designs])
+            return (weights[..., rows] * np.einsum("aij,bij->abi", moves, moves)).sum(axis=(0, 1))
+
+        return np.concatenate(self._by_part(of_part))
+
     def sums_by_code(self, scores: Floats, codes: Ints, count: int, directions: Floats) -> Floats:
         """For each code, the sum of its rows' scores along the directions."""
         direct = [np.bincount(codes, each, count) for each in scores[len(self.designs) :]]
