@@ -14,6 +14,7 @@ from mle_jax.likelihood import Likelihood, Model, Observations
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, CovType, Floats, Problem, SmallSample, listing
+from mle_jax.runtime import host_algebra
 from mle_jax.solvers import Solution, Status, typical_weights
 
 # With a smaller effective sample size, the weights are too unequal for any sandwich.
@@ -83,7 +84,9 @@ def covariance(
     parameters, adjusted = likelihood.parameters, None
     names = mostly_along(parameters, solution, single_cluster, usual)
     if small_sample and cov_type != "opg":
-        adjusted = adjustment(model, likelihood, solution, meats, cov_type)
+        # The rule is many small products, on which BLAS's threads only wait for each other.
+        with host_algebra(0):
+            adjusted = adjustment(model, likelihood, solution, meats, cov_type)
     if adjusted:
         names += mostly_along(parameters, solution, basis @ adjusted.decided, basis)
     unit = "cluster" if counts else "stretch of time" if cov_type == "hac" else "row"
