@@ -10,7 +10,7 @@ from mle_jax.inference.predictor_shares import NEGLIGIBLE, RegressionRows
 from mle_jax.inference.sandwich import Meat, Partition
 from mle_jax.inference.shares import AnyExamples, Examples, Frame, IndependentGroups
 from mle_jax.inference.subsample import with_leverage
-from mle_jax.likelihood import Likelihood, MixedTerm, Model, Observations, ProfiledTerm, Term
+from mle_jax.likelihood import Likelihood, MixedTerm, Model, Observations, ProfiledTerm
 from mle_jax.results import Bools, CovType, Floats, Ints, Noise, SmallSample
 from mle_jax.solvers import Solution
 
@@ -68,10 +68,15 @@ def adjustment(
 
 
 def in_clusters(jackknives: Sequence[Jackknife], natural: Floats, most_df: Any) -> SmallSample:
-    """The rule for one way, or for two and their cells. Each way adds what it has beyond those."""
-    *ways, last = jackknives
-    estimated = sum((_positive_part(w.covariance - last.covariance) for w in ways), last.covariance)
-    expected = sum((way.expected - last.expected for way in ways), last.expected)
+    """The rule for one way, or for two and their cells.
+
+    The way of more clusters adds what it has beyond the cells, and never takes any away.
+    """
+    estimated, expected = jackknives[0].covariance, jackknives[0].expected
+    if jackknives[1:]:
+        finer, cells = jackknives[1:]
+        estimated = estimated + _positive_part(finer.covariance - cells.covariance)
+        expected = expected + finer.expected - cells.expected
     noises = [way.noise(natural, expected) for way in jackknives[:2]]
     overlap: Any = sum(way.overlap for way in jackknives[:2])
     return SmallSample.of(natural, estimated, noises, most_df, expected, overlap)
@@ -95,37 +100,26 @@ def _positive_part(matrix: Floats) -> Floats:
 
 
 def scale_coordinates(likelihood: Likelihood) -> Bools:
-    """In a regression, the coordinates beside its coefficients. Otherwise the logarithms."""
-    terms, size = likelihood.data_terms, likelihood.parameters.size
-    if isinstance(first := terms[0], ProfiledTerm):
-        return np.isin(np.arange(size), first.indexed.direct - len(first.indexed.layout))
-    direct = [_direct(term) for term in terms]
-    if any(own is None for own in direct):
-        return likelihood.logarithmic
-    return np.isin(np.arange(size), np.concatenate(direct))
-
-
-def _direct(term: Term) -> Any:
-    """A regression's coordinates outside its predictors, or None if its rows are not taken so."""
-    program = term.density.program
-    if not program.predictors or term.summand.kind == "series":
-        return None
-    is_wide = program.size > EXACT_AXES >= len(program.predictors.direct)
-    return program.predictors.direct if term.summand.is_formula or is_wide else None
+    """The logarithms, or beside a formula's random effects all but the coefficients."""
+    first = likelihood.data_terms[0]
+    if isinstance(first, MixedTerm) and first.summand.is_formula:
+        return np.isin(np.arange(likelihood.parameters.size), first.marginal.rows.direct)
+    return likelihood.logarithmic
 
 
 def _examples(term: Observations, own: Likelihood, frame: Frame, meat: Meat) -> Examples:
     first, *others = own.data_terms
     if isinstance(first, MixedTerm):
         return IndependentGroups(first, frame, meat.sums[0])
+    program = first.density.program
+    if program.predictors and not (others or term.spec.is_series) and own.mode == ("reverse", True):
+        # With few parameters, differences cost less than compiling a kernel for the predictors.
+        is_wide = program.size > EXACT_AXES >= len(program.predictors.direct)
+        if first.summand.is_formula or is_wide:
+            return RegressionRows.of(first, frame, own.logarithmic)
     if isinstance(first, ProfiledTerm):
-        return RegressionRows.of(first, frame)
-    if others or own.mode != ("reverse", True) or (direct := _direct(first)) is None:
-        return AnyExamples(term, own, frame)
-    # In a joint fit, another term may have chosen other blocks.
-    moves = abs(frame.moves(frame.blocks[0])[direct])
-    is_held = (moves <= 1e-9 * abs(frame.basis[direct]).max(axis=1, keepdims=True)).all()
-    return RegressionRows.of(first, frame) if is_held else AnyExamples(term, own, frame)
+        return RegressionRows.of(first, frame, own.logarithmic)
+    return AnyExamples(term, own, frame)
 
 
 def _leverages(examples: Examples, way: Partition) -> Leverages:

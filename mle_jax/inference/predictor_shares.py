@@ -6,11 +6,20 @@ from typing import Any, final
 
 import numpy as np
 
-from mle_jax.data import Factor, Rows, combinations, lies_within
-from mle_jax.inference.shares import STEP, Examples, Frame, Shares, differenced, joined, probes
+from mle_jax.data import Factor, Rows, SparseDesign, combinations, lies_within
+from mle_jax.inference.shares import (
+    EXACT,
+    STEP,
+    Examples,
+    Frame,
+    Shares,
+    differenced,
+    joined,
+    probes,
+)
 from mle_jax.likelihood import IndexedRows, IndexedTerm, ProfiledTerm, Term
-from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, eigh, squared
-from mle_jax.results import Floats, Ints
+from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, eigh, norm, squared
+from mle_jax.results import Bools, Floats, Ints
 from mle_jax.runtime import sums_by_code
 
 # With less leverage than this, a unit or an absorbed level moves an error by under 0.2 %.
@@ -18,8 +27,8 @@ NEGLIGIBLE = 0.004
 # In rows times squared axes: up to this cost, absorbed levels are axes like any others.
 _MOST_WORK_WITH_LEVELS = 2**27
 _NUMBERS_AT_ONCE = 2**21
-# The error of a leverage from exact derivatives, and of one that estimates the levels' part.
-_EXACT, _ESTIMATED = 1e-7, 0.01
+# The error of a leverage whose part in the absorbed levels is estimated.
+_ESTIMATED = 0.01
 # An eigenvalue of a share that is smaller than this is rounding.
 _ROUNDING = 1e-12
 
@@ -27,19 +36,28 @@ _ROUNDING = 1e-12
 @final
 @dataclass(frozen=True, eq=False)
 class RegressionRows(Examples):
-    """Rows whose coefficients act through linear predictors, beside any absorbed levels."""
+    """Rows whose coefficients act through linear predictors, beside any absorbed levels.
+
+    Attributes:
+        shifts: Which of `indexed.direct` are no scales, such as an intercept or a first cut point.
+            Each counts as one more predictor.
+    """
 
     term: IndexedTerm
     indexed: IndexedRows
     frame: Frame
+    shifts: Ints
 
     @staticmethod
-    def of(term: Term, frame: Frame) -> "RegressionRows":
-        if isinstance(term, IndexedTerm):
-            return RegressionRows(term, term.indexed, frame)
-        like = IndexedTerm.like(term)
-        compiled = term.executables.reduced if term.executables.on_cpu else None
-        return RegressionRows(like, replace(like.indexed, compiled=compiled), frame)
+    def of(term: Term, frame: Frame, is_scale: Bools) -> "RegressionRows":
+        own = term if isinstance(term, IndexedTerm) else IndexedTerm.like(term)
+        indexed = own.indexed
+        if own is not term and term.executables.on_cpu:
+            indexed = replace(indexed, compiled=term.executables.reduced)
+        direct = indexed.coordinates[indexed.direct]
+        if isinstance(term, ProfiledTerm):
+            direct = indexed.direct - len(indexed.layout)
+        return RegressionRows(own, indexed, frame, np.flatnonzero(~is_scale[direct]))
 
     @property
     def rows(self) -> Rows:
@@ -47,15 +65,17 @@ class RegressionRows(Examples):
 
     def ranks(self, sizes: Ints) -> Ints:
         coefficients, scales = (axes.shape[1] for axes in self.frame.blocks)
-        return (sizes * len(self.indexed.designs)).clip(max=coefficients) + scales
+        return (sizes * len(self._with_shifts.designs)).clip(max=coefficients) + scales
 
     def leverages(self, codes: Ints, count: int) -> tuple[Floats, Floats]:
         directions, weights = self._directions(probes(self.frame.blocks[0])), self._weights
-        leverages: Any = np.bincount(codes, abs(self.indexed.leverages(weights, directions)), count)
+        leverages: Any = np.bincount(
+            codes, abs(self._with_shifts.leverages(weights, directions)), count
+        )
         if self._levels is None:
             return leverages, np.zeros(count)
         diagonal, left = abs(self._levels.diagonal()), np.ones(count)
-        moves = cache(lambda k: self.indexed.designs[k] @ directions)
+        moves = cache(lambda k: self._with_shifts.designs[k] @ directions)
         for factor, k in zip(self.indexed.layout.factors, self.indexed.owners, strict=True):
             own, totals = diagonal[factor.columns], np.bincount(codes, factor.scaled(weights[k, k]))
             own = np.where(own > 0, own, np.inf)
@@ -68,7 +88,7 @@ class RegressionRows(Examples):
             taken = _taken_by_levels(factor, own, pulls, codes, count)
             left *= 1 - taken / np.where(leverages > _ROUNDING, leverages, np.inf)
         # A row that its levels fit perfectly has no share for them to take from.
-        return leverages, (1 - left).clip(0, 1) * (left > _EXACT)
+        return leverages, (1 - left).clip(0, 1) * (left > EXACT)
 
     def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
         from scipy.linalg import block_diag
@@ -90,7 +110,8 @@ class RegressionRows(Examples):
             return rows.sums_by_code((scores - there) / STEP, own, count, reported)
 
         axes = block_diag(first, np.eye(extra))
-        sizes, vectors = _of_predictors(rows, self._weights[..., order], own, directions @ axes)
+        designs = [design[order] for design in self._with_shifts.designs]
+        sizes, vectors = _of_predictors(designs, self._weights[..., order], own, directions @ axes)
         vectors = (vectors.reshape(sizes.size, axes.shape[1]) @ axes.T).reshape(
             *sizes.shape, len(axes)
         )
@@ -99,7 +120,7 @@ class RegressionRows(Examples):
         sums = rows.sums_by_code(scores, own, count, directions)
         shares = joined([(sizes, vectors), (scale_sizes, scale_vectors)], sums)
         if in_levels is None or self._levels is None:
-            return shares._replace(precision=_EXACT)
+            return shares
         shares.in_levels[:, : sizes.shape[1]] = in_levels[:, None]
         return shares._replace(precision=_ESTIMATED)
 
@@ -109,9 +130,33 @@ class RegressionRows(Examples):
     @cached_property
     def _weights(self) -> Floats:
         """Each row's second derivatives in its predictors, with rows along the last axis."""
+        indexed, point = self.indexed, self.term.placed(self.frame.point)
         state = isinstance(self.term, ProfiledTerm) and self.term.levels.at(self.frame.point)
-        at = state.at if state else self.indexed.derivatives(self.term.placed(self.frame.point))
-        return np.nan_to_num(at.in_each[: len(self.indexed.designs)])
+        in_each, count = (
+            (state.at if state else indexed.derivatives(point)).in_each,
+            len(indexed.designs),
+        )
+        if not len(self.shifts):
+            return np.nan_to_num(in_each[:count])
+        slots = np.append(np.arange(count), count + self.shifts)
+        weights = np.zeros((len(slots), len(slots), len(self.rows)))
+        weights[:, :count], weights[:count] = in_each[slots], in_each[slots].swapaxes(0, 1)
+        # The kernels give the rest only as a sum over the rows, so it comes from differences.
+        errors = norm(self._directions(np.eye(self.frame.rank)))
+        for k, place in enumerate(indexed.direct[self.shifts]):
+            move = np.where(np.arange(len(point)) == place, 10 * STEP * errors[place], 0.0)
+            change = (indexed.scores(point - move) - indexed.scores(point + move))[slots[count:]]
+            weights[count + k, count:] = self.term.scale * self.rows.weights * change
+            weights[count + k, count:] /= 2 * move[place] or 1
+        return np.nan_to_num(weights)
+
+    @cached_property
+    def _with_shifts(self) -> IndexedRows:
+        """The rows with a design for each shift too. Their kernels do not know of those."""
+        indexed, ones = self.indexed, np.broadcast_to(1.0, (len(self.rows), 1))
+        places = indexed.direct[self.shifts, None]
+        added = [SparseDesign(ones, place, (), len(indexed.coordinates)) for place in places]
+        return replace(indexed, designs=indexed.designs + added) if added else indexed
 
     @cached_property
     def _levels(self) -> Curvature | None:
@@ -158,7 +203,7 @@ def _taken_by_levels(
 
 
 def _of_predictors(
-    rows: IndexedRows, weights: Floats, codes: Ints, directions: Floats
+    designs: list[SparseDesign], weights: Floats, codes: Ints, directions: Floats
 ) -> tuple[Floats, Floats]:
     """Decompose the shares along some directions, for rows that are sorted by their codes."""
     counts, width = np.bincount(codes), directions.shape[1]
@@ -173,7 +218,7 @@ def _of_predictors(
         for chosen in np.split(units, range(at_once, len(units), at_once)):
             is_real = np.arange(length) < counts[chosen, None]
             taken = (starts[chosen, None] + np.arange(length) * is_real).ravel()
-            moves = np.stack([design[taken] @ directions for design in rows.designs], axis=1)
+            moves = np.stack([design[taken] @ directions for design in designs], axis=1)
             pulls = np.moveaxis(weights[..., taken] * is_real.ravel(), -1, 0)
             pulls = pulls * moves if len(weights) == 1 else pulls @ moves
             shape = len(chosen), -1, width

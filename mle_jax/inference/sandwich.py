@@ -171,7 +171,7 @@ def _two_way(scores: Scores, sampling: Sampling, singletons: Ints) -> Meat:
         )
 
     labels = [own[scores.positions] for own in sampling.ways]
-    ways = sorted(map(partition, labels), key=lambda way: way.df)
+    ways = sorted(map(partition, labels), key=lambda way: (way.df, -way.meat.trace()))
     cells = partition(combinations(*labels))
     alone = np.array(list(map(_one_way, ways)))
     sizes, axes = np.linalg.eigh(alone.sum(axis=0) - _one_way(cells))

@@ -87,7 +87,9 @@ def in_predictor_units(fit: ModelFit, terms: RandomTerms) -> ModelFit:
         errors = np.sqrt(np.einsum("ia,abg,ib->gi", root, own, root))
         columns = tuple(effect.name for effect in factor.effects)
         found.append(replace(effects, columns=columns, modes=effects.modes @ root.T, sds=errors))
-    sds = tuple(parameters.covariance_entries[: len(fit.params["sd"])].tolist())
+    # A sandwich does not trust the model, under which a variance is a chi-squared.
+    count = 0 if fit.is_robust else len(fit.params["sd"])
+    sds = tuple(parameters.covariance_entries[:count].tolist())
     return replace(
         fit,
         random=tuple(found),

@@ -234,3 +234,29 @@ def test_a_saved_fit_stays_small_and_keeps_every_interval(tmp_path):
         lambda f: f.derive(lambda p: jnp.exp(p["x1"] + p["x2"])).confint(),
     ):
         assert_allclose(ask(mle.load(tmp_path / "adjusted.json")), ask(fit), 1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:few_")
+def test_cut_points_beside_the_clusters_own_levels_add_no_leverage():
+    rng, g = np.random.default_rng(0), np.arange(1200) // 40
+    frame = {"g": g, "x": (x := rng.normal(size=1200))}
+    frame["y"] = np.digitize(x / 2 + rng.logistic(size=1200), [-1, 0, 1])
+    absorbed = mle.models.ordinal("y ~ x", frame, absorb="g", clusters="g")
+    dummies = mle.models.ordinal("y ~ x + C(g)", frame, clusters="g")
+    error, df = adjusted(absorbed, "coef[x]")
+    assert 25 < df < 29
+    assert_allclose(error, absorbed.errors[0], 0.03)
+    assert_allclose(adjusted(dummies, "coef[x]"), [error, df], 1e-3)
+
+
+def test_a_second_way_within_the_first_changes_nothing():
+    frame = uneven().assign(half=lambda f: 2 * f.g + f.t % 2)
+    one, two = (linear("y ~ x + w", frame, clusters=ways) for ways in ("g", ["half", "g"]))
+    assert_allclose(adjusted(two)[:, 0], adjusted(one)[:, 0])
+
+
+def test_a_robust_interval_of_a_random_effect_has_the_width_of_its_error():
+    rng, g = np.random.default_rng(0), np.arange(4500) // 3
+    frame = {"g": g, "y": rng.normal(size=1500)[g] + rng.normal(size=4500)}
+    row = linear("y ~ 1 + (1 | g)", frame, cov_type="robust").to_frame().iloc[1]
+    assert_allclose(row.high - row.low, 2 * 1.96 * row.stderr, 0.02)
