@@ -8,7 +8,13 @@ import numpy as np
 from mle_jax.inference.leverage import EXACT_AXES, Jackknife, Leverages, Strata
 from mle_jax.inference.predictor_shares import NEGLIGIBLE, RegressionRows
 from mle_jax.inference.sandwich import Meat, Partition
-from mle_jax.inference.shares import AnyExamples, Examples, Frame, IndependentGroups
+from mle_jax.inference.shares import (
+    AnyExamples,
+    Examples,
+    Frame,
+    IndependentGroups,
+    separate_scales,
+)
 from mle_jax.inference.subsample import with_leverage
 from mle_jax.likelihood import Likelihood, MixedTerm, Model, Observations, ProfiledTerm
 from mle_jax.results import Bools, CovType, Floats, Ints, Noise, SmallSample
@@ -41,7 +47,7 @@ def adjustment(
     if not (count := max(len(meat.partitions) for meat in meats)):
         return None
     sample, basis = with_leverage(likelihood, solution)
-    frame = Frame.of(solution.point, basis, rank, scale_coordinates(sample))
+    frame = Frame.of(solution.point, basis, rank, _scale_coordinates(sample, solution))
     pairs = list(zip(model.terms, meats, strict=True))
     examples = [
         (_examples(term, sample.named(term.name), frame, meat), meat.partitions)
@@ -99,11 +105,13 @@ def _positive_part(matrix: Floats) -> Floats:
     return axes * sizes.clip(0) @ axes.T
 
 
-def scale_coordinates(likelihood: Likelihood) -> Bools:
-    """The logarithms, or beside a formula's random effects all but the coefficients."""
+def _scale_coordinates(likelihood: Likelihood, solution: Solution) -> Bools:
     first = likelihood.data_terms[0]
-    if isinstance(first, MixedTerm) and first.summand.is_formula:
-        return np.isin(np.arange(likelihood.parameters.size), first.marginal.rows.direct)
+    if not first.summand.is_formula:
+        return separate_scales(likelihood.logarithmic, solution.basis)
+    if isinstance(first, MixedTerm):
+        return np.isin(np.arange(len(solution.point)), first.marginal.rows.direct)
+    # A formula's logarithms are its dispersion or the gaps of its cut points, which all rows share.
     return likelihood.logarithmic
 
 
@@ -116,9 +124,9 @@ def _examples(term: Observations, own: Likelihood, frame: Frame, meat: Meat) -> 
         # With few parameters, differences cost less than compiling a kernel for the predictors.
         is_wide = program.size > EXACT_AXES >= len(program.predictors.direct)
         if first.summand.is_formula or is_wide:
-            return RegressionRows.of(first, frame, own.logarithmic)
+            return RegressionRows.of(first, frame)
     if isinstance(first, ProfiledTerm):
-        return RegressionRows.of(first, frame, own.logarithmic)
+        return RegressionRows.of(first, frame)
     return AnyExamples(term, own, frame)
 
 

@@ -1,6 +1,5 @@
 """The small-sample rule for many small fits at once."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,13 @@ from mle_jax.inference.adjustment import CHEAP_UNITS, in_clusters
 from mle_jax.inference.batch_covariance import cluster_codes
 from mle_jax.inference.batches import batch_units
 from mle_jax.inference.leverage import EXACT_AXES, Jackknife, Leverages
-from mle_jax.inference.shares import difference_step, differenced, joined, split_axes
+from mle_jax.inference.shares import (
+    difference_step,
+    differenced,
+    joined,
+    separate_scales,
+    split_axes,
+)
 from mle_jax.likelihood import MODES, Summand, TermBatch, tile_rows
 from mle_jax.linalg import along
 from mle_jax.results import Floats, Ints, SmallSample
@@ -46,18 +51,19 @@ def adjustments(
         return run, _adjusted(batch, own, scales, take(solutions, run))
 
     units = stack.sizes if stack.rows.clusters is None else cluster_codes(stack)[1]
-    runs = _runs(fits[units[fits] <= CHEAP_UNITS], units, stack.sizes, solutions)
+    fits = fits[units[fits] <= CHEAP_UNITS]
+    scales = separate_scales(summand.density.parameters.logarithmic, solutions.basis[fits])
+    # The fits of a run share their derivative mode, their scale parameters and about their size.
+    traits = np.column_stack([solutions.mode_number[fits], scales, np.log2(units[fits]) // 1])
+    kinds = np.unique(traits, axis=0, return_inverse=True)[1].ravel()
+    loads = (stack.sizes * size + units * size**2 + size**4) / _NUMBERS_AT_ONCE
+    runs = (run for kind in np.unique(kinds) for run in _runs(fits[kinds == kind], loads))
     return in_parallel([partial(of_run, run) for run in runs])
 
 
-def _runs(fits: Ints, units: Ints, rows: Ints, solutions: Solution) -> Iterator[Ints]:
-    """Fits of one derivative mode and about one size, as many as fit in memory together."""
-    size = solutions.point.shape[1]
-    kinds = np.ceil(np.log2(units[fits])) * len(MODES) + solutions.mode_number[fits]
-    for kind in np.unique(kinds):
-        own = fits[kinds == kind]
-        loads = np.cumsum(rows[own] * size + units[own] * size**2 + size**4) // _NUMBERS_AT_ONCE
-        yield from np.split(own, np.flatnonzero(np.diff(loads)) + 1)
+def _runs(fits: Ints, loads: Floats) -> list[Ints]:
+    """Cut some fits into runs whose loads add up to about 1."""
+    return np.split(fits, np.flatnonzero(np.diff(loads[fits].cumsum() // 1)) + 1)
 
 
 def _adjusted(batch: TermBatch, stack: Stack, scales: Floats, solutions: Solution) -> SmallSample:
@@ -82,7 +88,7 @@ def _adjusted(batch: TermBatch, stack: Stack, scales: Floats, solutions: Solutio
         return (scores - sums(points + step * along(bases, axes))) / step
 
     scores = sums(points)
-    blocks = split_axes(bases[:, parameters.logarithmic])
+    blocks = split_axes(bases[:, separate_scales(parameters.logarithmic, bases[0])])
     shares = joined([differenced(change, axes, shape) for axes in blocks], scores)
     jackknife = Jackknife(Leverages(*shares, copies), (scores * copies[..., None]).mT @ scores)
     most_df = (counts - 1).clip(1) if is_clustered else np.full(len(points), np.inf)

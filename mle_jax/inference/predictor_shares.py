@@ -19,7 +19,7 @@ from mle_jax.inference.shares import (
 )
 from mle_jax.likelihood import IndexedRows, IndexedTerm, ProfiledTerm, Term
 from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, eigh, norm, squared
-from mle_jax.results import Bools, Floats, Ints
+from mle_jax.results import Floats, Ints
 from mle_jax.runtime import sums_by_code
 
 # With less leverage than this, a unit or an absorbed level moves an error by under 0.2 %.
@@ -49,7 +49,7 @@ class RegressionRows(Examples):
     shifts: Ints
 
     @staticmethod
-    def of(term: Term, frame: Frame, is_scale: Bools) -> "RegressionRows":
+    def of(term: Term, frame: Frame) -> "RegressionRows":
         own = term if isinstance(term, IndexedTerm) else IndexedTerm.like(term)
         indexed = own.indexed
         if own is not term and term.executables.on_cpu:
@@ -57,7 +57,7 @@ class RegressionRows(Examples):
         direct = indexed.coordinates[indexed.direct]
         if isinstance(term, ProfiledTerm):
             direct = indexed.direct - len(indexed.layout)
-        return RegressionRows(own, indexed, frame, np.flatnonzero(~is_scale[direct]))
+        return RegressionRows(own, indexed, frame, np.flatnonzero(~frame.is_scale[direct]))
 
     @property
     def rows(self) -> Rows:

@@ -15,7 +15,7 @@ import numpy as np
 from mle_jax.inference.leverage import EXACT_AXES
 from mle_jax.inference.scores import Scores, scores_in_memory
 from mle_jax.likelihood import DerivativeMode, Likelihood, MixedTerm, Observations
-from mle_jax.linalg import eigh, squared
+from mle_jax.linalg import eigh, norm, squared
 from mle_jax.results import Bools, Floats, Ints
 from mle_jax.runtime import sums_by_code
 
@@ -23,6 +23,8 @@ from mle_jax.runtime import sums_by_code
 STEP, COARSE_STEP = 1e-4, 1e-2
 # The error of a leverage from exact derivatives, and of one from such differences.
 EXACT, _BY_DIFFERENCES = 1e-7, 1e-3
+# A correlation that is 0 at the maximum is below this where a search stops.
+_UNCORRELATED = 1e-4
 
 
 class Shares(NamedTuple):
@@ -40,17 +42,19 @@ class Frame(NamedTuple):
 
     Attributes:
         basis: The whitened basis, which is square.
+        is_scale: Which coordinates are scale parameters.
         blocks: Orthonormal axes within its regular columns: those that hold the scale parameters,
             and then the others.
     """
 
     point: Floats
     basis: Floats
+    is_scale: Bools
     blocks: tuple[Floats, Floats]
 
     @staticmethod
     def of(point: Floats, basis: Floats, rank: int, is_scale: Bools) -> "Frame":
-        return Frame(point, basis, split_axes(basis[is_scale & basis.any(axis=1), :rank]))
+        return Frame(point, basis, is_scale, split_axes(basis[is_scale & basis.any(axis=1), :rank]))
 
     @property
     def rank(self) -> int:
@@ -165,6 +169,18 @@ class IndependentGroups(Examples):
 
 def difference_step(mode: DerivativeMode) -> float:
     return COARSE_STEP if mode.gradient == "differences" else STEP
+
+
+def separate_scales(logarithmic: Bools, bases: Floats) -> Bools:
+    """The logarithms whose estimates are uncorrelated with all others, as a normal sigma is.
+
+    Any other could be a rate or an amplitude, which a unit informs together with the rest.
+    """
+    rows = bases / norm(bases).clip(1e-300)[..., None]
+    correlations = rows[..., logarithmic, :] @ rows.mT * (1 - np.eye(len(logarithmic))[logarithmic])
+    is_scale = np.zeros(bases.shape[:-1], bool)
+    is_scale[..., logarithmic] = norm(correlations) < _UNCORRELATED
+    return is_scale
 
 
 def split_axes(rows: Floats) -> tuple[Floats, Floats]:

@@ -260,3 +260,18 @@ def test_a_robust_interval_of_a_random_effect_has_the_width_of_its_error():
     frame = {"g": g, "y": rng.normal(size=1500)[g] + rng.normal(size=4500)}
     row = linear("y ~ 1 + (1 | g)", frame, cov_type="robust").to_frame().iloc[1]
     assert_allclose(row.high - row.low, 2 * 1.96 * row.stderr, 0.02)
+
+
+@pytest.mark.filterwarnings("ignore:few_clusters")
+@pytest.mark.parametrize("has_reference", [False, True])
+def test_positive_rates_of_the_clusters_are_levels_like_any_others(has_reference):
+    frame = uneven().assign(y=lambda f: np.round(np.exp(f.y) + 1))
+
+    def density(p, row):
+        rates = p["rate"] * jnp.exp(jnp.append(0.0, p["rest"])) if has_reference else p["rate"]
+        return stats.poisson.logpmf(row["y"], rates[row["g"]] * jnp.exp(p["x"] * row["x"]))
+
+    init = {"x": 0.0, "rate": mle.positive(1.0 if has_reference else np.ones(12))}
+    fit = mle.fit(density, frame, init | {"rest": np.zeros(11 * has_reference)}, clusters="g")
+    absorbed = poisson("y ~ x", frame, absorb="g", clusters="g")
+    assert_allclose(adjusted(fit, "x"), adjusted(absorbed, "coef[x]"), 1e-3)
