@@ -15,7 +15,7 @@ from mle_jax.efficiency.supports import Support
 from mle_jax.likelihood import Tracing, Wrapper
 from mle_jax.parameters import Parameters
 from mle_jax.results import Array, Floats, InputError, Ints, Path
-from mle_jax.runtime import Placement, in_parallel, lowered
+from mle_jax.runtime import Kernel, Placement, in_parallel
 from mle_jax.solvers import write
 from mle_jax.tracing import Density, has_switches, precision, with_short_forms
 
@@ -150,11 +150,11 @@ class ExactModel:
 
             return jax.vmap(of_row)(columns)
 
-        def compiled() -> Any:
-            return lowered(moments, arguments, Placement.of_host().devices[0], one_core=True)()
+        def made() -> Kernel:
+            host = Placement.of_host().devices[0]
+            return Kernel(moments, arguments, host, source=density.program.eqns, one_core=True)
 
+        kernel = density.program.kernels((Integrand, self.slot, self.support, effort, size), made)
         with precision():
-            run = density.program.kernels(
-                (Integrand, self.slot, self.support, effort, size), compiled
-            )
+            run = kernel.for_pass(fit=self.parameters)
             return jax.tree.map(lambda each: np.array(each)[: len(rows)], run(*arguments))

@@ -24,7 +24,7 @@ from mle_jax.runtime import (
     weighted_gram,
     weighted_loss,
 )
-from mle_jax.tracing import can_run_in_numpy, precision
+from mle_jax.tracing import precision
 
 
 def tile_rows(sizes: Ints, most: int) -> int:
@@ -79,7 +79,7 @@ class TermBatch:
         else:
             rows = rows.on_host()
             tiles = as_block(*_tiled(Block(rows.columns, rows.weights), *spans, length), density)
-        executables = Executables(density, (at_once, length), not placement.accelerated)
+        executables = Executables.of(density, (at_once, length), placement)
         return TermBatch(summand, executables, placement, device, tiles, first, count)
 
     @property
@@ -87,21 +87,15 @@ class TermBatch:
         """On average, with the padding."""
         return float(self.count.mean()) * self.executables.shape[1]
 
-    @property
-    def uncompiled(self) -> Self:
-        """The same term for a few passes, which on a CPU run in NumPy if they can."""
-        if not (self.executables.on_cpu and can_run_in_numpy(self.summand.density.program.eqns)):
-            return self
-        at_once, length = self.executables.shape
-        shape = min(at_once, bucket(self.count.sum(), step=8)), length
-        return replace(self, executables=replace(self.executables, shape=shape, runs_seldom=True))
-
     def only(self, fits: Ints) -> Self:
         return replace(self, first=self.first[fits], count=self.count[fits])
 
     def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
         for kernel in kernels:
-            self.executables.begin(kernel, mode, self.device)
+            self.executables.begin(kernel, mode, self.device, self._calls(self.count.sum()))
+
+    def _calls(self, tiles: int) -> int:
+        return int(-(-tiles // self.executables.shape[0]))
 
     def value(self, points: Floats) -> Floats:
         loss = self.placement.beside_results(weighted_loss)
@@ -164,7 +158,8 @@ class TermBatch:
             # No fit has rows here. One tile gives the shape of the empty result.
             owner = tile = np.zeros(1, int)
         at_once, accelerated = self.executables.shape[0], self.placement.accelerated
-        run, parts = self.executables.get(kernel, mode, self.device), []
+        run = self.executables.get(kernel, mode, self.device, len(calls) * self._calls(len(tile)))
+        parts = []
         with precision():
             for start in range(0, len(tile), at_once):
                 part = np.minimum(np.arange(start, start + at_once), len(tile) - 1)

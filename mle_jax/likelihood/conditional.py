@@ -1,7 +1,7 @@
 """Passes over the rows of a term, given their random effects. Results are summed by cell."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import compress
@@ -17,13 +17,12 @@ from mle_jax.results import Floats, InputError, Ints, Path
 from mle_jax.runtime import (
     Block,
     EffectKernels,
+    Kernel,
     Placement,
     aligned,
     cores,
     in_parallel,
-    lowered,
     padded,
-    pool,
     raw_designs,
     rejecting_failures,
 )
@@ -126,7 +125,8 @@ class ConditionalRows:
 
     def prepare(self, *kernels: str) -> None:
         for kernel in kernels:
-            self._compiled(kernel)
+            with _needing_derivatives():
+                self._kernel(kernel).prepare(len(self._parts), self.density.parameters)
 
     def expansion(self, point: Floats, effects: Floats) -> Expansion:
         parts = self._pass("expansion", point, effects, lambda part, run: part.sums(run()))
@@ -186,13 +186,10 @@ class ConditionalRows:
         """Each cell's loss at `effects + roots @ node`, for each node."""
 
         def work(part: _Part, run: Any) -> Floats:
-            return np.vstack(
-                [part.sums(run(some)[: np.isfinite(some[:, 0]).sum()]) for some in _in_calls(nodes)]
-            )
+            return np.vstack([part.sums(run(c)[: np.isfinite(c[:, 0]).sum()]) for c in calls])
 
-        return self._by_cell(
-            self._pass("at_nodes", point, np.vstack([effects, upper(roots)]), work)
-        )
+        inputs, calls = np.vstack([effects, upper(roots)]), _in_calls(nodes)
+        return self._by_cell(self._pass("at_nodes", point, inputs, work, calls=len(calls)))
 
     def over_nodes(
         self, point: Floats, effects: Floats, roots: Floats, nodes: Floats, shares: Floats
@@ -209,7 +206,7 @@ class ConditionalRows:
             return self._gradient(part, direct, by_row)
 
         inputs, by_call = np.vstack([effects, upper(roots)]), _in_calls(shares)
-        return self._total(self._pass("over_nodes", point, inputs, work))
+        return self._total(self._pass("over_nodes", point, inputs, work, calls=len(by_call)))
 
     def _gradient(self, part: _Part, direct: Floats, by_row: Any) -> tuple[Floats, Floats]:
         by_cell = part.sums(by_row[self._kernels.predictors :])
@@ -241,11 +238,15 @@ class ConditionalRows:
         work: Callable[[_Part, Any], T],
         in_predictors: bool = False,
         added: Any = None,
+        calls: int = 1,
     ) -> list[T]:
-        """`work` gets each part, and the kernel as a function of any further arguments."""
+        """`work` gets each part, and the kernel, to call so often with any further arguments."""
         self.counter.rows += len(self.rows)
-        executable, direct = self._compiled(kernel, in_predictors).result(), point[self.direct]
+        with _needing_derivatives():
+            chosen = self._kernel(kernel, in_predictors)
+            executable = chosen.for_pass(calls * len(self._parts), self.density.parameters)
         executable = rejecting_failures(executable, self.density.program)
+        direct = point[self.direct]
         coefficients = [point[own] for product in self._products for own in product.T]
         owners = [k for k, product in enumerate(self._products) for _ in product.T]
 
@@ -297,12 +298,12 @@ class ConditionalRows:
 
         return list(map(part, range(0, len(rows), self.size)))
 
-    def _compiled(self, kernel: str, in_predictors: bool = False) -> Future[Any]:
+    def _kernel(self, kernel: str, in_predictors: bool = False) -> Kernel:
         kernels = replace(self._kernels, held=0) if in_predictors else self._kernels
         key = kernel, kernels.slots, kernels.held, self.size
-        return kernels.program.kernels(key, lambda: self._compiling(kernels, kernel))
+        return kernels.program.kernels(key, lambda: self._made(kernels, kernel))
 
-    def _compiling(self, kernels: EffectKernels, kernel: str) -> Future[Any]:
+    def _made(self, kernels: EffectKernels, kernel: str) -> Kernel:
         def floats(*shape: int) -> Any:
             return jax.ShapeDtypeStruct(shape, FLOAT64)
 
@@ -317,16 +318,18 @@ class ConditionalRows:
         }[kernel]
         inputs = floats(kernels.width + further, self.size)
         arguments = [self._constants, self._parts[0].block, floats(len(self.direct)), inputs, *rest]
-        try:
-            with precision():
-                ready = lowered(
-                    getattr(kernels, kernel), arguments, Placement.of_host().devices[0], True
-                )
-        except NOT_DIFFERENTIABLE as error:
-            raise InputError(
-                f"Random effects need three derivatives of the function, which JAX lacks: {error}"
-            ) from error
-        return pool("compiler").submit(ready)
+        host, source = Placement.of_host().devices[0], kernels.program.eqns
+        return Kernel(getattr(kernels, kernel), arguments, host, source=source, one_core=True)
+
+
+@contextmanager
+def _needing_derivatives() -> Iterator[None]:
+    try:
+        yield
+    except NOT_DIFFERENTIABLE as error:
+        raise InputError(
+            f"Random effects need three derivatives of the function, which JAX lacks: {error}"
+        ) from error
 
 
 def _in_calls(by_node: Floats) -> list[Floats]:

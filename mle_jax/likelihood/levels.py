@@ -260,7 +260,7 @@ class IndexedRows:
             return self.compiled
         density = reduced(self.term.density)
         size = Placement.of_host().block_rows(len(self.rows), density.program.row_bytes())
-        return Executables(density, (size,), True, self.term.executables.runs_seldom)
+        return Executables(density, (size,), True, self.term.executables.compiles)
 
     @cached_property
     def _parts(self) -> list[tuple[slice, list[SparseDesign], Block]]:
@@ -277,7 +277,8 @@ class IndexedRows:
     def _pass(self, kernel: str, point: Floats, outputs: list[Floats | None]) -> list[Floats]:
         """A kernel's results: for all rows where `outputs` has room for them, and else summed."""
         self.term.counter.rows += len(self.rows)
-        run = self._executables.get(kernel, "reverse", Placement.of_host().devices[0])
+        host = Placement.of_host().devices[0]
+        run = self._executables.get(kernel, "reverse", host, len(self._parts))
         direct = point[self.direct]
 
         def of_part(rows: slice, designs: list[SparseDesign], block: Block) -> list[Any]:
@@ -360,7 +361,8 @@ def _computed(term: Term) -> list[Floats]:
     """The results of the `designs` kernel for all rows."""
     host, density = Placement.of_host(), term.density
     size = host.block_rows(term.counts.rows, density.program.row_bytes())
-    run = Executables(density, (size,), on_cpu=True).get("designs", "reverse", host.devices[0])
+    calls = -(-term.counts.rows // size)
+    run = Executables(density, (size,), True).get("designs", "reverse", host.devices[0], calls)
     with precision():
         blocks = [run(padded(rows, size, density)) for rows in term.data.batches(size)]
     return [np.concatenate(parts)[: term.counts.rows] for parts in zip(*blocks, strict=True)]

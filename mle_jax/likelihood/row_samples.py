@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias, final
 
 import numpy as np
@@ -14,8 +15,7 @@ from mle_jax.likelihood.integrated import MixedTerm
 from mle_jax.likelihood.levels import IndexedRows
 from mle_jax.likelihood.term import Term
 from mle_jax.results import Array, Floats, Ints
-from mle_jax.runtime import GradientMode, score_powers
-from mle_jax.tracing import can_run_in_numpy
+from mle_jax.runtime import GradientMode, has_primitives, score_powers
 
 # It takes weights and then arrays of their shape, in NumPy or JAX, and sums over the last axis.
 OverRows: TypeAlias = Callable[..., Array]
@@ -28,8 +28,6 @@ _MOST_ROWS = 2**13
 _MOST_SCORES = 2**15
 # Even a wide model takes so many rows, which show a variance to about a tenth.
 _FEWEST_ROWS = 2**11
-# Up to so many rows of a batch, scores in NumPy add about a millisecond to a warm fit.
-_BATCH_ROWS_FOR_NUMPY = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +78,13 @@ class BatchRows(RowSample):
     points: Floats
 
     def totals(self, over_rows: OverRows, fits: Ints, moves: Floats) -> Floats:
-        return self.term.only(fits).uncompiled.over_rows(over_rows, self.points[fits, None] + moves)
+        return self.term.only(fits).over_rows(over_rows, self.points[fits, None] + moves)
 
     def score_powers(self, directions: Floats) -> Floats:
         if self.mode == "differences":
             return super().score_powers(directions)
-        is_small = self.term.rows_a_fit * len(self.points) <= _BATCH_ROWS_FOR_NUMPY
-        term = self.term.uncompiled if is_small else self.term
-        parts = [term.summed("score_powers", self.mode, self.points, b) for b in _bases(directions)]
+        powers = partial(self.term.summed, "score_powers", self.mode, self.points)
+        parts = list(map(powers, _bases(directions)))
         return np.concatenate(parts, axis=1)[:, : directions.shape[1]]
 
 
@@ -104,7 +101,7 @@ class _Blocks(RowSample):
     def score_powers(self, directions: Floats) -> Floats:
         program = self.term.density.program
         # Where a kernel must be compiled, that of values takes less time than that of scores.
-        if self.mode != "reverse" or not (program.predictors or can_run_in_numpy(program.eqns)):
+        if self.mode != "reverse" or not (program.predictors or has_primitives(program.eqns)):
             return super().score_powers(directions)
 
         def along(basis: Floats) -> Floats:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, TypeVar
 
 import jax
@@ -34,8 +35,6 @@ T = TypeVar("T")
 Scores = Iterator[tuple[Rows, Floats]]
 
 _BLOCKS_OF_LARGE_DATA = 6
-# Up to so many rows, a hundred passes in NumPy take less time than compiling does.
-_ROWS_FOR_NUMPY = 2**11
 
 
 @dataclass
@@ -75,7 +74,7 @@ class Term:
         blocks = Blocks(summand.density, data, placement, size, by_column=summand.is_formula)
         rows, examples, weight, squares, dropped = processes.sum(np.array(data.counts, np.float64))
         counts = Counts(int(rows), examples, weight, squares, int(dropped))
-        executables = Executables(summand.density, (blocks.size,), on_cpu=not placement.accelerated)
+        executables = Executables.of(summand.density, (blocks.size,), placement)
         scale = examples / weight if weight > 0 else 1.0
         return Term(summand, blocks, executables, counts, processes, scale, counter or RowCounter())
 
@@ -89,8 +88,8 @@ class Term:
         return replace(other, executables=self.executables, counter=self.counter)
 
     def briefly_on(self, rows: Rows, size: int) -> "Term":
-        """The same summand on some rows in this process's memory, for a few passes in NumPy."""
-        few = Term.of(self.summand, Data.of(rows), Placement.of_host(), size=size).uncompiled
+        """The same summand on some rows in this process's memory, for a few passes."""
+        few = Term.of(self.summand, Data.of(rows), Placement.of_host(), size=size)
         # Blocks that are laid out by column stay in NumPy.
         blocks = Blocks(self.density, few.data, few.placement, size, by_column=True)
         return replace(few, blocks=blocks)
@@ -180,12 +179,8 @@ class Term:
         return linear if is_shared and linear in PER_ROW else kernel
 
     def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
-        for kernel in kernels:
-            self._compile(self._route(kernel, mode), mode)
-
-    def _compile(self, kernel: str, mode: GradientMode) -> None:
-        for device in set(self.blocks.workers):
-            self.executables.begin(kernel, mode, device)
+        for kernel, device in product(kernels, set(self.blocks.workers)):
+            self.executables.begin(self._route(kernel, mode), mode, device, self.blocks.count)
 
     def value(self, points: Floats) -> Floats:
         return self._total("rows", "reverse", (points,), (), weighted_loss)
@@ -194,14 +189,7 @@ class Term:
         return self._total("line", "reverse", (points,), points.shape[1:2])
 
     def rounding_effects(self, points: Floats) -> Floats:
-        is_small = self.counts.rows <= _ROWS_FOR_NUMPY and self.executables.on_cpu
-        term = self.uncompiled if is_small else self
-        return term._total("rounding_effects", "reverse", (points,), (2,))
-
-    @cached_property
-    def uncompiled(self) -> "Term":
-        """The same term for a few passes, which run in NumPy if they can."""
-        return replace(self, executables=replace(self.executables, runs_seldom=True))
+        return self._total("rounding_effects", "reverse", (points,), (2,))
 
     def shortfall(self, points: Floats) -> tuple[Floats, Floats]:
         """How many rows have no finite log-density, and the value of the others."""
@@ -378,18 +366,16 @@ class Term:
         self.counter.rows += self.counts.rows * self.summand.has_data
         if kernel not in ("gradient", "hessian"):
             kernel = self._route(kernel, mode)
-        if len(self.blocks.workers) > 1:
-            self._compile(kernel, mode)
         dtype, accelerated = self.density.program.dtype, self.placement.accelerated
         calls = list(zip(*(array.astype(dtype) for array in arguments), strict=True))
+        runs = self._runs(kernel, mode, len(calls))
 
         def results(device: Any, share: Sequence[DeviceBlock]) -> Iterator[Any]:
-            run = self.executables.get(kernel, mode, device)
             # Uploaded once, and not again for each block.
             sent = jax.device_put(calls, device) if accelerated and len(share) > 1 else calls
             for whole in share:
                 for placed in whole.pieces(*self.executables.shape):
-                    found = (run(placed.block, *call) for call in sent)
+                    found = (runs[device](placed.block, *call) for call in sent)
                     yield of_block(placed, found if accelerated else map(np.asarray, found))
 
         def work(device: Any, share: Sequence[DeviceBlock]) -> T:
@@ -397,6 +383,15 @@ class Term:
                 return consume(results(device, share))
 
         return self.blocks.each(work)
+
+    def _runs(self, kernel: str, mode: GradientMode, fits: int) -> dict[Any, Callable[..., Any]]:
+        """The kernel on each device, for one pass."""
+        devices = set(self.blocks.workers)
+        calls = fits * -(-self.data.counts.rows // self.executables.shape[0])
+        # The compilations for several devices run side by side.
+        for device in devices if len(devices) > 1 else ():
+            self.executables.begin(kernel, mode, device, calls)
+        return {device: self.executables.get(kernel, mode, device, calls) for device in devices}
 
 
 def in_order(blocks: Iterable[tuple[Rows, np.ndarray]]) -> Floats:

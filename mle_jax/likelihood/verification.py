@@ -79,7 +79,7 @@ def _pair(term: Term, is_compiled: bool) -> tuple[Term, Term]:
         # A term with levels always works on all its rows together.
         return term, with_density(term, term.density.as_written)
     rows = term.data.few(np.random.default_rng(0), _ROWS).on_host()
-    few = Term.of(term.summand, Data.of(rows), Placement.of_host()).uncompiled
+    few = Term.of(term.summand, Data.of(rows), Placement.of_host())
     ours = few = with_drawn_effects(few)
     if is_compiled:
         ours = replace(term, processes=ProcessGroup(), counter=few.counter).on(rows)

@@ -1,7 +1,8 @@
-"""Compiled kernels over blocks of rows, on threads, devices and processes."""
+"""Kernels over blocks of rows, on threads, devices and processes."""
 
+from mle_jax.runtime.backends import Kernel, has_primitives, lowered
 from mle_jax.runtime.blocks import Blocks, DeviceBlock, aligned, as_block, bucket, padded
-from mle_jax.runtime.compilation import compiled, lowered
+from mle_jax.runtime.compilation import compiled
 from mle_jax.runtime.effect_kernels import EffectKernels
 from mle_jax.runtime.executables import Executables, Undifferentiable
 from mle_jax.runtime.failures import rejecting_failures
@@ -16,7 +17,7 @@ from mle_jax.runtime.reductions import (
     weighted_gram,
     weighted_loss,
 )
-from mle_jax.runtime.threads import cores, host_algebra, in_parallel, pool
+from mle_jax.runtime.threads import cores, host_algebra, in_parallel
 
 __all__ = [
     "PER_ROW",
@@ -27,6 +28,7 @@ __all__ = [
     "EffectKernels",
     "Executables",
     "GradientMode",
+    "Kernel",
     "Kernels",
     "Placement",
     "ProcessGroup",
@@ -39,12 +41,12 @@ __all__ = [
     "failures_and_loss",
     "from_slots",
     "gram",
+    "has_primitives",
     "host_algebra",
     "in_parallel",
     "is_well_conditioned",
     "lowered",
     "padded",
-    "pool",
     "raw_designs",
     "rejecting_failures",
     "score_powers",

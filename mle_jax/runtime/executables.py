@@ -1,8 +1,8 @@
-"""Compiled kernels of one density, each made when first needed and kept with its program."""
+"""The kernels of one density, each made when first needed and kept with its program."""
 
 import math
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import itemgetter
@@ -12,11 +12,11 @@ import jax
 import numpy as np
 
 from mle_jax.results import Array
-from mle_jax.runtime.compilation import in_numpy, lowered
+from mle_jax.runtime.backends import Kernel
 from mle_jax.runtime.failures import rejecting_failures
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels
 from mle_jax.runtime.linear import PER_ROW, LinearKernels, RowKernels, designs, raw_designs
-from mle_jax.runtime.threads import pool
+from mle_jax.runtime.placement import Placement
 from mle_jax.runtime.tiling import fit_by_fit, summed_over_tiles
 from mle_jax.tracing import NOT_DIFFERENTIABLE, Density, precision, reduced
 
@@ -37,44 +37,54 @@ class Executables:
     Attributes:
         shape: Of a block: `(rows,)`, or `(fits, rows)` with a point for each fit.
         on_cpu: Whether to work in tiles, and leave the products with a design matrix to NumPy.
-        runs_seldom: Whether to run kernels in NumPy where that can be done, and compile nothing.
+        compiles: Whether to compile even kernels that NumPy would finish sooner.
     """
 
     density: Density
     shape: tuple[int, ...]
     on_cpu: bool = False
-    runs_seldom: bool = False
-    _ready: dict[tuple[Any, ...], Callable[..., Any]] = field(default_factory=dict, init=False)
+    compiles: bool = False
+    _constants: dict[Any, list[Any]] = field(default_factory=dict, init=False)
 
-    def get(self, kernel: str, mode: GradientMode, device: Any) -> Callable[..., Any]:
-        """`(block, point, ...) -> result`, to call with 64-bit types on or off to match."""
-        if (key := (kernel, mode, device)) not in self._ready:
-            is_split = self.on_cpu and kernel in PER_ROW
-            self._ready[key] = self._on_the_host(kernel, device) if is_split else self._bound(*key)
-        return self._ready[key]
+    @staticmethod
+    def of(density: Density, shape: tuple[int, ...], placement: Placement) -> "Executables":
+        compiles = placement.accelerated or placement.is_named
+        return Executables(density, shape, not placement.accelerated, compiles)
 
-    def begin(self, kernel: str, mode: GradientMode, device: Any) -> Future[Any]:
-        """Start compiling in the background, so that kernels can compile side by side."""
+    def get(
+        self, kernel: str, mode: GradientMode, device: Any, calls: int = 1
+    ) -> Callable[..., Any]:
+        """`(block, point, ...) -> result`, for one pass of so many calls.
+
+        Ask before sharing the pass among threads. Call it with 64-bit types on or off to match.
+        """
         if self.on_cpu and kernel in PER_ROW:
-            return self.reduced.begin(PER_ROW[kernel], mode, device)
-        mode = "reverse" if kernel in _NEED_NO_DERIVATIVE else mode
-        key = (kernel, mode, self.shape, self.on_cpu, self.runs_seldom, device)
-        return self.density.program.kernels(key, lambda: self._compiling(kernel, mode, device))
+            return self._on_the_host(kernel, device, calls)
+        with self._kernel(kernel, mode, device) as found:
+            run = found.for_pass(calls, self.density.parameters, self.compiles)
+        has_fits = math.prod(self.shape[:-1]) > 1
+        otherwise = partial(self._one_at_a_time, kernel, mode, device) if has_fits else None
+        run = rejecting_failures(run, self.density.program, otherwise)
+        return partial(run, self._constants_on(device))
+
+    def begin(self, kernel: str, mode: GradientMode, device: Any, calls: int = 1) -> None:
+        """Start compiling in the background, if a pass of so many calls would be compiled."""
+        if self.on_cpu and kernel in PER_ROW:
+            return self.reduced.begin(PER_ROW[kernel], mode, device, calls)
+        with suppress(Undifferentiable), self._kernel(kernel, mode, device) as found:
+            found.prepare(calls, self.density.parameters, self.compiles)
+        return None
 
     @cached_property
     def reduced(self) -> "Executables":
         """Those of the density as a function of its predictors."""
-        return Executables(reduced(self.density), self.shape, self.on_cpu, self.runs_seldom)
+        return replace(self, density=reduced(self.density))
 
-    def _bound(self, kernel: str, mode: GradientMode, device: Any) -> Callable[..., Any]:
-        constants = self.density.constants
-        if constants:
+    def _constants_on(self, device: Any) -> list[Any]:
+        if self.density.constants and device not in self._constants:
             with precision(self.density.program.dtype):
-                constants = jax.device_put(constants, device)
-        executable = self.begin(kernel, mode, device).result()
-        has_fits = math.prod(self.shape[:-1]) > 1
-        otherwise = partial(self._one_at_a_time, kernel, mode, device) if has_fits else None
-        return partial(rejecting_failures(executable, self.density.program, otherwise), constants)
+                self._constants[device] = jax.device_put(self.density.constants, device)
+        return self._constants.get(device, [])
 
     def _one_at_a_time(
         self, kernel: str, mode: GradientMode, device: Any, _: Any, *arguments: Any
@@ -84,26 +94,39 @@ class Executables:
         each = (jax.tree.map(itemgetter(slice(k, k + 1)), arguments) for k in range(self.shape[0]))
         return np.concatenate([run(*own) for own in each])
 
-    def _compiling(self, kernel: str, mode: GradientMode, device: Any) -> Future[Any]:
-        function, arguments = self._signature(kernel, mode)
-        arguments, program = [self.density.constants, *arguments], self.density.program
-        one_core = math.prod(self.shape) >= _ROWS_OF_SHARED_WORK
-        at_once: Future[Any] = Future()
+    @contextmanager
+    def _kernel(self, kernel: str, mode: GradientMode, device: Any) -> Iterator[Kernel]:
+        """The kernel, with an error in tracing its derivatives raised as `Undifferentiable`."""
+        mode = "reverse" if kernel in _NEED_NO_DERIVATIVE else mode
+        key = (kernel, mode, self.shape, self.on_cpu, device)
         try:
-            with precision(program.dtype):
-                if self.runs_seldom and (run := in_numpy(function, arguments, program)):
-                    at_once.set_result(run)
-                    return at_once
-                ready = lowered(function, arguments, device, one_core)
+            yield self.density.program.kernels(key, lambda: self._made(kernel, mode, device))
         except NOT_DIFFERENTIABLE as error:
             if kernel in _NEED_NO_DERIVATIVE:
                 raise
-            at_once.set_exception(Undifferentiable(str(error)))
-            return at_once
-        return pool("compiler").submit(ready)
+            raise Undifferentiable(str(error)) from error
+
+    def _made(self, kernel: str, mode: GradientMode, device: Any) -> Kernel:
+        program, (function, arguments) = self.density.program, self._signature(kernel, mode)
+        for_xla = None
+        if self.shape[:-1]:
+            for_xla = partial(fit_by_fit, function) if self.on_cpu else None
+            function = jax.vmap(function, (None, *[0] * len(arguments)))
+        elif self.on_cpu and kernel in ("gradient", "hessian") and program.is_rewritten:
+            for_xla = partial(summed_over_tiles, function)
+        return Kernel(
+            function,
+            [self.density.constants, *arguments],
+            device,
+            program.dtype,
+            program.eqns,
+            for_xla,
+            getattr(program, "is_repeated", False),
+            one_core=math.prod(self.shape) >= _ROWS_OF_SHARED_WORK,
+        )
 
     def _signature(self, kernel: str, mode: GradientMode) -> tuple[Callable[..., Any], list[Any]]:
-        """The function to compile, and the shapes of its arguments after the constants."""
+        """The function for one fit, and the shapes of its arguments after the constants."""
         program, fits = self.density.program, self.shape[:-1]
         floats = partial(jax.ShapeDtypeStruct, dtype=program.dtype)
         columns = (jax.ShapeDtypeStruct(self.shape + f.shape, f.dtype) for f in self.density.fields)
@@ -117,29 +140,21 @@ class Executables:
         if kernel == "line":
             point = floats((*fits, POINTS_A_LINE, program.size))
         function = getattr(Kernels(program, mode, self.on_cpu), kernel)
-        arguments = [
-            block,
-            point,
-            *[floats((*point.shape, program.size))] * (kernel in _TAKE_A_BASIS),
-        ]
-        if fits and self.on_cpu and not self.runs_seldom:
-            return partial(fit_by_fit, function), arguments
-        if fits:
-            return jax.vmap(function, (None, *[0] * len(arguments))), arguments
-        is_tiled = self.on_cpu and kernel in ("gradient", "hessian") and program.is_rewritten
-        return partial(summed_over_tiles, function) if is_tiled else function, arguments
+        bases = [floats((*point.shape, program.size))] * (kernel in _TAKE_A_BASIS)
+        return function, [block, point, *bases]
 
-    def _on_the_host(self, kernel: str, device: Any) -> Callable[..., Any]:
+    def _on_the_host(self, kernel: str, device: Any, calls: int) -> Callable[..., Any]:
         program = self.density.program
         assert program.predictors is not None
+        is_raw = all(raw_designs(program, self.density.fields))
+        computed = None if is_raw else self.get("designs", "reverse", device, calls)
 
         def matrices(block: Block) -> list[Array]:
-            found = raw_designs(program, block.columns)
-            if any(matrix is None for matrix in found):
-                found = self.get("designs", "reverse", device)(block)
+            found = computed(block) if computed else raw_designs(program, block.columns)
             return list(map(np.asarray, found))
 
-        per_row = self.reduced.get(PER_ROW[kernel], "reverse", device)
+        calls *= POINTS_A_LINE if kernel == "linear_line" else 1
+        per_row = self.reduced.get(PER_ROW[kernel], "reverse", device, calls)
         return getattr(LinearKernels(program.predictors, matrices, per_row), kernel)
 
     def _on_the_device(self, kernel: str, constants: Any, block: Block, point: Array) -> Array:

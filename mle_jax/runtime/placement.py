@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -35,34 +35,36 @@ class Placement:
         devices: Those that share the blocks.
         accelerated: Whether they have memory of their own. Blocks are then large and stay there,
             and the host waits once a pass. On a CPU they are views that fit the cache.
+        is_named: Whether the user has named the devices. Even small work is then compiled for them.
     """
 
     devices: tuple[Any, ...]
     accelerated: bool
+    is_named: bool = False
 
     @staticmethod
     def of(devices: Any) -> "Placement":
         """Resolve the `devices` keyword."""
         wanted = jax.default_device.value if devices is None else devices
-        is_named = wanted is None or isinstance(wanted, str)
-        if is_named and not (wanted := _local_devices(wanted)):
+        is_platform = wanted is None or isinstance(wanted, str)
+        if is_platform and not (wanted := _local_devices(wanted)):
             raise InputError(
                 f"devices={devices!r} is not available: JAX sees {jax.local_devices()}. For an "
                 'accelerator, install the "cuda" or "tpu" extra.'
             )
         chosen = tuple(wanted) if isinstance(wanted, Sequence) else (wanted,)
-        if not (is_named or _are_local_and_alike(chosen)):
+        if not (is_platform or _are_local_and_alike(chosen)):
             raise InputError(
                 'devices must be "cpu", "gpu", "tpu" or a list of this process\'s devices of one '
                 f"kind, from jax.local_devices(); got {devices!r}."
             )
-        return Placement(chosen, is_accelerator(chosen[0]))
+        return Placement(chosen, is_accelerator(chosen[0]), devices is not None)
 
     @staticmethod
     def of_host() -> "Placement":
         """For small work in float64: the CPU, unless JAX was started without it."""
         if cpus := _local_devices("cpu"):
-            return Placement.of(cpus)
+            return replace(Placement.of(cpus), is_named=False)
         if not (placement := Placement.of(None)).has_float64:
             raise InputError(
                 "This device has no float64, which standard errors need, and JAX was started "

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _THREADED_FROM = 500
 _limiting = threading.Lock()
+_this_thread = threading.local()
 
 
 def cores() -> int:
@@ -31,11 +32,24 @@ def pool(purpose: str) -> ThreadPoolExecutor:
 def in_parallel(tasks: Sequence[Callable[[], T]]) -> list[T]:
     """Run tasks at once, the first in this thread so that Ctrl-C reaches it."""
     # A worker that waited for other workers could wait for itself.
-    if len(tasks) < 2 or threading.current_thread().name.startswith("mle_jax workers"):
+    if len(tasks) < 2 or _is_worker():
         return [task() for task in tasks]
-    with single_threaded_blas():
-        others = [pool("workers").submit(task) for task in tasks[1:]]
-        return [tasks[0](), *(future.result() for future in others)]
+    was_in_parallel, _this_thread.is_in_parallel = is_in_parallel(), True
+    try:
+        with single_threaded_blas():
+            others = [pool("workers").submit(task) for task in tasks[1:]]
+            return [tasks[0](), *(future.result() for future in others)]
+    finally:
+        _this_thread.is_in_parallel = was_in_parallel
+
+
+def is_in_parallel() -> bool:
+    """Whether this thread is running one of several tasks at once."""
+    return _is_worker() or getattr(_this_thread, "is_in_parallel", False)
+
+
+def _is_worker() -> bool:
+    return threading.current_thread().name.startswith("mle_jax workers")
 
 
 @functools.cache

@@ -9,7 +9,6 @@ from mle_jax.tracing.gamma import (
     stirling_error,
     stirling_error_derivative,
 )
-from mle_jax.tracing.in_numpy import can_run_in_numpy, run_in_numpy
 from mle_jax.tracing.incomplete import sum_of_terms
 from mle_jax.tracing.indexing import looks_up, marking_bad_indices
 from mle_jax.tracing.overflow import noting_long_integers, without_overflow
@@ -29,7 +28,6 @@ __all__ = [
     "Density",
     "Predictors",
     "Program",
-    "can_run_in_numpy",
     "detached",
     "entrywise",
     "gain_from_switching",
@@ -47,7 +45,6 @@ __all__ = [
     "recognize",
     "reduced",
     "rounding_effects",
-    "run_in_numpy",
     "smoothed",
     "stirling_error",
     "stirling_error_derivative",

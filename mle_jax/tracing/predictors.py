@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn, Literal, Var
 
 from mle_jax.results import Ints
 from mle_jax.tracing import jaxprs
-from mle_jax.tracing.in_numpy import PRIMITIVES
+from mle_jax.tracing.primitives import in_numpy
 
 _MOST_PER_ROW = 32
 # With fewer levels than this, a dense Hessian costs less than a sparse one.
@@ -137,5 +137,6 @@ def _selections(eqns: list[JaxprEqn], point: Var) -> dict[Any, Ints]:
             zeros.add(result)
             picked[result] = np.full(jaxprs.shape(result), ZERO)
         elif name in _SELECTIONS and all(isinstance(v, Var) and v in picked for v in eqn.invars):
-            picked[result] = PRIMITIVES[name](eqn.params, *(picked[var] for var in eqn.invars))
+            select: Any = in_numpy(eqn)
+            picked[result] = np.asarray(select(*(picked[var] for var in eqn.invars)))
     return picked

@@ -10,7 +10,7 @@ import pytest
 from jax.scipy import stats
 
 import mle_jax as mle
-from mle_jax.runtime.compilation import lowered
+from mle_jax.runtime import lowered
 from mle_jax.tracing import precision
 
 RNG = np.random.default_rng(0)

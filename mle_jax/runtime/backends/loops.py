@@ -12,7 +12,7 @@ import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import JaxprEqn
 
-from mle_jax.runtime.lapack import ROUTINES
+from mle_jax.runtime.backends.lapack import ROUTINES
 from mle_jax.tracing import jaxprs
 
 _FEWEST_STEPS = 64

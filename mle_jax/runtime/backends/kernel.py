@@ -1,0 +1,137 @@
+"""The choice between NumPy and XLA. A program runs in NumPy until compiling it would have paid.
+
+Only counts decide, in the thread that hands out the work, so a script always gives the same bits.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+from mle_jax.runtime.backends.control_flow import LongLoop
+from mle_jax.runtime.backends.plans import Plan, Unsupported, has_primitives
+from mle_jax.runtime.backends.work import Tally, compiling
+from mle_jax.runtime.backends.xla import lowered
+from mle_jax.runtime.threads import is_in_parallel, pool
+from mle_jax.tracing import FLOAT64, precision
+
+Function = Callable[..., Any]
+
+ALWAYS_COMPILES = os.environ.get("MLE_JAX_COMPILE") == "always"
+
+# A fit that needs one pass over its rows seldom needs fewer than so many.
+_PASSES_AHEAD = 3
+# A model that is fitted a second time is taken to be fitted so many times more.
+_FITS_AHEAD = 32
+# Of the passes in such a fit, at most so many are taken to recur. Those of a profile may not.
+_RECURRING_PASSES = 8
+
+
+class Kernel:
+    """A function of arrays of fixed shapes, for one device.
+
+    Args:
+        function: What to trace.
+        arguments: Trees whose leaves have the shapes and types of its arguments.
+        device: Where compiled code runs.
+        dtype: The precision to trace it at.
+        source: Equations that it is made from. If NumPy lacks one, it is not traced for NumPy.
+        for_xla: The same function, arranged as XLA runs it fastest.
+        is_repeated: Whether a model that differs only in its constants has been fitted before.
+        options: Those of `lowered`.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        arguments: Sequence[Any],
+        device: Any,
+        dtype: np.dtype = FLOAT64,
+        source: Sequence[JaxprEqn] = (),
+        for_xla: Function | None = None,
+        is_repeated: bool = False,
+        **options: bool,
+    ) -> None:
+        self._function, self._for_xla, self._source = function, for_xla or function, source
+        self._arguments = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), arguments)
+        self._device, self._dtype, self._options = device, dtype, options
+        self._spent, self._lock = Tally(), threading.Lock()
+        self._fit: Callable[[], Any] | None = None
+        self._spent_before_fit, self._is_repeated = 0, is_repeated
+        self._executable: Future[Any] | None = None
+        self._is_compiled = ALWAYS_COMPILES or device.platform != "cpu"
+
+    def for_pass(self, calls: int = 1, fit: Any = None, compiles: bool = False) -> Function:
+        """The function to make so many calls of, with 64-bit types on or off to match.
+
+        Args:
+            calls: How many calls the pass makes, in all threads.
+            fit: Any object that is the same throughout one fit, and differs between fits.
+            compiles: Whether it must be compiled.
+        """
+        if self._would_compile(calls, fit, compiles):
+            self._is_compiled = True
+            return self._compiled().result()
+        assert self._plan is not None
+        self._spent.add(calls * self._plan.work)
+        return self._in_numpy
+
+    def prepare(self, calls: int = 1, fit: Any = None, compiles: bool = False) -> None:
+        """Start compiling in the background, if such a pass would be compiled.
+
+        Shorter passes still run in NumPy meanwhile, however soon the compiler is done.
+        """
+        if self._would_compile(calls, fit, compiles):
+            self._compiled()
+
+    def _would_compile(self, calls: int, fit: Any, compiles: bool) -> bool:
+        # Counts that several threads add to and decide by would depend on their timing.
+        if self._is_compiled or compiles or is_in_parallel() or self._plan is None:
+            return True
+        if fit is not None and (self._fit is None or self._fit() is not fit):
+            self._is_repeated |= self._fit is not None
+            self._fit, self._spent_before_fit = weakref.ref(fit), self._spent.total
+        work = calls * self._plan.work
+        foreseen = [self._spent.total + work, _PASSES_AHEAD * work]
+        if self._is_repeated:
+            in_this_fit = self._spent.total - self._spent_before_fit + work
+            foreseen.append(_FITS_AHEAD * min(in_this_fit, _RECURRING_PASSES * work))
+        return max(foreseen) > compiling(self._plan.length)
+
+    @cached_property
+    def _plan(self) -> Plan | None:
+        if not has_primitives(self._source):
+            return None
+        with precision(self._dtype), np.errstate(all="ignore"):
+            traced, shapes = jax.make_jaxpr(self._function, return_shape=True)(*self._arguments)
+            self._dtypes = [aval.dtype for aval in traced.in_avals]
+            self._structure = jax.tree.structure(shapes)
+            try:
+                return Plan(traced, self._spent)
+            except Unsupported:
+                return None
+
+    def _in_numpy(self, *arguments: Any) -> Any:
+        assert self._plan is not None
+        try:
+            with np.errstate(all="ignore"):
+                results = self._plan([*map(np.asarray, jax.tree.leaves(arguments), self._dtypes)])
+        except LongLoop:
+            self._is_compiled = True
+            return self._compiled().result()(*arguments)
+        return self._structure.unflatten(map(np.asarray, results))
+
+    def _compiled(self) -> Future[Any]:
+        with self._lock:
+            if self._executable is None:
+                with precision(self._dtype):
+                    ready = lowered(self._for_xla, self._arguments, self._device, **self._options)
+                self._executable = pool("compiler").submit(ready)
+        return self._executable

@@ -1,0 +1,249 @@
+"""Running a traced program with NumPy, one equation after another.
+
+Calls are opened, constants are folded, equal equations are merged and dead ones are dropped. What
+is left is a list of steps, so that a run is one short loop.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal
+
+from mle_jax.runtime.backends import control_flow
+from mle_jax.runtime.backends.work import Tally
+from mle_jax.tracing import jaxprs
+from mle_jax.tracing.jaxprs import Jaxpr
+from mle_jax.tracing.primitives import BROADCASTING, ELEMENT_COSTS, in_numpy
+
+Shape = tuple[int, ...]
+
+# In nanoseconds, as all work is: what NumPy takes for a call, before it reaches any element.
+_CALL = 1000
+# On two scalars, Python's operators take a tenth of the time of NumPy's functions.
+_OPERATORS: dict[Any, Any] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.divide: operator.truediv,
+    np.negative: operator.neg,
+}
+
+
+class Unsupported(Exception):
+    """The program has an equation that the table of primitives lacks."""
+
+
+def has_primitives(eqns: Sequence[JaxprEqn]) -> bool:
+    """Whether NumPy can run these equations. It may still lack what their derivatives need."""
+    known = {*jaxprs.PLAIN_CALLS, *control_flow.PRIMITIVES}
+    return all(eqn.primitive.name in known or in_numpy(eqn) for eqn in jaxprs.equations(eqns))
+
+
+class _Value(NamedTuple):
+    """An array that a run will hold.
+
+    Attributes:
+        number: What tells it from the others.
+        shape: The shape that it is held in. Broadcasting is put off until a step needs it, so
+            this may be `()`, or have 1 for axes that are longer in the program.
+    """
+
+    number: int
+    shape: Shape
+
+
+class _Step(NamedTuple):
+    function: Callable[..., Any]
+    inputs: tuple[int, ...]
+    output: int
+    work: int
+
+
+class Plan:
+    """A program as a function from a sequence of NumPy arrays to a list of them.
+
+    Attributes:
+        work: About how long a run takes, without the steps of loops that end on a condition.
+        length: How many steps it has, with those inside loops counted once.
+    """
+
+    def __init__(self, program: Jaxpr, tally: Tally) -> None:
+        """Loops that end on a condition add their work to `tally` as they run."""
+        recorder, inputs = _Recorder(tally), jaxprs.bare(program).invars
+        arguments = [recorder.new(jaxprs.shape(var)) for var in inputs]
+        pairs = zip(recorder.called(program, arguments), jaxprs.bare(program).outvars, strict=True)
+        results = [recorder.whole(value, jaxprs.shape(var)).number for value, var in pairs]
+        steps = _needed(recorder.steps, results)
+        self.work = sum(step.work for step in steps)
+        self.length = len(steps) + recorder.inner_length
+        self._allocate(len(arguments), recorder.constants, steps, results)
+
+    def _allocate(
+        self, arguments: int, constants: dict[int, Any], steps: list[_Step], results: list[int]
+    ) -> None:
+        """Give each value a slot. One that is read no more gives up its slot, and so its memory."""
+        last_read = {number: k for k, step in enumerate(steps) for number in step.inputs}
+        last_read |= dict.fromkeys(results, len(steps))
+        kept = [number for number in constants if number in last_read]
+        slots = {number: slot for slot, number in enumerate([*range(arguments), *kept])}
+        self._rest, self._steps, free = [constants[number] for number in kept], [], list[int]()
+        for k, step in enumerate(steps):
+            read = _getter([slots[number] for number in step.inputs])
+            free += [slots[number] for number in set(step.inputs) if last_read[number] == k]
+            if not free:
+                free.append(arguments + len(self._rest))
+                self._rest.append(None)
+            slots[step.output] = free.pop()
+            self._steps.append((step.function, read, slots[step.output]))
+        self._results = _getter([slots[number] for number in results])
+
+    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+        values = [*arguments, *self._rest]
+        for function, read, slot in self._steps:
+            values[slot] = function(*read(values))
+        return list(self._results(values))
+
+
+def _getter(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(slots) > 1:
+        return operator.itemgetter(*slots)
+    return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
+def _needed(steps: list[_Step], results: list[int]) -> list[_Step]:
+    live, kept = set(results), []
+    for step in reversed(steps):
+        if step.output in live:
+            kept.append(step)
+            live.update(step.inputs)
+    return kept[::-1]
+
+
+class _Recorder:
+    """Goes through a program, and notes the steps that compute it."""
+
+    def __init__(self, tally: Tally) -> None:
+        self.steps: list[_Step] = []
+        self.constants: dict[int, Any] = {}
+        self.inner_length = 0
+        self._tally, self._count = tally, 0
+        self._seen: dict[Any, Any] = {}
+
+    def new(self, shape: Shape) -> _Value:
+        self._count += 1
+        return _Value(self._count - 1, shape)
+
+    def called(self, program: Jaxpr, arguments: Sequence[_Value]) -> list[_Value]:
+        body = jaxprs.bare(program)
+        values = dict(zip(body.invars, arguments, strict=True))
+        for var, constant in zip(body.constvars, getattr(program, "consts", ()), strict=True):
+            values[var] = self._constant(_copied(constant, var))
+
+        def read(atom: Any) -> _Value:
+            return self._literal(atom) if isinstance(atom, Literal) else values[atom]
+
+        for eqn in body.eqns:
+            results = self._applied(eqn, list(map(read, eqn.invars)))
+            values.update(zip(eqn.outvars, results, strict=True))
+        return list(map(read, body.outvars))
+
+    def whole(self, value: _Value, shape: Shape) -> _Value:
+        """The value, broadcast to the shape that it has in the program."""
+        if value.shape == shape:
+            return value
+        if (key := (value, shape)) not in self._seen:
+            self._seen[key] = self._step(partial(_filled, shape), [value], shape, math.prod(shape))
+        return self._seen[key]
+
+    def _constant(self, array: Any, shape: Shape | None = None) -> _Value:
+        value = self.new(array.shape if shape is None else shape)
+        self.constants[value.number] = array
+        return value
+
+    def _literal(self, atom: Literal) -> _Value:
+        array = _copied(atom.val, atom)
+        if (key := (array.dtype, array.shape, array.tobytes())) not in self._seen:
+            self._seen[key] = self._constant(array)
+        return self._seen[key]
+
+    def _applied(self, eqn: JaxprEqn, inputs: list[_Value]) -> list[_Value]:
+        if eqn.primitive.name in jaxprs.PLAIN_CALLS:
+            return self.called(jaxprs.called_by(eqn)[0], inputs)
+        if eqn.effects:
+            raise Unsupported
+        key = (eqn.primitive, *inputs, *eqn.params.values(), *map(jaxprs.shape, eqn.invars))
+        if (results := self._seen.get(key)) is None:
+            results = self._seen[key] = self._recorded(eqn, inputs)
+        return results
+
+    def _recorded(self, eqn: JaxprEqn, inputs: list[_Value]) -> list[_Value]:
+        name, shapes = eqn.primitive.name, list(map(jaxprs.shape, eqn.outvars))
+        if name == "broadcast_in_dim":
+            return [self._with_axes(inputs[0], eqn.params["broadcast_dimensions"], len(shapes[0]))]
+        if name in control_flow.PRIMITIVES:
+            function, work = control_flow.PRIMITIVES[name](eqn, self._inner, self._tally)
+        elif (function := in_numpy(eqn)) is None:
+            raise Unsupported
+        elif name in BROADCASTING:
+            return [self._elementwise(eqn, function, inputs)]
+        else:
+            sizes = [math.prod(jaxprs.shape(var)) for var in (*eqn.invars, *eqn.outvars)]
+            work = _CALL + max(sizes) * ELEMENT_COSTS.get(name, 1)
+        inputs = list(map(self.whole, inputs, map(jaxprs.shape, eqn.invars)))
+        # A loop on constants is left for the run, since it may be too long for NumPy.
+        step = partial(self._step, function, inputs, folds=name not in control_flow.PRIMITIVES)
+        if not eqn.primitive.multiple_results:
+            return [step(shapes[0], work)]
+        results = step((), work)
+        return [self._step(operator.itemgetter(k), [results], s, 0) for k, s in enumerate(shapes)]
+
+    def _inner(self, program: Jaxpr) -> Plan:
+        plan = Plan(program, self._tally)
+        self.inner_length += plan.length
+        return plan
+
+    def _with_axes(self, value: _Value, axes: Sequence[int], count: int) -> _Value:
+        """The value with `count` axes, where `axes` are its own and the others have length 1."""
+        if not value.shape or len(value.shape) == count:
+            return value
+        lengths = dict(zip(axes, value.shape, strict=True))
+        shape = tuple(lengths.get(axis, 1) for axis in range(count))
+        return self._step(operator.methodcaller("reshape", shape), [value], shape, 0)
+
+    def _elementwise(self, eqn: JaxprEqn, function: Any, inputs: list[_Value]) -> _Value:
+        shapes = [value.shape for value in inputs if value.shape]
+        shape = tuple(0 if 0 in each else max(each) for each in zip(*shapes, strict=True))
+        if not shape and eqn.outvars[0].aval.dtype.kind == "f":
+            function = _OPERATORS.get(function, function)
+        elif isinstance(function, np.ufunc) and len(shape) > 1 and shape[0] > shape[-1]:
+            # NumPy's inner loop should run along the rows, and not along a short last axis.
+            function = partial(function, order="F")
+        work = math.prod(shape) * ELEMENT_COSTS.get(eqn.primitive.name, 1)
+        return self._step(function, inputs, shape, work + _CALL * bool(shape))
+
+    def _step(
+        self, function: Any, inputs: list[_Value], shape: Shape, work: int, folds: bool = True
+    ) -> _Value:
+        numbers = tuple(value.number for value in inputs)
+        if folds and all(number in self.constants for number in numbers):
+            return self._constant(function(*map(self.constants.get, numbers)), shape)
+        value = self.new(shape)
+        self.steps.append(_Step(function, numbers, value.number, work + _CALL // 4))
+        return value
+
+
+def _copied(constant: Any, atom: Any) -> Any:
+    """A constant as a NumPy scalar, or as an array that the user cannot change."""
+    if not isinstance(atom.aval.dtype, np.dtype):
+        raise Unsupported
+    return np.array(constant, atom.aval.dtype)[()]
+
+
+def _filled(shape: Shape, array: Any) -> np.ndarray:
+    filled = np.empty(shape, array.dtype, "F" if shape[0] > shape[-1] else "C")
+    filled[...] = array
+    return filled
