@@ -1,28 +1,46 @@
-"""JAX's primitives as NumPy functions, for programs that run too seldom to be worth compiling."""
+"""JAX's primitives as NumPy functions, for programs that run too seldom to be worth compiling.
 
-from collections.abc import Callable, Mapping
-from typing import Any
+Where NumPy and XLA differ at an edge, such as an index out of range, the functions follow XLA on a
+CPU. They never write to an input, and expect to run under `np.errstate(all="ignore")`.
+"""
+
+from collections.abc import Mapping
 
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from mle_jax.tracing.in_numpy import _ELEMENTWISE, PRIMITIVES
+from mle_jax.tracing.primitives import elementwise, indexing, linalg, reductions, shapes, special
+from mle_jax.tracing.primitives.equations import Function, Table
 
-BROADCASTING: frozenset[str] = frozenset([*_ELEMENTWISE, "integer_pow", "round"])
-ELEMENT_COSTS: Mapping[str, int] = {"exp": 5, "log": 5, "pow": 20, "lgamma": 25, "digamma": 25}
-_DTYPES = ("float64", "float32", "int64", "int32", "bool")
-_UNCAST = ("slice", "reshape", "squeeze", "transpose", "concatenate")
+__all__ = ["BROADCASTING", "ELEMENT_COSTS", "in_numpy"]
+
+TABLE: Table = {
+    name: prepare
+    for module in (elementwise, special, shapes, reductions, indexing, linalg)
+    for name, prepare in module.TABLE.items()
+}
+# The functions of these primitives also take inputs that only broadcast against each other.
+BROADCASTING: frozenset[str] = frozenset([*elementwise.TABLE, *special.TABLE])
+
+# A float64 element of a primitive's result takes about this many nanoseconds. Others take about 1.
+ELEMENT_COSTS: Mapping[str, int] = {
+    name: cost
+    for cost, names in {
+        3: "exp exp2 expm1 log log2 log1p tanh logistic select_n",
+        10: "lgamma digamma",
+    }.items()
+    for name in names.split()
+}
+
+_DTYPES = frozenset(map(np.dtype, "?bhiqBHIQfdFD"))
 
 
-def in_numpy(eqn: JaxprEqn) -> Callable[..., Any] | None:
-    """The NumPy function of an equation's inputs, or None if the table lacks it."""
-    name, params = eqn.primitive.name, eqn.params
-    dtypes: list[Any] = [getattr(var.aval, "dtype", "") for var in eqn.outvars]
-    if name not in PRIMITIVES or any(str(dtype) not in _DTYPES for dtype in dtypes):
-        return None
-    function = PRIMITIVES[name]
-    if name in _UNCAST:
-        return lambda *inputs: function(params, *inputs)
-    if eqn.primitive.multiple_results:
-        return lambda *inputs: list(map(np.asarray, function(params, *inputs), dtypes))
-    return lambda *inputs: np.asarray(function(params, *inputs), dtypes[0])
+def in_numpy(eqn: JaxprEqn) -> Function | None:
+    """The NumPy function of an equation's inputs, or None if the table lacks it.
+
+    The function returns an array, or a sequence of them if the primitive has multiple results.
+    Inputs may have any strides, and a value of shape () may be a NumPy scalar.
+    """
+    prepare = TABLE.get(eqn.primitive.name)
+    dtypes = {getattr(var.aval, "dtype", None) for var in (*eqn.invars, *eqn.outvars)}
+    return prepare(eqn) if prepare and dtypes <= _DTYPES else None

@@ -1,0 +1,152 @@
+"""Primitives that rearrange, repeat or create elements. None of them casts an input."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from operator import itemgetter, methodcaller
+from typing import Any
+
+import numpy as np
+from jax.extend.core import JaxprEqn
+
+from mle_jax.tracing.primitives.equations import Function, Table, memory_order, operand, result
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """The index that applies to one axis only."""
+    return (slice(None),) * axis + (index,)
+
+
+def _broadcast(old: Sequence[int], new: Sequence[int], axes: Sequence[int], size: int) -> Function:
+    """A view with strides of 0, built directly because `np.broadcast_to` takes ten times as long.
+
+    Args:
+        axes: The axis of the new shape that each old axis becomes.
+        size: The bytes of an element.
+    """
+    if math.prod(old) == math.prod(new):
+        return methodcaller("reshape", new)
+    c_strides, f_strides = [0] * len(new), [0] * len(new)
+    for number, axis in enumerate(axes):
+        if old[number] > 1:
+            c_strides[axis] = size * math.prod(old[number + 1 :])
+            f_strides[axis] = size * math.prod(old[:number])
+
+    def broadcast(x: Any) -> np.ndarray:
+        if x.flags.f_contiguous:
+            return np.ndarray(new, x.dtype, np.asarray(x), 0, f_strides)
+        return np.ndarray(new, x.dtype, np.ascontiguousarray(x), 0, c_strides)
+
+    return broadcast
+
+
+def _broadcast_in_dim(eqn: JaxprEqn) -> Function:
+    x, axes = operand(eqn), eqn.params["broadcast_dimensions"]
+    return _broadcast(x.shape, result(eqn).shape, axes, x.dtype.itemsize)
+
+
+def _iota(eqn: JaxprEqn) -> Function:
+    shape, dtype, axis = result(eqn).shape, result(eqn).dtype, eqn.params["dimension"]
+    broadcast = _broadcast([shape[axis]], shape, [axis], dtype.itemsize)
+    return lambda: broadcast(np.arange(shape[axis]).astype(dtype))
+
+
+def _empty(eqn: JaxprEqn) -> Function:
+    shape, dtype = result(eqn).shape, result(eqn).dtype
+    return lambda: np.zeros(shape, dtype)
+
+
+def _platform_index(eqn: JaxprEqn) -> Function:
+    """The number of the branch for a CPU, or else of the default, which comes last."""
+    branches = eqn.params["platforms"]
+    number = next((k for k, names in enumerate(branches) if "cpu" in (names or ())), None)
+    return lambda: np.int32(len(branches) - 1 if number is None else number)
+
+
+def _reshape(eqn: JaxprEqn) -> Function:
+    shape, permutation = result(eqn).shape, eqn.params.get("dimensions")
+    if permutation is None:
+        return methodcaller("reshape", shape)
+    return lambda x: x.transpose(permutation).reshape(shape)
+
+
+def _slice(eqn: JaxprEqn) -> Function:
+    starts, limits = eqn.params["start_indices"], eqn.params["limit_indices"]
+    return itemgetter(tuple(map(slice, starts, limits, eqn.params["strides"] or [1] * len(starts))))
+
+
+def _rev(eqn: JaxprEqn) -> Function:
+    axes = eqn.params["dimensions"]
+    steps = [-1 if axis in axes else 1 for axis in range(result(eqn).ndim)]
+    return itemgetter(tuple(slice(None, None, step) for step in steps))
+
+
+def _concatenate(eqn: JaxprEqn) -> Function:
+    shape, axis = result(eqn).shape, eqn.params["dimension"]
+    order = memory_order(shape)
+    return lambda *parts: np.concatenate(parts, axis, np.empty(shape, parts[0].dtype, order))
+
+
+def _stack(eqn: JaxprEqn) -> Function:
+    shape, axis = result(eqn).shape, eqn.params["axis"]
+    order, new_axis = memory_order(shape), along(axis, None)
+    return lambda *parts: np.concatenate(
+        [part[new_axis] for part in parts], axis, np.empty(shape, parts[0].dtype, order)
+    )
+
+
+def _split(eqn: JaxprEqn) -> Function:
+    bounds = pairwise(accumulate(eqn.params["sizes"], initial=0))
+    indices = [along(eqn.params["axis"], slice(*pair)) for pair in bounds]
+    return lambda x: [x[index] for index in indices]
+
+
+def _unstack(eqn: JaxprEqn) -> Function:
+    indices = [along(eqn.params["axis"], number) for number in range(len(eqn.outvars))]
+    return lambda x: [x[index] for index in indices]
+
+
+def _tile(eqn: JaxprEqn) -> Function:
+    repeats = eqn.params["reps"]
+    return lambda x: np.tile(x, repeats)
+
+
+def _pad(eqn: JaxprEqn) -> Function:
+    shape, filled, kept = [], [], []
+    # Negative padding crops, which is done last.
+    for length, padding in zip(operand(eqn).shape, eqn.params["padding_config"], strict=True):
+        low, high, between = padding
+        start = max(low, 0)
+        stop = start + length + max(length - 1, 0) * between
+        shape.append(stop + max(high, 0))
+        filled.append(slice(start, stop, between + 1))
+        kept.append(slice(start - low, stop + high))
+    order, inside, cropped = memory_order(shape), tuple(filled), tuple(kept)
+
+    def pad(x: Any, value: Any) -> Any:
+        padded = np.empty(shape, x.dtype, order)
+        padded.fill(value)
+        padded[inside] = x
+        return padded[cropped]
+
+    return pad
+
+
+TABLE: Table = {
+    "broadcast_in_dim": _broadcast_in_dim,
+    "iota": _iota,
+    **dict.fromkeys(["empty", "empty2"], _empty),
+    "platform_index": _platform_index,
+    "reshape": _reshape,
+    "squeeze": lambda eqn: methodcaller("reshape", result(eqn).shape),
+    "transpose": lambda eqn: methodcaller("transpose", eqn.params["permutation"]),
+    "slice": _slice,
+    "rev": _rev,
+    "concatenate": _concatenate,
+    "stack": _stack,
+    "split": _split,
+    "unstack": _unstack,
+    "tile": _tile,
+    "pad": _pad,
+    **dict.fromkeys(["optimization_barrier", "device_put"], lambda eqn: lambda *inputs: inputs),
+}

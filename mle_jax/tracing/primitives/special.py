@@ -1,0 +1,76 @@
+"""Special functions. SciPy loads `scipy.special` when an equation first needs it."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy
+from jax.extend.core import JaxprEqn
+
+from mle_jax.tracing.primitives.elementwise import power
+from mle_jax.tracing.primitives.equations import Function, Table
+
+# These are the Bernoulli numbers B2 to B14. After this many steps of the recurrence, they give the
+# polygamma functions of these orders to within rounding.
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+_STEPS = 8
+_SERIES_ORDERS = (1, 2, 3, 4)
+# SciPy's zeta takes five times as long for an element as the series, but starts sooner.
+_FEWEST_FOR_SERIES = 100
+
+
+def _lgamma(x: Any) -> Any:
+    # SciPy gives -inf at -inf, where XLA gives inf. Every float below -1e30 is a pole too.
+    return scipy.special.gammaln(np.maximum(x, -1e30))
+
+
+def _zeta(s: Any, q: Any) -> Any:
+    """Hurwitz's zeta function, reflected for negative q, where SciPy would sum -q terms."""
+    zeta = scipy.special.zeta
+    if not (q <= 0).any():
+        return zeta(s, q)
+    fraction = q - np.floor(q)
+    reflected = zeta(s, fraction) + np.power(-1, s) * (zeta(s, 1 - fraction) - zeta(s, 1 + abs(q)))
+    at_poles = np.where(s % 2 == 0, np.inf, np.nan).astype(q.dtype)
+    return np.where(q > 0, zeta(s, abs(q)), np.where(q == np.floor(q), at_poles, reflected))
+
+
+def _polygamma(order: Any, x: Any) -> Any:
+    if x.size >= _FEWEST_FOR_SERIES and x.min() > 0:
+        first = order.flat[0] if order.size else None
+        if first in _SERIES_ORDERS and (order == first).all():
+            # The product gives the result the shape of the orders too.
+            return _polygamma_series(int(order.flat[0]), x) * (order == first)
+    values = -np.power(-1, order) * scipy.special.gamma(order + 1) * _zeta(order + 1, x)
+    return values if order.all() else np.where(order == 0, scipy.special.digamma(x), values)
+
+
+def _polygamma_series(m: int, x: Any) -> Any:
+    """Polygamma for positive x, by Abramowitz and Stegun's 6.4.6 and 6.4.11."""
+    steps = np.add.outer(np.arange(_STEPS, dtype=x.dtype), x)
+    r = 1 / (x + _STEPS)
+    series, r_squared = 0.0, r * r
+    for k in range(len(_BERNOULLI), 0, -1):
+        series = (series + _BERNOULLI[k - 1] * math.perm(2 * k + m - 1, m - 1)) * r_squared
+    tail = (series + math.factorial(m) / 2 * r + math.factorial(m - 1)) * power(r, m)
+    total = math.factorial(m) * power(1 / steps, m + 1).sum(0) + tail
+    return total if m % 2 else -total
+
+
+def _from_scipy(name: str, eqn: JaxprEqn) -> Function:
+    return getattr(scipy.special, name)
+
+
+_SCIPY_NAMES = {
+    **{"erf": "erf", "erfc": "erfc", "erf_inv": "erfinv", "digamma": "digamma"},
+    **{"bessel_i0e": "i0e", "bessel_i1e": "i1e", "igamma": "gammainc", "igammac": "gammaincc"},
+    "regularized_incomplete_beta": "betainc",
+}
+
+TABLE: Table = {
+    **{name: partial(_from_scipy, in_scipy) for name, in_scipy in _SCIPY_NAMES.items()},
+    "lgamma": lambda eqn: _lgamma,
+    "polygamma": lambda eqn: _polygamma,
+    "zeta": lambda eqn: _zeta,
+}
