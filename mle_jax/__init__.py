@@ -1,29 +1,34 @@
 """Maximum likelihood on JAX: write one example's log-density, and get the estimate or the reason
 that there is none."""
 
-from mle_jax import dist, efficiency, models
-from mle_jax.data import stream
-from mle_jax.fitting import (
-    Derived,
-    Fit,
-    Fits,
-    Interrupted,
-    PureFit,
-    compare,
-    fit,
-    fit_joint,
-    fit_many,
-    lr_test,
-    solve,
-    term,
-)
-from mle_jax.inference import Bootstrap, TestResult
-from mle_jax.likelihood import grouped, mixed, sequential
-from mle_jax.models import design, load
-from mle_jax.parameters import bounded, fixed, ordered, positive, positive_definite, simplex
-from mle_jax.report import Table, table
-from mle_jax.results import Estimate, FitWarning, InputError, Interval, Problem
-from mle_jax.solvers import newton
+from typing import TYPE_CHECKING
+
+from mle_jax.lazy import export_lazily
+
+if TYPE_CHECKING:
+    from mle_jax import dist, efficiency, models
+    from mle_jax.data import stream
+    from mle_jax.fitting import (
+        Derived,
+        Fit,
+        Fits,
+        Interrupted,
+        PureFit,
+        compare,
+        fit,
+        fit_joint,
+        fit_many,
+        lr_test,
+        solve,
+        term,
+    )
+    from mle_jax.inference import Bootstrap, TestResult
+    from mle_jax.likelihood import grouped, mixed, sequential
+    from mle_jax.models import design, load
+    from mle_jax.parameters import bounded, fixed, ordered, positive, positive_definite, simplex
+    from mle_jax.report import Table, table
+    from mle_jax.results import Estimate, FitWarning, InputError, Interval, Problem
+    from mle_jax.solvers import newton
 
 __version__ = "0.1.0"
 
@@ -66,3 +71,5 @@ __all__ = [
     "table",
     "term",
 ]
+
+export_lazily(__name__)

@@ -2,6 +2,7 @@
 
 import numbers
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
@@ -9,12 +10,12 @@ from functools import cache
 from typing import Any, NoReturn
 
 import jax
-import narwhals as nw
 import numpy as np
 
 from mle_jax.data.columns import CONTENTS, LARGEST_EXACT, Column, Content, all_null, deferred
 from mle_jax.data.designs import SparseDesign
 from mle_jax.data.device import DeviceColumn, is_large_on_accelerator
+from mle_jax.lazy import nw
 from mle_jax.results import Bools, InputError, refuse_traced
 
 _NUMBERS = (numbers.Complex, Decimal, np.bool_)
@@ -33,7 +34,7 @@ def read_column(name: str, source: Any) -> Column:
         return replace(column, on_device=DeviceColumn(source, source.shape))
     if (series := as_series(source)) is not None:
         return replace(_from_series(name, series), index=nw.maybe_get_index(series))
-    pd = nw.dependencies.get_pandas()
+    pd = sys.modules.get("pandas")
     if pd and isinstance(getattr(source, "dtype", None), pd.api.extensions.ExtensionDtype):
         return replace(read_column(name, pd.Series(source)), index=None)
     if isinstance(source, list) and source and not _is_number(source[0]):
@@ -41,9 +42,16 @@ def read_column(name: str, source: Any) -> Column:
     return _from_array(name, source)
 
 
-def as_series(source: Any) -> nw.Series | None:
+def is_plain(source: Any) -> bool:
+    """Whether this is an array or one of Python's containers, which is read without narwhals."""
+    return isinstance(source, np.ndarray | jax.Array) or type(source) in (list, tuple, dict)
+
+
+def as_series(source: Any) -> "nw.Series | None":
     """A column of pandas, polars or pyarrow behind one interface, or None for anything else."""
-    pa = nw.dependencies.get_pyarrow()
+    if is_plain(source):
+        return None
+    pa = sys.modules.get("pyarrow")
     if pa and isinstance(source, pa.Array):
         source = pa.chunked_array([source])
     series = nw.from_native(source, series_only=True, pass_through=True)
@@ -184,7 +192,7 @@ def _from_rows(name: str, rows: np.ndarray) -> Column:
     return deferred(name, entries.content, (len(rows), *entries.shape), read)
 
 
-def _from_series(name: str, series: nw.Series) -> Column:
+def _from_series(name: str, series: "nw.Series") -> Column:
     native = series.to_native()
     if series.implementation.is_pyarrow():
         return _from_arrow(name, native)
@@ -347,7 +355,7 @@ def _from_scalars(name: str, native: Any) -> Column:
     return Column(name, content, shape, values, for_pandas=nullable if has_gaps else None)
 
 
-def _masked(series: nw.Series, with_nulls: nw.Series | None = None) -> np.ndarray:
+def _masked(series: "nw.Series", with_nulls: "nw.Series | None" = None) -> np.ndarray:
     nulls = (series if with_nulls is None else with_nulls).is_null().to_numpy()
     has_zone = getattr(series.dtype, "time_zone", None)
     return np.ma.masked_array(

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax import data
 from mle_jax.data.labels import check_label_roles, with_checked_labels
-from mle_jax.data.parquet import Parquet
 from mle_jax.data.table import InputTable
 from mle_jax.results import InputError
 
@@ -44,9 +44,9 @@ def stream(source: Any) -> Stream:
         return Stream(lambda names: source())
     paths = source if isinstance(source, list | tuple) else [source]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
-        files = Parquet.at(paths)
+        files = data.Parquet.at(paths)
     elif hasattr(source, "get_fragments"):
-        files = Parquet.of(source)
+        files = data.Parquet.of(source)
     else:
         raise InputError(
             "mle.stream needs a source that it can read more than once: a function that returns "

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-import narwhals as nw
 import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
-from mle_jax.data.reading import is_sequence, read_column
+from mle_jax.data.reading import is_plain, is_sequence, read_column
+from mle_jax.lazy import nw
 from mle_jax.results import InputError, Ints, Path, listing, trees
 
 
@@ -85,11 +85,8 @@ def _values(column: Column, rows: Ints) -> np.ndarray:
 def _as_columns(data: Any, prefix: Path) -> Any:
     def convert(path: Path, node: Any) -> Any:
         name = trees.path_name(path, "data")
-        frame = _as_frame(name, node)
-        if isinstance(frame, nw.DataFrame):
-            return {key: convert((*path, key), frame.get_column(key)) for key in frame.columns}
-        if isinstance(frame, nw.LazyFrame):
-            raise InputError(f"{name} is a lazy table. Collect it, or see mle.stream.")
+        if (columns := _columns_of_frame(name, node)) is not None:
+            return {key: convert((*path, key), column) for key, column in columns.items()}
         if isinstance(node, np.ndarray) and node.dtype.names:
             return _as_columns({key: node[key] for key in node.dtype.names}, path)
         if isinstance(node, Mapping):
@@ -104,11 +101,19 @@ def _as_columns(data: Any, prefix: Path) -> Any:
     return trees.map_with_path(convert, data, is_leaf, prefix)
 
 
-def _as_frame(name: str, node: Any) -> Any:
+def _columns_of_frame(name: str, node: Any) -> dict[Any, Any] | None:
+    """The series of a data frame by name, or None for anything else."""
+    if is_plain(node):
+        return None
     try:
-        return nw.from_native(node, pass_through=True)
+        frame = nw.from_native(node, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         raise InputError(f"Give each column of {name} a name of its own. {error}") from None
+    if isinstance(frame, nw.LazyFrame):
+        raise InputError(f"{name} is a lazy table. Collect it, or see mle.stream.")
+    if not isinstance(frame, nw.DataFrame):
+        return None
+    return {key: frame.get_column(key) for key in frame.columns}
 
 
 def _could_be_columns(first: Any) -> bool:

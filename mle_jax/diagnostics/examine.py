@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from mle_jax.diagnostics.profile_path import by_profile
 from mle_jax.diagnostics.ridge import Stage, ridge_path
+from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import along, in_basis, norm, svd
 from mle_jax.parameters import Parameters
@@ -131,7 +131,7 @@ def pivots_of(directions: Floats) -> Bools:
     for fit, own in enumerate(directions):
         own = own[:, own.any(axis=0)]
         order = (
-            scipy.linalg.qr((own / norm(own.T)).T, mode="r", pivoting=True)[1] if own.size else []
+            scipy_linalg.qr((own / norm(own.T)).T, mode="r", pivoting=True)[1] if own.size else []
         )
         found[fit, order[: own.shape[1]]] = True
     return found

@@ -7,10 +7,15 @@ Inside a fit or a JAX transformation they compute in JAX, at its precision. Call
 compute in float64 and return NumPy values, whatever JAX's mode.
 """
 
-from mle_jax.dist import genpareto, gev, lognormal, negative_binomial, poisson, weibull
-from mle_jax.dist.censoring import interval_censored, left_censored, right_censored
-from mle_jax.dist.mixtures import mixture
-from mle_jax.dist.truncation import truncated
+from typing import TYPE_CHECKING
+
+from mle_jax.lazy import export_lazily
+
+if TYPE_CHECKING:
+    from mle_jax.dist import genpareto, gev, lognormal, negative_binomial, poisson, weibull
+    from mle_jax.dist.censoring import interval_censored, left_censored, right_censored
+    from mle_jax.dist.mixtures import mixture
+    from mle_jax.dist.truncation import truncated
 
 __all__ = [
     "genpareto",
@@ -25,3 +30,5 @@ __all__ = [
     "truncated",
     "weibull",
 ]
+
+export_lazily(__name__)

@@ -1,11 +1,16 @@
 """How good an estimator can be, and how good it is: bounds, divergences and simulation studies."""
 
-from mle_jax.efficiency.bounds import Bound, Information, cramer_rao, fisher_information
-from mle_jax.efficiency.designs import OptimalDesign, optimal_design
-from mle_jax.efficiency.divergence import Divergence, empirical_kl_divergence, kl_divergence
-from mle_jax.efficiency.result import Study
-from mle_jax.efficiency.studies import study
-from mle_jax.efficiency.supports import integers
+from typing import TYPE_CHECKING
+
+from mle_jax.lazy import export_lazily
+
+if TYPE_CHECKING:
+    from mle_jax.efficiency.bounds import Bound, Information, cramer_rao, fisher_information
+    from mle_jax.efficiency.designs import OptimalDesign, optimal_design
+    from mle_jax.efficiency.divergence import Divergence, empirical_kl_divergence, kl_divergence
+    from mle_jax.efficiency.result import Study
+    from mle_jax.efficiency.studies import study
+    from mle_jax.efficiency.supports import integers
 
 __all__ = [
     "Bound",
@@ -21,3 +26,5 @@ __all__ = [
     "optimal_design",
     "study",
 ]
+
+export_lazily(__name__)

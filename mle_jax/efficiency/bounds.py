@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from mle_jax.efficiency import traced
 from mle_jax.efficiency.exact import ExactModel
@@ -15,6 +14,7 @@ from mle_jax.efficiency.model import SimulationModel
 from mle_jax.efficiency.reasons import Measurement, entry_gradients
 from mle_jax.fitting import check_count
 from mle_jax.inference import Quantities
+from mle_jax.lazy import special
 from mle_jax.likelihood import LogDensity
 from mle_jax.parameters import Parameters
 from mle_jax.report import counted, significant, text_grid

@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from mle_jax.efficiency.model import SimulationModel
 from mle_jax.efficiency.scorer import Scorer
+from mle_jax.lazy import special
 from mle_jax.likelihood import Likelihood
 from mle_jax.results import Bools, Floats, InputError, Ints
 

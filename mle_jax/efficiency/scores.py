@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
+from mle_jax.lazy import special
 from mle_jax.results import Bools, Floats
 
 # The spread between this many groups of draws gives the Monte Carlo errors.

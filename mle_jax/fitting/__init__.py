@@ -1,21 +1,27 @@
 """The entry points, and the results that they return."""
 
-from mle_jax.fitting.comparing import compare, lr_test
-from mle_jax.fitting.core import Interrupted
-from mle_jax.fitting.derived import Derived
-from mle_jax.fitting.evaluating import weighted_source
-from mle_jax.fitting.fits import Fits
-from mle_jax.fitting.many import fit_many
-from mle_jax.fitting.options import (
-    check_choice,
-    check_count,
-    checked_roles,
-    covariance_for,
-    drops_missing,
-)
-from mle_jax.fitting.pure import PureFit, solve
-from mle_jax.fitting.result import Fit, Missing
-from mle_jax.fitting.single import fit, fit_joint, term
+from typing import TYPE_CHECKING
+
+from mle_jax.lazy import export_lazily
+
+if TYPE_CHECKING:
+    from mle_jax.fitting import derived, profiles, random_effects
+    from mle_jax.fitting.comparing import compare, lr_test
+    from mle_jax.fitting.core import Interrupted
+    from mle_jax.fitting.derived import Derived
+    from mle_jax.fitting.evaluating import weighted_source
+    from mle_jax.fitting.fits import Fits
+    from mle_jax.fitting.many import fit_many
+    from mle_jax.fitting.options import (
+        check_choice,
+        check_count,
+        checked_roles,
+        covariance_for,
+        drops_missing,
+    )
+    from mle_jax.fitting.pure import PureFit, solve
+    from mle_jax.fitting.result import Fit, Missing
+    from mle_jax.fitting.single import fit, fit_joint, term
 
 __all__ = [
     "Derived",
@@ -29,12 +35,17 @@ __all__ = [
     "checked_roles",
     "compare",
     "covariance_for",
+    "derived",
     "drops_missing",
     "fit",
     "fit_joint",
     "fit_many",
     "lr_test",
+    "profiles",
+    "random_effects",
     "solve",
     "term",
     "weighted_source",
 ]
+
+export_lazily(__name__)

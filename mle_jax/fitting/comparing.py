@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import (
@@ -20,6 +19,7 @@ from mle_jax.inference import (
     signed,
     sketches,
 )
+from mle_jax.lazy import special
 from mle_jax.results import InputError, listing
 
 if TYPE_CHECKING:

@@ -5,17 +5,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import optax
 
+from mle_jax import fitting, solvers
 from mle_jax.data import check_total
 from mle_jax.diagnostics import Elimination, misspecified, profiled_maximum
 from mle_jax.fitting import evaluating, options
 from mle_jax.fitting.assembly import assemble
-from mle_jax.fitting.random_effects import assemble_mixed, best_marginal
 from mle_jax.fitting.remedies import remedies_for_errors
 from mle_jax.fitting.result import Fit
 from mle_jax.fitting.route import Route
 from mle_jax.inference import disagreement, is_compared
+from mle_jax.lazy import optax
 from mle_jax.likelihood import (
     Likelihood,
     Model,
@@ -35,7 +35,7 @@ from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, InputError, Maximum, trees
 from mle_jax.runtime import Placement, ProcessGroup, host_algebra
-from mle_jax.solvers import EarlyStopping, Monitor, Newton, Progress, Solution
+from mle_jax.solvers import EarlyStopping, Monitor, Progress, Solution
 
 
 class Interrupted(KeyboardInterrupt):
@@ -196,8 +196,9 @@ def _searched(
         monitor = Monitor(parameters.start, bar, likelihood.unit)
         try:
             if model.mixed:
-                found, maxima = best_marginal(likelihood, search.starts, route.rng, monitor)
-                result = assemble_mixed(model, found, inference)
+                mixed = fitting.random_effects
+                found, maxima = mixed.best_marginal(likelihood, search.starts, route.rng, monitor)
+                result = mixed.assemble_mixed(model, found, inference)
             else:
                 solution, maxima, elimination = _solved(model, route, search.starts, monitor)
                 result = assemble(model, likelihood, solution, inference, elimination)
@@ -245,12 +246,12 @@ def _stopping(
 
 def _checked_optimizer(
     optimizer: Any, batch_size: int | None, max_steps: int | None
-) -> optax.GradientTransformation | None:
+) -> "optax.GradientTransformation | None":
     """The user's optimizer, or None for the default."""
     for keyword, count, least in (("batch_size", batch_size, 1), ("max_steps", max_steps, 0)):
         if count is not None:
             options.check_count(keyword, count, least)
-    if optimizer is None or isinstance(optimizer, Newton):
+    if optimizer is None or isinstance(optimizer, solvers.Newton):
         if batch_size is not None:
             raise InputError(
                 "batch_size needs an optimizer such as optax.adam(0.01). The default optimizer "

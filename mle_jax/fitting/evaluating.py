@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mle_jax import report
+from mle_jax import inference, report
 from mle_jax.data import WEIGHTS, Data, Roles, Source, check_total, unit_numbers
 from mle_jax.fitting.options import drops_missing
-from mle_jax.inference import Handle, expected_count
+from mle_jax.inference import Handle
 from mle_jax.likelihood import Grouped, Likelihood, Observations, Tracing, check_indices, in_memory
 from mle_jax.results import Floats, InputError
 
@@ -102,7 +102,7 @@ def held_out(
         mean = likelihood.at(point) / likelihood.n
         if term.spec.expected_count is None:
             return mean
-        return mean + float(np.log(expected_count(fitted.named(term.name), point)))
+        return mean + float(np.log(inference.expected_count(fitted.named(term.name), point)))
 
     return at, likelihood.counts.rows
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse
 
 from mle_jax import inference
 from mle_jax.inference import Handle
+from mle_jax.lazy import sparse
 from mle_jax.results import Covariance, Estimate, Floats, InputError, trees
 from mle_jax.tracing import unjitted
 

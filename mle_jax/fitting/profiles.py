@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from scipy import special
 
 from mle_jax import report
 from mle_jax.fitting.handled import Handled
 from mle_jax.inference import Profiler, Quantities
+from mle_jax.lazy import special
 from mle_jax.results import Floats, InputError, check_level, listing
 
 if TYPE_CHECKING:

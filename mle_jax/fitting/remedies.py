@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from mle_jax import inference
 from mle_jax.diagnostics import Remedies
-from mle_jax.inference import Handle, can_resample
+from mle_jax.inference import Handle
 from mle_jax.likelihood import FormulaDensity, Model
 from mle_jax.parameters import CovarianceParameters
 from mle_jax.results import CovType
@@ -27,7 +28,7 @@ def remedies_for(handle: Handle, cov_type: CovType, is_one_of_many: bool) -> Rem
         # A robust profile is scaled by the parameter's robust error.
         profile=solution.basis is not None and cov_type in ("observed", "opg"),
         # The check reads the rows, so it is made only for the status that needs it.
-        bootstrap=bool(solution.has(Status.KINK)) and can_resample(handle),
+        bootstrap=bool(solution.has(Status.KINK)) and inference.can_resample(handle),
         runaway=density.runaway_advice if has_advice else "",
         is_signed=any(term.spec.roles.signed_weights is not None for term in model.terms),
     )

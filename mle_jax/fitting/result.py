@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from mle_jax import inference, report
-from mle_jax.fitting import evaluating, profiles
-from mle_jax.fitting.derived import Derived, Method, intervals
+from mle_jax import fitting, inference, report
+from mle_jax.fitting import evaluating
 from mle_jax.fitting.handled import Handled
-from mle_jax.inference import Bootstrap, Quantities, TestResult
 from mle_jax.parameters import with_values_of
 from mle_jax.results import Floats, InputError, Interval, Ints, picks, trees, warn
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+    from mle_jax.fitting.derived import Derived, Method
+    from mle_jax.fitting.profiles import Quantity
+    from mle_jax.inference import Bootstrap, TestResult
 
 Missing: TypeAlias = Literal["raise", "drop"] | None
 
@@ -51,7 +53,7 @@ class Fit(Handled):
         self,
         name: str | None = None,
         level: float = 0.95,
-        method: Method = "wald",
+        method: "Method" = "wald",
         **bootstrap: Any,
     ) -> Any:
         """Confidence intervals, which stay inside the constraints.
@@ -68,9 +70,9 @@ class Fit(Handled):
         """
         positions = np.arange(len(self.names)) if name is None else self.locate(name)
         flat = positions.ravel()
-        low, high = intervals(
+        low, high = fitting.derived.intervals(
             self,
-            lambda: Quantities.entries(self, flat),
+            lambda: inference.Quantities.entries(self, flat),
             lambda: self._wald_of_entries(flat, level),
             level,
             method,
@@ -82,12 +84,12 @@ class Fit(Handled):
 
         return pd.DataFrame({"low": low, "high": high}, pd.Index(self.names, name="parameter"))
 
-    def derive(self, function: Callable[[Any], Any]) -> Derived:
+    def derive(self, function: Callable[[Any], Any]) -> "Derived":
         """A function of the parameters, written with `jax.numpy`, with its uncertainty.
 
         That of a formula may take a coefficient or a term by name, as in `params["age"]`.
         """
-        return Derived.of(self, self.by_name(function))
+        return fitting.Derived.of(self, self.by_name(function))
 
     def bootstrap(
         self,
@@ -95,7 +97,7 @@ class Fit(Handled):
         sample: Callable[..., Any] | Mapping[str, Callable[..., Any]] | None = None,
         seed: int | None = None,
         progress: bool | None = None,
-    ) -> Bootstrap:
+    ) -> "Bootstrap":
         """Refit resampled rows, or whole groups, series or clusters, or simulated data.
 
         Args:
@@ -114,7 +116,7 @@ class Fit(Handled):
 
     def wald_test(
         self, hypothesis: str | Sequence[str] | Mapping[str, Any] | Callable[[Any], Any]
-    ) -> TestResult:
+    ) -> "TestResult":
         """Test restrictions jointly, with the fit's own covariance.
 
         Args:
@@ -123,7 +125,9 @@ class Fit(Handled):
                 of a formula's term stands for all of its coefficients.
         """
         if callable(hypothesis):
-            quantities = Quantities.derived(self.template, self.values, self.by_name(hypothesis))[0]
+            quantities = inference.Quantities.derived(
+                self.template, self.values, self.by_name(hypothesis)
+            )[0]
             quantities, at = quantities.stretched(self.corrections), self.values[None]
             covariance = self.covariance(quantities.gradients(at)[0])
             return inference.wald(self, quantities.values(at)[0], covariance)
@@ -167,7 +171,7 @@ class Fit(Handled):
         replicates: int = 499,
         seed: int | None = None,
         progress: bool | None = None,
-    ) -> TestResult:
+    ) -> "TestResult":
         """Test whether the data could come from this family. A small p-value says it does not.
 
         If it does, the curvature of the log-likelihood equals the variance of the score. The
@@ -220,7 +224,7 @@ class Fit(Handled):
         return pd.DataFrame(np.hstack(parts), pd.Index(positions, name="row"), columns, copy=False)
 
     def ratios(
-        self, level: float = 0.95, method: Method = "wald", **bootstrap: Any
+        self, level: float = 0.95, method: "Method" = "wald", **bootstrap: Any
     ) -> "pd.DataFrame":
         """A formula's coefficients as odds, rate or hazard ratios, with intervals as in `confint`.
 
@@ -238,8 +242,8 @@ class Fit(Handled):
             ends = logs.confint(level, method, **bootstrap)
         else:
             wald = partial(self._wald_of_entries, at, level)
-            ends = intervals(
-                self, lambda: Quantities.entries(self, at), wald, level, method, bootstrap
+            ends = fitting.derived.intervals(
+                self, lambda: inference.Quantities.entries(self, at), wald, level, method, bootstrap
             )
         return found.assign(low=np.exp(ends.low), high=np.exp(ends.high))
 
@@ -287,20 +291,20 @@ class Fit(Handled):
         return evaluating.plot_density(handle, handle.model.term(term), data, discrete, ax)
 
     def plot_profile(
-        self, quantity: profiles.Quantity, level: float = 0.95, ax: "Axes | None" = None
+        self, quantity: "Quantity", level: float = 0.95, ax: "Axes | None" = None
     ) -> "Axes":
         """Plot the profile of one entry, by name, or of a scalar function of the parameters."""
-        return profiles.plot_profile(self, quantity, level, ax)
+        return fitting.profiles.plot_profile(self, quantity, level, ax)
 
     def plot_contour(
         self,
-        x: profiles.Quantity,
-        y: profiles.Quantity,
+        x: "Quantity",
+        y: "Quantity",
         levels: Sequence[float] = (0.68, 0.95),
         ax: "Axes | None" = None,
     ) -> "Axes":
         """Plot joint confidence regions of two entries or functions, the rest profiled out."""
-        return profiles.plot_contour(self, x, y, levels, ax)
+        return fitting.profiles.plot_contour(self, x, y, levels, ax)
 
     def _for_storing(self) -> "Fit":
         """With what `lr_test` and `compare` will need once the handle is gone, if that is cheap."""

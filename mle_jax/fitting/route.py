@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import optax
 
+from mle_jax import solvers
 from mle_jax.diagnostics import Maxima, diagnose, judge
+from mle_jax.lazy import optax
 from mle_jax.likelihood import Likelihood, check_indices
 from mle_jax.linalg import HESSIAN_UP_TO
 from mle_jax.results import Floats, InputError, Maximum
@@ -27,7 +28,6 @@ from mle_jax.solvers import (
     marks,
     maximize,
     polished,
-    run_optimizer,
     runs_away,
     scan_sample,
     scattered,
@@ -54,7 +54,7 @@ class Route:
 
     likelihood: Likelihood
     searcher: Likelihood
-    optimizer: optax.GradientTransformation | None
+    optimizer: "optax.GradientTransformation | None"
     batch_size: int | None
     max_steps: int | None
     polish: bool
@@ -150,7 +150,7 @@ class Route:
     ) -> Solution:
         """The result of the user's optimizer, or a regular maximum a few Newton steps from it."""
         steps = self.batch_size, self.max_steps, self.stopping
-        point, blew_up, seeks_the_maximum = run_optimizer(
+        point, blew_up, seeks_the_maximum = solvers.run_optimizer(
             searcher, optimizer, start, monitor, self.rng, *steps
         )
         if len(start) <= HESSIAN_UP_TO and not self.stopping:

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-import optax
-
 from mle_jax.data import Roles
 from mle_jax.fitting import options
 from mle_jax.fitting.core import Search, fit_terms
 from mle_jax.fitting.result import Fit
+from mle_jax.lazy import optax
 from mle_jax.likelihood import LogDensity, TermSpec
 from mle_jax.results import CovType, InputError, warn
 from mle_jax.runtime import ProcessGroup
@@ -21,7 +20,7 @@ def fit(
     *,
     expected_count: Callable[[Any], Any] | None = None,
     penalty: Callable[[Any], Any] | None = None,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: "optax.GradientTransformation | None" = None,
     batch_size: int | None = None,
     max_steps: int | None = None,
     polish: bool = True,
@@ -161,7 +160,7 @@ def fit_joint(
     init: Any,
     *,
     penalty: Callable[[Any], Any] | None = None,
-    optimizer: optax.GradientTransformation | None = None,
+    optimizer: "optax.GradientTransformation | None" = None,
     batch_size: int | None = None,
     max_steps: int | None = None,
     polish: bool = True,

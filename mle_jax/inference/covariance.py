@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mle_jax import inference
 from mle_jax.data import Counts
-from mle_jax.inference.adjustment import adjustment
 from mle_jax.inference.concentration import decided_by_few
 from mle_jax.inference.sandwich import Meat, Partition, in_clusters, in_time
 from mle_jax.likelihood import Likelihood, Model, Observations
@@ -86,7 +86,7 @@ def covariance(
     if small_sample and cov_type != "opg":
         # The rule is many small products, on which BLAS's threads only wait for each other.
         with host_algebra(0):
-            adjusted = adjustment(model, likelihood, solution, meats, cov_type)
+            adjusted = inference.adjustment(model, likelihood, solution, meats, cov_type)
     if adjusted:
         names += mostly_along(parameters, solution, basis @ adjusted.decided, basis)
     unit = "cluster" if counts else "stretch of time" if cov_type == "hac" else "row"

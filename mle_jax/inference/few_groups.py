@@ -1,7 +1,6 @@
 """Degrees of freedom, and the bias of variances, in a model with random effects."""
 
 import numpy as np
-import scipy.linalg
 
 from mle_jax.inference.variance_components import (
     NO_RELIABILITY,
@@ -9,6 +8,7 @@ from mle_jax.inference.variance_components import (
     VarianceComponents,
     reliabilities,
 )
+from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood import MixedTerm
 from mle_jax.linalg import norm
 from mle_jax.results import Bools, Floats, Noise, SmallSample
@@ -66,5 +66,5 @@ def few_groups(term: MixedTerm, solution: Solution, scales: list[Bools]) -> Smal
 def _projection(rows: Floats) -> Floats:
     """Onto the space that they span."""
     rows = rows[rows.any(axis=1)]
-    axes = scipy.linalg.orth((rows / norm(rows)[:, None]).T) if len(rows) else rows.T
+    axes = scipy_linalg.orth((rows / norm(rows)[:, None]).T) if len(rows) else rows.T
     return axes @ axes.T

@@ -1,11 +1,11 @@
 """The likelihood-ratio test."""
 
 import numpy as np
-from scipy import special
 
 from mle_jax.inference.edges import candidates, count_edges
 from mle_jax.inference.hypotheses import TestResult
 from mle_jax.inference.restrictions import restrictions
+from mle_jax.lazy import special
 from mle_jax.results import Bools, Estimate, Floats, InputError
 
 

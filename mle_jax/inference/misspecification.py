@@ -9,13 +9,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from mle_jax.data import Stack
-from mle_jax.inference.batches import Solved
 from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import (
     BatchRows,
@@ -28,9 +26,12 @@ from mle_jax.likelihood import (
     row_sample,
 )
 from mle_jax.linalg import norm
-from mle_jax.results import Array, Bools, Floats, Ints, trees
+from mle_jax.results import Array, Bools, Floats, Ints, normal_quantile, trees
 from mle_jax.runtime import ProcessGroup
 from mle_jax.solvers import Solution, Status, take
+
+if TYPE_CHECKING:
+    from mle_jax.inference.batches import Solved
 
 # A ratio of errors. With errors too small by this much, a 95 % interval misses 9 % of the time.
 _MATTERS = 1.15
@@ -127,7 +128,7 @@ def disagreement(handle: Handle, likelihood: Likelihood) -> Disagreement | None:
     return comparison.disagreements(entries[chosen]).get(0)
 
 
-def disagreements(solved: Solved) -> dict[int, Disagreement]:
+def disagreements(solved: "Solved") -> dict[int, Disagreement]:
     """Compare the observed errors of a chunk's fits, and return those that are off by position."""
     pairs = zip(solved.summands, solved.chunk.stacks, strict=True)
     stacks: list[Stack] = [stack for summand, stack in pairs if summand.has_data]
@@ -216,7 +217,7 @@ class _Comparison:
         The scores alone clear most entries. The curvature is examined for the strongest suspects.
         """
         is_judged: Array = self.directions.any(axis=-1)
-        critical = -special.ndtri(_LEVEL / is_judged.sum(axis=1).clip(1))
+        critical = -normal_quantile(_LEVEL / is_judged.sum(axis=1).clip(1))
         # This is the first term of Student's t, since the noise is itself estimated.
         critical += (critical**3 + critical) / (4 * (self.examples - self.fitted)[:, 0].clip(1))
         is_off, is_curvature = np.zeros_like(is_judged), np.zeros(len(is_judged), bool)

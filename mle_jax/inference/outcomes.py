@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
 
 from mle_jax.data import Data, Rows
+from mle_jax.lazy import special
 from mle_jax.likelihood import Likelihood, Term
 from mle_jax.results import Floats
 
@@ -17,7 +17,6 @@ _TOLERANCE = 0.02
 # Distances from a row's own value, in standard deviations of its column.
 _DISTANCES = np.geomspace(1e-7, 1e3, 400)
 # To a scale with no limits and back: for the whole line, for positive numbers and for shares.
-_SCALES = ((np.asarray, np.asarray), (np.log, np.exp), (special.logit, special.expit))
 
 
 def outcomes(term: Term, point: Floats) -> list[tuple[int, ...]]:
@@ -73,7 +72,8 @@ def _grids(seen: Floats, own: float, takes_fractions: bool) -> Iterator[tuple[Fl
         counts = np.unique(np.round(own + levels.std() * offsets).clip(0))
         if len(levels) > 2 and len(counts) > 1:
             yield counts, np.gradient(counts)
-    for forward, back in _SCALES if takes_fractions and len(levels) > 2 else ():
+    scales = (np.asarray, np.asarray), (np.log, np.exp), (special.logit, special.expit)
+    for forward, back in scales if takes_fractions and len(levels) > 2 else ():
         if np.isfinite(free := forward(levels)).all():
             nodes = forward(own) + free.std() * offsets
             values = back(nodes).clip(-1e150, 1e150)

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Self, final
 
 import numpy as np
-from scipy import special
 
 from mle_jax.inference.quantities import Quantities
+from mle_jax.lazy import special
 from mle_jax.likelihood import Likelihood, Modified, Pinned
 from mle_jax.linalg import identities
 from mle_jax.parameters import Parameters

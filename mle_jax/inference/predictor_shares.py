@@ -17,6 +17,7 @@ from mle_jax.inference.shares import (
     joined,
     probes,
 )
+from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood import IndexedRows, IndexedTerm, ProfiledTerm, Term
 from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, eigh, norm, squared
 from mle_jax.results import Floats, Ints
@@ -91,8 +92,6 @@ class RegressionRows(Examples):
         return leverages, (1 - left).clip(0, 1) * (left > EXACT)
 
     def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
-        from scipy.linalg import block_diag
-
         levels = self._level_axes(codes) if in_levels is None else None
         if levels is None:
             levels = np.zeros((len(self.indexed.coordinates), 0))
@@ -109,7 +108,7 @@ class RegressionRows(Examples):
             there = rows.scores(at + STEP * reported @ axis) * weights
             return rows.sums_by_code((scores - there) / STEP, own, count, reported)
 
-        axes = block_diag(first, np.eye(extra))
+        axes = scipy_linalg.block_diag(first, np.eye(extra))
         designs = [design[order] for design in self._with_shifts.designs]
         sizes, vectors = _of_predictors(designs, self._weights[..., order], own, directions @ axes)
         vectors = (vectors.reshape(sizes.size, axes.shape[1]) @ axes.T).reshape(

@@ -1,8 +1,8 @@
 """Which quantities of a larger model a smaller one holds, as far as the two records show it."""
 
 import numpy as np
-import scipy.linalg
 
+from mle_jax.lazy import scipy_linalg
 from mle_jax.results import Estimate, Floats, Ints, trees
 
 # As a share of the largest, a singular value of columns of unit length that is only rounding.
@@ -69,7 +69,7 @@ def _of_designs(null: Estimate, full: Estimate) -> Floats | None:
         return None
     vanishing = np.linalg.qr(weights[:width], "complete")[0][:, targets.shape[1] :].T
     # In echelon form, the contrast of a column that the null leaves out is its coefficient.
-    pivots: Ints = np.sort(scipy.linalg.qr(vanishing, pivoting=True)[2][: len(vanishing)])
+    pivots: Ints = np.sort(scipy_linalg.qr(vanishing, pivoting=True)[2][: len(vanishing)])
     contrasts = np.linalg.solve(vanishing[:, pivots], vanishing) * lengths[:width]
     entries = full.locate("coef").reshape(width, -1)
     gradients = np.zeros((len(contrasts) * entries.shape[1], len(full.names)))

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.quantities import Quantities
+from mle_jax.lazy import special
 from mle_jax.likelihood import rounding
 from mle_jax.results import Covariance, Estimate, Floats, critical_value
 

@@ -16,8 +16,8 @@ from itertools import combinations
 from typing import NamedTuple, final
 
 import numpy as np
-from scipy.linalg import block_diag
 
+from mle_jax.lazy import scipy_linalg
 from mle_jax.linalg import ByLevel, Precision, times
 from mle_jax.results import Floats
 
@@ -101,7 +101,9 @@ class VarianceComponents:
             each.axes @ root @ np.eye(len(root), len(each.axes))
             for each, root in zip(self.factors, roots, strict=True)
         ]
-        precision = Precision(cells, _between(block_diag(*stretches).T, self.precision.hessians))
+        precision = Precision(
+            cells, _between(scipy_linalg.block_diag(*stretches).T, self.precision.hessians)
+        )
         responses = [np.zeros_like(each) for each in self.responses]
         for mean, moves in enumerate(zip(*self.responses, strict=True)):
             pulls = zip(stretches, moves, _times_hessian(self.precision, list(moves)), strict=True)

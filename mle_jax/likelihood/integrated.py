@@ -6,6 +6,7 @@ from typing import Any, TypeVar, final
 
 import numpy as np
 
+from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood.conditional import ConditionalRows
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.marginal import Marginal
@@ -213,15 +214,13 @@ class MixedTerm(PointwiseTerm):
 
     def _with_hessian(self, point: Floats, basis: Floats) -> Floats:
         """By forward differences of the exact gradient."""
-        from scipy.linalg import rq
-
         value, gradient = self.marginal.value_and_gradient(point)
         hessian, used = np.zeros((basis.shape[1],) * 2), np.flatnonzero(basis.any(axis=0))
         if np.isfinite(value + gradient.sum() + basis.sum()) and len(used):
             # The first axes move only coefficients. A Gaussian model then needs no new factor.
             moving = np.flatnonzero(basis.any(axis=1))
             moving = moving[np.argsort(np.isin(moving, self.marginal.rows.direct), kind="stable")]
-            triangle, turn = rq(basis[np.ix_(moving, used)], mode="economic")
+            triangle, turn = scipy_linalg.rq(basis[np.ix_(moving, used)], mode="economic")
             axes, near = np.zeros((len(point), len(turn))), self.marginal.modes(point)
             axes[moving] = triangle
             changes = [self._change(point, gradient, axis, near) for axis in axes.T]

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, TypeVar, final
 
 import jax
 import numpy as np
-from scipy import sparse
 
 from mle_jax.data import Factor, Rows, SparseDesign
+from mle_jax.lazy import sparse
 from mle_jax.likelihood.term import Term
 from mle_jax.linalg import BlockCurvature, LevelLayout
 from mle_jax.results import Floats, Ints

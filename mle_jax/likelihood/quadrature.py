@@ -9,8 +9,8 @@ from functools import lru_cache
 from typing import NamedTuple, final
 
 import numpy as np
-from scipy import special
 
+from mle_jax.lazy import special
 from mle_jax.likelihood.conditional import ConditionalRows
 from mle_jax.likelihood.modes import Modes
 from mle_jax.linalg import ByLevel, Roots, times, transposed

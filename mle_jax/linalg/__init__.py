@@ -1,20 +1,25 @@
 """Linear algebra over batches of fits, and the curvature of a likelihood."""
 
-from mle_jax.linalg.batched import along, eigh, identities, in_basis, product, svd
-from mle_jax.linalg.cells import ByLevel, Cells, sums_by
-from mle_jax.linalg.curvature import (
-    HESSIAN_UP_TO,
-    BlockCurvature,
-    Curvature,
-    DenseCurvature,
-    ImplicitCurvature,
-    inverse_factor,
-    inverse_root,
-)
-from mle_jax.linalg.layout import LevelLayout
-from mle_jax.linalg.precision import MOST_CROSSED_EFFECTS, Precision, Roots, times, transposed
-from mle_jax.linalg.rank import dependent_columns
-from mle_jax.linalg.whitening import Whitening, initial_whitening, norm, squared, whiten
+from typing import TYPE_CHECKING
+
+from mle_jax.lazy import export_lazily
+
+if TYPE_CHECKING:
+    from mle_jax.linalg.batched import along, eigh, identities, in_basis, product, svd
+    from mle_jax.linalg.cells import ByLevel, Cells, sums_by
+    from mle_jax.linalg.curvature import (
+        HESSIAN_UP_TO,
+        BlockCurvature,
+        Curvature,
+        DenseCurvature,
+        ImplicitCurvature,
+        inverse_factor,
+        inverse_root,
+    )
+    from mle_jax.linalg.layout import LevelLayout
+    from mle_jax.linalg.precision import MOST_CROSSED_EFFECTS, Precision, Roots, times, transposed
+    from mle_jax.linalg.rank import dependent_columns
+    from mle_jax.linalg.whitening import Whitening, initial_whitening, norm, squared, whiten
 
 __all__ = [
     "HESSIAN_UP_TO",
@@ -46,3 +51,5 @@ __all__ = [
     "transposed",
     "whiten",
 ]
+
+export_lazily(__name__)

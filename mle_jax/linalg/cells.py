@@ -10,8 +10,8 @@ from itertools import accumulate, pairwise
 from typing import TypeAlias, final
 
 import numpy as np
-from scipy import sparse
 
+from mle_jax.lazy import sparse
 from mle_jax.results import Floats, Ints
 
 # For each factor, an array with a row for each effect and a column for each level.

@@ -11,8 +11,8 @@ from functools import cached_property, partial
 from typing import Any, final
 
 import numpy as np
-from scipy import sparse
 
+from mle_jax.lazy import scipy_linalg, sparse
 from mle_jax.linalg.batched import eigh, product
 from mle_jax.results import Floats
 from mle_jax.runtime import cores, in_parallel
@@ -124,16 +124,14 @@ def inverse_root(matrix: Floats) -> Floats | None:
 
     By a pivoted Cholesky factor, ten times as fast as eigenvalues. None if some are negative.
     """
-    from scipy.linalg import lapack
-
-    root, order, rank, _ = lapack.dpstrf(matrix, tol=_FLAT)
+    root, order, rank, _ = scipy_linalg.lapack.dpstrf(matrix, tol=_FLAT)
     free, held = order[:rank] - 1, order[rank:] - 1
     left = matrix[np.ix_(held, held)] - root[:rank, rank:].T @ root[:rank, rank:]
     if abs(left).max(initial=0.0) > _SINGULAR:
         return None
     found = np.zeros_like(matrix)
     if rank:
-        found[free, :rank] = lapack.dtrtri(np.triu(root[:rank, :rank]))[0]
+        found[free, :rank] = scipy_linalg.lapack.dtrtri(np.triu(root[:rank, :rank]))[0]
     return found
 
 

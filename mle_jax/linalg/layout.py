@@ -10,9 +10,9 @@ from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, final
 
 import numpy as np
-from scipy import sparse
 
 from mle_jax.data import Factor
+from mle_jax.lazy import sparse
 from mle_jax.linalg.curvature import BlockCurvature, Curvature, DenseCurvature
 from mle_jax.results import Array, Floats, Ints
 

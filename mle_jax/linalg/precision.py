@@ -8,8 +8,8 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple, final
 
 import numpy as np
-from scipy import sparse
 
+from mle_jax.lazy import scipy_linalg, sparse
 from mle_jax.linalg.cells import ByLevel, Cells, sums_by
 from mle_jax.linalg.curvature import sparse_gram
 from mle_jax.results import Bools, Floats
@@ -140,8 +140,6 @@ class _Crossed:
     """The same as a dense matrix."""
 
     def __init__(self, cells: Cells, border: Floats, corner: Floats) -> None:
-        from scipy.linalg import lapack
-
         self._cells, size, places = cells, cells.crossed_effects, cells.places
         entries, rows, columns = cells.border_pattern
         height = cells.counts[0] * cells.widths[0]
@@ -152,7 +150,7 @@ class _Crossed:
         matrix: Any = np.bincount(pairs.ravel(), corner.ravel(), size**2).reshape(size, size)
         matrix -= sparse_gram(self._border)
         matrix.flat[:: size + 1] += 1
-        self._factor, failed = lapack.dpotrf(matrix.T, lower=True)
+        self._factor, failed = scipy_linalg.lapack.dpotrf(matrix.T, lower=True)
         is_definite = np.arange(1, size + 1) != failed
         if failed:
             # A dominant diagonal still gives steps that go downhill.
@@ -163,15 +161,11 @@ class _Crossed:
         self.is_definite: list[Any] = [each.all(axis=0) for each in self._split(is_definite)]
 
     def solve(self, vectors: ByLevel) -> ByLevel:
-        from scipy.linalg import lapack
-
         joined = np.concatenate([each.ravel() for each in vectors])
-        return self._split(lapack.dpotrs(self._factor, joined, lower=True)[0])
+        return self._split(scipy_linalg.lapack.dpotrs(self._factor, joined, lower=True)[0])
 
     def inverse(self) -> tuple[Floats, Floats]:
-        from scipy.linalg import lapack
-
-        lower = lapack.dpotri(self._factor, lower=True)[0]
+        lower = scipy_linalg.lapack.dpotri(self._factor, lower=True)[0]
         inverse, border, places = lower.T + lower, self._border, self._cells.places
         np.fill_diagonal(inverse, lower.diagonal())
         entries, rows, columns = self._cells.border_pattern

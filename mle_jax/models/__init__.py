@@ -12,24 +12,29 @@ Each takes `(formula, frame)` and returns a `ModelFit`. Beside every keyword of 
 A formula is Python code, and sees the caller's variables. Never take one from an untrusted source.
 """
 
-from mle_jax.models.api import (
-    conditional_logit,
-    gamma,
-    linear,
-    logistic,
-    lognormal,
-    multinomial,
-    negative_binomial,
-    ordinal,
-    poisson,
-    probit,
-    tobit,
-    weibull,
-    zero_inflated,
-)
-from mle_jax.models.custom import Design, design
-from mle_jax.models.fitted import ModelFit
-from mle_jax.models.loading import load
+from typing import TYPE_CHECKING
+
+from mle_jax.lazy import export_lazily
+
+if TYPE_CHECKING:
+    from mle_jax.models.api import (
+        conditional_logit,
+        gamma,
+        linear,
+        logistic,
+        lognormal,
+        multinomial,
+        negative_binomial,
+        ordinal,
+        poisson,
+        probit,
+        tobit,
+        weibull,
+        zero_inflated,
+    )
+    from mle_jax.models.custom import Design, design
+    from mle_jax.models.fitted import ModelFit
+    from mle_jax.models.loading import load
 
 __all__ = [
     "Design",
@@ -50,3 +55,5 @@ __all__ = [
     "weibull",
     "zero_inflated",
 ]
+
+export_lazily(__name__)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mle_jax.data import Factor, check_spellings, lies_within
 from mle_jax.inference import Handle, singletons_of
+from mle_jax.lazy import sparse
 from mle_jax.likelihood import Absorbed, ProfiledTerm
 from mle_jax.models.family import Family, Tree
 from mle_jax.models.level_starts import matched

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.nn import log_sigmoid, log_softmax, logsumexp
-from scipy import special
 
 from mle_jax.efficiency import integers
+from mle_jax.lazy import special
 from mle_jax.likelihood import Grouped
 from mle_jax.models.family import (
     Family,

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy import stats
 from jax.scipy.special import gammaln
-from scipy import special
 
+from mle_jax.lazy import special
 from mle_jax.models.family import (
     Family,
     Faults,

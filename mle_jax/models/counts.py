@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.nn import log_sigmoid
-from scipy import special
 
 from mle_jax import dist
 from mle_jax.efficiency import integers
+from mle_jax.lazy import special
 from mle_jax.models.family import (
     Family,
     Faults,

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-import narwhals as nw
 import numpy as np
 
 from mle_jax.data import LARGEST_EXACT, as_series, check_same_order, integer_type, read_for_pandas
+from mle_jax.lazy import nw
 from mle_jax.results import InputError, listing
 
 Series: TypeAlias = Any  # pandas is slow to import

@@ -14,9 +14,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from mle_jax.data import WEIGHTS, SparseDesign, lies_within
+from mle_jax.lazy import special
 from mle_jax.models.absorbing import Levels
 from mle_jax.models.family import Family, Tree
 from mle_jax.models.fitted import ModelFit

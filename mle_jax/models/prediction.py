@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy import sparse
 
 from mle_jax.data import SparseDesign
 from mle_jax.fitting import Fit
+from mle_jax.lazy import sparse
 from mle_jax.models.family import COEFFICIENTS, Family, Tree, predictor
 from mle_jax.results import Array, Floats, InputError, Ints, trees
 from mle_jax.runtime import compiled

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood import mixed_term
 from mle_jax.linalg import norm
 from mle_jax.models.family import Family, Tree, constrains
@@ -74,15 +75,13 @@ def start(terms: RandomTerms, fixed: Tree, data: Tree) -> Tree:
 
 def in_predictor_units(fit: ModelFit, terms: RandomTerms) -> ModelFit:
     """With the effects as they add to the predictor, and not as standard normals."""
-    from scipy.linalg import block_diag
-
     handle = fit.handle("A model")
     term, parameters = mixed_term(handle.likelihood), handle.likelihood.parameters
     assert isinstance(parameters, CovarianceParameters)
     precision = term.marginal.modes(handle.solution.point).precision
     roots, found = iter(parameters.roots(handle.solution.point)), []
     for factor, effects in zip(terms.factors, fit.random, strict=False):
-        root = block_diag(*(next(roots) for _ in factor.blocks))
+        root = scipy_linalg.block_diag(*(next(roots) for _ in factor.blocks))
         own = precision.level_covariances([each.name for each in term.groupings].index(factor.name))
         errors = np.sqrt(np.einsum("ia,abg,ib->gi", root, own, root))
         columns = tuple(effect.name for effect in factor.effects)

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from scipy import special
 
 from mle_jax.data import name_rows
 from mle_jax.fitting import check_choice
+from mle_jax.lazy import special
 from mle_jax.models import prediction
 from mle_jax.models.family import Family, Tree
 from mle_jax.models.model import FormulaModel

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood import FormulaDensity, Grouping, Mixed, mixed
 from mle_jax.linalg import dependent_columns
 from mle_jax.models.family import Family, Tree
@@ -165,15 +166,16 @@ class RandomTerms:
 
     def covariances(self, params: Tree) -> Iterator[Floats]:
         """That of each factor's effects."""
-        from scipy.linalg import block_diag
-
         entries = np.append(params["sd"], params.get("cor", []))
         blocks = (entries[places] for places in triangles([len(each) for each in self.blocks]))
         matrices = (
             np.where(np.eye(len(each)), 1.0, each) * np.outer(each.diagonal(), each.diagonal())
             for each in blocks
         )
-        return (block_diag(*(next(matrices) for _ in factor.blocks)) for factor in self.factors)
+        return (
+            scipy_linalg.block_diag(*(next(matrices) for _ in factor.blocks))
+            for factor in self.factors
+        )
 
     def density(
         self, family: Family, rows: FormulaRows, codes: list[Ints], nodes: Any, reml: bool

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from mle_jax import report
 from mle_jax.fitting import check_count
+from mle_jax.lazy import special
 from mle_jax.models import prediction
 from mle_jax.models.family import Family, Tails, Tree
 from mle_jax.models.samples import Sample

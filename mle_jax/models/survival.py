@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
-from scipy import special
 
 from mle_jax.dist.special import log_event_chance
+from mle_jax.lazy import special
 from mle_jax.models.family import (
     Family,
     Faults,

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
+from mle_jax.lazy import special
 from mle_jax.report.axes import get_axes, literal
 from mle_jax.results import Floats, InputError
 

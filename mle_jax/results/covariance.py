@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from mle_jax.lazy import sparse
 from mle_jax.results.arrays import Floats, Ints, any_in_row, lengths
 from mle_jax.results.intervals import Interval, critical_value, two_sided, wald_interval
 from mle_jax.results.small_sample import Joint, SmallSample

@@ -1,10 +1,13 @@
 """Confidence intervals that need only an estimate and its standard error."""
 
+import math
+from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
+from mle_jax.lazy import special
 from mle_jax.results.arrays import Floats
 from mle_jax.results.problems import InputError
 
@@ -24,16 +27,30 @@ def check_level(level: float) -> None:
         raise InputError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
 
 
+def normal_quantile(chance: Any) -> Any:
+    """As `scipy.special.ndtri`, whose import would take longer than a small fit."""
+    return _each(lambda p: math.inf if p == 1 else NormalDist().inv_cdf(p), chance)
+
+
+def _normal_tail(z: Floats) -> Floats:
+    return _each(math.erfc, z * math.sqrt(0.5)) / 2
+
+
+def _each(function: Callable[[float], float], values: Any) -> Any:
+    results = np.fromiter(map(function, np.ravel(values).tolist()), float)
+    return results.reshape(np.shape(values))[()]
+
+
 def critical_value(level: float, df: Any = None) -> Any:
     """The half-width of an interval in standard errors: from the normal, or from t given `df`."""
     check_level(level)
     upper = 0.5 + level / 2
-    return special.ndtri(upper) if df is None else special.stdtrit(df, upper)
+    return normal_quantile(upper) if df is None else special.stdtrit(df, upper)
 
 
 def two_sided(z: Floats, df: Any = None) -> Floats:
     """The p-value of a statistic that is normal, or t given `df`."""
-    return 2 * (special.ndtr(-abs(z)) if df is None else special.stdtr(df, -abs(z)))
+    return 2 * (_normal_tail(abs(z)) if df is None else special.stdtr(df, -abs(z)))
 
 
 def wald_interval(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
+from mle_jax.lazy import special
 from mle_jax.results.arrays import Floats, lengths
 
 # More degrees of freedom than this are the normal distribution to every printed digit.

@@ -9,9 +9,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import JaxprEqn
 
-from mle_jax.tracing import jaxprs
+from mle_jax.tracing import JaxprEqn, jaxprs
 
 ROUTINES = {
     "cholesky",

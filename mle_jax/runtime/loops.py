@@ -10,10 +10,9 @@ from typing import Any
 
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import JaxprEqn
 
 from mle_jax.runtime.lapack import ROUTINES
-from mle_jax.tracing import jaxprs
+from mle_jax.tracing import JaxprEqn, jaxprs
 
 _FEWEST_STEPS = 64
 _LARGEST_ARRAY = 512

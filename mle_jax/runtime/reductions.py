@@ -2,8 +2,8 @@
 
 import jax
 import numpy as np
-from scipy import sparse
 
+from mle_jax.lazy import sparse
 from mle_jax.results import Array
 
 

@@ -1,31 +1,36 @@
 """From a start to a maximum: Newton's method, quasi-Newton methods, optax and restarts."""
 
-from mle_jax.solvers.collapse import collapse, lost_to_rounding, poles
-from mle_jax.solvers.derivatives import correct_mode, finite_mode
-from mle_jax.solvers.driver import batch_of, final_newton_step, minimize, take, write
-from mle_jax.solvers.external import run_optimizer
-from mle_jax.solvers.feasible import feasible, impossible, infinite_rows
-from mle_jax.solvers.health import typical_weights
-from mle_jax.solvers.lbfgs import LBFGS_ABOVE, equilibrated, is_stationary, lbfgs, runs_away
-from mle_jax.solvers.lines import noise, noises, widths
-from mle_jax.solvers.marginal import by_gradients, from_subsample, if_quartic, last_newton_steps
-from mle_jax.solvers.monitor import Monitor, Progress
-from mle_jax.solvers.nonsmooth import hidden_switches, minimize_nonsmooth
-from mle_jax.solvers.polishing import is_worth_polishing, polished
-from mle_jax.solvers.quasi_newton import descend
-from mle_jax.solvers.regular import attempt, holding, if_regular
-from mle_jax.solvers.rounding import MOST_ROUNDING, out_of_rounding, worst_values
-from mle_jax.solvers.rule import LEVEL, NewtonState
-from mle_jax.solvers.scan import Scan, conditional_errors, scan
-from mle_jax.solvers.search import Stalled, maximize, restarted, scattered
-from mle_jax.solvers.signs import with_signs_of
-from mle_jax.solvers.smoothing import KINKED, Switches, if_at_switches, kinked, with_kinks
-from mle_jax.solvers.solution import Solution, Status, marks
-from mle_jax.solvers.splits import profile_over_splits
-from mle_jax.solvers.stopping import EarlyStopping
-from mle_jax.solvers.subsamples import WarmStart, scan_sample, subsample_likelihoods, warm_start
-from mle_jax.solvers.transformation import Newton, newton
-from mle_jax.solvers.valleys import minimize_along_valley
+from typing import TYPE_CHECKING
+
+from mle_jax.lazy import export_lazily
+
+if TYPE_CHECKING:
+    from mle_jax.solvers.collapse import collapse, lost_to_rounding, poles
+    from mle_jax.solvers.derivatives import correct_mode, finite_mode
+    from mle_jax.solvers.driver import batch_of, final_newton_step, minimize, take, write
+    from mle_jax.solvers.external import run_optimizer
+    from mle_jax.solvers.feasible import feasible, impossible, infinite_rows
+    from mle_jax.solvers.health import typical_weights
+    from mle_jax.solvers.lbfgs import LBFGS_ABOVE, equilibrated, is_stationary, lbfgs, runs_away
+    from mle_jax.solvers.lines import noise, noises, widths
+    from mle_jax.solvers.marginal import by_gradients, from_subsample, if_quartic, last_newton_steps
+    from mle_jax.solvers.monitor import Monitor, Progress
+    from mle_jax.solvers.nonsmooth import hidden_switches, minimize_nonsmooth
+    from mle_jax.solvers.polishing import is_worth_polishing, polished
+    from mle_jax.solvers.quasi_newton import descend
+    from mle_jax.solvers.regular import attempt, holding, if_regular
+    from mle_jax.solvers.rounding import MOST_ROUNDING, out_of_rounding, worst_values
+    from mle_jax.solvers.rule import LEVEL, NewtonState
+    from mle_jax.solvers.scan import Scan, conditional_errors, scan
+    from mle_jax.solvers.search import Stalled, maximize, restarted, scattered
+    from mle_jax.solvers.signs import with_signs_of
+    from mle_jax.solvers.smoothing import KINKED, Switches, if_at_switches, kinked, with_kinks
+    from mle_jax.solvers.solution import Solution, Status, marks
+    from mle_jax.solvers.splits import profile_over_splits
+    from mle_jax.solvers.stopping import EarlyStopping
+    from mle_jax.solvers.subsamples import WarmStart, scan_sample, subsample_likelihoods, warm_start
+    from mle_jax.solvers.transformation import Newton, newton
+    from mle_jax.solvers.valleys import minimize_along_valley
 
 __all__ = [
     "KINKED",
@@ -96,3 +101,5 @@ __all__ = [
     "worst_values",
     "write",
 ]
+
+export_lazily(__name__)

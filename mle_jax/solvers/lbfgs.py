@@ -3,13 +3,13 @@
 from itertools import islice
 
 import numpy as np
-import optax
 
+from mle_jax.lazy import optax
 from mle_jax.likelihood import Objective, rounding
 from mle_jax.results import Bools, Floats
 from mle_jax.runtime import compiled
 from mle_jax.solvers.monitor import Monitor
-from mle_jax.solvers.quasi_newton import descend
+from mle_jax.solvers.quasi_newton import Direction, descend
 
 LBFGS_ABOVE = 300
 
@@ -95,7 +95,7 @@ def equilibrated(objective: Objective, point: Floats, lengths: Floats | None = N
     return lengths
 
 
-def _compiled_lbfgs(point: Floats) -> optax.GradientTransformation:
+def _compiled_lbfgs(point: Floats) -> Direction:
     plain = optax.scale_by_lbfgs(memory_size=20)
     init = compiled(plain.init, point)
-    return optax.GradientTransformation(init, compiled(plain.update, point, init(point), point))
+    return Direction(init, compiled(plain.update, point, init(point), point))

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import optax
 
 from mle_jax.likelihood import LOG_STRIDE, Objective, rounding
 from mle_jax.results import Floats
@@ -23,7 +22,14 @@ class Iterate(NamedTuple):
     decrement: float
 
 
-def scale_by_bfgs() -> optax.GradientTransformation:
+class Direction(NamedTuple):
+    """A rule that turns gradients into directions, in the form of an optax transformation."""
+
+    init: Callable[..., Any]
+    update: Callable[..., Any]
+
+
+def scale_by_bfgs() -> Direction:
     """Full BFGS from the identity, in NumPy. It also converges to a minimum at a kink."""
 
     def init(params: Any) -> Any:
@@ -39,14 +45,14 @@ def scale_by_bfgs() -> optax.GradientTransformation:
                 inverse = inverse - undone - undone.T + boost * np.outer(moved, moved)
         return inverse @ updates, (inverse, params, updates)
 
-    return optax.GradientTransformation(init, update)
+    return Direction(init, update)
 
 
 def descend(
     objective: Objective,
     point: Floats,
     axes: Floats,
-    direction: optax.GradientTransformation | None = None,
+    direction: Direction | None = None,
 ) -> Iterator[Iterate]:
     """Each iterate of a descent, until no step helps. The caller decides when to stop.
 

@@ -12,6 +12,7 @@ from mle_jax.tracing.gamma import (
 from mle_jax.tracing.in_numpy import can_run_in_numpy, run_in_numpy
 from mle_jax.tracing.incomplete import sum_of_terms
 from mle_jax.tracing.indexing import looks_up, marking_bad_indices
+from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 from mle_jax.tracing.overflow import noting_long_integers, without_overflow
 from mle_jax.tracing.polynomials import polynomial
 from mle_jax.tracing.predictors import Predictors
@@ -27,8 +28,11 @@ __all__ = [
     "LOG_SQRT_2PI",
     "NOT_DIFFERENTIABLE",
     "Density",
+    "JaxprEqn",
+    "Literal",
     "Predictors",
     "Program",
+    "Var",
     "can_run_in_numpy",
     "detached",
     "entrywise",

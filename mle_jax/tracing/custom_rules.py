@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import JaxprEqn
 
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Rule
+from mle_jax.tracing.nodes import JaxprEqn
 
 # Some of a call's inputs, by their positions.
 _Inputs = dict[int, Any]

@@ -7,9 +7,9 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn
 
 from mle_jax.tracing import jaxprs
+from mle_jax.tracing.nodes import JaxprEqn
 
 _LOWEST = {"xlogy": 0.0, "xlog1py": -1.0}
 # In units of the last place of 1, by which a probability may overshoot through rounding alone.

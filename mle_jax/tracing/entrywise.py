@@ -9,10 +9,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Literal
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
+from mle_jax.tracing.nodes import Literal
 
 ELEMENTWISE = {
     *("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "pow", "integer_pow"),

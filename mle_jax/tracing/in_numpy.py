@@ -7,11 +7,11 @@ from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn
-from scipy import special
 
+from mle_jax.lazy import special
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
+from mle_jax.tracing.nodes import JaxprEqn
 
 Params = Mapping[str, Any]
 
@@ -24,8 +24,9 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"eq": np.equal, "ne": np.not_equal, "is_finite": np.isfinite},
     **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
     **{"and": np.bitwise_and, "or": np.bitwise_or, "not": np.invert},
-    **{"erf": special.erf, "erfc": special.erfc, "logistic": special.expit},
-    **{"lgamma": special.gammaln, "digamma": special.digamma},
+    **{"erf": lambda x: special.erf(x), "erfc": lambda x: special.erfc(x)},
+    **{"lgamma": lambda x: special.gammaln(x), "digamma": lambda x: special.digamma(x)},
+    "logistic": lambda x: special.expit(x),
     **dict.fromkeys(["convert_element_type", "copy", "stop_gradient"], np.asarray),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     # The quotient of integers is rounded toward 0.

@@ -17,8 +17,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
-from scipy import special
 
+from mle_jax.lazy import special
 from mle_jax.results import Array, Floats
 from mle_jax.tracing.gamma import (
     LOG_SQRT_2PI,
@@ -40,8 +40,12 @@ _SERIES_RADIUS = 2.5
 _EXP_REMAINDER = tuple(1 / math.factorial(n + 2) for n in range(11))
 # (atanh(v) - v) / v³ in powers of v², for |v| up to 1/3.
 _ATANH_REMAINDER = tuple(1 / (2 * n + 3) for n in range(16))
-# log Γ(1 + a) / a, for a up to 1/4.
-_LOG_FACTORIAL = (-np.euler_gamma, *((-1) ** k * special.zeta(k) / k for k in range(2, 27)))
+
+
+@cache
+def _log_factorial_series() -> tuple[float, ...]:
+    """The coefficients of log Γ(1 + a) / a, for a up to 1/4."""
+    return (-np.euler_gamma, *((-1) ** k * special.zeta(k) / k for k in range(2, 27)))
 
 
 class _Expansion(NamedTuple):
@@ -150,7 +154,7 @@ def _log_poisson(a: Array, x: Array, log_x: Array) -> tuple[Array, Array, Array,
     """log(x^a / Γ(a + 1)) for a small `a`, that less x for any, and two derivatives in `a`."""
     small = a < SHIFT
     # Q is of the size of `a`, so this must keep its digits as `a` goes to 0.
-    near_zero = a * polynomial(_LOG_FACTORIAL, jnp.minimum(a, 0.25))
+    near_zero = a * polynomial(_log_factorial_series(), jnp.minimum(a, 0.25))
     log_power = a * log_x - jnp.where(a < 0.25, near_zero, gammaln(a + 1))
     psi, trigamma = jax.jvp(digamma, (a + 1,), (jnp.ones_like(a),))
 

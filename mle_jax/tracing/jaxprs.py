@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, Var
+
+from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 
 # ClosedJaxpr and Jaxpr are two classes on older JAX and one on newer.
 Jaxpr: TypeAlias = Any

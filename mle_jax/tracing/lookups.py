@@ -8,11 +8,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn
 
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.entrywise import ELEMENTWISE
 from mle_jax.tracing.jaxprs import Jaxpr
+from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.predictors import is_lookup
 
 _MODES = jax.lax.GatherScatterMode

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, Var
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.custom_rules import bind_keeping_rules
 from mle_jax.tracing.jaxprs import Rule
+from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 
 # Just under 2**63, by more than the float's rounding error.
 _LARGEST = 9_200_000_000_000_000_000

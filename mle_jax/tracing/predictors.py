@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, Var
 
 from mle_jax.results import Ints
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.in_numpy import PRIMITIVES
+from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 
 _MOST_PER_ROW = 32
 # With fewer levels than this, a dense Hessian costs less than a sparse one.

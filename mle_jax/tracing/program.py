@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, Var
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
@@ -18,6 +17,7 @@ from mle_jax.tracing.caches import recently_made
 from mle_jax.tracing.domains import within_domains
 from mle_jax.tracing.jaxprs import Jaxpr, Rule
 from mle_jax.tracing.lookups import with_plain_lookups
+from mle_jax.tracing.nodes import JaxprEqn, Var
 from mle_jax.tracing.overflow import without_overflow
 from mle_jax.tracing.predictors import find_predictors
 from mle_jax.tracing.special import is_betaln

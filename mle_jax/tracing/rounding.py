@@ -9,11 +9,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import JaxprEqn
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Rule
+from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.program import Program
 
 # These only move numbers or change their sign.

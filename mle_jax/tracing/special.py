@@ -12,12 +12,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import JaxprEqn
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.gamma import LOG_SQRT_2PI, betaln, gammaln
 from mle_jax.tracing.incomplete import gammainc, gammaincc
+from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.polynomials import polynomial
 
 # 2 artanh(x) / x in powers of x², to rounding for x up to 1/3.

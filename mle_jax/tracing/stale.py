@@ -9,10 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn
 
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
+from mle_jax.tracing.nodes import JaxprEqn
 
 _CACHED_BODIES = ("scan", "while", "cond", "checkpoint", "remat", "remat2")
 _CACHING = (jax.jit, jax.closure_convert, jax.make_jaxpr, jax.lax.custom_root, jnp.frompyfunc)

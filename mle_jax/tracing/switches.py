@@ -13,11 +13,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, Var
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.density import Density
+from mle_jax.tracing.nodes import JaxprEqn, Var
 from mle_jax.tracing.program import Program
 from mle_jax.tracing.traces import detached, precision
 
