@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, Var
 
 from mle_jax.results import Ints
 from mle_jax.tracing import jaxprs
+from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 from mle_jax.tracing.primitives import in_numpy
 
 _MOST_PER_ROW = 32

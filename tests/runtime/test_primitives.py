@@ -77,7 +77,9 @@ def filled(spec, draw, rng):
     if spec.values == "anything" and dtype.kind in "iu":
         info = np.iinfo(dtype)
         pool = np.array([0, 1, -1, 2, -3, 7, info.bits - 1, info.bits, *draw.integers])
-        return rng.choice(np.append(pool.astype(dtype), np.array([info.min, info.max], dtype)), shape)
+        return rng.choice(
+            np.append(pool.astype(dtype), np.array([info.min, info.max], dtype)), shape
+        )
     # Sums and products of a few eighths are exact, in whatever order they are taken.
     eighths = rng.integers(-24, 25, shape) / 8
     match spec.values:

@@ -5,10 +5,9 @@ from itertools import count
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
-from jax.extend.core import JaxprEqn
 
 from mle_jax.runtime.backends.work import Tally, compiling
-from mle_jax.tracing import jaxprs
+from mle_jax.tracing import JaxprEqn, jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 
 

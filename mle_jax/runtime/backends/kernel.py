@@ -13,14 +13,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import JaxprEqn
 
 from mle_jax.runtime.backends.control_flow import LongLoop
 from mle_jax.runtime.backends.plans import Plan, Unsupported, has_primitives
 from mle_jax.runtime.backends.work import Tally, compiling
 from mle_jax.runtime.backends.xla import lowered
 from mle_jax.runtime.threads import is_in_parallel, pool
-from mle_jax.tracing import FLOAT64, precision
+from mle_jax.tracing import FLOAT64, JaxprEqn, precision
 
 Function = Callable[..., Any]
 

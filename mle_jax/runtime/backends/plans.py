@@ -11,11 +11,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal
 
 from mle_jax.runtime.backends import control_flow
 from mle_jax.runtime.backends.work import Tally
-from mle_jax.tracing import jaxprs
+from mle_jax.tracing import JaxprEqn, Literal, jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 from mle_jax.tracing.primitives import BROADCASTING, ELEMENT_COSTS, in_numpy
 

@@ -7,8 +7,8 @@ CPU. They never write to an input, and expect to run under `np.errstate(all="ign
 from collections.abc import Mapping
 
 import numpy as np
-from jax.extend.core import JaxprEqn
 
+from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives import elementwise, indexing, linalg, reductions, shapes, special
 from mle_jax.tracing.primitives.equations import Function, Table
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
-from jax.extend.core import JaxprEqn
+from mle_jax.tracing.nodes import JaxprEqn
 
 Function = Callable[..., Any]
 # An entry reads an equation's parameters once. It gives None for those that it cannot serve.

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jax.extend.core import JaxprEqn
 from jax.lax import GatherDimensionNumbers
 from jax.lax import GatherScatterMode as Mode
 
+from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.equations import Function, Table, inverse, operand, result
 
 _MODES = (Mode.CLIP, Mode.FILL_OR_DROP, Mode.PROMISE_IN_BOUNDS)

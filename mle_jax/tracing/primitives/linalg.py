@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import scipy
-from jax.extend.core import JaxprEqn
 
+from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.equations import Function, Table, memory_order, operand, result
 
 # A call of BLAS takes as long as this many multiplications in `einsum`.

@@ -4,8 +4,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from jax.extend.core import JaxprEqn
 
+from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.elementwise import total_order
 from mle_jax.tracing.primitives.equations import Function, Table, inverse, operand, result
 from mle_jax.tracing.primitives.shapes import along

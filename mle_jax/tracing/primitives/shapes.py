@@ -7,8 +7,8 @@ from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
-from jax.extend.core import JaxprEqn
 
+from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.equations import Function, Table, memory_order, operand, result
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import scipy
-from jax.extend.core import JaxprEqn
 
+from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.elementwise import power
 from mle_jax.tracing.primitives.equations import Function, Table
 
