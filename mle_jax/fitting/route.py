@@ -201,7 +201,9 @@ class Route:
             start = feasible(self.likelihood, start)
             pilot = pilot.with_mode(finite_mode(pilot, start[None], hessian))
         check_indices(self.likelihood, start)
-        return self.likelihood.with_mode(pilot.mode), start
+        likelihood = self.likelihood.with_mode(pilot.mode)
+        likelihood.prepare("gradient", *["hessian"] * (hessian and pilot.mode.exact_hessian))
+        return likelihood, start
 
     def _with_signs(self, solution: Solution) -> Solution:
         if self.likelihood.terms[0].summand.is_formula:

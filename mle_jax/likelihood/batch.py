@@ -92,10 +92,7 @@ class TermBatch:
 
     def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
         for kernel in kernels:
-            self.executables.begin(kernel, mode, self.device, self._calls(self.count.sum()))
-
-    def _calls(self, tiles: int) -> int:
-        return int(-(-tiles // self.executables.shape[0]))
+            self.executables.begin(kernel, mode, self.device, calls=0)
 
     def value(self, points: Floats) -> Floats:
         loss = self.placement.beside_results(weighted_loss)
@@ -158,10 +155,10 @@ class TermBatch:
             # No fit has rows here. One tile gives the shape of the empty result.
             owner = tile = np.zeros(1, int)
         at_once, accelerated = self.executables.shape[0], self.placement.accelerated
-        run = self.executables.get(kernel, mode, self.device, len(calls) * self._calls(len(tile)))
-        parts = []
+        starts, parts = range(0, len(tile), at_once), []
+        run = self.executables.get(kernel, mode, self.device, len(calls) * len(starts))
         with precision():
-            for start in range(0, len(tile), at_once):
+            for start in starts:
                 part = np.minimum(np.arange(start, start + at_once), len(tile) - 1)
                 block = (_taken_on_device if accelerated else _taken)(self.tiles, tile[part])
                 found = [run(block, *(array[owner[part]] for array in call)) for call in calls]

@@ -15,7 +15,7 @@ from mle_jax.likelihood.integrated import MixedTerm
 from mle_jax.likelihood.levels import IndexedRows
 from mle_jax.likelihood.term import Term
 from mle_jax.results import Array, Floats, Ints
-from mle_jax.runtime import GradientMode, has_primitives, score_powers
+from mle_jax.runtime import GradientMode, score_powers
 
 # It takes weights and then arrays of their shape, in NumPy or JAX, and sums over the last axis.
 OverRows: TypeAlias = Callable[..., Array]
@@ -62,7 +62,7 @@ def row_sample(term: Term, mode: GradientMode, point: Floats) -> RowSample | Non
     if not len(rows := term.data.few(np.random.default_rng(0), most).on_host()):
         return None
     inflation = term.data.counts.rows / len(rows)
-    few = term.briefly_on(rows, min(term.block_rows, most))
+    few = term.in_this_process(rows, min(term.block_rows, most))
     if isinstance(term, IndexedTerm) and (mode == "reverse" or isinstance(term, ProfiledTerm)):
         return _Indexed(inflation, term, term.indexed.on(few, _places(rows, term.data.held)), point)
     return _Blocks(inflation, few, mode, point)
@@ -99,9 +99,8 @@ class _Blocks(RowSample):
         return self.term.over_rows(over_rows, self.point + moves[0])[None]
 
     def score_powers(self, directions: Floats) -> Floats:
-        program = self.term.density.program
-        # Where a kernel must be compiled, that of values takes less time than that of scores.
-        if self.mode != "reverse" or not (program.predictors or has_primitives(program.eqns)):
+        # The kernel of values is quicker to trace and to compile than that of scores.
+        if self.mode != "reverse" or not self.term.has_linear_scores:
             return super().score_powers(directions)
 
         def along(basis: Floats) -> Floats:

@@ -87,12 +87,9 @@ class Term:
         other = Term.of(self.summand, Data.of(rows), old.placement, self.processes, old.size)
         return replace(other, executables=self.executables, counter=self.counter)
 
-    def briefly_on(self, rows: Rows, size: int) -> "Term":
-        """The same summand on some rows in this process's memory, for a few passes."""
-        few = Term.of(self.summand, Data.of(rows), Placement.of_host(), size=size)
-        # Blocks that are laid out by column stay in NumPy.
-        blocks = Blocks(self.density, few.data, few.placement, size, by_column=True)
-        return replace(few, blocks=blocks)
+    def in_this_process(self, rows: Rows, size: int) -> "Term":
+        """The same summand on some rows in this process's memory, in blocks of this size."""
+        return Term.of(self.summand, Data.of(rows), Placement.of_host(), size=size)
 
     def with_density(self, density: Density, placement: Placement | None = None) -> "Term":
         """The same rows under another trace of the function."""
@@ -166,6 +163,11 @@ class Term:
         """In gradients: one for each parameter, unless it goes through the linear predictors."""
         return self.density.program.size if self._route("hessian", "reverse") == "hessian" else 1
 
+    @property
+    def has_linear_scores(self) -> bool:
+        """Whether all scores together cost less than the values along each coordinate do."""
+        return self._route("hessian", "reverse") != "hessian"
+
     def _route(self, kernel: str, mode: GradientMode) -> str:
         """The kernel's name, or that of its like through the linear predictors."""
         program, linear = self.density.program, f"linear_{kernel}"
@@ -179,8 +181,10 @@ class Term:
         return linear if is_shared and linear in PER_ROW else kernel
 
     def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
+        # Small data may never need these kernels, and tracing them is most of what they cost.
+        calls = self.blocks.count * self.is_large
         for kernel, device in product(kernels, set(self.blocks.workers)):
-            self.executables.begin(self._route(kernel, mode), mode, device, self.blocks.count)
+            self.executables.begin(self._route(kernel, mode), mode, device, calls)
 
     def value(self, points: Floats) -> Floats:
         return self._total("rows", "reverse", (points,), (), weighted_loss)

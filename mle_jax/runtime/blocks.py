@@ -198,10 +198,5 @@ class Blocks:
         return [blocks[worker :: len(self.workers)] for worker in range(len(self.workers))]
 
     def _placed(self, rows: Rows, device: Any) -> DeviceBlock:
-        if self.placement.accelerated:
-            return DeviceBlock(padded(rows, self.size, self.density, device), rows)
-        block = padded(rows, self.size, self.density, by_column=self.by_column)
-        if len(self.workers) == 1 and not self.by_column:
-            with precision(self.density.program.dtype):
-                block = jax.device_put(block, device)
-        return DeviceBlock(block, rows)
+        accelerator = device if self.placement.accelerated else None
+        return DeviceBlock(padded(rows, self.size, self.density, accelerator, self.by_column), rows)

@@ -54,7 +54,6 @@ def compiled(
         key and (key, device, runs_long),
         lambda: Kernel(run, shapes, device, dtype, jaxpr.eqns, runs_long=runs_long),
     )
-    kernel.prepare(compiles=runs_long)
 
     def call(*arguments: Any) -> Any:
         with precision(dtype):

@@ -50,8 +50,10 @@ class Kernels:
 
     def line(self, constants: Constants, block: Block, points: Array) -> Array:
         """The loss at each of several points. What depends on the rows alone is computed once."""
-        at_once = min(len(points), self._at_once(block))
-        return jax.lax.map(partial(self.loss, constants, block), points, batch_size=at_once)
+        loss, at_once = partial(self.loss, constants, block), self._at_once(block)
+        if at_once >= len(points):
+            return jax.vmap(loss)(points)
+        return jax.lax.map(loss, points, batch_size=at_once)
 
     def gradient(self, constants: Constants, block: Block, point: Array) -> Array:
         """The loss, then its gradient."""

@@ -75,7 +75,7 @@ class Kernel:
             fit: Any object that is the same throughout one fit, and differs between fits.
             compiles: Whether it must be compiled.
         """
-        if self._would_compile(calls, fit, compiles):
+        if self._must_compile(compiles) or self._would_pay(calls, fit):
             self._is_compiled = True
             return self._compiled().result()
         assert self._plan is not None
@@ -85,14 +85,18 @@ class Kernel:
     def prepare(self, calls: int = 1, fit: Any = None, compiles: bool = False) -> None:
         """Start compiling in the background, if such a pass would be compiled.
 
-        Shorter passes still run in NumPy meanwhile, however soon the compiler is done.
+        Shorter passes still run in NumPy meanwhile, however soon the compiler is done. With no
+        calls, it traces nothing unless every pass must be compiled.
         """
-        if self._would_compile(calls, fit, compiles):
+        if self._must_compile(compiles) or (calls and self._would_pay(calls, fit)):
             self._compiled()
 
-    def _would_compile(self, calls: int, fit: Any, compiles: bool) -> bool:
+    def _must_compile(self, compiles: bool) -> bool:
         # Counts that several threads add to and decide by would depend on their timing.
-        if self._is_compiled or compiles or is_in_parallel() or self._plan is None:
+        return self._is_compiled or compiles or is_in_parallel() or not self._has_primitives
+
+    def _would_pay(self, calls: int, fit: Any) -> bool:
+        if self._plan is None:
             return True
         if fit is not None and (self._fit is None or self._fit() is not fit):
             self._is_repeated |= self._fit is not None
@@ -105,9 +109,11 @@ class Kernel:
         return max(foreseen) > compiling(self._plan.length)
 
     @cached_property
+    def _has_primitives(self) -> bool:
+        return has_primitives(self._source)
+
+    @cached_property
     def _plan(self) -> Plan | None:
-        if not has_primitives(self._source):
-            return None
         with precision(self._dtype), np.errstate(all="ignore"):
             traced, shapes = jax.make_jaxpr(self._function, return_shape=True)(*self._arguments)
             self._dtypes = [aval.dtype for aval in traced.in_avals]
