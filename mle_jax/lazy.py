@@ -49,7 +49,13 @@ def export_lazily(package: str) -> None:
     module.__class__ = _Package
 
 
-class _Package(ModuleType):
+class _Module(ModuleType):
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle sends a function's modules by name, but knows only the plain class.
+        return import_module, (self.__name__,)
+
+
+class _Package(_Module):
     """A package whose `_origins` names the module that defines each of its exports."""
 
     _origins: dict[str, str]
@@ -74,7 +80,7 @@ class _Package(ModuleType):
         return self._origins.get(name, self.__name__) != self.__name__
 
 
-class _Library(ModuleType):
+class _Library(_Module):
     """A stand-in for the module of its name, which it imports when an attribute is looked up."""
 
     _module: ModuleType | None = None

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from mle_jax.data.groups import Groups, grouped_by, split
     from mle_jax.data.labels import check_spellings
     from mle_jax.data.parquet import Parquet
-    from mle_jax.data.reading import as_series, read_for_pandas
+    from mle_jax.data.reading import as_series, is_pandas, read_for_pandas
     from mle_jax.data.rounding import check_differences, check_rounding
     from mle_jax.data.rows import (
         WEIGHTS,
@@ -69,6 +69,7 @@ __all__ = [
     "grouped_by",
     "integer_type",
     "is_accelerator",
+    "is_pandas",
     "is_positive_total",
     "kept_rows",
     "lies_within",

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import jax
 import numpy as np
@@ -32,6 +32,8 @@ def read_column(name: str, source: Any) -> Column:
             name, CONTENTS[source.dtype.kind], source.shape, lambda: _from_array(name, source)
         )
         return replace(column, on_device=DeviceColumn(source, source.shape))
+    if is_pandas(source, "Series"):
+        return replace(_from_pandas(name, source), index=source.index)
     if (series := as_series(source)) is not None:
         return replace(_from_series(name, series), index=nw.maybe_get_index(series))
     pd = sys.modules.get("pandas")
@@ -45,6 +47,11 @@ def read_column(name: str, source: Any) -> Column:
 def is_plain(source: Any) -> bool:
     """Whether this is an array or one of Python's containers, which is read without narwhals."""
     return isinstance(source, np.ndarray | jax.Array) or type(source) in (list, tuple, dict)
+
+
+def is_pandas(source: Any, kind: Literal["Series", "DataFrame"]) -> bool:
+    """pandas is read without narwhals too, whose import takes longer than a small fit."""
+    return isinstance(source, getattr(sys.modules.get("pandas"), kind, ()))
 
 
 def as_series(source: Any) -> "nw.Series | None":
@@ -69,6 +76,8 @@ def read_for_pandas(source: Any) -> Any:
         return np.array(source, object) if is_rounded else inferred.array
     if isinstance(source, pd.arrays.SparseArray):
         return _dense(pd.Series(source)).array
+    if is_pandas(source, "Series") and isinstance(source.dtype, np.dtype | pd.StringDtype):
+        return source.reset_index(drop=True)
     if (series := as_series(source)) is None:
         return source
     native = series.to_native()
@@ -217,6 +226,8 @@ def _from_pandas(name: str, series: Any) -> Column:
         return _from_rows(name, series.to_numpy())
     if isinstance(dtype, np.dtype):
         return _from_array(name, series.to_numpy())
+    if isinstance(dtype, pd.StringDtype) and series.notna().any():
+        return deferred(name, "text", series.shape, lambda: _from_scalars(name, series))
     return _from_scalars(name, series)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
-from mle_jax.data.reading import is_plain, is_sequence, read_column
+from mle_jax.data.reading import is_pandas, is_plain, is_sequence, read_column
 from mle_jax.lazy import nw
 from mle_jax.results import InputError, Ints, Path, listing, trees
 
@@ -103,8 +103,10 @@ def _as_columns(data: Any, prefix: Path) -> Any:
 
 def _columns_of_frame(name: str, node: Any) -> dict[Any, Any] | None:
     """The series of a data frame by name, or None for anything else."""
-    if is_plain(node):
+    if is_plain(node) or is_pandas(node, "Series"):
         return None
+    if is_pandas(node, "DataFrame") and node.columns.is_unique:
+        return dict(node.items())
     try:
         frame = nw.from_native(node, pass_through=True)
     except nw.exceptions.DuplicateError as error:

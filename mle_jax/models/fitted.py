@@ -8,7 +8,6 @@ import numpy as np
 
 from mle_jax import efficiency
 from mle_jax.data import InputTable, Schema, Source, check_total, checked_rows
-from mle_jax.efficiency import Bound, OptimalDesign, Study
 from mle_jax.fitting import Missing, evaluating
 from mle_jax.models import (
     keywords,
@@ -31,6 +30,8 @@ from mle_jax.results import Floats, InputError
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+    from mle_jax.efficiency import Bound, OptimalDesign, Study
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -257,7 +258,7 @@ class ModelFit(FormulaFit):
             return pd.DataFrame(values, index, model.response.levels[1:]).iloc[order]
         return pd.Series(values[:, 0], index, name="effect").iloc[order]
 
-    def cramer_rao(self, frame: Any = None, n: int | None = None, **options: Any) -> Bound:
+    def cramer_rao(self, frame: Any = None, n: int | None = None, **options: Any) -> "Bound":
         """The exact bound, with the estimates as the truth.
 
         Args:
@@ -271,7 +272,7 @@ class ModelFit(FormulaFit):
         truth = self._truth() | planning.integrand_of(self._formula_model("A bound"), self.params)
         return efficiency.cramer_rao(sample=None, n=n, covariates=design, **truth, **options)
 
-    def optimal_design(self, candidates: Any, **options: Any) -> OptimalDesign:
+    def optimal_design(self, candidates: Any, **options: Any) -> "OptimalDesign":
         """As `mle.efficiency.optimal_design` at the estimates, among the rows of a frame."""
         design, rest = self._design(candidates, options)
         truth = self._truth() | planning.integrand_of(self._formula_model("A design"), self.params)
@@ -284,7 +285,7 @@ class ModelFit(FormulaFit):
 
     def study(
         self, sizes: Any = None, replicates: int = 2000, frame: Any = None, **options: Any
-    ) -> Study:
+    ) -> "Study":
         """As `mle.efficiency.study`, on responses that are drawn from the fitted model.
 
         `frame` is as in `cramer_rao`, and the default size is its length.

@@ -5,7 +5,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mle_jax.data import LARGEST_EXACT, as_series, check_same_order, integer_type, read_for_pandas
+from mle_jax.data import (
+    LARGEST_EXACT,
+    as_series,
+    check_same_order,
+    integer_type,
+    is_pandas,
+    read_for_pandas,
+)
 from mle_jax.lazy import nw
 from mle_jax.results import InputError, listing
 
@@ -26,14 +33,16 @@ class Frame:
         try:
             if isinstance(table, Mapping):
                 table = pd.DataFrame({name: _dict_column(values) for name, values in table.items()})
-            self._table = nw.from_native(table, eager_only=True)
+            # narwhals refuses a name that is used twice.
+            is_direct = is_pandas(table, "DataFrame") and table.columns.is_unique
+            self._table = table if is_direct else nw.from_native(table, eager_only=True)
         except (TypeError, ValueError) as error:
             raise InputError(
                 "A formula needs a pandas, polars or pyarrow table in memory, or a dict of "
                 f"columns; got {type(table).__name__}. {error}"
             ) from None
         self.names = [name for name in self._table.columns if isinstance(name, str)]
-        index = nw.maybe_get_index(self._table)
+        index = table.index if is_direct else nw.maybe_get_index(self._table)
         self.index = pd.RangeIndex(len(self._table)) if index is None else index
         self._columns: dict[str, Series] = {}
 
@@ -46,9 +55,9 @@ class Frame:
         if name not in self._columns:
             if name not in self.names:
                 raise InputError(f"The frame has no column {name!r}. {self.contents()}")
-            self._columns[name] = pd.Series(
-                read_for_pandas(self._table.get_column(name)), copy=False
-            )
+            values = read_for_pandas(self._table[name])
+            is_ready = type(values) is pd.Series
+            self._columns[name] = values if is_ready else pd.Series(values, copy=False)
         return self._columns[name]
 
     def contents(self) -> str:
@@ -124,5 +133,5 @@ def absent(column: Series) -> np.ndarray:
     if is_number(column):
         return np.isnan(column.to_numpy(np.float64, na_value=np.nan))
     codes, values = column.factorize()
-    is_blank = [isinstance(value, str) and not value.strip() for value in values]
+    is_blank = [isinstance(value, str) and not value.strip() for value in values.tolist()]
     return np.array([*is_blank, True])[codes]  # a null has code -1

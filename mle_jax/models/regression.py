@@ -108,8 +108,7 @@ def regress(
     elif absorbed:
         density = replace(density, absorbed=absorbed)
     plain = fit(density, expanded(model.family, data, rows), init, **options)
-    found = _described(replace(plain, is_quasi=is_quasi), model, formula, passed)
-    found = replace(found, _fitted=(table, rows))
+    found = _described(replace(plain, is_quasi=is_quasi), model, formula, passed, (table, rows))
     if parsed.random:
         found = random_fits.in_predictor_units(found, terms)
     elif names:
@@ -120,7 +119,9 @@ def regress(
     return found
 
 
-def _described(found: Fit, model: FormulaModel, formula: str, roles: Tree) -> ModelFit:
+def _described(
+    found: Fit, model: FormulaModel, formula: str, roles: Tree, fitted: tuple[Frame, FormulaRows]
+) -> ModelFit:
     family = model.family
     settings = "".join(f", {r}={'an array' if v is None else v}" for r, v in model.roles.items())
     notes = (
@@ -141,7 +142,7 @@ def _described(found: Fit, model: FormulaModel, formula: str, roles: Tree) -> Mo
         r: given if isinstance(given, str) else None for r, given in roles.items() if r in WEIGHTS
     }
     record["formula_terms"] = model.terms(found)
-    return ModelFit(**record, _model=replace(model, weights=named))
+    return ModelFit(**record, _model=replace(model, weights=named), _fitted=fitted)
 
 
 def _with_effects(found: ModelFit, model: FormulaModel, met: Levels, levels: Levels) -> ModelFit:

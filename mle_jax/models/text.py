@@ -1,13 +1,14 @@
 """Telling text that names categories from text that is something else gone wrong."""
 
 import re
+from typing import Any
 
 import numpy as np
 
 from mle_jax.data import check_spellings
 from mle_jax.models.frames import Series, is_number
 from mle_jax.models.rows import FormulaRows
-from mle_jax.results import InputError
+from mle_jax.results import InputError, Ints
 
 MOST_LEVELS = 100  # of plain text, or of a response
 
@@ -27,13 +28,16 @@ _EXPONENT = re.compile(r"\d[eE][-+−]\d")  # 1e-05 is no band from 1 to 5
 _MOST_COUNTS = 5  # single values before a last band, as in 0, 1, 2, 3+
 
 
-def check_is_categories(name: str, column: Series, rows: FormulaRows) -> None:
-    """Categories that nobody declared must not be numbers, dates or labels of single rows."""
-    from pandas.api.types import infer_dtype
+def as_categories(name: str, column: Series, rows: FormulaRows) -> tuple[Ints, Any]:
+    """The codes and the sorted levels of a column that nobody declared to be categories.
+
+    Such a column must not hold numbers, dates or labels of single rows.
+    """
+    import pandas as pd
 
     remedy = f"or write C({name}) if each value is a category."
     codes, met = column.factorize()
-    texts = [str(value).strip() for value in met]
+    texts = [str(value).strip() for value in met.tolist()]
     is_numeral = np.array([bool(_NUMBER_AS_TEXT.fullmatch(text)) for text in texts])
     if is_numeral.mean() >= 0.5 and not _are_bands(texts):
         others = ~is_numeral[codes]
@@ -42,7 +46,7 @@ def check_is_categories(name: str, column: Series, rows: FormulaRows) -> None:
         )
         rows.refuse(others, name, column, f"That makes text of a column of numbers. {rule}")
         raise InputError(f"{name} holds numbers as text, such as {met[0]!r}. {rule}")
-    if (content := infer_dtype(column)) != "string":
+    if (content := pd.api.types.infer_dtype(column)) != "string":
         raise InputError(f"{name} holds {content} values. Convert them to numbers, {remedy}")
     if len(met) > MOST_LEVELS:
         raise InputError(
@@ -50,6 +54,8 @@ def check_is_categories(name: str, column: Series, rows: FormulaRows) -> None:
             f"numbers, {remedy}"
         )
     check_spellings(name, met, codes, rows.positions, remedy)
+    order = met.array.argsort()
+    return np.argsort(order)[codes], pd.Index(met.array.take(order))
 
 
 def check_labels(name: str, column: Series, rows: FormulaRows) -> None:

@@ -12,7 +12,7 @@ from mle_jax.models.frames import Series, absent, is_number, plain
 from mle_jax.models.limits import check_size
 from mle_jax.models.marked import Marked
 from mle_jax.models.rows import FormulaRows
-from mle_jax.models.text import check_is_categories
+from mle_jax.models.text import as_categories
 from mle_jax.results import Floats, InputError, listing
 
 _SUM_TOLERANCE = 1e-9  # absolute: the rounding in a row of a basis that adds up to 1
@@ -202,7 +202,8 @@ def _levels(
     if not (is_marked or as_levels) and is_number(column):
         return None, False, None
     if not (is_marked or is_number(column) or isinstance(column.dtype, pd.CategoricalDtype)):
-        check_is_categories(name, column, rows)
+        codes, levels = as_categories(name, column, rows)
+        return levels, False, codes
     found = pd.Categorical(column)
     codes, levels = found.codes.astype(int), found.categories
     is_met = np.bincount(codes, minlength=len(levels)) > 0

@@ -31,6 +31,8 @@ _RULE = "border-bottom:1px solid rgba(128,128,128,0.6)"
 
 def printable(text: str) -> str:
     """Text with line breaks and control characters spelled out."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -76,6 +78,8 @@ def text_grid(grid: Grid) -> list[str]:
 
 def _width(text: str) -> int:
     """How many columns of a terminal the text fills."""
+    if text.isascii():
+        return len(text)
     spacing = [c for c in text if not unicodedata.combining(c)]
     return len(spacing) + sum(unicodedata.east_asian_width(c) in "WF" for c in spacing)
 

@@ -1,6 +1,6 @@
 """A formula's coefficients as odds, rate, hazard, time or mean ratios."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,14 @@ def ratios(estimate: Estimate, level: float = 0.95) -> "pd.DataFrame | None":
     """A row for each coefficient but the intercepts: kind, ratio, low, high and pvalue."""
     import pandas as pd
 
+    if (columns := ratio_columns(estimate, level)) is None:
+        return None
+    names = columns.pop("parameter")
+    return pd.DataFrame(columns, pd.Index(names, name="parameter"))
+
+
+def ratio_columns(estimate: Estimate, level: float = 0.95) -> dict[str, Any] | None:
+    """The columns of `ratios`, with its index as the column "parameter"."""
     if estimate.family not in _KINDS:
         return None
     terms = [term for term in estimate.formula_terms if not term.is_baseline]
@@ -40,5 +48,4 @@ def ratios(estimate: Estimate, level: float = 0.95) -> "pd.DataFrame | None":
     with np.errstate(all="ignore"):
         low, high = np.exp(covariance.interval(logs, level))
         columns = {"kind": kinds, "ratio": np.exp(logs), "low": low, "high": high}
-    columns["pvalue"] = covariance.pvalues(logs)
-    return pd.DataFrame(columns, pd.Index(np.take(estimate.names, at), name="parameter"))
+    return columns | {"pvalue": covariance.pvalues(logs), "parameter": np.take(estimate.names, at)}

@@ -1,12 +1,13 @@
 """One fit at a glance: its status, the totals, the parameters, and what went wrong."""
 
 import textwrap
+from types import SimpleNamespace
 
 import numpy as np
 
 from mle_jax.report import markup, wording
 from mle_jax.report.markup import Grid
-from mle_jax.report.ratios import ratios
+from mle_jax.report.ratios import ratio_columns
 from mle_jax.results import Estimate, Problem, listing
 
 _MOST_ROWS = 60
@@ -87,15 +88,16 @@ def _parameters(estimate: Estimate) -> Grid:
     count = len(estimate.names)
     is_cut = count > _MOST_ROWS
     shown = np.r_[:_HEAD_ROWS, count - _TAIL_ROWS : count] if is_cut else np.arange(count)
-    frame, fixed = estimate.to_frame().iloc[shown], estimate.fixed[shown]
+    numbers = {title: column[shown].tolist() for title, column in estimate.wald_columns().items()}
     touched = [(problem.kind, set(problem.parameters)) for problem in estimate.problems]
 
     header = ["parameter", "estimate", "stderr", "adjusted", "df"]
     header += ["95% low", "95% high", "p-value", "remark"]
     is_adjusted = wording.is_adjusted(estimate)
     rows = []
-    for row, is_fixed in zip(frame.itertuples(), fixed, strict=True):
-        kinds = dict.fromkeys(kind for kind, names in touched if row.Index in names)
+    for at, is_fixed, *values in zip(shown, estimate.fixed[shown], *numbers.values(), strict=True):
+        name, row = estimate.names[at], SimpleNamespace(**dict(zip(numbers, values, strict=True)))
+        kinds = dict.fromkeys(kind for kind, names in touched if name in names)
         if is_fixed:
             cells = [wording.exact(row.estimate), *[""] * 6, "fixed"]
         else:
@@ -108,26 +110,27 @@ def _parameters(estimate: Estimate) -> Grid:
             if is_adjusted and row.stderr > 0:
                 adjusted = [wording.significant(row.adjusted_stderr), wording.degrees(row.df)]
             cells = [value, error, *adjusted, *ends, _pvalue(row.pvalue), ", ".join(kinds)]
-        rows.append([row.Index, *cells])
+        rows.append([name, *cells])
     if is_cut:
         rows.insert(_HEAD_ROWS, [f"... {count - len(shown):,} more", *[""] * (len(header) - 1)])
 
-    names, *numbers, remarks = zip(*rows, strict=True)
-    columns = zip(header, [names, *map(markup.align_points, numbers), remarks], strict=True)
+    names, *figures, remarks = zip(*rows, strict=True)
+    columns = zip(header, [names, *map(markup.align_points, figures), remarks], strict=True)
     used = {title: cells for title, cells in columns if any(map(str.strip, cells))}
     return [[list(used)], list(zip(*used.values(), strict=True))]
 
 
 def _ratios(estimate: Estimate) -> list[Grid]:
     """A table for each kind of ratio."""
-    if len(estimate.names) > _MOST_ROWS or (found := ratios(estimate)) is None:
+    if len(estimate.names) > _MOST_ROWS or (found := ratio_columns(estimate)) is None:
         return []
     grids: list[Grid] = []
-    for kind, own in found.groupby("kind", sort=False):
-        cells = zip(
-            *(wording.ratio(*row) for row in own[["ratio", "low", "high"]].to_numpy()), strict=True
-        )
-        rows = list(zip(own.index, *map(markup.align_points, cells), strict=True))
+    numbers = np.column_stack([found["ratio"], found["low"], found["high"]])
+    for kind in dict.fromkeys(found["kind"]):
+        is_own = np.array(found["kind"]) == kind
+        cells = zip(*(wording.ratio(*row) for row in numbers[is_own]), strict=True)
+        names = found["parameter"][is_own].tolist()
+        rows = list(zip(names, *map(markup.align_points, cells), strict=True))
         grids.append([[["parameter", f"{kind} ratio", "95% low", "95% high"]], rows])
     return grids
 

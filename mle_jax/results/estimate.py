@@ -1,7 +1,7 @@
 """The plain record of an estimate: numbers and text, with no code and no data."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -165,9 +165,9 @@ class Estimate:
     edges: tuple[Edge, ...] | None = None
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            if isinstance(array := getattr(self, each.name), np.ndarray):
-                array.setflags(write=False)
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.setflags(write=False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if (few_groups := state.pop("few_groups", None)) is not None:
@@ -318,10 +318,14 @@ class Estimate:
         """
         import pandas as pd
 
+        return pd.DataFrame(self.wald_columns(level), index=pd.Index(self.names, name="parameter"))
+
+    def wald_columns(self, level: float = 0.95) -> dict[str, Floats]:
+        """The columns of `to_frame`, as arrays."""
         each = self.each_entry()
         low, high = self._wald(each, level)
         tested = np.where((self.floor < 0) & (self.ceiling > 0), self.values, np.nan)
-        columns = {
+        return {
             "estimate": self.values,
             "stderr": self.errors,
             "z": each.statistics(tested),
@@ -330,4 +334,3 @@ class Estimate:
             "high": high,
             **each.adjusted_columns(),
         }
-        return pd.DataFrame(columns, index=pd.Index(self.names, name="parameter"))

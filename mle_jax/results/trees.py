@@ -38,7 +38,7 @@ def map_with_path(
                 return None
             # JAX remembers the precision at which it first met each NumPy array object.
             return node.copy() if isinstance(node, np.ndarray) else node
-        if stops_at(node):
+        if stops_at(node) or type(node) in (np.ndarray, float):
             return visit(path, node)
         if type(node) is dict:
             return {key: mapped(node[key], (*path, key), module) for key in node}

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +13,13 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
+from mle_jax.lazy import after_loading
+
 T = TypeVar("T")
 
 _THREADED_FROM = 500
-_limiting = threading.Lock()
+# A module has such a function only once its import has put SciPy's BLAS in memory.
+_SIGNS_OF_BLAS = ("scipy.linalg", "solve"), ("scipy.special", "ndtr")
 
 
 def cores() -> int:
@@ -38,9 +42,46 @@ def in_parallel(tasks: Sequence[Callable[[], T]]) -> list[T]:
         return [tasks[0](), *(future.result() for future in others)]
 
 
-@functools.cache
 def _blas() -> ThreadpoolController:
+    """The BLAS libraries that are loaded now. SciPy brings its own, which may arrive mid-fit."""
+    return _found_blas(tuple(hasattr(sys.modules.get(m), name) for m, name in _SIGNS_OF_BLAS))
+
+
+@functools.cache
+def _found_blas(loaded: tuple[bool, ...]) -> ThreadpoolController:
+    """The search takes milliseconds, so it is repeated only when `loaded` changes."""
     return ThreadpoolController().select(user_api="blas")
+
+
+class _Limit:
+    """The limit on BLAS, with the thread that has set it and the libraries that it covers."""
+
+    def __init__(self) -> None:
+        self._lock, self._undo = threading.Lock(), ExitStack()
+        self._thread: int | None = None
+        self._covered: ThreadpoolController | None = None
+
+    def claim(self) -> bool:
+        if is_free := self._lock.acquire(blocking=False):
+            self._thread = threading.get_ident()
+        return is_free
+
+    def cover(self) -> None:
+        """Limit every library that is not yet limited, if this thread has the claim."""
+        if self._thread == threading.get_ident() and (libraries := _blas()) is not self._covered:
+            self._undo.enter_context(libraries.limit(limits=1))
+            self._covered = libraries
+
+    def lift(self) -> None:
+        self._thread = self._covered = None
+        try:
+            self._undo.close()
+        finally:
+            self._lock.release()
+
+
+_limit = _Limit()
+after_loading.append(_limit.cover)
 
 
 @contextmanager
@@ -50,9 +91,9 @@ def single_threaded_blas() -> Iterator[None]:
     Only the thread that set a limit can lift it, so one thread at a time does both.
     """
     with ExitStack() as stack:
-        if _limiting.acquire(blocking=False):
-            stack.callback(_limiting.release)
-            stack.enter_context(_blas().limit(limits=1))
+        if _limit.claim():
+            stack.callback(_limit.lift)
+        _limit.cover()
         yield
 
 
