@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from mle_jax.runtime.backends.work import Tally, compiling
+from mle_jax.runtime.backends.work import Tally, of_compiling
 from mle_jax.tracing import JaxprEqn, jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 
@@ -62,7 +62,7 @@ def _while(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
     condition, body = planned(eqn.params["cond_jaxpr"]), planned(eqn.params["body_jaxpr"])
     first = eqn.params["cond_nconsts"]
     second, work = first + eqn.params["body_nconsts"], condition.work + body.work + _TURN
-    most_turns = compiling(body.length) // work
+    most_turns = of_compiling(body.length) // work
 
     def run(*inputs: Any) -> list[Any]:
         carry = list(inputs[second:])

@@ -16,7 +16,7 @@ import numpy as np
 
 from mle_jax.runtime.backends.control_flow import LongLoop
 from mle_jax.runtime.backends.plans import Plan, Unsupported, has_primitives
-from mle_jax.runtime.backends.work import Tally, compiling
+from mle_jax.runtime.backends.work import Tally, of_compiling
 from mle_jax.runtime.backends.xla import lowered
 from mle_jax.runtime.threads import is_in_parallel, pool
 from mle_jax.tracing import FLOAT64, JaxprEqn, precision
@@ -106,7 +106,7 @@ class Kernel:
         if self._is_repeated:
             in_this_fit = self._spent.total - self._spent_before_fit + work
             foreseen.append(_FITS_AHEAD * min(in_this_fit, _RECURRING_PASSES * work))
-        return max(foreseen) > compiling(self._plan.length)
+        return max(foreseen) > of_compiling(self._plan.length)
 
     @cached_property
     def _has_primitives(self) -> bool:

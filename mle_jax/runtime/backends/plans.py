@@ -13,15 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mle_jax.runtime.backends import control_flow
-from mle_jax.runtime.backends.work import Tally
+from mle_jax.runtime.backends.work import Tally, of_step
 from mle_jax.tracing import JaxprEqn, Literal, jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 from mle_jax.tracing.primitives import BROADCASTING, ELEMENT_COSTS, in_numpy
 
 Shape = tuple[int, ...]
 
-# In nanoseconds, as all work is: what NumPy takes for a call, before it reaches any element.
-_CALL = 1000
 # On two scalars, Python's operators take a tenth of the time of NumPy's functions.
 _OPERATORS: dict[Any, Any] = {
     np.add: operator.add,
@@ -66,7 +64,7 @@ class Plan:
     """A program as a function from a sequence of NumPy arrays to a list of them.
 
     Attributes:
-        work: About how long a run takes, without the steps of loops that end on a condition.
+        work: That of one run, without the turns of loops that end on a condition.
         length: How many steps it has, with those inside loops counted once.
     """
 
@@ -155,7 +153,9 @@ class _Recorder:
         if value.shape == shape:
             return value
         if (key := (value, shape)) not in self._seen:
-            self._seen[key] = self._step(partial(_filled, shape), [value], shape, math.prod(shape))
+            self._seen[key] = self._step(
+                partial(_filled, shape), [value], shape, of_step(math.prod(shape))
+            )
         return self._seen[key]
 
     def _constant(self, array: Any, shape: Shape | None = None) -> _Value:
@@ -191,14 +191,14 @@ class _Recorder:
             return [self._elementwise(eqn, function, inputs)]
         else:
             sizes = [math.prod(jaxprs.shape(var)) for var in (*eqn.invars, *eqn.outvars)]
-            work = _CALL + max(sizes) * ELEMENT_COSTS.get(name, 1)
+            work = of_step(max(sizes), ELEMENT_COSTS.get(name, 1))
         inputs = list(map(self.whole, inputs, map(jaxprs.shape, eqn.invars)))
         # A loop on constants is left for the run, since it may be too long for NumPy.
         step = partial(self._step, function, inputs, folds=name not in control_flow.PRIMITIVES)
         if not eqn.primitive.multiple_results:
             return [step(shapes[0], work)]
         results = step((), work)
-        return [self._step(operator.itemgetter(k), [results], s, 0) for k, s in enumerate(shapes)]
+        return [self._step(operator.itemgetter(k), [results], s) for k, s in enumerate(shapes)]
 
     def _inner(self, program: Jaxpr) -> Plan:
         plan = Plan(program, self._tally)
@@ -211,7 +211,7 @@ class _Recorder:
             return value
         lengths = dict(zip(axes, value.shape, strict=True))
         shape = tuple(lengths.get(axis, 1) for axis in range(count))
-        return self._step(operator.methodcaller("reshape", shape), [value], shape, 0)
+        return self._step(operator.methodcaller("reshape", shape), [value], shape)
 
     def _elementwise(self, eqn: JaxprEqn, function: Any, inputs: list[_Value]) -> _Value:
         shapes = [value.shape for value in inputs if value.shape]
@@ -221,17 +221,17 @@ class _Recorder:
         elif isinstance(function, np.ufunc) and len(shape) > 1 and shape[0] > shape[-1]:
             # NumPy's inner loop should run along the rows, and not along a short last axis.
             function = partial(function, order="F")
-        work = math.prod(shape) * ELEMENT_COSTS.get(eqn.primitive.name, 1)
-        return self._step(function, inputs, shape, work + _CALL * bool(shape))
+        work = of_step(math.prod(shape), ELEMENT_COSTS.get(eqn.primitive.name, 1))
+        return self._step(function, inputs, shape, work)
 
     def _step(
-        self, function: Any, inputs: list[_Value], shape: Shape, work: int, folds: bool = True
+        self, function: Any, inputs: list[_Value], shape: Shape, work: int = 0, folds: bool = True
     ) -> _Value:
         numbers = tuple(value.number for value in inputs)
         if folds and all(number in self.constants for number in numbers):
             return self._constant(function(*map(self.constants.get, numbers)), shape)
         value = self.new(shape)
-        self.steps.append(_Step(function, numbers, value.number, work + _CALL // 4))
+        self.steps.append(_Step(function, numbers, value.number, work))
         return value
 
 

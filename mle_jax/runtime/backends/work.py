@@ -1,14 +1,27 @@
-"""Counting work. Its unit is about a nanosecond, but no clock is read, so counts repeat exactly."""
+"""Counting the work that compiling would save, and what compiling costs.
+
+The unit is about a nanosecond, but no clock is read, so the counts repeat exactly.
+"""
 
 import threading
 
-# What XLA takes to compile any program, and then each step of its plan.
-_COMPILING_ANY, _COMPILING_A_STEP = 200_000_000, 500_000
+# XLA takes this long to compile any program, and then this long for each step of its plan.
+_COMPILING_ANY, _COMPILING_A_STEP = 100_000_000, 1_000_000
+# Python takes this long for a step on scalars, and NumPy for a call on arrays.
+_ON_SCALARS, _ON_ARRAYS = 100, 500
+# Arrays of up to so many entries stay in the core's cache, where NumPy nearly keeps up with XLA.
+_CACHED_ENTRIES, _GAIN_FROM_CACHE = 2**15, 8
 
 
-def compiling(steps: int) -> int:
-    """The work of compiling a program of so many steps."""
+def of_compiling(steps: int) -> int:
     return _COMPILING_ANY + steps * _COMPILING_A_STEP
+
+
+def of_step(entries: int, cost: int = 1) -> int:
+    """The work of one step in NumPy on so many entries, each of which takes `cost`."""
+    if entries <= 1:
+        return _ON_SCALARS
+    return _ON_ARRAYS + entries * cost // (_GAIN_FROM_CACHE if entries <= _CACHED_ENTRIES else 1)
 
 
 class Tally:
