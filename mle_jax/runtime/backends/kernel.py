@@ -25,10 +25,10 @@ Function = Callable[..., Any]
 
 ALWAYS_COMPILES = os.environ.get("MLE_JAX_COMPILE") == "always"
 
-# A fit that needs one pass over its rows seldom needs fewer than so many.
-_PASSES_AHEAD = 3
+# A kernel that is called at all is seldom called less often than this.
+_FEWEST_CALLS = 6
 # A model that is fitted a second time is taken to be fitted so many times more.
-_FITS_AHEAD = 32
+_FITS_AHEAD = 16
 # Of the passes in such a fit, at most so many are taken to recur. Those of a profile may not.
 _RECURRING_PASSES = 8
 
@@ -102,7 +102,7 @@ class Kernel:
             self._is_repeated |= self._fit is not None
             self._fit, self._spent_before_fit = weakref.ref(fit), self._spent.total
         work = calls * self._plan.work
-        foreseen = [self._spent.total + work, _PASSES_AHEAD * work]
+        foreseen = [self._spent.total + work, _FEWEST_CALLS * self._plan.work]
         if self._is_repeated:
             in_this_fit = self._spent.total - self._spent_before_fit + work
             foreseen.append(_FITS_AHEAD * min(in_this_fit, _RECURRING_PASSES * work))

@@ -153,9 +153,8 @@ class _Recorder:
         if value.shape == shape:
             return value
         if (key := (value, shape)) not in self._seen:
-            self._seen[key] = self._step(
-                partial(_filled, shape), [value], shape, of_step(math.prod(shape))
-            )
+            work = of_step(math.prod(shape))
+            self._seen[key] = self._step(partial(_filled, shape), [value], shape, work)
         return self._seen[key]
 
     def _constant(self, array: Any, shape: Shape | None = None) -> _Value:
