@@ -9,25 +9,42 @@ from collections.abc import Mapping
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from mle_jax.tracing.primitives import elementwise, indexing, linalg, reductions, shapes, special
+from mle_jax.tracing.primitives import (
+    elementwise,
+    high_level,
+    indexing,
+    linalg,
+    reductions,
+    shapes,
+    special,
+)
 from mle_jax.tracing.primitives.equations import Function, Table
 
 __all__ = ["BROADCASTING", "ELEMENT_COSTS", "in_numpy"]
 
 TABLE: Table = {
     name: prepare
-    for module in (elementwise, special, shapes, reductions, indexing, linalg)
+    for module in (elementwise, special, shapes, reductions, indexing, linalg, high_level)
     for name, prepare in module.TABLE.items()
 }
 # The functions of these primitives also take inputs that only broadcast against each other.
 BROADCASTING: frozenset[str] = frozenset([*elementwise.TABLE, *special.TABLE])
 
-# A float64 element of a primitive's result takes about this many nanoseconds. Others take about 1.
+# A float64 element of a primitive's result takes about this many nanoseconds, and others take about
+# 1. A scatter's figure is for an element of its updates, and a factorization's for small matrices.
 ELEMENT_COSTS: Mapping[str, int] = {
     name: cost
     for cost, names in {
-        3: "exp exp2 expm1 log log2 log1p tanh logistic select_n",
-        10: "lgamma digamma",
+        2: """exp exp2 expm1 log log2 log1p pow logistic rsqrt cbrt tan sinh cosh tanh
+            asin acos atan atan2 asinh acosh atanh asinpi acospi atanpi atan2pi""",
+        3: "rem round gather cumsum cumprod cummax cummin",
+        5: "nextafter scatter scatter-add scatter-sub scatter-mul scatter-min scatter-max",
+        10: "sin cos erf erfc erf_inv lgamma digamma cholesky triangular_solve",
+        20: "sinpi cospi tanpi polygamma",
+        30: "bessel_i0e bessel_i1e cumlogsumexp sort top_k",
+        100: "igamma igammac eigh qr",
+        200: "zeta regularized_incomplete_beta",
+        300: "lu lu_pivots_to_permutation svd",
     }.items()
     for name in names.split()
 }

@@ -65,7 +65,9 @@ def _integer_pow(eqn: JaxprEqn) -> Function | None:
     if y < 0:
         is_inexact = result(eqn).dtype.kind in "fc"
         return (lambda x: np.reciprocal(power(x, -y))) if is_inexact else None
-    return {0: np.ones_like, 2: np.square}.get(y) or partial(power, y=y)
+    if y == 0:
+        return np.ones_like
+    return np.square if y == 2 else partial(power, y=y)
 
 
 def power(x: Any, y: int) -> Any:
@@ -147,7 +149,7 @@ _FOR_ALL_DTYPES: dict[str, Function] = {
     **{"eq": np.equal, "ne": np.not_equal, "is_finite": np.isfinite},
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert},
     **{"real": attrgetter("real"), "imag": attrgetter("imag"), "complex": _complex},
-    **dict.fromkeys(["copy", "name", "stage", "stop_gradient"], _same),
+    **dict.fromkeys(["copy", "name", "stop_gradient"], _same),
     **dict.fromkeys(["fma", "fmuladd"], lambda a, b, c: a * b + c),
     "shift_left": np.left_shift,
     "shift_right_arithmetic": partial(_shifted_right, "i"),

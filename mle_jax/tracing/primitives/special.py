@@ -30,18 +30,18 @@ def _zeta(s: Any, q: Any) -> Any:
     zeta = scipy.special.zeta
     if not (q <= 0).any():
         return zeta(s, q)
-    fraction = q - np.floor(q)
-    reflected = zeta(s, fraction) + np.power(-1, s) * (zeta(s, 1 - fraction) - zeta(s, 1 + abs(q)))
+    fraction, sign = q - np.floor(q), np.power(-1, s)
+    reflected = zeta(s, fraction) + sign * zeta(s, 1 - fraction) - sign * zeta(s, 1 + abs(q))
     at_poles = np.where(s % 2 == 0, np.inf, np.nan).astype(q.dtype)
     return np.where(q > 0, zeta(s, abs(q)), np.where(q == np.floor(q), at_poles, reflected))
 
 
 def _polygamma(order: Any, x: Any) -> Any:
     if x.size >= _FEWEST_FOR_SERIES and x.min() > 0:
-        first = order.flat[0] if order.size else None
-        if first in _SERIES_ORDERS and (order == first).all():
-            # The product gives the result the shape of the orders too.
-            return _polygamma_series(int(order.flat[0]), x) * (order == first)
+        for m in _SERIES_ORDERS:
+            if (is_m := order == m).all():
+                # The product broadcasts the result against the orders.
+                return _polygamma_series(m, x) * is_m
     values = -np.power(-1, order) * scipy.special.gamma(order + 1) * _zeta(order + 1, x)
     return values if order.all() else np.where(order == 0, scipy.special.digamma(x), values)
 
