@@ -59,7 +59,7 @@ def adjustment(
     for k in range(count):
         ways = [(own, partitions[min(k, len(partitions) - 1)]) for own, partitions in examples]
         meat: Any = trusted + sum(way.meat for _, way in ways)
-        units = _joined([_leverages(own, way) for own, way in ways])
+        units = _joined([_leverages(own, way) for own, way in ways]).semidefinite()
         jackknives.append(Jackknife(units, meat[:rank, :rank]))
         most_df = min(most_df, max(sum(way.df for _, way in ways), 1))
     natural = likelihood.parameters.jacobian(solution.point, solution.basis[:, :rank])

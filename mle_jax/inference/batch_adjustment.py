@@ -90,6 +90,7 @@ def _adjusted(batch: TermBatch, stack: Stack, scales: Floats, solutions: Solutio
     scores = sums(points)
     blocks = split_axes(bases[:, separate_scales(parameters.logarithmic, bases[0])])
     shares = joined([differenced(change, axes, shape) for axes in blocks], scores)
-    jackknife = Jackknife(Leverages(*shares, copies), (scores * copies[..., None]).mT @ scores)
+    leverages = Leverages(*shares, copies).semidefinite()
+    jackknife = Jackknife(leverages, (scores * copies[..., None]).mT @ scores)
     most_df = (counts - 1).clip(1) if is_clustered else np.full(len(points), np.inf)
     return in_clusters([jackknife], parameters.jacobian(points, bases), most_df)

@@ -25,6 +25,8 @@ EXACT_AXES = 8
 _CORRELATED_UNITS = 64
 # Noise under this, in 1 / df, moves no 95 % interval by a thousandth.
 _NO_NOISE = 5e-4
+# A share from differences is known to about this, so one that is this near 1 is 1.
+BY_DIFFERENCES = 1e-3
 
 
 class Strata(NamedTuple):
@@ -61,6 +63,27 @@ class Leverages(NamedTuple):
     copies: Floats
     others: float = 0.0
     strata: Strata | None = None
+
+    def semidefinite(self) -> "Leverages":
+        """The same with no negative eigenvalue, and with shares that add up as before.
+
+        In a curved model a unit's Hessian is partly its residual, of either sign. One share can
+        then be near 1 by chance, and would pass for a unit that decides a direction.
+        """
+        negative = _total(self.copies[..., None] * (-self.sizes).clip(0), self.vectors)
+        matters = np.linalg.trace(negative) > BY_DIFFERENCES
+        if not matters.any():
+            return self
+        excess, axes = np.linalg.eigh(negative * matters[..., None, None])
+        shrinking = (axes / np.sqrt(1 + excess)[..., None, :] @ axes.mT)[..., None, :, :]
+        roots = np.sqrt(self.sizes.clip(0))[..., None] * self.vectors @ shrinking
+        sizes, turn = np.linalg.eigh(roots @ roots.mT)
+        vectors = turn.mT @ roots
+        vectors /= norm(vectors).clip(1e-300)[..., None]
+        was_one = (abs(1 - self.sizes) < self.precision).any(axis=-1, keepdims=True)
+        sizes = np.where(was_one & (sizes > 1 - BY_DIFFERENCES), 1.0, sizes.clip(0))
+        in_levels = (self.in_levels[..., None, :] @ turn**2)[..., 0, :]
+        return self._replace(sizes=sizes, vectors=vectors, in_levels=in_levels)
 
 
 @final

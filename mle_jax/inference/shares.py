@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from mle_jax.inference.leverage import EXACT_AXES
+from mle_jax.inference.leverage import BY_DIFFERENCES, EXACT_AXES
 from mle_jax.inference.scores import Scores, scores_in_memory
 from mle_jax.likelihood import DerivativeMode, Likelihood, MixedTerm, Observations
 from mle_jax.linalg import eigh, norm, squared
@@ -21,8 +21,8 @@ from mle_jax.runtime import sums_by_code
 
 # In standard errors: the step of a difference of exact scores, and of ones that are differences.
 STEP, COARSE_STEP = 1e-4, 1e-2
-# The error of a leverage from exact derivatives, and of one from such differences.
-EXACT, _BY_DIFFERENCES = 1e-7, 1e-3
+# The error of a leverage from exact derivatives.
+EXACT = 1e-7
 # A correlation that is 0 at the maximum is below this where a search stops.
 _UNCORRELATED = 1e-4
 
@@ -212,7 +212,7 @@ def decomposed(hessians: Floats, axes: Floats) -> tuple[Floats, Floats]:
     if not size:
         return np.zeros((*units, 0)), np.zeros((*units, 0, axes.shape[-2]))
     sizes, vectors = eigh(np.nan_to_num(hessians + hessians.mT).reshape(-1, size, size) / 2)
-    sizes = np.where(abs(sizes - 1) < _BY_DIFFERENCES, 1.0, sizes)
+    sizes = np.where(abs(sizes - 1) < BY_DIFFERENCES, 1.0, sizes)
     whitened = vectors.mT.reshape(*units[:-1], -1, size) @ axes.mT
     return sizes.reshape(*units, size), whitened.reshape(*units, size, -1)
 

@@ -60,7 +60,7 @@ def test_many_fits_tell_a_limit_from_rounding():
     with unwarned():
         fits = mle.fit_many(lomax, x, np.zeros(2))
     assert_allclose(fits[0].values, scipys_lomax(x[0]).x, atol=1e-4)
-    assert kinds(fits[1]) == {"no_maximum": ("params[1]",)}
+    assert kinds(fits[1]) == {"no_maximum": ("params[1]",), "misspecified": ("params[0]",)}
     assert_allclose(fits[1].loglik, sp.expon.logpdf(x[1], scale=x[1].mean()).sum(), atol=1e-3)
 
 

@@ -11,6 +11,7 @@ from jax.scipy import stats
 from numpy.testing import assert_allclose
 
 import mle_jax as mle
+from benchmarks.workloads import garch
 from mle_jax.models import linear, poisson
 from tests.optional import given, st
 
@@ -275,3 +276,13 @@ def test_positive_rates_of_the_clusters_are_levels_like_any_others(has_reference
     fit = mle.fit(density, frame, init | {"rest": np.zeros(11 * has_reference)}, clusters="g")
     absorbed = poisson("y ~ x", frame, absorb="g", clusters="g")
     assert_allclose(adjusted(fit, "x"), adjusted(absorbed, "coef[x]"), 1e-3)
+
+
+def test_curvature_that_is_only_residual_decides_nothing():
+    # Along the ridge of omega and beta, single steps have Hessians of either sign near 1.
+    shocks = np.random.default_rng(0).standard_t(8, (4, 2000)) * np.sqrt(6 / 8)
+    returns = garch.returns(shocks.T).T
+    fits = mle.fit_many(garch.SERIES, {"y": returns}, garch.INIT, cov_type="robust")
+    low, high = fits.wald()
+    widths = (high - low) / (2 * 1.96 * fits.errors)
+    assert ((widths > 0.95) & (widths < 1.6)).all(), widths
