@@ -15,7 +15,9 @@ import mle_jax as mle
 from benchmarks.records import Cell
 from benchmarks.timing import Job
 
-_UNSET = re.compile(r"OPENBLAS_(CORETYPE|L2_SIZE)|JAX_(\w*CACHE\w*|PLATFORMS|PLATFORM_NAME)")
+_UNSET = re.compile(
+    r"OPENBLAS_(CORETYPE|L2_SIZE)|JAX_(\w*CACHE\w*|PLATFORMS|PLATFORM_NAME)|PYTHONDONTWRITEBYTECODE"
+)
 _PACKAGES = (
     "jax jaxlib optax numpy scipy iminuit numba scikit-learn glum statsmodels lifelines arch "
     "pyfixest"
@@ -23,7 +25,7 @@ _PACKAGES = (
 
 
 def environment(device: str) -> dict[str, str]:
-    """This one, without what would slow a peer's BLAS or spare JAX its compilation."""
+    """This one, without what would slow imports or a peer's BLAS, or spare JAX its compilation."""
     kept = {name: value for name, value in os.environ.items() if not _UNSET.fullmatch(name)}
     return kept | ({"JAX_PLATFORMS": "cpu"} if device == "cpu" else {})
 
@@ -34,7 +36,7 @@ def run_cell(job: Job, device: str, limit: float) -> Cell:
         file = Path(folder, "job")
         file.write_bytes(pickle.dumps(job))
         try:
-            _python(["-m", "benchmarks.timing", str(file)], device, limit)
+            python(["-m", "benchmarks.timing", str(file)], device, limit)
         except subprocess.CalledProcessError as error:
             print(error.stderr, file=sys.stderr)
             raised = re.findall(r"^[\w.]+(?:Error|Warning|Exception)\b.*", error.stderr, re.M)
@@ -46,7 +48,7 @@ def run_cell(job: Job, device: str, limit: float) -> Cell:
 
 
 def default_device() -> str:
-    return _python(["-c", "import jax; print(jax.default_backend())"], "default").strip()
+    return python(["-c", "import jax; print(jax.default_backend())"], "default").strip()
 
 
 def describe_machine(device: str) -> dict[str, Any]:
@@ -54,7 +56,7 @@ def describe_machine(device: str) -> dict[str, Any]:
     probe = (
         "import jax; print(jax.default_backend(), *(d.device_kind for d in jax.devices()), sep=';')"
     )
-    backend, *kinds = _python(["-c", probe], device).strip().split(";")
+    backend, *kinds = python(["-c", probe], device).strip().split(";")
     if backend != device:
         sys.exit(f"--device {device} was asked for, but JAX runs on the {backend} here.")
     installed = {package.name: package.version for package in metadata.distributions()}
@@ -68,7 +70,7 @@ def describe_machine(device: str) -> dict[str, Any]:
     }
 
 
-def _python(arguments: list[str], device: str, limit: float | None = None) -> str:
+def python(arguments: list[str], device: str, limit: float | None = None) -> str:
     return subprocess.run(
         [sys.executable, *arguments],
         cwd=Path(__file__).parent.parent,

@@ -12,12 +12,15 @@ import numpy as np
 from jax.tree_util import Partial
 
 from mle_jax.results import Array, InputError
+from mle_jax.runtime import Kernel, Placement
+from mle_jax.tracing import recently_made
 
 P = ParamSpec("P")
 Formula: TypeAlias = Callable[..., Array]
 Size: TypeAlias = int | tuple[int, ...] | None
 
 _guarded: WeakSet[Formula] = WeakSet()
+_kernels = recently_made(256)
 
 
 def evaluate(formula: Formula, /, *args: Any, **kwargs: Any) -> Array:
@@ -40,11 +43,21 @@ def evaluate(formula: Formula, /, *args: Any, **kwargs: Any) -> Array:
 
 def elementwise(formula: Callable[P, Array]) -> Callable[P, Array]:
     """Make a formula whose arguments are all numbers into a public function."""
-    compiled = jax.jit(formula)
+    jitted = jax.jit(formula)
+
+    def on_numbers(*args: Array, **kwargs: Array) -> Array:
+        leaves, structure = jax.tree.flatten(given := (args, kwargs))
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return jitted(*args, **kwargs)
+
+        def made() -> Kernel:
+            return Kernel(lambda a, k: jitted(*a, **k), given, Placement.of_host().devices[0])
+
+        return _kernels((formula, structure, *map(np.shape, leaves)), made).for_pass()(*given)
 
     @functools.wraps(formula)
     def call(*args: P.args, **kwargs: P.kwargs) -> Array:
-        return evaluate(compiled, *args, **kwargs)
+        return evaluate(on_numbers, *args, **kwargs)
 
     return guarded(call)
 

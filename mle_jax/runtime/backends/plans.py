@@ -20,6 +20,8 @@ from mle_jax.tracing.primitives import BROADCASTING, ELEMENT_COSTS, in_numpy
 
 Shape = tuple[int, ...]
 
+# Once derivatives are taken, each of these only runs its body.
+_CALLS = {*jaxprs.PLAIN_CALLS, "eval_jaxpr"}
 # On two scalars, Python's operators take a tenth of the time of NumPy's functions.
 _OPERATORS: dict[Any, Any] = {
     np.add: operator.add,
@@ -36,7 +38,7 @@ class Unsupported(Exception):
 
 def has_primitives(eqns: Sequence[JaxprEqn]) -> bool:
     """Whether NumPy can run these equations. It may still lack what their derivatives need."""
-    known = {*jaxprs.PLAIN_CALLS, *control_flow.PRIMITIVES}
+    known = {*_CALLS, *control_flow.PRIMITIVES}
     return all(eqn.primitive.name in known or in_numpy(eqn) for eqn in jaxprs.equations(eqns))
 
 
@@ -169,7 +171,7 @@ class _Recorder:
         return self._seen[key]
 
     def _applied(self, eqn: JaxprEqn, inputs: list[_Value]) -> list[_Value]:
-        if eqn.primitive.name in jaxprs.PLAIN_CALLS:
+        if eqn.primitive.name in _CALLS:
             return self.called(jaxprs.called_by(eqn)[0], inputs)
         if eqn.effects:
             raise Unsupported
