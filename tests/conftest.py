@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 
@@ -32,3 +34,10 @@ def accelerator(monkeypatch):
 def every_stream_is_long(monkeypatch):
     """Short streams are kept in memory, which would leave reading them again untested."""
     monkeypatch.setattr("mle_jax.runtime.blocks._SHORT_STREAM_BYTES", 0)
+
+
+@pytest.fixture
+def compiles_by_count():
+    """For tests of the choice between NumPy and XLA."""
+    if os.environ.get("MLE_JAX_COMPILE") == "always":
+        pytest.skip("Compiling is forced.")

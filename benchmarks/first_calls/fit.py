@@ -34,9 +34,8 @@ def by_scipy(density: Density, data: Any) -> tuple[np.ndarray, np.ndarray]:
 
     def loss(free: Any, data: Any) -> Any:
         positive = {name: jnp.exp(free[size + k]) for k, name in enumerate(density.positive)}
-        return -jax.vmap(density.log_density, (None, 0))(
-            positive | {"coef": free[:size]}, data
-        ).mean()
+        each_row = jax.vmap(density.log_density, (None, 0))
+        return -each_row(positive | {"coef": free[:size]}, data).mean()
 
     gradient, start = jax.jit(jax.value_and_grad(loss)), np.zeros(size + len(density.positive))
     free = minimize(lambda x: jax.device_get(gradient(x, data)), start, jac=True, method="BFGS").x

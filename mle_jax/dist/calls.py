@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 
 from mle_jax.results import Array, InputError
 from mle_jax.runtime import Kernel, Placement
-from mle_jax.tracing import recently_made
+from mle_jax.tracing import precision, recently_made
 
 P = ParamSpec("P")
 Formula: TypeAlias = Callable[..., Array]
@@ -25,39 +25,50 @@ _kernels = recently_made(256)
 
 def evaluate(formula: Formula, /, *args: Any, **kwargs: Any) -> Array:
     """`formula(*args, **kwargs)`, with every argument an array of one floating type."""
-    leaves = jax.tree.leaves((formula, args, kwargs))
-    if any(map(jnp.iscomplexobj, jax.tree.leaves((args, kwargs)))):
-        raise InputError("mle.dist takes real numbers. Pass z.real, z.imag or abs(z).")
-    traced = [leaf for leaf in leaves if isinstance(leaf, jax.core.Tracer)]
-    if traced:
+    if traced := _tracers((formula, args, kwargs)):
+        _check_real(args, kwargs)
         floating = [leaf for leaf in traced if jnp.issubdtype(leaf.dtype, jnp.floating)]
         convert = functools.partial(jnp.asarray, dtype=jnp.result_type(float, *floating))
         return formula(*map(convert, args), **{k: convert(v) for k, v in kwargs.items()})
-    # Copies, because JAX remembers a float32 conversion of the user's own array object.
-    copy = functools.partial(np.array, dtype=np.float64)
+    args, kwargs = _in_float64(args, kwargs)
     with jax.enable_x64(True), jax.ensure_compile_time_eval():
-        result = formula(*map(copy, args), **{k: copy(v) for k, v in kwargs.items()})
+        result = formula(*args, **kwargs)
     # A formula may close over a traced value.
     return result if isinstance(result, jax.core.Tracer) else np.array(result)[()]
+
+
+def _tracers(tree: Any) -> list[Array]:
+    return [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.core.Tracer)]
+
+
+def _check_real(args: Any, kwargs: Any) -> None:
+    if any(map(jnp.iscomplexobj, jax.tree.leaves((args, kwargs)))):
+        raise InputError("mle.dist takes real numbers. Pass z.real, z.imag or abs(z).")
+
+
+def _in_float64(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Copies, because JAX remembers a float32 conversion of the user's own array object."""
+    _check_real(args, kwargs)
+    copy = functools.partial(np.array, dtype=np.float64)
+    return tuple(map(copy, args)), {name: copy(value) for name, value in kwargs.items()}
 
 
 def elementwise(formula: Callable[P, Array]) -> Callable[P, Array]:
     """Make a formula whose arguments are all numbers into a public function."""
     jitted = jax.jit(formula)
 
-    def on_numbers(*args: Array, **kwargs: Array) -> Array:
-        leaves, structure = jax.tree.flatten(given := (args, kwargs))
-        if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
-            return jitted(*args, **kwargs)
+    @functools.wraps(formula)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Array:
+        if _tracers((args, kwargs)):
+            return evaluate(jitted, *args, **kwargs)
+        leaves, structure = jax.tree.flatten(given := _in_float64(args, kwargs))
 
         def made() -> Kernel:
             return Kernel(lambda a, k: jitted(*a, **k), given, Placement.of_host().devices[0])
 
-        return _kernels((formula, structure, *map(np.shape, leaves)), made).for_pass()(*given)
-
-    @functools.wraps(formula)
-    def call(*args: P.args, **kwargs: P.kwargs) -> Array:
-        return evaluate(on_numbers, *args, **kwargs)
+        with precision():
+            kernel = _kernels((formula, structure, *map(np.shape, leaves)), made)
+            return np.array(kernel.for_pass()(*given))[()]
 
     return guarded(call)
 

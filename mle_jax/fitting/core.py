@@ -111,6 +111,8 @@ def fit_terms(
     sampling, searching = np.random.default_rng(seed).spawn(2)
     tracing = Tracing(parameters, in_float32, with_steps=cov_type != "observed")
     model, processes = Model.read(specs, penalty, tracing, sampling), ProcessGroup(distributed)
+    if optimizer is None and not distributed:
+        placement = placement.for_data(model.pass_bytes)
     roles = [list(spec.roles.given()) for spec in specs.values()]
     settings = (inference, roles, search[1:], in_float32, [each.kind for each in model.summands])
     if processes.size > 1:

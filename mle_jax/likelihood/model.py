@@ -61,6 +61,12 @@ class Model:
         return own if self.penalty is None else [*own, no_data()]
 
     @property
+    def pass_bytes(self) -> float:
+        """Roughly the memory that a pass over all rows goes through."""
+        pairs = zip(self.summands, self.parts, strict=True)
+        return sum(each.density.program.row_bytes() * part.counts.rows for each, part in pairs)
+
+    @property
     def needs_scan(self) -> bool:
         """False if it is known to have one maximum, could hang or raise far from it, or has
         levels or modes to refit at every point.

@@ -18,6 +18,8 @@ _CPU_SIZES = {2**7: 2**8, 2**10: 2**12, 2**13: 2**18, 2**15: math.inf}
 _ACCELERATOR_SIZES = {2**10: 2**10, 2**14: 2**14, 2**18: 2**20, 2**22: math.inf}
 _CACHE_SIZED_BLOCK = 2**23
 _MOST_PADDING_BYTES = 2**17
+# NumPy fits data of this size before an accelerator's first kernel is compiled.
+_SMALL_BYTES = 2**21
 _BLOCKS_IN_DEVICE_MEMORY = 256
 # For one accelerator. Each may hold a chunk of fits there.
 _MOST_FEEDERS = 16
@@ -71,6 +73,11 @@ class Placement:
                 'without its CPU backend. Add ",cpu" to JAX_PLATFORMS, as in JAX_PLATFORMS=tpu,cpu.'
             )
         return placement
+
+    def for_data(self, size: float) -> "Placement":
+        """For rows that take so many bytes in a pass. Few stay on the host unless this is named."""
+        is_small = self.accelerated and not self.is_named and size <= _SMALL_BYTES
+        return Placement.of_host() if is_small and _local_devices("cpu") else self
 
     def with_float64(self) -> "Placement":
         return self if self.has_float64 else Placement.of_host()

@@ -1,73 +1,186 @@
-"""JAX started without a CPU backend, and devices without float64."""
+"""Whole programs in NumPy against XLA, and the counts that choose between the two."""
+
+import subprocess
+import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
+from jax import lax
+from jax.scipy import stats
+from numpy.testing import assert_allclose
 
 import mle_jax as mle
-from mle_jax.likelihood import Term
-from mle_jax.runtime import Placement
-from tests.common import NORMAL_START, assert_is_normal_fit, draw_normal, normal, sample
+from mle_jax.runtime import Kernel
+from mle_jax.tracing import precision
+from tests.common import compilations
+from tests.optional import given, st
+
+pytestmark = pytest.mark.usefixtures("compiles_by_count")
+
+HOST = jax.devices("cpu")[0]
+MATRIX = np.arange(9.0).reshape(3, 3) / 10 + 2 * np.eye(3)
+GAMMA = {"shape": mle.positive(1.0), "scale": mle.positive(1.0)}
 
 
-@pytest.fixture
-def no_cpu_backend(accelerator, monkeypatch):
-    """As under JAX_PLATFORMS=cuda. A stand-in is still found as the default device."""
-
-    def without_cpu(real):
-        def devices(*arguments, **keywords):
-            if "cpu" in (*arguments, *keywords.values()):
-                raise RuntimeError("Unknown backend cpu")
-            return real(*arguments, **keywords)
-
-        return devices
-
-    for name in ("devices", "local_devices"):
-        monkeypatch.setattr(jax, name, without_cpu(getattr(jax, name)))
+def halvings(x):
+    return lax.while_loop(lambda s: abs(s[0]) > 0.1, lambda s: (s[0] / 2, s[1] + x), (x, 0.0))
 
 
-def test_nothing_needs_the_cpu_backend(no_cpu_backend):
-    y = sample(200)
-    fit = mle.fit(normal, y, NORMAL_START, dtype="float32")
-    assert_is_normal_fit(fit, y)
-    assert np.isclose(fit.derive(lambda p: p["sd"] ** 2).value, y.var())
-    np.testing.assert_allclose(fit.bootstrap(200, draw_normal).values.std(axis=0), fit.errors, 0.25)
-    bound = mle.efficiency.cramer_rao(
-        normal, draw_normal, {"mean": 0.0, "sd": 2.0}, 100, tolerance=0.02
-    )
-    np.testing.assert_allclose(np.diag(bound.cov), [0.04, 0.02], rtol=0.1)
-    model = mle.models.linear("y ~ 1", {"y": y})
-    np.testing.assert_allclose(model.predict({"y": y[:3]}), y.mean())
-    wide = mle.fit(lambda p, row: -((row - p) ** 2).sum() / 2, sample((5, 301)), np.zeros(301))
-    np.testing.assert_allclose(wide.params, sample((5, 301)).mean(axis=0), rtol=1e-6)
+def filtered(x):
+    def step(state, row):
+        return (jnp.tanh(state[0] * x[0] + row), state[1] + 1), state[0] * x
+
+    return lax.scan(step, (x[1], 0), x, reverse=True), lax.scan(step, (x[1], 0), x[:0])
 
 
-def test_a_device_without_float64_asks_for_the_cpu_backend(no_cpu_backend, monkeypatch):
-    monkeypatch.setattr(Placement, "has_float64", False)
-    with pytest.raises(mle.InputError, match="JAX_PLATFORMS=tpu,cpu"):
-        mle.fit(normal, sample(), NORMAL_START)
+PROGRAMS = {
+    "scan": filtered,
+    "its Hessian": jax.hessian(lambda x: filtered(x)[0][1].sum()),
+    "a loop of its own for each entry": jax.vmap(halvings),
+    "branches": lambda x: lax.switch(x[0].astype(int), [jnp.sin, lambda x: 0 * x + 1, jnp.exp], x),
+    "a linear solve": jax.jacfwd(lambda x: jnp.linalg.solve(MATRIX + jnp.diag(x**2), x)),
+    "broadcasts": lambda x: (
+        jnp.ones((4, 3)) * x,
+        (x[:, None] + jnp.zeros((2, 3, 1))).sum(axis=0),
+        jnp.full((2, 2), x[0]).T,
+        jnp.zeros((0, 3)) + x,
+    ),
+    "equal equations but for a parameter": lambda x: (x**2, x**3, x.astype(int), x.astype(bool)),
+    "zeros of both signs": lambda x: (1 / (abs(x) * 0.0), 1 / (abs(x) * -0.0)),
+    "constants and arguments as results": lambda x: (x, x, 1.5, MATRIX, jnp.arange(3)),
+    "rules and checkpoints": jax.grad(lambda x: jax.checkpoint(jax.nn.softplus)(x).prod()),
+}
+KERNELS = {name: Kernel(f, [np.zeros(3)], HOST) for name, f in PROGRAMS.items()}
+COMPILED = {name: Kernel(f, [np.zeros(3)], HOST) for name, f in PROGRAMS.items()}
 
 
-def test_a_device_is_local_whatever_the_rank_on_another_backend(monkeypatch):
-    monkeypatch.setattr(jax, "process_index", lambda backend=None: 3)
-    assert_is_normal_fit(mle.fit(normal, sample(), NORMAL_START, devices="cpu"), sample())
+@pytest.mark.parametrize("name", PROGRAMS)
+@given(x=st.lists(st.integers(-40, 40), min_size=3, max_size=3))
+def test_a_program_gives_the_same_in_both(name, x):
+    x = np.array(x) / 8
+    with precision():
+        expected = COMPILED[name].for_pass(compiles=True)(x)
+        with compilations() as compiled:
+            found = KERNELS[name].for_pass()(x)
+    assert not compiled
+    assert jax.tree.structure(found) == jax.tree.structure(expected)
+    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert_allclose(ours, np.asarray(theirs), rtol=1e-11, atol=1e-13, strict=True)
 
 
-@pytest.mark.parametrize("rows", [300_000, 3_000_000])
-def test_a_device_without_float64_spares_the_cpu_most_passes(rows, monkeypatch):
-    y, cpu = sample(rows), Placement(tuple(jax.devices("cpu")), accelerated=False)
-    plain = mle.fit(normal, y, NORMAL_START, devices="cpu")
-    monkeypatch.setattr(Placement, "of", lambda _: Placement((jax.devices()[0],), True))
-    monkeypatch.setattr(Placement, "of_host", lambda: cpu)
-    monkeypatch.setattr(Placement, "has_float64", property(lambda self: not self.accelerated))
-    passes, run = [], Term._pass
+def test_a_kernel_is_compiled_once_its_work_would_have_paid():
+    x = np.linspace(0, 1, 2**16)
+    kernel = Kernel(lambda x: jnp.sin(x).sum(), [x], HOST)
+    with precision():
+        with compilations() as soon:
+            first = kernel.for_pass()(x)
+        with compilations() as later:
+            runs = [kernel.for_pass(calls=10) for _ in range(1000)]
+        assert (len(soon), len(later)) == (0, 1)
+        assert_allclose([first, runs[0](x), runs[-1](x)], np.sin(x).sum())
 
-    def counted(term, *arguments):
-        accelerated, dtype = term.blocks.placement.accelerated, term.density.program.dtype
-        assert dtype == (np.float32 if accelerated else np.float64)
-        passes.append(0 if accelerated else term.counts.rows / rows)
-        return run(term, *arguments)
 
-    monkeypatch.setattr(Term, "_pass", counted)
-    assert_is_normal_fit(mle.fit(normal, y, NORMAL_START), y, rtol=1e-6)
-    assert sum(passes) < min(2.5, plain.passes - 1)
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: jnp.fft.fft(x).real[0], 6.0),
+        (lambda x: lax.fori_loop(0, x[2].astype(int) * 10**7, lambda _, s: s + 1, 0.0), 3e7),
+        (lambda x: lax.fori_loop(0, 10**7, lambda _, s: s + x[0], 0.0), 1e7),
+    ],
+    ids=["a missing primitive", "an open loop", "a long loop"],
+)
+def test_what_numpy_cannot_do_soon_is_compiled(function, expected):
+    x = np.arange(1.0, 4)
+    with precision(), compilations() as compiled:
+        assert Kernel(function, [x], HOST).for_pass()(x) == expected
+    assert len(compiled) == 1
+
+
+def gamma(p, x):
+    return stats.gamma.logpdf(x, p["shape"], scale=p["scale"])
+
+
+def test_nothing_compiles_for_a_small_fit_and_what_follows_it():
+    x = np.random.default_rng(0).gamma(3, 2, 700)
+    with compilations() as compiled:
+        for _ in range(3):
+            fit = mle.fit(lambda p, x: gamma(p, x + 0), x, GAMMA, cov_type="robust")
+        fit.confint(method="profile"), fit.scores(), str(fit)
+        mean = fit.derive(lambda p: p["shape"] * p["scale"])
+        mean.confint(method="profile")
+        tail = mle.dist.weibull.logsf(x[:11], 2.0, 3.0)
+        bound = mle.efficiency.cramer_rao(
+            gamma, None, fit.as_start(GAMMA), 700, support=(0, np.inf)
+        )
+    assert not compiled
+    shape, _, scale = scipy.stats.gamma.fit(x, floc=0)
+    assert_allclose([*fit.values, mean.value], [shape, scale, x.mean()], rtol=1e-7)
+    assert_allclose(tail, -((x[:11] / 3) ** 2))
+    information = [[scipy.special.polygamma(1, shape), 1 / scale], [1 / scale, shape / scale**2]]
+    assert_allclose(bound.cov, np.linalg.inv(information) / 700, rtol=1e-6)
+
+
+@pytest.mark.parametrize("model", ["poisson", "negative_binomial", "gamma", "logistic"])
+@pytest.mark.parametrize("effects", ["", " + (1 | g)"])
+def test_nothing_compiles_for_a_small_formula(model, effects):
+    script = f"""
+import numpy as np, mle_jax as mle
+from tests.common import compilations
+rng = np.random.default_rng(0)
+g, x = np.arange(300) // 15, rng.normal(size=300)
+y = rng.negative_binomial(5, 5 / (5 + np.exp(1 + x / 3 + rng.normal(0, 0.5, 20)[g])))
+frame = {{"x": x, "g": g, "y": {{"gamma": y + 0.5, "logistic": y > 2}}.get("{model}", y)}}
+with compilations() as compiled:
+    fit = mle.models.{model}("y ~ x{effects}", frame)
+    str(fit), fit.predict(frame), fit.marginal_effects(), fit.residuals()
+assert fit.converged and not compiled, compiled
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_named_devices_are_obeyed():
+    x = np.random.default_rng(1).gamma(3, 2, 100)
+    with compilations() as compiled:
+        fit = mle.fit(
+            lambda p, x: -p * x + jnp.log(p) + 0 * x**5, x, mle.positive(1.0), devices="cpu"
+        )
+    assert compiled
+    assert_allclose(fit.values, 1 / x.mean())
+
+
+def test_small_data_stays_on_the_host_unless_the_accelerator_is_named(monkeypatch):
+    other = jax.devices("cpu")[1]
+    monkeypatch.setattr("mle_jax.runtime.placement.is_accelerator", lambda device: device == other)
+
+    def is_accelerated(rows, **keywords):
+        with jax.default_device(other):
+            fit = mle.fit(
+                lambda p, x: -((x - p) ** 2) / 2, np.cos(np.arange(rows)), 0.0, **keywords
+            )
+        return fit.handle("A test").likelihood.placement.accelerated
+
+    assert not is_accelerated(1000)
+    assert is_accelerated(1000, devices=[other])
+    assert is_accelerated(200_000)
+
+
+def test_a_script_gives_the_same_bits_each_time():
+    script = """
+import jax.numpy as jnp, numpy as np, mle_jax as mle
+from tests.common import compilations
+x = np.random.default_rng(0).gumbel(size=70_000)
+def gumbel(p, x):
+    return -(z := (x - p[0]) / p[1]) - jnp.exp(-z) - jnp.log(p[1])
+for _ in range(8):
+    with compilations() as compiled:
+        fit = mle.fit(gumbel, x, (0.5, mle.positive(2.0)))
+    print(len(compiled), fit.values.tobytes().hex(), fit.cov.tobytes().hex())
+"""
+    runs = [subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) for _ in "ab"]
+    first, second = (run.communicate()[0].splitlines() for run in runs)
+    assert first == second
+    counts = [int(line.split()[0]) for line in first]
+    assert counts[0] == 0 and sum(counts) > 0
