@@ -15,7 +15,7 @@ from mle_jax.likelihood.integrated import MixedTerm
 from mle_jax.likelihood.levels import IndexedRows
 from mle_jax.likelihood.term import Term
 from mle_jax.results import Array, Floats, Ints
-from mle_jax.runtime import GradientMode, score_powers
+from mle_jax.runtime import GradientMode, has_primitives, score_powers
 
 # It takes weights and then arrays of their shape, in NumPy or JAX, and sums over the last axis.
 OverRows: TypeAlias = Callable[..., Array]
@@ -99,8 +99,9 @@ class _Blocks(RowSample):
         return self.term.over_rows(over_rows, self.point + moves[0])[None]
 
     def score_powers(self, directions: Floats) -> Floats:
-        # The kernel of values is quicker to trace and to compile than that of scores.
-        if self.mode != "reverse" or not self.term.has_linear_scores:
+        program = self.term.density.program
+        # Where a kernel must be compiled, that of values takes less time than that of scores.
+        if self.mode != "reverse" or not (program.predictors or has_primitives(program.eqns)):
             return super().score_powers(directions)
 
         def along(basis: Floats) -> Floats:

@@ -163,11 +163,6 @@ class Term:
         """In gradients: one for each parameter, unless it goes through the linear predictors."""
         return self.density.program.size if self._route("hessian", "reverse") == "hessian" else 1
 
-    @property
-    def has_linear_scores(self) -> bool:
-        """Whether all scores together cost less than the values along each coordinate do."""
-        return self._route("hessian", "reverse") != "hessian"
-
     def _route(self, kernel: str, mode: GradientMode) -> str:
         """The kernel's name, or that of its like through the linear predictors."""
         program, linear = self.density.program, f"linear_{kernel}"

@@ -1,6 +1,6 @@
 """Kernels over blocks of rows, on threads, devices and processes."""
 
-from mle_jax.runtime.backends import Kernel, lowered
+from mle_jax.runtime.backends import Kernel, has_primitives, lowered
 from mle_jax.runtime.blocks import Blocks, DeviceBlock, aligned, as_block, bucket, padded
 from mle_jax.runtime.compilation import compiled
 from mle_jax.runtime.effect_kernels import EffectKernels
@@ -41,6 +41,7 @@ __all__ = [
     "failures_and_loss",
     "from_slots",
     "gram",
+    "has_primitives",
     "host_algebra",
     "in_parallel",
     "is_well_conditioned",

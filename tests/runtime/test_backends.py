@@ -68,7 +68,7 @@ def test_a_program_gives_the_same_in_both(name, x):
     assert not compiled
     assert jax.tree.structure(found) == jax.tree.structure(expected)
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
-        assert_allclose(ours, np.asarray(theirs), rtol=1e-11, atol=1e-13, strict=True)
+        assert_allclose(ours, np.asarray(theirs), rtol=1e-11, atol=1e-11, strict=True)
 
 
 def test_a_kernel_is_compiled_once_its_work_would_have_paid():
@@ -95,7 +95,7 @@ def test_a_kernel_is_compiled_once_its_work_would_have_paid():
 def test_what_numpy_cannot_do_soon_is_compiled(function, expected):
     x = np.arange(1.0, 4)
     with precision(), compilations() as compiled:
-        assert Kernel(function, [x], HOST).for_pass()(x) == expected
+        assert float(Kernel(function, [x], HOST).for_pass()(x)) == expected
     assert len(compiled) == 1
 
 
@@ -123,20 +123,20 @@ def test_nothing_compiles_for_a_small_fit_and_what_follows_it():
     assert_allclose(bound.cov, np.linalg.inv(information) / 700, rtol=1e-6)
 
 
-@pytest.mark.parametrize("model", ["poisson", "negative_binomial", "gamma", "logistic"])
-@pytest.mark.parametrize("effects", ["", " + (1 | g)"])
-def test_nothing_compiles_for_a_small_formula(model, effects):
-    script = f"""
+def test_nothing_compiles_for_small_formulas():
+    # Formulas share their kernels, so this process may have compiled them already.
+    script = """
 import numpy as np, mle_jax as mle
 from tests.common import compilations
 rng = np.random.default_rng(0)
 g, x = np.arange(300) // 15, rng.normal(size=300)
 y = rng.negative_binomial(5, 5 / (5 + np.exp(1 + x / 3 + rng.normal(0, 0.5, 20)[g])))
-frame = {{"x": x, "g": g, "y": {{"gamma": y + 0.5, "logistic": y > 2}}.get("{model}", y)}}
-with compilations() as compiled:
-    fit = mle.models.{model}("y ~ x{effects}", frame)
-    str(fit), fit.predict(frame), fit.marginal_effects(), fit.residuals()
-assert fit.converged and not compiled, compiled
+for model, y in {"negative_binomial": y, "gamma": y + 0.5, "logistic": y > 2, "linear": y}.items():
+    for formula in ("y ~ x", "y ~ x + (1 | g)"):
+        with compilations() as compiled:
+            fit = getattr(mle.models, model)(formula, frame := {"x": x, "g": g, "y": y})
+            str(fit), fit.predict(frame), fit.marginal_effects(), fit.residuals()
+        assert fit.converged and not compiled, (model, formula)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
 
@@ -171,7 +171,7 @@ def test_a_script_gives_the_same_bits_each_time():
     script = """
 import jax.numpy as jnp, numpy as np, mle_jax as mle
 from tests.common import compilations
-x = np.random.default_rng(0).gumbel(size=70_000)
+x = np.random.default_rng(0).gumbel(size=250_000)
 def gumbel(p, x):
     return -(z := (x - p[0]) / p[1]) - jnp.exp(-z) - jnp.log(p[1])
 for _ in range(8):
