@@ -11,7 +11,16 @@ from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import along, in_basis, norm, svd
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints, any_in_row
-from mle_jax.solvers import Solution, Status, holding, lost_to_rounding, noises, take, write
+from mle_jax.solvers import (
+    Solution,
+    Status,
+    holding,
+    lost_to_rounding,
+    noises,
+    rises_without_end,
+    take,
+    write,
+)
 
 # From one stage to the next, a regular direction's standard error grows by less than this.
 _SETTLED = 1.5
@@ -59,6 +68,15 @@ def examine(
     if len(fits := np.flatnonzero(found.stopped_short | is_unproven)) and not held.all():
         own = likelihood.only(fits)
         write(found, fits, by_profile(own, take(found, fits), starts[fits], held, lenient))
+    followed = found.status[:, likelihood.parameters.entry_of] == Status.ROUNDING
+    if len(fits := np.flatnonzero(followed.any(axis=1))):
+        at = found.point[fits]
+        culprits = (
+            rises_without_end(likelihood.only(fits), at, starts[fits], followed[fits]) & ~held
+        )
+        if len(fits := fits[is_collapse := culprits.any(axis=1)]):
+            own = likelihood.only(fits)
+            write(found, fits, unbounded(own, at[is_collapse], culprits[is_collapse]))
     return found
 
 

@@ -46,7 +46,8 @@ class SimulationModel:
         covariates: Any,
         devices: Any,
     ) -> "SimulationModel":
-        placement = Placement.of(devices).with_float64()
+        # The first draws show which scores are only rounding, so they must round as the rest do.
+        placement = replace(Placement.of(devices).with_float64(), compiles=True)
         covariates, design = _read(covariates)
         simulator = Simulator(sample, parameters.tree(parameters.start), covariates, placement)
         example = simulator.draw(np.random.default_rng(0), design[:1])

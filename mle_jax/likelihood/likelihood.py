@@ -178,6 +178,12 @@ class Likelihood(Objective):
         for term in self.terms:
             term.prepare(kernels, self.mode.gradient)
 
+    def compile(self) -> None:
+        kernels = ["rows", "gradient", *["hessian"] * self.mode.exact_hessian]
+        for term in self.terms:
+            compiled = replace(term, executables=replace(term.executables, compiles=True))
+            compiled.prepare(kernels, self.mode.gradient)
+
     def value(self, points: Floats) -> Floats:
         return _total(term.value(points) for term in self.terms)
 

@@ -99,6 +99,10 @@ class Objective(ABC):
     def only(self, fits: Ints) -> Self:
         """Some of the fits, in any order and with repeats."""
 
+    @abstractmethod
+    def compile(self) -> None:
+        """From now on, take values and derivatives from compiled code."""
+
     def at(self, point: Floats) -> float:
         """The value at one point, for a batch of one."""
         return float(self.value(point[None])[0])
@@ -116,3 +120,6 @@ class Modified(Objective):
     @property
     def mode(self) -> DerivativeMode:  # type: ignore[override]
         return self.likelihood.mode
+
+    def compile(self) -> None:
+        self.likelihood.compile()

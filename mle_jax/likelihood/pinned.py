@@ -29,6 +29,9 @@ class Pinned(Objective):
     def mode(self) -> DerivativeMode:  # type: ignore[override]
         return self.whole.mode
 
+    def compile(self) -> None:
+        self.whole.compile()
+
     def only(self, fits: Ints) -> Self:
         if len(self.anchors) == 1:
             return replace(self, whole=self.whole.only(fits))

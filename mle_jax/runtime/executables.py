@@ -48,7 +48,7 @@ class Executables:
 
     @staticmethod
     def of(density: Density, shape: tuple[int, ...], placement: Placement) -> "Executables":
-        compiles = placement.accelerated or placement.is_named
+        compiles = placement.accelerated or placement.compiles
         return Executables(density, shape, not placement.accelerated, compiles)
 
     def get(

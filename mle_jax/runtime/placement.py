@@ -37,12 +37,12 @@ class Placement:
         devices: Those that share the blocks.
         accelerated: Whether they have memory of their own. Blocks are then large and stay there,
             and the host waits once a pass. On a CPU they are views that fit the cache.
-        is_named: Whether the user has named the devices. Even small work is then compiled for them.
+        compiles: Whether even small work is compiled for them, as when the user has named them.
     """
 
     devices: tuple[Any, ...]
     accelerated: bool
-    is_named: bool = False
+    compiles: bool = False
 
     @staticmethod
     def of(devices: Any) -> "Placement":
@@ -66,7 +66,7 @@ class Placement:
     def of_host() -> "Placement":
         """For small work in float64: the CPU, unless JAX was started without it."""
         if cpus := _local_devices("cpu"):
-            return replace(Placement.of(cpus), is_named=False)
+            return replace(Placement.of(cpus), compiles=False)
         if not (placement := Placement.of(None)).has_float64:
             raise InputError(
                 "This device has no float64, which standard errors need, and JAX was started "
@@ -75,8 +75,8 @@ class Placement:
         return placement
 
     def for_data(self, size: float) -> "Placement":
-        """For rows that take so many bytes in a pass. Few stay on the host unless this is named."""
-        is_small = self.accelerated and not self.is_named and size <= _SMALL_BYTES
+        """For rows that take so many bytes in a pass. Few stay on the host, unless it compiles."""
+        is_small = self.accelerated and not self.compiles and size <= _SMALL_BYTES
         return Placement.of_host() if is_small and _local_devices("cpu") else self
 
     def with_float64(self) -> "Placement":

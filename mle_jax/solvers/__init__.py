@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from mle_jax.solvers.collapse import collapse, lost_to_rounding, poles
+    from mle_jax.solvers.collapse import collapse, lost_to_rounding, poles, rises_without_end
     from mle_jax.solvers.derivatives import correct_mode, finite_mode
     from mle_jax.solvers.driver import batch_of, final_newton_step, minimize, take, write
     from mle_jax.solvers.external import run_optimizer
@@ -86,6 +86,7 @@ __all__ = [
     "polished",
     "profile_over_splits",
     "restarted",
+    "rises_without_end",
     "run_optimizer",
     "runs_away",
     "scan",

@@ -5,6 +5,7 @@ import numpy as np
 from mle_jax.likelihood import Likelihood
 from mle_jax.results import Bools, Floats, any_in_row
 from mle_jax.solvers.lines import noises
+from mle_jax.solvers.regular import holding
 
 # In log-likelihood units. At a true maximum, a parameter's last digits change it far less.
 _JUMP = 0.3
@@ -35,6 +36,26 @@ def lost_to_rounding(likelihood: Likelihood, points: Floats, starts: Floats) -> 
     """The coordinates that have gone far, in fits whose value has no digits left to go on with."""
     is_far = abs(_travel(likelihood, points, starts)) > _FAR
     return is_far & (noises(likelihood, points) > _JUMP / 10)[:, None] if is_far.any() else is_far
+
+
+def rises_without_end(
+    likelihood: Likelihood, points: Floats, starts: Floats, followed: Bools
+) -> Bools:
+    """The coordinates that have gone far, in fits whose profile has kept rising to its last digit.
+
+    `points` are where the profile of each fit's `followed` logarithm ran into rounding. A collapse
+    gains at least half a nat for each unit of that logarithm, however far it has gone.
+    """
+    travel = _travel(likelihood, points, starts)
+    is_far = abs(travel) > _FAR
+    if not (is_candidate := any_in_row(followed & is_far & likelihood.logarithmic)).any():
+        return np.zeros_like(is_far)
+    falls = [
+        holding(likelihood, points - back * travel * is_far, followed).value
+        for back in (0, 0.25, 0.5)
+    ]
+    last, before = np.diff(falls, axis=0) / abs(travel * followed / 4).sum(axis=1)
+    return is_far & (is_candidate & (last > _JUMP) & (last > 0.9 * before))[:, None]
 
 
 def poles(likelihood: Likelihood, point: Floats, is_on_edge: Bools) -> Bools:

@@ -33,6 +33,9 @@ def minimize_nonsmooth(
             point, value = iterate.point, iterate.value
         nearby = point + 1e-6 * lengths * rng.standard_normal((8 + 2 * len(point), len(point)))
         if len(point) > 1 and not np.isfinite(objective.value(nearby)).all():
+            # NumPy and XLA round differently, so they can disagree on which side a point lies. The
+            # thousands of passes that follow would otherwise change from one to the other midway.
+            objective.compile()
             # Descent stalls anywhere on the boundary, so there a stall does not prove a minimum.
             point, is_sure = along_boundary(objective, point, inside, lengths)
             value = objective.at(point)

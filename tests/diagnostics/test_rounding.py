@@ -54,6 +54,16 @@ def test_a_start_from_which_newton_leaps_into_rounding():
         assert_allclose(mle.fit(lomax, x, np.array(start)).loglik, -scipys_lomax(x).fun, atol=1e-6)
 
 
+@pytest.mark.parametrize(("value", "rows"), [(2.0, 30), (3.0, 50), (0.7, 30), (0.7, 50)])
+def test_a_collapse_is_named_wherever_rounding_stops_it(value, rows):
+    def gamma(p, x):
+        return stats.gamma.logpdf(x, p[0], scale=p[1])
+
+    with unwarned():
+        fit = mle.fit(gamma, np.full(rows, value), mle.positive(np.ones(2)))
+    assert kinds(fit) == {"no_maximum": fit.names}
+
+
 @pytest.mark.slow
 def test_many_fits_tell_a_limit_from_rounding():
     x = np.array([RNG.pareto(2, 200), RNG.gamma(3, size=200)])

@@ -88,6 +88,7 @@ class Kernel:
         Shorter passes still run in NumPy meanwhile, however soon the compiler is done. With no
         calls, it traces nothing unless every pass must be compiled.
         """
+        self._is_compiled |= compiles
         if self._must_compile(compiles) or (calls and self._would_pay(calls, fit)):
             self._compiled()
 
