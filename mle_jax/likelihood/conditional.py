@@ -84,6 +84,7 @@ class ConditionalRows:
     Attributes:
         effects: The fields of each factor's effects, in the order of the cells' factors.
         cell: That of each row.
+        compiles: Whether even small work is compiled.
         size: The rows of a block.
     """
 
@@ -94,12 +95,14 @@ class ConditionalRows:
         effects: Sequence[Sequence[Path]],
         codes: Sequence[Ints],
         counter: RowCounter,
+        compiles: bool,
         size: int | None = None,
     ) -> None:
         numbers = [path for own in effects for path in own]
         self.cells, cell = Cells.of(codes, list(map(len, effects)))
         order = slice(None) if (np.diff(cell) >= 0).all() else np.argsort(cell, kind="stable")
         self.density, self.effects, self.counter = density, effects, counter
+        self.compiles = compiles
         self.rows, self.cell = rows[order], cell[order]
         self.designs, self._products, self.direct = [], [], np.arange(density.program.size)
         self._inner, self._columns = density, self.rows.columns
@@ -120,13 +123,15 @@ class ConditionalRows:
 
     def resampled(self, chosen: Ints, codes: Sequence[Ints]) -> "ConditionalRows":
         """Some of these rows with other levels, on the same compiled code."""
-        rows = self.rows[chosen]
-        return ConditionalRows(self.density, rows, self.effects, codes, self.counter, self.size)
+        rows, kernels = self.rows[chosen], (self.compiles, self.size)
+        return ConditionalRows(self.density, rows, self.effects, codes, self.counter, *kernels)
 
     def prepare(self, *kernels: str) -> None:
         for kernel in kernels:
             with _needing_derivatives():
-                self._kernel(kernel).prepare(len(self._parts), self.density.parameters)
+                self._kernel(kernel).prepare(
+                    len(self._parts), self.density.parameters, self.compiles
+                )
 
     def expansion(self, point: Floats, effects: Floats) -> Expansion:
         parts = self._pass("expansion", point, effects, lambda part, run: part.sums(run()))
@@ -244,7 +249,9 @@ class ConditionalRows:
         self.counter.rows += len(self.rows)
         with _needing_derivatives():
             chosen = self._kernel(kernel, in_predictors)
-            executable = chosen.for_pass(calls * len(self._parts), self.density.parameters)
+            executable = chosen.for_pass(
+                calls * len(self._parts), self.density.parameters, self.compiles
+            )
         executable = rejecting_failures(executable, self.density.program)
         direct = point[self.direct]
         coefficients = [point[own] for product in self._products for own in product.T]

@@ -52,7 +52,9 @@ class MixedTerm(PointwiseTerm):
         pairs = zip(observations.groupings, mixed.paths, strict=True)
         groupings, paths = zip(*sorted(pairs, key=lambda pair: -len(pair[0].labels)), strict=True)
         codes = [each.codes for each in groupings]
-        rows = ConditionalRows(term.density, term.data.held, paths, codes, term.counter)
+        rows = ConditionalRows(
+            term.density, term.data.held, paths, codes, term.counter, term.placement.compiles
+        )
         _check_size(rows, groupings)
         restriction = Restriction(rows) if mixed.is_restricted else None
         rows.prepare("expansion", "laplace")

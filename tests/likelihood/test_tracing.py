@@ -19,11 +19,12 @@ Y = sample()
 
 def test_a_second_fit_compiles_nothing():
     with compilations() as first:
-        mle.fit(lambda p, y: normal(p, y * 1.25), Y, NORMAL_START)
+        mle.fit(lambda p, y: normal(p, y * 1.25), Y, NORMAL_START, devices="cpu")
     assert 1 <= len(first) <= 3  # The gradient, the Hessian and the scan.
     other = sample(120, seed=1)
     with compilations() as second:
-        fit = mle.fit(lambda p, y: normal(p, y * 1.25), other, {"mean": 5, "sd": mle.positive(3)})
+        start = {"mean": 5, "sd": mle.positive(3)}
+        fit = mle.fit(lambda p, y: normal(p, y * 1.25), other, start, devices="cpu")
     assert not second
     assert_is_normal_fit(fit, other * 1.25)
 

@@ -208,11 +208,11 @@ def test_units_origins_and_labels_do_not_matter(decades, origin, seed):
 
 def test_rows_without_a_group_are_dropped_and_a_new_formula_compiles_nothing():
     frame = FRAME.assign(g=FRAME.g.astype("Int64").where(FRAME.index > 4))
-    fit = models.linear(SLOPES, frame, missing="drop")
+    fit = models.linear(SLOPES, frame, missing="drop", devices="cpu")
     assert fit.n_dropped == 5
     assert_allclose(fit.loglik, models.linear(SLOPES, FRAME[5:]).loglik)
     with compilations() as compiled, unwarned():
-        models.linear("y ~ x * flag + (1 + time | top)", FRAME)
+        models.linear("y ~ x * flag + (1 + time | top)", FRAME, devices="cpu")
     assert not compiled
 
 

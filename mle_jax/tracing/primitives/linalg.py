@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy
 
+from mle_jax.lazy import scipy_linalg
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.equations import Function, Table, memory_order, operand, result
 
@@ -116,7 +116,7 @@ def _svd(eqn: JaxprEqn) -> Function | None:
 
 
 def _lu(eqn: JaxprEqn) -> Function | None:
-    getrf = scipy.linalg.get_lapack_funcs("getrf", dtype=operand(eqn).dtype)
+    getrf = scipy_linalg.get_lapack_funcs("getrf", dtype=operand(eqn).dtype)
 
     def lu(a: Any) -> Any:
         factors, pivots, _ = getrf(a)
@@ -153,7 +153,7 @@ def _triangular_solve(eqn: JaxprEqn) -> Function:
         if order <= _LARGEST_TO_SUBSTITUTE or a.ndim > 2 or not b.size:
             x = _substituted(a, b, is_lower, is_unit)
         else:
-            trsm = scipy.linalg.get_blas_funcs("trsm", dtype=a.dtype)
+            trsm = scipy_linalg.get_blas_funcs("trsm", dtype=a.dtype)
             x = trsm(1, a, b, lower=is_lower, diag=is_unit)
         return x if is_left else x.mT
 

@@ -1,12 +1,12 @@
-"""Special functions. SciPy loads `scipy.special` when an equation first needs it."""
+"""Special functions. SciPy is loaded when an equation first needs it."""
 
 import math
 from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy
 
+from mle_jax.lazy import special
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.elementwise import power
 from mle_jax.tracing.primitives.equations import Function, Table
@@ -22,12 +22,12 @@ _FEWEST_FOR_SERIES = 100
 
 def _lgamma(x: Any) -> Any:
     # SciPy gives -inf at -inf, where XLA gives inf. Every float below -1e30 is a pole too.
-    return scipy.special.gammaln(np.maximum(x, -1e30))
+    return special.gammaln(np.maximum(x, -1e30))
 
 
 def _zeta(s: Any, q: Any) -> Any:
     """Hurwitz's zeta function, reflected for negative q, where SciPy would sum -q terms."""
-    zeta = scipy.special.zeta
+    zeta = special.zeta
     if not (q <= 0).any():
         return zeta(s, q)
     fraction, sign = q - np.floor(q), np.power(-1, s)
@@ -42,8 +42,8 @@ def _polygamma(order: Any, x: Any) -> Any:
             if (is_m := order == m).all():
                 # The product broadcasts the result against the orders.
                 return _polygamma_series(m, x) * is_m
-    values = -np.power(-1, order) * scipy.special.gamma(order + 1) * _zeta(order + 1, x)
-    return values if order.all() else np.where(order == 0, scipy.special.digamma(x), values)
+    values = -np.power(-1, order) * special.gamma(order + 1) * _zeta(order + 1, x)
+    return values if order.all() else np.where(order == 0, special.digamma(x), values)
 
 
 def _polygamma_series(m: int, x: Any) -> Any:
@@ -59,7 +59,7 @@ def _polygamma_series(m: int, x: Any) -> Any:
 
 
 def _from_scipy(name: str, eqn: JaxprEqn) -> Function:
-    return getattr(scipy.special, name)
+    return getattr(special, name)
 
 
 _SCIPY_NAMES = {
