@@ -2,7 +2,8 @@
 
 import functools
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -13,7 +14,8 @@ from mle_jax.data import Column, Field, InputTable, from_parts
 from mle_jax.parameters import Parameters, refusing_training_mode
 from mle_jax.results import Array, InputError, Path, refuse_traced, trees
 from mle_jax.tracing.complaints import Text, check_is_not_scipys, explain, text_is_used
-from mle_jax.tracing.program import Program, recognize
+from mle_jax.tracing.program import Program
+from mle_jax.tracing.reuse import recognize
 from mle_jax.tracing.traces import FLOAT64, precision, trace, unjitted
 
 _INT64 = np.dtype(np.int64)
@@ -30,6 +32,8 @@ class Density:
         fields: The columns that it uses.
         parameters: Its parameters.
         structure: A tree like one row of the data.
+        failures: The latest exception that a kernel raised, as text. Other fits may share the
+            program, so it is kept here.
     """
 
     program: Program
@@ -37,6 +41,7 @@ class Density:
     fields: tuple[Field, ...]
     parameters: Parameters
     structure: Any
+    failures: list[str] = field(default_factory=list)
 
     @property
     def as_written(self) -> "Density":
@@ -107,11 +112,12 @@ class _Tracer:
         """The trace with as many of `candidates` turned to floats as the function takes."""
         unused = self.table.columns.keys() - {field.path for field in found.fields}
         whole = {path for path in unused if self.table.columns[path].content != "float"}
-        try:
-            return self._attempt((whole | _kept(found)) - set(candidates))
-        except _TRACING_ERRORS:
-            halves = [candidates[::2], candidates[1::2]] if len(candidates) > 1 else []
-            return functools.reduce(self._widened, halves, found)
+        # The trace with floats alone has already failed.
+        if kept := (whole | _kept(found)) - set(candidates):
+            with suppress(*_TRACING_ERRORS):
+                return self._attempt(kept)
+        halves = [candidates[::2], candidates[1::2]] if len(candidates) > 1 else []
+        return functools.reduce(self._widened, halves, found)
 
     def _or_complaint(self, kept: set[Path]) -> Density:
         try:
@@ -153,7 +159,7 @@ class _Tracer:
 
         point = jax.ShapeDtypeStruct((self.parameters.size,), self.dtype)
         row = (jax.ShapeDtypeStruct(field.shape, field.dtype) for field in fields)
-        found = recognize(trace(log_density, point, *row, users=self.function)[0])
+        found = recognize(trace(log_density, point, *row, users=self.function)[0], self.function)
         for constant in found.constants:
             refuse_traced("A value that the function closes over", constant)
         used = tuple(field for field, is_used in zip(fields, found.used, strict=True) if is_used)

@@ -12,7 +12,6 @@ from jax.extend.core import JaxprEqn, Var
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.program import Program
-from mle_jax.tracing.special import is_betaln
 
 _READS = ("dynamic_slice", "gather")
 # Where the indices stand among the inputs of each primitive that takes some.
@@ -28,8 +27,7 @@ _REARRANGING = ("broadcast_in_dim", "concatenate", "convert_element_type", "resh
 
 def looks_up(program: Program) -> bool:
     """Whether the program indexes with a value that is not known when it is traced."""
-    own = [eqn for eqn in program.eqns if not is_betaln(eqn)]
-    return any(eqn.primitive.name in _INDICES for eqn in jaxprs.equations(own))
+    return not program.primitives.isdisjoint(_INDICES)
 
 
 def marking_bad_indices(program: Program, constants: Sequence[Array]) -> Callable[..., Array]:

@@ -1,6 +1,5 @@
 """Reading and rewriting traced programs."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -25,30 +24,34 @@ _CONTROL_FLOW = {
 PLAIN_CALLS = ("jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call")
 # JAX gives these their rules with `defjvps`, which hides where a rule was written.
 _RULES_BY_ARGUMENT = ("relu", "relu6", "logit")
+# Most parameters of an equation have one of these types.
+PLAIN_TYPES = {bool, int, str, type(None)}
 
-_texts: WeakKeyDictionary[Jaxpr, bytes] = WeakKeyDictionary()
 _calls: WeakKeyDictionary[Jaxpr, list[JaxprEqn]] = WeakKeyDictionary()
 
 
-def _is_high_level(parameter: Any) -> bool:
+def is_high_level(parameter: Any) -> bool:
     """Whether it is an operation with parameters of its own, as `custom_root` is on newer JAX."""
     return hasattr(parameter, "expand") and hasattr(parameter, "params")
 
 
 def has_rule(eqn: JaxprEqn) -> bool:
     """Whether a call has derivatives of its own, which its trace does not show."""
-    return eqn.primitive.name.startswith("custom_") or any(map(_is_high_level, eqn.params.values()))
-
-
-def _jaxprs_in(parameter: Any) -> list[Jaxpr]:
-    items = parameter if isinstance(parameter, tuple | list) else [parameter]
-    if _is_high_level(parameter):
-        items = list(parameter.params.values())
-    return [item for item in items if hasattr(item, "eqns")]
+    return eqn.primitive.name.startswith("custom_") or any(map(is_high_level, eqn.params.values()))
 
 
 def called_by(eqn: JaxprEqn) -> list[Jaxpr]:
-    return [inner for parameter in eqn.params.values() for inner in _jaxprs_in(parameter)]
+    found = []
+    for parameter in eqn.params.values():
+        if type(parameter) in PLAIN_TYPES:
+            continue
+        if isinstance(parameter, tuple | list):
+            found += [item for item in parameter if hasattr(item, "eqns")]
+        elif hasattr(parameter, "eqns"):
+            found.append(parameter)
+        elif is_high_level(parameter):
+            found += [item for item in parameter.params.values() if hasattr(item, "eqns")]
+    return found
 
 
 def bare(jaxpr: Jaxpr) -> Jaxpr:
@@ -63,21 +66,31 @@ def equations(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
 
 
 def calls(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
-    """Those at any depth that call a program or Python. It is asked at every fit, so remembered."""
+    """The equations at any depth that call a program or Python."""
     found = []
     for eqn in eqns:
         if (inners := called_by(eqn)) or "callback" in eqn.primitive.name:
             found.append(eqn)
         for inner in inners:
-            if inner not in _calls:
-                _calls[inner] = calls(inner.eqns)
-            found += _calls[inner]
+            found += calls_in(inner)
+    return found
+
+
+def calls_in(jaxpr: Jaxpr) -> list[JaxprEqn]:
+    """The `calls` of a whole program. Each fit asks for them several times, so they are kept."""
+    if (found := _calls.get(jaxpr)) is None:
+        found = _calls[jaxpr] = calls(jaxpr.eqns)
     return found
 
 
 def inner_constants(jaxpr: Jaxpr) -> list[Any]:
-    nested = [inner for eqn in calls(jaxpr.eqns) for inner in called_by(eqn)]
+    nested = [inner for eqn in calls_in(jaxpr) for inner in called_by(eqn)]
     return [constant for inner in nested for constant in getattr(inner, "consts", ())]
+
+
+def detached(constant: Any) -> Any:
+    """A constant of a traced program that no later write by the user can change."""
+    return constant if isinstance(constant, jax.Array) else np.array(constant)
 
 
 def variables(atoms: Iterable[Any]) -> list[Var]:
@@ -85,42 +98,9 @@ def variables(atoms: Iterable[Any]) -> list[Var]:
 
 
 def as_bytes(constant: Any) -> bytes:
-    is_key = isinstance(constant, jax.Array) and jax.dtypes.issubdtype(
-        constant.dtype, jax.dtypes.prng_key
-    )
+    is_array = not isinstance(constant, np.ndarray | float) and isinstance(constant, jax.Array)
+    is_key = is_array and jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
     return np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
-
-
-def fingerprint(jaxpr: Jaxpr, inputs: Sequence[Var]) -> bytes:
-    """A digest of all that compiled code would hold, for a program of these inputs.
-
-    The printed text would not do: it omits arrays inside nested programs, and is slow to make.
-    """
-    numbers = {var: number for number, var in enumerate(inputs)}
-    digest = hashlib.sha256(repr([var.aval for var in inputs]).encode())
-
-    def add(atoms: Iterable[Any]) -> None:
-        for atom in atoms:
-            is_literal = isinstance(atom, Literal)
-            mark = as_bytes(atom.val) if is_literal else numbers.setdefault(atom, len(numbers))
-            digest.update(repr((mark, atom.aval)).encode())
-
-    for eqn in jaxpr.eqns:
-        digest.update(eqn.primitive.name.encode())
-        add([*eqn.invars, *eqn.outvars])
-        for name, parameter in eqn.params.items():
-            for inner in (inners := _jaxprs_in(parameter)):
-                if inner not in _texts:
-                    _texts[inner] = hashlib.sha256(str(inner).encode()).digest()
-                digest.update(_texts[inner])
-            # Custom derivative rules are Python functions, which only differentiating reveals.
-            is_plain = not inners and not eqn.primitive.name.startswith("custom_")
-            if is_plain or _is_high_level(parameter):
-                digest.update(repr((name, parameter)).encode())
-    add(jaxpr.outvars)
-    for constant in inner_constants(jaxpr):
-        digest.update(as_bytes(constant))
-    return digest.digest()
 
 
 def bind(eqn: JaxprEqn, inputs: list[Any], **changed: Any) -> list[Any]:
@@ -155,7 +135,7 @@ def needed(eqns: Sequence[JaxprEqn], wanted: Sequence[Any], known: Any = ()) -> 
 
 def call(closed: Jaxpr, inputs: Sequence[Any], rule: Rule = bind) -> list[Any]:
     """Run a program that has its own constants, which are copied to part them from the user's."""
-    constants = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
+    constants = map(detached, closed.consts)
     jaxpr = closed.jaxpr
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
     return evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)

@@ -5,6 +5,7 @@ an entry of a long parameter, at an index that the row decides.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -124,10 +125,25 @@ def find_predictors(
     return None if any(np.isin(found.coordinates, t).any() for _, t in lookups) else found
 
 
-def _selections(eqns: list[JaxprEqn], point: Var) -> dict[Any, Ints]:
-    """The coordinates in each variable that holds only parameters as they are, and zeros."""
+def find_paddings(
+    eqns: list[JaxprEqn], point: Var, row: list[Var], constants: list[Var]
+) -> set[Var]:
+    """The constants that stand beside parameters in a table, as a reference level's 0 does."""
+    from_point = jaxprs.downstream(eqns, [point])
+    data_only = jaxprs.downstream(eqns, row) - from_point
+    picked = _selections(eqns, point, constants)
+    tables = [eqn.invars[0] for eqn in eqns if is_lookup(eqn, data_only, from_point)]
+    makers = jaxprs.needed(eqns, [table for table in tables if table in picked])
+    return jaxprs.read_by(makers, []) & {*constants}
+
+
+def _selections(eqns: list[JaxprEqn], point: Var, nil: Iterable[Var] = ()) -> dict[Any, Ints]:
+    """The coordinates in each variable that holds only parameters as they are, and zeros.
+
+    The inputs in `nil` count as zeros.
+    """
     picked: dict[Any, Ints] = {point: np.arange(math.prod(jaxprs.shape(point)))}
-    zeros: set[Var] = set()
+    zeros = set(nil)
     for eqn in eqns:
         name, result = eqn.primitive.name, eqn.outvars[0]
         if name in _FILLING and all(

@@ -2,10 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import cached_property
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +15,11 @@ from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.caches import recently_made
 from mle_jax.tracing.domains import within_domains
-from mle_jax.tracing.jaxprs import Jaxpr, Rule
+from mle_jax.tracing.jaxprs import Jaxpr, Rule, detached
 from mle_jax.tracing.lookups import with_plain_lookups
 from mle_jax.tracing.overflow import without_overflow
-from mle_jax.tracing.predictors import find_predictors
+from mle_jax.tracing.predictors import find_paddings, find_predictors
 from mle_jax.tracing.special import is_betaln
-from mle_jax.tracing.traces import detached, identity, trace
 
 # About how many times as wide as its result the incomplete gamma function is inside.
 _TERMS_OF_IGAMMA = 24
@@ -36,11 +34,11 @@ class Program:
     Attributes:
         used: Which of the columns offered to it the result depends on. `row` holds just those.
         hoisted: Arrays found inside helpers. They come first in `constants`.
-        length: How many operations there are to differentiate.
         predictors: Its linear predictors and lookups, if all but a few parameters go through them.
         kernels: Its compiled code.
-        failures: The latest exception that a kernel raised, as text. A program that calls Python
-            is never shared between fits.
+        is_repeated: Whether it, or the program that it is derived from, generalizes an earlier one
+            that differed only in its literals.
+        is_compiled: Whether it has compiled code, and so is still used after it is generalized.
     """
 
     def __init__(self, flat: Jaxpr, constants: int, source: "Program | None" = None) -> None:
@@ -56,26 +54,43 @@ class Program:
         self.row = list(compress(columns, self.used))
         self.from_point = jaxprs.downstream(self.eqns, [self.point])
         self.from_row = jaxprs.downstream(self.eqns, self.row)
-        self.length = len(jaxprs.equations([eqn for eqn in self.eqns if not is_betaln(eqn)]))
         self.predictors = (
             find_predictors(self.eqns, self.point, self.row, self.output) if source else None
         )
         self.kernels = recently_made(48)
-        self.failures: list[str] = []
+        self.is_repeated = self.is_compiled = False
 
     @staticmethod
     def of(jaxpr: Jaxpr, constants: list[Var], point: Var, columns: list[Var]) -> "Program":
         """The program of a trace with these inputs, rewritten for speed and for digits."""
-        inputs, count = [*constants, point, *columns], len(constants)
+        inputs = [*constants, point, *columns]
 
-        def opened(*values: Any) -> list[Any]:
+        def run(values: Sequence[Any], rule: Rule) -> list[Any]:
             known = dict(zip(inputs, values, strict=True))
-            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, _inline)
+            return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
 
-        flat = written = jax.make_jaxpr(opened)(*(var.aval for var in inputs))
+        return Program.running(run, [var.aval for var in inputs], len(constants))
+
+    @staticmethod
+    def running(
+        run: Callable[[Sequence[Any], Rule], list[Any]], shapes: list[Any], count: int
+    ) -> "Program":
+        """The program of `run(inputs, rule)`, whose inputs begin with so many constants."""
+        flat = written = jax.make_jaxpr(lambda *values: run(values, _inline))(*shapes)
+        columns = flat.jaxpr.invars[count + 1 :]
         if (widening := without_overflow(columns)) is not jaxprs.bind:
             flat = jaxprs.rewritten(flat, widening)
         return Program(with_plain_lookups(flat, count), count, Program(written, count))
+
+    def generalizing(self, literal: "Program") -> "Program":
+        """Mark it as the same as `literal` but for its lifted literals.
+
+        It takes over the answers that lifting would change, so that no fit depends on earlier ones.
+        """
+        for own, theirs in ((self, literal), (self.as_written, literal.as_written)):
+            own.length, own.may_be_density = theirs.length, theirs.may_be_density
+            own.is_repeated = True
+        return self
 
     @property
     def as_written(self) -> "Program":
@@ -86,6 +101,26 @@ class Program:
     def is_rewritten(self) -> bool:
         """Whether kernels may rewrite it further, as by short forms or through its predictors."""
         return self._source is not None
+
+    @cached_property
+    def operations(self) -> list[JaxprEqn]:
+        """The equations at any depth that are differentiated, which excludes JAX's `betaln`."""
+        return jaxprs.equations([eqn for eqn in self.eqns if not is_betaln(eqn)])
+
+    @cached_property
+    def length(self) -> int:
+        """How many operations there are to differentiate."""
+        return len(self.operations)
+
+    @cached_property
+    def primitives(self) -> frozenset[str]:
+        """The names of its operations."""
+        return frozenset(eqn.primitive.name for eqn in self.operations)
+
+    @cached_property
+    def paddings(self) -> set[Var]:
+        """The inputs that would make a lookup, if they were literal zeros."""
+        return find_paddings(self.eqns, self.point, self.row, self.constants)
 
     @property
     def size(self) -> int:
@@ -115,14 +150,18 @@ class Program:
 
     def loses_digits(self, varying_columns: Sequence[bool] = ()) -> bool:
         """Whether it narrows a result of the parameters or of some columns below its precision."""
-        varying = jaxprs.downstream(self.eqns, [self.point, *compress(self.row, varying_columns)])
+        sources = [self.point, *compress(self.row, varying_columns)]
+        return bool(self._narrowed and self._narrowed & jaxprs.downstream(self.eqns, sources))
+
+    @cached_property
+    def _narrowed(self) -> set[Var]:
         casts = (eqn for eqn in self.eqns if eqn.primitive.name == "convert_element_type")
-        return any(
-            eqn.outvars[0] in varying
-            and getattr(eqn.invars[0].aval, "dtype", None) == self.dtype != eqn.params["new_dtype"]
-            and jnp.issubdtype(eqn.params["new_dtype"], jnp.floating)
+        return {
+            eqn.outvars[0]
             for eqn in casts
-        )
+            if getattr(eqn.invars[0].aval, "dtype", None) == self.dtype != eqn.params["new_dtype"]
+            and jnp.issubdtype(eqn.params["new_dtype"], jnp.floating)
+        }
 
     @cached_property
     def may_be_density(self) -> bool:
@@ -146,9 +185,9 @@ class Program:
 
     @cached_property
     def calls_python(self) -> bool:
-        return any("callback" in eqn.primitive.name for eqn in jaxprs.calls(self.eqns))
+        return any("callback" in name for name in self.primitives)
 
-    @property
+    @cached_property
     def always_ends(self) -> bool:
         """Whether it is safe on extreme inputs: it has no open-ended loop and calls no Python."""
         has_open_loop = any(eqn.primitive.name == "while" for eqn in jaxprs.calls(self.eqns))
@@ -156,11 +195,15 @@ class Program:
 
     def row_bytes(self) -> int:
         """Roughly the memory that one row needs: its data, and its largest intermediate."""
-        return 8 * (sum(map(_entries, self.row)) + self._widest(self.from_row))
+        return 8 * (sum(map(_entries, self.row)) + self._widths[0])
 
     def tangent_bytes(self) -> int:
         """Roughly the memory that one row needs for each direction of a derivative."""
-        return 8 * self._widest(self.from_row & self.from_point)
+        return 8 * self._widths[1]
+
+    @cached_property
+    def _widths(self) -> tuple[int, int]:
+        return self._widest(self.from_row), self._widest(self.from_row & self.from_point)
 
     def _widest(self, among: set[Var]) -> int:
         sums = (e.outvars[0] for e in self.eqns if e.primitive.name in ("igamma", "igammac"))
@@ -197,75 +240,6 @@ def _inline(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
     if eqn.primitive.name == "jit" and not is_betaln(eqn):
         return jaxprs.call(eqn.params["jaxpr"], inputs, _inline)
     return within_domains(eqn, inputs)
-
-
-class Recognized(NamedTuple):
-    """A program, with the constants of this trace and a mark on each column that it uses."""
-
-    program: Program
-    constants: list[Any]
-    used: list[bool]
-
-
-_programs = recently_made(64)
-
-
-def recognize(traced: Jaxpr) -> Recognized:
-    """Look up a trace of `(point, *columns) -> log-density` among the programs met before."""
-    jaxpr = traced.jaxpr
-    point, *offered = jaxpr.invars
-    read = jaxprs.read_by(jaxpr.eqns, jaxpr.outvars)
-    columns = [var for var in offered if var in read]
-    program = shared_program(traced, list(jaxpr.constvars), point, columns)
-    used = {var for var, is_used in zip(columns, program.used, strict=True) if is_used}
-    constants = [*program.hoisted, *map(detached, traced.consts)]
-    return Recognized(program, constants, [var in used for var in offered])
-
-
-def shared_program(traced: Jaxpr, constants: list[Var], point: Var, columns: list[Var]) -> Program:
-    """The program of a trace, which is that of any equal trace met lately."""
-    inputs = [*constants, point, *columns]
-    key = identity(traced, inputs)
-    if key and _has_users_rules(traced):
-        rules = _derivative_identity(traced.jaxpr, inputs, point)
-        key = rules and key + rules
-    return _programs(key, lambda: Program.of(traced.jaxpr, constants, point, columns))
-
-
-def _has_users_rules(traced: Jaxpr) -> bool:
-    """Whether it has derivatives of the user's own. JAX's and this package's never change."""
-    return not all(map(jaxprs.has_library_rule, filter(jaxprs.has_rule, jaxprs.calls(traced.eqns))))
-
-
-def _derivative_identity(jaxpr: Jaxpr, inputs: list[Var], point: Var) -> bytes | None:
-    """Programs that differ only in a custom derivative rule look alike until differentiated.
-
-    A rule may call functions with rules of their own, which only the second derivative shows.
-    """
-
-    def function(*values: Any) -> Array:
-        return jaxprs.evaluate(jaxpr.eqns, dict(zip(inputs, values, strict=True)), jaxpr.outvars)[0]
-
-    found = b"rules"
-    for _order in (1, 2):
-        for differentiate in (jax.grad, jax.jacfwd):
-            derivative = differentiate(_summed(function), argnums=inputs.index(point))
-            with suppress(*NOT_DIFFERENTIABLE):
-                traced, _ = trace(derivative, *(var.aval for var in inputs))
-                break
-        else:
-            break
-        if not (key := identity(traced, [*traced.jaxpr.constvars, *traced.jaxpr.invars])):
-            return None
-        found += key + b"".join(map(jaxprs.as_bytes, traced.consts))
-        function = derivative
-        if not _has_users_rules(traced):
-            break
-    return found
-
-
-def _summed(function: Callable[..., Array]) -> Callable[..., Array]:
-    return lambda *values: jnp.sum(function(*values))
 
 
 # What JAX raises for an operation that has no derivative in the mode asked for.

@@ -17,8 +17,9 @@ from mle_jax.results import Array, Ints
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.density import Density
 from mle_jax.tracing.predictors import ZERO, Predictors
-from mle_jax.tracing.program import Program, shared_program
-from mle_jax.tracing.traces import detached, precision
+from mle_jax.tracing.program import Program
+from mle_jax.tracing.reuse import shared_program
+from mle_jax.tracing.traces import precision
 
 
 def reduced(density: Density) -> Density:
@@ -50,8 +51,9 @@ def _program(source: Program, predictors: Predictors) -> tuple[Program, list[Any
         traced = jax.make_jaxpr(log_density)(constants, *vectors, *(var.aval for var in row))
         count, invars = len(constants), traced.jaxpr.invars
         inputs = [*traced.jaxpr.constvars, *invars[:count]]
-        program = shared_program(traced, inputs, invars[count], invars[count + 1 :])
-    return program, [*program.hoisted, *map(detached, traced.consts)]
+        program, own = shared_program(traced, inputs, invars[count], invars[count + 1 :])
+    program.is_repeated |= source.is_repeated
+    return program, own
 
 
 def _picked(direct: Array, coordinates: Ints, places: Ints) -> Array:

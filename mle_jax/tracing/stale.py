@@ -2,7 +2,7 @@
 
 import gc
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -16,6 +16,9 @@ from mle_jax.tracing.jaxprs import Jaxpr
 
 _CACHED_BODIES = ("scan", "while", "cond", "checkpoint", "remat", "remat2")
 _CACHING = (jax.jit, jax.closure_convert, jax.make_jaxpr, jax.lax.custom_root, jnp.frompyfunc)
+# The calls of these show in a trace, but knowing of them beforehand saves a second one.
+_LOOPS = (jax.lax.scan, jax.lax.while_loop, jax.lax.fori_loop, jax.checkpoint)
+_CACHING_IDS = set(map(id, _CACHING + _LOOPS))
 # Their code reads none of the user's globals.
 _LIBRARIES = {"jax", "jaxlib", "mle_jax", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
 _PLAIN_VALUES = (int, float, str, bytes, np.ndarray, np.generic, jax.Array, type(None))
@@ -23,17 +26,12 @@ _PLAIN_VALUES = (int, float, str, bytes, np.ndarray, np.generic, jax.Array, type
 _MOST_OBJECTS = 2000
 
 
-def may_be_stale(traced: Jaxpr, function: Any) -> bool:
-    """Most cached traces show as calls. Inlined ones show only in what `function` refers to."""
-    return _has_cached_call(traced.eqns) or _reaches_a_cache(function)
-
-
-def _has_cached_call(eqns: Sequence[JaxprEqn]) -> bool:
-    """The jitted functions of this package call none of the user's code."""
-    calls = jaxprs.calls(eqns)
+def has_cached_call(traced: Jaxpr) -> bool:
+    """Most cached traces show as calls. This package's jitted functions call no user's code."""
+    calls = jaxprs.calls_in(traced)
     jits = (eqn.params["jaxpr"] for eqn in calls if eqn.primitive.name == "jit")
     ours = (body for body in jits if jaxprs.is_defined_in(body, jaxprs.PACKAGE))
-    within = {id(eqn) for body in ours for eqn in jaxprs.calls(body.eqns)}
+    within = {id(eqn) for body in ours for eqn in jaxprs.calls_in(body)}
     return any(_is_cached_call(eqn) for eqn in calls if id(eqn) not in within)
 
 
@@ -50,7 +48,8 @@ def _is_cached_call(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name in _CACHED_BODIES and not is_ours
 
 
-def _reaches_a_cache(function: Any) -> bool:
+def reaches_a_cache(function: Any) -> bool:
+    """Inlined traces show only in what a function refers to."""
     pending, seen = [function], set()
     names = {"__call__", "__init__", "__getitem__", "__getattr__"}
     namespaces: list[Any] = []
@@ -67,7 +66,7 @@ def _reaches_a_cache(function: Any) -> bool:
                 if not _is_in_library(item.__globals__.get("__name__")):
                     names |= (used := set(_names_in(item.__code__)))
                     pending += [item.__globals__.get(name, sys.modules.get(name)) for name in used]
-            elif not isinstance(item, jax.stages.Wrapped | jnp.ufunc):
+            elif not (is_jitted(item) or isinstance(item, jnp.ufunc)):
                 pending += gc.get_referents(item)
         if not pending:
             # Of a module or a class, only the attributes that some function names count.
@@ -84,12 +83,17 @@ def _attributes(space: Any, names: set[str]) -> list[Any]:
     )
 
 
+def is_jitted(item: Any) -> bool:
+    # The check of a protocol is slow, so most objects are spared it.
+    return hasattr(item, "lower") and isinstance(item, jax.stages.Wrapped)
+
+
 def _caches(item: Any) -> bool:
-    if isinstance(item, jax.stages.Wrapped):
+    if is_jitted(item):
         return not _is_in_library(getattr(item, "__module__", None), {"jax", "mle_jax"})
     if isinstance(item, jnp.ufunc):
         return not any(item is own for own in vars(jnp).values())
-    return any(item is function for function in _CACHING)
+    return id(item) in _CACHING_IDS
 
 
 def _may_hold_users_code(space: Any) -> bool:

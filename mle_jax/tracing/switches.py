@@ -18,8 +18,9 @@ from jax.extend.core import JaxprEqn, Var
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.density import Density
+from mle_jax.tracing.jaxprs import detached
 from mle_jax.tracing.program import Program
-from mle_jax.tracing.traces import detached, precision
+from mle_jax.tracing.traces import precision
 
 # Smoothing evaluates a row once more for each switch.
 _MOST_SWITCHES = 256
@@ -67,6 +68,7 @@ def _derived(density: Density, function: Any, points: int, extra: list[np.ndarra
             jaxpr, count = closed.jaxpr, len(constants)
             inputs = [*jaxpr.constvars, *jaxpr.invars[:count]]
             program = Program.of(jaxpr, inputs, jaxpr.invars[count], jaxpr.invars[count + 1 :])
+        program.is_repeated = source.is_repeated
         return program, [*program.hoisted, *map(detached, closed.consts)]
 
     program, own = source.kernels(function, traced)

@@ -1,4 +1,4 @@
-"""Tracing users' code afresh, and telling the resulting programs apart."""
+"""Tracing users' code afresh, at the precision of the fit."""
 
 import functools
 import hashlib
@@ -14,7 +14,7 @@ from cachetools import LRUCache
 
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
-from mle_jax.tracing.stale import may_be_stale
+from mle_jax.tracing.stale import has_cached_call, is_jitted, reaches_a_cache
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -40,7 +40,7 @@ def unjitted(function: Callable[..., Any]) -> Callable[..., Any]:
     """The Python function under `jax.jit`, which can then be traced afresh at little cost."""
     if isinstance(function, functools.partial):
         return functools.partial(unjitted(function.func), *function.args, **function.keywords)
-    if isinstance(function, jax.stages.Wrapped) and hasattr(function, "__wrapped__"):
+    if is_jitted(function) and hasattr(function, "__wrapped__"):
         return function if hasattr(function, "__self__") else unjitted(function.__wrapped__)
     return function
 
@@ -56,34 +56,48 @@ def trace(function: Callable[..., Any], *arguments: Any, users: Any = None) -> t
     """
 
     def once() -> tuple[Jaxpr, Any]:
-        return jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*arguments)
+        errors: list[Exception] = []
+
+        def run(*values: Any) -> Any:
+            # JAX takes longer to filter an error's traceback than to trace, and some are expected.
+            try:
+                return function(*values)
+            except Exception as error:
+                return errors.append(error)
+
+        found = jax.make_jaxpr(run, return_shape=True)(*arguments)
+        if errors:
+            raise errors.pop()
+        return found
 
     def afresh() -> tuple[Jaxpr, Any]:
-        traced, shapes = once()
-        if not may_be_stale(traced, users):
-            return traced, shapes
+        if not reaches_a_cache(users):
+            traced, shapes = once()
+            if not has_cached_call(traced):
+                return traced, shapes
         # JAX would keep the traces of every generation.
         if not (generation := next(_generations)) % _GENERATIONS_KEPT:
             jax.clear_caches()
         with _generation(generation):
             return once()
 
-    def unless_suspect() -> tuple[Jaxpr, Any] | None:
-        try:
-            traced, shapes = afresh()
-        except TypeError as error:
-            if "float32" in str(error) and "float64" in str(error):
-                return None
-            raise
-        is_known = all(digest in _own_precision for digest in _at_other_precision(traced))
-        return (traced, shapes) if is_known else None
+    def with_arrays() -> tuple[Jaxpr, Any, list[bytes], list[Any]]:
+        traced, shapes = afresh()
+        inner = _on_host(jaxprs.inner_constants(traced))
+        return traced, shapes, _at_other_precision([*_on_host(traced.consts), *inner]), inner
 
-    if (found := unless_suspect()) is None:
+    try:
+        traced, shapes, others, inner = with_arrays()
+        is_suspect = not all(digest in _own_precision for digest in others)
+    except TypeError as error:
+        if not (is_suspect := "float32" in str(error) and "float64" in str(error)):
+            raise
+    if is_suspect:
         jax.clear_caches()
-    traced, shapes = found or afresh()
+        traced, shapes, others, inner = with_arrays()
     with _lock:
-        _own_precision.update(dict.fromkeys(_at_other_precision(traced), True))
-    if any(c.dtype.itemsize == 8 for c in _on_host(jaxprs.inner_constants(traced))):
+        _own_precision.update(dict.fromkeys(others, True))
+    if any(array.dtype.itemsize == 8 for array in inner):
         jax.clear_caches()
     return traced, shapes
 
@@ -92,20 +106,7 @@ def _on_host(constants: list[Any]) -> list[Any]:
     return [constant for constant in constants if not isinstance(constant, jax.Array)]
 
 
-def _at_other_precision(traced: Jaxpr) -> list[bytes]:
+def _at_other_precision(arrays: list[Any]) -> list[bytes]:
     """Digests of the arrays that JAX may have converted under the other precision."""
     other = np.float32 if jax.dtypes.canonicalize_dtype(np.float64) == np.float64 else np.float64
-    constants = _on_host([*traced.consts, *jaxprs.inner_constants(traced)])
-    return [hashlib.sha256(jaxprs.as_bytes(c)).digest() for c in constants if c.dtype == other]
-
-
-def identity(traced: Jaxpr, inputs: list[Any]) -> bytes | None:
-    """What tells a program from others, or None if it calls Python and so cannot be reused."""
-    if any("callback" in eqn.primitive.name for eqn in jaxprs.calls(traced.eqns)):
-        return None
-    return jaxprs.fingerprint(traced.jaxpr, inputs)
-
-
-def detached(constant: Any) -> Any:
-    """A constant of a traced program that no later write by the user can change."""
-    return constant if isinstance(constant, jax.Array) else np.array(constant)
+    return [hashlib.sha256(jaxprs.as_bytes(a)).digest() for a in arrays if a.dtype == other]
