@@ -245,7 +245,7 @@ class ConditionalRows:
         """`work` gets each part, and the kernel as a function of any further arguments."""
         self.counter.rows += len(self.rows)
         executable, direct = self._compiled(kernel, in_predictors).result(), point[self.direct]
-        executable = rejecting_failures(executable, self.density.program)
+        executable = rejecting_failures(executable, self.density)
         coefficients = [point[own] for product in self._products for own in product.T]
         owners = [k for k, product in enumerate(self._products) for _ in product.T]
 

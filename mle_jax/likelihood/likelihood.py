@@ -155,7 +155,7 @@ class Likelihood(Objective):
     @property
     def failures(self) -> list[str]:
         """The latest exception of each function that has raised one, as text."""
-        return [text for term in self.terms for text in term.summand.density.program.failures]
+        return [text for term in self.terms for text in term.summand.density.failures]
 
     @property
     def passes(self) -> float:

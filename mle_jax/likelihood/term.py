@@ -280,7 +280,7 @@ class Term:
 
     def log_densities(self, point: Floats) -> Floats:
         """Each row's log-density, in order of position."""
-        (failures := self.density.program.failures).clear()
+        (failures := self.density.failures).clear()
         found = in_order(self.per_row("rows", point))
         if failures:
             raise InputError(f"On some of these rows, the function raised {failures[0]}")

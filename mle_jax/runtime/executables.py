@@ -74,7 +74,7 @@ class Executables:
         executable = self.begin(kernel, mode, device).result()
         has_fits = math.prod(self.shape[:-1]) > 1
         otherwise = partial(self._one_at_a_time, kernel, mode, device) if has_fits else None
-        return partial(rejecting_failures(executable, self.density.program, otherwise), constants)
+        return partial(rejecting_failures(executable, self.density, otherwise), constants)
 
     def _one_at_a_time(
         self, kernel: str, mode: GradientMode, device: Any, _: Any, *arguments: Any
@@ -100,6 +100,7 @@ class Executables:
                 raise
             at_once.set_exception(Undifferentiable(str(error)))
             return at_once
+        program.is_compiled = True
         return pool("compiler").submit(ready)
 
     def _signature(self, kernel: str, mode: GradientMode) -> tuple[Callable[..., Any], list[Any]]:

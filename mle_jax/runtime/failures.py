@@ -10,17 +10,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from mle_jax.tracing import Program
+from mle_jax.tracing import Density
 
 # JAX logs a traceback here for each exception in a callback, as well as raising it.
 _CALLBACK_LOG = logging.getLogger("jax._src.callback")
 
 
 def rejecting_failures(
-    executable: Any, program: Program, otherwise: Callable[..., Any] | None = None
+    executable: Any, density: Density, otherwise: Callable[..., Any] | None = None
 ) -> Callable[..., Any]:
     """The executable, made to return NaN or call `otherwise` where the program raises."""
-    if not program.calls_python:
+    if not density.program.calls_python:
         return executable
 
     def run(*arguments: Any) -> Any:
@@ -35,7 +35,7 @@ def rejecting_failures(
                 raise
             if (exception := _last_exception(str(error))).startswith("KeyboardInterrupt"):
                 raise KeyboardInterrupt from None
-            program.failures[:] = [exception]
+            density.failures[:] = [exception]
         finally:
             _CALLBACK_LOG.removeFilter(is_not_a_failure)
         return otherwise(*arguments) if otherwise else jax.tree.map(_nothing, executable.out_info)

@@ -96,7 +96,7 @@ def _candidates(point: Floats, logarithmic: np.ndarray, rng: np.random.Generator
 def _impossible(likelihood: Likelihood, point: Floats) -> str:
     term = next(term for term in likelihood.terms if term.shortfall(point[None])[0][0])
     total = int(term.shortfall(point[None])[0][0])
-    if failures := term.density.program.failures:
+    if failures := term.density.failures:
         return (
             f"At the start, and at other points tried, the function raised {failures[0]} Check the "
             "start and the rows, or give its solver more steps."
