@@ -8,7 +8,6 @@ constants or the very same objects.
 
 import dataclasses
 import functools
-from collections.abc import Hashable
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -57,7 +56,7 @@ class _Same:
         return isinstance(other, _Same) and self._item is other._item
 
 
-def _state(item: Any, within: tuple[int, ...]) -> Hashable:
+def _state(item: Any, within: tuple[int, ...]) -> Any:
     """`within` holds the addresses of the objects that lead here, so that a cycle ends."""
     kind = type(item)
     if kind in _CONSTANTS or isinstance(item, _DESCRIPTIONS):

@@ -131,7 +131,7 @@ def _is_function(value: Any) -> bool:
     return callable(value) or hasattr(value, "call_wrapped")
 
 
-def _setting(value: Any) -> Hashable:
+def _setting(value: Any) -> Any:
     if type(value) in jaxprs.PLAIN_TYPES:
         return value
     if isinstance(value, tuple | list):

@@ -104,7 +104,7 @@ def _call(body: Jaxpr, given: list[Any], rule: Rule, *inputs: Any) -> list[Any]:
     return _evaluate(jaxpr, known, given[len(own) :], rule, set(jaxpr.eqns))
 
 
-def _made_anew(eqn: JaxprEqn, inputs: list[Any], runs: list[Callable[..., Any]]) -> list[Any]:
+def _made_anew(eqn: JaxprEqn, inputs: list[Any], runs: Sequence[Callable[..., Any]]) -> list[Any]:
     """Apply a call with these functions for its bodies. JAX passes in what they close over."""
     name, params = eqn.primitive.name, eqn.params
     if name == "scan":

@@ -117,13 +117,12 @@ def test_an_integer_becomes_an_argument():
     assert_one_more_program(list(map(program, (4, 5, 0, 1))))
 
 
-def test_a_fixed_value_is_a_number_while_tracing():
-    def log_density(p, y):
-        return normal(p, y + float(p["shift"]))
+def test_a_scalar_may_steer_the_trace():
+    def mean(c):
+        fit = mle.fit(lambda p, y: normal(p, y + c if c > 1 else y - abs(c)), Y, NORMAL_START)
+        return fit.params["mean"]
 
-    for shift in VALUES[:3]:
-        fit = mle.fit(log_density, Y, NORMAL_START | {"shift": mle.fixed(shift)})
-        assert np.isclose(fit.params["mean"], Y.mean() + shift)
+    np.testing.assert_allclose(list(map(mean, (1.5, 2.5, 0.5))), Y.mean() + np.r_[1.5, 2.5, -0.5])
 
 
 def test_limits_become_arguments():
@@ -154,11 +153,28 @@ def penalized(c):
     )
 
 
+def mixed(c):
+    def log_density(p, effects, row):
+        return jstats.norm.logpdf(row["y"] + c, p["mean"] + effects["g"], 2.0)
+
+    data = {"y": Y, "g": np.arange(100) // 4}
+    return mle.fit(mle.mixed(log_density, {"g": ()}), data, {"mean": 0.0})
+
+
+def extended(c):
+    return mle.fit(
+        lambda p, y: jstats.norm.logpdf(y + c, p["mean"]) + jnp.log(p["rate"]),
+        Y,
+        {"mean": 0.0, "rate": mle.positive(10.0)},
+        expected_count=lambda p: p["rate"] * (c + 4),
+    )
+
+
 def in_float32(c):
     return mle.fit(lambda p, y: normal(p, y + c), Y, NORMAL_START, dtype="float32")
 
 
-@pytest.mark.parametrize("fitted", [grouped, sequential, penalized, in_float32])
+@pytest.mark.parametrize("fitted", [grouped, sequential, mixed, penalized, extended, in_float32])
 def test_every_kind_of_term_is_shared(fitted):
     fits = list(map(fitted, VALUES))
     means = [fit.params["mean"] for fit in fits]
