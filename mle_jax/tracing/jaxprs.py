@@ -99,8 +99,10 @@ def variables(atoms: Iterable[Any]) -> list[Var]:
 
 def as_bytes(constant: Any) -> bytes:
     is_array = not isinstance(constant, np.ndarray | float) and isinstance(constant, jax.Array)
-    is_key = is_array and jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes()
+    if is_array and jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key):
+        with jax.ensure_compile_time_eval():
+            constant = jax.random.key_data(constant)
+    return np.asarray(constant).tobytes()
 
 
 def bind(eqn: JaxprEqn, inputs: list[Any], **changed: Any) -> list[Any]:

@@ -84,8 +84,11 @@ def _attributes(space: Any, names: set[str]) -> list[Any]:
 
 
 def is_jitted(item: Any) -> bool:
-    # The check of a protocol is slow, so most objects are spared it.
-    return hasattr(item, "lower") and isinstance(item, jax.stages.Wrapped)
+    # Checking a protocol is slow, and would run the `__getattr__` of any object.
+    may_be = callable(item) and (
+        hasattr(type(item), "lower") or "lower" in getattr(item, "__dict__", ())
+    )
+    return may_be and isinstance(item, jax.stages.Wrapped)
 
 
 def _caches(item: Any) -> bool:

@@ -81,23 +81,22 @@ def trace(function: Callable[..., Any], *arguments: Any, users: Any = None) -> t
         with _generation(generation):
             return once()
 
-    def with_arrays() -> tuple[Jaxpr, Any, list[bytes], list[Any]]:
-        traced, shapes = afresh()
-        inner = _on_host(jaxprs.inner_constants(traced))
-        return traced, shapes, _at_other_precision([*_on_host(traced.consts), *inner]), inner
-
-    try:
-        traced, shapes, others, inner = with_arrays()
-        is_suspect = not all(digest in _own_precision for digest in others)
-    except TypeError as error:
-        if not (is_suspect := "float32" in str(error) and "float64" in str(error)):
+    def unless_suspect() -> tuple[Jaxpr, Any] | None:
+        try:
+            traced, shapes = afresh()
+        except TypeError as error:
+            if "float32" in str(error) and "float64" in str(error):
+                return None
             raise
-    if is_suspect:
+        is_known = all(digest in _own_precision for digest in _at_other_precision(traced))
+        return (traced, shapes) if is_known else None
+
+    if (found := unless_suspect()) is None:
         jax.clear_caches()
-        traced, shapes, others, inner = with_arrays()
+    traced, shapes = found or afresh()
     with _lock:
-        _own_precision.update(dict.fromkeys(others, True))
-    if any(array.dtype.itemsize == 8 for array in inner):
+        _own_precision.update(dict.fromkeys(_at_other_precision(traced), True))
+    if any(c.dtype.itemsize == 8 for c in _on_host(jaxprs.inner_constants(traced))):
         jax.clear_caches()
     return traced, shapes
 
@@ -106,7 +105,8 @@ def _on_host(constants: list[Any]) -> list[Any]:
     return [constant for constant in constants if not isinstance(constant, jax.Array)]
 
 
-def _at_other_precision(arrays: list[Any]) -> list[bytes]:
+def _at_other_precision(traced: Jaxpr) -> list[bytes]:
     """Digests of the arrays that JAX may have converted under the other precision."""
     other = np.float32 if jax.dtypes.canonicalize_dtype(np.float64) == np.float64 else np.float64
-    return [hashlib.sha256(jaxprs.as_bytes(a)).digest() for a in arrays if a.dtype == other]
+    constants = _on_host([*traced.consts, *jaxprs.inner_constants(traced)])
+    return [hashlib.sha256(jaxprs.as_bytes(c)).digest() for c in constants if c.dtype == other]

@@ -15,6 +15,7 @@ from mle_jax.tracing.caches import recently_made
 from tests.common import NORMAL_START, assert_is_normal_fit, compilations, normal, sample
 
 Y = sample()
+CODED = {"g": np.arange(100) % 40, "y": Y}
 # After the first two come the values that a compiler or an analysis could treat specially.
 VALUES = (1.5, 2.5, 0.0, 1.0, 2.5, -3)
 
@@ -205,14 +206,12 @@ def test_a_program_that_has_compiled_code_stays_in_use():
 
 
 def test_a_reference_level_stays_a_lookup():
-    data = {"g": np.arange(100) % 40, "y": Y}
-
     def lookups(reference):
         def log_density(p, row):
             table = jnp.concatenate([jnp.full(1, reference), p])
             return jstats.norm.logpdf(row["y"], table[row["g"]])
 
-        predictors = traced(log_density, np.zeros(39), data).program.predictors
+        predictors = traced(log_density, np.zeros(39), CODED).program.predictors
         return len(predictors.lookups) if predictors else 0
 
     assert list(map(lookups, (1.0, 2.0, 0.0, 3.0, 0.0))) == [0, 0, 1, 0, 1]
@@ -239,6 +238,12 @@ AWKWARD = {
         lambda m, y: -((y - m) ** (2.0 * round(c))), Y, 0.0
     ),
     "a quotient that is never negative": lambda c: mle.fit(lambda m, y: (y - m) ** 2 / c, Y, 0.0),
+    "a negative code": lambda c: mle.fit(
+        lambda p, row: -((row["y"] - p[row["g"] - round(c)]) ** 2), CODED, np.zeros(40)
+    ),
+    "a shifted code": lambda c: mle.fit(
+        lambda p, row: -((row["y"] - p[(row["g"] + round(c)) % 40]) ** 2), CODED, np.zeros(40)
+    ),
     "a density": lambda c: mle.fit(lambda m, y: jnp.exp(-c * (y - m) ** 2), Y, 0.0),
     "a weight of 0": lambda c: mle.fit(
         lambda p, y: -((y - p[0] - (c - 1) * p[1]) ** 2) - (c - 1) * p[1] ** 2, Y, np.zeros(2)
