@@ -43,7 +43,7 @@ class Callback:
         return not self._has_changed
 
 
-class _Same:
+class Same:
     """A key for one object. It keeps the object, so that no other takes its address."""
 
     def __init__(self, item: Any) -> None:
@@ -53,7 +53,7 @@ class _Same:
         return id(self._item)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and self._item is other._item
+        return isinstance(other, Same) and self._item is other._item
 
 
 def _state(item: Any, within: tuple[int, ...]) -> Any:
@@ -66,10 +66,10 @@ def _state(item: Any, within: tuple[int, ...]) -> Any:
     if id(item) in within:
         return within.index(id(item))
     if (parts := _parts(item)) is None:
-        return _Same(item)
+        return Same(item)
     states = tuple(_state(part, (*within, id(item))) for part in parts)
     if kind is FunctionType:
-        return item.__code__, _Same(item.__globals__), states
+        return item.__code__, Same(item.__globals__), states
     return kind, states
 
 
@@ -81,7 +81,7 @@ def _parts(item: Any) -> list[Any] | None:
     if type(item) is FunctionType:
         cells = zip(item.__code__.co_freevars, item.__closure__ or (), strict=True)
         module = item.__globals__.get("__name__")
-        closure = [_contents(cell) for name, cell in cells if (module, name) != _IGNORED]
+        closure = [contents(cell) for name, cell in cells if (module, name) != _IGNORED]
         closure = list(map(_frozen, closure)) if module in _WRAPPING else closure
         return [*closure, item.__defaults__, _frozen(item.__kwdefaults__), own]
     if type(item) is MethodType:
@@ -93,10 +93,11 @@ def _parts(item: Any) -> list[Any] | None:
     return None
 
 
-def _contents(cell: CellType) -> Any:
+def contents(cell: CellType) -> Any:
+    """The value of a closure's variable, or the cell itself if it has none yet."""
     try:
         return cell.cell_contents
-    except ValueError:  # The variable has no value yet.
+    except ValueError:
         return cell
 
 

@@ -13,13 +13,17 @@ import numpy as np
 from mle_jax.data import Column, Field, InputTable, from_parts
 from mle_jax.parameters import Parameters, refusing_training_mode
 from mle_jax.results import Array, InputError, Path, refuse_traced, trees
+from mle_jax.tracing.caches import recently_made
 from mle_jax.tracing.complaints import Text, check_is_not_scipys, explain, text_is_used
 from mle_jax.tracing.program import Program
 from mle_jax.tracing.reuse import recognize
+from mle_jax.tracing.snapshots import snapshot
 from mle_jax.tracing.traces import FLOAT64, precision, trace, unjitted
 
 _INT64 = np.dtype(np.int64)
 _TRACING_ERRORS = (TypeError, LookupError, ValueError, AttributeError)
+
+_unchanged = recently_made(16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +163,13 @@ class _Tracer:
 
         point = jax.ShapeDtypeStruct((self.parameters.size,), self.dtype)
         row = (jax.ShapeDtypeStruct(field.shape, field.dtype) for field in fields)
-        found = recognize(trace(log_density, point, *row, users=self.function)[0], self.function)
+        shells = trees.map_with_path(lambda *_: 0.0, (self.parameters.template, self.table.row))
+        state = snapshot(self.function, shells)
+        key = state and (state, self.parameters.form, *fields, self.dtype, self.is_vector)
+        users = self.function
+        found = _unchanged(
+            key, lambda: recognize(trace(log_density, point, *row, users=users)[0], users)
+        )
         for constant in found.constants:
             refuse_traced("A value that the function closes over", constant)
         used = tuple(field for field, is_used in zip(fields, found.used, strict=True) if is_used)

@@ -63,8 +63,8 @@ def reaches_a_cache(function: Any) -> bool:
                 namespaces += filter(_may_hold_users_code, getattr(item, "__mro__", [item]))
             elif isinstance(item, FunctionType):
                 pending += [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__]
-                if not _is_in_library(item.__globals__.get("__name__")):
-                    names |= (used := set(_names_in(item.__code__)))
+                if not is_in_library(item.__globals__.get("__name__")):
+                    names |= (used := set(names_in(item.__code__)))
                     pending += [item.__globals__.get(name, sys.modules.get(name)) for name in used]
             elif not (is_jitted(item) or isinstance(item, jnp.ufunc)):
                 pending += gc.get_referents(item)
@@ -93,24 +93,24 @@ def is_jitted(item: Any) -> bool:
 
 def _caches(item: Any) -> bool:
     if is_jitted(item):
-        return not _is_in_library(getattr(item, "__module__", None), {"jax", "mle_jax"})
+        return not is_in_library(getattr(item, "__module__", None), {"jax", "mle_jax"})
     if isinstance(item, jnp.ufunc):
         return not any(item is own for own in vars(jnp).values())
     return id(item) in _CACHING_IDS
 
 
 def _may_hold_users_code(space: Any) -> bool:
-    return space in (jax, jax.lax, jnp) or not _is_in_library(
+    return space in (jax, jax.lax, jnp) or not is_in_library(
         getattr(space, "__module__", space.__name__)
     )
 
 
-def _is_in_library(module: str | None, libraries: set[str] = _LIBRARIES) -> bool:
+def is_in_library(module: str | None, libraries: set[str] = _LIBRARIES) -> bool:
     return (module or "").partition(".")[0] in libraries
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)

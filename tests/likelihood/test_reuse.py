@@ -1,6 +1,7 @@
 """Fits that differ only in some scalars, or that call the same Python, share one program."""
 
 import functools
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from scipy import stats
 import mle_jax as mle
 from mle_jax.tracing import Density, lifting, reuse
 from mle_jax.tracing.caches import recently_made
+from mle_jax.tracing.snapshots import snapshot
 from tests.common import NORMAL_START, assert_is_normal_fit, compilations, normal, sample
 
 Y = sample()
@@ -349,13 +351,76 @@ def test_the_failures_of_one_fit_stay_out_of_the_next():
         fitted(np.r_[Y[1:], -100])
 
 
-def test_a_differential_equation_is_one_program():
+def test_a_differential_equation_is_one_program_until_a_global_changes(monkeypatch):
     diffrax = pytest.importorskip("diffrax")
+    decay = diffrax.ODETerm(lambda t, y, rate: SETTINGS["shift"] - rate * y)
 
     def log_density(rate, t):
-        decay = diffrax.ODETerm(lambda t, y, rate: -rate * y)
-        return diffrax.diffeqsolve(decay, diffrax.Euler(), 0.0, t, 0.1, 1.0, args=rate).ys[-1]
+        return diffrax.diffeqsolve(decay, diffrax.Heun(), 0.0, t, 0.1, 1.0, args=rate).ys[-1]
 
     first = traced(log_density).program
+    with compilations() as again:
+        assert traced(log_density).program is first
     assert first.calls_python
-    assert traced(log_density).program is first
+    assert not again
+    monkeypatch.setitem(SETTINGS, "shift", 1.0)
+    assert traced(log_density).program is not first
+
+
+def value_at_zero(function, init=0.0):
+    density = traced(function, init)
+    with mle.tracing.precision():
+        return float(density.program(density.constants, np.zeros(1), [np.float64(0)]))
+
+
+def test_a_function_with_a_solver_is_traced_again_if_anything_has_changed():
+    eqx = pytest.importorskip("equinox")
+    state = {"shift": [1.0], "table": np.zeros(2, np.float32)}
+    helper = jax.jit(lambda y: y + state["shift"][0] + (y + state["table"]).sum())
+
+    def log_density(m, y):
+        return m + eqx.error_if(helper(y), y > 100, "Too large.")
+
+    assert snapshot(log_density) == snapshot(log_density) is not None
+    assert value_at_zero(log_density) == 1
+    state["shift"][0] = 2.0
+    assert value_at_zero(log_density) == 2
+    (old := state["table"])[0] = 4
+    assert value_at_zero(log_density) == 6
+    state["table"], old[0] = old.copy(), 100
+    assert value_at_zero(log_density) == 6
+    for held in (1.0, 2.0):
+        assert value_at_zero(lambda p, y: log_density(p[1], y), (0.0, mle.fixed(held))) == 6 + held
+
+
+def reading(path):
+    with open(path) as file:
+        return float(file.read())
+
+
+def importing(path):
+    import pathlib
+
+    return float(pathlib.Path(path).read_text())
+
+
+@pytest.mark.parametrize(
+    "read", [reading, importing, np.loadtxt, lambda path: np.loadtxt(path), lambda p: sample(1)[0]]
+)
+def test_a_helper_that_may_read_outside_state_has_no_snapshot(read):
+    eqx = pytest.importorskip("equinox")
+    assert snapshot(eqx, jax.jit(lambda y: y + 1)) is not None
+    assert snapshot(eqx, jax.jit(lambda y: y + read("shift.txt"))) is None
+
+
+def test_a_method_of_the_parameters_is_never_stale(monkeypatch):
+    class Shifted(NamedTuple):
+        mean: float
+
+        def of(self, y):
+            return self.mean + y + SETTINGS["shift"]
+
+    eqx = pytest.importorskip("equinox")
+    for shift in (1.0, 2.0):
+        monkeypatch.setitem(SETTINGS, "shift", shift)
+        assert value_at_zero(lambda p, y: eqx.filter_jit(p.of)(y), Shifted(0.0)) == shift
