@@ -252,7 +252,7 @@ class ConditionalRows:
             executable = chosen.for_pass(
                 calls * len(self._parts), self.density.parameters, self.compiles
             )
-        executable = rejecting_failures(executable, self.density.program)
+        executable = rejecting_failures(executable, self.density)
         direct = point[self.direct]
         coefficients = [point[own] for product in self._products for own in product.T]
         owners = [k for k, product in enumerate(self._products) for _ in product.T]

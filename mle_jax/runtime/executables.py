@@ -64,7 +64,7 @@ class Executables:
             run = found.for_pass(calls, self.density.parameters, self.compiles)
         has_fits = math.prod(self.shape[:-1]) > 1
         otherwise = partial(self._one_at_a_time, kernel, mode, device) if has_fits else None
-        run = rejecting_failures(run, self.density.program, otherwise)
+        run = rejecting_failures(run, self.density, otherwise)
         return partial(run, self._constants_on(device))
 
     def begin(self, kernel: str, mode: GradientMode, device: Any, calls: int = 1) -> None:
