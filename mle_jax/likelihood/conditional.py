@@ -325,8 +325,15 @@ class ConditionalRows:
         }[kernel]
         inputs = floats(kernels.width + further, self.size)
         arguments = [self._constants, self._parts[0].block, floats(len(self.direct)), inputs, *rest]
-        host, source = Placement.of_host().devices[0], kernels.program.eqns
-        return Kernel(getattr(kernels, kernel), arguments, host, source=source, one_core=True)
+        host, program = Placement.of_host().devices[0], kernels.program
+        return Kernel(
+            getattr(kernels, kernel),
+            arguments,
+            host,
+            source=program.eqns,
+            is_repeated=program.is_repeated,
+            one_core=True,
+        )
 
 
 @contextmanager

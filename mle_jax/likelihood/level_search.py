@@ -17,8 +17,6 @@ TOLERANCE = 1e-9
 COLLAPSED = 14.0
 # A decrement that will do where rounding stops all progress.
 AT_WORST = 1e-6
-# Below this decrement a step may seem to lose so many nats, as rounding does with huge counts.
-_CLOSE, _HIDDEN_GAIN = 1e-3, 1e-5
 _MOST_STEPS, _MOST_HALVINGS = 150, 30
 # A Hessian is used again as long as each step shrinks the decrement by this factor.
 _CONTRACTION = 25
@@ -87,7 +85,6 @@ def search_levels(
             return vanished
         longest = 0.0 if logarithmic is None else abs(step[logarithmic]).max(initial=0.0)
         length = LOG_STRIDE / max(longest, LOG_STRIDE)
-        slack += _HIDDEN_GAIN * (decrement < _CLOSE)
         for _ in range(_MOST_HALVINGS):
             trial = rows.derivatives(point + length * step)
             if trial.loss < at.loss - 1e-4 * length * decrement + slack:

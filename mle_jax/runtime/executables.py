@@ -62,6 +62,7 @@ class Executables:
             return self._on_the_host(kernel, device, calls)
         with self._kernel(kernel, mode, device) as found:
             run = found.for_pass(calls, self.density.parameters, self.compiles)
+        self.density.program.is_compiled |= found.is_compiled
         has_fits = math.prod(self.shape[:-1]) > 1
         otherwise = partial(self._one_at_a_time, kernel, mode, device) if has_fits else None
         run = rejecting_failures(run, self.density, otherwise)
@@ -121,7 +122,7 @@ class Executables:
             program.dtype,
             program.eqns,
             for_xla,
-            getattr(program, "is_repeated", False),
+            program.is_repeated,
             one_core=math.prod(self.shape) >= _ROWS_OF_SHARED_WORK,
         )
 

@@ -207,6 +207,20 @@ def without_repeats() -> Rule:
     return rule
 
 
+def scan_counts(eqn: JaxprEqn) -> tuple[int, int]:
+    """How many of a scan's first inputs are constants, and how many after those are carried.
+
+    Versions of JAX state these differently, but only they have one shape inside and outside.
+    """
+
+    def alike(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+        return sum(shape(a) == shape(b) for a, b in zip(outer, inner, strict=True))
+
+    body = bare(eqn.params["jaxpr"])
+    carried = alike(eqn.outvars, body.outvars)
+    return alike(eqn.invars, body.invars) - carried, carried
+
+
 def read_by(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> set[Var]:
     return set(variables([*outputs, *(atom for eqn in eqns for atom in eqn.invars)]))
 

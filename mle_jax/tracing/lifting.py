@@ -125,17 +125,13 @@ def _made_anew(eqn: JaxprEqn, inputs: list[Any], runs: Sequence[Callable[..., An
 
 
 def _scan(eqn: JaxprEqn, inputs: list[Any], run: Callable[..., Any]) -> list[Any]:
-    # Versions of JAX count the carried and scanned values differently, but shapes tell them apart.
-    def unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-        return sum(jaxprs.shape(a) == jaxprs.shape(b) for a, b in zip(outer, inner, strict=True))
-
-    body = eqn.params["jaxpr"].jaxpr
-    carried, end = unstacked(eqn.outvars, body.outvars), unstacked(eqn.invars, body.invars)
+    fixed, carried = jaxprs.scan_counts(eqn)
+    end = fixed + carried
 
     def step(carry: list[Any], entries: list[Any]) -> tuple[list[Any], list[Any]]:
-        results = run(*inputs[: end - carried], *carry, *entries)
+        results = run(*inputs[:fixed], *carry, *entries)
         return results[:carried], results[carried:]
 
     options = {key: eqn.params[key] for key in ("length", "reverse", "unroll")}
-    carry, stacked = jax.lax.scan(step, inputs[end - carried : end], inputs[end:], **options)
+    carry, stacked = jax.lax.scan(step, inputs[fixed:end], inputs[end:], **options)
     return [*carry, *stacked]

@@ -32,11 +32,8 @@ class LongLoop(Exception):
 
 
 def _scan(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
-    program, length = eqn.params["jaxpr"], eqn.params["length"]
-    body, inner = planned(program), jaxprs.bare(program)
-    # What is not scanned or stacked has the same shape inside the loop as outside.
-    carried = _count_alike(eqn.outvars, inner.outvars)
-    fixed = _count_alike(eqn.invars, inner.invars) - carried
+    body, length = planned(eqn.params["jaxpr"]), eqn.params["length"]
+    fixed, carried = jaxprs.scan_counts(eqn)
     stacked = [var.aval for var in eqn.outvars[carried:]]
     order = range(length)[:: -1 if eqn.params["reverse"] else 1]
 
@@ -52,10 +49,6 @@ def _scan(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
         return [*carry, *stacks]
 
     return run, length * (body.work + _TURN)
-
-
-def _count_alike(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-    return sum(jaxprs.shape(a) == jaxprs.shape(b) for a, b in zip(outer, inner, strict=True))
 
 
 def _while(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:

@@ -65,7 +65,7 @@ class Kernel:
         self._fit: Callable[[], Any] | None = None
         self._spent_before_fit, self._is_repeated = 0, is_repeated
         self._executable: Future[Any] | None = None
-        self._is_compiled = ALWAYS_COMPILES or device.platform != "cpu"
+        self.is_compiled = ALWAYS_COMPILES or device.platform != "cpu"
 
     def for_pass(self, calls: int = 1, fit: Any = None, compiles: bool = False) -> Function:
         """The function to make so many calls of, with 64-bit types on or off to match.
@@ -76,7 +76,7 @@ class Kernel:
             compiles: Whether it must be compiled.
         """
         if self._must_compile(compiles) or self._would_pay(calls, fit):
-            self._is_compiled = True
+            self.is_compiled = True
             return self._compiled().result()
         assert self._plan is not None
         self._spent.add(calls * self._plan.work)
@@ -88,13 +88,13 @@ class Kernel:
         Shorter passes still run in NumPy meanwhile, however soon the compiler is done. With no
         calls, it traces nothing unless every pass must be compiled.
         """
-        self._is_compiled |= compiles
+        self.is_compiled |= compiles
         if self._must_compile(compiles) or (calls and self._would_pay(calls, fit)):
             self._compiled()
 
     def _must_compile(self, compiles: bool) -> bool:
         # Counts that several threads add to and decide by would depend on their timing.
-        return self._is_compiled or compiles or is_in_parallel() or not self._has_primitives
+        return self.is_compiled or compiles or is_in_parallel() or not self._has_primitives
 
     def _would_pay(self, calls: int, fit: Any) -> bool:
         if self._plan is None:
@@ -130,7 +130,7 @@ class Kernel:
             with np.errstate(all="ignore"):
                 results = self._plan([*map(np.asarray, jax.tree.leaves(arguments), self._dtypes)])
         except LongLoop:
-            self._is_compiled = True
+            self.is_compiled = True
             return self._compiled().result()(*arguments)
         return self._structure.unflatten(map(np.asarray, results))
 
