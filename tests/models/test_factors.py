@@ -336,4 +336,5 @@ def test_levels_start_near_their_means():
     for formula, absorb in [("count ~ x + C(g) + C(h)", None), ("count ~ x", ["g", "h"])]:
         fit = mle.models.poisson(formula, frame, absorb=absorb)
         assert_allclose(fit.values[fit.names.index("coef[x]")], peer.params["x"], rtol=1e-7)
-        assert fit.passes < 20
+        # Passes would also count the health check, which rounding decides with counts this large.
+        assert len(fit.history) < 8
