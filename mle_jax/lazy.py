@@ -9,10 +9,12 @@ when `special.ndtr` is first looked up. Neither kind of lookup belongs in a modu
 an unquoted annotation, which both run on import.
 """
 
+import gc
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
@@ -26,6 +28,7 @@ __all__ = [
     "scipy_linalg",
     "sparse",
     "special",
+    "without_collecting",
 ]
 
 # A pattern reads the imports in a tenth of the time that `ast` takes.
@@ -35,6 +38,28 @@ _loading = threading.RLock()
 
 # These functions are called whenever a library has been loaded through its stand-in.
 after_loading: list[Callable[[], None]] = []
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """Put off Python's search for cycles during an import or a trace.
+
+    Their many new objects would set off a search through all of JAX's objects, which takes as long
+    as a small fit.
+    """
+    if not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def _imported(name: str) -> ModuleType:
+    with without_collecting():
+        return import_module(name)
 
 
 def export_lazily(package: str) -> None:
@@ -62,9 +87,9 @@ class _Package(_Module):
 
     def __getattr__(self, name: str) -> Any:
         if self._exports_object(name):
-            return vars(self).setdefault(name, getattr(import_module(self._origins[name]), name))
+            return vars(self).setdefault(name, getattr(_imported(self._origins[name]), name))
         if name.isidentifier() and name[0] != "_" and find_spec(f".{name}", self.__name__):
-            return import_module(f".{name}", self.__name__)
+            return _imported(f"{self.__name__}.{name}")
         raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -91,7 +116,7 @@ class _Library(_Module):
             raise AttributeError(name)
         if self._module is None:
             with _loading:
-                module = import_module(self.__name__)
+                module = _imported(self.__name__)
                 for notify in after_loading:
                     notify()
                 self._module = module

@@ -137,7 +137,7 @@ def fit_terms(
             return fitted(model.as_written)
         solution = result.handle("A fit").solution
         errors = 0.0 if solution.basis is None else norm(solution.basis)
-        mode = solution.mode if likelihood is plain else None
+        mode = solution.mode.gradient if likelihood is plain else None
         if not is_as_written(plain, solution.point, errors, mode):
             return fitted(model.as_written)
         return _with_errors_compared(result, exact)

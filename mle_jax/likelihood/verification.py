@@ -14,7 +14,6 @@ import numpy as np
 from mle_jax.data import Data
 from mle_jax.likelihood.indexed import IndexedTerm
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.objective import DerivativeMode
 from mle_jax.likelihood.random_effects import with_drawn_effects
 from mle_jax.likelihood.switched import with_density
 from mle_jax.likelihood.term import Term
@@ -28,12 +27,10 @@ _IN_NATS, _OF_SIZE = 1e-4, 1e-6
 _BESIDE, _BESIDE_IRREGULAR = 0.1, 1e-6
 # The rows that are checked, and those of them that may explain a difference.
 _ROWS, _ROWS_TO_EXPLAIN = 512, 8
-# In gradients: a Hessian that costs less than tracing another kernel does.
-_CHEAP_HESSIAN = 16
 
 
 def is_as_written(
-    likelihood: Likelihood, point: Floats, errors: Any = 0.0, mode: DerivativeMode | None = None
+    likelihood: Likelihood, point: Floats, errors: Any = 0.0, mode: GradientMode | None = None
 ) -> bool:
     """Whether values and gradients agree beside a point, and so off any kink there.
 
@@ -41,20 +38,17 @@ def is_as_written(
         likelihood: The sum of the user's terms, with no effects absorbed or integrated out.
         point: The estimate.
         errors: Each coordinate's standard error, or 0 if it has none.
-        mode: That of the kernels, if the fit has used those of this likelihood.
+        mode: That of the gradient kernels, if the fit has used those of this likelihood.
     """
     at_point, at_start = _Beside.of(point, errors), _Beside.of(likelihood.parameters.start)
-    failures, slopes = 0, mode.gradient if mode else "reverse"
+    failures = 0
     for term in filter(_can_be_checked, likelihood.terms):
-        # On small data the fit has had no use for the kernel of the gradient alone.
-        by_hessian = bool(mode and mode.exact_hessian and not term.is_large)
-        kernel = "hessian" if by_hessian and term.hessian_cost <= _CHEAP_HESSIAN else "gradient"
-        agree = partial(_agree, *_pair(term, mode is not None), kernel)
+        agree = partial(_agree, *_pair(term, mode is not None))
         with np.errstate(all="ignore"):
             # Far out, JAX's own slopes may lack digits, so the start decides if values agree.
             failures += not (
-                agree(at_point, slopes)
-                or (agree(at_point, "differences") and agree(at_start, slopes))
+                agree(at_point, mode or "reverse")
+                or (agree(at_point, "differences") and agree(at_start, mode or "reverse"))
             )
     return not likelihood.processes.sum(np.array(failures))
 
@@ -79,30 +73,29 @@ def _can_be_checked(term: Term) -> bool:
     return is_users and term.data.counts.rows > 0 and not program.loses_digits()
 
 
-def _pair(term: Term, is_as_fitted: bool) -> tuple[Term, Term]:
+def _pair(term: Term, is_compiled: bool) -> tuple[Term, Term]:
     """Some of a term's rows in this process, as the fit computes them and as written."""
-    if isinstance(term, IndexedTerm) and is_as_fitted:
+    if isinstance(term, IndexedTerm) and is_compiled:
         # A term with levels always works on all its rows together.
         return term, with_density(term, term.density.as_written)
     rows = term.data.few(np.random.default_rng(0), _ROWS).on_host()
     few = Term.of(term.summand, Data.of(rows), Placement.of_host())
     ours = few = with_drawn_effects(few)
-    if is_as_fitted:
+    if is_compiled:
         ours = replace(term, processes=ProcessGroup(), counter=few.counter).on(rows)
     return ours, with_density(few, term.density.as_written)
 
 
-def _agree(ours: Term, written: Term, kernel: str, at: _Beside, mode: GradientMode) -> bool:
+def _agree(ours: Term, written: Term, at: _Beside, mode: GradientMode) -> bool:
     """Compare them at the first of some points where the function as written is finite.
 
     Elsewhere a point is outside the support, or a rewrite has kept digits that the function loses.
     """
     for point in at.points:
         try:
-            found = _measured(ours, kernel, point, at.sizes, mode)
-            expected = _measured(written, "gradient", point, at.sizes, mode)
+            found, expected = (_measured(term, point, at.sizes, mode) for term in (ours, written))
         except Undifferentiable:
-            return _agree(ours, written, kernel, at, "differences")
+            return _agree(ours, written, at, "differences")
         if np.isfinite(expected[0]):
             gaps = abs(found - expected) - _OF_SIZE * abs(expected)
             excess = np.nanmax(gaps) - _IN_NATS if np.isfinite(found[0]) else np.inf
@@ -114,12 +107,11 @@ def _agree(ours: Term, written: Term, kernel: str, at: _Beside, mode: GradientMo
     return True
 
 
-def _measured(term: Term, kernel: str, point: Floats, sizes: Floats, mode: GradientMode) -> Floats:
+def _measured(term: Term, point: Floats, sizes: Floats, mode: GradientMode) -> Floats:
     """The value, and then the slope along each coordinate times its size."""
     if mode == "differences":
         return term.value(point[None])
-    bases = [np.eye(len(point))[None]] if kernel == "hessian" else []
-    return term.summed(kernel, mode, point[None], *bases)[0, : 1 + len(point)] * np.append(1, sizes)
+    return term.summed("gradient", mode, point[None])[0] * np.append(1, sizes)
 
 
 def _has_long_integers(ours: Term, written: Term, point: Floats) -> bool:

@@ -153,13 +153,13 @@ class _Lines(NamedTuple):
         is_higher = values < np.take_along_axis(values, own, axis=1) - _PROMINENCE
         is_peak &= is_apart | (is_higher & np.isinf(self.errors[fits, axes, None]))
         is_sharp = (rise > _PROMINENCE) & (places != own)
+        is_sharp &= _oscillate(is_sharp, level)[:, None]
         if len((at := np.nonzero(is_peak | is_sharp))[0]):
             points = _placed(centres[at[0]], axes[at[0]], offsets[at])
             bounds = self.likelihood.only(fits[at[0]]).rounding_bound(points)
             is_true = bounds < np.fmax(_PROMINENCE, rise[at])
             is_peak[at], is_sharp[at] = is_peak[at] & is_true, is_sharp[at] & is_true
-        oscillates = (1 + is_sharp.sum(axis=1)) * _POINTS_AN_OSCILLATION > _FINE[level]
-        oscillates &= level + 1 < len(_FINE)
+        oscillates = _oscillate(is_sharp, level)
         is_peak &= ~oscillates[:, None]
         best = np.argsort(np.where(is_peak, values, np.inf), axis=1)[:, :_PEAKS_A_LINE]
         lines, ranks = np.nonzero(np.take_along_axis(is_peak, best, axis=1))
@@ -192,6 +192,12 @@ class _Lines(NamedTuple):
         points[np.arange(len(lines)), :, axes[lines]] += offsets.reshape(-1, POINTS_A_LINE)
         values = self.likelihood.only(fits[lines]).values_on_lines(points).reshape(offsets.shape)
         return np.where(np.isfinite(values), values, np.inf)
+
+
+def _oscillate(is_sharp: Bools, level: int) -> Bools:
+    """Which lines have so many sharp peaks that they need the next level's points."""
+    needed = (1 + is_sharp.sum(axis=1)) * _POINTS_AN_OSCILLATION
+    return (needed > _FINE[level]) & (level + 1 < len(_FINE))
 
 
 def _placed(centres: Floats, axes: Ints, offsets: Floats) -> Floats:

@@ -184,3 +184,21 @@ for _ in range(8):
     assert first == second
     counts = [int(line.split()[0]) for line in first]
     assert counts[0] == 0 and sum(counts) > 0
+
+
+@pytest.mark.parametrize("name", ["erf", "erfc", "lgamma"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_special_functions_without_scipy_agree_with_xla(monkeypatch, name, dtype):
+    monkeypatch.delitem(sys.modules, "scipy.special")
+    x = np.array([0, -0.0, -3, -2.5, 1e-9, 0.3, 1, 2, 7.5, 1e30, np.inf, -np.inf, np.nan], dtype)
+
+    def function(x):
+        return getattr(lax, name)(x), getattr(lax, name)(x[5])
+
+    with precision():
+        expected = Kernel(function, [x], HOST).for_pass(compiles=True)(x)
+        found = Kernel(function, [x], HOST).for_pass()(x)
+    assert "scipy.special" not in sys.modules
+    for ours, theirs in zip(found, expected, strict=True):
+        tolerance = 100 * np.finfo(dtype).eps
+        assert_allclose(ours, np.asarray(theirs), rtol=tolerance, atol=tolerance, strict=True)

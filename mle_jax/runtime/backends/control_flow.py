@@ -34,7 +34,7 @@ class LongLoop(Exception):
 def _scan(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
     body, length = planned(eqn.params["jaxpr"]), eqn.params["length"]
     fixed, carried = jaxprs.scan_counts(eqn)
-    stacked = [var.aval for var in eqn.outvars[carried:]]
+    stacked: list[Any] = [var.aval for var in eqn.outvars[carried:]]
     order = range(length)[:: -1 if eqn.params["reverse"] else 1]
 
     def run(*inputs: Any) -> list[Any]:

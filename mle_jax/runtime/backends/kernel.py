@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mle_jax.lazy import without_collecting
 from mle_jax.runtime.backends.control_flow import LongLoop
 from mle_jax.runtime.backends.plans import Plan, Unsupported, has_primitives
 from mle_jax.runtime.backends.work import Tally, of_compiling
@@ -115,10 +116,10 @@ class Kernel:
 
     @cached_property
     def _plan(self) -> Plan | None:
-        with precision(self._dtype), np.errstate(all="ignore"):
+        with precision(self._dtype), np.errstate(all="ignore"), without_collecting():
             traced, shapes = jax.make_jaxpr(self._function, return_shape=True)(*self._arguments)
             self._dtypes = [aval.dtype for aval in traced.in_avals]
-            self._structure = jax.tree.structure(shapes)
+            self._structure: Any = jax.tree.structure(shapes)
             try:
                 return Plan(traced, self._spent)
             except Unsupported:

@@ -17,6 +17,7 @@ from mle_jax.runtime.backends.work import Tally, of_step
 from mle_jax.tracing import JaxprEqn, Literal, jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 from mle_jax.tracing.primitives import BROADCASTING, ELEMENT_COSTS, in_numpy
+from mle_jax.tracing.primitives.equations import result
 
 Shape = tuple[int, ...]
 
@@ -30,6 +31,10 @@ _OPERATORS: dict[Any, Any] = {
     np.divide: operator.truediv,
     np.negative: operator.neg,
 }
+
+# Once glibc has freed a block this large, it keeps freed memory for reuse. Until then it returns
+# each run's arrays to the system, and the page faults of the next run triple its time.
+np.empty(30 * 2**20, np.uint8)
 
 
 class Unsupported(Exception):
@@ -184,6 +189,7 @@ class _Recorder:
         name, shapes = eqn.primitive.name, list(map(jaxprs.shape, eqn.outvars))
         if name == "broadcast_in_dim":
             return [self._with_axes(inputs[0], eqn.params["broadcast_dimensions"], len(shapes[0]))]
+        function: Callable[..., Any] | None
         if name in control_flow.PRIMITIVES:
             function, work = control_flow.PRIMITIVES[name](eqn, self._inner, self._tally)
         elif (function := in_numpy(eqn)) is None:
@@ -217,7 +223,7 @@ class _Recorder:
     def _elementwise(self, eqn: JaxprEqn, function: Any, inputs: list[_Value]) -> _Value:
         shapes = [value.shape for value in inputs if value.shape]
         shape = tuple(0 if 0 in each else max(each) for each in zip(*shapes, strict=True))
-        if not shape and eqn.outvars[0].aval.dtype.kind == "f":
+        if not shape and result(eqn).dtype.kind == "f":
             function = _OPERATORS.get(function, function)
         elif isinstance(function, np.ufunc) and len(shape) > 1 and shape[0] > shape[-1]:
             # NumPy's inner loop should run along the rows, and not along a short last axis.

@@ -9,8 +9,9 @@ import threading
 _COMPILING_ANY, _COMPILING_A_STEP = 100_000_000, 1_000_000
 # Python takes this long for a step on scalars, and NumPy for a call on arrays.
 _ON_SCALARS, _ON_ARRAYS = 100, 500
-# Arrays of up to so many entries stay in the core's cache, where NumPy nearly keeps up with XLA.
-_CACHED_ENTRIES, _GAIN_FROM_CACHE = 2**15, 8
+# NumPy falls behind XLA by a nanosecond in so many entries: of an array that stays in the core's
+# cache, and of a larger one.
+_IN_CACHE, _IN_MEMORY, _CACHED_ENTRIES = 8, 2, 2**15
 
 
 def of_compiling(steps: int) -> int:
@@ -21,7 +22,7 @@ def of_step(entries: int, cost: int = 1) -> int:
     """The work of one step in NumPy on so many entries, each of which takes `cost`."""
     if entries <= 1:
         return _ON_SCALARS
-    return _ON_ARRAYS + entries * cost // (_GAIN_FROM_CACHE if entries <= _CACHED_ENTRIES else 1)
+    return _ON_ARRAYS + entries * cost // (_IN_CACHE if entries <= _CACHED_ENTRIES else _IN_MEMORY)
 
 
 class Tally:

@@ -1,6 +1,8 @@
 """Special functions. SciPy is loaded when an equation first needs it."""
 
 import math
+import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from mle_jax.lazy import special
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.elementwise import power
-from mle_jax.tracing.primitives.equations import Function, Table
+from mle_jax.tracing.primitives.equations import Function, Prepare, Table, result
 
 # These are the Bernoulli numbers B2 to B14. After this many steps of the recurrence, they give the
 # polygamma functions of these orders to within rounding.
@@ -18,11 +20,30 @@ _STEPS = 8
 _SERIES_ORDERS = (1, 2, 3, 4)
 # SciPy's zeta takes five times as long for an element as the series, but starts sooner.
 _FEWEST_FOR_SERIES = 100
+_MOST_WITHOUT_SCIPY = 2**15
 
 
 def _lgamma(x: Any) -> Any:
     # SciPy gives -inf at -inf, where XLA gives inf. Every float below -1e30 is a pole too.
     return special.gammaln(np.maximum(x, -1e30))
+
+
+def _lgamma_of_number(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
+
+
+def _loading_little(of_number: Callable[[float], float], prepare: Prepare, eqn: JaxprEqn) -> Any:
+    """Use Python's own function for few entries, unless SciPy is loaded.
+
+    It is four times slower than SciPy's, but importing that takes as long as a small fit does.
+    """
+    if "scipy.special" in sys.modules or result(eqn).size > _MOST_WITHOUT_SCIPY:
+        return prepare(eqn)
+    dtype = result(eqn).dtype
+    return lambda x: np.fromiter(map(of_number, x.ravel().tolist()), dtype).reshape(x.shape)
 
 
 def _zeta(s: Any, q: Any) -> Any:
@@ -63,14 +84,16 @@ def _from_scipy(name: str, eqn: JaxprEqn) -> Function:
 
 
 _SCIPY_NAMES = {
-    **{"erf": "erf", "erfc": "erfc", "erf_inv": "erfinv", "digamma": "digamma"},
+    **{"erf_inv": "erfinv", "digamma": "digamma"},
     **{"bessel_i0e": "i0e", "bessel_i1e": "i1e", "igamma": "gammainc", "igammac": "gammaincc"},
     "regularized_incomplete_beta": "betainc",
 }
 
 TABLE: Table = {
     **{name: partial(_from_scipy, in_scipy) for name, in_scipy in _SCIPY_NAMES.items()},
-    "lgamma": lambda eqn: _lgamma,
+    "erf": partial(_loading_little, math.erf, partial(_from_scipy, "erf")),
+    "erfc": partial(_loading_little, math.erfc, partial(_from_scipy, "erfc")),
+    "lgamma": partial(_loading_little, _lgamma_of_number, lambda eqn: _lgamma),
     "polygamma": lambda eqn: _polygamma,
     "zeta": lambda eqn: _zeta,
 }
