@@ -29,7 +29,7 @@ ALWAYS_COMPILES = os.environ.get("MLE_JAX_COMPILE") == "always"
 # A kernel that is called at all is seldom called less often than this.
 _FEWEST_CALLS = 6
 # A model that is fitted a second time is taken to be fitted so many times more.
-_FITS_AHEAD = 16
+_FITS_AHEAD = 64
 # Of the passes in such a fit, at most so many are taken to recur. Those of a profile may not.
 _RECURRING_PASSES = 8
 

@@ -16,7 +16,7 @@ from mle_jax.runtime.backends import control_flow
 from mle_jax.runtime.backends.work import Tally, of_step
 from mle_jax.tracing import JaxprEqn, Literal, jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
-from mle_jax.tracing.primitives import BROADCASTING, ELEMENT_COSTS, in_numpy
+from mle_jax.tracing.primitives import BROADCASTING, element_cost, in_numpy
 from mle_jax.tracing.primitives.equations import result
 
 Shape = tuple[int, ...]
@@ -198,7 +198,7 @@ class _Recorder:
             return [self._elementwise(eqn, function, inputs)]
         else:
             sizes = [math.prod(jaxprs.shape(var)) for var in (*eqn.invars, *eqn.outvars)]
-            work = of_step(max(sizes), ELEMENT_COSTS.get(name, 1))
+            work = of_step(max(sizes), element_cost(eqn))
         inputs = list(map(self.whole, inputs, map(jaxprs.shape, eqn.invars)))
         # A loop on constants is left for the run, since it may be too long for NumPy.
         step = partial(self._step, function, inputs, folds=name not in control_flow.PRIMITIVES)
@@ -228,7 +228,7 @@ class _Recorder:
         elif isinstance(function, np.ufunc) and len(shape) > 1 and shape[0] > shape[-1]:
             # NumPy's inner loop should run along the rows, and not along a short last axis.
             function = partial(function, order="F")
-        work = of_step(math.prod(shape), ELEMENT_COSTS.get(eqn.primitive.name, 1))
+        work = of_step(math.prod(shape), element_cost(eqn))
         return self._step(function, inputs, shape, work)
 
     def _step(

@@ -6,7 +6,7 @@ The unit is about a nanosecond, but no clock is read, so the counts repeat exact
 import threading
 
 # XLA takes this long to compile any program, and then this long for each step of its plan.
-_COMPILING_ANY, _COMPILING_A_STEP = 100_000_000, 1_000_000
+_COMPILING_ANY, _COMPILING_A_STEP = 150_000_000, 400_000
 # Python takes this long for a step on scalars, and NumPy for a call on arrays.
 _ON_SCALARS, _ON_ARRAYS = 100, 500
 # NumPy falls behind XLA by a nanosecond in so many entries: of an array that stays in the core's
@@ -22,7 +22,9 @@ def of_step(entries: int, cost: int = 1) -> int:
     """The work of one step in NumPy on so many entries, each of which takes `cost`."""
     if entries <= 1:
         return _ON_SCALARS
-    return _ON_ARRAYS + entries * cost // (_IN_CACHE if entries <= _CACHED_ENTRIES else _IN_MEMORY)
+    moving = entries // (_IN_CACHE if entries <= _CACHED_ENTRIES else _IN_MEMORY)
+    # XLA takes about half as long for what is more than arithmetic.
+    return _ON_ARRAYS + moving + entries * (cost - 1) // 2
 
 
 class Tally:

@@ -20,7 +20,7 @@ from mle_jax.tracing.primitives import (
 )
 from mle_jax.tracing.primitives.equations import Function, Table
 
-__all__ = ["BROADCASTING", "ELEMENT_COSTS", "in_numpy"]
+__all__ = ["BROADCASTING", "element_cost", "in_numpy"]
 
 TABLE: Table = {
     name: prepare
@@ -48,8 +48,16 @@ ELEMENT_COSTS: Mapping[str, int] = {
     }.items()
     for name in names.split()
 }
+_COST_IN_PYTHON = 60
 
 _DTYPES = frozenset(map(np.dtype, "?bhiqBHIQfdFD"))
+
+
+def element_cost(eqn: JaxprEqn) -> int:
+    """The nanoseconds that each element of an equation takes in `in_numpy`'s function."""
+    if special.is_in_python(eqn):
+        return _COST_IN_PYTHON
+    return ELEMENT_COSTS.get(eqn.primitive.name, 1)
 
 
 def in_numpy(eqn: JaxprEqn) -> Function | None:

@@ -35,14 +35,27 @@ def _lgamma_of_number(x: float) -> float:
         return math.inf
 
 
-def _loading_little(of_number: Callable[[float], float], prepare: Prepare, eqn: JaxprEqn) -> Any:
-    """Use Python's own function for few entries, unless SciPy is loaded.
+_IN_PYTHON: dict[str, Callable[[float], float]] = {
+    "erf": math.erf,
+    "erfc": math.erfc,
+    "lgamma": _lgamma_of_number,
+}
 
-    It is four times slower than SciPy's, but importing that takes as long as a small fit does.
+
+def is_in_python(eqn: JaxprEqn) -> bool:
+    """Whether Python's own function serves the equation, as it does few entries without SciPy.
+
+    It is five times slower than SciPy's, but importing that takes as long as a small fit does.
     """
-    if "scipy.special" in sys.modules or result(eqn).size > _MOST_WITHOUT_SCIPY:
+    if eqn.primitive.name not in _IN_PYTHON or "scipy.special" in sys.modules:
+        return False
+    return bool(result(eqn).size <= _MOST_WITHOUT_SCIPY)
+
+
+def _loading_little(prepare: Prepare, eqn: JaxprEqn) -> Function | None:
+    if not is_in_python(eqn):
         return prepare(eqn)
-    dtype = result(eqn).dtype
+    of_number, dtype = _IN_PYTHON[eqn.primitive.name], result(eqn).dtype
     return lambda x: np.fromiter(map(of_number, x.ravel().tolist()), dtype).reshape(x.shape)
 
 
@@ -91,9 +104,9 @@ _SCIPY_NAMES = {
 
 TABLE: Table = {
     **{name: partial(_from_scipy, in_scipy) for name, in_scipy in _SCIPY_NAMES.items()},
-    "erf": partial(_loading_little, math.erf, partial(_from_scipy, "erf")),
-    "erfc": partial(_loading_little, math.erfc, partial(_from_scipy, "erfc")),
-    "lgamma": partial(_loading_little, _lgamma_of_number, lambda eqn: _lgamma),
+    "erf": partial(_loading_little, partial(_from_scipy, "erf")),
+    "erfc": partial(_loading_little, partial(_from_scipy, "erfc")),
+    "lgamma": partial(_loading_little, lambda eqn: _lgamma),
     "polygamma": lambda eqn: _polygamma,
     "zeta": lambda eqn: _zeta,
 }
