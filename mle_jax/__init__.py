@@ -4,6 +4,7 @@ that there is none."""
 from typing import TYPE_CHECKING
 
 from mle_jax.lazy import export_lazily
+from mle_jax.released import add_former_modules
 
 if TYPE_CHECKING:
     from mle_jax import dist, efficiency, models
@@ -22,13 +23,14 @@ if TYPE_CHECKING:
         solve,
         term,
     )
+    from mle_jax.formula import design
     from mle_jax.inference import Bootstrap, TestResult
     from mle_jax.likelihood import grouped, mixed, sequential
-    from mle_jax.models import design, load
+    from mle_jax.models import load
     from mle_jax.parameters import bounded, fixed, ordered, positive, positive_definite, simplex
     from mle_jax.report import Table, table
     from mle_jax.results import Estimate, FitWarning, InputError, Interval, Problem
-    from mle_jax.solvers import newton
+    from mle_jax.solvers.optax.transformation import newton
 
 __version__ = "0.1.0"
 
@@ -73,3 +75,4 @@ __all__ = [
 ]
 
 export_lazily(__name__)
+add_former_modules()

@@ -4,12 +4,13 @@ A package lists its exports as ordinary imports under `if TYPE_CHECKING:`, where
 the documentation read them, and calls `export_lazily`. So `from mle_jax.solvers import lbfgs` loads
 one module of the package at once, and `solvers.lbfgs(...)` loads it when that line runs.
 
-The slow libraries have stand-ins here: after `from mle_jax.lazy import special`, SciPy is loaded
-when `special.ndtr` is first looked up. Neither kind of lookup belongs in a module's top level or in
-an unquoted annotation, which both run on import.
+The slow libraries have stand-ins here: after `from mle_jax.lazy import sparse`, SciPy is loaded
+when `sparse.csr_array` is first looked up. Neither kind of lookup belongs in a module's top level
+or in an unquoted annotation, which both run on import.
 """
 
 import gc
+import os
 import re
 import sys
 import threading
@@ -21,15 +22,18 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 __all__ = [
+    "PACKAGE_FOLDER",
     "after_loading",
     "export_lazily",
     "nw",
     "optax",
     "scipy_linalg",
+    "scipy_special",
     "sparse",
-    "special",
     "without_collecting",
 ]
+
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 
 # A pattern reads the imports in a tenth of the time that `ast` takes.
 _IMPORT = re.compile(r"^    from (\S+) import (?:\(([^)]*)\)|(.*))", re.MULTILINE)
@@ -127,10 +131,11 @@ if TYPE_CHECKING:
     import narwhals as nw
     import optax
     from scipy import linalg as scipy_linalg
-    from scipy import sparse, special
+    from scipy import sparse
+    from scipy import special as scipy_special
 else:
     nw = _Library("narwhals")
     optax = _Library("optax")
     scipy_linalg = _Library("scipy.linalg")
     sparse = _Library("scipy.sparse")
-    special = _Library("scipy.special")
+    scipy_special = _Library("scipy.special")

@@ -25,7 +25,7 @@ def pytest_collection_modifyitems(config, items):
 def accelerator(monkeypatch):
     """The default device, as a stand-in for an accelerator if it is not one."""
     if jax.default_backend() == "cpu":
-        for module in ("mle_jax.data.device", "mle_jax.runtime.placement"):
+        for module in ("mle_jax.data.readers.device", "mle_jax.runtime.placement"):
             monkeypatch.setattr(f"{module}.is_accelerator", lambda device: True)
     return jax.devices()[0]
 

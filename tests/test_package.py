@@ -13,8 +13,8 @@ import pytest
 import mle_jax
 
 LAYERS = (
-    "lazy results parameters data tracing runtime linalg likelihood solvers diagnostics inference "
-    "report fitting efficiency dist models"
+    "lazy results parameters special data tracing runtime linalg likelihood solvers diagnostics "
+    "latent inference comparison report fitting efficiency dist formula models"
 )
 PACKAGE = Path(mle_jax.__file__).parent
 PACKAGES = [
@@ -25,10 +25,18 @@ PACKAGES = [
 # No fit without an optimizer, a plot or a file has a use for these.
 NEVER_NEEDED = {
     *("optax", "matplotlib", "tqdm", "jax.extend", "scipy.optimize", "scipy.stats"),
-    *("mle_jax.data.parquet", "mle_jax.solvers.stepper", "mle_jax.diagnostics.marginal"),
-    *("mle_jax.inference.adjustment", "mle_jax.inference.bootstrap", "mle_jax.inference.profile"),
-    *("mle_jax.report.comparison", "mle_jax.report.saving", "mle_jax.models.loading"),
-    *("mle_jax.fitting.many", "mle_jax.fitting.pure", "mle_jax.efficiency.bounds"),
+    *(
+        "mle_jax.data.readers.parquet",
+        "mle_jax.solvers.optax.stepper",
+        "mle_jax.latent.integrated.marginal_maximum",
+    ),
+    *(
+        "mle_jax.inference.small_sample.adjustment",
+        "mle_jax.inference.bootstrap.refits",
+        "mle_jax.inference.intervals.profile",
+    ),
+    *("mle_jax.report.tables", "mle_jax.report.storage.saving", "mle_jax.models.stored.loading"),
+    *("mle_jax.fitting.many.batched_fit", "mle_jax.fitting.pure", "mle_jax.efficiency.bounds"),
 }
 FOR_FORMULAS = {
     *("scipy", "narwhals", "formulaic"),
@@ -184,7 +192,7 @@ import jax
 import mle_jax as mle
 from mle_jax import lazy
 
-uses = [(lazy.special, "ndtr"), (lazy.sparse, "csr_array"), (lazy.scipy_linalg, "qr")]
+uses = [(lazy.scipy_special, "ndtr"), (lazy.sparse, "csr_array"), (lazy.scipy_linalg, "qr")]
 uses += [(mle, name) for name in mle.__all__]
 sys.setswitchinterval(1e-5)
 with ThreadPoolExecutor(len(uses)) as pool:
@@ -198,7 +206,7 @@ assert all(each is getattr(*use) for each, use in zip(found, uses))
     "loading",
     [
         "lazy.scipy_linalg.qr",
-        "lazy.special.ndtr",
+        "lazy.scipy_special.ndtr",
         # JAX imports SciPy by itself for its LAPACK, which the next pass over the rows notices.
         "import scipy.linalg; in_parallel([int, int])",
     ],

@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from mle_jax.data.columns import LARGEST_EXACT, Column, as_parts, from_parts, integer_type
     from mle_jax.data.data import Counts, Data, thinned
     from mle_jax.data.designs import Factor, SparseDesign
-    from mle_jax.data.device import DeviceColumn, is_accelerator
     from mle_jax.data.groups import Groups, grouped_by, split
     from mle_jax.data.labels import check_spellings
-    from mle_jax.data.parquet import Parquet
-    from mle_jax.data.reading import as_series, is_pandas, read_for_pandas
+    from mle_jax.data.readers.device import DeviceColumn, is_accelerator
+    from mle_jax.data.readers.parquet import Parquet
+    from mle_jax.data.readers.series import as_series, is_pandas, read_for_pandas
+    from mle_jax.data.readers.sources import Source, stream
+    from mle_jax.data.readers.table import InputTable, check_same_order
     from mle_jax.data.rounding import check_differences, check_rounding
     from mle_jax.data.rows import (
         WEIGHTS,
@@ -28,9 +30,7 @@ if TYPE_CHECKING:
     )
     from mle_jax.data.sampling import Sampling, combinations, lies_within
     from mle_jax.data.shuffled import Shuffled
-    from mle_jax.data.sources import Source, stream
     from mle_jax.data.stack import Stack
-    from mle_jax.data.table import InputTable, check_same_order
     from mle_jax.data.totals import check_total, is_positive_total, no_total
     from mle_jax.data.units import Units, padded_lengths, unit_numbers
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data.designs import SparseDesign
-from mle_jax.data.device import DeviceColumn
+from mle_jax.data.readers.device import DeviceColumn
 from mle_jax.data.repeated import RepeatedColumn
 from mle_jax.results import Bools, any_in_row
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.data.designs import SparseDesign
-from mle_jax.data.reading import read_column
+from mle_jax.data.readers.series import read_column
+from mle_jax.data.readers.sources import Source
 from mle_jax.data.rounding import check_differences, check_rounding
 from mle_jax.data.rows import Rows, Schema, checked_rows
-from mle_jax.data.sources import Source
 from mle_jax.results import InputError, Ints, Path
 
 _SAMPLE_ONE_IN = 12

@@ -9,11 +9,11 @@ import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
 from mle_jax.data.labels import check_label_roles, check_spellings
+from mle_jax.data.readers.sources import Stream
+from mle_jax.data.readers.table import InputTable
 from mle_jax.data.repeated import RepeatedColumn
 from mle_jax.data.rows import Rows, one_per_row
-from mle_jax.data.sources import Stream
 from mle_jax.data.stack import Stack
-from mle_jax.data.table import InputTable
 from mle_jax.results import InputError, Ints, listing
 
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
+from mle_jax.data.readers.table import InputTable
 from mle_jax.data.rows import name_rows, one_per_row
-from mle_jax.data.table import InputTable
 from mle_jax.results import InputError, Ints
 
 _LABEL_ROLES = "clusters", "second_clusters", "strata"

@@ -9,7 +9,7 @@ import numpy as np
 
 from mle_jax.data.columns import Column, as_parts
 from mle_jax.data.designs import SparseDesign
-from mle_jax.data.table import InputTable
+from mle_jax.data.readers.table import InputTable
 from mle_jax.results import Bools, Floats, InputError, Ints, Path, listing
 
 # The roles that weight rows. The last two are both sampling weights, and a term has one at most.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.data.labels import coded
-from mle_jax.data.table import InputTable
+from mle_jax.data.readers.table import InputTable
 from mle_jax.results import InputError, Ints, listing
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data.groups import grouped_by
+from mle_jax.data.readers.table import InputTable
 from mle_jax.data.rows import Rows
-from mle_jax.data.table import InputTable
 from mle_jax.results import Bools, InputError, Ints, listing
 
 # Another length is compiled only if it saves this share of the real rows, and this many.

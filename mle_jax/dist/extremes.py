@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 
-from mle_jax.dist.special import scaled_expm1, scaled_log1p
 from mle_jax.dist.support import Support, is_positive, quantile
 from mle_jax.results import Array
+from mle_jax.special.elementary import scaled_expm1, scaled_log1p
 
 
 def reduce(x: Array, loc: Array, scale: Array, shape: Array) -> tuple[Array, Support]:

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 
 from mle_jax.dist import extremes
 from mle_jax.dist.calls import Size, draw_quantiles, elementwise
-from mle_jax.dist.special import log_event_chance
 from mle_jax.dist.support import Support
 from mle_jax.results import Array
+from mle_jax.special.elementary import log_event_chance
 
 
 @elementwise

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 
 from mle_jax.dist import extremes
 from mle_jax.dist.calls import Size, draw_quantiles, elementwise
-from mle_jax.dist.special import log_event_chance, saturating_exp
 from mle_jax.results import Array
+from mle_jax.special.elementary import log_event_chance, saturating_exp
 
 
 @elementwise

@@ -9,7 +9,8 @@ from jax.scipy.special import ndtri
 from mle_jax.dist.calls import Size, draw_quantiles, elementwise
 from mle_jax.dist.support import Support, is_positive, log_of_positive, quantile
 from mle_jax.results import Array
-from mle_jax.tracing import LOG_SQRT_2PI, log_normal_cdf
+from mle_jax.special import LOG_SQRT_2PI
+from mle_jax.tracing import log_normal_cdf
 
 
 @elementwise

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 
 from mle_jax.dist import poisson
-from mle_jax.dist.beta_integral import half_line_rule, log_integral
 from mle_jax.dist.calls import Size, draw, elementwise
-from mle_jax.dist.special import log1p_remainder, scaled_log1p
 from mle_jax.dist.support import Support
 from mle_jax.results import Array
-from mle_jax.tracing import LOG_SQRT_2PI, stirling_error, stirling_error_derivative
+from mle_jax.special import LOG_SQRT_2PI, stirling_error, stirling_error_derivative
+from mle_jax.special.beta_integral import half_line_rule, log_integral
+from mle_jax.special.elementary import log1p_remainder, scaled_log1p
 
 
 @elementwise

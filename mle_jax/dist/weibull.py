@@ -7,9 +7,9 @@ there, 0 is outside the support: its density is infinite for shape < 1, so a fit
 import jax.numpy as jnp
 
 from mle_jax.dist.calls import Size, draw_quantiles, elementwise
-from mle_jax.dist.special import log_event_chance, saturating_exp
 from mle_jax.dist.support import Support, is_positive, log_of_positive, quantile
 from mle_jax.results import Array
+from mle_jax.special.elementary import log_event_chance, saturating_exp
 
 
 @elementwise

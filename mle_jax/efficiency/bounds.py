@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.efficiency import traced
-from mle_jax.efficiency.exact import ExactModel
-from mle_jax.efficiency.exact_measure import measure_exactly
-from mle_jax.efficiency.measure import MAX_DRAWS, TOLERANCE, Effort, measure
-from mle_jax.efficiency.model import SimulationModel
+from mle_jax.efficiency.quadrature import traced_information as traced
+from mle_jax.efficiency.quadrature.exact import ExactModel
+from mle_jax.efficiency.quadrature.exact_measure import measure_exactly
 from mle_jax.efficiency.reasons import Measurement, entry_gradients
+from mle_jax.efficiency.simulated.known_model import SimulationModel
+from mle_jax.efficiency.simulated.measure import MAX_DRAWS, TOLERANCE, Effort, measure
 from mle_jax.fitting import check_count
 from mle_jax.inference import Quantities
-from mle_jax.lazy import special
+from mle_jax.lazy import scipy_special
 from mle_jax.likelihood import LogDensity
 from mle_jax.parameters import Parameters
 from mle_jax.report import counted, significant, text_grid
@@ -107,7 +107,9 @@ class Bound:
                 "level is 0.95."
             )
         z = critical_value(level)
-        errors = brentq(lambda d: special.ndtr(d - z) + special.ndtr(-d - z) - power, 0, z + 10)
+        errors = brentq(
+            lambda d: scipy_special.ndtr(d - z) + scipy_special.ndtr(-d - z) - power, 0, z + 10
+        )
         with np.errstate(all="ignore"):
             effects = trees.ravel(self.value) - by_entry("null", null, self.value, self.names)
             return self._whole(self.n * trees.ravel(self.variance) * (errors / effects) ** 2)

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mle_jax.data import Data
-from mle_jax.efficiency.measure import MAX_DRAWS, PATIENCE, TOLERANCE, Effort
-from mle_jax.efficiency.model import SimulationModel
-from mle_jax.efficiency.moments import Moments
+from mle_jax.efficiency.simulated.known_model import SimulationModel
+from mle_jax.efficiency.simulated.measure import MAX_DRAWS, PATIENCE, TOLERANCE, Effort
+from mle_jax.efficiency.simulated.moments import Moments
 from mle_jax.fitting import Fit, check_count, weighted_source
 from mle_jax.likelihood import LogDensity, check_indices, check_is_logarithm
 from mle_jax.parameters import Parameters

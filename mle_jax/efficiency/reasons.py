@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.efficiency.scorer import Scorer
-from mle_jax.efficiency.scores import Inverse
+from mle_jax.efficiency.simulated.score_moments import Inverse
+from mle_jax.efficiency.simulated.scorer import Scorer
 from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, InputError, listing
 from mle_jax.solvers import LBFGS_ABOVE

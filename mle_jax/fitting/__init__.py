@@ -7,11 +7,10 @@ from mle_jax.lazy import export_lazily
 if TYPE_CHECKING:
     from mle_jax.fitting import derived, profiles, random_effects
     from mle_jax.fitting.comparing import compare, lr_test
-    from mle_jax.fitting.core import Interrupted
     from mle_jax.fitting.derived import Derived
     from mle_jax.fitting.evaluating import weighted_source
-    from mle_jax.fitting.fits import Fits
-    from mle_jax.fitting.many import fit_many
+    from mle_jax.fitting.many.batched_fit import fit_many
+    from mle_jax.fitting.many.fits import Fits
     from mle_jax.fitting.options import (
         check_choice,
         check_count,
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
         covariance_for,
         drops_missing,
     )
+    from mle_jax.fitting.pipeline import Interrupted
     from mle_jax.fitting.pure import PureFit, solve
     from mle_jax.fitting.result import Fit, Missing
     from mle_jax.fitting.single import fit, fit_joint, term

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from mle_jax import inference
-from mle_jax.diagnostics import Elimination, problems_of
+from mle_jax.diagnostics import problems_of
 from mle_jax.fitting.options import Inference
 from mle_jax.fitting.remedies import remedies_for
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Handle
+from mle_jax.latent import Elimination
 from mle_jax.likelihood import Grouped, Likelihood, Model, Observations
 from mle_jax.results import CovType, Floats, Problem, SmallSample, TermTotal
 from mle_jax.solvers import Solution
@@ -34,11 +35,11 @@ def assemble(
     covariance = inference.FitCovariance(np.zeros((0, 0)))
     if solution.basis is not None:
         at = inference.unpenalized(likelihood, solution) if model.is_firth else solution
-        covariance = inference.covariance(model, likelihood, at, cov_type, small_sample)
+        covariance = inference.fit_covariance(model, likelihood, at, cov_type, small_sample)
         problems += covariance.problems
         factor = inference.natural_factor(parameters, solution, covariance.factor, problems)
     elif elimination and cov_type != "opg":
-        covariance = inference.covariance(
+        covariance = inference.fit_covariance(
             model, elimination.profiled, elimination.shared, cov_type, small_sample
         )
         problems += covariance.problems

@@ -6,10 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mle_jax.fitting.result import Fit
-from mle_jax.inference import (
-    TestResult,
-    can_resample,
+from mle_jax.comparison import (
     check_nested,
     check_none_is_idle,
     check_same_rows,
@@ -19,7 +16,9 @@ from mle_jax.inference import (
     signed,
     sketches,
 )
-from mle_jax.lazy import special
+from mle_jax.fitting.result import Fit
+from mle_jax.inference import TestResult, can_resample
+from mle_jax.lazy import scipy_special
 from mle_jax.results import InputError, listing
 
 if TYPE_CHECKING:
@@ -115,7 +114,7 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
     rows = [(fit.k, fit.loglik, fit.aic, fit.bic) for fit in named.values()]
     frame = pd.DataFrame(rows, pd.Index(list(named), name="model"), ["k", "loglik", "aic", "bic"])
     frame["delta_aic"] = frame["aic"] - frame["aic"].min()
-    frame["weight"] = special.softmax(-np.asarray(frame["aic"]) / 2)
+    frame["weight"] = scipy_special.softmax(-np.asarray(frame["aic"]) / 2)
     frame["problems"] = [", ".join(p.kind for p in fit.problems) for fit in named.values()]
     return frame.sort_values("aic", kind="stable")
 

@@ -12,11 +12,11 @@ from mle_jax.fitting.options import check_choice
 from mle_jax.inference import (
     Profiler,
     Quantities,
-    bootstrap,
     check_inside_support,
     delta_interval,
     each_at_its_own_point,
     percentile_interval,
+    run_bootstrap,
 )
 from mle_jax.results import (
     Covariance,
@@ -64,7 +64,9 @@ def _bootstrap_intervals(
     gradients = quantities.gradients(fit.values[None])[0]
     depends = (gradients != 0) & ~fit.fixed
     check_inside_support(handle, depends.any(axis=0))
-    low, high = percentile_interval(quantities.values(bootstrap(handle, **options).values), level)
+    low, high = percentile_interval(
+        quantities.values(run_bootstrap(handle, **options).values), level
+    )
     errors = (covariance := fit.covariance(gradients)).errors
     is_resampled = fit.is_robust and options.get("sample") is None
     if is_resampled and (most := covariance.lengthening(level).max(initial=1)) > _TOO_SHORT:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from mle_jax.data import Roles
-from mle_jax.likelihood import MixedTerm, TermSpec
+from mle_jax.latent import MixedTerm
+from mle_jax.likelihood import TermSpec
 from mle_jax.results import CovType, InputError, listing
 
 _FEWEST_LABELS = 4

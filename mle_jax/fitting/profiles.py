@@ -8,7 +8,7 @@ import numpy as np
 from mle_jax import report
 from mle_jax.fitting.handled import Handled
 from mle_jax.inference import Profiler, Quantities
-from mle_jax.lazy import special
+from mle_jax.lazy import scipy_special
 from mle_jax.results import Floats, InputError, check_level, listing
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _SURFACE_POINTS = 21
 def plot_profile(fit: Handled, quantity: Quantity, level: float, ax: "Axes | None") -> "Axes":
     profiler, (estimate,), (label,) = _profiler(fit, [quantity])
     check_level(level)
-    cutoff = special.chdtri(1, 1 - level)
+    cutoff = scipy_special.chdtri(1, 1 - level)
     (grid,) = _grids(profiler, np.array([estimate]), 1.7 * cutoff, _CURVE_POINTS)
     ends = np.ravel(profiler.intervals(level))
     return report.plot_profile(grid, profiler.deviance(grid[:, None]), ends, level, label, ax)
@@ -36,7 +36,9 @@ def plot_contour(
     levels = sorted(np.atleast_1d(levels))
     for level in levels:
         check_level(level)
-    grids = _grids(profiler, estimates, 1.25 * special.chdtri(2, 1 - levels[-1]), _SURFACE_POINTS)
+    grids = _grids(
+        profiler, estimates, 1.25 * scipy_special.chdtri(2, 1 - levels[-1]), _SURFACE_POINTS
+    )
     nodes = np.stack(np.meshgrid(*grids), axis=-1)
     surface = profiler.deviance(nodes.reshape(-1, 2)).reshape(nodes.shape[:2])
     return report.plot_contour(grids, surface, estimates, levels, labels, ax)
@@ -61,7 +63,7 @@ def _profiler(fit: Handled, wanted: list[Quantity]) -> tuple[Profiler, Floats, l
 
 def _grids(profiler: Profiler, estimates: Floats, deviance: float, count: int) -> list[Floats]:
     """Values of each quantity out to where its own profile reaches `deviance`."""
-    ends = np.column_stack(profiler.intervals(float(special.chdtr(1, deviance))))
+    ends = np.column_stack(profiler.intervals(float(scipy_special.chdtr(1, deviance))))
     grids = []
     for estimate, (low, high) in zip(estimates, ends, strict=True):
         # An open end is drawn a few times as far out as the closed one.

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from mle_jax import inference
-from mle_jax.diagnostics import Integrated, marginal_maximum
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.options import Inference
 from mle_jax.fitting.result import Fit
-from mle_jax.likelihood import Likelihood, MixedTerm, Model, mixed_term
+from mle_jax.latent import Integrated, MixedTerm, marginal_maximum, mixed_term
+from mle_jax.likelihood import Likelihood, Model
 from mle_jax.results import Floats, InputError, Ints, Maximum, Problem, RandomEffects, listing
 from mle_jax.solvers import Monitor, Solution, scattered
 

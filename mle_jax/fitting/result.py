@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
-from mle_jax import fitting, inference, report
+from mle_jax import comparison, fitting, inference, report
 from mle_jax.fitting import evaluating
 from mle_jax.fitting.handled import Handled
 from mle_jax.parameters import with_values_of
@@ -112,7 +112,7 @@ class Fit(Handled):
         handle = self.handle("The bootstrap")
         if sample is None:
             inference.check_inside_support(handle, ~self.fixed)
-        return inference.bootstrap(handle, replicates, sample, seed, progress)
+        return inference.run_bootstrap(handle, replicates, sample, seed, progress)
 
     def wald_test(
         self, hypothesis: str | Sequence[str] | Mapping[str, Any] | Callable[[Any], Any]
@@ -311,13 +311,13 @@ class Fit(Handled):
         if not ((handle := self._handle) and handle.is_local and np.isfinite(self.loglik)):
             return self
         try:
-            signed = inference.signed(self, handle)
+            signed = comparison.signed(self, handle)
         except InputError:
             return self  # The data has changed, and the record is whole without these.
         always_ends = all(term.density.program.always_ends for term in handle.likelihood.terms)
         is_safe = always_ends and not self.is_robust and self.penalty is None
         return replace(
             signed,
-            sketches=inference.sketches(handle) if self.family else (),
-            edges=inference.edges_to_store(self, handle) if is_safe else None,
+            sketches=comparison.sketches(handle) if self.family else (),
+            edges=comparison.edges_to_store(self, handle) if is_safe else None,
         )

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from mle_jax.data import Roles
 from mle_jax.fitting import options
-from mle_jax.fitting.core import Search, fit_terms
+from mle_jax.fitting.pipeline import Search, fit_terms
 from mle_jax.fitting.result import Fit
 from mle_jax.lazy import optax
 from mle_jax.likelihood import LogDensity, TermSpec

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from mle_jax.diagnostics import Elimination
+from mle_jax.latent import Elimination
 from mle_jax.likelihood import Likelihood, Model, rounding
 from mle_jax.results import Floats, InputError, Path
 from mle_jax.runtime import host_algebra

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.inference.bootstrap import refits
+from mle_jax.inference.bootstrap.refits import refits
 from mle_jax.inference.handle import Handle
 from mle_jax.results import Covariance, Estimate, Floats, InputError, warn
 

@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from mle_jax.data import Counts, Data
-from mle_jax.likelihood.batch import TermBatch
-from mle_jax.likelihood.differences import gradient_by_differences, hessian_by_differences
-from mle_jax.likelihood.indexed import IndexedTerm
-from mle_jax.likelihood.levels import has_levels
+from mle_jax.latent.profiled.indexed_rows import has_levels
+from mle_jax.latent.profiled.indexed_terms import IndexedTerm
+from mle_jax.likelihood.inputs.summands import Summand, SummandKind
 from mle_jax.likelihood.objective import DerivativeMode, Objective, modes
-from mle_jax.likelihood.summands import Summand, SummandKind
-from mle_jax.likelihood.term import RowCounter, Term
+from mle_jax.likelihood.terms.batch import TermBatch
+from mle_jax.likelihood.terms.by_blocks import RowCounter, Term
+from mle_jax.likelihood.terms.differences import gradient_by_differences, hessian_by_differences
 from mle_jax.linalg import in_basis
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints

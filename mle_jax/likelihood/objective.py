@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 
-from mle_jax.likelihood.summands import Summand
+from mle_jax.likelihood.inputs.summands import Summand
 from mle_jax.results import Array, Bools, Floats, Ints
 from mle_jax.runtime import GradientMode
 

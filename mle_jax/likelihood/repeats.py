@@ -6,7 +6,7 @@ import numpy as np
 
 from mle_jax.data import Rows
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.term import Term
+from mle_jax.likelihood.terms.by_blocks import Term
 from mle_jax.results import Ints
 
 _SAMPLED_ROWS = 2**10

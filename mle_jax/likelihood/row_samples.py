@@ -9,11 +9,11 @@ from typing import TypeAlias, final
 import numpy as np
 
 from mle_jax.data import Rows
-from mle_jax.likelihood.batch import TermBatch
-from mle_jax.likelihood.indexed import IndexedTerm, ProfiledTerm
-from mle_jax.likelihood.integrated import MixedTerm
-from mle_jax.likelihood.levels import IndexedRows
-from mle_jax.likelihood.term import Term
+from mle_jax.latent.integrated.integrated_term import MixedTerm
+from mle_jax.latent.profiled.indexed_rows import IndexedRows
+from mle_jax.latent.profiled.indexed_terms import IndexedTerm, ProfiledTerm
+from mle_jax.likelihood.terms.batch import TermBatch
+from mle_jax.likelihood.terms.by_blocks import Term
 from mle_jax.results import Array, Floats, Ints
 from mle_jax.runtime import GradientMode, has_primitives, score_powers
 

@@ -5,7 +5,7 @@ from typing import Any, Self, final
 
 import numpy as np
 
-from mle_jax.likelihood.indexed import IndexedTerm
+from mle_jax.latent.profiled.indexed_terms import IndexedTerm
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.objective import Modified
 from mle_jax.results import Floats, Ints

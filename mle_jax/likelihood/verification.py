@@ -12,11 +12,11 @@ import jax
 import numpy as np
 
 from mle_jax.data import Data
-from mle_jax.likelihood.indexed import IndexedTerm
+from mle_jax.latent.profiled.indexed_terms import IndexedTerm
+from mle_jax.likelihood.inputs.mixed import with_drawn_effects
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.random_effects import with_drawn_effects
 from mle_jax.likelihood.switched import with_density
-from mle_jax.likelihood.term import Term
+from mle_jax.likelihood.terms.by_blocks import Term
 from mle_jax.results import Floats
 from mle_jax.runtime import GradientMode, Placement, ProcessGroup, Undifferentiable, compiled
 from mle_jax.tracing import noting_long_integers

@@ -6,7 +6,6 @@ from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
     from mle_jax.linalg.batched import along, eigh, identities, in_basis, product, svd
-    from mle_jax.linalg.cells import ByLevel, Cells, sums_by
     from mle_jax.linalg.curvature import (
         HESSIAN_UP_TO,
         BlockCurvature,
@@ -16,23 +15,15 @@ if TYPE_CHECKING:
         inverse_factor,
         inverse_root,
     )
-    from mle_jax.linalg.layout import LevelLayout
-    from mle_jax.linalg.precision import MOST_CROSSED_EFFECTS, Precision, Roots, times, transposed
     from mle_jax.linalg.rank import dependent_columns
     from mle_jax.linalg.whitening import Whitening, initial_whitening, norm, squared, whiten
 
 __all__ = [
     "HESSIAN_UP_TO",
-    "MOST_CROSSED_EFFECTS",
     "BlockCurvature",
-    "ByLevel",
-    "Cells",
     "Curvature",
     "DenseCurvature",
     "ImplicitCurvature",
-    "LevelLayout",
-    "Precision",
-    "Roots",
     "Whitening",
     "along",
     "dependent_columns",
@@ -45,10 +36,7 @@ __all__ = [
     "norm",
     "product",
     "squared",
-    "sums_by",
     "svd",
-    "times",
-    "transposed",
     "whiten",
 ]
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
+    from mle_jax.formula import Design, design
     from mle_jax.models.api import (
         conditional_logit,
         gamma,
@@ -32,9 +33,8 @@ if TYPE_CHECKING:
         weibull,
         zero_inflated,
     )
-    from mle_jax.models.custom import Design, design
     from mle_jax.models.fitted import ModelFit
-    from mle_jax.models.loading import load
+    from mle_jax.models.stored.loading import load
 
 __all__ = [
     "Design",

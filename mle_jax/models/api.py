@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mle_jax.models.families import FAMILIES
+from mle_jax.models.families.registry import FAMILIES
 from mle_jax.models.fitted import ModelFit
-from mle_jax.models.regression import regress
+from mle_jax.models.regress import regress
 from mle_jax.models.residual_df import with_residual_df
 from mle_jax.results import InputError
 

@@ -9,22 +9,16 @@ import numpy as np
 from mle_jax import efficiency
 from mle_jax.data import InputTable, Schema, Source, check_total, checked_rows
 from mle_jax.fitting import Missing, evaluating
-from mle_jax.models import (
-    keywords,
-    planning,
-    prediction,
-    quasi,
-    random_predictions,
-    residuals,
-    survival,
-)
-from mle_jax.models.effect_plots import plot_effect
-from mle_jax.models.family import Tree
-from mle_jax.models.frames import Frame
-from mle_jax.models.marginal_effects import marginal_effects
-from mle_jax.models.model import FormulaModel, expanded
-from mle_jax.models.random_predictions import Average
-from mle_jax.models.reading import FormulaFit
+from mle_jax.formula.frames import Frame
+from mle_jax.models import keywords
+from mle_jax.models.families import quasi, survival
+from mle_jax.models.families.base import Tree
+from mle_jax.models.formula_fit import FormulaFit
+from mle_jax.models.formula_model import FormulaModel, expanded
+from mle_jax.models.postestimation import planning, prediction, random_predictions, residuals
+from mle_jax.models.postestimation.effect_plots import plot_effect
+from mle_jax.models.postestimation.marginal_effects import marginal_effects
+from mle_jax.models.postestimation.random_predictions import Average
 from mle_jax.results import Floats, InputError
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from mle_jax.data import check_total, is_positive_total
-from mle_jax.models.model import FormulaModel
-from mle_jax.models.rows import FormulaRows
-from mle_jax.models.samples import weights_of
+from mle_jax.formula.formula_rows import FormulaRows
+from mle_jax.models.formula_model import FormulaModel
+from mle_jax.models.postestimation.samples import weights_of
 from mle_jax.results import InputError, listing
 
 

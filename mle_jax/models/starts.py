@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.models.family import COEFFICIENTS, Tree
+from mle_jax.models.families.base import COEFFICIENTS, Tree
 from mle_jax.parameters import Constrained
 from mle_jax.results import InputError, listing
 

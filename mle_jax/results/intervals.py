@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.lazy import special
+from mle_jax.lazy import scipy_special
 from mle_jax.results.arrays import Floats
 from mle_jax.results.problems import InputError
 
@@ -45,12 +45,12 @@ def critical_value(level: float, df: Any = None) -> Any:
     """The half-width of an interval in standard errors: from the normal, or from t given `df`."""
     check_level(level)
     upper = 0.5 + level / 2
-    return normal_quantile(upper) if df is None else special.stdtrit(df, upper)
+    return normal_quantile(upper) if df is None else scipy_special.stdtrit(df, upper)
 
 
 def two_sided(z: Floats, df: Any = None) -> Floats:
     """The p-value of a statistic that is normal, or t given `df`."""
-    return 2 * (_normal_tail(abs(z)) if df is None else special.stdtr(df, -abs(z)))
+    return 2 * (_normal_tail(abs(z)) if df is None else scipy_special.stdtr(df, -abs(z)))
 
 
 def wald_interval(

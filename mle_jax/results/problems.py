@@ -1,7 +1,6 @@
 """What can go wrong: bad input is an error, a doubtful fit is a problem."""
 
 import contextlib
-import os
 import sys
 import warnings
 from collections.abc import Iterable
@@ -9,6 +8,8 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import jax
+
+from mle_jax.lazy import PACKAGE_FOLDER
 
 Kind: TypeAlias = Literal[
     "not_converged",
@@ -59,9 +60,8 @@ def refuse_traced(what: str, value: object) -> None:
 
 def warn(message: str) -> None:
     """A `FitWarning` that points at the user's own line, however deep it arises."""
-    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith((package, contextlib.__file__)):
+    frame, level, ours = sys._getframe(), 1, (PACKAGE_FOLDER, contextlib.__file__)
+    while frame.f_back and frame.f_code.co_filename.startswith(ours):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FitWarning, stacklevel=level)
 

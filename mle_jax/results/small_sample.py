@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.lazy import special
+from mle_jax.lazy import scipy_special
 from mle_jax.results.arrays import Floats, lengths
 
 # More degrees of freedom than this are the normal distribution to every printed digit.
@@ -33,8 +33,8 @@ class Joint(NamedTuple):
     def pvalues(self, statistics: Any, count: int) -> Any:
         """The chance of a larger Wald statistic of so many restrictions."""
         if self.df is None:
-            return special.chdtrc(count, statistics)
-        return special.fdtrc(count, self.df, self.scale * statistics)
+            return scipy_special.chdtrc(count, statistics)
+        return scipy_special.fdtrc(count, self.df, self.scale * statistics)
 
 
 class Noise(NamedTuple):
@@ -196,7 +196,7 @@ def sd_intervals(sd: Floats, error: Floats, widening: Floats, df: Floats, level:
     """
     levels, tails = df * widening, np.array([[1 - level], [1 + level]]) / 2
     total_over_own = np.maximum(error / sd * np.sqrt(2 * levels), 1)
-    changes = total_over_own * (levels / special.chdtri(df, tails) - 1)
+    changes = total_over_own * (levels / scipy_special.chdtri(df, tails) - 1)
     low, high = sd * np.sqrt((1 + changes).clip(0))
     # Beside a correlation near ±1, it varies as a mean does.
-    return np.array([low, np.maximum(high, sd + special.stdtrit(df, tails[1]) * error)])
+    return np.array([low, np.maximum(high, sd + scipy_special.stdtrit(df, tails[1]) * error)])

@@ -7,30 +7,46 @@ from mle_jax.lazy import export_lazily
 if TYPE_CHECKING:
     from mle_jax.solvers.collapse import collapse, lost_to_rounding, poles, rises_without_end
     from mle_jax.solvers.derivatives import correct_mode, finite_mode
-    from mle_jax.solvers.driver import batch_of, final_newton_step, minimize, take, write
-    from mle_jax.solvers.external import run_optimizer
     from mle_jax.solvers.feasible import feasible, impossible, infinite_rows
-    from mle_jax.solvers.health import typical_weights
-    from mle_jax.solvers.lbfgs import LBFGS_ABOVE, equilibrated, is_stationary, lbfgs, runs_away
     from mle_jax.solvers.lines import noise, noises, widths
-    from mle_jax.solvers.marginal import by_gradients, from_subsample, if_quartic, last_newton_steps
     from mle_jax.solvers.monitor import Monitor, Progress
-    from mle_jax.solvers.nonsmooth import hidden_switches, minimize_nonsmooth
-    from mle_jax.solvers.polishing import is_worth_polishing, polished
-    from mle_jax.solvers.quasi_newton import descend
-    from mle_jax.solvers.regular import attempt, holding, if_regular
+    from mle_jax.solvers.newton.driver import batch_of, final_newton_step, minimize, take, write
+    from mle_jax.solvers.newton.health import typical_weights
+    from mle_jax.solvers.newton.regular import attempt, holding, if_regular
+    from mle_jax.solvers.newton.rule import LEVEL, NewtonState
+    from mle_jax.solvers.newton.search import Stalled, maximize, restarted, scattered
+    from mle_jax.solvers.newton.valleys import minimize_along_valley
+    from mle_jax.solvers.nonsmooth.kinks import hidden_switches, minimize_nonsmooth
+    from mle_jax.solvers.nonsmooth.smoothing import (
+        KINKED,
+        Switches,
+        if_at_switches,
+        kinked,
+        with_kinks,
+    )
+    from mle_jax.solvers.nonsmooth.splits import profile_over_splits
+    from mle_jax.solvers.optax.polishing import is_worth_polishing, polished
+    from mle_jax.solvers.optax.stopping import EarlyStopping
+    from mle_jax.solvers.optax.training import run_optimizer
+    from mle_jax.solvers.optax.transformation import Newton
+    from mle_jax.solvers.quasi_newton.descent import descend
+    from mle_jax.solvers.quasi_newton.lbfgs import (
+        LBFGS_ABOVE,
+        equilibrated,
+        is_stationary,
+        lbfgs,
+        runs_away,
+    )
+    from mle_jax.solvers.quasi_newton.subsamples import (
+        WarmStart,
+        scan_sample,
+        subsample_likelihoods,
+        warm_start,
+    )
     from mle_jax.solvers.rounding import MOST_ROUNDING, out_of_rounding, worst_values
-    from mle_jax.solvers.rule import LEVEL, NewtonState
     from mle_jax.solvers.scan import Scan, conditional_errors, scan
-    from mle_jax.solvers.search import Stalled, maximize, restarted, scattered
     from mle_jax.solvers.signs import with_signs_of
-    from mle_jax.solvers.smoothing import KINKED, Switches, if_at_switches, kinked, with_kinks
     from mle_jax.solvers.solution import Solution, Status, marks
-    from mle_jax.solvers.splits import profile_over_splits
-    from mle_jax.solvers.stopping import EarlyStopping
-    from mle_jax.solvers.subsamples import WarmStart, scan_sample, subsample_likelihoods, warm_start
-    from mle_jax.solvers.transformation import Newton, newton
-    from mle_jax.solvers.valleys import minimize_along_valley
 
 __all__ = [
     "KINKED",
@@ -50,7 +66,6 @@ __all__ = [
     "WarmStart",
     "attempt",
     "batch_of",
-    "by_gradients",
     "collapse",
     "conditional_errors",
     "correct_mode",
@@ -59,18 +74,15 @@ __all__ = [
     "feasible",
     "final_newton_step",
     "finite_mode",
-    "from_subsample",
     "hidden_switches",
     "holding",
     "if_at_switches",
-    "if_quartic",
     "if_regular",
     "impossible",
     "infinite_rows",
     "is_stationary",
     "is_worth_polishing",
     "kinked",
-    "last_newton_steps",
     "lbfgs",
     "lost_to_rounding",
     "marks",
@@ -78,7 +90,6 @@ __all__ = [
     "minimize",
     "minimize_along_valley",
     "minimize_nonsmooth",
-    "newton",
     "noise",
     "noises",
     "out_of_rounding",

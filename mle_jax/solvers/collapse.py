@@ -5,7 +5,7 @@ import numpy as np
 from mle_jax.likelihood import Likelihood
 from mle_jax.results import Bools, Floats, any_in_row
 from mle_jax.solvers.lines import noises
-from mle_jax.solvers.regular import holding
+from mle_jax.solvers.newton.regular import holding
 
 # In log-likelihood units. At a true maximum, a parameter's last digits change it far less.
 _JUMP = 0.3

@@ -9,7 +9,7 @@ from mle_jax.linalg import identities
 from mle_jax.results import Bools, Floats
 from mle_jax.runtime import Undifferentiable
 from mle_jax.solvers.lines import noise, widths
-from mle_jax.solvers.subsamples import subsample_likelihoods
+from mle_jax.solvers.quasi_newton.subsamples import subsample_likelihoods
 
 
 def _first(objective: Likelihood, works: Callable[[Likelihood], bool]) -> DerivativeMode:

@@ -11,7 +11,7 @@ import numpy as np
 
 from mle_jax.likelihood import Likelihood, Modified
 from mle_jax.results import Floats, Ints
-from mle_jax.solvers.driver import minimize
+from mle_jax.solvers.newton.driver import minimize
 
 # In nats: a value whose rounding may exceed this cannot be compared with those around it.
 MOST_ROUNDING = 0.03

@@ -14,7 +14,7 @@ from mle_jax.likelihood import Likelihood, can_be_smoothed, rounding
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints
 from mle_jax.runtime import POINTS_A_LINE
-from mle_jax.solvers.smoothing import KINKED
+from mle_jax.solvers.nonsmooth.smoothing import KINKED
 from mle_jax.solvers.solution import Solution
 
 # In standard errors of a sample of `_SMALL` examples or fewer. Steps are geometric, from 1.

@@ -13,11 +13,11 @@ import numpy as np
 from mle_jax.data import Column, Field, InputTable, from_parts
 from mle_jax.parameters import Parameters, refusing_training_mode
 from mle_jax.results import Array, InputError, Path, refuse_traced, trees
-from mle_jax.tracing.caches import recently_made
 from mle_jax.tracing.complaints import Text, check_is_not_scipys, explain, text_is_used
 from mle_jax.tracing.program import Program
-from mle_jax.tracing.reuse import recognize
-from mle_jax.tracing.snapshots import snapshot
+from mle_jax.tracing.reuse.caches import recently_made
+from mle_jax.tracing.reuse.recognition import recognize
+from mle_jax.tracing.reuse.snapshots import snapshot
 from mle_jax.tracing.traces import FLOAT64, precision, trace, unjitted
 
 _INT64 = np.dtype(np.int64)

@@ -8,13 +8,13 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
+from mle_jax.lazy import PACKAGE_FOLDER
 from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 
 # ClosedJaxpr and Jaxpr are two classes on older JAX and one on newer.
 Jaxpr: TypeAlias = Any
 Rule: TypeAlias = Callable[[JaxprEqn, list[Any]], list[Any]]
 
-PACKAGE = os.path.dirname(os.path.dirname(__file__))
 # The parameters that hold the bodies of each primitive.
 _CONTROL_FLOW = {
     "scan": ["jaxpr"],
@@ -236,7 +236,7 @@ def is_jaxs_own(closed: Jaxpr) -> bool:
 
 def is_from_library(closed: Jaxpr) -> bool:
     """Whether a nested program is a function of JAX's or of this package's."""
-    return is_jaxs_own(closed) or is_defined_in(closed, PACKAGE)
+    return is_jaxs_own(closed) or is_defined_in(closed, PACKAGE_FOLDER)
 
 
 def library_function(eqn: JaxprEqn) -> str:
@@ -254,13 +254,13 @@ def has_library_rule(eqn: JaxprEqn) -> bool:
         return False
     body, rule = eqn.params["call_jaxpr"], eqn.params["jvp_jaxpr_fun"].debug_info
     own = body.jaxpr.debug_info
-    if is_defined_in(body, PACKAGE) or own.func_name in _RULES_BY_ARGUMENT:
+    if is_defined_in(body, PACKAGE_FOLDER) or own.func_name in _RULES_BY_ARGUMENT:
         return True
     return own.func_filename == rule.func_filename and "control_flow" not in own.func_filename
 
 
 def is_defined_in(closed: Jaxpr, folder: str) -> bool:
-    return (closed.jaxpr.debug_info.func_filename or "").startswith(folder + os.sep)
+    return (closed.jaxpr.debug_info.func_filename or "").startswith(os.path.join(folder, ""))
 
 
 def downstream(eqns: Sequence[JaxprEqn], sources: Iterable[Var]) -> set[Var]:

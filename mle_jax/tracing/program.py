@@ -12,14 +12,14 @@ import numpy as np
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
-from mle_jax.tracing.caches import recently_made
-from mle_jax.tracing.domains import within_domains
+from mle_jax.tracing.analysis.predictors import find_paddings, find_predictors
 from mle_jax.tracing.jaxprs import Jaxpr, Rule, detached
-from mle_jax.tracing.lookups import with_plain_lookups
 from mle_jax.tracing.nodes import JaxprEqn, Var
-from mle_jax.tracing.overflow import without_overflow
-from mle_jax.tracing.predictors import find_paddings, find_predictors
-from mle_jax.tracing.special import is_betaln
+from mle_jax.tracing.reuse.caches import recently_made
+from mle_jax.tracing.rewrites.domains import within_domains
+from mle_jax.tracing.rewrites.long_integers import without_overflow
+from mle_jax.tracing.rewrites.lookups import with_plain_lookups
+from mle_jax.tracing.rewrites.short_forms import is_betaln
 
 # About how many times as wide as its result the incomplete gamma function is inside.
 _TERMS_OF_IGAMMA = 24

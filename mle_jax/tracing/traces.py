@@ -14,7 +14,7 @@ from cachetools import LRUCache
 
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
-from mle_jax.tracing.stale import has_cached_call, is_jitted, reaches_a_cache
+from mle_jax.tracing.reuse.stale import has_cached_call, is_jitted, reaches_a_cache
 
 FLOAT64 = np.dtype(np.float64)
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import mle_jax as mle
 from mle_jax.data import InputTable
-from mle_jax.models.frames import Frame, absent
+from mle_jax.formula.frames import Frame, absent
 from tests.common import NORMAL_START, normal
 
 RNG = np.random.default_rng(0)

@@ -4,7 +4,7 @@ from scipy import stats
 
 import mle_jax as mle
 from mle_jax.efficiency import empirical_kl_divergence, kl_divergence
-from mle_jax.efficiency.moments import Moments
+from mle_jax.efficiency.simulated.moments import Moments
 from tests.efficiency import models
 from tests.efficiency.models import NORMAL, QUICK
 from tests.optional import given, st

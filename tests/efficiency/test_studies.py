@@ -6,7 +6,8 @@ import pytest
 from scipy import special, stats
 
 import mle_jax as mle
-from mle_jax.efficiency import studies, study
+from mle_jax.efficiency import study
+from mle_jax.efficiency.studies import running as studies
 from tests.efficiency import models
 from tests.efficiency.models import CLOSE, QUICK
 

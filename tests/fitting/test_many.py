@@ -154,7 +154,7 @@ def test_errors_from_scores_need_no_call_for_each_fit(cov_type, monkeypatch):
     site, unit = np.arange(900) % 3, np.arange(900) // 15
     data = regression(logistic, 900) | {"site": site, "unit": unit}
     clusters = "unit" if cov_type == "cluster" else None
-    monkeypatch.delattr("mle_jax.fitting.members.assemble")
+    monkeypatch.delattr("mle_jax.fitting.many.members.assemble")
     fits = mle.fit_many(logistic, data, zeros(), by="site", cov_type=cov_type, clusters=clusters)
     peer = sm.Logit(data["y"][site == 2], data["x"][site == 2]).fit(disp=0)
     scores = peer.model.score_obs(peer.params)

@@ -56,7 +56,7 @@ def test_every_form_agrees_with_the_matrix(seed, width, shared):
 
 
 def test_one_factor_is_solved_in_blocks(monkeypatch):
-    monkeypatch.delattr("mle_jax.inference.large.ImplicitCurvature")
+    monkeypatch.delattr("mle_jax.inference.covariance.on_request.ImplicitCurvature")
     fit = mle.fit(
         lambda p, r: stats.norm.logpdf(r[2], p["slope"] * r[1] + p["a"][r[0]], p["sd"]),
         (FIRST, X, Y),

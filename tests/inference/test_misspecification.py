@@ -9,7 +9,7 @@ from jax.scipy import stats
 
 import mle_jax as mle
 from mle_jax import models
-from mle_jax.fitting.members import Members
+from mle_jax.fitting.many.members import Members
 from mle_jax.inference import without_comparison
 from tests.common import compilations, unwarned
 from tests.inference import right_models

@@ -7,7 +7,7 @@ from scipy import stats
 
 import mle_jax as mle
 from mle_jax.likelihood import DerivativeMode
-from mle_jax.tracing.gamma import _digamma_rise, betaln, digamma, gammaln
+from mle_jax.special.gamma import _digamma_rise, betaln, digamma, gammaln
 from tests.common import NORMAL_START, likelihood_of, linear, normal, regression, sample, zeros
 from tests.optional import given, mpmath, st
 

@@ -6,8 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mle_jax as mle
-from mle_jax.likelihood import mixed_term
-from mle_jax.linalg import Cells, Precision
+from mle_jax.latent import Cells, Precision, mixed_term
 from tests.optional import given, st
 
 

@@ -11,9 +11,11 @@ from jax.scipy import stats as jstats
 from scipy import stats
 
 import mle_jax as mle
-from mle_jax.tracing import Density, lifting, reuse
-from mle_jax.tracing.caches import recently_made
-from mle_jax.tracing.snapshots import snapshot
+from mle_jax.tracing import Density
+from mle_jax.tracing.reuse import lifting
+from mle_jax.tracing.reuse import recognition as reuse
+from mle_jax.tracing.reuse.caches import recently_made
+from mle_jax.tracing.reuse.snapshots import snapshot
 from tests.common import NORMAL_START, assert_is_normal_fit, compilations, normal, sample
 
 Y = sample()

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import mle_jax as mle
-from mle_jax.tracing import jaxprs, log_factorial, log_normal_cdf, precision, with_short_forms
+from mle_jax.special import log_factorial
+from mle_jax.tracing import jaxprs, log_normal_cdf, precision, with_short_forms
 from mle_jax.tracing.program import _inline
 
 COUNTS = np.random.default_rng(0).poisson(3, 50_000)

@@ -14,8 +14,8 @@ from numpy.testing import assert_allclose
 
 import mle_jax as mle
 from mle_jax import models
-from mle_jax.models.families import FAMILIES
-from mle_jax.models.recipe_checks import TRAITS
+from mle_jax.models.families.registry import FAMILIES
+from mle_jax.models.stored.recipe_checks import TRAITS
 from tests.models.edits import at, edited, is_beyond_structure, outcome
 from tests.models.families import FRAME, fitted
 

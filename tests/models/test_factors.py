@@ -54,9 +54,9 @@ def problems(fit):
 def test_codes_give_the_columns_and_names_of_formulaic(terms):
     import formulaic
 
-    from mle_jax.models.formulas import Formula, Matrix
-    from mle_jax.models.frames import Frame
-    from mle_jax.models.rows import FormulaRows
+    from mle_jax.formula.formula_rows import FormulaRows
+    from mle_jax.formula.frames import Frame
+    from mle_jax.formula.matrices import Formula, Matrix
 
     terms = terms.replace("df=4):C", "df=4, constraints='center'):C")
     formula = Formula.parse(terms, table := Frame(FRAME))
@@ -102,7 +102,7 @@ def test_absorbing_equals_dummies(model, response, keywords, monkeypatch):
     regress = getattr(mle.models, model)
     with unwarned():
         fit = regress(f"{response} ~ x", FRAME, absorb=["g", "h"], **keywords)
-    monkeypatch.setattr("mle_jax.models.encoding.FEWEST_CODED", 1000)
+    monkeypatch.setattr("mle_jax.formula.encoding.term_columns.FEWEST_CODED", 1000)
     with unwarned():
         whole = regress(f"{response} ~ x + C(g) + C(h)", FRAME, **keywords)
     assert problems(fit) == problems(whole)

@@ -8,9 +8,9 @@ from scipy import optimize, special, stats
 
 import mle_jax as mle
 from mle_jax import models
+from mle_jax.formula.parsing.random_syntax import split
 from mle_jax.inference import Quantities
-from mle_jax.inference.scaling import Scaling
-from mle_jax.models.random_syntax import split
+from mle_jax.inference.intervals.scaling import Scaling
 from tests.common import compilations, kinds, unwarned
 from tests.optional import given, sm, st
 

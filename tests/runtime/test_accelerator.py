@@ -13,7 +13,7 @@ from jax.scipy import stats as jstats
 from scipy import stats
 
 import mle_jax as mle
-from mle_jax.data.device import DeviceColumn
+from mle_jax.data.readers.device import DeviceColumn
 from mle_jax.inference import Simulator
 from mle_jax.runtime import Placement
 from tests.common import (
@@ -64,7 +64,7 @@ def memory(monkeypatch):
 @pytest.fixture
 def on_device(monkeypatch):
     """Puts data on the device in its own types, where even a small array is then used in place."""
-    monkeypatch.setattr("mle_jax.data.device._FEWEST_BYTES", 0)
+    monkeypatch.setattr("mle_jax.data.readers.device._FEWEST_BYTES", 0)
 
     def put(data):
         with jax.enable_x64(True):
@@ -255,7 +255,7 @@ def test_many_fits_are_solved_in_one_call(is_there, accelerator, on_device, tran
 
 @pytest.mark.parametrize("columns", [2, 5])
 def test_ragged_weighted_penalized_fits_on_the_device(columns, monkeypatch):
-    monkeypatch.setattr("mle_jax.likelihood.traced._FEWEST_FITS", 1)
+    monkeypatch.setattr("mle_jax.likelihood.terms.traced_batch._FEWEST_FITS", 1)
     rng = np.random.default_rng(columns)
     group = rng.permutation(np.repeat(np.arange(70), [*rng.integers(8, 30, 69), 700]))
     data = regression(linear, len(group), columns + 1) | {"w": rng.integers(1, 4, len(group))}

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize
 
 import mle_jax as mle
-from mle_jax.solvers.rule import Rule
+from mle_jax.solvers.newton.rule import Rule
 from tests.common import kinds, linear, linear_start, logistic, regression, zeros
 from tests.optional import given, sm, st
 

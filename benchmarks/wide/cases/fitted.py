@@ -17,7 +17,7 @@ from benchmarks.wide import frames
 from benchmarks.wide.case import Case, measured_in
 from benchmarks.wide.frames import FORMULA, SLOPES, matrix
 from benchmarks.workload import OURS, Call, Data, Size
-from mle_jax.models.residuals import uniform_draws
+from mle_jax.models.postestimation.residuals import uniform_draws
 
 TESTED = SLOPES[-2:]
 NULL = " - ".join([FORMULA, *TESTED])

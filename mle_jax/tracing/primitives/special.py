@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.lazy import special
+from mle_jax.lazy import scipy_special
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.elementwise import power
 from mle_jax.tracing.primitives.equations import Function, Prepare, Table, result
@@ -25,7 +25,7 @@ _MOST_WITHOUT_SCIPY = 2**15
 
 def _lgamma(x: Any) -> Any:
     # SciPy gives -inf at -inf, where XLA gives inf. Every float below -1e30 is a pole too.
-    return special.gammaln(np.maximum(x, -1e30))
+    return scipy_special.gammaln(np.maximum(x, -1e30))
 
 
 def _lgamma_of_number(x: float) -> float:
@@ -61,7 +61,7 @@ def _loading_little(prepare: Prepare, eqn: JaxprEqn) -> Function | None:
 
 def _zeta(s: Any, q: Any) -> Any:
     """Hurwitz's zeta function, reflected for negative q, where SciPy would sum -q terms."""
-    zeta = special.zeta
+    zeta = scipy_special.zeta
     if not (q <= 0).any():
         return zeta(s, q)
     fraction, sign = q - np.floor(q), np.power(-1, s)
@@ -76,8 +76,8 @@ def _polygamma(order: Any, x: Any) -> Any:
             if (is_m := order == m).all():
                 # The product broadcasts the result against the orders.
                 return _polygamma_series(m, x) * is_m
-    values = -np.power(-1, order) * special.gamma(order + 1) * _zeta(order + 1, x)
-    return values if order.all() else np.where(order == 0, special.digamma(x), values)
+    values = -np.power(-1, order) * scipy_special.gamma(order + 1) * _zeta(order + 1, x)
+    return values if order.all() else np.where(order == 0, scipy_special.digamma(x), values)
 
 
 def _polygamma_series(m: int, x: Any) -> Any:
@@ -93,7 +93,7 @@ def _polygamma_series(m: int, x: Any) -> Any:
 
 
 def _from_scipy(name: str, eqn: JaxprEqn) -> Function:
-    return getattr(special, name)
+    return getattr(scipy_special, name)
 
 
 _SCIPY_NAMES = {

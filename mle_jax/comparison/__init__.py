@@ -1,0 +1,26 @@
+"""Setting one fit against another: the same rows, nesting, edges and the likelihood ratio."""
+
+from typing import TYPE_CHECKING
+
+from mle_jax.lazy import export_lazily
+
+if TYPE_CHECKING:
+    from mle_jax.comparison.edges import find_edges
+    from mle_jax.comparison.idle import check_none_is_idle, edges_to_store
+    from mle_jax.comparison.likelihood_ratio import likelihood_ratio
+    from mle_jax.comparison.nesting import check_nested, sketches
+    from mle_jax.comparison.same_rows import check_same_rows, have_same_values, signed
+
+__all__ = [
+    "check_nested",
+    "check_none_is_idle",
+    "check_same_rows",
+    "edges_to_store",
+    "find_edges",
+    "have_same_values",
+    "likelihood_ratio",
+    "signed",
+    "sketches",
+]
+
+export_lazily(__name__)

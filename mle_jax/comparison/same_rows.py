@@ -1,0 +1,203 @@
+"""Making sure that likelihoods to be compared are likelihoods of the same rows."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from mle_jax.comparison.outcomes import outcomes
+from mle_jax.data import SparseDesign
+from mle_jax.inference.handle import Handle
+from mle_jax.likelihood import Likelihood, Observations, naming_term
+from mle_jax.linalg import HESSIAN_UP_TO
+from mle_jax.results import ColumnSums, Estimate, Floats, InputError, Signature, TermTotal, warn
+
+E = TypeVar("E", bound=Estimate)
+
+_ANY_ORDER = slice(4)
+_ROWS_AT_ONCE = 2**13
+
+
+def signed(fit: E, handle: Handle) -> E:
+    """The fit with its signature, or with one for each of its terms."""
+
+    def signatures() -> list[Signature]:
+        likelihood = handle.checked()
+        return [_signature(handle, t, likelihood.named(t.name)) for t in handle.model.terms]
+
+    found = handle.once(signed, signatures)
+    if not fit.terms:
+        return replace(fit, signature=found[0])
+    pairs = zip(fit.terms, found, strict=True)
+    return replace(fit, terms=tuple(replace(term, signature=own) for term, own in pairs))
+
+
+def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Signature:
+    fields = term.schema.fields
+    sums = [np.zeros((5, _as_matrix(column).shape[1])) for column in term.data.head(1).columns]
+    kept, done = np.zeros(2), 0
+    for rows in term.data.batches(_ROWS_AT_ONCE):
+        kept += np.sqrt(rows.positions).sum(), rows.positions.sum()
+        weights = np.ascontiguousarray(rows.weights)
+        ranked = weights * np.sqrt(np.arange(done, done := done + len(rows)))
+        for total, column in zip(sums, rows.columns, strict=True):
+            values = _as_matrix(column).map(lambda x: x.clip(-1e100, 1e100))
+            sizes = values.map(abs)
+            total[0] += weights.sum()
+            total[1:] += (
+                weights @ sizes,
+                weights @ values.map(np.square),
+                weights @ values.map(lambda x: x.clip(0)),
+                ranked @ sizes,
+            )
+    described: list[tuple[int, ...]] = [
+        (0,) if field.path == handle.outcome else () for field in fields
+    ]
+    if handle.outcome is None and term.spec.wrapper is None and likelihood.data_terms:
+        described = outcomes(likelihood.term, handle.solution.point)
+    columns: Any = (
+        ColumnSums(
+            field.name,
+            not field.shape and bool(field.path) and isinstance(field.path[-1], str),
+            likelihood.processes.sum(total.T),
+            found,
+        )
+        for field, total, found in zip(fields, sums, described, strict=True)
+    )
+    columns = (*columns, *_absorbed(term))
+    return Signature(
+        tuple(column for column in columns if len(column.sums)), likelihood.processes.sum(kept)
+    )
+
+
+def _absorbed(term: Observations) -> Iterator[ColumnSums]:
+    """For each absorbed factor, sums of its levels' total outcomes, which ignore their labels."""
+    for number, factor in enumerate(term.spec.absorbed.factors if term.spec.absorbed else ()):
+        rows = term.data.held
+        outcome = rows.columns[[field.path for field in term.schema.fields].index(("y",))]
+        totals = np.bincount(factor.codes[rows.positions], rows.weights * (1 + abs(outcome)))
+        sums = [np.sum(totals**power) for power in (0.5, 1, 2, 1.5, 1)]
+        yield ColumnSums(f"absorbed[{number}]", False, np.array([sums]))
+
+
+def _as_matrix(column: Any) -> SparseDesign:
+    """Of a design with more columns than any comparison could pair, only the dense ones."""
+    if not isinstance(column, SparseDesign):
+        return SparseDesign.of(np.reshape(column, (len(column), math.prod(column.shape[1:]))))
+    return column if column.width <= HESSIAN_UP_TO else SparseDesign.of(column.dense)
+
+
+def check_same_rows(fits: Mapping[Any, Estimate]) -> None:
+    """Models may use different columns, but they must share one: the outcome."""
+    (first_name, first), *others = fits.items()
+    for name, other in others:
+        if {term.name for term in first.terms} != {term.name for term in other.terms}:
+            raise InputError(
+                f"Models {first_name} and {name} have different terms. Fit both by fit_joint, "
+                "with the same data under the same names."
+            )
+        if (first.expected_count is None) != (other.expected_count is None):
+            raise InputError(
+                f"Of models {first_name} and {name}, only one describes the number of rows too. "
+                "Give both an expected_count, or neither."
+            )
+    terms = {name: {term.name: term for term in fit.terms} for name, fit in fits.items()}
+    for term in first.terms:
+        with naming_term(term.name):
+            _check_same_rows({name: own[term.name] for name, own in terms.items()})
+    _check_same_rows(fits)
+
+
+def _check_same_rows(fits: Mapping[Any, Estimate | TermTotal]) -> None:
+    (first_name, first), *others = fits.items()
+    for name, other in others:
+        if other.n != first.n:
+            raise _different(
+                first_name, name, f"one has {first.n:,} examples and the other {other.n:,}"
+            )
+    known = [(name, fit.signature, fit.n_dropped) for name, fit in fits.items() if fit.signature]
+    for position, (name, ours, dropped) in enumerate(known):
+        for other_name, theirs, their_dropped in known[position + 1 :]:
+            if dropped == their_dropped > 0 and not _close(ours.kept, theirs.kept):
+                raise _different(name, other_name, "different rows were dropped for missing values")
+            if reason := _mismatch(ours, theirs):
+                raise _different(name, other_name, reason)
+            if _is_in_doubt(ours, theirs):
+                warn(
+                    f"Models {name} and {other_name} each use a column that the other does not, "
+                    "and their functions do not show which column is the outcome. The comparison "
+                    "holds only if they describe the same one."
+                )
+
+
+def have_same_values(first: Floats, second: Floats) -> bool:
+    """Whether the sums are those of the same numbers, in any order."""
+    return _close(first[..., _ANY_ORDER], second[..., _ANY_ORDER])
+
+
+def _mismatch(ours: Signature, theirs: Signature) -> str | None:
+    named = {column.name: column.sums for column in theirs.columns if column.is_named}
+    for column in ours.columns:
+        if column.is_named and not have_same_values(
+            column.sums, named.get(column.name, column.sums)
+        ):
+            return f"their columns called {column.name} hold different values"
+    # Beside a matrix of covariates, the outcome is one of the columns that stand alone.
+    for widest in (1, np.inf):
+        first, second = (_varying(side, widest) for side in (ours, theirs))
+        shared = _pairs(first, second)
+        if first and second and not shared:
+            return "they have no outcome in common"
+    known = [
+        [c.sums[entry] for c in side.columns for entry in c.outcomes] for side in (ours, theirs)
+    ]
+    described = _pairs(known[0] or _varying(ours), known[1] or _varying(theirs))
+    if any(known) and first and second and not described:
+        return "they describe different outcomes"
+    # Columns can agree in their sums by chance, as 0s and 1s often do, but not row for row.
+    is_telling = len(shared) > 1 or any(not _close(sums[1], sums[2]) for sums, _ in shared)
+    is_reordered = is_telling and not any(_close(*pair) for pair in shared)
+    is_aligned = min(len(first), len(second)) > 1 and not is_reordered
+    if is_aligned and not any(_close(*pair) for pair in described):
+        return "their outcomes differ row by row"
+    return None
+
+
+def _is_in_doubt(ours: Signature, theirs: Signature) -> bool:
+    if any(column.outcomes for side in (ours, theirs) for column in side.columns):
+        return False
+    first, second = _varying(ours), _varying(theirs)
+    return len(_pairs(first, second)) < min(len(first), len(second))
+
+
+def _varying(signature: Signature, widest: float = np.inf) -> list[Floats]:
+    own = (column for column in signature.columns if not column.name.startswith("absorbed["))
+    narrow = (column.sums for column in own if len(column.sums) <= widest)
+    return [row for sums in narrow for row in sums if not _is_constant(row)]
+
+
+def _pairs(first: list[Floats], second: list[Floats]) -> list[tuple[Floats, Floats]]:
+    if not (first and second):
+        return []
+    ours, theirs = np.array(first)[:, None, _ANY_ORDER], np.array(second)[:, _ANY_ORDER]
+    matches = np.isclose(ours, theirs, rtol=1e-11, atol=0).all(axis=-1)
+    return [(first[i], second[j]) for i, j in np.argwhere(matches)]
+
+
+def _is_constant(sums: Floats) -> bool:
+    weight, size, square, positive = sums[_ANY_ORDER]
+    return _close(weight * square, (2 * positive - size) ** 2)
+
+
+def _close(first: Any, second: Any) -> bool:
+    return bool(np.allclose(first, second, rtol=1e-11, atol=0))
+
+
+def _different(first: Any, second: Any, reason: str) -> InputError:
+    return InputError(
+        f"Models {first} and {second} were fitted to different rows: {reason}. Likelihoods can be "
+        "compared only for one outcome on the same rows. Drop incomplete rows once, then fit both "
+        "to what is left."
+    )

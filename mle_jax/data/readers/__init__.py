@@ -1,0 +1,1 @@
+"""Reading the user's arrays, tables, files and streams as columns."""

@@ -1,0 +1,1 @@
+"""Optimal designs of experiments."""

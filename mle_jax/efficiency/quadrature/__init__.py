@@ -1,0 +1,1 @@
+"""The Fisher information as an integral over a scalar outcome."""

@@ -1,0 +1,1 @@
+"""The Fisher information as a mean over simulated scores."""

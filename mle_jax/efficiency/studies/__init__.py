@@ -1,0 +1,1 @@
+"""Simulation studies, which set estimators against the Cramér-Rao bound."""

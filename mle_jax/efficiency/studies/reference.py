@@ -1,0 +1,124 @@
+"""What a study's estimates are held against: a target, and the errors that theory expects."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data import Stack
+from mle_jax.efficiency.bounds import least_covariance
+from mle_jax.efficiency.quadrature.exact import ExactModel
+from mle_jax.efficiency.quadrature.exact_measure import measure_exactly
+from mle_jax.efficiency.reasons import entry_gradients
+from mle_jax.efficiency.simulated.known_model import SimulationModel
+from mle_jax.efficiency.simulated.measure import PATIENCE, Effort, measure
+from mle_jax.efficiency.simulated.scorer import Scorer
+from mle_jax.fitting import fit
+from mle_jax.likelihood import Scores, TermBatch
+from mle_jax.results import Floats, InputError, warn
+
+_TARGET_BYTES = 2**27
+# The target's own error adds about the inverse of this to an MSE, as a share of it.
+_TARGET_DRAWS_AN_EXAMPLE = 400
+NEW_EXAMPLES = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The target of a study on one design.
+
+    Attributes:
+        point: The target, in free coordinates.
+        variance: The bound or the sandwich variance of each entry, for one example.
+        dimension: What the MLE's generalization error tends to, in units of 1 / 2n.
+        scorer: None if the scores at the target cannot be trusted to have mean 0.
+        reason: Why the bound does not apply, or "".
+    """
+
+    model: SimulationModel
+    point: Floats
+    variance: Floats
+    dimension: float
+    scorer: Scorer | None
+    reason: str
+
+    @staticmethod
+    def inside(
+        model: SimulationModel, effort: Effort, rng: np.random.Generator, exact: ExactModel | None
+    ) -> "Reference":
+        """For data from the model itself. With an exact bound, draws only check the sampler."""
+        gradients = entry_gradients(model)
+        found = drawn = measure(model, gradients, Effort(0.5, 1, False) if exact else effort, rng)
+        if drawn.is_contradicted:
+            warn(f"The study's errors may mean nothing. {drawn.reason}")
+        elif exact:
+            found = measure_exactly(exact)
+        variance = np.diag(least_covariance(found, gradients)[0])
+        rank = np.nan if found.inverse is None else found.inverse.factor.shape[1]
+        return Reference(model, model.point, variance, rank, drawn.scorer, found.reason)
+
+    @staticmethod
+    def outside(
+        model: SimulationModel,
+        log_density: Callable[..., Any],
+        largest: int,
+        rng: np.random.Generator,
+    ) -> "Reference":
+        """For data from outside the family. One very large fit finds the KL-closest member."""
+        wanted = max(PATIENCE, _TARGET_DRAWS_AN_EXAMPLE * largest)
+        sweeps = max(1, min(wanted, _TARGET_BYTES // model.example_bytes) // len(model.design))
+        data = model.simulator.draw(rng, np.tile(model.design, sweeps))
+        model.rows(data)
+        start, devices = model.parameters.init_at(model.point), list(model.placement.devices)
+        best = fit(log_density, data, start, cov_type="robust", devices=devices, progress=False)
+        if not best.converged:
+            raise InputError(
+                f"No member of the family is closest to this truth. {best.problems[0].message}"
+            )
+        handle = best.handle("A study")
+        point, variance = handle.solution.point, best.n * best.errors**2
+        reason = "The data come from outside the model's family."
+        if best.problems:
+            return Reference(model, point, variance, np.nan, None, reason)
+
+        def squares(blocks: Scores) -> float:
+            return sum(np.sum(scores**2) for _, scores in blocks)
+
+        # In the basis that whitens the Hessian H, this is the trace of H⁻¹ Var(score).
+        at = handle.solution.mode.gradient, point, handle.solution.basis
+        dimension = sum(handle.likelihood.term.scores(*at, squares))
+        scorer = Scorer.of(model.draw(rng, next(model.sweep(rng))), point)
+        return Reference(model, point, variance, dimension, scorer, reason)
+
+    @property
+    def values(self) -> Floats:
+        return self.model.parameters.values(self.point)
+
+    def excess_losses(self, estimates: Floats, rng: np.random.Generator) -> Floats:
+        """How much worse than the target each estimate predicts new examples, in nats for each.
+
+        `estimates` has axes of estimators, replicates and entries. The loss's linear term has
+        mean 0 and nearly all of the noise, so it is taken out.
+        """
+        model, count = self.model, estimates.shape[1]
+        if self.scorer is None:
+            return np.full(estimates.shape[:2], np.nan)
+        drawn = model.draw(rng, rng.choice(model.design, count * NEW_EXAMPLES))
+        best = -drawn.log_densities(self.point).reshape(count, -1).sum(axis=1)
+        gradients = self.scorer(drawn).reshape(count, NEW_EXAMPLES, -1).sum(axis=1)
+        stack = Stack(drawn.term.data.held, np.full(count, NEW_EXAMPLES))
+        device = model.placement.devices[0]
+        batch = TermBatch.of(
+            drawn.term.summand, stack, np.ones(count), NEW_EXAMPLES, model.placement, device
+        )
+        points = model.parameters.free_or_nan(estimates)
+        linear = np.nan_to_num((points - self.point) * gradients, posinf=0.0, neginf=0.0).sum(
+            axis=-1
+        )
+        losses = np.array([batch.value(each) for each in points]) - best + linear
+        # An estimate outside the constraints is no distribution, and predicts nothing.
+        losses = np.where(np.isnan(losses), np.inf, losses / NEW_EXAMPLES)
+        is_free = model.parameters.floor < model.parameters.ceiling
+        is_known = np.isfinite(estimates[..., is_free].sum(axis=-1) + best + gradients.sum(axis=1))
+        return np.where(is_known, losses, np.nan)

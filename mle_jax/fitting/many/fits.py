@@ -1,0 +1,258 @@
+"""`Fits`: the results of `fit_many`, as arrays and one at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mle_jax.fitting.many.members import Members
+from mle_jax.fitting.result import Fit
+from mle_jax.inference import Covariances
+from mle_jax.linalg import norm
+from mle_jax.parameters import Parameters
+from mle_jax.results import (
+    Bools,
+    Covariance,
+    Floats,
+    Interval,
+    Ints,
+    Problem,
+    SmallSample,
+    listing,
+    trees,
+    wald_interval,
+)
+from mle_jax.runtime import in_parallel
+from mle_jax.solvers import Solution, Status, take
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FITS_A_THREAD = 2**15
+
+
+class Fits(Mapping[Any, Fit]):
+    """A mapping from each group's key to its `Fit`, with the main results as arrays.
+
+    Every array has a leading axis of fits, in the order of `keys()`, and is read-only. Stacked data
+    sets have the keys 0, 1, 2 and so on; several `by` columns give tuples. After pickling, each
+    `Fit` is a record like a loaded one.
+
+    Attributes:
+        names: The flat names of the parameters.
+        estimates: The flat estimates, with a column for each name.
+        errors: Their standard errors.
+        loglik: Each fit's total log-likelihood.
+        n: Each fit's number of examples.
+        converged: Whether each fit is at a maximum.
+        problems: Each fit's problems.
+    """
+
+    def __init__(
+        self,
+        members: Members,
+        solutions: Solution,
+        covariances: Covariances,
+        maxima: dict[int, Any],
+        misspecified: dict[int, Problem],
+    ) -> None:
+        self._members: Members | None = members
+        self._solutions, self._parameters = solutions, members.parameters
+        self._covariances, self._maxima = covariances, maxima
+        self._keys, self._key_names = members.groups.keys, members.groups.key_names
+        # The records of fits that the arrays do not describe in full.
+        self._records: dict[int, Fit] = {}
+        self._dropped = members.dropped.sizes
+        self.names: tuple[str, ...] = self._parameters.names
+        self.estimates, self.errors = _natural(self._parameters, solutions, covariances.factors)
+        self.loglik: Floats = members.logliks(solutions)
+        self.n: Ints = members.examples().round().astype(np.int64)
+        self.converged: Bools = np.ones(len(self), bool)
+        problems: list[tuple[Problem, ...]] = [()] * len(self)
+        self._troubled = set(np.flatnonzero(~solutions.is_regular).tolist())
+        # Fits of one status have the same problems, unless those name rows or come from scores.
+        by_status: dict[bytes, Fit] = {}
+        is_in_doubt = ~solutions.is_regular | np.isnan(covariances.factors[:, 0, 0])
+        for group in np.flatnonzero(is_in_doubt).tolist():
+            status = solutions.status[group]
+            if (fit := by_status.get(status.tobytes())) is None:
+                fit = self._records[group] = replace(self._opened(group), _handle=None)
+                self.errors[group] = fit.errors
+                if members.inference.cov_type == "observed" and Status.NO_START not in status:
+                    by_status[status.tobytes()] = fit
+            self.converged[group], problems[group] = fit.converged, fit.problems
+            if fit.problems:
+                self._troubled.add(group)
+        for group, problem in misspecified.items():
+            problems[group] += (problem,)
+        self._troubled.update(misspecified)
+        self.problems: tuple[tuple[Problem, ...], ...] = tuple(problems)
+        for array in (self.estimates, self.errors, self.loglik, self.n, self.converged):
+            array.setflags(write=False)
+
+    @property
+    def params(self) -> Any:
+        """The estimates, as a tree like `init`."""
+        return trees.unravel(self._parameters.template, self.estimates.copy())
+
+    @property
+    def stderr(self) -> Any:
+        """The standard errors, as a tree like `init`."""
+        return trees.unravel(self._parameters.template, self.errors.copy())
+
+    def wald(self, level: float = 0.95) -> Interval:
+        """Wald intervals that stay inside the constraints, shaped like `estimates`."""
+        limits = self._parameters.floor, self._parameters.ceiling
+        ends = np.array(wald_interval(self.estimates, self.errors, level, *limits))
+        for groups, small_sample in self._adjustments:
+            errors = self.errors[groups, :, None]
+            covariance = Covariance(np.eye(len(self.names)), errors, None, small_sample)
+            ends[:, groups] = covariance.interval(self.estimates[groups], level, *limits)
+        for group, fit in self._all_records.items():
+            if fit.df_resid or fit.small_sample:
+                ends[:, group] = fit.wald(level)
+        return Interval(*ends)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """One row for each fit: estimates, `<name>_stderr`, n, loglik, converged and problems."""
+        import pandas as pd
+
+        index = pd.Index(list(self._keys)).set_names(list(self._key_names))
+        columns: list[tuple[str, Any]] = []
+        for position, name in enumerate(self.names):
+            columns += [
+                (name, self.estimates[:, position]),
+                (f"{name}_stderr", self.errors[:, position]),
+            ]
+        kinds = [", ".join(problem.kind for problem in found) for found in self.problems]
+        for name, values in (
+            ("n", self.n),
+            ("loglik", self.loglik),
+            ("converged", self.converged),
+            ("problems", kinds),
+        ):
+            columns.append((f"fit_{name}" if name in self.names else name, values))
+        return pd.DataFrame(dict(columns), index)
+
+    def trouble(self) -> str:
+        """The problems of all fits in a sentence, or "" if there are none."""
+        troubled = sorted(self._troubled)
+        if not troubled:
+            return ""
+        kinds = Counter(kind for g in troubled for kind in {p.kind for p in self.problems[g]})
+        counts = listing(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
+        keys = listing((repr(self._keys[group]) for group in troubled), most=5)
+        return (
+            f"{len(troubled):,} of {len(self):,} fits have problems ({counts}): "
+            f"{keys}. See fits.to_frame(), or fits[key] for one."
+        )
+
+    def __getitem__(self, key: Any) -> Fit:
+        group = self._positions[key]
+        fit = self._opened(group)
+        # Errors are compared with the sandwich for all fits together, and not again for one.
+        compared = (p for p in self.problems[group] if p not in fit.problems)
+        problems = (*fit.problems, *(p for p in compared if p.kind == "misspecified"))
+        return replace(fit, problems=problems, maxima=self._maxima.get(group, ()))
+
+    def _opened(self, group: int) -> Fit:
+        if self._members is not None:
+            return self._members.open(group, take(self._solutions, group))
+        if group in self._all_records:
+            return self._all_records[group]
+        factor = self._parameters.jacobian(
+            self._solutions.point[group], self._covariances.factors[group]
+        )
+        factor[self._solutions.status[group] > 0] = np.nan
+        places = ((np.searchsorted(run, group), run, rule) for run, rule in self._adjustments)
+        own = (rule.of_fit(int(k)) for k, run, rule in places if group in run[k : k + 1])
+        return replace(
+            self._healthy,
+            small_sample=next(own, None),
+            converged=bool(self.converged[group]),
+            problems=self.problems[group],
+            values=self.estimates[group],
+            cov=factor @ factor.T,
+            loglik=float(self.loglik[group]),
+            n=int(self.n[group]),
+            n_dropped=int(self._dropped[group]),
+            n_clusters=int(self._covariances.n_clusters[group]) or None,
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = vars(self) | {"_members": None, "_healthy": self._healthy}
+        state |= {"_adjustments": self._adjustments, "_records": self._all_records}
+        state.pop("_all_records", None)
+        if self._members and not all(each.has_data for each in self._members.model.summands):
+            # The arrays do not hold each fit's expected count or penalty.
+            state["_records"] = dict(enumerate(replace(f, _handle=None) for f in self.values()))
+        return state
+
+    def __deepcopy__(self, memo: Any) -> "Fits":
+        return self
+
+    def __copy__(self) -> "Fits":
+        return self
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._positions
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __repr__(self) -> str:
+        return f"{len(self):,} fits. {self.trouble() or 'None has a problem.'}\n{self.to_frame()!r}"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=20)
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {key: position for position, key in enumerate(self)}
+
+    @cached_property
+    def _adjustments(self) -> list[tuple[Ints, SmallSample]]:
+        """The small-sample rule of runs of fits. Only intervals need it, so it waits for those."""
+        if self._members is None or not self._members.is_adjusted:
+            return []
+        plain = np.setdiff1d(np.arange(len(self)), list(self._records)).astype(int)
+        return self._members.adjustments(self._solutions, plain)
+
+    @cached_property
+    def _all_records(self) -> dict[int, Fit]:
+        """With the records of the fits that are too large for their rule to be in a run."""
+        if self._members is None or not self._members.is_adjusted:
+            return self._records
+        known = np.concatenate([list(self._records), *(run for run, _ in self._adjustments)])
+        alone = np.setdiff1d(np.arange(len(self)), known).tolist()
+        return self._records | {g: replace(self._opened(g), _handle=None) for g in alone}
+
+    @cached_property
+    def _healthy(self) -> Fit:
+        """The record of any fit that the arrays describe, which the others differ little from."""
+        key = next(
+            (key for group, key in enumerate(self) if group not in self._records), self._keys[0]
+        )
+        return replace(self[key], _handle=None)
+
+
+def _natural(parameters: Parameters, solutions: Solution, factors: Floats) -> tuple[Floats, Floats]:
+    """The estimates and errors of the entries."""
+    estimates, errors = np.empty((2, *solutions.status.shape))
+
+    def fill(fits: slice) -> None:
+        points, bases = solutions.point[fits], factors[fits]
+        with np.errstate(all="ignore"):
+            errors[fits] = norm(parameters.jacobian(points, bases))
+        errors[fits][solutions.status[fits] > 0] = np.nan
+        estimates[fits] = parameters.values(points)
+
+    starts = range(0, len(errors), _FITS_A_THREAD)
+    in_parallel([partial(fill, slice(start, start + _FITS_A_THREAD)) for start in starts])
+    return estimates, errors

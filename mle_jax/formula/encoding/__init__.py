@@ -1,0 +1,1 @@
+"""From the values of expressions to the columns of a design matrix."""

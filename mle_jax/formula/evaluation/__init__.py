@@ -1,0 +1,1 @@
+"""Computing the value of each expression in a formula."""

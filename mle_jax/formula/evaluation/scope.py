@@ -1,0 +1,78 @@
+"""The caller's functions and constants that an expression uses, and how they are pickled."""
+
+import copy
+import importlib
+import io
+import pickle
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from mle_jax.lazy import PACKAGE_FOLDER
+
+_UNPICKLED = (
+    "pickling could not keep {}: {}. Define functions with def at the top level of a module "
+    "that can be imported, and run the formula again."
+)
+
+
+def callers_variables() -> dict[str, Any]:
+    """The variables of the nearest caller outside this package."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
+        frame = frame.f_back
+    return {**frame.f_globals, **frame.f_locals}
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Values by name. One that cannot be pickled or loaded is lost without failing the rest.
+
+    Attributes:
+        values: As they were at the fit.
+        lost: For each name that storing lost, why, and the remedy.
+        is_from_file: Whether the expression is a file's, so that Python must not run it.
+    """
+
+    values: dict[str, Any]
+    lost: dict[str, str] = field(default_factory=dict)
+    is_from_file: bool = False
+
+    @staticmethod
+    def of(values: Mapping[str, Any]) -> "Scope":
+        mutable = list | dict | set | np.ndarray
+        return Scope({k: copy.copy(v) if isinstance(v, mutable) else v for k, v in values.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        pickled, lost = {}, dict(self.lost)
+        for name, value in self.values.items():
+            try:
+                _Pickler(file := io.BytesIO()).dump(value)
+                pickled[name] = file.getvalue()
+            except Exception as error:  # an object's own pickling may raise anything
+                lost[name] = _UNPICKLED.format(name, error)
+        return _load, (pickled, lost, True) if self.is_from_file else (pickled, lost)
+
+    def __deepcopy__(self, memo: Any) -> "Scope":
+        return self  # a copy need not lose what a pickle does
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, ModuleType):
+            return importlib.import_module, (value.__name__,)
+        return NotImplemented
+
+
+def _load(pickled: dict[str, bytes], lost: dict[str, str], is_from_file: bool = False) -> Scope:
+    values = {}
+    for name, data in pickled.items():
+        try:
+            values[name] = pickle.loads(data)
+        except Exception as error:  # such as a function of a script that is not running here
+            lost[name] = _UNPICKLED.format(name, error)
+    return Scope(values, lost, is_from_file)

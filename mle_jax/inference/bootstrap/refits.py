@@ -1,0 +1,231 @@
+"""The bootstrap, as batched refits of resampled rows, resampled clusters or simulated data."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mle_jax.inference.batches import FitChunk, Solved, chunk_load, solve_chunks
+from mle_jax.inference.bootstrap.group_bootstrap import refits_of_groups
+from mle_jax.inference.bootstrap.replicates import replicator
+from mle_jax.inference.covariance.of_one_fit import mostly_along, penalty_shares
+from mle_jax.inference.handle import Handle
+from mle_jax.likelihood import no_data_stack
+from mle_jax.parameters import Parameters
+from mle_jax.results import Bools, Floats, InputError, Interval, check_level, listing, warn
+from mle_jax.solvers import Progress, Solution, Status
+
+_REPLICATES_A_CHUNK = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Bootstrap:
+    """The refits of a bootstrap.
+
+    Attributes:
+        kind: What was drawn: "rows", "groups", "clusters" or "parametric".
+        names: The flat names of the parameters.
+        values: One row of estimates for each replicate. NaN marks what a replicate left
+            undetermined, and an infinity what ran away.
+        failed: How many replicates have such a mark.
+    """
+
+    kind: str
+    names: tuple[str, ...]
+    values: Floats
+    failed: int
+
+    def __repr__(self) -> str:
+        return f"Bootstrap({self.kind}: {len(self.values):,} replicates, {self.failed:,} failed)"
+
+
+def percentile_interval(values: Floats, level: float) -> Interval:
+    """The central share of each column. A runaway counts in its tail, and NaN not at all."""
+    check_level(level)
+    ordered, count = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
+    rank = np.floor((count + 1) * (1 - level) / 2 + 1e-9).astype(int).clip(1) - 1
+    columns = np.arange(values.shape[1])
+    return Interval(ordered[rank, columns], ordered[count - 1 - rank, columns])
+
+
+def check_inside_support(handle: Handle, wanted: Bools) -> None:
+    """Refuse to bootstrap any of the `wanted` entries on the edge of the support, or on a step."""
+    names = np.array(handle.likelihood.parameters.names)
+    status = handle.solution.status
+    if not np.isin(status[wanted], (Status.SUPPORT, Status.STEP)).any():
+        return
+    # The advice below is for a fit that can be bootstrapped at all.
+    if not handle.model.mixed:
+        _check_refittable(handle)
+    simulate = " fit.bootstrap(sample=...) shows the estimator's bias and spread."
+    simulate = "" if handle.dependence or handle.model.mixed else simulate
+    if touched := names[wanted & (status == Status.SUPPORT)].tolist():
+        raise InputError(
+            f"The bootstrap cannot be right for {listing(touched)}, at the edge of the support: "
+            "every refit falls on one side of the estimate, and the truth lies on the other. "
+            f'confint(name, method="bootstrap") works for the other parameters.{simulate}'
+        )
+    if touched := names[wanted & (status == Status.STEP)].tolist():
+        raise InputError(
+            f"Resampling rows cannot be right for {listing(touched)}, a change point or threshold. "
+            f'Use confint(method="profile").{simulate}'
+        )
+
+
+def run_bootstrap(
+    handle: Handle,
+    replicates: int = 1000,
+    sample: Any = None,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> Bootstrap:
+    parameters = handle.likelihood.parameters
+    _check_replicates(replicates)
+    if handle.model.mixed and sample is None:
+        ends = refits_of_groups(handle, replicates, seed, progress)
+    else:
+        chunks = refits(handle, replicates, sample, seed, progress)
+        ends = ((solved.solutions, solved.chunk.starts) for solved in chunks)
+    values = np.concatenate([_estimates(parameters, *each) for each in ends])
+    failed = int((~np.isfinite(values) & (parameters.floor < parameters.ceiling)).any(axis=1).sum())
+    if failed:
+        warn(
+            f"{failed:,} of {replicates:,} bootstrap replicates failed for some parameters. Those "
+            "that ran away count in the tails, and those left undetermined are left out."
+        )
+    if sample is None:
+        # Resampling shows no more of what one cluster decides than the sandwich does.
+        values[:, np.isin(parameters.names, handle.single_cluster)] = np.nan
+    if handle.model.penalty is not None:
+        values[:, np.isin(parameters.names, _decided_by_penalty(handle))] = np.nan
+    kinds = {"parametric": sample is not None, "clusters": handle.is_clustered}
+    kinds["groups"] = any(term.spec.wrapper or term.spec.mixed for term in handle.model.terms)
+    kind = next((kind for kind, applies in kinds.items() if applies), "rows")
+    return Bootstrap(kind, parameters.names, values, failed)
+
+
+def _estimates(parameters: Parameters, found: Solution, starts: Floats) -> Floats:
+    """With a runaway at its limit, and NaN for what a refit left undetermined."""
+    starts = parameters.values(starts)
+    values, status = parameters.values(found.point), found.status
+    limits = np.where(values > starts, parameters.ceiling, parameters.floor)
+    return np.select(
+        [
+            np.isin(status, (Status.REGULAR, Status.SUPPORT, Status.KINK, Status.STEP)),
+            status == Status.EDGE,
+            status == Status.RUNAWAY,
+        ],
+        [values, _on_limits(parameters, values), limits],
+        np.nan,
+    )
+
+
+def _decided_by_penalty(handle: Handle) -> tuple[str, ...]:
+    """The entries that no row informs, which would vary far less than they are uncertain."""
+    likelihood, solution = handle.likelihood, handle.solution
+    shares, axes = np.linalg.eigh(penalty_shares(likelihood, solution))
+    axes = solution.basis @ axes
+    if names := mostly_along(likelihood.parameters, solution, axes * (shares > 1 - 1e-6), axes):
+        warn(f"Only the penalty decides {listing(names)}. Use a Wald or profile interval there.")
+    return names
+
+
+def _on_limits(parameters: Parameters, values: Floats) -> Floats:
+    """Entries that have all but reached a limit, set on it."""
+    for limit in (parameters.floor, parameters.ceiling):
+        is_there = abs(values - limit) < 1e-3 * abs(parameters.values(parameters.start) - limit)
+        values = np.where(is_there, limit, values)
+    return values
+
+
+def refits(
+    handle: Handle,
+    replicates: int,
+    sample: Any,
+    seed: int | None,
+    progress: bool | None,
+) -> Iterator[Solved]:
+    """Draw and refit the replicates, a chunk at a time, each from the fit's own maximum."""
+    _check_replicates(replicates)
+    _check_refittable(handle)
+    likelihood, solution = handle.at_maximum("The bootstrap"), handle.solution
+    draws = [
+        replicator(handle, term, likelihood.named(term.name), own)
+        for term, own in zip(handle.model.terms, _samplers(handle, sample), strict=True)
+    ]
+    summands, placement = [term.summand for term in likelihood.terms], likelihood.placement
+    sizes = [t.counts.rows if sample is None else t.counts.examples for t in likelihood.terms]
+    at_once = int(np.clip(1 / chunk_load(summands, sizes, placement), 1, _REPLICATES_A_CHUNK))
+    # Refits would take long to leave an edge or a flat direction, so use the user's own start.
+    is_stuck = not np.isin(solution.status, (Status.REGULAR, Status.KINK)).all()
+    start = likelihood.parameters.start if is_stuck else solution.point
+
+    def chunk(rng: np.random.Generator, count: int) -> FitChunk:
+        stacks = iter([stack for draw in draws for stack in draw(rng, count)])
+        return FitChunk(
+            [next(stacks) if each.has_data else no_data_stack(count) for each in summands],
+            np.tile(start, (count, 1)),
+            np.tile(solution.basis, (count, 1, 1)) if solution.is_regular else None,
+        )
+
+    rng = np.random.default_rng(handle.seed if seed is None else seed)
+    counts = (min(at_once, replicates - done) for done in range(0, replicates, at_once))
+    chunks = (partial(chunk, rng.spawn(1)[0], count) for count in counts)
+    with Progress(progress, "replicates", replicates) as bar:
+        for solved in solve_chunks(summands, placement, chunks):
+            bar.advance(len(solved.chunk.starts))
+            yield solved
+
+
+def can_resample(handle: Handle) -> bool:
+    """Whether `refits` would take the rows of this fit, if it reached a maximum."""
+    try:
+        _check_refittable(handle)
+        for term in handle.model.terms:
+            replicator(handle, term, handle.likelihood.named(term.name), None)
+    except InputError:
+        return False
+    return handle.solution.basis is not None
+
+
+def _check_refittable(handle: Handle) -> None:
+    if handle.model.mixed:
+        raise InputError(
+            "A sampler draws rows one by one, which share no random effects. Leave out sample=, "
+            "and the bootstrap resamples whole groups."
+        )
+    if handle.model.terms[0].spec.absorbed:
+        raise InputError(
+            "The bootstrap cannot refit absorbed factors. Use cluster errors or a profile "
+            "interval, or write the factors in the formula."
+        )
+    if handle.model.is_firth:
+        raise InputError("The bootstrap cannot refit Firth's penalty. Use a profile interval.")
+    if handle.is_serial or any(term.sampling for term in handle.model.terms):
+        raise InputError(
+            "The bootstrap does not keep strata, two-way clusters or an order in time. Use a Wald "
+            "or profile interval."
+        )
+    if not handle.is_local:
+        raise InputError(
+            "The bootstrap needs all rows in one process's memory. Use Wald intervals."
+        )
+
+
+def _check_replicates(replicates: Any) -> None:
+    if not (isinstance(replicates, int | np.integer) and replicates >= 2):
+        raise InputError(f"replicates must be a whole number of at least 2; got {replicates!r}.")
+
+
+def _samplers(handle: Handle, sample: Any) -> list[Any]:
+    """One for each term, or None for each."""
+    names = [term.name for term in handle.model.terms]
+    if sample is None or (len(names) == 1 and not isinstance(sample, Mapping)):
+        return [sample] * len(names)
+    is_whole = isinstance(sample, Mapping) and sample.keys() == set(names)
+    if not (is_whole and all(map(callable, sample.values()))):
+        wanted = f"a dict with a sampler for each of {listing(map(repr, names))}"
+        raise InputError(f"sample must be {wanted if handle.model.is_joint else 'a function'}.")
+    return [sample[name] for name in names]

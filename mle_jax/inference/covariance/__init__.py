@@ -1,0 +1,1 @@
+"""The covariance of the estimates, from the Hessian and the scores."""

@@ -1,0 +1,1 @@
+"""Adjusted errors and degrees of freedom, where few units decide an estimate."""

@@ -1,0 +1,70 @@
+"""Degrees of freedom, and the bias of variances, in a model with random effects."""
+
+import numpy as np
+
+from mle_jax.inference.small_sample.variance_components import (
+    NO_RELIABILITY,
+    Factor,
+    VarianceComponents,
+    reliabilities,
+)
+from mle_jax.latent import MixedTerm
+from mle_jax.lazy import scipy_linalg
+from mle_jax.linalg import norm
+from mle_jax.results import Bools, Floats, Noise, SmallSample
+from mle_jax.solvers import Solution
+
+# The largest share of its levels or rows that the interval of a variance takes to be used up.
+_MOST_USED = 0.9
+
+
+def few_groups(term: MixedTerm, solution: Solution, scales: list[Bools]) -> SmallSample:
+    """`scales` are the term's `scale_coordinates`."""
+    point, basis = solution.point, solution.basis[:, : solution.rank]
+    marginal, is_scale, n = term.marginal, np.any(scales, axis=0), term.counts.examples
+    is_noise, has_noise = marginal.noise_coordinates(point, norm(basis) * ~is_scale)
+    # A variance on its edge has no error, but its profile is widened too.
+    basis = np.hstack([basis, np.diag(point)[:, is_scale & ~basis.any(axis=1)]])
+    # All is in the whitened basis, where the covariance is the identity.
+    of_variances = _projection(basis[is_scale | is_noise])
+    sizes, axes = np.linalg.eigh(of_variances)
+    means, modes = axes[:, sizes < 0.5], marginal.modes(point)
+    responses = marginal.responses(point, basis @ means)
+
+    factors, bias, deviations = [], 0 * of_variances, []
+    residual_df, residual_used = n, means.shape[1]
+    for k, own in enumerate(reliabilities(modes.precision)):
+        through_means = np.tensordot(responses[k], responses[k], ((0, 2), (0, 2)))
+        expected = own.sum(axis=-1) - through_means * bool(marginal.restriction)
+        factors.append(Factor.of(expected, modes.effects[k], scales[k].sum()))
+        # The interval of a variance counts the levels that inform it, and covers its bias too.
+        if (each := np.trace(own)).mean() > NO_RELIABILITY:
+            used, levels = np.trace(through_means), each.sum() ** 2 / (each @ each)
+            kept, along = 1 - min(used / each.sum(), _MOST_USED), _projection(basis[scales[k]])
+            bias += along * (1 / kept**2 - 1)
+            deviations.append(along / np.sqrt(levels * kept))
+            residual_df, residual_used = residual_df - each.sum(), residual_used - used
+    if is_noise.any() and residual_df > 1:
+        kept = 1 - min(residual_used / residual_df, _MOST_USED)
+        along = of_variances - _projection(basis[is_scale])
+        bias += along * (1 / kept - 1)
+        deviations.append(along / np.sqrt(residual_df * kept))
+
+    components = VarianceComponents(modes.precision, responses, factors, n if has_noise else None)
+    if marginal.restriction:
+        bias *= 0
+    else:
+        components, cov = components.toward_reml()
+        bias += means @ cov @ means.T - means @ means.T
+    deviations += [means @ each @ means.T for each in components.deviations]
+    sizes, axes = np.linalg.eigh(bias)
+    natural = term.density.parameters.jacobian(point, basis)
+    noise = Noise(axes.T, np.reshape(deviations, (-1, *bias.shape)), np.zeros(len(natural)))
+    return SmallSample(natural @ axes, 1 + sizes.clip(0), (noise,), only_widens=True)
+
+
+def _projection(rows: Floats) -> Floats:
+    """Onto the space that they span."""
+    rows = rows[rows.any(axis=1)]
+    axes = scipy_linalg.orth((rows / norm(rows)[:, None]).T) if len(rows) else rows.T
+    return axes @ axes.T

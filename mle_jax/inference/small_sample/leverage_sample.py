@@ -1,0 +1,116 @@
+"""A weighted sample of rows that holds all the leverage of large data.
+
+Each sampled row stands for those that were left out, so the cost of the small-sample rule does not
+grow with the data.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mle_jax.data import Rows
+from mle_jax.latent import IndexedTerm, MixedTerm, ProfiledTerm
+from mle_jax.likelihood import Likelihood, Term
+from mle_jax.linalg import squared
+from mle_jax.results import Floats
+from mle_jax.runtime import ProcessGroup
+from mle_jax.solvers import Solution
+
+# A sample of so many rows a parameter gives the Hessian to about 7 % in every direction.
+_ROWS_A_PARAMETER, _FEWEST_ROWS = 2**10, 2**13
+# A uniform sample that misses the Hessian by more than this share has missed rows with leverage.
+_TOLERANCE = 0.12
+
+
+def with_leverage(likelihood: Likelihood, solution: Solution) -> tuple[Likelihood, Floats]:
+    """Return the likelihood of such rows, in this process's memory, and a basis that whitens it."""
+    most = max(_FEWEST_ROWS, _ROWS_A_PARAMETER * solution.rank)
+    large = [
+        term
+        for term in likelihood.data_terms
+        if term.counts.rows > 2 * most and not isinstance(term, MixedTerm | ProfiledTerm)
+    ]
+    if not large:
+        return _on(likelihood, {}), solution.basis
+    uniform = _on(likelihood, {term: _uniform(term, most) for term in large})
+    sizes, axes = _curvature(uniform, solution)
+    sample = uniform
+    if not abs(sizes - 1).max() < _TOLERANCE:
+        # The levels of a factor are gone over faster all at once than by their scores.
+        large = [term for term in large if not isinstance(term, IndexedTerm)]
+        drawn = {t: _by_size(t, likelihood, uniform, solution, most) for t in large}
+        sample = _on(likelihood, drawn)
+        if not large or not (curvature := _curvature(sample, solution))[0].min() > 0:
+            return sample, solution.basis
+        sizes, axes = curvature
+    basis = solution.basis.copy()
+    basis[:, : len(sizes)] = basis[:, : len(sizes)] @ (axes / np.sqrt(sizes)) @ axes.T
+    return sample, basis
+
+
+def _curvature(likelihood: Likelihood, solution: Solution) -> tuple[Floats, Floats]:
+    hessian = likelihood.hessian(solution.point, solution.basis)
+    return np.linalg.eigh(np.nan_to_num(hessian[: solution.rank, : solution.rank]))
+
+
+def _uniform(term: Term, most: int) -> Rows:
+    own = term.data.counts.rows
+    rows = term.data.few(np.random.default_rng(0), -(-most * own // term.counts.rows) or 1)
+    return _standing_for(rows.on_host(), own / max(len(rows), 1))
+
+
+def _by_size(
+    term: Term, likelihood: Likelihood, uniform: Likelihood, solution: Solution, most: int
+) -> Rows:
+    """Each row is drawn with a chance that grows with its score, and at least a uniform one."""
+    rng, mode = np.random.default_rng(0), likelihood.mode.gradient
+    # A row that decides a direction alone has a score only away from the maximum.
+    point = solution.point + solution.basis @ rng.choice([-1.0, 1.0], len(solution.point))
+    typical = np.trace(uniform.outer_products(point, solution.basis)[0]) / term.scale**2
+
+    def drawn(rows: Rows, scores: Floats) -> Rows:
+        sizes = squared(scores.reshape(len(rows), -1)) * rows.weights**2 / rows.frequencies
+        shares = np.nan_to_num(sizes / typical, nan=1.0)
+        chances = (most * (shares + 1 / term.counts.rows)).clip(max=1)
+        # A block's seed is its own, since blocks come in any order.
+        is_drawn = np.random.default_rng(int(rows.numbers[0])).random(len(rows)) < chances
+        return _standing_for(rows[is_drawn].on_host(), 1 / chances[is_drawn])
+
+    shares = term.scores(mode, point, solution.basis, lambda blocks: [drawn(*b) for b in blocks])
+    rows = Rows.joined([term.data.head(0), *(part for share in shares for part in share)])
+    return rows[np.argsort(rows.positions)]
+
+
+def _standing_for(rows: Rows, times: Floats | float) -> Rows:
+    return replace(rows, weights=rows.weights * times, frequencies=rows.frequencies * times)
+
+
+def _on(likelihood: Likelihood, drawn: dict[Term, Rows]) -> Likelihood:
+    """Every process gets the rows of all, so that all find the same intervals."""
+
+    def local(term: Term) -> Term:
+        if term in drawn:
+            rows = drawn[term]
+        elif term.data.resident is None or term.processes.size > 1:
+            rows = Rows.joined([term.data.head(0), *term.data.batches(term.block_rows)])
+        else:
+            return term
+        rows = _gathered(rows, term.processes)
+        other = replace(replace(term, processes=ProcessGroup()).on(rows), scale=term.scale)
+        return IndexedTerm.like(other) if isinstance(term, IndexedTerm) else other
+
+    return likelihood.with_terms(map(local, likelihood.terms))
+
+
+def _gathered(rows: Rows, processes: ProcessGroup) -> Rows:
+    if processes.size == 1:
+        return rows
+
+    def joined(array: np.ndarray) -> np.ndarray:
+        parts = processes.gather(array)
+        return np.concatenate([part for part in parts if len(part)] or parts)
+
+    weights = joined(rows.weights)
+    labels = None if rows.clusters is None else joined(np.array(rows.clusters.tolist()))
+    columns = tuple(map(joined, rows.columns))
+    return Rows(columns, weights, joined(rows.frequencies), range(len(weights)), labels)

@@ -1,0 +1,246 @@
+"""Shares of the information in a regression, where a row's has the rank of its predictors."""
+
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, final
+
+import numpy as np
+
+from mle_jax.data import Factor, Rows, SparseDesign, combinations, lies_within
+from mle_jax.inference.small_sample.shares import (
+    EXACT,
+    STEP,
+    Examples,
+    Frame,
+    Shares,
+    differenced,
+    joined,
+    probes,
+)
+from mle_jax.latent import IndexedRows, IndexedTerm, ProfiledTerm
+from mle_jax.lazy import scipy_linalg
+from mle_jax.likelihood import Term
+from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, eigh, norm, squared
+from mle_jax.results import Floats, Ints
+from mle_jax.runtime import sums_by_code
+
+# With less leverage than this, a unit or an absorbed level moves an error by under 0.2 %.
+NEGLIGIBLE = 0.004
+# In rows times squared axes: up to this cost, absorbed levels are axes like any others.
+_MOST_WORK_WITH_LEVELS = 2**27
+_NUMBERS_AT_ONCE = 2**21
+# The error of a leverage whose part in the absorbed levels is estimated.
+_ESTIMATED = 0.01
+# An eigenvalue of a share that is smaller than this is rounding.
+_ROUNDING = 1e-12
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class RegressionRows(Examples):
+    """Rows whose coefficients act through linear predictors, beside any absorbed levels.
+
+    Attributes:
+        shifts: Which of `indexed.direct` are no scales, such as an intercept or a first cut point.
+            Each counts as one more predictor.
+    """
+
+    term: IndexedTerm
+    indexed: IndexedRows
+    frame: Frame
+    shifts: Ints
+
+    @staticmethod
+    def of(term: Term, frame: Frame) -> "RegressionRows":
+        own = term if isinstance(term, IndexedTerm) else IndexedTerm.like(term)
+        indexed = own.indexed
+        if own is not term and term.executables.on_cpu:
+            indexed = replace(indexed, compiled=term.executables.reduced)
+        direct = indexed.coordinates[indexed.direct]
+        if isinstance(term, ProfiledTerm):
+            direct = indexed.direct - len(indexed.layout)
+        return RegressionRows(own, indexed, frame, np.flatnonzero(~frame.is_scale[direct]))
+
+    @property
+    def rows(self) -> Rows:
+        return self.indexed.rows
+
+    def ranks(self, sizes: Ints) -> Ints:
+        coefficients, scales = (axes.shape[1] for axes in self.frame.blocks)
+        return (sizes * len(self._with_shifts.designs)).clip(max=coefficients) + scales
+
+    def leverages(self, codes: Ints, count: int) -> tuple[Floats, Floats]:
+        directions, weights = self._directions(probes(self.frame.blocks[0])), self._weights
+        leverages: Any = np.bincount(
+            codes, abs(self._with_shifts.leverages(weights, directions)), count
+        )
+        if self._levels is None:
+            return leverages, np.zeros(count)
+        diagonal, left = abs(self._levels.diagonal()), np.ones(count)
+        moves = cache(lambda k: self._with_shifts.designs[k] @ directions)
+        for factor, k in zip(self.indexed.layout.factors, self.indexed.owners, strict=True):
+            own, totals = diagonal[factor.columns], np.bincount(codes, factor.scaled(weights[k, k]))
+            own = np.where(own > 0, own, np.inf)
+            if totals.max() < NEGLIGIBLE * own.min() or lies_within(factor.codes, codes):
+                continue
+            if count == len(codes) and len(weights) == 1:
+                left[codes] *= 1 - totals[codes] / own[factor.codes]
+                continue
+            pulls: Any = sum(w[:, None] * moves(other) for other, w in enumerate(weights[k]))
+            taken = _taken_by_levels(factor, own, pulls, codes, count)
+            left *= 1 - taken / np.where(leverages > _ROUNDING, leverages, np.inf)
+        # A row that its levels fit perfectly has no share for them to take from.
+        return leverages, (1 - left).clip(0, 1) * (left > EXACT)
+
+    def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
+        levels = self._level_axes(codes) if in_levels is None else None
+        if levels is None:
+            levels = np.zeros((len(self.indexed.coordinates), 0))
+            in_levels = self.leverages(codes, count)[1] if in_levels is None else in_levels
+        order = np.flatnonzero(codes >= 0)
+        order = order[np.argsort(codes[order], kind="stable")]
+        rows, own = self.indexed.of_rows(order), codes[order]
+        reported, extra = self._directions(np.eye(self.frame.rank)), levels.shape[1]
+        directions, (first, second) = np.hstack([reported, levels]), self.frame.blocks
+        at, weights = self.term.placed(self.frame.point), self.term.scale * rows.rows.weights
+        scores = rows.scores(at) * weights
+
+        def change(axis: Floats) -> Floats:
+            there = rows.scores(at + STEP * reported @ axis) * weights
+            return rows.sums_by_code((scores - there) / STEP, own, count, reported)
+
+        axes = scipy_linalg.block_diag(first, np.eye(extra))
+        designs = [design[order] for design in self._with_shifts.designs]
+        sizes, vectors = _of_predictors(designs, self._weights[..., order], own, directions @ axes)
+        vectors = (vectors.reshape(sizes.size, axes.shape[1]) @ axes.T).reshape(
+            *sizes.shape, len(axes)
+        )
+        scale_sizes, scale_vectors = differenced(change, second, (count,))
+        scale_vectors = np.pad(scale_vectors, [(0, 0), (0, 0), (0, extra)])
+        sums = rows.sums_by_code(scores, own, count, directions)
+        shares = joined([(sizes, vectors), (scale_sizes, scale_vectors)], sums)
+        if in_levels is None or self._levels is None:
+            return shares
+        shares.in_levels[:, : sizes.shape[1]] = in_levels[:, None]
+        return shares._replace(precision=_ESTIMATED)
+
+    def _directions(self, axes: Floats) -> Floats:
+        return self.term.directions(self.frame.point, self.frame.moves(axes))
+
+    @cached_property
+    def _weights(self) -> Floats:
+        """Each row's second derivatives in its predictors, with rows along the last axis."""
+        indexed, point = self.indexed, self.term.placed(self.frame.point)
+        state = isinstance(self.term, ProfiledTerm) and self.term.levels.at(self.frame.point)
+        in_each, count = (
+            (state.at if state else indexed.derivatives(point)).in_each,
+            len(indexed.designs),
+        )
+        if not len(self.shifts):
+            return np.nan_to_num(in_each[:count])
+        slots = np.append(np.arange(count), count + self.shifts)
+        weights = np.zeros((len(slots), len(slots), len(self.rows)))
+        weights[:, :count], weights[:count] = in_each[slots], in_each[slots].swapaxes(0, 1)
+        # The kernels give the rest only as a sum over the rows, so it comes from differences.
+        errors = norm(self._directions(np.eye(self.frame.rank)))
+        for k, place in enumerate(indexed.direct[self.shifts]):
+            move = np.where(np.arange(len(point)) == place, 10 * STEP * errors[place], 0.0)
+            change = (indexed.scores(point - move) - indexed.scores(point + move))[slots[count:]]
+            weights[count + k, count:] = self.term.scale * self.rows.weights * change
+            weights[count + k, count:] /= 2 * move[place] or 1
+        return np.nan_to_num(weights)
+
+    @cached_property
+    def _with_shifts(self) -> IndexedRows:
+        """The rows with a design for each shift too. Their kernels do not know of those."""
+        indexed, ones = self.indexed, np.broadcast_to(1.0, (len(self.rows), 1))
+        places = indexed.direct[self.shifts, None]
+        added = [SparseDesign(ones, place, (), len(indexed.coordinates)) for place in places]
+        return replace(indexed, designs=indexed.designs + added) if added else indexed
+
+    @cached_property
+    def _levels(self) -> Curvature | None:
+        """The Hessian of the absorbed levels."""
+        if not isinstance(self.term, ProfiledTerm):
+            return None
+        state = self.term.levels.at(self.frame.point)
+        return state and self.term.levels.curvature(state).inner
+
+    def _level_axes(self, codes: Ints) -> Floats | None:
+        """Whitened axes of the absorbed levels, or None if they are too many.
+
+        Those of a factor within the units are left out, since each touches one unit alone.
+        """
+        layout, curvature = self.indexed.layout, self._levels
+        if curvature is None:
+            return np.zeros((len(self.indexed.coordinates), 0))
+        in_blocks = layout.factors[np.argmax(layout.in_blocks)]
+        is_nested = any(layout.in_blocks) and lies_within(in_blocks.codes, codes)
+        count = len(layout) - is_nested * layout.shape[0] * layout.shape[1]
+        if len(codes) * len(self.indexed.designs) * count**2 > _MOST_WORK_WITH_LEVELS:
+            return None
+        if not is_nested:
+            axes = DenseCurvature(curvature.matvec(np.eye(count))[None]).basis[0]
+        elif isinstance(curvature, BlockCurvature) and isinstance(curvature.schur, DenseCurvature):
+            rest = curvature.schur.basis[0]
+            axes = np.vstack([-curvature.inner.solve(curvature.border @ rest), rest])
+        else:
+            axes = np.zeros((len(layout), 0))
+        shared = len(self.indexed.coordinates) - len(layout)
+        return np.pad(axes[:, axes.any(axis=0)], [(0, shared), (0, 0)])
+
+
+def _taken_by_levels(
+    factor: Factor, curvatures: Floats, pulls: Floats, codes: Ints, count: int
+) -> Floats:
+    """How much of each unit's score is lost to the refitting of one factor's levels."""
+    cells = combinations(codes, factor.codes)
+    examples = np.zeros(cells.max() + 1, int)
+    examples[cells] = np.arange(len(cells))
+    sums = sums_by_code(np.ones(len(cells)), factor.scaled(pulls), cells, examples)
+    lost = squared(sums) / curvatures[factor.codes[examples]]
+    return np.asarray(np.bincount(codes[examples], lost, count), float)
+
+
+def _of_predictors(
+    designs: list[SparseDesign], weights: Floats, codes: Ints, directions: Floats
+) -> tuple[Floats, Floats]:
+    """Decompose the shares along some directions, for rows that are sorted by their codes."""
+    counts, width = np.bincount(codes), directions.shape[1]
+    if not width:
+        return np.zeros((len(counts), 0)), np.zeros((len(counts), 0, 0))
+    # Units are padded to a few lengths, so that each length is one batch of matrices.
+    starts, lengths = counts.cumsum() - counts, 2 ** np.ceil(np.log2(counts)).astype(int)
+    parts = []
+    for length in np.unique(lengths):
+        units = np.flatnonzero(lengths == length)
+        at_once = max(1, _NUMBERS_AT_ONCE // (length * width * len(weights)))
+        for chosen in np.split(units, range(at_once, len(units), at_once)):
+            is_real = np.arange(length) < counts[chosen, None]
+            taken = (starts[chosen, None] + np.arange(length) * is_real).ravel()
+            moves = np.stack([design[taken] @ directions for design in designs], axis=1)
+            pulls = np.moveaxis(weights[..., taken] * is_real.ravel(), -1, 0)
+            pulls = pulls * moves if len(weights) == 1 else pulls @ moves
+            shape = len(chosen), -1, width
+            parts.append((chosen, *_eigh_of_product(moves.reshape(shape), pulls.reshape(shape))))
+    rank = max(own.shape[1] for _, own, _ in parts)
+    sizes, vectors = np.zeros((len(counts), rank)), np.zeros((len(counts), rank, width))
+    for chosen, own_sizes, own_vectors in parts:
+        sizes[chosen, : own_sizes.shape[1]] = own_sizes
+        vectors[chosen, : own_sizes.shape[1]] = own_vectors
+    return sizes, vectors
+
+
+def _eigh_of_product(moves: Floats, pulls: Floats) -> tuple[Floats, Floats]:
+    """The eigenvalues that are not 0 of each `moves.T @ pulls`, and their vectors as rows."""
+    if moves.shape[1] == 1:
+        lengths = np.sqrt(squared(moves))[..., None]
+        return (moves * pulls).sum(axis=-1), moves / np.where(lengths > 0, lengths, 1)
+    if moves.shape[1] < moves.shape[2]:
+        span, triangle = np.linalg.qr(moves.mT)
+        sizes, axes = eigh(triangle @ (pulls @ span))
+        axes = span @ axes
+    else:
+        sizes, axes = eigh(moves.mT @ pulls)
+    order = np.argsort(-abs(sizes))[:, : (abs(sizes) > _ROUNDING).sum(axis=1).max()]
+    return np.take_along_axis(sizes, order, 1), np.take_along_axis(axes.mT, order[..., None], 1)

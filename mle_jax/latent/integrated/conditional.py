@@ -1,0 +1,359 @@
+"""Passes over the rows of a term, given their random effects. Results are summed by cell."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import compress
+from typing import Any, NamedTuple, TypeVar, final
+
+import jax
+import numpy as np
+
+from mle_jax.data import Rows
+from mle_jax.latent import Cells, times
+from mle_jax.likelihood.terms.by_blocks import RowCounter
+from mle_jax.results import Floats, InputError, Ints, Path
+from mle_jax.runtime import (
+    Block,
+    EffectKernels,
+    Kernel,
+    Placement,
+    aligned,
+    cores,
+    in_parallel,
+    padded,
+    raw_designs,
+    rejecting_failures,
+)
+from mle_jax.tracing import FLOAT64, NOT_DIFFERENTIABLE, Density, precision, reduced
+
+T = TypeVar("T")
+# Past the fewest rows, blocks are as for so many times more: each call has much work around it.
+_LONGER_BLOCKS, _FEWEST_ROWS = 4, 2**12
+_NODES_A_CALL = 16
+
+
+class Expansion(NamedTuple):
+    """The loss of each cell or row, with its gradient and Hessian in the effects."""
+
+    losses: Floats
+    gradients: Floats
+    hessians: Floats
+
+    @staticmethod
+    def of(packed: Floats, width: int) -> "Expansion":
+        places = np.zeros((width, width), int)
+        places[np.triu_indices(width)] = np.arange(1 + width, len(packed))
+        return Expansion(packed[0], packed[1 : 1 + width], packed[np.maximum(places, places.T)])
+
+
+class _Part(NamedTuple):
+    """One block of rows.
+
+    Attributes:
+        cells: The cell of each row, and of the padding.
+        starts: The first row of each cell.
+    """
+
+    rows: slice
+    block: Block
+    designs: list[Any]
+    cells: Ints
+    starts: Ints
+
+    def sums(self, by_row: Sequence[Floats]) -> Floats:
+        count = self.rows.stop - self.rows.start
+        if count == len(self.starts):
+            return np.array([each[:count] for each in by_row])
+        # This is the faster where cells are short.
+        if count < 8 * len(self.starts):
+            cells = self.cells[:count] - self.cells[0]
+            return np.array([np.bincount(cells, each[:count]) for each in by_row])
+        return np.array([np.add.reduceat(each[:count], self.starts) for each in by_row])
+
+
+def upper(matrices: Floats) -> Floats:
+    return matrices[np.triu_indices(len(matrices))]
+
+
+@final
+class ConditionalRows:
+    """Rows in the order of their cells.
+
+    Attributes:
+        effects: The fields of each factor's effects, in the order of the cells' factors.
+        cell: That of each row.
+        compiles: Whether even small work is compiled.
+        size: The rows of a block.
+    """
+
+    def __init__(
+        self,
+        density: Density,
+        rows: Rows,
+        effects: Sequence[Sequence[Path]],
+        codes: Sequence[Ints],
+        counter: RowCounter,
+        compiles: bool,
+        size: int | None = None,
+    ) -> None:
+        numbers = [path for own in effects for path in own]
+        self.cells, cell = Cells.of(codes, list(map(len, effects)))
+        order = slice(None) if (np.diff(cell) >= 0).all() else np.argsort(cell, kind="stable")
+        self.density, self.effects, self.counter = density, effects, counter
+        self.compiles = compiles
+        self.rows, self.cell = rows[order], cell[order]
+        self.designs, self._products, self.direct = [], [], np.arange(density.program.size)
+        self._inner, self._columns = density, self.rows.columns
+        if _has_plain_predictors(density):
+            predictors = density.program.predictors
+            assert predictors is not None
+            self.designs = raw_designs(density.program, self.rows.columns)
+            self._products = [product.coordinates for product in predictors.products]
+            self._inner, self.direct = reduced(density), predictors.direct
+            self._columns = (None, *compress(self.rows.columns, predictors.columns))
+        paths, count = [f.path for f in self._inner.fields], sum(p.shape[1] for p in self._products)
+        slots = (*[0] * bool(count), *map(paths.index, numbers))
+        self._kernels = EffectKernels(self._inner.program, slots, count, count)
+        self._width = sum(self.cells.widths)
+        count = len(rows) * (_LONGER_BLOCKS if len(rows) > _FEWEST_ROWS else 1)
+        row_bytes = self._inner.program.row_bytes() * self._width
+        self.size = size or Placement.of_host().block_rows(count, row_bytes)
+
+    def resampled(self, chosen: Ints, codes: Sequence[Ints]) -> "ConditionalRows":
+        """Some of these rows with other levels, on the same compiled code."""
+        rows, kernels = self.rows[chosen], (self.compiles, self.size)
+        return ConditionalRows(self.density, rows, self.effects, codes, self.counter, *kernels)
+
+    def prepare(self, *kernels: str) -> None:
+        for kernel in kernels:
+            with _needing_derivatives():
+                self._kernel(kernel).prepare(
+                    len(self._parts), self.density.parameters, self.compiles
+                )
+
+    def expansion(self, point: Floats, effects: Floats) -> Expansion:
+        parts = self._pass("expansion", point, effects, lambda part, run: part.sums(run()))
+        return Expansion.of(self._by_cell(parts), self._width)
+
+    def is_quadratic(self, point: Floats) -> bool:
+        """Whether the loss is quadratic in the effects, so that Laplace's method is exact."""
+        # Off the point, where a 0 could hide a curve.
+        point = point + 1e-3 * (abs(point) + (point == 0)) * np.cos(np.arange(len(point)))
+        effects = np.random.default_rng(0).normal(0, 3, (2, self._width, len(self.cells)))
+        first, second = (self.expansion(point, each) for each in effects)
+        if not np.allclose(first.hessians, second.hessians, rtol=1e-12, atol=0):
+            return False
+        # A kink or a step leaves the Hessian as it is, and shows in the values.
+        move = effects[1] - effects[0]
+        changes = (first.gradients + times(first.hessians, move) / 2) * move
+        sizes = abs(first.losses) + abs(second.losses) + abs(changes).sum(axis=0)
+        return bool((abs(second.losses - first.losses - changes.sum(axis=0)) < 1e-9 * sizes).all())
+
+    def row_hessians(self, point: Floats) -> Floats:
+        """For each row, in its predictors and then its effects, where the effects are 0."""
+        zeros = np.zeros((self._width, len(self.cells)))
+        parts = self._pass(
+            "expansion", point, zeros, lambda part, run: np.array(run()), in_predictors=True
+        )
+        return Expansion.of(np.hstack(parts)[:, : len(self.rows)], self._kernels.width).hessians
+
+    def laplace(
+        self, point: Floats, effects: Floats, matrices: Floats, share: float, by_row: Any = None
+    ) -> tuple[Floats, Floats]:
+        """Of `EffectKernels.laplace`, in the coordinates and in each cell's effects.
+
+        `by_row` adds a triangle for each row, over its predictors and its effects.
+        """
+        if by_row is not None:
+            matrices = np.pad(matrices, [(self._kernels.predictors, 0)] * 2 + [(0, 0)])
+        inputs = np.vstack([effects, upper(matrices)])
+        parts = self._pass(
+            "laplace",
+            point,
+            inputs,
+            lambda part, run: self._gradient(part, *run(np.float64(share))),
+            in_predictors=by_row is not None,
+            added=by_row,
+        )
+        return self._total(parts)
+
+    def shift(self, point: Floats, effects: Floats, change: Floats) -> Floats:
+        """Of `EffectKernels.shift`, in the coordinates."""
+
+        def work(part: _Part, run: Any) -> Floats:
+            return self._in_coordinates(part, *run())
+
+        return np.sum(self._pass("shift", point, np.vstack([effects, change]), work), axis=0)
+
+    def at_nodes(self, point: Floats, effects: Floats, roots: Floats, nodes: Floats) -> Floats:
+        """Each cell's loss at `effects + roots @ node`, for each node."""
+
+        def work(part: _Part, run: Any) -> Floats:
+            return np.vstack([part.sums(run(c)[: np.isfinite(c[:, 0]).sum()]) for c in calls])
+
+        inputs, calls = np.vstack([effects, upper(roots)]), _in_calls(nodes)
+        return self._by_cell(self._pass("at_nodes", point, inputs, work, calls=len(calls)))
+
+    def over_nodes(
+        self, point: Floats, effects: Floats, roots: Floats, nodes: Floats, shares: Floats
+    ) -> tuple[Floats, Floats]:
+        """The gradient of those losses' weighted sum: in the coordinates, and in both arrays."""
+
+        def work(part: _Part, run: Any) -> tuple[Floats, Floats]:
+            calls = zip(_in_calls(nodes), by_call, strict=True)
+            found = (run(some, own.take(part.cells, axis=1)) for some, own in calls)
+            direct, by_row = map(np.array, next(found))
+            for more in found:
+                direct += more[0]
+                by_row += np.array(more[1])
+            return self._gradient(part, direct, by_row)
+
+        inputs, by_call = np.vstack([effects, upper(roots)]), _in_calls(shares)
+        return self._total(self._pass("over_nodes", point, inputs, work, calls=len(by_call)))
+
+    def _gradient(self, part: _Part, direct: Floats, by_row: Any) -> tuple[Floats, Floats]:
+        by_cell = part.sums(by_row[self._kernels.predictors :])
+        return self._in_coordinates(part, direct, by_row), by_cell
+
+    def _in_coordinates(self, part: _Part, direct: Floats, by_row: Any) -> Floats:
+        gradient, each = np.zeros(self.density.program.size), iter(by_row)
+        gradient[self.direct] = direct
+        for design, product in zip(part.designs, self._products, strict=True):
+            for coordinates in product.T:
+                gradient[coordinates] += next(each)[: len(design)] @ design
+        return gradient
+
+    def _total(self, parts: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
+        gradients, by_cell = zip(*parts, strict=True)
+        return np.sum(gradients, axis=0), self._by_cell(by_cell)
+
+    def _by_cell(self, sums: Sequence[Floats]) -> Floats:
+        total = np.zeros((len(sums[0]), len(self.cells)))
+        for part, own in zip(self._parts, sums, strict=True):
+            total[:, part.cells[0] : part.cells[-1] + 1] += own
+        return total
+
+    def _pass(
+        self,
+        kernel: str,
+        point: Floats,
+        by_cell: Floats,
+        work: Callable[[_Part, Any], T],
+        in_predictors: bool = False,
+        added: Any = None,
+        calls: int = 1,
+    ) -> list[T]:
+        """`work` gets each part, and the kernel, to call so often with any further arguments."""
+        self.counter.rows += len(self.rows)
+        with _needing_derivatives():
+            chosen = self._kernel(kernel, in_predictors)
+            executable = chosen.for_pass(
+                calls * len(self._parts), self.density.parameters, self.compiles
+            )
+        executable = rejecting_failures(executable, self.density)
+        direct = point[self.direct]
+        coefficients = [point[own] for product in self._products for own in product.T]
+        owners = [k for k, product in enumerate(self._products) for _ in product.T]
+
+        def of_part(part: _Part) -> T:
+            inputs = aligned((len(owners) + len(by_cell), self.size), FLOAT64)
+            count = part.rows.stop - part.rows.start
+            for predicted, owner, own in zip(inputs, owners, coefficients, strict=False):
+                predicted[:count] = part.designs[owner] @ own
+                predicted[count:] = predicted[count - 1]
+            by_cell.take(part.cells, axis=1, out=inputs[len(owners) :], mode="clip")
+            if added is not None:
+                inputs[-len(added) :, :count] += added[:, part.rows]
+
+            def run(*rest: Any) -> Any:
+                found = executable(self._constants, part.block, direct, inputs, *rest)
+                return jax.tree.map(np.asarray, found)
+
+            return work(part, run)
+
+        def of_parts(parts: list[_Part]) -> list[T]:
+            with precision(), np.errstate(all="ignore"):
+                return list(map(of_part, parts))
+
+        step = -(-len(self._parts) // cores())
+        shares = (self._parts[k : k + step] for k in range(0, len(self._parts), step))
+        return [
+            each for done in in_parallel([partial(of_parts, s) for s in shares]) for each in done
+        ]
+
+    @cached_property
+    def _constants(self) -> list[Any]:
+        with precision():
+            return jax.device_put(self._inner.constants, Placement.of_host().devices[0])
+
+    @cached_property
+    def _parts(self) -> list[_Part]:
+        is_given = [k not in self._kernels.slots for k in range(len(self._columns))]
+        density = replace(self._inner, fields=tuple(compress(self._inner.fields, is_given)))
+        rows = replace(self.rows, columns=tuple(compress(self._columns, is_given)), clusters=None)
+
+        def part(start: int) -> _Part:
+            own = slice(start, min(start + self.size, len(rows)))
+            with precision():
+                block = padded(rows[own], self.size, density)
+                block = jax.device_put(block, Placement.of_host().devices[0])
+            cells = self.cell.take(np.arange(start, start + self.size), mode="clip")
+            starts = np.flatnonzero(np.diff(cells, prepend=-1))
+            return _Part(own, block, [design[own] for design in self.designs], cells, starts)
+
+        return list(map(part, range(0, len(rows), self.size)))
+
+    def _kernel(self, kernel: str, in_predictors: bool = False) -> Kernel:
+        kernels = replace(self._kernels, held=0) if in_predictors else self._kernels
+        key = kernel, kernels.slots, kernels.held, self.size
+        return kernels.program.kernels(key, lambda: self._made(kernels, kernel))
+
+    def _made(self, kernels: EffectKernels, kernel: str) -> Kernel:
+        def floats(*shape: int) -> Any:
+            return jax.ShapeDtypeStruct(shape, FLOAT64)
+
+        moving, nodes = kernels.width - kernels.held, floats(_NODES_A_CALL, self._width)
+        triangle = moving * (moving + 1) // 2
+        further, *rest = {
+            "expansion": (0,),
+            "laplace": (triangle, floats()),
+            "shift": (self._width,),
+            "at_nodes": (triangle, nodes),
+            "over_nodes": (triangle, nodes, floats(_NODES_A_CALL, self.size)),
+        }[kernel]
+        inputs = floats(kernels.width + further, self.size)
+        arguments = [self._constants, self._parts[0].block, floats(len(self.direct)), inputs, *rest]
+        host, program = Placement.of_host().devices[0], kernels.program
+        return Kernel(
+            getattr(kernels, kernel),
+            arguments,
+            host,
+            source=program.eqns,
+            is_repeated=program.is_repeated,
+            one_core=True,
+        )
+
+
+@contextmanager
+def _needing_derivatives() -> Iterator[None]:
+    try:
+        yield
+    except NOT_DIFFERENTIABLE as error:
+        raise InputError(
+            f"Random effects need three derivatives of the function, which JAX lacks: {error}"
+        ) from error
+
+
+def _in_calls(by_node: Floats) -> list[Floats]:
+    """Cut to the length that the kernels take. They skip the NaN that fills up the last."""
+    calls = np.split(by_node, range(_NODES_A_CALL, len(by_node), _NODES_A_CALL))
+    filling = np.full((-len(by_node) % _NODES_A_CALL, by_node.shape[1]), np.nan)
+    return [*calls[:-1], np.vstack([calls[-1], filling])]
+
+
+def _has_plain_predictors(density: Density) -> bool:
+    """Whether it has predictors, each the product of a column of the data as it stands."""
+    predictors, fields = density.program.predictors, density.fields
+    return bool(predictors and predictors.are_plain and all(raw_designs(density.program, fields)))

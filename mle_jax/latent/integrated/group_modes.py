@@ -1,0 +1,105 @@
+"""Naming the levels whose random effects have no mode, more than one, or a jump beside it."""
+
+import numpy as np
+
+from mle_jax.latent import MixedTerm, Modes, find_modes
+from mle_jax.likelihood import FormulaDensity
+from mle_jax.results import Bools, Floats, InputError, Problem
+from mle_jax.solvers import Solution
+
+# In standard deviations: how far out the searches for jumps and other modes start.
+_REACH = 2.0
+_OTHER_STARTS = 3
+# In conditional standard deviations: modes that are closer than this are one.
+_SAME = 0.01
+# In nats: a mode with so much less mass than the one in use does not count.
+_NEGLIGIBLE = 5.0
+# A squared gradient that shows a level to be away from its mode.
+_UNSETTLED = 1e-10
+# As a share of the loss and its gradient: a change that is a jump after so many bisections.
+_JUMP, _BISECTIONS = 1e-4, 16
+_CAUSES = (
+    "The function must be smooth in the effects, and have one peak in them for each level. Look "
+    "for abs, where, a square or a periodic function of an effect, and for outliers under heavy "
+    "tails."
+)
+
+
+def check_start(term: MixedTerm, start: Floats) -> None:
+    if not (modes := term.marginal.modes(start)).are_found:
+        raise InputError(f"At the start, {_failure(term, modes)} {_CAUSES} Or try another start.")
+    if not (isinstance(term.mixed.function, FormulaDensity) or term.marginal.is_gaussian):
+        is_jump = _has_jump(term, start, modes)
+        if levels := term.name_levels([np.bincount(own, is_jump) > 0 for own in term.cells.codes]):
+            raise InputError(f"The function jumps as the effects of {levels} change. {_CAUSES}")
+
+
+def _has_jump(term: MixedTerm, point: Floats, modes: Modes) -> Bools:
+    """For each cell, by bisection toward the change that its derivatives explain least."""
+    centre = term.cells.gathered(modes.effects)
+    sds = np.sqrt(np.diagonal(modes.precision.covariances)).T
+    direction = _REACH * sds * np.random.default_rng(0).choice([-1, 1], sds.shape)
+
+    def at(place: Floats) -> Floats:
+        found = term.marginal.rows.expansion(point, centre + place * direction)
+        return np.array([place, found.losses, (found.gradients * direction).sum(axis=0)])
+
+    def unexplained(low: Floats, high: Floats) -> Floats:
+        length, change, _ = high - low
+        return np.nan_to_num(abs(change - length * (low[2] + high[2]) / 2), posinf=0)
+
+    low, high = (at(np.full(len(term.cells), end)) for end in (-1.0, 1.0))
+    with np.errstate(invalid="ignore"):
+        for _ in range(_BISECTIONS):
+            middle = at((low[0] + high[0]) / 2)
+            is_below = unexplained(low, middle) > unexplained(middle, high)
+            low, high = np.where(is_below, low, middle), np.where(is_below, middle, high)
+        return unexplained(low, high) > _JUMP * (1 + abs(low[1:]).sum(axis=0))
+
+
+def problems_of_modes(term: MixedTerm, solution: Solution) -> tuple[Problem, ...]:
+    """At the estimate, or beside the point where the search stopped short."""
+    function, marginal = term.mixed.function, term.marginal
+    if solution.stopped_short and marginal.failures:
+        message = f"During the search, {_failure(term, marginal.failures[0])} {_CAUSES}"
+        return (Problem("approximation", (), message),)
+    is_concave = isinstance(function, FormulaDensity) and function.is_unimodal
+    if is_concave or not (modes := marginal.modes(solution.point)).are_found:
+        return ()
+    if not (levels := term.name_levels(_with_other_modes(term, solution.point, modes))):
+        return ()
+    message = (
+        f"The effects of {levels} have several modes, and the integral is built around one, so "
+        f"the estimates may be off. {_CAUSES}"
+    )
+    return (Problem("approximation", (), message),)
+
+
+def _failure(term: MixedTerm, modes: Modes) -> str:
+    if not modes.is_lost.any():
+        levels = term.name_levels([~each for each in modes.precision.is_definite])
+        return f"the effects of {levels} came to a point that is not a maximum."
+    gradients = map(np.add, term.cells.summed(modes.at.gradients), modes.effects)
+    is_moving = [~((own**2).sum(axis=0) < _UNSETTLED) for own in gradients]
+    is_lost = [modes.is_lost[groups] for groups in term.cells.groups]
+    levels = term.name_levels(list(map(np.logical_and, is_lost, is_moving)))
+    return f"no mode was found for the effects of {levels or term.name_levels(is_lost)}."
+
+
+def _with_other_modes(term: MixedTerm, point: Floats, modes: Modes) -> list[Bools]:
+    rng, cells = np.random.default_rng(0), term.cells
+    variances = [
+        np.diagonal(modes.precision.level_covariances(k)).T for k in range(len(cells.codes))
+    ]
+    found = [np.zeros(count, bool) for count in cells.counts]
+    for number in range(_OTHER_STARTS):
+        moves = [rng.normal(0, _REACH, own.shape) if number else own for own in modes.effects]
+        for sign in (-1, 1) if number else (-1,):
+            other = find_modes(term.marginal.rows, point, [sign * own for own in moves])
+            counts = (
+                ~other.is_lost & ~other.is_saddle & (other.laplace < modes.laplace + _NEGLIGIBLE)
+            )
+            for k, marks in enumerate(found):
+                is_apart = (other.effects[k] - modes.effects[k]) ** 2 > _SAME**2 * variances[k]
+                marks |= counts[cells.groups[k]] & is_apart.any(axis=0)
+    return found

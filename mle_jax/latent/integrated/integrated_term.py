@@ -1,0 +1,277 @@
+"""A term whose random effects are integrated out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, final
+
+import numpy as np
+
+from mle_jax.latent import MOST_CROSSED_EFFECTS, Cells
+from mle_jax.latent.integrated.conditional import ConditionalRows
+from mle_jax.latent.integrated.marginal import Marginal
+from mle_jax.latent.integrated.modes import Modes
+from mle_jax.latent.integrated.quadrature import MOST_EFFECTS_ON_A_GRID, node_count
+from mle_jax.latent.integrated.restricted import Restriction
+from mle_jax.lazy import scipy_linalg
+from mle_jax.likelihood.inputs.mixed import Grouping, Mixed
+from mle_jax.likelihood.inputs.observations import Observations
+from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.likelihood.terms.by_blocks import Term
+from mle_jax.likelihood.terms.pointwise import PointwiseTerm
+from mle_jax.linalg import HESSIAN_UP_TO
+from mle_jax.results import Bools, Floats, InputError, Ints, listing
+from mle_jax.runtime import GradientMode
+
+T = TypeVar("T")
+# In standard errors: the steps of a difference of gradients, and of a central one of values.
+_STEP, _STEP_OF_VALUES = 1e-4, 1e-3
+_FINE_STEP = 1e-5
+_MOST_SHRINKS = 8
+_GROUPS_A_PARAMETER = 20
+# Of all nodes: in one level, times the cells, whose values are held, and times the rows.
+_MOST_NODES = 2**15, 2**25, 2**29
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class MixedTerm(PointwiseTerm):
+    """Its values and derivatives are marginal. Results for single rows have the effects at 0.
+
+    Attributes:
+        groupings: In the order of the cells' factors.
+        is_fine: Whether its Hessian is from central differences over shorter steps.
+    """
+
+    mixed: Mixed
+    groupings: tuple[Grouping, ...]
+    marginal: Marginal
+    is_fine: bool = False
+
+    @staticmethod
+    def over(term: Term, observations: Observations) -> "MixedTerm":
+        mixed = observations.spec.log_density
+        pairs = zip(observations.groupings, mixed.paths, strict=True)
+        groupings, paths = zip(*sorted(pairs, key=lambda pair: -len(pair[0].labels)), strict=True)
+        codes = [each.codes for each in groupings]
+        rows = ConditionalRows(
+            term.density, term.data.held, paths, codes, term.counter, term.placement.compiles
+        )
+        _check_size(rows, groupings)
+        restriction = Restriction(rows) if mixed.is_restricted else None
+        rows.prepare("expansion", "laplace")
+        if not (is_gaussian := rows.is_quadratic(term.density.parameters.start)):
+            rows.prepare("shift")
+        marginal = Marginal(rows, 1, is_gaussian, restriction)
+        found = MixedTerm(**term.as_fields(), mixed=mixed, groupings=groupings, marginal=marginal)
+        if (mixed.nodes or 1) > 1 and not (found.suits_quadrature and found.fits(mixed.nodes)):
+            raise InputError(
+                f"Quadrature needs one grouping factor with at most {MOST_EFFECTS_ON_A_GRID} "
+                f"effects, and at most {_MOST_NODES[0]:,} nodes in all, or fewer on large data. "
+                "Leave out nodes=."
+            )
+        return found
+
+    @property
+    def cells(self) -> Cells:
+        return self.marginal.rows.cells
+
+    @property
+    def is_large(self) -> bool:
+        # A subsample of rows would cut groups.
+        return False
+
+    @property
+    def suits_quadrature(self) -> bool:
+        return len(self.groupings) == 1 and self.cells.widths[0] <= MOST_EFFECTS_ON_A_GRID
+
+    def fits(self, nodes: int) -> bool:
+        """Whether a quadrature of so many nodes stays within the limits of memory and time."""
+        count = max(node_count(width, nodes) for width in self.cells.widths)
+        return bool((count * np.array([1, len(self.cells), self.counts.rows]) <= _MOST_NODES).all())
+
+    def scale_coordinates(self, point: Floats) -> list[Bools]:
+        """For each factor, the coordinates that matter only through its effects."""
+        cells, modes = self.cells, self.marginal.modes(point)
+        point, found = point * (1 + 1e-9 * np.cos(np.arange(len(point)))), []
+        for span in cells.spans:
+            effects = cells.gathered(modes.effects)
+            effects[span] = 0
+            found.append(
+                self.marginal.rows.laplace(point, effects, 0 * modes.at.hessians, 1)[0] == 0
+            )
+        return found
+
+    def with_nodes(self, nodes: int) -> "MixedTerm":
+        if nodes > 1:
+            self.marginal.rows.prepare("at_nodes", "over_nodes")
+        return replace(self, marginal=replace(self.marginal, nodes=nodes))
+
+    def resampled(self, drawn: Ints) -> "MixedTerm":
+        """The rows of some `independent_units`. One that is drawn again gets new levels."""
+        rows, unit = self.marginal.rows, self.independent_units()[self.cells.groups[0]]
+        unit = unit[self.cells.codes[0]][rows.cell]
+        order, sizes = np.argsort(unit, kind="stable"), np.bincount(unit)
+        copy = np.repeat(np.arange(len(drawn)), sizes[drawn])
+        shifts = (sizes.cumsum() - sizes)[drawn] - (sizes[drawn].cumsum() - sizes[drawn])
+        chosen = order[np.arange(len(copy)) + shifts[copy]]
+        levels = (own[rows.cell[chosen]] + copy * len(own) for own in self.cells.codes)
+        rows = rows.resampled(chosen, [np.unique(own, return_inverse=True)[1] for own in levels])
+        old = self.marginal
+        marginal = Marginal(rows, old.nodes, old.is_gaussian, old.restriction and Restriction(rows))
+        return replace(self, marginal=marginal)
+
+    def subsample(self) -> "MixedTerm | None":
+        """Groups at random, about a block or a twelfth of the rows, if that saves enough."""
+        rows, units = self.marginal.rows, self.independent_units().max() + 1
+        share = max(0.95 * rows.size / len(rows.rows), 1 / 12)
+        if share > 1 / 3 or share * units < _GROUPS_A_PARAMETER * self.density.program.size:
+            return None
+        drawn = np.random.default_rng(0).permutation(units)[: int(share * units)]
+        # What REML adds is small, and a subsample may lack the rank for it.
+        return replace(self, marginal=replace(self.marginal, restriction=None)).resampled(
+            np.sort(drawn)
+        )
+
+    def of_groups(self, is_chosen: Bools) -> tuple["MixedTerm", Ints]:
+        """The term of some whole `independent_units`, and the number here of each of its groups."""
+        if is_chosen.all():
+            return self, np.arange(len(is_chosen))
+        plain = replace(self, marginal=replace(self.marginal, restriction=None))
+        other = plain.resampled(np.unique(self.independent_units()[is_chosen]))
+        own, theirs = (term.marginal.rows.rows.positions for term in (self, other))
+        by_position, numbers = np.zeros(own.max() + 1, int), np.zeros(other.cells.group_count, int)
+        by_position[own] = self._groups_of_rows()
+        numbers[other._groups_of_rows()] = by_position[theirs]
+        return other, numbers
+
+    def group_hessians(self, point: Floats, axes: Floats, step: float) -> Floats:
+        """Each independent group's Hessian along whitened axes, by second differences."""
+        near = self.marginal.modes(point)
+        centre = self.marginal.group_values(point, near)
+
+        def curvature(axis: Floats) -> Floats:
+            ahead, behind = (
+                self.marginal.group_values(point + s * axis, near) for s in (step, -step)
+            )
+            return (ahead + behind - 2 * centre) / step**2
+
+        hessians, own = np.zeros((len(centre), *[axes.shape[1]] * 2)), list(map(curvature, axes.T))
+        for a, b in zip(*np.triu_indices(len(own)), strict=True):
+            both = own[a] if a == b else (curvature(axes[:, a] + axes[:, b]) - own[a] - own[b]) / 2
+            hessians[:, a, b] = hessians[:, b, a] = both
+        return hessians
+
+    def _groups_of_rows(self) -> Ints:
+        return self.cells.groups[0][self.cells.codes[0]][self.marginal.rows.cell]
+
+    def independent_units(self) -> Ints:
+        """The number of each independent group's cluster, or else its own."""
+        import pandas as pd
+
+        rows = self.marginal.rows
+        if rows.rows.clusters is None:
+            return np.arange(self.cells.group_count)
+        clusters, units = pd.factorize(rows.rows.clusters)[0], np.zeros(self.cells.group_count, int)
+        groups = self._groups_of_rows()
+        units[groups] = clusters
+        if (is_split := units[groups] != clusters).any():
+            raise InputError(
+                "Rows that share a random effect must lie in one cluster, and "
+                f"{self.describe(np.sort(rows.rows.positions[is_split]))} do not. Cluster at a "
+                "level that holds every grouping factor."
+            )
+        return units
+
+    def name_levels(self, marks: Sequence[Bools]) -> str:
+        """For a message, from marks on the levels of each factor."""
+        return listing(
+            f"{each.name} {listing(repr(each.labels[k]) for k in np.flatnonzero(own))}"
+            for each, own in zip(self.groupings, marks, strict=True)
+            if own.any()
+        )
+
+    def value(self, points: Floats) -> Floats:
+        return np.array([self.marginal.group_values(point).sum() for point in points])
+
+    def outer_products(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
+        scores = self._group_scores(point, basis)
+        return np.array([scores.T @ scores] * 2)
+
+    def cluster_sums(
+        self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[Any], T]
+    ) -> Iterator[T]:
+        return iter([consume(iter([(self._group_scores(point, basis), self.independent_units())]))])
+
+    def _group_scores(self, point: Floats, basis: Floats) -> Floats:
+        near = self.marginal.modes(point)
+        behind, ahead = (
+            np.transpose([self.marginal.group_values(point + move, near) for move in moves.T])
+            for moves in (-_STEP_OF_VALUES * basis, _STEP_OF_VALUES * basis)
+        )
+        return (behind - ahead) / (2 * _STEP_OF_VALUES)
+
+    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
+        if bases:
+            return np.array(list(map(self._with_hessian, points, *bases)))
+        return np.array([np.append(*self.marginal.value_and_gradient(point)) for point in points])
+
+    def _with_hessian(self, point: Floats, basis: Floats) -> Floats:
+        """By forward differences of the exact gradient."""
+        value, gradient = self.marginal.value_and_gradient(point)
+        hessian, used = np.zeros((basis.shape[1],) * 2), np.flatnonzero(basis.any(axis=0))
+        if np.isfinite(value + gradient.sum() + basis.sum()) and len(used):
+            # The first axes move only coefficients. A Gaussian model then needs no new factor.
+            moving = np.flatnonzero(basis.any(axis=1))
+            moving = moving[np.argsort(np.isin(moving, self.marginal.rows.direct), kind="stable")]
+            triangle, turn = scipy_linalg.rq(basis[np.ix_(moving, used)], mode="economic")
+            axes, near = np.zeros((len(point), len(turn))), self.marginal.modes(point)
+            axes[moving] = triangle
+            changes = [self._change(point, gradient, axis, near) for axis in axes.T]
+            hessian[np.ix_(used, used)] = turn.T @ (changes @ axes) @ turn
+        return np.concatenate([[value], gradient @ basis, hessian.ravel()])
+
+    def _change(self, point: Floats, gradient: Floats, axis: Floats, near: Modes) -> Floats:
+        """The step shrinks until it is a small part of a standard error, even in a poor basis."""
+        step = _STEP
+        if self.is_fine:
+            ahead, behind = (
+                self.marginal.value_and_gradient(point + s * axis, near)[1]
+                for s in (_FINE_STEP, -_FINE_STEP)
+            )
+            return (ahead - behind) / (2 * _FINE_STEP)
+        for _ in range(_MOST_SHRINKS):
+            change = self.marginal.value_and_gradient(point + step * axis, near)[1] - gradient
+            if (excess := abs(change @ axis) * step / _STEP**2) < 100:
+                break
+            step /= np.nan_to_num(excess, nan=1e4).clip(max=1e8) ** 0.5
+        return change / step
+
+
+def _check_size(rows: ConditionalRows, groupings: Sequence[Grouping]) -> None:
+    if (count := rows.cells.crossed_effects) > MOST_CROSSED_EFFECTS:
+        sizes = listing(f"{each.name} has {len(each.labels):,}" for each in groupings)
+        raise InputError(
+            f"Crossed factors may have {MOST_CROSSED_EFFECTS:,} effects beside those of the "
+            f"largest, and these have {count:,}. Of levels, {sizes}. Fit a part of the levels, or "
+            "treat the factors as fixed effects with absorb=."
+        )
+    if rows.density.program.size > HESSIAN_UP_TO:
+        raise InputError(
+            f"Beside random effects, a model may have {HESSIAN_UP_TO:,} parameters. Make a factor "
+            "of many levels random too."
+        )
+
+
+def integrate(likelihood: Likelihood, observations: Observations) -> Likelihood:
+    """With the random effects of one term integrated out."""
+    term = likelihood.named(observations.name).term
+    integrated = MixedTerm.over(term, observations)
+    return likelihood.with_terms(integrated if each is term else each for each in likelihood.terms)
+
+
+def mixed_term(likelihood: Likelihood) -> MixedTerm:
+    return next(term for term in likelihood.terms if isinstance(term, MixedTerm))
+
+
+def with_mixed_term(likelihood: Likelihood, term: MixedTerm) -> Likelihood:
+    return likelihood.with_terms(term if isinstance(t, MixedTerm) else t for t in likelihood.terms)

@@ -1,0 +1,136 @@
+"""The likelihood with its random effects integrated out, and the exact gradient of that value.
+
+The value depends on the parameters directly, through the modes, and through the Hessian there.
+One pass gives the partial derivatives, and the implicit function theorem adds those of the modes.
+"""
+
+from dataclasses import dataclass, field
+from typing import final
+
+import numpy as np
+
+from mle_jax.latent.integrated.conditional import ConditionalRows
+from mle_jax.latent.integrated.modes import Modes, find_modes
+from mle_jax.latent.integrated.quadrature import Correction
+from mle_jax.latent.integrated.restricted import Restriction
+from mle_jax.results import Bools, Floats
+
+# In nats: the modes of a point that is so much worse than the last are no start for the next.
+_FAR_WORSE = 100.0
+# In standard errors.
+_STEP = 1e-3
+# As a share of a derivative in the effects: a smaller change is rounding.
+_UNCHANGED = 1e-10
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """Values are negative log-likelihoods, and NaN where some group has no mode.
+
+    Attributes:
+        nodes: Of the quadrature along each effect. 1 is Laplace's method.
+        is_gaussian: Whether the loss is quadratic in the effects.
+        latest: Once there is one, the point and modes from which the next search starts.
+        failures: Once there is one, the latest search that failed.
+    """
+
+    rows: ConditionalRows
+    nodes: int
+    is_gaussian: bool
+    restriction: Restriction | None
+    latest: list[tuple[Floats, Modes]] = field(default_factory=list)
+    failures: list[Modes] = field(default_factory=list)
+
+    def modes(self, point: Floats, near: Modes | None = None) -> Modes:
+        """A search that is given its start leaves no trace."""
+        if near is not None:
+            return find_modes(self.rows, point, near.effects, near.precision, self.is_gaussian)
+        found = None
+        for known, last in self.latest[:]:
+            if np.array_equal(known, point):
+                return last
+            found = self.modes(point, last)
+            if found.are_found and found.values.sum() > last.values.sum() + _FAR_WORSE:
+                return found
+        if found is None or not found.are_found:
+            found = find_modes(self.rows, point, self.rows.cells.zeros(), None, self.is_gaussian)
+        if found.are_found:
+            self.latest[:] = [(point.copy(), found)]
+        else:
+            self.failures[:] = [found]
+        return found
+
+    def group_values(self, point: Floats, near: Modes | None = None) -> Floats:
+        """One for each independent group. They share what REML adds."""
+        if not (modes := self.modes(point, near)).are_found:
+            return np.full(len(modes.values), np.nan)
+        return self._values(point, modes, self._corrections(point, modes))
+
+    def value_and_gradient(self, point: Floats, near: Modes | None = None) -> tuple[float, Floats]:
+        if not (modes := self.modes(point, near)).are_found:
+            return np.nan, point * np.nan
+        rows, cells, corrections = self.rows, self.rows.cells, self._corrections(point, modes)
+        parts = [each.adjoints() for each in corrections]
+        effects = cells.gathered(modes.effects)
+        matrices = sum((part.hessians for part in parts), modes.precision.covariances)
+        by_row = self.restriction and self.restriction.at(point, modes.precision)[1]
+        gradient, by_cell = rows.laplace(point, effects, matrices, 1 - len(parts), by_row)
+        gradient = sum((part.coordinates for part in parts), gradient)
+        if not self.is_gaussian:
+            in_modes = zip(
+                modes.effects, cells.summed(by_cell), *(p.effects for p in parts), strict=True
+            )
+            change = modes.precision.solve([np.sum(own, axis=0) for own in in_modes])
+            gradient -= rows.shift(point, effects, cells.gathered(change))
+        return self._values(point, modes, corrections).sum(), gradient
+
+    def responses(self, point: Floats, axes: Floats) -> list[Floats]:
+        """For each factor, how its modes move along each of some axes one standard error long."""
+        modes, cells = self.modes(point), self.rows.cells
+        effects = cells.gathered(modes.effects)
+
+        def along(axis: Floats) -> list[Floats]:
+            there = self.rows.expansion(point + _STEP * axis, effects).gradients
+            return modes.precision.solve(cells.summed((modes.at.gradients - there) / _STEP))
+
+        moves = list(map(along, axes.T))
+        return [
+            np.reshape([each[factor] for each in moves], (-1, *own.shape))
+            for factor, own in enumerate(modes.effects)
+        ]
+
+    def noise_coordinates(self, point: Floats, errors: Floats) -> tuple[Bools, bool]:
+        """The coordinates that only scale a Gaussian's residuals, and whether any weighs its rows.
+
+        Those with an error of 0 are not tried.
+        """
+        is_noise, weighs = np.zeros((2, len(point)), bool)
+        if not self.is_gaussian:
+            return is_noise, False
+        effects = self.rows.cells.gathered(self.modes(point).effects)
+        here = self.rows.expansion(point, effects)
+        sizes = np.trace(here.hessians)
+        for k in self.rows.direct[errors[self.rows.direct] > 0]:
+            there = self.rows.expansion(
+                point + _STEP * errors * (np.arange(len(point)) == k), effects
+            )
+            weighs[k] = _differ(moved := np.trace(there.hessians), sizes)
+            is_noise[k] = weighs[k] and not _differ(there.gradients * sizes, here.gradients * moved)
+        return is_noise, bool(weighs.any())
+
+    def _corrections(self, point: Floats, modes: Modes) -> list[Correction]:
+        factors = range(len(modes.effects) if self.nodes > 1 else 0)
+        return [Correction(self.rows, point, modes, factor, self.nodes) for factor in factors]
+
+    def _values(self, point: Floats, modes: Modes, corrections: list[Correction]) -> Floats:
+        values = modes.laplace
+        if corrections:
+            values = values + self.rows.cells.by_group([each.values for each in corrections])
+        if self.restriction:
+            values = values + self.restriction.at(point, modes.precision)[0] / len(values)
+        return values
+
+
+def _differ(first: Floats, second: Floats) -> bool:
+    return bool(abs(first - second).max() > _UNCHANGED * abs(second).max())

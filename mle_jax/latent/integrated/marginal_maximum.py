@@ -1,0 +1,153 @@
+"""The maximum of a likelihood with random effects, and how far its integration can be trusted."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mle_jax.diagnostics.diagnose import diagnose
+from mle_jax.latent import (
+    by_gradients,
+    from_subsample,
+    if_quartic,
+    last_newton_steps,
+    mixed_term,
+    with_mixed_term,
+)
+from mle_jax.latent.integrated.flat_variances import if_flat
+from mle_jax.latent.integrated.group_modes import check_start, problems_of_modes
+from mle_jax.latent.integrated.singular import if_on_edge, with_singular_edges
+from mle_jax.latent.integrated.variance_scan import toward_other_maxima
+from mle_jax.likelihood import DerivativeMode, Likelihood, check_indices
+from mle_jax.linalg import norm
+from mle_jax.results import Floats, Integration, Problem, listing
+from mle_jax.solvers import Monitor, Solution, WarmStart, feasible, if_regular, maximize, take
+
+_NODES = 1, 3, 5, 8, 12, 18, 27, 40, 60, 90
+_NODES_OF_A_CHECK = 5
+# In standard errors: the most that more nodes may move the estimate, and a bias worth a problem.
+_SETTLED, _MATTERS = 1e-3, 0.25
+# The most that they may move the log-likelihood: in nats, and as a share of it.
+_IN_NATS, _OF_VALUE = 2e-4, 1e-7
+# The decrement at which the nodes are chosen.
+_ROUGHLY = 1e-2
+
+
+class Integrated(NamedTuple):
+    """A solution, with the likelihood at the nodes that it needed."""
+
+    likelihood: Likelihood
+    solution: Solution
+    integration: Integration
+    problems: tuple[Problem, ...]
+
+
+def marginal_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> Integrated:
+    term, likelihood = mixed_term(likelihood), likelihood.with_mode(DerivativeMode("reverse", True))
+    check_indices(likelihood, start)
+    guess, is_gaussian = from_subsample(likelihood, start), term.marginal.is_gaussian
+    if guess is None or not np.isfinite(likelihood.at(guess.point)):
+        if not np.isfinite(likelihood.at(start)):
+            check_indices(likelihood, start := feasible(likelihood, start))
+        check_start(term, start)
+        guess = WarmStart(start)
+    refines = term.mixed.nodes is None and term.suits_quadrature and not is_gaussian
+    if term.mixed.nodes and not is_gaussian:
+        likelihood = _with_nodes(likelihood, term.mixed.nodes)
+    if refines:
+        guess = by_gradients(likelihood, guess, monitor, _ROUGHLY)
+        likelihood = _refined(likelihood, guess)
+    solution = marginal_solution(likelihood, start, guess, monitor)
+    while refines and not solution.stopped_short:
+        guess = WarmStart(solution.point, solution.basis)
+        if (finer := _refined(likelihood, guess)) is likelihood:
+            break
+        likelihood, guess = finer, guess if solution.rank == len(start) else WarmStart(guess.point)
+        solution = marginal_solution(likelihood, start, guess, monitor)
+
+    term = mixed_term(likelihood)
+    integration: Integration = "laplace" if term.marginal.nodes == 1 else "quadrature"
+    if is_gaussian:
+        return Integrated(
+            likelihood, solution, "reml" if term.marginal.restriction else "exact", ()
+        )
+    problems = problems_of_modes(term, solution)
+    if term.mixed.nodes is None and not (problems or solution.stopped_short):
+        problems = _inaccuracy(likelihood, solution, refines)
+    return Integrated(likelihood, solution, integration, problems)
+
+
+def marginal_solution(
+    likelihood: Likelihood, start: Floats, guess: WarmStart, monitor: Monitor
+) -> Solution:
+    """At the nodes that the likelihood has."""
+    guess = by_gradients(likelihood, guess, monitor)
+    solution = if_on_edge(likelihood, start, guess.point) or _if_near(likelihood, start, guess)
+    if not solution:
+        # The diagnosis reads curvatures that only central differences resolve.
+        central = likelihood.with_mode(DerivativeMode("reverse"))
+        solution = diagnose(maximize(central, start, WarmStart(guess.point), monitor), monitor)
+    solution = with_singular_edges(likelihood, solution)
+    for point in toward_other_maxima(likelihood, solution) if solution.converged else ():
+        other = by_gradients(likelihood, WarmStart(point), monitor)
+        if likelihood.at(other.point) < solution.value - _IN_NATS:
+            return marginal_solution(likelihood, start, other, monitor)
+    return solution
+
+
+def _if_near(likelihood: Likelihood, start: Floats, guess: WarmStart) -> Solution | None:
+    """A maximum that a few Newton steps reach, even if it is flat or a variance is near 0."""
+    state = last_newton_steps(likelihood, guess)
+    if (found := take(if_regular(likelihood, state), 0)).is_regular:
+        return found
+    return if_flat(likelihood, start, guess.point) or if_quartic(likelihood, state)
+
+
+def _refined(likelihood: Likelihood, guess: WarmStart) -> Likelihood:
+    """With the fewest nodes, from its own, whose result the next number would not change."""
+    term = mixed_term(likelihood)
+    for nodes in (each for each in _NODES if each > term.marginal.nodes and term.fits(each)):
+        finer = _with_nodes(likelihood, nodes)
+        value, change, move = _difference(likelihood, finer, guess)
+        is_settled = norm(move) < _SETTLED and abs(change) < _IN_NATS + _OF_VALUE * abs(value)
+        if is_settled or not np.isfinite(change + norm(move)):
+            break
+        likelihood = finer
+    return likelihood
+
+
+def _difference(
+    first: Likelihood, second: Likelihood, at: WarmStart
+) -> tuple[float, float, Floats]:
+    """The first value, its change to the second, and the move of the maximum in the basis."""
+    (value, gradient), (other, theirs) = (e.value_and_grad(at.point[None]) for e in (first, second))
+    return value[0], other[0] - value[0], (gradient - theirs)[0] @ at.basis
+
+
+def _inaccuracy(likelihood: Likelihood, solution: Solution, refines: bool) -> tuple[Problem, ...]:
+    term, at = mixed_term(likelihood), WarmStart(solution.point, solution.basis)
+    usable = [nodes for nodes in _NODES if term.fits(nodes)]
+    if refines and term.marginal.nodes < usable[-1]:
+        return ()
+    if term.marginal.nodes > 1:
+        method, other = f"Quadrature has not settled at {usable[-1]} nodes. It", usable[-2]
+        remedy = "Look for a density that is not smooth in its effects, or very large effects."
+    else:
+        method, other = "Laplace's method", min(_NODES_OF_A_CHECK, max(usable[-1], _NODES[1]))
+        remedy = (
+            "It is poor for binary outcomes or low counts with few rows in a level. A model with "
+            "one factor of up to three effects gets quadrature. nodes=1 accepts it as it is."
+        )
+    move = _difference(likelihood, _with_nodes(likelihood, other), at)[2]
+    factor = likelihood.parameters.jacobian(solution.point, solution.basis)
+    sizes = np.where(solution.status == 0, abs(factor @ move) / norm(factor).clip(1e-300), 0.0)
+    if not (is_off := ~(sizes < _MATTERS)).any():
+        return ()
+    names = tuple(np.array(likelihood.parameters.names)[is_off].tolist())
+    amount = f"up to about {sizes.max():.2g} standard errors" if sizes.max() > 0 else "any amount"
+    return (
+        Problem("approximation", names, f"{method} biases {listing(names)} by {amount}. {remedy}"),
+    )
+
+
+def _with_nodes(likelihood: Likelihood, nodes: int) -> Likelihood:
+    return with_mixed_term(likelihood, mixed_term(likelihood).with_nodes(nodes))

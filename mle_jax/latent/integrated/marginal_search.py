@@ -1,0 +1,101 @@
+"""The search on a marginal likelihood, whose Hessian costs a gradient for each parameter."""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from mle_jax.latent import mixed_term, with_mixed_term
+from mle_jax.likelihood import Likelihood
+from mle_jax.linalg import initial_whitening, norm, whiten
+from mle_jax.results import Floats
+from mle_jax.solvers.monitor import Monitor
+from mle_jax.solvers.newton.driver import minimize
+from mle_jax.solvers.newton.health import hessian_holds
+from mle_jax.solvers.newton.rule import NewtonState
+from mle_jax.solvers.quasi_newton.descent import descend
+from mle_jax.solvers.quasi_newton.subsamples import NEAR, WarmStart
+from mle_jax.solvers.solution import Solution
+
+# Decrements: where quasi-Newton steps end, and from where one Newton step needs no check.
+_BY_GRADIENTS, _LAST_STEP = 1e-9, 1e-7
+# The smallest scaled curvature that forward differences can tell from 0.
+_RESOLUTION = 1e-12
+# A subsample's maximum is further than this from that of all groups anyway.
+_ON_SUBSAMPLE = 0.3
+# A decrement that is all but 0, and the largest error of a logarithm at a regular maximum.
+_QUADRATIC, _LARGEST_ERROR = 1e-15, 100.0
+_CONTRACTION = 0.01
+_MOST_HESSIANS = 6
+_FEWEST_STEPS, _QUARTIC_STEPS = 15, 30
+
+
+def by_gradients(
+    likelihood: Likelihood, guess: WarmStart, monitor: Monitor, tolerance: float = _BY_GRADIENTS
+) -> WarmStart:
+    """BFGS, from a new Hessian whenever it has taken as long as a few of those."""
+    point, basis = guess.point, guess.basis
+    for number in range(_MOST_HESSIANS):
+        if number or basis is None:
+            basis = _whitened(likelihood, point, basis)
+        before, last = point, 0.0
+        for iterate in islice(descend(likelihood, point, basis), _FEWEST_STEPS + len(point)):
+            monitor.step(point := iterate.point, iterate.value)
+            # Each step shrinks the decrement by about the same factor, so the next needs no check.
+            if iterate.decrement**2 < tolerance * last and iterate.decrement < _CONTRACTION * last:
+                return WarmStart(point + iterate.step, basis)
+            if (last := iterate.decrement) < tolerance:
+                return WarmStart(point, basis)
+        if point is before:
+            break
+    return WarmStart(point, basis)
+
+
+def from_subsample(likelihood: Likelihood, start: Floats) -> WarmStart | None:
+    """The maximum of some of the groups, with its Hessian, if there are many."""
+    term = mixed_term(likelihood)
+    if len(likelihood.terms) > 1 or (some := term.subsample()) is None:
+        return None
+    own = likelihood.with_terms([some])
+    guess = by_gradients(own, WarmStart(start), Monitor(start), _ON_SUBSAMPLE)
+    share = len(some.marginal.rows.rows) / term.counts.rows
+    return WarmStart(guess.point, _whitened(own, *guess[:2]) * share**0.5)
+
+
+def last_newton_steps(likelihood: Likelihood, guess: WarmStart) -> NewtonState:
+    bases = None if guess.basis is None else guess.basis[None]
+    return minimize(likelihood, guess.point[None], bases, steps=6, tolerance=_LAST_STEP)
+
+
+def if_quartic(likelihood: Likelihood, before: NewtonState) -> Solution | None:
+    """Near a variance of 0, the Hessian holds over far less than the health check's probe."""
+    if not (np.isfinite(before.value[0]) and before.decrement[0] < NEAR):
+        return None
+    term = mixed_term(likelihood)
+    fine = with_mixed_term(likelihood, replace(term, is_fine=True))
+    state = minimize(
+        fine, before.point, before.curvature.basis, steps=_QUARTIC_STEPS, stagnation=0.0
+    )
+    if not (state.curvature.is_definite[0] and state.decrement[0] < _QUADRATIC):
+        return None
+    point, errors = state.point[0], norm(state.curvature.basis[0])
+    # The curvature of a runaway fades, and so does that of a logarithm on its way to an edge.
+    is_steady = (errors < 2 * norm(before.curvature.basis[0])) | np.any(
+        term.scale_coordinates(point), axis=0
+    )
+    if not (is_steady & ~(likelihood.logarithmic & (errors > _LARGEST_ERROR))).all():
+        return None
+    if not (term.summand.is_formula or hessian_holds(likelihood, state, 0.0)):
+        return None
+    return Solution.of(likelihood, point, state.value[0], state.curvature.basis[0])
+
+
+def _whitened(likelihood: Likelihood, point: Floats, basis: Floats | None) -> Floats:
+    if basis is None:
+        basis = np.diag(np.where(likelihood.logarithmic, 1.0, abs(point).clip(1)))
+        basis /= np.sqrt(likelihood.n)
+    _, gradient, hessian = likelihood.value_grad_hessian(point[None], basis[None])
+    if not np.isfinite(hessian).all():
+        return basis
+    before = initial_whitening(point[None], basis[None])
+    return whiten(before, gradient, hessian, _RESOLUTION, None).basis[0]

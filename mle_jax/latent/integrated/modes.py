@@ -1,0 +1,110 @@
+"""The most likely random effects at given parameters, by Newton's method on all groups at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mle_jax.latent import ByLevel, Precision, times
+from mle_jax.latent.integrated.conditional import ConditionalRows, Expansion
+from mle_jax.results import Bools, Floats
+
+# Decrements. The first is of all groups together, and leaves a gradient fit to take differences of.
+_TOLERANCE = 1e-17
+# Of one group: what will do where rounding stops all progress.
+_AT_WORST = 1e-11
+# Below this, Newton's step is taken even if rounding hides its gain.
+_NEAR = 1e-6
+# Below this, the value that a quadratic predicts keeps its digits.
+_IN_REACH = 1e3
+_MOST_STEPS, _MOST_SHORTENINGS = 100, 20
+
+
+class Modes(NamedTuple):
+    """Where the search ended.
+
+    Attributes:
+        values: Each independent group's loss, with that of the prior but for its constant.
+        is_lost: For each group, whether its search failed.
+    """
+
+    effects: ByLevel
+    at: Expansion
+    values: Floats
+    precision: Precision
+    is_lost: Bools
+
+    @property
+    def is_saddle(self) -> Bools:
+        return self.precision.cells.by_group([~each for each in self.precision.is_definite]) > 0
+
+    @property
+    def are_found(self) -> bool:
+        return not self.is_lost.any() and all(each.all() for each in self.precision.is_definite)
+
+    @property
+    def laplace(self) -> Floats:
+        """Each group's negative log-likelihood by Laplace's method."""
+        return self.values + self.precision.cells.by_group(self.precision.logdets) / 2
+
+
+def find_modes(
+    rows: ConditionalRows,
+    point: Floats,
+    effects: ByLevel,
+    known: Precision | None = None,
+    is_quadratic: bool = False,
+) -> Modes:
+    """From a start. `known` is a Hessian nearby, which may save factoring one."""
+    cells = rows.cells
+
+    def evaluated(effects: ByLevel) -> tuple[Expansion, Floats]:
+        at = rows.expansion(point, cells.gathered(effects))
+        values = [(own**2).sum(axis=0) / 2 for own in effects]
+        # A derivative that is not finite makes the value NaN.
+        values[0] += cells.to_levels(0, at.losses + 0 * at.hessians.sum(axis=(0, 1)))
+        return at, cells.by_group(values)
+
+    def newton_step(precision: Precision) -> tuple[ByLevel, Floats]:
+        gradient = list(map(np.add, cells.summed(at.gradients), effects))
+        step = precision.solve([-own for own in gradient])
+        pairs = zip(gradient, step, strict=True)
+        return step, cells.by_group([-(g * s).sum(axis=0) for g, s in pairs])
+
+    (at, values), last = evaluated(effects), np.inf
+    for number in range(_MOST_STEPS):
+        is_same = known is not None and np.array_equal(known.hessians, at.hessians)
+        # Near its own point, an old dense factor is good for the first step.
+        may_do = known is not None and (
+            is_same or (not (number or is_quadratic) and cells.crossed_effects)
+        )
+        step, decrements = newton_step(known) if known and may_do else (effects, values + np.inf)
+        if known is None or not (is_same or _TOLERANCE < decrements.sum() < _NEAR):
+            known = Precision(cells, np.nan_to_num(at.hessians) if number == 0 else at.hessians)
+            step, decrements = newton_step(known)
+        total, is_lost = decrements.sum(), ~np.isfinite(values + decrements)
+        if (
+            is_lost.any()
+            or total < _TOLERANCE
+            or (total > last / 4 and decrements.max() < _AT_WORST)
+        ):
+            return Modes(effects, at, values, known, is_lost)
+        if is_quadratic and total < _IN_REACH:
+            gradients = at.gradients + times(at.hessians, cells.gathered(step))
+            effects, at = list(map(np.add, effects, step)), at._replace(gradients=gradients)
+            return Modes(effects, at, values - decrements / 2, known, is_lost)
+        lengths = np.ones(len(values))
+        for _ in range(_MOST_SHORTENINGS):
+            parts = zip(effects, step, cells.groups, strict=True)
+            trial = [own + move * lengths[groups] for own, move, groups in parts]
+            there, reached = evaluated(trial)
+            slack = np.where(
+                decrements < _NEAR, 1.0, 1e-15 * abs(values) - 1e-4 * lengths * decrements
+            )
+            if not (is_lost := ~(reached <= values + slack)).any():
+                break
+            lengths[is_lost] /= 4
+        else:
+            return Modes(effects, at, values, known, is_lost)
+        effects, at, values, last = trial, there, reached, total
+    assert known is not None
+    return Modes(effects, at, values, known, decrements >= min(_AT_WORST, decrements.max()))

@@ -1,0 +1,56 @@
+"""What REML adds to a Gaussian likelihood: the integral over its coefficients."""
+
+from typing import final
+
+import numpy as np
+
+from mle_jax.latent import Precision, sums_by
+from mle_jax.latent.integrated.conditional import ConditionalRows
+from mle_jax.linalg import dependent_columns
+from mle_jax.results import Floats, InputError
+
+# Of a column's length: with less left beside the others, it is their linear combination.
+_COLLINEAR = 1e-11
+
+
+@final
+class Restriction:
+    """Half the log-determinant of X'V⁻¹X, which does not depend on the coefficients."""
+
+    def __init__(self, rows: ConditionalRows) -> None:
+        design, self._rows = np.asarray(rows.designs[0]), rows
+        # In orthonormal columns, the determinant keeps its digits.
+        columns, triangle = np.linalg.qr(design)
+        if len(design) <= len(triangle) or dependent_columns(triangle, _COLLINEAR).any():
+            raise InputError(
+                "With reml, no term may be a combination of others. Fit without it to see which."
+            )
+        self._columns = np.ascontiguousarray(columns.T)
+        self._constant = np.log(abs(triangle.diagonal()) / np.sqrt(2 * np.pi)).sum()
+        self._last: tuple[bytes, float, Floats] | None = None
+
+    def at(self, point: Floats, precision: Precision) -> tuple[float, Floats]:
+        """Its value, and what the coefficients add to each row's `ConditionalRows.laplace`."""
+        key = point[self._rows.direct].tobytes()
+        if (last := self._last) is None or last[0] != key:
+            last = self._last = key, *self._computed(point, precision)
+        return last[1:]
+
+    def _computed(self, point: Floats, precision: Precision) -> tuple[float, Floats]:
+        rows, cells, columns = self._rows, self._rows.cells, self._columns
+        hessians = rows.row_hessians(point)[0]
+        borders = np.array([sums_by(rows.cell, len(cells), hessians[1:] * x) for x in columns])
+        responses = -np.array([cells.gathered(precision.solve(cells.summed(b))) for b in borders])
+        information = (columns * hessians[0]) @ columns.T
+        information += np.tensordot(borders, responses, ((1, 2), (1, 2)))
+        sizes, axes = np.linalg.eigh(np.nan_to_num(information))
+        whitening = (axes / np.sqrt(sizes)).T
+        pairs = np.triu_indices(len(hessians))
+        added = np.zeros((len(pairs[0]), len(rows.cell)))
+        for x, response in zip(
+            whitening @ columns, np.tensordot(whitening, responses, 1), strict=True
+        ):
+            moves = [x, *response.take(rows.cell, axis=1)]
+            for total, a, b in zip(added, *pairs, strict=True):
+                total += moves[a] * moves[b]
+        return self._constant + np.log(sizes).sum() / 2, added

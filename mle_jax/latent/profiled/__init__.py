@@ -1,0 +1,1 @@
+"""Levels that are refitted at every point: absorbed factors and indexed parameters."""

@@ -1,0 +1,43 @@
+"""Adding absorbed factors to a likelihood."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data import Factor
+from mle_jax.latent.profiled.indexed_rows import MOST_ROW_DERIVATIVES, IndexedRows
+from mle_jax.latent.profiled.indexed_terms import ProfiledTerm
+from mle_jax.latent.profiled.level_fits import LevelFits
+from mle_jax.likelihood.inputs.observations import Observations
+from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.results import InputError
+
+
+def absorb(likelihood: Likelihood, observations: Observations) -> Likelihood:
+    """The profile likelihood, with the absorbed levels refitted at every point."""
+    term, absorbed, units = likelihood.term, observations.spec.absorbed, observations.units
+    assert absorbed is not None
+    if not (predictors := term.density.program.predictors) or (
+        predictors.count**2 * term.counts.rows > MOST_ROW_DERIVATIVES
+    ):
+        raise InputError(
+            "With absorb, a response has at most 33 levels and a set at most 32 rows, and the "
+            f"square of that times the number of examples is at most {MOST_ROW_DERIVATIVES:,}."
+        )
+    size, width, rows = likelihood.parameters.size, absorbed.start.shape[1], term.data.held
+    # A group's predictors are those of its rows, which share the levels.
+    chosen: Any = [slice(None) if len(rows) == len(absorbed.factors[0].codes) else rows.positions]
+    if units is not None:
+        chosen = units.positions_from(rows.positions, predictors.count)[0].T
+
+    def factors(rows: Any, column: int) -> Iterator[Factor]:
+        for factor in absorbed.factors:
+            places = np.where(factor.columns < 0, -1, size + width * factor.columns + column)
+            yield factor.of_rows(rows)._replace(columns=places)
+
+    indexed = IndexedRows.of(term, [[*factors(own, k)] for own in chosen for k in range(width)])
+    start = np.concatenate([likelihood.parameters.start, absorbed.start.ravel(), [0.0]])
+    fits = LevelFits(indexed, start[indexed.coordinates])
+    profiled = ProfiledTerm.over(fits, likelihood.parameters)
+    return likelihood.with_terms(profiled if each is term else each for each in likelihood.terms)

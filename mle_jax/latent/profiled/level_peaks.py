@@ -1,0 +1,51 @@
+"""Looking for higher peaks of each level, as a heavy-tailed density has around its outliers.
+
+Each row belongs to one level of a factor, so one pass tries a move of all its levels.
+"""
+
+import numpy as np
+
+from mle_jax.data import Factor
+from mle_jax.latent.profiled.indexed_rows import IndexedRows
+from mle_jax.latent.profiled.level_search import LevelState, search_levels
+from mle_jax.results import Array, Floats
+
+# In standard errors of one row.
+_DISTANCES = np.geomspace(0.2, 300, 45)
+# In nats: a gain that counts, and how much lower a point may be and still lie beside a higher peak.
+_GAIN, _NEAR = 1e-4, 3.0
+
+
+def higher_levels(rows: IndexedRows, state: LevelState) -> Floats | None:
+    """A point with some levels on higher peaks, if any are found."""
+    point = state.point
+    for factor, owner in zip(rows.layout.factors, rows.owners, strict=True):
+        curvatures = factor.scaled(factor.scaled(state.at.in_each[owner, owner]))
+        # Where every row curves the right way, no row pulls toward a peak of its own.
+        if curvatures.min() < -1e-9 * curvatures.max():
+            point = _best_peaks(rows, point, factor, abs(curvatures).mean() ** -0.5)
+    return None if point is state.point else point
+
+
+def _best_peaks(rows: IndexedRows, point: Floats, factor: Factor, unit: float) -> Floats:
+    def heights(point: Floats) -> Array:
+        logs = np.nan_to_num(rows.logs(point), nan=-np.inf, neginf=-np.inf)
+        return np.bincount(factor.codes, rows.rows.weights * rows.term.scale * logs)
+
+    def moved(offsets: Floats | float) -> Floats:
+        found = point.copy()
+        found[factor.columns] += offsets
+        return found
+
+    own = heights(point)
+    best, offsets = own - _NEAR, np.zeros_like(own)
+    for side in (-unit, unit):
+        last = own
+        for offset in side * _DISTANCES:
+            # Only a rise after a fall leads to another peak.
+            is_better = (here := heights(moved(offset))) > np.maximum(best, last)
+            best[is_better], offsets[is_better], last = here[is_better], offset, here
+    if not offsets.any() or not (other := search_levels(rows, moved(offsets))):
+        return point
+    is_higher = (offsets != 0) & (heights(other.point) > own + _GAIN)
+    return moved(is_higher * (other.point - point)[factor.columns]) if is_higher.any() else point

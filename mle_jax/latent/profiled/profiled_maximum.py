@@ -1,0 +1,163 @@
+"""The maximum of a profile likelihood, whose levels are refitted at every point."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mle_jax.diagnostics.diagnose import diagnose
+from mle_jax.diagnostics.examine import pivots_of
+from mle_jax.latent import AT_WORST, COLLAPSED, GROWTH, Derivatives, LevelFits, LevelState
+from mle_jax.likelihood import Likelihood, rounding
+from mle_jax.linalg import norm
+from mle_jax.results import Bools, Floats, InputError
+from mle_jax.solvers import (
+    LEVEL,
+    Monitor,
+    Solution,
+    Status,
+    WarmStart,
+    holding,
+    if_regular,
+    maximize,
+    minimize,
+    take,
+)
+
+# In standard errors of one row: how far a flat direction is followed, either way.
+_FAR = 30.0
+# As a share of the largest move along a flat direction: less is rounding.
+_MOVED = 1e-6
+# About the share by which the Hessian may change over the last step, which is not evaluated.
+_STALENESS = 3e-8
+# The decrement of the levels under which a diagnosis can read its smallest gains.
+_IN_DIAGNOSIS = 1e-17
+_MOST_PASSES = 3000
+
+
+def profiled_maximum(
+    likelihood: Likelihood, on_step: Callable[[Floats, float], None], needs_search: bool = False
+) -> Solution | None:
+    """Of a likelihood with a `ProfiledTerm`. With `needs_search`, None unless its search ends."""
+    levels, start = likelihood.terms[0].levels, likelihood.parameters.start
+    is_log = np.append(np.zeros(len(levels.rows.layout), bool), likelihood.logarithmic)
+    if (state := levels.search(is_log, on_step)) is None:
+        return None if needs_search or not len(start) else _diagnosed(likelihood, start)
+    if not len(start):
+        return Solution.of(likelihood, start, state.value, np.zeros((0, 0)))
+    guess = state.point[-len(start) :]
+    if state.decrement > AT_WORST:
+        return _collapsed(likelihood, guess, state.at.loss)
+    basis = levels.curvature(state).schur.basis
+    if basis.any(axis=1).all() and (found := _if_regular(likelihood, guess, basis)):
+        return found
+    # A penalty adds curvature that the rows do not show.
+    if len(likelihood.terms) == 1 and (found := _if_explained(likelihood, state)):
+        return found
+    return _if_regular(likelihood, guess) or _diagnosed(likelihood, guess)
+
+
+def _collapsed(likelihood: Likelihood, point: Floats, value: float) -> Solution:
+    found = Solution.unconverged(likelihood, point, value, Status.BESIDE_COLLAPSE)
+    culprits = likelihood.logarithmic & (abs(point - likelihood.parameters.start) > COLLAPSED)
+    found.status[likelihood.parameters.entries_of(culprits)] = Status.COLLAPSE
+    return found
+
+
+def _if_regular(
+    likelihood: Likelihood, guess: Floats, bases: Floats | None = None
+) -> Solution | None:
+    tolerance = _STALENESS**2 * likelihood.counts.rows
+    state = minimize(likelihood, guess[None], bases, steps=8, tolerance=tolerance)
+    found = take(if_regular(likelihood, state), 0)
+    return found if found.is_regular else None
+
+
+def _if_explained(likelihood: Likelihood, state: LevelState) -> Solution | None:
+    """With flat directions and runaways held, if there are any and the rest is regular.
+
+    Along those, the usual diagnosis would refit the levels thousands of times.
+    """
+    levels, parameters = likelihood.term.levels, likelihood.parameters  # type: ignore[attr-defined]
+    guess, flat = state.point[-parameters.size :], _flat_directions(levels, state)
+    held = pivots_of(flat[None])[0]
+    axes, is_fading, further = _fading_directions(levels, state, ~held)
+    held |= pivots_of((axes[:, is_fading] / norm(axes).clip(1e-300)[:, None])[None])[0]
+    if not held.any():
+        return None
+    found = take(holding(likelihood, guess[None], held[None]), 0)
+    if not found.is_regular:
+        return None
+    is_flat = (abs(flat) > _MOVED * abs(flat).max(axis=0)).any(axis=1)
+    fading, regular = (
+        norm(parameters.jacobian(guess, axes[:, at])) for at in (is_fading, ~is_fading)
+    )
+    runs_away = parameters.entries_of(norm(axes[:, is_fading]) > norm(axes[:, ~is_fading])) | (
+        fading > regular
+    )
+    nears_edge = runs_away & (parameters.slack(further) < 0.9 * parameters.slack(guess))
+    table = {
+        Status.EDGE: nears_edge,
+        Status.RUNAWAY: runs_away,
+        Status.FLAT: parameters.entries_of(is_flat),
+    }
+    return found._replace(status=np.select(list(table.values()), list(table)).astype(np.int8))
+
+
+def _fading_directions(
+    levels: LevelFits, state: LevelState, free: Bools
+) -> tuple[Floats, Bools, Floats]:
+    """Axes one standard error long, those that lose curvature over a Newton step, and its end."""
+    rows, curvature = levels.rows, levels.curvature(state)
+    scale = np.sqrt(abs(curvature.corner.diagonal())).clip(1e-300)
+    axes = (np.eye(len(free)) / scale)[:, free]
+
+    def hessian(at: Derivatives, response: Floats) -> Floats:
+        return np.nan_to_num(rows.hessian_along(at, np.vstack([response @ axes, axes])))
+
+    sizes, turn = np.linalg.eigh(hessian(state.at, curvature.response))
+    axes = axes @ turn / np.sqrt(abs(sizes)).clip(1e-15)
+    directions = np.vstack([curvature.response @ axes, axes])
+    further = levels.final_point(state) - directions @ (state.gradient @ directions)
+    at = rows.derivatives(further)
+    ratios, turn = np.linalg.eigh(hessian(at, rows.curvature(at).response))
+    return axes @ turn, (ratios > 0) & (GROWTH * ratios < 1), further[len(rows.layout) :]
+
+
+def _diagnosed(likelihood: Likelihood, guess: Floats) -> Solution:
+    levels, start = likelihood.terms[0].levels, likelihood.parameters.start
+    value, counter = likelihood.at(guess), levels.rows.term.counter
+    levels.tolerance, levels.most_rows = (
+        _IN_DIAGNOSIS,
+        counter.rows + _MOST_PASSES * len(levels.rows.rows),
+    )
+    try:
+        found = diagnose(
+            maximize(likelihood, start, WarmStart(guess), Monitor(start)), Monitor(start)
+        )
+    except InputError:
+        found = None
+    is_complete, levels.most_rows = counter.rows <= levels.most_rows, np.inf
+    if found and is_complete and np.isfinite(found.value):
+        return found
+    return Solution.unconverged(likelihood, guess, value, Status.LOST)
+
+
+def _flat_directions(levels: LevelFits, state: LevelState) -> Floats:
+    """Straight lines along which the value stays the same, in units of each one's curvature."""
+    curvature = levels.curvature(state)
+    scale = np.sqrt(abs(curvature.diagonal()[len(levels.rows.layout) :]))[:, None]
+    scale[scale == 0] = 1.0
+    sizes, axes = np.linalg.eigh(
+        np.nan_to_num(curvature.schur.matvec(np.eye(len(scale))) / scale / scale.T)
+    )
+    axes = axes[:, np.argsort(abs(sizes))[: (curvature.schur.signs() == 0).sum()]]
+    shared = _FAR * len(levels.rows.rows) ** 0.5 * axes / scale
+    is_flat = [
+        all(
+            abs(levels.rows.derivatives(state.point + side).loss - state.at.loss)
+            < LEVEL + 100 * rounding(state.at.loss)
+            for side in (move, -move)
+        )
+        for move in np.vstack([curvature.response @ shared, shared]).T
+    ]
+    return axes[:, np.array(is_flat, bool)]

@@ -1,0 +1,115 @@
+"""All that a fit adds up: the user's terms, and any penalty."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data import Data
+from mle_jax.likelihood.inputs.observations import Observations, TermSpec
+from mle_jax.likelihood.inputs.summands import Summand, Tracing, no_data
+from mle_jax.likelihood.inputs.wrappers import FormulaDensity
+from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.likelihood.terms.firth import Firth
+from mle_jax.results import InputError, listing
+from mle_jax.runtime import Placement, ProcessGroup
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Traced functions with their checked data, not yet placed on a device."""
+
+    terms: tuple[Observations, ...]
+    penalty: Summand | None = None
+    is_firth: bool = False
+
+    @staticmethod
+    def read(
+        specs: Mapping[Any, TermSpec], penalty: Any, tracing: Tracing, rng: np.random.Generator
+    ) -> "Model":
+        terms = []
+        for name, spec in specs.items():
+            with naming_term(name):
+                terms.append(Observations.read(name, spec, tracing, rng))
+                terms[-1].check_rounding()
+        return Model.of(terms, penalty, tracing)
+
+    @staticmethod
+    def of(terms: list[Observations], penalty: Any, tracing: Tracing) -> "Model":
+        # Only the columns in use are kept, not the user's whole table.
+        kept = tuple(replace(term, spec=replace(term.spec, data=None)) for term in terms)
+        summand = None if penalty is None else tracing.subtracted(penalty, "penalty")
+        return Model(kept, summand, isinstance(penalty, Firth))
+
+    @property
+    def summands(self) -> list[Summand]:
+        own = [summand for term in self.terms for summand in term.summands]
+        return own if self.penalty is None else [*own, self.penalty]
+
+    @property
+    def as_written(self) -> "Model":
+        """The same without the rewrites of its programs."""
+        terms = (replace(t, summands=tuple(s.as_written for s in t.summands)) for t in self.terms)
+        return replace(self, terms=tuple(terms), penalty=self.penalty and self.penalty.as_written)
+
+    @property
+    def parts(self) -> list[Data]:
+        """The data of each summand."""
+        own = [part for term in self.terms for part in term.parts]
+        return own if self.penalty is None else [*own, no_data()]
+
+    @property
+    def pass_bytes(self) -> float:
+        """Roughly the memory that a pass over all rows goes through."""
+        pairs = zip(self.summands, self.parts, strict=True)
+        return sum(each.density.program.row_bytes() * part.counts.rows for each, part in pairs)
+
+    @property
+    def needs_scan(self) -> bool:
+        """False if it is known to have one maximum, could hang or raise far from it, or has
+        levels or modes to refit at every point.
+        """
+        if not all(summand.density.program.always_ends for summand in self.summands):
+            return False
+        spec, is_plain = self.terms[0].spec, self.penalty is None and len(self.summands) == 1
+        is_unimodal = isinstance(spec.log_density, FormulaDensity) and spec.log_density.is_unimodal
+        return not (spec.absorbed or self.mixed or self.is_firth or (is_plain and is_unimodal))
+
+    @property
+    def mixed(self) -> Observations | None:
+        """The term that has random effects."""
+        return next((term for term in self.terms if term.spec.mixed), None)
+
+    @property
+    def is_joint(self) -> bool:
+        return self.terms[0].name is not None
+
+    def likelihood(
+        self,
+        placement: Placement,
+        processes: ProcessGroup = ProcessGroup(),  # noqa: B008
+    ) -> Likelihood:
+        return Likelihood.of_parts(self.summands, self.parts, placement, processes)
+
+    def term(self, name: str | None) -> Observations:
+        """The one so named. The only one needs no name."""
+        named = {term.name: term for term in self.terms}
+        if name is None and len(named) == 1:
+            return self.terms[0]
+        if name not in named:
+            names = listing(map(repr, named)) if self.is_joint else "none"
+            raise InputError(f"term= must name one of this fit's terms: {names}; got {name!r}.")
+        return named[name]
+
+
+@contextmanager
+def naming_term(name: str | None) -> Iterator[None]:
+    """Say which term of a joint fit an `InputError` is about."""
+    try:
+        yield
+    except InputError as error:
+        if name is None:
+            raise
+        raise InputError(f"In term {name!r}: {error}") from error

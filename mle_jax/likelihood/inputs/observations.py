@@ -1,0 +1,227 @@
+"""A user's term, read: its checked rows, and the summands that cover them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data import (
+    Data,
+    Groups,
+    InputTable,
+    Roles,
+    Sampling,
+    Schema,
+    Source,
+    Units,
+    checked_rows,
+    unit_numbers,
+)
+from mle_jax.likelihood.inputs.mixed import Grouping, Mixed
+from mle_jax.likelihood.inputs.padding import padded_summands, row_fields
+from mle_jax.likelihood.inputs.summands import Summand, Tracing, no_data
+from mle_jax.likelihood.inputs.wrappers import (
+    Absorbed,
+    FormulaDensity,
+    Grouped,
+    Sequential,
+    Wrapper,
+)
+from mle_jax.results import InputError, Ints
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TermSpec:
+    """A log-density with its data, as `mle.term` makes it."""
+
+    log_density: Any
+    data: Any
+    roles: Roles = Roles()  # noqa: RUF009
+    drops_missing: bool = False
+    expected_count: Callable[[Any], Any] | None = None
+    lags: int | None = None
+
+    @property
+    def wrapper(self) -> Wrapper | None:
+        return self.log_density if isinstance(self.log_density, Wrapper) else None
+
+    @property
+    def absorbed(self) -> Absorbed | None:
+        can_absorb = isinstance(self.log_density, FormulaDensity | Grouped)
+        return self.log_density.absorbed if can_absorb else None
+
+    @property
+    def mixed(self) -> Mixed | None:
+        return self.log_density if isinstance(self.log_density, Mixed) else None
+
+    @property
+    def is_series(self) -> bool:
+        return isinstance(self.log_density, Sequential)
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """One term of the user's.
+
+    Attributes:
+        name: None if it is the only one and was given to `fit`.
+        schema: The columns that it uses.
+        data: Its checked rows.
+        summands: One for each padded length, and then any expected count.
+        parts: The data of each summand, in which a whole group or series is one row.
+        units: The groups or series, if it has any.
+        groupings: The factors of its random effects, with a code for each of its rows.
+        sampling: Its two-way clusters or strata, if it has any.
+    """
+
+    name: str | None
+    spec: TermSpec
+    schema: Schema
+    data: Data
+    summands: tuple[Summand, ...]
+    parts: tuple[Data, ...]
+    units: Units | None = None
+    groupings: tuple[Grouping, ...] = ()
+    sampling: Sampling | None = None
+
+    @staticmethod
+    def read(
+        name: str | None, spec: TermSpec, tracing: Tracing, rng: np.random.Generator
+    ) -> "Observations":
+        source = Source(spec.data, spec.roles.given())
+        if not spec.roles.is_complex:
+            return Observations._of_source(name, spec, tracing, source, rng)
+        if spec.mixed or not source.in_memory:
+            raise InputError(
+                "Two-way clusters and strata need their rows in memory, and no random effects."
+            )
+        found = Observations._of_source(name, spec, tracing, source, rng)
+        table, by = source.first, spec.wrapper.by if spec.wrapper else None
+        sampling = Sampling.of(
+            table, np.arange(len(table)) if by is None else unit_numbers(table, by)
+        )
+        if units := found.units:
+            for codes in sampling.ways:
+                units.check_constant("A cluster or stratum", "group", codes[units.rows.positions])
+        return replace(found, sampling=sampling)
+
+    @staticmethod
+    def _of_source(
+        name: str | None, spec: TermSpec, tracing: Tracing, source: Source, rng: np.random.Generator
+    ) -> "Observations":
+        if spec.mixed:
+            return Observations._with_effects(name, spec, tracing, source)
+        if spec.wrapper:
+            return Observations.of_table(name, spec, tracing, in_memory(source))
+        summand = tracing.summand(spec.log_density, source.first, name=name)
+        schema = Schema(summand.density.fields, spec.drops_missing)
+        data = Data.read(source, schema, rng)
+        # A stream's first chunk does not show which columns will outgrow a float.
+        if any(f.dtype.kind == "f" and f.path in data.large_integers for f in schema.fields):
+            summand = tracing.summand(
+                spec.log_density, source.first, data.large_integers, name=name
+            )
+            schema = schema._replace(fields=summand.density.fields)
+            data = Data.read(source, schema, rng)
+        return Observations(name, spec, schema, data, (summand,), (data,))._with_count(tracing)
+
+    @staticmethod
+    def of_table(
+        name: str | None,
+        spec: TermSpec,
+        tracing: Tracing,
+        table: InputTable,
+        within: Groups | None = None,
+    ) -> "Observations":
+        """From a table in memory. `within` holds data sets that no group or series spans."""
+        if (wrapper := spec.wrapper) is None:
+            summand = tracing.summand(spec.log_density, table, name=name)
+            schema = Schema(summand.density.fields, spec.drops_missing)
+            rows, dropped = checked_rows(table, schema)
+            data = Data.of(rows, dropped)
+            return Observations(name, spec, schema, data, (summand,), (data,))._with_count(tracing)
+        if spec.is_series and spec.expected_count is not None:
+            raise InputError("A series has no expected_count. Subtract each step's in the step.")
+        member = unit_numbers(table, wrapper.by, None if within is None else within.member)
+        schema = Schema(row_fields(wrapper, tracing, table, member), spec.drops_missing)
+        rows, dropped = checked_rows(table, schema)
+        units = Units.of(rows.on_host(), dropped, member, spec.is_series)
+        if not len(units.rows):
+            raise no_rows(len(table) if len(dropped) else 0)
+        if len(units.rows) < len(rows):
+            dropped = np.union1d(dropped, np.setdiff1d(rows.positions, units.rows.positions))
+        summands, parts = padded_summands(name, wrapper, tracing, table, schema, units)
+        found = Observations(
+            name, spec, schema, Data.of(units.rows, dropped), summands, parts, units
+        )
+        return found._with_count(tracing)
+
+    @staticmethod
+    def _with_effects(
+        name: str | None, spec: TermSpec, tracing: Tracing, source: Source
+    ) -> "Observations":
+        """Its summand is the density where the effects are 0."""
+        if spec.roles.weighting or spec.expected_count is not None:
+            raise InputError(
+                "Random effects take no sampling_weights, signed_weights or expected_count. "
+                "freq_weights may count identical rows of a group."
+            )
+        if not source.in_memory:
+            raise InputError("Random effects need their data in memory, and not as a stream.")
+        mixed, groupings = spec.log_density, spec.log_density.read(source.first)
+        plain, table = replace(spec, log_density=mixed.of_row), mixed.with_effects(source.first)
+        found = Observations.of_table(name, plain, tracing, table)
+        if not found.data.counts.rows:
+            raise no_rows(found.data.counts.dropped)
+        for paths, grouping in zip(mixed.paths, groupings, strict=True):
+            if not {*paths} <= {field.path for field in found.schema.fields}:
+                raise InputError(f"The function does not use the effects of {grouping.name}.")
+        return replace(
+            found,
+            spec=spec,
+            summands=(found.summands[0]._replace(is_smooth=True),),
+            groupings=tuple(each.of_rows(found.data.held.positions) for each in groupings),
+        )
+
+    def _with_count(self, tracing: Tracing) -> "Observations":
+        if self.spec.expected_count is None:
+            return self
+        if self.is_clustered:
+            raise InputError(
+                "With clusters, each needs its own share of expected_count. Make each cluster a "
+                "group with mle.grouped, and subtract its expected count in the function."
+            )
+        count = tracing.subtracted(self.spec.expected_count, "count", self.name)
+        return replace(self, summands=(*self.summands, count), parts=(*self.parts, no_data()))
+
+    def check_rounding(self, sizes: Ints | None = None) -> None:
+        self.data.check_rounding(self.schema, sizes)
+
+    @property
+    def is_clustered(self) -> bool:
+        return self.spec.roles.is_clustered
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.spec.roles.weighting is not None
+
+    @property
+    def label(self) -> str:
+        """What messages call it."""
+        return "this fit" if self.name is None else f"term {self.name!r}"
+
+
+def in_memory(source: Source) -> InputTable:
+    """The one table that groups and series need."""
+    if not source.in_memory:
+        raise InputError(
+            "Groups and series need their data in memory, since their rows may lie anywhere. To "
+            "stream them, pad them yourself and give each a row."
+        )
+    return source.first
+
+
+def no_rows(dropped: int) -> InputError:
+    reason = f" once the {dropped:,} with missing values are dropped" if dropped else ""
+    return InputError(f"The data has no rows{reason}, or none with a weight above 0.")

@@ -1,0 +1,134 @@
+"""Tracing a function of groups or series at each padded length, and checking it ignores padding."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from mle_jax.data import Column, Data, Field, InputTable, Rows, Schema, Units, padded_lengths
+from mle_jax.likelihood.inputs.summands import Summand, Tracing
+from mle_jax.likelihood.inputs.wrappers import Grouped, Sequential, Wrapper
+from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.results import Array, Floats, InputError, Ints, listing, trees
+from mle_jax.runtime import Placement
+from mle_jax.tracing import Density
+
+
+def row_fields(
+    wrapper: Wrapper, tracing: Tracing, table: InputTable, member: Ints
+) -> tuple[Field, ...]:
+    """The columns that the function uses, as fields of single rows."""
+    if not len(table):
+        raise InputError("The data has no rows.")
+    if isinstance(wrapper, Sequential):
+        return Density.trace(wrapper.of_first_step, tracing.parameters, table).fields
+    length = int(padded_lengths(np.bincount(member))[-1])
+    function = _of_example(wrapper.of_unit, length)
+    fields = Density.trace(function, tracing.parameters, _unit_table(table, length)).fields
+    return tuple(f._replace(path=f.path[1:], shape=f.shape[1:]) for f in fields if f.path[0] == 0)
+
+
+def padded_summands(
+    name: str | None,
+    wrapper: Wrapper,
+    tracing: Tracing,
+    table: InputTable,
+    schema: Schema,
+    units: Units,
+) -> tuple[tuple[Summand, ...], tuple[Data, ...]]:
+    """A summand for each padded length, and its units."""
+    paths = [*((0, *field.path) for field in schema.fields), (1,)]
+    # A loop would take every column for one in use, so the others become constants.
+    unused = {
+        p: c for p, c in table.columns.items() if (0, *p) not in paths and c.content != "text"
+    }
+
+    def traced(length: int) -> Summand:
+        example, function = _unit_table(table, length), _of_example(wrapper.of_unit, length, unused)
+        if not isinstance(wrapper, Sequential):
+            return tracing.summand(function, example, name=name, kind="group")
+        summand = tracing.summand(function, example, name=name, kind="series")
+        if not tracing.with_steps:
+            return summand
+        steps = _of_example(wrapper.of_steps, length, unused)
+        return summand._replace(
+            steps=Density.trace(steps, tracing.parameters, example, is_vector=True)
+        )
+
+    def used(density: Density, rows: Rows) -> Rows:
+        return replace(
+            rows, columns=tuple(rows.columns[paths.index(f.path)] for f in density.fields)
+        )
+
+    summands, parts, buckets = [], [], units.buckets()
+    if isinstance(wrapper, Grouped) and wrapper.absorbed:
+        # Levels are refitted within one summand.
+        buckets = [(buckets[-1][0], np.arange(len(units.sizes)))]
+    for length, chosen in buckets:
+        summand = traced(length)
+        if isinstance(wrapper, Sequential):
+            counts = units.rows.frequencies[units.order[units.starts[chosen]]]
+            summand = summand._replace(
+                examples_a_row=np.average(units.sizes[chosen], weights=counts)
+            )
+        summands.append(summand)
+        parts.append(Data.of(used(summand.density, units.padded(chosen, length))))
+
+    def logs(summand: Summand, rows: Rows) -> np.ndarray:
+        return _logs_near_start(summand.density, used(summand.density, rows))
+
+    for summand, (length, chosen) in zip(summands, buckets, strict=True):
+        if summand.kind == "group" and len(short := chosen[units.sizes[chosen] < length]):
+            # Each must keep its value with more padding, and made of other rows.
+            rows, longer = units.padded(short, length), length + 1 + length // 4
+            other = units.padded(short, longer, np.random.default_rng(0))
+            _check_same(logs(summand, rows), logs(traced(longer), other), rows.positions)
+    return tuple(summands), tuple(parts)
+
+
+def _check_same(first: Floats, second: Floats, positions: Ints) -> None:
+    differs = np.isfinite(first + second) & ~np.isclose(first, second, rtol=1e-9, atol=1e-11)
+    if differs.any():
+        raise InputError(
+            f"The function's value depends on the padding, for the groups that begin in rows "
+            f"{listing(np.sort(positions[differs]), most=3)}. Use its third argument, the mask of "
+            "real rows, in every sum and count: jnp.sum(values, where=mask), "
+            "logsumexp(values, where=mask), mask.sum()."
+        )
+
+
+def _logs_near_start(density: Density, rows: Rows) -> np.ndarray:
+    """Near it, since a start of zeros could hide the padding."""
+    start = density.parameters.start
+    point = start + 1e-3 * (abs(start) + (start == 0)) * np.cos(np.arange(len(start)))
+    numbered = replace(rows, numbers=range(len(rows)))
+    return Likelihood.of(density, Data.of(numbered), Placement.of_host()).log_densities(point)
+
+
+def _unit_table(table: InputTable, length: int) -> InputTable:
+    """A table to trace with, whose row is a unit's padded columns and its number of real rows."""
+    columns = {
+        (0, *path): replace(column, shape=(1, length, *column.shape[1:]))
+        for path, column in table.columns.items()
+    }
+    size = Column("the mask", "float", (1,), lambda: np.ones(1))
+    return InputTable((table.row, 0.0), columns | {(1,): size}, {})
+
+
+def _of_example(
+    function: Callable[[Any, Any, Array], Array], length: int, unused: Any = None
+) -> Callable[[Any, Any], Array]:
+    """`function(params, rows, mask)` as a function of a row of `_unit_table`."""
+    shapes = {path: column.shape[1:] for path, column in (unused or {}).items()}
+
+    def of_example(params: Any, example: Sequence[Any]) -> Array:
+        def kept(path: Any, column: Any) -> Any:
+            return jnp.zeros((length, *shapes[path]), column.dtype) if path in shapes else column
+
+        return function(
+            params, trees.map_with_path(kept, example[0]), jnp.arange(length) < example[1]
+        )
+
+    return of_example

@@ -1,0 +1,111 @@
+"""The traced functions that a likelihood adds up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from mle_jax.data import Data, InputTable, Rows, Stack, ones
+from mle_jax.likelihood.inputs.wrappers import FormulaDensity
+from mle_jax.parameters import Parameters
+from mle_jax.results import InputError
+from mle_jax.tracing import Density, has_switches, recently_made, unjitted
+
+# What one row of a summand's data is. The last two have a single row without columns.
+SummandKind: TypeAlias = Literal["example", "group", "series", "count", "penalty"]
+
+_traced = recently_made(64)
+
+
+class Summand(NamedTuple):
+    """A traced function of the parameters and one row.
+
+    Attributes:
+        name: That of the user's term. Its padded lengths and its expected count share it.
+        examples_a_row: The mean length of a series, and otherwise 1.
+        float32: The same function, if the search runs in float32.
+        steps: For a series, the log-density of each step, if that will be needed.
+        is_formula: Whether it is one of the package's own regression densities.
+        is_smooth: Whether it is known to have no kink, whatever comparisons it makes.
+    """
+
+    density: Density
+    name: str | None = None
+    kind: SummandKind = "example"
+    examples_a_row: float = 1.0
+    float32: Density | None = None
+    steps: Density | None = None
+    is_formula: bool = False
+    is_smooth: bool = False
+
+    @property
+    def as_written(self) -> "Summand":
+        """The same without the rewrites of its programs."""
+        return self._replace(
+            density=self.density.as_written,
+            float32=self.float32 and self.float32.as_written,
+            steps=self.steps and self.steps.as_written,
+        )
+
+    @property
+    def has_switches(self) -> bool:
+        return not self.is_smooth and has_switches(self.density)
+
+    @property
+    def has_data(self) -> bool:
+        return self.kind not in ("count", "penalty")
+
+
+@dataclass(frozen=True)
+class Tracing:
+    """The parameters to trace functions for, and which further traces a fit will need."""
+
+    parameters: Parameters
+    in_float32: bool = False
+    with_steps: bool = False
+
+    def summand(
+        self, function: Callable[..., Any], table: InputTable, large: Any = (), **fields: Any
+    ) -> Summand:
+        key = None
+        if isinstance(function, FormulaDensity):
+            shapes = ((path, column.shape[1:]) for path, column in table.columns.items())
+            key = function.function, self.parameters.form, *shapes
+            fields |= {"is_formula": True, "is_smooth": True}
+        density = _traced(key, lambda: Density.trace(function, self.parameters, table, large=large))
+        density = replace(density, parameters=self.parameters)
+        if self.in_float32:
+            fields["float32"] = Density.trace(function, self.parameters, table, np.dtype("float32"))
+        return Summand(density, **fields)
+
+    def subtracted(self, function: Any, kind: SummandKind, name: str | None = None) -> Summand:
+        """An expected count or a penalty: a function of the parameters alone, to subtract."""
+        keyword = "penalty" if kind == "penalty" else "expected_count"
+        if not callable(function):
+            raise InputError(
+                f"{keyword} must be a function of the parameters; got {function!r:.60}."
+                + " Firth's is for logistic, multinomial and poisson in mle.models."
+                * isinstance(function, str)
+            )
+        function = unjitted(function)
+        try:
+            table = InputTable.read(np.zeros(1), {})
+            return self.summand(lambda params, _: -function(params), table, name=name, kind=kind)
+        except InputError as error:
+            reason = str(error).partition(" It is ")[0]
+            raise InputError(f"{keyword}(params) must give one number. {reason}") from error
+
+
+def empty_rows(count: int = 1) -> Rows:
+    """Rows without columns, for a summand that has no data."""
+    return Rows((), ones(count), ones(count), range(count))
+
+
+def no_data() -> Data:
+    return Data.of(empty_rows())
+
+
+def no_data_stack(count: int) -> Stack:
+    """`no_data` for each of several fits."""
+    return Stack(empty_rows(count), np.ones(count, int))

@@ -1,0 +1,197 @@
+"""One term of the likelihoods of many data sets, evaluated together."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, final
+
+import jax
+import numpy as np
+
+from mle_jax.data import Stack
+from mle_jax.likelihood.inputs.summands import Summand
+from mle_jax.likelihood.terms.differences import as_scores, score_calls
+from mle_jax.results import Array, Floats, Ints
+from mle_jax.runtime import (
+    Block,
+    Executables,
+    GradientMode,
+    Placement,
+    aligned,
+    as_block,
+    bucket,
+    padded,
+    weighted_gram,
+    weighted_loss,
+)
+from mle_jax.tracing import precision
+
+
+def tile_rows(sizes: Ints, most: int) -> int:
+    """The tile length, from a few, that wastes least on padding and on each tile's overhead."""
+    lengths = np.array([1, 8, 16, 32, 64, 104, 128, 256, 512])
+    lengths = lengths[lengths <= most]
+    some = sizes[:: max(1, len(sizes) // 1000), None]
+    return int(lengths[(-(-some // lengths) * (lengths + 8)).sum(axis=0).argmin()])
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class TermBatch:
+    """Data sets of any sizes, each cut into tiles of one length, so that one kernel serves all.
+
+    Attributes:
+        tiles: The rows, with a leading axis of tiles. An accelerator holds them, and some more.
+        first: Each fit's first tile.
+        count: How many tiles each fit has.
+    """
+
+    summand: Summand
+    executables: Executables
+    placement: Placement
+    device: Any
+    tiles: Block
+    first: Ints
+    count: Ints
+
+    @staticmethod
+    def of(
+        summand: Summand,
+        stack: Stack,
+        scales: Floats,
+        length: int,
+        placement: Placement,
+        device: Any,
+    ) -> "TermBatch":
+        """Each fit's weights are multiplied by its scale. Tiles are `length` rows long."""
+        rows, sizes, density = stack.rows, stack.sizes, summand.density
+        count = -(-sizes // length)
+        first, starts = np.cumsum(count) - count, np.cumsum(sizes) - sizes
+        owner = np.repeat(np.arange(len(sizes)), count)
+        begins = starts[owner] + (np.arange(len(owner)) - first[owner]) * length
+        spans = begins, (starts + sizes - 1)[owner], scales[owner]
+        rows_at_once = placement.block_rows(math.inf, density.program.row_bytes())
+        at_once = min(1 << ((rows_at_once - 1) // length).bit_length(), bucket(len(owner), step=8))
+        if placement.accelerated:
+            flat = padded(rows, bucket(len(rows), step=2), density, device)
+            with precision():
+                tiles = _tiled_on_device(flat, *map(filled, spans), length)
+        else:
+            rows = rows.on_host()
+            tiles = as_block(*_tiled(Block(rows.columns, rows.weights), *spans, length), density)
+        executables = Executables.of(density, (at_once, length), placement)
+        return TermBatch(summand, executables, placement, device, tiles, first, count)
+
+    @property
+    def rows_a_fit(self) -> float:
+        """On average, with the padding."""
+        return float(self.count.mean()) * self.executables.shape[1]
+
+    def only(self, fits: Ints) -> Self:
+        return replace(self, first=self.first[fits], count=self.count[fits])
+
+    def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
+        for kernel in kernels:
+            self.executables.begin(kernel, mode, self.device, calls=0)
+
+    def value(self, points: Floats) -> Floats:
+        loss = self.placement.beside_results(weighted_loss)
+        return self._by_fit("rows", "reverse", [(points,)], lambda w, found: loss(w, *found))
+
+    def values_on_lines(self, points: Floats) -> Floats:
+        return self.summed("line", "reverse", points)
+
+    def rounding_effects(self, points: Floats) -> Floats:
+        return self.summed("rounding_effects", "reverse", points)
+
+    def outer_products(self, mode: GradientMode, points: Floats, bases: Floats) -> Floats:
+        """The weighted sum of the outer products of the rows' scores, in the bases."""
+        kernel, calls = score_calls(mode, points, bases)
+        gram = self.placement.beside_results(weighted_gram)
+        return self._by_fit(kernel, mode, calls, lambda w, found: gram(w, as_scores(mode, found)))
+
+    def scores(self, mode: GradientMode, points: Floats, bases: Floats, sizes: Ints) -> Floats:
+        """Each row's, in the bases and in the order of the stack, whose `sizes` these are."""
+        kernel, calls = score_calls(mode, points, bases)
+        tiled = self._by_tile(kernel, mode, calls, lambda _, found: as_scores(mode, found))
+        padding = self.count * tiled.shape[1] - sizes
+        rows = np.arange(sizes.sum()) + np.repeat(np.cumsum(padding) - padding, sizes)
+        return tiled.reshape(-1, tiled.shape[-1])[rows]
+
+    def over_rows(self, summed: Callable[..., Array], points: Floats) -> Floats:
+        """Each fit's total of `summed(weights, *logs)`, with log-densities at its own points."""
+        summed = self.placement.beside_results(summed)
+        calls = [(each,) for each in np.moveaxis(points, 1, 0)]
+        return self._by_fit("rows", "reverse", calls, lambda w, found: summed(w, *found))
+
+    def summed(self, kernel: str, mode: GradientMode, points: Floats, *more: Floats) -> Floats:
+        return self._by_fit(kernel, mode, [(points, *more)], lambda w, found: found[0])
+
+    def _by_fit(
+        self,
+        kernel: str,
+        mode: GradientMode,
+        calls: Sequence[tuple[Floats, ...]],
+        of_tiles: Callable[[Array, list[Array]], Array],
+    ) -> Floats:
+        """The sum of `_by_tile` over each fit's tiles."""
+        results = self._by_tile(kernel, mode, calls, of_tiles)
+        if (self.count != 1).any():
+            results = Stack.totals_of(results, self.count)
+        # With the fits innermost, as `linalg.batched` likes them.
+        return np.asfortranarray(results)
+
+    def _by_tile(
+        self,
+        kernel: str,
+        mode: GradientMode,
+        calls: Sequence[tuple[Floats, ...]],
+        of_tiles: Callable[[Array, list[Array]], Array],
+    ) -> Floats:
+        """`of_tiles(weights, the result of each call)`, for each fit's tiles in turn."""
+        owner = np.repeat(np.arange(len(self.count)), self.count)
+        tile = np.arange(len(owner)) + (self.first - np.cumsum(self.count) + self.count)[owner]
+        if not (wanted := len(tile)):
+            # No fit has rows here. One tile gives the shape of the empty result.
+            owner = tile = np.zeros(1, int)
+        at_once, accelerated = self.executables.shape[0], self.placement.accelerated
+        starts, parts = range(0, len(tile), at_once), []
+        run = self.executables.get(kernel, mode, self.device, len(calls) * len(starts))
+        with precision():
+            for start in starts:
+                part = np.minimum(np.arange(start, start + at_once), len(tile) - 1)
+                block = (_taken_on_device if accelerated else _taken)(self.tiles, tile[part])
+                found = [run(block, *(array[owner[part]] for array in call)) for call in calls]
+                found = found if accelerated else list(map(np.asarray, found))
+                parts.append(of_tiles(block.weights, found))
+        return np.concatenate(jax.device_get(parts) if accelerated else parts)[:wanted]
+
+
+def filled(array: np.ndarray) -> np.ndarray:
+    """With its last entry repeated up to a power of two, so that few sizes are compiled."""
+    extra = bucket(len(array), step=2) - len(array)
+    return np.pad(array, [(0, extra)] + [(0, 0)] * (array.ndim - 1), mode="edge")
+
+
+def _tiled(rows: Block, begins: Array, lasts: Array, scales: Array, length: int) -> Block:
+    """Tiles that begin at some rows. Past its last row, each repeats that row at weight 0."""
+    xp = begins.__array_namespace__()
+    offsets = begins[:, None] + xp.arange(length)
+    columns, weights = _taken(rows, xp.minimum(offsets, lasts[:, None]))
+    weights *= scales[:, None]
+    weights *= offsets <= lasts[:, None]
+    return Block(columns, weights)
+
+
+def _taken(block: Block, chosen: Array) -> Block:
+    def taken(array: Array) -> Array:
+        if not isinstance(array, np.ndarray):
+            return array[chosen]
+        room = aligned((*chosen.shape, *array.shape[1:]), array.dtype)
+        return array.take(chosen, axis=0, out=room, mode="clip")
+
+    return jax.tree.map(taken, block)
+
+
+_tiled_on_device = jax.jit(_tiled, static_argnums=4)
+_taken_on_device = jax.jit(_taken)

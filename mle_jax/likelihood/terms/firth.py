@@ -1,0 +1,149 @@
+"""Firth's penalty: minus half the log-determinant of the information, for canonical links."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import Any, NamedTuple, final
+
+import numpy as np
+
+from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.likelihood.terms.pointwise import PointwiseTerm
+from mle_jax.linalg import dependent_columns
+from mle_jax.results import Array, Floats, InputError
+from mle_jax.runtime import GradientMode
+
+# Of a column's length: with less left beside the others, it is their linear combination.
+_COLLINEAR = 1e-10
+# In standard errors.
+_STEP = 1e-5
+# A bound on the penalty's share of the curvature, under which Newton's method does without it.
+_NEGLIGIBLE = 0.02
+_BLOCK_ROWS = 2**13
+
+
+class _Block(NamedTuple):
+    """Rows along the last axis, few enough to stay in the cache. Predictors come first."""
+
+    columns: Floats
+    offset: Floats
+    counts: Floats
+
+    def information(self, first: Floats, second: Floats) -> Floats:
+        found = np.zeros((len(first), len(self.columns)) * 2)
+        for a, b in combinations_with_replacement(range(len(first)), 2):
+            weights = self.counts * first[a] * ((a == b) - second[b])
+            found[a, :, b] = found[b, :, a] = self.columns * weights @ self.columns.T
+        return found
+
+    def change(self, inverse: Floats, first: Floats, second: Floats) -> tuple[Floats, float]:
+        """Its part of the log-determinant's gradient, and the largest variance of a predictor."""
+        covs = np.empty((len(first), *first.shape))
+        for a, b in combinations_with_replacement(range(len(first)), 2):
+            products = inverse[a, :, b] @ self.columns
+            covs[a, b] = covs[b, a] = np.einsum("ji,ji->i", products, self.columns)
+        variances = np.diagonal(covs).T
+        changes = self.counts * first * (variances - 2 * (covs * second).sum(axis=1))
+        return self.columns @ (changes - second * changes.sum(axis=0)).T, variances.max()
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Firth:
+    """What a formula passes as its penalty. Its trace is 0, and `with_firth` replaces that.
+
+    Attributes:
+        offset: What each row adds to its predictor.
+        counts: How many examples or trials each row stands for.
+        is_poisson: Otherwise the model is multinomial, perhaps with two levels.
+    """
+
+    design: Floats
+    offset: Any
+    counts: Any
+    is_poisson: bool
+
+    def __call__(self, params: Any) -> Array:
+        return 0 * params["coef"].sum()
+
+    @cached_property
+    def _triangle(self) -> Floats:
+        """In the orthonormal columns that it leads to, the determinant keeps its digits."""
+        triangle: Any = np.linalg.qr(self.design, "r")
+        if len(triangle) < triangle.shape[1] or dependent_columns(triangle, _COLLINEAR).any():
+            raise InputError(
+                "With Firth's penalty, no term may be a combination of others. Fit without it to "
+                "see which."
+            )
+        return triangle
+
+    @cached_property
+    def _blocks(self) -> list[_Block]:
+        inverse, count = np.linalg.inv(self._triangle), len(self.design)
+        offset, counts = np.broadcast_to(self.offset, count), np.broadcast_to(self.counts, count)
+        cuts = (slice(start, start + _BLOCK_ROWS) for start in range(0, count, _BLOCK_ROWS))
+        return [_Block(inverse.T @ self.design[c].T, offset[c], counts[c]) for c in cuts]
+
+    def at(self, coef: Floats) -> tuple[float, Floats, float]:
+        """Its value, its gradient, and the largest variance of any row's predictor."""
+        turned = self._triangle @ coef.reshape(len(self._triangle), -1)
+        pairs = [
+            (block, self._means(turned.T @ block.columns + block.offset)) for block in self._blocks
+        ]
+        information: Any = sum(block.information(*means) for block, means in pairs)
+        try:
+            root = np.linalg.cholesky(information.reshape(coef.size, -1))
+        except np.linalg.LinAlgError:
+            return np.inf, coef * np.nan, np.inf
+        inverse = ((whitening := np.linalg.inv(root)).T @ whitening).reshape(information.shape)
+        changes, variances = zip(
+            *(block.change(inverse, *means) for block, means in pairs), strict=True
+        )
+        log_scale = turned.shape[1] * np.log(abs(self._triangle.diagonal())).sum()
+        gradient = self._triangle.T @ np.sum(changes, axis=0)
+        return -np.log(root.diagonal()).sum() - log_scale, -gradient.ravel() / 2, max(variances)
+
+    def _means(self, predictors: Floats) -> tuple[Floats, Floats]:
+        """A row's information in predictors a and b is first[a] * ((a == b) - second[b])."""
+        if self.is_poisson:
+            return np.exp(predictors), np.zeros_like(predictors)
+        odds = np.exp(predictors - (top := predictors.max(axis=0, initial=0)))
+        return (chances := odds / (np.exp(-top) + odds.sum(axis=0))), chances
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class FirthTerm(PointwiseTerm):
+    """The penalty as a term of a likelihood."""
+
+    firth: Firth
+
+    def value(self, points: Floats) -> Floats:
+        return np.array([self._at(point)[0] for point in points])
+
+    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
+        return np.array(list(map(self._packed, points, *bases)))
+
+    def _packed(self, point: Floats, basis: Floats | None = None) -> Floats:
+        value, gradient, variance = self._at(point)
+        if basis is None:
+            return np.append(value, gradient)
+        hessian = np.zeros((basis.shape[1],) * 2)
+        if variance > _NEGLIGIBLE and np.isfinite(value):
+            changes = [self._at(point + _STEP * axis)[1] - gradient for axis in basis.T]
+            hessian = changes @ basis / _STEP
+        return np.concatenate([[value], gradient @ basis, (hessian + hessian.T).ravel() / 2])
+
+    def _at(self, point: Floats) -> tuple[float, Floats, float]:
+        parameters = self.density.parameters
+        with np.errstate(all="ignore"):
+            value, gradient, variance = self.firth.at(parameters.values(point))
+            gradient = gradient @ parameters.jacobian(point, np.eye(len(point)))
+        return self.scale * value, self.scale * gradient, variance
+
+
+def with_firth(likelihood: Likelihood, firth: Firth) -> Likelihood:
+    return likelihood.with_terms(
+        term if term.summand.has_data else FirthTerm(**term.as_fields(), firth=firth)
+        for term in likelihood.terms
+    )

@@ -1,0 +1,1 @@
+"""Absorbed factors and random terms in a formula."""

@@ -1,0 +1,225 @@
+"""Factors that a formula model fits without reporting their levels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data import Factor, check_spellings, lies_within
+from mle_jax.formula.encoding.variables import tidy
+from mle_jax.formula.formula_rows import FormulaRows
+from mle_jax.formula.limits import check_levels
+from mle_jax.inference import Handle, singletons_of
+from mle_jax.latent import ProfiledTerm
+from mle_jax.lazy import sparse
+from mle_jax.likelihood import Absorbed
+from mle_jax.models.factors.level_starts import matched
+from mle_jax.models.families.base import Family, Tree
+from mle_jax.results import Bools, Floats, InputError, Ints, listing
+
+# As a share of the largest entry of a flat direction: a smaller sum of some is rounding.
+_CANCELLED = 1e-6
+
+
+def absorbed_names(absorb: Any, options: Mapping[str, Any]) -> list[str]:
+    names = [] if absorb is None else list(absorb) if isinstance(absorb, list | tuple) else [absorb]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError("absorb must name a column or several. Put the labels in the frame.")
+    if names and options.get("cov_type") == "opg":
+        raise InputError('With absorb there are no opg errors. Use the default, or "robust".')
+    for keyword in ("optimizer", "max_steps") if names else ():
+        if options.get(keyword) is not None:
+            raise InputError(f"Absorbed factors have a solver of their own. Leave out {keyword}=.")
+    return list(dict.fromkeys(names))
+
+
+@dataclass(frozen=True, eq=False)
+class Levels:
+    """Each factor's levels, and the code of each row."""
+
+    labels: dict[str, Any]
+    codes: list[Ints]
+
+    @staticmethod
+    def of(names: list[str], rows: FormulaRows) -> "Levels":
+        codes, labels = zip(*(rows.columns[name].factorize() for name in names), strict=True)
+        for name, own, met in zip(names, codes, labels, strict=True):
+            check_spellings(name, met, own, rows.positions)
+        check_levels(dict(zip(names, map(len, labels), strict=True)))
+        return Levels(dict(zip(names, labels, strict=True)), list(codes))
+
+    def informative(self, ends: Floats) -> Bools:
+        """The rows outside any level whose rows all have one of the `Family.ends`."""
+        is_kept, before = np.ones(len(ends), bool), None
+        kinds = np.nan_to_num(ends, nan=-1.0)
+        while before != (before := is_kept.sum()):
+            for codes, labels in zip(self.codes, self.labels.values(), strict=True):
+                # Any one row of each level is the one that the others are held against.
+                own, theirs, example = codes[is_kept], kinds[is_kept], np.zeros(len(labels))
+                example[own] = theirs
+                varies = np.bincount(own, theirs != example[own], len(labels)) > 0
+                is_kept &= (varies | (example < 0))[codes]
+        return is_kept
+
+    def for_fit(self, rows: FormulaRows, family: Family, start: Floats) -> Absorbed:
+        """In a family with no intercept, the first row's levels are held at 0."""
+        factors, first = [], 0
+        for codes, labels in zip(self.codes, self.labels.values(), strict=True):
+            columns = np.arange(first, first := first + len(labels))
+            columns[0] = columns[0] if family.has_intercept else -1
+            factors.append(Factor(rows.expanded_codes(codes), columns))
+        return Absorbed(tuple(factors), start)
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """The fitted levels.
+
+    Attributes:
+        labels: Each factor's levels, with those that were set aside last.
+        values: Their effects, with a column for each predictor. NaN for those set aside.
+        flat: Likewise, a random direction in which the effects can move and fit as well.
+        rank: How many of them the data determine.
+        nested: How many of that rank cluster errors do not count, as they lie within the clusters.
+        runaways: How many run off to infinity, although they were not set aside.
+    """
+
+    labels: dict[str, Any]
+    values: list[Floats]
+    flat: list[Floats]
+    rank: int
+    nested: int
+    runaways: int
+
+    @staticmethod
+    def of(handle: Handle, met: Levels, fitted: Levels, width: int) -> "Effects":
+        term, point = handle.likelihood.term, handle.solution.point
+        assert isinstance(term, ProfiledTerm)
+        places, count = term.indexed.layout.coordinates - len(point), len(term.indexed.layout)
+        sizes = list(map(len, fitted.labels.values()))
+        labels = {
+            name: tidy(own if met is fitted else own.append(met.labels[name]).unique())
+            for name, own in fitted.labels.items()
+        }
+
+        def by_factor(placed: Floats) -> list[Floats]:
+            levels = np.zeros(sum(sizes) * width)
+            levels[places[places >= 0]] = placed[:count][places >= 0]
+            parts = zip(
+                np.split(levels.reshape(-1, width), np.cumsum(sizes)[:-1]),
+                labels.values(),
+                strict=True,
+            )
+            return [
+                np.pad(p, [(0, len(own) - len(p)), (0, 0)], constant_values=np.nan)
+                for p, own in parts
+            ]
+
+        flat, rank = np.zeros(count), int((places >= 0).sum())
+        state = term.levels.at(point)
+        if state:
+            curvature = term.levels.curvature(state).inner
+            flat, signs = curvature.flat_direction(), curvature.signs()
+            rank = (
+                int((signs != 0).sum())
+                if not np.isnan(signs).any()
+                else rank - width * _redundant(fitted, rank < count)
+            )
+        held, sampling = handle.model.terms[0].data.held, handle.model.terms[0].sampling
+        ways = [own[held.positions] for own in sampling.ways] if sampling else [held.clusters]
+        # Singletons change no count, so their rows and their levels are left out.
+        singletons = singletons_of(handle.model.terms[0], handle.likelihood)
+        codes = [np.delete(own, singletons) for own in fitted.codes]
+        ways = [np.delete(own, singletons) for own in ways if own is not None]
+        nested = _nested(codes, ways, rank // width - len(singletons))
+        runaways = 0
+        if state and _has_fading_rows(state.at.in_each):
+            runaways = int(term.levels.runaways(state).sum())
+        values = term.levels.final_point(state) if state else flat * np.nan
+        return Effects(labels, by_factor(values), by_factor(flat), rank, nested, runaways)
+
+    def of_rows(self, rows: FormulaRows) -> Floats:
+        """The sum of each row's effects. NaN where the fitted rows do not determine it."""
+        total: Any = 0.0
+        moved: Any = 0.0
+        for (name, labels), values, flat in zip(
+            self.labels.items(), self.values, self.flat, strict=True
+        ):
+            codes, met = rows.columns[name].factorize()
+            codes = labels.get_indexer(met)[codes]
+            rule = f"The model knows only the levels {listing(map(repr, labels[:9]))}."
+            rows.refuse(codes < 0, name, rows.columns[name], rule)
+            total, moved = total + values[codes], moved + flat[codes]
+        largest = max(np.nanmax(abs(flat)) for flat in self.flat)
+        return np.where(abs(moved) > _CANCELLED * largest, np.nan, total)
+
+
+def zeroed(weights: Any, rows: FormulaRows, is_kept: Bools) -> Any:
+    """Frequencies of 0 for the other rows, which unlike missing values are not counted."""
+    import pandas as pd
+
+    if not is_kept.any():
+        raise InputError("The outcome never varies within a level of the absorbed factors.")
+    is_used = np.ones(rows.total, bool)
+    is_used[rows.positions[~is_kept]] = False
+    return is_used if weights is None else pd.Series(weights).where(is_used, 0)
+
+
+def without_intercept(family: Family, data: Tree, levels: Levels) -> tuple[Tree, Tree, Floats]:
+    """The data and the start without it, and the start of each level for each predictor."""
+    count = int(family.has_intercept)
+    if data["x"].shape[1] == count:
+        raise InputError("With absorb, the formula needs a term. Else write the factors in it.")
+    start, (first, *others) = matched(family, family.start(data), data, levels.codes)
+    intercept = np.atleast_1d(start["coef"][0] * count)
+    effects = np.vstack(
+        [first[:, None] + intercept, *(each[:, None] + 0 * intercept for each in others)]
+    )
+    return data | {"x": data["x"][:, count:]}, start | {"coef": start["coef"][count:]}, effects
+
+
+def _has_fading_rows(in_each: Floats) -> bool:
+    curvatures = abs(np.diagonal(in_each))
+    return bool((curvatures < _CANCELLED * curvatures.mean()).any())
+
+
+def _redundant(levels: Levels, has_references: bool) -> int:
+    """One for each connected group of levels. That is exact for two factors, and else a bound."""
+    from scipy.sparse.csgraph import connected_components
+
+    first, *others = sorted(levels.codes, key=lambda codes: -codes.max())
+    total = 0
+    for codes in others:
+        ends = first, codes + first.max() + 1
+        graph = sparse.coo_array((np.ones(len(first), bool), ends), (ends[1].max() + 1,) * 2)
+        total += connected_components(graph, directed=False)[0] - has_references
+    return total
+
+
+def _nested(factors: list[Ints], ways: list[Any], rank: int) -> int:
+    """As in fixest, factors within the clusters leave a constant and the other factors to count."""
+    import pandas as pd
+
+    ways = [pd.factorize(own)[0] for own in ways]
+    others = [codes for codes in factors if not any(lies_within(codes, own) for own in ways)]
+    if len(others) == len(factors):
+        return 0
+    return rank - 1 - sum(len(np.flatnonzero(np.bincount(codes))) - 1 for codes in others)
+
+
+def notes(met: Levels, fitted: Levels, runaways: int) -> list[str]:
+    sizes = (f"{name} ({len(labels):,} levels)" for name, labels in fitted.labels.items())
+    found = [f"Absorbed {listing(sizes)}. The errors, AIC and BIC allow for them."]
+    lost = {name: len(labels) - len(fitted.labels[name]) for name, labels in met.labels.items()}
+    if counts := [f"{count:,} of {name}" for name, count in lost.items() if count]:
+        found.append(
+            f"Levels whose outcome never varies were set aside: {listing(counts)}, "
+            f"with {len(met.codes[0]) - len(fitted.codes[0]):,} rows, which n leaves out."
+        )
+    if runaways:
+        found.append(
+            f"{runaways:,} of the effects run off to infinity, and show only where the search "
+            "stopped. The rows that they fit perfectly count in n, and move no estimate."
+        )
+    return found

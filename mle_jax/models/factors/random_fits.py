@@ -1,0 +1,96 @@
+"""What a formula with random terms needs before its fit, and after."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mle_jax.formula.matrices import Formula
+from mle_jax.latent import mixed_term
+from mle_jax.lazy import scipy_linalg
+from mle_jax.linalg import norm
+from mle_jax.models.factors.random_terms import RandomTerms
+from mle_jax.models.families.base import Family, Tree, constrains
+from mle_jax.models.fitted import ModelFit
+from mle_jax.parameters import CovarianceParameters, positive
+from mle_jax.results import InputError, Ints
+
+# Where the predictor is a logarithm or log-odds: the start of all effects together.
+_TYPICAL_SD = 0.7
+# Of a column's length: a residual that is only rounding.
+_REPRODUCED = 1e-9
+
+
+def check_options(
+    family: Family, formula: Formula, absorbed: Sequence[str], init: Any, nodes: Any, reml: Any
+) -> None:
+    if not formula.random:
+        if nodes is not None or reml:
+            raise InputError(
+                "nodes and reml apply to a formula with random terms, such as (1 | g)."
+            )
+        return
+    if family.base == "conditional_logit":
+        raise InputError(
+            "conditional_logit takes no random terms. An effect that is constant within a set "
+            "cancels, so leave it out. For sets that depend on each other, pass clusters=."
+        )
+    if absorbed:
+        raise InputError("absorb does not go with random terms. Write its factors in the formula.")
+    if reml not in (True, False) or (reml and family.base != "linear"):
+        raise InputError("reml must be True or False, and only a linear model has it.")
+    if constrains(init, "sd", "cor", *["coef"] * bool(reml)):
+        raise InputError(
+            "init takes no constraint on sd or cor, nor under reml on coef. For uncorrelated "
+            "effects write (1 + x || g), and for any other structure use mle.mixed."
+        )
+
+
+def check_restricted(terms: RandomTerms, data: Tree, codes: Sequence[Ints]) -> None:
+    """REML is flat in the variance of effects that the fixed terms can reproduce."""
+    for factor, own in zip(terms.factors, codes, strict=True):
+        if len(factor.labels) > data["x"].shape[1]:
+            continue
+        fixed, draws = np.asarray(data["x"]), np.random.default_rng(0).normal(size=own.max() + 1)
+        columns = terms.design(factor.effects, data)[:, 0] * draws[own, None]
+        left = columns - fixed @ np.linalg.lstsq(fixed, columns)[0]
+        if (is_fixed := norm(left.T) < _REPRODUCED * norm(columns.T)).any():
+            raise InputError(
+                f"The fixed terms already give each level of {factor.name} its own "
+                f"{factor.effects[is_fixed.argmax()].name}, so no variance is left to fit. Make "
+                "the factor fixed or random, not both."
+            )
+
+
+def start(terms: RandomTerms, fixed: Tree, data: Tree) -> Tree:
+    """From that of the model without random terms. Those take half of any residual variance."""
+    size = _TYPICAL_SD
+    if "sigma" in fixed:
+        size = float(fixed["sigma"].value) / np.sqrt(2)
+        fixed = fixed | {"sigma": positive(size)}
+    random = terms.start(data, size / np.sqrt(len(terms.factors)))
+    return {"coef": fixed["coef"], **random, **fixed}
+
+
+def in_predictor_units(fit: ModelFit, terms: RandomTerms) -> ModelFit:
+    """With the effects as they add to the predictor, and not as standard normals."""
+    handle = fit.handle("A model")
+    term, parameters = mixed_term(handle.likelihood), handle.likelihood.parameters
+    assert isinstance(parameters, CovarianceParameters)
+    precision = term.marginal.modes(handle.solution.point).precision
+    roots, found = iter(parameters.roots(handle.solution.point)), []
+    for factor, effects in zip(terms.factors, fit.random, strict=False):
+        root = scipy_linalg.block_diag(*(next(roots) for _ in factor.blocks))
+        own = precision.level_covariances([each.name for each in term.groupings].index(factor.name))
+        errors = np.sqrt(np.einsum("ia,abg,ib->gi", root, own, root))
+        columns = tuple(effect.name for effect in factor.effects)
+        found.append(replace(effects, columns=columns, modes=effects.modes @ root.T, sds=errors))
+    # A sandwich does not trust the model, under which a variance is a chi-squared.
+    count = 0 if fit.is_robust else len(fit.params["sd"])
+    sds = tuple(parameters.covariance_entries[:count].tolist())
+    return replace(
+        fit,
+        random=tuple(found),
+        small_sample=fit.small_sample and replace(fit.small_sample, sds=sds),
+    )

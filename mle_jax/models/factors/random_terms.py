@@ -1,0 +1,275 @@
+"""The random terms of a formula: their columns and levels, and the density that they give."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from mle_jax.formula.encoding.text import check_labels
+from mle_jax.formula.encoding.variables import comparable, tidy
+from mle_jax.formula.formula_rows import FormulaRows
+from mle_jax.formula.matrices import Formula, Matrix
+from mle_jax.lazy import scipy_linalg
+from mle_jax.likelihood import FormulaDensity, Grouping, Mixed, mixed
+from mle_jax.linalg import dependent_columns
+from mle_jax.models.families.base import Family, Tree
+from mle_jax.parameters import triangles
+from mle_jax.results import Array, Floats, InputError, Ints, listing
+
+# Of a column's length: with less left beside the others, a correlation rounds to ±1.
+_COLLINEAR = 1e-7
+
+
+class Effect(NamedTuple):
+    """One number of a level.
+
+    Attributes:
+        column: The column of "slopes" that it multiplies, or None for an intercept.
+        predictor: Which linear predictor it adds to. Only `multinomial` has several.
+    """
+
+    name: str
+    column: int | None
+    predictor: int
+
+
+@dataclass(frozen=True, eq=False)
+class RandomFactor:
+    """A grouping factor.
+
+    Attributes:
+        labels: An index of its levels.
+        blocks: Its effects, in sets that are correlated.
+    """
+
+    by: tuple[str, ...]
+    labels: Any
+    blocks: tuple[tuple[Effect, ...], ...]
+
+    @property
+    def name(self) -> str:
+        return ":".join(self.by)
+
+    @property
+    def effects(self) -> list[Effect]:
+        return [effect for block in self.blocks for effect in block]
+
+    def codes(self, rows: FormulaRows) -> Ints:
+        """Each row's level, or -1 for a new one."""
+        return self.labels.get_indexer(_index(self.by, rows))
+
+
+@dataclass(frozen=True, eq=False)
+class RandomTerms:
+    """All those of a formula.
+
+    Attributes:
+        matrices: The recipes whose columns, without intercepts, are the "slopes" of a row.
+        outcomes: The level of the response that each predictor stands for, if there are several.
+    """
+
+    factors: tuple[RandomFactor, ...]
+    matrices: tuple[Matrix, ...]
+    outcomes: tuple[str, ...]
+
+    @staticmethod
+    def learn(
+        formula: Formula, rows: FormulaRows, outcomes: Sequence[Any]
+    ) -> tuple["RandomTerms", Tree, list[Ints]]:
+        """With the data of these rows, and their codes."""
+        matrices, suffixes = [], [f" for {level}" for level in outcomes] or [""]
+        columns: list[Floats] = []
+        blocks: dict[tuple[str, ...], list[tuple[Effect, ...]]] = {}
+        for term, parsed in formula.random:
+            matrix, values = Matrix.learn(parsed, 0, rows, as_dummies=True)
+            own = []
+            for name, column in zip(matrix.names, np.asarray(values).T, strict=True):
+                place = None if name == "Intercept" else len(columns)
+                columns += [column] * (place is not None)
+                own += [Effect(name + suffix, place, k) for k, suffix in enumerate(suffixes)]
+            if not own:
+                raise InputError(f"The random term ({term.effects} | ...) has no effect in it.")
+            sets = [tuple(own)] if term.is_correlated else [(effect,) for effect in own]
+            blocks.setdefault(term.by, []).extend(sets)
+            matrices.append(matrix)
+        for name in dict.fromkeys(name for by in blocks for name in by):
+            check_labels(name, rows.columns[name], rows)
+        codes, labels = zip(*(_factorized(_index(by, rows)) for by in blocks), strict=True)
+        factors = tuple(map(RandomFactor, blocks, labels, map(tuple, blocks.values())))
+        data = {"slopes": np.column_stack(columns)} if columns else {}
+        return RandomTerms(factors, tuple(matrices), tuple(map(str, outcomes))), data, list(codes)
+
+    def data(self, rows: FormulaRows) -> Tree:
+        return self.data_of([matrix.apply(rows) for matrix in self.matrices])
+
+    def data_of(self, matrices: Sequence[Any]) -> Tree:
+        """From what each of its recipes built."""
+        built = ((m.names, np.asarray(x).T) for m, x in zip(self.matrices, matrices, strict=True))
+        columns = [
+            c for each in built for name, c in zip(*each, strict=True) if name != "Intercept"
+        ]
+        return {"slopes": np.column_stack(columns)} if columns else {}
+
+    @property
+    def blocks(self) -> list[tuple[Effect, ...]]:
+        return [block for factor in self.factors for block in factor.blocks]
+
+    def labels(self) -> dict[str, list[str]]:
+        named = [(f.name, [e.name for e in block]) for f in self.factors for block in f.blocks]
+        cor = [
+            f"{names[j]}, {names[i]} | {factor}"
+            for factor, names in named
+            for i, j in zip(*np.tril_indices(len(names), -1), strict=True)
+        ]
+        sd = [f"{name} | {factor}" for factor, names in named for name in names]
+        return {"sd": sd, "cor": cor} if cor else {"sd": sd}
+
+    def start(self, data: Tree, size: float) -> Tree:
+        """Each factor adds about `size` to a predictor, alike in every direction of its columns."""
+        sds, cors = [], []
+        for factor in self.factors:
+            design = self.design(factor.effects, data).reshape(-1, len(factor.effects))
+            _check_independent(factor, design)
+        for block in self.blocks:
+            design = self.design(block, data).reshape(-1, len(block))
+            root = (
+                np.linalg.inv(np.linalg.qr(design, "r")) * size * np.sqrt(len(design) / len(block))
+            )
+            sds.append(sd := np.linalg.norm(root, axis=1))
+            cors.append((root @ root.T / sd / sd[:, None])[np.tril_indices(len(sd), -1)])
+        start = {"sd": np.concatenate(sds), "cor": np.concatenate(cors)}
+        return {key: start[key] for key in self.labels()}
+
+    def orthogonal(self, data: Tree) -> tuple[Tree, list[Floats]]:
+        """The data with each block's slopes orthogonal, and the blocks' Gram-Schmidt matrices."""
+        if "slopes" not in data:
+            return data, [np.eye(len(block)) for block in self.blocks]
+        slopes, bases = data["slopes"].copy(), []
+        for block in self.blocks:
+            design = self.design(block, data)
+            triangle = np.linalg.qr(design.reshape(-1, len(block))).R
+            bases.append(np.linalg.inv(triangle / triangle.diagonal()[:, None]))
+            for (_, column, predictor), weights in zip(block, bases[-1].T, strict=True):
+                if column is not None:
+                    slopes[:, column] = design[:, predictor] @ weights
+        return data | {"slopes": slopes}, bases
+
+    def design(self, effects: Sequence[Effect], data: Tree) -> Floats:
+        """What each effect is multiplied by, in each row and predictor."""
+        found = np.zeros((len(data["x"]), len(self.outcomes) or 1, len(effects)))
+        for k, (_, column, predictor) in enumerate(effects):
+            found[:, predictor, k] = 1.0 if column is None else data["slopes"][:, column]
+        return found
+
+    def covariances(self, params: Tree) -> Iterator[Floats]:
+        """That of each factor's effects."""
+        entries = np.append(params["sd"], params.get("cor", []))
+        blocks = (entries[places] for places in triangles([len(each) for each in self.blocks]))
+        matrices = (
+            np.where(np.eye(len(each)), 1.0, each) * np.outer(each.diagonal(), each.diagonal())
+            for each in blocks
+        )
+        return (
+            scipy_linalg.block_diag(*(next(matrices) for _ in factor.blocks))
+            for factor in self.factors
+        )
+
+    def density(
+        self, family: Family, rows: FormulaRows, codes: list[Ints], nodes: Any, reml: bool
+    ) -> Mixed:
+        _check_levels(self.factors, codes, family)
+        structure = tuple(
+            tuple(tuple(effect[1:] for effect in block) for block in factor.blocks)
+            for factor in self.factors
+        )
+        function = _Shifted(family.log_density, structure, len(self.outcomes))
+        shapes = {number: len(factor.effects) for number, factor in enumerate(self.factors)}
+        groupings = tuple(
+            Grouping(f.name, rows.expanded_codes(own), f.labels.tolist(), (len(f.effects),))
+            for f, own in zip(self.factors, codes, strict=True)
+        )
+        return replace(
+            mixed(family.log_density, shapes, nodes),
+            function=FormulaDensity(function, family.is_unimodal),
+            groupings=groupings,
+            is_restricted=reml,
+        )
+
+
+@dataclass(frozen=True)
+class _Shifted:
+    """A family's density, with the effects as one more offset. Equal ones share compiled code."""
+
+    log_density: Callable[[Tree, Tree], Array]
+    structure: tuple[Any, ...]
+    outcomes: int
+
+    def __call__(self, params: Tree, pair: tuple[Tree, list[list[Array]]]) -> Array:
+        row, effects = pair
+        blocks = [block for factor in self.structure for block in factor]
+        normals = (number for own in effects for number in own)
+        shifts: list[Any] = [0.0] * (self.outcomes or 1)
+        for block, places in zip(blocks, triangles(list(map(len, blocks))), strict=True):
+            own = [next(normals) for _ in block]
+            for i, (column, predictor) in enumerate(block):
+                effect = sum(params["cholesky"][places[i, j]] * own[j] for j in range(i + 1))
+                shifts[predictor] += effect if column is None else effect * row["slopes"][column]
+        shift = jnp.stack(shifts) if self.outcomes else shifts[0]
+        return self.log_density(params, row | {"offsets": (*row["offsets"], shift)})
+
+
+def _index(by: tuple[str, ...], rows: FormulaRows) -> Any:
+    import pandas as pd
+
+    columns = [comparable(tidy(pd.Index(rows.columns[name]))) for name in by]
+    return pd.MultiIndex.from_arrays(columns) if by[1:] else columns[0]
+
+
+def _factorized(index: Any) -> tuple[Ints, Any]:
+    """In sorted order, where the labels have one."""
+    try:
+        return index.factorize(sort=True)
+    except TypeError:
+        return index.factorize()
+
+
+def _check_independent(factor: RandomFactor, design: Floats) -> None:
+    triangle: Any = np.linalg.qr(design, "r")
+    is_redundant = dependent_columns(triangle, _COLLINEAR)
+    if is_redundant.any():
+        name = factor.effects[is_redundant.argmax()].name
+        raise InputError(
+            f"Among the random effects of {factor.name}, {name} "
+            "repeats or is a combination of the others. Every term has an intercept unless it "
+            f"begins with 0 +, as in (1 | {factor.name}) + (0 + x | {factor.name}). "
+            "Centre a column that hardly varies beside its mean."
+        )
+
+
+def _check_levels(factors: Sequence[RandomFactor], codes: list[Ints], family: Family) -> None:
+    for factor in factors:
+        if len(factor.labels) < 2:
+            raise InputError(
+                f"{factor.name} has one level, so its effects have no variance to fit."
+            )
+        if (
+            family.base == "linear"
+            and len(factor.labels) == len(codes[0])
+            and factor.effects[0].column is None
+        ):
+            raise InputError(
+                f"{factor.name} has one row in each level, so its variance is part of sigma."
+            )
+    for (first, ours), (second, theirs) in combinations(zip(factors, codes, strict=True), 2):
+        shared = {e.name for e in first.effects} & {e.name for e in second.effects}
+        if shared and len(first.labels) == len(second.labels):
+            matching = np.zeros(len(first.labels), int)
+            matching[ours] = theirs
+            if (matching[ours] == theirs).all():
+                raise InputError(
+                    f"{first.name} and {second.name} divide the rows alike, so the variances of "
+                    f"their {listing(sorted(shared))} cannot be told apart. Keep one of the terms."
+                )

@@ -1,0 +1,107 @@
+"""A fit that holds its formula: it reads frames, and keeps the formula when it is stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from mle_jax.fitting import Fit, Missing
+from mle_jax.formula.formula_rows import FormulaRows
+from mle_jax.formula.frames import Frame
+from mle_jax.models.factors.absorbing import Effects
+from mle_jax.models.families import quasi
+from mle_jax.models.families.base import Tree
+from mle_jax.models.formula_model import FormulaModel
+from mle_jax.models.postestimation import random_predictions
+from mle_jax.models.postestimation.samples import Sample
+from mle_jax.models.stored import recipes
+from mle_jax.results import InputError, warn
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FormulaFit(Fit):
+    """What the methods of `ModelFit` build on.
+
+    Attributes:
+        _effects: Those of any absorbed factors.
+        _fitted: The user's frame and its rows in the fit, unless that was loaded.
+    """
+
+    _model: FormulaModel | None = field(default=None)
+    _effects: Effects | None = field(default=None)
+    _fitted: tuple[Frame, FormulaRows] | None = field(default=None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__() | dict.fromkeys(["_model", "_effects", "_fitted"])
+        variables = self._model.variables if self._model else []
+        return state | {"_scopes": {each.name: each.expression.scope for each in variables}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        scopes = state.pop("_scopes", {})
+        if state.get("recipe") is not None:
+            found = recipes.restored(state["recipe"], lambda stored, _: scopes[stored["code"]])
+            state["_model"], state["_effects"] = found
+        super().__setstate__(state)
+
+    def _for_storing(self) -> Fit:
+        found = super()._for_storing()
+        if self.recipe is not None or self._model is None:
+            return found
+        try:
+            return replace(found, recipe=recipes.written(self._model, self._effects))
+        except TypeError as error:
+            warn(f"The fit is stored, but will not predict once loaded. Of its levels: {error}")
+            return found
+
+    def _read(
+        self,
+        frame: Frame,
+        given: Mapping[str, Any],
+        missing: Missing,
+        with_response: bool,
+        with_groups: bool = True,
+    ) -> tuple[FormulaRows, Tree]:
+        model = self._formula_model("This")
+        rows, data = model.read(frame, given, missing or model.missing, with_response, with_groups)
+        return rows, self._with_absorbed(rows, data)
+
+    def _with_absorbed(self, rows: FormulaRows, data: Tree) -> Tree:
+        if self._effects is None:
+            return data
+        effects = self._effects.of_rows(rows)
+        return data | {"effects": effects if self.family == "multinomial" else effects[:, 0]}
+
+    def _sample(self, frame: Any, given: Mapping[str, Any], with_response: bool) -> Sample:
+        """With the response come the effects of absorbed and random levels."""
+        model = self._formula_model("This")
+        if frame is not None:
+            table = Frame(frame)
+            weights = {role: name for role, name in model.weights.items() if name in table.names}
+            found = model.read(
+                table, {**weights, **given}, model.missing, with_response, with_response
+            )
+            sample = Sample(table, *found)
+        elif self._fitted is None:
+            raise InputError("A loaded fit has no rows. Pass them as frame=.")
+        else:
+            table, rows = self._fitted
+            model.check_keywords(given)
+            rows = replace(
+                rows, roles=rows.roles | {r: table.beside(r, v) for r, v in given.items()}
+            )
+            sample = Sample(table, rows, model.data(rows, with_response, is_own=True))
+            sample.check_is_fitted(self.handle("This"))
+        if not with_response:
+            return sample
+        data = self._with_absorbed(sample.rows, sample.data)
+        if model.random:
+            data = random_predictions.with_modes(model.random, self, sample.rows, data)
+        return replace(sample, data=data)
+
+    def _formula_model(self, purpose: str) -> FormulaModel:
+        if self._model is None:
+            raise InputError(
+                f"{purpose} needs the formula's transforms, which this fit was stored without. "
+                "Fit the model again."
+            )
+        # A stored fit names only the family that its pseudo-likelihood extends.
+        return quasi.extended(self._model) if self.is_quasi else self._model

@@ -1,0 +1,239 @@
+"""A family joined to a formula: it turns any frame into the arrays that the likelihood takes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data import WEIGHTS, SparseDesign, check_spellings
+from mle_jax.formula.encoding.variables import Variable, check_finite
+from mle_jax.formula.formula_rows import FormulaRows
+from mle_jax.formula.frames import Frame
+from mle_jax.formula.matrices import Formula, Matrix
+from mle_jax.models import keywords
+from mle_jax.models.factors.random_terms import RandomTerms
+from mle_jax.models.families import responses
+from mle_jax.models.families.base import CENSORING, COEFFICIENTS, OFFSETS, Family, Tree
+from mle_jax.results import Estimate, Floats, FormulaTerm, InputError
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaModel:
+    """All that a fit remembers of its frame. It holds none of the rows.
+
+    Attributes:
+        matrices: The recipe for each design matrix, by its key in a row.
+        roles: The column name or number given as `offset` and the like, or None for an array.
+        absorbed: The columns whose levels stand in for an intercept.
+        as_dummies: Whether its matrices must be plain arrays.
+        random: Its random terms, if it has any.
+        weights: The column that each kind of weights was in, or None for an array.
+    """
+
+    family: Family
+    response: Variable
+    matrices: dict[str, Matrix]
+    roles: dict[str, Any]
+    missing: str
+    absorbed: tuple[str, ...]
+    as_dummies: bool
+    random: RandomTerms | None = None
+    weights: Mapping[str, str | None] = field(default_factory=dict)
+
+    @staticmethod
+    def learn(
+        family: Family,
+        formula: Formula,
+        rows: FormulaRows,
+        roles: Mapping[str, Any],
+        missing: str,
+        absorbed: Sequence[str],
+        as_dummies: bool,
+    ) -> tuple["FormulaModel", Tree]:
+        """The model, and the data of these rows. Beside absorbed factors, "x" has an intercept."""
+        if formula.response is None:
+            raise InputError("The formula needs a response, as in 'y ~ x'.")
+        if len(formula.parts) > len(family.matrices):
+            raise InputError(
+                f"The formula has {len(formula.parts)} parts between |, and this model takes "
+                f"{len(family.matrices)}. {_fixed_effects(formula, len(family.matrices))} A random "
+                "term needs brackets, as in 'y ~ x + (1 | g)'."
+            )
+        response = responses.learn(family.kind, formula.response, rows)
+        matrices, data = {}, {}
+        for part, key in enumerate(family.matrices):
+            is_implied = not part and (bool(absorbed) or not family.has_intercept)
+            matrices[key], data[key] = Matrix.learn(formula, part, rows, as_dummies, is_implied)
+        lasting = {role: given if np.isscalar(given) else None for role, given in roles.items()}
+        model = FormulaModel(
+            family, response, matrices, lasting, missing, tuple(absorbed), as_dummies
+        )
+        data = model._complete(data, rows, with_response=True, drops_first=not family.has_intercept)
+        family = family.for_data(family, data) if family.for_data else family
+        return replace(model, family=family), data
+
+    def read(
+        self,
+        frame: Frame,
+        given: Mapping[str, Any],
+        missing: str,
+        with_response: bool,
+        with_groups: bool = True,
+        with_trials: bool = False,
+    ) -> tuple[FormulaRows, Tree]:
+        """The usable rows of a new frame, and their data. `given` replaces the fit's keywords."""
+        self.check_keywords(given)
+        unneeded = () if with_response else (*CENSORING, *["trials"] * (not with_trials))
+        roles = {r: v for r, v in {**self.roles, **given}.items() if r not in unneeded}
+        for role in (role for role, value in roles.items() if value is None):
+            raise InputError(f"The fit had {role} as an array. Pass {role}= for these rows too.")
+        rows = FormulaRows.of(
+            frame,
+            [*self.columns(with_response, with_groups), *self.absorbed],
+            roles,
+            missing,
+        )
+        return rows, self.data(rows, with_response)
+
+    def check_keywords(self, given: Mapping[str, Any], method: str | None = None) -> None:
+        if unknown := given.keys() - self.roles.keys() - {*WEIGHTS}:
+            raise keywords.unknown(method, sorted(unknown), self.roles)
+
+    def data(self, rows: FormulaRows, with_response: bool, is_own: bool = False) -> Tree:
+        """In the fit's own rows, a variable may depend on all of them."""
+        for variable in () if is_own else self.variables[not with_response :]:
+            variable.check_is_repeatable()
+        data = {key: matrix.apply(rows, self.as_dummies) for key, matrix in self.matrices.items()}
+        data |= self.random.data(rows) if self.random else {}
+        return self._complete(data, rows, with_response, self._drops_first)
+
+    @property
+    def all_matrices(self) -> list[Matrix]:
+        """Its own, and then those of its random terms."""
+        return [*self.matrices.values(), *(self.random.matrices if self.random else ())]
+
+    @property
+    def variables(self) -> list[Variable]:
+        """The response, and then those of its matrices."""
+        return [self.response, *(v for each in self.all_matrices for v in each.variables.values())]
+
+    def columns(self, with_response: bool = False, with_groups: bool = False) -> list[str]:
+        names = [name for v in self.variables[not with_response :] for name in v.expression.columns]
+        factors = self.random.factors if self.random and with_groups else ()
+        return list(dict.fromkeys([*names, *(name for each in factors for name in each.by)]))
+
+    def fitted_columns(self, key: str, matrix: Floats | SparseDesign) -> Floats | SparseDesign:
+        """Those of one of its matrices that have a coefficient."""
+        return _without_first(matrix) if key == "x" and self._drops_first else matrix
+
+    def terms(self, estimate: Estimate) -> tuple[FormulaTerm, ...]:
+        found = []
+        for key, matrix in self.matrices.items():
+            owners = np.array(matrix.owners[key == "x" and self._drops_first :], int)
+            positions = estimate.locate(leaf := COEFFICIENTS[key])
+            for number, pieces in enumerate(matrix.pieces()):
+                if own := tuple(positions[owners == number].ravel().tolist()):
+                    codes = tuple(each.name for each in pieces) or ("Intercept",)
+                    read = (each.expression.columns for each in pieces)
+                    columns = tuple("" if others else first for first, *others in read)
+                    # With every level of its factors, it is no contrast.
+                    whole = (
+                        v.width + 1 if v.levels is not None or v.spans_intercept else 0
+                        for v in pieces
+                    )
+                    is_baseline = bool(math.prod(whole) == (owners == number).sum())
+                    found.append(FormulaTerm(leaf, codes, columns, own, is_baseline))
+        return tuple(found)
+
+    def labels(self) -> dict[str, Any]:
+        """Names for the entries of the model's array parameters."""
+        names = list(self.matrices["x"].names[self._drops_first :])
+        if self.family.kind == "nominal":
+            return {"coef": [names, list(map(str, self.response.levels[1:]))]}
+        if self.family.kind == "ordinal":
+            return {"coef": names, "cuts": [f"{a}|{b}" for a, b in pairwise(self.response.levels)]}
+        if "z" in self.matrices:
+            return {"coef": names, "zero": self.matrices["z"].names}
+        return {"coef": names}
+
+    @property
+    def has_levels(self) -> bool:
+        """Whether it predicts the chance of each level of the response."""
+        return self.family.kind in ("nominal", "ordinal")
+
+    @property
+    def _drops_first(self) -> bool:
+        """An intercept that is not fitted goes, once it has set the coding of the categories."""
+        return bool(self.absorbed) or not self.family.has_intercept
+
+    def _complete(
+        self, matrices: Tree, rows: FormulaRows, with_response: bool, drops_first: bool
+    ) -> Tree:
+        data = {**matrices, "x": _without_first(matrices["x"])} if drops_first else dict(matrices)
+        data.update(_numbers(role, rows) for role in self.roles if role in rows.roles)
+        if "left" in data:
+            rows.refuse(
+                data["left"] >= data["right"], "left", data["left"], "It must be below right."
+            )
+        if with_response:
+            data["y"] = np.array(self.response.values(rows))
+            for wrong, rule in self.family.faults(data):
+                rows.refuse(wrong, self.response.name, data["y"], rule)
+        return data
+
+
+def _fixed_effects(formula: Formula, count: int) -> str:
+    """Say how to fit the factors that fixest would find after the first `count` parts."""
+    pieces = [f.expr for term in formula.parts[count] for f in term.factors]
+    read = (formula.expressions[code].columns for code in pieces if code in formula.expressions)
+    names = list(dict.fromkeys(name for columns in read for name in columns)) or ["firm"]
+    # `absorb` goes with no random term, and needs a term beside it.
+    if formula.random or not any(term.degree for term in formula.parts[0]):
+        terms = (f"C({name})" if name.isidentifier() else f"C(`{name}`)" for name in names)
+        return f"For fixed effects, add {' + '.join(terms)} to the first part instead."
+    return f"For fixed effects, pass absorb={names if names[1:] else names[0]!r} instead."
+
+
+def _without_first(x: Floats | SparseDesign) -> Floats | SparseDesign:
+    if not isinstance(x, SparseDesign):
+        return x[:, 1:]
+    rest = replace(x, dense=x.dense[:, 1:], columns=x.columns[1:])
+    return rest.moved(np.arange(x.width) - 1, x.width - 1)
+
+
+def _numbers(role: str, rows: FormulaRows) -> tuple[str, Floats]:
+    """A keyword's key in a row, and its checked values."""
+    if role == "by":
+        codes, labels = rows.roles[role].iloc[rows.positions].factorize(sort=True)
+        check_spellings(role, labels, codes, rows.positions)
+        return role, codes.astype(float)
+    values = rows.numbers(role)
+    if role in ("offset", "exposure"):
+        check_finite(role, values, rows)
+    if role == "event":
+        rule = "It must be 1 or True for an event, and 0 or False for a censored time."
+        rows.refuse((values != 0) & (values != 1), role, values, rule)
+    if role == "entry":
+        rows.refuse(
+            ~np.isfinite(values) | (values < 0), role, values, "It must be a time from 0 up."
+        )
+    if role == "trials":
+        is_count = np.isfinite(values) & (values >= 0) & (values == np.floor(values))
+        rows.refuse(~is_count, role, values, "It must be a whole number, and not negative.")
+    if role == "exposure":
+        rows.refuse(values <= 0, role, values, "It must be above 0. Correct or remove those rows.")
+        return "log_exposure", np.log(values)
+    return role, values
+
+
+def expanded(family: Family, data: Tree, rows: FormulaRows) -> Tree:
+    """Comparisons take a named column for an outcome that fits share, so offsets get no name."""
+    whole = {key: rows.expanded(values) for key, values in data.items()}
+    for key in family.set_keys:
+        # The rows left out form a last set of their own, which is dropped.
+        whole[key] = np.nan_to_num(whole[key], nan=rows.total).astype(int)
+    offsets = tuple(whole.pop(key) for key in OFFSETS if key in whole)
+    return whole | {"offsets": offsets}

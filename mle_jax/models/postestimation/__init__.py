@@ -1,0 +1,1 @@
+"""What follows the fit of a formula: predictions, effects, residuals and plans."""

@@ -1,0 +1,103 @@
+"""The predictions that `plot_effect` draws: along one column, with the others at typical values."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from mle_jax import report
+from mle_jax.formula.frames import is_number
+from mle_jax.models.families.base import CENSORING
+from mle_jax.models.formula_model import FormulaModel
+from mle_jax.models.postestimation.changes import Changes, column_like
+from mle_jax.models.postestimation.marginal_effects import grid
+from mle_jax.models.postestimation.samples import Sample
+from mle_jax.results import Floats, InputError, listing
+
+_POINTS = 101
+
+
+def plot_effect(
+    predict: Callable[..., Any],
+    model: FormulaModel,
+    sample: Sample,
+    name: str,
+    at: Any,
+    by: str | None,
+    level: float,
+    options: dict[str, Any],
+    ax: Any,
+) -> Any:
+    known, columns = model.columns(), sample.rows.columns
+    if model.family.set_keys:
+        raise InputError("A row's chance depends on its whole set, so it has no effect to plot.")
+    if name not in known or by not in (None, *known) or by == name:
+        raise InputError(
+            f"plot_effect takes one of {listing(known)}, and by another; got {name!r} and {by!r}."
+        )
+    factors = Changes(model.all_matrices, sample.rows).categories
+
+    def is_factor(key: str) -> bool:
+        return key in factors or not is_number(columns[key]) or columns[key].nunique() < 3
+
+    def levels(key: str) -> list[Any]:
+        return factors.get(key) or sorted(columns[key].unique().tolist())
+
+    def span(key: str) -> Any:
+        column = columns[key]
+        return levels(key) if is_factor(key) else np.linspace(column.min(), column.max(), _POINTS)
+
+    def typical(key: str) -> Any:
+        column = columns[key]
+        return column.mode().iloc[0] if is_factor(key) or key in model.absorbed else column.median()
+
+    at = dict(at or {})
+    if by is not None and by not in at:
+        at[by] = levels(by) if is_factor(by) else np.quantile(columns[by], [0.1, 0.5, 0.9])
+    values = np.atleast_1d(at.pop(name) if name in at else span(name))
+    lists, settings = grid(model, at)
+    others = (key for key in (*known, *model.absorbed) if key != name and key not in lists)
+    held = {key: at[key] if key in at else typical(key) for key in others}
+    roles = model.roles.keys() - {*CENSORING, "trials"}
+    options = {r: np.quantile(sample.rows.numbers(r), 0.5, method="lower") for r in roles} | options
+    shown, average = None if model.absorbed else level, "all" if model.random else None
+    lines: dict[str, Floats] = {}
+    for setting in settings:
+        given = (held | setting | {name: values}).items()
+        frame = {key: column_like(columns[key], own, len(values)) for key, own in given}
+        found = predict(frame, shown, average=average, **options)
+        parts = [found] if shown is None else [found[key] for key in ("estimate", "low", "high")]
+        lines.update(_lines(parts, {key: setting[key] for key in lists}, model.response.name))
+    held |= {r: v for r, v in options.items() if np.isscalar(v) and np.isfinite(v)}
+    title = f"At {listing(_equations(held), most=8)}" if held else ""
+    band = "" if shown is None else f", with a {100 * level:g}% interval"
+    labels = name, _quantity(model, options) + band, title
+    return report.plot_effect(values, lines, is_factor(name), labels, ax)
+
+
+def _lines(
+    parts: list[Any], setting: dict[str, Any], response: str
+) -> Iterator[tuple[str, Floats]]:
+    """With their labels. A prediction may have one for each level, time or quantile."""
+    if parts[0].ndim == 1:
+        yield ", ".join(_equations(setting)), np.array(parts)
+        return
+    for outcome in (outcomes := parts[0].columns):
+        own = setting | {outcomes.name or response: outcome}
+        yield ", ".join(_equations(own)), np.array([part[outcome] for part in parts])
+
+
+def _quantity(model: FormulaModel, options: dict[str, Any]) -> str:
+    name, levels = model.response.name, model.response.levels
+    if "times" in options or model.has_levels:
+        return "probability" + " of survival" * ("times" in options)
+    if model.family.base in ("logistic", "probit"):
+        return f"probability of {name}" + ("" if levels is None else f" = {levels[1]}")
+    return f"{'quantile' if 'quantiles' in options else 'mean'} of {name}"
+
+
+def _equations(values: dict[str, Any]) -> Iterator[str]:
+    for name, value in values.items():
+        if isinstance(value, float):
+            value = f"{value:.4g}" if value % 1 else f"{value:.15g}"
+        yield f"{name} = {value}"

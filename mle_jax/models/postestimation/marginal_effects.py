@@ -1,0 +1,216 @@
+"""Average derivatives and contrasts of a formula's predictions, with their gradients."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mle_jax.data import WEIGHTS
+from mle_jax.models.families.base import COEFFICIENTS, Tree
+from mle_jax.models.formula_fit import FormulaFit
+from mle_jax.models.formula_model import FormulaModel
+from mle_jax.models.postestimation import prediction
+from mle_jax.models.postestimation.changes import Changes, Slope, Values
+from mle_jax.models.postestimation.random_predictions import normal_nodes
+from mle_jax.models.postestimation.samples import Sample
+from mle_jax.results import Array, Floats, InputError, listing, trees
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# The matrices of a row, the last of which gives the variance of its random effects.
+_MATRICES = *COEFFICIENTS, "variance"
+_MOST_EFFECTS = 10_000
+_STEP = 1e-6
+
+
+def marginal_effects(
+    fit: FormulaFit, model: FormulaModel, sample: Sample, names: Any, at: Any, by: Any, level: float
+) -> "pd.DataFrame":
+    import pandas as pd
+
+    _check_model(model)
+    if model.weights and not sample.rows.roles.keys() & WEIGHTS:
+        role = next(iter(model.weights))
+        raise InputError(
+            f"The fit had {role}, which this frame lacks. Pass {role}=, or 1 for none."
+        )
+    lists, settings = grid(model, at)
+    by_names, groups = sample.groups(by)
+    outcomes = [(each,) for each in model.response.levels] if model.has_levels else [()]
+    original = None
+    if fit._fitted and fit._fitted[0] is not sample.frame:
+        original = Changes(model.all_matrices, fit._fitted[1])
+    changes = Changes(model.all_matrices, sample.rows, original)
+    keys, parts = [], []
+    for setting in settings:
+        averages = _Averages(fit, model, sample, changes.at(setting), list(groups.values()))
+        for name, found in averages.effects(names):
+            listed = tuple(setting[key] for key in lists)
+            keys += [(*listed, *key, name, *outcome) for key in groups for outcome in outcomes]
+            parts.append(found.reshape(-1, found.shape[-1]))
+            if len(keys) > _MOST_EFFECTS:
+                raise InputError(f"That is over {_MOST_EFFECTS:,} effects. Name those you want.")
+    if not parts:
+        raise InputError("The formula has no variable whose effect could be averaged.")
+    values, gradients = (found := np.vstack(parts))[:, 0], found[:, 1:]
+    covariance = fit.covariance(gradients)
+    low, high = covariance.interval(values, level)
+    titles = [*lists, *by_names, "variable", *[model.response.name] * model.has_levels]
+    index = pd.MultiIndex.from_tuples(keys, names=titles)
+    columns = {"estimate": values, "stderr": covariance.errors, "low": low, "high": high}
+    columns |= {"pvalue": covariance.pvalues(values), **covariance.adjusted_columns()}
+    return pd.DataFrame(columns, index if titles[1:] else index.get_level_values(0))
+
+
+def grid(model: FormulaModel, at: Any) -> tuple[list[str], list[dict[str, Any]]]:
+    """The columns that `at` gives a list for, and each combination of its values."""
+    at, known = {} if at is None else at, model.columns()
+    if not isinstance(at, Mapping) or not at.keys() <= set(known):
+        raise InputError(f"at must map some of {listing(known)} to values; got {at!r:.80}.")
+    choices = {name: list(given) if np.ndim(given) else [given] for name, given in at.items()}
+    settings = [dict(zip(at, each, strict=True)) for each in itertools.product(*choices.values())]
+    return [name for name in at if np.ndim(at[name])], settings
+
+
+def _check_model(model: FormulaModel) -> None:
+    for variable in model.variables[1:]:
+        variable.check_is_repeatable()
+    if model.family.set_keys:
+        raise InputError("A row's chance depends on its whole set, so use fit.ratios instead.")
+    if model.absorbed and model.family.base != "linear":
+        raise InputError(
+            "These effects depend on the absorbed levels, which have no errors. Write the factors "
+            "in the formula."
+        )
+    if model.random and model.random.outcomes:
+        raise InputError("multinomial has no marginal effects with random terms. Use predict.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Averages:
+    """Each has an axis for the groups, one for the outcomes, and the value before its gradient."""
+
+    fit: FormulaFit
+    model: FormulaModel
+    sample: Sample
+    changes: Changes
+    groups: Sequence[Any]
+
+    def effects(self, names: Any) -> Iterator[tuple[str, Floats]]:
+        known = self.changes.names
+        for name in known if names is None else [names] if isinstance(names, str) else names:
+            if name not in known and name not in self.changes.categories:
+                raise InputError(f"The formula's variables are {listing(known)}; got {name!r}.")
+            if isinstance(change := self.changes.of(name), Slope):
+                yield name, self._average(self._own, change)
+                continue
+            means = ((level, self._average(self._matrices(own))) for level, own in change.levels)
+            reference, base = next(means)
+            yield from ((f"{name}: {level} - {reference}", mean - base) for level, mean in means)
+
+    @cached_property
+    def _own(self) -> Tree:
+        return self._matrices(self.changes.values)
+
+    def _matrices(self, values: Values) -> Tree:
+        model, changes = self.model, self.changes
+        pairs = zip(changes.matrices, values, strict=True)
+        built = (matrix.of_values(own, changes.rows, model.as_dummies) for matrix, own in pairs)
+        found = {key: model.fitted_columns(key, next(built)) for key in model.matrices}
+        if (terms := model.random) and model.family.base != "linear":
+            data = found | terms.data_of(list(built))
+            designs = (terms.design(each.effects, data)[:, 0] for each in terms.factors)
+            found["variance"] = np.hstack(
+                [(z[:, None] * z[..., None]).reshape(len(z), -1) for z in designs]
+            )
+        return found
+
+    def _covariances(self, values: Floats) -> Floats:
+        assert self.model.random is not None
+        params = trees.unravel(self.fit.template, values)
+        return np.concatenate([each.ravel() for each in self.model.random.covariances(params)])
+
+    def _average(self, matrices: Tree, slope: Slope | None = None) -> Floats:
+        """Of the prediction, or of its derivative."""
+        fit, family, params = self.fit, self.model.family, self.fit.params
+        coefs = {key: params[name] for key, name in COEFFICIENTS.items() if key in matrices}
+        reduced, data = prediction.reduced(params, self.sample.keywords | matrices)
+        others = [name for name in params if name not in (*COEFFICIENTS.values(), "sd", "cor")]
+        reduced = {name: value for name, value in reduced.items() if name not in ("sd", "cor")}
+        if "variance" in matrices:
+            coefs["variance"] = self._covariances(fit.values)
+            data["variance"] = (matrices["variance"] @ coefs["variance"]).clip(0)[:, None]
+            widest = np.ceil(data["variance"].max() ** 0.5 / family.unit(params))
+            reduced["nodes"] = np.array(normal_nodes(widest))
+        # Each matrix with its key, the key of what it adds to in a row, and a factor on that.
+        uses = [(matrices[key], key, key, 1.0) for key in matrices]
+        if slope:
+            behind, ahead = self._matrices(slope.behind), self._matrices(slope.ahead)
+            for key, coef in coefs.items():
+                change = (ahead[key] @ coef - behind[key] @ coef) / slope.step
+                data[f"d{key}"] = change.reshape(len(change), -1)
+                uses += [(ahead[key], key, f"d{key}", 1 / slope.step)]
+                uses += [(behind[key], key, f"d{key}", -1 / slope.step)]
+        kernel = _kernel(family.mean, tuple(others))
+        values, in_params, in_row = prediction.in_each_row(
+            kernel, reduced, data, data["x"][0].size ** 2
+        )
+
+        def of_group(rows: Any) -> Floats:
+            weights = self.sample.shares(rows)
+            gradient = np.zeros((values.shape[1], len(fit.names)))
+            for name in others:
+                gradient[:, fit.locate(name)] = np.tensordot(weights, in_params[name][rows], 1)
+            for matrix, key, given, factor in uses:
+                slopes = factor * weights * np.moveaxis(in_row[given][rows], 0, -1)
+                own = matrix[rows]
+                sums = np.array([[each @ own for each in outcome] for outcome in slopes])
+                sums = sums.mT.reshape(len(sums), -1)
+                if key == "variance":
+                    gradient += sums @ self._in_entries
+                else:
+                    gradient[:, fit.locate(COEFFICIENTS[key]).ravel()] += sums
+            return np.column_stack([weights @ values[rows], gradient])
+
+        return np.array(list(map(of_group, self.groups)))
+
+    @cached_property
+    def _in_entries(self) -> Floats:
+        """The Jacobian of the effects' covariances. A variance on its edge is held there."""
+        fit = self.fit
+        steps = np.diag(_STEP * np.nan_to_num(fit.errors))
+        changes = [
+            self._covariances(fit.values + s) - self._covariances(fit.values - s) for s in steps
+        ]
+        return np.transpose(changes) / (2 * steps.diagonal()).clip(1e-300)
+
+
+@cache
+def _kernel(mean: Callable[[Tree, Tree], Array], others: tuple[str, ...]) -> Any:
+    """A row's prediction or its derivative, and the Jacobians of that."""
+
+    def predicted(params: Tree, row: Tree) -> Array:
+        if "variance" not in row:
+            return jnp.atleast_1d(mean(params, row))
+        (nodes, weights), sd = params["nodes"], jnp.sqrt(row["variance"] + 1e-20)
+        means = jax.vmap(lambda node: mean(params, row | {"x": row["x"] + sd * node}))(nodes)
+        return jnp.atleast_1d(weights @ means)
+
+    def effect(params: Tree, row: Tree) -> Array:
+        if "dx" not in row:
+            return predicted(params, row)
+        at, changes = ({k: row[d + k] for k in _MATRICES if k in row} for d in ("", "d"))
+        return jax.jvp(lambda at: predicted(params, row | at), [at], [changes])[1]
+
+    def kernel(params: Tree, row: Tree) -> Any:
+        inputs = {k: v for k, v in row.items() if k.removeprefix("d") in _MATRICES}
+        jacobians = jax.jacfwd(lambda a, b: effect(params | a, row | b), (0, 1))
+        return effect(params, row), *jacobians({name: params[name] for name in others}, inputs)
+
+    return kernel

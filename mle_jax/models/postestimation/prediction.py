@@ -1,0 +1,140 @@
+"""Predictions on the scale of the link, and their gradients for intervals.
+
+A link is compiled as a function of its linear predictors, so that no formula needs its own.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from mle_jax.data import SparseDesign
+from mle_jax.fitting import Fit
+from mle_jax.lazy import sparse
+from mle_jax.models.families.base import COEFFICIENTS, Family, Tree, predictor
+from mle_jax.results import Array, Floats, InputError, Ints, trees
+from mle_jax.runtime import compiled
+from mle_jax.tracing import recently_made
+
+Link = Callable[[Tree, Tree], Array]
+_BLOCK_ROWS = (2**10, 2**14)
+_MOST_BLOCK_CELLS = 2**20
+# A link is our own code and cannot go stale, so later calls need not trace it again.
+_kernels = recently_made(64)
+
+
+def links(link: Link, params: Tree, data: Tree) -> Floats:
+    """The link in each row. `data` may hold "effects", which add to the first predictor."""
+    params, data = reduced(params, data)
+    if link is predictor:
+        return np.asarray(predictor(params, data))
+    return in_each_row(link, params, data, 1)
+
+
+def means(family: Family, params: Tree, data: Tree) -> Floats:
+    with np.errstate(over="ignore"):
+        return np.asarray(family.inverse(links(family.link, params, data), params, data))
+
+
+def with_intervals(family: Family, fit: Fit, data: Tree, level: float | None) -> list[Floats]:
+    """The predictions, and the ends of any Wald intervals on the scale of the link."""
+    params = fit.params
+    if level is None:
+        return [means(family, params, data)]
+    if family.set_keys:
+        raise InputError(
+            "A row's chance depends on its whole set, so predict has no level. Use fit.derive."
+        )
+    if fit.absorbed:
+        raise InputError(
+            "Absorbed levels have no errors, so predict has no level. Write the factors in the "
+            "formula instead."
+        )
+    if fit.cov is None:
+        raise InputError("Above 2,000 parameters predict has no level. Use fit.derive.")
+    link = links(family.link, params, data)
+    factor, ends = fit.cov_factor, np.empty((2, len(link), link[0].size))
+    for rows, gradients in _gradients(family.link, params, data, link[0].size, len(factor)):
+        interval = fit.covariance(gradients, factor).interval(link[rows].ravel(), level)
+        ends[:, rows] = np.reshape(interval, (2, -1, link[0].size))
+    with np.errstate(over="ignore"):
+        return [family.inverse(e.reshape(link.shape), params, data) for e in (link, *ends)]
+
+
+def _gradients(
+    link: Link, params: Tree, data: Tree, width: int, size: int
+) -> Iterator[tuple[slice, Any]]:
+    """For blocks of rows, the gradients of their `width` links each in the `size` entries.
+
+    They are sparse if a design holds factors as codes.
+    """
+    places = trees.unravel(params, np.arange(size, dtype=float))
+    designs = {COEFFICIENTS[k]: SparseDesign.of(data[k]) for k in COEFFICIENTS.keys() & data.keys()}
+    for rows, slopes in _by_block(link, *reduced(params, data), width * size, True):
+        count, values, columns = rows.stop - rows.start, [], []
+        for name, slope in slopes.items():
+            if not np.size(params[name]):
+                continue
+            # Each leaf is a matrix of columns by predictors, and one that has no design has one.
+            x, reached = designs[name][rows].entries() if name in designs else _no_design(count)
+            own = np.reshape(places[name], (designs[name].width if name in designs else 1, -1))
+            products = x[:, None, :, None] * slope.reshape(count, width, 1, -1)
+            values.append(products.reshape(count * width, -1))
+            columns.append(own.astype(int)[reached].reshape(count, -1).repeat(width, axis=0))
+        stacked = np.hstack(values)
+        starts = np.arange(0, stacked.size + 1, stacked.shape[1])
+        entries = stacked.ravel(), np.hstack(columns).ravel(), starts
+        gradients = sparse.csr_array(entries, (len(stacked), size))
+        yield rows, gradients if stacked.shape[1] < size / 4 else gradients.toarray()
+
+
+def _no_design(count: int) -> tuple[Floats, Ints]:
+    return np.ones((count, 1)), np.zeros((count, 1), int)
+
+
+def in_each_row(function: Link, params: Tree, data: Tree, cells: int) -> Any:
+    """A function of our own that gives a tree of about `cells` numbers, from reduced data."""
+    blocks = [found for _, found in _by_block(function, params, data, cells)]
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+
+
+def reduced(params: Tree, data: Tree) -> tuple[Tree, Tree]:
+    """With each matrix replaced by its predictors, and coefficients that leave those unchanged."""
+    params, data = dict(params), dict(data)
+    for key, name in COEFFICIENTS.items():
+        if key in data:
+            predicted = data[key] @ params[name] + data.pop("effects", 0.0)
+            data[key] = predicted.reshape(len(predicted), -1)
+            params[name] = np.eye(predicted.shape[1]) if predicted.ndim > 1 else np.ones(1)
+    return params, data
+
+
+def _by_block(
+    link: Link, params: Tree, data: Tree, cells: int, differentiate: bool = False
+) -> Iterator[tuple[slice, Any]]:
+    """Blocks of a few sizes, so that memory is bounded and another frame compiles nothing."""
+    total = len(data["x"])
+    size = min(_BLOCK_ROWS[total > _BLOCK_ROWS[1]], 1 << (_MOST_BLOCK_CELLS // cells).bit_length())
+
+    def block(start: int) -> Tree:
+        chosen = np.arange(start, start + size).clip(max=total - 1)
+        return {key: column.take(chosen, axis=0) for key, column in data.items()}
+
+    def slopes(params: Tree, row: Tree) -> Tree:
+        """In each predictor, under the name of its coefficients, and in the other parameters."""
+        found, in_row = jax.jacrev(link, (0, 1))(params, row)
+        return found | {name: in_row[key] for key, name in COEFFICIENTS.items() if key in row}
+
+    def kernel() -> Callable[[Tree, Tree], Array]:
+        return compiled(jax.vmap(slopes if differentiate else link, (None, 0)), params, block(0))
+
+    shapes = [(key, np.shape(value)) for key, value in params.items()]
+    shapes += [(key, column.shape[1:]) for key, column in data.items()]
+    for start in range(0, total, size):
+        count = min(size, total - start)
+        if differentiate and link is predictor:
+            yield slice(start, start + count), {"coef": np.ones((count, 1))}
+            continue
+        found = _kernels((link, differentiate, size, *shapes), kernel)(params, block(start))
+        yield slice(start, start + count), jax.tree.map(lambda a, n=count: np.asarray(a)[:n], found)

@@ -1,0 +1,97 @@
+"""The rows that effects and residuals are taken over: a fit's own, or those of another frame."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mle_jax.data import WEIGHTS, SparseDesign, check_total
+from mle_jax.formula.encoding.text import check_labels
+from mle_jax.formula.formula_rows import FormulaRows
+from mle_jax.formula.frames import Frame, absent
+from mle_jax.inference import Handle
+from mle_jax.models.families.base import COEFFICIENTS, Tree
+from mle_jax.results import Floats, InputError
+
+
+def weights_of(rows: FormulaRows) -> Floats:
+    """The product of all kinds of weights in each row."""
+    found = np.ones(len(rows))
+    for role in rows.roles.keys() & WEIGHTS:
+        own = rows.numbers(role)
+        rows.refuse(~np.isfinite(own), role, own, "It must be finite.")
+        if role != "signed_weights":
+            rows.refuse(own < 0, role, own, "It must be from 0 up.")
+        found *= own
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A frame, its usable rows, and their data."""
+
+    frame: Frame
+    rows: FormulaRows
+    data: Tree
+
+    @cached_property
+    def weights(self) -> Floats:
+        return weights_of(self.rows)
+
+    def shares(self, rows: Any) -> Floats:
+        """The weights of some rows, as parts of their total."""
+        weights = self.weights[rows]
+        check_total(weights.sum(), weights @ weights, " in the rows to average over")
+        return weights / weights.sum()
+
+    @property
+    def keywords(self) -> Tree:
+        """The data without its matrices and response."""
+        return {k: v for k, v in self.data.items() if k not in (*COEFFICIENTS, "slopes", "y")}
+
+    def groups(self, by: Any) -> tuple[list[str], dict[tuple[Any, ...], Any]]:
+        """The columns that `by` names, and the rows of each combination of their values."""
+        import pandas as pd
+
+        if by is None:
+            return [], {(): slice(None)}
+        names = [by] if isinstance(by, str) else list(by)
+        if not (names and all(isinstance(name, str) for name in names)):
+            raise InputError("by must name a column or several. Put the labels in the frame.")
+        columns = {name: self.frame.column(name).iloc[self.rows.positions] for name in names}
+        for name, column in columns.items():
+            self.rows.refuse(absent(column), name, column, "Fill it in, or leave those rows out.")
+            check_labels(name, column, self.rows)
+        found = pd.DataFrame(columns).groupby(names, observed=True).indices
+        return names, {key if names[1:] else (key,): rows for key, rows in found.items()}
+
+    def repeated(self, most: int) -> "Sample":
+        """Without weights: each row about as often as it counts, and at most so many in all."""
+        if (self.weights < 0).any():
+            raise InputError(
+                "A row of negative weight cannot be drawn as a point. Use a histogram of "
+                "fit.residuals() with those weights."
+            )
+        rows, totals = self.rows, self.weights.cumsum()
+        count = rows.numbers("freq_weights").sum() if "freq_weights" in rows.roles else len(rows)
+        count = int(min(max(count, len(rows)), most))
+        chosen = np.searchsorted(totals, (np.arange(count) + 0.5) * totals[-1] / count)
+        roles = {role: column for role, column in rows.roles.items() if role not in WEIGHTS}
+        data = {key: column[chosen] for key, column in self.data.items()}
+        return Sample(self.frame, replace(rows, roles=roles)[chosen], data)
+
+    def check_is_fitted(self, handle: Handle) -> None:
+        """The fit refers to the user's frame, which may have changed since."""
+        term, ramp = handle.model.terms[0], np.sqrt(np.arange(1.0, len(self.rows) + 1))
+        for field, column in zip(term.schema.fields, term.data.held.columns, strict=True):
+            if field.path[0] in self.data.keys() & {*COEFFICIENTS, "y"}:
+                then, now = (
+                    ramp @ SparseDesign.of(x if x.ndim > 1 else x[:, None]).map(abs)
+                    for x in (column, self.data[field.path[0]])
+                )
+                if not np.allclose(then, now, rtol=1e-9, atol=0):
+                    raise InputError(
+                        "The frame has changed since this fit was made. Fit again, or pass the "
+                        "frame that you mean."
+                    )

@@ -1,0 +1,165 @@
+"""The one path from a formula to its fit."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from mle_jax.data import WEIGHTS, Roles
+from mle_jax.fitting import Fit, checked_roles, covariance_for, fit
+from mle_jax.formula.formula_rows import FormulaRows
+from mle_jax.formula.frames import Frame
+from mle_jax.formula.matrices import Formula
+from mle_jax.likelihood import FormulaDensity, TermSpec
+from mle_jax.models import bias_reduction as firth
+from mle_jax.models import signed_weights, starts
+from mle_jax.models.factors import absorbing, random_fits
+from mle_jax.models.factors.absorbing import Effects, Levels
+from mle_jax.models.factors.incidental import few_rows
+from mle_jax.models.factors.level_starts import with_levels
+from mle_jax.models.factors.random_terms import RandomTerms
+from mle_jax.models.families import quasi, responses
+from mle_jax.models.families.base import COEFFICIENTS, Family, Tree, constrains
+from mle_jax.models.fitted import ModelFit
+from mle_jax.models.formula_model import FormulaModel, expanded
+from mle_jax.parameters import CovarianceParameters
+from mle_jax.results import InputError, warn
+
+_ROLES = *WEIGHTS, "clusters", "strata"
+
+
+def regress(
+    family: Family, formula: str, frame: Any, options: Mapping[str, Any], **columns: Any
+) -> ModelFit:
+    """Fit a family. `options` are the user's keywords, and `columns` the family's own."""
+    options = dict(options)
+    if options.get("distributed"):
+        raise InputError(
+            "A formula cannot be distributed, because each process would find its own levels and "
+            "transforms. Build the columns yourself, and call mle.fit."
+        )
+    if options.get("validation") is not None:
+        raise InputError(
+            "A formula model is fitted to its maximum, and does not stop early. Score it on "
+            "held-out rows with fit.cross_entropy(frame)."
+        )
+    own = _given(offset=options.pop("offset", None), **columns)
+    passed = checked_roles(Roles(**{key: options.get(key) for key in _ROLES})).given()
+    missing, table = options.get("missing", "raise"), Frame(frame)
+    names = absorbing.absorbed_names(options.pop("absorb", None), options)
+    nodes, reml = options.pop("nodes", None), options.pop("reml", False)
+    parsed = Formula.parse(formula, table, [*own.values(), *passed.values(), *names])
+    if "upper" in own and parsed.response:
+        responses.check_intervals(table, parsed.response, own["upper"])
+    rows = FormulaRows.of(table, [*parsed.columns(), *names], own | passed, missing)
+    rows.check_rounding(table)
+    init = starts.without_idle_constraints(options.pop("init", None) or {})
+    random_fits.check_options(family, parsed, names, init, nodes, reml)
+    if names and constrains(init, *COEFFICIENTS.values()):
+        raise InputError("With absorb, init takes no constraint on the coefficients.")
+    has_effects = bool(names or parsed.random)
+    is_firth = firth.is_asked(family, options, has_effects)
+    as_dummies = bool(names or family.for_data or is_firth) or constrains(
+        init, *COEFFICIENTS.values()
+    )
+
+    spec = TermSpec(None, None, Roles(**passed), lags=options.get("lags"))
+    cov_type = covariance_for(options.get("cov_type"), spec)
+
+    def learn(family: Family, rows: FormulaRows) -> tuple[FormulaModel, Tree]:
+        return FormulaModel.learn(family, parsed, rows, own, missing, names, as_dummies)
+
+    model, data = learn(quasi.lenient(family), rows)
+    obstacle = "random terms" if parsed.random else "Firth's penalty" if is_firth else None
+    is_quasi = quasi.is_needed(model, data, rows, cov_type, obstacle)
+    model = quasi.extended(model) if is_quasi else quasi.strict(model)
+    family = model.family if is_quasi else family
+    if "signed_weights" in passed:
+        signed_weights.check(model, rows)
+    options.update({role: rows.roles[role] for role in passed})
+    if "second_clusters" in passed:
+        options["clusters"] = [options["clusters"], options.pop("second_clusters")]
+    absorbed, start = None, None
+    if names:
+        met = levels = Levels.of(names, rows)
+        while family.ends and not (is_kept := levels.informative(family.ends(data))).all():
+            options["freq_weights"] = absorbing.zeroed(options.get("freq_weights"), rows, is_kept)
+            model, data = learn(family, rows := rows[is_kept])
+            levels = Levels.of(names, rows)
+        data, start, effects = absorbing.without_intercept(family, data, levels)
+        absorbed = levels.for_fit(rows, family, effects)
+    start, labels = start or with_levels(family, family.start(data), data), model.labels()
+    leaves = tuple(start)
+    if parsed.random:
+        outcomes = model.response.levels[1:] if family.kind == "nominal" else ()
+        terms, slopes, codes = RandomTerms.learn(parsed, rows, outcomes)
+        model, data, labels = replace(model, random=terms), data | slopes, labels | terms.labels()
+        start = random_fits.start(terms, start, data)
+        if reml:
+            random_fits.check_restricted(terms, data, codes)
+    init = starts.overridden(start, init)
+    options["labels"] = labels | dict(options.get("labels") or {})
+    density = model.family.log_density
+    if is_firth:
+        options["penalty"] = firth.penalty(family, data, rows)
+    if parsed.random:
+        density = terms.density(family, rows, codes, nodes, reml)
+        data, bases = terms.orthogonal(data)
+        init = CovarianceParameters(init, options.pop("labels"), bases)
+    elif not model.family.set_keys:
+        advice = "" if is_quasi else firth.advice(family, options, has_effects)
+        density = FormulaDensity(density, family.is_unimodal, absorbed, advice)
+    elif absorbed:
+        density = replace(density, absorbed=absorbed)
+    plain = fit(density, expanded(model.family, data, rows), init, **options)
+    found = _described(replace(plain, is_quasi=is_quasi), model, formula, passed, (table, rows))
+    if parsed.random:
+        found = random_fits.in_predictor_units(found, terms)
+    elif names:
+        found = _with_effects(found, model, met, levels)
+    for problem in few_rows(found, model, rows, data, levels if names else None, leaves):
+        warn(str(problem))
+        found = replace(found, problems=(*found.problems, problem))
+    return found
+
+
+def _described(
+    found: Fit, model: FormulaModel, formula: str, roles: Tree, fitted: tuple[Frame, FormulaRows]
+) -> ModelFit:
+    family = model.family
+    settings = "".join(f", {r}={'an array' if v is None else v}" for r, v in model.roles.items())
+    notes = (
+        f"{family.title}: {' '.join(formula.split())}{settings}",
+        *responses.notes(family.kind, model.response),
+        *found.notes,
+        *[quasi.NOTE] * found.is_quasi,
+        *[firth.NOTE] * found.handle("A model").model.is_firth,
+    )
+    record = {each.name: getattr(found, each.name) for each in fields(found)}
+    handle = found.handle("A model")
+    terms = tuple(
+        replace(t, spec=replace(t.spec, roles=Roles(**roles))) for t in handle.model.terms
+    )
+    handle = replace(handle, model=replace(handle.model, terms=terms), outcome=("y",))
+    record |= {"notes": notes, "family": family.base, "_handle": handle}
+    named = {
+        r: given if isinstance(given, str) else None for r, given in roles.items() if r in WEIGHTS
+    }
+    record["formula_terms"] = model.terms(found)
+    return ModelFit(**record, _model=replace(model, weights=named), _fitted=fitted)
+
+
+def _with_effects(found: ModelFit, model: FormulaModel, met: Levels, levels: Levels) -> ModelFit:
+    width = len(model.response.levels) - 1 if model.family.kind == "nominal" else 1
+    effects = Effects.of(found.handle("A model"), met, levels, width)
+    return replace(
+        found,
+        absorbed=model.absorbed,
+        n_free=found.n_free + effects.rank,
+        n_effective=found.n_effective and found.n_effective + effects.rank,
+        notes=(*found.notes, *absorbing.notes(met, levels, effects.runaways)),
+        _effects=effects,
+    )
+
+
+def _given(**keywords: Any) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if value is not None}

@@ -1,0 +1,1 @@
+"""What a saved formula fit predicts from, and loading it."""

@@ -1,0 +1,39 @@
+"""`load`: a saved fit, which predicts again if it is that of a formula."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from mle_jax import report
+from mle_jax.fitting import Fit
+from mle_jax.models.fitted import ModelFit
+from mle_jax.models.stored import recipes
+from mle_jax.results import InputError
+
+
+def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Fit:
+    """Read what `Fit.save` wrote. Neither this nor `predict` runs code from the file.
+
+    Args:
+        path: The file.
+        functions: Those of your own that a formula calls, by the names that it has for them, such
+            as `{"dose": dose, "pd.cut": pd.cut}`.
+    """
+    if not (
+        functions is None
+        or (isinstance(functions, Mapping) and all(isinstance(k, str) for k in functions))
+    ):
+        raise InputError(f'functions must be a dict such as {{"f": f}}; got {functions!r:.60}.')
+    record = report.load(path)
+    if record.get("recipe") is None:
+        return Fit(**record)
+    from mle_jax.models.stored import recipe_checks
+
+    try:
+        recipes.check_digest(record["recipe"])
+        model, effects = recipes.restored(record["recipe"], recipes.from_file(functions or {}))
+        recipe_checks.check(model, effects, Fit(**record))
+    except Exception as error:  # pandas, formulaic and the parser may raise anything on damage
+        reason = f"{error!s:.300}" if isinstance(error, ValueError) else f"{error!r:.300}"
+        raise InputError(f"{path} is damaged (recipe: {reason}). Save the fit again.") from None
+    return ModelFit(**record, _model=model, _effects=effects)

@@ -1,0 +1,190 @@
+"""Whether a loaded recipe agrees with itself, and with the record of its fit.
+
+Each function raises `ValueError` where it does not. This module imports formulaic, so import it
+lazily.
+"""
+
+import itertools
+import math
+import re
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mle_jax.fitting import drops_missing
+from mle_jax.formula.encoding import stored_columns
+from mle_jax.formula.formula_rows import WEIGHTS
+from mle_jax.models.factors.absorbing import Effects
+from mle_jax.models.factors.random_terms import Effect, RandomTerms
+from mle_jax.models.families import responses
+from mle_jax.models.formula_model import FormulaModel
+from mle_jax.results import Estimate
+
+_SAME_NUMBER = 1e-6  # relative: a keyword in float32 is printed with its own few digits
+
+
+class _Traits(NamedTuple):
+    """A family's parameters that are single numbers, and the keywords that it needs and allows."""
+
+    scalars: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ("offset",)
+
+
+_COUNTS = ("offset", "exposure")
+_TIMES = ("offset", "event", "entry", "upper")
+TRAITS = {
+    "linear": _Traits(("sigma",)),
+    "gamma": _Traits(("shape",)),
+    "tobit": _Traits(("sigma",), ("left", "right")),
+    "weibull": _Traits(("shape",), optional=_TIMES),
+    "lognormal": _Traits(("sigma",), optional=_TIMES),
+    "poisson": _Traits(optional=_COUNTS),
+    "negative_binomial": _Traits(("dispersion",), optional=_COUNTS),
+    "zero_inflated_poisson": _Traits(optional=_COUNTS),
+    "zero_inflated_negative_binomial": _Traits(("dispersion",), optional=_COUNTS),
+    "logistic": _Traits(),
+    "probit": _Traits(),
+    "binomial_logistic": _Traits(required=("trials",)),
+    "binomial_probit": _Traits(required=("trials",)),
+    "multinomial": _Traits(optional=()),
+    "ordinal": _Traits(),
+    "conditional_logit": _Traits(required=("by",)),
+}
+
+
+def check(model: FormulaModel, effects: Effects | None, record: Estimate) -> None:
+    _require(model.family.base == record.family, "the family")
+    _check_keywords(model, record)
+    _check_response(model, record)
+    _check_parameters(model, record)
+    matrices = {k: stored_columns.with_owners(m) for k, m in model.matrices.items()}
+    if all(len(each.owners) == len(each.names) for each in matrices.values()):
+        _require(
+            replace(model, matrices=matrices).terms(record) == record.formula_terms, "the terms"
+        )
+    else:
+        terms = (each for matrix in matrices.values() for each in matrix.pieces())
+        own = [tuple(variable.name for variable in each) for each in terms if each]
+        named = [term.pieces for term in record.formula_terms if term.pieces != ("Intercept",)]
+        _require(own == named, "the terms")
+    _require(model.absorbed == record.absorbed, "the absorbed factors")
+    if effects:
+        _check_absorbed(effects, len(model.response.levels) - 1 if _is_nominal(model) else 1)
+    if model.random:
+        outcomes = len(model.response.levels) - 1 if _is_nominal(model) else 0
+        _require(len(model.random.outcomes) == outcomes, "the outcomes of the random terms")
+        _check_random(model.random, record)
+
+
+def _check_keywords(model: FormulaModel, record: Estimate) -> None:
+    traits, roles = TRAITS[model.family.name], model.roles
+    drops_missing(model.missing)
+    _require(
+        {*traits.required} <= roles.keys() <= {*traits.required, *traits.optional}, "a keyword"
+    )
+    _require(all(isinstance(v, str | int | float | None) for v in roles.values()), "a keyword")
+    _require(model.weights.keys() <= set(WEIGHTS), "the weights")
+    _require(all(isinstance(v, str | None) for v in model.weights.values()), "the weights")
+    # The first note ends with the keywords. One in other words has nothing to compare.
+    if not (record.notes and (note := record.notes[0]).startswith(f"{model.family.title}: ")):
+        return
+    for role in sorted(roles, key=lambda role: -note.rfind(f", {role}=")):
+        note, found, shown = note.rpartition(f", {role}=")
+        _require(found and _is_shown(roles[role], shown), f"the keyword {role}")
+    # In the formula itself, a closing bracket follows every comma.
+    _require(not re.search(r", \w+=[^,)\]}`]*$", note), "the keywords")
+
+
+def _is_shown(given: Any, shown: str) -> bool:
+    if shown == ("an array" if given is None else str(given)):
+        return True
+    return isinstance(given, int | float) and math.isclose(
+        given, float(shown), rel_tol=_SAME_NUMBER
+    )
+
+
+def _check_response(model: FormulaModel, record: Estimate) -> None:
+    response, kind = model.response, model.family.kind
+    stored_columns.StoredVariable(response)
+    if response.levels is None:
+        _require(not model.has_levels, "the levels of the response")
+    else:
+        count = len(response.levels)
+        _require(
+            kind != "number" and (model.has_levels or count == 2), "the levels of the response"
+        )
+    # The note names the levels in order. Only text and whole numbers print alike once stored.
+    if response.levels is not None and not all(
+        type(x) in (str, int, bool) for x in response.levels
+    ):
+        return
+    for expected in responses.notes(kind, response):
+        start = expected[: expected.index(" of " if kind != "binary" else " that ")]
+        # A member of an Enum prints as <Color.RED: 'red'>, and is stored as its value.
+        noted = [
+            re.sub(r"<\w+\.\w+: ([^<>]*)>", r"\1", n) for n in record.notes if n.startswith(start)
+        ]
+        _require(not noted or expected in (*noted, *record.notes), "the response")
+
+
+def _check_parameters(model: FormulaModel, record: Estimate) -> None:
+    labels = model.labels() | (model.random.labels() if model.random else {})
+    axes = {k: v if _is_nominal(model) and k == "coef" else [v] for k, v in labels.items()}
+    shapes = {leaf: tuple(map(len, own)) for leaf, own in axes.items()}
+    shapes |= dict.fromkeys(TRAITS[model.family.name].scalars, ())
+    _require({k: np.shape(v) for k, v in record.template.items()} == shapes, "the parameters")
+    for leaf, own in axes.items():
+        expected = [f"{leaf}[{','.join(each)}]" for each in itertools.product(*own)]
+        found = [record.names[k] for k in np.ravel(record.locate(leaf))]
+        # `labels=` may have renamed the parameters, but would not give them each other's names.
+        _require(found == expected or sorted(found) != sorted(expected), f"the order of {leaf}")
+
+
+def _check_absorbed(effects: Effects, width: int) -> None:
+    for (name, labels), *arrays in zip(
+        effects.labels.items(), effects.values, effects.flat, strict=True
+    ):
+        for each in arrays:
+            is_matrix = isinstance(each, np.ndarray) and each.dtype.kind in "if"
+            _require(is_matrix and each.shape == (len(labels), width), f"the effects of {name}")
+
+
+def _check_random(terms: RandomTerms, record: Estimate) -> None:
+    suffixes = [f" for {level}" for level in terms.outcomes] or [""]
+    names = [name for matrix in terms.matrices for name in matrix.names]
+    columns = itertools.count()
+    expected = []
+    for name in names:
+        column = None if name == "Intercept" else next(columns)
+        expected += [Effect(name + suffix, column, k) for k, suffix in enumerate(suffixes)]
+    found = [effect for factor in terms.factors for effect in factor.effects]
+    # By their text, since True is equal to 1 and indexes differently.
+    _require(sorted(map(repr, found)) == sorted(map(repr, expected)), "the random effects")
+    _require(all(terms.blocks) and all(f.blocks for f in terms.factors), "the random effects")
+    for matrix in terms.matrices:
+        stored_columns.with_owners(matrix)
+    for factor in terms.factors:
+        _require(factor.labels.nlevels == len(factor.by), f"the levels of {factor.name}")
+    # A fit that found no modes has no record of its factors.
+    for factor, own in zip(terms.factors, record.random, strict=True) if record.random else ():
+        is_same = own.name == factor.name and own.columns == tuple(e.name for e in factor.effects)
+        _require(is_same, f"the random effects of {factor.name}")
+        _require(_are_same(tuple(factor.labels), own.levels), f"the levels of {factor.name}")
+
+
+def _are_same(label: Any, key: Any) -> bool:
+    """Compare a label with the record's, which is text where it is no key, as a date is not."""
+    if isinstance(label, tuple):
+        return isinstance(key, tuple) and len(key) == len(label) and all(map(_are_same, label, key))
+    return label == key if isinstance(label, str | int | float) else str(label) == key
+
+
+def _is_nominal(model: FormulaModel) -> bool:
+    return model.family.kind == "nominal"
+
+
+def _require(holds: Any, what: str) -> None:
+    if not holds:
+        raise ValueError(f"it disagrees with the fit about {what}")

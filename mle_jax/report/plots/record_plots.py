@@ -1,0 +1,153 @@
+"""Plots of the record alone: the path to the maximum, and the estimates."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mle_jax.report import wording
+from mle_jax.report.plots.axes import get_axes, literal
+from mle_jax.results import Estimate, InputError, Ints, listing, wald_interval
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_ESTIMATES = 200
+_MOST_MARKERS = 60
+_ROW_INCHES = 0.22
+
+
+def plot_convergence(estimate: Estimate, ax: "Axes | None" = None) -> "Axes":
+    """Plot the log-likelihood after each step, less its final value.
+
+    The scale is logarithmic beyond 1, so that the last steps show as well as the first.
+    Steps on a subsample or a minibatch are noisy, and can lie above 0. With held-out data, the
+    plot is of both cross-entropies instead.
+
+    Args:
+        estimate: The fit.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
+    ax = get_axes(ax)
+    history = np.where(np.isfinite(estimate.history), estimate.history, np.nan)
+    ax.set_title(wording.status(estimate), wrap=True)
+    if (checks := estimate.validation) is not None:
+        ax.plot(-history / estimate.n, label="training")
+        ax.plot(*checks, label="held out")
+        ax.axvline(checks.steps[checks.best], color="gray", linewidth=0.8, zorder=0)
+        ax.set(xlabel="step", ylabel="cross-entropy")
+        ax.legend()
+        return ax
+    best = estimate.loglik - (estimate.penalty or 0.0)
+    marker = "o" if len(history) <= _MOST_MARKERS else ""
+    ax.set_yscale("symlog", linthresh=1)
+    ax.plot(np.arange(1, len(history) + 1), history - best, marker=marker, markersize=4)
+    ax.axhline(0, color="gray", linewidth=0.8, zorder=0)
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.set(xlabel="step", ylabel="log-likelihood minus its final value")
+    return ax
+
+
+def plot_estimates(
+    estimate: Estimate,
+    names: str | Iterable[str] | None = None,
+    level: float = 0.95,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot estimates with their Wald intervals, one to a row.
+
+    All rows share one axis, so choose `names` that share a scale. An arrow marks an open end.
+
+    Args:
+        estimate: The fit.
+        names: Flat names, or names of whole leaves. The default is all that are not fixed.
+        level: The intervals' coverage.
+        ax: Where to draw. The default is a new figure, tall enough for the rows.
+
+    Returns:
+        The axes.
+    """
+    shown = _positions(estimate, names)
+    values = estimate.values[shown]
+    ends = np.array(estimate.wald(level))[:, shown]
+    remarks = np.select(
+        [estimate.fixed[shown], np.isnan(ends).any(axis=0)], [" (fixed)", " (no interval)"], ""
+    )
+    labels = [literal(estimate.names[i] + remark) for i, remark in zip(shown, remarks, strict=True)]
+
+    ax = get_axes(ax, height=1.5 + _ROW_INCHES * len(shown))
+    rows = np.arange(len(shown))
+    colour = ax.plot(values, rows, "o", markersize=5)[0].get_color()
+    # matplotlib leaves out a line that has an infinite end, so stop it past all the others.
+    finite = np.append(values[np.isfinite(values)], ends[np.isfinite(ends)])
+    margin = 0.1 * np.ptp(finite) or 1.0
+    drawn = np.clip(ends, finite.min() - margin, finite.max() + margin)
+    ax.hlines(rows, drawn[0], drawn[1], color=colour)
+    for arrow, is_open, end in zip("<>", np.isinf(ends), drawn, strict=True):
+        ax.plot(end[is_open], rows[is_open], arrow, color=colour)
+    if finite.min() < 0 < finite.max():
+        ax.axvline(0, color="gray", linewidth=0.8, zorder=0)
+
+    ax.set_yticks(rows, labels)
+    ax.set_ylim(len(shown) - 0.5, -0.5)
+    ax.set_xlabel(f"estimate and {100 * level:g}% Wald interval")
+    if wording.is_doubtful(estimate):
+        ax.set_title(wording.status(estimate), wrap=True)
+    return ax
+
+
+def plot_caterpillar(
+    estimate: Estimate,
+    name: Any,
+    effect: str | int = 0,
+    level: float = 0.95,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot a factor's random effects in rising order, each with its conditional interval.
+
+    Args:
+        estimate: The fit.
+        name: The grouping factor.
+        effect: If a level has several, the name or position of one.
+        level: The intervals' coverage.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
+    found = estimate.random_effects(name)
+    columns = found.columns or ("effect",)
+    if effect not in (*columns, *range(len(columns))):
+        raise InputError(f"effect must be one of {listing(map(repr, columns))}; got {effect!r}.")
+    column = columns.index(effect) if isinstance(effect, str) else effect
+    order = np.argsort(found.modes[:, column])
+    modes, rows = found.modes[order, column], np.arange(len(order))
+    ends, is_few = wald_interval(modes, found.sds[order, column], level), len(rows) <= _MOST_MARKERS
+
+    ax = get_axes(ax, height=1.5 + _ROW_INCHES * (len(rows) if is_few else 15))
+    colour = ax.plot(modes, rows, "o" if is_few else "-", markersize=4)[0].get_color()
+    ax.hlines(rows, *ends, color=colour, alpha=1.0 if is_few else 0.25, rasterized=not is_few)
+    ax.axvline(0, color="gray", linewidth=0.8, zorder=0)
+    if is_few:
+        ax.set_yticks(rows, [literal(str(found.levels[k])) for k in order])
+    ax.set_ylim(-0.5, len(rows) - 0.5)
+    ax.set_ylabel(literal(found.name + ", ranked" * (not is_few)))
+    ax.set_xlabel(literal(f"{columns[column]}: mode and {100 * level:g}% conditional interval"))
+    return ax
+
+
+def _positions(estimate: Estimate, names: str | Iterable[str] | None) -> Ints:
+    if names is None:
+        shown = np.flatnonzero(~estimate.fixed)
+    else:
+        wanted = [names] if isinstance(names, str) else names
+        shown = np.array([i for name in wanted for i in estimate.locate(name).flat], dtype=int)
+    if not 0 < len(shown) <= _MOST_ESTIMATES:
+        raise InputError(
+            f"A plot holds 1 to {_MOST_ESTIMATES} estimates, not {len(shown):,}. "
+            "Choose them with names=."
+        )
+    return shown

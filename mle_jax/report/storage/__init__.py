@@ -1,0 +1,1 @@
+"""Saved fits: their format and their files."""

@@ -1,0 +1,1 @@
+"""Maxima that lie on a kink, a step or the boundary of the support."""

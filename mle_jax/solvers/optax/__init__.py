@@ -1,0 +1,1 @@
+"""Running the user's optax optimizer, and Newton's method as one."""

@@ -1,0 +1,1 @@
+"""Descents that need only gradients, which come before Newton's method or replace it."""

@@ -1,0 +1,26 @@
+"""Special functions in JAX, with derivatives that are accurate and quick to compile."""
+
+from typing import TYPE_CHECKING
+
+from mle_jax.lazy import export_lazily
+
+if TYPE_CHECKING:
+    from mle_jax.special.gamma import (
+        LOG_SQRT_2PI,
+        log_factorial,
+        stirling_error,
+        stirling_error_derivative,
+    )
+    from mle_jax.special.incomplete_gamma import sum_of_terms
+    from mle_jax.special.polynomials import polynomial
+
+__all__ = [
+    "LOG_SQRT_2PI",
+    "log_factorial",
+    "polynomial",
+    "stirling_error",
+    "stirling_error_derivative",
+    "sum_of_terms",
+]
+
+export_lazily(__name__)

@@ -1,0 +1,59 @@
+"""Special functions whose first two derivatives are as accurate as their values.
+
+Each switches between a closed form and a series, and feeds the unused branch a stand-in.
+"""
+
+import math
+
+import jax.numpy as jnp
+
+from mle_jax.results import Array
+from mle_jax.special import polynomial
+
+_SERIES_RADIUS = 0.1
+_ATANH = tuple(1 / (2 * n + 1) for n in range(7))
+_EXPM1 = tuple(1 / math.factorial(n + 1) for n in range(11))
+_LOG_SINH = (1 / 24, -1 / 2880, 1 / 181440, -1 / 9676800)
+
+
+def scaled_log1p(a: Array, z: Array, one_plus: Array = None) -> Array:
+    """log(1 + a z) / a, which is z at a = 0. Give `one_plus` if 1 + a z would cancel."""
+    y = a * z
+    near = jnp.abs(y) < _SERIES_RADIUS
+    small = jnp.where(near, y, 0)
+    half = 1 / (2 + small)
+    series = 2 * z * half * polynomial(_ATANH, (small * half) ** 2)
+    closed = jnp.log(1 + y if one_plus is None else one_plus) / jnp.where(near, 1, a)
+    return jnp.where(near, series, closed)
+
+
+def log1p_remainder(a: Array, z: Array, one_plus: Array) -> Array:
+    """(a z - log(1 + a z)) / a², which is z² / 2 at a = 0. `one_plus` is 1 + a z."""
+    y = a * z
+    near = jnp.abs(y) < _SERIES_RADIUS
+    small = jnp.where(near, y, 0)
+    half = 1 / (2 + small)
+    series = z**2 * half * (1 - 2 * small * half**2 * polynomial(_ATANH[1:], (small * half) ** 2))
+    return jnp.where(near, series, (y - jnp.log(one_plus)) / jnp.where(near, 1, a) ** 2)
+
+
+def scaled_expm1(a: Array, z: Array) -> Array:
+    """(exp(a z) - 1) / a, the inverse of `scaled_log1p`."""
+    y = a * jnp.where(jnp.isinf(z) & (a == 0), 0, z)
+    near = jnp.abs(y) < _SERIES_RADIUS
+    series = z * polynomial(_EXPM1, jnp.where(near, y, 0))
+    return jnp.where(near, series, jnp.expm1(y) / jnp.where(near, 1, a))
+
+
+def saturating_exp(x: Array) -> Array:
+    """exp(x), with zero derivatives where it overflows."""
+    overflows = x > math.log(jnp.finfo(x.dtype).max)
+    return jnp.where(overflows, jnp.inf, jnp.exp(jnp.where(overflows, 0, x)))
+
+
+def log_event_chance(x: Array) -> Array:
+    """log(1 - exp(-exp(x))): the log of the chance of an event, given a log cumulative hazard."""
+    hazard = jnp.exp(jnp.where(x > 7, 7, x))  # exp(-exp(7)) is already 0
+    near = hazard < _SERIES_RADIUS
+    series = x - hazard / 2 + hazard**2 * polynomial(_LOG_SINH, hazard**2)
+    return jnp.where(near, series, jnp.log1p(-jnp.exp(-jnp.where(near, 1, hazard))))

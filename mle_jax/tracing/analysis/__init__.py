@@ -1,0 +1,1 @@
+"""What a traced program shows about itself: its predictors, switches, indices and rounding."""

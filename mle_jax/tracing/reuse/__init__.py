@@ -1,0 +1,1 @@
+"""Telling whether a trace is a program met before, so that its kernels can be used again."""

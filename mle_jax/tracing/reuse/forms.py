@@ -1,0 +1,143 @@
+"""What tells one traced program from another: its form, and the numbers written into it."""
+
+import hashlib
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+
+from mle_jax.tracing import jaxprs
+from mle_jax.tracing.jaxprs import Jaxpr
+from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
+from mle_jax.tracing.reuse.callbacks import Callback
+
+# In bytes. A longer array is told from others by its digest.
+_LONGEST_MARK = 32
+
+
+class Key:
+    """A tuple that is hashed once, however many programs it is part of."""
+
+    __slots__ = ("_hash", "_parts")
+
+    def __init__(self, parts: Iterable[Hashable]) -> None:
+        self._parts = tuple(parts)
+        self._hash = hash(self._parts)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Key) and self._parts == other._parts
+
+
+class Form(NamedTuple):
+    """A program apart from the numbers in it that could as well be arguments.
+
+    Attributes:
+        key: Its operations and shapes, and any numbers that must stay where they are.
+        literals: Its scalars, and the arrays of the programs that it calls. Each equation gives its
+            own, then those of its bodies if it `can_be_opened`. Arrays come first, outputs last.
+        marks: The bytes of each of the literals, or a digest of them.
+        has_arrays: Whether it holds an array, to which the user may write later.
+    """
+
+    key: Key
+    literals: list[Literal]
+    marks: tuple[bytes, ...]
+    has_arrays: bool
+
+
+_bodies: WeakKeyDictionary[Jaxpr, Form] = WeakKeyDictionary()
+
+
+def identity(traced: Jaxpr, inputs: Sequence[Var]) -> Hashable:
+    """A key for all that compiled code would hold, for a program of these inputs."""
+    form = form_of(traced.jaxpr, inputs)
+    return form.key, form.marks
+
+
+def form_of(jaxpr: Jaxpr, inputs: Sequence[Var], arrays: Sequence[Any] = ()) -> Form:
+    """`arrays` are the values of the first inputs, if those are written into the program."""
+    numbers = {var: number for number, var in enumerate(inputs)}
+    parts: list[Any] = [len(arrays), tuple(var.aval for var in inputs)]
+    literals = [Literal(array, var.aval) for array, var in zip(arrays, inputs, strict=False)]
+    marks, has_arrays = list(map(mark, arrays)), bool(arrays)
+
+    def add(atoms: Sequence[Any]) -> None:
+        for atom in atoms:
+            if isinstance(atom, Literal):
+                literals.append(atom)
+                marks.append(mark(atom.val))
+                parts.append(atom.aval)
+            else:
+                parts.append(numbers[atom])
+
+    for eqn in jaxpr.eqns:
+        add(eqn.invars)
+        parts += eqn.primitive, eqn.ctx, _settings(eqn), tuple([var.aval for var in eqn.outvars])
+        for var in eqn.outvars:
+            numbers[var] = len(numbers)
+        for body in map(form_of_body, jaxprs.called_by(eqn)):
+            parts.append(body.key)
+            has_arrays |= body.has_arrays
+            if can_be_opened(eqn):
+                literals += body.literals
+                marks += body.marks
+            else:
+                parts.append(body.marks)
+    add(jaxpr.outvars)
+    return Form(Key(parts), literals, tuple(marks), has_arrays)
+
+
+def form_of_body(body: Jaxpr) -> Form:
+    """The form of a program that another calls. JAX reuses most, so they are remembered."""
+    if (form := _bodies.get(body)) is None:
+        jaxpr = jaxprs.bare(body)
+        form = form_of(jaxpr, [*jaxpr.constvars, *jaxpr.invars], getattr(body, "consts", ()))
+        if not form.has_arrays:
+            _bodies[body] = form
+    return form
+
+
+def can_be_opened(eqn: JaxprEqn) -> bool:
+    """Whether a call can be made anew with further arguments. One with its own rules cannot."""
+    name = eqn.primitive.name
+    if name == "while":
+        # Under `vmap` a loop has a condition for each entry, which `while_loop` does not take.
+        return not eqn.params["cond_jaxpr"].out_avals[0].shape
+    return name in ("jit", "scan", "cond", "remat2") and not eqn.params.get("branches_platforms")
+
+
+def mark(value: Any) -> bytes:
+    found = jaxprs.as_bytes(value)
+    return found if len(found) <= _LONGEST_MARK else hashlib.sha256(found).digest()
+
+
+def _settings(eqn: JaxprEqn) -> tuple[Hashable, ...]:
+    """The parameters of an equation, without the programs that it calls."""
+    name, params = eqn.primitive.name, eqn.params
+    if "callback" in name and "callback" in params:
+        params = params | {"callback": Callback(params["callback"])}
+    elif name.startswith("custom_"):
+        # Derivative rules are Python functions, which only differentiating reveals.
+        params = {key: value for key, value in params.items() if not _is_function(value)}
+    return *params, *map(_setting, params.values())
+
+
+def _is_function(value: Any) -> bool:
+    return callable(value) or hasattr(value, "call_wrapped")
+
+
+def _setting(value: Any) -> Any:
+    if type(value) in jaxprs.PLAIN_TYPES:
+        return value
+    if isinstance(value, tuple | list):
+        return tuple(map(_setting, value))
+    if hasattr(value, "eqns"):
+        return ...
+    if isinstance(value, float | complex | np.generic | np.ndarray | jax.Array):
+        return type(value), getattr(value, "dtype", None), np.shape(value), mark(value)
+    return value if isinstance(value, Hashable) and not jaxprs.is_high_level(value) else repr(value)

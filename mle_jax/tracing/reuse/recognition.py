@@ -1,0 +1,122 @@
+"""Finding the program of a trace among those met before, so that its compiled code is reused."""
+
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from mle_jax.results import Array
+from mle_jax.tracing import jaxprs
+from mle_jax.tracing.jaxprs import Jaxpr, Rule, detached
+from mle_jax.tracing.nodes import Var
+from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program
+from mle_jax.tracing.reuse.caches import recently_made
+from mle_jax.tracing.reuse.forms import form_of, identity, mark
+from mle_jax.tracing.reuse.lifting import (
+    Pattern,
+    evaluate_lifted,
+    lifted_constants,
+    patterns_for,
+    places,
+)
+from mle_jax.tracing.traces import trace
+
+_programs = recently_made(64)
+# Keys of first derivatives. Finding that JAX has no second one can take seconds.
+_without_second_derivative: deque[Hashable] = deque(maxlen=16)
+
+
+class Recognized(NamedTuple):
+    """A program, with the constants of this trace and a mark on each column that it uses."""
+
+    program: Program
+    constants: list[Any]
+    used: list[bool]
+
+
+def recognize(traced: Jaxpr, users: Any = None) -> Recognized:
+    """Look up a trace of `(point, *columns) -> log-density` among the programs met before.
+
+    `users` is the user's own function, as for `trace`.
+    """
+    jaxpr = traced.jaxpr
+    point, *offered = jaxpr.invars
+    read = jaxprs.read_by(jaxpr.eqns, jaxpr.outvars)
+    columns = [var for var in offered if var in read]
+    program, constants = shared_program(traced, list(jaxpr.constvars), point, columns, users)
+    used = {var for var, is_used in zip(columns, program.used, strict=True) if is_used}
+    return Recognized(program, constants, [var in used for var in offered])
+
+
+def shared_program(
+    traced: Jaxpr, constants: list[Var], point: Var, columns: list[Var], users: Any = None
+) -> tuple[Program, list[Any]]:
+    """The program of a trace, and its first constants, of which the trace's own arrays are last."""
+    jaxpr, inputs = traced.jaxpr, [*constants, point, *columns]
+    form, has_rules = form_of(jaxpr, inputs), _has_users_rules(traced)
+
+    def with_pattern(pattern: Pattern) -> tuple[Program, list[Any]]:
+        lifted = lifted_constants(form, pattern)
+        shapes = [*map(jax.typeof, lifted), *(var.aval for var in inputs)]
+        count = len(lifted) + len(constants)
+
+        def run(values: Sequence[Any], rule: Rule) -> list[Any]:
+            return evaluate_lifted(jaxpr, inputs, pattern, values, rule)
+
+        def make() -> Program:
+            literal = Program.of(jaxpr, constants, point, columns)
+            return Program.running(run, shapes, count).generalizing(literal) if lifted else literal
+
+        rules = has_rules and _rules(lambda *at: run(at, jaxprs.bind)[0], shapes, count, users)
+        return _programs((form.key, pattern, count, rules), make), lifted
+
+    def among(family: Hashable) -> tuple[Program, list[Any]]:
+        for pattern in patterns_for(family, form.marks):
+            program, lifted = with_pattern(pattern)
+            if program.is_compiled:
+                break
+        # A reference level's 0 must be a literal for its lookup to be found.
+        triples = zip(places(pattern), program.constants[len(program.hoisted) :], lifted)  # noqa: B905
+        zeros = [k for k, var, value in triples if var in program.paddings and not value.any()]
+        return among((family, *zeros)) if zeros else (program, lifted)
+
+    program, lifted = among(form.key)
+    return program, [*program.hoisted, *lifted, *map(detached, traced.consts)]
+
+
+def _has_users_rules(traced: Jaxpr) -> bool:
+    """Whether it has derivatives of the user's own. JAX's and this package's never change."""
+    return not all(map(jaxprs.has_library_rule, filter(jaxprs.has_rule, jaxprs.calls_in(traced))))
+
+
+def _rules(function: Callable[..., Array], shapes: list[Any], point: int, users: Any) -> Hashable:
+    """A key for a function's custom derivative rules, which show only once it is differentiated.
+
+    A rule may call functions with rules of their own, which only the second derivative shows.
+    """
+
+    def differentiated(function: Callable[..., Array]) -> tuple[Any, Jaxpr]:
+        for differentiate in (jax.grad, jax.jacfwd):
+            derivative = differentiate(lambda *values: jnp.sum(function(*values)), argnums=point)
+            with suppress(*NOT_DIFFERENTIABLE):
+                return derivative, trace(derivative, *shapes, users=users)[0]
+        return None, None
+
+    def key_of(traced: Jaxpr) -> Hashable:
+        inputs = [*traced.jaxpr.constvars, *traced.jaxpr.invars]
+        return identity(traced, inputs), *map(mark, traced.consts)
+
+    derivative, first = differentiated(function)
+    if first is None:
+        return None
+    key = key_of(first)
+    # No code holds the rules of a second derivative that could not be traced.
+    if not _has_users_rules(first) or key in [*_without_second_derivative]:
+        return key
+    if (second := differentiated(derivative)[1]) is not None:
+        return key, key_of(second)
+    _without_second_derivative.append(key)
+    return key

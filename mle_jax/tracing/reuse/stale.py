@@ -1,0 +1,117 @@
+"""Whether a trace may hold old values of globals, from an inner trace that JAX has cached."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mle_jax.lazy import PACKAGE_FOLDER
+from mle_jax.tracing import jaxprs
+from mle_jax.tracing.jaxprs import Jaxpr
+from mle_jax.tracing.nodes import JaxprEqn
+
+_CACHED_BODIES = ("scan", "while", "cond", "checkpoint", "remat", "remat2")
+_CACHING = (jax.jit, jax.closure_convert, jax.make_jaxpr, jax.lax.custom_root, jnp.frompyfunc)
+# The calls of these show in a trace, but knowing of them beforehand saves a second one.
+_LOOPS = (jax.lax.scan, jax.lax.while_loop, jax.lax.fori_loop, jax.checkpoint)
+_CACHING_IDS = set(map(id, _CACHING + _LOOPS))
+# Their code reads none of the user's globals.
+_LIBRARIES = {"jax", "jaxlib", "mle_jax", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
+_PLAIN_VALUES = (int, float, str, bytes, np.ndarray, np.generic, jax.Array, type(None))
+# A search that meets more objects than this gives up, and assumes the worst.
+_MOST_OBJECTS = 2000
+
+
+def has_cached_call(traced: Jaxpr) -> bool:
+    """Most cached traces show as calls. This package's jitted functions call no user's code."""
+    calls = jaxprs.calls_in(traced)
+    jits = (eqn.params["jaxpr"] for eqn in calls if eqn.primitive.name == "jit")
+    ours = (body for body in jits if jaxprs.is_defined_in(body, PACKAGE_FOLDER))
+    within = {id(eqn) for body in ours for eqn in jaxprs.calls_in(body)}
+    return any(_is_cached_call(eqn) for eqn in calls if id(eqn) not in within)
+
+
+def _is_cached_call(eqn: JaxprEqn) -> bool:
+    if eqn.primitive.name == "jit":
+        return not jaxprs.is_from_library(eqn.params["jaxpr"])
+    # JAX's library chooses some routines by platform.
+    if eqn.params.get("branches_platforms") and all(map(jaxprs.is_jaxs_own, jaxprs.called_by(eqn))):
+        return False
+    # The loops of this package are made afresh for each trace.
+    is_ours = eqn.primitive.name == "scan" and jaxprs.is_defined_in(
+        eqn.params["jaxpr"], PACKAGE_FOLDER
+    )
+    return eqn.primitive.name in _CACHED_BODIES and not is_ours
+
+
+def reaches_a_cache(function: Any) -> bool:
+    """Inlined traces show only in what a function refers to."""
+    pending, seen = [function], set()
+    names = {"__call__", "__init__", "__getitem__", "__getattr__"}
+    namespaces: list[Any] = []
+    while pending:
+        item = pending.pop()
+        if not isinstance(item, _PLAIN_VALUES) and id(item) not in seen:
+            seen.add(id(item))
+            if len(seen) > _MOST_OBJECTS or _caches(item):
+                return True
+            if isinstance(item, ModuleType | type):
+                namespaces += filter(_may_hold_users_code, getattr(item, "__mro__", [item]))
+            elif isinstance(item, FunctionType):
+                pending += [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__]
+                if not is_in_library(item.__globals__.get("__name__")):
+                    names |= (used := set(names_in(item.__code__)))
+                    pending += [item.__globals__.get(name, sys.modules.get(name)) for name in used]
+            elif not (is_jitted(item) or isinstance(item, jnp.ufunc)):
+                pending += gc.get_referents(item)
+        if not pending:
+            # Of a module or a class, only the attributes that some function names count.
+            found = (value for space in namespaces for value in _attributes(space, names))
+            pending = [x for x in found if id(x) not in seen and not isinstance(x, _PLAIN_VALUES)]
+    return False
+
+
+def _attributes(space: Any, names: set[str]) -> list[Any]:
+    # With getattr, a name may be computed.
+    is_any = "getattr" in names and space not in (jax, jax.lax, jnp)
+    return (
+        [*vars(space).values()] if is_any else [vars(space)[k] for k in names & vars(space).keys()]
+    )
+
+
+def is_jitted(item: Any) -> bool:
+    # Checking a protocol is slow, and would run the `__getattr__` of any object.
+    may_be = callable(item) and (
+        hasattr(type(item), "lower") or "lower" in getattr(item, "__dict__", ())
+    )
+    return may_be and isinstance(item, jax.stages.Wrapped)
+
+
+def _caches(item: Any) -> bool:
+    if is_jitted(item):
+        return not is_in_library(getattr(item, "__module__", None), {"jax", "mle_jax"})
+    if isinstance(item, jnp.ufunc):
+        return not any(item is own for own in vars(jnp).values())
+    return id(item) in _CACHING_IDS
+
+
+def _may_hold_users_code(space: Any) -> bool:
+    return space in (jax, jax.lax, jnp) or not is_in_library(
+        getattr(space, "__module__", space.__name__)
+    )
+
+
+def is_in_library(module: str | None, libraries: set[str] = _LIBRARIES) -> bool:
+    return (module or "").partition(".")[0] in libraries
+
+
+def names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from names_in(constant)

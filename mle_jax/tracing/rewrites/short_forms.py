@@ -1,0 +1,125 @@
+"""Short forms of the costly operations that most densities use.
+
+JAX's second derivative of `gammaln` goes through the zeta function, and its `betaln` is a thousand
+operations. Both are slow to run and slower to compile. The short forms' derivatives are NaN for a
+negative argument, which makes the fit fall back on a derivative mode that uses JAX's own.
+"""
+
+import math
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+from mle_jax.results import Array
+from mle_jax.special.gamma import LOG_SQRT_2PI, betaln, gammaln
+from mle_jax.special.incomplete_gamma import gammainc, gammaincc
+from mle_jax.special.polynomials import polynomial
+from mle_jax.tracing import jaxprs
+from mle_jax.tracing.nodes import JaxprEqn
+
+# 2 artanh(x) / x in powers of x², to rounding for x up to 1/3.
+_ARTANH = tuple(2 / (2 * k + 1) for k in range(16))
+_MILLS = (1, -1, 3, -15, 105, -945, 10395, -135135, 2027025, -34459425)
+_INCOMPLETE = {"igamma": gammainc, "igammac": gammaincc}
+
+
+def is_betaln(eqn: JaxprEqn) -> bool:
+    is_named = eqn.primitive.name == "jit" and eqn.params["name"].lstrip("_") == "betaln"
+    return is_named and len(eqn.invars) == 2 and jaxprs.is_jaxs_own(eqn.params["jaxpr"])
+
+
+def with_short_forms(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    """A rule that puts short forms in place of division and of the special functions."""
+    name = eqn.primitive.name
+    if name == "div" and jnp.issubdtype(jnp.result_type(inputs[0]), jnp.floating):
+        return [_quotient(*inputs)]
+    if name == "lgamma":
+        return [gammaln(*inputs)]
+    if name in _INCOMPLETE and jnp.result_type(*inputs).itemsize >= 4:
+        return [_INCOMPLETE[name](*inputs)]
+    if jaxprs.library_function(eqn) == "log_ndtr":
+        return [log_normal_cdf(*inputs)]
+    if jaxprs.library_function(eqn) == "logaddexp" and jnp.isrealobj(inputs[0]):
+        return [_logaddexp(*inputs)]
+    return [betaln(*inputs)] if is_betaln(eqn) else jaxprs.bind(eqn, inputs)
+
+
+@jax.custom_jvp
+def _quotient(x: Array, y: Array) -> Array:
+    return jax.lax.div(x, y)
+
+
+@partial(_quotient.defjvp, symbolic_zeros=True)
+def _quotient_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    """Tangents multiply by one reciprocal, where JAX would divide for each direction."""
+    (x, y), (dx, dy) = primals, tangents
+    quotient, inverse = _quotient(x, y), _quotient(jnp.ones_like(y), y)
+    from_x = [] if isinstance(dx, SymbolicZero) else [dx * inverse]
+    from_y = [] if isinstance(dy, SymbolicZero) else [quotient * -(dy * inverse)]
+    return quotient, jnp.broadcast_to(reduce(jnp.add, from_x + from_y), quotient.shape)
+
+
+@jax.custom_jvp
+def _logaddexp(a: Array, b: Array) -> Array:
+    """Its derivatives share its one exponential, where JAX's take two more."""
+    # log1p by the series of artanh, since XLA's is not vectorized on a CPU.
+    ratio = (odds := jnp.exp(-abs(_gap(a, b)))) / (2 + odds)
+    return jax.lax.max(a, b) + ratio * polynomial(_ARTANH, ratio**2)
+
+
+def _gap(a: Array, b: Array) -> Array:
+    """a - b, and 0 for equal infinities."""
+    is_void = jnp.isnan(a - b)
+    return jnp.where(is_void, 0, a) - jnp.where(is_void, 0, b)
+
+
+@jax.custom_jvp
+def _expit(x: Array) -> Array:
+    odds = jnp.exp(-abs(x))
+    return jnp.where(x > 0, 1, odds) / (1 + odds)
+
+
+_logaddexp.defjvps(
+    lambda da, _, a, b: da * _expit(_gap(a, b)), lambda db, _, a, b: db * _expit(-_gap(a, b))
+)
+_expit.defjvps(lambda dx, share, x: dx * (share * _expit(-x)))
+
+
+@jax.custom_jvp
+def log_normal_cdf(z: Array) -> Array:
+    """Like `log_ndtr`, whose second derivative has the wrong sign far out on jax 0.10."""
+    is_far, depth, tail = _normal_tail(z)
+    share = jnp.where(is_far, polynomial(_MILLS, depth**-2) / depth, jnp.where(z > 0, 1, tail))
+    rest = jnp.where(is_far, -(depth**2) / 2 - LOG_SQRT_2PI, 0)
+    return jnp.log(share) + rest + jnp.log1p(jnp.where(z > 0, -tail, 0))
+
+
+@jax.custom_jvp
+def _inverse_mills(z: Array) -> Array:
+    """The normal density over the normal distribution function."""
+    is_far, depth, tail = _normal_tail(z)
+    near = jnp.exp(-(z**2) / 2 - LOG_SQRT_2PI), jnp.where(z > 0, 1 - tail, tail)
+    far = depth, polynomial(_MILLS, depth**-2)
+    return jnp.where(is_far, far[0], near[0]) / jnp.where(is_far, far[1], near[1])
+
+
+def _inverse_mills_jvp(dz: Array, ratio: Array, z: Array) -> Array:
+    # Far out, z + ratio would cancel.
+    is_far, depth, _ = _normal_tail(z)
+    excess = -ratio * depth**-2 * polynomial(_MILLS[1:], depth**-2)
+    return -dz * (ratio * jnp.where(is_far, excess, jnp.where(ratio > 0, z, 0) + ratio))
+
+
+def _normal_tail(z: Array) -> tuple[Array, Array, Array]:
+    """Whether z is low enough for the series, -z if it is, and else the smaller tail's mass."""
+    edge = math.sqrt(-math.log(jnp.finfo(z.dtype).tiny) / 2)
+    is_far = z < -edge
+    tail = jax.lax.erfc(jnp.where(is_far, 0, abs(z)) / math.sqrt(2)) / 2
+    return is_far, jnp.where(is_far, -z, edge), tail
+
+
+log_normal_cdf.defjvps(lambda dz, _, z: dz * _inverse_mills(z))
+_inverse_mills.defjvps(_inverse_mills_jvp)
