@@ -146,7 +146,7 @@ def _rules() -> tuple[Floats, Floats]:
 
     They are Lobatto's nodes, rounded. Those include both ends, so that no jump hides beside one.
     """
-    lobatto = np.r_[-1, legendre.Legendre.basis(NODES - 1).deriv().roots(), 1]
+    lobatto = np.r_[-1, legendre.Legendre.basis(NODES - 1).deriv().roots().real, 1]
     degrees, places, weights = np.arange(NODES), [], []
     for last in 2.0 ** np.arange(NODES.bit_length() - 1, _DENSE + 1) - 1:
         half = np.maximum(np.round((1 + lobatto) / 2 * last), degrees)[: NODES // 2]
