@@ -83,9 +83,13 @@ def imports(path):
 
 
 def defining_module(name):
+    """A name's own module, through the lazy names of its package."""
     package, _, last = name.rpartition(".")
-    origin = getattr(import_module(package), "_origins", {}).get(last, package)
-    return tuple((name if origin == package else origin).split(".")[1:3])
+    origin = getattr(import_module(package), "_origins", {}).get(last)
+    if origin is None:
+        is_module = hasattr(import_module(package), "__path__") and find_spec(name)
+        return tuple((name if is_module else package).split(".")[1:])
+    return defining_module(f"{origin}.{last}") if origin != package else (*name.split(".")[1:],)
 
 
 def test_imports_run_one_way():
@@ -96,10 +100,10 @@ def test_imports_run_one_way():
 
 
 def test_no_package_has_a_circle_of_imports():
-    graph = {(path.parent.name, path.stem): imports(path) for path in PACKAGE.glob("*/*.py")}
-    # These imports are seen only through the packages' lazy names.
-    assert ("inference", "adjustment") in graph["inference", "covariance"]
-    assert ("solvers", "external") in graph["fitting", "route"]
+    paths = (path for path in PACKAGE.glob("*/**/*.py") if path.stem != "__init__")
+    graph = {path.relative_to(PACKAGE).with_suffix("").parts: imports(path) for path in paths}
+    # This import is seen only through the package's lazy names.
+    assert ("solvers", "optax", "training") in graph["fitting", "route"]
     assert len(list(TopologicalSorter(graph).static_order())) >= len(graph)
 
 
@@ -123,10 +127,13 @@ def test_a_lazy_package_is_pickled_by_name():
 
 
 def test_importing_the_package_loads_nothing_else():
-    loaded = loaded_by("import mle_jax; dir(mle_jax)")
-    assert {name for name in loaded if name.startswith(("mle_jax.", "jax", "numpy"))} == {
-        "mle_jax.lazy"
-    }
+    script = """
+import sys, mle_jax
+dir(mle_jax)
+print(*(name for name, module in sys.modules.items() if hasattr(module, "__file__")))
+"""
+    loaded = {name for name in run(script).split() if name.startswith(("mle_jax.", "jax", "numpy"))}
+    assert loaded == {"mle_jax.lazy", "mle_jax.released"}
 
 
 def test_a_plain_fit_and_its_table_load_little():
