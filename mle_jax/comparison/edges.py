@@ -21,7 +21,7 @@ def count_edges(null: Estimate, full: Estimate) -> int:
     is_restricted = full.n_free - null.n_free > 1 and set(null.names) <= set(full.names)
     reached = {
         edge.name
-        for edge in full.edges or ()
+        for edge in full._edges or ()
         if edge.name in wanted
         and not edge.idle
         and (gain := edge.loglik - null.loglik) > -tolerance

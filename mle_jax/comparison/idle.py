@@ -51,7 +51,7 @@ def _idle_under(
                 is_correlation = (full.floor == -1) & (full.ceiling == 1) & bool(full.integration)
                 idle = _idle_at(handle, point, ~coordinates_of(handle, is_correlation))
                 return list(_names(full, handle, idle))
-    for edge in (full.edges or ()) if handle is None else _switches(full, handle):
+    for edge in (full._edges or ()) if handle is None else _switches(full, handle):
         names = [name for name in edge.idle if name in freed]
         if names and edge.name in freed and _contains(edge, null, full):
             return names

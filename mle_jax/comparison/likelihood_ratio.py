@@ -37,14 +37,14 @@ def likelihood_ratio(null: Estimate, full: Estimate, boundary: bool | None) -> T
     family, rest = ("chi-squared", "") if df_resid is None else ("exact F", f" over {df_resid}")
     pvalue, reference = tail(df), f"{family}, {df} df{rest}"
     if tested is not None:
-        contrasts = full.covariance(tested)
+        contrasts = full._covariance(tested)
         pvalue, reference = _for_few_groups(statistic, contrasts.widening, contrasts.df)
     if edges == 1:
         pvalue = (pvalue + tail(df - 1)) / 2
         reference = f"equal mixture of {family}, {df - 1} and {df} df{rest}"
     elif edges:
         reference += f"; conservative, as the null is on {edges} edges"
-    elif boundary is None and full.edges is None and candidates(full, null):
+    elif boundary is None and full._edges is None and candidates(full, null):
         reference += "; if the null is on an edge of the full model, pass boundary=True"
     return TestResult("Likelihood-ratio test", statistic, df, pvalue, reference)
 

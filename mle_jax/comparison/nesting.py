@@ -87,12 +87,12 @@ def _not_nested(null: Estimate, full: Estimate) -> str | None:
 
 
 def _sums(fit: Estimate) -> dict[str, Floats]:
-    return {column.name: column.sums for column in fit.signature.columns} if fit.signature else {}
+    return {column.name: column.sums for column in fit._signature.columns} if fit._signature else {}
 
 
 def _named(fit: Estimate) -> set[str]:
     """The response, and the columns that say how it is censored."""
-    return {c.name for c in fit.signature.columns if c.is_named} if fit.signature else set()
+    return {c.name for c in fit._signature.columns if c.is_named} if fit._signature else set()
 
 
 def _has_columns(full: dict[str, Floats], null: dict[str, Floats]) -> bool:
@@ -106,9 +106,9 @@ def _has_columns(full: dict[str, Floats], null: dict[str, Floats]) -> bool:
 
 def _spans(null: Estimate, full: Estimate) -> bool | None:
     """Whether the full predictors can equal the null's. None if the sketches are too small."""
-    count = min(len(sketch.sums) for fit in (null, full) for sketch in fit.sketches)
+    count = min(len(sketch.sums) for fit in (null, full) for sketch in fit._sketches)
     ours, theirs = (
-        {s.name: np.sum(np.split(s.sums, len(s.sums) // count), axis=0) for s in fit.sketches}
+        {s.name: np.sum(np.split(s.sums, len(s.sums) // count), axis=0) for s in fit._sketches}
         for fit in (null, full)
     )
     none = np.zeros((count, 0))

@@ -41,7 +41,7 @@ def _keys(fit: Estimate) -> list[tuple[str, int]]:
 
 def _shares(fit: Estimate, entries: list[int]) -> Floats:
     """For each entry, 1 over the number of groups or rows that its variance is estimated from."""
-    each = fit.each_entry(np.array(entries, int))
+    each = fit._each_entry(np.array(entries, int))
     return np.nan_to_num(1 / (each.df * each.widening**2))
 
 
@@ -50,7 +50,7 @@ def _of_designs(null: Estimate, full: Estimate) -> Floats | None:
 
     None if the sketches of the designs are missing, or too small to show them.
     """
-    ours, theirs = ({each.name: each.sums for each in fit.sketches} for fit in (null, full))
+    ours, theirs = ({each.name: each.sums for each in fit._sketches} for fit in (null, full))
     if "x" not in ours or "x" not in theirs or not full.locate("coef").size:
         return None
     if any(fit.fixed[fit.locate("coef")].any() for fit in (null, full)):

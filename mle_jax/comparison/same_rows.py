@@ -29,7 +29,7 @@ def signed(fit: E, handle: Handle) -> E:
 
     found = handle.once(signed, signatures)
     if not fit.terms:
-        return replace(fit, signature=found[0])
+        return replace(fit, _signature=found[0])
     pairs = zip(fit.terms, found, strict=True)
     return replace(fit, terms=tuple(replace(term, signature=own) for term, own in pairs))
 
@@ -117,7 +117,7 @@ def _check_same_rows(fits: Mapping[Any, Estimate | TermTotal]) -> None:
             raise _different(
                 first_name, name, f"one has {first.n:,} examples and the other {other.n:,}"
             )
-    known = [(name, fit.signature, fit.n_dropped) for name, fit in fits.items() if fit.signature]
+    known = [(name, fit._signature, fit.n_dropped) for name, fit in fits.items() if fit._signature]
     for position, (name, ours, dropped) in enumerate(known):
         for other_name, theirs, their_dropped in known[position + 1 :]:
             if dropped == their_dropped > 0 and not _close(ours.kept, theirs.kept):

@@ -109,7 +109,7 @@ def empirical_kl_divergence(data: Any, fit: Fit, freq_weights: Any = None) -> fl
     """
     if not isinstance(fit, Fit):
         raise InputError("Call empirical_kl_divergence(data, fit), with the result of mle.fit.")
-    handle = fit.handle("empirical_kl_divergence")
+    handle = fit._handle_for("empirical_kl_divergence")
     term, *others = handle.model.terms
     if others or term.spec.wrapper or term.spec.mixed or term.spec.expected_count:
         raise InputError(

@@ -68,14 +68,14 @@ def lr_test(
     # The sketches show whether the models are nested, and which contrasts a mixed one tests.
     if null.family and full.family and (full.integration or not nested):
         null, full = (
-            replace(fit, sketches=sketches(fit._handle, len(full.names))) if fit._handle else fit
+            replace(fit, _sketches=sketches(fit._handle, len(full.names))) if fit._handle else fit
             for fit in (null, full)
         )
         if not nested:
             check_nested(null, full)
     check_none_is_idle(null, null._handle, full, full._handle)
     if full._handle and boundary is None:
-        full = replace(full, edges=find_edges(full, full._handle, null))
+        full = replace(full, _edges=find_edges(full, full._handle, null))
     return likelihood_ratio(null, full, boundary)
 
 
@@ -144,7 +144,9 @@ def _check_restricted(fits: Mapping[Any, Fit]) -> None:
     """The likelihood of REML depends on the columns of the design, and on their units."""
     if not (restricted := [name for name, fit in fits.items() if fit.integration == "reml"]):
         return
-    columns = (column for fit in fits.values() if fit.signature for column in fit.signature.columns)
+    columns = (
+        column for fit in fits.values() if fit._signature for column in fit._signature.columns
+    )
     first, *others = (column.sums for column in columns if column.name == "x")
     is_alike = (own.shape == first.shape and have_same_values(own, first) for own in others)
     if len(restricted) < len(fits) or not all(is_alike):

@@ -53,21 +53,23 @@ def intervals(
     if options:
         raise InputError(f'{next(iter(options))}= applies only to method="bootstrap".')
     if method == "profile":
-        return Profiler.of(fit, fit.handle("A profile likelihood"), quantities()).intervals(level)
+        return Profiler.of(fit, fit._handle_for("A profile likelihood"), quantities()).intervals(
+            level
+        )
     return wald()
 
 
 def _bootstrap_intervals(
     fit: Handled, quantities: Quantities, level: float, options: dict[str, Any]
 ) -> Interval:
-    handle = fit.handle("The bootstrap")
+    handle = fit._handle_for("The bootstrap")
     gradients = quantities.gradients(fit.values[None])[0]
     depends = (gradients != 0) & ~fit.fixed
     check_inside_support(handle, depends.any(axis=0))
     low, high = percentile_interval(
         quantities.values(run_bootstrap(handle, **options).values), level
     )
-    errors = (covariance := fit.covariance(gradients)).errors
+    errors = (covariance := fit._covariance(gradients)).errors
     is_resampled = fit.is_robust and options.get("sample") is None
     if is_resampled and (most := covariance.lengthening(level).max(initial=1)) > _TOO_SHORT:
         warn(
@@ -106,7 +108,7 @@ class Derived:
     def of(fit: Handled, function: Callable[[Any], Any]) -> "Derived":
         values = fit.values[None]
         quantities, template = Quantities.derived(fit.template, fit.values, function)
-        covariance = fit.covariance(quantities.gradients(values)[0])
+        covariance = fit._covariance(quantities.gradients(values)[0])
         value = trees.unravel(template, quantities.values(values)[0])
         entry = each_at_its_own_point(fit.template, fit.values, function, len(covariance.factor))
         return Derived(value, covariance.factor, _Function(fit, covariance, quantities, entry))

@@ -30,7 +30,7 @@ class Handled(Estimate):
 
     _handle: Handle | None = field(default=None)
 
-    def handle(self, purpose: str) -> Handle:
+    def _handle_for(self, purpose: str) -> Handle:
         if self._handle is None:
             raise InputError(
                 f"{purpose} needs the function and the data, which a loaded fit does not have. "
@@ -38,7 +38,7 @@ class Handled(Estimate):
             )
         return self._handle
 
-    def by_name(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def _by_name(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """A function of the parameters that may look them up by any name that `locate` takes."""
         if not self.formula_terms:
             return function
@@ -54,21 +54,21 @@ class Handled(Estimate):
         return named
 
     @property
-    def cov_factor(self) -> Floats:
+    def _cov_factor(self) -> Floats:
         """A matrix whose outer product is `cov`. It keeps digits that `cov` itself may lose."""
         if self._handle is not None and self._handle.factor is not None:
             return self._handle.factor
-        return super().cov_factor
+        return super()._cov_factor
 
     @property
-    def has_errors_on_request(self) -> bool:
+    def _has_errors_on_request(self) -> bool:
         return self.cov is None and self._handle is not None and self.cov_type == "observed"
 
-    def covariance(self, gradients: Any, of_entries: Floats | None = None) -> Covariance:
-        """As `Estimate.covariance`. A fit that is too large for `cov` solves for these alone."""
-        if not self.has_errors_on_request:
-            return super().covariance(gradients, of_entries)
+    def _covariance(self, gradients: Any, of_entries: Floats | None = None) -> Covariance:
+        """As `Estimate._covariance`. A fit that is too large for `cov` solves for these alone."""
+        if not self._has_errors_on_request:
+            return super()._covariance(gradients, of_entries)
         inference.check_few(gradients.shape[0])
         gradients = np.where(self.fixed, 0.0, sparse.csr_array(gradients).toarray())
-        factor, own = inference.errors_on_request(self.handle("An error"), gradients)
+        factor, own = inference.errors_on_request(self._handle_for("An error"), gradients)
         return Covariance(gradients, own, self.df_resid, None, factor)

@@ -133,7 +133,7 @@ def fit_terms(
             if is_as_written(plain, parameters.start):
                 raise
             return fitted(model.as_written)
-        solution = result.handle("A fit").solution
+        solution = result._handle_for("A fit").solution
         errors = 0.0 if solution.basis is None else norm(solution.basis)
         mode = solution.mode.gradient if likelihood is plain else None
         if not is_as_written(plain, solution.point, errors, mode):
@@ -147,7 +147,7 @@ def _with_errors_compared(fit: Fit, exact: Likelihood) -> Fit:
     """The fit, with a problem if the sandwich contradicts its observed errors. They are kept."""
     if fit.cov_type != "observed" or not is_compared():
         return fit
-    handle = fit.handle("A fit")
+    handle = fit._handle_for("A fit")
     with host_algebra(fit.n_free):
         # The search for random effects chooses its own quadrature.
         found = disagreement(handle, handle.likelihood if handle.model.mixed else exact)

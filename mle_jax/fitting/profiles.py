@@ -46,7 +46,7 @@ def plot_contour(
 
 def _profiler(fit: Handled, wanted: list[Quantity]) -> tuple[Profiler, Floats, list[str]]:
     parts = [
-        Quantities.derived(fit.template, fit.values, fit.by_name(one))[0]
+        Quantities.derived(fit.template, fit.values, fit._by_name(one))[0]
         if callable(one)
         else Quantities.entries(fit, fit.locate(one).ravel())
         for one in wanted
@@ -55,7 +55,7 @@ def _profiler(fit: Handled, wanted: list[Quantity]) -> tuple[Profiler, Floats, l
     for part, label in zip(parts, labels, strict=True):
         if len(part.floor) != 1 or part.floor[0] == part.ceiling[0]:
             raise InputError(f"A profile is of one free number, such as coef[0]; {label} is not.")
-    profiler = Profiler.of(fit, fit.handle("A profile likelihood"), Quantities.joined(parts))
+    profiler = Profiler.of(fit, fit._handle_for("A profile likelihood"), Quantities.joined(parts))
     if np.isnan(profiler.scaling.ratios).any():
         raise InputError(f"There is no robust profile of {listing(labels)} to draw.")
     return profiler, profiler.estimates, labels

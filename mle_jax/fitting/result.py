@@ -89,7 +89,7 @@ class Fit(Handled):
 
         That of a formula may take a coefficient or a term by name, as in `params["age"]`.
         """
-        return fitting.Derived.of(self, self.by_name(function))
+        return fitting.Derived.of(self, self._by_name(function))
 
     def bootstrap(
         self,
@@ -109,7 +109,7 @@ class Fit(Handled):
             seed: The default is the fit's own.
             progress: As in `fit`.
         """
-        handle = self.handle("The bootstrap")
+        handle = self._handle_for("The bootstrap")
         if sample is None:
             inference.check_inside_support(handle, ~self.fixed)
         return inference.run_bootstrap(handle, replicates, sample, seed, progress)
@@ -126,10 +126,10 @@ class Fit(Handled):
         """
         if callable(hypothesis):
             quantities = inference.Quantities.derived(
-                self.template, self.values, self.by_name(hypothesis)
+                self.template, self.values, self._by_name(hypothesis)
             )[0]
-            quantities, at = quantities.stretched(self.corrections), self.values[None]
-            covariance = self.covariance(quantities.gradients(at)[0])
+            quantities, at = quantities.stretched(self._corrections), self.values[None]
+            covariance = self._covariance(quantities.gradients(at)[0])
             return inference.wald(self, quantities.values(at)[0], covariance)
         named = [hypothesis] if isinstance(hypothesis, str) else hypothesis
         nulls = named if isinstance(named, Mapping) else dict.fromkeys(named, 0.0)
@@ -138,24 +138,24 @@ class Fit(Handled):
         positions = [self.locate(name) for name in nulls]
         try:
             gaps = [
-                self.values[p] - np.broadcast_to(v, p.shape) / self.corrections[p]
+                self.values[p] - np.broadcast_to(v, p.shape) / self._corrections[p]
                 for p, v in zip(positions, nulls.values(), strict=True)
             ]
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"Each value must be a number, or shaped like its parameter: {error}"
             ) from None
-        covariance = self.covariance(picks(trees.ravel(positions), len(self.names)))
+        covariance = self._covariance(picks(trees.ravel(positions), len(self.names)))
         return inference.wald(self, trees.ravel(gaps), covariance)
 
     def _wald_of_entries(self, positions: Ints, level: float) -> Interval:
         is_known = (self.errors[positions] >= 0).any()
         if (
             not is_known
-            and self.has_errors_on_request
+            and self._has_errors_on_request
             and len(positions) <= inference.MOST_QUANTITIES
         ):
-            covariance = self.covariance(picks(positions, len(self.names)))
+            covariance = self._covariance(picks(positions, len(self.names)))
             limits = self.floor[positions], self.ceiling[positions]
             return covariance.interval(self.values[positions], level, *limits)
         if not self.has_errors:
@@ -177,7 +177,7 @@ class Fit(Handled):
         If it does, the curvature of the log-likelihood equals the variance of the score. The
         p-value comes from a parametric bootstrap, with arguments as in `Fit.bootstrap`.
         """
-        handle = self.handle("The information matrix test")
+        handle = self._handle_for("The information matrix test")
         return inference.information_matrix(handle, sample, replicates, seed, progress)
 
     def log_density(self, data: Any, *, term: str | None = None, missing: Missing = None) -> Floats:
@@ -187,7 +187,7 @@ class Fit(Handled):
         fit's own. With `grouped` there is a value for each group, in sorted order of the keys. With
         `expected_count` the values are log-intensities. `term` chooses one of a joint fit's.
         """
-        handle = self.handle("log_density")
+        handle = self._handle_for("log_density")
         return evaluating.log_densities(
             handle, evaluating.with_missing(handle.model.term(term), missing), data
         )
@@ -205,7 +205,7 @@ class Fit(Handled):
         Without `freq_weights`, rows are weighted by the columns that the fit named as weights, if
         the data has them. An intensity is first divided by its expected count.
         """
-        handle = self.handle("cross_entropy")
+        handle = self._handle_for("cross_entropy")
         chosen = evaluating.with_missing(handle.model.term(term), missing)
         source = evaluating.weighted_source(chosen, data, freq_weights)
         return evaluating.cross_entropy(handle, chosen, source)
@@ -218,7 +218,7 @@ class Fit(Handled):
         """
         import pandas as pd
 
-        handle = self.handle("A score")
+        handle = self._handle_for("A score")
         positions, *parts = inference.scores_and_influences(handle, handle.model.term(term))
         columns = pd.MultiIndex.from_product([["score", "influence"], self.names])
         return pd.DataFrame(np.hstack(parts), pd.Index(positions, name="row"), columns, copy=False)
@@ -253,7 +253,7 @@ class Fit(Handled):
         A vector has a column for each entry under both. Those of `mle.mixed` are in the units of
         their standard normal prior.
         """
-        return self.random_effects(name).to_frame()
+        return self._random_effects(name).to_frame()
 
     def as_start(self, init: Any) -> Any:
         """`init` with this fit's estimates, to start another fit from.
@@ -287,7 +287,7 @@ class Fit(Handled):
         term: str | None = None,
     ) -> "Axes":
         """Plot the fitted density or intensity over one-column data: by default the fit's own."""
-        handle = self.handle("plot_density")
+        handle = self._handle_for("plot_density")
         return evaluating.plot_density(handle, handle.model.term(term), data, discrete, ax)
 
     def plot_profile(
@@ -318,6 +318,6 @@ class Fit(Handled):
         is_safe = always_ends and not self.is_robust and self.penalty is None
         return replace(
             signed,
-            sketches=comparison.sketches(handle) if self.family else (),
-            edges=comparison.edges_to_store(self, handle) if is_safe else None,
+            _sketches=comparison.sketches(handle) if self.family else (),
+            _edges=comparison.edges_to_store(self, handle) if is_safe else None,
         )

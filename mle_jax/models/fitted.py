@@ -197,7 +197,7 @@ class ModelFit(FormulaFit):
         """
         model = self._formula_model("log_density")
         if model.random or term is not None:
-            evaluating.refuse_mixed(self.handle("log_density").model.term(term))
+            evaluating.refuse_mixed(self._handle_for("log_density").model.term(term))
         rows, arrays = self._read(Frame(data), columns, missing, with_response=True)
         if model.family.set_keys:
             return super().log_density(arrays)
@@ -218,7 +218,7 @@ class ModelFit(FormulaFit):
         the frame has them.
         """
         model, frame = self._formula_model("cross_entropy"), Frame(data)
-        handle = self.handle("cross_entropy")
+        handle = self._handle_for("cross_entropy")
         chosen = evaluating.with_missing(handle.model.term(term), missing)
         evaluating.refuse_mixed(chosen)
         weights = evaluating.weights_for(chosen, frame.names, freq_weights).given()
@@ -292,7 +292,9 @@ class ModelFit(FormulaFit):
         )
 
     def _truth(self) -> dict[str, Any]:
-        return planning.model_of(self._with_distribution("A plan needs"), self.handle("A plan"))
+        return planning.model_of(
+            self._with_distribution("A plan needs"), self._handle_for("A plan")
+        )
 
     def _with_distribution(self, what_needs: str) -> FormulaModel:
         if self.is_quasi:
@@ -306,6 +308,6 @@ class ModelFit(FormulaFit):
         columns = {key: given for key, given in options.items() if key in model.roles}
         rest = {key: given for key, given in options.items() if key not in columns}
         if frame is None and not columns:
-            return planning.own_design(self.handle("A plan")), rest
+            return planning.own_design(self._handle_for("A plan")), rest
         data = model.read(Frame(frame), columns, "raise", with_response=False, with_trials=True)[1]
         return planning.as_design(data), rest

@@ -37,17 +37,17 @@ class FormulaFit(Fit):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         scopes = state.pop("_scopes", {})
-        if state.get("recipe") is not None:
-            found = recipes.restored(state["recipe"], lambda stored, _: scopes[stored["code"]])
+        if (recipe := state.get("_recipe", state.get("recipe"))) is not None:
+            found = recipes.restored(recipe, lambda stored, _: scopes[stored["code"]])
             state["_model"], state["_effects"] = found
         super().__setstate__(state)
 
     def _for_storing(self) -> Fit:
         found = super()._for_storing()
-        if self.recipe is not None or self._model is None:
+        if self._recipe is not None or self._model is None:
             return found
         try:
-            return replace(found, recipe=recipes.written(self._model, self._effects))
+            return replace(found, _recipe=recipes.written(self._model, self._effects))
         except TypeError as error:
             warn(f"The fit is stored, but will not predict once loaded. Of its levels: {error}")
             return found
@@ -89,7 +89,7 @@ class FormulaFit(Fit):
                 rows, roles=rows.roles | {r: table.beside(r, v) for r, v in given.items()}
             )
             sample = Sample(table, rows, model.data(rows, with_response, is_own=True))
-            sample.check_is_fitted(self.handle("This"))
+            sample.check_is_fitted(self._handle_for("This"))
         if not with_response:
             return sample
         data = self._with_absorbed(sample.rows, sample.data)

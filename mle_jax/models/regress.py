@@ -132,10 +132,10 @@ def _described(
         *responses.notes(family.kind, model.response),
         *found.notes,
         *[quasi.NOTE] * found.is_quasi,
-        *[firth.NOTE] * found.handle("A model").model.is_firth,
+        *[firth.NOTE] * found._handle_for("A model").model.is_firth,
     )
     record = {each.name: getattr(found, each.name) for each in fields(found)}
-    handle = found.handle("A model")
+    handle = found._handle_for("A model")
     terms = tuple(
         replace(t, spec=replace(t.spec, roles=Roles(**roles))) for t in handle.model.terms
     )
@@ -150,7 +150,7 @@ def _described(
 
 def _with_effects(found: ModelFit, model: FormulaModel, met: Levels, levels: Levels) -> ModelFit:
     width = len(model.response.levels) - 1 if model.family.kind == "nominal" else 1
-    effects = Effects.of(found.handle("A model"), met, levels, width)
+    effects = Effects.of(found._handle_for("A model"), met, levels, width)
     return replace(
         found,
         absorbed=model.absorbed,

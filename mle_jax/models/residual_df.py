@@ -14,7 +14,7 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     Robust errors become HC1, and cluster errors get (n - 1) / (n - p) and t with G - 1 df. There p
     leaves out absorbed levels that lie within the clusters. HAC and survey errors stay as they are.
     """
-    handle, sigma = fit.handle("A linear model"), int(fit.locate("sigma"))
+    handle, sigma = fit._handle_for("A linear model"), int(fit.locate("sigma"))
     # A sigma that is known, or held back by a limit, has lost no degrees of freedom.
     if not (fit.errors[sigma] > 0 or "sigma" in handle.single_cluster):
         return fit

@@ -13,7 +13,7 @@ _NEAR_LIMIT = 0.9
 
 def moved(estimate: Estimate, changes: Floats) -> Floats:
     """The entries after steps that are `changes` to first order. Leading axes carry through."""
-    centres, floor, ceiling = estimate.centres, estimate.floor, estimate.ceiling
+    centres, floor, ceiling = estimate._centres, estimate.floor, estimate.ceiling
     is_near = np.minimum(centres - floor, ceiling - centres) < _NEAR_LIMIT * estimate.errors
     found = np.where(
         is_near, (centres + changes).clip(floor, ceiling), shifted(centres, changes, floor, ceiling)

@@ -42,9 +42,9 @@ def ratio_columns(estimate: Estimate, level: float = 0.95) -> dict[str, Any] | N
         shape = estimate.values[last := estimate.locate("shape")]
         gradients = picks(at, size, -shape) + picks(np.full(len(at), last), size, -logs)
         unknown = np.full((size, 1), np.nan) if estimate.cov is None else None
-        logs, covariance = -shape * logs, Estimate.covariance(estimate, gradients, unknown)
+        logs, covariance = -shape * logs, Estimate._covariance(estimate, gradients, unknown)
     else:
-        covariance = estimate.each_entry(at)
+        covariance = estimate._each_entry(at)
     with np.errstate(all="ignore"):
         low, high = np.exp(covariance.interval(logs, level))
         columns = {"kind": kinds, "ratio": np.exp(logs), "low": low, "high": high}

@@ -88,7 +88,7 @@ def _parameters(estimate: Estimate) -> Grid:
     count = len(estimate.names)
     is_cut = count > _MOST_ROWS
     shown = np.r_[:_HEAD_ROWS, count - _TAIL_ROWS : count] if is_cut else np.arange(count)
-    numbers = {title: column[shown].tolist() for title, column in estimate.wald_columns().items()}
+    numbers = {title: column[shown].tolist() for title, column in estimate._wald_columns().items()}
     touched = [(problem.kind, set(problem.parameters)) for problem in estimate.problems]
 
     header = ["parameter", "estimate", "stderr", "adjusted", "df"]

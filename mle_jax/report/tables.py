@@ -194,7 +194,7 @@ def _column(
     """For each name, the estimate above its error, and on any third line the adjusted error."""
     positions = {name: position for position, name in enumerate(model.names)}
     values, errors, fixed = model.values, model.errors, model.fixed
-    cells, each = [], model.each_entry()
+    cells, each = [], model._each_entry()
     for name in shown:
         adjusted = ""
         if (i := positions.get(name)) is None:

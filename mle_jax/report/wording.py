@@ -61,7 +61,7 @@ def is_adjusted(estimate: Estimate, least: float = _VISIBLE) -> bool:
     """Whether the small-sample rule changes some 95 % interval by more than a share of it."""
     if estimate.small_sample is None:
         return False
-    return bool((abs(estimate.each_entry().lengthening() - 1) > least).any())
+    return bool((abs(estimate._each_entry().lengthening() - 1) > least).any())
 
 
 def is_doubtful(estimate: Estimate) -> bool:

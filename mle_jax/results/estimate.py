@@ -112,16 +112,11 @@ class Estimate:
         constraints: The leaves that `floor` and `ceiling` do not describe in full.
         family: For a formula, the simplest model that this one reduces to, such as "poisson".
         formula_terms: For a formula, the coefficients of each term.
-        recipe: For a formula, what a loaded fit predicts from, as JSON values. It is filled in
-            when the fit is stored.
         absorbed: For a formula, the names of the factors that it absorbed.
         random: The random effects of each grouping factor.
         integration: How those were integrated out.
         small_sample: With a sandwich or random effects, the adjusted covariance and the degrees of
             freedom that intervals and tests use.
-        signature: Sums that identify the rows. It is filled in when the fit is stored.
-        sketches: For a formula, what shows which models are nested in it. Likewise.
-        edges: The smaller models at the ends of its parameters' ranges. Likewise.
     """
 
     template: Any
@@ -155,14 +150,16 @@ class Estimate:
     constraints: tuple[JointLeaf, ...] = ()
     family: str | None = None
     formula_terms: tuple[FormulaTerm, ...] = ()
-    recipe: Any = None
     absorbed: tuple[str, ...] = ()
     random: tuple[RandomEffects, ...] = ()
     integration: Integration | None = None
     small_sample: SmallSample | None = None
-    signature: Signature | None = None
-    sketches: tuple[Sketch, ...] = ()
-    edges: tuple[Edge, ...] | None = None
+    # Storing a fit fills in these: the JSON values that a formula predicts from, sums that identify
+    # the rows, sums that show which formulas are nested in it, and the models at its ranges' ends.
+    _recipe: Any = None
+    _signature: Signature | None = None
+    _sketches: tuple[Sketch, ...] = ()
+    _edges: tuple[Edge, ...] | None = None
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -172,7 +169,8 @@ class Estimate:
     def __setstate__(self, state: dict[str, Any]) -> None:
         if (few_groups := state.pop("few_groups", None)) is not None:
             state["small_sample"] = few_groups.migrated()
-        vars(self).update(state)
+        private = {"recipe", "signature", "sketches", "edges"}
+        vars(self).update({"_" * (key in private) + key: value for key, value in state.items()})
 
     @property
     def params(self) -> Any:
@@ -202,12 +200,12 @@ class Estimate:
         return self.floor == self.ceiling
 
     @property
-    def centres(self) -> Floats:
+    def _centres(self) -> Floats:
         """The values that intervals are built around."""
-        return self.values * self.corrections
+        return self.values * self._corrections
 
     @property
-    def corrections(self) -> Floats:
+    def _corrections(self) -> Floats:
         """`bias_factors`, or ones."""
         return np.ones_like(self.values) if self.bias_factors is None else self.bias_factors
 
@@ -259,7 +257,7 @@ class Estimate:
             return found
         raise InputError(f"No parameter is called {name!r}. The names are {listing(self.names)}.")
 
-    def random_effects(self, name: Any) -> RandomEffects:
+    def _random_effects(self, name: Any) -> RandomEffects:
         """Those of one grouping factor."""
         named = {each.name: each for each in self.random}
         if (key := ":".join(map(str, name if isinstance(name, tuple) else [name]))) not in named:
@@ -268,7 +266,7 @@ class Estimate:
         return named[key]
 
     @property
-    def cov_factor(self) -> Floats:
+    def _cov_factor(self) -> Floats:
         """A matrix whose outer product is `cov`."""
         if self.cov is None:
             raise InputError(
@@ -277,18 +275,18 @@ class Estimate:
             )
         return factor_of(self.cov)
 
-    def covariance(self, gradients: Any, of_entries: Floats | None = None) -> Covariance:
+    def _covariance(self, gradients: Any, of_entries: Floats | None = None) -> Covariance:
         """The covariance of some quantities, from a row of gradients in the entries for each.
 
-        A caller that asks for many blocks of quantities passes `cov_factor` as `of_entries`.
+        A caller that asks for many blocks of quantities passes `_cov_factor` as `of_entries`.
         """
-        factor = self.cov_factor if of_entries is None else of_entries
+        factor = self._cov_factor if of_entries is None else of_entries
         if self.fixed.any():
             gradients = gradients @ picks(np.arange(len(self.names)), len(self.names), ~self.fixed)
         own = propagated(gradients, factor)
         return Covariance(gradients, own, self.df_resid, self.small_sample, factor)
 
-    def each_entry(self, positions: Ints | None = None) -> Covariance:
+    def _each_entry(self, positions: Ints | None = None) -> Covariance:
         """The variances of some entries or all, for intervals and tests of one at a time."""
         positions = np.arange(len(self.names)) if positions is None else positions
         gradients = self.small_sample and picks(positions, len(self.names))
@@ -296,12 +294,12 @@ class Estimate:
 
     def wald(self, level: float = 0.95) -> Interval:
         """Wald intervals that stay inside the constraints, in the order of `names`."""
-        return self._wald(self.each_entry(), level)
+        return self._wald(self._each_entry(), level)
 
     def _wald(self, each: Covariance, level: float) -> Interval:
-        errors = each.adjusted * self.corrections
+        errors = each.adjusted * self._corrections
         ends = np.array(
-            wald_interval(self.centres, errors, level, self.floor, self.ceiling, each.df)
+            wald_interval(self._centres, errors, level, self.floor, self.ceiling, each.df)
         )
         if self.small_sample and (sds := list(self.small_sample.sds)):
             values, errors, df = self.values[sds], each.errors[sds], each.df[sds]
@@ -318,11 +316,11 @@ class Estimate:
         """
         import pandas as pd
 
-        return pd.DataFrame(self.wald_columns(level), index=pd.Index(self.names, name="parameter"))
+        return pd.DataFrame(self._wald_columns(level), index=pd.Index(self.names, name="parameter"))
 
-    def wald_columns(self, level: float = 0.95) -> dict[str, Floats]:
+    def _wald_columns(self, level: float = 0.95) -> dict[str, Floats]:
         """The columns of `to_frame`, as arrays."""
-        each = self.each_entry()
+        each = self._each_entry()
         low, high = self._wald(each, level)
         tested = np.where((self.floor < 0) & (self.ceiling > 0), self.values, np.nan)
         return {

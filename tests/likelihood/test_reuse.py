@@ -35,7 +35,7 @@ def as_in_a_fresh_process(monkeypatch):
 
 
 def programs(fit):
-    return [term.density.program for term in fit.handle("x").likelihood.terms]
+    return [term.density.program for term in fit._handle_for("x").likelihood.terms]
 
 
 def traced(function, init=0.0, data=Y, dtype=np.float64):

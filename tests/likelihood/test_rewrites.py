@@ -96,7 +96,7 @@ def assert_is_maximum(fit, log_density, data=DATA):
 
 
 def is_rewritten(fit):
-    return fit.handle("").likelihood.term.density.program.is_rewritten
+    return fit._handle_for("").likelihood.term.density.program.is_rewritten
 
 
 @pytest.mark.slow

@@ -102,7 +102,7 @@ def test_a_density_of_your_own_has_no_firth_penalty(frame):
 
 def advice(fit, status, is_one_of_many=False):
     """What this fit would say if it had ended with another status."""
-    handle = fit.handle("A test")
+    handle = fit._handle_for("A test")
     solution = handle.solution._replace(status=np.full_like(handle.solution.status, status))
     remedies = remedies_for(replace(handle, solution=solution), fit.cov_type, is_one_of_many)
     return problems_of(handle.likelihood, solution, remedies)[0].message

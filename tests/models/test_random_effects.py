@@ -329,7 +329,7 @@ def test_levels_keep_their_labels(label):
 
 def test_a_contour_scales_each_quantity_by_its_own_degrees_of_freedom():
     fit = models.linear("y ~ x + (1 | g)", FRAME)
-    scaling = Scaling.of(fit, fit.handle(""), Quantities.entries(fit, np.array([1, 2])))
+    scaling = Scaling.of(fit, fit._handle_for(""), Quantities.entries(fit, np.array([1, 2])))
     departures = np.array([[1, 1], [1, -1]]) * fit.errors[1:3]
     along, across = scaling.statistics(np.ones(2), departures)
     assert_allclose(along, across)

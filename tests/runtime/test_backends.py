@@ -160,7 +160,7 @@ def test_small_data_stays_on_the_host_unless_the_accelerator_is_named(monkeypatc
             fit = mle.fit(
                 lambda p, x: -((x - p) ** 2) / 2, np.cos(np.arange(rows)), 0.0, **keywords
             )
-        return fit.handle("A test").likelihood.placement.accelerated
+        return fit._handle_for("A test").likelihood.placement.accelerated
 
     assert not is_accelerated(1000)
     assert is_accelerated(1000, devices=[other])

@@ -76,7 +76,7 @@ class Reference:
             raise InputError(
                 f"No member of the family is closest to this truth. {best.problems[0].message}"
             )
-        handle = best.handle("A study")
+        handle = best._handle_for("A study")
         point, variance = handle.solution.point, best.n * best.errors**2
         reason = "The data come from outside the model's family."
         if best.problems:

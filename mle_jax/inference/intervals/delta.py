@@ -35,7 +35,7 @@ def delta_interval(
     """
     factor, errors = covariance.factor, covariance.errors
     reach = covariance.widening * critical_value(level, covariance.df)
-    known = np.nan_to_num(covariance.of_entries) * estimate.corrections[:, None]
+    known = np.nan_to_num(covariance.of_entries) * estimate._corrections[:, None]
     ends = np.full((2, len(factor)), np.nan)
 
     def along(lines: Ints, shares: Floats) -> Floats:

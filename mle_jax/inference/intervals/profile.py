@@ -46,7 +46,7 @@ class Profiler:
     @staticmethod
     def of(estimate: Estimate, handle: Handle, quantities: Quantities) -> "Profiler":
         likelihood = handle.at_maximum("A profile likelihood")
-        quantities = quantities.stretched(estimate.corrections)
+        quantities = quantities.stretched(estimate._corrections)
         scaling = Scaling.of(estimate, handle, quantities)
         if np.isnan(scaling.ratios).any():
             warn(

@@ -42,7 +42,7 @@ class Scaling:
         gradients = np.where(estimate.fixed, 0, quantities.gradients(estimate.values[None])[0])
         n: Any = _NOT_LINEAR if estimate.bias_factors is None else estimate.n
         if estimate.is_robust and handle.factor is not None:
-            solution, covariance = handle.solution, estimate.covariance(gradients)
+            solution, covariance = handle.solution, estimate._covariance(gradients)
             model = handle.likelihood.parameters.jacobian(solution.point, solution.basis)
             scaling = Scaling(gradients @ model, covariance.adjusted_factor.copy(), n, covariance)
             # Rows of tiny weight change the log-likelihood by less than its rounding.

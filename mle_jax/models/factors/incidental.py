@@ -234,7 +234,7 @@ def _ratio(above: Floats, below: Floats) -> Floats:
 
 
 def _remedy(fit: ModelFit, family: Family) -> str:
-    handle = fit.handle("A model")
+    handle = fit._handle_for("A model")
     is_complex = handle.is_weighted or handle.is_serial or handle.model.terms[0].sampling
     takes_random = not (is_complex or fit.is_quasi or family.set_keys)
     return "random effects, or " * takes_random + (

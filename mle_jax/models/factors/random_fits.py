@@ -75,7 +75,7 @@ def start(terms: RandomTerms, fixed: Tree, data: Tree) -> Tree:
 
 def in_predictor_units(fit: ModelFit, terms: RandomTerms) -> ModelFit:
     """With the effects as they add to the predictor, and not as standard normals."""
-    handle = fit.handle("A model")
+    handle = fit._handle_for("A model")
     term, parameters = mixed_term(handle.likelihood), handle.likelihood.parameters
     assert isinstance(parameters, CovarianceParameters)
     precision = term.marginal.modes(handle.solution.point).precision

@@ -59,7 +59,7 @@ def marginal_effects(
     if not parts:
         raise InputError("The formula has no variable whose effect could be averaged.")
     values, gradients = (found := np.vstack(parts))[:, 0], found[:, 1:]
-    covariance = fit.covariance(gradients)
+    covariance = fit._covariance(gradients)
     low, high = covariance.interval(values, level)
     titles = [*lists, *by_names, "variable", *[model.response.name] * model.has_levels]
     index = pd.MultiIndex.from_tuples(keys, names=titles)

@@ -54,9 +54,9 @@ def with_intervals(family: Family, fit: Fit, data: Tree, level: float | None) ->
     if fit.cov is None:
         raise InputError("Above 2,000 parameters predict has no level. Use fit.derive.")
     link = links(family.link, params, data)
-    factor, ends = fit.cov_factor, np.empty((2, len(link), link[0].size))
+    factor, ends = fit._cov_factor, np.empty((2, len(link), link[0].size))
     for rows, gradients in _gradients(family.link, params, data, link[0].size, len(factor)):
-        interval = fit.covariance(gradients, factor).interval(link[rows].ravel(), level)
+        interval = fit._covariance(gradients, factor).interval(link[rows].ravel(), level)
         ends[:, rows] = np.reshape(interval, (2, -1, link[0].size))
     with np.errstate(over="ignore"):
         return [family.inverse(e.reshape(link.shape), params, data) for e in (link, *ends)]

@@ -106,7 +106,7 @@ def _intervals(
     gradients = np.reshape(changes, (len(errors), -1)).T
     floor = -np.inf if family.mean_link == "identity" else 0.0
     ceiling = np.inf if family.mean_link else 1.0
-    low, high = estimate.covariance(gradients).interval(centre.ravel(), level, floor, ceiling)
+    low, high = estimate._covariance(gradients).interval(centre.ravel(), level, floor, ceiling)
     return low.reshape(centre.shape), high.reshape(centre.shape)
 
 

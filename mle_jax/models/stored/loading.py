@@ -25,13 +25,13 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
     ):
         raise InputError(f'functions must be a dict such as {{"f": f}}; got {functions!r:.60}.')
     record = report.load(path)
-    if record.get("recipe") is None:
+    if record.get("_recipe") is None:
         return Fit(**record)
     from mle_jax.models.stored import recipe_checks
 
     try:
-        recipes.check_digest(record["recipe"])
-        model, effects = recipes.restored(record["recipe"], recipes.from_file(functions or {}))
+        recipes.check_digest(record["_recipe"])
+        model, effects = recipes.restored(record["_recipe"], recipes.from_file(functions or {}))
         recipe_checks.check(model, effects, Fit(**record))
     except Exception as error:  # pandas, formulaic and the parser may raise anything on damage
         reason = f"{error!s:.300}" if isinstance(error, ValueError) else f"{error!r:.300}"

@@ -118,7 +118,7 @@ def plot_caterpillar(
     Returns:
         The axes.
     """
-    found = estimate.random_effects(name)
+    found = estimate._random_effects(name)
     columns = found.columns or ("effect",)
     if effect not in (*columns, *range(len(columns))):
         raise InputError(f"effect must be one of {listing(map(repr, columns))}; got {effect!r}.")

@@ -109,18 +109,19 @@ def _tuple_of(codec: Codec) -> Codec:
 def _record(build: Callable[..., Any], **codecs: Codec) -> Codec:
     def write(record: Any) -> dict[str, Any]:
         written = ((name, codec) for name, codec in codecs.items() if codec.is_written)
-        return {name: codec.write(getattr(record, name)) for name, codec in written}
+        return {name.lstrip("_"): codec.write(getattr(record, name)) for name, codec in written}
 
     def read(stored: Any) -> Any:
         _expect(type(stored) is dict, "an object", stored)
         fields = {}
-        for name, codec in codecs.items():
+        for field, codec in codecs.items():
+            name = field.lstrip("_")
             if name not in stored and not codec.is_required:
                 continue
             if name not in stored:
                 raise ValueError(f"{name} is missing")
             try:
-                fields[name] = codec.read(stored[name])
+                fields[field] = codec.read(stored[name])
             except MALFORMED as error:
                 raise ValueError(f"{name}: {error}") from None
         return build(**fields)
@@ -332,7 +333,7 @@ ESTIMATE = _record(
     family=_added(_optional(_TEXT)),
     formula_terms=_added(_tuple_of(_FORMULA_TERM)),
     # The models package writes and checks it.
-    recipe=_added(Codec(lambda values: values, lambda values: values)),
+    _recipe=_added(Codec(lambda values: values, lambda values: values)),
     absorbed=_added(_tuple_of(_TEXT)),
     random=_added(_tuple_of(_EFFECTS)),
     integration=_added(_optional(_one_of(Integration))),
@@ -343,9 +344,9 @@ ESTIMATE = _record(
     expected_count=_added(_optional(_FLOAT)),
     penalty=_added(_optional(_FLOAT)),
     n_effective=_added(_optional(_FLOAT)),
-    signature=_added(_SIGNATURE),
-    sketches=_added(_tuple_of(_record(Sketch, name=_TEXT, sums=_MATRIX))),
-    edges=_added(
+    _signature=_added(_SIGNATURE),
+    _sketches=_added(_tuple_of(_record(Sketch, name=_TEXT, sums=_MATRIX))),
+    _edges=_added(
         _optional(
             _tuple_of(_record(Edge, name=_TEXT, loglik=_FLOAT, idle=_added(_tuple_of(_TEXT))))
         )
