@@ -117,7 +117,9 @@ def _check_same_rows(fits: Mapping[Any, Estimate | TermTotal]) -> None:
             raise _different(
                 first_name, name, f"one has {first.n:,} examples and the other {other.n:,}"
             )
-    known = [(name, fit._signature, fit.n_dropped) for name, fit in fits.items() if fit._signature]
+    signatures = (f.signature if isinstance(f, TermTotal) else f._signature for f in fits.values())
+    pairs = zip(fits.items(), signatures, strict=True)
+    known = [(name, signature, fit.n_dropped) for (name, fit), signature in pairs if signature]
     for position, (name, ours, dropped) in enumerate(known):
         for other_name, theirs, their_dropped in known[position + 1 :]:
             if dropped == their_dropped > 0 and not _close(ours.kept, theirs.kept):
