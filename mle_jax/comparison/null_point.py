@@ -109,8 +109,10 @@ def _on_some_rows(handle: Handle) -> tuple[Ints, Callable[[Floats], Floats]] | N
     None where a row has no log-density of its own.
     """
     model, placement = handle.model, handle.likelihood.placement
-    specs = (term.spec for term in model.terms)
-    if not handle.is_local or any(s.mixed or s.absorbed or s.is_series for s in specs):
+    terms = handle.likelihood.data_terms
+    if not handle.is_local or any(
+        t.summand.kind == "series" or not t.is_sum_over_rows for t in terms
+    ):
         return None
     numbers, parts = [], []
     pairs = zip(model.summands, model.parts, strict=True)

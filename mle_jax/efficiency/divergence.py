@@ -111,7 +111,7 @@ def empirical_kl_divergence(data: Any, fit: Fit, freq_weights: Any = None) -> fl
         raise InputError("Call empirical_kl_divergence(data, fit), with the result of mle.fit.")
     handle = fit._handle_for("empirical_kl_divergence")
     term, *others = handle.model.terms
-    if others or term.spec.wrapper or term.spec.mixed or term.spec.expected_count:
+    if others or term.spec.has_groups or term.spec.expected_count:
         raise InputError(
             "empirical_kl_divergence is for one data set of independent rows, with no expected "
             "count. Compare fits by fit.cross_entropy(data) instead."
@@ -125,7 +125,9 @@ def empirical_kl_divergence(data: Any, fit: Fit, freq_weights: Any = None) -> fl
     outcomes = np.column_stack([column.reshape(len(held), -1) for column in held.columns])
     _, first, outcome = np.unique(outcomes, axis=0, return_index=True, return_inverse=True)
     mass = np.exp(
-        handle.likelihood.term.on(held[np.sort(first)]).log_densities(handle.solution.point)
+        handle.likelihood.with_terms(
+            [handle.likelihood.term.on(held[np.sort(first)])]
+        ).log_densities(handle.solution.point)
     ).sum()
     if mass > 1 + 1e-6 or (len(first) == len(held) and (outcomes % 1).any() and mass < 1 - 1e-6):
         raise InputError(

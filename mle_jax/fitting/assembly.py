@@ -5,28 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax import inference
+from mle_jax import inference, latent
 from mle_jax.diagnostics import problems_of
 from mle_jax.fitting.options import Inference
 from mle_jax.fitting.remedies import remedies_for
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Handle
-from mle_jax.latent import Elimination
+from mle_jax.latent import End
 from mle_jax.likelihood import Grouped, Likelihood, Model, Observations
 from mle_jax.results import CovType, Floats, Problem, SmallSample, TermTotal
 from mle_jax.solvers import Solution
 
 
-def assemble(
-    model: Model,
-    likelihood: Likelihood,
-    solution: Solution,
-    options: Inference,
-    elimination: Elimination | None = None,
-    is_one_of_many: bool = False,
-) -> Fit:
-    cov_type, small_sample, seed = options
-    likelihood, parameters = likelihood.with_mode(solution.mode), likelihood.parameters
+def assemble(model: Model, end: End, options: Inference, is_one_of_many: bool = False) -> Fit:
+    """Compute the covariance, carry it to the natural scale, and word the problems."""
+    (cov_type, small_sample, seed), solution, elimination = options, end.solution, end.elimination
+    likelihood, parameters = end.likelihood.with_mode(solution.mode), end.likelihood.parameters
     handle = Handle(
         likelihood.reread(), solution, model, None, (), seed, is_serial=cov_type == "hac"
     )
@@ -34,7 +28,7 @@ def assemble(
     factor, variances = None, None
     covariance = inference.FitCovariance(np.zeros((0, 0)))
     if solution.basis is not None:
-        at = inference.unpenalized(likelihood, solution) if model.is_firth else solution
+        at = inference.unpenalized(likelihood, solution) if _reduces_bias(likelihood) else solution
         covariance = inference.fit_covariance(model, likelihood, at, cov_type, small_sample)
         problems += covariance.problems
         factor = inference.natural_factor(parameters, solution, covariance.factor, problems)
@@ -49,7 +43,7 @@ def assemble(
     single_cluster = tuple(n for p in problems if p.kind == "few_clusters" for n in p.parameters)
     elimination = None if variances is None else elimination
     handle = replace(handle, factor=factor, single_cluster=single_cluster, elimination=elimination)
-    return Fit(
+    fit = Fit(
         template=parameters.template,
         names=parameters.names,
         values=parameters.values(solution.point),
@@ -72,10 +66,19 @@ def assemble(
         **_totals(model, likelihood, solution),
         _handle=handle,
     )
+    return end.completed(fit, small_sample)
+
+
+def _reduces_bias(likelihood: Likelihood) -> bool:
+    """Whether its penalty is one that the errors and the count of parameters leave out."""
+    return any(term.summand.only_reduces_bias for term in likelihood.terms)
 
 
 def _beside_levels(
-    elimination: Elimination, shared: Floats, cov_type: CovType, problems: tuple[Problem, ...]
+    elimination: "latent.Elimination",
+    shared: Floats,
+    cov_type: CovType,
+    problems: tuple[Problem, ...],
 ) -> tuple[Floats, Floats]:
     """A factor for the entries that are not levels, from that of their coordinates, and variances.
 
@@ -98,7 +101,7 @@ def _beside_levels(
     return factor, errors**2
 
 
-def _among_levels(elimination: Elimination, shared: SmallSample) -> SmallSample:
+def _among_levels(elimination: "latent.Elimination", shared: SmallSample) -> SmallSample:
     """From the entries that are not levels to all entries."""
 
     def placed(own: Floats) -> Floats:
@@ -129,11 +132,11 @@ def _totals(model: Model, likelihood: Likelihood, solution: Solution) -> dict[st
         )
     if likelihood.of_kind("count").terms:
         totals["expected_count"] = inference.expected_count(likelihood, point)
-    if model.penalty is not None:
+    if likelihood.of_kind("penalty").terms:
         totals["penalty"] = penalty = likelihood.of_kind("penalty").at(point) / unit
         totals["loglik"] += penalty
-    if model.penalty is not None and not model.is_firth:
-        totals["n_effective"] = inference.effective_parameters(likelihood, solution)
+        if not _reduces_bias(likelihood):
+            totals["n_effective"] = inference.effective_parameters(likelihood, solution)
     return totals
 
 

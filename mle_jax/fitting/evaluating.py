@@ -6,11 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mle_jax import inference, report
+from mle_jax import inference, latent, report
 from mle_jax.data import WEIGHTS, Data, Roles, Source, check_total, unit_numbers
 from mle_jax.fitting.options import drops_missing
 from mle_jax.inference import Handle
-from mle_jax.likelihood import Grouped, Likelihood, Observations, Tracing, check_indices, in_memory
+from mle_jax.latent import with_indexed_terms
+from mle_jax.likelihood import (
+    BlockTerm,
+    Grouped,
+    Likelihood,
+    Observations,
+    Tracing,
+    check_indices,
+    in_memory,
+)
 from mle_jax.results import Floats, InputError
 
 if TYPE_CHECKING:
@@ -41,11 +50,11 @@ def with_missing(term: Observations, missing: str | None) -> Observations:
     return replace(term, spec=spec, schema=schema)
 
 
-def refuse_mixed(term: Observations) -> None:
-    if term.spec.mixed:
+def check_has_row_densities(likelihood: Likelihood) -> None:
+    if not likelihood.has_row_densities:
         raise InputError(
-            "Rows that share random effects have no density of their own. Rank models with "
-            "mle.compare, or score the predictions of a formula model."
+            "Rows that share random effects have no density of their own. fit.cross_entropy scores "
+            "new rows together."
         )
 
 
@@ -53,7 +62,7 @@ def _on_new_data(
     fitted: Likelihood, point: Floats, term: Observations, source: Source
 ) -> tuple[Observations, Likelihood]:
     """The term on other rows, without any expected count."""
-    refuse_mixed(term)
+    check_has_row_densities(fitted.named(term.name))
     spec = replace(term.spec, expected_count=None)
     if spec.wrapper:
         tracing = Tracing(fitted.parameters, with_steps=True)
@@ -61,7 +70,9 @@ def _on_new_data(
     else:
         data = Data.read(source, term.schema, np.random.default_rng(0))
         term = replace(term, data=data, summands=term.summands[:1], parts=(data,))
-    likelihood = Likelihood.of_parts(term.summands, term.parts, fitted.placement)
+    likelihood = with_indexed_terms(
+        Likelihood.of_parts(term.summands, term.parts, fitted.placement)
+    )
     if likelihood.counts.rows:
         check_total(likelihood.counts.weight, likelihood.counts.squares)
     check_indices(likelihood, point)
@@ -77,7 +88,9 @@ def log_densities(handle: Handle, term: Observations, data: Any) -> Floats:
             for rows, logs in part.per_row("rows", point):
                 found[rows.positions] = logs
         elif term.units is not None:
-            for rows, logs in part.with_density(part.summand.steps).per_row("rows", point):
+            for rows, logs in BlockTerm.like(replace(part, summand=part.summand.by_step)).per_row(
+                "rows", point
+            ):
                 positions, is_real = term.units.positions_from(rows.positions, logs.shape[1])
                 found[positions[is_real]] = logs[is_real]
     if isinstance(wrapper := term.spec.wrapper, Grouped):
@@ -87,6 +100,8 @@ def log_densities(handle: Handle, term: Observations, data: Any) -> Floats:
 
 def cross_entropy(handle: Handle, term: Observations, source: Source) -> float:
     point = handle.solution.point
+    if not handle.likelihood.named(term.name).has_row_densities:
+        return latent.held_out_loss(handle.checked(), point, term, in_memory(source))
     return held_out(handle.likelihood, point, term, source)[0](point)
 
 
@@ -110,7 +125,7 @@ def held_out(
 def plot_density(
     handle: Handle, term: Observations, data: Any, discrete: bool | None, ax: "Axes | None"
 ) -> "Axes":
-    refuse_mixed(term)
+    check_has_row_densities(handle.likelihood.named(term.name))
     density = term.summands[0].density
     if term.spec.wrapper or len(density.fields) != 1 or np.prod(density.fields[0].shape) != 1:
         raise InputError(

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from mle_jax.data import Roles
-from mle_jax.latent import MixedTerm
 from mle_jax.likelihood import TermSpec
 from mle_jax.results import CovType, InputError, listing
 
@@ -98,20 +97,3 @@ def covariance_for(cov_type: CovType | None, *specs: TermSpec) -> CovType:
             "errors. Weights that count identical examples are freq_weights."
         )
     return cov_type
-
-
-def check_mixed(terms: int, **keywords: Any) -> None:
-    """Refuse what a fit with random effects cannot do."""
-    if terms > 1:
-        raise InputError("Only one term may have random effects. Stack the rows of those that do.")
-    for keyword, given in keywords.items():
-        if given is not None and given is not False:
-            raise InputError(f"Random effects have a solver of their own. Leave out {keyword}=.")
-
-
-def check_independent_groups(term: MixedTerm, cov_type: CovType) -> None:
-    if term.independent_units().max() == 0 and cov_type != "observed":
-        raise InputError(
-            f"{cov_type.capitalize()} errors need independent groups, and these random effects "
-            "link all rows, as crossed ones do. Leave out cov_type and clusters."
-        )

@@ -1,4 +1,8 @@
-"""What `fit` and `fit_joint` share: from the user's terms and keywords to a `Fit`."""
+"""The pipeline that every call of `fit` and `fit_joint` takes, from its terms to a `Fit`.
+
+It reads and checks the terms, takes out any latent parameters, follows a `Route` to the maximum,
+assembles the record, verifies it against the function as written, and compares its errors.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax import fitting, solvers
+from mle_jax import latent, solvers
 from mle_jax.data import check_total
 from mle_jax.diagnostics import misspecified
 from mle_jax.fitting import evaluating, options
@@ -15,7 +19,7 @@ from mle_jax.fitting.remedies import remedies_for_errors
 from mle_jax.fitting.result import Fit
 from mle_jax.fitting.route import Route
 from mle_jax.inference import disagreement, is_compared
-from mle_jax.latent import Elimination, absorb, integrate, mixed_term, profiled_maximum
+from mle_jax.latent import End
 from mle_jax.lazy import optax
 from mle_jax.likelihood import (
     Likelihood,
@@ -27,13 +31,12 @@ from mle_jax.likelihood import (
     merged,
     naming_term,
     no_rows,
-    with_firth,
 )
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
-from mle_jax.results import CovType, Floats, InputError, Maximum, trees
+from mle_jax.results import CovType, Floats, InputError, trees
 from mle_jax.runtime import Placement, ProcessGroup, host_algebra
-from mle_jax.solvers import EarlyStopping, Monitor, Progress, Solution
+from mle_jax.solvers import EarlyStopping, Monitor, Progress
 
 
 class Interrupted(KeyboardInterrupt):
@@ -98,10 +101,9 @@ def fit_terms(
             "Groups and series cannot be distributed, since one could span two processes. Pad them "
             "yourself, and give each a row."
         )
-    if count := sum(spec.mixed is not None for spec in specs.values()):
-        options.check_mixed(
-            count, optimizer=optimizer, max_steps=max_steps, distributed=distributed
-        )
+    latent.check_keywords(
+        specs.values(), optimizer=optimizer, max_steps=max_steps, distributed=distributed
+    )
     placement = Placement.of(devices)
     parameters = init if isinstance(init, Parameters) else Parameters(init, labels)
     in_float32 = options.wants_float32(dtype) or not placement.has_float64
@@ -117,70 +119,66 @@ def fit_terms(
         processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
 
     def fitted(model: Model) -> Fit:
-        """Fit the model, and again without rewrites if those have changed what it computes."""
-        plain = model.likelihood(placement.with_float64(), processes)
-        _check_has_rows(model, plain)
-        check_functions(plain)
+        """Take the model through the pipeline, and again without rewrites if those changed it."""
+        plain = _checked(model, placement, processes)
         try:
-            likelihood, exact, searcher = _objectives(
-                model, plain, penalty, cov_type, placement, optimizer
-            )
+            likelihood = latent.without_latent(plain, model, cov_type)
             stopping = _stopping(model, likelihood, validation, patience)
+            scans = model.needs_scan and likelihood.is_sum_over_rows
             steps = optimizer, batch_size, max_steps, polish
-            route = Route(exact, searcher, *steps, searching, model.needs_scan, stopping)
-            result = _searched(model, likelihood, route, search, inference, progress)
+            exact, searcher = _searched_on(likelihood, placement, optimizer)
+            route = Route(exact, searcher, *steps, searching, scans, stopping)
+            end, result = _searched(model, likelihood, route, search, inference, progress)
         except InputError:
             if is_as_written(plain, parameters.start):
                 raise
             return fitted(model.as_written)
-        solution = result._handle_for("A fit").solution
+        solution = end.solution
         errors = 0.0 if solution.basis is None else norm(solution.basis)
-        mode = solution.mode.gradient if likelihood is plain else None
+        mode = solution.mode.gradient if likelihood.is_sum_over_rows else None
         if not is_as_written(plain, solution.point, errors, mode):
             return fitted(model.as_written)
-        return _with_errors_compared(result, exact)
+        return _with_errors_compared(result, end.likelihood)
 
     return fitted(model)
 
 
-def _with_errors_compared(fit: Fit, exact: Likelihood) -> Fit:
+def _checked(model: Model, placement: Placement, processes: ProcessGroup) -> Likelihood:
+    """The model's likelihood in float64, once its rows and functions have passed the checks."""
+    likelihood = latent.with_indexed_terms(model.likelihood(placement.with_float64(), processes))
+    _check_has_rows(model, likelihood)
+    check_functions(likelihood)
+    latent.check_levels(likelihood)
+    return likelihood
+
+
+def _with_errors_compared(fit: Fit, searched: Likelihood) -> Fit:
     """The fit, with a problem if the sandwich contradicts its observed errors. They are kept."""
     if fit.cov_type != "observed" or not is_compared():
         return fit
     handle = fit._handle_for("A fit")
     with host_algebra(fit.n_free):
-        # The search for random effects chooses its own quadrature.
-        found = disagreement(handle, handle.likelihood if handle.model.mixed else exact)
+        found = disagreement(handle, searched)
     if found is None:
         return fit
-    remedies = remedies_for_errors(handle.model, exact.processes, handle.solution.basis is not None)
+    remedies = remedies_for_errors(
+        handle.model, searched.processes, handle.solution.basis is not None
+    )
     names = [fit.names[entry] for entry in found.entries]
     problem = misspecified(names, found.ratios, found.is_curvature, remedies)
     return replace(fit, problems=(*fit.problems, problem))
 
 
-def _objectives(
-    model: Model,
-    likelihood: Likelihood,
-    penalty: Any,
-    cov_type: CovType,
-    placement: Placement,
-    optimizer: Any,
-) -> tuple[Likelihood, Likelihood, Likelihood]:
-    """The likelihood that the fit reports, and those of the last steps and of the search."""
-    if model.terms[0].spec.absorbed:
-        likelihood = absorb(likelihood, model.terms[0])
-    elif model.mixed:
-        likelihood = integrate(likelihood, model.mixed)
-        options.check_independent_groups(mixed_term(likelihood), cov_type)
-    elif model.is_firth:
-        likelihood = with_firth(likelihood, penalty)
-    elif model.summands[0].float32:
-        twins = (each.with_density(each.summand.float32, placement) for each in likelihood.terms)
-        return likelihood, likelihood, likelihood.with_terms(twins)
-    elif optimizer is None:
-        return likelihood, (searcher := merged(likelihood)), searcher
-    return likelihood, likelihood, likelihood
+def _searched_on(
+    likelihood: Likelihood, placement: Placement, optimizer: Any
+) -> tuple[Likelihood, Likelihood]:
+    """Faster forms of the likelihood: one for the last steps, and one for the steps before them."""
+    if not likelihood.is_sum_over_rows:
+        return likelihood, likelihood
+    if likelihood.terms[0].summand.float32:
+        return likelihood, likelihood.in_float32(placement)
+    shorter = merged(likelihood) if optimizer is None else likelihood
+    return shorter, shorter
 
 
 def _searched(
@@ -190,18 +188,18 @@ def _searched(
     search: Search,
     inference: options.Inference,
     progress: bool | None,
-) -> Fit:
+) -> tuple[End, Fit]:
+    """Where the route ends, and the record of that."""
     parameters = likelihood.parameters
     with host_algebra(parameters.size), Progress(progress, "steps", search.max_steps) as bar:
         monitor = Monitor(parameters.start, bar, likelihood.unit)
         try:
-            if model.mixed:
-                mixed = fitting.random_effects
-                found, maxima = mixed.best_marginal(likelihood, search.starts, route.rng, monitor)
-                result = mixed.assemble_mixed(model, found, inference)
-            else:
-                solution, maxima, elimination = _solved(model, route, search.starts, monitor)
-                result = assemble(model, likelihood, solution, inference, elimination)
+            end, maxima = route.best_of(search.starts, monitor)
+            # Merged rows serve only the search. Scores and refits need the user's own.
+            is_merged = route.likelihood is not likelihood
+            result = assemble(
+                model, replace(end, likelihood=likelihood) if is_merged else end, inference
+            )
         except KeyboardInterrupt:
             raise Interrupted(parameters, monitor.best) from None
     checks = route.stopping.history if route.stopping else None
@@ -211,22 +209,7 @@ def _searched(
             "and find such rows with fit.log_density(data)."
         )
     history = -np.array(monitor.history) / likelihood.unit
-    return replace(result, history=history, validation=checks, maxima=maxima)
-
-
-def _solved(
-    model: Model, route: Route, starts: int, monitor: Monitor
-) -> tuple[Solution, tuple[Maximum, ...], Elimination | None]:
-    first, elimination, size = None, None, route.likelihood.parameters.size
-    if model.terms[0].spec.absorbed:
-        first = profiled_maximum(route.likelihood, lambda x, f: monitor.step(x[-size:], f))
-    elif route.optimizer is None and route.max_steps is None:
-        elimination = Elimination.of(route.likelihood, monitor)
-    solution, maxima = route.best_of(
-        starts, monitor, elimination.solution if elimination else first
-    )
-    is_beaten = elimination and solution.value != elimination.solution.value
-    return solution, maxima, None if is_beaten else elimination
+    return end, replace(result, history=history, validation=checks, maxima=maxima)
 
 
 def _stopping(

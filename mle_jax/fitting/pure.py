@@ -159,7 +159,9 @@ def _as_floats_if_possible(
 
 def _search(term: _Term) -> tuple[Array, Array, Array]:
     term = term.held()
-    likelihood = Likelihood((term,), DerivativeMode(term.mode, exact_hessian=True))
+    # A solver under a trace asks a term only for its summand and its sums.
+    stand_ins: Any = (term,)
+    likelihood = Likelihood(stand_ins, DerivativeMode(term.mode, exact_hessian=True))
     found = attempt(likelihood, term.start[None])
     return found.point[0], found.basis[0], found.is_regular[0]
 

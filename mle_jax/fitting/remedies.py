@@ -17,14 +17,14 @@ _ROWS_TO_SEE = 256
 
 def remedies_for(handle: Handle, cov_type: CovType, is_one_of_many: bool) -> Remedies:
     model, solution = handle.model, handle.solution
-    density, is_absorbed = model.terms[0].spec.log_density, bool(model.terms[0].spec.absorbed)
+    density, terms = model.terms[0].spec.log_density, handle.likelihood.data_terms
     has_covariances = isinstance(handle.likelihood.parameters, CovarianceParameters)
     # A model's way to finite estimates does not settle terms that are redundant.
     has_advice = isinstance(density, FormulaDensity) and not solution.has(Status.FLAT)
     return Remedies(
-        constraints=not (is_absorbed or has_covariances),
+        constraints=not (terms[0].n_levels or has_covariances),
         starts=not is_one_of_many,
-        max_steps=not (is_absorbed or model.mixed or is_one_of_many),
+        max_steps=all(term.is_sum_over_rows for term in terms) and not is_one_of_many,
         # A robust profile is scaled by the parameter's robust error.
         profile=solution.basis is not None and cov_type in ("observed", "opg"),
         # The check reads the rows, so it is made only for the status that needs it.
@@ -48,7 +48,7 @@ def _may_be_poisson(model: Model) -> bool:
     term = model.terms[0]
     predictors = term.summands[0].density.program.predictors
     is_simple = predictors and predictors.count == 1 and not len(predictors.direct)
-    if model.is_firth or (term.summands[0].is_formula and not (is_simple or model.mixed)):
+    if model.firth or (term.summands[0].is_formula and not (is_simple or term.groupings)):
         return False
     rows = term.data.few(np.random.default_rng(0), _ROWS_TO_SEE).on_host()
     columns = (c for c in rows.columns if c.ndim == 1 and len(c) and c.dtype != bool)

@@ -1,13 +1,14 @@
 """Which optimizers a fit passes through, from a start to a solution."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mle_jax import solvers
+from mle_jax import latent, solvers
 from mle_jax.diagnostics import Maxima, diagnose, judge
+from mle_jax.latent import End
 from mle_jax.lazy import optax
 from mle_jax.likelihood import Likelihood, check_indices
 from mle_jax.linalg import HESSIAN_UP_TO
@@ -62,55 +63,67 @@ class Route:
     needs_scan: bool
     stopping: EarlyStopping | None = None
 
-    def best_of(
-        self, starts: int, monitor: Monitor, first: Solution | None = None
-    ) -> tuple[Solution, tuple[Maximum, ...]]:
-        """The best solution from the user's start and others around it, and the maxima met.
-
-        `first` is that from the user's start, if it is known.
-        """
+    def best_of(self, starts: int, monitor: Monitor) -> tuple[End, tuple[Maximum, ...]]:
+        """The best end from the user's start and others around it, and the maxima met."""
         start, is_default = self.likelihood.parameters.start, self.optimizer is None
         scans = self.needs_scan and 0 < len(start) <= HESSIAN_UP_TO
         if scans:
             sample = scan_sample(self.likelihood)
             sample.prepare("line")
-        first = first or self.follow(start, monitor)
+        ends = [self._end(self.likelihood, start, monitor)]
+        likelihood, first = ends[0].likelihood, ends[0].solution
         if not len(start) or not (scans or starts > 1):
-            return first, ()
-        likelihood, pilot = (each.with_mode(first.mode) for each in (self.likelihood, self._pilot))
+            return ends[0], ()
+
+        def followed(start: Floats) -> Solution:
+            ends.append(self._other_end(ends[0].likelihood, start, monitor))
+            return ends[-1].solution
+
+        likelihood, pilot = (each.with_mode(first.mode) for each in (likelihood, self._pilot))
         maxima = Maxima(
             likelihood,
             likelihood if pilot.share == 1 else pilot,
             sample if scans and sample.share < 1 else likelihood,
             batch_of(first),
             start[None],
-            lambda _, end: self._followed(end.point, monitor),
+            lambda _, end: followed(end.point),
         )
         if starts > 1:
+            # A marginal likelihood costs too much for far starts, or for plain Newton steps.
+            is_cheap = likelihood.has_row_densities
             centres = [start, first.point if first.converged else start]
-            others = scattered(pilot, centres, self.rng, starts - 1, widely=True)
+            others = scattered(pilot, centres, self.rng, starts - 1, widely=is_cheap)
             # Newton's method alone stalls at kinks, and is not the user's optimizer.
-            is_smooth = not first.has(Status.KINK, Status.SUPPORT, Status.STEP)
-            if is_default and is_smooth and first.converged and len(start) <= LBFGS_ABOVE:
+            is_smooth = first.converged and not first.has(Status.KINK, Status.SUPPORT, Status.STEP)
+            if is_default and is_cheap and is_smooth and len(start) <= LBFGS_ABOVE:
                 maxima.restart(np.zeros(len(others), int), others)
             else:
-                maxima.add(0, [self._followed(other, monitor) for other in others])
+                maxima.add(0, list(map(followed, others)))
         if scans:
             maxima.search(restarts=is_default)
-        return take(maxima.best, 0), maxima.listed(0, likelihood.unit, even_one=starts > 1)
+        best = take(maxima.best, 0)
+        end = next((e for e in ends if e.solution.value == best.value), End(likelihood, best))
+        return replace(end, solution=best), maxima.listed(0, likelihood.unit, even_one=starts > 1)
 
-    def _followed(self, start: Floats, monitor: Monitor) -> Solution:
-        """From another start, whose steps join the history only if they end higher."""
+    def _other_end(self, likelihood: Likelihood, start: Floats, monitor: Monitor) -> End:
+        """The end from another start, whose steps join the history only if they end higher."""
         own = Monitor(start)
         try:
-            solution = self.follow(start, own)
+            end = self._end(likelihood, start, own)
         except InputError:
-            return Solution.unconverged(self.likelihood, start, np.inf, Status.NO_START)
+            return End(likelihood, Solution.unconverged(likelihood, start, np.inf, Status.NO_START))
         if own.history and own.history[-1] < min(monitor.history[-1:], default=np.inf):
             monitor.record(own.history)
-        return solution
+        return end
+
+    def _end(self, likelihood: Likelihood, start: Floats, monitor: Monitor) -> End:
+        """Latent parameters have a search of their own, unless the user has chosen the steps."""
+        is_default = self.optimizer is None and self.max_steps is None
+        end = latent.maximum(likelihood, start, monitor) if is_default else None
+        return end or End(likelihood, self.follow(start, monitor))
 
     def follow(self, start: Floats, monitor: Monitor) -> Solution:
+        """Find derivatives that work, approach the maximum, take Newton steps and diagnose."""
         if not len(start):
             value = self.likelihood.at(feasible(self.likelihood, start))
             return Solution.of(self.likelihood, start, value, np.zeros((0, 0)))

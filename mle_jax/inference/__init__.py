@@ -44,7 +44,6 @@ if TYPE_CHECKING:
     from mle_jax.inference.intervals.quantities import Quantities, each_at_its_own_point
     from mle_jax.inference.small_sample.adjustment import adjustment
     from mle_jax.inference.small_sample.batch_adjustment import adjustments
-    from mle_jax.inference.small_sample.few_groups import few_groups
 
 __all__ = [
     "MOST_QUANTITIES",
@@ -73,7 +72,6 @@ __all__ = [
     "effective_parameters",
     "errors_on_request",
     "expected_count",
-    "few_groups",
     "fit_covariance",
     "information_matrix",
     "is_compared",

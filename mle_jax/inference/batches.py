@@ -11,6 +11,7 @@ import numpy as np
 
 from mle_jax.data import Data, Stack
 from mle_jax.diagnostics import Maxima, diagnose, diagnose_batch
+from mle_jax.latent import with_indexed_terms
 from mle_jax.likelihood import Likelihood, Summand, TermBatch, common_scale, run_on_batch, tile_rows
 from mle_jax.results import Bools, Floats, InputError, Maximum
 from mle_jax.runtime import Placement, host_algebra, in_parallel
@@ -193,4 +194,4 @@ def _single(
 ) -> Likelihood:
     """The likelihood of one data set of a chunk, or of several as one."""
     parts = [Data.of(stack.rows_of(chosen)) for stack in chunk.stacks]
-    return Likelihood.of_parts(summands, parts, placement)
+    return with_indexed_terms(Likelihood.of_parts(summands, parts, placement))

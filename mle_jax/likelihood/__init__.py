@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from mle_jax.likelihood.inputs.checks import check_functions, check_indices, check_is_logarithm
+    from mle_jax.likelihood.checks import check_functions, check_indices, check_is_logarithm
     from mle_jax.likelihood.inputs.mixed import Grouping, Mixed, mixed
-    from mle_jax.likelihood.inputs.model import Model, naming_term
     from mle_jax.likelihood.inputs.observations import Observations, TermSpec, in_memory, no_rows
     from mle_jax.likelihood.inputs.summands import (
         Summand,
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
         sequential,
     )
     from mle_jax.likelihood.likelihood import Likelihood, common_scale
+    from mle_jax.likelihood.model import Model, naming_term
     from mle_jax.likelihood.objective import (
         LOG_STRIDE,
         MODES,
@@ -38,12 +38,14 @@ if TYPE_CHECKING:
         rounding,
     )
     from mle_jax.likelihood.pinned import Pinned
-    from mle_jax.likelihood.repeats import merged
-    from mle_jax.likelihood.row_samples import BatchRows, RowSample, row_sample
     from mle_jax.likelihood.switched import Smoothed, can_be_smoothed, rise_from_switching
-    from mle_jax.likelihood.terms.batch import TermBatch, tile_rows
-    from mle_jax.likelihood.terms.by_blocks import Scores, Term, in_order
-    from mle_jax.likelihood.terms.firth import Firth, with_firth
+    from mle_jax.likelihood.terms.batch import TermBatch, batch_terms, tile_rows
+    from mle_jax.likelihood.terms.by_blocks import BlockTerm, in_order, sampled_rows
+    from mle_jax.likelihood.terms.firth import Firth
+    from mle_jax.likelihood.terms.pointwise import PointwiseTerm
+    from mle_jax.likelihood.terms.repeats import merged
+    from mle_jax.likelihood.terms.row_samples import OverRows, RowSample, powers_of_rows
+    from mle_jax.likelihood.terms.term import ClusterSums, RowCounter, Scores, Term
     from mle_jax.likelihood.terms.traced_batch import run_on_batch
     from mle_jax.likelihood.verification import is_as_written
 
@@ -51,7 +53,8 @@ __all__ = [
     "LOG_STRIDE",
     "MODES",
     "Absorbed",
-    "BatchRows",
+    "BlockTerm",
+    "ClusterSums",
     "DerivativeMode",
     "Firth",
     "FormulaDensity",
@@ -64,7 +67,10 @@ __all__ = [
     "Modified",
     "Objective",
     "Observations",
+    "OverRows",
     "Pinned",
+    "PointwiseTerm",
+    "RowCounter",
     "RowSample",
     "Scores",
     "Smoothed",
@@ -74,6 +80,7 @@ __all__ = [
     "TermSpec",
     "Tracing",
     "Wrapper",
+    "batch_terms",
     "can_be_smoothed",
     "check_functions",
     "check_indices",
@@ -93,13 +100,13 @@ __all__ = [
     "no_data_stack",
     "no_rows",
     "per_example",
+    "powers_of_rows",
     "rise_from_switching",
     "rounding",
-    "row_sample",
     "run_on_batch",
+    "sampled_rows",
     "sequential",
     "tile_rows",
-    "with_firth",
 ]
 
 export_lazily(__name__)

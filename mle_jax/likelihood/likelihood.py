@@ -1,6 +1,7 @@
 """The objective of a fit, or of a batch of fits: a sum of terms."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,13 +10,11 @@ from typing import Any, Self
 import numpy as np
 
 from mle_jax.data import Counts, Data
-from mle_jax.latent.profiled.indexed_rows import has_levels
-from mle_jax.latent.profiled.indexed_terms import IndexedTerm
 from mle_jax.likelihood.inputs.summands import Summand, SummandKind
 from mle_jax.likelihood.objective import DerivativeMode, Objective, modes
-from mle_jax.likelihood.terms.batch import TermBatch
-from mle_jax.likelihood.terms.by_blocks import RowCounter, Term
+from mle_jax.likelihood.terms.by_blocks import BlockTerm, log_densities
 from mle_jax.likelihood.terms.differences import gradient_by_differences, hessian_by_differences
+from mle_jax.likelihood.terms.term import RowCounter, Term
 from mle_jax.linalg import in_basis
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints
@@ -27,16 +26,15 @@ from mle_jax.tracing import Density
 class Likelihood(Objective):
     """The negative log-likelihood plus any penalty, with a leading axis of fits.
 
-    The fits share the rows of a `Term`, and each has its own in a `TermBatch`. The whole is scaled
-    until the weights average 1, so that a rise of 1/2 is one standard error.
+    It is scaled until the weights average 1, so that a rise of 1/2 is one standard error.
     """
 
-    terms: tuple[Any, ...]
+    terms: tuple[Term, ...]
     mode: DerivativeMode
     share: float = 1.0
 
     @staticmethod
-    def summing(terms: Iterable[Term | TermBatch]) -> "Likelihood":
+    def summing(terms: Iterable[Term]) -> "Likelihood":
         terms = tuple(terms)
         return Likelihood(terms, modes([term.summand for term in terms])[0])
 
@@ -51,33 +49,55 @@ class Likelihood(Objective):
         counter, terms = RowCounter(), []
         for summand, data in zip(summands, parts, strict=True):
             group = processes if summand.has_data else ProcessGroup()
-            terms.append(Term.of(summand, data, placement, group, counter=counter))
+            terms.append(BlockTerm.of(summand, data, placement, group, counter=counter))
         counts = [term.counts for term in terms if term.summand.has_data]
         scale = float(common_scale([c.examples for c in counts], [c.weight for c in counts]))
         filled = [t for t in terms if t.counts.rows] if any(c.rows for c in counts) else terms
-        scaled = (replace(term, scale=scale) for term in filled)
-        return Likelihood.summing(IndexedTerm.like(t) if has_levels(t) else t for t in scaled)
+        return Likelihood.summing(replace(term, scale=scale) for term in filled)
 
     @staticmethod
     def of(
         density: Density, data: Data, placement: Placement, block_size: int | None = None
     ) -> "Likelihood":
         """One density on rows in this process."""
-        return Likelihood.summing([Term.of(Summand(density), data, placement, size=block_size)])
+        return Likelihood.summing(
+            [BlockTerm.of(Summand(density), data, placement, size=block_size)]
+        )
 
     def with_mode(self, mode: DerivativeMode) -> Self:
         return replace(self, mode=mode)
 
-    def with_terms(self, terms: Iterable[Any]) -> Self:
+    def with_terms(self, terms: Iterable[Term]) -> Self:
         return replace(self, terms=tuple(terms))
+
+    def replacing(self, old: Term, new: Term) -> Self:
+        return self.with_terms(new if term is old else term for term in self.terms)
+
+    def resampled(self, times: Mapping[str | None, Floats]) -> Self:
+        """The likelihood in which each row counts so many times, given for each named term."""
+        used, terms = Counter[str | None](), []
+        for term in self.terms:
+            own = times.get(term.name, np.zeros(0))
+            if term.summand.has_data:
+                # A term of groups has a summand for each padded length, one after another.
+                own = own[used[term.name] :][: term.counts.rows]
+                used[term.name] += term.counts.rows
+            terms.append(term.resampled(own))
+        return self.with_terms(terms)
+
+    def in_float32(self, placement: Placement) -> Self:
+        """The same rows under each function's float32 trace."""
+        summands = (t.summand._replace(density=t.summand.float32 or t.density) for t in self.terms)
+        pairs = zip(self.terms, summands, strict=True)
+        twins = (replace(term, summand=summand, placement=placement) for term, summand in pairs)
+        return self.with_terms(map(BlockTerm.like, twins))
 
     def reread(self) -> Self:
         return self.with_terms(term.reread() for term in self.terms)
 
     def only(self, fits: Ints) -> Self:
-        if isinstance(self.terms[0], Term):
-            return self
-        return self.with_terms(term.only(fits) for term in self.terms)
+        terms = tuple(term.only(fits) for term in self.terms)
+        return self if terms == self.terms else self.with_terms(terms)
 
     def named(self, name: str | None) -> Self:
         """The log-likelihood of one of the user's terms."""
@@ -167,6 +187,14 @@ class Likelihood(Objective):
         return any(term.is_large for term in self.terms)
 
     @property
+    def is_sum_over_rows(self) -> bool:
+        return all(term.is_sum_over_rows for term in self.terms)
+
+    @property
+    def has_row_densities(self) -> bool:
+        return all(term.has_row_densities for term in self.terms)
+
+    @property
     def hessian_cost(self) -> int:
         """Roughly how many gradients take as long as one Hessian."""
         if self.mode.gradient != "reverse":
@@ -181,8 +209,7 @@ class Likelihood(Objective):
     def compile(self) -> None:
         kernels = ["rows", "gradient", *["hessian"] * self.mode.exact_hessian]
         for term in self.terms:
-            compiled = replace(term, executables=replace(term.executables, compiles=True))
-            compiled.prepare(kernels, self.mode.gradient)
+            term.prepare(kernels, self.mode.gradient, compiles=True)
 
     def value(self, points: Floats) -> Floats:
         return _total(term.value(points) for term in self.terms)
@@ -223,7 +250,7 @@ class Likelihood(Objective):
 
     def log_densities(self, point: Floats) -> Floats:
         """Each row's log-density, in order, for a likelihood of one term."""
-        return self.term.log_densities(point)
+        return log_densities(self.term, point)
 
     def outer_products(self, point: Floats, basis: Floats) -> Floats:
         """Sums of the outer products of the examples' scores: by squared weight, and by weight."""

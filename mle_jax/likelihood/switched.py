@@ -5,11 +5,10 @@ from typing import Any, Self, final
 
 import numpy as np
 
-from mle_jax.latent.profiled.indexed_terms import IndexedTerm
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.objective import Modified
 from mle_jax.results import Floats, Ints
-from mle_jax.tracing import Density, gain_from_switching, smoothed
+from mle_jax.tracing import gain_from_switching, smoothed
 
 # As a share of the width. A row's barriers together must weigh less than its log-density.
 _BARRIER = 1 / 30
@@ -30,7 +29,7 @@ class Smoothed(Modified):
     @staticmethod
     def of(likelihood: Likelihood, width: float) -> "Smoothed":
         terms = (
-            with_density(term, smoothed(term.summand.density, width, _BARRIER * width))
+            term.with_density(smoothed(term.summand.density, width, _BARRIER * width))
             if term.summand.has_switches
             else term
             for term in likelihood.terms
@@ -56,11 +55,5 @@ def rise_from_switching(likelihood: Likelihood, anchors: Floats, points: Floats)
     both, total = np.hstack([anchors, points]), np.zeros(len(points))
     for term in likelihood.terms:
         if term.summand.has_switches:
-            total += with_density(term, gain_from_switching(term.summand.density)).value(both)
+            total += term.with_density(gain_from_switching(term.summand.density)).value(both)
     return total
-
-
-def with_density(term: Any, density: Density) -> Any:
-    term = term.plain if isinstance(term, IndexedTerm) else term
-    summand = term.summand._replace(density=density, steps=None)
-    return replace(term, summand=summand, executables=replace(term.executables, density=density))

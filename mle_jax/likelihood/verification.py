@@ -12,11 +12,10 @@ import jax
 import numpy as np
 
 from mle_jax.data import Data
-from mle_jax.latent.profiled.indexed_terms import IndexedTerm
 from mle_jax.likelihood.inputs.mixed import with_drawn_effects
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.switched import with_density
-from mle_jax.likelihood.terms.by_blocks import Term
+from mle_jax.likelihood.terms.by_blocks import BlockTerm, log_densities
+from mle_jax.likelihood.terms.term import Term
 from mle_jax.results import Floats
 from mle_jax.runtime import GradientMode, Placement, ProcessGroup, Undifferentiable, compiled
 from mle_jax.tracing import noting_long_integers
@@ -73,17 +72,16 @@ def _can_be_checked(term: Term) -> bool:
     return is_users and term.data.counts.rows > 0 and not program.loses_digits()
 
 
-def _pair(term: Term, is_compiled: bool) -> tuple[Term, Term]:
+def _pair(term: Term, is_fitted: bool) -> tuple[Term, Term]:
     """Some of a term's rows in this process, as the fit computes them and as written."""
-    if isinstance(term, IndexedTerm) and is_compiled:
-        # A term with levels always works on all its rows together.
-        return term, with_density(term, term.density.as_written)
+    if is_fitted and term is not term.plain:
+        # Only a sum over blocks computes a few rows in the way that it computes all.
+        return term, term.with_density(term.density.as_written)
     rows = term.data.few(np.random.default_rng(0), _ROWS).on_host()
-    few = Term.of(term.summand, Data.of(rows), Placement.of_host())
-    ours = few = with_drawn_effects(few)
-    if is_compiled:
+    ours = few = with_drawn_effects(BlockTerm.of(term.summand, Data.of(rows), Placement.of_host()))
+    if is_fitted:
         ours = replace(term, processes=ProcessGroup(), counter=few.counter).on(rows)
-    return ours, with_density(few, term.density.as_written)
+    return ours, few.with_density(term.density.as_written)
 
 
 def _agree(ours: Term, written: Term, at: _Beside, mode: GradientMode) -> bool:
@@ -117,7 +115,7 @@ def _measured(term: Term, point: Floats, sizes: Floats, mode: GradientMode) -> F
 def _has_long_integers(ours: Term, written: Term, point: Floats) -> bool:
     """Whether the rows that differ most hold integers that overflow, or that a float rounds."""
     density, rows = written.density, written.data.held.on_host()
-    gaps = abs(ours.log_densities(point) - written.log_densities(point))
+    gaps = abs(log_densities(ours, point) - log_densities(written, point))
     worst = rows[np.sort(np.argsort(gaps)[-_ROWS_TO_EXPLAIN:])]
     columns = [np.asarray(c, f.dtype) for c, f in zip(worst.columns, density.fields, strict=True)]
     notes: list[Any] = []

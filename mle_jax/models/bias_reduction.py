@@ -48,5 +48,5 @@ def _goes_with(options: Mapping[str, Any], has_effects: bool) -> bool:
 
 def penalty(family: Family, data: Tree, rows: FormulaRows) -> Firth:
     counts = rows.numbers("freq_weights") if "freq_weights" in rows.roles else 1.0
-    counts = counts * data.get("trials", 1.0)
-    return Firth(np.asarray(data["x"]), offset(data), counts, family.name == "poisson")
+    trials = data.get("trials", 1.0)
+    return Firth(np.asarray(data["x"]), offset(data), counts, trials, family.name == "poisson")

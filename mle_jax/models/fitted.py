@@ -197,7 +197,7 @@ class ModelFit(FormulaFit):
         """
         model = self._formula_model("log_density")
         if model.random or term is not None:
-            evaluating.refuse_mixed(self._handle_for("log_density").model.term(term))
+            evaluating.check_has_row_densities(self._handle_for("log_density").likelihood)
         rows, arrays = self._read(Frame(data), columns, missing, with_response=True)
         if model.family.set_keys:
             return super().log_density(arrays)
@@ -220,7 +220,7 @@ class ModelFit(FormulaFit):
         model, frame = self._formula_model("cross_entropy"), Frame(data)
         handle = self._handle_for("cross_entropy")
         chosen = evaluating.with_missing(handle.model.term(term), missing)
-        evaluating.refuse_mixed(chosen)
+        evaluating.check_has_row_densities(handle.likelihood)
         weights = evaluating.weights_for(chosen, frame.names, freq_weights).given()
         rows, arrays = self._read(frame, columns | weights, missing, with_response=True)
         roles = {role: rows.roles[role] for role in weights}

@@ -132,7 +132,7 @@ def _described(
         *responses.notes(family.kind, model.response),
         *found.notes,
         *[quasi.NOTE] * found.is_quasi,
-        *[firth.NOTE] * found._handle_for("A model").model.is_firth,
+        *[firth.NOTE] * bool(found._handle_for("A model").model.firth),
     )
     record = {each.name: getattr(found, each.name) for each in fields(found)}
     handle = found._handle_for("A model")

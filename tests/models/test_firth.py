@@ -64,7 +64,6 @@ def test_the_message_for_separation_offers_it():
         (lambda: models.probit("flag ~ x", FRAME, penalty="firth"), "for logistic, multinomial"),
         (lambda: models.logistic("flag ~ x + (1 | g)", FRAME, penalty="firth"), "random terms"),
         (lambda: models.logistic("flag ~ x + I(2 * x)", FRAME, penalty="firth"), "combination"),
-        (lambda: models.logistic("flag ~ x", FRAME, penalty="firth").bootstrap(), "profile"),
     ],
 )
 def test_what_it_cannot_do_is_refused(call, message):

@@ -145,7 +145,7 @@ def test_live_fits_keep_no_data_on_the_device():
 
 @pytest.mark.parametrize("kind", ["robust", "weighted", "cluster"])
 def test_scores_are_summed_on_the_device(kind, monkeypatch):
-    monkeypatch.delattr("mle_jax.likelihood.Term.scores")
+    monkeypatch.delattr("mle_jax.likelihood.BlockTerm.scores")
     data, rng = regression(linear, 40_000, 4), np.random.default_rng(1)
     weights, labels = rng.uniform(0.2, 2, 40_000), rng.integers(300, size=40_000)
     keywords = {"weighted": {"sampling_weights": weights}, "cluster": {"clusters": labels}}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import mle_jax as mle
-from mle_jax.likelihood import Term
+from mle_jax.likelihood import BlockTerm
 from mle_jax.runtime import Placement
 from tests.common import NORMAL_START, assert_is_normal_fit, draw_normal, normal, sample
 
@@ -60,7 +60,7 @@ def test_a_device_without_float64_spares_the_cpu_most_passes(rows, monkeypatch):
     monkeypatch.setattr(Placement, "of", lambda _: Placement((jax.devices()[0],), True))
     monkeypatch.setattr(Placement, "of_host", lambda: cpu)
     monkeypatch.setattr(Placement, "has_float64", property(lambda self: not self.accelerated))
-    passes, run = [], Term._pass
+    passes, run = [], BlockTerm._pass
 
     def counted(term, *arguments):
         accelerated, dtype = term.blocks.placement.accelerated, term.density.program.dtype
@@ -68,6 +68,6 @@ def test_a_device_without_float64_spares_the_cpu_most_passes(rows, monkeypatch):
         passes.append(0 if accelerated else term.counts.rows / rows)
         return run(term, *arguments)
 
-    monkeypatch.setattr(Term, "_pass", counted)
+    monkeypatch.setattr(BlockTerm, "_pass", counted)
     assert_is_normal_fit(mle.fit(normal, y, NORMAL_START), y, rtol=1e-6)
     assert sum(passes) < min(2.5, plain.passes - 1)

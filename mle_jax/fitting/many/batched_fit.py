@@ -11,6 +11,7 @@ from mle_jax.fitting import options
 from mle_jax.fitting.many.fits import Fits
 from mle_jax.fitting.many.members import Members
 from mle_jax.fitting.single import term
+from mle_jax.latent import check_levels, with_indexed_terms
 from mle_jax.likelihood import (
     LogDensity,
     Model,
@@ -115,8 +116,9 @@ def fit_many(
         if signed_weights is not None:
             members.check_totals()
         replace(read, data=Data.of(members.rows.rows)).check_rounding(members.rows.sizes)
-        pooled = model.likelihood(placement)
+        pooled = with_indexed_terms(model.likelihood(placement))
         check_functions(pooled)
+        check_levels(pooled)
         check_indices(pooled, parameters.start)
         points = np.broadcast_to(parameters.start, (len(groups.keys), parameters.size))
         if starts is not None:

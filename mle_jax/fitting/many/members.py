@@ -27,6 +27,7 @@ from mle_jax.inference import (
     is_compared,
     solve_chunks,
 )
+from mle_jax.latent import End, with_indexed_terms
 from mle_jax.likelihood import Grouped, Likelihood, Model, empty_rows, no_data, no_data_stack
 from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, Ints, Problem, SmallSample, listing
@@ -181,5 +182,5 @@ class Members:
         own = replace(term, data=data, parts=tuple(parts), units=None)
         model = replace(self.model, terms=(own,))
         with host_algebra(len(solution.point)):
-            likelihood = model.likelihood(self.placement)
-            return assemble(model, likelihood, solution, self.inference, is_one_of_many=True)
+            likelihood = with_indexed_terms(model.likelihood(self.placement))
+            return assemble(model, End(likelihood, solution), self.inference, is_one_of_many=True)

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from mle_jax.inference.batches import FitChunk, Solved, chunk_load, solve_chunks
-from mle_jax.inference.bootstrap.group_bootstrap import refits_of_groups
-from mle_jax.inference.bootstrap.replicates import replicator
+from mle_jax.inference.bootstrap.replicates import replicator, resampling
 from mle_jax.inference.covariance.of_one_fit import mostly_along, penalty_shares
 from mle_jax.inference.handle import Handle
+from mle_jax.latent import refitted
 from mle_jax.likelihood import no_data_stack
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, InputError, Interval, check_level, listing, warn
-from mle_jax.solvers import Progress, Solution, Status
+from mle_jax.runtime import host_algebra
+from mle_jax.solvers import Progress, Solution, Status, WarmStart, batch_of
 
 _REPLICATES_A_CHUNK = 500
 
@@ -57,10 +58,9 @@ def check_inside_support(handle: Handle, wanted: Bools) -> None:
     if not np.isin(status[wanted], (Status.SUPPORT, Status.STEP)).any():
         return
     # The advice below is for a fit that can be bootstrapped at all.
-    if not handle.model.mixed:
-        _check_refittable(handle)
-    simulate = " fit.bootstrap(sample=...) shows the estimator's bias and spread."
-    simulate = "" if handle.dependence or handle.model.mixed else simulate
+    _check_refittable(handle)
+    can_simulate = not handle.dependence and handle.likelihood.is_sum_over_rows
+    simulate = " fit.bootstrap(sample=...) shows the estimator's bias and spread." * can_simulate
     if touched := names[wanted & (status == Status.SUPPORT)].tolist():
         raise InputError(
             f"The bootstrap cannot be right for {listing(touched)}, at the edge of the support: "
@@ -83,8 +83,8 @@ def run_bootstrap(
 ) -> Bootstrap:
     parameters = handle.likelihood.parameters
     _check_replicates(replicates)
-    if handle.model.mixed and sample is None:
-        ends = refits_of_groups(handle, replicates, seed, progress)
+    if sample is None and not handle.likelihood.is_sum_over_rows:
+        ends = _one_at_a_time(handle, replicates, seed, progress)
     else:
         chunks = refits(handle, replicates, sample, seed, progress)
         ends = ((solved.solutions, solved.chunk.starts) for solved in chunks)
@@ -98,10 +98,10 @@ def run_bootstrap(
     if sample is None:
         # Resampling shows no more of what one cluster decides than the sandwich does.
         values[:, np.isin(parameters.names, handle.single_cluster)] = np.nan
-    if handle.model.penalty is not None:
+    if handle.likelihood.of_kind("penalty").terms:
         values[:, np.isin(parameters.names, _decided_by_penalty(handle))] = np.nan
     kinds = {"parametric": sample is not None, "clusters": handle.is_clustered}
-    kinds["groups"] = any(term.spec.wrapper or term.spec.mixed for term in handle.model.terms)
+    kinds["groups"] = any(term.spec.has_groups for term in handle.model.terms)
     kind = next((kind for kind, applies in kinds.items() if applies), "rows")
     return Bootstrap(kind, parameters.names, values, failed)
 
@@ -150,6 +150,12 @@ def refits(
     """Draw and refit the replicates, a chunk at a time, each from the fit's own maximum."""
     _check_replicates(replicates)
     _check_refittable(handle)
+    if not handle.likelihood.is_sum_over_rows:
+        raise InputError(
+            "A sampler draws each row by itself from the parameters, which do not hold the levels, "
+            "random effects or design that these rows share. Leave out sample=, and the bootstrap "
+            "resamples them."
+        )
     likelihood, solution = handle.at_maximum("The bootstrap"), handle.solution
     draws = [
         replicator(handle, term, likelihood.named(term.name), own)
@@ -179,8 +185,31 @@ def refits(
             yield solved
 
 
+def _one_at_a_time(
+    handle: Handle, replicates: int, seed: int | None, progress: bool | None
+) -> Iterator[tuple[Solution, Floats]]:
+    """Refit resamples whose terms have searches of their own. Each comes as a batch of one."""
+    _check_refittable(handle)
+    likelihood, solution = handle.at_maximum("The bootstrap"), handle.solution
+    draws = {t.name: resampling(handle, t, likelihood.named(t.name)) for t in handle.model.terms}
+    start = likelihood.parameters.start
+    # A refit could not leave an edge, where the gradient is 0.
+    guess = WarmStart(solution.point, solution.basis) if solution.is_regular else WarmStart(start)
+    rng = np.random.default_rng(handle.seed if seed is None else seed)
+    with Progress(progress, "replicates", replicates) as bar:
+        for _ in range(replicates):
+            times = {name: draw(rng, 1)[0] for name, draw in draws.items()}
+            try:
+                with host_algebra(len(start)):
+                    refit = refitted(likelihood.resampled(times), guess)
+            except InputError:
+                refit = Solution.unconverged(likelihood, start, np.nan, Status.NO_START)
+            bar.advance()
+            yield batch_of(refit), guess.point[None]
+
+
 def can_resample(handle: Handle) -> bool:
-    """Whether `refits` would take the rows of this fit, if it reached a maximum."""
+    """Whether the bootstrap would resample the rows of this fit, if it reached a maximum."""
     try:
         _check_refittable(handle)
         for term in handle.model.terms:
@@ -191,22 +220,12 @@ def can_resample(handle: Handle) -> bool:
 
 
 def _check_refittable(handle: Handle) -> None:
-    if handle.model.mixed:
+    if handle.is_serial or any(
+        t.sampling and t.sampling.strata is None for t in handle.model.terms
+    ):
         raise InputError(
-            "A sampler draws rows one by one, which share no random effects. Leave out sample=, "
-            "and the bootstrap resamples whole groups."
-        )
-    if handle.model.terms[0].spec.absorbed:
-        raise InputError(
-            "The bootstrap cannot refit absorbed factors. Use cluster errors or a profile "
-            "interval, or write the factors in the formula."
-        )
-    if handle.model.is_firth:
-        raise InputError("The bootstrap cannot refit Firth's penalty. Use a profile interval.")
-    if handle.is_serial or any(term.sampling for term in handle.model.terms):
-        raise InputError(
-            "The bootstrap does not keep strata, two-way clusters or an order in time. Use a Wald "
-            "or profile interval."
+            "The bootstrap does not keep two-way clusters or an order in time, since their rows "
+            "fall into no independent units. Use a Wald or profile interval."
         )
     if not handle.is_local:
         raise InputError(

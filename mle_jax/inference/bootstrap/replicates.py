@@ -13,7 +13,7 @@ from mle_jax.inference.bootstrap.simulate import Simulator, takes_a_row
 from mle_jax.inference.covariance.of_one_fit import FEWEST_UNITS
 from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import Likelihood, Observations, Term, naming_term
-from mle_jax.results import Array, Floats, InputError, listing
+from mle_jax.results import Array, Floats, InputError, Ints, listing
 
 # Gives a number of replicates, as a stack for each padded length.
 Draw: TypeAlias = Callable[[np.random.Generator, int], list[Stack]]
@@ -23,13 +23,9 @@ _MOST_SIMULATED_ROWS = 10**8
 
 def replicator(handle: Handle, term: Observations, own: Likelihood, sample: Any) -> Draw:
     """`own` is the term's part of the likelihood."""
-    if not own.data_terms:
-        raise InputError(
-            f"The bootstrap needs rows in every term, and {term.label} has none. Use a Wald or "
-            "profile interval."
-        )
+    _check_has_rows(term, own)
     if sample is None:
-        return _resampler(handle, term, [each.data.held for each in own.data_terms])
+        return _resampler(handle, term, own)
     handle.require_independent_rows("Simulating from the model", "Leave out sample=.")
     if own.n > _MOST_SIMULATED_ROWS:
         raise InputError(
@@ -47,35 +43,64 @@ def expected_count(likelihood: Likelihood, point: Floats) -> float:
     return likelihood.of_kind("count").at(point) / float(likelihood.unit)
 
 
-def _resampler(handle: Handle, term: Observations, parts: list[Rows]) -> Draw:
+def _resampler(handle: Handle, term: Observations, own: Likelihood) -> Draw:
     """A replicate is the rows that were drawn, weighted by how often."""
-    rows = Rows.joined([replace(part, columns=()) for part in parts])
-    units, chances = len(rows), None
-    if rows.clusters is not None:
-        import pandas as pd
-
-        cluster, labels = pd.factorize(rows.clusters)
-        units = len(labels)
-    elif (rows.frequencies != 1).any():
-        units, chances = round(rows.frequencies.sum()), rows.frequencies / rows.frequencies.sum()
-    _check_enough(handle, term, units)
+    draw_times, parts = resampling(handle, term, own), [t.data.held for t in own.data_terms]
     examples = [replace(p.copy(), weights=p.weights / p.frequencies, clusters=None) for p in parts]
     cuts = np.cumsum([len(part) for part in parts])[:-1]
 
     def draw(rng: np.random.Generator, count: int) -> list[Stack]:
-        times: np.ndarray
-        if term.spec.expected_count is not None:
-            times = rng.poisson(rows.frequencies, (count, len(rows)))
-        elif chances is None:
-            picks = rng.integers(units, size=(count, units)) + units * np.arange(count)[:, None]
-            times = np.bincount(picks.ravel(), minlength=count * units).reshape(count, units)
-        else:
-            times = rng.multinomial(units, chances, count)
-        if rows.clusters is not None:
-            times = times[:, cluster] * rows.frequencies
-        return list(map(_repeated, examples, np.split(times, cuts, axis=1)))
+        return list(map(_repeated, examples, np.split(draw_times(rng, count), cuts, axis=1)))
 
     return draw
+
+
+def resampling(
+    handle: Handle, term: Observations, own: Likelihood
+) -> Callable[[np.random.Generator, int], np.ndarray]:
+    """A function that draws, for each of some replicates, how many times each row counts."""
+    _check_has_rows(term, own)
+    rows = Rows.joined([replace(each.data.held, columns=()) for each in own.data_terms])
+    frequencies, strata = rows.frequencies, None
+    codes: Ints | None
+    if term.sampling:
+        (labels,), strata = term.sampling
+        codes = labels[rows.positions]
+    else:
+        codes = own.data_terms[0].unit_codes(rows)
+    units = round(frequencies.sum()) if codes is None else len(np.unique(codes))
+    _check_enough(handle, term, units)
+
+    def draw(rng: np.random.Generator, count: int) -> np.ndarray:
+        if term.spec.expected_count is not None:
+            return rng.poisson(frequencies, (count, len(rows)))
+        if strata is not None:
+            return _within_strata(rng, count, strata)[:, codes] * frequencies
+        if codes is None and (frequencies != 1).any():
+            return rng.multinomial(units, frequencies / frequencies.sum(), count)
+        times = _counted(rng.integers(units, size=(count, units)), units)
+        return times if codes is None else times[:, codes] * frequencies
+
+    return draw
+
+
+def _counted(picks: Ints, units: int) -> Ints:
+    """How often each unit occurs in each row of `picks`."""
+    apart = picks + units * np.arange(len(picks))[:, None]
+    return np.bincount(apart.ravel(), minlength=len(picks) * units).reshape(-1, units)
+
+
+def _within_strata(rng: np.random.Generator, count: int, strata: Ints) -> Floats:
+    """Rao and Wu's (1988) bootstrap: each stratum of n units draws n - 1, and scales them to n.
+
+    Drawing all n would leave a stratum of two units with half of its variance.
+    """
+    sizes, order = np.bincount(strata), np.argsort(strata, kind="stable")
+    drawing = np.arange(len(sizes)).repeat((sizes - 1).clip(0))
+    picks = (sizes.cumsum() - sizes)[drawing] + rng.integers(
+        sizes[drawing], size=(count, len(drawing))
+    )
+    return _counted(order[picks], len(strata)) * (sizes[strata] / (sizes[strata] - 1))
 
 
 def _repeated(examples: Rows, times: np.ndarray) -> Stack:
@@ -86,14 +111,26 @@ def _repeated(examples: Rows, times: np.ndarray) -> Stack:
     return Stack(replace(chosen, weights=weights, frequencies=frequencies), sizes)
 
 
+def _check_has_rows(term: Observations, own: Likelihood) -> None:
+    if not own.data_terms:
+        raise InputError(
+            f"The bootstrap needs rows in every term, and {term.label} has none. Use a Wald or "
+            "profile interval."
+        )
+
+
 def _check_enough(handle: Handle, term: Observations, units: int) -> None:
     if units < FEWEST_UNITS:
-        noun = "series" if term.spec.is_series else "groups" if term.spec.wrapper else "examples"
+        noun = "series" if term.spec.is_series else "groups" if term.spec.has_groups else "examples"
+        linked = " Crossed effects link all rows into one." * (
+            units == 1 and not handle.likelihood.has_row_densities
+        )
+        can_simulate = not handle.dependence and handle.likelihood.is_sum_over_rows
         raise InputError(
             f"The bootstrap needs at least {FEWEST_UNITS} independent "
             f"{'clusters' if term.is_clustered else noun} to resample, and {term.label} has "
-            f"{units}. Use a Wald or profile interval"
-            + ("." if handle.dependence else ", or simulate from the model with sample=.")
+            f"{units}.{linked} Use a Wald or profile interval"
+            + (", or simulate from the model with sample=." if can_simulate else ".")
         )
 
 

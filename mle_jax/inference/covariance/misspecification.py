@@ -15,8 +15,7 @@ import numpy as np
 
 from mle_jax.data import Stack
 from mle_jax.inference.handle import Handle
-from mle_jax.latent import MixedTerm, ProfiledTerm
-from mle_jax.likelihood import BatchRows, Likelihood, RowSample, Summand, Term, row_sample
+from mle_jax.likelihood import Likelihood, RowSample, Summand
 from mle_jax.linalg import norm
 from mle_jax.results import Array, Bools, Floats, Ints, normal_quantile, trees
 from mle_jax.runtime import ProcessGroup
@@ -45,8 +44,6 @@ _AGREEMENT = 0.5
 _FEWEST_FOR_CUSPS = (2 * _SPAN) ** 2
 # How many entries of a fit have their curvature examined. Each takes five passes over the sample.
 _MOST_EXAMINED = 4
-# Each entry takes a search for the modes of random effects, so more would slow a fit noticeably.
-_MOST_BESIDE_EFFECTS = 20
 # Beside these, the other entries still have a smooth maximum.
 _HARMLESS = Status.REGULAR, Status.EDGE, Status.FLAT, Status.RUNAWAY
 
@@ -99,15 +96,15 @@ def disagreement(handle: Handle, likelihood: Likelihood) -> Disagreement | None:
 
     counts: dict[str | None, float] = {}
     for term in likelihood.data_terms:
-        counts[term.name] = counts.get(term.name, 0.0) + _examples(term, len(chosen))
+        counts[term.name] = counts.get(term.name, 0.0) + term.independent_examples(len(chosen))
     counts = {name: count for name, count in counts.items() if count >= _FEWEST_EXAMPLES}
     if not (counts and len(chosen)):
         return None
     terms = [term for term in likelihood.data_terms if term.name in counts]
     others = (t for t in likelihood.terms if t.summand.kind == "penalty" or t.name not in counts)
     trusted = likelihood.with_terms(others).hessian(solution.point, solution.basis)
-    levels = sum(len(term.indexed.layout) for term in terms if isinstance(term, ProfiledTerm))
-    samples = (row_sample(term, solution.mode.gradient, solution.point) for term in terms)
+    levels = sum(term.n_levels for term in terms)
+    samples = (term.row_sample(solution.mode.gradient, solution.point) for term in terms)
     comparison = _Comparison(
         samples=list(filter(None, samples)),
         processes=likelihood.processes,
@@ -139,7 +136,7 @@ def disagreements(solved: "Solved") -> dict[int, Disagreement]:
     if (penalty := batch.of_kind("penalty")).terms:
         trusted = np.vecdot(axes @ penalty.value_grad_hessian(found.point, found.basis)[2], axes)
     comparison = _Comparison(
-        samples=[BatchRows(1.0, t, mode, found.point) for t in batch.terms if t.summand.has_data],
+        samples=[*filter(None, (term.row_sample(mode, found.point) for term in batch.data_terms))],
         processes=ProcessGroup(),
         directions=axes @ found.basis.mT,
         trusted=trusted,
@@ -168,13 +165,6 @@ def _judged_entries(summand: Summand) -> Bools:
     # A constraint on the coefficients hides their predictor. Unlike a scale, they are an array.
     leaves = trees.leaves_with_path(trees.unravel(parameters.template, positions * 1.0))
     return np.concatenate([np.full(np.size(leaf), np.ndim(leaf) > 0) for _, leaf in leaves])
-
-
-def _examples(term: Term, entries: int) -> float:
-    """How many independent parts it has. A whole series is one."""
-    if isinstance(term, MixedTerm):
-        return term.cells.group_count if entries <= _MOST_BESIDE_EFFECTS else 0
-    return term.counts.examples
 
 
 def _unit_rows(matrix: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from mle_jax.data import Stack
 from mle_jax.inference.batches import Solved, batch_units
 from mle_jax.inference.covariance.of_one_fit import FEWEST_BY_WEIGHT, SINGULAR
-from mle_jax.likelihood import MODES
+from mle_jax.likelihood import MODES, batch_terms
 from mle_jax.linalg import eigh, product
 from mle_jax.results import CovType, Floats, Ints
 from mle_jax.runtime import sums_by_code
@@ -33,7 +33,7 @@ def covariances(solved: Solved, cov_type: CovType) -> Covariances:
         return Covariances(np.full_like(found.basis, np.nan), clusters)
     is_plain &= found.mode_number == MODES.index(solved.batch.mode)
     points = np.where(is_plain[:, None], found.point, solved.chunk.starts)
-    scores = solved.batch.terms[0].scores(
+    scores = batch_terms(solved.batch)[0].stacked_scores(
         solved.batch.mode.gradient, points, found.basis, stack.sizes
     )
     fits = np.repeat(np.arange(count), stack.sizes)

@@ -107,8 +107,8 @@ def _meat(
     term: Observations, own: Likelihood, solution: Solution, cov_type: CovType, is_joint: bool
 ) -> Meat:
     # The groups that share random effects are clusters of rows.
-    is_mixed = term.spec.mixed and cov_type in ("robust", "cluster")
-    if is_mixed or (cov_type == "cluster" and term.is_clustered):
+    has_groups = not own.has_row_densities and cov_type in ("robust", "cluster")
+    if has_groups or (cov_type == "cluster" and term.is_clustered):
         return in_clusters(term, own, solution)
     if is_joint and own.n < FEWEST_UNITS and term.spec.expected_count is None:
         # A constraint has too few scores to show their spread, so its model is trusted.

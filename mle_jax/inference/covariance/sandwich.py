@@ -10,7 +10,6 @@ import numpy as np
 
 from mle_jax.data import Sampling, combinations
 from mle_jax.inference.covariance.scores import Scores, scores_of
-from mle_jax.latent import ProfiledTerm
 from mle_jax.likelihood import Likelihood, Observations
 from mle_jax.results import Floats, InputError, Ints
 from mle_jax.runtime import sums_by_code
@@ -115,10 +114,7 @@ def in_clusters(term: Observations, likelihood: Likelihood, solution: Solution) 
 
 
 def singletons_of(term: Observations, likelihood: Likelihood) -> Ints:
-    """Which of the term's rows have an absorbed level to themselves. No count includes them."""
-    if not (term.spec.absorbed and isinstance(own := likelihood.term, ProfiledTerm)):
-        return np.zeros(0, int)
-    return np.flatnonzero(own.singletons)
+    return likelihood.data_terms[0].singletons
 
 
 def _count(codes: Ints, singletons: Ints) -> int:

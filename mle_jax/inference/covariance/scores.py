@@ -34,7 +34,7 @@ class Scores(NamedTuple):
 def scores_of(term: Observations, likelihood: Likelihood, point: Floats, basis: Floats) -> Scores:
     """`likelihood` is the term's own part."""
     needs = "The scores of single rows, which HAC, two-way and survey errors also use,"
-    if term.spec.mixed:
+    if not likelihood.has_row_densities:
         raise InputError(f"{needs} do not exist where rows share random effects.")
     if term.data.resident is None or likelihood.processes.size > 1:
         raise InputError(f"{needs} need all rows in one process's memory.")

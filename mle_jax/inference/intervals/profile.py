@@ -12,7 +12,6 @@ from mle_jax.inference.intervals.quantities import Quantities
 from mle_jax.inference.intervals.region import end_of_region
 from mle_jax.inference.intervals.scaling import Scaling
 from mle_jax.inference.intervals.steps import step_intervals
-from mle_jax.latent import MixedTerm
 from mle_jax.likelihood import LOG_STRIDE, Likelihood, rounding
 from mle_jax.linalg import along, identities
 from mle_jax.results import Estimate, Floats, Interval, listing, warn
@@ -81,7 +80,7 @@ class Profiler:
         return Interval(*ends)
 
     def _one_end(self, chosen: int, sign: float, cutoff: float, ratio: float) -> float:
-        if any(isinstance(term, MixedTerm) for term in self.likelihood.terms) and not self.higher:
+        if not (self.likelihood.has_row_densities or self.higher):
             problem = self.likelihood, self.solution, self.quantities
             if not np.isnan(end := end_of_region(*problem, chosen, sign, cutoff, self._rises)):
                 return end

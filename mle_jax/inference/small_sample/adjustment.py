@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mle_jax import latent
 from mle_jax.inference.covariance.sandwich import Meat, Partition
 from mle_jax.inference.small_sample.leverage import EXACT_AXES, Jackknife, Leverages, Strata
 from mle_jax.inference.small_sample.leverage_sample import with_leverage
@@ -16,7 +17,6 @@ from mle_jax.inference.small_sample.shares import (
     IndependentGroups,
     separate_scales,
 )
-from mle_jax.latent import MixedTerm, ProfiledTerm
 from mle_jax.likelihood import Likelihood, Model, Observations
 from mle_jax.results import Bools, CovType, Floats, Ints, Noise, SmallSample
 from mle_jax.solvers import Solution
@@ -110,23 +110,20 @@ def _scale_coordinates(likelihood: Likelihood, solution: Solution) -> Bools:
     first = likelihood.data_terms[0]
     if not first.summand.is_formula:
         return separate_scales(likelihood.logarithmic, solution.basis)
-    if isinstance(first, MixedTerm):
-        return np.isin(np.arange(len(solution.point)), first.marginal.rows.direct)
-    # A formula's logarithms are its dispersion or the gaps of its cut points, which all rows share.
-    return likelihood.logarithmic
+    return first.dispersion_coordinates
 
 
 def _examples(term: Observations, own: Likelihood, frame: Frame, meat: Meat) -> Examples:
     first, *others = own.data_terms
-    if isinstance(first, MixedTerm):
-        return IndependentGroups(first, frame, meat.sums[0])
+    if not first.has_row_densities:
+        return IndependentGroups(latent.mixed_term(own), frame, meat.sums[0])
     program = first.density.program
     if program.predictors and not (others or term.spec.is_series) and own.mode == ("reverse", True):
         # With few parameters, differences cost less than compiling a kernel for the predictors.
         is_wide = program.size > EXACT_AXES >= len(program.predictors.direct)
         if first.summand.is_formula or is_wide:
             return RegressionRows.of(first, frame)
-    if isinstance(first, ProfiledTerm):
+    if first.n_levels:
         return RegressionRows.of(first, frame)
     return AnyExamples(term, own, frame)
 

@@ -80,7 +80,7 @@ def _adjusted(batch: TermBatch, stack: Stack, scales: Floats, solutions: Solutio
         copies.flat[slots], weights = rows.frequencies, weights / rows.frequencies
 
     def sums(points: Floats) -> Floats:
-        scores = batch.scores(mode.gradient, points, bases, stack.sizes)
+        scores = batch.stacked_scores(mode.gradient, points, bases, stack.sizes)
         return sums_by_code(weights, scores, slots, copies.ravel()).reshape(*shape, -1)
 
     def change(axes: Floats) -> Floats:

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from mle_jax.data import Rows
-from mle_jax.latent import IndexedTerm, MixedTerm, ProfiledTerm
 from mle_jax.likelihood import Likelihood, Term
 from mle_jax.linalg import squared
 from mle_jax.results import Floats
@@ -28,7 +27,7 @@ def with_leverage(likelihood: Likelihood, solution: Solution) -> tuple[Likelihoo
     large = [
         term
         for term in likelihood.data_terms
-        if term.counts.rows > 2 * most and not isinstance(term, MixedTerm | ProfiledTerm)
+        if term.counts.rows > 2 * most and term.is_sum_over_rows
     ]
     if not large:
         return _on(likelihood, {}), solution.basis
@@ -37,7 +36,7 @@ def with_leverage(likelihood: Likelihood, solution: Solution) -> tuple[Likelihoo
     sample = uniform
     if not abs(sizes - 1).max() < _TOLERANCE:
         # The levels of a factor are gone over faster all at once than by their scores.
-        large = [term for term in large if not isinstance(term, IndexedTerm)]
+        large = [term for term in large if term is term.plain]
         drawn = {t: _by_size(t, likelihood, uniform, solution, most) for t in large}
         sample = _on(likelihood, drawn)
         if not large or not (curvature := _curvature(sample, solution))[0].min() > 0:
@@ -95,9 +94,7 @@ def _on(likelihood: Likelihood, drawn: dict[Term, Rows]) -> Likelihood:
             rows = Rows.joined([term.data.head(0), *term.data.batches(term.block_rows)])
         else:
             return term
-        rows = _gathered(rows, term.processes)
-        other = replace(replace(term, processes=ProcessGroup()).on(rows), scale=term.scale)
-        return IndexedTerm.like(other) if isinstance(term, IndexedTerm) else other
+        return term.with_rows(_gathered(rows, term.processes))
 
     return likelihood.with_terms(map(local, likelihood.terms))
 

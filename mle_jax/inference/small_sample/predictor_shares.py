@@ -17,9 +17,9 @@ from mle_jax.inference.small_sample.shares import (
     joined,
     probes,
 )
-from mle_jax.latent import IndexedRows, IndexedTerm, ProfiledTerm
+from mle_jax.latent import IndexedRows, IndexedTerm, LevelsTerm, ProfiledTerm
 from mle_jax.lazy import scipy_linalg
-from mle_jax.likelihood import Term
+from mle_jax.likelihood import BlockTerm, Term
 from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, eigh, norm, squared
 from mle_jax.results import Floats, Ints
 from mle_jax.runtime import sums_by_code
@@ -45,16 +45,16 @@ class RegressionRows(Examples):
             Each counts as one more predictor.
     """
 
-    term: IndexedTerm
+    term: LevelsTerm
     indexed: IndexedRows
     frame: Frame
     shifts: Ints
 
     @staticmethod
     def of(term: Term, frame: Frame) -> "RegressionRows":
-        own = term if isinstance(term, IndexedTerm) else IndexedTerm.like(term)
+        own = term if isinstance(term, LevelsTerm) else IndexedTerm(**term.as_fields())
         indexed = own.indexed
-        if own is not term and term.executables.on_cpu:
+        if isinstance(term, BlockTerm) and term.executables.on_cpu:
             indexed = replace(indexed, compiled=term.executables.reduced)
         direct = indexed.coordinates[indexed.direct]
         if isinstance(term, ProfiledTerm):

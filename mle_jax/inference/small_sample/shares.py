@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, final
 
 import numpy as np
 
+from mle_jax import latent
 from mle_jax.inference.covariance.scores import Scores, scores_in_memory
 from mle_jax.inference.small_sample.leverage import BY_DIFFERENCES, EXACT_AXES
-from mle_jax.latent import MixedTerm
 from mle_jax.likelihood import DerivativeMode, Likelihood, Observations
 from mle_jax.linalg import eigh, norm, squared
 from mle_jax.results import Bools, Floats, Ints
@@ -110,7 +110,7 @@ class AnyExamples(Examples):
         if (codes < 0).any() and not self.term.spec.is_series:
             kept = self.rows.positions[codes >= 0]
             parts = [(t, np.isin(t.data.held.positions, kept)) for t in self.likelihood.data_terms]
-            fewer = (replace(t.on(t.data.held[k]), scale=t.scale) for t, k in parts if k.any())
+            fewer = (t.plain.with_rows(t.data.held[k]) for t, k in parts if k.any())
             chosen = replace(self, likelihood=self.likelihood.with_terms(fewer))
             return chosen.shares(codes[codes >= 0], count, in_levels)
         blocks = [
@@ -143,7 +143,7 @@ class IndependentGroups(Examples):
         sums: The score of each cluster of them.
     """
 
-    term: MixedTerm
+    term: "latent.MixedTerm"
     frame: Frame
     sums: Floats
 

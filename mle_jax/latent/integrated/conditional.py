@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import compress
 from typing import Any, NamedTuple, TypeVar, final
 
@@ -11,8 +11,10 @@ import jax
 import numpy as np
 
 from mle_jax.data import Rows
-from mle_jax.latent import Cells, times
-from mle_jax.likelihood.terms.by_blocks import RowCounter
+from mle_jax.latent.integrated.cells import Cells
+from mle_jax.latent.integrated.precision import times
+from mle_jax.latent.parts import over_parts
+from mle_jax.likelihood import RowCounter
 from mle_jax.results import Floats, InputError, Ints, Path
 from mle_jax.runtime import (
     Block,
@@ -20,8 +22,6 @@ from mle_jax.runtime import (
     Kernel,
     Placement,
     aligned,
-    cores,
-    in_parallel,
     padded,
     raw_designs,
     rejecting_failures,
@@ -273,15 +273,7 @@ class ConditionalRows:
 
             return work(part, run)
 
-        def of_parts(parts: list[_Part]) -> list[T]:
-            with precision(), np.errstate(all="ignore"):
-                return list(map(of_part, parts))
-
-        step = -(-len(self._parts) // cores())
-        shares = (self._parts[k : k + step] for k in range(0, len(self._parts), step))
-        return [
-            each for done in in_parallel([partial(of_parts, s) for s in shares]) for each in done
-        ]
+        return over_parts(of_part, self._parts)
 
     @cached_property
     def _constants(self) -> list[Any]:

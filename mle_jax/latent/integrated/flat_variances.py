@@ -12,7 +12,8 @@ import numpy as np
 
 from mle_jax.diagnostics.examine import pivots_of
 from mle_jax.diagnostics.ridge import typical_sizes
-from mle_jax.latent import by_gradients, mixed_term, with_mixed_term
+from mle_jax.latent.integrated.integrated_term import mixed_term, with_mixed_term
+from mle_jax.latent.integrated.marginal_search import by_gradients
 from mle_jax.latent.integrated.singular import levelled_off
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import norm

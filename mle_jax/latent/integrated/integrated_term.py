@@ -2,24 +2,25 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, final
+from typing import TypeVar, final
 
 import numpy as np
 
-from mle_jax.latent import MOST_CROSSED_EFFECTS, Cells
+from mle_jax.data import Rows
+from mle_jax.latent.integrated.cells import Cells
 from mle_jax.latent.integrated.conditional import ConditionalRows
 from mle_jax.latent.integrated.marginal import Marginal
 from mle_jax.latent.integrated.modes import Modes
+from mle_jax.latent.integrated.precision import MOST_CROSSED_EFFECTS
 from mle_jax.latent.integrated.quadrature import MOST_EFFECTS_ON_A_GRID, node_count
 from mle_jax.latent.integrated.restricted import Restriction
 from mle_jax.lazy import scipy_linalg
+from mle_jax.likelihood import ClusterSums, OverRows, PointwiseTerm, RowSample, Term
 from mle_jax.likelihood.inputs.mixed import Grouping, Mixed
 from mle_jax.likelihood.inputs.observations import Observations
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.terms.by_blocks import Term
-from mle_jax.likelihood.terms.pointwise import PointwiseTerm
 from mle_jax.linalg import HESSIAN_UP_TO
-from mle_jax.results import Bools, Floats, InputError, Ints, listing
+from mle_jax.results import Bools, CovType, Floats, InputError, Ints, listing
 from mle_jax.runtime import GradientMode
 
 T = TypeVar("T")
@@ -28,6 +29,8 @@ _STEP, _STEP_OF_VALUES = 1e-4, 1e-3
 _FINE_STEP = 1e-5
 _MOST_SHRINKS = 8
 _GROUPS_A_PARAMETER = 20
+# Judging the error of an entry takes a search for the modes, so more would slow a fit noticeably.
+_MOST_JUDGED = 20
 # Of all nodes: in one level, times the cells, whose values are held, and times the rows.
 _MOST_NODES = 2**15, 2**25, 2**29
 
@@ -38,20 +41,25 @@ class MixedTerm(PointwiseTerm):
     """Its values and derivatives are marginal. Results for single rows have the effects at 0.
 
     Attributes:
-        groupings: In the order of the cells' factors.
+        groupings: The factors in the order of the cells, which puts that of most levels first.
+        places: Where each factor stands among those, in the order that the user wrote them.
         is_fine: Whether its Hessian is from central differences over shorter steps.
     """
 
     mixed: Mixed
     groupings: tuple[Grouping, ...]
+    places: Ints
     marginal: Marginal
     is_fine: bool = False
+
+    is_sum_over_rows = has_row_densities = False
 
     @staticmethod
     def over(term: Term, observations: Observations) -> "MixedTerm":
         mixed = observations.spec.log_density
-        pairs = zip(observations.groupings, mixed.paths, strict=True)
-        groupings, paths = zip(*sorted(pairs, key=lambda pair: -len(pair[0].labels)), strict=True)
+        order = np.argsort([-len(each.labels) for each in observations.groupings], kind="stable")
+        groupings = tuple(observations.groupings[k] for k in order)
+        paths = [mixed.paths[k] for k in order]
         codes = [each.codes for each in groupings]
         rows = ConditionalRows(
             term.density, term.data.held, paths, codes, term.counter, term.placement.compiles
@@ -62,7 +70,13 @@ class MixedTerm(PointwiseTerm):
         if not (is_gaussian := rows.is_quadratic(term.density.parameters.start)):
             rows.prepare("shift")
         marginal = Marginal(rows, 1, is_gaussian, restriction)
-        found = MixedTerm(**term.as_fields(), mixed=mixed, groupings=groupings, marginal=marginal)
+        found = MixedTerm(
+            **term.as_fields(),
+            mixed=mixed,
+            groupings=groupings,
+            places=np.argsort(order),
+            marginal=marginal,
+        )
         if (mixed.nodes or 1) > 1 and not (found.suits_quadrature and found.fits(mixed.nodes)):
             raise InputError(
                 f"Quadrature needs one grouping factor with at most {MOST_EFFECTS_ON_A_GRID} "
@@ -76,9 +90,8 @@ class MixedTerm(PointwiseTerm):
         return self.marginal.rows.cells
 
     @property
-    def is_large(self) -> bool:
-        # A subsample of rows would cut groups.
-        return False
+    def dispersion_coordinates(self) -> Bools:
+        return np.isin(np.arange(self.density.parameters.size), self.marginal.rows.direct)
 
     @property
     def suits_quadrature(self) -> bool:
@@ -106,7 +119,18 @@ class MixedTerm(PointwiseTerm):
             self.marginal.rows.prepare("at_nodes", "over_nodes")
         return replace(self, marginal=replace(self.marginal, nodes=nodes))
 
-    def resampled(self, drawn: Ints) -> "MixedTerm":
+    def unrestricted(self) -> "MixedTerm":
+        """The term without what REML adds, which a part of the rows may lack the rank for."""
+        return replace(self, marginal=replace(self.marginal, restriction=None))
+
+    def resampled(self, times: Floats) -> "MixedTerm":
+        """The rows of a unit must all count alike: their frequency times a whole number."""
+        codes = self.unit_codes(self.data.held)
+        draws = np.zeros(codes.max() + 1, int)
+        draws[codes] = np.rint(times / self.data.held.frequencies)
+        return self._of_units(np.arange(len(draws)).repeat(draws))
+
+    def _of_units(self, drawn: Ints) -> "MixedTerm":
         """The rows of some `independent_units`. One that is drawn again gets new levels."""
         rows, unit = self.marginal.rows, self.independent_units()[self.cells.groups[0]]
         unit = unit[self.cells.codes[0]][rows.cell]
@@ -127,17 +151,13 @@ class MixedTerm(PointwiseTerm):
         if share > 1 / 3 or share * units < _GROUPS_A_PARAMETER * self.density.program.size:
             return None
         drawn = np.random.default_rng(0).permutation(units)[: int(share * units)]
-        # What REML adds is small, and a subsample may lack the rank for it.
-        return replace(self, marginal=replace(self.marginal, restriction=None)).resampled(
-            np.sort(drawn)
-        )
+        return self.unrestricted()._of_units(np.sort(drawn))
 
     def of_groups(self, is_chosen: Bools) -> tuple["MixedTerm", Ints]:
         """The term of some whole `independent_units`, and the number here of each of its groups."""
         if is_chosen.all():
             return self, np.arange(len(is_chosen))
-        plain = replace(self, marginal=replace(self.marginal, restriction=None))
-        other = plain.resampled(np.unique(self.independent_units()[is_chosen]))
+        other = self.unrestricted()._of_units(np.unique(self.independent_units()[is_chosen]))
         own, theirs = (term.marginal.rows.rows.positions for term in (self, other))
         by_position, numbers = np.zeros(own.max() + 1, int), np.zeros(other.cells.group_count, int)
         by_position[own] = self._groups_of_rows()
@@ -182,6 +202,18 @@ class MixedTerm(PointwiseTerm):
             )
         return units
 
+    def unit_codes(self, rows: Rows) -> Ints:
+        """The number of each row's cluster, or else of its independent group."""
+        by_cell = self.independent_units()[self._groups_of_rows()]
+        return by_cell[np.argsort(self.marginal.rows.rows.positions)]
+
+    def independent_examples(self, entries: int) -> float:
+        return self.cells.group_count if entries <= _MOST_JUDGED else 0
+
+    def row_sample(self, mode: GradientMode, point: Floats) -> RowSample:
+        some = self.subsample() or self
+        return _GroupSample(self.cells.group_count / some.cells.group_count, some, point)
+
     def name_levels(self, marks: Sequence[Bools]) -> str:
         """For a message, from marks on the levels of each factor."""
         return listing(
@@ -190,15 +222,15 @@ class MixedTerm(PointwiseTerm):
             if own.any()
         )
 
-    def value(self, points: Floats) -> Floats:
-        return np.array([self.marginal.group_values(point).sum() for point in points])
+    def _value_at(self, point: Floats) -> float:
+        return self.marginal.group_values(point).sum()
 
     def outer_products(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
         scores = self._group_scores(point, basis)
         return np.array([scores.T @ scores] * 2)
 
     def cluster_sums(
-        self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[Any], T]
+        self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[ClusterSums], T]
     ) -> Iterator[T]:
         return iter([consume(iter([(self._group_scores(point, basis), self.independent_units())]))])
 
@@ -210,14 +242,11 @@ class MixedTerm(PointwiseTerm):
         )
         return (behind - ahead) / (2 * _STEP_OF_VALUES)
 
-    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
-        if bases:
-            return np.array(list(map(self._with_hessian, points, *bases)))
-        return np.array([np.append(*self.marginal.value_and_gradient(point)) for point in points])
-
-    def _with_hessian(self, point: Floats, basis: Floats) -> Floats:
-        """By forward differences of the exact gradient."""
+    def _derivatives_at(self, point: Floats, basis: Floats | None = None) -> Floats:
+        """The gradient is exact, and the Hessian is from its forward differences."""
         value, gradient = self.marginal.value_and_gradient(point)
+        if basis is None:
+            return np.append(value, gradient)
         hessian, used = np.zeros((basis.shape[1],) * 2), np.flatnonzero(basis.any(axis=0))
         if np.isfinite(value + gradient.sum() + basis.sum()) and len(used):
             # The first axes move only coefficients. A Gaussian model then needs no new factor.
@@ -247,6 +276,21 @@ class MixedTerm(PointwiseTerm):
         return change / step
 
 
+@final
+@dataclass(frozen=True, eq=False)
+class _GroupSample(RowSample):
+    """Its examples are the groups that share no random effect."""
+
+    term: MixedTerm
+    point: Floats
+
+    def totals(self, over_rows: OverRows, fits: Ints, moves: Floats) -> Floats:
+        marginal = self.term.marginal
+        near = marginal.modes(self.point)
+        logs = [-marginal.group_values(self.point + move, near) for move in moves[0]]
+        return over_rows(np.ones(len(logs[0])), *logs)[None]
+
+
 def _check_size(rows: ConditionalRows, groupings: Sequence[Grouping]) -> None:
     if (count := rows.cells.crossed_effects) > MOST_CROSSED_EFFECTS:
         sizes = listing(f"{each.name} has {len(each.labels):,}" for each in groupings)
@@ -262,11 +306,16 @@ def _check_size(rows: ConditionalRows, groupings: Sequence[Grouping]) -> None:
         )
 
 
-def integrate(likelihood: Likelihood, observations: Observations) -> Likelihood:
-    """With the random effects of one term integrated out."""
+def integrate(likelihood: Likelihood, observations: Observations, cov_type: CovType) -> Likelihood:
+    """The likelihood with the random effects of one term integrated out."""
     term = likelihood.named(observations.name).term
     integrated = MixedTerm.over(term, observations)
-    return likelihood.with_terms(integrated if each is term else each for each in likelihood.terms)
+    if integrated.independent_units().max() == 0 and cov_type != "observed":
+        raise InputError(
+            f"{cov_type.capitalize()} errors need independent groups, and these random effects "
+            "link all rows, as crossed ones do. Leave out cov_type and clusters."
+        )
+    return likelihood.replacing(term, integrated)
 
 
 def mixed_term(likelihood: Likelihood) -> MixedTerm:
@@ -274,4 +323,4 @@ def mixed_term(likelihood: Likelihood) -> MixedTerm:
 
 
 def with_mixed_term(likelihood: Likelihood, term: MixedTerm) -> Likelihood:
-    return likelihood.with_terms(term if isinstance(t, MixedTerm) else t for t in likelihood.terms)
+    return likelihood.replacing(mixed_term(likelihood), term)

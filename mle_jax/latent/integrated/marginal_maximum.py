@@ -1,20 +1,18 @@
 """The maximum of a likelihood with random effects, and how far its integration can be trusted."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from mle_jax.diagnostics.diagnose import diagnose
-from mle_jax.latent import (
+from mle_jax.latent.integrated.flat_variances import if_flat
+from mle_jax.latent.integrated.group_modes import check_start, problems_of_modes
+from mle_jax.latent.integrated.integrated_end import IntegratedEnd
+from mle_jax.latent.integrated.integrated_term import mixed_term, with_mixed_term
+from mle_jax.latent.integrated.marginal_search import (
     by_gradients,
     from_subsample,
     if_quartic,
     last_newton_steps,
-    mixed_term,
-    with_mixed_term,
 )
-from mle_jax.latent.integrated.flat_variances import if_flat
-from mle_jax.latent.integrated.group_modes import check_start, problems_of_modes
 from mle_jax.latent.integrated.singular import if_on_edge, with_singular_edges
 from mle_jax.latent.integrated.variance_scan import toward_other_maxima
 from mle_jax.likelihood import DerivativeMode, Likelihood, check_indices
@@ -32,16 +30,7 @@ _IN_NATS, _OF_VALUE = 2e-4, 1e-7
 _ROUGHLY = 1e-2
 
 
-class Integrated(NamedTuple):
-    """A solution, with the likelihood at the nodes that it needed."""
-
-    likelihood: Likelihood
-    solution: Solution
-    integration: Integration
-    problems: tuple[Problem, ...]
-
-
-def marginal_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> Integrated:
+def marginal_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> IntegratedEnd:
     term, likelihood = mixed_term(likelihood), likelihood.with_mode(DerivativeMode("reverse", True))
     check_indices(likelihood, start)
     guess, is_gaussian = from_subsample(likelihood, start), term.marginal.is_gaussian
@@ -67,13 +56,13 @@ def marginal_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) ->
     term = mixed_term(likelihood)
     integration: Integration = "laplace" if term.marginal.nodes == 1 else "quadrature"
     if is_gaussian:
-        return Integrated(
+        return IntegratedEnd.of(
             likelihood, solution, "reml" if term.marginal.restriction else "exact", ()
         )
     problems = problems_of_modes(term, solution)
     if term.mixed.nodes is None and not (problems or solution.stopped_short):
         problems = _inaccuracy(likelihood, solution, refines)
-    return Integrated(likelihood, solution, integration, problems)
+    return IntegratedEnd.of(likelihood, solution, integration, problems)
 
 
 def marginal_solution(

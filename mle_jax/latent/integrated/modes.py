@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.latent import ByLevel, Precision, times
+from mle_jax.latent.integrated.cells import ByLevel
 from mle_jax.latent.integrated.conditional import ConditionalRows, Expansion
+from mle_jax.latent.integrated.precision import Precision, times
 from mle_jax.results import Bools, Floats
 
 # Decrements. The first is of all groups together, and leaves a gradient fit to take differences of.

@@ -4,8 +4,9 @@ from typing import final
 
 import numpy as np
 
-from mle_jax.latent import Precision, sums_by
+from mle_jax.latent.integrated.cells import sums_by
 from mle_jax.latent.integrated.conditional import ConditionalRows
+from mle_jax.latent.integrated.precision import Precision
 from mle_jax.linalg import dependent_columns
 from mle_jax.results import Floats, InputError
 

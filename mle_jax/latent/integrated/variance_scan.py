@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from mle_jax.latent import mixed_term
+from mle_jax.latent.integrated.integrated_term import mixed_term
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import norm
 from mle_jax.parameters import CovarianceParameters

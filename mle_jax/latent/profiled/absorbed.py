@@ -39,5 +39,4 @@ def absorb(likelihood: Likelihood, observations: Observations) -> Likelihood:
     indexed = IndexedRows.of(term, [[*factors(own, k)] for own in chosen for k in range(width)])
     start = np.concatenate([likelihood.parameters.start, absorbed.start.ravel(), [0.0]])
     fits = LevelFits(indexed, start[indexed.coordinates])
-    profiled = ProfiledTerm.over(fits, likelihood.parameters)
-    return likelihood.with_terms(profiled if each is term else each for each in likelihood.terms)
+    return likelihood.replacing(term, ProfiledTerm.over(fits, likelihood.parameters))

@@ -4,21 +4,18 @@ The shared ones are examined on their profile likelihood. A level runs away if i
 fading, and is flat if a direction without curvature moves it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, final
 
 import numpy as np
 
-from mle_jax.latent import (
-    MOST_ROW_DERIVATIVES,
-    IndexedRows,
-    IndexedTerm,
-    LevelFits,
-    LevelState,
-    ProfiledTerm,
-)
-from mle_jax.latent.profiled.profiled_maximum import profiled_maximum
+from mle_jax.latent.end import End
+from mle_jax.latent.profiled.indexed_rows import MOST_ROW_DERIVATIVES, IndexedRows
+from mle_jax.latent.profiled.indexed_terms import IndexedTerm, ProfiledTerm
+from mle_jax.latent.profiled.level_fits import LevelFits
+from mle_jax.latent.profiled.level_search import LevelState
+from mle_jax.latent.profiled.profiled_maximum import levels_of, profiled_maximum
 from mle_jax.likelihood import Likelihood, check_indices, rounding
 from mle_jax.linalg import HESSIAN_UP_TO, BlockCurvature, DenseCurvature, inverse_root
 from mle_jax.results import Bools, Floats, Ints
@@ -35,7 +32,7 @@ _PROBE, _TOLERANCE = 0.01, 0.05
 
 @final
 @dataclass(frozen=True, eq=False)
-class Elimination:
+class Elimination(End):
     """A fit whose levels are parameters of the user's, found by profiling them out.
 
     Attributes:
@@ -44,7 +41,6 @@ class Elimination:
         entries: Where the entries of that stand among the user's.
     """
 
-    likelihood: Likelihood
     profiled: Likelihood
     shared: Solution
     entries: Ints
@@ -76,11 +72,13 @@ class Elimination:
             return None
         if not solution or solution.stopped_short or not (state := levels.at(solution.point)):
             return None
-        found = Elimination(likelihood, profiled, solution, entries, state, levels.curvature(state))
-        return found if solution.is_unbounded or found._is_maximum() else None
+        curvature = levels.curvature(state)
+        ended = Elimination(likelihood, solution, profiled, solution, entries, state, curvature)
+        if not (solution.is_unbounded or ended._is_maximum()):
+            return None
+        return replace(ended, solution=ended._in_all_coordinates())
 
-    @cached_property
-    def solution(self) -> Solution:
+    def _in_all_coordinates(self) -> Solution:
         parameters, rows = self.likelihood.parameters, self._rows
         point = _scattered(rows, self._levels.final_point(self.state), parameters.start)
         # What no row reaches is flat.
@@ -102,6 +100,10 @@ class Elimination:
         return self.shared._replace(point=point, basis=basis, status=status)
 
     @property
+    def elimination(self) -> "Elimination":
+        return self
+
+    @property
     def rank(self) -> int:
         """How many coordinates the data determine."""
         return int((self.curvature.inner.signs() != 0).sum()) + self.shared.rank
@@ -121,7 +123,7 @@ class Elimination:
 
     @property
     def _rows(self) -> IndexedRows:
-        return self.likelihood.terms[0].indexed
+        return self._levels.rows
 
     @property
     def _count(self) -> int:
@@ -133,7 +135,7 @@ class Elimination:
 
     @property
     def _levels(self) -> LevelFits:
-        return self.profiled.terms[0].levels
+        return levels_of(self.profiled)
 
     @cached_property
     def _statuses(self) -> Ints:

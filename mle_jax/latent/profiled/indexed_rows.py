@@ -13,9 +13,10 @@ import jax
 import numpy as np
 
 from mle_jax.data import Factor, Rows, SparseDesign
-from mle_jax.latent import LevelLayout
+from mle_jax.latent.parts import over_parts
+from mle_jax.latent.profiled.layout import LevelLayout
 from mle_jax.lazy import sparse
-from mle_jax.likelihood.terms.by_blocks import Term
+from mle_jax.likelihood import Term
 from mle_jax.linalg import BlockCurvature
 from mle_jax.results import Floats, Ints
 from mle_jax.runtime import (
@@ -23,7 +24,6 @@ from mle_jax.runtime import (
     Executables,
     Placement,
     aligned,
-    cores,
     gram,
     in_parallel,
     padded,
@@ -261,7 +261,8 @@ class IndexedRows:
             return self.compiled
         density = reduced(self.term.density)
         size = Placement.of_host().block_rows(len(self.rows), density.program.row_bytes())
-        return Executables(density, (size,), True, self.term.executables.compiles)
+        compiles = self.term.placement.accelerated or self.term.placement.compiles
+        return Executables(density, (size,), True, compiles)
 
     @cached_property
     def _parts(self) -> list[tuple[slice, list[SparseDesign], Block]]:
@@ -305,29 +306,11 @@ class IndexedRows:
         ]
 
     def _by_part(self, work: Callable[[slice, list[SparseDesign], Block], T]) -> list[T]:
-        def of_run(parts: Any) -> list[T]:
-            with precision(), np.errstate(all="ignore"):
-                return [work(*part) for part in parts]
-
-        step = -(-len(self._parts) // cores())
-        runs = [
-            partial(of_run, self._parts[k : k + step]) for k in range(0, len(self._parts), step)
-        ]
-        return [found for run in self._together(runs) for found in run]
+        in_threads = len(self.rows) >= _ROWS_FOR_THREADS
+        return over_parts(lambda part: work(*part), self._parts, in_threads)
 
     def _together(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         return in_parallel(tasks) if len(self.rows) >= _ROWS_FOR_THREADS else [t() for t in tasks]
-
-
-def has_levels(term: Term) -> bool:
-    """Whether its rows are in this process's memory, and reach many parameters by an index."""
-    is_local = term.data.resident is not None and term.processes.size == 1 and term.counts.rows
-    predictors = term.density.program.predictors
-    return bool(is_local and predictors and (predictors.lookups or _has_factors(term)))
-
-
-def _has_factors(term: Term) -> bool:
-    return any(isinstance(column, SparseDesign) for column in term.data.head(0).columns)
 
 
 def _predictors(term: Term) -> Predictors:

@@ -1,5 +1,6 @@
 """Terms whose rows reach many parameters by an index: as they are, and with those profiled out."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,48 +8,46 @@ from typing import Any, TypeVar, final
 
 import numpy as np
 
-from mle_jax.data import Rows
+from mle_jax.data import Rows, is_positive_total, no_total
 from mle_jax.latent.profiled.indexed_rows import Derivatives, IndexedRows
 from mle_jax.latent.profiled.level_fits import LevelFits
-from mle_jax.likelihood.terms.by_blocks import Term
-from mle_jax.likelihood.terms.pointwise import PointwiseTerm
+from mle_jax.likelihood import (
+    ClusterSums,
+    OverRows,
+    PointwiseTerm,
+    RowSample,
+    powers_of_rows,
+    sampled_rows,
+)
 from mle_jax.parameters import Parameters
-from mle_jax.results import Bools, Floats
+from mle_jax.results import Floats, Ints, listing
 from mle_jax.runtime import GradientMode, is_well_conditioned
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
-class IndexedTerm(PointwiseTerm):
-    """A `Term` that works on all rows at once, through their sparse designs."""
-
-    @staticmethod
-    def like(term: Term) -> "IndexedTerm":
-        return IndexedTerm(**term.as_fields())
+class LevelsTerm(PointwiseTerm):
+    """A term that works on all its rows at once, through their sparse designs."""
 
     @property
-    def plain(self) -> Term:
-        """The same term by blocks of rows, for any derivative mode, at a higher cost."""
-        return Term(**self.as_fields())
+    @abstractmethod
+    def indexed(self) -> IndexedRows: ...
 
-    @cached_property
-    def indexed(self) -> IndexedRows:
-        return IndexedRows.of(self)
+    @abstractmethod
+    def placed(self, point: Floats) -> Floats:
+        """The levels and the shared coordinates at a point, in the order of `indexed`."""
 
-    @property
-    def is_large(self) -> bool:
-        # A subsample would miss levels.
-        return False
+    @abstractmethod
+    def directions(self, point: Floats, basis: Floats) -> Floats:
+        """The columns of a basis as moves in that order."""
 
-    def value(self, points: Floats) -> Floats:
-        weights = self.indexed.rows.weights
-        return -self.scale * np.array([weights @ self.indexed.logs(self.placed(p)) for p in points])
+    @abstractmethod
+    def _has_scores(self, mode: GradientMode) -> bool:
+        """Whether the sparse designs give the scores in this mode."""
 
-    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
-        if mode != "reverse" or not all(map(is_well_conditioned, bases)):
-            return super()._summed(kernel, mode, points, *bases)
-        return np.array(list(map(self._packed, points, *bases)))
+    @abstractmethod
+    def _in_basis(self, point: Floats, at: Derivatives, basis: Floats) -> Floats:
+        """The Hessian in a basis."""
 
     def outer_products(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
         if not self._has_scores(mode):
@@ -71,7 +70,7 @@ class IndexedTerm(PointwiseTerm):
         return self.indexed.scores_along(self.placed(point), self.directions(point, basis))
 
     def cluster_sums(
-        self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[Any], T]
+        self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[ClusterSums], T]
     ) -> Iterator[T]:
         import pandas as pd
 
@@ -83,22 +82,11 @@ class IndexedTerm(PointwiseTerm):
         sums = indexed.sums_by_code(scores, codes, len(labels), self.directions(point, basis))
         return iter([consume(iter([(sums, labels)]))])
 
-    def placed(self, point: Floats) -> Floats:
-        """A point in the order of `indexed`."""
-        return np.append(point, 0.0)[self.indexed.coordinates]
-
-    def directions(self, point: Floats, basis: Floats) -> Floats:
-        """The columns of a basis, likewise."""
-        return np.vstack([basis, np.zeros(basis.shape[1])])[self.indexed.coordinates]
-
-    def _has_scores(self, mode: GradientMode) -> bool:
-        return mode == "reverse"
-
-    def _packed(self, point: Floats, basis: Floats | None = None) -> Floats:
-        at = self.indexed.derivatives(self.placed(point), second=basis is not None)
-        places = self.indexed.coordinates + 1
-        gradient: Any = np.bincount(places, self.indexed.gradient(at), len(point) + 1)[1:]
-        return self._joined(point, at, at.loss, gradient, basis)
+    def row_sample(self, mode: GradientMode, point: Floats) -> RowSample | None:
+        if not self._has_scores(mode) or not (few := sampled_rows(self)):
+            return super().row_sample(mode, point)
+        rows = self.indexed.on(few, _places(few.data.held, self.data.held))
+        return _LevelsSample(self.data.counts.rows / few.counts.rows, self, rows, point)
 
     def _joined(
         self, point: Floats, at: Derivatives, value: float, gradient: Floats, basis: Floats | None
@@ -107,6 +95,57 @@ class IndexedTerm(PointwiseTerm):
             return np.append(value, gradient)
         return np.concatenate([[value], gradient @ basis, self._in_basis(point, at, basis).ravel()])
 
+
+@final
+@dataclass(frozen=True, eq=False)
+class IndexedTerm(LevelsTerm):
+    """A term whose levels are among the parameters of the fit."""
+
+    @cached_property
+    def indexed(self) -> IndexedRows:
+        return IndexedRows.of(self)
+
+    def placed(self, point: Floats) -> Floats:
+        return np.append(point, 0.0)[self.indexed.coordinates]
+
+    def directions(self, point: Floats, basis: Floats) -> Floats:
+        return np.vstack([basis, np.zeros(basis.shape[1])])[self.indexed.coordinates]
+
+    def with_rows(self, rows: Rows) -> "IndexedTerm":
+        return IndexedTerm(**super().with_rows(rows).as_fields())
+
+    def check_totals(self) -> None:
+        """Refuse a level whose signed weights have no positive total, and so no maximum."""
+        if (weights := self.data.held.weights).min() >= 0:
+            return
+        for codes, places, _ in self.indexed.layout.factors:
+            totals, squares = (np.bincount(codes, w, len(places)) for w in (weights, weights**2))
+            is_wrong = ~is_positive_total(totals, squares) & (squares > 0) & (places >= 0)
+            coordinates = self.indexed.coordinates[places[is_wrong]]
+            if len(coordinates := coordinates[coordinates >= 0]):
+                parameters = self.density.parameters
+                names = (parameters.names[entry] for entry in parameters.entry_of[coordinates])
+                raise no_total(f" in the rows of {listing(names, most=5)}")
+
+    def _value_at(self, point: Floats) -> float:
+        return -self.scale * float(
+            self.indexed.rows.weights @ self.indexed.logs(self.placed(point))
+        )
+
+    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
+        if mode != "reverse" or not all(map(is_well_conditioned, bases)):
+            return self.plain.summed(kernel, mode, points, *bases)
+        return super()._summed(kernel, mode, points, *bases)
+
+    def _derivatives_at(self, point: Floats, basis: Floats | None = None) -> Floats:
+        at = self.indexed.derivatives(self.placed(point), second=basis is not None)
+        places = self.indexed.coordinates + 1
+        gradient: Any = np.bincount(places, self.indexed.gradient(at), len(point) + 1)[1:]
+        return self._joined(point, at, at.loss, gradient, basis)
+
+    def _has_scores(self, mode: GradientMode) -> bool:
+        return mode == "reverse"
+
     def _in_basis(self, point: Floats, at: Derivatives, basis: Floats) -> Floats:
         directions = self.directions(point, basis)
         return directions.T @ self.indexed.curvature(at).matvec(directions)
@@ -114,10 +153,12 @@ class IndexedTerm(PointwiseTerm):
 
 @final
 @dataclass(frozen=True, eq=False)
-class ProfiledTerm(IndexedTerm):
+class ProfiledTerm(LevelsTerm):
     """A function of the shared coordinates alone, with the levels refitted at each point."""
 
     levels: LevelFits
+
+    is_sum_over_rows = False
 
     @staticmethod
     def over(levels: LevelFits, shared: Parameters) -> "ProfiledTerm":
@@ -130,12 +171,13 @@ class ProfiledTerm(IndexedTerm):
     def indexed(self) -> IndexedRows:
         return self.levels.rows
 
-    @cached_property
-    def singletons(self) -> Bools:
-        """The rows that have a level to themselves, once other such rows are gone.
+    @property
+    def n_levels(self) -> int:
+        return len(self.indexed.layout)
 
-        Their levels fit them perfectly, so they say nothing about the coefficients.
-        """
+    @cached_property
+    def singletons(self) -> Ints:
+        """They include rows that are alone in a level only once other such rows are gone."""
         rows = self.indexed.rows
         is_single, count = np.zeros(len(rows), bool), -1
         while self.summand.kind == "example" and count != (count := is_single.sum()):
@@ -143,11 +185,16 @@ class ProfiledTerm(IndexedTerm):
                 examples = factor.sums(rows.frequencies * ~is_single)
                 if (is_alone := examples == 1).any():
                     is_single |= is_alone[factor.codes]
-        return is_single
+        return np.flatnonzero(is_single)
 
-    def value(self, points: Floats) -> Floats:
-        states = map(self.levels.at, points)
-        return np.array([state.value if state else np.nan for state in states])
+    def resampled(self, times: Floats) -> "ProfiledTerm":
+        """Every row stays, so that the levels keep their layout. A level without weight is flat."""
+        rows = replace(self.indexed, term=self.indexed.term.plain.resampled(times))
+        return ProfiledTerm.over(self.levels.on(rows), self.density.parameters)
+
+    def _value_at(self, point: Floats) -> float:
+        state = self.levels.at(point)
+        return state.value if state else np.nan
 
     def rounding_effects(self, points: Floats) -> Floats:
         """They are unknown, since its points are not those of the program."""
@@ -157,15 +204,12 @@ class ProfiledTerm(IndexedTerm):
         assert kernel == "rows"
         yield self.indexed.rows, self.indexed.logs(self.placed(point))
 
-    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
-        return np.array(list(map(self._packed, points, *bases)))
-
     def placed(self, point: Floats) -> Floats:
         state = self.levels.at(point)
         return state.point if state else np.append(self.levels.start[: -len(point)], point)
 
     def directions(self, point: Floats, basis: Floats) -> Floats:
-        """Each moves the levels as refitting would."""
+        """Each direction moves the levels as refitting would."""
         if (state := self.levels.at(point)) is None:
             return np.full((len(self.indexed.coordinates), basis.shape[1]), np.nan)
         return np.vstack([self.levels.curvature(state).response @ basis, basis])
@@ -173,7 +217,7 @@ class ProfiledTerm(IndexedTerm):
     def _has_scores(self, mode: GradientMode) -> bool:
         return True
 
-    def _packed(self, point: Floats, basis: Floats | None = None) -> Floats:
+    def _derivatives_at(self, point: Floats, basis: Floats | None = None) -> Floats:
         if (state := self.levels.at(point)) is None:
             return np.full(1 + len(point) + (0 if basis is None else basis.size), np.nan)
         # The levels are a short step from their best, which this allows for.
@@ -183,3 +227,31 @@ class ProfiledTerm(IndexedTerm):
 
     def _in_basis(self, point: Floats, at: Derivatives, basis: Floats) -> Floats:
         return self.indexed.hessian_along(at, self.directions(point, basis))
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class _LevelsSample(RowSample):
+    """Absorbed levels move in a straight line, as refitting would move them at first."""
+
+    term: LevelsTerm
+    rows: IndexedRows
+    point: Floats
+
+    def totals(self, over_rows: OverRows, fits: Ints, moves: Floats) -> Floats:
+        places = self.term.placed(self.point) + self.term.directions(self.point, moves[0].T).T
+        return over_rows(self.rows.rows.weights, *map(self.rows.logs, places))[None]
+
+    def score_powers(self, directions: Floats) -> Floats:
+        placed = self.term.placed(self.point), self.term.directions(self.point, directions[0].T)
+        return powers_of_rows(self.rows.rows, self.rows.scores_along(*placed))[None]
+
+
+def _places(some: Rows, every: Rows) -> Ints | slice:
+    """Where some rows stand among all."""
+    if len(some) == len(every):
+        return slice(None)
+    if isinstance(every.numbers, range) and every.numbers == range(len(every)):
+        return some.positions
+    order = np.argsort(every.positions, kind="stable")
+    return order[np.searchsorted(every.positions, some.positions, sorter=order)]

@@ -33,6 +33,10 @@ class LevelFits:
         self._last: LevelState | None = None
         self._exact: tuple[Floats, BlockCurvature] | None = None
 
+    def on(self, rows: IndexedRows) -> "LevelFits":
+        """The fits of the same levels under other weights, which start from the best ones here."""
+        return LevelFits(rows, self._best.point if self._best else self.start)
+
     def search(
         self, logarithmic: Bools, on_step: Callable[[Floats, float], None]
     ) -> LevelState | None:

@@ -6,9 +6,12 @@ import numpy as np
 
 from mle_jax.diagnostics.diagnose import diagnose
 from mle_jax.diagnostics.examine import pivots_of
-from mle_jax.latent import AT_WORST, COLLAPSED, GROWTH, Derivatives, LevelFits, LevelState
+from mle_jax.latent.profiled.indexed_rows import Derivatives
+from mle_jax.latent.profiled.indexed_terms import ProfiledTerm
+from mle_jax.latent.profiled.level_fits import GROWTH, LevelFits
+from mle_jax.latent.profiled.level_search import AT_WORST, COLLAPSED, LevelState
 from mle_jax.likelihood import Likelihood, rounding
-from mle_jax.linalg import norm
+from mle_jax.linalg import DenseCurvature, norm
 from mle_jax.results import Bools, Floats, InputError
 from mle_jax.solvers import (
     LEVEL,
@@ -35,10 +38,16 @@ _MOST_PASSES = 3000
 
 
 def profiled_maximum(
-    likelihood: Likelihood, on_step: Callable[[Floats, float], None], needs_search: bool = False
+    likelihood: Likelihood,
+    on_step: Callable[[Floats, float], None] = lambda point, value: None,
+    needs_search: bool = False,
 ) -> Solution | None:
-    """Of a likelihood with a `ProfiledTerm`. With `needs_search`, None unless its search ends."""
-    levels, start = likelihood.terms[0].levels, likelihood.parameters.start
+    """The solution of a likelihood whose first term is a `ProfiledTerm`.
+
+    If the search in all coordinates together fails, the usual search takes over. With
+    `needs_search`, the result is then None.
+    """
+    levels, start = levels_of(likelihood), likelihood.parameters.start
     is_log = np.append(np.zeros(len(levels.rows.layout), bool), likelihood.logarithmic)
     if (state := levels.search(is_log, on_step)) is None:
         return None if needs_search or not len(start) else _diagnosed(likelihood, start)
@@ -47,13 +56,21 @@ def profiled_maximum(
     guess = state.point[-len(start) :]
     if state.decrement > AT_WORST:
         return _collapsed(likelihood, guess, state.at.loss)
-    basis = levels.curvature(state).schur.basis
+    schur = levels.curvature(state).schur
+    assert isinstance(schur, DenseCurvature)
+    basis = schur.basis
     if basis.any(axis=1).all() and (found := _if_regular(likelihood, guess, basis)):
         return found
     # A penalty adds curvature that the rows do not show.
     if len(likelihood.terms) == 1 and (found := _if_explained(likelihood, state)):
         return found
     return _if_regular(likelihood, guess) or _diagnosed(likelihood, guess)
+
+
+def levels_of(likelihood: Likelihood) -> LevelFits:
+    term = likelihood.terms[0]
+    assert isinstance(term, ProfiledTerm)
+    return term.levels
 
 
 def _collapsed(likelihood: Likelihood, point: Floats, value: float) -> Solution:
@@ -77,7 +94,7 @@ def _if_explained(likelihood: Likelihood, state: LevelState) -> Solution | None:
 
     Along those, the usual diagnosis would refit the levels thousands of times.
     """
-    levels, parameters = likelihood.term.levels, likelihood.parameters  # type: ignore[attr-defined]
+    levels, parameters = levels_of(likelihood), likelihood.parameters
     guess, flat = state.point[-parameters.size :], _flat_directions(levels, state)
     held = pivots_of(flat[None])[0]
     axes, is_fading, further = _fading_directions(levels, state, ~held)
@@ -124,7 +141,7 @@ def _fading_directions(
 
 
 def _diagnosed(likelihood: Likelihood, guess: Floats) -> Solution:
-    levels, start = likelihood.terms[0].levels, likelihood.parameters.start
+    levels, start = levels_of(likelihood), likelihood.parameters.start
     value, counter = likelihood.at(guess), levels.rows.term.counter
     levels.tolerance, levels.most_rows = (
         _IN_DIAGNOSIS,

@@ -11,7 +11,7 @@ import numpy as np
 
 from mle_jax.data import Column, Field, InputTable, grouped_by
 from mle_jax.likelihood.inputs.wrappers import FormulaDensity, checked_function
-from mle_jax.likelihood.terms.by_blocks import Term
+from mle_jax.likelihood.terms.term import Term
 from mle_jax.results import Array, InputError, Ints, Path, listing
 
 MOST_EFFECTS_A_ROW = 16

@@ -56,6 +56,11 @@ class TermSpec:
         return self.log_density if isinstance(self.log_density, Mixed) else None
 
     @property
+    def has_groups(self) -> bool:
+        """Whether its function ties rows together: in groups, in series or by random effects."""
+        return isinstance(self.log_density, Wrapper | Mixed)
+
+    @property
     def is_series(self) -> bool:
         return isinstance(self.log_density, Sequential)
 

@@ -28,6 +28,7 @@ class Summand(NamedTuple):
         steps: For a series, the log-density of each step, if that will be needed.
         is_formula: Whether it is one of the package's own regression densities.
         is_smooth: Whether it is known to have no kink, whatever comparisons it makes.
+        only_reduces_bias: Whether it is a penalty that adds no information, as Firth's.
     """
 
     density: Density
@@ -38,6 +39,7 @@ class Summand(NamedTuple):
     steps: Density | None = None
     is_formula: bool = False
     is_smooth: bool = False
+    only_reduces_bias: bool = False
 
     @property
     def as_written(self) -> "Summand":
@@ -47,6 +49,11 @@ class Summand(NamedTuple):
             float32=self.float32 and self.float32.as_written,
             steps=self.steps and self.steps.as_written,
         )
+
+    @property
+    def by_step(self) -> "Summand":
+        """The summand that gives a log-density for each step of a series, and not their sum."""
+        return self._replace(density=self.steps or self.density)
 
     @property
     def has_switches(self) -> bool:

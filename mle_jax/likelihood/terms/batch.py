@@ -3,20 +3,26 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Self, final
 
 import jax
 import numpy as np
 
-from mle_jax.data import Stack
+from mle_jax.data import Data, Stack
 from mle_jax.likelihood.inputs.summands import Summand
+from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.likelihood.terms.by_blocks import BlockTerm
 from mle_jax.likelihood.terms.differences import as_scores, score_calls
+from mle_jax.likelihood.terms.row_samples import OverRows, RowSample, as_bases
+from mle_jax.likelihood.terms.term import RowCounter, Term
 from mle_jax.results import Array, Floats, Ints
 from mle_jax.runtime import (
     Block,
     Executables,
     GradientMode,
     Placement,
+    ProcessGroup,
     aligned,
     as_block,
     bucket,
@@ -37,8 +43,11 @@ def tile_rows(sizes: Ints, most: int) -> int:
 
 @final
 @dataclass(frozen=True, eq=False)
-class TermBatch:
+class TermBatch(Term):
     """Data sets of any sizes, each cut into tiles of one length, so that one kernel serves all.
+
+    Its `data` and `counts` are those of all data sets together, and each fit's scale is in the
+    weights of its tiles.
 
     Attributes:
         tiles: The rows, with a leading axis of tiles. An accelerator holds them, and some more.
@@ -46,9 +55,7 @@ class TermBatch:
         count: How many tiles each fit has.
     """
 
-    summand: Summand
     executables: Executables
-    placement: Placement
     device: Any
     tiles: Block
     first: Ints
@@ -80,7 +87,13 @@ class TermBatch:
             rows = rows.on_host()
             tiles = as_block(*_tiled(Block(rows.columns, rows.weights), *spans, length), density)
         executables = Executables.of(density, (at_once, length), placement)
-        return TermBatch(summand, executables, placement, device, tiles, first, count)
+        data = Data.of(stack.rows)
+        shared = summand, data, placement, data.counts, ProcessGroup(), 1.0, RowCounter()
+        return TermBatch(*shared, executables, device, tiles, first, count)
+
+    @cached_property
+    def plain(self) -> BlockTerm:
+        return BlockTerm.like(self)
 
     @property
     def rows_a_fit(self) -> float:
@@ -90,19 +103,20 @@ class TermBatch:
     def only(self, fits: Ints) -> Self:
         return replace(self, first=self.first[fits], count=self.count[fits])
 
-    def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
+    def prepare(self, kernels: Sequence[str], mode: GradientMode, compiles: bool = False) -> None:
+        executables = replace(self.executables, compiles=True) if compiles else self.executables
         for kernel in kernels:
-            self.executables.begin(kernel, mode, self.device, calls=0)
+            executables.begin(kernel, mode, self.device, calls=0)
 
     def value(self, points: Floats) -> Floats:
         loss = self.placement.beside_results(weighted_loss)
         return self._by_fit("rows", "reverse", [(points,)], lambda w, found: loss(w, *found))
 
     def values_on_lines(self, points: Floats) -> Floats:
-        return self.summed("line", "reverse", points)
+        return self._summed("line", "reverse", points)
 
     def rounding_effects(self, points: Floats) -> Floats:
-        return self.summed("rounding_effects", "reverse", points)
+        return self._summed("rounding_effects", "reverse", points)
 
     def outer_products(self, mode: GradientMode, points: Floats, bases: Floats) -> Floats:
         """The weighted sum of the outer products of the rows' scores, in the bases."""
@@ -110,13 +124,19 @@ class TermBatch:
         gram = self.placement.beside_results(weighted_gram)
         return self._by_fit(kernel, mode, calls, lambda w, found: gram(w, as_scores(mode, found)))
 
-    def scores(self, mode: GradientMode, points: Floats, bases: Floats, sizes: Ints) -> Floats:
-        """Each row's, in the bases and in the order of the stack, whose `sizes` these are."""
+    def stacked_scores(
+        self, mode: GradientMode, points: Floats, bases: Floats, sizes: Ints
+    ) -> Floats:
+        """Each row's scores in the bases, in the order of the stack, whose `sizes` these are."""
         kernel, calls = score_calls(mode, points, bases)
         tiled = self._by_tile(kernel, mode, calls, lambda _, found: as_scores(mode, found))
         padding = self.count * tiled.shape[1] - sizes
         rows = np.arange(sizes.sum()) + np.repeat(np.cumsum(padding) - padding, sizes)
         return tiled.reshape(-1, tiled.shape[-1])[rows]
+
+    def row_sample(self, mode: GradientMode, point: Floats) -> RowSample:
+        """It holds all rows, and takes a point for each fit."""
+        return _BatchSample(1.0, self, mode, point)
 
     def over_rows(self, summed: Callable[..., Array], points: Floats) -> Floats:
         """Each fit's total of `summed(weights, *logs)`, with log-densities at its own points."""
@@ -124,8 +144,8 @@ class TermBatch:
         calls = [(each,) for each in np.moveaxis(points, 1, 0)]
         return self._by_fit("rows", "reverse", calls, lambda w, found: summed(w, *found))
 
-    def summed(self, kernel: str, mode: GradientMode, points: Floats, *more: Floats) -> Floats:
-        return self._by_fit(kernel, mode, [(points, *more)], lambda w, found: found[0])
+    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
+        return self._by_fit(kernel, mode, [(points, *bases)], lambda w, found: found[0])
 
     def _by_fit(
         self,
@@ -165,6 +185,31 @@ class TermBatch:
                 found = found if accelerated else list(map(np.asarray, found))
                 parts.append(of_tiles(block.weights, found))
         return np.concatenate(jax.device_get(parts) if accelerated else parts)[:wanted]
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class _BatchSample(RowSample):
+    """All rows of many data sets, each near its own point."""
+
+    term: TermBatch
+    mode: GradientMode
+    points: Floats
+
+    def totals(self, over_rows: OverRows, fits: Ints, moves: Floats) -> Floats:
+        return self.term.only(fits).over_rows(over_rows, self.points[fits, None] + moves)
+
+    def score_powers(self, directions: Floats) -> Floats:
+        if self.mode == "differences":
+            return super().score_powers(directions)
+        powers = partial(self.term.summed, "score_powers", self.mode, self.points)
+        parts = list(map(powers, as_bases(directions)))
+        return np.concatenate(parts, axis=1)[:, : directions.shape[1]]
+
+
+def batch_terms(batch: Likelihood) -> list[TermBatch]:
+    """The terms of a likelihood of many data sets."""
+    return [term for term in batch.terms if isinstance(term, TermBatch)]
 
 
 def filled(array: np.ndarray) -> np.ndarray:

@@ -1,10 +1,10 @@
 """A density on data, with its kernels summed over blocks, devices and processes."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any, TypeVar, final
 
 import jax
 import numpy as np
@@ -12,7 +12,15 @@ import numpy as np
 from mle_jax.data import Counts, Data, Rows
 from mle_jax.likelihood.inputs.summands import Summand
 from mle_jax.likelihood.terms.differences import as_scores, score_calls
-from mle_jax.results import Array, Floats, InputError, Ints, listing
+from mle_jax.likelihood.terms.row_samples import (
+    OverRows,
+    RowSample,
+    as_bases,
+    powers_of_rows,
+    sample_size,
+)
+from mle_jax.likelihood.terms.term import ClusterSums, RowCounter, Scores, Term
+from mle_jax.results import Array, Floats, InputError, Ints
 from mle_jax.runtime import (
     PER_ROW,
     Blocks,
@@ -24,6 +32,7 @@ from mle_jax.runtime import (
     bucket,
     failures_and_loss,
     from_slots,
+    has_primitives,
     is_well_conditioned,
     sums_by_code,
     weighted_gram,
@@ -32,34 +41,17 @@ from mle_jax.runtime import (
 from mle_jax.tracing import Density
 
 T = TypeVar("T")
-Scores = Iterator[tuple[Rows, Floats]]
 
 _BLOCKS_OF_LARGE_DATA = 6
 
 
-@dataclass
-class RowCounter:
-    """How many rows have been gone over, by a likelihood and those made from it."""
-
-    rows: int = 0
-
-
+@final
 @dataclass(frozen=True, eq=False)
-class Term:
-    """A summand on rows that all fits share.
+class BlockTerm(Term):
+    """A summand on rows that all fits share, cut into blocks of one shape."""
 
-    Attributes:
-        counts: Those of the rows of all processes.
-        scale: What its values and derivatives are multiplied by.
-    """
-
-    summand: Summand
     blocks: Blocks
     executables: Executables
-    counts: Counts
-    processes: ProcessGroup
-    scale: float
-    counter: RowCounter
 
     @staticmethod
     def of(
@@ -69,85 +61,51 @@ class Term:
         processes: ProcessGroup = ProcessGroup(),  # noqa: B008
         size: int | None = None,
         counter: RowCounter | None = None,
-    ) -> "Term":
-        """`size` is that of a block."""
-        blocks = Blocks(summand.density, data, placement, size, by_column=summand.is_formula)
+    ) -> "BlockTerm":
+        """A term whose weights average 1. `size` is the number of rows in a block."""
         rows, examples, weight, squares, dropped = processes.sum(np.array(data.counts, np.float64))
         counts = Counts(int(rows), examples, weight, squares, int(dropped))
-        executables = Executables.of(summand.density, (blocks.size,), placement)
         scale = examples / weight if weight > 0 else 1.0
-        return Term(summand, blocks, executables, counts, processes, scale, counter or RowCounter())
+        shared = summand, data, placement, counts, processes, scale, counter or RowCounter()
+        return BlockTerm(*shared, *_in_blocks(summand, data, placement, size))
 
-    def on(self, rows: Rows, own_blocks: bool = False) -> "Term":
-        """The same summand on other rows, with the same compiled code unless `own_blocks`."""
-        old = self.blocks
-        if own_blocks:
-            data = Data.of(rows)
-            return Term.of(self.summand, data, old.placement, self.processes, counter=self.counter)
-        other = Term.of(self.summand, Data.of(rows), old.placement, self.processes, old.size)
-        return replace(other, executables=self.executables, counter=self.counter)
+    @staticmethod
+    def like(term: Term) -> "BlockTerm":
+        """The summand and rows of any kind of term."""
+        blocks, executables = _in_blocks(term.summand, term.data, term.placement)
+        return BlockTerm(**term.as_fields(), blocks=blocks, executables=executables)
 
-    def in_this_process(self, rows: Rows, size: int) -> "Term":
-        """The same summand on some rows in this process's memory, in blocks of this size."""
-        return Term.of(self.summand, Data.of(rows), Placement.of_host(), size=size)
+    @property
+    def plain(self) -> "BlockTerm":
+        return self
 
-    def with_density(self, density: Density, placement: Placement | None = None) -> "Term":
-        """The same rows under another trace of the function."""
-        summand, placement = (
-            self.summand._replace(density=density),
-            placement or self.placement,
+    def on(self, rows: Rows, own_blocks: bool = False) -> "BlockTerm":
+        size = None if own_blocks else self.blocks.size
+        other = BlockTerm.of(
+            self.summand, Data.of(rows), self.placement, self.processes, size, self.counter
         )
-        other = Term.of(summand, self.data, placement, self.processes, counter=self.counter)
-        return replace(other, scale=self.scale)
+        return other if own_blocks else replace(other, executables=self.executables)
 
-    def as_fields(self) -> dict[str, Any]:
-        """Those that every kind of term has."""
-        return {each.name: getattr(self, each.name) for each in fields(Term)}
+    def with_density(self, density: Density) -> "BlockTerm":
+        summand = self.summand._replace(density=density, steps=None)
+        executables = replace(self.executables, density=density)
+        return replace(self, summand=summand, executables=executables)
 
-    def reread(self) -> "Term":
-        """With no blocks on a device yet. They are cut afresh, from the arrays as they then are."""
-        old = self.blocks
-        blocks = Blocks(self.density, old.dataset, old.placement, old.size, old.by_column)
+    def reread(self) -> "BlockTerm":
+        blocks = _in_blocks(self.summand, self.data, self.placement, self.blocks.size)[0]
         return replace(self, blocks=blocks)
-
-    @property
-    def name(self) -> str | None:
-        return self.summand.name
-
-    @property
-    def density(self) -> Density:
-        return self.summand.density
-
-    @property
-    def placement(self) -> Placement:
-        return self.blocks.placement
-
-    @property
-    def rows_a_fit(self) -> float:
-        return self.counts.examples
 
     @property
     def block_rows(self) -> int:
         return self.blocks.size
 
     @property
-    def data(self) -> Data:
-        return self.blocks.dataset
-
-    def describe(self, positions: Ints) -> str:
-        """Some of its rows, for a message."""
-        rows = f"row{'s' * (len(positions) > 1)} {listing(positions)}"
-        kind, where = self.summand.kind, "" if self.name is None else f" of term {self.name!r}"
-        return (rows if kind == "example" else f"the {kind} beginning in {rows}") + where
-
-    @property
     def is_large(self) -> bool:
-        """Whether passes over all rows cost enough to be worth saving. All processes agree."""
         return self.counts.rows >= _BLOCKS_OF_LARGE_DATA * self.rows_at_once
 
     @cached_property
     def rows_at_once(self) -> int:
-        """The rows that cost about as much as one, over all processes: those of a block each.
+        """They are the rows of one block in each process.
 
         Reading a stream takes the host as long, whatever the size of an accelerator's blocks.
         """
@@ -160,7 +118,7 @@ class Term:
 
     @property
     def hessian_cost(self) -> int:
-        """In gradients: one for each parameter, unless it goes through the linear predictors."""
+        """It takes a gradient for each parameter, unless it goes through the linear predictors."""
         return self.density.program.size if self._route("hessian", "reverse") == "hessian" else 1
 
     def _route(self, kernel: str, mode: GradientMode) -> str:
@@ -175,11 +133,12 @@ class Term:
         is_shared = self.summand.is_formula and self.executables.on_cpu
         return linear if is_shared and linear in PER_ROW else kernel
 
-    def prepare(self, kernels: Sequence[str], mode: GradientMode) -> None:
+    def prepare(self, kernels: Sequence[str], mode: GradientMode, compiles: bool = False) -> None:
+        executables = replace(self.executables, compiles=True) if compiles else self.executables
         # Small data may never need these kernels, and tracing them is most of what they cost.
         calls = self.blocks.count * self.is_large
         for kernel, device in product(kernels, set(self.blocks.workers)):
-            self.executables.begin(self._route(kernel, mode), mode, device, calls)
+            executables.begin(self._route(kernel, mode), mode, device, calls)
 
     def value(self, points: Floats) -> Floats:
         return self._total("rows", "reverse", (points,), (), weighted_loss)
@@ -191,24 +150,8 @@ class Term:
         return self._total("rounding_effects", "reverse", (points,), (2,))
 
     def shortfall(self, points: Floats) -> tuple[Floats, Floats]:
-        """How many rows have no finite log-density, and the value of the others."""
         failed, value = self._total("rows", "reverse", (points,), (2,), failures_and_loss).T
         return (failed / self.scale).round(), value
-
-    def summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
-        """The total of the "gradient" or "hessian" kernel."""
-        # A search begins by asking for the one that its start was checked with.
-        if len(points) > 1:
-            return self._summed(kernel, mode, points, *bases)
-        key = kernel, mode, *(array.tobytes() for array in (points, *bases))
-        if (found := self._last.get(key)) is None:
-            self._last.clear()
-            found = self._last[key] = self._summed(kernel, mode, points, *bases)
-        return found.copy()
-
-    @cached_property
-    def _last(self) -> dict[Any, Floats]:
-        return {}
 
     def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
         def total(kernel: str, arguments: tuple[Floats, ...], size: int) -> Floats:
@@ -247,8 +190,6 @@ class Term:
         return jax.device_get(list(sums)) if self.placement.accelerated else sums
 
     def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
-        """This process's rows, a block at a time in no set order, with a result for each row."""
-
         def of_block(placed: DeviceBlock, results: Iterator[Array]) -> tuple[Rows, np.ndarray]:
             return placed.rows, np.asarray(next(results))[: len(placed.rows)]
 
@@ -265,16 +206,11 @@ class Term:
         shares = self._pass("rows", "reverse", (points,), of_block, lambda s: [*self._fetched(s)])
         return np.sum([found for share in shares for (found,) in share], axis=0)
 
-    def log_densities(self, point: Floats) -> Floats:
-        """Each row's log-density, in order of position."""
-        (failures := self.density.failures).clear()
-        found = in_order(self.per_row("rows", point))
-        if failures:
-            raise InputError(f"On some of these rows, the function raised {failures[0]}")
-        return found
+    def row_sample(self, mode: GradientMode, point: Floats) -> RowSample | None:
+        few = sampled_rows(self)
+        return few and _BlockSample(self.data.counts.rows / few.counts.rows, few, mode, point)
 
     def outer_products(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
-        """Sums of the outer products of the examples' scores: by squared weight, and by weight."""
         is_weighted, zero = self.counts.has_unequal_weights, np.zeros((2, *basis.shape))
         gram = self.placement.beside_results(weighted_gram)
 
@@ -291,13 +227,11 @@ class Term:
         return np.array([self.scale * squared, plain])
 
     def example_scores(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
-        """Those of `scores` all together, in order of position."""
         return in_order(block for own in self.scores(mode, point, basis, list) for block in own)
 
     def cluster_sums(
-        self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[Any], T]
+        self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[ClusterSums], T]
     ) -> Iterator[T]:
-        """Each block's sums of weighted scores with their cluster labels, handed as in `scores`."""
         import pandas as pd
 
         by_code = self.placement.beside_results(sums_by_code)
@@ -314,12 +248,6 @@ class Term:
     def scores(
         self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[Scores], T]
     ) -> Iterator[T]:
-        """Each example's gradient of the log-density in a whitened basis, a block at a time.
-
-        Each thread hands its blocks to `consume`, so the scores of all rows are never held. Those
-        of a series have an axis for its steps.
-        """
-
         def of_block(placed: DeviceBlock, scores: Array) -> tuple[Rows, Floats]:
             return placed.rows, np.asarray(scores)[: len(placed.rows)]
 
@@ -335,7 +263,7 @@ class Term:
     ) -> Iterator[T]:
         term, steps = self, 1
         if self.summand.steps is not None:
-            term = self.with_density(self.summand.steps)
+            term = BlockTerm.like(replace(self, summand=self.summand.by_step))
             mode, steps = "forward" if mode == "reverse" else mode, term.density.program.outputs
         # The scores of a whole block may take far more memory than its rows.
         size = min(term.blocks.size, self.placement.rows_within(8 * len(point) * steps))
@@ -391,6 +319,56 @@ class Term:
         for device in devices if len(devices) > 1 else ():
             self.executables.begin(kernel, mode, device, calls)
         return {device: self.executables.get(kernel, mode, device, calls) for device in devices}
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class _BlockSample(RowSample):
+    term: BlockTerm
+    mode: GradientMode
+    point: Floats
+
+    def totals(self, over_rows: OverRows, fits: Ints, moves: Floats) -> Floats:
+        return self.term.over_rows(over_rows, self.point + moves[0])[None]
+
+    def score_powers(self, directions: Floats) -> Floats:
+        program = self.term.density.program
+        # Where a kernel must be compiled, that of values takes less time than that of scores.
+        if self.mode != "reverse" or not (program.predictors or has_primitives(program.eqns)):
+            return super().score_powers(directions)
+
+        def along(basis: Floats) -> Floats:
+            shares = self.term.scores(self.mode, self.point, basis, list)
+            blocks = (block for share in shares for block in share)
+            return np.sum([powers_of_rows(rows, scores) for rows, scores in blocks], axis=0)
+
+        powers = np.concatenate(list(map(along, as_bases(directions[0]))))
+        return powers[None, : directions.shape[1]]
+
+
+def sampled_rows(term: Term) -> BlockTerm | None:
+    """The term on the host, with as many of this process's rows as a `RowSample` takes."""
+    most = sample_size(term.density.parameters.size)
+    if not len(rows := term.data.few(np.random.default_rng(0), most).on_host()):
+        return None
+    size = min(term.block_rows, most)
+    return BlockTerm.of(term.summand, Data.of(rows), Placement.of_host(), size=size)
+
+
+def log_densities(term: Term, point: Floats) -> Floats:
+    """Each row's log-density, in order of position."""
+    (failures := term.density.failures).clear()
+    logs = in_order(term.per_row("rows", point))
+    if failures:
+        raise InputError(f"On some of these rows, the function raised {failures[0]}")
+    return logs
+
+
+def _in_blocks(
+    summand: Summand, data: Data, placement: Placement, size: int | None = None
+) -> tuple[Blocks, Executables]:
+    blocks = Blocks(summand.density, data, placement, size, by_column=summand.is_formula)
+    return blocks, Executables.of(summand.density, (blocks.size,), placement)
 
 
 def in_order(blocks: Iterable[tuple[Rows, np.ndarray]]) -> Floats:

@@ -1,17 +1,19 @@
 """Firth's penalty: minus half the log-determinant of the information, for canonical links."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from mle_jax.likelihood.likelihood import Likelihood
+from mle_jax.data import Rows
+from mle_jax.likelihood.inputs.summands import no_data
 from mle_jax.likelihood.terms.pointwise import PointwiseTerm
+from mle_jax.likelihood.terms.term import Term
 from mle_jax.linalg import dependent_columns
-from mle_jax.results import Array, Floats, InputError
-from mle_jax.runtime import GradientMode
+from mle_jax.results import Floats, InputError
 
 # Of a column's length: with less left beside the others, it is their linear combination.
 _COLLINEAR = 1e-10
@@ -50,21 +52,27 @@ class _Block(NamedTuple):
 @final
 @dataclass(frozen=True, eq=False)
 class Firth:
-    """What a formula passes as its penalty. Its trace is 0, and `with_firth` replaces that.
+    """What a formula passes as its penalty.
 
     Attributes:
         offset: What each row adds to its predictor.
-        counts: How many examples or trials each row stands for.
+        frequencies: How many examples each row stands for.
+        trials: How many trials each of those examples has.
         is_poisson: Otherwise the model is multinomial, perhaps with two levels.
     """
 
     design: Floats
-    offset: Any
-    counts: Any
+    offset: Floats | float
+    frequencies: Floats | float
+    trials: Floats | float
     is_poisson: bool
 
-    def __call__(self, params: Any) -> Array:
-        return 0 * params["coef"].sum()
+    def beside(self, rows: Term) -> "FirthTerm":
+        """The penalty as a term, with the parameters and the scale of the term of its rows."""
+        summand = rows.summand._replace(kind="penalty", only_reduces_bias=True)
+        data = no_data()
+        term = FirthTerm(**rows.as_fields(), firth=self)
+        return replace(term, summand=summand, data=data, counts=data.counts)
 
     @cached_property
     def _triangle(self) -> Floats:
@@ -80,7 +88,8 @@ class Firth:
     @cached_property
     def _blocks(self) -> list[_Block]:
         inverse, count = np.linalg.inv(self._triangle), len(self.design)
-        offset, counts = np.broadcast_to(self.offset, count), np.broadcast_to(self.counts, count)
+        offset = np.broadcast_to(self.offset, count)
+        counts = np.broadcast_to(self.frequencies * self.trials, count)
         cuts = (slice(start, start + _BLOCK_ROWS) for start in range(0, count, _BLOCK_ROWS))
         return [_Block(inverse.T @ self.design[c].T, offset[c], counts[c]) for c in cuts]
 
@@ -114,17 +123,28 @@ class Firth:
 @final
 @dataclass(frozen=True, eq=False)
 class FirthTerm(PointwiseTerm):
-    """The penalty as a term of a likelihood."""
+    """The penalty as a term of a likelihood. It has no rows, so none of them is impossible."""
 
     firth: Firth
 
-    def value(self, points: Floats) -> Floats:
-        return np.array([self._at(point)[0] for point in points])
+    is_sum_over_rows = False
 
-    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
-        return np.array(list(map(self._packed, points, *bases)))
+    def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
+        return iter(())
 
-    def _packed(self, point: Floats, basis: Floats | None = None) -> Floats:
+    def shortfall(self, points: Floats) -> tuple[Floats, Floats]:
+        return np.zeros(len(points)), np.zeros(len(points))
+
+    def on(self, rows: Rows, own_blocks: bool = False) -> "FirthTerm":
+        return self
+
+    def resampled(self, times: Floats) -> "FirthTerm":
+        return replace(self, firth=replace(self.firth, frequencies=times))
+
+    def _value_at(self, point: Floats) -> float:
+        return self._at(point)[0]
+
+    def _derivatives_at(self, point: Floats, basis: Floats | None = None) -> Floats:
         value, gradient, variance = self._at(point)
         if basis is None:
             return np.append(value, gradient)
@@ -140,10 +160,3 @@ class FirthTerm(PointwiseTerm):
             value, gradient, variance = self.firth.at(parameters.values(point))
             gradient = gradient @ parameters.jacobian(point, np.eye(len(point)))
         return self.scale * value, self.scale * gradient, variance
-
-
-def with_firth(likelihood: Likelihood, firth: Firth) -> Likelihood:
-    return likelihood.with_terms(
-        term if term.summand.has_data else FirthTerm(**term.as_fields(), firth=firth)
-        for term in likelihood.terms
-    )

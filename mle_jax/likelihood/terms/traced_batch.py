@@ -9,7 +9,7 @@ import numpy as np
 
 from mle_jax.likelihood.inputs.summands import Summand
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.terms.batch import TermBatch, filled
+from mle_jax.likelihood.terms.batch import TermBatch, batch_terms, filled
 from mle_jax.results import Array, Floats
 from mle_jax.runtime import Block, GradientMode, Kernels, lowered
 from mle_jax.tracing import precision
@@ -73,16 +73,19 @@ def run_on_batch(
 
     The solver must take NumPy and JAX arrays alike, and return arrays with a leading axis of fits.
     """
-    (fits, size), term = starts.shape, batch.terms[0]
+    (fits, size), terms = starts.shape, batch_terms(batch)
+    term = terms[0]
     pays = fits >= _FEWEST_FITS and size <= _MOST_PARAMETERS
     if not (pays and term.placement.accelerated and batch.mode.exact_hessian):
         return solver(batch, starts, bases)
     summands = [each.summand for each in batch.terms]
 
     def traced(tiles: list[Tiles], starts: Array, bases: Array | None) -> T:
-        return solver(batch.with_terms(map(TracedTerm, summands, tiles)), starts, bases)
+        # A solver under a trace asks a term only for its summand and its sums.
+        stand_ins: Any = map(TracedTerm, summands, tiles)
+        return solver(batch.with_terms(stand_ins), starts, bases)
 
-    arguments: Any = [*map(Tiles.of, batch.terms)], *jax.tree.map(filled, (starts, bases))
+    arguments: Any = [*map(Tiles.of, terms)], *jax.tree.map(filled, (starts, bases))
     programs = tuple(summand.density.program for summand in summands)
     shapes = tuple(leaf.shape for leaf in jax.tree.leaves(arguments))
     key = solver, programs, batch.mode, batch.logarithmic.tobytes(), shapes, term.device

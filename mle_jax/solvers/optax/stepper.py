@@ -12,7 +12,7 @@ import numpy as np
 import optax
 
 from mle_jax.data import Rows, Shuffled
-from mle_jax.likelihood import Likelihood, Term
+from mle_jax.likelihood import BlockTerm, Likelihood, Term
 from mle_jax.results import Array, Floats, InputError, trees
 from mle_jax.runtime import Block, Kernels, Placement, compiled, padded
 from mle_jax.solvers.newton.rule import NewtonState
@@ -40,7 +40,7 @@ class Stepper:
     @property
     def can_hold_all_rows(self) -> bool:
         terms, device = self.likelihood.terms, replace(self._placement, devices=(self._device,))
-        fits = device.holds(sum(term.blocks.data_bytes for term in terms))
+        fits = device.holds(sum(BlockTerm.like(term).blocks.data_bytes for term in terms))
         return self._can_compile_the_loss and fits and all(term.data.resident for term in terms)
 
     def begin(self, start: Floats) -> Carry:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from mle_jax.inference.small_sample.variance_components import (
+from mle_jax.latent.integrated.integrated_term import MixedTerm
+from mle_jax.latent.integrated.variance_components import (
     NO_RELIABILITY,
     Factor,
     VarianceComponents,
     reliabilities,
 )
-from mle_jax.latent import MixedTerm
 from mle_jax.lazy import scipy_linalg
 from mle_jax.linalg import norm
 from mle_jax.results import Bools, Floats, Noise, SmallSample

@@ -19,11 +19,16 @@ from mle_jax.runtime import Placement, ProcessGroup
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Traced functions with their checked data, not yet placed on a device."""
+    """Traced functions with their checked data, not yet placed on a device.
+
+    Attributes:
+        penalty: The user's function to subtract, traced.
+        firth: Firth's penalty, which needs no trace.
+    """
 
     terms: tuple[Observations, ...]
     penalty: Summand | None = None
-    is_firth: bool = False
+    firth: Firth | None = None
 
     @staticmethod
     def read(
@@ -40,8 +45,9 @@ class Model:
     def of(terms: list[Observations], penalty: Any, tracing: Tracing) -> "Model":
         # Only the columns in use are kept, not the user's whole table.
         kept = tuple(replace(term, spec=replace(term.spec, data=None)) for term in terms)
-        summand = None if penalty is None else tracing.subtracted(penalty, "penalty")
-        return Model(kept, summand, isinstance(penalty, Firth))
+        if penalty is None or isinstance(penalty, Firth):
+            return Model(kept, firth=penalty)
+        return Model(kept, tracing.subtracted(penalty, "penalty"))
 
     @property
     def summands(self) -> list[Summand]:
@@ -68,19 +74,12 @@ class Model:
 
     @property
     def needs_scan(self) -> bool:
-        """False if it is known to have one maximum, could hang or raise far from it, or has
-        levels or modes to refit at every point.
-        """
+        """False if it is known to have one maximum, or could hang or raise far from it."""
         if not all(summand.density.program.always_ends for summand in self.summands):
             return False
-        spec, is_plain = self.terms[0].spec, self.penalty is None and len(self.summands) == 1
-        is_unimodal = isinstance(spec.log_density, FormulaDensity) and spec.log_density.is_unimodal
-        return not (spec.absorbed or self.mixed or self.is_firth or (is_plain and is_unimodal))
-
-    @property
-    def mixed(self) -> Observations | None:
-        """The term that has random effects."""
-        return next((term for term in self.terms if term.spec.mixed), None)
+        density = self.terms[0].spec.log_density
+        is_unimodal = isinstance(density, FormulaDensity) and density.is_unimodal
+        return not (is_unimodal and len(self.summands) == 1)
 
     @property
     def is_joint(self) -> bool:
@@ -91,7 +90,9 @@ class Model:
         placement: Placement,
         processes: ProcessGroup = ProcessGroup(),  # noqa: B008
     ) -> Likelihood:
-        return Likelihood.of_parts(self.summands, self.parts, placement, processes)
+        """The sum over blocks of rows, and any penalty, with no latent parameter taken out."""
+        rows = Likelihood.of_parts(self.summands, self.parts, placement, processes)
+        return rows.with_terms([*rows.terms, self.firth.beside(rows.term)]) if self.firth else rows
 
     def term(self, name: str | None) -> Observations:
         """The one so named. The only one needs no name."""

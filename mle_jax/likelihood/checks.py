@@ -5,14 +5,13 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from mle_jax.data import Rows, check_rounding, is_positive_total, no_total
-from mle_jax.latent.profiled.indexed_terms import IndexedTerm
+from mle_jax.data import Rows, check_rounding
 from mle_jax.likelihood.inputs.mixed import is_effect, with_drawn_effects
-from mle_jax.likelihood.inputs.model import naming_term
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.terms.by_blocks import Term
+from mle_jax.likelihood.model import naming_term
+from mle_jax.likelihood.terms.term import Term
 from mle_jax.linalg import HESSIAN_UP_TO
-from mle_jax.results import Floats, InputError, listing
+from mle_jax.results import Floats, InputError
 from mle_jax.tracing import looks_up
 
 # How far to move a parameter or a column, as logarithms of the factor.
@@ -38,23 +37,6 @@ def check_functions(likelihood: Likelihood) -> None:
             _check_constants(term)
     for term in likelihood.terms:
         _check_digits(term)
-    # A penalty or another term may bound a level that its own rows do not.
-    if len(likelihood.terms) == 1 and not likelihood.terms[0].summand.is_formula:
-        _check_level_totals(likelihood.terms[0])
-
-
-def _check_level_totals(term: Term) -> None:
-    """A level without a positive total has no maximum, and a search would take long to say so."""
-    if not isinstance(term, IndexedTerm) or (weights := term.data.held.weights).min() >= 0:
-        return
-    for codes, places, _ in term.indexed.layout.factors:
-        totals, squares = (np.bincount(codes, each, len(places)) for each in (weights, weights**2))
-        is_wrong = ~is_positive_total(totals, squares) & (squares > 0) & (places >= 0)
-        coordinates = term.indexed.coordinates[places[is_wrong]]
-        if len(coordinates := coordinates[coordinates >= 0]):
-            parameters = term.density.parameters
-            names = (parameters.names[entry] for entry in parameters.entry_of[coordinates])
-            raise no_total(f" in the rows of {listing(names, most=5)}")
 
 
 def _check_digits(term: Term) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mle_jax.data import Rows
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.terms.by_blocks import Term
+from mle_jax.likelihood.terms.term import Term
 from mle_jax.results import Ints
 
 _SAMPLED_ROWS = 2**10
@@ -30,7 +30,7 @@ def merged(likelihood: Likelihood) -> Likelihood:
 def _merged(term: Term) -> Term:
     rows, fields = term.data.resident, term.density.fields
     is_narrow = 0 < len(fields) <= _MOST_COLUMNS and not any(field.shape for field in fields)
-    if not (rows and is_narrow and type(term) is Term and term.processes.size == 1):
+    if not (rows and is_narrow and term is term.plain and term.processes.size == 1):
         return term
     if len(rows) < _SAMPLED_ROWS or term.placement.accelerated or term.counts.has_unequal_weights:
         return term

@@ -1,0 +1,90 @@
+"""What the pipeline asks about latent parameters. Only this package tells their kinds apart.
+
+The modules of each kind are reached through the package's lazy names, so that a fit without
+latent parameters loads none of them.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from mle_jax import latent
+from mle_jax.data import SparseDesign
+from mle_jax.diagnostics import diagnose
+from mle_jax.likelihood import Likelihood, Model, Term, TermSpec
+from mle_jax.results import CovType, Floats, InputError
+from mle_jax.solvers import Monitor, Solution, WarmStart, maximize
+
+
+def check_keywords(specs: Iterable[TermSpec], **keywords: Any) -> None:
+    """Refuse the keywords that choose another solver, in a fit with random effects."""
+    count = sum(spec.mixed is not None for spec in specs)
+    if count > 1:
+        raise InputError("Only one term may have random effects. Stack the rows of those that do.")
+    for keyword, given in keywords.items():
+        if count and given is not None and given is not False:
+            raise InputError(f"Random effects have a solver of their own. Leave out {keyword}=.")
+
+
+def with_indexed_terms(likelihood: Likelihood) -> Likelihood:
+    """The same likelihood, in which each term that has many levels works on all rows at once."""
+    return likelihood.with_terms(
+        latent.IndexedTerm(**term.as_fields()) if _has_levels(term) else term
+        for term in likelihood.terms
+    )
+
+
+def _has_levels(term: Term) -> bool:
+    """Whether its rows are in this process's memory, and reach many parameters by an index."""
+    is_local = term.data.resident is not None and term.processes.size == 1 and term.counts.rows
+    if not (is_local and term is term.plain and (predictors := term.density.program.predictors)):
+        return False
+    columns = term.data.head(0).columns
+    return bool(predictors.lookups) or any(isinstance(each, SparseDesign) for each in columns)
+
+
+def check_levels(likelihood: Likelihood) -> None:
+    """Refuse levels that can have no maximum, which a search would take long to show."""
+    term, *others = likelihood.terms
+    # A penalty or another term may bound a level that its own rows do not.
+    if not (others or term is term.plain or term.summand.is_formula):
+        assert isinstance(term, latent.IndexedTerm)
+        term.check_totals()
+
+
+def without_latent(likelihood: Likelihood, model: Model, cov_type: CovType) -> Likelihood:
+    """The likelihood with absorbed levels profiled out, and random effects integrated out."""
+    for observations in model.terms:
+        if observations.spec.absorbed:
+            likelihood = latent.absorb(likelihood, observations)
+        if observations.spec.mixed:
+            likelihood = latent.integrate(likelihood, observations, cov_type)
+    return likelihood
+
+
+def maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> "latent.End | None":
+    """The end of the search that a term's latent parameters call for, or None if none does.
+
+    Levels are searched in this way from the user's start alone, since they have no other start.
+    """
+    if not likelihood.has_row_densities:
+        return latent.marginal_maximum(likelihood, start, monitor)
+    first = likelihood.terms[0]
+    if start is not likelihood.parameters.start or first is first.plain:
+        return None
+    if first.n_levels:
+        solution = latent.profiled_maximum(
+            likelihood, lambda point, value: monitor.step(point[len(point) - len(start) :], value)
+        )
+        return solution and latent.End(likelihood, solution)
+    return latent.Elimination.of(likelihood, monitor)
+
+
+def refitted(likelihood: Likelihood, guess: WarmStart) -> Solution:
+    """The maximum of a resample, from near that of the fit."""
+    start = likelihood.parameters.start
+    monitor = Monitor(start)
+    if not likelihood.has_row_densities:
+        return latent.marginal_solution(likelihood, start, guess, monitor)
+    if likelihood.terms[0].n_levels and (solution := latent.profiled_maximum(likelihood)):
+        return solution
+    return diagnose(maximize(likelihood, start, guess, monitor), monitor)

@@ -1,0 +1,40 @@
+"""The density of new rows under random effects, given the rows of the fit."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mle_jax.data import InputTable, Rows, checked_rows
+from mle_jax.latent.integrated.integrated_term import MixedTerm, mixed_term
+from mle_jax.likelihood import Grouping, Likelihood, Observations, check_indices, no_rows
+from mle_jax.results import Floats
+
+
+def held_out_loss(
+    likelihood: Likelihood, point: Floats, term: Observations, table: InputTable
+) -> float:
+    """The negative log-density of the table's rows together, over their number.
+
+    It is the marginal likelihood of the old and new rows over that of the old. So a known level's
+    effect has the distribution that its old rows leave it, and a new level's has its prior.
+    """
+    fitted, mixed = mixed_term(likelihood), replace(term.spec.log_density, is_restricted=False)
+    new, dropped = checked_rows(mixed.with_effects(table), term.schema)
+    if not len(new):
+        raise no_rows(len(dropped))
+    check_indices(likelihood.with_terms([fitted.on(new)]), point)
+    old = replace(fitted.data.held, clusters=None)
+    rows = Rows.joined([old, replace(new.on_host(), numbers=new.positions + old.positions[-1] + 1)])
+    pairs = zip(term.groupings, mixed.read(table), strict=True)
+    groupings = tuple(_joined(own, other.of_rows(new.positions)) for own, other in pairs)
+    together = replace(term, spec=replace(term.spec, log_density=mixed), groupings=groupings)
+    both = MixedTerm.over(fitted.on(rows), together).with_nodes(fitted.marginal.nodes)
+    losses = (each.unrestricted().value(point[None])[0] for each in (both, fitted))
+    return float(np.subtract(*losses) / new.weights.sum())
+
+
+def _joined(first: Grouping, second: Grouping) -> Grouping:
+    """The factor of both sets of rows, in which equal labels are one level."""
+    places = {label: place for place, label in enumerate(first.labels)}
+    codes = np.array([places.setdefault(label, len(places)) for label in second.labels])
+    return first._replace(codes=np.append(first.codes, codes[second.codes]), labels=list(places))
