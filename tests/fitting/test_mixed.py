@@ -223,3 +223,17 @@ def test_indices_and_casts_are_checked_as_in_any_fit():
         fitted(lambda sd, effect, k: sd[0] * effect.astype(np.float32))
     with pytest.raises(mle.InputError, match="less than float64"):
         fitted(lambda sd, effect, k: sd[0].astype(np.float32) * effect)
+
+
+def test_held_out_rows_have_their_normal_density_given_the_fitted_rows(fit):
+    new = pd.DataFrame({"g": list("zacczy"), "y": [2.0, 3.0, 1.0, 4.0, 2.5, 6.0]})
+    mean, sd, sigma = fit.values
+
+    def joint(frame):
+        g = frame["g"].to_numpy(str)
+        cov = sd**2 * (g[:, None] == g) + sigma**2 * np.eye(len(g))
+        return sp.multivariate_normal(np.full(len(g), mean), cov).logpdf(frame["y"])
+
+    assert_allclose(fit.cross_entropy(new), (joint(FRAME) - joint(pd.concat([FRAME, new]))) / 6)
+    twice = fit.cross_entropy(pd.concat([new, new]))
+    assert_allclose(fit.cross_entropy(new, freq_weights=np.full(6, 2)), twice)

@@ -17,6 +17,7 @@ from tests.common import (
     unwarned,
     zeros,
 )
+from tests.optional import sm
 
 Y = sample()
 # Four Monte Carlo errors of a standard deviation from 2,000 replicates.
@@ -151,3 +152,47 @@ def test_one_entry_without_an_interval_spares_the_others():
     with pytest.warns(mle.FitWarning, match="one value for dispersion"):
         table = fit.confint(method="bootstrap", replicates=20)
     assert table["low"].isna().tolist() == [False, True]
+
+
+def panel(seed=0):
+    rng, g = np.random.default_rng(seed), np.arange(120) // 10
+    x, counts = rng.normal(size=120), rng.integers(3, size=120)
+    y = rng.poisson(np.exp(1.5 + x / 3 + rng.normal(0, 0.3, 12)[g]))
+    return {"g": g, "x": x, "y": y, "counts": counts, "school": np.arange(120) % 15}
+
+
+@pytest.mark.parametrize("keywords", [{}, {"clusters": "school"}, {"freq_weights": "counts"}])
+def test_absorbed_levels_are_refitted_as_dummies_are(keywords):
+    frame = panel() | {"counts": panel()["counts"] + 1}
+    with unwarned():
+        fit = mle.models.poisson("y ~ x", frame, absorb="g", **keywords)
+        refits = fit.bootstrap(5, seed=3).values[:, 0]
+    codes = frame["school"] if "clusters" in keywords else np.arange(120)
+    rng, design = np.random.default_rng(3), np.c_[frame["x"], np.eye(12)[frame["g"]]]
+    for refit in refits:
+        if "freq_weights" in keywords:
+            times = rng.multinomial(total := frame["counts"].sum(), frame["counts"] / total)
+        else:
+            units = codes.max() + 1
+            times = np.bincount(rng.integers(units, size=units), minlength=units)[codes]
+        peer = sm.GLM(frame["y"], design, sm.families.Poisson(), freq_weights=times).fit()
+        assert np.isclose(refit, peer.params[0], rtol=1e-6)
+
+
+def test_firths_refits_add_a_half_to_each_cell_of_the_resampled_table():
+    counts = np.array([9, 0, 6, 0, 5])
+    table = {"x": [0, 0, 1, 1, 1], "y": [0, 1, 0, 0, 1], "n": counts}
+    fit = mle.models.logistic("y ~ x", table, freq_weights="n", penalty="firth")
+    rng = np.random.default_rng(1)
+    for _, slope in fit.bootstrap(10, seed=1).values:
+        a, c, d = rng.multinomial(20, counts[counts > 0] / 20) + 0.5
+        assert np.isclose(slope, np.log(a * d / (0.5 * c)), rtol=1e-6)
+
+
+def test_a_survey_of_two_units_a_stratum_keeps_its_variance():
+    rng, unit = np.random.default_rng(0), np.arange(200) // 5
+    y = rng.normal(size=200) + rng.normal(size=40)[unit] + unit // 2
+    fit = mle.fit(lambda mean, y: -((y - mean) ** 2) / 2, y, 0.0, strata=unit // 2, clusters=unit)
+    totals = y.reshape(20, 2, 5).sum(axis=2)
+    error = np.linalg.norm(totals[:, 0] - totals[:, 1]) / 200
+    assert np.isclose(fit.bootstrap(2000).values.std(), error, rtol=CLOSE)
