@@ -138,9 +138,8 @@ def inverse_root(matrix: Floats) -> Floats | None:
 def _times(blocks: Floats, vectors: Floats) -> Floats:
     if blocks.shape[1] == 1:
         return blocks[:, 0] * vectors
-    return product(blocks, vectors.reshape(*blocks.shape[:2], vectors.shape[1])).reshape(
-        vectors.shape
-    )
+    by_block = vectors.reshape(*blocks.shape[:2], vectors.shape[1])
+    return product(blocks, by_block).reshape(vectors.shape)
 
 
 @final
@@ -163,9 +162,8 @@ class BlockCurvature(Curvature):
 
     def matvec(self, vectors: Floats) -> Floats:
         own, rest = np.split(vectors, self.border.shape[:1])
-        return np.vstack(
-            [self.inner.matvec(own) + self.border @ rest, self.border.T @ own + self.corner @ rest]
-        )
+        top = self.inner.matvec(own) + self.border @ rest
+        return np.vstack([top, self.border.T @ own + self.corner @ rest])
 
     def solve(self, vectors: Floats) -> Floats:
         own, rest = np.split(vectors, self.border.shape[:1])
@@ -186,9 +184,8 @@ class BlockCurvature(Curvature):
         basis = self.schur.basis[0]
         at_once = max(1, _ENTRIES_AT_ONCE // max(1, self.border.shape[0]))
         parts = (basis[:, k : k + at_once] for k in range(0, len(basis), at_once))
-        through_rest = sum(
-            (self.inner.solve(self.border @ part) ** 2).sum(axis=1) for part in parts
-        )
+        responses = (self.inner.solve(self.border @ part) for part in parts)
+        through_rest = sum((response**2).sum(axis=1) for response in responses)
         return np.append(self.inner.variances() + through_rest, self.schur.variances())
 
     def signs(self) -> Floats:
@@ -218,10 +215,8 @@ class BlockCurvature(Curvature):
 
     def _through_blocks(self) -> Floats:
         assert isinstance(self.inner, DenseCurvature)
-        places = np.arange(len(self.inner.blocks) + 1)
-        roots = sparse.bsr_array(
-            (self.inner.basis.mT, places[:-1], places), (self.border.shape[0],) * 2
-        )
+        places, size = np.arange(len(self.inner.blocks) + 1), self.border.shape[0]
+        roots = sparse.bsr_array((self.inner.basis.mT, places[:-1], places), (size, size))
         return sparse_gram(roots.tocsr() @ self.border)
 
 

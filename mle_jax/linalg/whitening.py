@@ -9,6 +9,17 @@ from typing import NamedTuple
 from mle_jax.linalg.batched import eigh, in_basis, product, svd
 from mle_jax.results import Array
 
+# The basis gives the inverse Hessian if no whitened entry is farther than this from the identity's.
+_NEAR_IDENTITY = 1e-4
+# An eigenvalue below this share of the largest is rounding error, and is raised to that share.
+_LEAST_EIGENVALUE = 1e-14
+# A Hessian with a curvature below this, in the old basis, has lost digits and is not yet settled.
+_SETTLED = 1e-4
+# A scale that falls to this share of itself in one step marks a flat direction.
+_COLLAPSE = 1e-6
+# No span is less than this share of the longest, so that none is 0.
+_SHORTEST_SPAN = 1e-18
+
 
 class Whitening(NamedTuple):
     """The shape of the objective at a point.
@@ -42,7 +53,7 @@ class Whitening(NamedTuple):
         """Whether `basis @ basis.T` is the inverse Hessian."""
         xp = self.basis.__array_namespace__()
         error = abs(self.hessian - xp.eye(self.gradient.shape[-1]))
-        return self.is_settled & (error.max(axis=(-2, -1), initial=0.0) < 1e-4)
+        return self.is_settled & (error.max(axis=(-2, -1), initial=0.0) < _NEAR_IDENTITY)
 
 
 def squared(vectors: Array) -> Array:
@@ -78,14 +89,14 @@ def whiten(
     diagonal = xp.where(diagonal > 0, diagonal, 1.0)
     signed, vectors = eigh(_finite(ridged / diagonal[..., None] / diagonal[..., None, :]))
     largest = xp.maximum(abs(signed).max(axis=-1, keepdims=True, initial=0.0), 1.0)
-    roots = xp.sqrt(xp.maximum(abs(signed), 1e-14 * largest))
+    roots = xp.sqrt(xp.maximum(abs(signed), _LEAST_EIGENVALUE * largest))
     change = vectors / diagonal[..., None] / roots[..., None, :]
     inverse = product((vectors * diagonal[..., None] * roots[..., None, :]).mT, curvature.inverse)
-    is_settled = ((roots**2 > 1e-4 * largest) & (diagonal > 1e-2)).all(axis=-1)
+    is_settled = ((roots**2 > _SETTLED * largest) & (diagonal > _SETTLED**0.5)).all(axis=-1)
 
-    # A curvature that drops to nothing in one step marks a flat direction, so keep the old scale.
+    # A coordinate that has turned flat keeps its old scale.
     scale = norm(inverse.mT)
-    scale = xp.where(scale < 1e-6 * curvature.scale, curvature.scale, scale)
+    scale = xp.where(scale < _COLLAPSE * curvature.scale, curvature.scale, scale)
     peak = xp.maximum(curvature.peak, scale)
     metric = peak if sizes is None else xp.where(sizes > 0, 1 / sizes, scale)
     spans, rotation = svd(_finite(metric[..., None] * product(curvature.basis, change)))
@@ -102,7 +113,7 @@ def whiten(
         inverse=product(rotation, inverse),
         gradient=xp.where(is_noise, 0.0, gradient),
         hessian=hessian,
-        spans=xp.maximum(spans, 1e-18 * spans[..., :1]),
+        spans=xp.maximum(spans, _SHORTEST_SPAN * spans[..., :1]),
         escape=rotation[..., 0] * is_saddle[..., None],
         scale=scale,
         peak=peak,

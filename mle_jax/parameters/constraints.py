@@ -14,7 +14,10 @@ import numpy as np
 
 from mle_jax.results import Array, Bools, ConstraintKind, Floats
 
+# A limit of this size or more counts as absent, since a map onto so wide a range loses all digits.
 _AS_IF_INFINITE = 1e50
+# A start's correlations may differ this much across the diagonal, as after rounding to float32.
+_ASYMMETRY = 1e-6
 
 
 class Constraint(ABC):
@@ -90,14 +93,11 @@ class Box(Constraint):
     def unconstrain(self, value: Floats) -> Floats:
         has_low, has_high, around_zero = self._forms
         with np.errstate(all="ignore"):
-            below, above = (
-                np.where(has_low, value - self.low, 1),
-                np.where(has_high, self.high - value, 1),
-            )
+            below = np.where(has_low, value - self.low, 1)
+            above = np.where(has_high, self.high - value, 1)
             shifted = np.log1p(-value / self.low) - np.log1p(-value / self.high)
-            return np.select(
-                [around_zero, has_low | has_high], [shifted, np.log(below / above)], value
-            )
+            log_ratio = np.log(below / above)
+        return np.select([around_zero, has_low | has_high], [shifted, log_ratio], value)
 
     @cached_property
     def _forms(self) -> tuple[Bools, Bools, Bools]:
@@ -213,7 +213,7 @@ class PositiveDefinite(Joint):
         except np.linalg.LinAlgError:
             return remedy
         spread = np.linalg.norm(factor, axis=-1, keepdims=True)
-        return None if (abs(value - value.mT) <= 1e-6 * spread * spread.mT).all() else remedy
+        return None if (abs(value - value.mT) <= _ASYMMETRY * spread * spread.mT).all() else remedy
 
     def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
         return np.where(np.eye(shape[-1]), 0.0, -np.inf), np.inf

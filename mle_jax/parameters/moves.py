@@ -15,9 +15,8 @@ def moved(estimate: Estimate, changes: Floats) -> Floats:
     """The entries after steps that are `changes` to first order. Leading axes carry through."""
     centres, floor, ceiling = estimate._centres, estimate.floor, estimate.ceiling
     is_near = np.minimum(centres - floor, ceiling - centres) < _NEAR_LIMIT * estimate.errors
-    found = np.where(
-        is_near, (centres + changes).clip(floor, ceiling), shifted(centres, changes, floor, ceiling)
-    )
+    clipped = (centres + changes).clip(floor, ceiling)
+    found = np.where(is_near, clipped, shifted(centres, changes, floor, ceiling))
     for name, kind in estimate.constraints:
         constraint, entries = _JOINT[kind], estimate.locate(name)
         value = centres[entries]

@@ -10,7 +10,6 @@ from mle_jax.runtime.backends import Kernel
 from mle_jax.runtime.placement import Placement
 from mle_jax.tracing import (
     FLOAT64,
-    detached,
     identity,
     jaxprs,
     precision,
@@ -41,8 +40,8 @@ def compiled(
         traced, shapes = trace(function, *example, users=users)
         jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
         inputs = [*jaxpr.constvars, *jaxpr.invars]
-        constants = jax.device_put([detached(constant) for constant in traced.consts], device)
-        key = identity(traced, inputs)
+        constants = jax.device_put(list(map(jaxprs.detached, traced.consts)), device)
+        key = identity(traced), device, runs_long
     rule_inputs = [] if users is None else jaxpr.invars
 
     def run(*values: Any) -> list[Any]:
@@ -51,8 +50,7 @@ def compiled(
 
     shapes = [var.aval for var in inputs]
     kernel = _kernels(
-        key and (key, device, runs_long),
-        lambda: Kernel(run, shapes, device, dtype, jaxpr.eqns, runs_long=runs_long),
+        key, lambda: Kernel(run, shapes, device, dtype, jaxpr.eqns, runs_long=runs_long)
     )
 
     def call(*arguments: Any) -> Any:

@@ -43,7 +43,7 @@ class EffectKernels:
     @property
     def width(self) -> int:
         """The number of predictors and effects."""
-        return sum(prod(jaxprs.shape(self.program.row[slot])) for slot in self.slots)
+        return sum(jaxprs.size(self.program.row[slot]) for slot in self.slots)
 
     def expansion(self, constants: Constants, block: Block, direct: Array, inputs: Array) -> Any:
         """Each row's loss, gradient and Hessian."""

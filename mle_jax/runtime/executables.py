@@ -71,10 +71,10 @@ class Executables:
     def begin(self, kernel: str, mode: GradientMode, device: Any, calls: int = 1) -> None:
         """Start compiling in the background, if a pass of so many calls would be compiled."""
         if self.on_cpu and kernel in PER_ROW:
-            return self.reduced.begin(PER_ROW[kernel], mode, device, calls)
-        with suppress(Undifferentiable), self._kernel(kernel, mode, device) as found:
-            found.prepare(calls, self.density.parameters, self.compiles)
-        return None
+            self.reduced.begin(PER_ROW[kernel], mode, device, calls)
+        else:
+            with suppress(Undifferentiable), self._kernel(kernel, mode, device) as found:
+                found.prepare(calls, self.density.parameters, self.compiles)
 
     @cached_property
     def reduced(self) -> "Executables":

@@ -19,7 +19,10 @@ from mle_jax.tracing import Program, jaxprs, marking_bad_indices, rounding_effec
 GradientMode: TypeAlias = Literal["reverse", "forward", "differences"]
 Constants: TypeAlias = Sequence[Array]
 
+# The `line` kernel takes this many points at once.
 POINTS_A_LINE = 17
+# Two log-densities that differ by less than this share differ by rounding alone.
+_UNCHANGED = 1e-12
 # The memory for the directions of a derivative that are taken at once.
 _TANGENT_BYTES_ON_CPU = 2**25
 _TANGENT_BYTES_ON_ACCELERATOR = 2**29
@@ -57,13 +60,7 @@ class Kernels:
 
     def gradient(self, constants: Constants, block: Block, point: Array) -> Array:
         """The loss, then its gradient."""
-
-        def loss(point: Array) -> Array:
-            return self.loss(constants, block, point)
-
-        if self.mode == "reverse":
-            return jnp.append(*jax.value_and_grad(loss)(point))
-        return jnp.append(*self._forward(loss, point, block))
+        return jnp.append(*self._with_gradient(partial(self.loss, constants, block), block, point))
 
     def hessian(self, constants: Constants, block: Block, point: Array, basis: Array) -> Array:
         """The loss, gradient and Hessian of `z -> loss(point + basis @ z)` at 0."""
@@ -71,11 +68,7 @@ class Kernels:
         def loss(z: Array) -> Array:
             return self.loss(constants, block, point + basis @ z)
 
-        def whitened(z: Array) -> Array:
-            if self.mode == "reverse":
-                return jax.value_and_grad(loss)(z)
-            return self._forward(loss, z, block)
-
+        whitened = partial(self._with_gradient, loss, block)
         (value, gradient), (_, hessian) = self._forward(whitened, jnp.zeros_like(point), block)
         return jnp.concatenate([value[None], gradient, hessian.ravel()])
 
@@ -103,23 +96,26 @@ class Kernels:
         marking = marking_bad_indices(self.program, constants)
         plain = _each_row(lambda row: self.program(constants, point, row), block)
         marked = _each_row(lambda row: marking(point, row), block)
-        return ~jnp.isclose(plain, marked, rtol=1e-12, atol=0, equal_nan=True)
+        return ~jnp.isclose(plain, marked, rtol=_UNCHANGED, atol=0, equal_nan=True)
 
     @property
-    def _rule(self) -> jaxprs.Rule:
+    def _rule(self) -> jaxprs.EquationRule:
         is_short = self.mode == "reverse" and self.program.is_rewritten
         return with_short_forms if is_short else jaxprs.bind
 
+    def _with_gradient(self, loss: Callable[[Array], Array], block: Block, point: Array) -> Array:
+        if self.mode == "reverse":
+            return jax.value_and_grad(loss)(point)
+        return self._forward(loss, point, block)
+
     def _forward(self, function: Callable[[Array], Array], point: Array, block: Block) -> Array:
         """A function's value and its derivative along each axis, a few axes at a time."""
-        size = len(point)
-        at_once = self._at_once(block)
-        axes = jnp.eye(size, dtype=point.dtype)
+        at_once, axes = self._at_once(block), jnp.eye(len(point), dtype=point.dtype)
 
         def along(axis: Array) -> Array:
             return jax.jvp(function, (point,), (axis,))
 
-        if at_once >= size:
+        if at_once >= len(point):
             return jax.vmap(along, out_axes=(None, 0))(axes)
         return function(point), jax.lax.map(lambda axis: along(axis)[1], axes, batch_size=at_once)
 

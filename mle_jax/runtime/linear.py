@@ -7,6 +7,7 @@ than twice as fast as XLA's and reads the user's arrays without a copy. They are
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -44,10 +45,7 @@ class RowKernels:
 
     def row_hessians(self, constants: Constants, block: Block, direct: Array) -> Any:
         """`row_gradients`, and their derivatives along each predictor and direct coordinate."""
-        predicted = block.columns[0]
-
-        def gradients(direct: Array, predicted: Array) -> Any:
-            return self._gradients(constants, block, direct, predicted)
+        predicted, gradients = block.columns[0], partial(self._gradients, constants, block)
 
         def along(axis: Array) -> Any:
             shift, move = jnp.split(axis, predicted.shape[1:])

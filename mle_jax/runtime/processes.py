@@ -63,9 +63,8 @@ class ProcessGroup:
 def _exchange(message: bytes, failed: bool = False) -> list[bytes]:
     heads = multihost_utils.process_allgather(np.array([len(message), failed], np.int32))
     # A few padded sizes, since each one is compiled.
-    padded = np.zeros(
-        1024 * 4 ** ((int(heads[:, 0].max()) // 1024).bit_length() + 1 >> 1), np.uint8
-    )
+    doublings = (int(heads[:, 0].max()) // 1024).bit_length()
+    padded = np.zeros(1024 * 4 ** ((doublings + 1) // 2), np.uint8)
     padded[: len(message)] = np.frombuffer(message, np.uint8)
     bodies = multihost_utils.process_allgather(padded)
     parts = [body[:length].tobytes() for body, length in zip(bodies, heads[:, 0], strict=True)]

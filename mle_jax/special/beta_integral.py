@@ -11,10 +11,11 @@ import jax
 import jax.numpy as jnp
 
 from mle_jax.results import Array
-from mle_jax.special import polynomial, sum_of_terms
+from mle_jax.special.incomplete_gamma import sum_of_terms
+from mle_jax.special.polynomials import polynomial
 
 # power, rate and share.
-Parameters: TypeAlias = tuple[Array, Array, Array]
+Integrand: TypeAlias = tuple[Array, Array, Array]
 
 _NODES = 96
 _SERIES_RADIUS = 0.1
@@ -23,14 +24,14 @@ _SECOND = tuple((-1) ** k * (k + 1) * (k + 2) / (k + 3) for k in range(16))
 _PAIRS = list(combinations_with_replacement(range(3), 2))
 
 
-class Rule(NamedTuple):
+class HalfLineRule(NamedTuple):
     """Nodes and weights along a last axis. They carry no derivative."""
 
     nodes: Array
     weights: Array
 
 
-def half_line_rule(width: Array, reach: Array, negative: Array) -> Rule:
+def half_line_rule(width: Array, reach: Array, negative: Array) -> HalfLineRule:
     """Double-exponential, out to `reach` on one side of 0, for features as narrow as `width`."""
     # The integral does not depend on where the nodes are.
     width, reach = jax.lax.stop_gradient((width[..., None], reach[..., None]))
@@ -40,17 +41,17 @@ def half_line_rule(width: Array, reach: Array, negative: Array) -> Rule:
     decay = jnp.exp(-t)
     nodes = width * jnp.exp(t - decay)
     signed = jnp.where(negative[..., None], -nodes, jnp.minimum(nodes, 50))
-    return Rule(signed, step * nodes * (1 + decay))
+    return HalfLineRule(signed, step * nodes * (1 + decay))
 
 
 @jax.custom_jvp
-def log_integral(parameters: Parameters, rule: Rule) -> Array:
+def log_integral(parameters: Integrand, rule: HalfLineRule) -> Array:
     """The log of the integral, for a share from 0 to 1/2."""
     return _moments(parameters, rule, 0)[0]
 
 
 @jax.custom_jvp
-def _with_gradient(parameters: Parameters, rule: Rule) -> list[Array]:
+def _with_gradient(parameters: Integrand, rule: HalfLineRule) -> list[Array]:
     value, *means = _moments(parameters, rule, 1)
     return [value, *_gradient(parameters, means)]
 
@@ -78,16 +79,16 @@ def _with_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[list[Array], li
     return [value, *gradient], [_dot(gradient, changes), d_s, -d_h, d_by_share]
 
 
-def _gradient(parameters: Parameters, features: list[Array]) -> list[Array]:
+def _gradient(parameters: Integrand, features: list[Array]) -> list[Array]:
     """Of the exponent, given s, H and H's derivative in the share."""
     return [features[0], -features[1], -parameters[1] * features[2]]
 
 
-def _dot(slopes: list[Array], tangents: Parameters) -> Array:
+def _dot(slopes: list[Array], tangents: Integrand) -> Array:
     return slopes[0] * tangents[0] + slopes[1] * tangents[1] + slopes[2] * tangents[2]
 
 
-def _moments(parameters: Parameters, rule: Rule, order: int) -> list[Array]:
+def _moments(parameters: Integrand, rule: HalfLineRule, order: int) -> list[Array]:
     """The log of the integral, and the means that its derivatives up to `order` need.
 
     For the first, those of s, H and H's derivative in the share. For the second, also those of

@@ -8,7 +8,7 @@ import math
 import jax.numpy as jnp
 
 from mle_jax.results import Array
-from mle_jax.special import polynomial
+from mle_jax.special.polynomials import polynomial
 
 _SERIES_RADIUS = 0.1
 _ATANH = tuple(1 / (2 * n + 1) for n in range(7))
@@ -18,10 +18,7 @@ _LOG_SINH = (1 / 24, -1 / 2880, 1 / 181440, -1 / 9676800)
 
 def scaled_log1p(a: Array, z: Array, one_plus: Array = None) -> Array:
     """log(1 + a z) / a, which is z at a = 0. Give `one_plus` if 1 + a z would cancel."""
-    y = a * z
-    near = jnp.abs(y) < _SERIES_RADIUS
-    small = jnp.where(near, y, 0)
-    half = 1 / (2 + small)
+    near, small, half = _near_zero(y := a * z)
     series = 2 * z * half * polynomial(_ATANH, (small * half) ** 2)
     closed = jnp.log(1 + y if one_plus is None else one_plus) / jnp.where(near, 1, a)
     return jnp.where(near, series, closed)
@@ -29,12 +26,16 @@ def scaled_log1p(a: Array, z: Array, one_plus: Array = None) -> Array:
 
 def log1p_remainder(a: Array, z: Array, one_plus: Array) -> Array:
     """(a z - log(1 + a z)) / a², which is z² / 2 at a = 0. `one_plus` is 1 + a z."""
-    y = a * z
-    near = jnp.abs(y) < _SERIES_RADIUS
-    small = jnp.where(near, y, 0)
-    half = 1 / (2 + small)
+    near, small, half = _near_zero(y := a * z)
     series = z**2 * half * (1 - 2 * small * half**2 * polynomial(_ATANH[1:], (small * half) ** 2))
     return jnp.where(near, series, (y - jnp.log(one_plus)) / jnp.where(near, 1, a) ** 2)
+
+
+def _near_zero(y: Array) -> tuple[Array, Array, Array]:
+    """Whether to use the series of log(1 + y) = 2 atanh(y / (2 + y)), its y, and 1 / (2 + y)."""
+    near = jnp.abs(y) < _SERIES_RADIUS
+    small = jnp.where(near, y, 0)
+    return near, small, 1 / (2 + small)
 
 
 def scaled_expm1(a: Array, z: Array) -> Array:

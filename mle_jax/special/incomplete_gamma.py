@@ -97,9 +97,8 @@ def _derivatives_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) ->
 
 def _along(tangents: tuple[Any, Any], *derivatives: Array) -> Array:
     pairs = zip(tangents, derivatives, strict=True)
-    return reduce(
-        jnp.add, [d * derivative for d, derivative in pairs if not isinstance(d, SymbolicZero)]
-    )
+    terms = [d * derivative for d, derivative in pairs if not isinstance(d, SymbolicZero)]
+    return reduce(jnp.add, terms)
 
 
 @jax.jit

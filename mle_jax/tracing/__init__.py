@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
+    from mle_jax.special.normal_tails import log_normal_cdf
     from mle_jax.tracing.analysis.entrywise import entrywise
     from mle_jax.tracing.analysis.index_ranges import looks_up, marking_bad_indices
     from mle_jax.tracing.analysis.predictors import Predictors
@@ -12,14 +13,13 @@ if TYPE_CHECKING:
     from mle_jax.tracing.analysis.rounding_bound import rounding_effects
     from mle_jax.tracing.analysis.switches import gain_from_switching, has_switches, smoothed
     from mle_jax.tracing.density import Density, one_number
-    from mle_jax.tracing.jaxprs import detached
     from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
     from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program
     from mle_jax.tracing.reuse.caches import recently_made
     from mle_jax.tracing.reuse.forms import identity
     from mle_jax.tracing.reuse.recognition import recognize
     from mle_jax.tracing.rewrites.long_integers import noting_long_integers, without_overflow
-    from mle_jax.tracing.rewrites.short_forms import log_normal_cdf, with_short_forms
+    from mle_jax.tracing.rewrites.short_forms import with_short_forms
     from mle_jax.tracing.traces import FLOAT64, precision, trace, unjitted
 
 __all__ = [
@@ -31,7 +31,6 @@ __all__ = [
     "Predictors",
     "Program",
     "Var",
-    "detached",
     "entrywise",
     "gain_from_switching",
     "has_switches",

@@ -1,5 +1,6 @@
 """Reading and rewriting traced programs."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
@@ -13,7 +14,7 @@ from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 
 # ClosedJaxpr and Jaxpr are two classes on older JAX and one on newer.
 Jaxpr: TypeAlias = Any
-Rule: TypeAlias = Callable[[JaxprEqn, list[Any]], list[Any]]
+EquationRule: TypeAlias = Callable[[JaxprEqn, list[Any]], list[Any]]
 
 # The parameters that hold the bodies of each primitive.
 _CONTROL_FLOW = {
@@ -114,7 +115,10 @@ def bind(eqn: JaxprEqn, inputs: list[Any], **changed: Any) -> list[Any]:
 
 
 def evaluate(
-    eqns: Sequence[JaxprEqn], known: dict[Var, Any], wanted: Sequence[Any], rule: Rule = bind
+    eqns: Sequence[JaxprEqn],
+    known: dict[Var, Any],
+    wanted: Sequence[Any],
+    rule: EquationRule = bind,
 ) -> list[Any]:
     """The values of `wanted`, by applying only the equations that lead there from `known`."""
     values = dict(known)
@@ -136,15 +140,14 @@ def needed(eqns: Sequence[JaxprEqn], wanted: Sequence[Any], known: Any = ()) -> 
     return kept[::-1]
 
 
-def call(closed: Jaxpr, inputs: Sequence[Any], rule: Rule = bind) -> list[Any]:
+def call(closed: Jaxpr, inputs: Sequence[Any], rule: EquationRule = bind) -> list[Any]:
     """Run a program that has its own constants, which are copied to part them from the user's."""
-    constants = map(detached, closed.consts)
-    jaxpr = closed.jaxpr
+    jaxpr, constants = bare(closed), map(detached, getattr(closed, "consts", ()))
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
     return evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
 
 
-def transformed(function: Callable[..., Any], rule: Rule) -> Callable[..., Any]:
+def transformed(function: Callable[..., Any], rule: EquationRule) -> Callable[..., Any]:
     """The function with its equations applied by `rule`."""
 
     def run(*arguments: Any) -> Any:
@@ -155,12 +158,12 @@ def transformed(function: Callable[..., Any], rule: Rule) -> Callable[..., Any]:
     return run
 
 
-def rewritten(closed: Jaxpr, rule: Rule) -> Jaxpr:
+def rewritten(closed: Jaxpr, rule: EquationRule) -> Jaxpr:
     """The program with each of its own equations applied by `rule`."""
     return jax.make_jaxpr(lambda *inputs: call(closed, inputs, rule))(*closed.in_avals)
 
 
-def bind_through(eqn: JaxprEqn, inputs: list[Any], rule: Rule) -> list[Any]:
+def bind_through(eqn: JaxprEqn, inputs: list[Any], rule: EquationRule) -> list[Any]:
     """Apply one equation, with `rule` inside any program that it calls.
 
     Plain calls are opened, which drops their custom derivative rules.
@@ -173,9 +176,7 @@ def bind_through(eqn: JaxprEqn, inputs: list[Any], rule: Rule) -> list[Any]:
     if name not in PLAIN_CALLS:
         return bind(eqn, inputs)
     (body,) = called_by(eqn)
-    if hasattr(body, "consts"):
-        return call(body, inputs, rule)
-    return evaluate(body.eqns, dict(zip(body.invars, inputs, strict=True)), body.outvars, rule)
+    return call(body, inputs, rule)
 
 
 def opening(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
@@ -183,7 +184,7 @@ def opening(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
     return bind_through(eqn, inputs, opening)
 
 
-def without_repeats() -> Rule:
+def without_repeats() -> EquationRule:
     """A rule that opens plain calls and applies equal equations once. Take derivatives first."""
     # The inputs are kept, so that no other value takes their identity.
     seen: dict[Any, tuple[list[Any], list[Any]]] = {}
@@ -227,6 +228,10 @@ def read_by(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> set[Var]:
 
 def shape(var: Var | Literal) -> tuple[int, ...]:
     return getattr(var.aval, "shape", ())
+
+
+def size(atom: Var | Literal) -> int:
+    return math.prod(shape(atom))
 
 
 def is_jaxs_own(closed: Jaxpr) -> bool:

@@ -1,6 +1,5 @@
 """One example's log-density as a flat traced program, shared by all fits that run the same."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import compress
@@ -13,7 +12,7 @@ import numpy as np
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.analysis.predictors import find_paddings, find_predictors
-from mle_jax.tracing.jaxprs import Jaxpr, Rule, detached
+from mle_jax.tracing.jaxprs import EquationRule, Jaxpr, detached
 from mle_jax.tracing.nodes import JaxprEqn, Var
 from mle_jax.tracing.reuse.caches import recently_made
 from mle_jax.tracing.rewrites.domains import within_domains
@@ -21,7 +20,10 @@ from mle_jax.tracing.rewrites.long_integers import without_overflow
 from mle_jax.tracing.rewrites.lookups import with_plain_lookups
 from mle_jax.tracing.rewrites.short_forms import is_betaln
 
-# About how many times as wide as its result the incomplete gamma function is inside.
+# JAX raises these for an operation that has no derivative in the mode asked for.
+NOT_DIFFERENTIABLE = (NotImplementedError, TypeError, ValueError)
+
+# The incomplete gamma function holds about this many terms for each entry of its result.
 _TERMS_OF_IGAMMA = 24
 _SCALING = {"mul", "div", "neg", "convert_element_type", "reshape", "squeeze"}
 _LOGARITHMS = {"log", "log1p", "lgamma"}
@@ -61,19 +63,18 @@ class Program:
         self.is_repeated = self.is_compiled = False
 
     @staticmethod
-    def of(jaxpr: Jaxpr, constants: list[Var], point: Var, columns: list[Var]) -> "Program":
-        """The program of a trace with these inputs, rewritten for speed and for digits."""
-        inputs = [*constants, point, *columns]
+    def of(jaxpr: Jaxpr, inputs: list[Var], count: int) -> "Program":
+        """The rewritten program of a trace. `inputs` are `count` constants, the point and a row."""
 
-        def run(values: Sequence[Any], rule: Rule) -> list[Any]:
+        def run(values: Sequence[Any], rule: EquationRule) -> list[Any]:
             known = dict(zip(inputs, values, strict=True))
             return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
 
-        return Program.running(run, [var.aval for var in inputs], len(constants))
+        return Program.running(run, [var.aval for var in inputs], count)
 
     @staticmethod
     def running(
-        run: Callable[[Sequence[Any], Rule], list[Any]], shapes: list[Any], count: int
+        run: Callable[[Sequence[Any], EquationRule], list[Any]], shapes: list[Any], count: int
     ) -> "Program":
         """The program of `run(inputs, rule)`, whose inputs begin with so many constants."""
         flat = written = jax.make_jaxpr(lambda *values: run(values, _inline))(*shapes)
@@ -125,12 +126,12 @@ class Program:
     @property
     def size(self) -> int:
         """The number of free parameters."""
-        return math.prod(self.point.aval.shape)
+        return jaxprs.size(self.point)
 
     @property
     def outputs(self) -> int:
         """How many numbers it returns: one, or one for each step of a series."""
-        return _entries(self.output)
+        return jaxprs.size(self.output)
 
     @property
     def dtype(self) -> np.dtype:
@@ -141,12 +142,11 @@ class Program:
         constants: Sequence[Array],
         point: Array,
         row: Sequence[Array],
-        rule: Rule = jaxprs.bind,
+        rule: EquationRule = jaxprs.bind,
     ) -> Array:
-        inputs = zip(
-            [*self.constants, self.point, *self.row], [*constants, point, *row], strict=True
-        )
-        return jaxprs.evaluate(self.eqns, dict(inputs), [self.output], rule)[0]
+        inputs = [*self.constants, self.point, *self.row]
+        known = dict(zip(inputs, [*constants, point, *row], strict=True))
+        return jaxprs.evaluate(self.eqns, known, [self.output], rule)[0]
 
     def loses_digits(self, varying_columns: Sequence[bool] = ()) -> bool:
         """Whether it narrows a result of the parameters or of some columns below its precision."""
@@ -195,7 +195,7 @@ class Program:
 
     def row_bytes(self) -> int:
         """Roughly the memory that one row needs: its data, and its largest intermediate."""
-        return 8 * (sum(map(_entries, self.row)) + self._widths[0])
+        return 8 * (sum(map(jaxprs.size, self.row)) + self._widths[0])
 
     def tangent_bytes(self) -> int:
         """Roughly the memory that one row needs for each direction of a derivative."""
@@ -207,8 +207,8 @@ class Program:
 
     def _widest(self, among: set[Var]) -> int:
         sums = (e.outvars[0] for e in self.eqns if e.primitive.name in ("igamma", "igammac"))
-        terms = [_TERMS_OF_IGAMMA * _entries(var) for var in sums if var in among]
-        return max([1, *map(_entries, among), *terms])
+        terms = [_TERMS_OF_IGAMMA * jaxprs.size(var) for var in sums if var in among]
+        return max([1, *map(jaxprs.size, among), *terms])
 
 
 def _is_factor(eqn: JaxprEqn) -> bool:
@@ -231,16 +231,8 @@ def _takes_logarithm(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> bool:
     )
 
 
-def _entries(var: Var) -> int:
-    return math.prod(jaxprs.shape(var))
-
-
 def _inline(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
     """A rule that opens calls of jitted functions, all but one that has derivatives of ours."""
     if eqn.primitive.name == "jit" and not is_betaln(eqn):
         return jaxprs.call(eqn.params["jaxpr"], inputs, _inline)
     return within_domains(eqn, inputs)
-
-
-# What JAX raises for an operation that has no derivative in the mode asked for.
-NOT_DIFFERENTIABLE = (NotImplementedError, TypeError, ValueError)

@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from mle_jax.runtime.backends.work import Tally, of_compiling
+from mle_jax.runtime.backends.work import WorkCount, of_compiling
 from mle_jax.tracing import JaxprEqn, jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 
@@ -31,7 +31,7 @@ class LongLoop(Exception):
     """One run of a loop has taken as much work as compiling it would."""
 
 
-def _scan(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
+def _scan(eqn: JaxprEqn, planned: Planner, spent: WorkCount) -> Prepared:
     body, length = planned(eqn.params["jaxpr"]), eqn.params["length"]
     fixed, carried = jaxprs.scan_counts(eqn)
     stacked: list[Any] = [var.aval for var in eqn.outvars[carried:]]
@@ -51,7 +51,7 @@ def _scan(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
     return run, length * (body.work + _TURN)
 
 
-def _while(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
+def _while(eqn: JaxprEqn, planned: Planner, spent: WorkCount) -> Prepared:
     condition, body = planned(eqn.params["cond_jaxpr"]), planned(eqn.params["body_jaxpr"])
     first = eqn.params["cond_nconsts"]
     second, work = first + eqn.params["body_nconsts"], condition.work + body.work + _TURN
@@ -71,13 +71,13 @@ def _while(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
                 pairs = zip(results, carry, strict=True)
                 results = [np.where(goes_on.T, new.T, old.T).T for new, old in pairs]
             carry = results
-        tally.add(turn * work)
+        spent.add(turn * work)
         return carry
 
     return run, work
 
 
-def _cond(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
+def _cond(eqn: JaxprEqn, planned: Planner, spent: WorkCount) -> Prepared:
     branches = list(map(planned, eqn.params["branches"]))
 
     def run(index: Any, *inputs: Any) -> list[Any]:
@@ -86,7 +86,7 @@ def _cond(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
     return run, max(branch.work for branch in branches)
 
 
-def _linear_solve(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
+def _linear_solve(eqn: JaxprEqn, planned: Planner, spent: WorkCount) -> Prepared:
     solve, lengths = planned(eqn.params["jaxprs"].solve), eqn.params["const_lengths"]
     first = lengths.matvec + lengths.vecmat
 
@@ -96,7 +96,7 @@ def _linear_solve(eqn: JaxprEqn, planned: Planner, tally: Tally) -> Prepared:
     return run, solve.work
 
 
-PRIMITIVES: dict[str, Callable[[JaxprEqn, Planner, Tally], Prepared]] = {
+PRIMITIVES: dict[str, Callable[[JaxprEqn, Planner, WorkCount], Prepared]] = {
     "scan": _scan,
     "while": _while,
     "cond": _cond,

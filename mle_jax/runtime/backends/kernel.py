@@ -17,12 +17,10 @@ import numpy as np
 from mle_jax.lazy import without_collecting
 from mle_jax.runtime.backends.control_flow import LongLoop
 from mle_jax.runtime.backends.plans import Plan, Unsupported, has_primitives
-from mle_jax.runtime.backends.work import Tally, of_compiling
+from mle_jax.runtime.backends.work import WorkCount, of_compiling
 from mle_jax.runtime.backends.xla import lowered
 from mle_jax.runtime.threads import is_in_parallel, pool
 from mle_jax.tracing import FLOAT64, JaxprEqn, precision
-
-Function = Callable[..., Any]
 
 ALWAYS_COMPILES = os.environ.get("MLE_JAX_COMPILE") == "always"
 
@@ -50,25 +48,27 @@ class Kernel:
 
     def __init__(
         self,
-        function: Function,
+        function: Callable[..., Any],
         arguments: Sequence[Any],
         device: Any,
         dtype: np.dtype = FLOAT64,
         source: Sequence[JaxprEqn] = (),
-        for_xla: Function | None = None,
+        for_xla: Callable[..., Any] | None = None,
         is_repeated: bool = False,
         **options: bool,
     ) -> None:
         self._function, self._for_xla, self._source = function, for_xla or function, source
         self._arguments = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), arguments)
         self._device, self._dtype, self._options = device, dtype, options
-        self._spent, self._lock = Tally(), threading.Lock()
+        self._spent, self._lock = WorkCount(), threading.Lock()
         self._fit: Callable[[], Any] | None = None
         self._spent_before_fit, self._is_repeated = 0, is_repeated
         self._executable: Future[Any] | None = None
         self.is_compiled = ALWAYS_COMPILES or device.platform != "cpu"
 
-    def for_pass(self, calls: int = 1, fit: Any = None, compiles: bool = False) -> Function:
+    def for_pass(
+        self, calls: int = 1, fit: Any = None, compiles: bool = False
+    ) -> Callable[..., Any]:
         """The function to make so many calls of, with 64-bit types on or off to match.
 
         Args:

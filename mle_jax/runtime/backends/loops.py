@@ -4,7 +4,6 @@ On a CPU, XLA otherwise dispatches each operation of each step, which costs ten 
 arithmetic. It makes this change itself only for the very smallest bodies.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -38,7 +37,7 @@ def _is_small_loop(eqn: JaxprEqn) -> bool:
     stacks = [jaxprs.shape(var) for var in eqn.outvars] != [aval.shape for aval in body.out_avals]
     return not stacks and not any(
         any(word in each.primitive.name for word in _NEED_DISPATCH)
-        or any(math.prod(jaxprs.shape(var)) > _LARGEST_ARRAY for var in each.outvars)
+        or any(jaxprs.size(var) > _LARGEST_ARRAY for var in each.outvars)
         for each in inner
     )
 

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mle_jax.runtime.backends import control_flow
-from mle_jax.runtime.backends.work import Tally, of_step
+from mle_jax.runtime.backends.work import WorkCount, of_step
 from mle_jax.tracing import JaxprEqn, Literal, jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 from mle_jax.tracing.primitives import BROADCASTING, element_cost, in_numpy
-from mle_jax.tracing.primitives.equations import result
+from mle_jax.tracing.primitives.equations import memory_order, result
 
 Shape = tuple[int, ...]
 
@@ -75,9 +75,9 @@ class Plan:
         length: How many steps it has, with those inside loops counted once.
     """
 
-    def __init__(self, program: Jaxpr, tally: Tally) -> None:
-        """Loops that end on a condition add their work to `tally` as they run."""
-        recorder, inputs = _Recorder(tally), jaxprs.bare(program).invars
+    def __init__(self, program: Jaxpr, spent: WorkCount) -> None:
+        """Loops that end on a condition add their work to `spent` as they run."""
+        recorder, inputs = _Recorder(spent), jaxprs.bare(program).invars
         arguments = [recorder.new(jaxprs.shape(var)) for var in inputs]
         pairs = zip(recorder.called(program, arguments), jaxprs.bare(program).outvars, strict=True)
         results = [recorder.whole(value, jaxprs.shape(var)).number for value, var in pairs]
@@ -130,11 +130,11 @@ def _needed(steps: list[_Step], results: list[int]) -> list[_Step]:
 class _Recorder:
     """Goes through a program, and notes the steps that compute it."""
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, spent: WorkCount) -> None:
         self.steps: list[_Step] = []
         self.constants: dict[int, Any] = {}
         self.inner_length = 0
-        self._tally, self._count = tally, 0
+        self._spent, self._count = spent, 0
         self._seen: dict[Any, Any] = {}
 
     def new(self, shape: Shape) -> _Value:
@@ -191,13 +191,13 @@ class _Recorder:
             return [self._with_axes(inputs[0], eqn.params["broadcast_dimensions"], len(shapes[0]))]
         function: Callable[..., Any] | None
         if name in control_flow.PRIMITIVES:
-            function, work = control_flow.PRIMITIVES[name](eqn, self._inner, self._tally)
+            function, work = control_flow.PRIMITIVES[name](eqn, self._inner, self._spent)
         elif (function := in_numpy(eqn)) is None:
             raise Unsupported
         elif name in BROADCASTING:
             return [self._elementwise(eqn, function, inputs)]
         else:
-            sizes = [math.prod(jaxprs.shape(var)) for var in (*eqn.invars, *eqn.outvars)]
+            sizes = [jaxprs.size(var) for var in (*eqn.invars, *eqn.outvars)]
             work = of_step(max(sizes), element_cost(eqn))
         inputs = list(map(self.whole, inputs, map(jaxprs.shape, eqn.invars)))
         # A loop on constants is left for the run, since it may be too long for NumPy.
@@ -208,7 +208,7 @@ class _Recorder:
         return [self._step(operator.itemgetter(k), [results], s) for k, s in enumerate(shapes)]
 
     def _inner(self, program: Jaxpr) -> Plan:
-        plan = Plan(program, self._tally)
+        plan = Plan(program, self._spent)
         self.inner_length += plan.length
         return plan
 
@@ -225,7 +225,7 @@ class _Recorder:
         shape = tuple(0 if 0 in each else max(each) for each in zip(*shapes, strict=True))
         if not shape and result(eqn).dtype.kind == "f":
             function = _OPERATORS.get(function, function)
-        elif isinstance(function, np.ufunc) and len(shape) > 1 and shape[0] > shape[-1]:
+        elif isinstance(function, np.ufunc) and memory_order(shape) == "F":
             # NumPy's inner loop should run along the rows, and not along a short last axis.
             function = partial(function, order="F")
         work = of_step(math.prod(shape), element_cost(eqn))
@@ -250,6 +250,6 @@ def _copied(constant: Any, atom: Any) -> Any:
 
 
 def _filled(shape: Shape, array: Any) -> np.ndarray:
-    filled = np.empty(shape, array.dtype, "F" if shape[0] > shape[-1] else "C")
+    filled = np.empty(shape, array.dtype, memory_order(shape))
     filled[...] = array
     return filled

@@ -27,7 +27,7 @@ def of_step(entries: int, cost: int = 1) -> int:
     return _ON_ARRAYS + moving + entries * (cost - 1) // 2
 
 
-class Tally:
+class WorkCount:
     """A total of work that any thread may add to."""
 
     def __init__(self) -> None:

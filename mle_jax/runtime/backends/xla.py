@@ -48,9 +48,8 @@ def lowered(
         return plain.lower().compile
     if lapack.has_batched_calls(plain.jaxpr.eqns):
         plain = traced(function := lapack.unbatched(function))
-    options = (
-        _CPU_OPTIONS | (_ONE_CORE if one_core else {}) | ({} if runs_long else _QUICK_TO_COMPILE)
-    )
+    options = _CPU_OPTIONS | (_ONE_CORE if one_core else {})
+    options |= {} if runs_long else _QUICK_TO_COMPILE
     compile_plain = functools.partial(plain.lower().compile, options)
     if not (_CPU_OPTIONS and has_small_loops(plain.jaxpr.eqns)):
         return compile_plain

@@ -3,7 +3,6 @@
 Giving each of m entries its own argument would otherwise cost m² operations.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -45,11 +44,11 @@ def entrywise(function: Callable[[Array], Array]) -> Callable[[Array, Array], Ar
 
         def computed(var: Any) -> Array:
             shape, eqn = jaxprs.shape(var), makers.get(var)
-            if math.prod(shape) == 1:
+            if jaxprs.size(var) == 1:
                 return whole(var).reshape(())
             name = eqn.primitive.name if eqn else ""
-            sizes = {math.prod(jaxprs.shape(atom)) for atom in eqn.invars} if eqn else set()
-            if eqn and name in ELEMENTWISE and sizes <= {1, math.prod(shape)}:
+            sizes = {jaxprs.size(atom) for atom in eqn.invars} if eqn else set()
+            if eqn and name in ELEMENTWISE and sizes <= {1, jaxprs.size(var)}:
                 return jaxprs.bind(eqn, list(map(entry, eqn.invars)))[0]
             if eqn and name == "broadcast_in_dim" and sizes == {1}:
                 return entry(eqn.invars[0])

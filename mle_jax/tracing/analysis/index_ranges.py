@@ -79,9 +79,8 @@ def _marking(wrapped: set[Var], eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
         # The user has asked for clamping, but not for wrapping.
         room, indices = np.full_like(room, _NEGATIVE - 1), [abs(index) for index in indices]
     if name == "dynamic_slice":
-        outside = jnp.any(
-            jnp.array([(i < 0) | (i > n) for i, n in zip(indices, room, strict=True)])
-        )
+        beyond = [(i < 0) | (i > n) for i, n in zip(indices, room, strict=True)]
+        outside = jnp.any(jnp.array(beyond))
     else:
         numbers = eqn.params["dimension_numbers"]
         beyond = [indices[0][..., k] > room[axis] for k, axis in enumerate(numbers.start_index_map)]

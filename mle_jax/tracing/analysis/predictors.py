@@ -4,7 +4,6 @@ A linear predictor is a product of a row's vector with parameters taken as they 
 an entry of a long parameter, at an index that the row decides.
 """
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,7 +26,7 @@ _SELECTIONS = ("slice", "reshape", "squeeze", "transpose", "concatenate")
 _FILLING = ("broadcast_in_dim", "convert_element_type", "reshape")
 
 
-class Product(NamedTuple):
+class DesignProduct(NamedTuple):
     """`output = design @ point[coordinates]`, with one column of coordinates for each predictor.
 
     A group's design is a matrix instead, and each of its rows gives a predictor.
@@ -59,7 +58,7 @@ class Predictors:
         columns: Whether each column of the row is used outside the predictors.
     """
 
-    products: list[Product]
+    products: list[DesignProduct]
     lookups: list[Lookup]
     picks: dict[Var, Ints]
     direct: Ints
@@ -76,7 +75,7 @@ class Predictors:
 
     @property
     def count(self) -> int:
-        return sum(math.prod(jaxprs.shape(output)) for output in self.outputs)
+        return sum(jaxprs.size(output) for output in self.outputs)
 
     @property
     def coordinates(self) -> Ints:
@@ -89,7 +88,7 @@ def is_lookup(eqn: JaxprEqn, data_only: set[Var], from_point: set[Var]) -> bool:
     if eqn.primitive.name not in ("dynamic_slice", "gather"):
         return False
     table, indices = eqn.invars[0], set(jaxprs.variables(eqn.invars[1:]))
-    is_long = math.prod(jaxprs.shape(table)) >= FEWEST_LEVELS and table in from_point
+    is_long = jaxprs.size(table) >= FEWEST_LEVELS and table in from_point
     return is_long and bool(indices & data_only) and not indices & from_point
 
 
@@ -111,7 +110,9 @@ def find_predictors(
                 is_design = design in data_only and len(summed) == 1 and (rank == 1 or is_group)
                 if is_design and places.size and places.min() > ZERO and not any(batch):
                     first = np.moveaxis(places, summed[0], 0)
-                    products.append(Product(eqn.outvars[0], design, first.reshape(len(first), -1)))
+                    products.append(
+                        DesignProduct(eqn.outvars[0], design, first.reshape(len(first), -1))
+                    )
     picked = {var: places for var, places in picked.items() if var in from_point}
     outputs = [p.output for p in products] + [each.output for each in lookups]
     rest = jaxprs.needed(eqns, [output], {*picked, *outputs})
@@ -142,7 +143,7 @@ def _selections(eqns: list[JaxprEqn], point: Var, nil: Iterable[Var] = ()) -> di
 
     The inputs in `nil` count as zeros.
     """
-    picked: dict[Any, Ints] = {point: np.arange(math.prod(jaxprs.shape(point)))}
+    picked: dict[Any, Ints] = {point: np.arange(jaxprs.size(point))}
     zeros = set(nil)
     for eqn in eqns:
         name, result = eqn.primitive.name, eqn.outvars[0]

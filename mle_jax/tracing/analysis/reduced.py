@@ -3,7 +3,6 @@
 So models that differ only in their covariates or levels share its compiled code.
 """
 
-import math
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -34,7 +33,7 @@ def reduced(density: Density) -> Density:
 
 def _program(source: Program, predictors: Predictors) -> tuple[Program, list[Any]]:
     row, outputs = list(compress(source.row, predictors.columns)), predictors.outputs
-    cuts = np.cumsum([math.prod(jaxprs.shape(output)) for output in outputs])[:-1]
+    cuts = np.cumsum([jaxprs.size(output) for output in outputs])[:-1]
 
     def log_density(constants: list[Array], direct: Array, predicted: Array, *rest: Array) -> Array:
         known = dict(zip([*source.constants, *row], [*constants, *rest], strict=True))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
-from mle_jax.tracing.jaxprs import Rule
+from mle_jax.tracing.jaxprs import EquationRule
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.program import Program
 
@@ -32,7 +32,7 @@ def rounding_effects(
     point: Array,
     columns: Sequence[Array],
     weights: Array,
-    rule: Rule,
+    rule: EquationRule,
 ) -> Array:
     """Two numbers about the weighted sum of the rows' results.
 

@@ -5,7 +5,6 @@ lies across it: another branch that meets this one in a kink, or the outside of 
 Switches inside loops and inside functions with their own derivatives are not seen.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -65,9 +64,8 @@ def _derived(density: Density, function: Any, points: int, extra: list[np.ndarra
         point = jax.ShapeDtypeStruct((points * source.size,), source.dtype)
         with precision():
             closed = jax.make_jaxpr(row)(constants, point, [var.aval for var in source.row])
-            jaxpr, count = closed.jaxpr, len(constants)
-            inputs = [*jaxpr.constvars, *jaxpr.invars[:count]]
-            program = Program.of(jaxpr, inputs, jaxpr.invars[count], jaxpr.invars[count + 1 :])
+            jaxpr, count = closed.jaxpr, len(closed.consts) + len(constants)
+            program = Program.of(jaxpr, [*jaxpr.constvars, *jaxpr.invars], count)
         program.is_repeated = source.is_repeated
         return program, [*program.hoisted, *map(detached, closed.consts)]
 
@@ -131,7 +129,5 @@ def _switch(eqn: JaxprEqn, from_point: set[Var]) -> str | None:
 
 
 def _count(program: Program) -> int:
-    found = (eqn for eqn in program.eqns if _switch(eqn, program.from_point))
-    return program.kernels(
-        _count, lambda: sum(math.prod(jaxprs.shape(e.outvars[0])) for e in found)
-    )
+    switches = (eqn.outvars[0] for eqn in program.eqns if _switch(eqn, program.from_point))
+    return program.kernels(_count, lambda: sum(map(jaxprs.size, switches)))

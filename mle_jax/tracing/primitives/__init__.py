@@ -18,11 +18,11 @@ from mle_jax.tracing.primitives import (
     shapes,
     special,
 )
-from mle_jax.tracing.primitives.equations import Function, Table
+from mle_jax.tracing.primitives.equations import Function, PrimitiveTable
 
 __all__ = ["BROADCASTING", "element_cost", "in_numpy"]
 
-TABLE: Table = {
+TABLE: PrimitiveTable = {
     name: prepare
     for module in (elementwise, special, shapes, reductions, indexing, linalg, high_level)
     for name, prepare in module.TABLE.items()

@@ -8,7 +8,13 @@ import numpy as np
 from jax import lax
 
 from mle_jax.tracing.nodes import JaxprEqn
-from mle_jax.tracing.primitives.equations import Function, Table, for_kinds, operand, result
+from mle_jax.tracing.primitives.equations import (
+    Function,
+    PrimitiveTable,
+    for_kinds,
+    operand,
+    result,
+)
 
 
 def total_order(x: Any) -> Any:
@@ -173,7 +179,7 @@ _FOR_REAL_DTYPES: dict[str, Function] = {
     "clamp": lambda low, x, high: np.minimum(np.maximum(x, low), high),
 }
 
-TABLE: Table = {
+TABLE: PrimitiveTable = {
     **{name: for_kinds("biufc", function) for name, function in _FOR_ALL_DTYPES.items()},
     **{name: for_kinds("biuf", function) for name, function in _FOR_REAL_DTYPES.items()},
     "conj": lambda eqn: partial(np.conj, dtype=result(eqn).dtype),

@@ -8,7 +8,7 @@ from mle_jax.tracing.nodes import JaxprEqn
 Function = Callable[..., Any]
 # An entry reads an equation's parameters once. It gives None for those that it cannot serve.
 Prepare = Callable[[JaxprEqn], Function | None]
-Table = Mapping[str, Prepare]
+PrimitiveTable = Mapping[str, Prepare]
 
 
 def operand(eqn: JaxprEqn, position: int = 0) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.tracing.nodes import JaxprEqn
-from mle_jax.tracing.primitives.equations import Function, Table, operand, result
+from mle_jax.tracing.primitives.equations import Function, PrimitiveTable, operand, result
 
 
 def _call_hi_primitive(eqn: JaxprEqn) -> Function | None:
@@ -22,4 +22,4 @@ def _call_hi_primitive(eqn: JaxprEqn) -> Function | None:
     return None
 
 
-TABLE: Table = {"call_hi_primitive": _call_hi_primitive}
+TABLE: PrimitiveTable = {"call_hi_primitive": _call_hi_primitive}

@@ -10,7 +10,7 @@ from jax.lax import GatherDimensionNumbers
 from jax.lax import GatherScatterMode as Mode
 
 from mle_jax.tracing.nodes import JaxprEqn
-from mle_jax.tracing.primitives.equations import Function, Table, inverse, operand, result
+from mle_jax.tracing.primitives.equations import Function, PrimitiveTable, inverse, operand, result
 
 _MODES = (Mode.CLIP, Mode.FILL_OR_DROP, Mode.PROMISE_IN_BOUNDS)
 
@@ -154,7 +154,7 @@ def _dynamic_update_slice(x: Any, update: Any, *starts: Any) -> Any:
     return updated
 
 
-TABLE: Table = {
+TABLE: PrimitiveTable = {
     "gather": _gather,
     "scatter": _overwrite,
     "scatter-add": partial(_scatter, np.add.at),

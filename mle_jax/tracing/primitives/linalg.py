@@ -8,7 +8,13 @@ import numpy as np
 
 from mle_jax.lazy import scipy_linalg
 from mle_jax.tracing.nodes import JaxprEqn
-from mle_jax.tracing.primitives.equations import Function, Table, memory_order, operand, result
+from mle_jax.tracing.primitives.equations import (
+    Function,
+    PrimitiveTable,
+    memory_order,
+    operand,
+    result,
+)
 
 # A call of BLAS takes as long as this many multiplications in `einsum`.
 _MULTIPLICATIONS_PER_CALL = 200
@@ -97,9 +103,8 @@ def _eigh(eqn: JaxprEqn) -> Function | None:
 
 def _qr(eqn: JaxprEqn) -> Function | None:
     mode: Any = "complete" if eqn.params["full_matrices"] else "reduced"
-    return (
-        None if eqn.params["pivoting"] else _nan_on_failure(partial(np.linalg.qr, mode=mode), eqn)
-    )
+    factor = partial(np.linalg.qr, mode=mode)
+    return None if eqn.params["pivoting"] else _nan_on_failure(factor, eqn)
 
 
 def _svd(eqn: JaxprEqn) -> Function | None:
@@ -171,7 +176,7 @@ def _substituted(a: Any, b: Any, is_lower: bool, is_unit: bool) -> Any:
     return x
 
 
-TABLE: Table = {
+TABLE: PrimitiveTable = {
     "dot_general": _dot_general,
     "cholesky": _cholesky,
     "eigh": _eigh,

@@ -7,7 +7,7 @@ import numpy as np
 
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.elementwise import total_order
-from mle_jax.tracing.primitives.equations import Function, Table, inverse, operand, result
+from mle_jax.tracing.primitives.equations import Function, PrimitiveTable, inverse, operand, result
 from mle_jax.tracing.primitives.shapes import along
 
 # NumPy takes ten times as long to reduce an array whose innermost axis is short. From this many
@@ -99,7 +99,7 @@ _ARITHMETIC: dict[str, np.ufunc] = {
     "min": np.minimum,
 }
 
-TABLE: Table = {
+TABLE: PrimitiveTable = {
     **{f"reduce_{name}": partial(_reduce, ufunc) for name, ufunc in _ARITHMETIC.items()},
     **{f"cum{name}": partial(_cumulative, ufunc) for name, ufunc in _ARITHMETIC.items()},
     "reduce_and": partial(_reduce, np.bitwise_and),

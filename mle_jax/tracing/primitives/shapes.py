@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from operator import itemgetter, methodcaller
 from typing import Any
@@ -9,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from mle_jax.tracing.nodes import JaxprEqn
-from mle_jax.tracing.primitives.equations import Function, Table, memory_order, operand, result
+from mle_jax.tracing.primitives.equations import (
+    Function,
+    PrimitiveTable,
+    memory_order,
+    operand,
+    result,
+)
 
 
 def along(axis: int, index: Any) -> tuple[Any, ...]:
@@ -106,11 +113,6 @@ def _unstack(eqn: JaxprEqn) -> Function:
     return lambda x: [x[index] for index in indices]
 
 
-def _tile(eqn: JaxprEqn) -> Function:
-    repeats = eqn.params["reps"]
-    return lambda x: np.tile(x, repeats)
-
-
 def _pad(eqn: JaxprEqn) -> Function:
     shape, filled, kept = [], [], []
     # Negative padding crops, which is done last.
@@ -132,7 +134,7 @@ def _pad(eqn: JaxprEqn) -> Function:
     return pad
 
 
-TABLE: Table = {
+TABLE: PrimitiveTable = {
     "broadcast_in_dim": _broadcast_in_dim,
     "iota": _iota,
     **dict.fromkeys(["empty", "empty2"], _empty),
@@ -146,7 +148,7 @@ TABLE: Table = {
     "stack": _stack,
     "split": _split,
     "unstack": _unstack,
-    "tile": _tile,
+    "tile": lambda eqn: partial(np.tile, reps=eqn.params["reps"]),
     "pad": _pad,
     **dict.fromkeys(["optimization_barrier", "device_put"], lambda eqn: lambda *inputs: inputs),
 }

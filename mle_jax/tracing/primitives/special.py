@@ -11,7 +11,7 @@ import numpy as np
 from mle_jax.lazy import scipy_special
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.elementwise import power
-from mle_jax.tracing.primitives.equations import Function, Prepare, Table, result
+from mle_jax.tracing.primitives.equations import Function, PrimitiveTable, result
 
 # These are the Bernoulli numbers B2 to B14. After this many steps of the recurrence, they give the
 # polygamma functions of these orders to within rounding.
@@ -52,9 +52,7 @@ def is_in_python(eqn: JaxprEqn) -> bool:
     return bool(result(eqn).size <= _MOST_WITHOUT_SCIPY)
 
 
-def _loading_little(prepare: Prepare, eqn: JaxprEqn) -> Function | None:
-    if not is_in_python(eqn):
-        return prepare(eqn)
+def _in_python(eqn: JaxprEqn) -> Function:
     of_number, dtype = _IN_PYTHON[eqn.primitive.name], result(eqn).dtype
     return lambda x: np.fromiter(map(of_number, x.ravel().tolist()), dtype).reshape(x.shape)
 
@@ -93,20 +91,18 @@ def _polygamma_series(m: int, x: Any) -> Any:
 
 
 def _from_scipy(name: str, eqn: JaxprEqn) -> Function:
-    return getattr(scipy_special, name)
+    return _in_python(eqn) if is_in_python(eqn) else getattr(scipy_special, name)
 
 
 _SCIPY_NAMES = {
-    **{"erf_inv": "erfinv", "digamma": "digamma"},
+    **{"erf": "erf", "erfc": "erfc", "erf_inv": "erfinv", "digamma": "digamma"},
     **{"bessel_i0e": "i0e", "bessel_i1e": "i1e", "igamma": "gammainc", "igammac": "gammaincc"},
     "regularized_incomplete_beta": "betainc",
 }
 
-TABLE: Table = {
+TABLE: PrimitiveTable = {
     **{name: partial(_from_scipy, in_scipy) for name, in_scipy in _SCIPY_NAMES.items()},
-    "erf": partial(_loading_little, partial(_from_scipy, "erf")),
-    "erfc": partial(_loading_little, partial(_from_scipy, "erfc")),
-    "lgamma": partial(_loading_little, lambda eqn: _lgamma),
+    "lgamma": lambda eqn: _in_python(eqn) if is_in_python(eqn) else _lgamma,
     "polygamma": lambda eqn: _polygamma,
     "zeta": lambda eqn: _zeta,
 }

@@ -8,13 +8,13 @@ constants or the very same objects.
 
 import dataclasses
 import functools
+from collections.abc import Hashable
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import jax
 import numpy as np
 
-_CONSTANTS = (bool, int, str, bytes, type(None))
 _DESCRIPTIONS = (np.dtype, jax.ShapeDtypeStruct, jax.tree_util.PyTreeDef)
 # These wrap a callback in closures whose lists and dicts are new each time and never change.
 _WRAPPING = ("jax._src.debugging", "equinox._errors", "equinox._callback")
@@ -56,13 +56,20 @@ class Same:
         return isinstance(other, Same) and self._item is other._item
 
 
+def scalar_key(item: object) -> Hashable | None:
+    """A key for a number, a string or None. Any other object has no key."""
+    if type(item) in (float, complex) or isinstance(item, np.number | np.bool_):
+        return type(item), np.asarray(item).tobytes()
+    return (type(item), item) if type(item) in (bool, int, str, bytes, type(None)) else None
+
+
 def _state(item: Any, within: tuple[int, ...]) -> Any:
     """`within` holds the addresses of the objects that lead here, so that a cycle ends."""
+    if key := scalar_key(item):
+        return key
     kind = type(item)
-    if kind in _CONSTANTS or isinstance(item, _DESCRIPTIONS):
+    if isinstance(item, _DESCRIPTIONS):
         return kind, item
-    if kind in (float, complex) or isinstance(item, np.number | np.bool_):
-        return kind, np.asarray(item).tobytes()
     if id(item) in within:
         return within.index(id(item))
     if (parts := _parts(item)) is None:

@@ -53,9 +53,9 @@ class Form(NamedTuple):
 _bodies: WeakKeyDictionary[Jaxpr, Form] = WeakKeyDictionary()
 
 
-def identity(traced: Jaxpr, inputs: Sequence[Var]) -> Hashable:
-    """A key for all that compiled code would hold, for a program of these inputs."""
-    form = form_of(traced.jaxpr, inputs)
+def identity(traced: Jaxpr) -> Hashable:
+    """A key for all that a trace's compiled code holds, if its constants are arguments."""
+    form = form_of(traced.jaxpr, [*traced.jaxpr.constvars, *traced.jaxpr.invars])
     return form.key, form.marks
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from mle_jax.tracing import jaxprs
-from mle_jax.tracing.jaxprs import Jaxpr, Rule
+from mle_jax.tracing.jaxprs import EquationRule, Jaxpr
 from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 from mle_jax.tracing.reuse.forms import Form, can_be_opened, form_of_body
 
@@ -58,7 +58,7 @@ def lifted_constants(form: Form, pattern: Pattern) -> list[Any]:
 
 
 def evaluate_lifted(
-    jaxpr: Jaxpr, inputs: Sequence[Var], pattern: Pattern, values: Sequence[Any], rule: Rule
+    jaxpr: Jaxpr, inputs: Sequence[Var], pattern: Pattern, values: Sequence[Any], rule: EquationRule
 ) -> list[Any]:
     """The outputs of a program, from the values of its lifted literals and then of its inputs."""
     rest = iter(values)
@@ -68,7 +68,7 @@ def evaluate_lifted(
 
 
 def _evaluate(
-    jaxpr: Jaxpr, known: dict[Var, Any], given: list[Any], rule: Rule, live: set[JaxprEqn]
+    jaxpr: Jaxpr, known: dict[Var, Any], given: list[Any], rule: EquationRule, live: set[JaxprEqn]
 ) -> list[Any]:
     """`given` has a value or None for each literal, in the order of `Form.literals`."""
     rest = iter(given)
@@ -93,7 +93,7 @@ def _evaluate(
     return list(map(read, jaxpr.outvars))
 
 
-def _call(body: Jaxpr, given: list[Any], rule: Rule, *inputs: Any) -> list[Any]:
+def _call(body: Jaxpr, given: list[Any], rule: EquationRule, *inputs: Any) -> list[Any]:
     jaxpr, own = jaxprs.bare(body), getattr(body, "consts", ())
     arrays = [
         jaxprs.detached(array) if value is None else value.reshape(array.shape)

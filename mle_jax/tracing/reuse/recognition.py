@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
-from mle_jax.tracing.jaxprs import Jaxpr, Rule, detached
+from mle_jax.tracing.jaxprs import EquationRule, Jaxpr, detached
 from mle_jax.tracing.nodes import Var
 from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program
 from mle_jax.tracing.reuse.caches import recently_made
@@ -63,11 +63,11 @@ def shared_program(
         shapes = [*map(jax.typeof, lifted), *(var.aval for var in inputs)]
         count = len(lifted) + len(constants)
 
-        def run(values: Sequence[Any], rule: Rule) -> list[Any]:
+        def run(values: Sequence[Any], rule: EquationRule) -> list[Any]:
             return evaluate_lifted(jaxpr, inputs, pattern, values, rule)
 
         def make() -> Program:
-            literal = Program.of(jaxpr, constants, point, columns)
+            literal = Program.of(jaxpr, inputs, len(constants))
             return Program.running(run, shapes, count).generalizing(literal) if lifted else literal
 
         rules = has_rules and _rules(lambda *at: run(at, jaxprs.bind)[0], shapes, count, users)
@@ -106,8 +106,7 @@ def _rules(function: Callable[..., Array], shapes: list[Any], point: int, users:
         return None, None
 
     def key_of(traced: Jaxpr) -> Hashable:
-        inputs = [*traced.jaxpr.constvars, *traced.jaxpr.invars]
-        return identity(traced, inputs), *map(mark, traced.consts)
+        return identity(traced), *map(mark, traced.consts)
 
     derivative, first = differentiated(function)
     if first is None:

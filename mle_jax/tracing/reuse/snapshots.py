@@ -9,15 +9,15 @@ import functools
 import sys
 from collections.abc import Hashable
 from dataclasses import is_dataclass
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import jax
 import numpy as np
 
-from mle_jax.tracing.reuse.callbacks import Same, contents
+from mle_jax.tracing.reuse.callbacks import Same, contents, scalar_key
 from mle_jax.tracing.reuse.forms import mark
-from mle_jax.tracing.reuse.stale import is_in_library, is_jitted, names_in
+from mle_jax.tracing.reuse.stale import is_in_library, is_jitted, names_in, with_nested
 
 _SOLVERS = {"diffrax", "equinox", "lineax", "optimistix"}
 # What these compute depends on their arguments alone, apart from the names in `_IMPURE`.
@@ -27,7 +27,6 @@ _IMPURE = {
     *("load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "lib", "datetime64"),
     *("random", "config", "tree_deserialise_leaves"),
 }
-_VALUES = (bool, int, str, bytes, type(None))
 _IMPORT = dis.opmap["IMPORT_NAME"]
 # These keep the record cheap beside the trace of an ordinary function.
 _MOST_OBJECTS, _MOST_BYTES = 1000, 2**20
@@ -44,10 +43,8 @@ def snapshot(*roots: Any) -> Hashable | None:
     # The objects are kept, so that no other takes an address.
     seen: dict[int, tuple[int, Any]] = {}
     while pending:
-        if type(item := pending.pop()) in _VALUES:
-            record.append((type(item), item))
-        elif type(item) in (float, complex) or isinstance(item, np.number | np.bool_):
-            record.append((type(item), mark(item)))
+        if key := scalar_key(item := pending.pop()):
+            record.append(key)
         elif id(item) in seen:
             record.append(seen[id(item)][0])
         elif len(seen) > _MOST_OBJECTS or (found := _opened(item)) is None:
@@ -92,18 +89,13 @@ def _function(item: FunctionType) -> tuple[Any, list[Any]] | None:
     own = [*map(contents, item.__closure__ or ()), item.__defaults__, item.__kwdefaults__]
     if _is_pure_name(item.__globals__.get("__name__")):
         return item.__code__, own
-    if not _IMPURE.isdisjoint(names := sorted({*names_in(item.__code__)})):
+    if not _IMPURE.isdisjoint(names := sorted(names_in(item.__code__))):
         return None
     # A function that imports a module for itself could read anything there.
-    if _IMPORT in _opcodes(item.__code__):
+    if any(_IMPORT in code.co_code[::2] for code in with_nested(item.__code__)):
         return None
     named = {name: item.__globals__[name] for name in names if name in item.__globals__}
     return item.__code__, [*own, vars(item), named]
-
-
-def _opcodes(code: CodeType) -> bytes:
-    inner = (_opcodes(each) for each in code.co_consts if isinstance(each, CodeType))
-    return b"".join([code.co_code[::2], *inner])
 
 
 def _is_pure(item: Any) -> bool:

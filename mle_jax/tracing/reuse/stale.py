@@ -2,7 +2,6 @@
 
 import gc
 import sys
-from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -15,7 +14,7 @@ from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 from mle_jax.tracing.nodes import JaxprEqn
 
-_CACHED_BODIES = ("scan", "while", "cond", "checkpoint", "remat", "remat2")
+_CACHED_BODIES = ("while", "cond", "checkpoint", "remat", "remat2")
 _CACHING = (jax.jit, jax.closure_convert, jax.make_jaxpr, jax.lax.custom_root, jnp.frompyfunc)
 # The calls of these show in a trace, but knowing of them beforehand saves a second one.
 _LOOPS = (jax.lax.scan, jax.lax.while_loop, jax.lax.fori_loop, jax.checkpoint)
@@ -43,10 +42,9 @@ def _is_cached_call(eqn: JaxprEqn) -> bool:
     if eqn.params.get("branches_platforms") and all(map(jaxprs.is_jaxs_own, jaxprs.called_by(eqn))):
         return False
     # The loops of this package are made afresh for each trace.
-    is_ours = eqn.primitive.name == "scan" and jaxprs.is_defined_in(
-        eqn.params["jaxpr"], PACKAGE_FOLDER
-    )
-    return eqn.primitive.name in _CACHED_BODIES and not is_ours
+    if eqn.primitive.name == "scan":
+        return not jaxprs.is_defined_in(eqn.params["jaxpr"], PACKAGE_FOLDER)
+    return eqn.primitive.name in _CACHED_BODIES
 
 
 def reaches_a_cache(function: Any) -> bool:
@@ -65,7 +63,7 @@ def reaches_a_cache(function: Any) -> bool:
             elif isinstance(item, FunctionType):
                 pending += [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__]
                 if not is_in_library(item.__globals__.get("__name__")):
-                    names |= (used := set(names_in(item.__code__)))
+                    names |= (used := names_in(item.__code__))
                     pending += [item.__globals__.get(name, sys.modules.get(name)) for name in used]
             elif not (is_jitted(item) or isinstance(item, jnp.ufunc)):
                 pending += gc.get_referents(item)
@@ -78,10 +76,9 @@ def reaches_a_cache(function: Any) -> bool:
 
 def _attributes(space: Any, names: set[str]) -> list[Any]:
     # With getattr, a name may be computed.
-    is_any = "getattr" in names and space not in (jax, jax.lax, jnp)
-    return (
-        [*vars(space).values()] if is_any else [vars(space)[k] for k in names & vars(space).keys()]
-    )
+    if "getattr" in names and space not in (jax, jax.lax, jnp):
+        return [*vars(space).values()]
+    return [vars(space)[name] for name in names & vars(space).keys()]
 
 
 def is_jitted(item: Any) -> bool:
@@ -101,17 +98,20 @@ def _caches(item: Any) -> bool:
 
 
 def _may_hold_users_code(space: Any) -> bool:
-    return space in (jax, jax.lax, jnp) or not is_in_library(
-        getattr(space, "__module__", space.__name__)
-    )
+    module = getattr(space, "__module__", space.__name__)
+    return space in (jax, jax.lax, jnp) or not is_in_library(module)
 
 
 def is_in_library(module: str | None, libraries: set[str] = _LIBRARIES) -> bool:
     return (module or "").partition(".")[0] in libraries
 
 
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from names_in(constant)
+def names_in(code: CodeType) -> set[str]:
+    """The globals and attributes that a function, or any function defined in it, names."""
+    return {name for each in with_nested(code) for name in each.co_names}
+
+
+def with_nested(code: CodeType) -> list[CodeType]:
+    """A function's code, and that of the functions defined in it at any depth."""
+    nested = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return [code, *(each for inner in nested for each in with_nested(inner))]

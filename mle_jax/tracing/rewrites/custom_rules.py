@@ -8,14 +8,14 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from mle_jax.tracing import jaxprs
-from mle_jax.tracing.jaxprs import Rule
+from mle_jax.tracing.jaxprs import EquationRule
 from mle_jax.tracing.nodes import JaxprEqn
 
 # Some of a call's inputs, by their positions.
 _Inputs = dict[int, Any]
 
 
-def bind_keeping_rules(eqn: JaxprEqn, inputs: list[Any], rule: Rule) -> list[Any]:
+def bind_keeping_rules(eqn: JaxprEqn, inputs: list[Any], rule: EquationRule) -> list[Any]:
     """Apply one call, with `rule` inside its body and inside any derivative rule of its own.
 
     Only the inputs that move are differentiated, since a rule may have no derivative in the others.

@@ -14,7 +14,7 @@ import numpy as np
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
-from mle_jax.tracing.jaxprs import Rule
+from mle_jax.tracing.jaxprs import EquationRule
 from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 from mle_jax.tracing.rewrites.custom_rules import bind_keeping_rules
 
@@ -39,12 +39,12 @@ _MODULAR = {"rem", "and", "or", "xor", "not", "bitcast_convert_type", "convert_e
 _MODULAR |= {"shift_left", "shift_right_arithmetic", "shift_right_logical"}
 
 
-def without_overflow(inputs: Iterable[Var]) -> Rule:
+def without_overflow(inputs: Iterable[Var]) -> EquationRule:
     """A rule for a program of these inputs. It changes nothing unless one of them is an int64."""
     return _Widening() if any(map(_is_int64, inputs)) else jaxprs.bind
 
 
-def noting_long_integers(note: Callable[[Any], None]) -> Rule:
+def noting_long_integers(note: Callable[[Any], None]) -> EquationRule:
     """A rule that tells `note` of each integer for which `without_overflow` may change a result."""
 
     def rule(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
