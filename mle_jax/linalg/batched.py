@@ -6,26 +6,29 @@ written out entry by entry, which XLA fuses with the work around it.
 """
 
 from itertools import combinations
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import jax
 import numpy as np
 
 from mle_jax.results import Array, Floats
 
-# The columns of V and of AV, with the fits innermost.
+# This holds the columns of V and those of AV, with the fits innermost.
 Turned: TypeAlias = tuple[list[Array], list[Array]]
 
-# By size, the sweeps after which every matrix is diagonal to rounding.
+# After this many sweeps, every matrix of each size is diagonal to rounding.
 _SWEEPS = {1: 0, 2: 1, 3: 5, 4: 6}
+# NumPy leaves a batch of fewer matrices than this to BLAS and LAPACK.
 _FEWEST_MATRICES = 256
 
 
 def identities(points: Floats) -> Floats:
+    """One identity matrix for each point, as wide as the point is long."""
     return np.tile(np.eye(points.shape[-1]), (len(points), 1, 1))
 
 
 def product(left: Array, right: Array) -> Array:
+    """The matrix product for each fit."""
     if not (_are_tiny(left) and _are_tiny(right)):
         return left @ right
     if isinstance(left, np.ndarray):
@@ -59,6 +62,7 @@ def svd(matrices: Array) -> tuple[Array, Array]:
 
 
 def _are_tiny(matrices: Array) -> bool:
+    """Whether to work on a batch entry by entry, along the fits."""
     is_few = isinstance(matrices, np.ndarray) and len(matrices) < _FEWEST_MATRICES
     return not is_few and matrices.ndim == 3 and max(matrices.shape[1:]) in _SWEEPS
 
@@ -74,7 +78,7 @@ def _rotated(matrices: Array, is_symmetric: bool) -> tuple[Array, Array]:
         axes, images = turned
         return ((axes if is_symmetric else images)[i] * images[j]).sum(axis=0)
 
-    def sweep(_: Any, turned: Turned) -> Turned:
+    def sweep(_: int, turned: Turned) -> Turned:
         for i, j in combinations(range(size), 2):
             # Of the angles that would do, this one also puts the smaller value first.
             angle = xp.arctan2(2 * entry(turned, i, j), entry(turned, j, j) - entry(turned, i, i))

@@ -17,40 +17,45 @@ from mle_jax.linalg.batched import eigh, product
 from mle_jax.results import Floats
 from mle_jax.runtime import cores, in_parallel
 
-# The most coordinates for which a matrix is formed and factored.
+# A matrix is formed and factored for at most this many coordinates.
 HESSIAN_UP_TO = 2000
+# Conjugate gradients give up after this many steps.
 _MOST_ITERATIONS = 5000
-# After scaling to a unit diagonal: the least curvature that exact derivatives can tell from 0, and
-# the least that differences can.
+# In a Hessian scaled to a unit diagonal, a curvature below the first counts as 0 if derivatives are
+# exact, and one below the second if they are from differences.
 _FLAT, _SINGULAR = 1e-11, 1e-7
-# Of a trial whose scaled entries are about 1: less is what solving leaves.
+# A flat direction's entries are about 1 after scaling. One below this is only the solver's error,
+# and is set to 0.
 _MOVED = 1e-5
 # A sparse product is the slower if more than this share of the entries is filled.
 _FILLED = 0.05
 # Up to this size, the eigenvalues of a block cost little.
 _FEW = 64
+# A dense intermediate holds about this many entries, which bounds its memory.
 _ENTRIES_AT_ONCE = 2**20
 
 
 class Curvature(ABC):
-    """What can be asked of a Hessian in any form."""
+    """A Hessian in any form, with the operations that all forms support."""
 
     @abstractmethod
-    def matvec(self, vectors: Floats) -> Floats: ...
+    def matvec(self, vectors: Floats) -> Floats:
+        """The Hessian times each vector."""
 
     @abstractmethod
-    def solve(self, vectors: Floats) -> Floats: ...
+    def solve(self, vectors: Floats) -> Floats:
+        """The inverse of the Hessian times each vector."""
 
     @abstractmethod
     def diagonal(self) -> Floats: ...
 
     @abstractmethod
     def variances(self) -> Floats:
-        """The diagonal of the inverse, or NaN if that would take a solution for each entry."""
+        """The diagonal of the inverse, or NaN where that would take a solve for each entry."""
 
     @abstractmethod
     def signs(self) -> Floats:
-        """1, 0 or -1 for each eigenvalue, or NaN for those that are not known."""
+        """The sign of each eigenvalue, as 1, 0 or -1, or NaN where it is not known."""
 
     def flat_direction(self) -> Floats:
         """A random mix of the directions without curvature, exactly 0 where none moves."""
@@ -78,8 +83,9 @@ class DenseCurvature(Curvature):
     """Dense blocks of one size along the diagonal: many small ones, or a single one.
 
     Attributes:
-        blocks: With shape (blocks, size, size).
-        before: The diagonal of the matrix from which these were left, if terms have cancelled.
+        blocks: The blocks, as an array of shape (blocks, size, size).
+        before: The diagonal before any terms cancelled, against which a curvature is judged to be
+            0. By default it is the diagonal of the blocks.
     """
 
     blocks: Floats
@@ -108,11 +114,11 @@ class DenseCurvature(Curvature):
 
     @cached_property
     def _decomposed(self) -> tuple[Floats, Floats]:
-        """The curvature along each of some conjugate axes, and those."""
-        own = np.linalg.diagonal(self.blocks) if self.before is None else self.before
-        scale = np.sqrt(np.where(own != 0, abs(own), 1.0))[..., None]
+        """For each block, the curvatures along a set of conjugate axes, and those axes."""
+        diagonal = np.linalg.diagonal(self.blocks) if self.before is None else self.before
+        scale = np.sqrt(np.where(diagonal != 0, abs(diagonal), 1.0))[..., None]
         scaled = np.nan_to_num(self.blocks / scale / scale.mT)
-        is_one_large = len(scaled) == 1 and len(own[0]) > _FEW
+        is_one_large = len(scaled) == 1 and len(diagonal[0]) > _FEW
         if is_one_large and (root := inverse_root(scaled[0])) is not None:
             return np.where(root[None].any(axis=1), 1.0, 0.0), root[None] / scale
         sizes, axes = eigh(scaled)
@@ -122,20 +128,22 @@ class DenseCurvature(Curvature):
 def inverse_root(matrix: Floats) -> Floats | None:
     """Columns whose outer product is the inverse, with one coordinate held for each flat direction.
 
-    By a pivoted Cholesky factor, ten times as fast as eigenvalues. None if some are negative.
+    They come from a pivoted Cholesky factor, which is ten times as fast as eigenvalues. The result
+    is None if the matrix has a negative curvature.
     """
     root, order, rank, _ = scipy_linalg.lapack.dpstrf(matrix, tol=_FLAT)
     free, held = order[:rank] - 1, order[rank:] - 1
     left = matrix[np.ix_(held, held)] - root[:rank, rank:].T @ root[:rank, rank:]
     if abs(left).max(initial=0.0) > _SINGULAR:
         return None
-    found = np.zeros_like(matrix)
+    columns = np.zeros_like(matrix)
     if rank:
-        found[free, :rank] = scipy_linalg.lapack.dtrtri(np.triu(root[:rank, :rank]))[0]
-    return found
+        columns[free, :rank] = scipy_linalg.lapack.dtrtri(np.triu(root[:rank, :rank]))[0]
+    return columns
 
 
 def _times(blocks: Floats, vectors: Floats) -> Floats:
+    """A block-diagonal matrix times vectors."""
     if blocks.shape[1] == 1:
         return blocks[:, 0] * vectors
     by_block = vectors.reshape(*blocks.shape[:2], vectors.shape[1])
@@ -145,13 +153,16 @@ def _times(blocks: Floats, vectors: Floats) -> Floats:
 @final
 @dataclass(frozen=True, eq=False)
 class BlockCurvature(Curvature):
-    """A part that is quick to solve, and after it the rest, solved by its Schur complement.
+    """A Hessian in two parts: one that is quick to solve, and the rest.
+
+    The rest is solved by its Schur complement.
 
     Attributes:
+        inner: The Hessian of the first part.
         border: The Hessian between the two parts. It may be sparse, if `inner` is in blocks.
-        corner: That of the rest, which may be sparse too.
-        tolerance: For conjugate gradients, if the rest is too large to factor.
-        before: As in `DenseCurvature`, for the corner.
+        corner: The Hessian of the rest, which may be sparse too.
+        tolerance: The relative residual of conjugate gradients, if the rest is too large to factor.
+        before: The corner's diagonal before any terms cancelled, as in `DenseCurvature`.
     """
 
     inner: Curvature
@@ -161,19 +172,19 @@ class BlockCurvature(Curvature):
     before: Floats | None = None
 
     def matvec(self, vectors: Floats) -> Floats:
-        own, rest = np.split(vectors, self.border.shape[:1])
-        top = self.inner.matvec(own) + self.border @ rest
-        return np.vstack([top, self.border.T @ own + self.corner @ rest])
+        first, rest = np.split(vectors, self.border.shape[:1])
+        top = self.inner.matvec(first) + self.border @ rest
+        return np.vstack([top, self.border.T @ first + self.corner @ rest])
 
     def solve(self, vectors: Floats) -> Floats:
-        own, rest = np.split(vectors, self.border.shape[:1])
-        refitted = self.inner.solve(own)
+        first, rest = np.split(vectors, self.border.shape[:1])
+        refitted = self.inner.solve(first)
         left = rest - self.border.T @ refitted
         # Conjugate gradients cannot solve for what is only rounding.
         rest = self.schur.solve(np.where(abs(left) < _FLAT / 10 * abs(rest), 0.0, left))
         if not sparse.issparse(self.border):
             return np.vstack([refitted + self.response @ rest, rest])
-        return np.vstack([self.inner.solve(own - self.border @ rest), rest])
+        return np.vstack([self.inner.solve(first - self.border @ rest), rest])
 
     def diagonal(self) -> Floats:
         return np.append(self.inner.diagonal(), self.corner.diagonal())
@@ -214,6 +225,7 @@ class BlockCurvature(Curvature):
         return self.corner @ rest + ridge - self.border.T @ self.inner.solve(self.border @ rest)
 
     def _through_blocks(self) -> Floats:
+        """`border.T @ inverse(inner) @ border`, which the Schur complement takes away."""
         assert isinstance(self.inner, DenseCurvature)
         places, size = np.arange(len(self.inner.blocks) + 1), self.border.shape[0]
         roots = sparse.bsr_array((self.inner.basis.mT, places[:-1], places), (size, size))
@@ -242,12 +254,13 @@ def sparse_gram(matrix: Any) -> Floats:
 @final
 @dataclass(frozen=True, eq=False)
 class ImplicitCurvature(Curvature):
-    """Known only by its products with vectors, and solved by conjugate gradients.
+    """A Hessian known only by its products with vectors, and solved by conjugate gradients.
 
-    It may be singular, as long as the right-hand side lies in its range. Solutions are else NaN.
+    It may be singular. A solution is NaN if the right-hand side lies outside its range.
 
     Attributes:
-        sizes: About the diagonal of the Hessian, as a preconditioner.
+        product: The function that multiplies vectors by the Hessian.
+        sizes: An estimate of the Hessian's diagonal, which is the preconditioner.
         tolerance: The residual that may be left, as a share of the right-hand side.
     """
 
@@ -268,8 +281,8 @@ class ImplicitCurvature(Curvature):
         )
         solved = np.empty_like(vectors)
         for column, each in enumerate((units * vectors).T):
-            found, failed = cg(scaled, each, rtol=self.tolerance, maxiter=_MOST_ITERATIONS)
-            solved[:, column] = np.nan if failed else found
+            solution, failed = cg(scaled, each, rtol=self.tolerance, maxiter=_MOST_ITERATIONS)
+            solved[:, column] = np.nan if failed else solution
         return units * solved
 
     def diagonal(self) -> Floats:

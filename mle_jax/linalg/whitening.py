@@ -57,6 +57,7 @@ class Whitening(NamedTuple):
 
 
 def squared(vectors: Array) -> Array:
+    """The squared length of each vector, along the last axis."""
     # NumPy sums over a short last axis several times faster this way.
     return vectors.__array_namespace__().einsum("...i,...i->...", vectors, vectors)
 
@@ -66,6 +67,7 @@ def norm(vectors: Array) -> Array:
 
 
 def initial_whitening(points: Array, bases: Array | None) -> Whitening:
+    """The state before any Hessian is known, in `bases` or else in the coordinates."""
     xp = points.__array_namespace__()
     zeros = xp.zeros_like(points)
     eye = zeros[..., None] + xp.eye(points.shape[-1], dtype=points.dtype)
@@ -77,9 +79,10 @@ def initial_whitening(points: Array, bases: Array | None) -> Whitening:
 def whiten(
     curvature: Whitening, gradient: Array, hessian: Array, resolution: float, sizes: Array | None
 ) -> Whitening:
-    """The new curvature, from derivatives measured in `curvature.basis`.
+    """The next whitening, from derivatives measured in `curvature.basis`.
 
-    The metric measures each coordinate against `sizes`, or by its peak curvature without them.
+    `resolution` is the least scaled curvature that the derivatives can tell from 0. The metric
+    divides each coordinate by its entry of `sizes`, or without those multiplies it by its `peak`.
     """
     xp = gradient.__array_namespace__()
     # The ridge keeps a flat direction's axis finite.
@@ -101,6 +104,7 @@ def whiten(
     metric = peak if sizes is None else xp.where(sizes > 0, 1 / sizes, scale)
     spans, rotation = svd(_finite(metric[..., None] * product(curvature.basis, change)))
 
+    # Each new axis has a curvature of -1, 0 or 1, so a half tells them apart.
     is_saddle = (in_basis(hessian, change[..., 0]) * change[..., 0]).sum(axis=-1) < -0.5
     change = product(change, rotation.mT)
     hessian = product(product(change.mT, hessian), change)
@@ -123,6 +127,6 @@ def whiten(
 
 
 def _finite(matrices: Array) -> Array:
-    """One overflowed fit must not make LAPACK fail the whole batch."""
+    """The matrices with 0 for what is not finite, so that one fit cannot fail a whole batch."""
     xp = matrices.__array_namespace__()
     return xp.where(xp.isfinite(matrices), matrices, 0.0)

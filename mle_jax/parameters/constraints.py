@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, final
+from typing import ClassVar, final
 
 import numpy as np
 
@@ -33,9 +33,9 @@ class Constraint(ABC):
 
     @abstractmethod
     def fault(self, value: Floats) -> str | None:
-        """What a start must be, if this one is not."""
+        """The end of the sentence "The start must ...", or None if this start is allowed."""
 
-    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    def limits(self, shape: tuple[int, ...]) -> tuple[Floats | float, Floats | float]:
         """The lowest and highest value of each entry."""
         return -np.inf, np.inf
 
@@ -79,7 +79,7 @@ class Box(Constraint):
             (has_low & ~has_high & ~around_zero, lambda u: low + xp.exp(u)),
             (has_high & ~has_low & ~around_zero, lambda u: high - xp.exp(-u)),
             (has_low & has_high & ~around_zero, lambda u: low + (high - low) / (1 + xp.exp(-u))),
-            # The same curves, shifted through 0 so that small values keep their digits.
+            # These are the same curves, shifted through 0 so that small values keep their digits.
             (around_zero, lambda u: xp.expm1(u) / (below + above * xp.exp(u))),
         ]
         value = free
@@ -115,7 +115,7 @@ class Box(Constraint):
             f"be above {low:g}" if high == np.inf else f"lie strictly between {low:g} and {high:g}"
         )
 
-    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    def limits(self, shape: tuple[int, ...]) -> tuple[Floats | float, Floats | float]:
         return self.low, self.high
 
     def logarithmic(self, shape: tuple[int, ...]) -> Bools:
@@ -144,7 +144,7 @@ class Simplex(Joint):
         inside = value.ndim and (value > 0).all() and np.allclose(value.sum(axis=-1), 1, atol=0)
         return None if inside else "be a vector of positive numbers that sum to 1"
 
-    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    def limits(self, shape: tuple[int, ...]) -> tuple[Floats | float, Floats | float]:
         return 0.0, 1.0
 
 
@@ -215,7 +215,7 @@ class PositiveDefinite(Joint):
         spread = np.linalg.norm(factor, axis=-1, keepdims=True)
         return None if (abs(value - value.mT) <= _ASYMMETRY * spread * spread.mT).all() else remedy
 
-    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    def limits(self, shape: tuple[int, ...]) -> tuple[Floats | float, Floats | float]:
         return np.where(np.eye(shape[-1]), 0.0, -np.inf), np.inf
 
     def slack(self, value: Floats) -> Floats:
@@ -229,6 +229,7 @@ class PositiveDefinite(Joint):
 
 
 def _side(triangle: int) -> int:
+    """The side of a square matrix whose lower triangle has this many entries."""
     return (math.isqrt(8 * triangle + 1) - 1) // 2
 
 
@@ -249,7 +250,7 @@ class Fixed(Constraint):
     def fault(self, value: Floats) -> str | None:
         return None
 
-    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    def limits(self, shape: tuple[int, ...]) -> tuple[Floats | float, Floats | float]:
         return self.value, self.value
 
     def slack(self, value: Floats) -> Floats:

@@ -15,7 +15,7 @@ from mle_jax.parameters.tree import Parameters
 from mle_jax.parameters.wrappers import Constrained
 from mle_jax.results import Array, Bools, Floats, InputError, Ints
 
-# Keeps the root of 0, and a quotient by it, finite.
+# This least standard deviation keeps the root of 0, and a quotient by it, finite.
 _TINY = 1e-150
 
 
@@ -36,7 +36,7 @@ class _Limits(Constraint):
         is_inside = ((self._ends[0] < value) & (value < self._ends[1])).all()
         return None if is_inside else "lie strictly between {:g} and {:g}".format(*self._ends)
 
-    def limits(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    def limits(self, shape: tuple[int, ...]) -> tuple[float, float]:
         return self._ends
 
     def logarithmic(self, shape: tuple[int, ...]) -> bool:
@@ -44,7 +44,7 @@ class _Limits(Constraint):
 
 
 def triangles(sizes: Sequence[int]) -> Iterator[Ints]:
-    """For each block, the place of each entry in "sd" and then "cor". They are symmetric."""
+    """For each block, a symmetric matrix of its entries' positions in "sd" and then "cor"."""
     sd, cor = 0, sum(sizes)
     for size in sizes:
         places = np.zeros((size, size), int)
@@ -54,12 +54,13 @@ def triangles(sizes: Sequence[int]) -> Iterator[Ints]:
 
 @final
 class CovarianceParameters(Parameters):
-    """With the leaves "sd" and, if any block has several effects, "cor".
+    """Parameters with the leaves "sd" and, if any block has several effects, "cor".
 
-    A density also finds the coordinates of those two, joined, under "cholesky".
+    The tree that a density takes also has "cholesky", which joins the coordinates of those two.
 
     Attributes:
         bases: For each block, the matrix from effects on its orthogonal columns to those reported.
+        blocks: For each block, the positions of its entries, as `triangles` gives them.
     """
 
     def __init__(
@@ -67,16 +68,16 @@ class CovarianceParameters(Parameters):
     ) -> None:
         limits = {"sd": _Limits(0, np.inf), "cor": _Limits(-1, 1)}
         self.bases, self.blocks = bases, list(triangles(list(map(len, bases))))
-        own = {key: Constrained(init[key], limits[key]) for key in limits if key in init}
-        super().__init__({**init, **own}, labels)
+        limited = {key: Constrained(init[key], limits[key]) for key in limits if key in init}
+        super().__init__({**init, **limited}, labels)
 
     def tree(self, free: Array) -> Any:
         raw = super().tree(free)
         xp, count = free.__array_namespace__(), len(raw["sd"])
         cholesky = xp.concatenate([raw[key] for key in ("sd", "cor") if key in raw])
         natural = xp.stack(self._natural(list(cholesky)))
-        found = {"sd": natural[:count], "cor": natural[count:]}
-        return {key: found.get(key, value) for key, value in raw.items()} | {"cholesky": cholesky}
+        shown = {"sd": natural[:count], "cor": natural[count:]}
+        return {key: shown.get(key, value) for key, value in raw.items()} | {"cholesky": cholesky}
 
     def values(self, free: Array) -> Array:
         values, entries = super().values(free), self.covariance_entries
@@ -88,12 +89,12 @@ class CovarianceParameters(Parameters):
     def free(self, values: Floats) -> Floats:
         values, entries = values.copy(), self.covariance_entries
         for places, basis in zip(self.blocks, self.bases, strict=True):
-            own, lower = values[..., entries[places]], np.tril_indices(len(places))
+            matrix, lower = values[..., entries[places]], np.tril_indices(len(places))
             try:
-                root = np.linalg.cholesky(np.where(np.eye(len(places)), 1.0, own))
+                root = np.linalg.cholesky(np.where(np.eye(len(places)), 1.0, matrix))
             except np.linalg.LinAlgError:
                 raise InputError("The start of cor must give a positive definite matrix.") from None
-            root = np.linalg.solve(basis, root * np.linalg.diagonal(own)[..., None])
+            root = np.linalg.solve(basis, root * np.linalg.diagonal(matrix)[..., None])
             root = np.linalg.qr(root.mT).R.mT
             root *= np.sign(np.linalg.diagonal(root))[..., None, :]
             values[..., entries[places[lower]]] = root[..., lower[0], lower[1]]
@@ -101,6 +102,7 @@ class CovarianceParameters(Parameters):
 
     @property
     def covariance_entries(self) -> Ints:
+        """The entries of "sd", then those of "cor"."""
         named = {leaf.name: np.r_[leaf.entries] for leaf in self._leaves}
         return np.concatenate([named[key] for key in ("sd", "cor") if key in named])
 
@@ -110,8 +112,8 @@ class CovarianceParameters(Parameters):
 
     def roots(self, free: Floats) -> list[Floats]:
         """For each block, the matrix from standard normals to its effects."""
-        pairs = zip(self.bases, self.blocks, strict=True)
-        return [basis @ np.tril(free[self.covariance_coordinates][own]) for basis, own in pairs]
+        factors = (np.tril(free[self.covariance_coordinates][places]) for places in self.blocks)
+        return [basis @ factor for basis, factor in zip(self.bases, factors, strict=True)]
 
     @property
     def diagonals(self) -> Ints:
@@ -119,15 +121,15 @@ class CovarianceParameters(Parameters):
         return self.covariance_coordinates[: sum(map(len, self.blocks))]
 
     def singular(self, free: Floats, negligible: Floats) -> tuple[Bools, Bools]:
-        """The coordinates and the entries that are on an edge, if values below some count as 0."""
+        """The coordinates and entries on an edge, if a coordinate below `negligible` is 0."""
         coordinates, entries = np.zeros(self.size, bool), np.zeros(len(self.names), bool)
         for places, basis in zip(self.blocks, self.bases, strict=True):
-            own, reported = self.covariance_coordinates[places], self.covariance_entries[places]
-            zeros = (abs(free) < negligible)[own] & np.tri(len(places), dtype=bool)
-            coordinates[own[zeros & zeros.diagonal()]] = True
+            factor, reported = self.covariance_coordinates[places], self.covariance_entries[places]
+            zeros = (abs(free) < negligible)[factor] & np.tri(len(places), dtype=bool)
+            coordinates[factor[zeros & zeros.diagonal()]] = True
             has_no_variance = ~((basis != 0) @ np.tril(~zeros)).any(axis=1)
             # An effect's variance may also be 0 because its parts on the orthogonal columns cancel.
-            root, least = basis @ np.tril(free[own]), abs(basis) @ np.tril(negligible[own])
+            root, least = basis @ np.tril(free[factor]), abs(basis) @ np.tril(negligible[factor])
             has_no_variance |= (abs(root) <= least).all(axis=1)
             entries[reported[has_no_variance]] = True
             if (zeros.diagonal() & ~has_no_variance).any():
@@ -135,15 +137,16 @@ class CovarianceParameters(Parameters):
         return coordinates, entries
 
     def _natural(self, cholesky: list[Array]) -> list[Array]:
-        found = list(cholesky)
+        """The standard deviations and correlations that the Cholesky factors' entries give."""
+        natural = list(cholesky)
         for places, basis in zip(self.blocks, self.bases, strict=True):
             span = range(len(places))
             rows = [
-                [sum(own[i] * cholesky[places[i, j]] for i in span[j:]) for j in span]
-                for own in basis.tolist()
+                [sum(basis_row[i] * cholesky[places[i, j]] for i in span[j:]) for j in span]
+                for basis_row in basis.tolist()
             ]
             sds = [(sum(entry * entry for entry in row) + _TINY**2) ** 0.5 for row in rows]
             for i, j in zip(*np.tril_indices(len(places)), strict=True):
                 product = sum(a * b for a, b in zip(rows[i], rows[j], strict=True))
-                found[places[i, j]] = sds[i] if i == j else product / sds[i] / sds[j]
-        return found
+                natural[places[i, j]] = sds[i] if i == j else product / sds[i] / sds[j]
+        return natural

@@ -8,7 +8,7 @@ import jax
 
 from mle_jax.results import InputError, listing, trees
 
-# The attributes that a module's `eval()` sets to True.
+# A module's `eval()` sets these attributes to True.
 _MODES = "deterministic", "use_running_average"
 
 
@@ -62,5 +62,6 @@ def _in_training_mode(layers: Iterable[str]) -> InputError:
 
 
 def _nodes(tree: Any, is_wanted: Callable[[Any], bool]) -> dict[str, Any]:
-    found = trees.leaves_with_path(tree, is_wanted)
-    return {trees.path_name(path, "params"): node for path, node in found if is_wanted(node)}
+    """The wanted nodes of a tree, by name."""
+    nodes = trees.leaves_with_path(tree, is_wanted)
+    return {trees.path_name(path, "params"): node for path, node in nodes if is_wanted(node)}

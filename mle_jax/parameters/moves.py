@@ -6,8 +6,8 @@ from mle_jax.parameters.constraints import Ordered, PositiveDefinite, Simplex
 from mle_jax.results import Estimate, Floats, shifted
 
 _JOINT = {constraint.kind: constraint for constraint in (Simplex(), Ordered(), PositiveDefinite())}
-# In standard errors. Nearer a limit than this, a step on the log scale would be absurdly long, so
-# the entry moves on its own scale.
+# An entry within this many standard errors of a limit moves on its own scale, because a step on the
+# log scale would be absurdly long.
 _NEAR_LIMIT = 0.9
 
 
@@ -16,12 +16,12 @@ def moved(estimate: Estimate, changes: Floats) -> Floats:
     centres, floor, ceiling = estimate._centres, estimate.floor, estimate.ceiling
     is_near = np.minimum(centres - floor, ceiling - centres) < _NEAR_LIMIT * estimate.errors
     clipped = (centres + changes).clip(floor, ceiling)
-    found = np.where(is_near, clipped, shifted(centres, changes, floor, ceiling))
+    values = np.where(is_near, clipped, shifted(centres, changes, floor, ceiling))
     for name, kind in estimate.constraints:
         constraint, entries = _JOINT[kind], estimate.locate(name)
         value = centres[entries]
         # On an edge there are no free coordinates, and only the entries' own limits apply.
         if constraint.fault(value) is None and np.isfinite(estimate.errors[entries]).all():
             step = constraint.tangent(value, changes[..., entries])
-            found[..., entries] = constraint.constrain(constraint.unconstrain(value) + step)
-    return found
+            values[..., entries] = constraint.constrain(constraint.unconstrain(value) + step)
+    return values

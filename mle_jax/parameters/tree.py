@@ -14,11 +14,14 @@ from mle_jax.parameters.modules import check_is_a_tree
 from mle_jax.parameters.wrappers import Constrained, as_floats, bounded, fixed
 from mle_jax.results import Array, Bools, Floats, InputError, Ints, JointLeaf, Path, listing, trees
 
+# An imaginary step cancels nothing, so it can be small enough to leave no error.
 _COMPLEX_STEP = 1e-100
 
 
 @dataclass(frozen=True, eq=False)
 class _Leaf:
+    """One leaf of `init`, with its place among the entries and among the coordinates."""
+
     name: str
     constraint: Constraint
     shape: tuple[int, ...]
@@ -52,18 +55,18 @@ def with_values_of(params: Any, init: Any) -> Any:
             f"{ours.get(name, 'absent')} in init and {theirs.get(name, 'absent')} in the fit."
         )
 
-    def started(name: str, own: Constrained) -> Any:
-        new = Constrained(np.array(values[name]), own.constraint)
-        if isinstance(own.constraint, Fixed) or _fault(new):
-            return own
-        is_free = isinstance(own.constraint, Box) and not own.constraint.logarithmic(()).any()
+    def started(name: str, leaf: Constrained) -> Any:
+        new = Constrained(np.array(values[name]), leaf.constraint)
+        if isinstance(leaf.constraint, Fixed) or _fault(new):
+            return leaf
+        is_free = isinstance(leaf.constraint, Box) and not leaf.constraint.logarithmic(()).any()
         return new.value if is_free else new
 
     return trees.with_leaves(values_of(init), (started(*each) for each in leaves.items()))
 
 
 def _is_list_of_numbers(node: Any) -> bool:
-    """`[0.0, 0.0]` means a vector, so that `x @ coef` works on it."""
+    """Whether a node is a list such as `[0.0, 0.0]`, which is one vector, so `x @ coef` works."""
     return (
         isinstance(node, list)
         and bool(node)
@@ -72,6 +75,7 @@ def _is_list_of_numbers(node: Any) -> bool:
 
 
 def _named_leaves(init: Any) -> list[tuple[str, Constrained]]:
+    """Each leaf with its name. A plain one becomes a box without limits."""
     named = []
     for path, leaf in trees.leaves_with_path(init, _is_list_of_numbers):
         name = trees.path_name(path, "params")
@@ -82,13 +86,14 @@ def _named_leaves(init: Any) -> list[tuple[str, Constrained]]:
 
 
 def _fault(leaf: Constrained) -> str | None:
+    """What a leaf's start must be, or None if it is allowed."""
     is_fixed = isinstance(leaf.constraint, Fixed)
     usable = ~np.isnan(leaf.value) if is_fixed else np.isfinite(leaf.value)
     return leaf.constraint.fault(leaf.value) if usable.all() else "be finite"
 
 
 def _description(named: tuple[str, Constrained]) -> tuple[Any, ...]:
-    """All about a leaf but its start."""
+    """A key for a leaf's name, shape and constraint, which leaves out its start."""
     name, leaf = named
     limits = (np.asarray(end).tobytes() for end in leaf.constraint.limits(leaf.value.shape))
     return name, leaf.value.shape, type(leaf.constraint), *limits
@@ -164,7 +169,7 @@ class Parameters:
         return _joined(parts, values.shape[:-1])
 
     def free_or_nan(self, values: Floats) -> Floats:
-        """Likewise, with NaN for just those rows that hold no positive definite matrix."""
+        """The result of `free`, with NaN for each row whose matrix is not positive definite."""
         try:
             return self.free(values)
         except np.linalg.LinAlgError:
@@ -187,16 +192,16 @@ class Parameters:
 
     @property
     def form(self) -> tuple[Any, ...]:
-        """Equal for parameters with the same shapes and constraints."""
+        """A key that is equal for parameters with the same names, shapes and constraints."""
         return tuple(self._descriptions)
 
     @property
     def digest(self) -> str:
-        """Equal for layouts with the same start and constraints."""
+        """A hash that is equal for parameters with the same form and the same start."""
         return hashlib.sha256(repr(self._descriptions).encode() + self.start.tobytes()).hexdigest()
 
     def init_at(self, free: Floats) -> Any:
-        """A start, with its constraints attached."""
+        """A tree like `init` that starts at this free vector, with the same constraints."""
         values = self.values(free)
         leaves = (Constrained(leaf.part(values), leaf.constraint) for leaf in self._leaves)
         return trees.with_leaves(self.template, leaves)
@@ -204,28 +209,26 @@ class Parameters:
     def of_coordinates(self, chosen: Ints) -> tuple["Parameters", Ints]:
         """The parameters of some coordinates, in rising order, and where their entries are here.
 
-        A joint constraint must be chosen whole. A fixed entry comes last, so that there is one.
+        A joint constraint must be chosen whole. A fixed entry is added last, so it is never empty.
         """
         values, leaves, entries = self.values(self.start), [], [np.zeros(0, int)]
         for leaf in self._leaves:
-            own = chosen[(chosen >= leaf.coordinates.start) & (chosen < leaf.coordinates.stop)]
-            if len(own) and isinstance(leaf.constraint, Joint):
+            in_leaf = chosen[(chosen >= leaf.coordinates.start) & (chosen < leaf.coordinates.stop)]
+            if len(in_leaf) and isinstance(leaf.constraint, Joint):
                 entries.append(np.arange(len(values))[leaf.entries])
                 leaves.append(Constrained(leaf.part(values), leaf.constraint))
-            elif len(own):
-                entries.append(at := self.entry_of[own])
+            elif len(in_leaf):
+                entries.append(at := self.entry_of[in_leaf])
                 leaves.append(bounded(values[at], self.floor[at], self.ceiling[at]))
-        found, places = Parameters((*leaves, fixed(0.0))), np.concatenate(entries)
-        found.names = (*(self.names[entry] for entry in places), "")
-        return found, places
+        subset, places = Parameters((*leaves, fixed(0.0))), np.concatenate(entries)
+        subset.names = (*(self.names[entry] for entry in places), "")
+        return subset, places
 
     @cached_property
     def entry_of(self) -> Ints:
         """The entry of each coordinate that no joint constraint ties to others."""
-        parts = [
-            np.arange(math.prod(leaf.free_shape)) + leaf.entries.start for leaf in self._leaves
-        ]
-        return np.concatenate(parts)
+        spans = ((leaf.entries.start, math.prod(leaf.free_shape)) for leaf in self._leaves)
+        return np.concatenate([np.arange(start, start + count) for start, count in spans])
 
     def free_tree(self, free: Array) -> Any:
         """The coordinates arranged like `init`, for optimizers that tell leaves apart."""
@@ -248,12 +251,12 @@ class Parameters:
         return coordinates @ self._dependence.T
 
     def coordinates_at(self, path: Path) -> slice:
-        """Those of the leaf at a path."""
+        """The coordinates of the leaf at a path."""
         name = trees.path_name(path, "params")
         return next(leaf.coordinates for leaf in self._leaves if leaf.name == name)
 
     def coordinates_of(self, entry: int) -> Bools:
-        """Those of the entry's leaf, which may all have to change for it to move alone."""
+        """The coordinates that may have to change for one entry to move alone."""
         leaf = next(leaf for leaf in self._leaves if entry < leaf.entries.stop)
         if isinstance(leaf.constraint, Joint):
             return np.isin(np.arange(self.size), np.arange(self.size)[leaf.coordinates])
@@ -261,6 +264,7 @@ class Parameters:
 
     @cached_property
     def _dependence(self) -> Bools:
+        """Whether each entry (rows) depends on each coordinate (columns)."""
         # Here no transform is saturated, so no dependence is lost to rounding.
         return self.jacobian(np.where(self.logarithmic, 0.0, 1.0), np.eye(self.size)) != 0
 
@@ -270,7 +274,7 @@ class Parameters:
         return np.isfinite(self.across(1)[0])
 
     def across(self, count: int) -> Floats:
-        """Points spread evenly between each coordinate's limits, or NaN if it has not two."""
+        """Points spread evenly between each coordinate's limits, or NaN unless it has two."""
         shares = (np.arange(count)[:, None] + 0.5) / count
         with np.errstate(all="ignore"):
             values, points = self.floor + shares * (self.ceiling - self.floor), []
@@ -308,11 +312,13 @@ class Parameters:
         ]
         return _joined(parts, ())
 
-    def _by_entry(self, describe: Callable[[_Leaf], Any]) -> Floats:
+    def _by_entry(self, describe: Callable[[_Leaf], Floats | float]) -> Floats:
+        """One number for each entry, from a number or an array for each leaf."""
         return _joined([np.broadcast_to(describe(leaf), leaf.shape) for leaf in self._leaves], ())
 
 
 def _joined(parts: list[Array], leading: tuple[int, ...]) -> Array:
+    """The parts end to end along one last axis, after the `leading` axes that they share."""
     sizes = [math.prod(np.shape(part)[len(leading) :]) for part in parts]
     flat = [np.reshape(part, (*leading, size)) for part, size in zip(parts, sizes, strict=True)]
     return np.concatenate(flat, axis=-1)

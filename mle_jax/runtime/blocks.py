@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jax import Device
 
 from mle_jax.data import Data, DeviceColumn, Rows
 from mle_jax.results import Array
@@ -20,10 +21,15 @@ from mle_jax.tracing import Density, precision
 
 T = TypeVar("T")
 
+# Data that is not kept is read this many blocks at a time for each worker.
 _BLOCKS_A_WORKER = 4
+# A pass over at most this many bytes runs in one thread.
 _BRIEF_BYTES = 2**19
+# A stream of at most this many bytes is kept in memory between passes.
 _SHORT_STREAM_BYTES = 2**26
+# On a CPU, blocks that are laid out by column may take this many times the usual memory.
 _WIDER_BY_COLUMN = 4
+# JAX reads an array without a copy if its address is a multiple of this many bytes.
 _ALIGNMENT = 64
 
 
@@ -34,7 +40,7 @@ class DeviceBlock(NamedTuple):
     rows: Rows
 
     def pieces(self, size: int) -> Iterator["DeviceBlock"]:
-        """As shorter blocks, cut when they are needed."""
+        """The block as shorter blocks of `size` rows, each cut when it is needed."""
         if size == len(self.block.weights):
             yield self
             return
@@ -44,7 +50,7 @@ class DeviceBlock(NamedTuple):
 
 
 def bucket(count: int, step: int) -> int:
-    """The next of 64, 64 * step, 64 * step**2 and so on, so that few sizes are compiled."""
+    """The least of 64, 64 * step, 64 * step**2, ... that holds `count`, so few sizes compile."""
     size = 64
     while size < count:
         size *= step
@@ -59,7 +65,7 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
 
 
 @lru_cache(16)
-def _ones(size: int, dtype: np.dtype, device: Any = None) -> Array:
+def _ones(size: int, dtype: np.dtype, device: Device | None = None) -> Array:
     """Weights that all unweighted blocks share: on a device, or in the host's cache."""
     if device is not None:
         return _uploaded(np.ones(1, bool), size, dtype, device)
@@ -69,28 +75,26 @@ def _ones(size: int, dtype: np.dtype, device: Any = None) -> Array:
 
 
 def as_block(columns: Sequence[np.ndarray], weights: np.ndarray, density: Density) -> Block:
-    """Arrays at the types that the program takes, copied only if they must be."""
+    """A block of arrays at the types that the program takes, copied only if they must be."""
     pairs = zip(columns, density.fields, strict=True)
     typed = (_padded(column, len(column), field.dtype) for column, field in pairs)
     return Block(tuple(typed), _padded(weights, len(weights), density.program.dtype))
 
 
 def padded(
-    rows: Rows, size: int, density: Density, accelerator: Any = None, by_column: bool = False
+    rows: Rows, size: int, density: Density, device: Device | None = None, by_column: bool = False
 ) -> Block:
     """A block of `size` rows, with the last real one repeated to fill it at weight 0.
 
-    `by_column` lays matrices out on the host as NumPy multiplies them fastest.
+    It goes to `device` if that is given. On the host, `by_column` lays matrices out as NumPy
+    multiplies them fastest.
     """
     dtype = density.program.dtype
-    place = (
-        partial(_padded, by_column=by_column)
-        if accelerator is None
-        else partial(_uploaded, device=accelerator)
-    )
+    on_host = partial(_padded, by_column=by_column)
+    place = on_host if device is None else partial(_uploaded, device=device)
     if len(rows) == size:
         is_plain = rows.is_unweighted
-        weights = _ones(size, dtype, accelerator) if is_plain else place(rows.weights, size, dtype)
+        weights = _ones(size, dtype, device) if is_plain else place(rows.weights, size, dtype)
     else:
         real = np.ones(len(rows), bool) if rows.is_unweighted else rows.weights
         weights = place(np.append(real, False), size, dtype)
@@ -100,9 +104,11 @@ def padded(
 
 
 def _padded(column: np.ndarray, size: int, dtype: np.dtype, by_column: bool = False) -> np.ndarray:
+    """A column of `size` rows and this dtype, with its last row repeated to fill it."""
     with np.errstate(over="ignore"):
         if len(column) == size and not (by_column and column.ndim > 1):
-            # A view, because JAX remembers the precision at which it first met each array object.
+            # The view is a new object, and JAX remembers the precision at which it first met each
+            # one.
             return np.ascontiguousarray(column, dtype).view()
         shape = size, *column.shape[1:]
         filled = aligned(shape[::-1], dtype).T if by_column else aligned(shape, dtype)
@@ -110,8 +116,10 @@ def _padded(column: np.ndarray, size: int, dtype: np.dtype, by_column: bool = Fa
     return filled
 
 
-def _uploaded(column: np.ndarray | DeviceColumn, size: int, dtype: np.dtype, device: Any) -> Array:
-    """The device pads and widens the rows itself, so that fewer bytes are sent."""
+def _uploaded(
+    column: np.ndarray | DeviceColumn, size: int, dtype: np.dtype, device: Device
+) -> Array:
+    """A column on a device, which pads and widens it there, so that fewer bytes are sent."""
     with precision():
         if isinstance(column, np.ndarray):
             is_narrow = column.dtype.itemsize < dtype.itemsize and column.dtype.isnative
@@ -156,8 +164,8 @@ class Blocks:
             row += self.density.program.dtype.itemsize
         return self.count * self.size * row
 
-    def each(self, work: Callable[[Any, Sequence[DeviceBlock]], T]) -> Iterator[T]:
-        """One pass: `work(device, blocks)` on each worker's share of each window of blocks."""
+    def each(self, work: Callable[[Device, Sequence[DeviceBlock]], T]) -> Iterator[T]:
+        """Make one pass, and yield `work(device, blocks)` for each worker's share of a window."""
 
         def tasks(window: list[list[DeviceBlock]]) -> list[Callable[[], T]]:
             shares = zip(self.workers, window, strict=True)
@@ -189,6 +197,7 @@ class Blocks:
         return self.dataset.batches(self.size, on_host=not self.placement.accelerated)
 
     def _shares(self, batches: list[Rows]) -> list[list[DeviceBlock]]:
+        """Make a block of each batch of rows, and deal the blocks out to the workers in turn."""
         pairs = list(zip(batches, cycle(self.workers), strict=False))
         # One thread cannot fill the bus to an accelerator, so every core places some blocks.
         threads = len(self.placement.feeders if self.placement.accelerated else self.workers)
@@ -197,6 +206,6 @@ class Blocks:
         blocks: list[DeviceBlock] = list(chain(*in_parallel([partial(list, run) for run in runs])))
         return [blocks[worker :: len(self.workers)] for worker in range(len(self.workers))]
 
-    def _placed(self, rows: Rows, device: Any) -> DeviceBlock:
+    def _placed(self, rows: Rows, device: Device) -> DeviceBlock:
         accelerator = device if self.placement.accelerated else None
         return DeviceBlock(padded(rows, self.size, self.density, accelerator, self.by_column), rows)

@@ -24,14 +24,14 @@ _kernels = recently_made(64)
 def compiled(
     function: Callable[..., Any],
     *example: Any,
-    users: Any = None,
+    users: Callable[..., Any] | None = None,
     dtype: np.dtype = FLOAT64,
-    device: Any = None,
+    device: jax.Device | None = None,
     runs_long: bool = False,
 ) -> Callable[..., Any]:
-    """Like `jax.jit` for arguments shaped as in `example`, but safe for users' code.
+    """The function as under `jax.jit`, for arguments shaped as in `example`.
 
-    It runs at its own precision, is never stale, and shares the kernel of any equal program.
+    It runs at its own precision, is traced afresh, and shares the kernel of any equal program.
     If it calls a function of the user's, pass that as `users`: its integers then never overflow.
     `runs_long` compiles it at once, and trades a slower compilation for faster code.
     """

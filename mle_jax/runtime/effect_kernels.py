@@ -2,7 +2,7 @@
 
 A kernel takes `(constants, block, direct, inputs)`. `inputs` has rows along its last axis: their
 linear predictors, then their effects, and then whatever else the kernel names. A symmetric or
-triangular matrix stands there as its upper triangle. Nodes of NaN only fill up their array.
+triangular matrix stands there as its upper triangle. A node of NaN is padding, and is skipped.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,7 +19,8 @@ from mle_jax.results import Array
 from mle_jax.runtime.kernels import Block, Constants, Kernels
 from mle_jax.tracing import Program, jaxprs
 
-# One array over the rows for each number. XLA fuses work on these better than on small matrices.
+# Each number of a row is one array over the rows. XLA fuses work on these better than on small
+# matrices.
 Numbers: TypeAlias = Sequence[Array]
 Losses: TypeAlias = Callable[[Array, Numbers], Array]
 
@@ -27,11 +28,11 @@ Losses: TypeAlias = Callable[[Array, Numbers], Array]
 @final
 @dataclass(frozen=True)
 class EffectKernels:
-    """The kernels of one program.
+    """The kernels of one program with random effects.
 
     Attributes:
-        slots: The places in its row of the columns that come from `inputs`.
-        predictors: How many of those numbers are linear predictors.
+        slots: The positions, in the program's row, of the columns that come from `inputs`.
+        predictors: How many of the numbers in those columns are linear predictors.
         held: How many of the first numbers the Hessians leave out.
     """
 
@@ -66,7 +67,7 @@ class EffectKernels:
         return _gradient(total, direct, inputs[: self.width])
 
     def shift(self, constants: Constants, block: Block, direct: Array, inputs: Array) -> Any:
-        """The gradient of the loss's derivative along a change of the effects, but not in those."""
+        """The gradient, in all but the effects, of the loss's slope along a change of effects."""
         change = [*jnp.zeros_like(inputs[: self.predictors]), *inputs[self.width :]]
 
         def total(direct: Array, numbers: Numbers) -> Array:
@@ -111,37 +112,42 @@ class EffectKernels:
         zeros = jax.tree.map(jnp.zeros_like, (direct, [*inputs]))
         return jax.lax.fori_loop(0, jnp.isfinite(nodes[:, 0]).sum(), add, zeros)
 
-    def _at_node(self, losses: Losses, direct: Array, numbers: Numbers, node: Any) -> Array:
+    def _at_node(self, losses: Losses, direct: Array, numbers: Numbers, node: Numbers) -> Array:
+        """Each row's loss, with its effects moved by its triangular matrix times one node."""
         moved = list(numbers[: self.width])
         pairs = combinations_with_replacement(range(self.width - self.predictors), 2)
         for entry, (a, b) in zip(numbers[self.width :], pairs, strict=True):
             moved[self.predictors + a] += entry * node[b]
         return losses(direct, moved)
 
-    def _taylor(self, losses: Losses, direct: Array, numbers: Numbers) -> Any:
+    def _taylor(self, losses: Losses, direct: Array, numbers: Numbers) -> tuple[Array, ...]:
+        """Each row's loss, gradient and Hessian's upper triangle, in the numbers not held."""
+
         def gradient(moving: Numbers) -> tuple[Numbers, Array]:
             values, back = jax.vjp(lambda m: losses(direct, [*numbers[: self.held], *m]), moving)
             return back(jnp.ones_like(values))[0], values
 
         def along(k: int) -> Any:
-            """In one number alone, so that JAX knows the other tangents to be 0."""
+            """Differentiate in number k alone, so that JAX knows the other tangents to be 0."""
 
-            def own(number: Array) -> Any:
+            def in_one(number: Array) -> Any:
                 return gradient([*moving[:k], number, *moving[k + 1 :]])
 
-            return jax.jvp(own, (moving[k],), (jnp.ones_like(moving[k]),), has_aux=True)
+            return jax.jvp(in_one, (moving[k],), (jnp.ones_like(moving[k]),), has_aux=True)
 
         moving = numbers[self.held :]
         firsts, seconds, values = zip(*map(along, range(len(moving))), strict=True)
         return values[0], firsts[0], [entry for k, row in enumerate(seconds) for entry in row[k:]]
 
     def _losses(self, constants: Constants, block: Block) -> Losses:
+        """Each row's weighted loss, as a function of the direct coordinates and its numbers."""
+
         def losses(direct: Array, numbers: Numbers) -> Array:
             left, given, filled = iter(numbers), iter(block.columns), {}
             for slot in self.slots:
                 shape = jaxprs.shape(self.program.row[slot])
-                own = [next(left) for _ in range(prod(shape))]
-                filled[slot] = jnp.stack(own, axis=-1).reshape(-1, *shape)
+                entries = [next(left) for _ in range(prod(shape))]
+                filled[slot] = jnp.stack(entries, axis=-1).reshape(-1, *shape)
             count = len(self.program.row)
             columns = tuple(filled[k] if k in filled else next(given) for k in range(count))
             whole = block._replace(columns=columns)

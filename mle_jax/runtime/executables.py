@@ -14,7 +14,7 @@ import numpy as np
 from mle_jax.results import Array
 from mle_jax.runtime.backends import Kernel
 from mle_jax.runtime.failures import rejecting_failures
-from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels
+from mle_jax.runtime.kernels import POINTS_A_LINE, Block, Constants, GradientMode, Kernels
 from mle_jax.runtime.linear import PER_ROW, LinearKernels, RowKernels, designs, raw_designs
 from mle_jax.runtime.placement import Placement
 from mle_jax.runtime.tiling import fit_by_fit, summed_over_tiles
@@ -35,7 +35,7 @@ class Executables:
     """Kernels by name: `designs`, and the methods of `Kernels`, `LinearKernels` and `RowKernels`.
 
     Attributes:
-        shape: Of a block: `(rows,)`, or `(fits, rows)` with a point for each fit.
+        shape: The shape of a block: `(rows,)`, or `(fits, rows)` with a point for each fit.
         on_cpu: Whether to work in tiles, and leave the products with a design matrix to NumPy.
         compiles: Whether to compile even kernels that NumPy would finish sooner.
     """
@@ -44,7 +44,7 @@ class Executables:
     shape: tuple[int, ...]
     on_cpu: bool = False
     compiles: bool = False
-    _constants: dict[Any, list[Any]] = field(default_factory=dict, init=False)
+    _constants: dict[jax.Device, list[Array]] = field(default_factory=dict, init=False)
 
     @staticmethod
     def of(density: Density, shape: tuple[int, ...], placement: Placement) -> "Executables":
@@ -52,51 +52,51 @@ class Executables:
         return Executables(density, shape, not placement.accelerated, compiles)
 
     def get(
-        self, kernel: str, mode: GradientMode, device: Any, calls: int = 1
+        self, kernel: str, mode: GradientMode, device: jax.Device, calls: int = 1
     ) -> Callable[..., Any]:
-        """`(block, point, ...) -> result`, for one pass of so many calls.
+        """A kernel as `(block, point, ...) -> result`, for one pass of `calls` calls.
 
         Ask before sharing the pass among threads. Call it with 64-bit types on or off to match.
         """
         if self.on_cpu and kernel in PER_ROW:
-            return self._on_the_host(kernel, device, calls)
-        with self._kernel(kernel, mode, device) as found:
-            run = found.for_pass(calls, self.density.parameters, self.compiles)
-        self.density.program.is_compiled |= found.is_compiled
+            return self._with_numpy(kernel, device, calls)
+        with self._kernel(kernel, mode, device) as chosen:
+            run = chosen.for_pass(calls, self.density.parameters, self.compiles)
+        self.density.program.is_compiled |= chosen.is_compiled
         has_fits = math.prod(self.shape[:-1]) > 1
         otherwise = partial(self._one_at_a_time, kernel, mode, device) if has_fits else None
         run = rejecting_failures(run, self.density, otherwise)
         return partial(run, self._constants_on(device))
 
-    def begin(self, kernel: str, mode: GradientMode, device: Any, calls: int = 1) -> None:
+    def begin(self, kernel: str, mode: GradientMode, device: jax.Device, calls: int = 1) -> None:
         """Start compiling in the background, if a pass of so many calls would be compiled."""
         if self.on_cpu and kernel in PER_ROW:
             self.reduced.begin(PER_ROW[kernel], mode, device, calls)
         else:
-            with suppress(Undifferentiable), self._kernel(kernel, mode, device) as found:
-                found.prepare(calls, self.density.parameters, self.compiles)
+            with suppress(Undifferentiable), self._kernel(kernel, mode, device) as chosen:
+                chosen.prepare(calls, self.density.parameters, self.compiles)
 
     @cached_property
     def reduced(self) -> "Executables":
-        """Those of the density as a function of its predictors."""
+        """The kernels of the density as a function of its predictors."""
         return replace(self, density=reduced(self.density))
 
-    def _constants_on(self, device: Any) -> list[Any]:
+    def _constants_on(self, device: jax.Device) -> list[Array]:
         if self.density.constants and device not in self._constants:
             with precision(self.density.program.dtype):
                 self._constants[device] = jax.device_put(self.density.constants, device)
         return self._constants.get(device, [])
 
     def _one_at_a_time(
-        self, kernel: str, mode: GradientMode, device: Any, _: Any, *arguments: Any
+        self, kernel: str, mode: GradientMode, device: jax.Device, _: Constants, *arguments: Any
     ) -> Array:
-        """A kernel for each fit alone, so that one whose function raises spoils no other."""
+        """Run a kernel for each fit alone, so that one whose function raises spoils no other."""
         run = replace(self, shape=(1, self.shape[1])).get(kernel, mode, device)
         each = (jax.tree.map(itemgetter(slice(k, k + 1)), arguments) for k in range(self.shape[0]))
-        return np.concatenate([run(*own) for own in each])
+        return np.concatenate([run(*of_fit) for of_fit in each])
 
     @contextmanager
-    def _kernel(self, kernel: str, mode: GradientMode, device: Any) -> Iterator[Kernel]:
+    def _kernel(self, kernel: str, mode: GradientMode, device: jax.Device) -> Iterator[Kernel]:
         """The kernel, with an error in tracing its derivatives raised as `Undifferentiable`."""
         mode = "reverse" if kernel in _NEED_NO_DERIVATIVE else mode
         key = (kernel, mode, self.shape, self.on_cpu, device)
@@ -107,7 +107,7 @@ class Executables:
                 raise
             raise Undifferentiable(str(error)) from error
 
-    def _made(self, kernel: str, mode: GradientMode, device: Any) -> Kernel:
+    def _made(self, kernel: str, mode: GradientMode, device: jax.Device) -> Kernel:
         program, (function, arguments) = self.density.program, self._signature(kernel, mode)
         for_xla = None
         if self.shape[:-1]:
@@ -135,7 +135,7 @@ class Executables:
         if kernel == "designs":
             return partial(designs, program), [block]
         if kernel in PER_ROW:
-            return partial(self._on_the_device, kernel), [block, point]
+            return partial(self._in_jax, kernel), [block, point]
         if hasattr(RowKernels, kernel):
             return getattr(RowKernels(program), kernel), [block, point]
         if kernel == "line":
@@ -144,24 +144,26 @@ class Executables:
         bases = [floats((*point.shape, program.size))] * (kernel in _TAKE_A_BASIS)
         return function, [block, point, *bases]
 
-    def _on_the_host(self, kernel: str, device: Any, calls: int) -> Callable[..., Any]:
+    def _with_numpy(self, kernel: str, device: jax.Device, calls: int) -> Callable[..., Any]:
+        """A kernel of `LinearKernels` whose products with the design run in NumPy."""
         program = self.density.program
         assert program.predictors is not None
         is_raw = all(raw_designs(program, self.density.fields))
         computed = None if is_raw else self.get("designs", "reverse", device, calls)
 
         def matrices(block: Block) -> list[Array]:
-            found = computed(block) if computed else raw_designs(program, block.columns)
-            return list(map(np.asarray, found))
+            arrays = computed(block) if computed else raw_designs(program, block.columns)
+            return list(map(np.asarray, arrays))
 
         calls *= POINTS_A_LINE if kernel == "linear_line" else 1
         per_row = self.reduced.get(PER_ROW[kernel], "reverse", device, calls)
         return getattr(LinearKernels(program.predictors, matrices, per_row), kernel)
 
-    def _on_the_device(self, kernel: str, constants: Any, block: Block, point: Array) -> Array:
+    def _in_jax(self, kernel: str, constants: Constants, block: Block, point: Array) -> Array:
+        """Run a kernel of `LinearKernels` wholly in JAX, so that it is traced as one."""
         program, inner = self.density.program, self.reduced.density
         assert program.predictors is not None
-        own = inner.constants[: len(inner.constants) - len(constants)]
-        per_row = partial(getattr(RowKernels(inner.program), PER_ROW[kernel]), [*own, *constants])
+        of_inner = [*inner.constants[: len(inner.constants) - len(constants)], *constants]
+        per_row = partial(getattr(RowKernels(inner.program), PER_ROW[kernel]), of_inner)
         linear = LinearKernels(program.predictors, partial(designs, program, constants), per_row)
         return getattr(linear, kernel)(block, point)

@@ -44,6 +44,7 @@ def rejecting_failures(
 
 
 def _nothing(result: jax.ShapeDtypeStruct) -> np.ndarray:
+    """An array of NaN in place of a result, or of zeros if its type has no NaN."""
     return np.full(result.shape, np.nan if result.dtype.kind == "f" else 0, result.dtype)
 
 

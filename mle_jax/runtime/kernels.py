@@ -7,7 +7,7 @@ return one vector, so that a call has one result to fetch.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ Constants: TypeAlias = Sequence[Array]
 POINTS_A_LINE = 17
 # Two log-densities that differ by less than this share differ by rounding alone.
 _UNCHANGED = 1e-12
-# The memory for the directions of a derivative that are taken at once.
+# The directions of a derivative that are taken at once may use this many bytes.
 _TANGENT_BYTES_ON_CPU = 2**25
 _TANGENT_BYTES_ON_ACCELERATOR = 2**29
 
@@ -63,7 +63,7 @@ class Kernels:
         return jnp.append(*self._with_gradient(partial(self.loss, constants, block), block, point))
 
     def hessian(self, constants: Constants, block: Block, point: Array, basis: Array) -> Array:
-        """The loss, gradient and Hessian of `z -> loss(point + basis @ z)` at 0."""
+        """The loss, gradient and flat Hessian of `z -> loss(point + basis @ z)` at 0."""
 
         def loss(z: Array) -> Array:
             return self.loss(constants, block, point + basis @ z)
@@ -84,7 +84,7 @@ class Kernels:
         return jnp.moveaxis(self._forward(rows, jnp.zeros_like(point), block)[1], 0, -1)
 
     def score_powers(self, constants: Constants, block: Block, point: Array, basis: Array) -> Array:
-        """The sums of the scores' second and fourth powers, along each axis of the basis."""
+        """The sums of w s², w s⁴ and w² s⁴, for the scores s along each axis of the basis."""
         return score_powers(block.weights, self.scores(constants, block, point, basis).T)
 
     def rounding_effects(self, constants: Constants, block: Block, point: Array) -> Array:
@@ -100,6 +100,7 @@ class Kernels:
 
     @property
     def _rule(self) -> jaxprs.EquationRule:
+        """The rule for the program's equations. Only the reverse mode uses short forms."""
         is_short = self.mode == "reverse" and self.program.is_rewritten
         return with_short_forms if is_short else jaxprs.bind
 
@@ -125,7 +126,7 @@ class Kernels:
         return max(1, budget // (len(block.weights) * self.program.tangent_bytes()))
 
 
-def _each_row(function: Callable[[Any], Array], block: Block) -> Array:
+def _each_row(function: Callable[[Sequence[Array]], Array], block: Block) -> Array:
     return jax.vmap(function, axis_size=len(block.weights))(block.columns)
 
 

@@ -22,8 +22,9 @@ from mle_jax.tracing import Predictors, Program, jaxprs, with_short_forms
 
 # A Gram product squares the condition number. Past this, the general route keeps more digits.
 _WORST_CONDITION = 3e4
+# Up to this many columns, a Gram product is taken a column at a time.
 _NARROW = 8
-# The kernel of the reduced program that each of `LinearKernels` calls.
+# Each method of `LinearKernels` calls this kernel of the reduced program.
 PER_ROW = {
     "linear_rows": "rows",
     "linear_line": "rows",
@@ -39,12 +40,16 @@ class RowKernels:
 
     program: Program
 
-    def row_gradients(self, constants: Constants, block: Block, direct: Array) -> Any:
-        """The loss with its gradient in the direct coordinates, then in each row's predictors."""
+    def row_gradients(self, constants: Constants, block: Block, direct: Array) -> tuple[Array, ...]:
+        """The loss and its gradient in the direct coordinates, and that in the predictors."""
         return self._gradients(constants, block, direct, block.columns[0])
 
-    def row_hessians(self, constants: Constants, block: Block, direct: Array) -> Any:
-        """`row_gradients`, and their derivatives along each predictor and direct coordinate."""
+    def row_hessians(self, constants: Constants, block: Block, direct: Array) -> tuple[Array, ...]:
+        """The two results of `row_gradients`, and the two parts of the Hessian that `gram` takes.
+
+        Those are the Hessian in the direct coordinates, and the derivatives of each row's gradient
+        in its predictors, along each predictor and then along each direct coordinate.
+        """
         predicted, gradients = block.columns[0], partial(self._gradients, constants, block)
 
         def along(axis: Array) -> Any:
@@ -67,7 +72,7 @@ class RowKernels:
 
         return jax.vmap(score, out_axes=1)(*block.columns)
 
-    def _gradients(self, constants: Constants, block: Block, *at: Array) -> Any:
+    def _gradients(self, constants: Constants, block: Block, *at: Array) -> tuple[Array, ...]:
         def loss(direct: Array, predicted: Array) -> Array:
             moved = block._replace(columns=(predicted, *block.columns[1:]))
             return Kernels(self.program).loss(constants, moved, direct)
@@ -84,17 +89,17 @@ def designs(program: Program, constants: Constants, block: Block) -> list[Array]
     def of_row(row: tuple[Array, ...]) -> list[Array]:
         known = dict(zip([*program.constants, *program.row], [*constants, *row], strict=True))
         wanted = [product.design for product in predictors.products]
-        found = jaxprs.evaluate(program.eqns, known, wanted, with_short_forms)
+        matrices = jaxprs.evaluate(program.eqns, known, wanted, with_short_forms)
         for eqn, table in predictors.lookups:
             indices = jaxprs.evaluate(program.eqns, known, eqn.invars[1:])
-            found.append(jaxprs.bind(eqn, [table.astype(program.dtype), *indices])[0].ravel())
-        return found
+            matrices.append(jaxprs.bind(eqn, [table.astype(program.dtype), *indices])[0].ravel())
+        return matrices
 
     return jax.vmap(of_row)(block.columns)
 
 
 def raw_designs(program: Program, columns: tuple[Any, ...]) -> list[Any]:
-    """The matrix of each product that is a column of the data as it stands, and else None."""
+    """For each product, the column that is its matrix, or None if that must be computed."""
     assert program.predictors is not None
     given = dict(zip(program.row, columns, strict=True))
     return [given.get(product.design) for product in program.predictors.products]
@@ -102,11 +107,11 @@ def raw_designs(program: Program, columns: tuple[Any, ...]) -> list[Any]:
 
 @dataclass(frozen=True)
 class LinearKernels:
-    """Like `Kernels`. Gradients and Hessians are in the slots of `Predictors.coordinates`.
+    """The methods of `Kernels`, with derivatives in the slots of `Predictors.coordinates`.
 
     Attributes:
-        designs: From a block, the matrix of each product.
-        per_row: The kernel that `PER_ROW` names, from a reduced block and the direct coordinates.
+        designs: A function from a block to the matrix of each product.
+        per_row: The kernel that `PER_ROW` names. It takes a reduced block and direct coordinates.
     """
 
     predictors: Predictors
@@ -122,6 +127,7 @@ class LinearKernels:
         return weighted_loss(np.asarray(block.weights), logs)
 
     def linear_gradient(self, block: Block, point: Array) -> Array:
+        """The loss and its gradient, then the flat Hessian if `per_row` gives one."""
         xp, matrices = point.__array_namespace__(), self.designs(block)
         sums, each, *second = map(xp.asarray, self._at(block, matrices, point))
         matrices = self._for_each_predictor(matrices)
@@ -134,10 +140,11 @@ class LinearKernels:
         matrices = self.designs(block)
         each, count = np.asarray(self._at(block, matrices, point)), self.predictors.count
         pairs = zip(self._for_each_predictor(matrices), each[:count], strict=True)
-        slots = np.vstack([*(matrix.T * own for matrix, own in pairs), each[count:]])
+        slots = np.vstack([*(matrix.T * scores for matrix, scores in pairs), each[count:]])
         return np.dot(slots.T, basis[self.predictors.coordinates])
 
     def _at(self, block: Block, matrices: list[Array], point: Array) -> Any:
+        """The result of `per_row` at the predictors that a point gives."""
         xp, predictors = point.__array_namespace__(), self.predictors
         pairs = zip(matrices, predictors.products, strict=True)
         parts = [xp.dot(matrix, point[product.coordinates]) for matrix, product in pairs]
@@ -169,6 +176,7 @@ def gram(matrices: list[Array], in_direct: Array, in_each: Array) -> Array:
 
 
 def _product(left: Array, weights: Array, right: Array, is_square: bool) -> Array:
+    """`left.T @ diag(weights) @ right`. `is_square` says that the two matrices are the same."""
     on_host = is_square and isinstance(weights, np.ndarray)
     if on_host and 0 < left.shape[1] <= _NARROW and left.strides[0] == left.itemsize:
         # For so few columns, BLAS spends longer packing a matrix than multiplying it.

@@ -13,17 +13,20 @@ from mle_jax.data import is_accelerator
 from mle_jax.results import InputError
 from mle_jax.runtime.threads import cores
 
-# Rows in a block, and the most rows of data that it serves.
+# Each key is a number of rows in a block, and its value is the most rows of data that it serves.
 _CPU_SIZES = {2**7: 2**8, 2**10: 2**12, 2**13: 2**18, 2**15: math.inf}
 _ACCELERATOR_SIZES = {2**10: 2**10, 2**14: 2**14, 2**18: 2**20, 2**22: math.inf}
+# On a CPU, a block and its largest intermediate may take this many bytes.
 _CACHE_SIZED_BLOCK = 2**23
+# Only a block within this many bytes may be more than half padding.
 _MOST_PADDING_BYTES = 2**17
 # NumPy fits data of this size before an accelerator's first kernel is compiled.
 _SMALL_BYTES = 2**21
+# A block may take one part in this many of an accelerator's memory.
 _BLOCKS_IN_DEVICE_MEMORY = 256
-# For one accelerator. Each may hold a chunk of fits there.
+# At most this many threads feed one accelerator, since each may hold a chunk of fits there.
 _MOST_FEEDERS = 16
-# Of a device's free memory. The rest is for the kernels' intermediates.
+# Data may take this share of a device's free memory. The rest is for the kernels' intermediates.
 _SHARE_FOR_DATA = 0.7
 
 _jitted = functools.cache(jax.jit)
@@ -31,16 +34,16 @@ _jitted = functools.cache(jax.jit)
 
 @dataclass(frozen=True)
 class Placement:
-    """Devices of one kind.
+    """The devices of one kind that a fit runs on.
 
     Attributes:
-        devices: Those that share the blocks.
+        devices: The devices that share the blocks.
         accelerated: Whether they have memory of their own. Blocks are then large and stay there,
             and the host waits once a pass. On a CPU they are views that fit the cache.
         compiles: Whether even small work is compiled for them, as when the user has named them.
     """
 
-    devices: tuple[Any, ...]
+    devices: tuple[jax.Device, ...]
     accelerated: bool
     compiles: bool = False
 
@@ -64,7 +67,7 @@ class Placement:
 
     @staticmethod
     def of_host() -> "Placement":
-        """For small work in float64: the CPU, unless JAX was started without it."""
+        """The place for small work in float64: the CPU, unless JAX was started without it."""
         if cpus := _local_devices("cpu"):
             return replace(Placement.of(cpus), compiles=False)
         if not (placement := Placement.of(None)).has_float64:
@@ -75,11 +78,12 @@ class Placement:
         return placement
 
     def for_data(self, size: float) -> "Placement":
-        """For rows that take so many bytes in a pass. Few stay on the host, unless it compiles."""
+        """The place for a pass over `size` bytes. A small one stays on the host if it may."""
         is_small = self.accelerated and not self.compiles and size <= _SMALL_BYTES
         return Placement.of_host() if is_small and _local_devices("cpu") else self
 
     def with_float64(self) -> "Placement":
+        """These devices if they have float64, and otherwise the host."""
         return self if self.has_float64 else Placement.of_host()
 
     @property
@@ -87,13 +91,13 @@ class Placement:
         return self.devices[0].platform.lower() in ("cpu", "gpu", "cuda", "rocm")
 
     @property
-    def feeders(self) -> list[Any]:
+    def feeders(self) -> list[jax.Device]:
         """The device of each thread that prepares data for one. There is one for each core."""
         each = -(-cores() // len(self.devices))
         return list(self.devices) * (min(each, _MOST_FEEDERS) if self.accelerated else each)
 
     @property
-    def workers(self) -> list[Any]:
+    def workers(self) -> list[jax.Device]:
         """The device of each thread that runs kernels."""
         return list(self.devices) if self.accelerated else self.feeders
 
@@ -140,14 +144,14 @@ def _power_of_two_within(limit: float) -> int:
     return 1 << int(max(limit, 1)).bit_length() - 1
 
 
-def _local_devices(backend: str | None) -> list[Any]:
+def _local_devices(backend: str | None) -> list[jax.Device]:
     try:
         return jax.local_devices(backend=backend)
     except RuntimeError:
         return []
 
 
-def _are_local_and_alike(devices: tuple[Any, ...]) -> bool:
+def _are_local_and_alike(devices: tuple[jax.Device, ...]) -> bool:
     # A process may have another rank on each backend, so ranks are not compared.
     if not (devices and isinstance(devices[0], jax.Device)):
         return False
@@ -155,5 +159,5 @@ def _are_local_and_alike(devices: tuple[Any, ...]) -> bool:
     return all(device in local for device in devices)
 
 
-def _memory(device: Any) -> dict[str, int]:
+def _memory(device: jax.Device) -> dict[str, int]:
     return device.memory_stats() or {}

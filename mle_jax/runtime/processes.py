@@ -43,12 +43,13 @@ class ProcessGroup:
         return array if self.size == 1 else np.sum(self.gather(array), axis=0)
 
     def agree(self, what: str, description: str) -> None:
+        """Raise in every process unless all give the same description of `what`."""
         if len({str(part) for part in self.gather(np.array(description))}) > 1:
             raise _Shared(f"With distributed=True, every process must pass the same {what}.")
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """An exception in one process is an exception in all."""
+        """A context in which an exception in one process becomes an exception in all."""
         try:
             yield
             self.gather(np.zeros(0))
@@ -61,8 +62,9 @@ class ProcessGroup:
 
 
 def _exchange(message: bytes, failed: bool = False) -> list[bytes]:
+    """Send a message and get every process's. Raise if another reports a failure."""
     heads = multihost_utils.process_allgather(np.array([len(message), failed], np.int32))
-    # A few padded sizes, since each one is compiled.
+    # Messages are padded to one of a few sizes, since each size is compiled.
     doublings = (int(heads[:, 0].max()) // 1024).bit_length()
     padded = np.zeros(1024 * 4 ** ((doublings + 1) // 2), np.uint8)
     padded[: len(message)] = np.frombuffer(message, np.uint8)

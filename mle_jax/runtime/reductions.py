@@ -8,6 +8,7 @@ from mle_jax.results import Array
 
 
 def weighted_loss(weights: Array, logs: Array) -> Array:
+    """The weighted sum of the negative log-densities, without the rows of weight 0."""
     xp = logs.__array_namespace__()
     return -xp.where(weights != 0, weights * logs, 0).sum(axis=-1)
 

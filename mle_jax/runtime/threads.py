@@ -17,8 +17,8 @@ from mle_jax.lazy import after_loading
 
 T = TypeVar("T")
 
+# From this many parameters on, BLAS keeps its own threads for the algebra on the host.
 _THREADED_FROM = 500
-_limiting = threading.Lock()
 _this_thread = threading.local()
 # A module has such a function only once its import has put SciPy's BLAS in memory.
 _SIGNS_OF_BLAS = ("scipy.linalg", "solve"), ("scipy.special", "ndtr")
@@ -64,7 +64,7 @@ def _blas() -> ThreadpoolController:
 
 @functools.cache
 def _found_blas(loaded: tuple[bool, ...]) -> ThreadpoolController:
-    """The search takes milliseconds, so it is repeated only when `loaded` changes."""
+    """The loaded BLAS libraries. Finding them is slow, so they are cached by `loaded`."""
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -77,6 +77,7 @@ class _Limit:
         self._covered: ThreadpoolController | None = None
 
     def claim(self) -> bool:
+        """Take the limit for this thread if no thread has it, and say whether that worked."""
         if is_free := self._lock.acquire(blocking=False):
             self._thread = threading.get_ident()
         return is_free
@@ -88,6 +89,7 @@ class _Limit:
             self._covered = libraries
 
     def lift(self) -> None:
+        """Restore each library's threads, and give up the claim."""
         self._thread = self._covered = None
         try:
             self._undo.close()
@@ -101,7 +103,7 @@ after_loading.append(_limit.cover)
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """BLAS on one thread while the workers run, since its own threads would contend with them.
+    """Hold BLAS to one thread while the workers run, since its own would contend with them.
 
     Only the thread that set a limit can lift it, so one thread at a time does both.
     """

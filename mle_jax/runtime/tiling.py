@@ -5,20 +5,20 @@ XLA on a CPU writes most intermediates to memory. For a tile they stay in the co
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from mle_jax.results import Array
-from mle_jax.runtime.kernels import Block
+from mle_jax.runtime.kernels import Block, Constants
 from mle_jax.tracing import jaxprs
 
+# A tile has this many rows.
 _TILE = 1024
 
 
 def summed_over_tiles(
-    kernel: Callable[..., Array], constants: Any, block: Block, *rest: Array
+    kernel: Callable[..., Array], constants: Constants, block: Block, *rest: Array
 ) -> Array:
     """`kernel(constants, block, *rest)` for a sum over rows. What needs no row is computed once."""
     if len(block.weights) <= 2 * _TILE:
@@ -44,7 +44,9 @@ def summed_over_tiles(
     return jax.lax.scan(add, jnp.zeros_like(traced.out_avals[0]), tiles)[0]
 
 
-def fit_by_fit(kernel: Callable[..., Array], constants: Any, block: Block, *rest: Array) -> Array:
+def fit_by_fit(
+    kernel: Callable[..., Array], constants: Constants, block: Block, *rest: Array
+) -> Array:
     """The kernel for each entry of a leading axis of fits, about a tile of rows at a time."""
     fits, rows = block.weights.shape
     at_once = math.gcd(fits, 1 << (_TILE // rows).bit_length())

@@ -14,12 +14,13 @@ from mle_jax.results import Array
 from mle_jax.special.incomplete_gamma import sum_of_terms
 from mle_jax.special.polynomials import polynomial
 
-# power, rate and share.
+# An integrand is given by its power, rate and share.
 Integrand: TypeAlias = tuple[Array, Array, Array]
 
 _NODES = 96
+# Below this size of y, the closed forms of the derivatives of log(1 + y) / y would cancel.
 _SERIES_RADIUS = 0.1
-# The second derivative of log(1 + y) / y.
+# The second derivative of log(1 + y) / y, in powers of y.
 _SECOND = tuple((-1) ** k * (k + 1) * (k + 2) / (k + 3) for k in range(16))
 _PAIRS = list(combinations_with_replacement(range(3), 2))
 
@@ -32,7 +33,7 @@ class HalfLineRule(NamedTuple):
 
 
 def half_line_rule(width: Array, reach: Array, negative: Array) -> HalfLineRule:
-    """Double-exponential, out to `reach` on one side of 0, for features as narrow as `width`."""
+    """A double-exponential rule from 0 out to `reach`, for features as narrow as `width`."""
     # The integral does not depend on where the nodes are.
     width, reach = jax.lax.stop_gradient((width[..., None], reach[..., None]))
     first = -3.6  # where a weight falls below rounding
@@ -52,6 +53,7 @@ def log_integral(parameters: Integrand, rule: HalfLineRule) -> Array:
 
 @jax.custom_jvp
 def _with_gradient(parameters: Integrand, rule: HalfLineRule) -> list[Array]:
+    """The log of the integral, then its derivatives in the power, the rate and the share."""
     value, *means = _moments(parameters, rule, 1)
     return [value, *_gradient(parameters, means)]
 
@@ -80,7 +82,7 @@ def _with_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[list[Array], li
 
 
 def _gradient(parameters: Integrand, features: list[Array]) -> list[Array]:
-    """Of the exponent, given s, H and H's derivative in the share."""
+    """The exponent's gradient, given s, H and H's derivative in the share, or their means."""
     return [features[0], -features[1], -parameters[1] * features[2]]
 
 
@@ -91,8 +93,8 @@ def _dot(slopes: list[Array], tangents: Integrand) -> Array:
 def _moments(parameters: Integrand, rule: HalfLineRule, order: int) -> list[Array]:
     """The log of the integral, and the means that its derivatives up to `order` need.
 
-    For the first, those of s, H and H's derivative in the share. For the second, also those of
-    their products, and of H's second derivative.
+    The first derivatives need the means of s, H and H's derivative in the share. The second also
+    need the means of their products, and that of H's second derivative.
     """
     power, rate, share = (each[..., None] for each in parameters)
     s, weights = rule
@@ -100,7 +102,7 @@ def _moments(parameters: Integrand, rule: HalfLineRule, order: int) -> list[Arra
     terms = weights * jnp.exp(power * s - rate * h)
     summands = [terms]
     if order:
-        # Far out they overflow in float32.
+        # H's derivatives overflow in float32 at far nodes, whose terms are 0.
         features = [s, h, jnp.where(terms > 0, derivative, 0)]
         summands += [terms * feature for feature in features]
     if order == 2:

@@ -1,6 +1,6 @@
-"""Special functions whose first two derivatives are as accurate as their values.
+"""Forms of log1p, expm1 and exp whose first two derivatives are as accurate as their values.
 
-Each switches between a closed form and a series, and feeds the unused branch a stand-in.
+Each has two branches, and gives the unused one a harmless input so that no derivative is NaN.
 """
 
 import math
@@ -10,9 +10,13 @@ import jax.numpy as jnp
 from mle_jax.results import Array
 from mle_jax.special.polynomials import polynomial
 
+# Below this size of argument, the closed forms' derivatives would cancel.
 _SERIES_RADIUS = 0.1
+# atanh(v) / v in powers of v².
 _ATANH = tuple(1 / (2 * n + 1) for n in range(7))
+# (e^y - 1) / y in powers of y.
 _EXPM1 = tuple(1 / math.factorial(n + 1) for n in range(11))
+# log(sinh(h / 2) / (h / 2)) / h² in powers of h².
 _LOG_SINH = (1 / 24, -1 / 2880, 1 / 181440, -1 / 9676800)
 
 

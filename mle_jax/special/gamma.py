@@ -28,7 +28,7 @@ _SINC = tuple((-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(11
 @jax.custom_jvp
 @jax.jit
 def gammaln(x: Array) -> Array:
-    """A negative argument is reflected: Γ(x) Γ(-x) = -pi / (x sin(pi x))."""
+    """log |Γ(x)|. A negative argument is reflected: Γ(x) Γ(-x) = -pi / (x sin(pi x))."""
     size, fraction = abs(x), abs(x - jnp.round(x, 0))
     near, far = size < SHIFT, _raised(size)
     series = _series(far)
@@ -39,7 +39,7 @@ def gammaln(x: Array) -> Array:
 
 
 def log_factorial(count: Array) -> Array:
-    """For data. Without `gammaln`'s reflection it takes half the time."""
+    """log(count!), for data. It lacks `gammaln`'s reflection, and so takes half the time."""
     x = count + 1
     return _series(_raised(x)) - jnp.log(jnp.where(x < SHIFT, _rising(x), 1))
 
@@ -47,6 +47,7 @@ def log_factorial(count: Array) -> Array:
 @jax.custom_jvp
 @jax.jit
 def digamma(x: Array) -> Array:
+    """The derivative of log Γ(x), for a positive x."""
     far = _raised(x)
     inverse = 1 / far
     series = jnp.log(far) - inverse / 2 - inverse**2 * stirling_series_derivative(inverse)
@@ -69,7 +70,7 @@ digamma.defjvps(lambda dx, _, x: dx * _trigamma(x))
 @jax.custom_jvp
 @jax.jit
 def betaln(a: Array, b: Array) -> Array:
-    """Stirling's series for the two large terms, whose leading parts then cancel exactly."""
+    """log B(a, b), by Stirling's series for the two large terms, whose leading parts cancel."""
     small, large = jnp.minimum(a, b), jnp.maximum(a, b)
     far = _raised(large)
     leading = small - small * jnp.log(small + far) - (far - 0.5) * jnp.log1p(small / far)
@@ -98,7 +99,7 @@ def stirling_error(inverse: Array) -> Array:
 
 
 def stirling_error_derivative(inverse: Array) -> Array:
-    """With respect to 1 / z. Taken from `digamma`, it would cancel when z is large."""
+    """The derivative of `stirling_error` in 1 / z. From `digamma`, it would cancel at large z."""
     near, z, step, y = _raised_inverse(inverse)
     series = stirling_series_derivative(y)
     raised = z**2 * (step**2 * series + jnp.log(z * step) + _harmonic(z)) - SHIFT / 2 * z * step
@@ -121,6 +122,7 @@ def _series(x: Array) -> Array:
 
 
 def _raised(x: Array) -> Array:
+    """The argument for the series: x, or x + 8 if x is too small."""
     return jnp.where(x < SHIFT, x + SHIFT, x)
 
 

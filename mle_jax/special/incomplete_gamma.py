@@ -1,7 +1,7 @@
 """The regularized incomplete gamma functions P(a, x) and Q(a, x) = 1 - P(a, x).
 
-JAX's own loop until the slowest row converges, which takes longer as `a` grows, and have no second
-derivative in `a`. These sum a fixed number of terms, which give the derivatives as well.
+JAX's versions loop until the slowest row converges, which takes longer as `a` grows, and have no
+second derivative in `a`. These sum a fixed number of terms, which give the derivatives as well.
 
 With t = x e^s, the integral of t^(a - 1) e^-t on either side of x is x^a e^-x times that of
 exp(a s - x (e^s - 1)) on that side of 0. Gauss-Legendre quadrature takes the side on which this
@@ -11,7 +11,7 @@ slowly, and the power series of P is used.
 
 import math
 from functools import cache, partial, reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -30,11 +30,12 @@ from mle_jax.special.gamma import (
 )
 from mle_jax.special.polynomials import polynomial
 
-# A function of `a`, and its first two derivatives.
+# A jet holds a function of `a` and its first two derivatives.
 Jet: TypeAlias = tuple[Array, Array, Array]
 
-# By the bytes in a float: the nodes of the rule, which are also the terms of the series.
+# This maps the bytes in a float to the number of nodes in the rule, and of terms in the series.
 _STEPS = {4: 16, 8: 24}
+# The series alternates, so it is used only for an x below this.
 _SERIES_RADIUS = 2.5
 # (e^s - 1 - s) / s², for |s| up to 1/4.
 _EXP_REMAINDER = tuple(1 / math.factorial(n + 2) for n in range(11))
@@ -61,12 +62,12 @@ class _Expansion(NamedTuple):
 
 
 def gammainc(a: Array, x: Array) -> Array:
-    """Like `jax.lax.igamma`."""
+    """P(a, x), as `jax.lax.igamma` gives it."""
     return _tails(a, x)[0]
 
 
 def gammaincc(a: Array, x: Array) -> Array:
-    """Like `jax.lax.igammac`."""
+    """Q(a, x), as `jax.lax.igammac` gives it."""
     return _tails(a, x)[1]
 
 
@@ -81,21 +82,22 @@ def _tails_and_derivatives(a: Array, x: Array) -> tuple[Array, Array, Array, Arr
 
 
 @partial(_tails.defjvp, symbolic_zeros=True)
-def _tails_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+def _tails_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
     lower, upper, *derivatives = _tails_and_derivatives(*primals)
     rise = _along(tangents, *derivatives)
     return (lower, upper), (rise, -rise)
 
 
 @partial(_tails_and_derivatives.defjvp, symbolic_zeros=True)
-def _derivatives_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
+def _derivatives_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     at = _expand(*primals)
     rise = _along(tangents, at.by_a, at.by_x)
     seconds = _along(tangents, at.by_aa, at.by_ax), _along(tangents, at.by_ax, at.by_xx)
     return at[:4], (rise, -rise, *seconds)
 
 
-def _along(tangents: tuple[Any, Any], *derivatives: Array) -> Array:
+def _along(tangents: tuple[Array, Array], *derivatives: Array) -> Array:
+    """The change along tangents of `a` and x, given the derivative in each."""
     pairs = zip(tangents, derivatives, strict=True)
     terms = [d * derivative for d, derivative in pairs if not isinstance(d, SymbolicZero)]
     return reduce(jnp.add, terms)
@@ -103,6 +105,7 @@ def _along(tangents: tuple[Any, Any], *derivatives: Array) -> Array:
 
 @jax.jit
 def _expand(a: Array, x: Array) -> _Expansion:
+    """The expansion at any point: its limit on an edge of the domain, and NaN outside."""
     valid = (a >= 0) & (x >= 0) & ((a > 0) | (x > 0))
     at_zero = (x == 0) | ((a == jnp.inf) & (x < jnp.inf))
     inside = valid & ~at_zero & (x < jnp.inf)
@@ -123,6 +126,7 @@ def _expand(a: Array, x: Array) -> _Expansion:
 
 
 def _expand_inside(a: Array, x: Array) -> _Expansion:
+    """The expansion for a positive and finite x."""
     by_series = (a < SHIFT) & (x < jnp.clip(a, 1, _SERIES_RADIUS))
     is_lower = by_series | (x < a)
     log_x = jnp.log(x)
@@ -150,14 +154,17 @@ def _expand_inside(a: Array, x: Array) -> _Expansion:
 
 
 def _log_poisson(a: Array, x: Array, log_x: Array) -> tuple[Array, Array, Array, Array]:
-    """log(x^a / Γ(a + 1)) for a small `a`, that less x for any, and two derivatives in `a`."""
+    """log(x^a / Γ(a + 1)), the Poisson log-mass, and its first two derivatives in `a`.
+
+    The first result is given only for a small `a`. The log-mass is that less x, for any `a`.
+    """
     small = a < SHIFT
     # Q is of the size of `a`, so this must keep its digits as `a` goes to 0.
     near_zero = a * polynomial(_log_factorial_series(), jnp.minimum(a, 0.25))
     log_power = a * log_x - jnp.where(a < 0.25, near_zero, gammaln(a + 1))
     psi, trigamma = jax.jvp(digamma, (a + 1,), (jnp.ones_like(a),))
 
-    # The saddle-point form, in which the large terms have cancelled.
+    # A large `a` takes the saddle-point form, in which the large terms have cancelled.
     large = jnp.where(small, SHIFT, a)
     inverse, v = 1 / large, (x - large) / 2 / (x / 2 + large / 2)
     close = abs(v) < 1 / 3
@@ -203,24 +210,24 @@ def _moments(a: Array, x: Array, log_x: Array, by_series: Array, is_lower: Array
 
 
 def sum_of_terms(terms: Array) -> Array:
-    """Over a short last axis, where XLA on a CPU runs a product much faster than a sum."""
+    """The sum over a short last axis, as a product, which XLA runs much faster on a CPU."""
     return jnp.dot(terms, jnp.ones(terms.shape[-1], terms.dtype), precision="highest")
 
 
 def _reach(a: Array, x: Array, is_lower: Array) -> Array:
     """A little more than the |s| at which the integrand has fallen to rounding."""
     fall, gap = -math.log(jnp.finfo(x.dtype).eps), abs(x - a)
-    # From e^-s - 1 + s ≥ s² / (2 + s).
+    # This bound follows from e^-s - 1 + s ≥ s² / (2 + s).
     half = gap - fall / 2
     below = 2 * fall / (half + jnp.hypot(half, math.sqrt(2 * fall) * jnp.sqrt(a)))
-    # From e^s - 1 - s ≥ s² / 2, and then one step of the equation's fixed-point iteration.
+    # This one follows from e^s - 1 - s ≥ s² / 2. One fixed-point step then tightens it.
     above = 2 * fall / (gap + jnp.hypot(gap, math.sqrt(2 * fall) * jnp.sqrt(x)))
     return jnp.where(is_lower, below, jnp.log1p((fall + a * above) / x))
 
 
 @cache
 def _steps(count: int) -> Floats:
-    """For each n from 1: a node and a weight on (0, 1), n, and (-1)^n / n!."""
+    """Four rows: the nodes on (0, 1), their weights, each n from 1, and (-1)^n / n!."""
     t, weights = np.polynomial.legendre.leggauss(count)
     # Moving the nodes towards 0, where the integrand curves, saves a quarter of them.
     nodes = np.expm1((t + 1) / 2)

@@ -9,13 +9,13 @@ from mle_jax.results import Array
 from mle_jax.special.gamma import LOG_SQRT_2PI
 from mle_jax.special.polynomials import polynomial
 
-# The asymptotic series of x Φ(-x) / φ(x), which is x times Mills' ratio, in powers of 1 / x².
+# This is the asymptotic series of x Φ(-x) / φ(x), in powers of 1 / x².
 _MILLS = (1, -1, 3, -15, 105, -945, 10395, -135135, 2027025, -34459425)
 
 
 @jax.custom_jvp
 def log_normal_cdf(z: Array) -> Array:
-    """Like `log_ndtr`, whose second derivative has the wrong sign far out on jax 0.10."""
+    """log Φ(z). JAX's `log_ndtr` has a second derivative of the wrong sign far out, in 0.10."""
     is_far, depth, tail = _normal_tail(z)
     share = jnp.where(is_far, polynomial(_MILLS, depth**-2) / depth, jnp.where(z > 0, 1, tail))
     rest = jnp.where(is_far, -(depth**2) / 2 - LOG_SQRT_2PI, 0)

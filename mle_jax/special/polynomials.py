@@ -14,7 +14,7 @@ Coefficients: TypeAlias = tuple[float, ...]
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def polynomial(coefficients: Coefficients, x: Array) -> Array:
-    """Horner's rule. Its own derivative rule keeps a Hessian's program short."""
+    """A polynomial's value by Horner's rule. Its own derivative keeps a Hessian's program short."""
     total = jnp.full_like(x, coefficients[-1] if coefficients else 0)
     for coefficient in coefficients[-2::-1]:
         total = total * x + float(coefficient)
@@ -28,4 +28,5 @@ def _polynomial_jvp(coefficients: Coefficients, primals: tuple, tangents: tuple)
 
 
 def derivative(coefficients: Coefficients, order: int = 1) -> Coefficients:
+    """The coefficients of a polynomial's derivative."""
     return tuple(math.perm(power, order) * c for power, c in enumerate(coefficients))[order:]

@@ -1,7 +1,7 @@
 """Why the user's function could not be traced, in words that say what to write instead."""
 
 import traceback
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 
@@ -26,7 +26,7 @@ _REMEDIES = {
         "jax.numpy instead: jnp.log for math.log, x.astype(int) for int(x)."
     ),
 }
-# The families of mle.dist, by SciPy's names.
+# This maps SciPy's names of distributions to the families of mle.dist.
 _IN_DIST = {
     "genextreme": "gev",
     "genpareto": "genpareto",
@@ -55,7 +55,7 @@ def explain(error: Exception, table: InputTable) -> InputError:
     return InputError(f"The function{_line_at_fault(error)} {remedy}")
 
 
-def check_is_not_scipys(function: Any) -> None:
+def check_is_not_scipys(function: object) -> None:
     """Refuse a SciPy distribution, frozen or not, or one of its methods, in place of a function."""
     if name := _scipy_name(distribution := getattr(function, "__self__", function)):
         raise InputError(
@@ -65,7 +65,7 @@ def check_is_not_scipys(function: Any) -> None:
         )
 
 
-def _scipy_name(distribution: Any) -> str | None:
+def _scipy_name(distribution: object) -> str | None:
     """The name in scipy.stats of a distribution, or None for anything else."""
     if not (kind := type(distribution)).__module__.startswith("scipy.stats"):
         return None
@@ -76,13 +76,13 @@ def _scipy_name(distribution: Any) -> str | None:
 def _scipy_call(error: Exception) -> tuple[str, str] | None:
     """The distribution and the method by which the function entered scipy.stats, if it did."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        if name := _scipy_name(own := frame.f_locals.get("self")):
+        if name := _scipy_name(distribution := frame.f_locals.get("self")):
             method = frame.f_code.co_name
-            return name, _log_density_of(own) if method.startswith("_") else method
+            return name, _log_density_of(distribution) if method.startswith("_") else method
     return None
 
 
-def _log_density_of(distribution: Any) -> str:
+def _log_density_of(distribution: object) -> str:
     return "logpdf" if hasattr(distribution, "logpdf") else "logpmf"
 
 
@@ -102,6 +102,7 @@ def _in_jax(name: str, method: str) -> str:
 
 
 def _line_at_fault(error: Exception) -> str:
+    """A clause that quotes the last line of the user's code in a traceback, if any."""
     frames = traceback.extract_tb(error.__traceback__)
     libraries = ("site-packages", "dist-packages", "mle_jax")
     lines = [f.line for f in frames if f.line and not any(word in f.filename for word in libraries)]
@@ -109,6 +110,7 @@ def _line_at_fault(error: Exception) -> str:
 
 
 def text_is_used(*names: str) -> InputError:
+    """The error for a function that reads these columns, which do not hold numbers."""
     return InputError(
         f"The function uses {listing(names)}, which holds text, dates, lists of different lengths "
         "or other values that are not numbers of one shape. Convert it first: to numbers, to "
@@ -119,7 +121,7 @@ def text_is_used(*names: str) -> InputError:
 
 @jax.tree_util.register_pytree_node_class
 class Text:
-    """Stands for a text column in a row. A tracer would quietly compare unequal to any string."""
+    """A stand-in for a text column in a row. A tracer would quietly be unequal to any string."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -128,15 +130,15 @@ class Text:
         return (), self._name
 
     @classmethod
-    def tree_unflatten(cls, name: str, children: Any) -> "Text":
+    def tree_unflatten(cls, name: str, children: tuple[()]) -> "Text":
         return cls(name)
 
-    def _refuse(self, *args: Any, **options: Any) -> NoReturn:
+    def _refuse(self, *args: object, **options: object) -> NoReturn:
         raise text_is_used(self._name)
 
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __bool__ = __hash__ = __str__ = __float__ = __contains__ = _refuse
-    # What a function does with a list. JAX's and Python's own errors would not name the column.
+    # A function may also take it for a list, and the usual errors would not name the column.
     __len__ = __iter__ = __getitem__ = __array__ = __jax_array__ = _refuse
     __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __matmul__ = __neg__ = _refuse
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __rmatmul__ = _refuse

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import jax
@@ -23,6 +24,7 @@ from mle_jax.tracing.traces import FLOAT64, precision, trace, unjitted
 _INT64 = np.dtype(np.int64)
 _TRACING_ERRORS = (TypeError, LookupError, ValueError, AttributeError)
 
+# Traces are kept by a snapshot of the function, so an unchanged one is not traced again.
 _unchanged = recently_made(16)
 
 
@@ -41,7 +43,7 @@ class Density:
     """
 
     program: Program
-    constants: list[Any]
+    constants: list[Array]
     fields: tuple[Field, ...]
     parameters: Parameters
     structure: Any
@@ -49,10 +51,11 @@ class Density:
 
     @property
     def as_written(self) -> "Density":
-        written, own = self.program.as_written, self.constants[len(self.program.hoisted) :]
-        return replace(self, program=written, constants=[*written.hoisted, *own])
+        """The same density with its program as written, before the rewrites."""
+        written, constants = self.program.as_written, self.constants[len(self.program.hoisted) :]
+        return replace(self, program=written, constants=[*written.hoisted, *constants])
 
-    def row(self, columns: Sequence[Any]) -> Any:
+    def row(self, columns: Sequence[Array]) -> Any:
         """One array for each field, arranged as in the data. Unused columns are None."""
         given = _by_path(self.fields, columns)
         return trees.map_with_path(lambda path, _: given.get(path), self.structure)
@@ -82,6 +85,8 @@ class Density:
 
 @dataclass(frozen=True)
 class _Tracer:
+    """The search for types of the columns at which the user's function can be traced."""
+
     function: Callable[..., Any]
     parameters: Parameters
     table: InputTable
@@ -97,33 +102,35 @@ class _Tracer:
         columns = self.table.columns
         whole = [path for path in columns if columns[path].content in ("int", "bool")]
         try:
-            found = self._attempt(set())
+            density = self._attempt(set())
         except _TRACING_ERRORS:
-            found = self._or_complaint(set(whole))
-            found = self._widened(found, [path for path in whole if path in _kept(found)])
-        inexact = {f.path for f in found.fields if not columns[f.path].exact_as_float()} | {*large}
+            density = self._or_complaint(set(whole))
+            density = self._widened(density, [path for path in whole if path in _kept(density)])
+        used = {field.path for field in density.fields}
+        inexact = {path for path in used if not columns[path].exact_as_float()} | {*large}
         # A search in float32 has no integers that long, and needs no exact differences.
         if not inexact or self.dtype != FLOAT64:
-            return found
+            return density
         try:
             # Other whole numbers would round a long one that they are added to.
-            beside = {field.path for field in found.fields} & {*whole} - _kept(found)
-            return self._attempt(inexact | _kept(found), as_integers=beside)
+            beside = used & {*whole} - _kept(density)
+            return self._attempt(inexact | _kept(density), as_integers=beside)
         except _TRACING_ERRORS:
-            return self._or_complaint(inexact | _kept(found))
+            return self._or_complaint(inexact | _kept(density))
 
-    def _widened(self, found: Density, candidates: list[Path]) -> Density:
+    def _widened(self, density: Density, candidates: list[Path]) -> Density:
         """The trace with as many of `candidates` turned to floats as the function takes."""
-        unused = self.table.columns.keys() - {field.path for field in found.fields}
+        unused = self.table.columns.keys() - {field.path for field in density.fields}
         whole = {path for path in unused if self.table.columns[path].content != "float"}
         # The trace with floats alone has already failed.
-        if kept := (whole | _kept(found)) - set(candidates):
+        if kept := (whole | _kept(density)) - set(candidates):
             with suppress(*_TRACING_ERRORS):
                 return self._attempt(kept)
         halves = [candidates[::2], candidates[1::2]] if len(candidates) > 1 else []
-        return functools.reduce(self._widened, halves, found)
+        return functools.reduce(self._widened, halves, density)
 
     def _or_complaint(self, kept: set[Path]) -> Density:
+        """The result of `_attempt`, with any error explained to the user."""
         try:
             return self._attempt(kept)
         except InputError:
@@ -145,6 +152,7 @@ class _Tracer:
     def _attempt(
         self, kept: set[Path], text_as_numbers: bool = False, as_integers: Collection[Path] = ()
     ) -> Density:
+        """Trace once. The columns in `kept` keep their kind, and the others become floats."""
         fields = [
             Field.of(
                 path, column, _INT64 if path in as_integers else self._dtype(column, path in kept)
@@ -167,13 +175,13 @@ class _Tracer:
         state = snapshot(self.function, shells)
         key = state and (state, self.parameters.form, *fields, self.dtype, self.is_vector)
         users = self.function
-        found = _unchanged(
+        program, constants, is_used = _unchanged(
             key, lambda: recognize(trace(log_density, point, *row, users=users)[0], users)
         )
-        for constant in found.constants:
+        for constant in constants:
             refuse_traced("A value that the function closes over", constant)
-        used = tuple(field for field, is_used in zip(fields, found.used, strict=True) if is_used)
-        return Density(found.program, found.constants, used, self.parameters, self.table.row)
+        used = tuple(compress(fields, is_used))
+        return Density(program, constants, used, self.parameters, self.table.row)
 
     def _dtype(self, column: Column, keep_kind: bool) -> np.dtype:
         if not keep_kind or column.content == "complex":
@@ -181,17 +189,19 @@ class _Tracer:
         return np.dtype(bool if column.content == "bool" else f"i{self.dtype.itemsize}")
 
 
-def _by_path(fields: Sequence[Field], columns: Sequence[Any]) -> dict[Path, Any]:
+def _by_path(fields: Sequence[Field], columns: Sequence[Array]) -> dict[Path, Array]:
     """The columns as the user's function takes them."""
     pairs = zip(fields, columns, strict=True)
-    return {field.path: from_parts(own) if field.is_complex else own for field, own in pairs}
+    return {field.path: from_parts(array) if field.is_complex else array for field, array in pairs}
 
 
 def _kept(density: Density) -> set[Path]:
+    """The columns that a density takes as integers or booleans."""
     return {field.path for field in density.fields if field.dtype.kind != "f"}
 
 
-def one_number(result: Any) -> Array:
+def one_number(result: object) -> Array:
+    """The result of the user's function as a real scalar. Anything else is refused."""
     if not isinstance(result, jax.Array | np.ndarray | np.number | float | int):
         raise InputError(
             f"The function must return one number, the log-density; got {type(result).__name__}."

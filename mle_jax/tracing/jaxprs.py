@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -10,19 +10,23 @@ import jax
 import numpy as np
 
 from mle_jax.lazy import PACKAGE_FOLDER
+from mle_jax.results import Array
 from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 
 # ClosedJaxpr and Jaxpr are two classes on older JAX and one on newer.
 Jaxpr: TypeAlias = Any
-EquationRule: TypeAlias = Callable[[JaxprEqn, list[Any]], list[Any]]
+Atom: TypeAlias = Var | Literal
+# A rule computes an equation's results from its inputs. `bind` is the rule that changes nothing.
+EquationRule: TypeAlias = Callable[[JaxprEqn, list[Array]], list[Array]]
 
-# The parameters that hold the bodies of each primitive.
+# Each of these primitives holds its bodies in the parameters listed.
 _CONTROL_FLOW = {
     "scan": ["jaxpr"],
     "while": ["cond_jaxpr", "body_jaxpr"],
     "cond": ["branches"],
     "custom_linear_solve": ["jaxprs"],
 }
+# Each of these runs its one body on its inputs.
 PLAIN_CALLS = ("jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call")
 # JAX gives these their rules with `defjvps`, which hides where a rule was written.
 _RULES_BY_ARGUMENT = ("relu", "relu6", "logit")
@@ -32,7 +36,7 @@ PLAIN_TYPES = {bool, int, str, type(None)}
 _calls: WeakKeyDictionary[Jaxpr, list[JaxprEqn]] = WeakKeyDictionary()
 
 
-def is_high_level(parameter: Any) -> bool:
+def is_high_level(parameter: object) -> bool:
     """Whether it is an operation with parameters of its own, as `custom_root` is on newer JAX."""
     return hasattr(parameter, "expand") and hasattr(parameter, "params")
 
@@ -43,17 +47,18 @@ def has_rule(eqn: JaxprEqn) -> bool:
 
 
 def called_by(eqn: JaxprEqn) -> list[Jaxpr]:
-    found = []
+    """The programs that an equation calls, such as a loop's body or a choice's branches."""
+    bodies = []
     for parameter in eqn.params.values():
         if type(parameter) in PLAIN_TYPES:
             continue
         if isinstance(parameter, tuple | list):
-            found += [item for item in parameter if hasattr(item, "eqns")]
+            bodies += [item for item in parameter if hasattr(item, "eqns")]
         elif hasattr(parameter, "eqns"):
-            found.append(parameter)
+            bodies.append(parameter)
         elif is_high_level(parameter):
-            found += [item for item in parameter.params.values() if hasattr(item, "eqns")]
-    return found
+            bodies += [item for item in parameter.params.values() if hasattr(item, "eqns")]
+    return bodies
 
 
 def bare(jaxpr: Jaxpr) -> Jaxpr:
@@ -69,37 +74,39 @@ def equations(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
 
 def calls(eqns: Sequence[JaxprEqn]) -> list[JaxprEqn]:
     """The equations at any depth that call a program or Python."""
-    found = []
+    callers = []
     for eqn in eqns:
         if (inners := called_by(eqn)) or "callback" in eqn.primitive.name:
-            found.append(eqn)
+            callers.append(eqn)
         for inner in inners:
-            found += calls_in(inner)
-    return found
+            callers += calls_in(inner)
+    return callers
 
 
 def calls_in(jaxpr: Jaxpr) -> list[JaxprEqn]:
     """The `calls` of a whole program. Each fit asks for them several times, so they are kept."""
-    if (found := _calls.get(jaxpr)) is None:
-        found = _calls[jaxpr] = calls(jaxpr.eqns)
-    return found
+    if (callers := _calls.get(jaxpr)) is None:
+        callers = _calls[jaxpr] = calls(jaxpr.eqns)
+    return callers
 
 
-def inner_constants(jaxpr: Jaxpr) -> list[Any]:
+def inner_constants(jaxpr: Jaxpr) -> list[Array]:
+    """The constants of all the programs that this one calls, at any depth."""
     nested = [inner for eqn in calls_in(jaxpr) for inner in called_by(eqn)]
     return [constant for inner in nested for constant in getattr(inner, "consts", ())]
 
 
-def detached(constant: Any) -> Any:
+def detached(constant: Array) -> Array:
     """A constant of a traced program that no later write by the user can change."""
     return constant if isinstance(constant, jax.Array) else np.array(constant)
 
 
-def variables(atoms: Iterable[Any]) -> list[Var]:
+def variables(atoms: Iterable[Atom]) -> list[Var]:
     return [atom for atom in atoms if not isinstance(atom, Literal)]
 
 
-def as_bytes(constant: Any) -> bytes:
+def as_bytes(constant: Array) -> bytes:
+    """The bytes of a constant, which may be a random key."""
     is_array = not isinstance(constant, np.ndarray | float) and isinstance(constant, jax.Array)
     if is_array and jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key):
         with jax.ensure_compile_time_eval():
@@ -107,7 +114,7 @@ def as_bytes(constant: Any) -> bytes:
     return np.asarray(constant).tobytes()
 
 
-def bind(eqn: JaxprEqn, inputs: list[Any], **changed: Any) -> list[Any]:
+def bind(eqn: JaxprEqn, inputs: list[Array], **changed: Any) -> list[Array]:
     """Apply one equation."""
     with eqn.ctx.manager:
         result = eqn.primitive.bind(*inputs, **eqn.primitive.get_bind_params(eqn.params | changed))
@@ -116,14 +123,14 @@ def bind(eqn: JaxprEqn, inputs: list[Any], **changed: Any) -> list[Any]:
 
 def evaluate(
     eqns: Sequence[JaxprEqn],
-    known: dict[Var, Any],
-    wanted: Sequence[Any],
+    known: dict[Var, Array],
+    wanted: Sequence[Atom],
     rule: EquationRule = bind,
-) -> list[Any]:
+) -> list[Array]:
     """The values of `wanted`, by applying only the equations that lead there from `known`."""
     values = dict(known)
 
-    def read(atoms: Sequence[Any]) -> list[Any]:
+    def read(atoms: Sequence[Atom]) -> list[Array]:
         return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
 
     for eqn in needed(eqns, wanted, known):
@@ -131,7 +138,10 @@ def evaluate(
     return read(wanted)
 
 
-def needed(eqns: Sequence[JaxprEqn], wanted: Sequence[Any], known: Any = ()) -> list[JaxprEqn]:
+def needed(
+    eqns: Sequence[JaxprEqn], wanted: Sequence[Atom], known: Container[Var] = ()
+) -> list[JaxprEqn]:
+    """The equations, in order, that compute `wanted` from variables that are `known`."""
     live, kept = set(variables(wanted)), []
     for eqn in reversed(eqns):
         if any(var in live and var not in known for var in eqn.outvars):
@@ -140,8 +150,8 @@ def needed(eqns: Sequence[JaxprEqn], wanted: Sequence[Any], known: Any = ()) -> 
     return kept[::-1]
 
 
-def call(closed: Jaxpr, inputs: Sequence[Any], rule: EquationRule = bind) -> list[Any]:
-    """Run a program that has its own constants, which are copied to part them from the user's."""
+def call(closed: Jaxpr, inputs: Sequence[Array], rule: EquationRule = bind) -> list[Array]:
+    """Run a program. Its constants are copied, so that the user cannot change them later."""
     jaxpr, constants = bare(closed), map(detached, getattr(closed, "consts", ()))
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
     return evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
@@ -163,7 +173,7 @@ def rewritten(closed: Jaxpr, rule: EquationRule) -> Jaxpr:
     return jax.make_jaxpr(lambda *inputs: call(closed, inputs, rule))(*closed.in_avals)
 
 
-def bind_through(eqn: JaxprEqn, inputs: list[Any], rule: EquationRule) -> list[Any]:
+def bind_through(eqn: JaxprEqn, inputs: list[Array], rule: EquationRule) -> list[Array]:
     """Apply one equation, with `rule` inside any program that it calls.
 
     Plain calls are opened, which drops their custom derivative rules.
@@ -179,7 +189,7 @@ def bind_through(eqn: JaxprEqn, inputs: list[Any], rule: EquationRule) -> list[A
     return call(body, inputs, rule)
 
 
-def opening(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+def opening(eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
     """A rule that opens plain calls at every depth."""
     return bind_through(eqn, inputs, opening)
 
@@ -187,13 +197,13 @@ def opening(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
 def without_repeats() -> EquationRule:
     """A rule that opens plain calls and applies equal equations once. Take derivatives first."""
     # The inputs are kept, so that no other value takes their identity.
-    seen: dict[Any, tuple[list[Any], list[Any]]] = {}
+    seen: dict[Hashable, tuple[list[Array], list[Array]]] = {}
 
-    def mark(value: Any) -> Any:
+    def mark(value: Array) -> Hashable:
         is_literal = not isinstance(value, jax.core.Tracer) and not np.ndim(value)
         return (jax.typeof(value), as_bytes(value)) if is_literal else id(value)
 
-    def rule(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    def rule(eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
         if eqn.primitive.name == "stop_gradient":
             return inputs
         if eqn.primitive.name in PLAIN_CALLS:
@@ -211,10 +221,11 @@ def without_repeats() -> EquationRule:
 def scan_counts(eqn: JaxprEqn) -> tuple[int, int]:
     """How many of a scan's first inputs are constants, and how many after those are carried.
 
-    Versions of JAX state these differently, but only they have one shape inside and outside.
+    Versions of JAX state the counts differently, so they are read off the shapes: only constants
+    and carries have the same shape inside the body as outside.
     """
 
-    def alike(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+    def alike(outer: Sequence[Atom], inner: Sequence[Atom]) -> int:
         return sum(shape(a) == shape(b) for a, b in zip(outer, inner, strict=True))
 
     body = bare(eqn.params["jaxpr"])
@@ -222,15 +233,16 @@ def scan_counts(eqn: JaxprEqn) -> tuple[int, int]:
     return alike(eqn.invars, body.invars) - carried, carried
 
 
-def read_by(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> set[Var]:
+def read_by(eqns: Sequence[JaxprEqn], outputs: Sequence[Atom]) -> set[Var]:
+    """The variables that these equations read, and those among the outputs."""
     return set(variables([*outputs, *(atom for eqn in eqns for atom in eqn.invars)]))
 
 
-def shape(var: Var | Literal) -> tuple[int, ...]:
-    return getattr(var.aval, "shape", ())
+def shape(atom: Atom) -> tuple[int, ...]:
+    return getattr(atom.aval, "shape", ())
 
 
-def size(atom: Var | Literal) -> int:
+def size(atom: Atom) -> int:
     return math.prod(shape(atom))
 
 
@@ -245,9 +257,9 @@ def is_from_library(closed: Jaxpr) -> bool:
 
 
 def library_function(eqn: JaxprEqn) -> str:
-    """The name of the function of JAX's, with derivatives of its own, that this calls. Or ""."""
-    is_own = has_library_rule(eqn) and is_jaxs_own(eqn.params["call_jaxpr"])
-    return eqn.params["call_jaxpr"].jaxpr.debug_info.func_name if is_own else ""
+    """The name of the JAX function with custom derivatives that this calls, or else ""."""
+    is_jaxs = has_library_rule(eqn) and is_jaxs_own(eqn.params["call_jaxpr"])
+    return eqn.params["call_jaxpr"].jaxpr.debug_info.func_name if is_jaxs else ""
 
 
 def has_library_rule(eqn: JaxprEqn) -> bool:
@@ -258,13 +270,14 @@ def has_library_rule(eqn: JaxprEqn) -> bool:
     if eqn.primitive.name != "custom_jvp_call" or not is_from_library(eqn.params["call_jaxpr"]):
         return False
     body, rule = eqn.params["call_jaxpr"], eqn.params["jvp_jaxpr_fun"].debug_info
-    own = body.jaxpr.debug_info
-    if is_defined_in(body, PACKAGE_FOLDER) or own.func_name in _RULES_BY_ARGUMENT:
+    source = body.jaxpr.debug_info
+    if is_defined_in(body, PACKAGE_FOLDER) or source.func_name in _RULES_BY_ARGUMENT:
         return True
-    return own.func_filename == rule.func_filename and "control_flow" not in own.func_filename
+    return source.func_filename == rule.func_filename and "control_flow" not in source.func_filename
 
 
 def is_defined_in(closed: Jaxpr, folder: str) -> bool:
+    """Whether a nested program was traced from a function in this folder."""
     return (closed.jaxpr.debug_info.func_filename or "").startswith(os.path.join(folder, ""))
 
 

@@ -34,17 +34,19 @@ class Program:
     """`(constants, point, row) -> log-density`, with jitted helpers opened and dead code gone.
 
     Attributes:
-        used: Which of the columns offered to it the result depends on. `row` holds just those.
-        hoisted: Arrays found inside helpers. They come first in `constants`.
+        used: Whether the result depends on each column offered. `row` holds just those it does.
+        hoisted: The arrays that jitted helpers close over. They come first in `constants`.
+        from_point: The variables that depend on the parameters.
+        from_row: The variables that depend on the row.
         predictors: Its linear predictors and lookups, if all but a few parameters go through them.
-        kernels: Its compiled code.
+        kernels: A cache of its kernels, and of the programs that are derived from it.
         is_repeated: Whether it, or the program that it is derived from, generalizes an earlier one
             that differed only in its literals.
         is_compiled: Whether it has compiled code, and so is still used after it is generalized.
     """
 
     def __init__(self, flat: Jaxpr, constants: int, source: "Program | None" = None) -> None:
-        """`flat` takes so many constants, the point and the columns. It may rewrite `source`."""
+        """`flat` takes `constants` constants, the point and a row. It is `source`, rewritten."""
         self._source, invars = source, flat.jaxpr.invars
         self.output = flat.jaxpr.outvars[0]
         self.eqns = jaxprs.needed(flat.jaxpr.eqns, [self.output])
@@ -66,7 +68,7 @@ class Program:
     def of(jaxpr: Jaxpr, inputs: list[Var], count: int) -> "Program":
         """The rewritten program of a trace. `inputs` are `count` constants, the point and a row."""
 
-        def run(values: Sequence[Any], rule: EquationRule) -> list[Any]:
+        def run(values: Sequence[Array], rule: EquationRule) -> list[Array]:
             known = dict(zip(inputs, values, strict=True))
             return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, rule)
 
@@ -74,9 +76,9 @@ class Program:
 
     @staticmethod
     def running(
-        run: Callable[[Sequence[Any], EquationRule], list[Any]], shapes: list[Any], count: int
+        run: Callable[[Sequence[Array], EquationRule], list[Array]], shapes: list[Any], count: int
     ) -> "Program":
-        """The program of `run(inputs, rule)`, whose inputs begin with so many constants."""
+        """The rewritten program of `run(inputs, rule)`. The first `count` inputs are constants."""
         flat = written = jax.make_jaxpr(lambda *values: run(values, _inline))(*shapes)
         columns = flat.jaxpr.invars[count + 1 :]
         if (widening := without_overflow(columns)) is not jaxprs.bind:
@@ -84,18 +86,18 @@ class Program:
         return Program(with_plain_lookups(flat, count), count, Program(written, count))
 
     def generalizing(self, literal: "Program") -> "Program":
-        """Mark it as the same as `literal` but for its lifted literals.
+        """Mark this program as equal to `literal`, except that some literals are arguments.
 
-        It takes over the answers that lifting would change, so that no fit depends on earlier ones.
+        It copies the properties that lifting would change, so that no fit depends on earlier ones.
         """
-        for own, theirs in ((self, literal), (self.as_written, literal.as_written)):
-            own.length, own.may_be_density = theirs.length, theirs.may_be_density
-            own.is_repeated = True
+        for general, specific in ((self, literal), (self.as_written, literal.as_written)):
+            general.length, general.may_be_density = specific.length, specific.may_be_density
+            general.is_repeated = True
         return self
 
     @property
     def as_written(self) -> "Program":
-        """The same without rewrites, except that probabilities and rates keep to their range."""
+        """The program without rewrites, except that probabilities and rates keep to their range."""
         return self._source or self
 
     @property
@@ -120,7 +122,7 @@ class Program:
 
     @cached_property
     def paddings(self) -> set[Var]:
-        """The inputs that would make a lookup, if they were literal zeros."""
+        """The constants that would complete the table of a lookup, if they were literal zeros."""
         return find_paddings(self.eqns, self.point, self.row, self.constants)
 
     @property
@@ -149,12 +151,13 @@ class Program:
         return jaxprs.evaluate(self.eqns, known, [self.output], rule)[0]
 
     def loses_digits(self, varying_columns: Sequence[bool] = ()) -> bool:
-        """Whether it narrows a result of the parameters or of some columns below its precision."""
+        """Whether it casts to a shorter float any value that the point or these columns move."""
         sources = [self.point, *compress(self.row, varying_columns)]
         return bool(self._narrowed and self._narrowed & jaxprs.downstream(self.eqns, sources))
 
     @cached_property
     def _narrowed(self) -> set[Var]:
+        """The results of casts from the program's precision to another type of float."""
         casts = (eqn for eqn in self.eqns if eqn.primitive.name == "convert_element_type")
         return {
             eqn.outvars[0]
@@ -165,7 +168,7 @@ class Program:
 
     @cached_property
     def may_be_density(self) -> bool:
-        """Whether it is built like a density: of exponentials or quotients, with no log on top."""
+        """Whether it looks like a density, not a log: no log follows its exponentials or ratios."""
         has_factor = any(map(_is_factor, jaxprs.equations(self.eqns)))
         return has_factor and not _takes_logarithm(self.eqns, [self.output])
 
@@ -175,8 +178,8 @@ class Program:
         makers, var = {var: eqn for eqn in self.eqns for var in eqn.outvars}, self.output
         while isinstance(var, Var) and (eqn := makers.get(var)):
             if eqn.primitive.name == "reduce_sum":
-                own = {length for column in self.row for length in jaxprs.shape(column)}
-                return set(jaxprs.shape(eqn.invars[0])) - own
+                in_row = {length for column in self.row for length in jaxprs.shape(column)}
+                return set(jaxprs.shape(eqn.invars[0])) - in_row
             inputs = [each for each in jaxprs.variables(eqn.invars) if each in self.from_point]
             if eqn.primitive.name not in _SCALING or len(inputs) != 1:
                 break
@@ -203,6 +206,7 @@ class Program:
 
     @cached_property
     def _widths(self) -> tuple[int, int]:
+        """The most entries in a value that the row moves, and in one that the point moves too."""
         return self._widest(self.from_row), self._widest(self.from_row & self.from_point)
 
     def _widest(self, among: set[Var]) -> int:
@@ -212,11 +216,13 @@ class Program:
 
 
 def _is_factor(eqn: JaxprEqn) -> bool:
+    """Whether an equation makes a typical factor of a density: an exponential or a ratio."""
     name = eqn.primitive.name
     return name in _EXPONENTIALS or (name == "div" and isinstance(eqn.invars[1], Var))
 
 
-def _takes_logarithm(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> bool:
+def _takes_logarithm(eqns: Sequence[JaxprEqn], outputs: Sequence[jaxprs.Atom]) -> bool:
+    """Whether a logarithm reaches the outputs without passing through such a factor."""
     undone: set[Var] = set()
     for eqn in eqns:
         is_product = eqn.primitive.name in _SCALING and undone & {*jaxprs.variables(eqn.invars)}
@@ -231,8 +237,8 @@ def _takes_logarithm(eqns: Sequence[JaxprEqn], outputs: Sequence[Any]) -> bool:
     )
 
 
-def _inline(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
-    """A rule that opens calls of jitted functions, all but one that has derivatives of ours."""
+def _inline(eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
+    """A rule that opens jitted calls and checks domains. It keeps `betaln` for its short form."""
     if eqn.primitive.name == "jit" and not is_betaln(eqn):
         return jaxprs.call(eqn.params["jaxpr"], inputs, _inline)
     return within_domains(eqn, inputs)

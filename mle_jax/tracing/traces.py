@@ -31,7 +31,8 @@ def precision(dtype: np.dtype = FLOAT64) -> Iterator[None]:
         yield
 
 
-# Digests of arrays whose precision outlasted clearing the caches, and so is their own.
+# These are the digests of arrays that kept their precision when the caches were cleared. The user
+# chose it, so it is not stale.
 _own_precision: LRUCache[bytes, bool] = LRUCache(1024)
 _lock = threading.Lock()
 
@@ -45,7 +46,7 @@ def unjitted(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def trace(function: Callable[..., Any], *arguments: Any, users: Any = None) -> tuple[Jaxpr, Any]:
+def trace(function: Callable[..., Any], *arguments: Any, users: object = None) -> tuple[Jaxpr, Any]:
     """The program that `function` runs now, and the shapes that it returns.
 
     `users` is the user's own function, if `function` calls one.
@@ -65,12 +66,13 @@ def trace(function: Callable[..., Any], *arguments: Any, users: Any = None) -> t
             except Exception as error:
                 return errors.append(error)
 
-        found = jax.make_jaxpr(run, return_shape=True)(*arguments)
+        result = jax.make_jaxpr(run, return_shape=True)(*arguments)
         if errors:
             raise errors.pop()
-        return found
+        return result
 
     def afresh() -> tuple[Jaxpr, Any]:
+        """A trace that reuses none of JAX's cached traces of the user's code."""
         if not reaches_a_cache(users):
             traced, shapes = once()
             if not has_cached_call(traced):
@@ -82,6 +84,7 @@ def trace(function: Callable[..., Any], *arguments: Any, users: Any = None) -> t
             return once()
 
     def unless_suspect() -> tuple[Jaxpr, Any] | None:
+        """A fresh trace, or None if one of its constants may have a stale precision."""
         try:
             traced, shapes = afresh()
         except TypeError as error:
@@ -91,9 +94,9 @@ def trace(function: Callable[..., Any], *arguments: Any, users: Any = None) -> t
         is_known = all(digest in _own_precision for digest in _at_other_precision(traced))
         return (traced, shapes) if is_known else None
 
-    if (found := unless_suspect()) is None:
+    if (trusted := unless_suspect()) is None:
         jax.clear_caches()
-    traced, shapes = found or afresh()
+    traced, shapes = trusted or afresh()
     with _lock:
         _own_precision.update(dict.fromkeys(_at_other_precision(traced), True))
     if any(c.dtype.itemsize == 8 for c in _on_host(jaxprs.inner_constants(traced))):

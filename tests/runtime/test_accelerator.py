@@ -1,4 +1,4 @@
-"""On the default device, or on CPU devices that stand in for an accelerator. Closed forms only."""
+"""Fits on the default device, or on CPUs that stand in for an accelerator, against closed forms."""
 
 import gc
 from functools import partial

@@ -12,7 +12,7 @@ from tests.common import NORMAL_START, assert_is_normal_fit, draw_normal, normal
 
 @pytest.fixture
 def no_cpu_backend(accelerator, monkeypatch):
-    """As under JAX_PLATFORMS=cuda. A stand-in is still found as the default device."""
+    """Hide the CPU backend, as JAX_PLATFORMS=cuda does. A stand-in is the default device."""
 
     def without_cpu(real):
         def devices(*arguments, **keywords):

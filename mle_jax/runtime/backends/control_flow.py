@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from mle_jax.results import Array
 from mle_jax.runtime.backends.work import WorkCount, of_compiling
 from mle_jax.tracing import JaxprEqn, jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
@@ -17,13 +18,13 @@ class Body(Protocol):
     work: int
     length: int
 
-    def __call__(self, arguments: Sequence[Any]) -> list[Any]: ...
+    def __call__(self, arguments: Sequence[Array]) -> list[Array]: ...
 
 
 Planner: TypeAlias = Callable[[Jaxpr], Body]
-Prepared: TypeAlias = tuple[Callable[..., list[Any]], int]
+Prepared: TypeAlias = tuple[Callable[..., list[Array]], int]
 
-# The work of one turn of a loop in Python, apart from its body.
+# This is the work of one turn of a loop in Python, apart from its body.
 _TURN = 2000
 
 
@@ -37,7 +38,7 @@ def _scan(eqn: JaxprEqn, planned: Planner, spent: WorkCount) -> Prepared:
     stacked: list[Any] = [var.aval for var in eqn.outvars[carried:]]
     order = range(length)[:: -1 if eqn.params["reverse"] else 1]
 
-    def run(*inputs: Any) -> list[Any]:
+    def run(*inputs: Array) -> list[Array]:
         constants, scanned = inputs[:fixed], inputs[fixed + carried :]
         carry = list(inputs[fixed : fixed + carried])
         stacks = [np.empty(aval.shape, aval.dtype) for aval in stacked]
@@ -57,7 +58,7 @@ def _while(eqn: JaxprEqn, planned: Planner, spent: WorkCount) -> Prepared:
     second, work = first + eqn.params["body_nconsts"], condition.work + body.work + _TURN
     most_turns = of_compiling(body.length) // work
 
-    def run(*inputs: Any) -> list[Any]:
+    def run(*inputs: Array) -> list[Array]:
         carry = list(inputs[second:])
         for turn in count():
             (goes_on,) = condition([*inputs[:first], *carry])
@@ -80,7 +81,7 @@ def _while(eqn: JaxprEqn, planned: Planner, spent: WorkCount) -> Prepared:
 def _cond(eqn: JaxprEqn, planned: Planner, spent: WorkCount) -> Prepared:
     branches = list(map(planned, eqn.params["branches"]))
 
-    def run(index: Any, *inputs: Any) -> list[Any]:
+    def run(index: Array, *inputs: Array) -> list[Array]:
         return branches[min(max(index, 0), len(branches) - 1)](inputs)
 
     return run, max(branch.work for branch in branches)
@@ -90,7 +91,7 @@ def _linear_solve(eqn: JaxprEqn, planned: Planner, spent: WorkCount) -> Prepared
     solve, lengths = planned(eqn.params["jaxprs"].solve), eqn.params["const_lengths"]
     first = lengths.matvec + lengths.vecmat
 
-    def run(*inputs: Any) -> list[Any]:
+    def run(*inputs: Array) -> list[Array]:
         return solve([*inputs[first : first + lengths.solve], *inputs[sum(lengths) :]])
 
     return run, solve.work

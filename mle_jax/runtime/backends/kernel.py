@@ -26,9 +26,9 @@ ALWAYS_COMPILES = os.environ.get("MLE_JAX_COMPILE") == "always"
 
 # A kernel that is called at all is seldom called less often than this.
 _FEWEST_CALLS = 6
-# A model that is fitted a second time is taken to be fitted so many times more.
+# A model that is fitted a second time is expected to be fitted this many times more.
 _FITS_AHEAD = 64
-# Of the passes in such a fit, at most so many are taken to recur. Those of a profile may not.
+# At most this many passes of such a fit are expected to recur. Those of a profile may not.
 _RECURRING_PASSES = 8
 
 
@@ -36,21 +36,21 @@ class Kernel:
     """A function of arrays of fixed shapes, for one device.
 
     Args:
-        function: What to trace.
+        function: The function to trace.
         arguments: Trees whose leaves have the shapes and types of its arguments.
         device: Where compiled code runs.
         dtype: The precision to trace it at.
-        source: Equations that it is made from. If NumPy lacks one, it is not traced for NumPy.
+        source: The equations that it comes from. If NumPy lacks one, it is not traced for NumPy.
         for_xla: The same function, arranged as XLA runs it fastest.
         is_repeated: Whether a model that differs only in its constants has been fitted before.
-        options: Those of `lowered`.
+        options: Keywords for `lowered`.
     """
 
     def __init__(
         self,
         function: Callable[..., Any],
         arguments: Sequence[Any],
-        device: Any,
+        device: jax.Device,
         dtype: np.dtype = FLOAT64,
         source: Sequence[JaxprEqn] = (),
         for_xla: Callable[..., Any] | None = None,
@@ -61,19 +61,19 @@ class Kernel:
         self._arguments = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), arguments)
         self._device, self._dtype, self._options = device, dtype, options
         self._spent, self._lock = WorkCount(), threading.Lock()
-        self._fit: Callable[[], Any] | None = None
+        self._fit: Callable[[], object] | None = None
         self._spent_before_fit, self._is_repeated = 0, is_repeated
         self._executable: Future[Any] | None = None
         self.is_compiled = ALWAYS_COMPILES or device.platform != "cpu"
 
     def for_pass(
-        self, calls: int = 1, fit: Any = None, compiles: bool = False
+        self, calls: int = 1, fit: object = None, compiles: bool = False
     ) -> Callable[..., Any]:
-        """The function to make so many calls of, with 64-bit types on or off to match.
+        """The function for a pass to call, with 64-bit types on or off to match its dtype.
 
         Args:
             calls: How many calls the pass makes, in all threads.
-            fit: Any object that is the same throughout one fit, and differs between fits.
+            fit: object object that is the same throughout one fit, and differs between fits.
             compiles: Whether it must be compiled.
         """
         if self._must_compile(compiles) or self._would_pay(calls, fit):
@@ -83,7 +83,7 @@ class Kernel:
         self._spent.add(calls * self._plan.work)
         return self._in_numpy
 
-    def prepare(self, calls: int = 1, fit: Any = None, compiles: bool = False) -> None:
+    def prepare(self, calls: int = 1, fit: object = None, compiles: bool = False) -> None:
         """Start compiling in the background, if such a pass would be compiled.
 
         Shorter passes still run in NumPy meanwhile, however soon the compiler is done. With no
@@ -97,7 +97,8 @@ class Kernel:
         # Counts that several threads add to and decide by would depend on their timing.
         return self.is_compiled or compiles or is_in_parallel() or not self._has_primitives
 
-    def _would_pay(self, calls: int, fit: Any) -> bool:
+    def _would_pay(self, calls: int, fit: object) -> bool:
+        """Whether the work spent and foreseen in NumPy is more than that of compiling."""
         if self._plan is None:
             return True
         if fit is not None and (self._fit is None or self._fit() is not fit):
@@ -116,6 +117,7 @@ class Kernel:
 
     @cached_property
     def _plan(self) -> Plan | None:
+        """The function as steps in NumPy, or None if NumPy lacks one of them."""
         with precision(self._dtype), np.errstate(all="ignore"), without_collecting():
             traced, shapes = jax.make_jaxpr(self._function, return_shape=True)(*self._arguments)
             self._dtypes = [aval.dtype for aval in traced.in_avals]

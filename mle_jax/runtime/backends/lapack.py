@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from mle_jax.results import Array
 from mle_jax.tracing import JaxprEqn, jaxprs
 
 ROUTINES = {
@@ -32,6 +33,7 @@ ROUTINES = {
 
 
 def has_batched_calls(eqns: Sequence[JaxprEqn]) -> bool:
+    """Whether any equation, at any depth, gives LAPACK several matrices at once."""
     return any(math.prod(_batch_shape(eqn)) > 1 for eqn in jaxprs.equations(eqns))
 
 
@@ -46,7 +48,8 @@ def _batch_shape(eqn: JaxprEqn) -> tuple[int, ...]:
     return max(map(jaxprs.shape, eqn.invars), key=len)[:-2]
 
 
-def _looped(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+def _looped(eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
+    """A rule that applies each batched call of LAPACK to one matrix after another."""
     if not has_batched_calls([eqn]):
         return jaxprs.bind(eqn, inputs)
     if not (batch := _batch_shape(eqn)):

@@ -10,16 +10,20 @@ from typing import Any
 import jax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from mle_jax.results import Array
 from mle_jax.runtime.backends.lapack import ROUTINES
 from mle_jax.tracing import JaxprEqn, jaxprs
 
+# A shorter loop than this is not fused.
 _FEWEST_STEPS = 64
+# Nor is a loop whose body makes an array of more entries than this.
 _LARGEST_ARRAY = 512
 # XLA can run these only from its dispatcher.
 _NEED_DISPATCH = (*ROUTINES, "scatter", "sort", "top_k", "fft", "conv_", "callback", "rng", "debug")
 
 
 def has_small_loops(eqns: Sequence[JaxprEqn]) -> bool:
+    """Whether any equation, at any depth, is a long loop with a small body."""
     return any(map(_is_small_loop, jaxprs.equations(eqns)))
 
 
@@ -42,11 +46,12 @@ def _is_small_loop(eqn: JaxprEqn) -> bool:
     )
 
 
-def _marked(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+def _marked(eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
+    """A rule that wraps each such loop in a call that XLA compiles as one function."""
     if not _is_small_loop(eqn):
         is_around = has_small_loops([eqn])
         return jaxprs.bind_through(eqn, inputs, _marked) if is_around else jaxprs.bind(eqn, inputs)
-    # Traced first, so that only the call gets the mark and not the operations inside it.
+    # The call is traced first, so that it alone gets the mark and not the operations inside it.
     call = jax.make_jaxpr(jax.jit(lambda *values: jaxprs.bind(eqn, list(values))))(*inputs).eqns[-1]
     with set_xla_metadata(xla_cpu_small_call="true", inlineable="false"):
         return call.primitive.bind(*inputs, **call.params)

@@ -6,25 +6,26 @@ is left is a list of steps, so that a run is one short loop.
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mle_jax.results import Array
 from mle_jax.runtime.backends import control_flow
 from mle_jax.runtime.backends.work import WorkCount, of_step
 from mle_jax.tracing import JaxprEqn, Literal, jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 from mle_jax.tracing.primitives import BROADCASTING, element_cost, in_numpy
-from mle_jax.tracing.primitives.equations import memory_order, result
+from mle_jax.tracing.primitives.equations import Function, memory_order, result
 
 Shape = tuple[int, ...]
 
 # Once derivatives are taken, each of these only runs its body.
 _CALLS = {*jaxprs.PLAIN_CALLS, "eval_jaxpr"}
 # On two scalars, Python's operators take a tenth of the time of NumPy's functions.
-_OPERATORS: dict[Any, Any] = {
+_OPERATORS: dict[Function, Function] = {
     np.add: operator.add,
     np.subtract: operator.sub,
     np.multiply: operator.mul,
@@ -51,7 +52,7 @@ class _Value(NamedTuple):
     """An array that a run will hold.
 
     Attributes:
-        number: What tells it from the others.
+        number: Its serial number, by which steps refer to it.
         shape: The shape that it is held in. Broadcasting is put off until a step needs it, so
             this may be `()`, or have 1 for axes that are longer in the program.
     """
@@ -61,7 +62,9 @@ class _Value(NamedTuple):
 
 
 class _Step(NamedTuple):
-    function: Callable[..., Any]
+    """One call of a function, on the values with these numbers."""
+
+    function: Function
     inputs: tuple[int, ...]
     output: int
     work: int
@@ -71,12 +74,12 @@ class Plan:
     """A program as a function from a sequence of NumPy arrays to a list of them.
 
     Attributes:
-        work: That of one run, without the turns of loops that end on a condition.
+        work: The work of one run, without the turns of loops that end on a condition.
         length: How many steps it has, with those inside loops counted once.
     """
 
     def __init__(self, program: Jaxpr, spent: WorkCount) -> None:
-        """Loops that end on a condition add their work to `spent` as they run."""
+        """Plan a program. Loops that end on a condition add their work to `spent` as they run."""
         recorder, inputs = _Recorder(spent), jaxprs.bare(program).invars
         arguments = [recorder.new(jaxprs.shape(var)) for var in inputs]
         pairs = zip(recorder.called(program, arguments), jaxprs.bare(program).outvars, strict=True)
@@ -87,7 +90,7 @@ class Plan:
         self._allocate(len(arguments), recorder.constants, steps, results)
 
     def _allocate(
-        self, arguments: int, constants: dict[int, Any], steps: list[_Step], results: list[int]
+        self, arguments: int, constants: dict[int, Array], steps: list[_Step], results: list[int]
     ) -> None:
         """Give each value a slot. One that is read no more gives up its slot, and so its memory."""
         last_read = {number: k for k, step in enumerate(steps) for number in step.inputs}
@@ -105,7 +108,7 @@ class Plan:
             self._steps.append((step.function, read, slots[step.output]))
         self._results = _getter([slots[number] for number in results])
 
-    def __call__(self, arguments: Sequence[Any]) -> list[Any]:
+    def __call__(self, arguments: Sequence[Array]) -> list[Array]:
         values = [*arguments, *self._rest]
         for function, read, slot in self._steps:
             values[slot] = function(*read(values))
@@ -113,12 +116,14 @@ class Plan:
 
 
 def _getter(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """A function that reads these slots of a list, always as a sequence."""
     if len(slots) > 1:
         return operator.itemgetter(*slots)
     return operator.itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
 
 
 def _needed(steps: list[_Step], results: list[int]) -> list[_Step]:
+    """The steps, in order, that the results depend on."""
     live, kept = set(results), []
     for step in reversed(steps):
         if step.output in live:
@@ -128,26 +133,27 @@ def _needed(steps: list[_Step], results: list[int]) -> list[_Step]:
 
 
 class _Recorder:
-    """Goes through a program, and notes the steps that compute it."""
+    """A walk through a program that records the steps that compute it."""
 
     def __init__(self, spent: WorkCount) -> None:
         self.steps: list[_Step] = []
-        self.constants: dict[int, Any] = {}
+        self.constants: dict[int, Array] = {}
         self.inner_length = 0
         self._spent, self._count = spent, 0
-        self._seen: dict[Any, Any] = {}
+        self._seen: dict[Hashable, Any] = {}
 
     def new(self, shape: Shape) -> _Value:
         self._count += 1
         return _Value(self._count - 1, shape)
 
     def called(self, program: Jaxpr, arguments: Sequence[_Value]) -> list[_Value]:
+        """Record the steps of a program on these arguments, and return its results."""
         body = jaxprs.bare(program)
         values = dict(zip(body.invars, arguments, strict=True))
         for var, constant in zip(body.constvars, getattr(program, "consts", ()), strict=True):
             values[var] = self._constant(_copied(constant, var))
 
-        def read(atom: Any) -> _Value:
+        def read(atom: jaxprs.Atom) -> _Value:
             return self._literal(atom) if isinstance(atom, Literal) else values[atom]
 
         for eqn in body.eqns:
@@ -164,7 +170,7 @@ class _Recorder:
             self._seen[key] = self._step(partial(_filled, shape), [value], shape, work)
         return self._seen[key]
 
-    def _constant(self, array: Any, shape: Shape | None = None) -> _Value:
+    def _constant(self, array: Array, shape: Shape | None = None) -> _Value:
         value = self.new(array.shape if shape is None else shape)
         self.constants[value.number] = array
         return value
@@ -176,6 +182,7 @@ class _Recorder:
         return self._seen[key]
 
     def _applied(self, eqn: JaxprEqn, inputs: list[_Value]) -> list[_Value]:
+        """The results of an equation, which are those of an equal one if that came earlier."""
         if eqn.primitive.name in _CALLS:
             return self.called(jaxprs.called_by(eqn)[0], inputs)
         if eqn.effects:
@@ -189,7 +196,7 @@ class _Recorder:
         name, shapes = eqn.primitive.name, list(map(jaxprs.shape, eqn.outvars))
         if name == "broadcast_in_dim":
             return [self._with_axes(inputs[0], eqn.params["broadcast_dimensions"], len(shapes[0]))]
-        function: Callable[..., Any] | None
+        function: Function | None
         if name in control_flow.PRIMITIVES:
             function, work = control_flow.PRIMITIVES[name](eqn, self._inner, self._spent)
         elif (function := in_numpy(eqn)) is None:
@@ -220,7 +227,7 @@ class _Recorder:
         shape = tuple(lengths.get(axis, 1) for axis in range(count))
         return self._step(operator.methodcaller("reshape", shape), [value], shape)
 
-    def _elementwise(self, eqn: JaxprEqn, function: Any, inputs: list[_Value]) -> _Value:
+    def _elementwise(self, eqn: JaxprEqn, function: Function, inputs: list[_Value]) -> _Value:
         shapes = [value.shape for value in inputs if value.shape]
         shape = tuple(0 if 0 in each else max(each) for each in zip(*shapes, strict=True))
         if not shape and result(eqn).dtype.kind == "f":
@@ -232,24 +239,25 @@ class _Recorder:
         return self._step(function, inputs, shape, work)
 
     def _step(
-        self, function: Any, inputs: list[_Value], shape: Shape, work: int = 0, folds: bool = True
+        self, run: Function, inputs: list[_Value], shape: Shape, work: int = 0, folds: bool = True
     ) -> _Value:
+        """Record a step, or run it at once if it `folds` and all its inputs are constants."""
         numbers = tuple(value.number for value in inputs)
         if folds and all(number in self.constants for number in numbers):
-            return self._constant(function(*map(self.constants.get, numbers)), shape)
+            return self._constant(run(*map(self.constants.get, numbers)), shape)
         value = self.new(shape)
-        self.steps.append(_Step(function, numbers, value.number, work))
+        self.steps.append(_Step(run, numbers, value.number, work))
         return value
 
 
-def _copied(constant: Any, atom: Any) -> Any:
+def _copied(constant: Array, atom: Any) -> Array:
     """A constant as a NumPy scalar, or as an array that the user cannot change."""
     if not isinstance(atom.aval.dtype, np.dtype):
         raise Unsupported
     return np.array(constant, atom.aval.dtype)[()]
 
 
-def _filled(shape: Shape, array: Any) -> np.ndarray:
+def _filled(shape: Shape, array: Array) -> np.ndarray:
     filled = np.empty(shape, array.dtype, memory_order(shape))
     filled[...] = array
     return filled

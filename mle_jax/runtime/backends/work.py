@@ -15,6 +15,7 @@ _IN_CACHE, _IN_MEMORY, _CACHED_ENTRIES = 8, 2, 2**15
 
 
 def of_compiling(steps: int) -> int:
+    """The work of compiling a program whose plan has this many steps."""
     return _COMPILING_ANY + steps * _COMPILING_A_STEP
 
 

@@ -10,9 +10,9 @@ from mle_jax.runtime.backends import lapack
 from mle_jax.runtime.backends.loops import has_small_loops, with_fused_loops
 
 # XLA refuses options that it does not know, so versions later than these get none.
-_CPU_OPTIONS: dict[str, Any] = {}
-_ONE_CORE: dict[str, Any] = {}
-_QUICK_TO_COMPILE: dict[str, Any] = {}
+_CPU_OPTIONS: dict[str, int | str] = {}
+_ONE_CORE: dict[str, int | str] = {}
+_QUICK_TO_COMPILE: dict[str, int | str] = {}
 if jax.__version_info__ < (0, 13):
     _CPU_OPTIONS["xla_cpu_prefer_vector_width"] = 512
     _ONE_CORE["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
@@ -26,7 +26,7 @@ _NO_LIBRARIES = {"xla_cpu_experimental_ynn_fusion_type": ""}
 def lowered(
     function: Callable[..., Any],
     arguments: Any,
-    device: Any,
+    device: jax.Device,
     one_core: bool = False,
     runs_long: bool = False,
 ) -> Callable[[], Any]:

@@ -4,14 +4,13 @@ Giving each of m entries its own argument would otherwise cost m² operations.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
-from mle_jax.tracing.nodes import Literal
+from mle_jax.tracing.nodes import Literal, Var
 
 ELEMENTWISE = {
     *("add", "sub", "mul", "div", "neg", "abs", "sign", "max", "min", "pow", "integer_pow"),
@@ -30,19 +29,19 @@ def entrywise(function: Callable[[Array], Array]) -> Callable[[Array, Array], Ar
         jaxpr = traced.jaxpr
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, x], strict=True))
         makers = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
-        found: dict[Any, Array] = {}
+        entries: dict[Var, Array] = {}
 
-        def whole(atom: Any) -> Array:
+        def whole(atom: jaxprs.Atom) -> Array:
             return jnp.asarray(jaxprs.evaluate(jaxpr.eqns, known, [atom])[0])
 
-        def entry(atom: Any) -> Array:
+        def entry(atom: jaxprs.Atom) -> Array:
             if isinstance(atom, Literal):
                 return atom.val
-            if atom not in found:
-                found[atom] = computed(atom)
-            return found[atom]
+            if atom not in entries:
+                entries[atom] = computed(atom)
+            return entries[atom]
 
-        def computed(var: Any) -> Array:
+        def computed(var: Var) -> Array:
             shape, eqn = jaxprs.shape(var), makers.get(var)
             if jaxprs.size(var) == 1:
                 return whole(var).reshape(())

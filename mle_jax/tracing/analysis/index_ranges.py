@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,13 +13,13 @@ from mle_jax.tracing.nodes import JaxprEqn, Var
 from mle_jax.tracing.program import Program
 
 _READS = ("dynamic_slice", "gather")
-# Where the indices stand among the inputs of each primitive that takes some.
+# Each of these primitives takes its indices at these positions among its inputs.
 _INDICES = {
     "dynamic_slice": slice(1, None),
     "dynamic_update_slice": slice(2, None),
     **dict.fromkeys(("gather", "scatter", "scatter-add", "scatter-mul"), slice(1, 2)),
 }
-# Stands for a negative index. It lies past the end, so JAX reads the last entry, as it does for -1.
+# This replaces a negative index. It is past the end, so JAX reads the last entry, as for -1.
 _NEGATIVE = 2**30
 _REARRANGING = ("broadcast_in_dim", "concatenate", "convert_element_type", "reshape", "stack")
 
@@ -66,14 +65,15 @@ def _wrapped_indices(eqns: Sequence[JaxprEqn], data: Sequence[Var]) -> Iterator[
                 yield index
 
 
-def _marking(wrapped: set[Var], eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+def _marking(wrapped: set[Var], eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
+    """A rule that alters whatever is read out of range. `wrapped` is from `_wrapped_indices`."""
     name = eqn.primitive.name
     if name == "select_n" and eqn.outvars[0] in wrapped:
         return [jnp.where(inputs[1] < 0, _NEGATIVE, inputs[1])]
     results = jaxprs.bind_through(eqn, inputs, partial(_marking, wrapped))
     if name not in _READS:
         return results
-    (found,), (array, *indices) = results, inputs
+    (values,), (array, *indices) = results, inputs
     room = np.subtract(jnp.shape(array), eqn.params["slice_sizes"])
     if eqn.params.get("mode") == jax.lax.GatherScatterMode.CLIP:
         # The user has asked for clamping, but not for wrapping.
@@ -88,5 +88,6 @@ def _marking(wrapped: set[Var], eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
         outside = jnp.expand_dims(outside, numbers.offset_dims)
         if eqn.params["fill_value"] is not None and not np.isnan(eqn.params["fill_value"]):
             return results
-    altered = ~found if found.dtype.kind != "f" else 0.61 * jnp.nan_to_num(found) + 0.27
-    return [jnp.where(outside, altered, found)]
+    # The numbers are arbitrary, so that no usual value is left as it was.
+    altered = ~values if values.dtype.kind != "f" else 0.61 * jnp.nan_to_num(values) + 0.27
+    return [jnp.where(outside, altered, values)]

@@ -15,14 +15,15 @@ from mle_jax.tracing import jaxprs
 from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 from mle_jax.tracing.primitives import in_numpy
 
+# Predictors are used only if a row has at most this many of them and of other coordinates.
 _MOST_PER_ROW = 32
 # With fewer levels than this, a dense Hessian costs less than a sparse one.
 FEWEST_LEVELS = 32
-# Stands among positions for an entry that is 0, as that of a reference level is.
+# In an array of coordinates, this marks an entry that is 0, as a reference level's is.
 ZERO = -1
 # These only pick out or rearrange, and so can act on arrays of positions.
 _SELECTIONS = ("slice", "reshape", "squeeze", "transpose", "concatenate")
-# These count only where they make zeros of a 0.
+# These are followed only where they turn a 0 into an array of zeros.
 _FILLING = ("broadcast_in_dim", "convert_element_type", "reshape")
 
 
@@ -33,7 +34,7 @@ class DesignProduct(NamedTuple):
     """
 
     output: Var
-    design: Any
+    design: jaxprs.Atom
     coordinates: Ints
 
 
@@ -70,11 +71,12 @@ class Predictors:
 
     @property
     def are_plain(self) -> bool:
-        """Whether each is a product with a vector."""
+        """Whether every predictor is a product with one vector of the row, with no lookups."""
         return not self.lookups and all(len(jaxprs.shape(p.design)) == 1 for p in self.products)
 
     @property
     def count(self) -> int:
+        """The number of predictors that each row has."""
         return sum(jaxprs.size(output) for output in self.outputs)
 
     @property
@@ -93,7 +95,7 @@ def is_lookup(eqn: JaxprEqn, data_only: set[Var], from_point: set[Var]) -> bool:
 
 
 def find_predictors(
-    eqns: list[JaxprEqn], point: Var, row: list[Var], output: Any
+    eqns: list[JaxprEqn], point: Var, row: list[Var], output: jaxprs.Atom
 ) -> Predictors | None:
     """The predictors of a program, if it has any and they leave few numbers for each row."""
     from_point = jaxprs.downstream(eqns, [point])
@@ -119,11 +121,11 @@ def find_predictors(
     read = jaxprs.read_by(rest, [output])
     picks = {var: places for var, places in picked.items() if var in read}
     direct = np.setdiff1d(np.concatenate([[ZERO], *map(np.ravel, picks.values())]), ZERO)
-    found = Predictors(products, lookups, picks, direct, [var in read for var in row])
-    if jaxprs.shape(output) or not 0 < found.count <= _MOST_PER_ROW - len(direct):
+    predictors = Predictors(products, lookups, picks, direct, [var in read for var in row])
+    if jaxprs.shape(output) or not 0 < predictors.count <= _MOST_PER_ROW - len(direct):
         return None
     # A level must be reached by its index alone.
-    return None if any(np.isin(found.coordinates, t).any() for _, t in lookups) else found
+    return None if any(np.isin(predictors.coordinates, t).any() for _, t in lookups) else predictors
 
 
 def find_paddings(

@@ -5,7 +5,6 @@ So models that differ only in their covariates or levels share its compiled code
 
 from dataclasses import replace
 from itertools import compress
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,16 +21,20 @@ from mle_jax.tracing.traces import precision
 
 
 def reduced(density: Density) -> Density:
-    """Its point is the direct coordinates. Its row is the predictors, then the other columns."""
+    """The density as a function of its predictors.
+
+    Its point holds the direct coordinates. Its row holds the predictors, then the other columns.
+    """
     source, predictors = density.program, density.program.predictors
     assert predictors is not None
-    program, own = source.kernels(reduced, lambda: _program(source, predictors))
-    first = Field((), "predictors", source.dtype, (predictors.count,))
-    fields = (first, *compress(density.fields, predictors.columns))
-    return replace(density, program=program, constants=[*own, *density.constants], fields=fields)
+    program, first = source.kernels(reduced, lambda: _program(source, predictors))
+    field = Field((), "predictors", source.dtype, (predictors.count,))
+    fields = (field, *compress(density.fields, predictors.columns))
+    return replace(density, program=program, constants=[*first, *density.constants], fields=fields)
 
 
-def _program(source: Program, predictors: Predictors) -> tuple[Program, list[Any]]:
+def _program(source: Program, predictors: Predictors) -> tuple[Program, list[Array]]:
+    """The reduced program, and the constants that it takes before those of `source`."""
     row, outputs = list(compress(source.row, predictors.columns)), predictors.outputs
     cuts = np.cumsum([jaxprs.size(output) for output in outputs])[:-1]
 
@@ -50,13 +53,13 @@ def _program(source: Program, predictors: Predictors) -> tuple[Program, list[Any
         traced = jax.make_jaxpr(log_density)(constants, *vectors, *(var.aval for var in row))
         count, invars = len(constants), traced.jaxpr.invars
         inputs = [*traced.jaxpr.constvars, *invars[:count]]
-        program, own = shared_program(traced, inputs, invars[count], invars[count + 1 :])
+        program, first = shared_program(traced, inputs, invars[count], invars[count + 1 :])
     program.is_repeated |= source.is_repeated
-    return program, own
+    return program, first
 
 
 def _picked(direct: Array, coordinates: Ints, places: Ints) -> Array:
-    """By slices, whose derivatives cost less than those of a gather."""
+    """The coordinates `places`, read by slices, whose derivatives cost less than a gather's."""
     positions = np.where(places == ZERO, ZERO, np.searchsorted(coordinates, places)).ravel()
     if not positions.size or (positions[0] > ZERO and (np.diff(positions) == 1).all()):
         start = positions[0] if positions.size else 0

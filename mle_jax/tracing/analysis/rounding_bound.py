@@ -5,7 +5,6 @@ Each operation rounds its result v by up to ε|v|, which changes the program's r
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +12,7 @@ import jax.numpy as jnp
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import EquationRule
-from mle_jax.tracing.nodes import JaxprEqn
+from mle_jax.tracing.nodes import JaxprEqn, Var
 from mle_jax.tracing.program import Program
 
 # These only move numbers or change their sign.
@@ -41,14 +40,14 @@ def rounding_effects(
     A loop, or a function with its own derivatives, counts as one operation.
     """
     computed = (v for eqn in program.eqns if eqn.primitive.name not in _EXACT for v in eqn.outvars)
-    rounded: list[Any] = [v for v in computed if v in program.from_point and _is_inexact(v)]
+    rounded: list[Array] = [v for v in computed if v in program.from_point and _is_inexact(v)]
     # What needs no row is rounded once for all rows, so its effects on them may cancel.
     axes = [0 if var in program.from_row else None for var in rounded]
 
     def of_row(errors: list[Array], row: Sequence[Array]) -> tuple[Array, list[Array]]:
         error_of, sizes = dict(zip(rounded, errors, strict=True)), {}
 
-        def with_errors(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+        def with_errors(eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
             results = dict(zip(eqn.outvars, rule(eqn, inputs), strict=True))
             sizes.update({var: abs(results[var]) for var in results if var in error_of})
             return [v + error_of[var] if var in error_of else v for var, v in results.items()]
@@ -64,14 +63,14 @@ def rounding_effects(
         jnp.zeros((len(weights),) * (axis == 0) + jaxprs.shape(var), var.aval.dtype)
         for var, axis in zip(rounded, axes, strict=True)
     ]
-    found, eps = jnp.zeros(2, program.dtype), jnp.finfo(program.dtype).eps
+    totals, eps = jnp.zeros(2, program.dtype), jnp.finfo(program.dtype).eps
     for slope, size in zip(*jax.grad(total, has_aux=True)(zeros), strict=True):
         # A branch that `where` discards has no effect, whatever its size.
         effect = jnp.where(jnp.isfinite(size * abs(slope)), size * abs(slope), 0.0)
         is_extreme = (size < 1 / _EXTREME) | (size > _EXTREME)
-        found += jnp.array([eps * effect.sum(), effect.sum(where=is_extreme)])
-    return found
+        totals += jnp.array([eps * effect.sum(), effect.sum(where=is_extreme)])
+    return totals
 
 
-def _is_inexact(var: Any) -> bool:
+def _is_inexact(var: Var) -> bool:
     return hasattr(var.aval, "dtype") and jnp.issubdtype(var.aval.dtype, jnp.inexact)

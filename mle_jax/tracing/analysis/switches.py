@@ -7,7 +7,6 @@ Switches inside loops and inside functions with their own derivatives are not se
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,15 +20,17 @@ from mle_jax.tracing.nodes import JaxprEqn, Var
 from mle_jax.tracing.program import Program
 from mle_jax.tracing.traces import precision
 
+# This is `_evaluate` for one program and one row.
+_Evaluate = Callable[..., tuple[Array, Array, Array]]
+
 # Smoothing evaluates a row once more for each switch.
 _MOST_SWITCHES = 256
+_COMPARISONS = ("lt", "le", "gt", "ge")
 
-# For each operation of two numbers: whether it is in its first branch, and its result in a branch.
+# Each switch has two functions of its inputs. One says whether it is in its first branch, and the
+# other gives its result in a given branch.
 _BRANCHES: dict[str, tuple[Callable[..., Array], Callable[..., Array]]] = {
-    **{
-        name: (getattr(jax.lax, name), lambda a, b, first: first)
-        for name in ("lt", "le", "gt", "ge")
-    },
+    **{name: (getattr(jax.lax, name), lambda a, b, first: first) for name in _COMPARISONS},
     "max": (jnp.greater_equal, lambda a, b, first: jnp.where(first, a, b)),
     "min": (jnp.less_equal, lambda a, b, first: jnp.where(first, a, b)),
     "relu": (jnp.greater_equal, lambda a, b, first: jnp.where(first, a, b)),
@@ -39,27 +40,32 @@ _BRANCHES: dict[str, tuple[Callable[..., Array], Callable[..., Array]]] = {
 
 
 def has_switches(density: Density) -> bool:
+    """Whether a density has switches, and few enough of them to smooth."""
     return 0 < _count(density.program) <= _MOST_SWITCHES
 
 
 def smoothed(density: Density, kink_width: float, barrier: float) -> Density:
-    """With each kink rounded off over so many nats, and a log barrier at the support's edge."""
+    """The density with kinks rounded over `kink_width` nats, and a log barrier at each edge."""
     return _derived(density, _smoothed, 1, [np.array([kink_width, barrier])])
 
 
 def gain_from_switching(density: Density) -> Density:
-    """Of two points end to end: what the second gains by not keeping the switches of the first."""
+    """What a row gains at a point, against holding its switches as they are at an anchor.
+
+    The result is a density whose point is the anchor, followed by the point.
+    """
     return _derived(density, _gain_from_switching, 2, [])
 
 
-def _derived(density: Density, function: Any, points: int, extra: list[np.ndarray]) -> Density:
+def _derived(density: Density, function: Callable, points: int, extra: list[Array]) -> Density:
+    """The density `function(evaluate, point, *extra)`, whose point joins `points` points."""
     source = density.program
 
     def row(constants: list[Array], point: Array, columns: list[Array]) -> Array:
-        own, more = constants[: len(source.constants)], constants[len(source.constants) :]
-        return function(lambda *at: _evaluate(source, own, columns, *at), point, *more)
+        of_source, more = constants[: len(source.constants)], constants[len(source.constants) :]
+        return function(lambda *at: _evaluate(source, of_source, columns, *at), point, *more)
 
-    def traced() -> tuple[Program, list[Any]]:
+    def traced() -> tuple[Program, list[Array]]:
         constants = [*(var.aval for var in source.constants), *extra]
         point = jax.ShapeDtypeStruct((points * source.size,), source.dtype)
         with precision():
@@ -69,11 +75,11 @@ def _derived(density: Density, function: Any, points: int, extra: list[np.ndarra
         program.is_repeated = source.is_repeated
         return program, [*program.hoisted, *map(detached, closed.consts)]
 
-    program, own = source.kernels(function, traced)
-    return replace(density, program=program, constants=[*own, *density.constants, *extra])
+    program, leading = source.kernels(function, traced)
+    return replace(density, program=program, constants=[*leading, *density.constants, *extra])
 
 
-def _smoothed(evaluate: Callable[..., Any], point: Array, widths: Array) -> Array:
+def _smoothed(evaluate: _Evaluate, point: Array, widths: Array) -> Array:
     value, states, margins = evaluate(point)
     flips = np.eye(len(states), dtype=bool)
 
@@ -90,7 +96,7 @@ def _smoothed(evaluate: Callable[..., Any], point: Array, widths: Array) -> Arra
     return value - rounded.sum() / 2 + widths[1] * jnp.log(abs(slack)).sum()
 
 
-def _gain_from_switching(evaluate: Callable[..., Any], points: Array) -> Array:
+def _gain_from_switching(evaluate: _Evaluate, points: Array) -> Array:
     anchor, point = jnp.split(points, 2)
     gain = evaluate(point)[0] - evaluate(point, evaluate(anchor)[1])[0]
     return jnp.where(jnp.isfinite(gain), gain, 0.0)
@@ -103,11 +109,14 @@ def _evaluate(
     point: Array,
     forced: Array | None = None,
 ) -> tuple[Array, Array, Array]:
-    """A row's log-density, and each switch's state and its distance from changing."""
+    """A row's log-density, and each switch's state and its distance from changing.
+
+    If `forced` is given, the switches take those states, whatever their inputs are.
+    """
     states: list[Array] = []
     margins: list[Array] = []
 
-    def rule(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    def rule(eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
         if not (name := _switch(eqn, program.from_point)):
             return jaxprs.bind(eqn, inputs)
         (is_first, branch), shape = _BRANCHES[name], jaxprs.shape(eqn.outvars[0])
@@ -123,11 +132,13 @@ def _evaluate(
 
 
 def _switch(eqn: JaxprEqn, from_point: set[Var]) -> str | None:
+    """The name of an equation's operation if it is a switch that the parameters move, or None."""
     name = jaxprs.library_function(eqn) or eqn.primitive.name
     moved = from_point.intersection(jaxprs.variables(eqn.invars)) if name in _BRANCHES else ()
     return name if any(getattr(var.aval, "dtype", None) == np.float64 for var in moved) else None
 
 
 def _count(program: Program) -> int:
+    """The number of switches in one row."""
     switches = (eqn.outvars[0] for eqn in program.eqns if _switch(eqn, program.from_point))
     return program.kernels(_count, lambda: sum(map(jaxprs.size, switches)))

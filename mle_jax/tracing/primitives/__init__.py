@@ -48,6 +48,7 @@ ELEMENT_COSTS: Mapping[str, int] = {
     }.items()
     for name in names.split()
 }
+# An element takes this many nanoseconds in a function of Python's `math`.
 _COST_IN_PYTHON = 60
 
 _DTYPES = frozenset(map(np.dtype, "?bhiqBHIQfdFD"))

@@ -2,11 +2,11 @@
 
 from functools import partial
 from operator import attrgetter, methodcaller
-from typing import Any
 
 import numpy as np
 from jax import lax
 
+from mle_jax.results import Array
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.equations import (
     Function,
@@ -17,7 +17,7 @@ from mle_jax.tracing.primitives.equations import (
 )
 
 
-def total_order(x: Any) -> Any:
+def total_order(x: Array) -> Array:
     """Integers that order as floats do in IEEE's total order: -NaN, -inf, -0, 0, inf, NaN."""
     if x.dtype.kind != "f":
         return x
@@ -25,7 +25,7 @@ def total_order(x: Any) -> Any:
     return np.where(bits < 0, bits ^ (2 ** (8 * x.itemsize - 1) - 1), bits)
 
 
-def _same(x: Any) -> Any:
+def _same(x: Array) -> Array:
     return x
 
 
@@ -39,8 +39,8 @@ def _convert(eqn: JaxprEqn) -> Function:
     return (lambda x: cast(x.real)) if old.kind == "c" and new.kind != "c" else cast
 
 
-def _saturated(limits: np.iinfo, x: Any) -> Any:
-    """XLA casts a float that is out of range to the nearest integer, and NaN to 0."""
+def _saturated(limits: np.iinfo, x: Array) -> Array:
+    """Cast floats to integers as XLA does: out of range to the nearest, and NaN to 0."""
     integers = np.where(x == x, np.maximum(x, float(limits.min)), 0).astype(limits.dtype)
     integers[x >= float(limits.max + 1)] = limits.max
     return integers
@@ -52,14 +52,14 @@ def _bitcast(eqn: JaxprEqn) -> Function | None:
 
 
 def _reduce_precision(eqn: JaxprEqn) -> Function | None:
-    """Only the form that drops no bits is served. `jax.checkpoint` uses it as a barrier."""
+    """The identity, if no bits are dropped. `jax.checkpoint` uses that case as a barrier."""
     info, params = np.finfo(result(eqn).dtype), eqn.params
     is_exact = params["exponent_bits"] >= info.nexp and params["mantissa_bits"] >= info.nmant
     return _same if is_exact else None
 
 
 def _promoting(ufunc: np.ufunc, eqn: JaxprEqn) -> Function:
-    """The inputs of a product or a power may have other dtypes than its result."""
+    """A ufunc that gives the equation's dtype, which its inputs may not have."""
     dtype = result(eqn).dtype
     if operand(eqn, 0).dtype == operand(eqn, 1).dtype == dtype:
         return ufunc
@@ -76,7 +76,7 @@ def _integer_pow(eqn: JaxprEqn) -> Function | None:
     return np.square if y == 2 else partial(power, y=y)
 
 
-def power(x: Any, y: int) -> Any:
+def power(x: Array, y: int) -> Array:
     """A positive power by repeated squaring, which is several times as fast as `np.power`."""
     if y == 1:
         return x
@@ -84,17 +84,17 @@ def power(x: Any, y: int) -> Any:
     return even * x if y % 2 else even
 
 
-def _quotient(x: Any, y: Any) -> Any:
-    """XLA rounds a quotient of integers toward 0, and sets every bit if the divisor is 0."""
+def _quotient(x: Array, y: Array) -> Array:
+    """Divide integers as XLA does: round toward 0, and set every bit if the divisor is 0."""
     return np.where(y == 0, ~x.dtype.type(0), (x - np.fmod(x, y)) // y)
 
 
-def _remainder(x: Any, y: Any) -> Any:
+def _remainder(x: Array, y: Array) -> Array:
     return np.where(y == 0, x, np.fmod(x, y))
 
 
-def _shifted_right(kind: str, x: Any, count: Any) -> Any:
-    """NumPy takes the kind of shift from the dtype: arithmetic if signed, and otherwise logical."""
+def _shifted_right(kind: str, x: Array, count: Array) -> Array:
+    """Shift arithmetically for the kind "i" or logically for "u", as NumPy does by dtype."""
     dtype = f"{kind}{x.itemsize}"
     return np.right_shift(x.view(dtype), count.view(dtype)).view(x.dtype)
 
@@ -109,7 +109,7 @@ def _select_n(eqn: JaxprEqn) -> Function:
     if operand(eqn).dtype == bool and len(eqn.invars) == 3:
         return lambda which, if_false, if_true: np.where(which, if_true, if_false)
 
-    def select(which: Any, *cases: Any) -> Any:
+    def select(which: Array, *cases: Array) -> Array:
         selected = cases[0]
         for number, case in enumerate(cases):
             selected = np.where(which >= number, case, selected)
@@ -118,32 +118,33 @@ def _select_n(eqn: JaxprEqn) -> Function:
     return select
 
 
-def _complex(real: Any, imag: Any) -> Any:
+def _complex(real: Array, imag: Array) -> Array:
     # The sum `real + 1j * imag` would make NaN of the real part if the other is infinite.
     z = np.empty(np.broadcast(real, imag).shape, np.promote_types(real.dtype, np.complex64))
     z.real, z.imag = real, imag
     return z
 
 
-def _polynomial(x: Any, *coefficients: Any) -> Any:
+def _polynomial(x: Array, *coefficients: Array) -> Array:
     value = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         value = value * x + coefficient
     return value
 
 
-def _sinpi(x: Any) -> Any:
+def _sinpi(x: Array) -> Array:
     """sin(pi x), which is exactly 0 at integers, with the sign of x."""
     turn = abs(x) - 2 * np.rint(abs(x) / 2)
     sine = np.sin(np.pi * np.minimum(abs(turn), 1 - abs(turn)))
     return np.where(turn < 0, 0 - sine, sine) * np.copysign(1, x)
 
 
-def _cospi(x: Any) -> Any:
+def _cospi(x: Array) -> Array:
     return np.sin(np.pi * (0.5 - abs(x - 2 * np.rint(x / 2))))
 
 
 def _by_kind(kinds: str, if_among: Function, otherwise: Function, eqn: JaxprEqn) -> Function:
+    """Choose one of two functions, by whether the first input's `dtype.kind` is in `kinds`."""
     return if_among if operand(eqn).dtype.kind in kinds else otherwise
 
 

@@ -32,4 +32,5 @@ def memory_order(shape: Sequence[int]) -> Literal["C", "F"]:
 
 
 def inverse(permutation: Sequence[int]) -> list[int]:
+    """The permutation that undoes this one."""
     return sorted(range(len(permutation)), key=permutation.__getitem__)

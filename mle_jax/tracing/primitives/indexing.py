@@ -3,14 +3,16 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from jax.lax import GatherDimensionNumbers
 from jax.lax import GatherScatterMode as Mode
 
+from mle_jax.results import Array
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.equations import Function, PrimitiveTable, inverse, operand, result
+
+_Lengths = Sequence[int]
 
 _MODES = (Mode.CLIP, Mode.FILL_OR_DROP, Mode.PROMISE_IN_BOUNDS)
 
@@ -28,13 +30,12 @@ class _Windows:
             axes first, and then the axes of the positions.
     """
 
-    def __init__(self, eqn: JaxprEqn, numbers: Any, sizes: Sequence[int]) -> None:
+    def __init__(self, eqn: JaxprEqn, numbers: GatherDimensionNumbers, sizes: _Lengths) -> None:
         shape, indices = operand(eqn).shape, operand(eqn, 1)
         dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
         in_window = [axis for axis in range(len(shape)) if axis not in dropped]
-        spanned = [
-            a for a in in_window if sizes[a] == shape[a] and a not in numbers.start_index_map
-        ]
+        addressed = numbers.start_index_map
+        spanned = [a for a in in_window if sizes[a] == shape[a] and a not in addressed]
         merged = [axis for axis in range(len(shape)) if axis not in spanned]
         partly = [axis for axis in in_window if axis in merged]
         self.operand_order = spanned + merged
@@ -48,7 +49,7 @@ class _Windows:
         largest = np.iinfo(indices.dtype).max
         self._columns = [
             (column, min(shape[axis] - sizes[axis], largest), strides[axis])
-            for column, axis in enumerate(numbers.start_index_map)
+            for column, axis in enumerate(addressed)
         ]
         # The offsets count through each window, and through the axes that both inputs share.
         lengths = (*(sizes[axis] for axis in partly), *batch)
@@ -61,10 +62,11 @@ class _Windows:
             steps = np.arange(lengths[k]) * strides[axis]
             self._offsets += steps.reshape([lengths[k]] + [1] * (len(lengths) - k - 1))
 
-    def positions(self, indices: Any, outside: int | None) -> Any:
-        """Positions along the merged axis.
+    def positions(self, indices: Array, outside: int | None) -> Array:
+        """The position of each element of each window along the merged axis.
 
         Args:
+            indices: The starts of the windows, as the gather or scatter takes them.
             outside: The position for all of a window that is partly out of range. If this is None,
                 such a window is moved into range.
         """
@@ -90,7 +92,7 @@ def _gather(eqn: JaxprEqn) -> Function | None:
     fills = mode == Mode.FILL_OR_DROP
     fill_value = np.array(eqn.params["fill_value"]).astype(dtype) if fills else None
 
-    def gather(x: Any, indices: Any) -> Any:
+    def gather(x: Array, indices: Array) -> Array:
         positions = windows.positions(indices, -1 if fills else None)
         values = x.transpose(order).reshape(shape).take(positions, -1)
         if fills:
@@ -115,7 +117,7 @@ def _scatter(update_at: Function, eqn: JaxprEqn) -> Function | None:
     padded_shape, spare = (*shape[:-1], length + 1), None if mode == Mode.CLIP else length
     row_starts = np.arange(0, math.prod(padded_shape), length + 1)[:, None]
 
-    def scatter(x: Any, indices: Any, updates: Any) -> Any:
+    def scatter(x: Array, indices: Array, updates: Array) -> Array:
         padded = np.zeros(padded_shape, x.dtype)
         padded[..., :length] = x.transpose(order).reshape(shape)
         positions = row_starts + windows.positions(indices, spare).ravel()
@@ -134,7 +136,7 @@ def _overwrite(eqn: JaxprEqn) -> Function | None:
     return _scatter(np.ndarray.put, eqn) if is_plain else None
 
 
-def _window(starts: Sequence[Any], sizes: Sequence[int], shape: Sequence[int]) -> tuple[slice, ...]:
+def _window(starts: Sequence[Array], sizes: _Lengths, shape: _Lengths) -> tuple[slice, ...]:
     """The slices of a window, which is moved into range if need be."""
     slices = []
     for start, size, length in zip(starts, sizes, shape, strict=True):
@@ -148,7 +150,7 @@ def _dynamic_slice(eqn: JaxprEqn) -> Function:
     return lambda x, *starts: x[_window(starts, sizes, x.shape)]
 
 
-def _dynamic_update_slice(x: Any, update: Any, *starts: Any) -> Any:
+def _dynamic_update_slice(x: Array, update: Array, *starts: Array) -> Array:
     updated = np.array(x)
     updated[_window(starts, update.shape, x.shape)] = update
     return updated

@@ -2,11 +2,12 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
 from mle_jax.lazy import scipy_linalg
+from mle_jax.results import Array
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.equations import (
     Function,
@@ -43,7 +44,7 @@ def _dot_general(eqn: JaxprEqn) -> Function:
     elif b >= _FEWEST_FOR_EINSUM and m * k * n <= _MULTIPLICATIONS_PER_CALL:
         product = _small_products
 
-    def dot(x: Any, y: Any) -> Any:
+    def dot(x: Array, y: Array) -> Array:
         x = x.transpose(left_order).reshape(left_shape)
         return product(x, y.transpose(right_order).reshape(right_shape)).reshape(shape)
 
@@ -52,7 +53,7 @@ def _dot_general(eqn: JaxprEqn) -> Function:
     return lambda x, y: dot(x.astype(out.dtype), y.astype(out.dtype))
 
 
-def _small_products(x: Any, y: Any) -> Any:
+def _small_products(x: Array, y: Array) -> Array:
     return np.einsum("bik,bkj->bij", np.asfortranarray(x), np.asfortranarray(y), order="F")
 
 
@@ -61,7 +62,7 @@ def _each_matrix(function: Function, eqn: JaxprEqn) -> Function:
     batch = operand(eqn).shape[:-2]
     results = [result(eqn, position) for position in range(len(eqn.outvars))]
 
-    def loop(*inputs: Any) -> Any:
+    def loop(*inputs: Array) -> Array:
         outputs = [np.empty(aval.shape, aval.dtype) for aval in results]
         for index in np.ndindex(batch):
             for output, value in zip(outputs, function(*[x[index] for x in inputs]), strict=True):
@@ -72,15 +73,15 @@ def _each_matrix(function: Function, eqn: JaxprEqn) -> Function:
 
 
 def _nan_on_failure(factor: Function, eqn: JaxprEqn) -> Function:
-    """NumPy raises if any matrix of a batch fails, where XLA gives NaN for that matrix alone."""
+    """A factorization that gives NaN for each matrix that fails, as XLA's does. NumPy raises."""
 
-    def one(a: Any) -> Any:
+    def one(a: Array) -> Array:
         try:
             return factor(a)
         except np.linalg.LinAlgError:
             return [np.nan] * len(eqn.outvars)
 
-    def whole_batch(a: Any) -> Any:
+    def whole_batch(a: Array) -> Array:
         try:
             factors = factor(a)
         except np.linalg.LinAlgError:
@@ -97,18 +98,18 @@ def _cholesky(eqn: JaxprEqn) -> Function:
 def _eigh(eqn: JaxprEqn) -> Function | None:
     if eqn.params["subset_by_index"] not in (None, (0, operand(eqn).shape[-1])):
         return None
-    triangle: Any = "L" if eqn.params["lower"] else "U"
+    triangle: Literal["L", "U"] = "L" if eqn.params["lower"] else "U"
     return _nan_on_failure(lambda a: np.linalg.eigh(a, triangle)[::-1], eqn)
 
 
 def _qr(eqn: JaxprEqn) -> Function | None:
-    mode: Any = "complete" if eqn.params["full_matrices"] else "reduced"
+    mode: Literal["complete", "reduced"] = "complete" if eqn.params["full_matrices"] else "reduced"
     factor = partial(np.linalg.qr, mode=mode)
     return None if eqn.params["pivoting"] else _nan_on_failure(factor, eqn)
 
 
 def _svd(eqn: JaxprEqn) -> Function | None:
-    def svd(a: Any) -> Any:
+    def svd(a: Array) -> Array:
         # LAPACK may never return from an infinite entry.
         if not np.isfinite(a).all():
             raise np.linalg.LinAlgError
@@ -123,14 +124,15 @@ def _svd(eqn: JaxprEqn) -> Function | None:
 def _lu(eqn: JaxprEqn) -> Function | None:
     getrf = scipy_linalg.get_lapack_funcs("getrf", dtype=operand(eqn).dtype)
 
-    def lu(a: Any) -> Any:
+    def lu(a: Array) -> Array:
         factors, pivots, _ = getrf(a)
         return factors, pivots, _permutation(pivots, len(a))
 
     return _each_matrix(lu, eqn) if operand(eqn).size else None
 
 
-def _permutation(pivots: Any, size: int) -> list[int]:
+def _permutation(pivots: Array, size: int) -> list[int]:
+    """The order of the rows after LAPACK's swaps."""
     rows = list(range(size))
     for row, pivot in enumerate(pivots.tolist()):
         if 0 <= pivot < size:
@@ -152,7 +154,7 @@ def _triangular_solve(eqn: JaxprEqn) -> Function:
     is_lower, is_unit = params["lower"] != is_transposed, params["unit_diagonal"]
     is_conjugated, order = params["conjugate_a"] and a.dtype.kind == "c", a.shape[-1]
 
-    def solve(a: Any, b: Any) -> Any:
+    def solve(a: Array, b: Array) -> Array:
         a = a.conj() if is_conjugated else a
         a, b = a.mT if is_transposed else a, b if is_left else b.mT
         if order <= _LARGEST_TO_SUBSTITUTE or a.ndim > 2 or not b.size:
@@ -165,7 +167,7 @@ def _triangular_solve(eqn: JaxprEqn) -> Function:
     return solve
 
 
-def _substituted(a: Any, b: Any, is_lower: bool, is_unit: bool) -> Any:
+def _substituted(a: Array, b: Array, is_lower: bool, is_unit: bool) -> Array:
     """Forward or back substitution, for a whole batch at once."""
     x, order = np.array(b, order=memory_order(b.shape)), a.shape[-1]
     for i in range(order) if is_lower else reversed(range(order)):

@@ -1,10 +1,10 @@
 """Reductions, cumulative reductions and sorting."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
+from mle_jax.results import Array
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.elementwise import total_order
 from mle_jax.tracing.primitives.equations import Function, PrimitiveTable, inverse, operand, result
@@ -31,7 +31,8 @@ def _reduce(ufunc: np.ufunc, eqn: JaxprEqn) -> Function | None:
     return lambda x: reduce(np.ascontiguousarray(x.swapaxes(longest, -1)).swapaxes(longest, -1))
 
 
-def _extremes(dtype: np.dtype) -> tuple[Any, Any]:
+def _extremes(dtype: np.dtype) -> tuple[Array, Array]:
+    """The least and the greatest value of a dtype."""
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
@@ -46,7 +47,7 @@ def _sum_by_products(
     permutation, back = kept + summed, inverse(kept)
     vectors = [np.ones(shape[axis], dtype) for axis in reversed(summed)]
 
-    def total(x: Any) -> Any:
+    def total(x: Array) -> Array:
         x = x.transpose(permutation)
         for ones in vectors:
             x = x @ ones
@@ -73,7 +74,7 @@ def _sort(eqn: JaxprEqn) -> Function | None:
     if any(operand(eqn, key).dtype.kind == "c" for key in range(keys)):
         return None
 
-    def sort(*operands: Any) -> list[Any]:
+    def sort(*operands: Array) -> list[Array]:
         order = np.lexsort(operands[keys - 1 :: -1], axis)
         return [np.take_along_axis(x, order, axis) for x in operands]
 
@@ -84,7 +85,7 @@ def _top_k(eqn: JaxprEqn) -> Function:
     axis, dtype = eqn.params["axis"], result(eqn, 1).dtype
     first = along(axis, slice(eqn.params["k"]))
 
-    def top_k(x: Any) -> tuple[Any, Any]:
+    def top_k(x: Array) -> tuple[Array, Array]:
         # Inverting the bits reverses the order, and leaves the first of equal elements first.
         order = np.argsort(~total_order(x), axis, stable=True)[first]
         return np.take_along_axis(x, order, axis), order.astype(dtype)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from operator import itemgetter, methodcaller
-from typing import Any
 
 import numpy as np
 
+from mle_jax.results import Array
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.equations import (
     Function,
@@ -19,7 +19,7 @@ from mle_jax.tracing.primitives.equations import (
 )
 
 
-def along(axis: int, index: Any) -> tuple[Any, ...]:
+def along(axis: int, index: int | slice | None) -> tuple[int | slice | None, ...]:
     """The index that applies to one axis only."""
     return (slice(None),) * axis + (index,)
 
@@ -28,6 +28,8 @@ def _broadcast(old: Sequence[int], new: Sequence[int], axes: Sequence[int], size
     """A view with strides of 0, built directly because `np.broadcast_to` takes ten times as long.
 
     Args:
+        old: The shape of the input.
+        new: The shape of the view.
         axes: The axis of the new shape that each old axis becomes.
         size: The bytes of an element.
     """
@@ -39,7 +41,7 @@ def _broadcast(old: Sequence[int], new: Sequence[int], axes: Sequence[int], size
             c_strides[axis] = size * math.prod(old[number + 1 :])
             f_strides[axis] = size * math.prod(old[:number])
 
-    def broadcast(x: Any) -> np.ndarray:
+    def broadcast(x: Array) -> np.ndarray:
         if x.flags.f_contiguous:
             return np.ndarray(new, x.dtype, np.asarray(x), 0, f_strides)
         return np.ndarray(new, x.dtype, np.ascontiguousarray(x), 0, c_strides)
@@ -125,7 +127,7 @@ def _pad(eqn: JaxprEqn) -> Function:
         kept.append(slice(start - low, stop + high))
     order, inside, cropped = memory_order(shape), tuple(filled), tuple(kept)
 
-    def pad(x: Any, value: Any) -> Any:
+    def pad(x: Array, value: Array) -> Array:
         padded = np.empty(shape, x.dtype, order)
         padded.fill(value)
         padded[inside] = x

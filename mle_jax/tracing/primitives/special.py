@@ -4,11 +4,11 @@ import math
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from mle_jax.lazy import scipy_special
+from mle_jax.results import Array
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.elementwise import power
 from mle_jax.tracing.primitives.equations import Function, PrimitiveTable, result
@@ -20,10 +20,11 @@ _STEPS = 8
 _SERIES_ORDERS = (1, 2, 3, 4)
 # SciPy's zeta takes five times as long for an element as the series, but starts sooner.
 _FEWEST_FOR_SERIES = 100
+# Up to this many entries, Python's `math` is done sooner than SciPy is imported.
 _MOST_WITHOUT_SCIPY = 2**15
 
 
-def _lgamma(x: Any) -> Any:
+def _lgamma(x: Array) -> Array:
     # SciPy gives -inf at -inf, where XLA gives inf. Every float below -1e30 is a pole too.
     return scipy_special.gammaln(np.maximum(x, -1e30))
 
@@ -43,7 +44,7 @@ _IN_PYTHON: dict[str, Callable[[float], float]] = {
 
 
 def is_in_python(eqn: JaxprEqn) -> bool:
-    """Whether Python's own function serves the equation, as it does few entries without SciPy.
+    """Whether Python's `math` serves the equation, as for few entries until SciPy is loaded.
 
     It is five times slower than SciPy's, but importing that takes as long as a small fit does.
     """
@@ -57,7 +58,7 @@ def _in_python(eqn: JaxprEqn) -> Function:
     return lambda x: np.fromiter(map(of_number, x.ravel().tolist()), dtype).reshape(x.shape)
 
 
-def _zeta(s: Any, q: Any) -> Any:
+def _zeta(s: Array, q: Array) -> Array:
     """Hurwitz's zeta function, reflected for negative q, where SciPy would sum -q terms."""
     zeta = scipy_special.zeta
     if not (q <= 0).any():
@@ -68,7 +69,7 @@ def _zeta(s: Any, q: Any) -> Any:
     return np.where(q > 0, zeta(s, abs(q)), np.where(q == np.floor(q), at_poles, reflected))
 
 
-def _polygamma(order: Any, x: Any) -> Any:
+def _polygamma(order: Array, x: Array) -> Array:
     if x.size >= _FEWEST_FOR_SERIES and x.min() > 0:
         for m in _SERIES_ORDERS:
             if (is_m := order == m).all():
@@ -78,7 +79,7 @@ def _polygamma(order: Any, x: Any) -> Any:
     return values if order.all() else np.where(order == 0, scipy_special.digamma(x), values)
 
 
-def _polygamma_series(m: int, x: Any) -> Any:
+def _polygamma_series(m: int, x: Array) -> Array:
     """Polygamma for positive x, by Abramowitz and Stegun's 6.4.6 and 6.4.11."""
     steps = np.add.outer(np.arange(_STEPS, dtype=x.dtype), x)
     r = 1 / (x + _STEPS)

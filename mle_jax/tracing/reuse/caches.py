@@ -8,7 +8,7 @@ from cachetools import LRUCache, cached
 
 
 def recently_made(capacity: int) -> Callable[[Hashable | None, Callable[[], Any]], Any]:
-    """`(key, make) ->` what is kept under `key`, made if need be. A key of None keeps nothing."""
+    """A cache: `cache(key, make)` calls `make` only for a new key. None is never kept as a key."""
 
     @cached(LRUCache(capacity), key=lambda key, make: key, condition=threading.Condition())
     def kept(key: Hashable, make: Callable[[], Any]) -> Any:

@@ -8,7 +8,6 @@ constants or the very same objects.
 
 import dataclasses
 import functools
-from collections.abc import Hashable
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -56,15 +55,18 @@ class Same:
         return isinstance(other, Same) and self._item is other._item
 
 
-def scalar_key(item: object) -> Hashable | None:
+def scalar_key(item: object) -> tuple[type, object] | None:
     """A key for a number, a string or None. Any other object has no key."""
     if type(item) in (float, complex) or isinstance(item, np.number | np.bool_):
         return type(item), np.asarray(item).tobytes()
     return (type(item), item) if type(item) in (bool, int, str, bytes, type(None)) else None
 
 
-def _state(item: Any, within: tuple[int, ...]) -> Any:
-    """`within` holds the addresses of the objects that lead here, so that a cycle ends."""
+def _state(item: Any, within: tuple[int, ...]) -> object:
+    """A key for the present state of an object that a callback refers to.
+
+    `within` holds the addresses of the objects that lead here, so that a cycle ends.
+    """
     if key := scalar_key(item):
         return key
     kind = type(item)
@@ -81,22 +83,22 @@ def _state(item: Any, within: tuple[int, ...]) -> Any:
 
 
 def _parts(item: Any) -> list[Any] | None:
-    """All that makes up a function or an immutable container. Anything else has None."""
-    own = _frozen(getattr(item, "__dict__", None))
+    """The parts of a function or of an immutable container, or None for any other object."""
+    extra = _frozen(getattr(item, "__dict__", None))
     if isinstance(item, tuple):
-        return [*item, own] if own else [*item]
+        return [*item, extra] if extra else [*item]
     if type(item) is FunctionType:
         cells = zip(item.__code__.co_freevars, item.__closure__ or (), strict=True)
         module = item.__globals__.get("__name__")
         closure = [contents(cell) for name, cell in cells if (module, name) != _IGNORED]
         closure = list(map(_frozen, closure)) if module in _WRAPPING else closure
-        return [*closure, item.__defaults__, _frozen(item.__kwdefaults__), own]
+        return [*closure, item.__defaults__, _frozen(item.__kwdefaults__), extra]
     if type(item) is MethodType:
         return [item.__func__, item.__self__]
     if isinstance(item, functools.partial):
-        return [item.func, item.args, _frozen(item.keywords), own]
+        return [item.func, item.args, _frozen(item.keywords), extra]
     if getattr(getattr(type(item), "__dataclass_params__", None), "frozen", False):
-        return [*(getattr(item, field.name, None) for field in dataclasses.fields(item)), own]
+        return [*(getattr(item, field.name, None) for field in dataclasses.fields(item)), extra]
     return None
 
 
@@ -109,6 +111,7 @@ def contents(cell: CellType) -> Any:
 
 
 def _frozen(item: Any) -> Any:
+    """A dict or a list as a tuple, so that it is compared by its contents."""
     if type(item) is dict:
         return tuple(item.items())
     return tuple(item) if type(item) is list else item

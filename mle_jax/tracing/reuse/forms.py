@@ -8,12 +8,13 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
+from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 from mle_jax.tracing.reuse.callbacks import Callback
 
-# In bytes. A longer array is told from others by its digest.
+# A literal is marked by its bytes if it has at most this many, and otherwise by their digest.
 _LONGEST_MARK = 32
 
 
@@ -38,8 +39,9 @@ class Form(NamedTuple):
 
     Attributes:
         key: Its operations and shapes, and any numbers that must stay where they are.
-        literals: Its scalars, and the arrays of the programs that it calls. Each equation gives its
-            own, then those of its bodies if it `can_be_opened`. Arrays come first, outputs last.
+        literals: Its scalars, and the arrays of the programs that it calls. Its arrays come first.
+            Each equation then gives its literals, and those of its bodies if it `can_be_opened`.
+            Literals among the outputs come last.
         marks: The bytes of each of the literals, or a digest of them.
         has_arrays: Whether it holds an array, to which the user may write later.
     """
@@ -59,14 +61,14 @@ def identity(traced: Jaxpr) -> Hashable:
     return form.key, form.marks
 
 
-def form_of(jaxpr: Jaxpr, inputs: Sequence[Var], arrays: Sequence[Any] = ()) -> Form:
-    """`arrays` are the values of the first inputs, if those are written into the program."""
+def form_of(jaxpr: Jaxpr, inputs: Sequence[Var], arrays: Sequence[Array] = ()) -> Form:
+    """The form of a program. `arrays` are the values of its first inputs, if it holds them."""
     numbers = {var: number for number, var in enumerate(inputs)}
-    parts: list[Any] = [len(arrays), tuple(var.aval for var in inputs)]
+    parts: list[Hashable] = [len(arrays), tuple(var.aval for var in inputs)]
     literals = [Literal(array, var.aval) for array, var in zip(arrays, inputs, strict=False)]
     marks, has_arrays = list(map(mark, arrays)), bool(arrays)
 
-    def add(atoms: Sequence[Any]) -> None:
+    def add(atoms: Sequence[jaxprs.Atom]) -> None:
         for atom in atoms:
             if isinstance(atom, Literal):
                 literals.append(atom)
@@ -111,9 +113,10 @@ def can_be_opened(eqn: JaxprEqn) -> bool:
     return name in ("jit", "scan", "cond", "remat2") and not eqn.params.get("branches_platforms")
 
 
-def mark(value: Any) -> bytes:
-    found = jaxprs.as_bytes(value)
-    return found if len(found) <= _LONGEST_MARK else hashlib.sha256(found).digest()
+def mark(value: Array) -> bytes:
+    """The bytes of a value, or their digest if they are many."""
+    raw = jaxprs.as_bytes(value)
+    return raw if len(raw) <= _LONGEST_MARK else hashlib.sha256(raw).digest()
 
 
 def _settings(eqn: JaxprEqn) -> tuple[Hashable, ...]:
@@ -127,11 +130,12 @@ def _settings(eqn: JaxprEqn) -> tuple[Hashable, ...]:
     return *params, *map(_setting, params.values())
 
 
-def _is_function(value: Any) -> bool:
+def _is_function(value: object) -> bool:
     return callable(value) or hasattr(value, "call_wrapped")
 
 
-def _setting(value: Any) -> Any:
+def _setting(value: object) -> Any:
+    """One parameter of an equation as a key. A program becomes `...`, as it has its own form."""
     if type(value) in jaxprs.PLAIN_TYPES:
         return value
     if isinstance(value, tuple | list):

@@ -14,12 +14,14 @@ import jax
 import numpy as np
 from cachetools import LRUCache
 
+from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import EquationRule, Jaxpr
 from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 from mle_jax.tracing.reuse.forms import Form, can_be_opened, form_of_body
 
-# For each literal of a form: the mark of its one value, or None if it is lifted.
+# A pattern has an entry for each literal of a form: the mark of its one value, or None if it is
+# lifted.
 Pattern: TypeAlias = tuple[bytes | None, ...]
 
 _patterns: LRUCache[Hashable, list[Pattern]] = LRUCache(256)
@@ -46,7 +48,7 @@ def places(pattern: Pattern) -> list[int]:
     return [place for place, mark in enumerate(pattern) if mark is None]
 
 
-def lifted_constants(form: Form, pattern: Pattern) -> list[Any]:
+def lifted_constants(form: Form, pattern: Pattern) -> list[Array]:
     """The values of the lifted literals. Each has an axis, or a trace would make it a literal."""
     lifted: list[Any] = [form.literals[place] for place in places(pattern)]
     return [
@@ -58,8 +60,8 @@ def lifted_constants(form: Form, pattern: Pattern) -> list[Any]:
 
 
 def evaluate_lifted(
-    jaxpr: Jaxpr, inputs: Sequence[Var], pattern: Pattern, values: Sequence[Any], rule: EquationRule
-) -> list[Any]:
+    jaxpr: Jaxpr, inputs: list[Var], pattern: Pattern, values: Sequence[Array], rule: EquationRule
+) -> list[Array]:
     """The outputs of a program, from the values of its lifted literals and then of its inputs."""
     rest = iter(values)
     given = [next(rest) if mark is None else None for mark in pattern]
@@ -68,12 +70,15 @@ def evaluate_lifted(
 
 
 def _evaluate(
-    jaxpr: Jaxpr, known: dict[Var, Any], given: list[Any], rule: EquationRule, live: set[JaxprEqn]
-) -> list[Any]:
-    """`given` has a value or None for each literal, in the order of `Form.literals`."""
+    jaxpr: Jaxpr, known: dict[Var, Array], given: list[Any], rule: EquationRule, live: set[JaxprEqn]
+) -> list[Array]:
+    """The outputs of a program, by applying the equations in `live`.
+
+    `given` has a value for each lifted literal and None for the others, as in `Form.literals`.
+    """
     rest = iter(given)
 
-    def read(atom: Any) -> Any:
+    def read(atom: jaxprs.Atom) -> Array:
         if not isinstance(atom, Literal):
             return known.get(atom)
         return atom.val if (value := next(rest)) is None else value.reshape(jaxprs.shape(atom))
@@ -93,18 +98,19 @@ def _evaluate(
     return list(map(read, jaxpr.outvars))
 
 
-def _call(body: Jaxpr, given: list[Any], rule: EquationRule, *inputs: Any) -> list[Any]:
-    jaxpr, own = jaxprs.bare(body), getattr(body, "consts", ())
+def _call(body: Jaxpr, given: list[Array], rule: EquationRule, *inputs: Array) -> list[Array]:
+    """Run the body of a call, with the values in `given` for its lifted literals."""
+    jaxpr, constants = jaxprs.bare(body), getattr(body, "consts", ())
     arrays = [
         jaxprs.detached(array) if value is None else value.reshape(array.shape)
-        for array, value in zip(own, given, strict=False)
+        for array, value in zip(constants, given, strict=False)
     ]
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*arrays, *inputs], strict=True))
-    # A loop keeps a callback that has no result.
-    return _evaluate(jaxpr, known, given[len(own) :], rule, set(jaxpr.eqns))
+    # Every equation counts as live, since a loop may hold a callback that has no result.
+    return _evaluate(jaxpr, known, given[len(constants) :], rule, set(jaxpr.eqns))
 
 
-def _made_anew(eqn: JaxprEqn, inputs: list[Any], runs: Sequence[Callable[..., Any]]) -> list[Any]:
+def _made_anew(eqn: JaxprEqn, inputs: list[Array], runs: Sequence[Callable]) -> list[Array]:
     """Apply a call with these functions for its bodies. JAX passes in what they close over."""
     name, params = eqn.primitive.name, eqn.params
     if name == "scan":
@@ -124,11 +130,11 @@ def _made_anew(eqn: JaxprEqn, inputs: list[Any], runs: Sequence[Callable[..., An
     )
 
 
-def _scan(eqn: JaxprEqn, inputs: list[Any], run: Callable[..., Any]) -> list[Any]:
+def _scan(eqn: JaxprEqn, inputs: list[Array], run: Callable[..., list[Array]]) -> list[Array]:
     fixed, carried = jaxprs.scan_counts(eqn)
     end = fixed + carried
 
-    def step(carry: list[Any], entries: list[Any]) -> tuple[list[Any], list[Any]]:
+    def step(carry: list[Array], entries: list[Array]) -> tuple[list[Array], list[Array]]:
         results = run(*inputs[:fixed], *carry, *entries)
         return results[:carried], results[carried:]
 

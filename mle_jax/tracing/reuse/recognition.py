@@ -25,19 +25,20 @@ from mle_jax.tracing.reuse.lifting import (
 from mle_jax.tracing.traces import trace
 
 _programs = recently_made(64)
-# Keys of first derivatives. Finding that JAX has no second one can take seconds.
+# These are keys of first derivatives that JAX cannot differentiate again. Finding that out can take
+# seconds.
 _without_second_derivative: deque[Hashable] = deque(maxlen=16)
 
 
 class Recognized(NamedTuple):
-    """A program, with the constants of this trace and a mark on each column that it uses."""
+    """A program, the constants of this trace, and whether the program uses each column."""
 
     program: Program
-    constants: list[Any]
+    constants: list[Array]
     used: list[bool]
 
 
-def recognize(traced: Jaxpr, users: Any = None) -> Recognized:
+def recognize(traced: Jaxpr, users: object = None) -> Recognized:
     """Look up a trace of `(point, *columns) -> log-density` among the programs met before.
 
     `users` is the user's own function, as for `trace`.
@@ -52,18 +53,21 @@ def recognize(traced: Jaxpr, users: Any = None) -> Recognized:
 
 
 def shared_program(
-    traced: Jaxpr, constants: list[Var], point: Var, columns: list[Var], users: Any = None
-) -> tuple[Program, list[Any]]:
-    """The program of a trace, and its first constants, of which the trace's own arrays are last."""
+    traced: Jaxpr, constants: list[Var], point: Var, columns: list[Var], users: object = None
+) -> tuple[Program, list[Array]]:
+    """The program that all equal traces share, and the values of its first constants.
+
+    Those are the hoisted arrays, then the lifted literals, then the trace's own arrays.
+    """
     jaxpr, inputs = traced.jaxpr, [*constants, point, *columns]
     form, has_rules = form_of(jaxpr, inputs), _has_users_rules(traced)
 
-    def with_pattern(pattern: Pattern) -> tuple[Program, list[Any]]:
+    def with_pattern(pattern: Pattern) -> tuple[Program, list[Array]]:
         lifted = lifted_constants(form, pattern)
         shapes = [*map(jax.typeof, lifted), *(var.aval for var in inputs)]
         count = len(lifted) + len(constants)
 
-        def run(values: Sequence[Any], rule: EquationRule) -> list[Any]:
+        def run(values: Sequence[Array], rule: EquationRule) -> list[Array]:
             return evaluate_lifted(jaxpr, inputs, pattern, values, rule)
 
         def make() -> Program:
@@ -73,7 +77,8 @@ def shared_program(
         rules = has_rules and _rules(lambda *at: run(at, jaxprs.bind)[0], shapes, count, users)
         return _programs((form.key, pattern, count, rules), make), lifted
 
-    def among(family: Hashable) -> tuple[Program, list[Any]]:
+    def among(family: Hashable) -> tuple[Program, list[Array]]:
+        """The first program of a family that covers the literals and is compiled, or the last."""
         for pattern in patterns_for(family, form.marks):
             program, lifted = with_pattern(pattern)
             if program.is_compiled:
@@ -92,7 +97,9 @@ def _has_users_rules(traced: Jaxpr) -> bool:
     return not all(map(jaxprs.has_library_rule, filter(jaxprs.has_rule, jaxprs.calls_in(traced))))
 
 
-def _rules(function: Callable[..., Array], shapes: list[Any], point: int, users: Any) -> Hashable:
+def _rules(
+    function: Callable[..., Array], shapes: list[Any], point: int, users: object
+) -> Hashable:
     """A key for a function's custom derivative rules, which show only once it is differentiated.
 
     A rule may call functions with rules of their own, which only the second derivative shows.

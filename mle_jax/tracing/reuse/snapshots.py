@@ -9,7 +9,7 @@ import functools
 import sys
 from collections.abc import Hashable
 from dataclasses import is_dataclass
-from types import FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import jax
@@ -20,7 +20,7 @@ from mle_jax.tracing.reuse.forms import mark
 from mle_jax.tracing.reuse.stale import is_in_library, is_jitted, names_in, with_nested
 
 _SOLVERS = {"diffrax", "equinox", "lineax", "optimistix"}
-# What these compute depends on their arguments alone, apart from the names in `_IMPURE`.
+# The results of these libraries depend on their arguments alone, apart from the names in `_IMPURE`.
 _PURE = {"jax", "math", "mle_jax", "numpy", *_SOLVERS}
 _IMPURE = {
     *("open", "input", "eval", "exec", "globals", "getattr", "vars", "__import__", "__globals__"),
@@ -35,7 +35,7 @@ _MOST_OBJECTS, _MOST_BYTES = 1000, 2**20
 def snapshot(*roots: Any) -> Hashable | None:
     """A key for the present state of all that the roots refer to.
 
-    It is None if any of that is unknown, or if none of it is a solver's.
+    The key is None if any of that is unknown, or if none of it belongs to a library in `_SOLVERS`.
     """
     if "equinox" not in sys.modules:
         return None
@@ -47,22 +47,22 @@ def snapshot(*roots: Any) -> Hashable | None:
             record.append(key)
         elif id(item) in seen:
             record.append(seen[id(item)][0])
-        elif len(seen) > _MOST_OBJECTS or (found := _opened(item)) is None:
+        elif len(seen) > _MOST_OBJECTS or (opened := _opened(item)) is None:
             return None
         else:
             seen[id(item)] = len(record), item
-            record.append((found[0], len(found[1])))
-            pending += found[1]
+            record.append((opened[0], len(opened[1])))
+            pending += opened[1]
     has_solver = any(_is_pure_name(_module_of(item), _SOLVERS) for _, item in seen.values())
     return tuple(record) if has_solver else None
 
 
-def _module_of(item: Any) -> Any:
+def _module_of(item: object) -> str | None:
     return item.__name__ if isinstance(item, ModuleType) else getattr(item, "__module__", None)
 
 
-def _opened(item: Any) -> tuple[Any, list[Any]] | None:
-    """A key for an object itself, and the objects that it refers to. None if it is unknown."""
+def _opened(item: Any) -> tuple[object, list[Any]] | None:
+    """An object's key and the objects that it refers to, or None if its kind is unknown."""
     kind = type(item)
     if kind in (tuple, list):
         return kind, [*item]
@@ -85,20 +85,21 @@ def _opened(item: Any) -> tuple[Any, list[Any]] | None:
     return (Same(kind), [vars(item)]) if is_known else None
 
 
-def _function(item: FunctionType) -> tuple[Any, list[Any]] | None:
-    own = [*map(contents, item.__closure__ or ()), item.__defaults__, item.__kwdefaults__]
+def _function(item: FunctionType) -> tuple[CodeType, list[Any]] | None:
+    """A function's code and all that it can read, or None if that cannot be known."""
+    captured = [*map(contents, item.__closure__ or ()), item.__defaults__, item.__kwdefaults__]
     if _is_pure_name(item.__globals__.get("__name__")):
-        return item.__code__, own
+        return item.__code__, captured
     if not _IMPURE.isdisjoint(names := sorted(names_in(item.__code__))):
         return None
     # A function that imports a module for itself could read anything there.
     if any(_IMPORT in code.co_code[::2] for code in with_nested(item.__code__)):
         return None
     named = {name: item.__globals__[name] for name in names if name in item.__globals__}
-    return item.__code__, [*own, vars(item), named]
+    return item.__code__, [*captured, vars(item), named]
 
 
-def _is_pure(item: Any) -> bool:
+def _is_pure(item: object) -> bool:
     """Whether it is a module of a pure library, or a function or class that one defines."""
     if isinstance(item, ModuleType):
         return _is_pure_name(item.__name__)

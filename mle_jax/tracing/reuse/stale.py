@@ -19,7 +19,7 @@ _CACHING = (jax.jit, jax.closure_convert, jax.make_jaxpr, jax.lax.custom_root, j
 # The calls of these show in a trace, but knowing of them beforehand saves a second one.
 _LOOPS = (jax.lax.scan, jax.lax.while_loop, jax.lax.fori_loop, jax.checkpoint)
 _CACHING_IDS = set(map(id, _CACHING + _LOOPS))
-# Their code reads none of the user's globals.
+# The code of these libraries reads none of the user's globals.
 _LIBRARIES = {"jax", "jaxlib", "mle_jax", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
 _PLAIN_VALUES = (int, float, str, bytes, np.ndarray, np.generic, jax.Array, type(None))
 # A search that meets more objects than this gives up, and assumes the worst.
@@ -27,7 +27,10 @@ _MOST_OBJECTS = 2000
 
 
 def has_cached_call(traced: Jaxpr) -> bool:
-    """Most cached traces show as calls. This package's jitted functions call no user's code."""
+    """Whether a trace calls a program that JAX may have taken from its cache.
+
+    Calls inside this package's jitted functions do not count, since those run no user's code.
+    """
     calls = jaxprs.calls_in(traced)
     jits = (eqn.params["jaxpr"] for eqn in calls if eqn.primitive.name == "jit")
     ours = (body for body in jits if jaxprs.is_defined_in(body, PACKAGE_FOLDER))
@@ -47,11 +50,14 @@ def _is_cached_call(eqn: JaxprEqn) -> bool:
     return eqn.primitive.name in _CACHED_BODIES
 
 
-def reaches_a_cache(function: Any) -> bool:
-    """Inlined traces show only in what a function refers to."""
+def reaches_a_cache(function: object) -> bool:
+    """Whether a function refers, at any depth, to something that caches traces.
+
+    A cached trace that is inlined leaves no call, so `has_cached_call` would miss it.
+    """
     pending, seen = [function], set()
     names = {"__call__", "__init__", "__getitem__", "__getattr__"}
-    namespaces: list[Any] = []
+    namespaces: list[ModuleType | type] = []
     while pending:
         item = pending.pop()
         if not isinstance(item, _PLAIN_VALUES) and id(item) not in seen:
@@ -69,19 +75,20 @@ def reaches_a_cache(function: Any) -> bool:
                 pending += gc.get_referents(item)
         if not pending:
             # Of a module or a class, only the attributes that some function names count.
-            found = (value for space in namespaces for value in _attributes(space, names))
-            pending = [x for x in found if id(x) not in seen and not isinstance(x, _PLAIN_VALUES)]
+            named = (value for space in namespaces for value in _attributes(space, names))
+            pending = [x for x in named if id(x) not in seen and not isinstance(x, _PLAIN_VALUES)]
     return False
 
 
-def _attributes(space: Any, names: set[str]) -> list[Any]:
+def _attributes(space: ModuleType | type, names: set[str]) -> list[Any]:
+    """The attributes of a module or class that code with these names could read."""
     # With getattr, a name may be computed.
     if "getattr" in names and space not in (jax, jax.lax, jnp):
         return [*vars(space).values()]
     return [vars(space)[name] for name in names & vars(space).keys()]
 
 
-def is_jitted(item: Any) -> bool:
+def is_jitted(item: object) -> bool:
     # Checking a protocol is slow, and would run the `__getattr__` of any object.
     may_be = callable(item) and (
         hasattr(type(item), "lower") or "lower" in getattr(item, "__dict__", ())
@@ -89,15 +96,16 @@ def is_jitted(item: Any) -> bool:
     return may_be and isinstance(item, jax.stages.Wrapped)
 
 
-def _caches(item: Any) -> bool:
+def _caches(item: object) -> bool:
+    """Whether an object may keep a trace of the user's code."""
     if is_jitted(item):
         return not is_in_library(getattr(item, "__module__", None), {"jax", "mle_jax"})
     if isinstance(item, jnp.ufunc):
-        return not any(item is own for own in vars(jnp).values())
+        return not any(item is builtin for builtin in vars(jnp).values())
     return id(item) in _CACHING_IDS
 
 
-def _may_hold_users_code(space: Any) -> bool:
+def _may_hold_users_code(space: ModuleType | type) -> bool:
     module = getattr(space, "__module__", space.__name__)
     return space in (jax, jax.lax, jnp) or not is_in_library(module)
 

@@ -4,22 +4,22 @@
 `poisson.logpmf(0, -2)` come out finite, and higher than any valid value.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 
+from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.nodes import JaxprEqn
 
+# Each function's logarithm is defined from this value of y on.
 _LOWEST = {"xlogy": 0.0, "xlog1py": -1.0}
-# In units of the last place of 1, by which a probability may overshoot through rounding alone.
+# Rounding alone may take a probability this many machine epsilons out of its range.
 _ROUNDING = 4
 
 
-def within_domains(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
-    """A rule under which both are NaN outside their logarithm's domain, as for any other x.
+def within_domains(eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
+    """A rule that makes `xlogy` and `xlog1py` NaN outside their domain, even where x is 0.
 
-    Not -inf, which a mixture would take for a component of weight 0.
+    The result is not -inf, which a mixture would take for a component of weight 0.
     """
     if (lowest := _LOWEST.get(jaxprs.library_function(eqn))) is not None:
         (result,) = jaxprs.bind(eqn, inputs)

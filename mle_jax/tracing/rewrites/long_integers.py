@@ -6,7 +6,7 @@ Hashes wrap around on purpose, so remainders and bitwise operations get the inte
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,9 @@ from mle_jax.tracing.jaxprs import EquationRule
 from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 from mle_jax.tracing.rewrites.custom_rules import bind_keeping_rules
 
-# Just under 2**63, by more than the float's rounding error.
+# An integer fits if its float is below this, which is under 2**63 by more than rounding error.
 _LARGEST = 9_200_000_000_000_000_000
-# Stands for an integer that has overflowed. Where its float is lost, as in a loop's carry, it
+# This value marks an integer that has overflowed. If its float is lost, as in a loop's carry, it
 # becomes NaN.
 _OVERFLOWED = -9_210_000_000_000_000_000
 # Adding a constant below this overflows nothing, and leaves `_OVERFLOWED` recognizable.
@@ -44,10 +44,10 @@ def without_overflow(inputs: Iterable[Var]) -> EquationRule:
     return _Widening() if any(map(_is_int64, inputs)) else jaxprs.bind
 
 
-def noting_long_integers(note: Callable[[Any], None]) -> EquationRule:
-    """A rule that tells `note` of each integer for which `without_overflow` may change a result."""
+def noting_long_integers(note: Callable[[Array], None]) -> EquationRule:
+    """A rule that tells `note` whether each sum, product or float of integers passes 2**53."""
 
-    def rule(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    def rule(eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
         name, is_whole = eqn.primitive.name, list(map(_is_int64, eqn.invars))
         if any(is_whole) and (name in _SUMS | _PRODUCTS or _makes_a_float(eqn)):
             floats = [jnp.asarray(x, np.float64) for x in inputs]
@@ -57,7 +57,7 @@ def noting_long_integers(note: Callable[[Any], None]) -> EquationRule:
     return rule
 
 
-def _is_int64(atom: Any) -> bool:
+def _is_int64(atom: jaxprs.Atom) -> bool:
     return getattr(atom.aval, "dtype", None) == np.int64
 
 
@@ -67,17 +67,19 @@ def _makes_a_float(eqn: JaxprEqn) -> bool:
 
 
 def _multiplies(call: JaxprEqn) -> bool:
+    """Whether a call multiplies int64 values, at any depth."""
     inner = jaxprs.equations([call])
     return any(eqn.primitive.name in _PRODUCTS and _is_int64(eqn.outvars[0]) for eqn in inner)
 
 
 def _shifts_slightly(eqn: JaxprEqn) -> bool:
+    """Whether an equation adds or subtracts a literal that is too small to overflow."""
     return eqn.primitive.name in ("add", "sub") and any(
         isinstance(atom, Literal) and abs(int(atom.val)) < _SMALL for atom in eqn.invars
     )
 
 
-def _in_floats(eqn: JaxprEqn, floats: list[Any]) -> Array:
+def _in_floats(eqn: JaxprEqn, floats: list[Array]) -> Array:
     """An operation on integers, applied to their floats."""
     keys = ("preferred_element_type", "out_dtype")
     typed = {key: np.dtype(np.float64) for key in keys if eqn.params.get(key) == np.int64}
@@ -85,16 +87,17 @@ def _in_floats(eqn: JaxprEqn, floats: list[Any]) -> Array:
 
 
 def _has_overflowed(whole: Array) -> Array:
-    """The least integer, which JAX gives to the maximum of no entries, is not the mark."""
+    """Whether each entry is near the mark. The least int64, an empty maximum in JAX, is not."""
     return (whole < -_LARGEST) & (whole > 2 * _OVERFLOWED + _LARGEST)
 
 
 class _Twins(NamedTuple):
-    """An integer that may have overflowed, which is kept so that no other takes its identity.
+    """Three values of an integer that may have overflowed.
 
     Attributes:
+        whole: The integer, or `_OVERFLOWED`. It is kept so that no other value takes its `id`.
         rounded: Its true value, as a float.
-        wrapped: Its value as the function was written.
+        wrapped: Its value as the function was written, which wraps around.
     """
 
     whole: Array
@@ -103,12 +106,15 @@ class _Twins(NamedTuple):
 
 
 class _Widening:
+    """The rule that computes integers twice, and keeps track of both results."""
+
     def __init__(self) -> None:
         self._twins: dict[int, _Twins] = {}
-        # By the identity of a float that was an integer: the float, and what rounding took from it.
+        # This maps the `id` of a float cast from an integer to that float and what rounding took
+        # from it.
         self._remainders: dict[int, tuple[Array, Array]] = {}
 
-    def __call__(self, eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    def __call__(self, eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
         name, is_whole = eqn.primitive.name, list(map(_is_int64, eqn.invars))
         if not any(is_whole):
             results = jaxprs.bind(eqn, inputs)
@@ -159,7 +165,7 @@ class _Widening:
         wrapped = jnp.where(fits, whole, as_written()) if name == "div" else as_written()
         return self._paired(marked, rounded, wrapped)
 
-    def _unrounded(self, eqn: JaxprEqn, inputs: list[Any], result: Array) -> Array:
+    def _unrounded(self, eqn: JaxprEqn, inputs: list[Array], result: Array) -> Array:
         """A sum of floats with the last digits of its integers restored, as `t - 1.7e18` needs."""
         signs = (1, 1 if eqn.primitive.name == "add" else -1)
         for sign, value in zip(signs, inputs, strict=True):
@@ -167,7 +173,7 @@ class _Widening:
                 result = result + sign * self._remainders[id(value)][1]
         return result
 
-    def _paired(self, whole: Array, rounded: Array, wrapped: Array) -> list[Any]:
+    def _paired(self, whole: Array, rounded: Array, wrapped: Array) -> list[Array]:
         self._twins[id(whole)] = _Twins(whole, rounded, wrapped)
         return [whole]
 

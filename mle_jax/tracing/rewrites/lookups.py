@@ -4,11 +4,10 @@
 of range is put in afterwards.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
+from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.analysis.entrywise import ELEMENTWISE
 from mle_jax.tracing.analysis.predictors import is_lookup
@@ -19,7 +18,7 @@ _MODES = jax.lax.GatherScatterMode
 
 
 def with_plain_lookups(closed: Jaxpr, constants: int) -> Jaxpr:
-    """`closed` takes so many constants, the point and the columns."""
+    """The program with plain lookups. Its inputs are `constants` constants, a point and a row."""
     jaxpr = closed.jaxpr
     point, *row = jaxpr.invars[constants:]
     from_point = jaxprs.downstream(jaxpr.eqns, [point])
@@ -31,9 +30,10 @@ def with_plain_lookups(closed: Jaxpr, constants: int) -> Jaxpr:
 
     if not any(map(is_indirect, jaxpr.eqns)):
         return closed
-    values: dict[JaxprEqn, list[Any]] = {}
+    values: dict[JaxprEqn, list[Array]] = {}
 
-    def looked_up(lookup: JaxprEqn, atom: Any, value: Any) -> Any:
+    def looked_up(lookup: JaxprEqn, atom: jaxprs.Atom, value: Array) -> Array:
+        """The looked-up entries of a value, with elementwise operations applied to them alone."""
         if not jaxprs.shape(atom):
             return value
         maker = makers.get(atom) if atom in from_point else None
@@ -43,19 +43,20 @@ def with_plain_lookups(closed: Jaxpr, constants: int) -> Jaxpr:
         clipped = {"mode": _MODES.CLIP, "fill_value": None} if _fills(lookup) else {}
         return jaxprs.bind(lookup, [value, *values[lookup][1:]], **clipped)[0]
 
-    def rule(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    def rule(eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
         values[eqn] = inputs
         if not is_indirect(eqn):
             return jaxprs.bind(eqn, inputs)
-        found = looked_up(eqn, eqn.invars[0], inputs[0])
+        entries = looked_up(eqn, eqn.invars[0], inputs[0])
         if not _fills(eqn):
-            return [found]
+            return [entries]
         trues = jnp.ones(jaxprs.shape(eqn.invars[0]), bool)
         (is_inside,) = jaxprs.bind(eqn, [trues, *inputs[1:]], fill_value=False)
-        return [jnp.where(is_inside, found, jnp.asarray(eqn.params["fill_value"], found.dtype))]
+        return [jnp.where(is_inside, entries, jnp.asarray(eqn.params["fill_value"], entries.dtype))]
 
     return jaxprs.rewritten(closed, rule)
 
 
 def _fills(lookup: JaxprEqn) -> bool:
+    """Whether a lookup gives a fill value for an index out of range."""
     return lookup.params.get("mode") == _MODES.FILL_OR_DROP

@@ -6,7 +6,6 @@ negative argument, which makes the fit fall back on a derivative mode that uses 
 """
 
 from functools import partial, reduce
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,17 +19,18 @@ from mle_jax.special.polynomials import polynomial
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.nodes import JaxprEqn
 
-# 2 artanh(x) / x in powers of x², to rounding for x up to 1/3.
+# This is the series of 2 artanh(x) / x in powers of x². It is exact to rounding for x up to 1/3.
 _ARTANH = tuple(2 / (2 * k + 1) for k in range(16))
 _INCOMPLETE = {"igamma": gammainc, "igammac": gammaincc}
 
 
 def is_betaln(eqn: JaxprEqn) -> bool:
+    """Whether an equation calls JAX's `betaln`."""
     is_named = eqn.primitive.name == "jit" and eqn.params["name"].lstrip("_") == "betaln"
     return is_named and len(eqn.invars) == 2 and jaxprs.is_jaxs_own(eqn.params["jaxpr"])
 
 
-def with_short_forms(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
+def with_short_forms(eqn: JaxprEqn, inputs: list[Array]) -> list[Array]:
     """A rule that puts short forms in place of division and of the special functions."""
     name = eqn.primitive.name
     if name == "div" and jnp.issubdtype(jnp.result_type(inputs[0]), jnp.floating):
@@ -52,7 +52,7 @@ def _quotient(x: Array, y: Array) -> Array:
 
 
 @partial(_quotient.defjvp, symbolic_zeros=True)
-def _quotient_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+def _quotient_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """Tangents multiply by one reciprocal, where JAX would divide for each direction."""
     (x, y), (dx, dy) = primals, tangents
     quotient, inverse = _quotient(x, y), _quotient(jnp.ones_like(y), y)
@@ -63,14 +63,14 @@ def _quotient_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tu
 
 @jax.custom_jvp
 def _logaddexp(a: Array, b: Array) -> Array:
-    """Its derivatives share its one exponential, where JAX's take two more."""
-    # log1p by the series of artanh, since XLA's is not vectorized on a CPU.
+    """log(e^a + e^b). Its derivatives share its one exponential, where JAX's take two more."""
+    # The series of artanh stands in for log1p, since XLA's is not vectorized on a CPU.
     ratio = (odds := jnp.exp(-abs(_gap(a, b)))) / (2 + odds)
     return jax.lax.max(a, b) + ratio * polynomial(_ARTANH, ratio**2)
 
 
 def _gap(a: Array, b: Array) -> Array:
-    """a - b, and 0 for equal infinities."""
+    """The difference a - b, which is taken to be 0 for equal infinities."""
     is_void = jnp.isnan(a - b)
     return jnp.where(is_void, 0, a) - jnp.where(is_void, 0, b)
 
