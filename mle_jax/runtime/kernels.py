@@ -7,7 +7,7 @@ return one vector, so that a call has one result to fetch.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +19,11 @@ from mle_jax.tracing import Program, jaxprs, marking_bad_indices, rounding_effec
 GradientMode: TypeAlias = Literal["reverse", "forward", "differences"]
 Constants: TypeAlias = Sequence[Array]
 
+# The `line` kernel takes this many points at once.
 POINTS_A_LINE = 17
-# The memory for the directions of a derivative that are taken at once.
+# Two log-densities that differ by less than this share differ by rounding alone.
+_UNCHANGED = 1e-12
+# The directions of a derivative that are taken at once may use this many bytes.
 _TANGENT_BYTES_ON_CPU = 2**25
 _TANGENT_BYTES_ON_ACCELERATOR = 2**29
 
@@ -57,25 +60,15 @@ class Kernels:
 
     def gradient(self, constants: Constants, block: Block, point: Array) -> Array:
         """The loss, then its gradient."""
-
-        def loss(point: Array) -> Array:
-            return self.loss(constants, block, point)
-
-        if self.mode == "reverse":
-            return jnp.append(*jax.value_and_grad(loss)(point))
-        return jnp.append(*self._forward(loss, point, block))
+        return jnp.append(*self._with_gradient(partial(self.loss, constants, block), block, point))
 
     def hessian(self, constants: Constants, block: Block, point: Array, basis: Array) -> Array:
-        """The loss, gradient and Hessian of `z -> loss(point + basis @ z)` at 0."""
+        """The loss, gradient and flat Hessian of `z -> loss(point + basis @ z)` at 0."""
 
         def loss(z: Array) -> Array:
             return self.loss(constants, block, point + basis @ z)
 
-        def whitened(z: Array) -> Array:
-            if self.mode == "reverse":
-                return jax.value_and_grad(loss)(z)
-            return self._forward(loss, z, block)
-
+        whitened = partial(self._with_gradient, loss, block)
         (value, gradient), (_, hessian) = self._forward(whitened, jnp.zeros_like(point), block)
         return jnp.concatenate([value[None], gradient, hessian.ravel()])
 
@@ -91,7 +84,7 @@ class Kernels:
         return jnp.moveaxis(self._forward(rows, jnp.zeros_like(point), block)[1], 0, -1)
 
     def score_powers(self, constants: Constants, block: Block, point: Array, basis: Array) -> Array:
-        """The sums of the scores' second and fourth powers, along each axis of the basis."""
+        """The sums of w s², w s⁴ and w² s⁴, for the scores s along each axis of the basis."""
         return score_powers(block.weights, self.scores(constants, block, point, basis).T)
 
     def rounding_effects(self, constants: Constants, block: Block, point: Array) -> Array:
@@ -103,23 +96,27 @@ class Kernels:
         marking = marking_bad_indices(self.program, constants)
         plain = _each_row(lambda row: self.program(constants, point, row), block)
         marked = _each_row(lambda row: marking(point, row), block)
-        return ~jnp.isclose(plain, marked, rtol=1e-12, atol=0, equal_nan=True)
+        return ~jnp.isclose(plain, marked, rtol=_UNCHANGED, atol=0, equal_nan=True)
 
     @property
-    def _rule(self) -> jaxprs.Rule:
+    def _rule(self) -> jaxprs.EquationRule:
+        """The rule for the program's equations. Only the reverse mode uses short forms."""
         is_short = self.mode == "reverse" and self.program.is_rewritten
         return with_short_forms if is_short else jaxprs.bind
 
+    def _with_gradient(self, loss: Callable[[Array], Array], block: Block, point: Array) -> Array:
+        if self.mode == "reverse":
+            return jax.value_and_grad(loss)(point)
+        return self._forward(loss, point, block)
+
     def _forward(self, function: Callable[[Array], Array], point: Array, block: Block) -> Array:
         """A function's value and its derivative along each axis, a few axes at a time."""
-        size = len(point)
-        at_once = self._at_once(block)
-        axes = jnp.eye(size, dtype=point.dtype)
+        at_once, axes = self._at_once(block), jnp.eye(len(point), dtype=point.dtype)
 
         def along(axis: Array) -> Array:
             return jax.jvp(function, (point,), (axis,))
 
-        if at_once >= size:
+        if at_once >= len(point):
             return jax.vmap(along, out_axes=(None, 0))(axes)
         return function(point), jax.lax.map(lambda axis: along(axis)[1], axes, batch_size=at_once)
 
@@ -129,7 +126,7 @@ class Kernels:
         return max(1, budget // (len(block.weights) * self.program.tangent_bytes()))
 
 
-def _each_row(function: Callable[[Any], Array], block: Block) -> Array:
+def _each_row(function: Callable[[Sequence[Array]], Array], block: Block) -> Array:
     return jax.vmap(function, axis_size=len(block.weights))(block.columns)
 
 

@@ -11,27 +11,29 @@ import jax
 import jax.numpy as jnp
 
 from mle_jax.results import Array
-from mle_jax.special import polynomial, sum_of_terms
+from mle_jax.special.incomplete_gamma import sum_of_terms
+from mle_jax.special.polynomials import polynomial
 
-# power, rate and share.
-Parameters: TypeAlias = tuple[Array, Array, Array]
+# An integrand is given by its power, rate and share.
+Integrand: TypeAlias = tuple[Array, Array, Array]
 
 _NODES = 96
+# Below this size of y, the closed forms of the derivatives of log(1 + y) / y would cancel.
 _SERIES_RADIUS = 0.1
-# The second derivative of log(1 + y) / y.
+# The second derivative of log(1 + y) / y, in powers of y.
 _SECOND = tuple((-1) ** k * (k + 1) * (k + 2) / (k + 3) for k in range(16))
 _PAIRS = list(combinations_with_replacement(range(3), 2))
 
 
-class Rule(NamedTuple):
+class HalfLineRule(NamedTuple):
     """Nodes and weights along a last axis. They carry no derivative."""
 
     nodes: Array
     weights: Array
 
 
-def half_line_rule(width: Array, reach: Array, negative: Array) -> Rule:
-    """Double-exponential, out to `reach` on one side of 0, for features as narrow as `width`."""
+def half_line_rule(width: Array, reach: Array, negative: Array) -> HalfLineRule:
+    """A double-exponential rule from 0 out to `reach`, for features as narrow as `width`."""
     # The integral does not depend on where the nodes are.
     width, reach = jax.lax.stop_gradient((width[..., None], reach[..., None]))
     first = -3.6  # where a weight falls below rounding
@@ -40,17 +42,18 @@ def half_line_rule(width: Array, reach: Array, negative: Array) -> Rule:
     decay = jnp.exp(-t)
     nodes = width * jnp.exp(t - decay)
     signed = jnp.where(negative[..., None], -nodes, jnp.minimum(nodes, 50))
-    return Rule(signed, step * nodes * (1 + decay))
+    return HalfLineRule(signed, step * nodes * (1 + decay))
 
 
 @jax.custom_jvp
-def log_integral(parameters: Parameters, rule: Rule) -> Array:
+def log_integral(parameters: Integrand, rule: HalfLineRule) -> Array:
     """The log of the integral, for a share from 0 to 1/2."""
     return _moments(parameters, rule, 0)[0]
 
 
 @jax.custom_jvp
-def _with_gradient(parameters: Parameters, rule: Rule) -> list[Array]:
+def _with_gradient(parameters: Integrand, rule: HalfLineRule) -> list[Array]:
+    """The log of the integral, then its derivatives in the power, the rate and the share."""
     value, *means = _moments(parameters, rule, 1)
     return [value, *_gradient(parameters, means)]
 
@@ -78,20 +81,20 @@ def _with_gradient_jvp(primals: tuple, tangents: tuple) -> tuple[list[Array], li
     return [value, *gradient], [_dot(gradient, changes), d_s, -d_h, d_by_share]
 
 
-def _gradient(parameters: Parameters, features: list[Array]) -> list[Array]:
-    """Of the exponent, given s, H and H's derivative in the share."""
+def _gradient(parameters: Integrand, features: list[Array]) -> list[Array]:
+    """The exponent's gradient, given s, H and H's derivative in the share, or their means."""
     return [features[0], -features[1], -parameters[1] * features[2]]
 
 
-def _dot(slopes: list[Array], tangents: Parameters) -> Array:
+def _dot(slopes: list[Array], tangents: Integrand) -> Array:
     return slopes[0] * tangents[0] + slopes[1] * tangents[1] + slopes[2] * tangents[2]
 
 
-def _moments(parameters: Parameters, rule: Rule, order: int) -> list[Array]:
+def _moments(parameters: Integrand, rule: HalfLineRule, order: int) -> list[Array]:
     """The log of the integral, and the means that its derivatives up to `order` need.
 
-    For the first, those of s, H and H's derivative in the share. For the second, also those of
-    their products, and of H's second derivative.
+    The first derivatives need the means of s, H and H's derivative in the share. The second also
+    need the means of their products, and that of H's second derivative.
     """
     power, rate, share = (each[..., None] for each in parameters)
     s, weights = rule
@@ -99,7 +102,7 @@ def _moments(parameters: Parameters, rule: Rule, order: int) -> list[Array]:
     terms = weights * jnp.exp(power * s - rate * h)
     summands = [terms]
     if order:
-        # Far out they overflow in float32.
+        # H's derivatives overflow in float32 at far nodes, whose terms are 0.
         features = [s, h, jnp.where(terms > 0, derivative, 0)]
         summands += [terms * feature for feature in features]
     if order == 2:

@@ -15,6 +15,7 @@ _IN_CACHE, _IN_MEMORY, _CACHED_ENTRIES = 8, 2, 2**15
 
 
 def of_compiling(steps: int) -> int:
+    """The work of compiling a program whose plan has this many steps."""
     return _COMPILING_ANY + steps * _COMPILING_A_STEP
 
 
@@ -27,7 +28,7 @@ def of_step(entries: int, cost: int = 1) -> int:
     return _ON_ARRAYS + moving + entries * (cost - 1) // 2
 
 
-class Tally:
+class WorkCount:
     """A total of work that any thread may add to."""
 
     def __init__(self) -> None:

@@ -4,7 +4,6 @@ A linear predictor is a product of a row's vector with parameters taken as they 
 an entry of a long parameter, at an index that the row decides.
 """
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,25 +15,26 @@ from mle_jax.tracing import jaxprs
 from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
 from mle_jax.tracing.primitives import in_numpy
 
+# Predictors are used only if a row has at most this many of them and of other coordinates.
 _MOST_PER_ROW = 32
 # With fewer levels than this, a dense Hessian costs less than a sparse one.
 FEWEST_LEVELS = 32
-# Stands among positions for an entry that is 0, as that of a reference level is.
+# In an array of coordinates, this marks an entry that is 0, as a reference level's is.
 ZERO = -1
 # These only pick out or rearrange, and so can act on arrays of positions.
 _SELECTIONS = ("slice", "reshape", "squeeze", "transpose", "concatenate")
-# These count only where they make zeros of a 0.
+# These are followed only where they turn a 0 into an array of zeros.
 _FILLING = ("broadcast_in_dim", "convert_element_type", "reshape")
 
 
-class Product(NamedTuple):
+class DesignProduct(NamedTuple):
     """`output = design @ point[coordinates]`, with one column of coordinates for each predictor.
 
     A group's design is a matrix instead, and each of its rows gives a predictor.
     """
 
     output: Var
-    design: Any
+    design: jaxprs.Atom
     coordinates: Ints
 
 
@@ -59,7 +59,7 @@ class Predictors:
         columns: Whether each column of the row is used outside the predictors.
     """
 
-    products: list[Product]
+    products: list[DesignProduct]
     lookups: list[Lookup]
     picks: dict[Var, Ints]
     direct: Ints
@@ -71,12 +71,13 @@ class Predictors:
 
     @property
     def are_plain(self) -> bool:
-        """Whether each is a product with a vector."""
+        """Whether every predictor is a product with one vector of the row, with no lookups."""
         return not self.lookups and all(len(jaxprs.shape(p.design)) == 1 for p in self.products)
 
     @property
     def count(self) -> int:
-        return sum(math.prod(jaxprs.shape(output)) for output in self.outputs)
+        """The number of predictors that each row has."""
+        return sum(jaxprs.size(output) for output in self.outputs)
 
     @property
     def coordinates(self) -> Ints:
@@ -89,12 +90,12 @@ def is_lookup(eqn: JaxprEqn, data_only: set[Var], from_point: set[Var]) -> bool:
     if eqn.primitive.name not in ("dynamic_slice", "gather"):
         return False
     table, indices = eqn.invars[0], set(jaxprs.variables(eqn.invars[1:]))
-    is_long = math.prod(jaxprs.shape(table)) >= FEWEST_LEVELS and table in from_point
+    is_long = jaxprs.size(table) >= FEWEST_LEVELS and table in from_point
     return is_long and bool(indices & data_only) and not indices & from_point
 
 
 def find_predictors(
-    eqns: list[JaxprEqn], point: Var, row: list[Var], output: Any
+    eqns: list[JaxprEqn], point: Var, row: list[Var], output: jaxprs.Atom
 ) -> Predictors | None:
     """The predictors of a program, if it has any and they leave few numbers for each row."""
     from_point = jaxprs.downstream(eqns, [point])
@@ -111,18 +112,20 @@ def find_predictors(
                 is_design = design in data_only and len(summed) == 1 and (rank == 1 or is_group)
                 if is_design and places.size and places.min() > ZERO and not any(batch):
                     first = np.moveaxis(places, summed[0], 0)
-                    products.append(Product(eqn.outvars[0], design, first.reshape(len(first), -1)))
+                    products.append(
+                        DesignProduct(eqn.outvars[0], design, first.reshape(len(first), -1))
+                    )
     picked = {var: places for var, places in picked.items() if var in from_point}
     outputs = [p.output for p in products] + [each.output for each in lookups]
     rest = jaxprs.needed(eqns, [output], {*picked, *outputs})
     read = jaxprs.read_by(rest, [output])
     picks = {var: places for var, places in picked.items() if var in read}
     direct = np.setdiff1d(np.concatenate([[ZERO], *map(np.ravel, picks.values())]), ZERO)
-    found = Predictors(products, lookups, picks, direct, [var in read for var in row])
-    if jaxprs.shape(output) or not 0 < found.count <= _MOST_PER_ROW - len(direct):
+    predictors = Predictors(products, lookups, picks, direct, [var in read for var in row])
+    if jaxprs.shape(output) or not 0 < predictors.count <= _MOST_PER_ROW - len(direct):
         return None
     # A level must be reached by its index alone.
-    return None if any(np.isin(found.coordinates, t).any() for _, t in lookups) else found
+    return None if any(np.isin(predictors.coordinates, t).any() for _, t in lookups) else predictors
 
 
 def find_paddings(
@@ -142,7 +145,7 @@ def _selections(eqns: list[JaxprEqn], point: Var, nil: Iterable[Var] = ()) -> di
 
     The inputs in `nil` count as zeros.
     """
-    picked: dict[Any, Ints] = {point: np.arange(math.prod(jaxprs.shape(point)))}
+    picked: dict[Any, Ints] = {point: np.arange(jaxprs.size(point))}
     zeros = set(nil)
     for eqn in eqns:
         name, result = eqn.primitive.name, eqn.outvars[0]

@@ -18,11 +18,11 @@ from mle_jax.tracing.primitives import (
     shapes,
     special,
 )
-from mle_jax.tracing.primitives.equations import Function, Table
+from mle_jax.tracing.primitives.equations import Function, PrimitiveTable
 
 __all__ = ["BROADCASTING", "element_cost", "in_numpy"]
 
-TABLE: Table = {
+TABLE: PrimitiveTable = {
     name: prepare
     for module in (elementwise, special, shapes, reductions, indexing, linalg, high_level)
     for name, prepare in module.TABLE.items()
@@ -48,6 +48,7 @@ ELEMENT_COSTS: Mapping[str, int] = {
     }.items()
     for name in names.split()
 }
+# An element takes this many nanoseconds in a function of Python's `math`.
 _COST_IN_PYTHON = 60
 
 _DTYPES = frozenset(map(np.dtype, "?bhiqBHIQfdFD"))

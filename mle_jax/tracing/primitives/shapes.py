@@ -2,17 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate, pairwise
 from operator import itemgetter, methodcaller
-from typing import Any
 
 import numpy as np
 
+from mle_jax.results import Array
 from mle_jax.tracing.nodes import JaxprEqn
-from mle_jax.tracing.primitives.equations import Function, Table, memory_order, operand, result
+from mle_jax.tracing.primitives.equations import (
+    Function,
+    PrimitiveTable,
+    memory_order,
+    operand,
+    result,
+)
 
 
-def along(axis: int, index: Any) -> tuple[Any, ...]:
+def along(axis: int, index: int | slice | None) -> tuple[int | slice | None, ...]:
     """The index that applies to one axis only."""
     return (slice(None),) * axis + (index,)
 
@@ -21,6 +28,8 @@ def _broadcast(old: Sequence[int], new: Sequence[int], axes: Sequence[int], size
     """A view with strides of 0, built directly because `np.broadcast_to` takes ten times as long.
 
     Args:
+        old: The shape of the input.
+        new: The shape of the view.
         axes: The axis of the new shape that each old axis becomes.
         size: The bytes of an element.
     """
@@ -32,7 +41,7 @@ def _broadcast(old: Sequence[int], new: Sequence[int], axes: Sequence[int], size
             c_strides[axis] = size * math.prod(old[number + 1 :])
             f_strides[axis] = size * math.prod(old[:number])
 
-    def broadcast(x: Any) -> np.ndarray:
+    def broadcast(x: Array) -> np.ndarray:
         if x.flags.f_contiguous:
             return np.ndarray(new, x.dtype, np.asarray(x), 0, f_strides)
         return np.ndarray(new, x.dtype, np.ascontiguousarray(x), 0, c_strides)
@@ -106,11 +115,6 @@ def _unstack(eqn: JaxprEqn) -> Function:
     return lambda x: [x[index] for index in indices]
 
 
-def _tile(eqn: JaxprEqn) -> Function:
-    repeats = eqn.params["reps"]
-    return lambda x: np.tile(x, repeats)
-
-
 def _pad(eqn: JaxprEqn) -> Function:
     shape, filled, kept = [], [], []
     # Negative padding crops, which is done last.
@@ -123,7 +127,7 @@ def _pad(eqn: JaxprEqn) -> Function:
         kept.append(slice(start - low, stop + high))
     order, inside, cropped = memory_order(shape), tuple(filled), tuple(kept)
 
-    def pad(x: Any, value: Any) -> Any:
+    def pad(x: Array, value: Array) -> Array:
         padded = np.empty(shape, x.dtype, order)
         padded.fill(value)
         padded[inside] = x
@@ -132,7 +136,7 @@ def _pad(eqn: JaxprEqn) -> Function:
     return pad
 
 
-TABLE: Table = {
+TABLE: PrimitiveTable = {
     "broadcast_in_dim": _broadcast_in_dim,
     "iota": _iota,
     **dict.fromkeys(["empty", "empty2"], _empty),
@@ -146,7 +150,7 @@ TABLE: Table = {
     "stack": _stack,
     "split": _split,
     "unstack": _unstack,
-    "tile": _tile,
+    "tile": lambda eqn: partial(np.tile, reps=eqn.params["reps"]),
     "pad": _pad,
     **dict.fromkeys(["optimization_barrier", "device_put"], lambda eqn: lambda *inputs: inputs),
 }

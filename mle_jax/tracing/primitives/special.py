@@ -4,14 +4,14 @@ import math
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from mle_jax.lazy import scipy_special
+from mle_jax.results import Array
 from mle_jax.tracing.nodes import JaxprEqn
 from mle_jax.tracing.primitives.elementwise import power
-from mle_jax.tracing.primitives.equations import Function, Prepare, Table, result
+from mle_jax.tracing.primitives.equations import Function, PrimitiveTable, result
 
 # These are the Bernoulli numbers B2 to B14. After this many steps of the recurrence, they give the
 # polygamma functions of these orders to within rounding.
@@ -20,10 +20,11 @@ _STEPS = 8
 _SERIES_ORDERS = (1, 2, 3, 4)
 # SciPy's zeta takes five times as long for an element as the series, but starts sooner.
 _FEWEST_FOR_SERIES = 100
+# Up to this many entries, Python's `math` is done sooner than SciPy is imported.
 _MOST_WITHOUT_SCIPY = 2**15
 
 
-def _lgamma(x: Any) -> Any:
+def _lgamma(x: Array) -> Array:
     # SciPy gives -inf at -inf, where XLA gives inf. Every float below -1e30 is a pole too.
     return scipy_special.gammaln(np.maximum(x, -1e30))
 
@@ -43,7 +44,7 @@ _IN_PYTHON: dict[str, Callable[[float], float]] = {
 
 
 def is_in_python(eqn: JaxprEqn) -> bool:
-    """Whether Python's own function serves the equation, as it does few entries without SciPy.
+    """Whether Python's `math` serves the equation, as for few entries until SciPy is loaded.
 
     It is five times slower than SciPy's, but importing that takes as long as a small fit does.
     """
@@ -52,14 +53,12 @@ def is_in_python(eqn: JaxprEqn) -> bool:
     return bool(result(eqn).size <= _MOST_WITHOUT_SCIPY)
 
 
-def _loading_little(prepare: Prepare, eqn: JaxprEqn) -> Function | None:
-    if not is_in_python(eqn):
-        return prepare(eqn)
+def _in_python(eqn: JaxprEqn) -> Function:
     of_number, dtype = _IN_PYTHON[eqn.primitive.name], result(eqn).dtype
     return lambda x: np.fromiter(map(of_number, x.ravel().tolist()), dtype).reshape(x.shape)
 
 
-def _zeta(s: Any, q: Any) -> Any:
+def _zeta(s: Array, q: Array) -> Array:
     """Hurwitz's zeta function, reflected for negative q, where SciPy would sum -q terms."""
     zeta = scipy_special.zeta
     if not (q <= 0).any():
@@ -70,7 +69,7 @@ def _zeta(s: Any, q: Any) -> Any:
     return np.where(q > 0, zeta(s, abs(q)), np.where(q == np.floor(q), at_poles, reflected))
 
 
-def _polygamma(order: Any, x: Any) -> Any:
+def _polygamma(order: Array, x: Array) -> Array:
     if x.size >= _FEWEST_FOR_SERIES and x.min() > 0:
         for m in _SERIES_ORDERS:
             if (is_m := order == m).all():
@@ -80,7 +79,7 @@ def _polygamma(order: Any, x: Any) -> Any:
     return values if order.all() else np.where(order == 0, scipy_special.digamma(x), values)
 
 
-def _polygamma_series(m: int, x: Any) -> Any:
+def _polygamma_series(m: int, x: Array) -> Array:
     """Polygamma for positive x, by Abramowitz and Stegun's 6.4.6 and 6.4.11."""
     steps = np.add.outer(np.arange(_STEPS, dtype=x.dtype), x)
     r = 1 / (x + _STEPS)
@@ -93,20 +92,18 @@ def _polygamma_series(m: int, x: Any) -> Any:
 
 
 def _from_scipy(name: str, eqn: JaxprEqn) -> Function:
-    return getattr(scipy_special, name)
+    return _in_python(eqn) if is_in_python(eqn) else getattr(scipy_special, name)
 
 
 _SCIPY_NAMES = {
-    **{"erf_inv": "erfinv", "digamma": "digamma"},
+    **{"erf": "erf", "erfc": "erfc", "erf_inv": "erfinv", "digamma": "digamma"},
     **{"bessel_i0e": "i0e", "bessel_i1e": "i1e", "igamma": "gammainc", "igammac": "gammaincc"},
     "regularized_incomplete_beta": "betainc",
 }
 
-TABLE: Table = {
+TABLE: PrimitiveTable = {
     **{name: partial(_from_scipy, in_scipy) for name, in_scipy in _SCIPY_NAMES.items()},
-    "erf": partial(_loading_little, partial(_from_scipy, "erf")),
-    "erfc": partial(_loading_little, partial(_from_scipy, "erfc")),
-    "lgamma": partial(_loading_little, lambda eqn: _lgamma),
+    "lgamma": lambda eqn: _in_python(eqn) if is_in_python(eqn) else _lgamma,
     "polygamma": lambda eqn: _polygamma,
     "zeta": lambda eqn: _zeta,
 }
