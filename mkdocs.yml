@@ -15,25 +15,29 @@ validation:
   omitted_files: warn
   anchors: warn
 nav:
-  - index.md
-  - fitting.md
-  - data.md
-  - problems.md
-  - inference.md
-  - models.md
-  - papers.md
-  - factors.md
-  - mixed.md
-  - distributions.md
-  - terms.md
-  - recipes.md
-  - many.md
-  - efficiency.md
-  - optimizers.md
-  - scale.md
-  - reporting.md
-  - saving.md
-  - migrating.md
-  - performance.md
-  - architecture.md
-  - api.md
+  - Home: index.md
+  - tutorial.md
+  - Guides:
+      - fitting.md
+      - data.md
+      - problems.md
+      - inference.md
+      - models.md
+      - papers.md
+      - factors.md
+      - mixed.md
+      - terms.md
+      - recipes.md
+      - many.md
+      - efficiency.md
+      - optimizers.md
+      - scale.md
+      - reporting.md
+      - saving.md
+  - Explanations:
+      - migrating.md
+      - performance.md
+      - architecture.md
+  - Reference:
+      - distributions.md
+      - api.md
