@@ -3,6 +3,9 @@ that there is none."""
 
 from typing import TYPE_CHECKING
 
+# JAX's modules import one another in circles, which two threads must not enter at once.
+import jax  # noqa: F401
+
 from mle_jax.lazy import export_lazily
 from mle_jax.released import add_former_modules
 

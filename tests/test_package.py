@@ -132,7 +132,9 @@ import sys, mle_jax
 dir(mle_jax)
 print(*(name for name, module in sys.modules.items() if hasattr(module, "__file__")))
 """
-    loaded = {name for name in run(script).split() if name.startswith(("mle_jax.", "jax", "numpy"))}
+    loaded = {
+        name for name in run(script).split() if name.startswith(("mle_jax.", "scipy", "pandas"))
+    }
     assert loaded == {"mle_jax.lazy", "mle_jax.released"}
 
 
@@ -195,12 +197,11 @@ def test_first_uses_may_come_from_many_threads_at_once():
     script = """
 import sys
 from concurrent.futures import ThreadPoolExecutor
-import jax
 import mle_jax as mle
 from mle_jax import lazy
 
 uses = [(lazy.scipy_special, "ndtr"), (lazy.sparse, "csr_array"), (lazy.scipy_linalg, "qr")]
-uses += [(mle, name) for name in mle.__all__]
+uses += [(mle, name) for name in mle.__all__] + [(mle.dist, "weibull"), (mle.models, "gamma")]
 sys.setswitchinterval(1e-5)
 with ThreadPoolExecutor(len(uses)) as pool:
     found = list(pool.map(getattr, *zip(*uses)))

@@ -49,9 +49,7 @@ def compiled(
         return jaxprs.evaluate(jaxpr.eqns, known, jaxpr.outvars, without_overflow(rule_inputs))
 
     shapes = [var.aval for var in inputs]
-    kernel = _kernels(
-        key, lambda: Kernel(run, shapes, device, dtype, jaxpr.eqns, runs_long=runs_long)
-    )
+    kernel = _kernels(key, lambda: Kernel(run, shapes, device, dtype, runs_long=runs_long))
 
     def call(*arguments: Any) -> Any:
         with precision(dtype):

@@ -120,9 +120,8 @@ class Executables:
             [self.density.constants, *arguments],
             device,
             program.dtype,
-            program.eqns,
+            program,
             for_xla,
-            program.is_repeated,
             one_core=math.prod(self.shape) >= _ROWS_OF_SHARED_WORK,
         )
 

@@ -12,6 +12,7 @@ import numpy as np
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
 from mle_jax.tracing.analysis.predictors import find_paddings, find_predictors
+from mle_jax.tracing.analysis.ties import rounding_decides
 from mle_jax.tracing.jaxprs import EquationRule, Jaxpr, detached
 from mle_jax.tracing.nodes import JaxprEqn, Var
 from mle_jax.tracing.reuse.caches import recently_made
@@ -195,6 +196,11 @@ class Program:
         """Whether it is safe on extreme inputs: it has no open-ended loop and calls no Python."""
         has_open_loop = any(eqn.primitive.name == "while" for eqn in jaxprs.calls(self.eqns))
         return not (has_open_loop or self.calls_python)
+
+    @cached_property
+    def has_ties(self) -> bool:
+        """Whether rounding decides some row's bin or branch, so that one back end must run it."""
+        return rounding_decides(self.eqns, self.point, self.row)
 
     def row_bytes(self) -> int:
         """Roughly the memory that one row needs: its data, and its largest intermediate."""

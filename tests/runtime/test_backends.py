@@ -202,3 +202,39 @@ def test_special_functions_without_scipy_agree_with_xla(monkeypatch, name, dtype
     for ours, theirs in zip(found, expected, strict=True):
         tolerance = 100 * np.finfo(dtype).eps
         assert_allclose(ours, np.asarray(theirs), rtol=tolerance, atol=tolerance, strict=True)
+
+
+TIES = {
+    "a floor": lambda t: jnp.floor(t / 0.1),
+    "an index": lambda t: jnp.arange(40.0)[(t / 0.1).astype(int)],
+    "a product and a sum": lambda t: jnp.floor(t * 10 - 3),
+    "a comparison": lambda t: jnp.round(10 * t) / 10 > 0.3,
+    "two constants": lambda t: t + 0.1 + 0.2 > 0.6,
+    "a loop": lambda t: lax.scan(lambda s, _: (s + jnp.floor(t / 0.1), 0), 0 * t, length=2)[0],
+}
+
+
+@pytest.mark.parametrize("name", TIES)
+def test_rows_on_the_edge_of_a_bin_fall_where_jit_puts_them(name):
+    t = np.arange(300) % 30 / 10
+    y = np.random.default_rng(0).normal(t)
+    fit = mle.fit(lambda p, row: -((row[1] - p * TIES[name](row[0])) ** 2) / 2, (t, y), 0.0)
+    with precision():
+        x = np.asarray(jax.jit(jax.vmap(TIES[name]))(t), float)
+    assert_allclose(fit.values, x @ y / (x @ x))
+
+
+@pytest.mark.parametrize(
+    "log_density",
+    [
+        lambda p, x: stats.beta.logpdf(x, p, 2.0),
+        lambda p, x: stats.betabinom.logpmf(3.0 * (x > 0.7) + (x > 0.5), 4, p, 2.0),
+        lambda p, x: stats.gamma.logpdf(x / 3, p, scale=1.5),
+        lambda p, x: jnp.where(jnp.log(3 * x) > -jnp.inf, mle.dist.weibull.logpdf(x, p, 2.0), 0),
+        lambda p, x: jnp.where(x - 0.3 > 0, stats.norm.logpdf(x / p) - jnp.log(p), -p),
+    ],
+)
+def test_ordinary_checks_of_the_support_are_no_ties(log_density):
+    with compilations() as compiled:
+        mle.fit(log_density, np.random.default_rng(0).beta(3, 2, 100), mle.positive(1.0))
+    assert not compiled

@@ -159,7 +159,7 @@ class ExactModel:
 
         def made() -> Kernel:
             host = Placement.of_host().devices[0]
-            return Kernel(moments, arguments, host, source=density.program.eqns, one_core=True)
+            return Kernel(moments, arguments, host, source=density.program, one_core=True)
 
         kernel = density.program.kernels((Integrand, self.slot, self.support, effort, size), made)
         with precision():

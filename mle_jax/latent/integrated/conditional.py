@@ -322,8 +322,7 @@ class ConditionalRows:
             getattr(kernels, kernel),
             arguments,
             host,
-            source=program.eqns,
-            is_repeated=program.is_repeated,
+            source=program,
             one_core=True,
         )
 

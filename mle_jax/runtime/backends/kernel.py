@@ -20,7 +20,7 @@ from mle_jax.runtime.backends.plans import Plan, Unsupported, has_primitives
 from mle_jax.runtime.backends.work import WorkCount, of_compiling
 from mle_jax.runtime.backends.xla import lowered
 from mle_jax.runtime.threads import is_in_parallel, pool
-from mle_jax.tracing import FLOAT64, JaxprEqn, precision
+from mle_jax.tracing import FLOAT64, Program, precision
 
 ALWAYS_COMPILES = os.environ.get("MLE_JAX_COMPILE") == "always"
 
@@ -40,9 +40,8 @@ class Kernel:
         arguments: Trees whose leaves have the shapes and types of its arguments.
         device: Where compiled code runs.
         dtype: The precision to trace it at.
-        source: The equations that it comes from. If NumPy lacks one, it is not traced for NumPy.
+        source: The program that it comes from, which may show that it must be compiled.
         for_xla: The same function, arranged as XLA runs it fastest.
-        is_repeated: Whether a model that differs only in its constants has been fitted before.
         options: Keywords for `lowered`.
     """
 
@@ -52,9 +51,8 @@ class Kernel:
         arguments: Sequence[Any],
         device: jax.Device,
         dtype: np.dtype = FLOAT64,
-        source: Sequence[JaxprEqn] = (),
+        source: Program | None = None,
         for_xla: Callable[..., Any] | None = None,
-        is_repeated: bool = False,
         **options: bool,
     ) -> None:
         self._function, self._for_xla, self._source = function, for_xla or function, source
@@ -62,7 +60,7 @@ class Kernel:
         self._device, self._dtype, self._options = device, dtype, options
         self._spent, self._lock = WorkCount(), threading.Lock()
         self._fit: Callable[[], object] | None = None
-        self._spent_before_fit, self._is_repeated = 0, is_repeated
+        self._spent_before_fit, self._is_repeated = 0, bool(source and source.is_repeated)
         self._executable: Future[Any] | None = None
         self.is_compiled = ALWAYS_COMPILES or device.platform != "cpu"
 
@@ -95,7 +93,7 @@ class Kernel:
 
     def _must_compile(self, compiles: bool) -> bool:
         # Counts that several threads add to and decide by would depend on their timing.
-        return self.is_compiled or compiles or is_in_parallel() or not self._has_primitives
+        return self.is_compiled or compiles or is_in_parallel() or not self._suits_numpy
 
     def _would_pay(self, calls: int, fit: object) -> bool:
         """Whether the work spent and foreseen in NumPy is more than that of compiling."""
@@ -112,8 +110,9 @@ class Kernel:
         return max(foreseen) > of_compiling(self._plan.length)
 
     @cached_property
-    def _has_primitives(self) -> bool:
-        return has_primitives(self._source)
+    def _suits_numpy(self) -> bool:
+        source = self._source
+        return source is None or (has_primitives(source.eqns) and not source.has_ties)
 
     @cached_property
     def _plan(self) -> Plan | None:
