@@ -1,4 +1,4 @@
-"""How a formula is called: in JAX under a trace, and from NumPy to NumPy in float64 otherwise."""
+"""How a density is called: in JAX under a trace, and from NumPy to NumPy in float64 otherwise."""
 
 import functools
 from collections.abc import Callable
@@ -16,15 +16,16 @@ from mle_jax.runtime import Kernel, Placement
 from mle_jax.tracing import precision, recently_made
 
 P = ParamSpec("P")
-Formula: TypeAlias = Callable[..., Array]
-Size: TypeAlias = int | tuple[int, ...] | None
+ArrayFunction: TypeAlias = Callable[..., Array]
+DrawSize: TypeAlias = int | tuple[int, ...] | None
 
-_guarded: WeakSet[Formula] = WeakSet()
+# An attribute would not do as the mark: `functools.wraps` copies it to a user's own wrapper.
+_guarded: WeakSet[ArrayFunction] = WeakSet()
 _kernels = recently_made(256)
 
 
-def evaluate(formula: Formula, /, *args: Any, **kwargs: Any) -> Array:
-    """`formula(*args, **kwargs)`, with every argument an array of one floating type."""
+def evaluate(formula: ArrayFunction, /, *args: Array, **kwargs: Array) -> Array:
+    """Call `formula(*args, **kwargs)`, with every argument an array of one floating type."""
     if traced := _tracers((formula, args, kwargs)):
         _check_real(args, kwargs)
         floating = [leaf for leaf in traced if jnp.issubdtype(leaf.dtype, jnp.floating)]
@@ -41,13 +42,16 @@ def _tracers(tree: Any) -> list[Array]:
     return [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.core.Tracer)]
 
 
-def _check_real(args: Any, kwargs: Any) -> None:
+def _check_real(args: tuple[Array, ...], kwargs: dict[str, Array]) -> None:
     if any(map(jnp.iscomplexobj, jax.tree.leaves((args, kwargs)))):
         raise InputError("mle.dist takes real numbers. Pass z.real, z.imag or abs(z).")
 
 
-def _in_float64(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Copies, because JAX remembers a float32 conversion of the user's own array object."""
+def _in_float64(args: tuple, kwargs: dict[str, Array]) -> tuple[tuple, dict[str, Array]]:
+    """Copy the arguments as float64 arrays.
+
+    They must be copies, because JAX remembers a float32 conversion of the user's own array object.
+    """
     _check_real(args, kwargs)
     copy = functools.partial(np.array, dtype=np.float64)
     return tuple(map(copy, args)), {name: copy(value) for name, value in kwargs.items()}
@@ -79,12 +83,13 @@ def guarded(formula: Callable[P, Array]) -> Callable[P, Array]:
     return formula
 
 
-def is_guarded(formula: Formula) -> bool:
+def is_guarded(formula: ArrayFunction) -> bool:
+    """Whether `guarded` has marked this function."""
     return isinstance(formula, FunctionType) and formula in _guarded
 
 
-def draw(sampler: Formula, key: Array, size: Size, *parameters: Array) -> Array:
-    """`sampler(key, *parameters)`, with the parameters broadcast to the shape of the sample."""
+def draw(sampler: ArrayFunction, key: Array, size: DrawSize, *parameters: Array) -> Array:
+    """Call `sampler(key, *parameters)`, with the parameters broadcast to the sample's shape."""
 
     def broadcast(key: Array, *parameters: Array) -> Array:
         shape = jnp.broadcast_shapes(*(p.shape for p in parameters)) if size is None else size
@@ -93,8 +98,8 @@ def draw(sampler: Formula, key: Array, size: Size, *parameters: Array) -> Array:
     return evaluate(Partial(broadcast, key), *parameters)
 
 
-def draw_quantiles(ppf: Formula, key: Array, size: Size, *parameters: Array) -> Array:
-    """A sample by inversion."""
+def draw_quantiles(ppf: ArrayFunction, key: Array, size: DrawSize, *parameters: Array) -> Array:
+    """Draw by inversion: apply the quantile function `ppf` to uniform numbers."""
 
     def sampler(key: Array, first: Array, *rest: Array) -> Array:
         above_zero = jnp.finfo(first.dtype).tiny

@@ -1,57 +1,86 @@
 """The log-likelihood of a value that may be known only to lie above, below or between limits."""
 
-from collections.abc import Callable
+from functools import partial
 
 import jax.numpy as jnp
 
-from mle_jax.dist.calls import evaluate
-from mle_jax.dist.families import Family, Member
+from mle_jax.dist.calls import ArrayFunction, evaluate
+from mle_jax.dist.families import FamilyLike, Member
 from mle_jax.results import Array
 
 
 def right_censored(
-    family: Family, x: Array, /, *parameters: Array, observed: Array, **named: Array
+    family: FamilyLike, x: Array, /, *parameters: Array, observed: Array, **named: Array
 ) -> Array:
-    """The log-density at `x` where it was observed, and log P(X > x) where it was not.
-
-    For counts, "10 or more" is x = 9.
+    """The log-likelihood of a value that is either observed or known only to exceed `x`.
 
     Args:
         family: Anything with `logsf`, and `logpdf` or `logpmf`.
-        x: The value, or the limit that it exceeds.
-        *parameters: The family's parameters.
-        observed: True or 1 for an event, False or 0 for a censored value. Else the result is NaN.
+        x: The value, or the limit that it exceeds. For counts, "10 or more" has x = 9.
+        *parameters: The family's parameters, by position.
+        observed: True or 1 for an event, and False or 0 for a censored value.
         **named: The family's parameters, by name.
+
+    Returns:
+        The log-density at `x` where it was observed, and log P(X > x) where it was not. It is NaN
+        where `observed` is neither 0 nor 1.
+
+    Example:
+        An exponential lifetime with mean 2 ends at 3, and another outlasts 3.
+
+        >>> logs = mle.dist.right_censored(mle.dist.weibull, 3, 1, 2, observed=[True, False])
+        >>> print(logs.round(4))  # -3 / 2 - log(2), and -3 / 2
+        [-2.1931 -1.5   ]
     """
-    return _one_sided(Member.above, family, x, observed, parameters, named)
+    return evaluate(partial(_one_sided, Member.above, family), x, observed, *parameters, **named)
 
 
 def left_censored(
-    family: Family, x: Array, /, *parameters: Array, observed: Array, **named: Array
+    family: FamilyLike, x: Array, /, *parameters: Array, observed: Array, **named: Array
 ) -> Array:
-    """The log-density at `x` where it was observed, and log P(X ≤ x) where it was not.
+    """The log-likelihood of a value that is either observed or known only not to exceed `x`.
 
     Args:
         family: Anything with `logcdf`, and `logpdf` or `logpmf`.
         x: The value, or the limit that it does not exceed.
-        *parameters: The family's parameters.
-        observed: True or 1 for a value, False or 0 for a limit. Else the result is NaN.
+        *parameters: The family's parameters, by position.
+        observed: True or 1 for a value, and False or 0 for a limit.
         **named: The family's parameters, by name.
+
+    Returns:
+        The log-density at `x` where it was observed, and log P(X ≤ x) where it was not. It is NaN
+        where `observed` is neither 0 nor 1.
+
+    Example:
+        Half of a lognormal distribution lies below a detection limit at its median.
+
+        >>> log = mle.dist.left_censored(mle.dist.lognormal, 1, mu=0, sigma=1, observed=False)
+        >>> print(np.exp(log).round(4))
+        0.5
     """
-    return _one_sided(Member.below, family, x, observed, parameters, named)
+    return evaluate(partial(_one_sided, Member.below, family), x, observed, *parameters, **named)
 
 
 def interval_censored(
-    family: Family, low: Array, high: Array, /, *parameters: Array, **named: Array
+    family: FamilyLike, low: Array, high: Array, /, *parameters: Array, **named: Array
 ) -> Array:
-    """log P(low < X ≤ high), or the log-density where `low == high`.
+    """The log-likelihood of a value that is known only to lie between two limits.
 
     Args:
         family: Anything with `logcdf`, `logsf`, and `logpdf` or `logpmf`.
-        low: The lower end, which may be -inf. For counts, "3 to 5" has low = 2.
-        high: The upper end, which may be inf. If it is below `low` the result is NaN.
-        *parameters: The family's parameters.
+        low: The lower limit, which may be -inf. For counts, "3 to 5" has low = 2.
+        high: The upper limit, which may be inf.
+        *parameters: The family's parameters, by position.
         **named: The family's parameters, by name.
+
+    Returns:
+        log P(low < X ≤ high). It is the log-density where `low == high`, and NaN where
+        `low > high`.
+
+    Example:
+        >>> log = mle.dist.interval_censored(mle.dist.weibull, 1, 2, shape=1, scale=1)
+        >>> print(np.exp(log).round(4))  # exp(-1) - exp(-2)
+        0.2325
     """
 
     def formula(low: Array, high: Array, /, *args: Array, **kwargs: Array) -> Array:
@@ -64,16 +93,9 @@ def interval_censored(
 
 
 def _one_sided(
-    tail: Callable[[Member, Array, Array], Array],
-    family: Family,
-    x: Array,
-    observed: Array,
-    parameters: tuple[Array, ...],
-    named: dict[str, Array],
+    tail: ArrayFunction, family: FamilyLike, x: Array, flag: Array, /, *args: Array, **kwargs: Array
 ) -> Array:
-    def formula(x: Array, observed: Array, /, *args: Array, **kwargs: Array) -> Array:
-        member, exact, censored = Member(family, args, kwargs), observed == 1, observed == 0
-        beyond = jnp.where(censored, tail(member, x, censored), jnp.nan)
-        return jnp.where(exact, member.density(x, exact), beyond)
-
-    return evaluate(formula, x, observed, *parameters, **named)
+    """The log-density where `flag` is 1, the log of the tail where it is 0, and NaN elsewhere."""
+    member, exact, censored = Member(family, args, kwargs), flag == 1, flag == 0
+    beyond = jnp.where(censored, tail(member, x, censored), jnp.nan)
+    return jnp.where(exact, member.density(x, exact), beyond)

@@ -10,13 +10,14 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from mle_jax.dist.calls import Formula, is_guarded
+from mle_jax.dist.calls import ArrayFunction, is_guarded
 from mle_jax.results import Array, InputError
 
-Family: TypeAlias = Any
+FamilyLike: TypeAlias = Any
 
 
-def density_name(family: Family) -> str:
+def density_name(family: FamilyLike) -> str:
+    """The name of a family's log-density: `logpmf` for counts, and otherwise `logpdf`."""
     return "logpmf" if hasattr(family, "logpmf") else "logpdf"
 
 
@@ -24,7 +25,7 @@ def density_name(family: Family) -> str:
 class Member:
     """A family with values for its parameters."""
 
-    family: Family
+    family: FamilyLike
     args: tuple[Array, ...]
     kwargs: dict[str, Array]
 
@@ -56,6 +57,7 @@ class Member:
         return jnp.where(low <= high, jnp.where(empty, -jnp.inf, whole + share), jnp.nan)
 
     def _tail(self, name: str, x: Array, used: Array, certain: Array) -> Array:
+        """The log of one tail. At an infinite `x` it is 0 where `certain`, and otherwise -inf."""
         infinite = jnp.isinf(x)
         x = jnp.where(infinite, 1, x)
         value = self._call(name, x, used & ~infinite)
@@ -68,16 +70,18 @@ class Member:
         return jnp.where(varies, self._call(name, x, varies), value)
 
     def _call(self, name: str, x: Array, used: Array) -> Array:
+        """Call one of the family's functions, with no NaN derivative where it is not `used`."""
+
         def gated(a: Array) -> Array:
             return _gated(*jnp.broadcast_arrays(a, used))
 
-        # A gate makes each parameter differ by row, so that even its logarithm is taken for each.
+        # Gates are slow: they copy each parameter to every row, along with all work on it.
         if is_guarded(function := self._function(name)):
             return function(x, *self.args, **self.kwargs)
         args, kwargs = jax.tree.map(gated, ((x, *self.args), self.kwargs))
         return function(*args, **kwargs)
 
-    def _function(self, name: str) -> Formula:
+    def _function(self, name: str) -> ArrayFunction:
         if not hasattr(self.family, name):
             label = getattr(self.family, "__name__", type(self.family).__name__)
             raise InputError(
@@ -89,7 +93,7 @@ class Member:
 
 @jax.custom_jvp
 def _gated(a: Array, used: Array) -> Array:
-    """`a`, with derivatives only where it is `used`.
+    """Return `a`, with derivatives only where it is `used`.
 
     Reverse mode turns an unused value's infinite slope into 0 * inf, and this drops it. A `where`
     around `stop_gradient` would too, but would hide that two calls of a family are equal.

@@ -6,42 +6,116 @@
 import jax.numpy as jnp
 from jax.scipy.special import ndtri
 
-from mle_jax.dist.calls import Size, draw_quantiles, elementwise
-from mle_jax.dist.support import Support, is_positive, log_of_positive, quantile
+from mle_jax.dist.calls import DrawSize, draw_quantiles, elementwise
+from mle_jax.dist.domain import Domain, is_positive, log_of_positive, quantile
 from mle_jax.results import Array
 from mle_jax.special import LOG_SQRT_2PI
 from mle_jax.tracing import log_normal_cdf
 
+__all__ = ["logcdf", "logpdf", "logsf", "ppf", "sample"]
+
 
 @elementwise
 def logpdf(x: Array, mu: Array, sigma: Array) -> Array:
-    """The log-density at `x`."""
-    log_x, z, support = _reduce(x, mu, sigma)
-    return support.logpdf(-(z**2) / 2 - log_x - jnp.log(sigma) - LOG_SQRT_2PI)
+    """The log-density.
+
+    Args:
+        x: The values.
+        mu: The mean of log X.
+        sigma: The standard deviation of log X, above 0.
+
+    Returns:
+        The log-density at `x`: -inf outside the support, and NaN where a parameter is invalid.
+
+    Example:
+        >>> log = mle.dist.lognormal.logpdf(1, mu=0, sigma=1)
+        >>> print(np.exp(log).round(4))  # 1 / sqrt(2 pi)
+        0.3989
+    """
+    log_x, z, domain = _reduce(x, mu, sigma)
+    return domain.logpdf(-(z**2) / 2 - log_x - jnp.log(sigma) - LOG_SQRT_2PI)
 
 
 @elementwise
 def logcdf(x: Array, mu: Array, sigma: Array) -> Array:
-    """log P(X ≤ x)."""
-    _, z, support = _reduce(x, mu, sigma)
-    return support.logcdf(log_normal_cdf(z))
+    """The logarithm of the distribution function.
+
+    Args:
+        x: The values.
+        mu: The mean of log X.
+        sigma: The standard deviation of log X, above 0.
+
+    Returns:
+        log P(X ≤ x). It is NaN where a parameter is invalid.
+
+    Example:
+        >>> log = mle.dist.lognormal.logcdf(1, mu=0, sigma=1)
+        >>> print(np.exp(log).round(4))  # 1 is the median
+        0.5
+    """
+    _, z, domain = _reduce(x, mu, sigma)
+    return domain.logcdf(log_normal_cdf(z))
 
 
 @elementwise
 def logsf(x: Array, mu: Array, sigma: Array) -> Array:
-    """log P(X > x)."""
-    _, z, support = _reduce(x, mu, sigma)
-    return support.logsf(log_normal_cdf(-z))
+    """The logarithm of the survival function.
+
+    Args:
+        x: The values.
+        mu: The mean of log X.
+        sigma: The standard deviation of log X, above 0.
+
+    Returns:
+        log P(X > x). It is NaN where a parameter is invalid.
+
+    Example:
+        >>> log = mle.dist.lognormal.logsf(np.exp(1.96), mu=0, sigma=1)
+        >>> print(np.exp(log).round(4))
+        0.025
+    """
+    _, z, domain = _reduce(x, mu, sigma)
+    return domain.logsf(log_normal_cdf(-z))
 
 
 @elementwise
 def ppf(q: Array, mu: Array, sigma: Array) -> Array:
-    """The value below which a share `q` of the distribution lies."""
+    """The quantile function.
+
+    Args:
+        q: Probabilities, from 0 to 1.
+        mu: The mean of log X.
+        sigma: The standard deviation of log X, above 0.
+
+    Returns:
+        The x at which P(X ≤ x) = q. It is NaN where `q` or a parameter is invalid.
+
+    Example:
+        >>> x = mle.dist.lognormal.ppf(0.975, mu=0, sigma=1)
+        >>> print(x.round(4))  # exp(1.96)
+        7.0991
+    """
     return quantile(q, _valid(mu, sigma), jnp.exp(mu + sigma * ndtri(q)))
 
 
-def sample(key: Array, mu: Array, sigma: Array, size: Size = None) -> Array:
-    """Random draws, in an array of shape `size` or else that of the parameters."""
+def sample(key: Array, mu: Array, sigma: Array, size: DrawSize = None) -> Array:
+    """Draw random values.
+
+    Args:
+        key: A key from `jax.random`.
+        mu: The mean of log X.
+        sigma: The standard deviation of log X, above 0.
+        size: The shape of the result. The default is that of the parameters, broadcast together.
+
+    Returns:
+        The draws. They are NaN where a parameter is invalid.
+
+    Example:
+        >>> key = jax.random.key(0)
+        >>> draws = mle.dist.lognormal.sample(key, mu=0, sigma=1, size=10**5)
+        >>> print(np.median(draws).round(1))  # exp(mu)
+        1.0
+    """
     return draw_quantiles(ppf, key, size, mu, sigma)
 
 
@@ -49,7 +123,7 @@ def _valid(mu: Array, sigma: Array) -> Array:
     return jnp.isfinite(mu) & is_positive(sigma)
 
 
-def _reduce(x: Array, mu: Array, sigma: Array) -> tuple[Array, Array, Support]:
-    """log x, and its standard score."""
-    log_x, support = log_of_positive(x, _valid(mu, sigma))
-    return log_x, (log_x - mu) / sigma, support
+def _reduce(x: Array, mu: Array, sigma: Array) -> tuple[Array, Array, Domain]:
+    """Return log x, its standard score, and where `x` lies."""
+    log_x, domain = log_of_positive(x, _valid(mu, sigma))
+    return log_x, (log_x - mu) / sigma, domain
