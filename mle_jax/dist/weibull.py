@@ -112,8 +112,8 @@ def sample(key: Array, shape: Array, scale: Array, size: DrawSize = None) -> Arr
     Example:
         >>> key = jax.random.key(0)
         >>> draws = mle.dist.weibull.sample(key, shape=2, scale=3, size=10**5)
-        >>> print(draws.mean().round(1))  # 3 * sqrt(pi) / 2
-        2.7
+        >>> print(np.median(draws).round(1))  # 3 * sqrt(log(2))
+        2.5
     """
     return draw_quantiles(ppf, key, size, shape, scale)
 

@@ -1,14 +1,13 @@
 """What simulation and quadrature both find: the inverse information, or why it bounds nothing."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from mle_jax.efficiency.simulated.score_moments import Inverse
+from mle_jax.efficiency.score_sums import InverseInformation
 from mle_jax.efficiency.simulated.scorer import Scorer
 from mle_jax.parameters import Parameters
-from mle_jax.results import Floats, InputError, listing
+from mle_jax.results import Array, Bools, Floats, InputError, listing
 from mle_jax.solvers import LBFGS_ABOVE
 
 JUMPS = (
@@ -23,35 +22,35 @@ _SINGULAR = (
 
 @dataclass(frozen=True, eq=False)
 class Measurement:
-    """The outcome of either.
+    """The information as simulation or quadrature found it.
 
     Attributes:
-        draws: 0 for quadrature.
+        draws: How many examples were simulated. It is 0 for quadrature.
         reason: Why the bound does not apply, or "".
-        inverse: None if the information means nothing. A singular one is kept.
-        scorer: After simulation, what gave the scores.
+        inverse: The inverse information, even a singular one. It is None after other violations.
+        scorer: What gave the scores, after a simulation that kept an inverse.
         is_contradicted: Whether the reason is that the sampler does not match the density.
     """
 
     draws: int
     reason: str = ""
-    inverse: Inverse | None = None
+    inverse: InverseInformation | None = None
     scorer: Scorer | None = None
     is_contradicted: bool = False
 
     @staticmethod
     def of(
-        draws: int, inverse: Inverse, parameters: Parameters, entries: Floats, scorer: Any = None
+        draws: int, inverse: InverseInformation, parameters: Parameters, scorer: Scorer | None
     ) -> "Measurement":
-        """For a regular model. `entries` are the `entry_gradients`."""
-        is_flat = inverse.undetermined(entries)
-        reason = naming(_SINGULAR, parameters, is_flat) if inverse.is_singular else ""
+        """The measurement of a regular model, whose information may still be singular."""
+        is_flat = inverse.undetermined(entry_gradients(parameters))
+        reason = _about_entries(_SINGULAR, parameters, is_flat) if inverse.is_singular else ""
         return Measurement(draws, reason, inverse, scorer)
 
 
-def entry_gradients(model: Any) -> Floats:
-    """The change of each entry (rows) with each free coordinate."""
-    return model.parameters.jacobian(model.point, np.eye(model.parameters.size))
+def entry_gradients(parameters: Parameters) -> Floats:
+    """The derivative of each entry (rows) in each free coordinate, at the true parameters."""
+    return parameters.jacobian(parameters.start, np.eye(parameters.size))
 
 
 def check_size(parameters: Parameters) -> None:
@@ -59,7 +58,11 @@ def check_size(parameters: Parameters) -> None:
         raise InputError(f"The information needs 1 to {LBFGS_ABOVE} parameters that are not fixed.")
 
 
-def naming(text: str, parameters: Parameters, marks: np.ndarray) -> str:
-    """The text, about the entries whose row of `marks` is not all 0."""
-    names = [name for name, mark in zip(parameters.names, marks, strict=True) if mark.any()]
+def naming(text: str, parameters: Parameters, coordinates: Bools) -> str:
+    """Fill a message with the names of the entries that depend on the marked free coordinates."""
+    return _about_entries(text, parameters, entry_gradients(parameters)[:, coordinates].any(axis=1))
+
+
+def _about_entries(text: str, parameters: Parameters, entries: Array) -> str:
+    names = [name for name, is_marked in zip(parameters.names, entries, strict=True) if is_marked]
     return text.format(names=listing(names), s="s" * (len(names) == 1))

@@ -4,7 +4,7 @@ from scipy import stats
 
 import mle_jax as mle
 from mle_jax.efficiency import empirical_kl_divergence, kl_divergence
-from mle_jax.efficiency.simulated.moments import Moments
+from mle_jax.efficiency.simulated.moments import RunningMoments
 from tests.efficiency import models
 from tests.efficiency.models import NORMAL, QUICK
 from tests.optional import given, st
@@ -52,7 +52,7 @@ def test_continuous_sample_is_refused(scale):
 def test_moments_do_not_depend_on_how_values_arrive(cut, shift):
     values = shift + np.random.default_rng(cut).normal(size=(40, 2))
     values[::3, 0] = np.nan
-    moments = Moments(2)
+    moments = RunningMoments(2)
     moments.add(values[:cut])
     moments.add(values[cut:])
     assert moments.mean == pytest.approx(np.nanmean(values, axis=0))

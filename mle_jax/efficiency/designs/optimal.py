@@ -11,9 +11,10 @@ from mle_jax.efficiency.bounds import quantities_of
 from mle_jax.efficiency.designs.criteria import Criterion, best_weights, rounded
 from mle_jax.efficiency.quadrature.exact import ExactModel
 from mle_jax.efficiency.quadrature.exact_measure import measure_exactly, row_informations
-from mle_jax.efficiency.studies.study_plots import plot_design
+from mle_jax.efficiency.quadrature.supports import SupportLike
 from mle_jax.fitting import check_choice, check_count
 from mle_jax.parameters import Parameters
+from mle_jax.report import get_axes, literal
 from mle_jax.results import Floats, InputError, Ints, trees, warn
 from mle_jax.runtime import host_algebra
 
@@ -21,23 +22,28 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-# A smaller weight is what the search leaves of 0.
+# The search never reaches a weight of 0, so one below this is set to 0.
 _NO_WEIGHT = 1e-6
-# A design that needs more than so many times the runs does not determine the quantities at all.
+# A design that needs more than this many times the runs does not determine the quantities at all.
 _HOPELESS = 1e8
+# An information is singular if it has a smaller eigenvalue, where equal weights give 1.
+_SINGULAR = 1e-12
+# The candidates' informations may hold this many numbers, which take a gigabyte.
 _MOST_ENTRIES = 2**27
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class OptimalDesign:
-    """What `optimal_design` found.
+    """The best way to spread the runs of an experiment over candidate rows.
 
     Attributes:
         weights: The share of the runs that each candidate gets.
-        efficiency: By the equivalence theorem, a lower bound on its efficiency among all designs.
-        sensitivities: Each candidate's usefulness. None exceeds `1 / efficiency`, and those that
-            get runs have 1.
-        goal: What it is best for, in words.
+        efficiency: A lower bound on its efficiency among all designs of these candidates, from the
+            equivalence theorem.
+        sensitivities: How useful more runs would be at each candidate. None exceeds
+            `1 / efficiency`, and the candidates that get runs have 1.
+        goal: What the design is best for, in words.
+        candidates: The candidates, as they were given.
     """
 
     weights: Floats
@@ -50,7 +56,23 @@ class OptimalDesign:
     _informations: Callable[[Any], Floats] = field(kw_only=True)
 
     def runs(self, n: int) -> Ints:
-        """How many of `n` runs each candidate gets."""
+        """Round the design to whole numbers of runs.
+
+        Args:
+            n: The total number of runs.
+
+        Returns:
+            The number of runs for each candidate.
+
+        Example:
+            >>> def line(coef, row):
+            ...     return stats.norm.logpdf(row["y"], coef[0] + coef[1] * row["x"])
+            >>> design = mle.efficiency.optimal_design(
+            ...     line, np.ones(2), {"x": [-1, 0, 1]}, support=(-np.inf, np.inf), outcome="y"
+            ... )
+            >>> print(design.runs(10))
+            [5 0 5]
+        """
         check_count("n", n, 1)
         used, counts = np.flatnonzero(self.weights), np.zeros(len(self.weights), int)
         counts[used] = rounded(self._criterion, self._rows[used], self.weights[used], n)
@@ -62,35 +84,65 @@ class OptimalDesign:
         """How many times as many runs another design needs, to do as well as this one.
 
         Args:
-            over: A table with a row for each run, or with the runs or weights of `to_frame`. Or an
-                array with a weight or a count for each candidate.
-                The default is equal weights.
+            over: The other design. It may be a table with a row for each run, a table with the
+                runs or weights of `to_frame`, or an array with a weight or a count for each
+                candidate. The default is equal weights.
+
+        Returns:
+            The ratio of runs. It is infinite if the other design cannot determine the quantities.
+
+        Example:
+            Points half as far apart need twice the runs to determine a line as well.
+
+            >>> def line(coef, row):
+            ...     return stats.norm.logpdf(row["y"], coef[0] + coef[1] * row["x"])
+            >>> design = mle.efficiency.optimal_design(
+            ...     line, np.ones(2), {"x": [-1, 0, 1]}, support=(-np.inf, np.inf), outcome="y"
+            ... )
+            >>> print(round(design.gain({"x": [-0.5, 0.5]}), 3))
+            2.0
         """
         rows, weights = self._rows, np.ones(len(self._rows))
         if isinstance(over, list | tuple) or np.ndim(over) == 1:
             weights = np.asarray(over, float)
         elif over is not None:
-            weights, columns = (
-                np.ones(len(rows := self._informations(over))),
-                InputTable.read(over, {}).columns,
-            )
+            rows, columns = self._informations(over), InputTable.read(over, {}).columns
+            weights = np.ones(len(rows))
             for title in self._titles():
                 if (title,) in columns:
                     weights = np.ma.filled(columns[title,].values().astype(float), np.nan)
-        if not (
-            weights.shape == (len(rows),) and weights.min() >= 0 and 0 < weights.sum() < np.inf
-        ):
+        is_one_each = weights.shape == (len(rows),)
+        if not (is_one_each and weights.min() >= 0 and 0 < weights.sum() < np.inf):
             raise InputError(
                 f"over needs {len(rows):,} weights or runs, and none that is negative."
             )
         theirs = self._criterion(information := np.tensordot(weights / weights.sum(), rows, 1))
         ours = self._criterion(np.tensordot(self.weights, self._rows, 1))
-        is_singular = np.linalg.eigvalsh(information)[0] < 1 / _HOPELESS**1.5
+        is_singular = np.linalg.eigvalsh(information)[0] < _SINGULAR
         is_lost = is_singular if self._criterion.gradients is None else theirs > _HOPELESS * ours
         return np.inf if is_lost else theirs / ours
 
     def to_frame(self, n: int | None = None) -> "pd.DataFrame":
-        """The candidates that get runs, by position, with their weight and any runs out of `n`."""
+        """List the candidates that get runs.
+
+        Args:
+            n: A total number of runs, to be shared out in a column "runs".
+
+        Returns:
+            Those candidates' columns and their "weight", indexed by position among all candidates.
+            An added column whose name is taken gets the prefix "design_".
+
+        Example:
+            >>> def line(coef, row):
+            ...     return stats.norm.logpdf(row["y"], coef[0] + coef[1] * row["x"])
+            >>> design = mle.efficiency.optimal_design(
+            ...     line, np.ones(2), {"x": [-1, 0, 1]}, support=(-np.inf, np.inf), outcome="y"
+            ... )
+            >>> print(design.to_frame(10).round(3))
+               x  weight  runs
+            0 -1     0.5     5
+            2  1     0.5     5
+        """
         import pandas as pd
 
         used = np.flatnonzero(self.weights)
@@ -100,23 +152,51 @@ class OptimalDesign:
         return pd.concat([frame, pd.DataFrame(added).iloc[used]], axis=1)
 
     def plot(self, x: str | None = None, ax: "Axes | None" = None) -> "Axes":
-        """Plot the weights and the sensitivities against a column: by default the only one."""
+        """Plot the weights as stems, under the sensitivities that show them to be the best.
+
+        Args:
+            x: The column to plot against. The default is the only column, or else the position.
+            ax: Where to draw. The default is a new figure.
+
+        Returns:
+            The axes.
+
+        Example:
+            >>> def line(coef, row):
+            ...     return stats.norm.logpdf(row["y"], coef[0] + coef[1] * row["x"])
+            >>> design = mle.efficiency.optimal_design(
+            ...     line, np.ones(2), {"x": [-1, 0, 1]}, support=(-np.inf, np.inf), outcome="y"
+            ... )
+            >>> print(design.plot().get_title())
+            Optimal design for the D criterion
+        """
         columns = self._columns(np.arange(len(self.weights)))
         if x is None and len(columns) == 1:
             (x,) = columns
         if x is not None and x not in columns:
             raise InputError(f"x={x!r} names no column of the candidates.")
         places = np.arange(len(self.weights)) if x is None else columns[x]
-        return plot_design(
-            places, self.weights, self.sensitivities, x or "candidate", self.goal, ax
-        )
+        if places.dtype.kind not in "fib":
+            places = np.array([literal(place) for place in places])
+        is_curve = places.dtype.kind in "fi" and len(np.unique(places)) == len(places)
+        order, used = np.argsort(places, kind="stable"), np.flatnonzero(self.weights)
+        ax, style = get_axes(ax), "-" if is_curve else "."
+        ax.axhline(1, color="gray", linewidth=0.8)
+        ax.plot(places[order], self.sensitivities[order], style, color="C1", label="sensitivity")
+        ax.vlines(places[used], 0, self.weights[used])
+        ax.plot(places[used], self.weights[used], "o", color="C0", label="share of the runs")
+        title = f"Optimal design for {self.goal}"
+        ax.set(xlabel=literal(x or "candidate"), ylim=(0, 1.25), title=title)
+        ax.legend(loc="upper center", ncols=2, frameon=False)
+        return ax
 
     def _titles(self) -> list[str]:
-        """Those of the weights and the runs, which must not be a candidate's own."""
+        """The names for the columns of weights and runs, which no candidate's column has."""
         taken = InputTable.read(self.candidates, {}).columns
         return [f"design_{name}" if (name,) in taken else name for name in ("weight", "runs")]
 
-    def _columns(self, rows: Ints) -> dict[str, Any]:
+    def _columns(self, rows: Ints) -> dict[str, np.ndarray]:
+        """Some rows of the candidates, with a flat column for each entry of an array."""
         arrays = trees.leaves_with_path(InputTable.read(self.candidates, {}).arrays(rows))
         return {
             trees.path_name(path, "") + "".join(f"[{k}]" for k in place): column[:, *place]
@@ -138,22 +218,41 @@ def optimal_design(
     params: Any,
     candidates: Any,
     *,
-    support: Any,
-    outcome: Any,
+    support: SupportLike,
+    outcome: str,
     criterion: Literal["D", "A"] | None = None,
     function: Callable[[Any], Any] | None = None,
     labels: Mapping[str, Any] | None = None,
 ) -> OptimalDesign:
-    """The shares of the runs, among some candidate rows, that make the Cramér-Rao bound least.
+    """Find the shares of the runs, among candidate rows, that make the Cramér-Rao bound least.
 
-    For a nonlinear model it is best only at `params`. Arguments not listed are as in `cramer_rao`.
+    For a nonlinear model the design is best only at `params`.
 
     Args:
+        log_density: `(params, row) -> number`, with all its constants.
+        params: A guess at the true parameters, like `init` in `mle.fit`.
         candidates: A table or a dict of columns, with a row for each run that is possible.
+        support: The values of the scalar outcome: `(low, high)` or `integers(low, high)`.
+        outcome: The name under which a row holds the outcome.
         criterion: "D", the default, minimizes the determinant of the covariance. "A" minimizes the
             sum of the variances, which depends on the parameters' units.
         function: Minimize the variance of this function of the parameters instead, or the sum of
-            those of its entries.
+            the variances of its entries.
+        labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
+
+    Returns:
+        The design.
+
+    Example:
+        A straight line is best measured at its two ends.
+
+        >>> def line(coef, row):
+        ...     return stats.norm.logpdf(row["y"], coef[0] + coef[1] * row["x"])
+        >>> design = mle.efficiency.optimal_design(
+        ...     line, np.ones(2), {"x": [-1, 0, 1]}, support=(-np.inf, np.inf), outcome="y"
+        ... )
+        >>> print(design.weights.round(3))
+        [0.5 0.  0.5]
     """
     check_choice("criterion", criterion, [None, "A", *["D"] * (function is None)])
     if candidates is None:
@@ -164,12 +263,12 @@ def optimal_design(
             f"The candidates times the squared parameters may be {_MOST_ENTRIES:,}. Use fewer."
         )
     with host_algebra(len(model.point)):
-        found, gradients = measure_exactly(model), quantities_of(model, function)[2]
-        if found.inverse is None or found.inverse.undetermined(gradients).any():
-            raise InputError(f"No design of these candidates has a bound. {found.reason}")
+        measured, gradients = measure_exactly(model), quantities_of(model.parameters, function)[2]
+        if measured.inverse is None or measured.inverse.undetermined(gradients).any():
+            raise InputError(f"No design of these candidates has a bound. {measured.reason}")
         if not gradients.any():
             raise InputError("function does not change with any free parameter here.")
-        basis = found.inverse.factor
+        basis = measured.inverse.factor
         chosen = Criterion(gradients @ basis if function or criterion == "A" else None)
         weights, sensitivities = best_weights(chosen, rows := row_informations(model, basis))
     weights = np.where(weights < _NO_WEIGHT, 0.0, weights)

@@ -10,37 +10,35 @@ import jax
 import numpy as np
 
 from mle_jax.data import Column, InputTable, Schema, checked_rows
-from mle_jax.efficiency.quadrature.integration import (
-    MOST_SUMMED,
-    QUICK,
-    THOROUGH,
-    Effort,
-    Integrand,
-    Moments,
-)
-from mle_jax.efficiency.quadrature.supports import Support
-from mle_jax.likelihood import Tracing, Wrapper
+from mle_jax.efficiency.quadrature.integration import Integrand, PanelBudget, ScoreIntegrals
+from mle_jax.efficiency.quadrature.supports import Support, SupportLike
+from mle_jax.likelihood import LogDensity, Tracing, Wrapper
 from mle_jax.parameters import Parameters
 from mle_jax.results import Array, Floats, InputError, Ints, Path
 from mle_jax.runtime import Kernel, Placement, in_parallel
 from mle_jax.solvers import write
 from mle_jax.tracing import Density, has_switches, precision, with_short_forms
 
-# Relative: a row with a larger error, or whose mass is further from 1, is integrated thoroughly.
+# The integrals aim at this relative error. A row that misses it is integrated again, thoroughly.
 ACCURACY = 1e-6
+_QUICK, _THOROUGH = PanelBudget(peaks=1, panels=24), PanelBudget(peaks=6, panels=400)
+# A total probability further than this from 1 is wrong, however inexact the integral may be.
+WRONG_MASS = 1e-3
 _ROWS_AT_ONCE, _SUMMED_ROWS_AT_ONCE = 64, 1024
-# A narrow peak that hides under a wide one most often lies at a parameter. So many are tried.
+# Two threads share this many blocks of rows, before their results are passed on.
+_BLOCKS_AT_ONCE = 16
+# A narrow peak under a wide one most often lies at a parameter's value, so this many are tried.
 MOST_HINTS = 16
 
 
-def with_outcome(covariates: Any, outcome: Any, support: Support) -> tuple[InputTable, Path]:
-    """The design with a column of zeros for the outcome, and its path."""
-    if covariates is not None and outcome is None:
-        raise InputError('With covariates, name the column to integrate over, as in outcome="y".')
+def with_outcome(covariates: Any, outcome: str | None, support: Support) -> tuple[InputTable, Path]:
+    """The design with a column of zeros for the outcome, and the path of that column."""
     zeros = np.zeros(1, int if support.is_discrete else float)
     if covariates is None:
         path = () if outcome is None else (outcome,)
         return InputTable.read({outcome: zeros} if path else zeros, {}), path
+    if outcome is None:
+        raise InputError('With covariates, name the column to integrate over, as in outcome="y".')
     table = InputTable.read(covariates, {})
     if not (isinstance(table.row, Mapping) and len(table)):
         raise InputError(
@@ -48,31 +46,28 @@ def with_outcome(covariates: Any, outcome: Any, support: Support) -> tuple[Input
         )
     values = partial(np.broadcast_to, zeros, len(table))
     column = Column(str(outcome), "int" if support.is_discrete else "float", (len(table),), values)
-    columns = {path: own for path, own in table.columns.items() if path[0] != outcome}
-    row = {key: own for key, own in table.row.items() if key != outcome} | {outcome: 0.0}
+    columns = {path: kept for path, kept in table.columns.items() if path[0] != outcome}
+    row = {key: kept for key, kept in table.row.items() if key != outcome} | {outcome: 0.0}
     return InputTable(row, columns | {(outcome,): column}, {}), (outcome,)
 
 
 def outcome_field(density: Density, path: Path) -> int:
+    """The outcome's place among the columns that the density reads."""
     if path not in (paths := [field.path for field in density.fields]):
         raise InputError(f"The function does not use the outcome{f' {path[0]!r}' if path else ''}.")
     return paths.index(path)
 
 
 def row_integrand(
-    density: Density,
-    slot: int,
-    constants: Any,
-    row: Any,
-    point: Array,
-    basis: Array,
-    is_differentiated: bool = False,
+    density: Density, slot: int, row: list[Array], point: Array, basis: Array
 ) -> Integrand:
+    """The log-density of one row, as a function of the point and of the column at `slot`."""
+
     def log_density(point: Array, outcome: Array) -> Array:
         whole = [*row[:slot], outcome.astype(density.fields[slot].dtype), *row[slot + 1 :]]
-        return density.program(constants, point, whole, with_short_forms)
+        return density.program(density.constants, point, whole, with_short_forms)
 
-    return Integrand(log_density, point, basis, has_switches(density), is_differentiated)
+    return Integrand(log_density, point, basis, has_switches(density))
 
 
 @final
@@ -81,19 +76,26 @@ class ExactModel:
     """A log-density at known parameters, on a design.
 
     Attributes:
-        slot: The outcome's place among the columns.
+        point: The true parameters, in free coordinates.
+        outcome: The outcome's name in a row, or None if an example is a bare number.
+        columns: The design's columns that the density reads, with zeros for the outcome.
+        slot: The outcome's place among those columns.
     """
 
     density: Density
     point: Floats
     support: Support
-    outcome: Any
-    columns: tuple[Any, ...]
+    outcome: str | None
+    columns: tuple[Array, ...]
     slot: int
 
     @staticmethod
     def of(
-        log_density: Any, parameters: Parameters, covariates: Any, support: Any, outcome: Any
+        log_density: LogDensity,
+        parameters: Parameters,
+        covariates: Any,
+        support: SupportLike,
+        outcome: str | None,
     ) -> "ExactModel":
         if isinstance(log_density, Wrapper):
             raise InputError(
@@ -101,13 +103,11 @@ class ExactModel:
             )
         table, path = with_outcome(covariates, outcome, support := Support.of(support))
         density = Tracing(parameters).summand(log_density, table).density
-        model = ExactModel(
-            density, parameters.start, support, outcome, (), outcome_field(density, path)
-        )
-        return model._of_table(table)
+        slot = outcome_field(density, path)
+        return ExactModel(density, parameters.start, support, outcome, (), slot)._of_table(table)
 
     def on(self, covariates: Any) -> "ExactModel":
-        """The same on another design."""
+        """The same model on another design."""
         return self._of_table(with_outcome(covariates, self.outcome, self.support)[0])
 
     def _of_table(self, table: InputTable) -> "ExactModel":
@@ -121,39 +121,46 @@ class ExactModel:
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def moments(self, basis: Floats) -> Iterator[Moments]:
-        """Those of all rows in order, some at a time."""
-        is_summed = self.support.is_discrete and self.support.high - self.support.low < MOST_SUMMED
+    def moments(self, basis: Floats) -> Iterator[ScoreIntegrals]:
+        """Yield the integrals of all rows in order, a block of rows at a time."""
+        is_summed = self.support.is_summed
         size = 1 if len(self) == 1 else _SUMMED_ROWS_AT_ONCE if is_summed else _ROWS_AT_ONCE
 
-        def of_rows(rows: Ints) -> Moments:
-            found = self._integrated(rows, basis, QUICK, size)
-            is_good = (found.errors <= ACCURACY * found.sizes).all(axis=1)
-            is_good &= abs(found.sizes[:, 0] - 1) < ACCURACY / 10
+        def of_rows(rows: Ints) -> ScoreIntegrals:
+            integrals = self._integrated(rows, basis, _QUICK, size)
+            is_good = (integrals.errors <= ACCURACY * integrals.sizes).all(axis=1)
+            is_good &= abs(integrals.sizes[:, 0] - 1) < ACCURACY / 10
             for row in () if is_summed else np.flatnonzero(~is_good):
-                again = self._integrated(rows[[row]], basis, THOROUGH, 1)
-                write(found, [row], again)
-                if not abs(again.sizes[0, 0] - 1) < 1e3 * ACCURACY:
-                    break  # One such row is reason enough.
-            return found
+                again = self._integrated(rows[[row]], basis, _THOROUGH, 1)
+                write(integrals, [row], again)
+                if not abs(again.sizes[0, 0] - 1) < WRONG_MASS:
+                    break  # One such row already rules out the bound.
+            return integrals
 
         blocks = np.split(np.arange(len(self)), np.arange(size, len(self), size))
-        for first in range(0, len(blocks), 16):
-            own = blocks[first : first + 16]
-            runs = [own[: (len(own) + 1) // 2], own[(len(own) + 1) // 2 :]]
+        for first in range(0, len(blocks), _BLOCKS_AT_ONCE):
+            batch = blocks[first : first + _BLOCKS_AT_ONCE]
+            half = (len(batch) + 1) // 2
+            runs = [batch[:half], batch[half:]]
             yield from chain(*in_parallel([partial(list, map(of_rows, r)) for r in runs if r]))
 
-    def _integrated(self, rows: Ints, basis: Floats, effort: Effort, size: int) -> Moments:
+    def _integrated(
+        self, rows: Ints, basis: Floats, budget: PanelBudget, size: int
+    ) -> ScoreIntegrals:
+        """Integrate some rows. They are repeated up to `size`, so that one kernel serves all."""
         density, chosen = self.density, np.resize(rows, size)
         pairs = zip(self.columns, density.fields, strict=True)
         columns = [np.asarray(column[chosen], field.dtype) for column, field in pairs]
         values = np.resize(self.parameters.values(self.point), MOST_HINTS)
         arguments = density.constants, columns, self.point.view(), basis.view(), values
 
-        def moments(constants: Any, columns: Any, point: Array, basis: Array, hints: Array) -> Any:
-            def of_row(row: Any) -> Moments:
-                integrand = row_integrand(density, self.slot, constants, row, point, basis)
-                return integrand.moments(self.support, hints, effort)
+        def moments(
+            constants: list[Array], columns: list[Array], point: Array, basis: Array, hints: Array
+        ) -> ScoreIntegrals:
+            def of_row(row: list[Array]) -> ScoreIntegrals:
+                traced = replace(density, constants=constants)
+                integrand = row_integrand(traced, self.slot, row, point, basis)
+                return integrand.moments(self.support, hints, budget)
 
             return jax.vmap(of_row)(columns)
 
@@ -161,7 +168,7 @@ class ExactModel:
             host = Placement.of_host().devices[0]
             return Kernel(moments, arguments, host, source=density.program.eqns, one_core=True)
 
-        kernel = density.program.kernels((Integrand, self.slot, self.support, effort, size), made)
+        kernel = density.program.kernels((Integrand, self.slot, self.support, budget, size), made)
         with precision():
             run = kernel.for_pass(fit=self.parameters)
             return jax.tree.map(lambda each: np.array(each)[: len(rows)], run(*arguments))

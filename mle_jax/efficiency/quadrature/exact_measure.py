@@ -5,23 +5,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.efficiency.quadrature.exact import ACCURACY, ExactModel
-from mle_jax.efficiency.quadrature.integration import Moments, lost_at_edges
-from mle_jax.efficiency.reasons import JUMPS, Measurement, check_size, entry_gradients, naming
-from mle_jax.efficiency.simulated.score_moments import Scores, whitening
+from mle_jax.efficiency.quadrature.exact import ACCURACY, WRONG_MASS, ExactModel
+from mle_jax.efficiency.quadrature.integration import ScoreIntegrals, lost_at_edges
+from mle_jax.efficiency.reasons import JUMPS, Measurement, check_size, naming
+from mle_jax.efficiency.score_sums import RESOLUTION, ScoreSums, square_root, whitening
+from mle_jax.efficiency.ties import nudge
 from mle_jax.results import Bools, Floats, warn
 
-# Relative errors: past this one, an integral is taken not to exist.
+# An integral with a larger relative error is taken not to exist.
 _UNSETTLED = 1e-3
-# Likewise, of the share of the information that is lost beside a moving edge.
+# If a larger share of the information is lost beside a moving edge, it is taken to be infinite.
 _TOO_STEEP = 0.05
-# As a density at an edge, in units of one example's standard error.
+# A moving edge is a jump if it passes more probability than this per standard error of one example.
 _JUMP = 1e-4
-# In those errors: a mean score that is not 0, and a move off a tie at which a derivative is wrong.
-_OFF_CENTRE, _NUDGE = 1e-4, 1e-9
+# A mean score is not 0 if it exceeds this many of the score's standard deviations.
+_OFF_CENTRE = 1e-4
 # Past this condition number, the scores are integrated again in a whitened basis.
 _WORST_CONDITION = 1e6
-_RESOLUTION = 1e-13
 
 _MASS = (
     "The density {verb} to {mass:.7g} over {support}{where}, not to 1. Check that the function is "
@@ -41,67 +41,79 @@ _NOT_CENTRED = (
 
 
 class _Summary(NamedTuple):
-    """The mean moments of the rows, and the row whose mass is furthest from 1, with that mass."""
+    """The integrals of a whole design.
 
-    mean: Moments
+    Attributes:
+        mean: The mean of the rows' integrals.
+        row: The row whose total probability is furthest from 1.
+        mass: That total probability.
+        is_off_centre: The coordinates whose score does not have mean 0 in every row.
+    """
+
+    mean: ScoreIntegrals
     row: int
     mass: float
     is_off_centre: Bools
 
 
 def measure_exactly(model: ExactModel) -> Measurement:
+    """Integrate the information of a design, and check the conditions of the bound."""
     check_size(model.parameters)
     basis = np.eye(len(model.point))
-    found, entries = _summary(model, basis), entry_gradients(model)
-    if found.is_off_centre.any():
-        units = np.nan_to_num(found.mean.sizes[1:] ** -0.5, posinf=0.0)
-        nudge = _NUDGE * (2 + np.cos(np.arange(len(units)))) * units
-        found = _summary(model := replace(model, point=model.point + nudge), basis)
-    errors = found.mean.errors / found.mean.sizes.clip(1e-300)
-    if not abs(found.mass - 1) < ACCURACY + min(10 * errors[0], _UNSETTLED):
+    summary = _summary(model, basis)
+    if summary.is_off_centre.any():
+        # The derivative may be wrong only at a tie.
+        model = replace(model, point=model.point + nudge(np.sqrt(summary.mean.sizes[1:])))
+        summary = _summary(model, basis)
+    errors = summary.mean.errors / summary.mean.sizes.clip(1e-300)
+    if not abs(summary.mass - 1) < ACCURACY + min(10 * errors[0], WRONG_MASS):
         verb = "sums" if model.support.is_discrete else "integrates"
-        where = f" in row {found.row} of the design" * (len(model) > 1)
-        return Measurement(
-            0, _MASS.format(verb=verb, mass=found.mass, support=model.support, where=where)
-        )
-    lost = lost_at_edges(found.mean)
+        where = f" in row {summary.row} of the design" * (len(model) > 1)
+        reason = _MASS.format(verb=verb, mass=summary.mass, support=model.support, where=where)
+        return Measurement(0, reason)
+    lost = lost_at_edges(summary.mean)
     for text, marks in (
-        (JUMPS, found.mean.jumps > _JUMP),
+        (JUMPS, summary.mean.jumps > _JUMP),
         (_STEEP, ~(errors[1:] < _UNSETTLED) | (lost > _TOO_STEEP)),
-        (_NOT_CENTRED, found.is_off_centre),
+        (_NOT_CENTRED, summary.is_off_centre),
     ):
         if marks.any():
-            return Measurement(0, naming(text, model.parameters, entries[:, marks]))
+            return Measurement(0, naming(text, model.parameters, marks))
     if (error := max(errors.max(), lost.max())) > 10 * ACCURACY:
         warn(f"The integral did not settle. The information is right to about {error:.0e}.")
-    matrix = found.mean.information
-    spread = np.sqrt(matrix.diagonal()).clip(1e-150)
-    matrix, inverse = matrix / spread / spread[:, None], np.diag(spread * (matrix.diagonal() > 0))
+    sums = ScoreSums.exact(_root(model, summary.mean.information), RESOLUTION)
+    return Measurement.of(0, sums.inverse(), model.parameters, None)
+
+
+def _root(model: ExactModel, information: Floats) -> Floats:
+    """A matrix R such that R'R is the information. An ill-conditioned one is integrated again."""
+    spread = np.sqrt(information.diagonal()).clip(1e-150)
+    matrix = information / spread / spread[:, None]
+    inverse = np.diag(spread * (information.diagonal() > 0))
     if np.linalg.eigvalsh(matrix)[0] < 1 / _WORST_CONDITION:
-        basis, inverse = whitening(found.mean.information)
+        basis, inverse = whitening(information)
         matrix = _summary(model, basis).mean.information
-    sizes, axes = np.linalg.eigh(matrix)
-    scores = Scores.exact((axes * np.sqrt(sizes.clip(0))).T @ inverse, _RESOLUTION)
-    return Measurement.of(0, scores.inverse(), model.parameters, entries)
+    return square_root(matrix) @ inverse
 
 
 def row_informations(model: ExactModel, basis: Floats) -> Floats:
-    """Each row's, along the columns of a basis."""
+    """The information of each row of the design, along the columns of `basis`."""
     rank = basis.shape[1]
     square = np.pad(basis, [(0, 0), (0, len(basis) - rank)])
     return np.concatenate([each.information[:, :rank, :rank] for each in model.moments(square)])
 
 
 def _summary(model: ExactModel, basis: Floats) -> _Summary:
+    """Integrate all rows, or stop at the first block in which a total probability is wrong."""
     total, masses, offsets = None, [], np.zeros(len(basis))
-    for found in model.moments(basis):
-        sums = [each.sum(axis=0) / len(model) for each in found]
+    for block in model.moments(basis):
+        sums = [each.sum(axis=0) / len(model) for each in block]
         total = sums if total is None else list(map(np.add, total, sums))
-        masses.append(found.sizes[:, 0])
-        offsets += (found.mean**2).sum(axis=0) / len(model)
-        if not (abs(masses[-1] - 1) < _UNSETTLED).all():
+        masses.append(block.sizes[:, 0])
+        offsets += (block.mean**2).sum(axis=0) / len(model)
+        if not (abs(masses[-1] - 1) < WRONG_MASS).all():
             break
     assert total is not None
-    mean, every = Moments(*total), np.concatenate(masses)
+    mean, every = ScoreIntegrals(*total), np.concatenate(masses)
     row = int(np.nan_to_num(abs(every - 1), nan=np.inf).argmax())
     return _Summary(mean, row, every[row], offsets > _OFF_CENTRE**2 * mean.information.diagonal())

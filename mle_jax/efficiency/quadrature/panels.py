@@ -15,16 +15,16 @@ from mle_jax.efficiency.quadrature.supports import Support
 from mle_jax.results import Array, Floats
 
 NODES = 16
-# The first panels along a ray, as logs of distances: from a peak in its widths, and from an end
-# in the ray's length.
+# A ray is first cut at these logarithms of the distance from its anchor. A distance from a peak is
+# in units of the peak's width, and one from an end is in units of the ray's length.
 _FROM_PEAK = np.array([-12, -4, 0, 1.3, 2.6, 8, 200])
 _FROM_END = np.array([-600, -24, -6, -1.5, 0])
-# Past this power of two, whole numbers are as dense as floats.
+# Past this power of two, floats no longer hold every whole number.
 _DENSE = 53
 
 
 class Rays(NamedTuple):
-    """For each ray: where it starts, its direction, its length, and the width of its peak."""
+    """Where each ray starts, its direction, its length, and the width of its peak."""
 
     anchors: Array
     signs: Array
@@ -41,15 +41,21 @@ class Panel(NamedTuple):
     is_open: Array
 
 
-class Rule(NamedTuple):
-    """Nodes, their weights, and two more rows of weights that give 0 for a smooth function."""
+class PanelRule(NamedTuple):
+    """The quadrature rule of one panel.
+
+    Attributes:
+        nodes: The outcomes at which the density is evaluated.
+        weights: Three rows. The first gives the integral. The others give about 0 for a smooth
+            function, and so estimate the error.
+    """
 
     nodes: Array
     weights: Array
 
 
 def _rays(support: Support, peaks: Array, widths: Array) -> tuple[Rays, list[bool]]:
-    """With a mark on each that starts at an end of the support."""
+    """The rays that cover a support, and for each whether it starts at an end of the support."""
     low, high = (jnp.asarray(end, peaks.dtype) for end in support[:2])
     anchors = [(low, None), *zip(peaks, widths, strict=True), (high, None)]
     rays, from_end = [], []
@@ -65,15 +71,17 @@ def _rays(support: Support, peaks: Array, widths: Array) -> tuple[Rays, list[boo
                 shift = support.is_discrete and side and width is not None
                 rays.append((anchor - shift, sign, halves[side], gap if width is None else width))
                 from_end.append(width is None)
-    return Rays(*(jnp.array(own, peaks.dtype) for own in zip(*rays, strict=True))), from_end
+    return Rays(*(jnp.array(column, peaks.dtype) for column in zip(*rays, strict=True))), from_end
 
 
 @final
-class Continuous:
+class ContinuousPanels:
     """Panels along the logarithm of the distance from an anchor.
 
     Attributes:
-        ends: For each ray, the first and the last such logarithm that a panel covers.
+        rays: The rays that cover the support.
+        panels: The first panels, before any is halved.
+        ends: For each ray, the first and the last logarithm that its panels cover.
     """
 
     def __init__(self, support: Support, peaks: Array, widths: Array) -> None:
@@ -88,10 +96,10 @@ class Continuous:
             origin, steps = (last, _FROM_END) if is_end else (jnp.log(width), _FROM_PEAK)
             cuts.append(jnp.clip(origin + steps.astype(peaks.dtype), first, last))
             cuts[-1] = cuts[-1].at[-1].set(jnp.where(length < jnp.inf, last, cuts[-1][-1]))
-        self.ends = jnp.stack([own[jnp.array([0, -1])] for own in cuts])
-        numbers = np.repeat(np.arange(len(cuts)), [len(own) - 1 for own in cuts])
-        starts = jnp.concatenate([own[:-1] for own in cuts])
-        lengths = jnp.concatenate([jnp.diff(own) for own in cuts])
+        self.ends = jnp.stack([on_ray[jnp.array([0, -1])] for on_ray in cuts])
+        numbers = np.repeat(np.arange(len(cuts)), [len(on_ray) - 1 for on_ray in cuts])
+        starts = jnp.concatenate([on_ray[:-1] for on_ray in cuts])
+        lengths = jnp.concatenate([jnp.diff(on_ray) for on_ray in cuts])
         self.panels = Panel(jnp.array(numbers), starts, lengths, jnp.zeros(len(numbers), bool))
 
     def at(self, ray: Array, logs: Array) -> tuple[Array, Array]:
@@ -99,10 +107,10 @@ class Continuous:
         nodes = self.rays.anchors[ray] + self.rays.signs[ray] * jnp.exp(logs)
         return nodes, abs(nodes - self.rays.anchors[ray])
 
-    def rule(self, panel: Panel) -> Rule:
+    def rule(self, panel: Panel) -> PanelRule:
         places, weights = (each[-1].astype(panel.start.dtype) for each in _rules())
         nodes, distances = self.at(panel.ray, panel.start + panel.length * places)
-        return Rule(nodes, weights * panel.length * distances)
+        return PanelRule(nodes, weights * panel.length * distances)
 
     @staticmethod
     def halves(panel: Panel) -> tuple[Panel, Panel]:
@@ -111,7 +119,7 @@ class Continuous:
 
 
 @final
-class Discrete:
+class DiscretePanels:
     """Panels of whole numbers, whose lengths are powers of two. The shortest are summed exactly."""
 
     def __init__(self, support: Support, peaks: Array, widths: Array) -> None:
@@ -121,7 +129,7 @@ class Discrete:
         lengths = jnp.ldexp(jnp.ones_like(powers), powers.astype(int))
         self.panels = Panel(jnp.arange(len(lengths)), 0 * lengths, lengths, is_open)
 
-    def rule(self, panel: Panel) -> Rule:
+    def rule(self, panel: Panel) -> PanelRule:
         row = (jnp.frexp(panel.length)[1] - NODES.bit_length()).clip(max=len(_rules()[0]) - 1)
         places, weights = (jnp.asarray(each, panel.start.dtype)[row] for each in _rules())
         steps = panel.start + jnp.round((panel.length - 1) * places)
@@ -129,10 +137,11 @@ class Discrete:
         # The last panel of an open ray is as uncertain as it is large.
         weights = weights.at[1].set(jnp.where(panel.is_open, 10 * weights[0], weights[1]))
         weights = jnp.where(steps < length, weights * panel.length, 0.0)
-        return Rule(anchor + sign * jnp.where(steps < length, steps, 0.0), weights)
+        return PanelRule(anchor + sign * jnp.where(steps < length, steps, 0.0), weights)
 
     @staticmethod
     def halves(panel: Panel) -> tuple[Panel, Panel]:
+        """Split a panel. An open one is closed, and a new open one twice as long follows it."""
         length = jnp.where(panel.is_open, panel.length, panel.length / 2)
         first = Panel(panel.ray, panel.start, length, jnp.zeros_like(panel.is_open))
         return first, panel._replace(
@@ -142,9 +151,10 @@ class Discrete:
 
 @cache
 def _rules() -> tuple[Floats, Floats]:
-    """Places from 0 to 1 and mean weights: for 16, 32, 64 and more whole numbers, and the limit.
+    """The nodes, from 0 to 1, and the weights of a mean over 16, 32, 64 or more whole numbers.
 
-    They are Lobatto's nodes, rounded. Those include both ends, so that no jump hides beside one.
+    The last rule is as good as continuous. The nodes are Lobatto's, rounded to whole numbers. They
+    include both ends, so that no jump hides beside one.
     """
     lobatto = np.r_[-1, legendre.Legendre.basis(NODES - 1).deriv().roots().real, 1]
     degrees, places, weights = np.arange(NODES), [], []
@@ -154,7 +164,7 @@ def _rules() -> tuple[Floats, Floats]:
         if last < 2**14:
             means = legendre.legvander(np.linspace(-1, 1, int(last) + 1), NODES - 1).mean(axis=0)
         else:
-            # By the Euler-Maclaurin formula.
+            # The Euler-Maclaurin formula gives the same means without the long sum.
             ends = (degrees % 2 == 0) * (1 + degrees * (degrees + 1) / (6 * last))
             means = ((degrees == 0) * last + ends) / (last + 1)
         coefficients = np.linalg.inv(legendre.legvander(2 * places[-1] - 1, NODES - 1))

@@ -1,7 +1,7 @@
-"""Where a density has its mass, at any place and scale. Its logarithm shows the way from afar."""
+"""Finding where a density has its mass. Its logarithm has a slope even far from there."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,12 @@ import numpy as np
 from mle_jax.efficiency.quadrature.supports import Support
 from mle_jax.results import Array
 
+# The first points lie at these distances from each end of the support, and from 0.
 _DISTANCES = 10.0 ** np.r_[-30:-5:6, -4:9, 12:31:6]
+# Each round tries new points at these fractions of a bracket.
 _FRACTIONS = np.arange(1, 9) / 9
 _MOST_ROUNDS = 40
-# In nats: a bracket whose ends are no lower than this is about as wide as the peak.
+# A bracket is about as wide as its peak once its ends are at most this many nats lower.
 _DROP = 1.0
 
 
@@ -25,7 +27,7 @@ class _Bracket(NamedTuple):
 
     @staticmethod
     def around(best: Array, points: Array, heights: Array) -> "_Bracket":
-        """A side without a neighbour ends at the best point itself."""
+        """Bracket the point numbered `best`. A side without a neighbour ends at that point."""
         sides = [jnp.where(s * points > s * points[best], s * points, jnp.inf) for s in (-1, 1)]
         left, right = (jnp.where(side.min() < jnp.inf, side.argmin(), best) for side in sides)
         chosen = jnp.stack([left, best, right])
@@ -49,7 +51,7 @@ def find_peaks(
             heights += jnp.log(gap)
         return points, jnp.where(jnp.isnan(heights), -jnp.inf, heights)
 
-    def is_wide(state: tuple[_Bracket, Any]) -> Array:
+    def is_wide(state: tuple[_Bracket, Array]) -> Array:
         (points, heights), rounds = state
         is_steep = (jnp.isfinite(heights) & (heights < heights[1] - _DROP)).any()
         is_steep |= jnp.isneginf(heights[::2]).all()
@@ -57,7 +59,7 @@ def find_peaks(
         is_open = jnp.isfinite(heights[1]) & (points[2] - points[0] > finest)
         return is_steep & is_open & (rounds < _MOST_ROUNDS)
 
-    def narrowed(state: tuple[_Bracket, Any]) -> tuple[_Bracket, Any]:
+    def narrowed(state: tuple[_Bracket, Array]) -> tuple[_Bracket, Array]:
         bracket, rounds = state
         left, _, right = bracket.points
         new = measured(left + (right - left) * _FRACTIONS.astype(left.dtype))
@@ -82,6 +84,7 @@ def find_peaks(
 
 
 def _first_points(support: Support) -> np.ndarray:
+    """Points at every scale inside the support, from which the search for peaks starts."""
     low, high, is_discrete = support
     near = _DISTANCES * (1.0 if is_discrete or np.isinf(high - low) else (high - low) / 2)
     inward = np.r_[low + near, high - near, (low + high) / 2 if high - low < np.inf else 0.0]

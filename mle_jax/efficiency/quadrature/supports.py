@@ -2,9 +2,12 @@
 
 import math
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from mle_jax.results import InputError
+
+# A support of at most this many whole numbers is summed as it stands, without panels.
+_MOST_SUMMED = 128
 
 
 class Support(NamedTuple):
@@ -15,7 +18,8 @@ class Support(NamedTuple):
     is_discrete: bool = False
 
     @staticmethod
-    def of(given: Any) -> "Support":
+    def of(given: "SupportLike") -> "Support":
+        """Read a user's `support`."""
         if isinstance(given, Support):
             return given
         is_pair = isinstance(given, tuple | list) and len(given) == 2
@@ -26,12 +30,32 @@ class Support(NamedTuple):
             )
         return Support(float(given[0]), float(given[1]))
 
+    @property
+    def is_summed(self) -> bool:
+        """Whether it has so few whole numbers that all of them are summed."""
+        return self.is_discrete and self.high - self.low < _MOST_SUMMED
+
     def __str__(self) -> str:
         return f"{'integers' * self.is_discrete}({self.low:g}, {self.high:g})"
 
 
+SupportLike: TypeAlias = Support | tuple[float, float]
+
+
 def integers(low: float = 0, high: float = math.inf) -> Support:
-    """The whole numbers from `low` to `high`, both included, as a `support`."""
+    """Describe the support of a count.
+
+    Args:
+        low: The least value: a whole number, or -inf.
+        high: The greatest value: a whole number, or inf.
+
+    Returns:
+        The whole numbers from `low` to `high`, both included, to be passed as `support`.
+
+    Example:
+        >>> print(mle.efficiency.integers(0, 10))
+        integers(0, 10)
+    """
     ends = low, high
     are_whole = all(isinstance(end, Real) and (math.isinf(end) or end % 1 == 0) for end in ends)
     if not (are_whole and low < high):

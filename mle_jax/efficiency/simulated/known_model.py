@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -16,6 +16,9 @@ from mle_jax.results import Floats, InputError, Ints, trees
 from mle_jax.runtime import Placement
 from mle_jax.tracing import Density
 
+# A user's function `(key, params) -> example`, or `(key, params, row) -> example`.
+Sampler: TypeAlias = Callable[..., Any]
+
 _BLOCKS_A_BATCH = 4
 _MOST_ROWS_A_BATCH = 2**16
 
@@ -25,13 +28,14 @@ class SimulationModel:
     """A log-density, and a sampler that is meant to match it at `point`.
 
     Attributes:
-        design: The positions in the covariates that examples are drawn for. One 0 without any.
+        point: The true parameters, in free coordinates.
+        design: The positions of the covariates' rows. Without covariates it holds a single 0.
         example_bytes: The memory that one example takes.
     """
 
     density: Density
     point: Floats
-    sample: Callable[..., Any]
+    sample: Sampler
     simulator: Simulator
     covariates: Any
     design: Ints
@@ -41,7 +45,7 @@ class SimulationModel:
     @staticmethod
     def of(
         log_density: LogDensity,
-        sample: Callable[..., Any],
+        sample: Sampler,
         parameters: Parameters,
         covariates: Any,
         devices: Any,
@@ -62,33 +66,36 @@ class SimulationModel:
         return self.density.parameters
 
     def at(self, point: Floats) -> "SimulationModel":
-        simulator = Simulator(
-            self.sample, self.parameters.tree(point), self.covariates, self.placement
-        )
+        """The same model with other true parameters."""
+        params = self.parameters.tree(point)
+        simulator = Simulator(self.sample, params, self.covariates, self.placement)
         return replace(self, point=point, simulator=simulator)
 
     def rival(self, log_density: LogDensity, params: Any) -> "SimulationModel":
-        """Another density for the same draws."""
+        """A model that draws from this sampler, and evaluates another density."""
         example = self.simulator.draw(np.random.default_rng(0), self.design[:1])
-        density = Density.trace(
-            per_example(log_density), Parameters(params), InputTable.read(example, {})
-        )
+        table = InputTable.read(example, {})
+        density = Density.trace(per_example(log_density), Parameters(params), table)
         return replace(self, density=density, point=density.parameters.start)
 
     def __len__(self) -> int:
         return len(self.design)
 
     def data_sets(self, count: int, n: int, rng: np.random.Generator) -> Ints:
-        """For each, the whole design as often as it fits, and then rows of it at random."""
+        """The positions in the covariates for `count` data sets of `n` examples, end to end.
+
+        Each data set takes the whole design as often as it fits, and then rows of it at random.
+        """
         repeats, left = divmod(n, len(self.design))
-        extra = [
-            np.sort(rng.choice(self.design, left, replace=False)) for _ in range(count * bool(left))
-        ]
-        whole = np.tile(self.design, (count, repeats))
-        return (np.hstack([whole, extra]) if left else whole).ravel()
+        positions = np.tile(self.design, (count, repeats))
+        if left:
+            extra = [np.sort(rng.choice(self.design, left, replace=False)) for _ in range(count)]
+            positions = np.hstack([positions, extra])
+        return positions.ravel()
 
     @cached_property
     def _block(self) -> int:
+        """The number of rows that one call of a kernel takes."""
         row_bytes = self.density.program.row_bytes() + 8 * self.parameters.size + self.example_bytes
         return self.placement.block_rows(_MOST_ROWS_A_BATCH * 8, row_bytes)
 
@@ -105,6 +112,7 @@ class SimulationModel:
         return iter(np.array_split(positions, -(-len(positions) // self.batch)))
 
     def rows(self, data: Any) -> Rows:
+        """Check that drawn examples are complete, and return them as rows."""
         try:
             return checked_rows(InputTable.read(data, {}), Schema(self.density.fields, False))[0]
         except InputError as error:
@@ -114,6 +122,7 @@ class SimulationModel:
             ) from None
 
     def on(self, rows: Rows) -> Likelihood:
+        """The likelihood of some rows."""
         return Likelihood.of(self.density, Data.of(rows), self.placement, block_size=self._block)
 
     def draw(self, rng: np.random.Generator, positions: Ints) -> Likelihood:
@@ -122,6 +131,7 @@ class SimulationModel:
 
 
 def _read(covariates: Any) -> tuple[Any, Ints]:
+    """The covariates as arrays, without those that are no numbers, and their rows' positions."""
     if covariates is None:
         return None, np.zeros(1, np.int64)
     table = InputTable.read(covariates, {})

@@ -7,10 +7,10 @@ from numbers import Real
 
 import numpy as np
 
-from mle_jax.efficiency.reasons import JUMPS, Measurement, check_size, entry_gradients, naming
+from mle_jax.efficiency.reasons import JUMPS, Measurement, check_size, naming
+from mle_jax.efficiency.score_sums import InverseInformation, ScoreSums
 from mle_jax.efficiency.simulated.known_model import SimulationModel
 from mle_jax.efficiency.simulated.regularity import Pilot
-from mle_jax.efficiency.simulated.score_moments import Inverse, Scores
 from mle_jax.efficiency.simulated.scorer import Scorer
 from mle_jax.fitting import check_count
 from mle_jax.results import Floats, InputError, Ints, warn
@@ -19,13 +19,14 @@ from mle_jax.solvers import Progress
 
 TOLERANCE = 0.005
 MAX_DRAWS = 2**24
-# Seeing nothing counts as evidence only after this many draws.
+# A rare outcome may not have turned up yet, so its absence counts only after this many draws.
 PATIENCE = 2**20
 _SWEEPS_AT_ONCE = 8
-# The share of draws that rounding may put on an edge, where the density is 0 or infinite.
+# Rounding may put this share of the draws on an edge, where the density is 0 or infinite.
 _ROUNDED = 2e-5
-# Relative errors: one that suggests an infinite information, and one that deserves a warning.
+# At a moving edge, a larger relative error after PATIENCE draws suggests an infinite information.
 _UNSETTLED = 0.02
+# A larger relative error of the information, once the draws have run out, raises a warning.
 _ROUGH = 0.05
 
 _IMPOSSIBLE = (
@@ -49,14 +50,16 @@ _OFF_CENTRE = (
 
 
 @dataclass(frozen=True)
-class Effort:
-    """How long to draw, as in the keywords of `cramer_rao`."""
+class DrawBudget:
+    """The keywords of `cramer_rao` that govern its draws, checked."""
 
     tolerance: float
     max_draws: int
+    seed: int
     progress: bool | None
 
     def __post_init__(self) -> None:
+        check_count("seed", self.seed, 0)
         if not (isinstance(self.tolerance, Real) and 0 < self.tolerance < 1):
             raise InputError(
                 f"tolerance must lie between 0 and 1, such as 0.01; got {self.tolerance!r}."
@@ -65,44 +68,44 @@ class Effort:
 
 
 def measure(
-    model: SimulationModel, gradients: Floats, effort: Effort, rng: np.random.Generator
+    model: SimulationModel, gradients: Floats, budget: DrawBudget, rng: np.random.Generator
 ) -> Measurement:
     """Measure the information, for bounds on quantities with these gradients."""
     check_size(parameters := model.parameters)
-    entries, positions = entry_gradients(model), next(model.sweep(rng))
-    positions = np.resize(positions, model.batch)
+    positions = np.resize(next(model.sweep(rng)), model.batch)
     drawn = model.draw(rng, positions)
     is_possible = np.isfinite(drawn.log_densities(model.point))
     if not _is_rounding(int(np.sum(~is_possible)), len(positions)):
         return Measurement(len(positions), _IMPOSSIBLE, is_contradicted=True)
     pilot = Pilot(model, positions[is_possible], model.on(drawn.term.data.held[is_possible]))
     if (jumps := pilot.jumps()).any():
-        return Measurement(len(positions), naming(JUMPS, parameters, entries[:, jumps]))
+        return Measurement(len(positions), naming(JUMPS, parameters, jumps))
     contradicts, has_edge = pilot.compare(rng)
     if not contradicts.any():
         contradicts = pilot.wrong_variances(rng) & ~has_edge
     if contradicts.any():
-        reason = naming(_CONTRADICTS, parameters, entries[:, contradicts])
+        reason = naming(_CONTRADICTS, parameters, contradicts)
         return Measurement(len(positions), reason, is_contradicted=True)
 
-    inverse, error, draws = _settle(model, pilot.scorer, gradients, effort, rng)
-    if not _is_rounding(draws - inverse.scores.count, draws):
+    inverse, error, draws = _settle(model, pilot.scorer, gradients, budget, rng)
+    if not _is_rounding(draws - inverse.sums.count, draws):
         return Measurement(draws, _IMPOSSIBLE, is_contradicted=True)
-    own_errors = inverse.scores.relative_errors(np.eye(model.parameters.size))
-    unsettled = max(_UNSETTLED * max(1.0, PATIENCE / draws) ** 0.5, effort.tolerance)
-    if (is_steep := has_edge & (own_errors > unsettled)).any():
-        return Measurement(draws, naming(_STEEP, parameters, entries[:, is_steep]))
+    coordinate_errors = inverse.sums.relative_errors(np.eye(parameters.size))
+    unsettled = max(_UNSETTLED * max(1.0, PATIENCE / draws) ** 0.5, budget.tolerance)
+    if (is_steep := has_edge & (coordinate_errors > unsettled)).any():
+        return Measurement(draws, naming(_STEEP, parameters, is_steep))
     if not inverse.is_centred:
         return Measurement(draws, _OFF_CENTRE.format(draws=draws), is_contradicted=True)
-    if error > max(_ROUGH, effort.tolerance):
+    if error > max(_ROUGH, budget.tolerance):
         warn(
             f"After {draws:,} draws the information still has a Monte Carlo error of {error:.0%}, "
             "because a few rare draws carry most of it. Raise max_draws."
         )
-    return Measurement.of(draws, inverse, parameters, entries, pilot.scorer)
+    return Measurement.of(draws, inverse, parameters, pilot.scorer)
 
 
 def _is_rounding(lost: int, draws: int) -> bool:
+    """Whether so few draws have no finite log-density or score that rounding may explain them."""
     return lost <= 5 + _ROUNDED * draws
 
 
@@ -110,40 +113,38 @@ def _settle(
     model: SimulationModel,
     scorer: Scorer,
     gradients: Floats,
-    effort: Effort,
+    budget: DrawBudget,
     rng: np.random.Generator,
-) -> tuple[Inverse, float, int]:
-    """The inverse information, its largest relative error, and the number of draws.
+) -> tuple[InverseInformation, float, int]:
+    """Draw until done. Return the inverse information, its largest relative error and the draws.
 
-    Until a rare outcome turns up, the scores look precise but their mean is off 0, so go on.
+    Until a rare outcome turns up, the scores look precise but their mean is off 0. So drawing goes
+    on while it is.
     """
-    scores, draws = Scores.none(model.parameters.size, scorer.resolution), 0
-    none = scores
+    sums = none = ScoreSums.none(model.parameters.size, scorer.resolution)
+    draws = 0
 
-    def of_batch(rng: np.random.Generator, positions: Ints) -> Scores:
+    def of_batch(rng: np.random.Generator, positions: Ints) -> ScoreSums:
         with np.errstate(all="ignore"):
-            found = scorer(drawn := model.draw(rng, positions))
-            is_finite = np.isfinite(drawn.log_densities(model.point) + found.sum(axis=1))
-            return none.plus(found if is_finite.all() else found[is_finite])
+            scores = scorer(drawn := model.draw(rng, positions))
+            is_finite = np.isfinite(drawn.log_densities(model.point) + scores.sum(axis=1))
+            return none.plus(scores if is_finite.all() else scores[is_finite])
 
-    with Progress(effort.progress, "draws") as bar:
+    with Progress(budget.progress, "draws") as bar:
         while True:
-            wanted = min(1.2 * draws + 1, effort.max_draws)
+            wanted = min(1.2 * draws + 1, budget.max_draws)
             while draws < wanted:
                 sweeps = min(_SWEEPS_AT_ONCE, math.ceil((wanted - draws) / model.batch))
                 batches = [positions for _ in range(sweeps) for positions in model.sweep(rng)]
                 pairs = zip(rng.spawn(len(batches)), batches, strict=True)
                 for part in in_parallel([partial(of_batch, *pair) for pair in pairs]):
-                    scores = scores.joined(part)
+                    sums = sums.joined(part)
                 draws += (count := sum(map(len, batches)))
                 bar.advance(count)
-            inverse = scores.inverse()
-            own = scores.relative_errors(np.eye(model.parameters.size))
-            error = float(np.append(own, inverse.relative_errors(gradients)).max())
-            is_known = 2 * error <= effort.tolerance and inverse.is_centred
-            if (
-                (is_known and (draws >= PATIENCE or not inverse.is_singular))
-                or draws >= effort.max_draws
-                or not _is_rounding(draws - scores.count, draws)
-            ):
+            inverse = sums.inverse()
+            coordinate_errors = sums.relative_errors(np.eye(model.parameters.size))
+            error = float(np.append(coordinate_errors, inverse.relative_errors(gradients)).max())
+            is_known = 2 * error <= budget.tolerance and inverse.is_centred
+            is_known &= draws >= PATIENCE or not inverse.is_singular
+            if is_known or draws >= budget.max_draws or not _is_rounding(draws - sums.count, draws):
                 return inverse, error, draws

@@ -5,7 +5,7 @@ import numpy as np
 from mle_jax.results import Floats
 
 
-class Moments:
+class RunningMoments:
     """The running mean and spread of each column. A NaN is not counted."""
 
     def __init__(self, *shape: int) -> None:
@@ -13,6 +13,7 @@ class Moments:
         self._total, self._squares = np.zeros(shape), np.zeros(shape)
 
     def add(self, values: Floats) -> None:
+        """Take in more values, which lie along the first axis."""
         is_known = ~np.isnan(values)
         count, total = is_known.sum(axis=0), np.sum(values, axis=0, where=is_known)
         mean, before = total / np.maximum(count, 1), self._total / np.maximum(self.count, 1)

@@ -6,27 +6,37 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mle_jax.efficiency.score_sums import FALSE_ALARM
 from mle_jax.efficiency.simulated.known_model import SimulationModel
 from mle_jax.efficiency.simulated.scorer import Scorer
 from mle_jax.lazy import scipy_special
 from mle_jax.likelihood import Likelihood
 from mle_jax.results import Bools, Floats, InputError, Ints
 
-# The most that a small step should change any log-density, and the least that counts as a jump.
+# A probing step should change no log-density by more than this many nats, so more is a jump.
 _SMALL = 0.05
 _BISECTIONS = 30
-# In standard deviations of one example's estimate.
+# The sampler is compared with the density this many standard errors of one example from the truth.
 _STRIDE = 0.7
+# Each comparison takes new draws, so at most this many coordinates are compared.
 _MOST_COMPARED = 16
-_FALSE_ALARM = 1e-7
-# For the variance of the score: a step in the same unit, and as a share of that variance the least
-# gap that counts, which must also be so many of its own errors.
-_SHORT, _LEAST_GAP, _ERRORS = 0.2, 0.005, 6
-_DRAWS_FOR_VARIANCES, _MOST_BATCHES, _MOST_KURTOSIS = 2**19, 8, 100
+# The variance of the score is tested over a step of this many standard errors of one example.
+_SHORT = 0.2
+# A wrong variance must be off by this share, and by this many of its own Monte Carlo errors.
+_LEAST_GAP, _ERRORS = 0.005, 6
+_DRAWS_FOR_VARIANCES, _MOST_BATCHES = 2**19, 8
+# With a higher kurtosis, rare draws carry the variance, and the test's own error is unknown.
+_MOST_KURTOSIS = 100
 
 
 class _Side(NamedTuple):
-    """What a step showed: the support loses draws, gains some, or the sampler is at odds."""
+    """What a step to one side of the true parameters showed.
+
+    Attributes:
+        shrinks: Whether the support loses some draws.
+        grows: Whether it gains some.
+        contradicts: Whether the sampler disagrees with the density.
+    """
 
     shrinks: bool
     grows: bool = False
@@ -35,11 +45,11 @@ class _Side(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pilot:
-    """A first batch of draws.
+    """A first batch of draws, on which the conditions of the bound are checked.
 
     Attributes:
-        positions: Their places in the covariates.
-        likelihood: Theirs. Each has a finite log-density.
+        positions: The row of the covariates that each was drawn for.
+        likelihood: The likelihood of the draws. Each has a finite log-density.
     """
 
     model: SimulationModel
@@ -58,6 +68,10 @@ class Pilot:
     def _scores(self) -> Floats:
         return np.nan_to_num(self.scorer(self.likelihood), posinf=0.0, neginf=0.0)
 
+    @cached_property
+    def _spread(self) -> Floats:
+        return np.sqrt(np.mean(self._scores**2, axis=0))
+
     def _moved(self, axis: int, step: float) -> Floats:
         return self.model.point + step * (np.arange(self.model.parameters.size) == axis)
 
@@ -72,7 +86,10 @@ class Pilot:
         )
 
     def _jumps(self, axis: int, step: float) -> bool:
-        """Corner the most surprising change. A smooth one shrinks with the interval."""
+        """Whether the log-density that changes most unexpectedly over this step has a jump.
+
+        Bisection tells: a smooth change shrinks with the interval, and a jump does not.
+        """
         after = self.likelihood.log_densities(self._moved(axis, step))
         prediction_error = _distance(after, self._logs + step * self._scores[:, axis])
         if prediction_error.max() < _SMALL:
@@ -93,13 +110,10 @@ class Pilot:
 
         A plain number may leave its valid range on one side, so both sides must contradict it.
         """
-        spread = np.sqrt(np.mean(self._scores**2, axis=0))
-        strides = np.minimum(
-            _STRIDE / spread, np.where(self.model.parameters.logarithmic, 1.0, np.inf)
-        )
-        contradicts, has_edge = np.zeros((2, len(spread)), bool)
-        live = np.flatnonzero(spread > 0)
-        for axis in live[:: max(1, -(-len(live) // _MOST_COMPARED))]:
+        limits = np.where(self.model.parameters.logarithmic, 1.0, np.inf)
+        strides = np.minimum(_STRIDE / self._spread, limits)
+        contradicts, has_edge = np.zeros((2, len(strides)), bool)
+        for axis in _some_of(self._spread > 0):
             ahead, behind = (self._compare(axis, side * strides[axis], rng) for side in (1, -1))
             contradicts[axis] = ahead.contradicts and behind.contradicts
             has_edge[axis] = (ahead.shrinks and behind.grows) or (ahead.grows and behind.shrinks)
@@ -111,13 +125,12 @@ class Pilot:
         The mean of a density ratio is 1. Over a short step to either side, that holds only if the
         variance of the score equals the curvature.
         """
-        spread = np.sqrt(np.mean(self._scores**2, axis=0))
-        # Where rare draws carry the variance, the test's own error is unknown.
+        spread = self._spread
         standard = self._scores / spread
-        is_even = (np.mean(standard**4, axis=0) < _MOST_KURTOSIS) & (standard.var(axis=0) > 0.9)
-        found, gaps = np.zeros(len(spread), bool), []
-        if not len(axes := np.flatnonzero(is_even)[:: max(1, -(-is_even.sum() // _MOST_COMPARED))]):
-            return found
+        is_light_tailed = np.mean(standard**4, axis=0) < _MOST_KURTOSIS
+        is_wrong, gaps = np.zeros(len(spread), bool), []
+        if not len(axes := _some_of(is_light_tailed & (standard.var(axis=0) > 0.9))):
+            return is_wrong
         points = [[self._moved(k, side * _SHORT / spread[k]) for side in (-1, 1)] for k in axes]
         is_linear = np.ones(len(axes), bool)
         for _ in range(min(_MOST_BATCHES, _DRAWS_FOR_VARIANCES // len(self.positions))):
@@ -127,13 +140,14 @@ class Pilot:
             gaps.append(np.expm1(changes).sum(axis=1) / _SHORT**2)
         joined = np.hstack(gaps)
         limits = np.maximum(_ERRORS * joined.std(axis=1) / joined.shape[1] ** 0.5, _LEAST_GAP)
-        found[axes] = is_linear & (abs(joined.mean(axis=1)) > limits)
-        return found
+        is_wrong[axes] = is_linear & (abs(joined.mean(axis=1)) > limits)
+        return is_wrong
 
     def _compare(self, axis: int, step: float, rng: np.random.Generator) -> _Side:
-        """With draws from densities p and q, `E_p[g q / (p + q)] = E_q[g p / (p + q)]` for any g.
+        """Compare the pilot's draws with new ones from parameters a step away.
 
-        For a bounded g both sides are bounded, so the test holds however heavy the tails.
+        With draws from densities p and q, `E_p[g q / (p + q)] = E_q[g p / (p + q)]` for any g. For
+        a bounded g both sides are bounded, so the test holds however heavy the tails.
         """
         shrinks = False
         for _ in range(_BISECTIONS):
@@ -155,11 +169,21 @@ class Pilot:
         return _Side(shrinks, bool(np.isinf(theirs).sum() >= 5), any(map(_is_off_zero, gaps)))
 
 
+def _some_of(coordinates: Bools) -> Ints:
+    """The numbers of the marked coordinates, evenly thinned if there are too many to compare."""
+    axes = np.flatnonzero(coordinates)
+    return axes[:: max(1, -(-len(axes) // _MOST_COMPARED))]
+
+
 def _distance(first: Floats, second: Floats) -> Floats:
+    """The absolute difference of log-densities, which is infinite unless both are finite."""
     return np.nan_to_num(abs(first - second), nan=np.inf, posinf=np.inf)
 
 
 def _is_off_zero(gaps: Floats) -> bool:
-    """By the empirical Bernstein inequality, for independent values within 2 of 0."""
-    rate = np.log(4 / _FALSE_ALARM) / len(gaps)
+    """Whether the mean of independent values between -2 and 2 is significantly far from 0.
+
+    The test is the empirical Bernstein inequality.
+    """
+    rate = np.log(4 / FALSE_ALARM) / len(gaps)
     return bool(abs(gaps.mean()) > np.sqrt(2 * rate * gaps.var()) + 4 * 7 / 3 * rate)

@@ -1,8 +1,6 @@
 """What a study's estimates are held against: a target, and the errors that theory expects."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,15 +10,17 @@ from mle_jax.efficiency.quadrature.exact import ExactModel
 from mle_jax.efficiency.quadrature.exact_measure import measure_exactly
 from mle_jax.efficiency.reasons import entry_gradients
 from mle_jax.efficiency.simulated.known_model import SimulationModel
-from mle_jax.efficiency.simulated.measure import PATIENCE, Effort, measure
+from mle_jax.efficiency.simulated.measure import PATIENCE, DrawBudget, measure
 from mle_jax.efficiency.simulated.scorer import Scorer
 from mle_jax.fitting import fit
-from mle_jax.likelihood import Scores, TermBatch
+from mle_jax.likelihood import LogDensity, Scores, TermBatch
 from mle_jax.results import Floats, InputError, warn
 
+# The draws that a target outside the family is fitted to take at most this much memory.
 _TARGET_BYTES = 2**27
-# The target's own error adds about the inverse of this to an MSE, as a share of it.
+# They are this many times the largest data set, so the target's own error adds 1 / 400 to an MSE.
 _TARGET_DRAWS_AN_EXAMPLE = 400
+# Each replicate's estimates are scored on this many new examples.
 NEW_EXAMPLES = 128
 
 
@@ -31,8 +31,9 @@ class Reference:
     Attributes:
         point: The target, in free coordinates.
         variance: The bound or the sandwich variance of each entry, for one example.
-        dimension: What the MLE's generalization error tends to, in units of 1 / 2n.
-        scorer: None if the scores at the target cannot be trusted to have mean 0.
+        dimension: The limit of 2n times the MLE's generalization error. Inside the family it is
+            the rank of the information.
+        scorer: What gives the scores at the target, or None if they may not have mean 0.
         reason: Why the bound does not apply, or "".
     """
 
@@ -45,27 +46,31 @@ class Reference:
 
     @staticmethod
     def inside(
-        model: SimulationModel, effort: Effort, rng: np.random.Generator, exact: ExactModel | None
+        model: SimulationModel,
+        budget: DrawBudget,
+        rng: np.random.Generator,
+        exact: ExactModel | None,
     ) -> "Reference":
-        """For data from the model itself. With an exact bound, draws only check the sampler."""
-        gradients = entry_gradients(model)
-        found = drawn = measure(model, gradients, Effort(0.5, 1, False) if exact else effort, rng)
+        """The reference for data from the model. With `exact`, draws only check the sampler."""
+        gradients = entry_gradients(model.parameters)
+        budget = replace(budget, tolerance=0.5, max_draws=1, progress=False) if exact else budget
+        measured = drawn = measure(model, gradients, budget, rng)
         if drawn.is_contradicted:
             warn(f"The study's errors may mean nothing. {drawn.reason}")
         elif exact:
-            found = measure_exactly(exact)
-        variance = np.diag(least_covariance(found, gradients)[0])
-        rank = np.nan if found.inverse is None else found.inverse.factor.shape[1]
-        return Reference(model, model.point, variance, rank, drawn.scorer, found.reason)
+            measured = measure_exactly(exact)
+        variance = np.diag(least_covariance(measured, gradients)[0])
+        rank = np.nan if measured.inverse is None else measured.inverse.factor.shape[1]
+        return Reference(model, model.point, variance, rank, drawn.scorer, measured.reason)
 
     @staticmethod
     def outside(
         model: SimulationModel,
-        log_density: Callable[..., Any],
+        log_density: LogDensity,
         largest: int,
         rng: np.random.Generator,
     ) -> "Reference":
-        """For data from outside the family. One very large fit finds the KL-closest member."""
+        """The reference for data from outside the family: its KL-closest member, by a large fit."""
         wanted = max(PATIENCE, _TARGET_DRAWS_AN_EXAMPLE * largest)
         sweeps = max(1, min(wanted, _TARGET_BYTES // model.example_bytes) // len(model.design))
         data = model.simulator.draw(rng, np.tile(model.design, sweeps))
@@ -93,6 +98,7 @@ class Reference:
 
     @property
     def values(self) -> Floats:
+        """The target's entries, on the natural scale."""
         return self.model.parameters.values(self.point)
 
     def excess_losses(self, estimates: Floats, rng: np.random.Generator) -> Floats:
@@ -113,9 +119,7 @@ class Reference:
             drawn.term.summand, stack, np.ones(count), NEW_EXAMPLES, model.placement, device
         )
         points = model.parameters.free_or_nan(estimates)
-        linear = np.nan_to_num((points - self.point) * gradients, posinf=0.0, neginf=0.0).sum(
-            axis=-1
-        )
+        linear = np.nan_to_num((points - self.point) * gradients, posinf=0, neginf=0).sum(axis=-1)
         losses = np.array([batch.value(each) for each in points]) - best + linear
         # An estimate outside the constraints is no distribution, and predicts nothing.
         losses = np.where(np.isnan(losses), np.inf, losses / NEW_EXAMPLES)

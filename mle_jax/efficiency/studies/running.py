@@ -5,18 +5,19 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from mle_jax.efficiency.bounds import by_entry
+from mle_jax.efficiency.bounds import ByName, by_entry
 from mle_jax.efficiency.quadrature.exact import ExactModel
-from mle_jax.efficiency.simulated.known_model import SimulationModel
-from mle_jax.efficiency.simulated.measure import MAX_DRAWS, TOLERANCE, Effort
-from mle_jax.efficiency.studies import estimators as own
+from mle_jax.efficiency.quadrature.supports import SupportLike
+from mle_jax.efficiency.simulated.known_model import Sampler, SimulationModel
+from mle_jax.efficiency.simulated.measure import MAX_DRAWS, TOLERANCE, DrawBudget
+from mle_jax.efficiency.studies.estimators import MLE, Estimator, checked_estimators, run_estimator
 from mle_jax.efficiency.studies.reference import NEW_EXAMPLES, Reference
 from mle_jax.efficiency.studies.study_tables import Study
-from mle_jax.efficiency.studies.tally import Tally
+from mle_jax.efficiency.studies.tally import ErrorTally
 from mle_jax.fitting import Fits, check_choice, check_count, fit_many
 from mle_jax.inference import without_comparison
 from mle_jax.likelihood import LogDensity, per_example
@@ -34,25 +35,28 @@ from mle_jax.results import (
 )
 from mle_jax.solvers import Progress
 
+# The data sets that are fitted together take about this much memory.
 _STACK_BYTES = 2**26
-# What the engine keeps for each row, beside the data.
+# A fit keeps this many bytes for each row, beside the data.
 _ROW_BYTES = 48
+# An estimate at a boundary is on the edge if it is this near, relative to the target's distance.
+_ON_EDGE = 1e-6
 
 
 def study(
     log_density: LogDensity,
-    sample: Callable[..., Any] | None,
+    sample: Sampler | None,
     params: Any,
     sizes: Sequence[int] = (10, 100, 1000),
     replicates: int = 2000,
-    estimators: Mapping[str, Callable[[Any], Any]] | None = None,
+    estimators: Mapping[str, Estimator] | None = None,
     *,
     covariates: Any = None,
-    support: Any = None,
-    outcome: Any = None,
+    support: SupportLike | None = None,
+    outcome: str | None = None,
     labels: Mapping[str, Any] | None = None,
-    null: Any = None,
-    truth: Callable[..., Any] | None = None,
+    null: ByName | None = None,
+    truth: Sampler | None = None,
     init: Any = None,
     level: float = 0.95,
     cov_type: CovType = "observed",
@@ -66,61 +70,80 @@ def study(
 
     A replicate fails if its fit has not converged or has no maximum, or if an estimator returns a
     value that is not finite. Failures are counted and raise one `FitWarning`; all other replicates
-    enter the MSE. Arguments not listed here are as in `cramer_rao`.
+    enter the MSE.
 
     Args:
+        log_density: `(params, example) -> number`, as in `mle.fit`.
+        sample: `(key, params) -> example`, written with `jax.random`. It may be None with `truth`.
+        params: The true parameters, like `init` in `mle.fit`.
         sizes: The numbers of examples in a data set.
-        replicates: How many data sets of each size.
-        estimators: By name, functions from one data set, as NumPy arrays in the structure of the
-            data, to a tree like `params`. They may use NumPy or JAX, and may leave out keys.
-        covariates: A data set of n examples takes all rows as often as they fit, and the rest
-            at random. So its bound is that of `cramer_rao` for the same n.
-        support: Makes the bound exact. The sampler is still needed.
-        null: A number, or numbers by name. The column "power" is then the share of the MLE's
-            fits whose Wald test rejects it.
-        truth: `key -> example`, or `(key, row) -> example` with `covariates`, for data from outside
-            the family. `sample` may then be None, `params` is only a start, and the target is the
-            KL-closest member of the family.
+        replicates: How many data sets of each size to draw.
+        estimators: Other estimators, by name. Each takes one data set, as NumPy arrays in the
+            structure of the data, and returns a tree like `params`. It may use NumPy or JAX, and
+            may leave out keys.
+        covariates: A fixed design, as in `cramer_rao`. A data set of n examples takes all its rows
+            as often as they fit, and the rest at random. So the two functions give the same bound.
+        support: The values of a scalar outcome, which make the bound exact: `(low, high)` or
+            `integers(low, high)`. The sampler is still needed.
+        outcome: With `support`, the name under which a row holds the outcome.
+        labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
+        null: One null value for all entries, or a mapping from some names to theirs. The column
+            "power" is then the share of the MLE's fits whose Wald test rejects it.
+        truth: A sampler from outside the family: `key -> example`, or `(key, row) -> example` with
+            `covariates`. `params` is then only a start, and the target is the KL-closest member of
+            the family.
         init: Where each fit starts, as in `fit_many`. The default is the target itself, which
-            flatters a likelihood with several maxima or a flat direction.
-        level: That of the MLE's Wald intervals.
-        cov_type: What those intervals rest on: "observed", "opg" or "robust".
+            understates the errors of a likelihood with several maxima or a flat direction.
+        level: The confidence level of the MLE's Wald intervals and tests.
+        cov_type: The covariance that they use: "observed", "opg" or "robust".
+        tolerance: The Monte Carlo tolerance of the bound, as in `cramer_rao`.
+        max_draws: The most draws for the bound, as in `cramer_rao`.
+        seed: The seed of all random draws.
+        devices: "cpu", "gpu", "tpu" or a list of devices. The default is JAX's.
+        progress: Whether to show a bar. By default one appears during long work.
+
+    Returns:
+        The study, whose `to_frame` lists each estimator's errors beside the bound.
+
+    Example:
+        The MLE of a normal mean attains the bound, and the median's efficiency is about 2 / pi.
+
+        >>> def normal(mean, y):
+        ...     return stats.norm.logpdf(y, mean)
+        >>> def sample(key, mean):
+        ...     return mean + jax.random.normal(key)
+        >>> study = mle.efficiency.study(normal, sample, 0.0, [101], 4000, {"median": np.median})
+        >>> print(study.to_frame()["efficiency"].round(1).tolist())
+        [1.0, 0.6]
     """
-    sizes, others = _checked_sizes(sizes), own.checked(estimators)
+    sizes, others = _checked_sizes(sizes), checked_estimators(estimators)
     check_count("replicates", replicates, 2)
-    check_count("seed", seed, 0)
     check_level(level)
     check_choice("cov_type", cov_type, ["observed", "opg", "robust"])
-    effort, tallies = Effort(tolerance, max_draws, progress), []
+    budget, tallies = DrawBudget(tolerance, max_draws, seed, progress), []
     with np.errstate(all="ignore"):
         parameters, rng = Parameters(params, labels), np.random.default_rng(seed)
-        model = SimulationModel.of(
-            log_density, _sampler(sample, truth), parameters, covariates, devices
-        )
-        nulls = (
-            None if null is None else by_entry("null", null, parameters.template, parameters.names)
-        )
+        sampler, nulls, exact = _sampler(sample, truth), None, None
+        model = SimulationModel.of(log_density, sampler, parameters, covariates, devices)
+        if null is not None:
+            nulls = by_entry("null", null, parameters.template, parameters.names)
         if truth is not None:
             reference = Reference.outside(model, per_example(log_density), sizes[-1], rng)
         else:
-            exact = (
-                None
-                if support is None
-                else ExactModel.of(log_density, parameters, covariates, support, outcome)
-            )
-            reference = Reference.inside(model, effort, rng, exact)
+            if support is not None:
+                exact = ExactModel.of(log_density, parameters, covariates, support, outcome)
+            reference = Reference.inside(model, budget, rng, exact)
         keywords = {"cov_type": cov_type, "labels": labels, "devices": devices, "progress": False}
-        trial = _Trial(
-            partial(fit_many, per_example(log_density), **keywords), init, others, level, nulls
-        )
+        fitter = partial(fit_many, per_example(log_density), **keywords)
+        trial = _Trial(fitter, init, others, level, nulls)
         with Progress(progress, "replicates", replicates * len(sizes)) as bar:
             for n in sizes:
                 rng = np.random.default_rng([seed, n])
-                tallies.append(tally := Tally(n, reference, [own.MLE, *others]))
+                tallies.append(tally := ErrorTally(n, reference, [MLE, *others]))
                 for count in _stacks(model, n, replicates):
                     trial.run(tally, count, rng)
                     bar.advance(count, f"n = {n:,}")
-        result = Study.of(tallies, replicates, trial.problems, truth is not None)
+        result = Study._of(tallies, replicates, trial.problems, truth is not None)
     if trouble := result.trouble():
         warn(trouble)
     return result
@@ -133,16 +156,17 @@ def _checked_sizes(sizes: Any) -> list[int]:
     return sorted({int(size) for size in listed})
 
 
-def _sampler(sample: Any, truth: Callable[..., Any] | None) -> Callable[..., Any]:
+def _sampler(sample: Sampler | None, truth: Sampler | None) -> Sampler:
+    """The sampler, or else `truth` in the form of a sampler that ignores the parameters."""
     if truth is None:
-        return sample
+        return cast(Sampler, sample)  # `Simulator` refuses None.
     if not callable(truth):
         raise InputError("truth must be a function from a key to one example.")
     return lambda key, params, *row: truth(key, *row)
 
 
 def _stacks(model: SimulationModel, n: int, replicates: int) -> Iterator[int]:
-    """How many data sets to hold at a time."""
+    """Split the replicates into stacks that fit in memory, and yield the size of each."""
     row_bytes = model.example_bytes + _ROW_BYTES
     size = model.parameters.size
     each = n * row_bytes + NEW_EXAMPLES * (row_bytes + 8 * size) + 32 * size**2
@@ -156,22 +180,24 @@ class _Trial:
 
     fitter: Callable[..., Fits]
     init: Any
-    others: dict[str, Callable[[Any], Any]]
+    others: dict[str, Estimator]
     level: float
     nulls: Floats | None
     problems: Counter[str] = field(default_factory=Counter)
 
-    def run(self, tally: Tally, count: int, rng: np.random.Generator) -> None:
-        reference, model = tally.reference, tally.reference.model
+    def run(self, tally: ErrorTally, count: int, rng: np.random.Generator) -> None:
+        """Draw `count` data sets, and add every estimator's errors on them to the tally."""
+        reference = tally.reference
+        model, parameters = reference.model, reference.model.parameters
         data = model.simulator.draw(rng, model.data_sets(count, tally.n, rng))
         model.rows(data)
         stack = trees.map_with_path(lambda _, c: c.reshape(count, tally.n, *c.shape[1:]), data)
-        results = [own.run(*named, stack, count, model.parameters) for named in self.others.items()]
+        results = [run_estimator(*each, stack, count, parameters) for each in self.others.items()]
         fits = self._fits(stack, reference)
-        self.problems.update(kind for found in fits.problems for kind in {p.kind for p in found})
+        self.problems.update(kind for each in fits.problems for kind in {p.kind for p in each})
 
         mle = np.where(fits.converged[:, None], _on_edges(fits, reference), np.nan)
-        estimates = np.array([mle, *(found for found, _ in results)])
+        estimates = np.array([mle, *(values for values, _ in results)])
         is_given = np.array([np.ones(len(fits.names), bool), *(given for _, given in results)])
         low, high = fits.wald(self.level)
         is_inside = (low <= reference.values) & (reference.values <= high)
@@ -196,13 +222,13 @@ class _Trial:
 
 
 def _on_edges(fits: Fits, reference: Reference) -> Floats:
-    """The estimates, with those that stopped a hair short of a constraint's edge put on it.
+    """The estimates, with those that stopped just short of a constraint's edge put on it.
 
     A probability of 1e-16 would have a finite generalization error, where that of 0 is infinite.
     """
     parameters, estimates = reference.model.parameters, fits.estimates
-    at_edge = np.array([[any(p.kind == "boundary" for p in found)] for found in fits.problems])
+    at_edge = np.array([[any(p.kind == "boundary" for p in each)] for each in fits.problems])
     for edge in (parameters.floor, parameters.ceiling):
-        is_near = abs(estimates - edge) < 1e-6 * abs(reference.values - edge)
+        is_near = abs(estimates - edge) < _ON_EDGE * abs(reference.values - edge)
         estimates = np.where(at_edge & is_near, edge, estimates)
     return estimates

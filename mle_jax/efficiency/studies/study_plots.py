@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mle_jax.report import get_axes, literal
-from mle_jax.results import Floats, InputError, listing
+from mle_jax.results import InputError, listing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,6 +20,7 @@ _THEORY: dict[str, Any] = {"color": "gray", "linestyle": "--", "linewidth": 1.2,
 
 
 def plot_study(frame: "pd.DataFrame", parameters: str | Iterable[str] | None, axes: Any) -> Any:
+    """Draw a row of two panels for each parameter, and return the figure."""
     known = list(dict.fromkeys(frame["parameter"]))
     chosen = known[:_MOST_PARAMETERS] if parameters is None else parameters
     chosen = [chosen] if isinstance(chosen, str) else list(chosen)
@@ -43,7 +44,7 @@ def plot_study(frame: "pd.DataFrame", parameters: str | Iterable[str] | None, ax
 
 
 def _spaced(sizes: list[int]) -> list[int]:
-    """Those of the sizes whose labels have room on a log axis."""
+    """The sizes whose labels have room on a log axis."""
     kept = sizes[:1]
     for size in sizes[1:]:
         if size / kept[-1] >= (sizes[-1] / sizes[0]) ** (1 / _MOST_TICKS):
@@ -54,6 +55,7 @@ def _spaced(sizes: list[int]) -> list[int]:
 def _plot_parameter(
     frame: "pd.DataFrame", estimators: list[str], left: "Axes", right: "Axes"
 ) -> None:
+    """Draw one parameter's MSE on the left, and its efficiency on the right."""
     column, label, ratio = (
         ("sandwich", "sandwich variance", "sandwich variance / MSE")
         if "sandwich" in frame
@@ -69,7 +71,7 @@ def _plot_parameter(
         # The MLE's rings stay in sight where another estimator lies on top of it.
         size = 4 if rank else 9
         mse = part["mse"].where(part["mse"] > 0)
-        # Two errors either way on the log scale, where a band cannot reach 0.
+        # The band is two errors either way on the log scale, so that it cannot reach 0.
         band = np.exp(2 * part["mse_se"] / mse)
         for ax, line in ((left, mse), (right, part["theory"] / mse))[: 1 + has_theory]:
             ax.plot(part["n"], line, marker, color=color, label=literal(name), ms=size, mfc="none")
@@ -83,27 +85,3 @@ def _plot_parameter(
         right.text(0.5, 0.5, "The bound does not apply", ha="center", transform=right.transAxes)
         right.set_axis_off()
     left.legend(fontsize="small")
-
-
-def plot_design(
-    places: Any, weights: Floats, sensitivities: Floats, name: str, goal: str, ax: Any
-) -> Any:
-    """The weights as stems, under the sensitivities that show them to be the best."""
-    ax, used = get_axes(ax), np.flatnonzero(weights)
-    if places.dtype.kind not in "fib":
-        places = np.array([literal(place) for place in places])
-    is_curve = places.dtype.kind in "fi" and len(np.unique(places)) == len(places)
-    order = np.argsort(places, kind="stable")
-    ax.axhline(1, color="gray", linewidth=0.8)
-    ax.plot(
-        places[order],
-        sensitivities[order],
-        "-" if is_curve else ".",
-        color="C1",
-        label="sensitivity",
-    )
-    ax.vlines(places[used], 0, weights[used])
-    ax.plot(places[used], weights[used], "o", color="C0", label="share of the runs")
-    ax.set(xlabel=literal(name), ylim=(0, 1.25), title=f"Optimal design for {goal}")
-    ax.legend(loc="upper center", ncols=2, frameon=False)
-    return ax

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mle_jax.efficiency.studies.study_plots import plot_study
-from mle_jax.efficiency.studies.tally import Tally
+from mle_jax.efficiency.studies.tally import ErrorTally
 from mle_jax.report import html_block, html_paragraph
 from mle_jax.results import Floats, InputError, listing, trees
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study:
-    """What `study` found.
+    """The errors of the MLE and of other estimators, as `study` measured them.
 
     Attributes:
         target: What the errors are measured from, as a tree like `params`.
@@ -35,9 +36,10 @@ class Study:
     _losses: "pd.DataFrame"
 
     @staticmethod
-    def of(
-        tallies: list[Tally], replicates: int, problems: Mapping[str, int], is_outside: bool
+    def _of(
+        tallies: list[ErrorTally], replicates: int, problems: Mapping[str, int], is_outside: bool
     ) -> "Study":
+        """Tabulate the tallies of all sizes, by estimator, then parameter, then size."""
         import pandas as pd
 
         last = tallies[-1].reference
@@ -61,26 +63,49 @@ class Study:
 
     @property
     def applies(self) -> bool:
-        """As in `Bound`."""
+        """Whether no violation of the bound's conditions was found. It is not a proof."""
         return not self.reason
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each estimator, parameter that is not fixed, and n.
+        """Tabulate the errors, in a row for each estimator, parameter that is not fixed, and n.
 
-        The other columns are bias, variance, mse, its Monte Carlo error mse_se, bound, efficiency
-        (bound / mse), coverage (over the MLE's fits that have an interval) and failed (a count).
-        With `truth=` there is no bound, and a last column, sandwich, is the MLE's large-n variance.
-        With `null=`, power is the share of the MLE's fits that reject it.
+        Returns:
+            A table whose other columns are bias, variance, mse, its Monte Carlo error mse_se,
+            bound, efficiency (bound / mse), coverage (over the MLE's fits that have an interval)
+            and failed (a count). With `truth=` there is no bound, and the column sandwich is the
+            MLE's variance at large n. With `null=`, power is the share of the MLE's fits that
+            reject it.
+
+        Example:
+            >>> def normal(mean, y):
+            ...     return stats.norm.logpdf(y, mean)
+            >>> def sample(key, mean):
+            ...     return mean + jax.random.normal(key)
+            >>> study = mle.efficiency.study(normal, sample, 0.0, [10, 100], tolerance=0.05)
+            >>> print(study.to_frame()[["estimator", "n", "bound", "failed"]].round(2))  # 1 / n
+              estimator    n  bound  failed
+            0       mle   10   0.10       0
+            1       mle  100   0.01       0
         """
         return self._errors.copy()
 
     def generalization(self) -> "pd.DataFrame":
-        """One row for each estimator and n: how much worse than the target it predicts new data.
+        """Tabulate how much worse than the target each estimator predicts new data, at each n.
 
-        kl is the expected KL divergence from the truth to the fitted model, less that of the
-        target, and kl_se is its Monte Carlo error. asymptote is what the MLE's tends to: p / 2n
-        inside the family. They are NaN for an irregular model, and kl is for an estimator that
-        leaves out a parameter.
+        Returns:
+            A table in which kl is the expected KL divergence from the truth to the fitted model,
+            less that of the target, and kl_se is its Monte Carlo error. The column asymptote is
+            what the MLE's kl tends to: p / 2n inside the family. All three are NaN for an irregular
+            model, and kl is NaN for an estimator that leaves out a parameter.
+
+        Example:
+            >>> def normal(mean, y):
+            ...     return stats.norm.logpdf(y, mean)
+            >>> def sample(key, mean):
+            ...     return mean + jax.random.normal(key)
+            >>> study = mle.efficiency.study(normal, sample, 0.0, [10, 100], tolerance=0.05)
+            >>> print(study.generalization()["asymptote"].tolist())  # 1 / 2n
+            [0.05, 0.005]
         """
         return self._losses.copy()
 
@@ -94,6 +119,15 @@ class Study:
             The columns estimator, parameter, n and extrapolated. n is read off straight lines
             between the sizes on log axes. Beyond them it follows the nearest line, and is infinite
             if that does not fall.
+
+        Example:
+            >>> def normal(mean, y):
+            ...     return stats.norm.logpdf(y, mean)
+            >>> def sample(key, mean):
+            ...     return mean + jax.random.normal(key)
+            >>> study = mle.efficiency.study(normal, sample, 0.0, [10, 100], tolerance=0.05)
+            >>> print(study.examples_needed(0.16)["n"][0].round(-1))  # about 1 / 0.16²
+            40.0
         """
         import pandas as pd
 
@@ -117,7 +151,7 @@ class Study:
                 rows.append((*key, n, not sizes[0] <= n <= sizes[-1]))
         return pd.DataFrame(rows, columns=["estimator", "parameter", "n", "extrapolated"])
 
-    def plot(self, parameters: str | Iterable[str] | None = None, axes: Any = None) -> Any:
+    def plot(self, parameters: str | Iterable[str] | None = None, axes: Any = None) -> "Figure":
         """Plot the MSE and the efficiency against n, with bands of two Monte Carlo errors.
 
         Args:
@@ -126,11 +160,33 @@ class Study:
 
         Returns:
             The figure.
+
+        Example:
+            >>> def normal(mean, y):
+            ...     return stats.norm.logpdf(y, mean)
+            >>> def sample(key, mean):
+            ...     return mean + jax.random.normal(key)
+            >>> study = mle.efficiency.study(normal, sample, 0.0, [10, 100], tolerance=0.05)
+            >>> print([ax.get_ylabel() for ax in study.plot().axes])
+            ['mean squared error', 'efficiency: bound / MSE']
         """
         return plot_study(self._errors, parameters, axes)
 
     def trouble(self) -> str:
-        """What makes the errors look better than they are, in a sentence or two, or ""."""
+        """Say what makes the errors look better than they are.
+
+        Returns:
+            A sentence on failed replicates and one on unidentified parameters, or "" without any.
+
+        Example:
+            >>> def normal(mean, y):
+            ...     return stats.norm.logpdf(y, mean)
+            >>> def sample(key, mean):
+            ...     return mean + jax.random.normal(key)
+            >>> study = mle.efficiency.study(normal, sample, 0.0, [10, 100], tolerance=0.05)
+            >>> study.trouble()
+            ''
+        """
         failed = self._errors.groupby(["estimator", "n"], sort=False)["failed"].max()
         frequencies = [
             f"{count:,} of {name} at n = {n:,}" for (name, n), count in failed.items() if count
@@ -167,7 +223,7 @@ class Study:
 
 
 def _crossing(sizes: Floats, mse: Floats, wanted: float) -> float:
-    """The n from which the error stays below `wanted`."""
+    """The n from which the MSE stays below `wanted`, along straight lines on log axes."""
     above = np.flatnonzero(~(mse <= wanted))
     left = min(above[-1], len(sizes) - 2) if len(above) else 0
     with np.errstate(all="ignore"):
