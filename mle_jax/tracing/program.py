@@ -11,8 +11,8 @@ import numpy as np
 
 from mle_jax.results import Array
 from mle_jax.tracing import jaxprs
+from mle_jax.tracing.analysis.bin_edges import rounding_decides
 from mle_jax.tracing.analysis.predictors import find_paddings, find_predictors
-from mle_jax.tracing.analysis.ties import rounding_decides
 from mle_jax.tracing.jaxprs import EquationRule, Jaxpr, detached
 from mle_jax.tracing.nodes import JaxprEqn, Var
 from mle_jax.tracing.reuse.caches import recently_made
