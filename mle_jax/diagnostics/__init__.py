@@ -6,16 +6,20 @@ from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
     from mle_jax.diagnostics.diagnose import diagnose, diagnose_batch, judge
+    from mle_jax.diagnostics.directions import classify, moves_with_flat, nears_edge
     from mle_jax.diagnostics.maxima import Maxima
     from mle_jax.diagnostics.wording import Remedies, misspecified, problems_of
 
 __all__ = [
     "Maxima",
     "Remedies",
+    "classify",
     "diagnose",
     "diagnose_batch",
     "judge",
     "misspecified",
+    "moves_with_flat",
+    "nears_edge",
     "problems_of",
 ]
 

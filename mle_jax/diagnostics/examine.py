@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mle_jax.diagnostics.directions import classify, moves_with_fading, moves_with_flat, nears_edge
 from mle_jax.diagnostics.profile_path import by_profile
 from mle_jax.diagnostics.ridge import Stage, ridge_path
 from mle_jax.lazy import scipy_linalg
@@ -34,10 +35,8 @@ _BEHIND = 0.01
 _LEVELLED_OFF = 1e-5
 # In lengths: how far from the penalty's centre a flat direction may seem to end.
 _CENTRED = 0.01
-# As shares of an entry's standard error: how far a flat direction or a runaway may move it.
-_WITH_FLAT, _WITH_RUNAWAY = 1e-5, 0.1
 # As a share of a variance: how far two places on one flat direction may disagree about it.
-_SAME = 0.02
+_SAME_VARIANCE = 0.02
 
 
 def unbounded(likelihood: Likelihood, points: Floats, culprits: Bools) -> Solution:
@@ -171,17 +170,16 @@ def _statuses(
 
     regular = errors(rest.basis)
     grows = errors(axes) > _SETTLED * norm(parameters.jacobian(before.point, earlier))
-    is_flat = grows & (errors(axes * (abs(offsets) < _CENTRED)[:, None]) > _WITH_FLAT * regular)
+    is_flat = grows & moves_with_flat(errors(axes * (abs(offsets) < _CENTRED)[:, None]), regular)
     is_touched = is_flat | (grows & (errors(axes) > regular))
-    is_touched |= errors(last.velocity(axes)[..., None]) > _WITH_RUNAWAY * regular
-    nears_edge = parameters.slack(last.point) < 0.9 * parameters.slack(before.point)
-    nears_edge &= parameters.entries_of(is_off_centre)
-    runs_away = parameters.entries_of(is_off_centre & ~converges) & is_touched & ~nears_edge
+    is_touched |= moves_with_fading(errors(last.velocity(axes)[..., None]), regular)
+    to_edge = nears_edge(parameters, before.point, last.point)
+    to_edge &= parameters.entries_of(is_off_centre)
+    runs_away = parameters.entries_of(is_off_centre & ~converges) & is_touched & ~to_edge
     # Beside a runaway, an entry may lose its curvature although it has a limit.
     fades = is_touched & ~is_flat & runs_away.any(axis=1, keepdims=True)
     # An error that depends on the place along a flat direction is as arbitrary as that place.
     at_end = norm(parameters.jacobian(last.point, last.basis)) ** 2 - errors(axes) ** 2
-    is_flat_only = any_in_row(is_flat) & ~any_in_row(runs_away | nears_edge)
-    is_touched |= (abs(at_end - regular**2) > _SAME * regular**2) & is_flat_only[:, None]
-    table = {Status.EDGE: nears_edge, Status.RUNAWAY: runs_away | fades, Status.FLAT: is_touched}
-    return np.select(list(table.values()), list(table)).astype(np.int8)
+    is_flat_only = any_in_row(is_flat) & ~any_in_row(runs_away | to_edge)
+    is_touched |= (abs(at_end - regular**2) > _SAME_VARIANCE * regular**2) & is_flat_only[:, None]
+    return classify(is_touched, runs_away | fades | to_edge, to_edge)

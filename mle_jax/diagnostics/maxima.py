@@ -13,6 +13,7 @@ from mle_jax.linalg import norm
 from mle_jax.results import Bools, Floats, Ints, Maximum
 from mle_jax.solvers import (
     KINKED,
+    SAME_MAXIMUM,
     Scan,
     Solution,
     Status,
@@ -28,8 +29,6 @@ from mle_jax.solvers import (
     write,
 )
 
-# In nats. Maxima of equal height count as one, so that swapped labels do not.
-SAME_MAXIMUM = 1e-4
 # How far behind the best a restart may seem, in nats, and still be followed up.
 _COMPETITIVE = 20.0
 # In nats: what a restart may gain by only going further along the same runaway.

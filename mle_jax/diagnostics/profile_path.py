@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mle_jax.diagnostics.directions import classify, moves_with_fading, nears_edge
 from mle_jax.diagnostics.ridge import typical_sizes
 from mle_jax.likelihood import LOG_STRIDE, Likelihood
 from mle_jax.linalg import norm
@@ -22,8 +23,6 @@ _MOST_STEPS = 60
 _LEVEL_SLOPE = 1e-4
 # In nats: a gain along the profile that shows a runaway's claim to have come too early.
 _REFUTING = 0.01
-# In standard errors for a step of 1: an entry that moves less has a limit.
-_SETTLED = 0.1
 
 
 class _End(IntEnum):
@@ -54,11 +53,9 @@ class _Path(NamedTuple):
     def statuses(self, likelihood: Likelihood) -> Ints:
         """Those of each entry, for a profile that has levelled off."""
         parameters, point = likelihood.parameters, self.best.point
-        move = abs(parameters.values(point) - parameters.values(self.behind))
-        is_moving = move > _SETTLED * norm(parameters.jacobian(point, self.best.basis))
-        nears_edge = parameters.slack(point) < 0.9 * parameters.slack(self.behind)
-        table = [is_moving & nears_edge, is_moving], [Status.EDGE, Status.RUNAWAY]
-        return np.select(*table).astype(np.int8)
+        moves = parameters.values(point) - parameters.values(self.behind)
+        fades = moves_with_fading(moves, norm(parameters.jacobian(point, self.best.basis)))
+        return classify(np.zeros_like(fades), fades, nears_edge(parameters, self.behind, point))
 
 
 def by_profile(

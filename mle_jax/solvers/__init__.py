@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from mle_jax.solvers.newton.driver import batch_of, final_newton_step, minimize, take, write
     from mle_jax.solvers.newton.health import typical_weights
     from mle_jax.solvers.newton.regular import attempt, holding, if_regular
-    from mle_jax.solvers.newton.rule import LEVEL, NewtonState
+    from mle_jax.solvers.newton.rule import NewtonState
     from mle_jax.solvers.newton.search import Stalled, maximize, restarted, scattered
     from mle_jax.solvers.newton.valleys import minimize_along_valley
     from mle_jax.solvers.nonsmooth.kinks import hidden_switches, minimize_nonsmooth
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from mle_jax.solvers.optax.stopping import EarlyStopping
     from mle_jax.solvers.optax.training import run_optimizer
     from mle_jax.solvers.optax.transformation import Newton
-    from mle_jax.solvers.quasi_newton.descent import descend
+    from mle_jax.solvers.quasi_newton.descent import Forecast, descend, minimize_by_descent
     from mle_jax.solvers.quasi_newton.lbfgs import (
         LBFGS_ABOVE,
         equilibrated,
@@ -46,14 +46,16 @@ if TYPE_CHECKING:
     from mle_jax.solvers.rounding import MOST_ROUNDING, out_of_rounding, worst_values
     from mle_jax.solvers.scan import Scan, conditional_errors, scan
     from mle_jax.solvers.signs import with_signs_of
-    from mle_jax.solvers.solution import Solution, Status, marks
+    from mle_jax.solvers.solution import LEVEL, SAME_MAXIMUM, Solution, Status, marks
 
 __all__ = [
     "KINKED",
     "LBFGS_ABOVE",
     "LEVEL",
     "MOST_ROUNDING",
+    "SAME_MAXIMUM",
     "EarlyStopping",
+    "Forecast",
     "Monitor",
     "Newton",
     "NewtonState",
@@ -89,6 +91,7 @@ __all__ = [
     "maximize",
     "minimize",
     "minimize_along_valley",
+    "minimize_by_descent",
     "minimize_nonsmooth",
     "noise",
     "noises",

@@ -9,6 +9,11 @@ from mle_jax.likelihood import MODES, DerivativeMode, Likelihood
 from mle_jax.parameters import Parameters
 from mle_jax.results import Array, Floats
 
+# In nats: a smaller change of the value counts as none, so the likelihood is level.
+LEVEL = 1e-6
+# In nats: maxima that differ by less count as one, so that swapped labels make no second maximum.
+SAME_MAXIMUM = 1e-4
+
 
 class Status(IntEnum):
     """What is true of one entry of the parameters. The diagnosis gives the first that applies."""

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize
 
 import mle_jax as mle
-from mle_jax.solvers.newton.rule import Rule
+from mle_jax.solvers.newton.rule import TrustRegionRule
 from tests.common import kinds, linear, linear_start, logistic, regression, zeros
 from tests.optional import given, sm, st
 
@@ -19,7 +19,7 @@ def rosenbrock(points, bases):
 
 
 def run(points, steps=80):
-    rule = Rule()
+    rule = TrustRegionRule()
     state = rule.init(points)
     with np.errstate(all="ignore"):
         for _ in range(steps):

@@ -9,7 +9,7 @@ from mle_jax.likelihood import Objective
 from mle_jax.linalg import along
 from mle_jax.results import Floats, Ints
 from mle_jax.solvers.monitor import Monitor
-from mle_jax.solvers.newton.rule import NewtonState, Rule
+from mle_jax.solvers.newton.rule import NewtonState, TrustRegionRule
 
 T = TypeVar("T")
 
@@ -39,10 +39,10 @@ def minimize(
 ) -> NewtonState:
     """Step each fit until it is done or stuck. On the host, finished fits cost nothing more.
 
-    `options` are those of `Rule`. A fit whose start cannot be evaluated ends with value inf.
+    `options` are those of `TrustRegionRule`. A start that cannot be evaluated gives value inf.
     """
     resolution = 1e-24 if objective.mode.exact_hessian else 1e-16
-    rule = Rule(tuple(objective.logarithmic.tolist()), resolution=resolution, **options)
+    rule = TrustRegionRule(tuple(objective.logarithmic.tolist()), resolution=resolution, **options)
     state, fits = rule.init(points, bases), np.arange(len(points))
     if not isinstance(points, np.ndarray):
         return jax.lax.while_loop(

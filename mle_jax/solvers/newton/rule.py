@@ -22,8 +22,6 @@ EXACT = 1e-16
 STAGNATION = 1e-4
 # Below this one the point is as good as found, and only its curvature may be in doubt.
 _CLOSE = 1e-9
-# In nats: a change of the value that counts as none.
-LEVEL = 1e-6
 _MOST_FLAT_STEPS = 25
 # The longest step off a saddle, in the metric. Along a flat axis, rounding can pass for a saddle.
 _ESCAPE = 100.0
@@ -59,7 +57,7 @@ class NewtonState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rule:
+class TrustRegionRule:
     """`init` and `update` of the step rule. Derivatives come in `state.curvature.basis`.
 
     Attributes:

@@ -21,7 +21,7 @@ from mle_jax.solvers.nonsmooth.smoothing import if_at_switches
 from mle_jax.solvers.nonsmooth.splits import best_splits, without_gradient
 from mle_jax.solvers.quasi_newton.subsamples import NEAR, WarmStart
 from mle_jax.solvers.rounding import out_of_rounding
-from mle_jax.solvers.solution import Solution
+from mle_jax.solvers.solution import LEVEL, SAME_MAXIMUM, Solution
 
 FEW_PARAMETERS = 40
 _STEPS, _STEPS_BEFORE_SMOOTHING = 300, 25
@@ -84,9 +84,9 @@ def maximize(
         other = minimize(likelihood, point[None], monitor=monitor, **options)
         other = _out_of_rounding(likelihood, point, other)
         gain = state.value[0] - other.value[0]
-        if gain > -1e-6 and (solution := if_healthy(likelihood, other)):
+        if gain > -LEVEL and (solution := if_healthy(likelihood, other)):
             return solution
-        if gain > 1e-4 and gain > 30 * noise(likelihood, other.point[0]):
+        if gain > SAME_MAXIMUM and gain > 30 * noise(likelihood, other.point[0]):
             state = other
     return Stalled(likelihood, start, state)
 

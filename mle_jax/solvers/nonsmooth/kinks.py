@@ -1,17 +1,15 @@
 """Reaching a minimum that Newton's method cannot: at a kink, or on the support's boundary."""
 
-from itertools import islice
-
 import numpy as np
 
 from mle_jax.likelihood import Likelihood, Objective, rounding
 from mle_jax.results import Bools, Floats
 from mle_jax.solvers.lines import noise, widths
 from mle_jax.solvers.monitor import Monitor
-from mle_jax.solvers.newton.rule import LEVEL
 from mle_jax.solvers.nonsmooth.boundary import along_boundary
 from mle_jax.solvers.nonsmooth.smoothing import Switches
-from mle_jax.solvers.quasi_newton.descent import descend
+from mle_jax.solvers.quasi_newton.descent import minimize_by_descent
+from mle_jax.solvers.solution import LEVEL
 
 _RESTARTS = 8
 # In standard errors: how near a kink counts as at it.
@@ -29,8 +27,8 @@ def minimize_nonsmooth(
     for _ in range(_RESTARTS):
         before, lengths, is_sure = value, widths(objective, point), True
         axes = _axes(objective, point, lengths, rng)
-        for iterate in islice(descend(objective, point, axes), 200 + 100 * len(point)):
-            point, value = iterate.point, iterate.value
+        end = minimize_by_descent(objective, point, axes, steps=200 + 100 * len(point))
+        point, value = end.point, end.value if end.values else value
         nearby = point + 1e-6 * lengths * rng.standard_normal((8 + 2 * len(point), len(point)))
         if len(point) > 1 and not np.isfinite(objective.value(nearby)).all():
             # NumPy and XLA round differently, so they can disagree on which side a point lies. The

@@ -14,8 +14,8 @@ from mle_jax.linalg import norm
 from mle_jax.results import Bools, Floats
 from mle_jax.solvers.newton.driver import minimize, take, write
 from mle_jax.solvers.newton.regular import holding
-from mle_jax.solvers.newton.rule import LEVEL, STAGNATION, NewtonState
-from mle_jax.solvers.solution import Solution, Status
+from mle_jax.solvers.newton.rule import STAGNATION, NewtonState
+from mle_jax.solvers.solution import LEVEL, Solution, Status
 
 # In nats a row.
 _WIDTHS = 20.0 ** -np.arange(8)

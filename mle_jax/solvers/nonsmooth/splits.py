@@ -8,6 +8,7 @@ from mle_jax.likelihood import Likelihood, Pinned, rounding
 from mle_jax.results import Bools, Floats, Ints, any_in_row
 from mle_jax.runtime import POINTS_A_LINE
 from mle_jax.solvers.newton.driver import minimize
+from mle_jax.solvers.solution import LEVEL
 
 # Rows times intervals that one round may divide. Up to 2,000 rows that is every interval.
 _WORK_A_ROUND = 4e6
@@ -54,7 +55,7 @@ def best_splits(likelihood: Likelihood, point: Floats, held: Bools) -> tuple[Flo
             has_steps |= likelihood.parameters.coordinates_of(entry)
             if splits.values.min() < value + 1e-9:
                 point, value = splits.points[splits.values.argmin()], splits.values.min()
-        if before - value < 1e-6:
+        if before - value < LEVEL:
             break
     return point, has_steps
 

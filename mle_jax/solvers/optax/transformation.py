@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 
-from mle_jax.solvers.newton.rule import NewtonState, Rule
+from mle_jax.solvers.newton.rule import NewtonState, TrustRegionRule
 
 
 class Newton(optax.GradientTransformationExtraArgs):
@@ -22,7 +22,7 @@ def newton() -> Newton:
     In a loop of your own, pass the loss and its Hessian, as `jax.hessian` returns it:
     `update(grads, state, params, value=loss, hessian=hessian)`.
     """
-    rule = Rule()
+    rule = TrustRegionRule()
 
     def init(params: Any) -> NewtonState:
         return rule.init(ravel_pytree(params)[0][None])

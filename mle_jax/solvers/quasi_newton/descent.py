@@ -1,12 +1,21 @@
 """Descent that needs only gradients: a quasi-Newton direction, then a line search."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mle_jax.likelihood import LOG_STRIDE, Objective, rounding
 from mle_jax.results import Floats
+from mle_jax.solvers.monitor import Monitor
+
+# In nats: a step that gains more was short of the maximum, by a small part of a standard error.
+CLEAR_GAIN = 1e-3
+# One short step proves nothing, so a stall is judged over this many iterates.
+_STALLED_ITERATES = 10
+# An end that is only compared with a rival may miss its minimum by this share of their gap.
+_SHARE_OF_GAP = 0.02
 
 
 class Iterate(NamedTuple):
@@ -48,13 +57,105 @@ def scale_by_bfgs() -> Direction:
     return Direction(init, update)
 
 
+class Forecast(NamedTuple):
+    """When a descent may end on a step that it does not evaluate, which saves a gradient.
+
+    Each step shrinks the decrement by about the same factor, so the next one can be forecast.
+
+    Attributes:
+        aim: The decrement that the forecast must be below.
+        decrement: The forecast is trusted only while the present decrement is below this.
+        ratio: It is trusted only if the last step multiplied the decrement by less than this.
+    """
+
+    aim: float
+    decrement: float = np.inf
+    ratio: float = np.inf
+
+    def holds(self, before: float, now: float) -> bool:
+        """Whether a step that took the decrement from `before` to `now` leaves just one more."""
+        return now**2 < self.aim * before and now < min(self.decrement, self.ratio * before)
+
+
+class Descent(NamedTuple):
+    """How a descent ended.
+
+    Attributes:
+        point: Its end, which is its start if that could not be evaluated.
+        has_converged: Whether it met its tolerance or its forecast.
+        values: The value at each iterate that was evaluated.
+        decrements: The decrement at each of those.
+        earlier: The last iterate that was clearly worse than the next, if there was one.
+    """
+
+    point: Floats
+    has_converged: bool
+    values: list[float]
+    decrements: list[float]
+    earlier: Floats | None
+
+    @property
+    def value(self) -> float:
+        """The last value that was evaluated, or inf if the start could not be."""
+        return self.values[-1] if self.values else np.inf
+
+
+def minimize_by_descent(
+    objective: Objective,
+    point: Floats,
+    axes: Floats,
+    *,
+    steps: int,
+    tolerance: float = -np.inf,
+    rival: float | None = None,
+    forecast: Forecast | None = None,
+    least_gain: float = 0.0,
+    direction: Direction | None = None,
+    monitor: Monitor | None = None,
+) -> Descent:
+    """Descend until no step helps, or until one of the limits below is met.
+
+    Args:
+        objective: What is minimized, as a batch of one fit.
+        point: The start.
+        axes: The directions that span the search, as for `descend`.
+        steps: The most iterates to evaluate, counting the start.
+        tolerance: The decrement below which the descent has converged.
+        rival: A value that the end will be compared with. The tolerance grows with the gap to it.
+        forecast: When the descent may take its last step unevaluated. By default it never does.
+        least_gain: In nats. The descent has stalled if ten iterates gain less than this.
+        direction: The quasi-Newton rule, which is BFGS by default.
+        monitor: It records each iterate, and can end the descent.
+    """
+    values: list[float] = []
+    decrements: list[float] = []
+    earlier = None
+    for iterate in islice(descend(objective, point, axes, direction), steps):
+        if values and values[-1] - iterate.value > CLEAR_GAIN:
+            earlier = point
+        point, value, step, decrement = iterate
+        values.append(value)
+        decrements.append(decrement)
+        if monitor:
+            monitor.step(point, value)
+            if monitor.is_over:
+                break
+        if forecast and len(decrements) > 1 and forecast.holds(*decrements[-2:]):
+            return Descent(point + step, True, values, decrements, earlier)
+        if decrement < tolerance + (0.0 if rival is None else _SHARE_OF_GAP * (value - rival)):
+            return Descent(point, True, values, decrements, earlier)
+        if len(values) > _STALLED_ITERATES and values[-_STALLED_ITERATES] - value < least_gain:
+            break
+    return Descent(point, False, values, decrements, earlier)
+
+
 def descend(
     objective: Objective,
     point: Floats,
     axes: Floats,
     direction: Direction | None = None,
 ) -> Iterator[Iterate]:
-    """Each iterate of a descent, until no step helps. The caller decides when to stop.
+    """Each iterate of a descent, until no step helps. `minimize_by_descent` decides when to stop.
 
     `axes` span the search, each about one standard error long: as the columns of a matrix, or
     as a vector of lengths along the coordinates.

@@ -1,6 +1,6 @@
 """Fits with too many parameters for a Hessian to pay: L-BFGS, and a first-order test."""
 
-from itertools import islice
+from functools import partial
 
 import numpy as np
 
@@ -9,15 +9,13 @@ from mle_jax.likelihood import Objective, rounding
 from mle_jax.results import Bools, Floats
 from mle_jax.runtime import compiled
 from mle_jax.solvers.monitor import Monitor
-from mle_jax.solvers.quasi_newton.descent import Direction, descend
+from mle_jax.solvers.quasi_newton.descent import CLEAR_GAIN, Direction, minimize_by_descent
+from mle_jax.solvers.solution import LEVEL
 
 LBFGS_ABOVE = 300
 
 _STEPS_A_SCALING = 200
 _PROBE = 1e-3
-_NEGLIGIBLE_GAIN = 1e-6
-# In nats: a step that gains more is short of the maximum, by a small part of a standard error.
-_CLEAR_GAIN = 1e-3
 # In such steps: how far to look either way. Then how much more the value may rise on one side.
 _REACH, _ASYMMETRY = 3.0, 3.0
 
@@ -29,20 +27,13 @@ def lbfgs(
 
     Returns the end, and the last point that was clearly short of it.
     """
-    direction, lengths, earlier = _compiled_lbfgs(point), None, point
+    leg = partial(minimize_by_descent, objective, direction=_compiled_lbfgs(point), monitor=monitor)
+    lengths, earlier = None, point
     for _ in range(-(-steps // _STEPS_A_SCALING)):
-        values: list[float] = []
         lengths = equilibrated(objective, point, lengths)
-        for iterate in islice(descend(objective, point, lengths, direction), _STEPS_A_SCALING):
-            if values and values[-1] - iterate.value > _CLEAR_GAIN:
-                earlier = point
-            monitor.step(point := iterate.point, iterate.value)
-            values.append(iterate.value)
-            if monitor.is_over:
-                return point, earlier
-            if len(values) > 10 and values[-10] - values[-1] < 1e-3 * _NEGLIGIBLE_GAIN:
-                break
-        if not values or values[0] - values[-1] < _NEGLIGIBLE_GAIN:
+        end = leg(point, lengths, steps=_STEPS_A_SCALING, least_gain=1e-3 * LEVEL)
+        point, earlier = end.point, earlier if end.earlier is None else end.earlier
+        if monitor.is_over or not end.values or end.values[0] - end.value < LEVEL:
             break
     return point, earlier
 
@@ -55,7 +46,7 @@ def runs_away(objective: Objective, point: Floats, earlier: Floats) -> Bools:
     travel, lengths = point - earlier, equilibrated(objective, point)
     value, gradient = objective.value_and_grad(point[None])
     ahead, behind = objective.value(point + _REACH * np.array([travel, -travel])) - value
-    if not behind < _ASYMMETRY * max(ahead, 0) + _CLEAR_GAIN:
+    if not behind < _ASYMMETRY * max(ahead, 0) + CLEAR_GAIN:
         return abs(travel) > 0.1 * abs(travel).max()
     moves = 30 * _PROBE * lengths * np.random.default_rng(0).choice([-1.0, 1.0], len(point))
     changes = (objective.value_and_grad(point + np.array([moves, -moves]))[1] - gradient) * lengths
@@ -65,13 +56,11 @@ def runs_away(objective: Objective, point: Floats, earlier: Floats) -> Bools:
 
 def is_stationary(objective: Objective, point: Floats) -> bool:
     """Whether the gradient is small in units of the curvature, and a descent gains nothing."""
-    descent = descend(objective, point, equilibrated(objective, point), _compiled_lbfgs(point))
-    iterates = list(islice(descent, 10))
-    if not iterates or iterates[0].decrement > 1e-2:
+    lengths, direction = equilibrated(objective, point), _compiled_lbfgs(point)
+    end = minimize_by_descent(objective, point, lengths, steps=10, direction=direction)
+    if not end.values or end.decrements[0] > 1e-2:
         return False
-    return iterates[0].value - iterates[-1].value < 10 * (
-        _NEGLIGIBLE_GAIN + rounding(iterates[0].value)
-    )
+    return end.values[0] - end.value < 10 * (LEVEL + rounding(end.values[0]))
 
 
 def equilibrated(objective: Objective, point: Floats, lengths: Floats | None = None) -> Floats:
