@@ -1,4 +1,4 @@
-"""Why a search that found no regular maximum did not."""
+"""Finding out why a search reached no regular maximum, and whether there is a higher one."""
 
 from typing import TYPE_CHECKING
 

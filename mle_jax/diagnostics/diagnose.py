@@ -1,4 +1,4 @@
-"""From the end of a search to a solution that names its problems."""
+"""The diagnosis turns the end of a search into a solution whose statuses name its problems."""
 
 import numpy as np
 
@@ -34,22 +34,26 @@ from mle_jax.solvers import (
     write,
 )
 
+# A stalled fit is examined this often, with a nonsmooth search before each but the first.
 _ROUNDS = 3
-# Those that are still running are looked at again after so many more Newton steps.
+# Fits of a batch that are still running are checked again after so many more Newton steps.
 _STEPS_OF_A_BATCH = (12, 50, 250)
 
 
-def diagnose(found: Solution | Stalled, monitor: Monitor) -> Solution:
-    """Examine a stalled search. Where it proves rough, search by values alone and try again."""
-    if isinstance(found, Solution):
-        return found
-    likelihood, start, state, steps = found
+def diagnose(end: Solution | Stalled, monitor: Monitor) -> Solution:
+    """Examine a stalled search. If no cause shows, search without curvature and look again.
+
+    A `Solution` is returned as it is.
+    """
+    if isinstance(end, Solution):
+        return end
+    likelihood, start, state, steps = end
     if np.isinf(state.value[0]):
         return Solution.unconverged(likelihood, start, likelihood.at(start), Status.LOST)
     if steps is None and (solution := _without_inert(likelihood, start, monitor)):
         return solution
     steps = np.zeros(len(start), bool) if steps is None else steps
-    point, switches, is_settled, at_wall = state.point[0], None, True, None
+    point, switches, is_settled, in_rounding = state.point[0], None, True, None
     if state.running[0] and not monitor.is_over:
         further = minimize(likelihood, state.point, steps=1000, monitor=monitor)
         point = _higher(likelihood, point, further.point[0])
@@ -62,14 +66,14 @@ def diagnose(found: Solution | Stalled, monitor: Monitor) -> Solution:
         if monitor.is_over:
             break
         solution = _explained(likelihood, point, start, steps, switches)
-        # A collapse ends in rounding too, which only a search by values shows.
-        if at_wall and not solution.is_unbounded:
+        # A collapse ends in rounding too, and only the nonsmooth search tells the two apart.
+        if in_rounding and not solution.is_unbounded:
             break
         if not solution.stopped_short and (is_settled or not solution.converged):
             monitor.step(solution.point, solution.value)
             return solution
-        at_wall = solution if solution.has(Status.ROUNDING) else None
-    return at_wall or Solution.unconverged(likelihood, point, likelihood.at(point), Status.LOST)
+        in_rounding = solution if solution.has(Status.ROUNDING) else None
+    return in_rounding or Solution.unconverged(likelihood, point, likelihood.at(point), Status.LOST)
 
 
 def _higher(likelihood: Likelihood, before: Floats, after: Floats) -> Floats:
@@ -79,67 +83,80 @@ def _higher(likelihood: Likelihood, before: Floats, after: Floats) -> Floats:
 
 
 def _without_inert(likelihood: Likelihood, start: Floats, monitor: Monitor) -> Solution | None:
-    """A new search without the coordinates that make no difference, if there are any."""
+    """The result of a new search with the inert coordinates held, or None if there are none."""
     if monitor.is_over or isinstance(likelihood, Without):
         return None
     if not (held := inert(likelihood, start)).any():
         return None
     rest = Without(likelihood.terms, likelihood.mode, likelihood.share, held=held, start=start)
-    found = diagnose(maximize(rest, start, WarmStart(start), monitor), monitor)
-    is_still = found.is_unbounded or level_in(likelihood, found.point, held)[held].all()
-    return marked_flat(likelihood, found, held) if is_still else None
+    solution = diagnose(maximize(rest, start, WarmStart(start), monitor), monitor)
+    is_still_inert = solution.is_unbounded or level_in(likelihood, solution.point, held)[held].all()
+    return marked_flat(likelihood, solution, held) if is_still_inert else None
 
 
 def _explained(
     likelihood: Likelihood, point: Floats, start: Floats, steps: Bools, switches: Switches | None
 ) -> Solution:
+    """The solution with the first cause that explains the point, or `LOST` if none does."""
     if infinite_rows(likelihood, point):
         return Solution.unconverged(likelihood, point, likelihood.at(point), Status.INFINITE_ROWS)
     culprits = collapse(likelihood, point[None], start[None]) & ~steps
     if switches is not None:
         culprits |= poles(likelihood, point, switches.is_on_edge[0])
-    found = unbounded(likelihood, point[None], culprits)
-    if found.stopped_short[0]:
+    solution = unbounded(likelihood, point[None], culprits)
+    if solution.stopped_short[0]:
         held = steps if switches is None else steps | switches.held[0]
-        found = examine(likelihood, point[None], start[None], held, lenient=True)
-        found = found if switches is None else switches.marked(likelihood, found)
-        found.status[(found.status == 0) & likelihood.parameters.entries_of(steps)] = Status.STEP
-    return take(found, 0)
+        solution = examine(likelihood, point[None], start[None], held, lenient=True)
+        solution = solution if switches is None else switches.marked(likelihood, solution)
+        solution.status[(solution.status == 0) & likelihood.parameters.entries_of(steps)] = (
+            Status.STEP
+        )
+    return take(solution, 0)
 
 
 def diagnose_batch(likelihood: Likelihood, points: Floats, starts: Floats) -> Solution:
-    """The same for many fits at once, from where Newton's method ended. What is left is `LOST`."""
+    """Diagnose many fits at once, from where Newton's method ended. Unexplained ones are `LOST`."""
     # Newton's method creeps into a collapse, unless the rest is first fitted exactly to its scale.
     travel = abs(points - starts) * likelihood.logarithmic
     is_furthest = (travel == travel.max(axis=1, keepdims=True)) & (travel > LOG_STRIDE)
     points = holding(likelihood, points, is_furthest).point if is_furthest.any() else points.copy()
-    found = Solution.unconverged(likelihood, points, np.zeros(len(points)), Status.LOST)
+    solutions = Solution.unconverged(likelihood, points, np.zeros(len(points)), Status.LOST)
     fits = np.arange(len(points))
     for steps in _STEPS_OF_A_BATCH:
-        own = likelihood.only(fits)
-        state = minimize(own, out_of_rounding(own, starts[fits], found.point[fits]), steps=steps)
-        write(found, fits, if_regular(own, state))
+        batch = likelihood.only(fits)
+        state = minimize(
+            batch, out_of_rounding(batch, starts[fits], solutions.point[fits]), steps=steps
+        )
+        write(solutions, fits, if_regular(batch, state))
         for method in (_if_collapsed, if_at_switches):
-            fits, state = take((fits, state), found.stopped_short[fits])
+            fits, state = take((fits, state), solutions.stopped_short[fits])
             if len(fits):
-                write(found, fits, method(likelihood.only(fits), starts[fits], state))
-        if not len(fits := fits[found.stopped_short[fits] & state.running]):
+                write(solutions, fits, method(likelihood.only(fits), starts[fits], state))
+        if not len(fits := fits[solutions.stopped_short[fits] & state.running]):
             break
-    if len(fits := np.flatnonzero(found.stopped_short)):
-        none = np.zeros(points.shape[1], bool)
-        write(found, fits, examine(likelihood.only(fits), found.point[fits], starts[fits], none))
+    if len(fits := np.flatnonzero(solutions.stopped_short)):
+        none_held = np.zeros(points.shape[1], bool)
+        write(
+            solutions,
+            fits,
+            examine(likelihood.only(fits), solutions.point[fits], starts[fits], none_held),
+        )
     is_led_by_rounding = without_true_gradient(likelihood, starts)[0].any(axis=1)
-    found.status[is_led_by_rounding & ~found.is_regular] = Status.LOST
-    return found
+    solutions.status[is_led_by_rounding & ~solutions.is_regular] = Status.LOST
+    return solutions
 
 
 def _if_collapsed(likelihood: Likelihood, starts: Floats, state: NewtonState) -> Solution:
+    """The solutions of the fits whose likelihood is unbounded. The others are `LOST`."""
     at = likelihood, state.point, starts
     return unbounded(likelihood, state.point, collapse(*at) | lost_to_rounding(*at))
 
 
 def judge(likelihood: Likelihood, point: Floats, otherwise: Status) -> Solution:
-    """The solution at a point that is to be reported as it is, if no search improves on it."""
+    """The solution at a point that is to be reported as it is.
+
+    If a search from there finds a higher likelihood, every entry gets the status `otherwise`.
+    """
     value, monitor = likelihood.at(point), Monitor(point)
     if np.isfinite(value):
         floor = value - LEVEL - 10 * rounding(value)

@@ -1,4 +1,8 @@
-"""What is irregular about each of a batch of points that failed the health check."""
+"""Finding what is irregular about each of a batch of points that failed the health check.
+
+The ridge path goes first, and a profile settles what it leaves open. A coordinate's length is its
+typical size or its distance from the start, whichever is larger.
+"""
 
 from typing import NamedTuple
 
@@ -25,58 +29,70 @@ from mle_jax.solvers import (
 
 # From one stage to the next, a regular direction's standard error grows by less than this.
 _SETTLED = 1.5
-# A path that has a limit moves by less than this share of its move before.
+# A path that has a limit moves by less than this share of its previous move.
 _CONVERGING = 0.35
 # A direction with less than this share of the widest one's error may lie across its valley.
 _ACROSS = 0.03
-# In nats: how much lower than the search a path from the start may end.
+# In nats: a path from the start may end this far below the search and still stand for it.
 _BEHIND = 0.01
 # In nats: with less than this left to gain, a path has shown that the likelihood levels off.
 _LEVELLED_OFF = 1e-5
-# In lengths: how far from the penalty's centre a flat direction may seem to end.
+# In lengths: a direction that ends nearer than this to the penalty's centre has no slope.
 _CENTRED = 0.01
-# As a share of a variance: how far two places on one flat direction may disagree about it.
+# A variance that differs by a larger share between two points of a flat direction is arbitrary.
 _SAME_VARIANCE = 0.02
 
 
 def unbounded(likelihood: Likelihood, points: Floats, culprits: Bools) -> Solution:
-    """The fits that collapse through some coordinates, so that no entry is an estimate."""
-    found = Solution.unconverged(likelihood, points.copy(), likelihood.value(points), Status.LOST)
+    """The solutions of fits that collapse through their `culprits`. Fits with none are `LOST`.
+
+    After a collapse no entry is an estimate, so all get a status.
+    """
+    solutions = Solution.unconverged(
+        likelihood, points.copy(), likelihood.value(points), Status.LOST
+    )
     if len(fits := np.flatnonzero(culprits.any(axis=1))):
         rest = holding(likelihood.only(fits), points[fits], culprits[fits])
-        own = Solution.unconverged(likelihood, rest.point, rest.value, Status.BESIDE_COLLAPSE)
-        own.status[likelihood.parameters.entries_of(culprits[fits])] = Status.COLLAPSE
-        write(found, fits, own)
-    return found
+        collapsed = Solution.unconverged(likelihood, rest.point, rest.value, Status.BESIDE_COLLAPSE)
+        collapsed.status[likelihood.parameters.entries_of(culprits[fits])] = Status.COLLAPSE
+        write(solutions, fits, collapsed)
+    return solutions
 
 
 def examine(
     likelihood: Likelihood, points: Floats, starts: Floats, held: Bools, lenient: bool = False
 ) -> Solution:
-    """The solutions with the `held` coordinates as they are, or `LOST` where the rest is rough."""
+    """Diagnose each fit with the `held` coordinates as they are. Unexplained fits are `LOST`.
+
+    `lenient` is passed to `holding`, and is only for a single fit.
+    """
     each = np.broadcast_to(held, points.shape)
-    found, is_unproven = holding(likelihood, points, each), np.zeros(len(points), bool)
-    if len(fits := np.flatnonzero(found.stopped_short)):
-        own = likelihood.only(fits)
-        write((found, is_unproven), fits, _by_ridge(own, points[fits], starts[fits], held, lenient))
-    if lenient and held.any() and found.stopped_short[0]:
-        found = holding(likelihood, points, each, lenient)
-    if len(fits := np.flatnonzero(found.stopped_short)):
-        own, at = likelihood.only(fits), points[fits]
-        write(found, fits, unbounded(own, at, lost_to_rounding(own, at, starts[fits]) & ~held))
-    if len(fits := np.flatnonzero(found.stopped_short | is_unproven)) and not held.all():
-        own = likelihood.only(fits)
-        write(found, fits, by_profile(own, take(found, fits), starts[fits], held, lenient))
-    followed = found.status[:, likelihood.parameters.entry_of] == Status.ROUNDING
-    if len(fits := np.flatnonzero(followed.any(axis=1))):
-        at = found.point[fits]
-        culprits = (
-            rises_without_end(likelihood.only(fits), at, starts[fits], followed[fits]) & ~held
+    solutions, is_unproven = holding(likelihood, points, each), np.zeros(len(points), bool)
+    if len(fits := np.flatnonzero(solutions.stopped_short)):
+        some = likelihood.only(fits)
+        write(
+            (solutions, is_unproven),
+            fits,
+            _by_ridge(some, points[fits], starts[fits], held, lenient),
         )
+    if lenient and held.any() and solutions.stopped_short[0]:
+        solutions = holding(likelihood, points, each, lenient)
+    if len(fits := np.flatnonzero(solutions.stopped_short)):
+        some, at = likelihood.only(fits), points[fits]
+        write(
+            solutions, fits, unbounded(some, at, lost_to_rounding(some, at, starts[fits]) & ~held)
+        )
+    if len(fits := np.flatnonzero(solutions.stopped_short | is_unproven)) and not held.all():
+        some = likelihood.only(fits)
+        write(solutions, fits, by_profile(some, take(solutions, fits), starts[fits], held, lenient))
+    followed = solutions.status[:, likelihood.parameters.entry_of] == Status.ROUNDING
+    if len(fits := np.flatnonzero(followed.any(axis=1))):
+        some, at = likelihood.only(fits), solutions.point[fits]
+        culprits = rises_without_end(some, at, starts[fits], followed[fits]) & ~held
         if len(fits := fits[is_collapse := culprits.any(axis=1)]):
-            own = likelihood.only(fits)
-            write(found, fits, unbounded(own, at[is_collapse], culprits[is_collapse]))
-    return found
+            some = likelihood.only(fits)
+            write(solutions, fits, unbounded(some, at[is_collapse], culprits[is_collapse]))
+    return solutions
 
 
 def _by_ridge(
@@ -84,22 +100,22 @@ def _by_ridge(
 ) -> tuple[Solution, Bools]:
     """Hold a coordinate for each irregular direction. The others must be at a regular maximum.
 
-    It also marks the runaways whose path ended before the likelihood had levelled off.
+    The second result marks the runaways whose path ended before the likelihood had levelled off.
     """
     values = likelihood.value(points)
-    found = Solution.unconverged(likelihood, points.copy(), values, Status.LOST)
+    solutions = Solution.unconverged(likelihood, points.copy(), values, Status.LOST)
     before, last = ridge_path(likelihood, points, starts, ~held)
     # A search that went far may have ended in rounding. A path from the start must get as high.
     if len(lost := np.flatnonzero(np.isnan(before.value))):
-        own, values = likelihood.only(lost), values.copy()
-        values[lost] += 10 * noises(own, points[lost])
-        anew = ridge_path(own, np.where(held, points, starts)[lost], starts[lost], ~held)
+        some, values = likelihood.only(lost), values.copy()
+        values[lost] += 10 * noises(some, points[lost])
+        anew = ridge_path(some, np.where(held, points, starts)[lost], starts[lost], ~held)
         is_as_high = anew[1].value < values[lost] + _BEHIND
         write((before, last), lost[is_as_high], take(anew, is_as_high))
     is_rising = last.penalty > _LEVELLED_OFF
     if not len(fits := np.flatnonzero(np.isfinite(before.value))):
-        return found, np.zeros(len(points), bool)
-    own, before, last = likelihood.only(fits), take(before, fits), take(last, fits)
+        return solutions, np.zeros(len(points), bool)
+    some, before, last = likelihood.only(fits), take(before, fits), take(last, fits)
     directions = _irregular(before, last)
     # The path's end stands in for the point only if it is higher.
     ends = np.where((values[fits] < last.value + 1e-9)[:, None], points[fits], last.point)
@@ -107,22 +123,26 @@ def _by_ridge(
     # would shrink the errors of other entries, so first do without it.
     widths = norm((directions.axes / last.lengths[..., None]).mT)
     is_wide = widths > _ACROSS * widths.max(axis=1, keepdims=True)
-    rest = holding(own, ends, pivots_of(directions.units * is_wide[:, None]) | held)
+    rest = holding(some, ends, pivots_of(directions.units * is_wide[:, None]) | held)
     if len(again := np.flatnonzero(rest.stopped_short)):
         pivots = pivots_of(directions.units[again]) | held
-        write(rest, again, holding(own.only(again), ends[again], pivots, lenient))
+        write(rest, again, holding(some.only(again), ends[again], pivots, lenient))
     statuses = _statuses(likelihood.parameters, before, last, directions, rest)
     is_explained = any_in_row(statuses > 0) & rest.is_regular
-    write(found, fits, rest._replace(status=np.where(is_explained[:, None], statuses, rest.status)))
-    return found, found.has(Status.RUNAWAY) & is_rising
+    write(
+        solutions,
+        fits,
+        rest._replace(status=np.where(is_explained[:, None], statuses, rest.status)),
+    )
+    return solutions, solutions.has(Status.RUNAWAY) & is_rising
 
 
 class _Directions(NamedTuple):
-    """Directions as columns, padded with zeros.
+    """The irregular directions of each fit, as columns, with zeros in place of regular ones.
 
     Attributes:
-        axes: Each is one standard error long, under the penalty.
-        units: The same in the coordinates' lengths, where they are orthonormal.
+        axes: The directions, each one standard error long under the penalty.
+        units: The directions measured in the coordinates' lengths, and made orthonormal.
         earlier: The axes of the stage before.
     """
 
@@ -143,21 +163,19 @@ def _irregular(before: Stage, last: Stage) -> _Directions:
 
 
 def pivots_of(directions: Floats) -> Bools:
-    """As many coordinates as there are directions, such that holding them rules all out."""
-    found = np.zeros(directions.shape[:2], bool)
-    for fit, own in enumerate(directions):
-        own = own[:, own.any(axis=0)]
-        order = (
-            scipy_linalg.qr((own / norm(own.T)).T, mode="r", pivoting=True)[1] if own.size else []
-        )
-        found[fit, order[: own.shape[1]]] = True
-    return found
+    """Choose one coordinate for each direction, such that holding them blocks all directions."""
+    is_pivot = np.zeros(directions.shape[:2], bool)
+    for fit, padded in enumerate(directions):
+        if (columns := padded[:, padded.any(axis=0)]).size:
+            order = scipy_linalg.qr((columns / norm(columns.T)).T, mode="r", pivoting=True)[1]
+            is_pivot[fit, order[: columns.shape[1]]] = True
+    return is_pivot
 
 
 def _statuses(
     parameters: Parameters, before: Stage, last: Stage, directions: _Directions, rest: Solution
 ) -> Ints:
-    """The status of each entry. `rest` has the regular directions."""
+    """The status of each entry. `rest` is the solution with the irregular directions held."""
 
     def errors(axes: Floats) -> Floats:
         return norm(parameters.jacobian(last.point, axes))

@@ -13,8 +13,9 @@ from mle_jax.linalg import in_basis, squared
 from mle_jax.results import Bools, Floats
 from mle_jax.solvers import LEVEL, Solution, Status
 
-# As shares of each coordinate's size: three points that true gradients can hardly tell apart.
+# As shares of each coordinate's size: moves so alike that true gradients hardly differ.
 _NUDGES = 1e-9 * np.array([1.0, 1.001, 1.002])
+# A derivative that differs by a larger share between those points is only rounding.
 _AGREEMENT = 0.01
 
 
@@ -25,18 +26,18 @@ def inert(likelihood: Likelihood, point: Floats) -> Bools:
 
 
 def level_in(likelihood: Likelihood, point: Floats, coordinates: Bools) -> Bools:
-    """Those of the coordinates whose moves, even long ones, leave the value as it is."""
-    found, value = coordinates.copy(), likelihood.at(point)
-    for axis in np.flatnonzero(found):
+    """Which of the `coordinates` leave the value as it is, even when they move a long way."""
+    is_level, value = coordinates.copy(), likelihood.at(point)
+    for axis in np.flatnonzero(is_level):
         size = 3e-3 if likelihood.logarithmic[axis] else abs(point[axis]) or 1.0
         moves = np.outer([-1e3, -30, -1, 1, 30, 1e3], size * (np.arange(len(point)) == axis))
         changes = abs(likelihood.value(point + moves) - value)
-        found[axis] = (changes < LEVEL + 10 * rounding(value)).all()
-    return found
+        is_level[axis] = (changes < LEVEL + 10 * rounding(value)).all()
+    return is_level
 
 
 def without_true_gradient(likelihood: Likelihood, points: Floats) -> tuple[Bools, Bools]:
-    """The coordinates whose derivative is rounding, as points close by disagree, and those of 0."""
+    """Which derivatives are only rounding, since nearby points disagree, and which are 0."""
     moves = (abs(points) + (points == 0)) * np.cos(np.arange(points.shape[1]))
     gradients = np.array([likelihood.value_and_grad(points + k * moves)[1] for k in _NUDGES])
     largest = abs(gradients).max(axis=0)
@@ -46,7 +47,10 @@ def without_true_gradient(likelihood: Likelihood, points: Floats) -> tuple[Bools
 @final
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Without(Likelihood):
-    """With a quadratic in place of some coordinates, which keeps them regular and at `start`."""
+    """A likelihood with the `held` coordinates taken out, and put at their values in `start`.
+
+    A quadratic about `start` takes their place, which keeps the Hessian regular.
+    """
 
     held: Bools
     start: Floats
@@ -67,24 +71,22 @@ class Without(Likelihood):
         return value + squared(offsets) / 2, gradient
 
     def value_grad_hessian(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
-        (inside, offsets), own = self._parts(points), bases * self.held[:, None]
-        value, gradient, hessian = self._plain.value_grad_hessian(inside, bases - own)
-        return (
-            value + squared(offsets) / 2,
-            gradient + in_basis(own, offsets),
-            hessian + own.mT @ own,
-        )
+        (inside, offsets), held_axes = self._parts(points), bases * self.held[:, None]
+        value, gradient, hessian = self._plain.value_grad_hessian(inside, bases - held_axes)
+        pull = in_basis(held_axes, offsets)
+        return value + squared(offsets) / 2, gradient + pull, hessian + held_axes.mT @ held_axes
 
     @property
     def _plain(self) -> Likelihood:
         return Likelihood(self.terms, self.mode, self.share)
 
     def _parts(self, points: Floats) -> tuple[Floats, Floats]:
+        """The points with the held coordinates at their start, and how far those are from it."""
         return np.where(self.held, self.start, points), (points - self.start) * self.held
 
 
 def marked_flat(likelihood: Likelihood, solution: Solution, held: Bools) -> Solution:
-    """With the coordinates that it was fitted without taken out of its basis, and named."""
+    """The solution of a `Without`, with the held coordinates marked flat and out of its basis."""
     sizes = np.where(held, 0.0, np.linalg.norm(solution.basis, axis=1))[:, None]
     axes, lengths, _ = np.linalg.svd(solution.basis / np.where(sizes > 0, sizes, np.inf))
     lengths[max(0, solution.rank - held.sum()) :] = 0.0

@@ -16,7 +16,7 @@ from mle_jax.linalg import norm
 from mle_jax.results import Bools, Floats, Ints
 from mle_jax.solvers import LEVEL, MOST_ROUNDING, Solution, Status, holding, minimize, take, write
 
-# Steps are in the logarithm of the distance from the start: the first, and the shortest.
+# The first and the shortest step, in the logarithm of the distance from the start.
 _FIRST_STEP, _SHORTEST_STEP = 0.1, 0.02
 _MOST_STEPS = 60
 # In nats for a step of 1: a profile that gains less has levelled off.
@@ -39,10 +39,10 @@ class _Path(NamedTuple):
     """The highest point of each fit's profile.
 
     Attributes:
-        best: The solution there, with the followed coordinate held.
-        followed: Marks that coordinate.
+        best: The solution at that point, with the followed coordinate held.
+        followed: A mask that is true for that coordinate.
         behind: The point a step of 1 further back, by extrapolation.
-        end: An `_End`.
+        end: Why the path ended, as an `_End`.
     """
 
     best: Solution
@@ -51,7 +51,7 @@ class _Path(NamedTuple):
     end: Ints
 
     def statuses(self, likelihood: Likelihood) -> Ints:
-        """Those of each entry, for a profile that has levelled off."""
+        """The status of each entry, for a profile that has levelled off."""
         parameters, point = likelihood.parameters, self.best.point
         moves = parameters.values(point) - parameters.values(self.behind)
         fades = moves_with_fading(moves, norm(parameters.jacobian(point, self.best.basis)))
@@ -59,33 +59,35 @@ class _Path(NamedTuple):
 
 
 def by_profile(
-    likelihood: Likelihood, found: Solution, starts: Floats, held: Bools, lenient: bool
+    likelihood: Likelihood, claims: Solution, starts: Floats, held: Bools, lenient: bool
 ) -> Solution:
     """Settle a runaway that the ridge path has not proven, or a fit that it has not explained."""
-    parameters, is_claimed = likelihood.parameters, ~found.stopped_short
-    is_suspect = ~np.isin(found.status, (Status.REGULAR, Status.FLAT))[:, parameters.entry_of]
-    path = _followed(likelihood, found.point, starts, held, is_suspect)
+    parameters, is_claimed = likelihood.parameters, ~claims.stopped_short
+    is_suspect = ~np.isin(claims.status, (Status.REGULAR, Status.FLAT))[:, parameters.entry_of]
+    path = _followed(likelihood, claims.point, starts, held, is_suspect)
     best, is_level = path.best, path.end == _End.LEVELLED_OFF
     result = Solution.unconverged(likelihood, best.point.copy(), best.value.copy(), Status.LOST)
     # Beside other irregular directions the refits fail, and only a rise can refute the claim.
-    has_gained = best.value < found.value - _REFUTING
+    has_gained = best.value < claims.value - _REFUTING
     stands = is_claimed & (is_level | ~(best.is_regular | has_gained))
-    write(result, stands, take(found, stands))
+    write(result, stands, take(claims, stands))
     if len(fits := np.flatnonzero(is_level & best.is_regular)):
         # A flat direction is level too, but does not fall on the way back.
-        own = likelihood.only(fits)
+        some = likelihood.only(fits)
         back = np.where(path.followed, (best.point + starts) / 2, best.point)[fits]
-        fits = fits[holding(own, back, path.followed[fits] | held).value > best.value[fits] + LEVEL]
+        fits = fits[
+            holding(some, back, path.followed[fits] | held).value > best.value[fits] + LEVEL
+        ]
         named = best._replace(status=path.statuses(likelihood))
-        is_new = (named.status != found.status).any(axis=1) | has_gained
+        is_new = (named.status != claims.status).any(axis=1) | has_gained
         fits = fits[is_new[fits]]
         write(result, fits, take(named, fits))
     if len(fits := np.flatnonzero(path.end == _End.TURNED)):
         each = np.broadcast_to(held, (len(fits), len(held)))
         write(result, fits, holding(likelihood.only(fits), best.point[fits], each, lenient))
-    at_wall = Solution.unconverged(likelihood, best.point, best.value, Status.BESIDE_COLLAPSE)
-    at_wall.status[parameters.entries_of(path.followed)] = Status.ROUNDING
-    write(result, *take((np.arange(len(starts)), at_wall), path.end == _End.LOST_ITS_DIGITS))
+    in_rounding = Solution.unconverged(likelihood, best.point, best.value, Status.BESIDE_COLLAPSE)
+    in_rounding.status[parameters.entries_of(path.followed)] = Status.ROUNDING
+    write(result, *take((np.arange(len(starts)), in_rounding), path.end == _End.LOST_ITS_DIGITS))
     return result
 
 
@@ -96,10 +98,12 @@ def _followed(
     sizes, is_log = typical_sizes(likelihood, points, starts), likelihood.logarithmic
 
     def place_of(points: Floats, fits: Ints) -> Floats:
+        """Coordinates in which a step of 1 goes about e times as far from the start."""
         travel = points - starts[fits]
         return np.where(is_log, travel, np.arcsinh(travel / sizes[fits]))
 
     def point_at(places: Floats, fits: Ints) -> Floats:
+        """The inverse of `place_of`, which leaves the held coordinates as they are."""
         moved = starts[fits] + np.where(is_log, places, np.sinh(places) * sizes[fits])
         return np.where(held, points[fits], moved)
 
@@ -118,13 +122,13 @@ def _followed(
     for _ in range(_MOST_STEPS):
         if not len(fits):
             break
-        own, step, end = likelihood.only(fits), steps[fits], ends[fits]
+        some, step, end = likelihood.only(fits), steps[fits], ends[fits]
         guesses = point_at(places[fits] + step[:, None] * tangents[fits], fits)
-        trial = holding(own, guesses, followed[fits] | held)
-        gain, error = best.value[fits] - trial.value, own.rounding_bound(trial.point)
+        trial = holding(some, guesses, followed[fits] | held)
+        gain, error = best.value[fits] - trial.value, some.rounding_bound(trial.point)
         has_digits = ~(error > MOST_ROUNDING)
         if not trial.is_regular.all():
-            has_digits &= trial.is_regular | ~own.nears_underflow(best.point[fits])
+            has_digits &= trial.is_regular | ~some.nears_underflow(best.point[fits])
         is_taken = has_digits & (gain > -LEVEL - error)
         has_fallen = has_digits & ~is_taken & trial.is_regular
         is_level = is_taken & (gain < _LEVEL_SLOPE * step + error) & (step >= _FIRST_STEP)

@@ -3,10 +3,13 @@
 With the penalty every maximum is regular, so Newton's method finds it. As the penalty fades, a
 regular coordinate settles, a flat one keeps the penalty as its only curvature, and one that runs
 away keeps moving. The path comes from the side of the start, and ends before rounding takes over.
+
+Distances have two units. A coordinate's size comes from `typical_sizes`. Its length is that size or
+its distance from the start, whichever is larger.
 """
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self, final
+from dataclasses import dataclass
+from typing import NamedTuple, Self, final
 
 import jax
 import numpy as np
@@ -25,15 +28,16 @@ from mle_jax.solvers import (
 
 # In nats: twice the penalty on a coordinate that is one of its lengths from the centre.
 _WEIGHTS = (1.0, 0.1, 0.01, 1e-3, 1e-5, 1e-7, 1e-9)
-# A stage's gradient, as a share of its weight. In a curved valley the rest looks like curvature.
+# A stage ends at a gradient of this share of its weight. In a curved valley, a larger one would
+# look like curvature.
 _TOLERANCE = 1e-5
-# In lengths: the Newton step that may be left at the end of a stage.
+# In lengths: a stage has failed if its next Newton step would be longer than this.
 _LEFT = 3e-3
-# In sizes: how far a search may go before it is drawn back in.
+# In sizes: `_drawn_in` pulls back a search that ended further than this from the centre.
 _FAR = 30.0
-# In lengths: an error so large that only rounding can keep it from growing.
+# In lengths: a standard error above this must grow as the penalty fades, or it is rounding.
 _VAGUE = 100.0
-# In nats: by how much a path may end worse than the point that it began from.
+# In nats: a stage has failed if it ends this much worse than the point being examined.
 _WORSE = 1e-3
 
 
@@ -47,10 +51,7 @@ class _Ridged(Modified):
     stiffness: Floats
 
     def only(self, fits: Ints) -> Self:
-        own = self.likelihood.only(fits)
-        return replace(
-            self, likelihood=own, centres=self.centres[fits], stiffness=self.stiffness[fits]
-        )
+        return type(self)(self.likelihood.only(fits), self.centres[fits], self.stiffness[fits])
 
     def penalty(self, points: Floats) -> Floats:
         return squared(self.stiffness * (points - self.centres)) / 2
@@ -77,9 +78,10 @@ class Stage(NamedTuple):
     Attributes:
         value: The negative log-likelihood, without the penalty.
         basis: The axes of the penalized curvature, each one standard error long.
-        lengths: What a long way is in each coordinate.
-        offset: How many of those it is from the penalty's centre.
-        move: How far it is from the stage before.
+        weight: The strength of the penalty, from `_WEIGHTS`.
+        lengths: The length of each coordinate, by which the penalty divides it.
+        offset: The point less the penalty's centre, in lengths.
+        move: The point less that of the stage before.
     """
 
     point: Floats
@@ -105,8 +107,8 @@ def ridge_path(
 ) -> tuple[Stage, Stage]:
     """The last two stages that each fit reaches from `points`, moving the `free` coordinates."""
     sizes, values = typical_sizes(likelihood, points, starts), likelihood.value(points)
-    # Off the start, so that a flat direction is shown by a move and not by the Hessian alone.
-    # On its far side, so that the centre is not on the plateau where a runaway levels off.
+    # The centre is off the start, so that a move and not the Hessian alone shows a flat direction.
+    # It lies on the side away from the point, so that it is not where a runaway levels off.
     sides = np.where(points > starts, -1, 1) * (0.06 + 0.04 * np.cos(np.arange(len(free))))
     centres = np.where(free, starts + sizes * sides, points)
     guesses = _drawn_in(likelihood, points, centres, sizes, free)
@@ -124,7 +126,7 @@ def ridge_path(
             )
             guesses = np.where(is_off[:, None], points[fits], guesses)
         part = Pinned(ridged, points[fits], free)
-        limits: Any = {"tolerance": (_TOLERANCE * weight) ** 2, "stagnation": _LEFT**3 * weight}
+        limits = {"tolerance": (_TOLERANCE * weight) ** 2, "stagnation": _LEFT**3 * weight}
         state = minimize_along_valley(part, guesses[:, free], bases, **limits)
         parts, total = final_newton_step(state)
         reached = part.points(parts)
@@ -152,12 +154,13 @@ def ridge_path(
 
 
 def typical_sizes(likelihood: Likelihood, points: Floats, starts: Floats) -> Floats:
-    """A natural unit for each coordinate: its start, or one example's error."""
+    """A unit for each coordinate: the larger of its start and one example's standard error.
+
+    That of a logarithm is 1.
+    """
     eye = identities(points)
-    curvatures = (
-        abs(np.linalg.diagonal(likelihood.value_grad_hessian(at, eye)[2]))
-        for at in (points, starts)
-    )
+    hessians = (likelihood.value_grad_hessian(at, eye)[2] for at in (points, starts))
+    curvatures = (abs(np.linalg.diagonal(hessian)) for hessian in hessians)
     errors = np.nan_to_num(np.sqrt(likelihood.examples_a_fit / np.fmax(*curvatures)), posinf=0.0)
     sizes = np.where(likelihood.logarithmic, 1.0, np.maximum(abs(starts), errors))
     return np.where(sizes > 0, sizes, np.where(points == starts, 1.0, abs(points - starts)))
@@ -166,7 +169,7 @@ def typical_sizes(likelihood: Likelihood, points: Floats, starts: Floats) -> Flo
 def _drawn_in(
     likelihood: Likelihood, points: Floats, centres: Floats, sizes: Floats, free: Bools
 ) -> Floats:
-    """The points, less any long leap over a plateau, which says nothing about the scale."""
+    """Refit far points under a penalty, since a leap over a plateau says nothing about scale."""
     travel, points = abs(points - centres), points.copy()
     if len(fits := np.flatnonzero(any_in_row(travel > _FAR * sizes))):
         ridged = _Ridged(likelihood, centres, 1 / np.maximum(travel, sizes)).only(fits)
@@ -176,7 +179,7 @@ def _drawn_in(
 
 
 def _axes_on_floor(objective: Objective, state: NewtonState, lengths: Floats) -> Floats:
-    """The basis after a step across the valley. Off its floor, a bend looks like curvature."""
+    """The basis after a step to the valley's floor, beside which a bend looks like curvature."""
     basis, eye = state.curvature.basis, identities(state.point)
     spans = np.nan_to_num(basis / lengths[..., None]).clip(-1e6, 1e6)
     across = np.linalg.solve(eye + spans.mT @ spans, state.curvature.gradient[..., None])[..., 0]
@@ -186,7 +189,10 @@ def _axes_on_floor(objective: Objective, state: NewtonState, lengths: Floats) ->
 
 
 def _is_rounding(last: Stage, stage: Stage) -> Bools:
-    """Whether two stages differ as no true maxima could, in their gain or in a large error."""
+    """Whether two stages differ as no true maxima could, so that rounding has taken over.
+
+    Either the gain is outside what their weights allow, or a huge standard error has not grown.
+    """
     further = (squared(stage.offset) - squared(last.offset)) / 2
     least, most = further * stage.weight[:, 0], further * last.weight[:, 0]
     gain, error = last.value - stage.value, 10 * rounding(stage.value)

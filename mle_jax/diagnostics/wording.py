@@ -1,4 +1,4 @@
-"""Each status of a solution, as it is put to the user."""
+"""The message that the user reads for each status of a solution."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,11 +17,11 @@ class Remedies(NamedTuple):
     Attributes:
         constraints: Whether `init` may constrain any parameter.
         starts: Whether the fit takes a number of starts.
-        max_steps: Whether it takes that keyword.
+        max_steps: Whether the fit takes `max_steps`.
         profile: Whether a parameter without an error has a profile interval.
-        bootstrap: Whether its rows can be resampled.
+        bootstrap: Whether the fit's rows can be resampled.
         runaway: The model's own advice on how to get finite estimates.
-        is_signed: Whether it has signed weights, which are a further cause of trouble.
+        is_signed: Whether the fit has signed weights, which are a further cause of trouble.
         negative_binomial: Whether the outcome may be a count with no upper limit.
     """
 
@@ -35,7 +35,7 @@ class Remedies(NamedTuple):
     negative_binomial: bool = False
 
     def phrases(self) -> dict[str, str]:
-        """The parts of the texts below that depend on these."""
+        """The parts of the messages that depend on which remedies there are."""
         ways = ", or starts=10" * self.starts + ", or constrain the parameters" * self.constraints
         return {
             "or_fixed": ", or use mle.fixed" * self.constraints,
@@ -132,7 +132,7 @@ def problems_of(
     likelihood: Likelihood, solution: Solution, remedies: Remedies
 ) -> tuple[Problem, ...]:
     """One problem for each status that is not regular."""
-    found, parameters = [], likelihood.parameters
+    problems, parameters = [], likelihood.parameters
     for status, (kind, text) in () if solution.is_regular else _WORDS.items():
         if not (names := _names(parameters, solution.status == status)):
             continue
@@ -148,8 +148,8 @@ def problems_of(
             message += f" At some points, the function raised {likelihood.failures[0]}"
         if status in (Status.COLLAPSE, Status.ROUNDING):
             names = _names(parameters, solution.status > 0)
-        found.append(Problem(kind, names, message))
-    return tuple(found)
+        problems.append(Problem(kind, names, message))
+    return tuple(problems)
 
 
 def _names(parameters: Parameters, entries: Bools) -> tuple[str, ...]:
@@ -159,13 +159,17 @@ def _names(parameters: Parameters, entries: Bools) -> tuple[str, ...]:
 def misspecified(
     names: Sequence[str], ratios: Floats, is_curvature: bool, remedies: Remedies
 ) -> Problem:
-    """The problem of errors that the sandwich contradicts. `ratios` are its errors over them."""
+    """The problem of standard errors that the sandwich contradicts.
+
+    `ratios` are the sandwich's errors over the reported ones. `is_curvature` puts the blame on the
+    Hessian and not on the model.
+    """
     sizes = []
     for way, factors in (("small", ratios.tolist()), ("large", (1 / ratios).tolist())):
-        if own := [(factor, n) for factor, n in zip(factors, names, strict=True) if factor > 1]:
-            ends = dict.fromkeys(_factor(end(own)[0]) for end in (min, max))
-            subject = f"error{'s' * (len(own) > 1)} of {listing((n for _, n in own), most=5)}"
-            verb = "are" if len(own) > 1 else "is"
+        if off := [(factor, n) for factor, n in zip(factors, names, strict=True) if factor > 1]:
+            ends = dict.fromkeys(_factor(end(off)[0]) for end in (min, max))
+            subject = f"error{'s' * (len(off) > 1)} of {listing((n for _, n in off), most=5)}"
+            verb = "are" if len(off) > 1 else "is"
             sizes.append(f"the {subject} {verb} too {way} by a factor of {' to '.join(ends)}")
     cause = (
         'The data do not vary as the model says. Use cov_type="robust", or clusters= if the '

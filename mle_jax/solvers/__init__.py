@@ -1,4 +1,4 @@
-"""From a start to a maximum: Newton's method, quasi-Newton methods, optax and restarts."""
+"""The searches from a start to a maximum: Newton's method, quasi-Newton methods and optax."""
 
 from typing import TYPE_CHECKING
 

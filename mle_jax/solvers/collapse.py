@@ -7,9 +7,11 @@ from mle_jax.results import Bools, Floats, any_in_row
 from mle_jax.solvers.lines import noises
 from mle_jax.solvers.newton.regular import holding
 
-# In log-likelihood units. At a true maximum, a parameter's last digits change it far less.
+# In nats: at a true maximum, a parameter's last digits change the value by far less than this.
 _JUMP = 0.3
+# In logarithms of a factor: no start in the wrong units explains so large a change.
 _BEYOND_ANY_UNITS = np.log(1e25)
+# In logarithms of a factor: a coordinate that changed by more shares the blame for a collapse.
 _FAR = np.log(1e6)
 
 
@@ -26,8 +28,8 @@ def collapse(likelihood: Likelihood, points: Floats, starts: Floats) -> Bools:
     fits, axes = np.nonzero((abs(travel) > _BEYOND_ANY_UNITS) & ~is_unbounded[:, None])
     if len(fits):
         outward = np.sign(travel) * np.where(logarithmic, 1.0, points / 2)
-        moves, own = outward[fits] * np.eye(points.shape[1])[axes], likelihood.only(fits)
-        further, back = (own.value(points[fits] + s * moves) - values[fits] for s in (1, -1))
+        moves, some = outward[fits] * np.eye(points.shape[1])[axes], likelihood.only(fits)
+        further, back = (some.value(points[fits] + s * moves) - values[fits] for s in (1, -1))
         is_unbounded[fits[(back > _JUMP) & ~((further > 0.1) & (further < np.inf))]] = True
     return is_sensitive | ((abs(travel) > _FAR) & is_unbounded[:, None])
 
@@ -63,12 +65,12 @@ def poles(likelihood: Likelihood, point: Floats, is_on_edge: Bools) -> Bools:
 
     Beside a pole the value rises like the logarithm of the distance, and otherwise like a power.
     """
-    found, sizes = np.zeros_like(is_on_edge), abs(point) + likelihood.logarithmic
+    is_pole, sizes = np.zeros_like(is_on_edge), abs(point) + likelihood.logarithmic
     for axis in np.flatnonzero(is_on_edge):
         moves = np.outer([1e-10, 1e-8, 1e-6], sizes * (np.arange(len(point)) == axis))
         first, second = np.diff([likelihood.value(point + s * moves) for s in (-1, 1)]).T
-        found[axis] = ((first > 1e-3) & (second < 4 * first)).any()
-    return found
+        is_pole[axis] = ((first > 1e-3) & (second < 4 * first)).any()
+    return is_pole
 
 
 def _travel(likelihood: Likelihood, points: Floats, starts: Floats) -> Floats:

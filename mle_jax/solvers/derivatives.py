@@ -13,6 +13,7 @@ from mle_jax.solvers.quasi_newton.subsamples import subsample_likelihoods
 
 
 def _first(objective: Likelihood, works: Callable[[Likelihood], bool]) -> DerivativeMode:
+    """The first derivative mode that `works`. The last needs no derivatives, and is not tried."""
     *exact, last = objective.modes
     for mode in exact:
         try:
@@ -34,11 +35,11 @@ def finite_mode(objective: Likelihood, points: Floats, hessian: bool) -> Derivat
 
 
 def _is_finite(objective: Likelihood, points: Floats, bases: Floats | None) -> bool:
-    values, *derivatives = (
-        objective.value_and_grad(points)
-        if bases is None
-        else objective.value_grad_hessian(points, bases)
-    )
+    """Whether the gradient, and with `bases` the Hessian, is finite wherever the value is."""
+    if bases is None:
+        values, *derivatives = objective.value_and_grad(points)
+    else:
+        values, *derivatives = objective.value_grad_hessian(points, bases)
     return all(np.isfinite(each[np.isfinite(values)]).all() for each in derivatives)
 
 
@@ -47,10 +48,10 @@ def correct_mode(
 ) -> DerivativeMode:
     """The first mode whose derivatives near a point are finite and agree with differences.
 
-    Not at the point itself, because at a kink no mode agrees and none is at fault. With `axes`,
+    The point itself is avoided, because at a kink no mode agrees and none is at fault. With `axes`,
     only those coordinates are moved.
     """
-    rng, everywhere = np.random.default_rng(0), likelihood
+    rng, all_rows = np.random.default_rng(0), likelihood
     likelihood = (subsample_likelihoods(likelihood, rng) or [likelihood])[0]
     axes = np.ones(len(point), bool) if axes is None else axes
     lengths = np.zeros(len(point))
@@ -63,17 +64,15 @@ def correct_mode(
     besides, direction = point + moves[possible], 10 * moves[-1]
     steps = 10.0 ** np.arange(-1.5, -6, -1)
     # A step that rounding distorts would test the arithmetic, not the derivative.
-    steps = steps[
-        (abs(np.outer(steps, direction)) > 1e5 * np.spacing(abs(point)))[:, axes].all(axis=1)
-    ]
-    steps = steps[steps > 1e6 * noise(likelihood, besides[0])]
+    has_digits = (abs(np.outer(steps, direction)) > 1e5 * np.spacing(abs(point)))[:, axes]
+    steps = steps[has_digits.all(axis=1) & (steps > 1e6 * noise(likelihood, besides[0]))]
     ends = besides[0] + np.outer(np.append(steps, -steps), direction)
 
     def differences(values: Floats) -> Floats:
         return np.subtract(*np.split(values, 2)) / (2 * steps[:, None])
 
     def works(trial: Likelihood) -> bool:
-        if not _is_finite(everywhere.with_mode(trial.mode), besides, None):
+        if not _is_finite(all_rows.with_mode(trial.mode), besides, None):
             return False
         if len(steps) < 2:
             return True
@@ -82,9 +81,8 @@ def correct_mode(
             return False
         if not trial.mode.exact_hessian:
             return True
-        exact = trial.value_grad_hessian(besides[:1], np.diag(lengths)[None])[2][0] @ np.nan_to_num(
-            direction / lengths
-        )
+        hessian = trial.value_grad_hessian(besides[:1], np.diag(lengths)[None])[2][0]
+        exact = hessian @ np.nan_to_num(direction / lengths)
         return not _contradicts(differences(trial.value_and_grad(ends)[1] * lengths), exact)
 
     return _first(likelihood, works)

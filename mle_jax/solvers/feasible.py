@@ -4,9 +4,10 @@ import numpy as np
 
 from mle_jax.data import Rows
 from mle_jax.likelihood import Likelihood, Term
-from mle_jax.results import Floats, InputError, listing
+from mle_jax.results import Bools, Floats, InputError, listing
 
 _ROUNDS = 4
+# These bound the memory and the time of one round's candidates.
 _MOST_NUMBERS = 2_000_000
 _MOST_CANDIDATES = 1500
 
@@ -20,20 +21,18 @@ def feasible(likelihood: Likelihood, start: Floats) -> Floats:
 
 
 def impossible(likelihood: Likelihood, start: Floats) -> str:
-    """Why `feasible` fails."""
+    """The message that says why `feasible` fails from this start."""
     point, is_feasible = _nearest_feasible(likelihood, start)
     return "Try another start." if is_feasible else _impossible(likelihood, point)
 
 
 def infinite_rows(likelihood: Likelihood, point: Floats) -> str:
-    """The rows whose log-density is +inf right beside a point, in words. Or ""."""
+    """The rows whose log-density is +inf right beside a point, in words, or "" if none is."""
     nudge = 1e-9 * np.where(likelihood.logarithmic, 1.0, abs(point)) * np.cos(np.arange(len(point)))
     for term in likelihood.data_terms:
-        blocks = (
-            each for at in (point + nudge, point - nudge) for each in term.per_row("rows", at)
-        )
-        found = [np.zeros(0, int), *(rows.positions[logs == np.inf] for rows, logs in blocks)]
-        if len(numbers := np.concatenate(term.processes.gather(np.unique(np.concatenate(found))))):
+        blocks = (each for side in (nudge, -nudge) for each in term.per_row("rows", point + side))
+        parts = [np.zeros(0, int), *(rows.positions[logs == np.inf] for rows, logs in blocks)]
+        if len(numbers := np.concatenate(term.processes.gather(np.unique(np.concatenate(parts))))):
             return term.describe(numbers)
     return ""
 
@@ -43,14 +42,14 @@ def _nearest_feasible(likelihood: Likelihood, start: Floats) -> tuple[Floats, bo
     rng, point = np.random.default_rng(0), start
     tested: dict[Term, list[Rows]] = {}
     for round_ in range(_ROUNDS + 1):
-        found = {term: _some_rows(term, point) for term in likelihood.terms}
-        count = sum(len(rows) for failed, _ in found.values() for rows in failed)
+        samples = {term: _some_rows(term, point) for term in likelihood.terms}
+        count = sum(len(rows) for failed, _ in samples.values() for rows in failed)
         if not likelihood.processes.sum(np.array(count)):
             return point, True
         if round_ == _ROUNDS:
             break
         # A block's worth of rows is enough to search with, and keeps the search quick.
-        tested = {t: [*tested.get(t, others), *failed] for t, (failed, others) in found.items()}
+        tested = {t: [*tested.get(t, others), *failed] for t, (failed, others) in samples.items()}
         candidates = np.vstack([point, _candidates(point, likelihood.logarithmic, rng)])
         trials = (term.on(Rows.joined(rows)) for term, rows in tested.items())
         failures, values = np.sum([trial.shortfall(candidates) for trial in trials], axis=0)
@@ -65,14 +64,14 @@ def _some_rows(term: Term, point: Floats) -> tuple[list[Rows], list[Rows]]:
     failed: list[Rows] = []
     others = [term.data.head(0)]
     for rows, logs in term.per_row("rows", point):
-        for found, chosen in ((failed, ~np.isfinite(logs)), (others, np.isfinite(logs))):
-            if chosen.any() and sum(map(len, found)) < term.block_rows:
-                found.append(rows[chosen])
+        for kept, chosen in ((failed, ~np.isfinite(logs)), (others, np.isfinite(logs))):
+            if chosen.any() and sum(map(len, kept)) < term.block_rows:
+                kept.append(rows[chosen])
     return failed, others
 
 
-def _candidates(point: Floats, logarithmic: np.ndarray, rng: np.random.Generator) -> Floats:
-    """Moves of every size: along one coordinate, along all alike, and at random."""
+def _candidates(point: Floats, logarithmic: Bools, rng: np.random.Generator) -> Floats:
+    """Points moved by steps of every size, in one coordinate, about half of them or all."""
     size = len(point)
     count = max(24, min(_MOST_CANDIDATES, 300 + 100 * size, _MOST_NUMBERS // size))
     decades = rng.choice(np.r_[-3:3:0.25, 3:14:0.5, -12:-3], (count, 1))
@@ -83,17 +82,15 @@ def _candidates(point: Floats, logarithmic: np.ndarray, rng: np.random.Generator
         point + signs * 10.0**decades * np.where(point == 0, 1.0, abs(point)),
     )
     leaps = np.where(decades > 0, np.log(10) * decades + 1, 10.0**decades)
-    logs = point + signs * np.where(
-        rng.random((count, 1)) < 0.5, leaps, rng.uniform(0, 30, signs.shape)
-    )
+    leaps = np.where(rng.random((count, 1)) < 0.5, leaps, rng.uniform(0, 30, signs.shape))
     alone = rng.integers(size, size=(count, 1)) == np.arange(size)
     share = rng.choice([0.0, 0.0, 0.5, 1.0], (count, 1))
-    return np.where(
-        alone | (rng.random((count, size)) < share), np.where(logarithmic, logs, plain), point
-    )
+    is_moved = alone | (rng.random((count, size)) < share)
+    return np.where(is_moved, np.where(logarithmic, point + signs * leaps, plain), point)
 
 
 def _impossible(likelihood: Likelihood, point: Floats) -> str:
+    """The message that names what is not finite at `point`, and says what to check."""
     term = next(term for term in likelihood.terms if term.shortfall(point[None])[0][0])
     total = int(term.shortfall(point[None])[0][0])
     if failures := term.density.failures:
@@ -116,9 +113,8 @@ def _impossible(likelihood: Likelihood, point: Floats) -> str:
             "mle.bounded. Convert long integers to floats before a loop multiplies them."
         )
     failed, _ = _some_rows(term, point)
-    numbers = term.processes.gather(
-        np.concatenate([np.zeros(0, int), *(r.positions for r in failed)])
-    )
+    positions = np.concatenate([np.zeros(0, int), *(rows.positions for rows in failed)])
+    numbers = term.processes.gather(positions)
     places = [
         term.describe(np.sort(rows)[:8]) + (f" of process {rank}" if len(numbers) > 1 else "")
         for rank, rows in enumerate(numbers)

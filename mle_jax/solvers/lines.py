@@ -11,6 +11,7 @@ from mle_jax.likelihood import LOG_STRIDE, Objective, rounding
 from mle_jax.linalg import along, in_basis, norm
 from mle_jax.results import Floats
 
+# A logarithm beyond this stands for a number that loses digits when it is added to 1.
 _EXTREME_LOG = 12.0
 
 
@@ -24,82 +25,80 @@ class Change(NamedTuple):
     rise: float
 
 
-def first_change(
-    rise: Callable[[float], float], band: float, guess: float, limit: float, stride: float = np.inf
+def _first_change(
+    rise: Callable[[float], float], band: float, guess: float, limit: float, stride: float
 ) -> Change:
     """Search out from 0 for `band < |rise| < 2 * band`. Any fall below the band ends the search."""
     inside, distance = 0.0, min(guess, limit, stride)
-    while abs(found := rise(distance)) <= band and distance < limit:
+    while abs(change := rise(distance)) <= band and distance < limit:
         inside, distance = distance, min(8 * distance, distance + stride, limit)
     for _ in range(80):
-        if found <= 2 * band or distance - inside < 1e-12 * distance:
+        if change <= 2 * band or distance - inside < 1e-12 * distance:
             break
         middle = (inside + distance) / 2
         if not inside:
-            # As if it were quadratic, which saves most of the halvings.
-            middle = distance * float(np.clip(np.sqrt(1.4 * band / found), 1e-3, 0.7))
+            # Guess as if the rise were quadratic, which saves most of the halvings.
+            middle = distance * float(np.clip(np.sqrt(1.4 * band / change), 1e-3, 0.7))
         if abs(there := rise(middle)) <= band:
             inside = middle
         else:
-            distance, found = middle, there
-    return Change(distance, found)
+            distance, change = middle, there
+    return Change(distance, change)
 
 
 def finite_or_inf(value: float) -> float:
     return value if np.isfinite(value) else np.inf
 
 
-def sides(
+def _sides(
     objective: Objective, point: Floats, value: float, axis: int, band: float
 ) -> list[Change]:
     """The first change backwards and forwards along one coordinate."""
     unit, size = np.arange(len(point)) == axis, abs(point[axis]) or 1.0
-    scales = (
-        (1e-3, 10.0, LOG_STRIDE)
-        if objective.logarithmic[axis]
-        else (1e-3 * size, 1e15 * max(size, 1.0))
-    )
+    guess, limit, stride = 1e-3 * size, 1e15 * max(size, 1.0), np.inf
+    if objective.logarithmic[axis]:
+        guess, limit, stride = 1e-3, 10.0, LOG_STRIDE
 
     def rise(sign: int, distance: float) -> float:
         return finite_or_inf(objective.at(point + sign * distance * unit) - value)
 
-    return [first_change(partial(rise, sign), band, *scales) for sign in (-1, 1)]
+    return [_first_change(partial(rise, sign), band, guess, limit, stride) for sign in (-1, 1)]
 
 
 def widths(objective: Objective, point: Floats, band: float = 0.5) -> Floats:
     """How far each coordinate alone must move to change the value by about `band`."""
     value = objective.at(point)
     band = max(band, 1e4 * rounding(value))
-    found = np.where(objective.logarithmic | (point == 0), 1.0, abs(point))
+    distances = np.where(objective.logarithmic | (point == 0), 1.0, abs(point))
     for axis in range(len(point)):
-        changes = sides(objective, point, value, axis, band)
+        changes = _sides(objective, point, value, axis, band)
         # Next to the boundary of the support, take the scale from the other side.
         smooth = [change.distance for change in changes if band < abs(change.rise) < np.inf]
         bounded = [change.distance for change in changes if change.rise == np.inf]
-        found[axis] = min(smooth, default=max(bounded, default=found[axis]))
-    return found
+        distances[axis] = min(smooth, default=max(bounded, default=distances[axis]))
+    return distances
 
 
 def noise(objective: Objective, point: Floats) -> float:
+    """The rounding error in the value at one point, as `noises` measures it."""
     return float(noises(objective, point[None])[0])
 
 
 def noises(objective: Objective, points: Floats) -> Floats:
     """The rounding error in each value: what a cubic leaves unexplained over a minute distance."""
-    logarithmic, mix = (
-        objective.logarithmic,
-        np.random.default_rng(0).uniform(1, 2, points.shape[1]),
-    )
+    logarithmic = objective.logarithmic
+    mix = np.random.default_rng(0).uniform(1, 2, points.shape[1])
     errors = _roughness(objective, points, np.where(logarithmic, 6e-11, 6e-13 * abs(points)) * mix)
     if (is_extreme := logarithmic & (abs(points) > _EXTREME_LOG)).any():
         # A tiny number added to an ordinary one changes the sum in steps, which only a longer nudge
         # reveals. Unlike the roughness of a kink or a curve, they do not grow with the nudge.
-        found = [_roughness(objective, points, is_extreme * mix * 30.0**-k) for k in (4, 3, 2, 1)]
-        errors = np.max([errors, *(less * (more < 5 * less) for less, more in pairwise(found))], 0)
+        rough = [_roughness(objective, points, is_extreme * mix * 30.0**-k) for k in (4, 3, 2, 1)]
+        errors = np.max([errors, *(less * (more < 5 * less) for less, more in pairwise(rough))], 0)
     return errors
 
 
 def _roughness(objective: Objective, points: Floats, nudges: Floats) -> Floats:
+    """The standard deviation of the values about a cubic, within a nudge of each point."""
     # At even spacing, rounding errors can line up and look smooth.
     jitter = np.random.default_rng(0).uniform(-0.05, 0.05, 14)
     offsets = np.append(0.0, np.linspace(-1, 1, 14) + jitter)

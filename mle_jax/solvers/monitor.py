@@ -2,12 +2,17 @@
 
 import sys
 import time
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from mle_jax.results import Floats
 
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+# Work that ends sooner than this shows no progress bar, unless one was asked for.
 _PATIENCE_SECONDS = 2.0
 
 
@@ -19,9 +24,10 @@ class Progress:
         wait = 0.0 if show else _PATIENCE_SECONDS if show is None and is_watched else np.inf
         self._due = time.monotonic() + wait
         self._unit, self._total, self._done = unit, total, 0
-        self._bar: Any = None
+        self._bar: tqdm | None = None
 
     def advance(self, count: int = 1, note: str = "") -> None:
+        """Count finished units of work, and show `note` beside the bar."""
         self._done += count
         if self._bar is None and time.monotonic() >= self._due:
             from tqdm import tqdm
@@ -59,6 +65,7 @@ class Monitor:
 
     @property
     def is_over(self) -> bool:
+        """Whether the search has used up its steps or reached its goal."""
         return self._budget < 0 or self._best_value < self._goal
 
     def step(self, point: Floats, value: float, share: float = 1.0) -> None:
@@ -71,7 +78,8 @@ class Monitor:
             self.best = point
         self.record([value / share])
 
-    def record(self, values: Any) -> None:
+    def record(self, values: Sequence[float] | Floats) -> None:
+        """Add the values of some steps to the history, and charge them to the budget."""
         self.history.extend(values)
         self._budget -= len(values)
         if self._progress is not None:

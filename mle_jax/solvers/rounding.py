@@ -5,7 +5,7 @@ higher maximum.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self, final
+from typing import Self, final
 
 import numpy as np
 
@@ -29,23 +29,25 @@ class Trusted(Modified):
         return replace(self, likelihood=self.likelihood.only(fits))
 
     def value(self, points: Floats) -> Floats:
-        return self._masked(points, self.likelihood.value(points))[0]
+        return self._masked(points, self.likelihood.value(points))
 
-    def value_and_grad(self, points: Floats, bases: Floats | None = None) -> Any:
-        return self._masked(points, *self.likelihood.value_and_grad(points, bases))
+    def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
+        values, gradients = self.likelihood.value_and_grad(points, bases)
+        return self._masked(points, values), gradients
 
-    def value_grad_hessian(self, points: Floats, bases: Floats) -> Any:
-        return self._masked(points, *self.likelihood.value_grad_hessian(points, bases))
+    def value_grad_hessian(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
+        values, gradients, hessians = self.likelihood.value_grad_hessian(points, bases)
+        return self._masked(points, values), gradients, hessians
 
-    def _masked(self, points: Floats, values: Floats, *derivatives: Floats) -> tuple[Floats, ...]:
+    def _masked(self, points: Floats, values: Floats) -> Floats:
         # A start may be so poor that its value is huge, and then needs few digits.
         allowed = MOST_ROUNDING + 1e-9 * abs(values)
         is_trusted = self.likelihood.rounding_bound(points) < allowed
-        return np.where(is_trusted, values, np.nan), *derivatives
+        return np.where(is_trusted, values, np.nan)
 
 
 def worst_values(likelihood: Likelihood, points: Floats) -> Floats:
-    """The highest that each true value can be. A gain counts only if it lowers this."""
+    """Each value plus the bound on its rounding. A gain counts only if it lowers this."""
     values = likelihood.value(points) + likelihood.rounding_bound(points)
     return np.where(np.isfinite(values), values, np.inf)
 
@@ -57,8 +59,8 @@ def out_of_rounding(likelihood: Likelihood, starts: Floats, points: Floats) -> F
     """
     points = points.copy()
     if len(fits := np.flatnonzero(likelihood.rounding_bound(points) > MOST_ROUNDING)):
-        own = likelihood.only(fits)
-        found = minimize(Trusted(own), starts[fits], steps=_STEPS).point
-        is_better = worst_values(own, found) < worst_values(own, points[fits])
-        points[fits[is_better]] = found[is_better]
+        astray = likelihood.only(fits)
+        ends = minimize(Trusted(astray), starts[fits], steps=_STEPS).point
+        is_better = worst_values(astray, ends) < worst_values(astray, points[fits])
+        points[fits[is_better]] = ends[is_better]
     return points

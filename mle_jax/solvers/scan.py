@@ -5,7 +5,7 @@ left at that if it is concave or stays steep. The entries of a long vector are a
 of them shows no peak.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,20 +17,24 @@ from mle_jax.runtime import POINTS_A_LINE
 from mle_jax.solvers.nonsmooth.smoothing import KINKED
 from mle_jax.solvers.solution import Solution
 
-# In standard errors of a sample of `_SMALL` examples or fewer. Steps are geometric, from 1.
+# A line reaches `_FARTHEST` standard errors each way, in geometric steps. Those are the errors of
+# at most `_SMALL` examples, so that more data does not shorten it.
 _FARTHEST, _SMALL = 300.0, 20
-# A line that oscillates, as a frequency's does, gets ever more points.
+# The points of a line at each level. One that oscillates, as a frequency's does, goes up a level.
 _FINE = (3 * POINTS_A_LINE, 27 * POINTS_A_LINE, 243 * POINTS_A_LINE)
 _POINTS_AN_OSCILLATION = 8
-# How far a logarithm moves. Further out, many densities are only rounding error.
+# A logarithm moves at most this far. Further out, many densities are only rounding error.
 _FARTHEST_LOG = 15.0
-# In nats for each such standard error.
+# In nats for each standard error: a line that keeps falling faster has no room for a peak.
 _STEEP = 1.0
-_DEEP = 50.0  # nats
+# In nats: a logarithm that levels off this far below the maximum is no sign of a peak.
+_DEEP = 50.0
 # The dip that must part a peak from the maximum: in nats, and as a share of the peak's shortfall.
 _PROMINENCE, _RELATIVE_PROMINENCE = 1e-3, 0.1
 _PEAKS_A_LINE, _PEAKS_A_FIT = 2, 6
+# A vector with more entries than this is scanned by a sample first.
 _LONG_VECTOR = 8
+# Lines are evaluated in parts of this many, which bounds the memory.
 _LINES_AT_ONCE = 2**13
 
 
@@ -41,7 +45,7 @@ class Scan(NamedTuple):
         fits: The fit of each peak.
         peaks: Points to restart from.
         errors: For each fit and coordinate, its standard error with the others held.
-        curvature_ratios: Likewise, the curvature over one such error over the Hessian's, or NaN.
+        curvature_ratios: The curvature across each such error divided by the Hessian's, or NaN.
         in_doubt: The coordinates along which some regular estimate had a doubtful line.
     """
 
@@ -53,29 +57,28 @@ class Scan(NamedTuple):
 
 
 def scan(likelihood: Likelihood, solutions: Solution, starts: Floats, wanted: Bools) -> Scan:
-    """Along the `wanted` coordinates. `likelihood` may be a subsample."""
+    """Scan each fit along the `wanted` coordinates. `likelihood` may be that of a subsample."""
     errors = conditional_errors(solutions) / np.sqrt(likelihood.share)
     # Without an error, only a logarithm has a known range.
     fits, axes = np.nonzero(wanted & (np.isfinite(errors) | likelihood.logarithmic))
     stretch = max(1.0, likelihood.examples_a_fit / _SMALL) ** 0.5
     lines = _Lines(likelihood, solutions.point, starts, errors, stretch)
     curvature_ratios, in_doubt = np.full_like(errors, np.nan), np.zeros_like(wanted)
-    found: list[tuple[Any, ...]] = [(fits[:0], axes[:0], starts[:0], np.zeros(0))]
+    peaks = [_Peaks(fits[:0], axes[:0], starts[:0], np.zeros(0))]
 
     def look(chosen: Bools) -> Ints:
-        """Returns the coordinates that showed a peak or a kink."""
+        """Scan the `chosen` lines. Returns the coordinates that showed a peak or a kink."""
         is_doubtful = np.zeros_like(chosen)
         for part in _parts(chosen):
-            is_doubtful[part], curvature_ratios[fits[part], axes[part]] = lines.coarse(
-                fits[part], axes[part]
-            )
+            at = fits[part], axes[part]
+            is_doubtful[part], curvature_ratios[at] = lines.coarse(*at)
         is_kinked = (abs(curvature_ratios[fits, axes] - 1) > KINKED) & can_be_smoothed(likelihood)
         in_doubt[axes[(is_doubtful & np.isfinite(errors[fits, axes])) | is_kinked]] = True
         if is_doubtful.any():
             is_bounded = likelihood.parameters.is_bounded[axes]
             parts = _parts(is_doubtful & is_bounded) + _parts(is_doubtful & ~is_bounded)
-            found.extend(lines.peaks(fits[part], axes[part]) for part in parts)
-        return np.concatenate([axes[is_kinked], *(each[1] for each in found)])
+            peaks.extend(lines.peaks(fits[part], axes[part]) for part in parts)
+        return np.concatenate([axes[is_kinked], *(each.axes for each in peaks)])
 
     is_later, leaves = np.zeros_like(wanted), _long_vectors(likelihood.parameters)
     for leaf in leaves:
@@ -86,18 +89,31 @@ def scan(likelihood: Likelihood, solutions: Solution, starts: Floats, wanted: Bo
         is_later[leaf] &= np.isin(leaf, shown).any()
         in_doubt[leaf] = in_doubt[leaf].any()
     look(is_later[axes])
-    owners, _, peaks, values = map(np.concatenate, zip(*found, strict=True))
+    owners, _, points, values = _joined(peaks)
     order = np.lexsort([values, owners])
     ranks = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
     best = order[ranks < _PEAKS_A_FIT]
-    return Scan(owners[best], peaks[best], errors, curvature_ratios, in_doubt)
+    return Scan(owners[best], points[best], errors, curvature_ratios, in_doubt)
+
+
+class _Peaks(NamedTuple):
+    """For each peak: its fit, the coordinate of its line, its point and its value."""
+
+    fits: Ints
+    axes: Ints
+    points: Floats
+    values: Floats
+
+
+def _joined(parts: list[_Peaks]) -> _Peaks:
+    return _Peaks(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class _Lines(NamedTuple):
     """Lines along one coordinate each, given by arrays of fits and of coordinates.
 
     Attributes:
-        stretch: How many of its own standard errors make one of a small sample.
+        stretch: The standard error of a small sample, as a multiple of this likelihood's.
     """
 
     likelihood: Likelihood
@@ -130,29 +146,29 @@ class _Lines(NamedTuple):
         ratios[~np.isfinite(ratios) | (units[:, 0] != errors)] = np.nan
         return resumes | ~(is_concave | is_steep) | np.isinf(errors), ratios
 
-    def peaks(self, fits: Ints, axes: Ints, level: int = 0) -> tuple[Any, ...]:
-        """The best few other peaks of each line: their fits, coordinates, points and values.
+    def peaks(self, fits: Ints, axes: Ints, level: int = 0) -> _Peaks:
+        """The best few other peaks of each line, at one of the `_FINE` levels.
 
-        A peak that rounding alone could make is none.
+        A peak that rounding alone could make does not count.
         """
         centres, offsets = self._frames(fits, axes, _FINE[level])
         across = self.likelihood.parameters.across(_FINE[level]).T[axes]
         if np.isfinite(across).all():
-            own = centres[np.arange(len(axes)), axes, None]
-            offsets = np.sort(np.hstack([offsets, across - own]), axis=1)
+            origins = centres[np.arange(len(axes)), axes, None]
+            offsets = np.sort(np.hstack([offsets, across - origins]), axis=1)
         values = self._values(fits, axes, centres, offsets)
         beside = np.pad(values, [(0, 0), (1, 1)], constant_values=np.inf)
         is_peak = (values < beside[:, :-2]) & (values <= beside[:, 2:])
         rise = np.minimum(beside[:, :-2], beside[:, 2:]) - values
-        # Where the maximum lies on each line, or else the end that is nearest to it.
+        # `top` is the place of the maximum on each line, or else the end that is nearest to it.
         each = np.arange(len(axes))
-        own = abs(offsets - (self.points[fits] - centres)[each, axes, None]).argmin(axis=1)[:, None]
+        top = abs(offsets - (self.points[fits] - centres)[each, axes, None]).argmin(axis=1)[:, None]
         places = np.arange(offsets.shape[1])
-        is_apart = _is_apart(values, places >= own)
-        is_apart |= _is_apart(values[:, ::-1], places[::-1] <= own)[:, ::-1]
-        is_higher = values < np.take_along_axis(values, own, axis=1) - _PROMINENCE
+        is_apart = _is_apart(values, places >= top)
+        is_apart |= _is_apart(values[:, ::-1], places[::-1] <= top)[:, ::-1]
+        is_higher = values < np.take_along_axis(values, top, axis=1) - _PROMINENCE
         is_peak &= is_apart | (is_higher & np.isinf(self.errors[fits, axes, None]))
-        is_sharp = (rise > _PROMINENCE) & (places != own)
+        is_sharp = (rise > _PROMINENCE) & (places != top)
         is_sharp &= _oscillate(is_sharp, level)[:, None]
         if len((at := np.nonzero(is_peak | is_sharp))[0]):
             points = _placed(centres[at[0]], axes[at[0]], offsets[at])
@@ -165,23 +181,22 @@ class _Lines(NamedTuple):
         lines, ranks = np.nonzero(np.take_along_axis(is_peak, best, axis=1))
         at = lines, best[lines, ranks]
         points = _placed(centres[lines], axes[lines], offsets[at])
-        found = [(fits[lines], axes[lines], points, values[at])]
+        peaks = [_Peaks(fits[lines], axes[lines], points, values[at])]
         for part in _parts(oscillates, 9 ** (level + 1)):
-            found.append(self.peaks(fits[part], axes[part], level + 1))
-        return tuple(map(np.concatenate, zip(*found, strict=True)))
+            peaks.append(self.peaks(fits[part], axes[part], level + 1))
+        return _joined(peaks)
 
     def _frames(self, fits: Ints, axes: Ints, count: int) -> tuple[Floats, Floats]:
         """Each line's centre, and the offsets of its points.
 
-        A size on its edge at 0 hides all that it multiplies, so the lines of coordinates without
-        an estimate run through their starts.
+        A scale that has gone to 0 hides all that it multiplies. So on the line of a coordinate
+        without an estimate, every logarithm without one is put back at its start.
         """
         errors, is_log = self.errors[fits, axes], self.likelihood.logarithmic
         is_reset = np.isinf(self.errors[fits]) & np.isinf(errors)[:, None] & is_log
         nearest = np.where(is_log[axes], np.minimum(errors, 0.5), errors)
-        farthest = np.minimum(
-            _FARTHEST * self.stretch * nearest, np.where(is_log[axes], _FARTHEST_LOG, np.inf)
-        )
+        limits = np.where(is_log[axes], _FARTHEST_LOG, np.inf)
+        farthest = np.minimum(_FARTHEST * self.stretch * nearest, limits)
         reach = nearest[:, None] * (farthest / nearest)[:, None] ** np.linspace(0, 1, count // 2)
         offsets = np.hstack([-reach[:, ::-1], np.zeros((len(axes), 1)), reach])
         return np.where(is_reset, self.starts[fits], self.points[fits]), offsets
@@ -224,10 +239,12 @@ def conditional_errors(solutions: Solution) -> Floats:
 
 
 def _long_vectors(parameters: Parameters) -> list[Ints]:
+    """The coordinates of each leaf that has more than `_LONG_VECTOR` of them."""
     leaves = jax.tree.leaves(parameters.free_tree(np.arange(parameters.size)))
     return [leaf.ravel() for leaf in leaves if leaf.size > _LONG_VECTOR]
 
 
 def _parts(chosen: Bools, longer: int = 1) -> list[Ints]:
+    """The numbers of the chosen lines, in parts that are smaller if the lines are `longer`."""
     lines, step = np.flatnonzero(chosen), _LINES_AT_ONCE // longer
     return [lines[k : k + step] for k in range(0, len(lines), step)]

@@ -8,12 +8,12 @@ from mle_jax.results import Floats
 
 
 def with_signs_of(starts: Floats, objective: Objective, points: Floats, bases: Floats) -> Floats:
-    """For each fit and coordinate, -1 if flipping it changes nothing and restores its sign."""
+    """For each fit and coordinate, -1 if a flip restores its sign at no cost, and else 1."""
     signs = np.ones_like(points)
     crossed = (starts * points < 0) & ~objective.logarithmic
     if not crossed.any():
         return signs
-    # Beside the maximum too, so that an estimate of almost 0 is not taken for a symmetry.
+    # The flip is also tried beside the maximum, or an estimate near 0 would pass for a symmetry.
     beside = points + along(bases, 0.3 * np.cos(np.arange(bases.shape[-1])))
     fits, axes = np.nonzero(crossed)
     for at in (beside, points):

@@ -1,7 +1,7 @@
 """Where a search ended, and what it found there."""
 
 from enum import IntEnum, auto
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Status(IntEnum):
     OPTIMIZER_ENDED = auto()
     NO_START = auto()
     NO_ROWS = auto()
-    # The user's optimizer has the last word. That is no problem, but gives no errors.
+    # The result is that of the user's optimizer, unpolished. That is no problem, but has no errors.
     TRAINED = auto()
     # The likelihood still rose where its function lost all digits. Stored statuses are numbers, so
     # new ones come last.
@@ -45,12 +45,14 @@ class Status(IntEnum):
 
 
 class Solution(NamedTuple):
-    """A pytree of arrays, in free coordinates. Those of a batch have a leading axis of fits.
+    """The end of a search, as a pytree of arrays. Those of a batch have a leading axis of fits.
 
     Attributes:
+        point: The estimate, in free coordinates.
         value: The negative log-likelihood.
         basis: A square matrix whose outer product is the inverse Hessian of the regular
-            coordinates. Its last columns are 0, one for each of the others. None if too large.
+            coordinates. Its last columns are 0, one for each of the others. It is None for a
+            fit that has too many coordinates.
         status: A `Status` for each entry.
         mode_number: The position in `MODES` of a derivative mode that can be trusted here.
     """
@@ -63,13 +65,14 @@ class Solution(NamedTuple):
 
     @staticmethod
     def of(likelihood: Likelihood, point: Array, value: Array, basis: Array) -> "Solution":
-        """At a regular maximum."""
+        """The solution at a regular maximum."""
         xp, fits = point.__array_namespace__(), point.shape[:-1]
         status = xp.zeros((*fits, len(likelihood.parameters.names)), np.int8)
         return Solution(point, value, basis, status, xp.full(fits, MODES.index(likelihood.mode)))
 
     @staticmethod
-    def unconverged(likelihood: Likelihood, point: Floats, value: Any, why: Status) -> "Solution":
+    def unconverged(likelihood: Likelihood, point: Floats, value: Array, why: Status) -> "Solution":
+        """A solution with no standard errors, whose free entries all have the status `why`."""
         solution = Solution.of(likelihood, point, value, np.zeros((*point.shape, point.shape[-1])))
         return solution._replace(status=solution.status + marks(likelihood.parameters, why))
 
@@ -78,7 +81,7 @@ class Solution(NamedTuple):
         return MODES[self.mode_number]
 
     def has(self, *statuses: Status) -> Array:
-        """Whether any entry has one of these."""
+        """Whether any entry has one of these statuses."""
         return np.isin(self.status, statuses).any(axis=-1)
 
     @property
@@ -87,6 +90,7 @@ class Solution(NamedTuple):
 
     @property
     def stopped_short(self) -> Array:
+        """Whether the search ended without reaching a maximum or showing that there is none."""
         return (self.status >= Status.LOST).any(axis=-1)
 
     @property
@@ -95,6 +99,7 @@ class Solution(NamedTuple):
 
     @property
     def converged(self) -> Array:
+        """Whether the point is a maximum, which need not be regular."""
         return ~(self.stopped_short | self.is_unbounded | self.has(Status.RUNAWAY))
 
     @property
@@ -103,15 +108,16 @@ class Solution(NamedTuple):
         return int(self.basis.any(axis=0).sum())
 
     def axes_holding(self, held: Array) -> Array:
-        """Axes like those of its basis that leave some coordinates as they are."""
+        """Axes one standard error long that span the regular moves which keep `held` fixed."""
         basis = self.basis[:, : self.rank]
         moving = basis[held & basis.any(axis=1)]
         return ~held[:, None] * (basis @ np.linalg.qr(moving.T, "complete")[0][:, len(moving) :])
 
     def flipped(self, signs: Floats) -> "Solution":
+        """The solution with each coordinate multiplied by its sign."""
         return self._replace(point=signs * self.point, basis=signs[..., None] * self.basis)
 
 
 def marks(parameters: Parameters, status: Status) -> Array:
-    """One status for all entries that are not fixed."""
+    """An array that gives `status` to every entry that is not fixed."""
     return np.where(parameters.floor < parameters.ceiling, status, 0).astype(np.int8)

@@ -1,30 +1,31 @@
 """The loop that steps the rule over a batch of fits. A single fit is a batch of one."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
 from mle_jax.likelihood import Objective
 from mle_jax.linalg import along
-from mle_jax.results import Floats, Ints
+from mle_jax.results import Bools, Floats, Ints
 from mle_jax.solvers.monitor import Monitor
-from mle_jax.solvers.newton.rule import NewtonState, TrustRegionRule
+from mle_jax.solvers.newton.rule import NewtonState, T, TrustRegionRule
 
-T = TypeVar("T")
+FitIndex: TypeAlias = int | np.integer | Ints | Bools
 
 
-def take(batch: T, fits: Any) -> T:
-    """Some fits of a tree of arrays."""
+def take(batch: T, fits: FitIndex) -> T:
+    """Select some fits from a tree of arrays."""
     return jax.tree.map(lambda array: array[fits], batch)
 
 
-def write(batch: T, fits: Any, others: T) -> None:
+def write(batch: T, fits: FitIndex, others: T) -> None:
     """Replace some fits of a tree of arrays."""
     jax.tree.map(lambda array, new: array.__setitem__(fits, new), batch, others)
 
 
 def batch_of(one: T) -> T:
+    """Turn the tree of one fit into that of a batch of one."""
     return jax.tree.map(lambda array: np.array([array]), one)
 
 

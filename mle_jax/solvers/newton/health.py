@@ -5,20 +5,19 @@ value and gradient there are what the Hessian predicts. A runaway, an edge, a fl
 kink and a wrong derivative each break that prediction, so one pass over the data rules all out.
 """
 
-from typing import Any
-
 import numpy as np
 
 from mle_jax.likelihood import Likelihood, Objective, is_single, rounding
 from mle_jax.linalg import along, norm, squared
-from mle_jax.results import Bools, Floats
+from mle_jax.results import Array, Bools, Floats
 from mle_jax.solvers.newton.driver import final_newton_step, take
 from mle_jax.solvers.newton.rule import NewtonState
 
-# In standard errors.
+# In standard errors: the length of the probe, over which a regular maximum is quadratic.
 _PROBE = 3e-3
+# In standard errors: a fit whose last Newton step is longer than this has not converged.
 _FARTHEST = 1e-3**0.5
-# As a share of the predicted gradient, and of the predicted rise.
+# The probe may miss the predicted gradient, and the predicted rise, by these shares of them.
 _GRADIENT_TOLERANCE = 5e-4
 _VALUE_TOLERANCE = 0.02
 # The relative error allowed in a Hessian that was taken one step before the estimate.
@@ -30,11 +29,11 @@ _NO_SCORE = 1e-8
 
 
 def is_healthy(
-    objective: Objective, state: NewtonState, units: Any = 1.0, rounding_bound: Any = 0.0
+    objective: Objective, state: NewtonState, units: Array = 1.0, rounding_bound: Array = 0.0
 ) -> Bools:
     """Which fits are at a regular maximum.
 
-    `units` is a standard error along each axis, and `rounding_bound` is that of each value.
+    `units` is a standard error along each axis, and `rounding_bound` bounds each value's error.
     """
     xp, size = state.value.__array_namespace__(), state.point.shape[1]
     coarser = _COARSER_IN_FLOAT32 if is_single(state.value) else 1
@@ -54,7 +53,7 @@ def is_healthy(
 
 
 def is_healthy_by_weight(likelihood: Likelihood, state: NewtonState) -> bool:
-    """The same test, in shorter units along axes that only rows of small weight decide.
+    """Run `is_healthy` in shorter units along axes that only rows of small weight decide.
 
     There the inverse Hessian overstates the variance, so the usual probe would go too far.
     """
@@ -71,7 +70,10 @@ def is_healthy_by_weight(likelihood: Likelihood, state: NewtonState) -> bool:
 
 
 def typical_weights(products: Floats, axes: Floats) -> Floats:
-    """The weight, up to the mean of 1, of the rows that decide each axis. 1 if no row has a say."""
+    """The typical weight of the rows that decide each axis, capped at the mean weight of 1.
+
+    `products` are from `Likelihood.outer_products`. An axis that no row decides gets 1.
+    """
     squared, plain = np.einsum("ia,kij,ja->ka", axes, products, axes)
     return np.where(plain > _NO_SCORE, squared / plain.clip(_NO_SCORE), 1.0).clip(1e-16, 1.0)
 
@@ -90,7 +92,7 @@ def hessian_holds(objective: Objective, state: NewtonState, noise: float) -> boo
 
 
 def _prediction_errors(
-    objective: Objective, state: NewtonState, wanted: Bools, step: float, units: Any = 1.0
+    objective: Objective, state: NewtonState, wanted: Bools, step: float, units: Array = 1.0
 ) -> tuple[Floats, Floats]:
     """The relative errors of the predicted gradient and rise, `step` standard errors away.
 
@@ -103,16 +105,16 @@ def _prediction_errors(
             some = objective.only(fits), take(state, fits), wanted[fits]
             gradients[fits], rises[fits] = _prediction_errors(*some, step, units)
         return gradients, rises
-    # Onward from the Newton step: back where the Hessian was taken, the prediction always holds.
+    # The probe goes on past the Newton step, since where the Hessian was taken it always holds.
     sizes = np.random.default_rng(0).uniform(1, 2, state.point.shape[1]).astype(state.point.dtype)
     sizes /= np.linalg.norm(sizes)
     direction = xp.where(state.curvature.gradient > 0, -sizes, sizes)
     points, values = final_newton_step(state)
     bases = state.curvature.basis
     move = step * units * direction
-    found, gradients = objective.value_and_grad(points + along(bases, move), bases)
+    probed, gradients = objective.value_and_grad(points + along(bases, move), bases)
     rise = squared(move) / 2
-    error = xp.maximum(abs(found - values - rise) - 10 * rounding(values), 0)
+    error = xp.maximum(abs(probed - values - rise) - 10 * rounding(values), 0)
     return gradients / (step * units) - direction, error / rise
 
 

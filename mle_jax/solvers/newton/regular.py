@@ -15,6 +15,7 @@ from mle_jax.solvers.rounding import MOST_ROUNDING
 from mle_jax.solvers.solution import Solution, Status, marks
 
 _STEPS = 60
+# These decrements end a search. The Newton step that follows unchecked about squares them.
 _TOLERANCE, _TOLERANCE_IN_FLOAT32 = 1e-9, 1e-6
 
 
@@ -31,37 +32,42 @@ def attempt(
 
 
 def if_regular(likelihood: Likelihood, state: NewtonState) -> Solution:
+    """The solutions of the fits that pass the health check. The others are `LOST`."""
     return _solution(likelihood, state, is_healthy(likelihood, state))
 
 
 def _solution(likelihood: Likelihood, state: NewtonState, healthy: Array) -> Solution:
+    """The solutions after a last Newton step for the healthy fits. The others are `LOST`."""
     points, values = select(healthy, final_newton_step(state), (state.point, state.value))
-    found = Solution.of(likelihood, points, values, state.curvature.basis)
+    solutions = Solution.of(likelihood, points, values, state.curvature.basis)
     lost = ~healthy[:, None] * marks(likelihood.parameters, Status.LOST)
-    return found._replace(status=found.status + lost)
+    return solutions._replace(status=solutions.status + lost)
 
 
 def holding(likelihood: Likelihood, points: Floats, held: Bools, lenient: bool = False) -> Solution:
-    """Each fit with some coordinates held and the rest refitted. `LOST` unless those are healthy.
+    """Refit each fit with some coordinates held. It is `LOST` unless the others are healthy.
 
     `lenient`, for a single fit, allows for rounding and tries each derivative mode.
     """
-    found = Solution.of(likelihood, points.copy(), likelihood.value(points), 0 * identities(points))
+    solutions = Solution.of(
+        likelihood, points.copy(), likelihood.value(points), 0 * identities(points)
+    )
     patterns, pattern = np.unique(held, axis=0, return_inverse=True)
     for number, free in enumerate(~patterns):
         fits = np.flatnonzero(pattern.ravel() == number)
         for mode in (likelihood.modes if lenient else [likelihood.mode]) if free.any() else []:
             try:
-                own = _refitted(likelihood.only(fits).with_mode(mode), points[fits], free, lenient)
+                rest = _refitted(likelihood.only(fits).with_mode(mode), points[fits], free, lenient)
             except Undifferentiable:
                 continue
-            write(found, fits, own)
-            if own.is_regular.all():
+            write(solutions, fits, rest)
+            if rest.is_regular.all():
                 break
-    return found
+    return solutions
 
 
 def _refitted(likelihood: Likelihood, points: Floats, free: Bools, lenient: bool) -> Solution:
+    """Refit the same `free` coordinates in each fit, in the likelihood's derivative mode."""
     rest = Pinned(likelihood, points, free)
     state = minimize(rest, points[:, free], steps=_STEPS, stagnation=_TOLERANCE)
     healthy = is_healthy(rest, state)
@@ -76,5 +82,5 @@ def _refitted(likelihood: Likelihood, points: Floats, free: Bools, lenient: bool
         # A Hessian can agree with a gradient that is itself wrong.
         point = rest.points(state.point)[0]
         healthy[0] = healthy[0] and correct_mode(likelihood, point, free) == likelihood.mode
-    found = _solution(likelihood, state, healthy)
-    return found._replace(point=rest.points(found.point), basis=rest.bases(found.basis))
+    solutions = _solution(likelihood, state, healthy)
+    return solutions._replace(point=rest.points(solutions.point), basis=rest.bases(solutions.basis))

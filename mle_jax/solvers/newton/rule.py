@@ -4,9 +4,9 @@ It is an optax transformation over a leading axis of fits, with no branch on a v
 code runs in NumPy on the host, where it compiles nothing, and under `jax.jit` on a device.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -15,13 +15,16 @@ from mle_jax.likelihood import LOG_STRIDE, is_single, rounding
 from mle_jax.linalg import Whitening, along, initial_whitening, norm, squared, whiten
 from mle_jax.results import Array
 
+T = TypeVar("T")
+
 # The decrement at which a fit is done, unless it is told otherwise.
 EXACT = 1e-16
 # Below this decrement, a step that fails to shrink it tenfold ends the search. Near a regular
 # maximum steps do far better, and a runaway must not be followed until rounding takes over.
 STAGNATION = 1e-4
-# Below this one the point is as good as found, and only its curvature may be in doubt.
+# Below this decrement the point is as good as found, and only its curvature may be in doubt.
 _CLOSE = 1e-9
+# A search gives up after this many steps in a row that the Hessian could not guide.
 _MOST_FLAT_STEPS = 25
 # The longest step off a saddle, in the metric. Along a flat axis, rounding can pass for a saddle.
 _ESCAPE = 100.0
@@ -58,7 +61,7 @@ class NewtonState(NamedTuple):
 
 @dataclass(frozen=True)
 class TrustRegionRule:
-    """`init` and `update` of the step rule. Derivatives come in `state.curvature.basis`.
+    """The step rule, as `init` and `update`. Derivatives come in `state.curvature.basis`.
 
     Attributes:
         logarithmic: Which coordinates are logarithms.
@@ -93,7 +96,9 @@ class TrustRegionRule:
             running=zero == 0,
         )
 
-    def __call__(self, state: NewtonState, evaluate: Callable[..., Any]) -> NewtonState:
+    def __call__(
+        self, state: NewtonState, evaluate: Callable[[Array, Array], Sequence[Array]]
+    ) -> NewtonState:
         """One step, with `evaluate(points, bases)` to evaluate the trials."""
         value, gradient, hessian = evaluate(state.trial, state.curvature.basis)
         return self.update(gradient, state, state.trial, value=value, hessian=hessian)[1]
@@ -149,6 +154,7 @@ class TrustRegionRule:
         return after.trial - params, after
 
     def _proposed(self, state: NewtonState) -> NewtonState:
+        """The state with its next trial: the damped Newton step, plus any escape from a saddle."""
         xp, curvature = state.point.__array_namespace__(), state.curvature
         damping = _damping(curvature.gradient, curvature.spans, state.radius)
         step = -curvature.gradient / (1 + damping[:, None] * curvature.spans**2)
@@ -207,8 +213,8 @@ def _damping(gradient: Array, spans: Array, radius: Array) -> Array:
     return damping
 
 
-def select(chosen: Array, first: Any, second: Any) -> Any:
-    """Two trees of arrays merged fit by fit."""
+def select(chosen: Array, first: T, second: T) -> T:
+    """Merge two trees of arrays, taking the `chosen` fits from the first."""
     xp = chosen.__array_namespace__()
     if xp is np and chosen.all():
         return first

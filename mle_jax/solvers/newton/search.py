@@ -23,8 +23,10 @@ from mle_jax.solvers.quasi_newton.subsamples import NEAR, WarmStart
 from mle_jax.solvers.rounding import out_of_rounding
 from mle_jax.solvers.solution import LEVEL, SAME_MAXIMUM, Solution
 
+# With more parameters than this, Hessians cost too much to spend on a poor chance.
 FEW_PARAMETERS = 40
 _STEPS, _STEPS_BEFORE_SMOOTHING = 300, 25
+# A restart with these options takes short steps, relative to each coordinate's size.
 _OTHER_METRIC: dict[str, Any] = {"metric": "relative", "initial_radius": 0.3}
 
 
@@ -32,7 +34,7 @@ class Stalled(NamedTuple):
     """The best point of a search that found no regular maximum, and what it was searched with.
 
     Attributes:
-        steps: The coordinates that stand at their best split, if there are any.
+        steps: The coordinates of which the likelihood is a step function, each at its best step.
     """
 
     likelihood: Likelihood
@@ -92,11 +94,12 @@ def maximize(
 
 
 def restarted(likelihood: Likelihood, starts: Floats) -> Solution:
-    """The first of `maximize`'s restarts, for a batch of fits."""
+    """Search a batch of fits again from their starts, as the first restart of `maximize` does."""
     return if_regular(likelihood, minimize(likelihood, starts, steps=60, **_OTHER_METRIC))
 
 
 def _out_of_rounding(likelihood: Likelihood, start: Floats, state: NewtonState) -> NewtonState:
+    """The state itself or, if rounding led it astray, a stopped one at a trustworthy point."""
     points = out_of_rounding(likelihood, start[None], state.point)
     if np.array_equal(points, state.point):
         return state
@@ -118,26 +121,27 @@ def _at_best_split(
 def newton_attempt(
     likelihood: Likelihood, guess: WarmStart, monitor: Monitor, steps: int = _STEPS
 ) -> tuple[NewtonState, Solution | None]:
-    """Newton's method. On large data it stops early, and goes on only if the probe objects."""
+    """Run Newton's method, and return its state with the solution if that is healthy.
+
+    On large data it stops early, and goes on only if the health check fails.
+    """
     state = None
     for tolerance in (NEAR, NEAR, EXACT) if likelihood.is_large else (EXACT,):
         bases = None if guess.basis is None else guess.basis[None]
-        found = minimize(
+        end = minimize(
             likelihood, guess.point[None], bases, steps=steps, monitor=monitor, tolerance=tolerance
         )
         if monitor.is_over:
             break
-        if solution := if_healthy(likelihood, found):
-            return found, solution
-        if np.isinf(found.value[0]) or not found.decrement[0] < NEAR:
-            return found if state is None or found.value[0] < state.value[0] else state, None
-        state = found
-        guess = (
-            WarmStart(final_newton_step(state)[0][0], state.curvature.basis[0])
-            if state.curvature.is_definite[0]
-            else WarmStart(state.point[0])
-        )
-    return found, None
+        if solution := if_healthy(likelihood, end):
+            return end, solution
+        if np.isinf(end.value[0]) or not end.decrement[0] < NEAR:
+            return end if state is None or end.value[0] < state.value[0] else state, None
+        state = end
+        guess = WarmStart(state.point[0])
+        if state.curvature.is_definite[0]:
+            guess = WarmStart(final_newton_step(state)[0][0], state.curvature.basis[0])
+    return end, None
 
 
 def has_stopped(likelihood: Likelihood, state: NewtonState) -> bool:
@@ -151,7 +155,10 @@ def has_stopped(likelihood: Likelihood, state: NewtonState) -> bool:
 def _restarts(
     likelihood: Likelihood, start: Floats, state: NewtonState
 ) -> Iterator[tuple[Floats, dict[str, Any]]]:
-    """Other metrics take other routes, and a scattered start breaks any symmetry."""
+    """Each restart's point and options. Other metrics take other routes to the maximum.
+
+    The last start is scattered, which breaks any symmetry.
+    """
     is_costly = likelihood.is_large or len(start) > FEW_PARAMETERS
     if is_costly and (state.curvature.has_linear_axis[0] or has_stopped(likelihood, state)):
         return
@@ -169,7 +176,7 @@ def scattered(
 ) -> Floats:
     """Points around each centre in turn, as far off as one example would leave them in doubt.
 
-    With `widely`, up to ten times as far.
+    With `widely`, they go up to ten times as far.
     """
     lengths = np.array([widths(likelihood, centre, likelihood.n / 2) for centre in centres])
     lengths = np.where(likelihood.logarithmic, np.minimum(lengths, 1.0), lengths)
@@ -179,6 +186,7 @@ def scattered(
 
 
 def if_healthy(likelihood: Likelihood, state: NewtonState) -> Solution | None:
+    """The solution of a single fit if it passes either health check, or else None."""
     if not (is_healthy(likelihood, state)[0] or is_healthy_by_weight(likelihood, state)):
         return None
     points, values = final_newton_step(state)

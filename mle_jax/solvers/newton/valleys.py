@@ -25,10 +25,10 @@ def minimize_along_valley(
     for _ in range(_LEGS):
         if not len(fits := np.flatnonzero(best.running)):
             break
-        own, before = objective.only(fits), take(best, fits)
+        running, before = objective.only(fits), take(best, fits)
         guesses = before.point + 2 * moves[fits]
         steps = _CORRECTING_STEPS if moves[fits].any(axis=1).all() else _STEPS
-        leg = minimize(own, guesses, before.curvature.basis, steps=steps, **options)
+        leg = minimize(running, guesses, before.curvature.basis, steps=steps, **options)
         gains = leg.value < before.value
         is_kept, leg = gains | ~moves[fits].any(axis=1), leg._replace(running=leg.running & gains)
         moves[fits] = (leg.point - before.point) * is_kept[:, None]

@@ -9,13 +9,19 @@ import numpy as np
 from mle_jax.likelihood import Objective, rounding
 from mle_jax.results import Floats
 from mle_jax.solvers.lines import finite_or_inf
+from mle_jax.solvers.newton.driver import take
 
 _MOST_STEPS = 80
+# An axis that nothing limits grows by up to this factor a step, for `_MOST_STRETCHES` steps before
+# the search may end regardless.
 _STRETCH = 6.0
 _MOST_STRETCHES = 12
 _LEAST_DAMPING = 1e-8
+# A step counts as whole if this share of it is inside the support.
 _WHOLE = 0.999
+# As shares of a ray's length: the tilts that are tried in turn to measure a face.
 _TILTS = (1e-4, 1e-2, 1e-6, 1e-8)
+# The distance to a face is found to this many bits, so that a small tilt still shows.
 _BISECTIONS = 40
 
 
@@ -33,24 +39,22 @@ def along_boundary(
         inward = _inward(objective, point, inside, basis)
         if (anchor := _backed(objective, point, inward, best + depth)) is None:
             break
-        value, gradient, hessian = (
-            a[0] for a in objective.value_grad_hessian(anchor[None], basis[None])
-        )
+        value, gradient, hessian = take(objective.value_grad_hessian(anchor[None], basis[None]), 0)
         if not np.isfinite(hessian + gradient).all():
             break
         axes = _whitening(hessian, damping)
         step, is_whole, normals = _inner_step(objective, anchor, basis, axes, gradient)
-        found = finite_or_inf(objective.at(anchor + step))
-        if (gain := best - found) > 0:
-            point, best = anchor + step, found
+        reached = finite_or_inf(objective.at(anchor + step))
+        if (gain := best - reached) > 0:
+            point, best = anchor + step, reached
         # Lengthen the axes that no face, gradient or curvature limits.
         limits = np.vstack([depth * normals, gradient])
         change = _whitening(limits.T @ limits + _absolute(hessian), _STRETCH**-2)
         basis = basis @ change
         is_explored = np.linalg.norm(change, 2) < 0.9 * _STRETCH or count >= _MOST_STRETCHES
-        if is_whole and is_explored and max(gain, found - value, depth / 1e4) < negligible:
+        if is_whole and is_explored and max(gain, reached - value, depth / 1e4) < negligible:
             return point, is_sure or damping < 1
-        if is_whole and found < value:
+        if is_whole and reached < value:
             damping = max(damping / 10, _LEAST_DAMPING)
         else:
             # Damp the next step. Short steps prove a minimum only if every face was measured.
@@ -60,11 +64,13 @@ def along_boundary(
 
 
 def _absolute(matrix: Floats) -> Floats:
+    """The symmetric matrix with the absolute values of its eigenvalues."""
     sizes, axes = np.linalg.eigh(matrix)
     return axes * abs(sizes) @ axes.T
 
 
 def _whitening(matrix: Floats, ridge: float) -> Floats:
+    """Axes along which the absolute matrix, plus `ridge` times the identity, is the identity."""
     sizes, axes = np.linalg.eigh(matrix)
     return axes / np.sqrt(abs(sizes) + ridge)
 
@@ -147,9 +153,5 @@ def _nearest(target: Floats, planes: Floats) -> Floats:
     active = planes[weights > 0]
     # Solving on the active planes keeps the digits of a step far shorter than `target`.
     inverse = np.linalg.pinv(active)
-    free = (
-        np.zeros_like(target)
-        if len(active) >= len(target)
-        else target - inverse @ (active @ target)
-    )
+    free = target - inverse @ (active @ target) if len(active) < len(target) else 0.0
     return inverse.sum(axis=1) + free

@@ -12,7 +12,7 @@ from mle_jax.solvers.quasi_newton.descent import minimize_by_descent
 from mle_jax.solvers.solution import LEVEL
 
 _RESTARTS = 8
-# In standard errors: how near a kink counts as at it.
+# In standard errors: a point that is nearer than this to a kink counts as at it.
 _NEAR = 0.01
 
 
@@ -28,7 +28,8 @@ def minimize_nonsmooth(
         before, lengths, is_sure = value, widths(objective, point), True
         axes = _axes(objective, point, lengths, rng)
         end = minimize_by_descent(objective, point, axes, steps=200 + 100 * len(point))
-        point, value = end.point, end.value if end.values else value
+        if end.values:
+            point, value = end.point, end.value
         nearby = point + 1e-6 * lengths * rng.standard_normal((8 + 2 * len(point), len(point)))
         if len(point) > 1 and not np.isfinite(objective.value(nearby)).all():
             # NumPy and XLA round differently, so they can disagree on which side a point lies. The
@@ -46,12 +47,11 @@ def minimize_nonsmooth(
 def _axes(objective: Objective, point: Floats, lengths: Floats, rng: np.random.Generator) -> Floats:
     """Axes along which nearby gradients are of one size, so that no valley is too narrow to follow.
 
-    Where too many of those points are outside the support, just the coordinates' `lengths`.
+    Where too many of those points are outside the support, it returns the coordinates' `lengths`.
     """
     size = len(point)
-    values, gradients = objective.value_and_grad(
-        point + lengths * rng.standard_normal((4 + 3 * size, size))
-    )
+    nearby = point + lengths * rng.standard_normal((4 + 3 * size, size))
+    values, gradients = objective.value_and_grad(nearby)
     gradients = (gradients * lengths)[np.isfinite(values + gradients.sum(axis=1))]
     if len(gradients) < 2 * size or not gradients.any():
         return lengths

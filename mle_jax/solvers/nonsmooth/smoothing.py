@@ -17,16 +17,16 @@ from mle_jax.solvers.newton.regular import holding
 from mle_jax.solvers.newton.rule import STAGNATION, NewtonState
 from mle_jax.solvers.solution import LEVEL, Solution, Status
 
-# In nats a row.
+# In nats a row: the width of the smoothing at each stage.
 _WIDTHS = 20.0 ** -np.arange(8)
-# A stage's decrement, in units of its width.
+# A stage ends at this decrement, in units of its width. It is only a start for the next.
 _TOLERANCE = 1e-3
 _STEPS_A_WIDTH = 60
-# The share of the curvature over one standard error from which switches spoil that error.
+# Kinks that make more than this share of the curvature over a standard error spoil that error.
 KINKED = 0.2
-# In standard errors: how near the edge of the support counts as on it.
+# In standard errors: a point that is nearer than this to the edge of the support is on it.
 _ON_EDGE = 1e-5
-# The share of its own error by which an entry may follow a kinked one that is off by its error.
+# An entry is marked too if a kinked one's error moves it by more than this share of its own.
 _FOLLOWS = 0.15
 
 
@@ -46,7 +46,7 @@ class Switches(NamedTuple):
         return self.is_kinked | self.is_on_edge
 
     def marked(self, likelihood: Likelihood, rest: Solution) -> Solution:
-        """The solutions that have these coordinates held, with the statuses that follow."""
+        """Add the statuses of kinks and edges to `rest`, which has these coordinates held."""
         points, bases, wide, cross = rest.point, rest.basis, self.wide, np.zeros_like(self.wide)
         on_edge = likelihood.parameters.entries_of(self.is_on_edge) & (rest.status == 0)
         if self.is_kinked.any() and bases.any():
@@ -66,9 +66,11 @@ class Switches(NamedTuple):
 
 def if_at_switches(likelihood: Likelihood, starts: Floats, state: NewtonState) -> Solution:
     """The maxima of the fits that kinks or the edge of the support stalled. Others are `LOST`."""
-    found = Solution.unconverged(likelihood, state.point.copy(), state.value.copy(), Status.LOST)
+    solutions = Solution.unconverged(
+        likelihood, state.point.copy(), state.value.copy(), Status.LOST
+    )
     if not can_be_smoothed(likelihood):
-        return found
+        return solutions
     # Many smooth densities choose among formulas, or check their parameters. Spare those the cost.
     legs = pairwise([starts, state.point, state.trial])
     has_switched = np.any([abs(rise_from_switching(likelihood, *leg)) > LEVEL for leg in legs], 0)
@@ -79,28 +81,28 @@ def if_at_switches(likelihood: Likelihood, starts: Floats, state: NewtonState) -
         points, wide, is_followed = _path(likelihood.only(fits), inward)
         is_far = ~is_followed & (state.value[fits] > likelihood.examples_a_fit / _WIDTHS[1])
         if len(far := np.flatnonzero(is_far)):
-            own = likelihood.only(fits[far])
-            write((points, wide, is_followed), far, _path(own, _approached(own, inward[far])))
+            some = likelihood.only(fits[far])
+            write((points, wide, is_followed), far, _path(some, _approached(some, inward[far])))
         fits, points, wide = fits[is_followed], points[is_followed], wide[is_followed]
     if len(fits):
-        own = likelihood.only(fits)
-        switches = _switches(own, points, wide)
-        reached = switches.marked(own, holding(own, points, switches.held))
+        some = likelihood.only(fits)
+        switches = _switches(some, points, wide)
+        reached = switches.marked(some, holding(some, points, switches.held))
         is_higher = reached.value < (state.value + LEVEL + 100 * rounding(state.value))[fits]
-        write(found, fits[is_higher], take(reached, is_higher))
-    return found
+        write(solutions, fits[is_higher], take(reached, is_higher))
+    return solutions
 
 
 def _switches(likelihood: Likelihood, points: Floats, wide: Floats) -> Switches:
+    """The coordinates of each point that stand at a kink or on the edge of the support."""
     errors, size = 1 / norm(np.linalg.inv(wide).mT), points.shape[1]
     each = np.arange(len(points)).repeat(size)
-    own, anchors = likelihood.only(each), points[each]
+    repeated, anchors = likelihood.only(each), points[each]
     moves = (errors[..., None] * np.eye(size)).reshape(-1, size)
-    beside = own.value(anchors - _ON_EDGE * moves) + own.value(anchors + _ON_EDGE * moves)
+    beside = repeated.value(anchors - _ON_EDGE * moves) + repeated.value(anchors + _ON_EDGE * moves)
     is_on_edge = ~np.isfinite(beside).reshape(errors.shape)
-    return Switches(
-        kinked(own, anchors, moves).reshape(errors.shape) & ~is_on_edge, is_on_edge, wide
-    )
+    is_kinked = kinked(repeated, anchors, moves).reshape(errors.shape)
+    return Switches(is_kinked & ~is_on_edge, is_on_edge, wide)
 
 
 def kinked(likelihood: Likelihood, points: Floats, moves: Floats) -> Bools:
@@ -112,21 +114,20 @@ def kinked(likelihood: Likelihood, points: Floats, moves: Floats) -> Bools:
 def with_kinks(
     likelihood: Likelihood, solutions: Solution, is_kinked: Bools, cross: Floats
 ) -> Solution:
-    """With the entries marked that are kinked or follow those that are.
+    """Mark the entries that are kinked, and those that move with them.
 
-    `cross` is how far each coordinate moves, in columns for the kinked ones' standard errors.
+    `cross` has a column for each kinked coordinate: the move of all as that one goes one error.
     """
     parameters = likelihood.parameters
-    shifts, errors = (
-        norm(parameters.jacobian(solutions.point, m)) for m in (cross, solutions.basis)
-    )
+    shifts = norm(parameters.jacobian(solutions.point, cross))
+    errors = norm(parameters.jacobian(solutions.point, solutions.basis))
     touched = parameters.entries_of(is_kinked) | (shifts > _FOLLOWS * errors)
     status = np.where(touched & (solutions.status == 0), Status.KINK, solutions.status)
     return solutions._replace(status=status.astype(np.int8))
 
 
 def _approached(likelihood: Likelihood, points: Floats) -> Floats:
-    """By wider smoothing, for points so poor that a nat is a sharp kink beside each row's loss."""
+    """Better points, by wider smoothing. Where rows lose many nats, a width of 1 is sharp."""
     width = np.nan_to_num(likelihood.value(points), posinf=0.0).max() / likelihood.examples_a_fit
     while width > 1:
         smoothed = Smoothed.of(likelihood, width)
@@ -145,13 +146,8 @@ def _path(likelihood: Likelihood, points: Floats) -> tuple[Floats, Floats, Bools
             # The path is nearly straight, but near an edge its continuation may be outside.
             is_inside = np.isfinite(objective.value_and_grad(starts[fits])[0])
             starts[fits[~is_inside]] = points[fits[~is_inside]]
-        state = minimize(
-            objective,
-            starts[fits],
-            None if bases is None else bases[fits],
-            steps=_STEPS_A_WIDTH,
-            tolerance=_TOLERANCE,
-        )
+        axes = None if bases is None else bases[fits]
+        state = minimize(objective, starts[fits], axes, steps=_STEPS_A_WIDTH, tolerance=_TOLERANCE)
         reached = np.isfinite(state.value) & (state.decrement < 0.1)
         if bases is None:
             bases, wide = state.curvature.basis.copy(), state.curvature.basis

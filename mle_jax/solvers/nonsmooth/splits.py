@@ -10,13 +10,14 @@ from mle_jax.runtime import POINTS_A_LINE
 from mle_jax.solvers.newton.driver import minimize
 from mle_jax.solvers.solution import LEVEL
 
-# Rows times intervals that one round may divide. Up to 2,000 rows that is every interval.
+# One round divides at most this many intervals times rows. Up to 2,000 rows that is all of them.
 _WORK_A_ROUND = 4e6
 _FEWEST_INTERVALS = 32
 _PARTS = 4
 # All steps may hide in one interval. So dividing goes on until there are no digits left, or this
 # many divisions in a row have shown no new step.
 _PATIENCE = 2000
+# The smooth coordinates are refitted at no more than this many of the likeliest splits.
 _REFITS = 128
 
 
@@ -25,8 +26,8 @@ class Splits(NamedTuple):
 
     Attributes:
         lows: A value of the entry just below each stretch.
-        highs: One just above.
-        points: The middle of each, in free coordinates.
+        highs: A value of the entry just above each stretch.
+        points: The middle of each stretch, in free coordinates.
         values: The negative log-likelihood there.
     """
 
@@ -61,17 +62,18 @@ def best_splits(likelihood: Likelihood, point: Floats, held: Bools) -> tuple[Flo
 
 
 def profile_over_splits(likelihood: Likelihood, point: Floats, entry: int) -> Splits:
-    """With the smooth coordinates refitted at the likeliest splits."""
+    """The splits of one entry, with the smooth coordinates refitted at the likeliest of them."""
     splits = _splits(likelihood, point[None], entry)
     if len(splits.values) < 2:
         return splits
     held = without_gradient(likelihood, splits.points[:: max(1, len(splits.points) // 4)])
     if not held[likelihood.parameters.coordinates_of(entry)].all():
-        return Splits(*(array[:0] for array in splits))  # Level here, but no step function.
+        # The likelihood is level here, but has a slope elsewhere, so it is no step function.
+        return Splits(*(array[:0] for array in splits))
     if held.all():
         return splits
     if len(splits.values) > _REFITS:
-        # Too many to refit, so each takes the others from the nearest of a few that are.
+        # Only a few are refitted. Each other split takes its smooth coordinates from the nearest.
         spread = np.linspace(0, len(splits.values) - 1, _REFITS // 2).astype(int)
         splits = _splits(likelihood, _refit(likelihood, splits, spread, held), entry)
     _refit(likelihood, splits, np.argsort(splits.values)[:_REFITS], held)
@@ -90,20 +92,21 @@ def _refit(likelihood: Likelihood, splits: Splits, chosen: Ints, held: Bools) ->
 
 
 def _intervals(likelihood: Likelihood) -> int:
+    """How many intervals one round may divide."""
     return int(np.clip(_WORK_A_ROUND / likelihood.n, _FEWEST_INTERVALS, 2000))
 
 
 def _splits(likelihood: Likelihood, anchors: Floats, entry: int) -> Splits:
-    """Found by dividing the intervals whose ends differ in value.
+    """Find the splits of one entry, by dividing the intervals whose ends differ in value.
 
     All other entries are those of the nearest of some `anchors`, which are in rising order.
     """
     parameters = likelihood.parameters
     entries = parameters.values(anchors)
-    own = entries[:, entry]
+    anchored = entries[:, entry]
 
     def points_at(positions: Floats) -> Floats:
-        nearest = np.searchsorted((own[1:] + own[:-1]) / 2, positions)
+        nearest = np.searchsorted((anchored[1:] + anchored[:-1]) / 2, positions)
         moved = entries[nearest]
         moved[:, entry] = positions
         return np.where(parameters.coordinates_of(entry), parameters.free(moved), anchors[nearest])
@@ -114,8 +117,8 @@ def _splits(likelihood: Likelihood, anchors: Floats, entry: int) -> Splits:
         values = likelihood.values_on_lines(lines).ravel()[: len(positions)]
         return np.where(np.isfinite(values + points_at(positions).sum(axis=1)), values, np.inf)
 
-    reach = (abs(own[0]) or 1.0) * 4.0 ** np.arange(-20, 22)
-    positions = np.union1d(own, own[0] + np.append(-reach, reach))
+    reach = (abs(anchored[0]) or 1.0) * 4.0 ** np.arange(-20, 22)
+    positions = np.union1d(anchored, anchored[0] + np.append(-reach, reach))
     values, steps, idle = values_at(positions), 0, 0
     for _ in range(26):
         changes = np.flatnonzero(_differ(values))

@@ -9,15 +9,17 @@ from mle_jax.solvers.newton.search import FEW_PARAMETERS, newton_attempt
 from mle_jax.solvers.quasi_newton.subsamples import WarmStart
 from mle_jax.solvers.solution import Solution
 
+# Polishing may cost about this many gradients, where a Hessian costs one for each parameter.
 _GRADIENTS = 1000
 _LANCZOS_STEPS = 30
+# In free coordinates: the step of the differences that multiply a vector by the Hessian.
 _DIFFERENCE = 1e-7
-# As a share of the largest curvature: a negative one that differences cannot explain.
+# As a share of the largest curvature: a more negative one is no error of those differences.
 _NEGATIVE = 1e-4
 
 
 def polished(likelihood: Likelihood, point: Floats, monitor: Monitor) -> Solution | None:
-    """The regular maximum that a few Newton steps reach. Each costs a gradient a parameter."""
+    """The regular maximum that a few Newton steps reach, or None if they reach none."""
     steps = int(np.clip(_GRADIENTS / len(point), 4, 100))
     trial = Monitor(point)
     if solution := newton_attempt(likelihood, WarmStart(point), trial, steps)[1]:
@@ -26,7 +28,10 @@ def polished(likelihood: Likelihood, point: Floats, monitor: Monitor) -> Solutio
 
 
 def is_worth_polishing(likelihood: Likelihood, point: Floats) -> bool:
-    """False if Hessians are costly and the Lanczos method finds negative curvature."""
+    """Whether to try Newton's method. Where Hessians are costly, negative curvature says no.
+
+    The Lanczos method looks for that curvature with a few gradients.
+    """
     if len(point) <= FEW_PARAMETERS:
         return True
     gradient = likelihood.value_and_grad(point[None])[1][0]

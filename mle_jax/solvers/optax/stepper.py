@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import jax
@@ -14,19 +15,23 @@ import optax
 from mle_jax.data import Rows, Shuffled
 from mle_jax.likelihood import Likelihood, Term
 from mle_jax.results import Array, Floats, InputError, trees
-from mle_jax.runtime import Block, Kernels, Placement, compiled, padded
+from mle_jax.runtime import Block, Kernels, compiled, padded
 from mle_jax.solvers.newton.rule import NewtonState
 from mle_jax.solvers.optax.optimizers import UNDRIVABLE, answer, nodes, seeks_the_maximum
 from mle_jax.tracing import jaxprs, precision
+from mle_jax.tracing.nodes import JaxprEqn
 
+# A compiled loop has room for the losses of this many steps.
 MOST_STEPS_A_CALL = 256
+# These bound the memory of one call's minibatches, and of one block of all the rows.
 _BYTES_A_CALL = 2**24
 _BYTES_A_BLOCK = 2**27
 _MOST_PROBED_STEPS = 10_000
 
 # The free parameters as a tree like `init`, and the optimizer's state.
-Carry: TypeAlias = tuple[Any, Any]
-# Takes up to so many steps, and returns the new carry with the loss before each step.
+Carry: TypeAlias = tuple[Any, optax.OptState]
+CarryAndLoss: TypeAlias = tuple[Carry, Array]
+# This takes up to so many steps, and returns the new carry with the loss before each step.
 Advance: TypeAlias = Callable[[Carry, int], tuple[Carry, Floats]]
 
 
@@ -39,38 +44,43 @@ class Stepper:
 
     @property
     def can_hold_all_rows(self) -> bool:
-        terms, device = self.likelihood.terms, replace(self._placement, devices=(self._device,))
+        terms = self.likelihood.terms
+        device = replace(self.likelihood.placement, devices=(self._device,))
         fits = device.holds(sum(term.blocks.data_bytes for term in terms))
         return self._can_compile_the_loss and fits and all(term.data.resident for term in terms)
 
     def begin(self, start: Floats) -> Carry:
+        """The first carry, at a start in free coordinates."""
         params = self._tree(start.astype(self.likelihood.dtype))
         return self._compiled(lambda params: (params, self.optimizer.init(params)), params)(params)
 
     def point(self, params: Any) -> Floats:
+        """The optimizer's tree of parameters as a free vector on the host."""
         return self._flat(jax.device_get(params), np).astype(np.float64)
 
     def answering(self, example: Carry) -> Callable[[Carry], Floats]:
+        """A compiled function from a carry like `example` to the optimizer's estimate."""
         run = self._compiled(answer, *example)
         return lambda carry: self.point(run(*carry))
 
     def seeks_the_maximum(self, carry: Carry, steps: int) -> bool:
+        """Whether the optimizer follows the gradient alone, with no decay, bound or mask."""
         if nodes(carry[1], NewtonState) or not steps:
             return True
         at = self._tree(self.likelihood.parameters.start), np.int32(min(steps, _MOST_PROBED_STEPS))
         return bool(compiled(partial(seeks_the_maximum, self.optimizer), *at)(*at))
 
     def on_all_rows(self, carry: Carry) -> Advance:
+        """Step on all rows, which stay on the device."""
         terms = self.likelihood.terms
         with precision(self.likelihood.dtype):
             stacks = jax.device_put(list(map(_without_padding, terms)), self._device)
 
-        def step(carry: Carry, stacks: list[Block], factors: Array, index: Array) -> Any:
+        def step(carry: Carry, stacks: list[Block], factors: Array, index: Array) -> CarryAndLoss:
             def total(of_block: Callable[..., Any], params: Any) -> Any:
                 pairs = zip(terms, stacks, strict=True)
-                return _weighted(
-                    factors, [_summed(partial(of_block, t, params), s) for t, s in pairs]
-                )
+                parts = [_summed(partial(of_block, term, params), stack) for term, stack in pairs]
+                return _weighted(factors, parts)
 
             def loss(term: Term, params: Any, block: Block) -> Array:
                 # A line search differentiates this, and must not keep a record of every block.
@@ -82,7 +92,7 @@ class Stepper:
         return lambda carry, count: run(carry, stacks, count)
 
     def on_minibatches(self, carry: Carry, size: int, rng: np.random.Generator) -> Advance:
-        """Each term gives its share of a minibatch, and at least one row."""
+        """Step on minibatches. Each term gives its share of one, and at least one row."""
         likelihood, terms = self.likelihood, self.likelihood.terms
         if not self._can_compile_the_loss:
             raise InputError(
@@ -94,7 +104,7 @@ class Stepper:
         depth = int(np.clip(_BYTES_A_CALL // step_bytes, 1, MOST_STEPS_A_CALL))
         supplies = [(t, k, Shuffled(t.data, rng)) for t, k in zip(terms, sizes, strict=True)]
 
-        def step(carry: Carry, stacks: list[Block], factors: Array, index: Array) -> Any:
+        def step(carry: Carry, stacks: list[Block], factors: Array, index: Array) -> CarryAndLoss:
             pairs = zip(terms, jax.tree.map(lambda array: array[index], stacks), strict=True)
             parts = [self._value_and_grad(term, carry[0], block) for term, block in pairs]
             return self._update(carry, _weighted(factors, parts))
@@ -103,28 +113,30 @@ class Stepper:
             return [_stacked(t, supply.take(count * k), depth, k) for t, k, supply in supplies]
 
         example = [_stacked(t, supply.window[:1], depth, k) for t, k, supply in supplies]
-        run = self._looped(
-            step, carry, example, [t.scale * t.counts.rows / k for t, k, _ in supplies]
-        )
+        scales = [t.scale * t.counts.rows / k for t, k, _ in supplies]
+        run = self._looped(step, carry, example, scales)
         return lambda carry, count: run(carry, drawn(min(count, depth)), min(count, depth))
 
     def from_the_host(self, carry: Carry) -> Advance:
-        """One pass for each step, for rows that no single device holds."""
+        """Step with one pass from the host each time, for rows that no single device holds."""
         likelihood = self.likelihood
         update = self._compiled(self._update, carry, (np.zeros((), likelihood.dtype), carry[0]))
 
         def advance(carry: Carry, count: int) -> tuple[Carry, Floats]:
             totals = likelihood.value_and_grad(self.point(carry[0])[None])
-            value, gradient = (
-                (total[0] / likelihood.n).astype(likelihood.dtype) for total in totals
-            )
-            return update(carry, (value, self._tree(gradient)))[0], totals[0] / likelihood.n
+            means = [total / likelihood.n for total in totals]
+            value, gradient = (mean[0].astype(likelihood.dtype) for mean in means)
+            return update(carry, (value, self._tree(gradient)))[0], means[0]
 
         return advance
 
     def _update(
-        self, carry: Carry, value_and_grad: Any, loss: Callable[[Any], Array] | None = None
-    ) -> tuple[Carry, Array]:
+        self,
+        carry: Carry,
+        value_and_grad: tuple[Array, Any],
+        loss: Callable[[Any], Array] | None = None,
+    ) -> CarryAndLoss:
+        """Take one step. `loss` is for optimizers that evaluate it themselves."""
         (params, state), (value, gradient) = carry, value_and_grad
 
         def value_fn(params: Any, **unused: Any) -> Array:
@@ -144,12 +156,12 @@ class Stepper:
     def _looped(
         self, step: Callable[..., Any], carry: Carry, stacks: list[Block], scales: list[float]
     ) -> Callable[..., Any]:
-        """`scales` turn the terms' sums over a step's rows into their sums over all rows."""
+        """Compile a loop over `step`. `scales` turn sums over a step's rows into sums over all."""
         dtype = self.likelihood.dtype
         factors = (np.array(scales) / self.likelihood.n).astype(dtype)
 
-        def loop(carry: Carry, stacks: list[Block], factors: Array, count: Array) -> Any:
-            def body(index: Array, both: Any) -> Any:
+        def loop(carry: Carry, stacks: list[Block], factors: Array, count: Array) -> CarryAndLoss:
+            def body(index: Array, both: CarryAndLoss) -> CarryAndLoss:
                 carry, loss = step(both[0], stacks, factors, index)
                 return carry, both[1].at[index].set(loss)
 
@@ -164,7 +176,10 @@ class Stepper:
         return call
 
     def _value_and_grad(self, term: Term, params: Any, block: Block) -> Any:
-        """The loop is traced for every fit, since the optimizer may change. This part is kept."""
+        """The loss of a block and its gradient, from a trace that is kept between fits.
+
+        The loop around it is traced for every fit, since the optimizer may change.
+        """
         kernels, arguments = self._kernels(term), (term.density.constants, block, params)
 
         def run(constants: Any, block: Block, params: Any) -> Any:
@@ -181,7 +196,7 @@ class Stepper:
         return value, jax.tree.unflatten(jax.tree.structure(params), gradient)
 
     def _of_leaves(self, function: Callable[[Array], Array], params: Any) -> Array:
-        """A function of the flat point, with the leaves in place of its slices.
+        """Call a function of the flat point on a tree, with the leaves in place of its slices.
 
         Through a slice, each leaf's gradient would be padded to the length of the whole point.
         """
@@ -190,7 +205,7 @@ class Stepper:
         ends = itertools.accumulate(map(len, parts))
         slices = {(end - len(part), end): part for end, part in zip(ends, parts, strict=True)}
 
-        def rule(eqn: Any, inputs: list[Any]) -> list[Any]:
+        def rule(eqn: JaxprEqn, inputs: list[Any]) -> list[Any]:
             if eqn.primitive.name == "slice" and inputs[0] is point:
                 span = *eqn.params["start_indices"], *eqn.params["limit_indices"]
                 if span in slices and jaxprs.shape(eqn.outvars[0]) == slices[span].shape:
@@ -203,23 +218,21 @@ class Stepper:
         return self._kernels(term).loss(term.density.constants, block, self._flat(params))
 
     def _kernels(self, term: Term) -> Kernels:
-        on_cpu = not self._placement.accelerated
+        on_cpu = not self.likelihood.placement.accelerated
         return Kernels(term.density.program, self.likelihood.mode.gradient, on_cpu)
 
     def _tree(self, point: Array) -> Any:
         return self.likelihood.parameters.free_tree(point)
 
-    def _flat(self, params: Any, xp: Any = jnp) -> Array:
+    def _flat(self, params: Any, xp: ModuleType = jnp) -> Array:
         leaves = jax.tree.leaves(params)
         return xp.concatenate([xp.ravel(leaves[position]) for position in self._order])
 
     @cached_property
     def _order(self) -> list[int]:
-        """JAX sorts the keys of a dict, and the free vector is in written order."""
-        numbered = trees.with_leaves(
-            self._tree(self.likelihood.parameters.start), itertools.count()
-        )
-        return np.argsort(jax.tree.leaves(numbered)).tolist()
+        """The leaves' positions in written order, as the free vector has them. JAX sorts keys."""
+        tree = self._tree(self.likelihood.parameters.start)
+        return np.argsort(jax.tree.leaves(trees.with_leaves(tree, itertools.count()))).tolist()
 
     def _compiled(self, function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
         try:
@@ -239,19 +252,17 @@ class Stepper:
         return likelihood.processes.size == 1 and likelihood.mode.gradient != "differences"
 
     @property
-    def _placement(self) -> Placement:
-        return self.likelihood.placement
-
-    @property
-    def _device(self) -> Any:
-        return self._placement.devices[0]
+    def _device(self) -> jax.Device:
+        return self.likelihood.placement.devices[0]
 
 
 def _weighted(factors: Array, parts: list[Any]) -> Any:
+    """The sum of some trees, each times its factor."""
     return jax.tree.map(lambda *each: sum(factors[k] * part for k, part in enumerate(each)), *parts)
 
 
 def _summed(of_block: Callable[[Block], Any], stack: Block) -> Any:
+    """The sum of a function over a stack of blocks."""
     first = of_block(jax.tree.map(lambda array: array[0], stack))
     if len(stack.weights) == 1:
         return first
@@ -263,12 +274,16 @@ def _summed(of_block: Callable[[Block], Any], stack: Block) -> Any:
 
 
 def _without_padding(term: Term) -> Block:
-    """The loop is compiled for these rows anyway, so its blocks can have any size."""
+    """All of a term's rows, as a stack of blocks that are sized to leave little padding.
+
+    The loop is compiled for these rows anyway, so its blocks can have any size.
+    """
     rows = term.counts.rows
     depth = min(rows, -(-rows * term.density.program.row_bytes() // _BYTES_A_BLOCK))
     return _stacked(term, term.data.held, depth, -(-rows // depth))
 
 
 def _stacked(term: Term, rows: Rows, depth: int, size: int) -> Block:
+    """The rows as `depth` blocks of `size` rows, padded at the end."""
     block = padded(rows, depth * size, term.density)
     return jax.tree.map(lambda array: array.reshape(depth, size, *array.shape[1:]), block)

@@ -15,7 +15,7 @@ class EarlyStopping:
     """The checks of one run.
 
     Attributes:
-        cross_entropy: That of the held-out data at a point.
+        cross_entropy: The function that gives the held-out cross-entropy at a point.
         rows: How many rows a check goes over.
         patience: How many checks that are worse than the best end the run. None never ends it.
         best: The point of the best check.
@@ -31,6 +31,7 @@ class EarlyStopping:
         self._losses: list[float] = []
 
     def check(self, steps: int, point: Floats) -> None:
+        """Record the held-out loss after so many steps, and keep the point if it is the best."""
         loss = self.cross_entropy(point) if np.isfinite(point).all() else np.inf
         self._steps.append(steps)
         self._losses.append(np.inf if np.isnan(loss) else loss)
@@ -38,7 +39,7 @@ class EarlyStopping:
             self.best = point
 
     def next_check(self, rows_a_step: int) -> int:
-        """The step after which it is due. The steps before it go over at least as many rows."""
+        """The step after which a check is due. Steps between checks cover at least its rows."""
         last = self._steps[-1]
         return last + max(_FEWEST_STEPS, int(_SPACING * last), self.rows // rows_a_step)
 

@@ -15,6 +15,7 @@ from mle_jax.solvers.optax.optimizers import on_plain_parameters
 from mle_jax.solvers.optax.stepper import MOST_STEPS_A_CALL, Stepper
 from mle_jax.solvers.optax.stopping import EarlyStopping
 
+# Calls take twice as many steps each time, until one lasts this long.
 _SECONDS_A_CALL = 0.25
 _DEFAULT_STEPS = 1000
 _DEFAULT_EPOCHS = 5
@@ -25,7 +26,8 @@ class Trained(NamedTuple):
 
     Attributes:
         point: Its answer, or the last finite one if it blew up, or the best on held-out data.
-        seeks_the_maximum: Finds out whether it does, as one with weight decay does not.
+        blew_up: Whether it reached a point or a loss that is not finite.
+        seeks_the_maximum: A test of whether it aims at the maximum, which weight decay prevents.
     """
 
     point: Floats
@@ -43,6 +45,7 @@ def run_optimizer(
     max_steps: int | None,
     stopping: EarlyStopping | None,
 ) -> Trained:
+    """Run an optimizer from `start` until its steps run out, it blows up or it is stopped."""
     params = likelihood.parameters.free_tree(start)
     stepper = Stepper(likelihood, on_plain_parameters(optimizer, params))
     rows, steps = likelihood.counts.rows, _DEFAULT_STEPS

@@ -34,17 +34,21 @@ class Iterate(NamedTuple):
 class Direction(NamedTuple):
     """A rule that turns gradients into directions, in the form of an optax transformation."""
 
-    init: Callable[..., Any]
-    update: Callable[..., Any]
+    init: Callable[[Floats], Any]
+    update: Callable[[Floats, Any, Floats], tuple[Floats, Any]]
+
+
+# The inverse Hessian so far, and the last position and gradient.
+_BfgsState = tuple[Floats, Floats, Floats | None]
 
 
 def scale_by_bfgs() -> Direction:
     """Full BFGS from the identity, in NumPy. It also converges to a minimum at a kink."""
 
-    def init(params: Any) -> Any:
+    def init(params: Floats) -> _BfgsState:
         return np.eye(len(params)), params, None
 
-    def update(updates: Any, state: Any, params: Any = None) -> Any:
+    def update(updates: Floats, state: _BfgsState, params: Floats) -> tuple[Floats, _BfgsState]:
         inverse, last_params, last_updates = state
         if last_updates is not None:
             moved, change = params - last_params, updates - last_updates
@@ -171,10 +175,9 @@ def descend(
         iterate = Iterate(point, value, change_of(move), -(gradient * move).sum())
         yield iterate
         reach = abs(iterate.step[objective.logarithmic]).max(initial=1e-300)
-        found = _line_search(measure, iterate, move, LOG_STRIDE / reach)
-        if found is None:
+        if not (accepted := _line_search(measure, iterate, move, LOG_STRIDE / reach)):
             return
-        length, value, gradient = found
+        length, value, gradient = accepted
         point, position = point + length * iterate.step, position + length * move
 
 
@@ -196,22 +199,23 @@ def _in_axes(objective: Objective, axes: Floats) -> tuple[Measure, Callable[[Flo
 def _line_search(
     measure: Measure, iterate: Iterate, move: Floats, longest: float
 ) -> tuple[float, float, Floats] | None:
-    """A length that meets the weak Wolfe conditions, or else the longest found to help."""
-    short, long, length, found = 0.0, np.inf, min(1.0, longest), None
+    """A length that meets the weak Wolfe conditions, or else the longest found to help.
+
+    It comes with the value and gradient there. The result is None if no length helps.
+    """
+    short, long, length, accepted = 0.0, np.inf, min(1.0, longest), None
     for _ in range(60):
         predicted_reduction = length * iterate.decrement
         if not predicted_reduction > rounding(iterate.value) / 10 or long - short < 1e-9 * length:
             break
         value, gradient = measure(iterate.point + length * iterate.step)
-        if not (
-            np.isfinite(value + gradient @ gradient)
-            and value < iterate.value - 1e-4 * predicted_reduction
-        ):
+        has_fallen = value < iterate.value - 1e-4 * predicted_reduction
+        if not (has_fallen and np.isfinite(value + gradient @ gradient)):
             long = length
         else:
-            short, found = length, (length, value, gradient)
+            short, accepted = length, (length, value, gradient)
             if -gradient @ move < 0.9 * iterate.decrement or length == longest:
                 break
         is_bracketed = long < np.inf
         length = (short + long) / (2 if short else 4) if is_bracketed else min(4 * length, longest)
-    return found
+    return accepted

@@ -12,11 +12,15 @@ from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.quasi_newton.descent import CLEAR_GAIN, Direction, minimize_by_descent
 from mle_jax.solvers.solution import LEVEL
 
+# A fit with more coordinates than this approaches its maximum by L-BFGS.
 LBFGS_ABOVE = 300
 
+# The coordinates' lengths are measured again after this many steps.
 _STEPS_A_SCALING = 200
+# In lengths: the step over which a change of the gradient measures the curvature.
 _PROBE = 1e-3
-# In such steps: how far to look either way. Then how much more the value may rise on one side.
+# `runs_away` looks `_REACH` times the search's last stretch either way. A value that rises
+# `_ASYMMETRY` times as much behind as ahead shows a plateau.
 _REACH, _ASYMMETRY = 3.0, 3.0
 
 
@@ -85,6 +89,7 @@ def equilibrated(objective: Objective, point: Floats, lengths: Floats | None = N
 
 
 def _compiled_lbfgs(point: Floats) -> Direction:
+    """The L-BFGS direction of optax, compiled for points like this one."""
     plain = optax.scale_by_lbfgs(memory_size=20)
     init = compiled(plain.init, point)
     return Direction(init, compiled(plain.update, point, init(point), point))
