@@ -48,9 +48,8 @@ def unbounded(likelihood: Likelihood, points: Floats, culprits: Bools) -> Soluti
 
     After a collapse no entry is an estimate, so all get a status.
     """
-    solutions = Solution.unconverged(
-        likelihood, points.copy(), likelihood.value(points), Status.LOST
-    )
+    values = likelihood.value(points)
+    solutions = Solution.unconverged(likelihood, points.copy(), values, Status.LOST)
     if len(fits := np.flatnonzero(culprits.any(axis=1))):
         rest = holding(likelihood.only(fits), points[fits], culprits[fits])
         collapsed = Solution.unconverged(likelihood, rest.point, rest.value, Status.BESIDE_COLLAPSE)
@@ -69,19 +68,14 @@ def examine(
     each = np.broadcast_to(held, points.shape)
     solutions, is_unproven = holding(likelihood, points, each), np.zeros(len(points), bool)
     if len(fits := np.flatnonzero(solutions.stopped_short)):
-        some = likelihood.only(fits)
-        write(
-            (solutions, is_unproven),
-            fits,
-            _by_ridge(some, points[fits], starts[fits], held, lenient),
-        )
+        by_ridge = _by_ridge(likelihood.only(fits), points[fits], starts[fits], held, lenient)
+        write((solutions, is_unproven), fits, by_ridge)
     if lenient and held.any() and solutions.stopped_short[0]:
         solutions = holding(likelihood, points, each, lenient)
     if len(fits := np.flatnonzero(solutions.stopped_short)):
         some, at = likelihood.only(fits), points[fits]
-        write(
-            solutions, fits, unbounded(some, at, lost_to_rounding(some, at, starts[fits]) & ~held)
-        )
+        culprits = lost_to_rounding(some, at, starts[fits]) & ~held
+        write(solutions, fits, unbounded(some, at, culprits))
     if len(fits := np.flatnonzero(solutions.stopped_short | is_unproven)) and not held.all():
         some = likelihood.only(fits)
         write(solutions, fits, by_profile(some, take(solutions, fits), starts[fits], held, lenient))
@@ -129,11 +123,8 @@ def _by_ridge(
         write(rest, again, holding(some.only(again), ends[again], pivots, lenient))
     statuses = _statuses(likelihood.parameters, before, last, directions, rest)
     is_explained = any_in_row(statuses > 0) & rest.is_regular
-    write(
-        solutions,
-        fits,
-        rest._replace(status=np.where(is_explained[:, None], statuses, rest.status)),
-    )
+    statuses = np.where(is_explained[:, None], statuses, rest.status)
+    write(solutions, fits, rest._replace(status=statuses))
     return solutions, solutions.has(Status.RUNAWAY) & is_rising
 
 

@@ -105,7 +105,7 @@ def _prediction_errors(
             some = objective.only(fits), take(state, fits), wanted[fits]
             gradients[fits], rises[fits] = _prediction_errors(*some, step, units)
         return gradients, rises
-    # The probe goes on past the Newton step, since where the Hessian was taken it always holds.
+    # Probe onward from the Newton step. Where the Hessian was taken, the prediction always holds.
     sizes = np.random.default_rng(0).uniform(1, 2, state.point.shape[1]).astype(state.point.dtype)
     sizes /= np.linalg.norm(sizes)
     direction = xp.where(state.curvature.gradient > 0, -sizes, sizes)

@@ -131,13 +131,10 @@ class Stepper:
         return advance
 
     def _update(
-        self,
-        carry: Carry,
-        value_and_grad: tuple[Array, Any],
-        loss: Callable[[Any], Array] | None = None,
+        self, carry: Carry, evaluated: tuple[Array, Any], loss: Callable[[Any], Array] | None = None
     ) -> CarryAndLoss:
-        """Take one step. `loss` is for optimizers that evaluate it themselves."""
-        (params, state), (value, gradient) = carry, value_and_grad
+        """Take one step from a value and gradient. `loss` is for optimizers that call it."""
+        (params, state), (value, gradient) = carry, evaluated
 
         def value_fn(params: Any, **unused: Any) -> Array:
             if loss is None:
