@@ -108,9 +108,8 @@ def _explained(
         held = steps if switches is None else steps | switches.held[0]
         solution = examine(likelihood, point[None], start[None], held, lenient=True)
         solution = solution if switches is None else switches.marked(likelihood, solution)
-        solution.status[(solution.status == 0) & likelihood.parameters.entries_of(steps)] = (
-            Status.STEP
-        )
+        is_step = (solution.status == 0) & likelihood.parameters.entries_of(steps)
+        solution.status[is_step] = Status.STEP
     return take(solution, 0)
 
 
@@ -124,9 +123,8 @@ def diagnose_batch(likelihood: Likelihood, points: Floats, starts: Floats) -> So
     fits = np.arange(len(points))
     for steps in _STEPS_OF_A_BATCH:
         batch = likelihood.only(fits)
-        state = minimize(
-            batch, out_of_rounding(batch, starts[fits], solutions.point[fits]), steps=steps
-        )
+        trusted = out_of_rounding(batch, starts[fits], solutions.point[fits])
+        state = minimize(batch, trusted, steps=steps)
         write(solutions, fits, if_regular(batch, state))
         for method in (_if_collapsed, if_at_switches):
             fits, state = take((fits, state), solutions.stopped_short[fits])
@@ -135,12 +133,8 @@ def diagnose_batch(likelihood: Likelihood, points: Floats, starts: Floats) -> So
         if not len(fits := fits[solutions.stopped_short[fits] & state.running]):
             break
     if len(fits := np.flatnonzero(solutions.stopped_short)):
-        none_held = np.zeros(points.shape[1], bool)
-        write(
-            solutions,
-            fits,
-            examine(likelihood.only(fits), solutions.point[fits], starts[fits], none_held),
-        )
+        batch, none_held = likelihood.only(fits), np.zeros(points.shape[1], bool)
+        write(solutions, fits, examine(batch, solutions.point[fits], starts[fits], none_held))
     is_led_by_rounding = without_true_gradient(likelihood, starts)[0].any(axis=1)
     solutions.status[is_led_by_rounding & ~solutions.is_regular] = Status.LOST
     return solutions

@@ -49,9 +49,8 @@ def holding(likelihood: Likelihood, points: Floats, held: Bools, lenient: bool =
 
     `lenient`, for a single fit, allows for rounding and tries each derivative mode.
     """
-    solutions = Solution.of(
-        likelihood, points.copy(), likelihood.value(points), 0 * identities(points)
-    )
+    values = likelihood.value(points)
+    solutions = Solution.of(likelihood, points.copy(), values, 0 * identities(points))
     patterns, pattern = np.unique(held, axis=0, return_inverse=True)
     for number, free in enumerate(~patterns):
         fits = np.flatnonzero(pattern.ravel() == number)

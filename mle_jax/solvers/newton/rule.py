@@ -96,9 +96,7 @@ class TrustRegionRule:
             running=zero == 0,
         )
 
-    def __call__(
-        self, state: NewtonState, evaluate: Callable[[Array, Array], Sequence[Array]]
-    ) -> NewtonState:
+    def __call__(self, state: NewtonState, evaluate: Callable[..., Sequence[Array]]) -> NewtonState:
         """One step, with `evaluate(points, bases)` to evaluate the trials."""
         value, gradient, hessian = evaluate(state.trial, state.curvature.basis)
         return self.update(gradient, state, state.trial, value=value, hessian=hessian)[1]

@@ -66,11 +66,9 @@ class Switches(NamedTuple):
 
 def if_at_switches(likelihood: Likelihood, starts: Floats, state: NewtonState) -> Solution:
     """The maxima of the fits that kinks or the edge of the support stalled. Others are `LOST`."""
-    solutions = Solution.unconverged(
-        likelihood, state.point.copy(), state.value.copy(), Status.LOST
-    )
+    maxima = Solution.unconverged(likelihood, state.point.copy(), state.value.copy(), Status.LOST)
     if not can_be_smoothed(likelihood):
-        return solutions
+        return maxima
     # Many smooth densities choose among formulas, or check their parameters. Spare those the cost.
     legs = pairwise([starts, state.point, state.trial])
     has_switched = np.any([abs(rise_from_switching(likelihood, *leg)) > LEVEL for leg in legs], 0)
@@ -89,8 +87,8 @@ def if_at_switches(likelihood: Likelihood, starts: Floats, state: NewtonState) -
         switches = _switches(some, points, wide)
         reached = switches.marked(some, holding(some, points, switches.held))
         is_higher = reached.value < (state.value + LEVEL + 100 * rounding(state.value))[fits]
-        write(solutions, fits[is_higher], take(reached, is_higher))
-    return solutions
+        write(maxima, fits[is_higher], take(reached, is_higher))
+    return maxima
 
 
 def _switches(likelihood: Likelihood, points: Floats, wide: Floats) -> Switches:
