@@ -11,7 +11,7 @@ from mle_jax.results import Bools, Floats, Ints
 from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.newton.rule import NewtonState, T, TrustRegionRule
 
-FitIndex: TypeAlias = int | np.integer | Ints | Bools
+FitIndex: TypeAlias = int | np.integer | slice | list[np.intp] | Ints | Bools
 
 
 def take(batch: T, fits: FitIndex) -> T:
