@@ -42,7 +42,7 @@ def weighted_source(term: Observations, data: Any, freq_weights: Any = None) -> 
 
 
 def with_missing(term: Observations, missing: str | None) -> Observations:
-    """With another rule for missing values than the fit's own, if one is given."""
+    """The term with another rule for missing values than the fit's own, if one is given."""
     if missing is None:
         return term
     drops = drops_missing(missing)

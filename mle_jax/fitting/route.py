@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -47,10 +46,10 @@ class Route:
     """The solvers that lead from any start to a solution.
 
     Attributes:
-        likelihood: In float64. The last steps and the solution come from it.
-        searcher: The same, or its float32 twin, on which the search runs.
-        optimizer: The user's own, or None for the default.
-        needs_scan: False if the likelihood is known to have one maximum, or is unsafe to scan.
+        likelihood: The likelihood in float64, from which the last steps and the solution come.
+        searcher: The likelihood of the earlier steps, which may be in float32.
+        optimizer: The user's own optimizer, or None for the default.
+        needs_scan: Whether to look for other maxima, which may be needless or unsafe.
     """
 
     likelihood: Likelihood
@@ -142,6 +141,7 @@ class Route:
         if monitor.is_over:
             return self._as_it_stands(likelihood, start, monitor.best, Status.OUT_OF_STEPS)
         solution = self._as_it_stands(likelihood, start, guess.point, Status.STALLED)
+        assert guess.earlier is not None
         if (
             solution.is_regular
             and (running := runs_away(likelihood, guess.point, guess.earlier)).any()
@@ -155,7 +155,7 @@ class Route:
 
     def _trained(
         self,
-        optimizer: Any,
+        optimizer: "optax.GradientTransformation",
         likelihood: Likelihood,
         searcher: Likelihood,
         start: Floats,
@@ -219,6 +219,7 @@ class Route:
         return likelihood, start
 
     def _with_signs(self, solution: Solution) -> Solution:
+        """Give each parameter whose sign makes no difference the sign of its start."""
         if self.likelihood.terms[0].summand.is_formula:
             return solution
         start = self.likelihood.parameters.start[None]

@@ -6,10 +6,11 @@ Hessian has, so that Hessian only suggests the valley, and a refit further along
 """
 
 from dataclasses import replace
-from itertools import islice, product
+from itertools import product
 
 import numpy as np
 
+from mle_jax.diagnostics import classify
 from mle_jax.diagnostics.examine import pivots_of
 from mle_jax.diagnostics.ridge import typical_sizes
 from mle_jax.latent.integrated.integrated_term import mixed_term, with_mixed_term
@@ -18,12 +19,16 @@ from mle_jax.latent.integrated.singular import levelled_off
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import norm
 from mle_jax.results import Floats
-from mle_jax.solvers import LEVEL, Monitor, Solution, Status, WarmStart, descend, holding, take
+from mle_jax.solvers import LEVEL, Monitor, Solution, WarmStart, holding, minimize_by_descent, take
 
-# In typical sizes: a direction with less curvature may be flat, and how far it is followed.
-_WEAK, _MOVES = 0.1, (0.2, 0.04)
-# The decrement at which a refit ends, and the move in standard errors that is more than it leaves.
-_REFITTED, _MOVED = 1e-11, 3e-4
+# A direction may be flat if its curvature is less than this, in the coordinates' typical sizes.
+_WEAK = 0.1
+# Such a direction is followed for these shares of the typical sizes, the longer first.
+_MOVES = 0.2, 0.04
+# A refit along the valley ends at this decrement.
+_REFITTED = 1e-11
+# An entry is flat if the refit moves it by this many standard errors, which is more than its noise.
+_MOVED = 3e-4
 _MOST_STEPS = 60
 
 
@@ -51,13 +56,12 @@ def if_flat(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | 
         if found.is_regular and (other := _as_high(likelihood, found, direction)) is not None:
             moves = abs(parameters.values(other) - parameters.values(found.point))
             is_flat = moves > _MOVED * norm(parameters.jacobian(found.point, found.basis))
-            status = np.select([edges, is_flat], [Status.EDGE, Status.FLAT])
-            return found._replace(status=status.astype(np.int8))
+            return found._replace(status=classify(is_flat, edges, edges))
     return None
 
 
 def _if_flat_by_laplace(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | None:
-    """The error of quadrature tilts a valley that Laplace's method leaves level."""
+    """Look for the valley by Laplace's method, since the error of quadrature would tilt it."""
     laplace = with_mixed_term(likelihood, mixed_term(likelihood).with_nodes(1))
     nearby = by_gradients(laplace, WarmStart(point), Monitor(point)).point
     if not (flat := if_flat(laplace, start, nearby)):
@@ -70,11 +74,8 @@ def _as_high(likelihood: Likelihood, solution: Solution, direction: Floats) -> F
     """Another maximum of the same height. The valley may end close by, on either side."""
     for move, sign in product(_MOVES, (1, -1)):
         moved = solution.point + sign * move * direction
-        descent = descend(likelihood, moved, solution.basis[:, : solution.rank])
-        last = None
-        for last in islice(descent, _MOST_STEPS):
-            if last.decrement < _REFITTED:
-                break
-        if last and abs(last.value - solution.value) < LEVEL:
-            return last.point
+        axes = solution.basis[:, : solution.rank]
+        end = minimize_by_descent(likelihood, moved, axes, steps=_MOST_STEPS, tolerance=_REFITTED)
+        if abs(end.value - solution.value) < LEVEL:
+            return end.point
     return None

@@ -1,7 +1,6 @@
 """The search on a marginal likelihood, whose Hessian costs a gradient for each parameter."""
 
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -13,18 +12,23 @@ from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.newton.driver import minimize
 from mle_jax.solvers.newton.health import hessian_holds
 from mle_jax.solvers.newton.rule import NewtonState
-from mle_jax.solvers.quasi_newton.descent import descend
+from mle_jax.solvers.quasi_newton.descent import Forecast, minimize_by_descent
 from mle_jax.solvers.quasi_newton.subsamples import NEAR, WarmStart
 from mle_jax.solvers.solution import Solution
 
-# Decrements: where quasi-Newton steps end, and from where one Newton step needs no check.
-_BY_GRADIENTS, _LAST_STEP = 1e-9, 1e-7
-# The smallest scaled curvature that forward differences can tell from 0.
+# Quasi-Newton steps end at this decrement.
+_BY_GRADIENTS = 1e-9
+# From this decrement, one Newton step needs no check.
+_LAST_STEP = 1e-7
+# Forward differences cannot tell a smaller scaled curvature from 0.
 _RESOLUTION = 1e-12
-# A subsample's maximum is further than this from that of all groups anyway.
+# The search on a subsample ends at this decrement, since its maximum is further off anyway.
 _ON_SUBSAMPLE = 0.3
-# A decrement that is all but 0, and the largest error of a logarithm at a regular maximum.
-_QUADRATIC, _LARGEST_ERROR = 1e-15, 100.0
+# A decrement this small shows that Newton's method converged as it does on a quadratic.
+_QUADRATIC = 1e-15
+# A logarithm with a larger standard error is on its way to an edge.
+_LARGEST_ERROR = 100.0
+# The next decrement is forecast only if the last step shrank it to this share.
 _CONTRACTION = 0.01
 _MOST_HESSIANS = 6
 _FEWEST_STEPS, _QUARTIC_STEPS = 15, 30
@@ -33,20 +37,23 @@ _FEWEST_STEPS, _QUARTIC_STEPS = 15, 30
 def by_gradients(
     likelihood: Likelihood, guess: WarmStart, monitor: Monitor, tolerance: float = _BY_GRADIENTS
 ) -> WarmStart:
-    """BFGS, from a new Hessian whenever it has taken as long as a few of those."""
-    point, basis = guess.point, guess.basis
+    """Descend by BFGS, and take a new Hessian whenever the steps have cost as much as a few."""
+    point, basis, steps = guess.point, guess.basis, _FEWEST_STEPS + len(guess.point)
+    forecast = Forecast(tolerance, ratio=_CONTRACTION)
     for number in range(_MOST_HESSIANS):
         if number or basis is None:
             basis = _whitened(likelihood, point, basis)
-        before, last = point, 0.0
-        for iterate in islice(descend(likelihood, point, basis), _FEWEST_STEPS + len(point)):
-            monitor.step(point := iterate.point, iterate.value)
-            # Each step shrinks the decrement by about the same factor, so the next needs no check.
-            if iterate.decrement**2 < tolerance * last and iterate.decrement < _CONTRACTION * last:
-                return WarmStart(point + iterate.step, basis)
-            if (last := iterate.decrement) < tolerance:
-                return WarmStart(point, basis)
-        if point is before:
+        end = minimize_by_descent(
+            likelihood,
+            point,
+            basis,
+            steps=steps,
+            tolerance=tolerance,
+            forecast=forecast,
+            monitor=monitor,
+        )
+        point = end.point
+        if end.has_converged or len(end.values) < 2:
             break
     return WarmStart(point, basis)
 
@@ -68,7 +75,10 @@ def last_newton_steps(likelihood: Likelihood, guess: WarmStart) -> NewtonState:
 
 
 def if_quartic(likelihood: Likelihood, before: NewtonState) -> Solution | None:
-    """Near a variance of 0, the Hessian holds over far less than the health check's probe."""
+    """The maximum, if it is regular but too near a variance of 0 for the health check.
+
+    There the Hessian holds over far less than the distance that the check probes.
+    """
     if not (np.isfinite(before.value[0]) and before.decrement[0] < NEAR):
         return None
     term = mixed_term(likelihood)
@@ -91,6 +101,7 @@ def if_quartic(likelihood: Likelihood, before: NewtonState) -> Solution | None:
 
 
 def _whitened(likelihood: Likelihood, point: Floats, basis: Floats | None) -> Floats:
+    """A basis that whitens the Hessian at a point, from an earlier basis or from none."""
     if basis is None:
         basis = np.diag(np.where(likelihood.logarithmic, 1.0, abs(point).clip(1)))
         basis /= np.sqrt(likelihood.n)

@@ -2,14 +2,17 @@
 
 import numpy as np
 
+from mle_jax.diagnostics import nears_edge
 from mle_jax.likelihood import LOG_STRIDE, Likelihood
 from mle_jax.linalg import norm
 from mle_jax.parameters import CovarianceParameters
 from mle_jax.results import Bools, Floats
 from mle_jax.solvers import LEVEL, Solution, Status, holding, take
 
-# In standard errors: an entry of a Cholesky factor that counts as 0, and where it is put.
-_ZERO, _BESIDE_ZERO = 1e-3, 1e-5
+# An entry of a Cholesky factor counts as 0 within this many standard errors.
+_ZERO = 1e-3
+# It is then put this many standard errors beside 0, where its correlations are still defined.
+_BESIDE_ZERO = 1e-5
 
 
 def levelled_off(likelihood: Likelihood, start: Floats, point: Floats) -> tuple[Bools, Bools]:
@@ -18,14 +21,14 @@ def levelled_off(likelihood: Likelihood, start: Floats, point: Floats) -> tuple[
     held, entries = np.zeros(len(point), bool), np.zeros(len(parameters.names), bool)
     for coordinate in np.flatnonzero(abs(travel) > LOG_STRIDE):
         axis = np.sign(travel) * (np.arange(len(point)) == coordinate)
-        nears = parameters.slack(point + axis) < 0.9 * parameters.slack(point)
+        nears = nears_edge(parameters, point, point + axis)
         if nears.any() and abs(likelihood.at(point + axis) - likelihood.at(point)) < LEVEL:
             held[coordinate], entries = True, entries | nears
     return held, entries
 
 
 def if_on_edge(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | None:
-    """The maximum with those logarithms held, if the rest is regular."""
+    """The maximum with the logarithms that have levelled off held, if the rest is regular."""
     (held, entries), travel = levelled_off(likelihood, start, point), point - start
     if (
         not held.any()

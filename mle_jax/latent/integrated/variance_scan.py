@@ -1,7 +1,6 @@
 """With few groups, the likelihood can have several maxima in a variance. This finds them."""
 
 from collections.abc import Iterator
-from itertools import islice
 
 import numpy as np
 
@@ -10,17 +9,17 @@ from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import norm
 from mle_jax.parameters import CovarianceParameters
 from mle_jax.results import Floats, Ints
-from mle_jax.solvers import Solution, descend
+from mle_jax.solvers import Solution, minimize_by_descent
 
-# In standard errors: a variance that is further from 0 than this needs no scan.
+# A variance needs no scan if it is more than this many standard errors from 0.
 _NEAR_ZERO = 4.0
-# Factors on a variance's coordinate: from its estimate, and from its start if that is on an edge.
+# The scan multiplies a variance's coordinate by these: its estimate, or on an edge its start.
 _UP, _DOWN = (1.5, 2.5, 4.0, 8.0, 16.0), (0.6, 0.35, 0.2, 0.1, 1e-3)
 _FROM_EDGE = 0.1, 0.2, 0.4, 0.7, 1.1, 1.7, 3.0, 6.0
-# In nats: the deepest valley that the scan crosses.
+# The scan crosses no valley that is deeper than this many nats.
 _DEEPEST = 3.0
-# The decrement at which a refit ends, alone and as a share of its fall in the likelihood.
-_ROUGHLY, _OF_FALL = 1e-3, 0.02
+# A refit that is as high as the maximum ends at this decrement.
+_ROUGHLY = 1e-3
 _MOST_STEPS = 20
 
 
@@ -51,11 +50,11 @@ def _first_rise(
     held = np.arange(len(solution.point)) == coordinate
     point, axes, last = solution.point, solution.axes_holding(held), 0.0
     for place in places:
-        fall = np.inf
-        for iterate in islice(descend(likelihood, np.where(held, place, point), axes), _MOST_STEPS):
-            point, fall = iterate.point, iterate.value - solution.value
-            if iterate.decrement < _ROUGHLY + _OF_FALL * fall:
-                break
+        moved = np.where(held, place, point)
+        end = minimize_by_descent(
+            likelihood, moved, axes, steps=_MOST_STEPS, tolerance=_ROUGHLY, rival=solution.value
+        )
+        point, fall = end.point, end.value - solution.value
         if fall < last - _ROUGHLY:
             yield point
         if not last - _ROUGHLY <= fall < _DEEPEST:

@@ -6,10 +6,11 @@ fading, and is flat if a direction without curvature moves it.
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, final
+from typing import final
 
 import numpy as np
 
+from mle_jax.diagnostics import classify, moves_with_flat, nears_edge
 from mle_jax.latent.end import End
 from mle_jax.latent.profiled.indexed_rows import MOST_ROW_DERIVATIVES, IndexedRows
 from mle_jax.latent.profiled.indexed_terms import IndexedTerm, ProfiledTerm
@@ -22,23 +23,27 @@ from mle_jax.results import Bools, Floats, Ints
 from mle_jax.runtime import Undifferentiable
 from mle_jax.solvers import Monitor, Solution, Status
 
-# As a share of the largest move along a flat direction or a runaway: less is rounding.
-_MOVED = 1e-5
-# Of a gradient, in standard errors.
+# A level that has kept less than this share of its curvature at the start runs away by itself.
+_FADED = 1e-5
+# A gradient that is smaller than this, in standard errors, is rounding.
 _ROUNDING = 1e-11
-# In standard errors of a typical level: how far the probe goes. Then the share that it may miss by.
-_PROBE, _TOLERANCE = 0.01, 0.05
+# The test of a maximum moves each level by this many standard errors of a typical one.
+_PROBE = 0.01
+# The rise over that move may miss the Hessian's prediction by this share.
+_TOLERANCE = 0.05
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class Elimination(End):
-    """A fit whose levels are parameters of the user's, found by profiling them out.
+    """The end of a fit whose levels are parameters of the user's, found by profiling them out.
 
     Attributes:
-        profiled: The likelihood of the shared coordinates.
-        shared: Its solution.
-        entries: Where the entries of that stand among the user's.
+        profiled: The likelihood of the shared coordinates, which are those that are not levels.
+        shared: The solution of that likelihood.
+        entries: Where the entries of the shared coordinates stand among the user's.
+        state: The levels at that solution.
+        curvature: The Hessian there, with the levels as its inner part.
     """
 
     profiled: Likelihood
@@ -49,7 +54,7 @@ class Elimination(End):
 
     @staticmethod
     def of(likelihood: Likelihood, monitor: Monitor) -> "Elimination | None":
-        """None if the likelihood has another form, or is not smooth and bounded in its levels."""
+        """Search in this way, if the likelihood is one term, smooth and bounded in its levels."""
         term, parameters = likelihood.terms[0], likelihood.parameters
         if len(likelihood.terms) > 1 or not isinstance(term, IndexedTerm):
             return None
@@ -81,7 +86,7 @@ class Elimination(End):
     def _in_all_coordinates(self) -> Solution:
         parameters, rows = self.likelihood.parameters, self._rows
         point = _scattered(rows, self._levels.final_point(self.state), parameters.start)
-        # What no row reaches is flat.
+        # A coordinate that no row reaches is flat.
         statuses = 0 if self.shared.is_unbounded else self._statuses
         by_coordinate = _scattered(
             rows, statuses + np.zeros_like(rows.coordinates), np.full(len(point), Status.FLAT)
@@ -89,8 +94,8 @@ class Elimination(End):
         status = np.zeros(len(parameters.names), np.int8)
         status[parameters.entry_of] = by_coordinate
         before = _scattered(rows, self.state.point, parameters.start)
-        nears_edge = parameters.slack(point) < 0.9 * parameters.slack(before)
-        status[(status == Status.RUNAWAY) & nears_edge] = Status.EDGE
+        to_edge = nears_edge(parameters, before, point)
+        status[:] = classify(status == Status.FLAT, status == Status.RUNAWAY, to_edge)
         status[self.entries] = self.shared.status[:-1]
         if self.shared.is_unbounded:
             status[(status == 0) & (parameters.floor < parameters.ceiling)] = Status.BESIDE_COLLAPSE
@@ -109,7 +114,7 @@ class Elimination(End):
         return int((self.curvature.inner.signs() != 0).sum()) + self.shared.rank
 
     def variances(self) -> Floats:
-        """Of each coordinate. They mean something only for those that are regular."""
+        """The variance of each coordinate, which means something only if that is regular."""
         own = np.append(self.curvature.inner.variances(), np.zeros(len(self.shared.point)))
         total = own + (self._shared_axes**2).sum(axis=1)
         return _scattered(self._rows, total, np.zeros(self.likelihood.parameters.size))
@@ -139,7 +144,7 @@ class Elimination(End):
 
     @cached_property
     def _statuses(self) -> Ints:
-        """Of each place, and 0 for the shared ones."""
+        """The status of each level, followed by 0 for each shared coordinate."""
         is_flat = self.curvature.inner.flat_direction() != 0
         table = [
             (self._levels.runaways(self.state), Status.RUNAWAY),
@@ -160,7 +165,7 @@ class Elimination(End):
         axes -= basis @ (basis.T @ hessian @ axes)
         sizes = np.sqrt(abs(self._levels.at_start.diagonal()))[:, None]
         moves = abs(np.vstack([self.curvature.response @ axes, axes])) * sizes
-        is_moved = (moves > _MOVED * moves.max(axis=0))[: self._count]
+        is_moved = moves_with_flat(moves, moves.max(axis=0))[: self._count]
         return sorted(zip(is_moved.T, statuses[is_held], strict=True), key=lambda pair: pair[1])
 
     def _is_maximum(self) -> bool:
@@ -191,13 +196,13 @@ class Elimination(End):
         return abs(rise - predicted) <= _TOLERANCE * predicted + 10 * rounding(self.state.at.loss)
 
     def _basis(self) -> Floats:
-        """As `Solution.basis`, with runaways held, and one level for each flat direction."""
+        """The whitened basis, in which runaways are held, and one level of each flat direction."""
         count, size = self._count, self.likelihood.parameters.size
         hessian = self.curvature.inner.matvec(np.eye(count))
         diagonal, is_held = abs(np.diag(hessian)), self._statuses[:count] == Status.RUNAWAY
         if is_held.any():
             # The others run away with a shared coordinate, which is held for them.
-            is_held &= diagonal < _MOVED * abs(self._levels.at_start.inner.diagonal())
+            is_held &= diagonal < _FADED * abs(self._levels.at_start.inner.diagonal())
         scale = np.where(is_held | (diagonal == 0), np.inf, np.sqrt(diagonal))[:, None]
         if (own := inverse_root(hessian / scale / scale.T)) is None:
             own = DenseCurvature((hessian / scale / scale.T)[None]).basis[0]
@@ -210,8 +215,8 @@ class Elimination(End):
         return _scattered(self._rows, placed, np.zeros((size, size)))
 
 
-def _scattered(rows: IndexedRows, placed: Any, others: Any) -> Any:
-    """From places back to coordinates. `others` has those that no row reaches."""
+def _scattered(rows: IndexedRows, placed: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Reorder an array from the rows' layout to the coordinates. `others` fills in the rest."""
     found, is_real = others.copy(), rows.coordinates >= 0
     found[rows.coordinates[is_real]] = placed[is_real]
     return found

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from mle_jax.diagnostics import classify, moves_with_flat, nears_edge
 from mle_jax.diagnostics.diagnose import diagnose
 from mle_jax.diagnostics.examine import pivots_of
 from mle_jax.latent.profiled.indexed_rows import Derivatives
@@ -12,7 +13,7 @@ from mle_jax.latent.profiled.level_fits import GROWTH, LevelFits
 from mle_jax.latent.profiled.level_search import AT_WORST, COLLAPSED, LevelState
 from mle_jax.likelihood import Likelihood, rounding
 from mle_jax.linalg import DenseCurvature, norm
-from mle_jax.results import Bools, Floats, InputError
+from mle_jax.results import Bools, Floats, InputError, any_in_row
 from mle_jax.solvers import (
     LEVEL,
     Monitor,
@@ -26,14 +27,13 @@ from mle_jax.solvers import (
     take,
 )
 
-# In standard errors of one row: how far a flat direction is followed, either way.
+# A flat direction is followed either way for this many standard errors of one row.
 _FAR = 30.0
-# As a share of the largest move along a flat direction: less is rounding.
-_MOVED = 1e-6
-# About the share by which the Hessian may change over the last step, which is not evaluated.
+# The last step is not evaluated, so the Hessian may change over it by about this share at most.
 _STALENESS = 3e-8
-# The decrement of the levels under which a diagnosis can read its smallest gains.
+# A diagnosis reads very small gains, so it needs the levels fitted to this decrement.
 _IN_DIAGNOSIS = 1e-17
+# A diagnosis gives up after this many passes over the rows.
 _MOST_PASSES = 3000
 
 
@@ -90,7 +90,7 @@ def _if_regular(
 
 
 def _if_explained(likelihood: Likelihood, state: LevelState) -> Solution | None:
-    """With flat directions and runaways held, if there are any and the rest is regular.
+    """The maximum with flat directions and runaways held, if there are any and the rest is regular.
 
     Along those, the usual diagnosis would refit the levels thousands of times.
     """
@@ -104,26 +104,24 @@ def _if_explained(likelihood: Likelihood, state: LevelState) -> Solution | None:
     found = take(holding(likelihood, guess[None], held[None]), 0)
     if not found.is_regular:
         return None
-    is_flat = (abs(flat) > _MOVED * abs(flat).max(axis=0)).any(axis=1)
+    is_flat = parameters.entries_of(any_in_row(moves_with_flat(flat, abs(flat).max(axis=0))))
     fading, regular = (
         norm(parameters.jacobian(guess, axes[:, at])) for at in (is_fading, ~is_fading)
     )
     runs_away = parameters.entries_of(norm(axes[:, is_fading]) > norm(axes[:, ~is_fading])) | (
         fading > regular
     )
-    nears_edge = runs_away & (parameters.slack(further) < 0.9 * parameters.slack(guess))
-    table = {
-        Status.EDGE: nears_edge,
-        Status.RUNAWAY: runs_away,
-        Status.FLAT: parameters.entries_of(is_flat),
-    }
-    return found._replace(status=np.select(list(table.values()), list(table)).astype(np.int8))
+    status = classify(is_flat, runs_away, nears_edge(parameters, guess, further))
+    return found._replace(status=status)
 
 
 def _fading_directions(
     levels: LevelFits, state: LevelState, free: Bools
 ) -> tuple[Floats, Bools, Floats]:
-    """Axes one standard error long, those that lose curvature over a Newton step, and its end."""
+    """Find the directions that lose curvature over a Newton step.
+
+    Returns axes one standard error long, which of them lose it, and where the step ends.
+    """
     rows, curvature = levels.rows, levels.curvature(state)
     scale = np.sqrt(abs(curvature.corner.diagonal())).clip(1e-300)
     axes = (np.eye(len(free)) / scale)[:, free]
@@ -141,6 +139,7 @@ def _fading_directions(
 
 
 def _diagnosed(likelihood: Likelihood, guess: Floats) -> Solution:
+    """The usual search and diagnosis, with the levels refitted at every point that they try."""
     levels, start = levels_of(likelihood), likelihood.parameters.start
     value, counter = likelihood.at(guess), levels.rows.term.counter
     levels.tolerance, levels.most_rows = (

@@ -1,30 +1,31 @@
 """The loop that steps the rule over a batch of fits. A single fit is a batch of one."""
 
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
 from mle_jax.likelihood import Objective
 from mle_jax.linalg import along
-from mle_jax.results import Floats, Ints
+from mle_jax.results import Bools, Floats, Ints
 from mle_jax.solvers.monitor import Monitor
-from mle_jax.solvers.newton.rule import NewtonState, Rule
+from mle_jax.solvers.newton.rule import NewtonState, T, TrustRegionRule
 
-T = TypeVar("T")
+FitIndex: TypeAlias = int | np.integer | slice | list[np.intp] | Ints | Bools
 
 
-def take(batch: T, fits: Any) -> T:
-    """Some fits of a tree of arrays."""
+def take(batch: T, fits: FitIndex) -> T:
+    """Select some fits from a tree of arrays."""
     return jax.tree.map(lambda array: array[fits], batch)
 
 
-def write(batch: T, fits: Any, others: T) -> None:
+def write(batch: T, fits: FitIndex, others: T) -> None:
     """Replace some fits of a tree of arrays."""
     jax.tree.map(lambda array, new: array.__setitem__(fits, new), batch, others)
 
 
 def batch_of(one: T) -> T:
+    """Turn the tree of one fit into that of a batch of one."""
     return jax.tree.map(lambda array: np.array([array]), one)
 
 
@@ -39,10 +40,10 @@ def minimize(
 ) -> NewtonState:
     """Step each fit until it is done or stuck. On the host, finished fits cost nothing more.
 
-    `options` are those of `Rule`. A fit whose start cannot be evaluated ends with value inf.
+    `options` are those of `TrustRegionRule`. A start that cannot be evaluated gives value inf.
     """
     resolution = 1e-24 if objective.mode.exact_hessian else 1e-16
-    rule = Rule(tuple(objective.logarithmic.tolist()), resolution=resolution, **options)
+    rule = TrustRegionRule(tuple(objective.logarithmic.tolist()), resolution=resolution, **options)
     state, fits = rule.init(points, bases), np.arange(len(points))
     if not isinstance(points, np.ndarray):
         return jax.lax.while_loop(

@@ -1,8 +1,7 @@
 """Getting close to the maximum of large data while touching all rows rarely."""
 
 from dataclasses import replace
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,17 +11,18 @@ from mle_jax.results import Floats
 from mle_jax.solvers.feasible import feasible
 from mle_jax.solvers.monitor import Monitor
 from mle_jax.solvers.newton.driver import final_newton_step, minimize
-from mle_jax.solvers.quasi_newton.descent import descend
+from mle_jax.solvers.quasi_newton.descent import Forecast, minimize_by_descent
 
-# The decrement from which one Newton step on all rows finishes a large fit.
+# From this decrement, one Newton step on all rows finishes a large fit.
 NEAR = 1e-4
 
+# A subsample with fewer rows for each parameter is too noisy to start from.
 _ROWS_A_PARAMETER = 20
 # A subsample's Hessian is then right to about 1 %, so each step on all rows gains two digits.
 _ENOUGH_ROWS_A_PARAMETER = 2**15
 _MOST_GRADIENT_STEPS = 8
 _FEW_ROWS = 2**10
-# In gradients. BFGS takes about 30 of them to save four or more Hessians.
+# A Hessian is costly from this many gradients. BFGS takes about 30 to save four or more Hessians.
 _COSTLY_HESSIAN = 10
 _MOST_BFGS_STEPS = 100
 
@@ -31,12 +31,12 @@ class WarmStart(NamedTuple):
     """A point for Newton's method to begin at, with a whitened basis if one is known.
 
     Attributes:
-        earlier: After L-BFGS, its last point that was clearly worse.
+        earlier: The last point of L-BFGS that was clearly worse, if it came from there.
     """
 
     point: Floats
     basis: Floats | None = None
-    earlier: Any = None
+    earlier: Floats | None = None
 
 
 def subsample_likelihoods(likelihood: Likelihood, rng: np.random.Generator) -> list[Likelihood]:
@@ -140,11 +140,10 @@ def warm_start(
 def _by_bfgs(likelihood: Likelihood, start: Floats, tolerance: float, monitor: Monitor) -> Floats:
     """Descend from the Hessian at the start, which counts as one step."""
     basis = minimize(likelihood, start[None], steps=1, monitor=monitor).curvature.basis[0]
-    for iterate in islice(descend(likelihood, start, basis), _MOST_BFGS_STEPS):
-        # BFGS underestimates the decrement along directions that it has not yet taken.
-        if iterate.decrement < tolerance / 20:
-            return iterate.point
-    return start
+    # BFGS underestimates the decrement along directions that it has not yet taken.
+    aim = tolerance / 20
+    end = minimize_by_descent(likelihood, start, basis, steps=_MOST_BFGS_STEPS, tolerance=aim)
+    return end.point if end.has_converged else start
 
 
 def _by_gradients(searcher: Likelihood, point: Floats, basis: Floats) -> tuple[Floats, float]:
@@ -161,17 +160,14 @@ def _by_gradients(searcher: Likelihood, point: Floats, basis: Floats) -> tuple[F
 
 
 def _approach(likelihood: Likelihood, point: Floats, basis: Floats, monitor: Monitor) -> WarmStart:
+    """Take quasi-Newton steps on all rows, until one Newton step can finish the fit."""
     # The Hessian must barely change over the last step, and it changes as 1 / sqrt(rows).
-    last, aim = None, min(NEAR, 5e-11 * likelihood.counts.rows)
+    aim = min(NEAR, 5e-11 * likelihood.counts.rows)
     if likelihood.hessian_cost > _COSTLY_HESSIAN:
         aim /= 100  # about one more gradient, so that no second Hessian is needed
-    for iterate in islice(descend(likelihood, point, basis), _MOST_GRADIENT_STEPS):
-        monitor.step(iterate.point, iterate.value)
-        if monitor.is_over:
-            return WarmStart(iterate.point)
-        # Each step shrinks the decrement by about the same factor, so the next needs no check.
-        if last and iterate.decrement**2 / last.decrement < aim and iterate.decrement < 10:
-            return WarmStart(iterate.point + iterate.step, basis)
-        last = iterate
+    forecast = Forecast(aim, decrement=10)
+    end = minimize_by_descent(
+        likelihood, point, basis, steps=_MOST_GRADIENT_STEPS, forecast=forecast, monitor=monitor
+    )
     # The subsample's maximum may leave other rows outside the support.
-    return WarmStart(last.point, basis) if last else WarmStart(feasible(likelihood, point))
+    return WarmStart(end.point, basis) if end.values else WarmStart(feasible(likelihood, point))
