@@ -154,18 +154,11 @@ class Program:
     def loses_digits(self, varying_columns: Sequence[bool] = ()) -> bool:
         """Whether it casts to a shorter float any value that the point or these columns move."""
         sources = [self.point, *compress(self.row, varying_columns)]
-        return bool(self._narrowed and self._narrowed & jaxprs.downstream(self.eqns, sources))
+        return self._has_narrowing_casts and _narrows(self.eqns, sources, self.dtype)
 
     @cached_property
-    def _narrowed(self) -> set[Var]:
-        """The results of casts from the program's precision to another type of float."""
-        casts = (eqn for eqn in self.eqns if eqn.primitive.name == "convert_element_type")
-        return {
-            eqn.outvars[0]
-            for eqn in casts
-            if getattr(eqn.invars[0].aval, "dtype", None) == self.dtype != eqn.params["new_dtype"]
-            and jnp.issubdtype(eqn.params["new_dtype"], jnp.floating)
-        }
+    def _has_narrowing_casts(self) -> bool:
+        return any(_is_narrowing(eqn, self.dtype) for eqn in self.operations)
 
     @cached_property
     def may_be_density(self) -> bool:
@@ -219,6 +212,32 @@ class Program:
         sums = (e.outvars[0] for e in self.eqns if e.primitive.name in ("igamma", "igammac"))
         terms = [_TERMS_OF_IGAMMA * jaxprs.size(var) for var in sums if var in among]
         return max([1, *map(jaxprs.size, among), *terms])
+
+
+def _is_narrowing(eqn: JaxprEqn, dtype: np.dtype) -> bool:
+    """Whether an equation casts from the program's precision to another type of float."""
+    if eqn.primitive.name != "convert_element_type":
+        return False
+    old, new = getattr(eqn.invars[0].aval, "dtype", None), eqn.params["new_dtype"]
+    return old == dtype != new and jnp.issubdtype(new, jnp.floating)
+
+
+def _narrows(eqns: Sequence[JaxprEqn], sources: Sequence[Var], dtype: np.dtype) -> bool:
+    """Whether such a cast takes a value that the sources move, also in a scan or a branch."""
+    moved = jaxprs.downstream(eqns, sources)
+    for eqn in (eqn for eqn in eqns if not moved.isdisjoint(eqn.outvars)):
+        if _is_narrowing(eqn, dtype):
+            return True
+        is_moved = [isinstance(atom, Var) and atom in moved for atom in eqn.invars]
+        if eqn.primitive.name == "scan":
+            # A state may start as a constant, and take up the parameters at its first step.
+            fixed, carried = jaxprs.scan_counts(eqn)
+            is_moved[fixed : fixed + carried] = [True] * carried
+        for body in jaxprs.called_by(eqn) if eqn.primitive.name in ("scan", "cond", "jit") else ():
+            inputs = compress(jaxprs.bare(body).invars[::-1], is_moved[::-1])
+            if _narrows(body.eqns, list(inputs), dtype):
+                return True
+    return False
 
 
 def _is_factor(eqn: JaxprEqn) -> bool:
