@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,17 @@ import numpy as np
 from mle_jax.data.designs import SparseDesign
 from mle_jax.data.readers.device import DeviceColumn
 from mle_jax.data.repeated import RepeatedColumn
-from mle_jax.results import Bools, any_in_row
+from mle_jax.results import Array, Bools, InputError, any_in_row
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Content: TypeAlias = Literal["float", "int", "bool", "complex", "text"]
 
+# The content of each of NumPy's kinds of number.
 CONTENTS: dict[str, Content] = {"f": "float", "i": "int", "u": "int", "b": "bool", "c": "complex"}
-LARGEST_EXACT = 2**53  # float64 holds every integer up to here
-_BYTES_A_THREAD = 2**25
+LARGEST_EXACT = 2**53  # float64 holds every integer up to this one.
+_BYTES_A_THREAD = 2**25  # Each thread searches this many bytes for a NaN.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +32,13 @@ class Column:
 
     Attributes:
         name: What messages call it.
-        content: "text" stands for all that is not numbers of one shape, so also for dates
-            and ragged lists. An "int" column may turn out to hold floats once it is read.
+        content: What it holds. "text" stands for all that is not numbers of one shape, so also for
+            dates and ragged lists. An "int" column may turn out to hold floats once it is read.
         shape: The number of rows, then the shape of one row.
-        values: Returns the array, masked where a table holds nulls. Raises an `InputError` if
-            the rows do not form an array.
+        values: A function that returns the array, masked where a table holds nulls. It raises an
+            `InputError` if the rows do not form an array.
         index: The index, if it is a pandas column.
         mapped: Whether it lies on disk, as an `np.memmap`.
-        for_pandas: Returns the column as pandas should hold it, if `values` loses something: the
-            categories and their order, or the digits of long integers.
         on_device: The same rows on an accelerator, if they lie there. `values` then downloads.
         is_categorical: Whether its type declares each distinct value to be a category.
     """
@@ -45,9 +47,8 @@ class Column:
     content: Content
     shape: tuple[int, ...]
     values: Callable[[], np.ndarray]
-    index: Any = None
+    index: "pd.Index | None" = None
     mapped: bool = False
-    for_pandas: Callable[[], Any] | None = None
     on_device: DeviceColumn | None = None
     is_categorical: bool = False
 
@@ -58,7 +59,7 @@ class Column:
         )
 
     def exact_as_float(self) -> bool:
-        """False for integers past 2**53, such as times in nanoseconds."""
+        """Whether float64 holds its values exactly. It rounds integers past 2**53."""
         if self.content != "int":
             return True
         values = np.ma.filled(self._entries(), 0)
@@ -67,13 +68,21 @@ class Column:
         )
 
     def missing(self) -> Bools | None:
-        """As `missing_rows`."""
+        """Mark the rows that hold a null or a NaN, or return None if none does."""
         if self.on_device is not None and not np.isnan(self._entries()).any():
             return None
         return missing_rows(self.values())
 
+    def one_per_row(self, role: str) -> np.ndarray:
+        """Give the values as a real vector, as weights and labels must be."""
+        if self.shape[1:] not in ((), (1,)):
+            raise InputError(f"{role} needs one value for each row; got shape {self.shape}.")
+        if self.content == "complex":
+            raise InputError(f"{role} holds complex numbers. Convert it to real ones.")
+        return self.values().reshape(-1)
+
     def _entries(self) -> np.ndarray:
-        """Enough of them to show their range."""
+        """Give the values, or enough of them to show their range."""
         values = self.values() if self.on_device is None else self.on_device.extremes()
         return values.array if isinstance(values, RepeatedColumn) else values
 
@@ -81,19 +90,20 @@ class Column:
 def deferred(
     name: str, content: Content, shape: tuple[int, ...], read: Callable[[], Column]
 ) -> Column:
-    """A column that is converted on first use, so that an unused one costs nothing."""
+    """Make a column that is converted on first use, so that an unused one costs nothing."""
     converted = cache(read)
     return Column(name, content, shape, lambda: converted().values())
 
 
-def all_null(name: str, shape: tuple[int, ...], dtype: Any = bool) -> Column:
-    # Joined to the other chunks of a stream, bool leaves their type as it is.
+def all_null(name: str, shape: tuple[int, ...], dtype: np.dtype | type = bool) -> Column:
+    """Make a column in which every value is missing."""
+    # The default is bool, which leaves the type of a stream's other chunks as it is when joined.
     nulls = np.ma.masked_array(np.zeros(shape, dtype), True)
     return Column(name, "float" if nulls.dtype.kind in CONTENTS else "text", shape, lambda: nulls)
 
 
 def as_parts(values: Any) -> Any:
-    """Complex numbers as real ones, with a last axis for the real and the imaginary part."""
+    """Write complex numbers as real ones, with a last axis for the real and the imaginary part."""
     if isinstance(values, RepeatedColumn):
         return replace(values, array=as_parts(values.array))
     if isinstance(values, jax.Array):
@@ -103,16 +113,16 @@ def as_parts(values: Any) -> Any:
     return values[..., None].view(values.real.dtype)
 
 
-def from_parts(parts: Any) -> Any:
-    """The inverse of `as_parts`. Adding 1j times the second part would turn infinity into NaN."""
+def from_parts(parts: Array) -> Array:
+    """Invert `as_parts`. Adding 1j times the second part would turn infinity into NaN."""
     if isinstance(parts, jax.Array):
         return jax.lax.complex(parts[..., 0], parts[..., 1])
     return np.ascontiguousarray(parts, np.float64).view(np.complex128)[..., 0]
 
 
 def missing_rows(values: np.ndarray) -> Bools | None:
-    """Which rows hold a null or a NaN, or None if none does."""
-    # A formula marks the rows that it leaves out in their response, and a shared column has none.
+    """Mark the rows that hold a null or a NaN, or return None if none does."""
+    # A formula puts the NaN of a dropped row in the response, and a shared column is checked apart.
     if isinstance(values, SparseDesign | RepeatedColumn):
         return None
     absent = np.ma.getmask(values)
@@ -134,7 +144,7 @@ def _has_nan(values: np.ndarray) -> bool:
 
 
 def integer_type(low: float, high: float) -> type[np.integer] | None:
-    """int64 if it holds this range, or else uint64, or None if neither does."""
+    """Choose int64 if it holds this range, or else uint64. Return None if neither does."""
     for dtype in (np.int64, np.uint64):
         if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:
             return dtype

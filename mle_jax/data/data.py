@@ -11,14 +11,17 @@ import numpy as np
 from mle_jax.data.designs import SparseDesign
 from mle_jax.data.readers.series import read_column
 from mle_jax.data.readers.sources import Source
-from mle_jax.data.rounding import check_differences, check_rounding
+from mle_jax.data.rounding import check_precision
 from mle_jax.data.rows import Rows, Schema, checked_rows
 from mle_jax.results import InputError, Ints, Path
 
+# A subsample takes one row in this many, and a stream's is thinned to stay within these bytes.
 _SAMPLE_ONE_IN = 12
 _SAMPLE_BYTES = 2**27
-# Up to this many rows, a twelfth would be too few to check or to plot.
+# A stream of up to this many rows is kept whole, since a twelfth would be too few to check or plot.
 _FEW_ROWS = 2**12
+# A design effect within this of 1 comes from equal weights, and differs only by rounding.
+_EQUAL_WEIGHTS = 1e-9
 _CHANGED = (
     "The stream changed between passes, or can be read only once. Its function must start afresh "
     "on every call and give the same rows in the same order, so seed anything random in it."
@@ -29,11 +32,11 @@ class Counts(NamedTuple):
     """The size of a data set.
 
     Attributes:
-        rows: How many were kept.
+        rows: How many rows were kept.
         examples: How many examples they stand for.
         weight: The sum of the examples' weights.
         squares: The sum of their squares.
-        dropped: How many rows were not kept.
+        dropped: How many rows were dropped for a missing value.
     """
 
     rows: int
@@ -44,13 +47,13 @@ class Counts(NamedTuple):
 
     @property
     def design_effect(self) -> float:
-        """Kish's: the mean squared weight over the squared mean weight."""
+        """Kish's design effect, which is the mean squared weight over the squared mean weight."""
         return self.squares * self.examples / self.weight**2 if self.rows else 1.0
 
     @property
     def has_unequal_weights(self) -> bool:
         # Signed weights may add up to 0 in a part of the rows, so nothing is divided by the sum.
-        return self.squares * self.examples > (1 + 1e-9) * self.weight**2
+        return self.squares * self.examples > (1 + _EQUAL_WEIGHTS) * self.weight**2
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,7 @@ class _Reread:
     """A stream, with what its first pass showed.
 
     Attributes:
+        checksum: A digest of its rows, which each later pass must reproduce.
         dtypes: Every type in which each field arrived.
         large: The fields that held integers past 2**53.
     """
@@ -65,7 +69,6 @@ class _Reread:
     source: Source
     schema: Schema
     checksum: int
-    sample: Rows
     dtypes: list[set[np.dtype]]
     large: set[Path]
 
@@ -80,16 +83,23 @@ class _Reread:
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Rows that can be gone over any number of times, in the same order."""
+    """Rows that can be gone over any number of times, in the same order.
+
+    Attributes:
+        counts: The size of all of them.
+        _rows: All the rows if they are in memory, or else a stream's subsample.
+        _stream: What reads the rows again, if they are not in memory.
+        dropped: The positions of the rows that were dropped. A stream does not keep them.
+    """
 
     counts: Counts
-    _content: Rows | _Reread
-    # For rows in memory, the positions of those that were dropped.
+    _rows: Rows
+    _stream: _Reread | None = None
     dropped: Ints | tuple[()] = ()
 
     @staticmethod
     def of(rows: Rows, dropped: Ints | tuple[()] = ()) -> "Data":
-        return Data(_counted(rows, len(dropped)), rows, dropped)
+        return Data(_counted(rows, len(dropped)), rows, dropped=dropped)
 
     @staticmethod
     def read(source: Source, schema: Schema, rng: np.random.Generator) -> "Data":
@@ -124,66 +134,56 @@ class Data:
         if not kept:
             raise InputError(_CHANGED)
         sample = Rows.joined(first if counts.rows <= _FEW_ROWS else kept)
-        return Data(counts, _Reread(source, schema, checksum % 2**64, sample, dtypes, large))
+        return Data(counts, sample, _Reread(source, schema, checksum % 2**64, dtypes, large))
 
     def check_rounding(self, schema: Schema, sizes: Ints | None = None) -> None:
         """Refuse columns that are too coarsely rounded. `sizes` cuts the rows into groups."""
-        content = self._content
-        columns = [c.dense if isinstance(c, SparseDesign) else c for c in self._at_hand.columns]
-        for position, column in enumerate(columns):
-            met = {column.dtype} if isinstance(content, Rows) else content.dtypes[position]
-            for dtype in met:
-                check_rounding(schema.fields[position].name, column, dtype, sizes)
-        check_differences({f.name: c for f, c in zip(schema.fields, columns, strict=True)})
+        columns = [c.dense if isinstance(c, SparseDesign) else c for c in self._rows.columns]
+        dtypes = self._stream.dtypes if self._stream else None
+        check_precision([field.name for field in schema.fields], columns, dtypes, sizes)
 
     @property
     def large_integers(self) -> set[Path]:
         """The fields of a stream that hold integers past 2**53 in any chunk."""
-        return set() if isinstance(self._content, Rows) else self._content.large
+        return self._stream.large if self._stream else set()
 
     @property
     def resident(self) -> Rows | None:
         """All rows, if they are in the memory of the host or of an accelerator."""
-        return self._content if isinstance(self._content, Rows) else None
+        return None if self._stream else self._rows
 
     @cached_property
     def held(self) -> Rows:
         """The rows in the host's memory: all of them, or a stream's subsample."""
-        return self._at_hand.on_host()
-
-    @property
-    def _at_hand(self) -> Rows:
-        return self._content if isinstance(self._content, Rows) else self._content.sample
+        return self._rows.on_host()
 
     def head(self, count: int) -> Rows:
-        """The first of `held`, with no download of the others."""
-        return self._at_hand[:count].on_host()
+        """Give the first rows of `held`, without downloading the others."""
+        return self._rows[:count].on_host()
 
     def sample(self, rng: np.random.Generator, most: int) -> Rows:
-        """A random twelfth of the rows or fewer, or as many of a stream's as fit a fixed budget."""
-        if isinstance(self._content, Rows):
-            return thinned(self._content, max(_SAMPLE_ONE_IN, self.counts.rows // most), rng)
-        return self._content.sample
+        """Draw a twelfth of the rows, or about `most` if fewer. A stream gives its subsample."""
+        one_in = max(_SAMPLE_ONE_IN, self.counts.rows // most)
+        return self._rows if self._stream else thinned(self._rows, one_in, rng)
 
     def few(self, rng: np.random.Generator, most: int) -> Rows:
-        """At most so many rows, evenly spread over all."""
-        return thinned(self._at_hand, max(1, -(-len(self._at_hand) // most)), rng)
+        """Draw at most `most` rows, evenly spread over the data."""
+        return thinned(self._rows, max(1, -(-len(self._rows) // most)), rng)
 
     def batches(self, size: int, on_host: bool = True) -> Iterator[Rows]:
-        """One pass, `size` rows at a time and then the rest."""
-        if not isinstance(self._content, Rows):
-            return _regrouped(self._content, size)
-        return _regrouped([self.held if on_host else self._content], size)
+        """Make one pass over all rows, `size` at a time. The last batch may be shorter."""
+        return _regrouped(self._stream or [self.held if on_host else self._rows], size)
 
 
 def thinned(rows: Rows, one_in: int, rng: np.random.Generator) -> Rows:
-    """One row at random from each run of `one_in`, so that sorted data is evenly covered."""
+    """Draw one row from each run of `one_in`, so that sorted data is evenly covered."""
     starts = np.arange(0, len(rows), one_in)
     chosen = starts + rng.integers(one_in, size=len(starts))
     return rows[chosen[chosen < len(rows)]]
 
 
 def _pieces(source: Source, schema: Schema) -> Iterator[tuple[Rows, int]]:
+    """Yield the checked rows of each chunk, with the number of rows that it dropped."""
     offset = 0
     names = [field.path[0] for field in schema.fields if field.path]
     for table in source.tables(names):
@@ -194,6 +194,7 @@ def _pieces(source: Source, schema: Schema) -> Iterator[tuple[Rows, int]]:
 
 
 def _regrouped(pieces: Iterable[Rows], size: int) -> Iterator[Rows]:
+    """Cut and join pieces of any lengths into batches of `size` rows."""
     pending: list[Rows] = []
     room = size
     for piece in pieces:
@@ -224,7 +225,7 @@ def _bytes(rows: Rows) -> int:
 
 
 def _checksum(rows: Rows) -> int:
-    """A number that depends on each row and its position, but not on where chunks end."""
+    """Compute a number that depends on each row and its position, but not on where chunks end."""
     mixed = np.zeros(len(rows), np.uint64)
     for array in (*rows.columns, rows.weights):
         words = np.asarray(array, np.float64).view(np.uint64)

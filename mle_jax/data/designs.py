@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, final
+from typing import NamedTuple, final
 
 import numpy as np
 
-from mle_jax.results import Array, Floats, Ints
+from mle_jax.results import Array, Bools, Floats, Ints
 
 
 class Factor(NamedTuple):
-    """Columns of which each row has at most one that is not 0.
+    """Columns of a design in which each row has at most one entry that is not 0.
 
     Attributes:
         codes: Each row's level.
-        columns: Each level's column, or -1 if it has none, as a reference level.
+        columns: Each level's column, or -1 for a level that has none, such as the reference.
         values: Each row's entry, or None for ones.
     """
 
@@ -23,14 +23,14 @@ class Factor(NamedTuple):
     values: Floats | None = None
 
     def scaled(self, rows: Floats) -> Floats:
-        """An array with rows along its first axis, times the values."""
+        """Multiply each row of an array by that row's entry."""
         return rows if self.values is None else (rows.T * self.values).T
 
     def sums(self, weights: Floats) -> Array:
-        """The weighted sum of the values in each level."""
+        """Add up the weighted entries of each level."""
         return np.bincount(self.codes, self.scaled(weights), len(self.columns))
 
-    def of_rows(self, chosen: Any) -> "Factor":
+    def of_rows(self, chosen: slice | Ints | Bools) -> "Factor":
         values = None if self.values is None else self.values[chosen]
         return Factor(self.codes[chosen], self.columns, values)
 
@@ -42,7 +42,9 @@ class SparseDesign:
 
     Attributes:
         dense: The columns that are not factors.
-        columns: Where those stand in the matrix.
+        columns: The position of each dense column in the matrix.
+        factors: The other columns, as codes.
+        width: The number of columns in all.
     """
 
     dense: Floats
@@ -51,7 +53,7 @@ class SparseDesign:
     width: int
 
     dtype, ndim = np.dtype(np.float64), 2
-    # So that `weights @ design` comes to `__rmatmul__`.
+    # This makes NumPy leave `weights @ design` to `__rmatmul__`.
     __array_priority__ = 1
 
     @staticmethod
@@ -68,7 +70,7 @@ class SparseDesign:
     def __len__(self) -> int:
         return len(self.dense)
 
-    def __getitem__(self, rows: Any) -> "SparseDesign":
+    def __getitem__(self, rows: slice | Ints | Bools) -> "SparseDesign":
         factors = tuple(factor.of_rows(rows) for factor in self.factors)
         return replace(self, dense=self.dense[rows], factors=factors)
 
@@ -93,7 +95,7 @@ class SparseDesign:
             np.add.at(sums, factor.columns, factor.sums(weights))
         return sums[:-1]
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> Floats:
         matrix = np.zeros(self.shape, dtype)
         matrix[:, self.columns] = self.dense
         for factor in self.factors:
@@ -102,7 +104,7 @@ class SparseDesign:
         return matrix
 
     def map(self, function: Callable[[Floats], Floats]) -> "SparseDesign":
-        """With a function applied to each entry. It must leave 0 and 1 as they are."""
+        """Apply a function to each entry. It must leave 0 and 1 as they are."""
         factors = (
             each if each.values is None else each._replace(values=function(each.values))
             for each in self.factors
@@ -110,16 +112,16 @@ class SparseDesign:
         return replace(self, dense=function(self.dense), factors=tuple(factors))
 
     def entries(self) -> tuple[Floats, Ints]:
-        """Each row's numbers and their columns. A level without a column has a 0 in the first."""
+        """List each row's entries and their columns. A level without one has 0 in column 0."""
         values, columns = [self.dense], [np.broadcast_to(self.columns, self.dense.shape)]
         for factor in self.factors:
-            own = factor.columns[factor.codes]
-            values.append(factor.scaled((own >= 0).astype(float)))
-            columns.append(own.clip(0))
+            places = factor.columns[factor.codes]
+            values.append(factor.scaled((places >= 0).astype(float)))
+            columns.append(places.clip(0))
         return np.column_stack(values), np.column_stack(columns)
 
     def moved(self, places: Ints, width: int) -> "SparseDesign":
-        """As part of a matrix of another width, in which column k stands at `places[k]`."""
+        """Embed it in a matrix of another width, in which column k stands at `places[k]`."""
         places = np.append(places, -1)
         factors = tuple(each._replace(columns=places[each.columns]) for each in self.factors)
         return SparseDesign(self.dense, places[self.columns], factors, width)

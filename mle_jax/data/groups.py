@@ -12,7 +12,7 @@ from mle_jax.data.labels import check_label_roles, check_spellings
 from mle_jax.data.readers.sources import Stream
 from mle_jax.data.readers.table import InputTable
 from mle_jax.data.repeated import RepeatedColumn
-from mle_jax.data.rows import Rows, one_per_row
+from mle_jax.data.rows import Rows
 from mle_jax.data.stack import Stack
 from mle_jax.results import InputError, Ints, listing
 
@@ -39,7 +39,7 @@ class Groups:
         return self.layout
 
     def stack(self, rows: Rows) -> Stack:
-        """Some rows of the table, by group."""
+        """Sort some rows of the table by group."""
         count, layout = len(self.keys), self.layout
         if not isinstance(layout, int):
             is_whole = isinstance(rows.numbers, range) and len(rows) == len(layout)
@@ -54,6 +54,7 @@ class Groups:
         return order, np.searchsorted(self.member[order], np.arange(len(self.keys) + 1))
 
     def rows_of(self, group: int) -> Ints:
+        """Give the positions of one group's rows in the table."""
         order, starts = self._ordered
         return order[starts[group] : starts[group + 1]]
 
@@ -61,7 +62,7 @@ class Groups:
 def split(
     data: Any, roles: dict[str, Any], by: Any, shared: Any = None
 ) -> tuple[InputTable, Groups]:
-    """The data as one long table, and the groups in it."""
+    """Read the data of `fit_many` as one long table, and find the groups in it."""
     if isinstance(data, Stream):
         raise InputError(
             "fit_many needs its data in memory. Call it on one chunk of groups at a time."
@@ -72,7 +73,7 @@ def split(
     elif shared is not None:
         raise InputError("shared goes with stacked arrays. With by=, put its columns in the table.")
     else:
-        # A list is of names, or else of one label for each row.
+        # A list holds either the names of columns, or one label for each row.
         plain = InputTable.read(data, {})
         is_names = (
             isinstance(by, list | tuple)
@@ -92,7 +93,7 @@ def split(
 
 
 def _stacked(table: InputTable) -> tuple[InputTable, Groups]:
-    """Columns whose axis 0 counts data sets and axis 1 examples, as one long table."""
+    """Flatten columns whose axis 0 counts data sets and axis 1 examples into one long table."""
     # Text that has no axis for the examples, such as a name for each data set, is repeated.
     arrays = [c for c in table.columns.values() if c.content != "text" or len(c.shape) > 1]
     columns = [*(arrays or table.columns.values()), *table.roles.values()]
@@ -125,9 +126,10 @@ def _stacked(table: InputTable) -> tuple[InputTable, Groups]:
 
 
 def _with_shared(table: InputTable, count: int, shared: Any) -> InputTable:
-    own = InputTable.read(shared, {})
-    are_named = isinstance(table.row, Mapping) and isinstance(own.row, Mapping)
-    if not are_named or table.row.keys() & own.row.keys() or count * len(own) != len(table):
+    """Add the columns that all `count` data sets share, without copying them for each."""
+    common = InputTable.read(shared, {})
+    are_named = isinstance(table.row, Mapping) and isinstance(common.row, Mapping)
+    if not are_named or table.row.keys() & common.row.keys() or count * len(common) != len(table):
         raise InputError(
             "data and shared must be dicts or tables with different names, and shared needs a row "
             f"for each of the {len(table) // max(count, 1):,} examples of a data set."
@@ -144,12 +146,12 @@ def _with_shared(table: InputTable, count: int, shared: Any) -> InputTable:
 
         return Column(column.name, column.content, (len(table), *column.shape[1:]), values)
 
-    columns = {path: repeated(column) for path, column in own.columns.items()}
-    return InputTable({**table.row, **own.row}, table.columns | columns, table.roles)
+    columns = {path: repeated(column) for path, column in common.columns.items()}
+    return InputTable({**table.row, **common.row}, table.columns | columns, table.roles)
 
 
 def grouped_by(by: Sequence[Column]) -> Groups:
-    """The groups of rows that agree in all of `by`, in sorted order of their keys."""
+    """Group the rows that agree in all of `by`, in sorted order of their keys."""
     import pandas as pd
 
     for column in by:
@@ -158,7 +160,7 @@ def grouped_by(by: Sequence[Column]) -> Groups:
                 f"The group key {column.name} is missing in rows {listing(np.flatnonzero(gaps))}. "
                 "Fill it in, or leave those rows out."
             )
-    parts = [np.asarray(one_per_row("by", column)) for column in by]
+    parts = [np.asarray(column.one_per_row("by")) for column in by]
     index = pd.MultiIndex.from_arrays(parts) if len(parts) > 1 else pd.Index(parts[0])
     member, keys = index.factorize(sort=True)
     each = zip(index.levels, index.codes, strict=True) if len(parts) > 1 else [(keys, member)]

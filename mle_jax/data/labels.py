@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
+from mle_jax.data.readers.series import Index
 from mle_jax.data.readers.table import InputTable
-from mle_jax.data.rows import name_rows, one_per_row
-from mle_jax.results import InputError, Ints
+from mle_jax.data.refusals import refuse_rows
+from mle_jax.results import Ints
 
 _LABEL_ROLES = "clusters", "second_clusters", "strata"
 _DECLARE = (
@@ -23,13 +24,17 @@ _FINAL_STOPS = re.compile(rf"\.+{_SEPARATOR}")
 
 
 def check_spellings(
-    name: str, labels: Any, codes: Ints, positions: Ints | None = None, remedy: str = _DECLARE
+    name: str,
+    labels: "np.ndarray | Index",
+    codes: Ints,
+    positions: Ints | None = None,
+    remedy: str = _DECLARE,
 ) -> None:
     """Refuse labels that differ only in case, spacing, Unicode form or a final full stop.
 
     Args:
         name: What to call the column.
-        labels: Its distinct values. Numbers and a pandas Categorical's are taken as they are.
+        labels: Its distinct values. Numbers and declared categories are not checked.
         codes: Each row's position in `labels`.
         positions: Each row's number in the user's data, if some rows were left out.
         remedy: How the user can keep such labels apart.
@@ -39,24 +44,23 @@ def check_spellings(
     kinds = "string", "bytes", "mixed", "mixed-integer"
     if len(labels) < 2 or pd.api.types.infer_dtype(labels) not in kinds:
         return
-    labels = labels.tolist()
-    keys, distinct = pd.factorize(np.array(_plain_spellings(labels), object))
+    written = labels.tolist()
+    keys, distinct = pd.factorize(np.array(_plain_spellings(written), object))
     if len(distinct) == len(labels):
         return
     # Keys count up in the order in which they are met, until one repeats.
     repeat = int(np.argmax(keys != np.arange(len(keys))))
     usual, other = sorted([keys[repeat], repeat], key=lambda code: np.argmax(codes == code))
-    rows = np.flatnonzero(codes == other)
-    first, *others = rows if positions is None else positions[rows]
-    also = f" (see also {name_rows(others)})" if others else ""
-    raise InputError(
-        f"{name} is {labels[other]!r} in row {first}{also}. Elsewhere it is "
-        f"{labels[usual]!r}. Spell them alike, {remedy}"
-    )
+    rule = f"Elsewhere it is {written[usual]!r}. Spell them alike, {remedy}"
+    positions = np.arange(len(codes)) if positions is None else positions
+    refuse_rows(codes == other, name, np.fromiter(written, object)[codes], rule, positions)
 
 
 def _plain_spellings(labels: list[Any]) -> list[str]:
-    """The labels are joined into one string, so that each step is a single call for all of them."""
+    """Reduce each label to a form without case, spacing, Unicode variants or final full stops.
+
+    The labels are joined into one string, so that each step is a single call for all of them.
+    """
     try:
         text = _SEPARATOR.join([*labels, ""])
     except TypeError:
@@ -69,7 +73,7 @@ def _plain_spellings(labels: list[Any]) -> list[str]:
 
 
 def _as_text(position: int, label: Any) -> str:
-    """A label that is not text, such as 1 beside "1", has no spelling, and so matches no other."""
+    """Give a label as text. One that has no spelling, such as 1 beside "1", matches no other."""
     if isinstance(label, bytes):
         return label.decode("latin-1")
     return label if isinstance(label, str) else f"\1{position}"
@@ -82,7 +86,7 @@ def check_label_roles(table: InputTable) -> None:
 
 
 def with_checked_labels(chunks: Iterable[InputTable]) -> Iterator[InputTable]:
-    """The chunks of a stream. After the last, the labels of all are checked against each other."""
+    """Pass on the chunks of a stream, and after the last check all labels against each other."""
     rows: dict[str, dict[Any, int]] = defaultdict(dict)
     offset = 0
     for table in chunks:
@@ -98,17 +102,17 @@ def with_checked_labels(chunks: Iterable[InputTable]) -> Iterator[InputTable]:
 
 
 def _undeclared(table: InputTable) -> Iterator[tuple[str, Ints, np.ndarray]]:
-    """The name, codes and labels of each role that holds plain text. A null has the code -1."""
+    """Yield the name, codes and labels of each role that holds undeclared text labels."""
     for role, column in table.roles.items():
         if role in _LABEL_ROLES and column.content == "text" and not column.is_categorical:
             yield column.name, *coded(role, column)
 
 
 def coded(role: str, column: Column) -> tuple[Ints, np.ndarray]:
-    """Each row's position among the distinct labels, or -1 where it is missing, and the labels."""
+    """Give each row's position among the distinct labels, or -1 for a null, and those labels."""
     import pandas as pd
 
-    values = one_per_row(role, column)
+    values = column.one_per_row(role)
     codes, gaps = np.full(len(values), -1), missing_rows(values)
     known = slice(None) if gaps is None else ~gaps
     codes[known], labels = pd.factorize(np.asarray(values)[known])

@@ -1,7 +1,6 @@
 """A column that all of many data sets share, held once."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -27,7 +26,7 @@ class RepeatedColumn:
     def __len__(self) -> int:
         return self.count
 
-    def __getitem__(self, chosen: slice | Ints | Bools) -> Any:
+    def __getitem__(self, chosen: slice | Ints | Bools) -> "RepeatedColumn | np.ndarray":
         if isinstance(chosen, slice):
             rows = range(self.start, self.start + self.count)[chosen]
             if rows.step == 1:
@@ -36,6 +35,6 @@ class RepeatedColumn:
         places = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
         return self.array.take((self.start + places) % len(self.array), axis=0)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         rolled = np.roll(self.array, -self.start % len(self.array), axis=0)
         return np.asarray(np.resize(rolled, self.shape), dtype)

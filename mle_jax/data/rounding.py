@@ -1,23 +1,47 @@
 """Refusing data that was rounded too coarsely before it arrived, as timestamps in float32 are."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.results import Bools, Floats, InputError, Ints, listing
+from mle_jax.results import Array, Bools, Floats, InputError, Ints, listing
 
-# A rounding step of this many standard deviations adds 1e-4 to the relative variance.
+# The largest rounding step allowed, in standard deviations. It adds a share of 1e-4 to a variance.
 _COARSEST = 1 / 30
+# A column that passes in this many first rows is not read further.
 _SCREENED_ROWS = 1000
-# Equal values this coarse are more likely times that rounding has merged than a constant.
+# A spread within groups of less than this many rounding steps is only the error of their means.
+_NO_SPREAD = 1e-3
+# Equal values with a step of this many units are more likely merged timestamps than a constant.
 _STEP_OF_TIMESTAMPS = 64
 
 
-def check_rounding(name: str, values: Any, dtype: Any = None, sizes: Ints | None = None) -> None:
+def check_precision(
+    names: Sequence[str],
+    columns: Sequence[Array],
+    dtypes: Sequence[set[np.dtype]] | None = None,
+    sizes: Ints | None = None,
+) -> None:
+    """Refuse columns that are too coarsely rounded, each alone or beside another.
+
+    Args:
+        names: What to call the columns.
+        columns: Their rows.
+        dtypes: Every type in which each arrived, if they were joined from a stream's chunks.
+        sizes: The lengths of the groups that the rows form, if the spread within them counts.
+    """
+    for position, column in enumerate(columns):
+        for dtype in dtypes[position] if dtypes else [column.dtype]:
+            check_rounding(names[position], column, dtype, sizes)
+    _check_differences(zip(names, columns, strict=True))
+
+
+def check_rounding(
+    name: str, values: Array, dtype: np.dtype | None = None, sizes: Ints | None = None
+) -> None:
     """Refuse a column of floats whose rounding step is not small beside its spread.
 
     Args:
@@ -55,11 +79,11 @@ def check_rounding(name: str, values: Any, dtype: Any = None, sizes: Ints | None
                 )
 
 
-def check_differences(columns: Mapping[str, Any]) -> None:
+def _check_differences(columns: Iterable[tuple[str, Array]]) -> None:
     """Refuse large float32 columns that lie close together, such as start and end times."""
     large = [
         (name, column)
-        for name, values in columns.items()
+        for name, values in columns
         if values.dtype == np.float32 and math.prod(values.shape)
         for rows in [_head(values)]
         for column in rows.T[abs(rows[0]) > 2**24].astype(np.float64)
@@ -75,18 +99,19 @@ def check_differences(columns: Mapping[str, Any]) -> None:
                 )
 
 
-def _head(values: Any) -> np.ndarray:
-    """The first rows as a matrix on the host."""
+def _head(values: Array) -> np.ndarray:
+    """Give the first rows as a matrix on the host."""
     rows = np.asarray(values[:_SCREENED_ROWS])
     return rows.reshape(len(rows), -1)
 
 
-def _step(value: Any, precision: float) -> Any:
+def _step(value: Array, precision: float) -> Array:
+    """Give the gap between neighbouring floats near `value`, in a type of this machine epsilon."""
     return precision * 2 ** np.floor(np.log2(abs(value)))
 
 
 def _is_coarse(columns: np.ndarray, starts: Ints, precision: float) -> tuple[Bools, Floats, Floats]:
-    """For each column: whether it is too coarse, its rounding step and its standard deviation.
+    """Say whether each column is too coarse, and give its rounding step and its spread.
 
     `starts` are the first rows of the groups.
     """
@@ -108,8 +133,8 @@ def _is_coarse(columns: np.ndarray, starts: Ints, precision: float) -> tuple[Boo
     means = np.add.reduceat(offsets, starts) / np.add.reduceat(known, starts, dtype=float)
     within = deviation(np.repeat(means, np.diff(starts, append=len(values)), axis=0))
     # A column that is constant in each group is a property of the groups.
-    spread = np.where(within > 1e-3 * step, within, deviation(mean))
-    # A few far outliers do not make up for the rest.
+    spread = np.where(within > _NO_SPREAD * step, within, deviation(mean))
+    # A few far outliers must not hide that the other values are coarse.
     spread = np.where(high > low, np.minimum(spread, high - low), spread)
     is_count = (step < 1) & ~(values % 1 > 0).any(axis=0)
     # Shares that add up to 1 make a column that is constant but for rounding.

@@ -10,10 +10,10 @@ import numpy as np
 from mle_jax.data.columns import Column, as_parts
 from mle_jax.data.designs import SparseDesign
 from mle_jax.data.readers.table import InputTable
-from mle_jax.results import Bools, Floats, InputError, Ints, Path, listing
+from mle_jax.data.refusals import describe_gaps
+from mle_jax.data.weights import WEIGHTS, check_frequencies, check_weights
+from mle_jax.results import Bools, Floats, InputError, Ints, Path
 
-# The roles that weight rows. The last two are both sampling weights, and a term has one at most.
-WEIGHTS = ("freq_weights", "sampling_weights", "signed_weights")
 _PADDING = " If NaN pads groups to one length, give each value a row and use mle.grouped."
 
 
@@ -37,7 +37,7 @@ class Field(NamedTuple):
 
 
 class Roles(NamedTuple):
-    """The columns beside the data, each an array or a column's name.
+    """The keywords that weight or cluster the rows, each an array or a column's name.
 
     Attributes:
         second_clusters: The other labels of two-way clusters.
@@ -53,16 +53,17 @@ class Roles(NamedTuple):
 
     @property
     def weighting(self) -> str | None:
-        """The keyword under which it has sampling weights, if it has any."""
+        """The keyword that holds the sampling weights, or None if there are none."""
         return next((role for role in WEIGHTS[1:] if getattr(self, role) is not None), None)
 
     @property
     def is_clustered(self) -> bool:
-        """In strata without clusters, each row is one."""
+        """Whether the rows form clusters. With strata and no clusters, each row is a cluster."""
         return self.clusters is not None or self.strata is not None
 
     @property
     def is_complex(self) -> bool:
+        """Whether the sample has a complex design, which means strata or two-way clusters."""
         return self.second_clusters is not None or self.strata is not None
 
     def given(self) -> dict[str, Any]:
@@ -83,8 +84,8 @@ class Rows:
     Rows without weights, in their first order, take no memory beyond their columns.
 
     Attributes:
-        columns: An array or `SparseDesign` for each field, or until `on_host` a `DeviceColumn` or
-            a `RepeatedColumn`.
+        columns: An array or `SparseDesign` for each field. It may also be a `DeviceColumn` or a
+            `RepeatedColumn`, which `on_host` turns into an array.
         weights: Each row's weight in the likelihood.
         frequencies: How many examples each row stands for.
         numbers: Each row's number in the user's data. `positions` has them as an array.
@@ -140,6 +141,8 @@ class Rows:
     def _combined(
         parts: Sequence["Rows"], numbers: Ints | range, combine: Callable[[Any], Any]
     ) -> "Rows":
+        """Build rows by applying `combine` to the parts' arrays, one column at a time."""
+
         def weights(arrays: list[Floats]) -> Floats:
             return ones(len(numbers)) if all(map(_are_ones, arrays)) else combine(arrays)
 
@@ -153,11 +156,12 @@ class Rows:
 
 
 def ones(count: int) -> Floats:
-    """Weights of 1 that take no memory."""
+    """Make weights of 1 that take no memory."""
     return np.broadcast_to(1.0, count)
 
 
 def _held(field: Field, column: Column) -> Any:
+    """Give a column's values in the form that `Rows` holds."""
     if field.is_complex:
         return as_parts(column.values())
     values = column.on_device or column.values()
@@ -174,10 +178,11 @@ def _on_host(column: Any) -> Any:
 
 
 def _are_ones(weights: Floats) -> bool:
+    """Whether these weights come from `ones`, which shows without a pass over them."""
     return weights.strides == (0,) and len(weights) > 0 and weights[0] == 1
 
 
-def _picked(array: Any, chosen: Any) -> Any:
+def _picked(array: Any, chosen: slice | Ints | Bools) -> Any:
     # `take` is much the faster on whole rows, but would first copy an array that has gaps.
     if isinstance(chosen, np.ndarray) and isinstance(array, np.ndarray) and array.flags.contiguous:
         return array.take(chosen, axis=0)
@@ -185,27 +190,23 @@ def _picked(array: Any, chosen: Any) -> Any:
 
 
 def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Rows, Ints]:
-    """The usable rows of a table that starts at row `offset`, and the numbers of those dropped."""
+    """Give a table's usable rows, and the numbers of those dropped. Its first row is `offset`."""
     used = [_column_for(field, table) for field in schema.fields]
-    weights = frequencies = _weights(table, "freq_weights", offset)
+    numbers = range(offset, offset + len(table))
+    weights = frequencies = _weights(table, "freq_weights", numbers)
     for role in table.roles.keys() & WEIGHTS[1:]:
-        weights = frequencies * _weights(table, role, offset)
+        weights = frequencies * _weights(table, role, numbers)
     gaps = {column.name: column.missing() for column in [*used, *table.roles.values()]}
     is_padded = any(column.shape[1:] and gaps[column.name] is not None for column in used)
-    keep, dropped = kept_rows(
-        [] if _are_ones(weights) else [weights, frequencies],
-        gaps,
-        schema.drop_missing,
-        offset,
-        _PADDING * is_padded,
-    )
+    given = [] if _are_ones(weights) else [weights, frequencies]
+    keep, dropped = kept_rows(given, gaps, schema.drop_missing, offset, _PADDING * is_padded)
     clusters = table.roles.get("clusters")
     rows = Rows(
         tuple(map(_held, schema.fields, used)),
         weights,
         frequencies,
-        range(offset, offset + len(table)),
-        None if clusters is None else np.asarray(one_per_row("clusters", clusters)),
+        numbers,
+        None if clusters is None else np.asarray(clusters.one_per_row("clusters")),
     )
     rows = rows if keep.all() else rows[keep]
     for field, values in zip(schema.fields, rows.columns, strict=True):
@@ -213,16 +214,45 @@ def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Ro
     return rows, np.flatnonzero(dropped) + offset
 
 
+def _weights(table: InputTable, role: str, numbers: range) -> Floats:
+    """Read and check one kind of weight. It is NaN where it is missing."""
+    if role not in table.roles:
+        return ones(len(table))
+    if table.roles[role].content == "text":
+        raise InputError(f"{role} holds text. Convert it to numbers.")
+    weights = np.ma.filled(table.roles[role].one_per_row(role).astype(np.float64), np.nan)
+    check_weights(role, weights, numbers)
+    if role == "freq_weights":
+        check_frequencies(weights, numbers)
+    return weights
+
+
+def drops_missing(missing: str) -> bool:
+    """Check the keyword `missing=`, and say whether it asks to drop incomplete rows."""
+    if not (isinstance(missing, str) and missing in ("raise", "drop")):
+        raise InputError(f"missing must be one of 'raise' and 'drop'; got {missing!r}.")
+    return missing == "drop"
+
+
 def kept_rows(
-    weights: Sequence[Any],
+    weights: Sequence[Floats | Bools],
     gaps: Mapping[str, Bools | None],
     drop_missing: bool,
     offset: int = 0,
     hint: str = "",
 ) -> tuple[Any, Any]:
-    """Marks on the rows to keep, and on those dropped for a gap. One mark may stand for all rows.
+    """Decide which rows to keep. A row with any weight of 0 is left out, whatever it misses.
 
-    A row with any weight of 0 is left out, whatever it misses. `gaps` has the columns in use.
+    Args:
+        weights: Each kind of weight that the rows have.
+        gaps: The rows that each column in use misses, or None if it misses none.
+        drop_missing: Whether to drop such rows, and not refuse them.
+        offset: The number of the first row, for the message.
+        hint: A sentence to add to the message.
+
+    Returns:
+        Marks on the rows to keep, and on those dropped for a gap. Either may be a single boolean
+        that stands for all rows.
     """
     keep = np.all([each != 0 for each in weights], axis=0)
     absent = {name: at & keep for name, at in gaps.items() if at is not None and (at & keep).any()}
@@ -235,17 +265,8 @@ def kept_rows(
     return keep & ~dropped, dropped
 
 
-def describe_gaps(gaps: Mapping[str, Bools], offset: int = 0) -> str:
-    rows = {name: np.flatnonzero(at) + offset for name, at in gaps.items() if at.any()}
-    places = (f"{name} ({name_rows(numbers)})" for name, numbers in rows.items())
-    return f"Values are missing (NaN or null) in {listing(places)}."
-
-
-def name_rows(numbers: Any) -> str:
-    return f"row{'s' * (len(numbers) > 1)} {listing(numbers, most=3)}"
-
-
 def _column_for(field: Field, table: InputTable) -> Column:
+    """Find a field's column in a table, and check that it holds numbers of the field's shape."""
     column = table.columns.get(field.path)
     if column is None:
         raise InputError(f"The function uses {field.name}, which this data lacks.")
@@ -262,7 +283,7 @@ def _column_for(field: Field, table: InputTable) -> Column:
 
 
 def _check_fits(field: Field, values: Any) -> None:
-    """Later chunks and new data may hold fractions where the first held whole numbers."""
+    """Refuse values that the field's type would change, such as fractions in a later chunk."""
     if field.dtype.kind == "f" or np.can_cast(values.dtype, field.dtype):
         return
     with np.errstate(invalid="ignore"):
@@ -270,34 +291,3 @@ def _check_fits(field: Field, values: Any) -> None:
             raise InputError(
                 f"The function takes {field.name} as {field.dtype}, but it holds other values."
             )
-
-
-def one_per_row(role: str, column: Column) -> np.ndarray:
-    if column.shape[1:] not in ((), (1,)):
-        raise InputError(f"{role} needs one value for each row; got shape {column.shape}.")
-    if column.content == "complex":
-        raise InputError(f"{role} holds complex numbers. Convert it to real ones.")
-    return column.values().reshape(-1)
-
-
-def _weights(table: InputTable, role: str, offset: int) -> Floats:
-    """One kind of weight, NaN where it is missing."""
-    if role not in table.roles:
-        return ones(len(table))
-    if table.roles[role].content == "text":
-        raise InputError(f"{role} holds text. Convert it to numbers.")
-    weights = np.ma.filled(one_per_row(role, table.roles[role]).astype(np.float64), np.nan)
-    if len(wrong := np.flatnonzero(np.isinf(weights)) + offset):
-        raise InputError(f"{role} is infinite in {name_rows(wrong)}. Weights must be finite.")
-    if role != "signed_weights" and len(wrong := np.flatnonzero(weights < 0) + offset):
-        raise InputError(
-            f"{role} is negative in {name_rows(wrong)}, and must be at least 0. For weights that "
-            "subtract a background, use signed_weights."
-        )
-    is_fractional = role == "freq_weights" and abs(weights - weights.round()) > 1e-8
-    if len(wrong := np.flatnonzero(is_fractional) + offset):
-        raise InputError(
-            f"freq_weights counts identical examples, but is fractional in {name_rows(wrong)}. "
-            "For survey or importance weights, use sampling_weights."
-        )
-    return weights

@@ -10,11 +10,11 @@ from mle_jax.results import InputError, Ints, listing
 
 
 class Sampling(NamedTuple):
-    """How rows depend on each other, where one label for each does not say it.
+    """The design of a sample that has two-way clusters or strata.
 
     Attributes:
         ways: Each row's cluster, in one way or two. It is -1 where a label is missing.
-        strata: For a survey, the stratum of each cluster.
+        strata: The stratum of each cluster, if the sample is a survey.
     """
 
     ways: tuple[Ints, ...]
@@ -22,15 +22,16 @@ class Sampling(NamedTuple):
 
     @staticmethod
     def of(table: InputTable, examples: Ints) -> "Sampling":
-        """`examples` numbers each row's group, or else the rows. They are the default clusters.
+        """Code the clusters and strata of a table.
 
+        `examples` numbers each row's group, or else the rows. They are the default clusters.
         A survey keeps the units that have no row in the fit, as a subpopulation needs.
         """
         if "second_clusters" in (roles := table.roles):
             return Sampling(tuple(coded(r, roles[r])[0] for r in ("clusters", "second_clusters")))
         strata, labels = coded("strata", roles["strata"])
-        own = coded("clusters", roles["clusters"])[0] if "clusters" in roles else examples
-        units = combinations(strata, own)
+        clusters = coded("clusters", roles["clusters"])[0] if "clusters" in roles else examples
+        units = combinations(strata, clusters)
         of_units = np.zeros(units.max() + 1, int)
         of_units[units[units >= 0]] = strata[units >= 0]
         if len(alone := labels[np.bincount(of_units, minlength=len(labels)) == 1]):
@@ -43,12 +44,12 @@ class Sampling(NamedTuple):
 
 
 def combinations(first: Ints, second: Ints) -> Ints:
-    """Codes for the pairs of codes that occur, and -1 where either is."""
+    """Give a code to each pair of codes that occurs, and -1 where either code is -1."""
     import pandas as pd
 
-    found, is_known = np.full(len(first), -1), (first >= 0) & (second >= 0)
-    found[is_known] = pd.factorize((first * (second.max() + 1) + second)[is_known])[0]
-    return found
+    codes, is_known = np.full(len(first), -1), (first >= 0) & (second >= 0)
+    codes[is_known] = pd.factorize((first * (second.max() + 1) + second)[is_known])[0]
+    return codes
 
 
 def lies_within(codes: Ints, coarser: Ints) -> bool:

@@ -11,25 +11,25 @@ from mle_jax.results import Bools, Floats, Ints
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """Rows, and how many of them each data set has. That may be none."""
+    """Rows sorted by data set, and how many each data set has, which may be 0."""
 
     rows: Rows
     sizes: Ints
 
     @staticmethod
-    def of(rows: Rows, own: Ints, count: int) -> "Stack":
-        """From rows in any order. `own` gives the data set of each."""
-        if (own[1:] < own[:-1]).any():
-            order = np.argsort(own, kind="stable")
-            rows, own = rows[order], own[order]
-        return Stack(rows, np.diff(np.searchsorted(own, np.arange(count + 1))))
+    def of(rows: Rows, member: Ints, count: int) -> "Stack":
+        """Sort rows that come in any order. `member` gives the data set of each."""
+        if (member[1:] < member[:-1]).any():
+            order = np.argsort(member, kind="stable")
+            rows, member = rows[order], member[order]
+        return Stack(rows, np.diff(np.searchsorted(member, np.arange(count + 1))))
 
     @cached_property
     def _bounds(self) -> Ints:
         return np.append(0, np.cumsum(self.sizes))
 
     def of_sets(self, chosen: Ints) -> "Stack":
-        """Some data sets, in rising order."""
+        """Select some data sets, whose numbers must be in rising order."""
         first, stop = chosen[0], chosen[-1] + 1
         rows = self.rows[self._bounds[first] : self._bounds[stop]]
         if len(chosen) < stop - first:
@@ -37,18 +37,20 @@ class Stack:
         return Stack(rows, self.sizes[chosen])
 
     def rows_of(self, chosen: int | Bools) -> Rows:
+        """Give the rows of one data set, or of all that a mask marks."""
         if isinstance(chosen, np.ndarray):
             return self.rows[np.repeat(chosen, self.sizes)]
         return self.rows[self._bounds[chosen] : self._bounds[chosen + 1]]
 
     def totals(self, values: Floats) -> Floats:
-        """Sums by data set of something that each row has."""
-        if values.strides == (0,):  # No weights, so save the pass.
+        """Add up a value of each row by data set."""
+        if values.strides == (0,):  # One value stands for all rows, which saves a pass.
             return values[:1].sum() * self.sizes
         return self.totals_of(values, self.sizes)
 
     @staticmethod
     def totals_of(values: Floats, sizes: Ints) -> Floats:
+        """Add up consecutive runs of values, whose lengths are `sizes`."""
         totals = np.zeros((len(sizes), *values.shape[1:]))
         if (filled := sizes > 0).any():
             totals[filled] = np.add.reduceat(values, (np.cumsum(sizes) - sizes)[filled])

@@ -1,8 +1,7 @@
 """Rows that belong together, as a group or a series does, padded to a few lengths."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -11,23 +10,24 @@ from mle_jax.data.readers.table import InputTable
 from mle_jax.data.rows import Rows
 from mle_jax.results import Bools, InputError, Ints, listing
 
-# Another length is compiled only if it saves this share of the real rows, and this many.
+# A further length is used only if the padding it saves is this share of the rows, and this many.
 _LEAST_SHARE_SAVED = 0.2
 _FEWEST_ROWS_SAVED = 2**12
 
 
-def unit_numbers(table: InputTable, by: Sequence[Any], within: Ints | None = None) -> Ints:
-    """Each row's unit, numbered in sorted order of the keys. No unit spans two of `within`."""
-    if unknown := [key for key in by if (key,) not in table.columns]:
-        names = listing(column.name for column in table.columns.values())
-        raise InputError(f"by={unknown[0]!r} names no column. The data has {names}.")
+def unit_numbers(table: InputTable, by: Sequence[Hashable], within: Ints | None = None) -> Ints:
+    """Number each row's unit, in sorted order of the keys `by`.
+
+    `within` gives each row's data set, if there are several. No unit spans two of them.
+    """
+    keys = [table.named("by", name) for name in by]
     member = np.zeros(len(table), np.int64)
     if by and len(table):
-        member = grouped_by([table.columns[(key,)] for key in by]).member
+        member = grouped_by(keys).member
     if within is None:
         return member
-    pairs, found = np.unique(within * (member.max() + 1) + member, return_inverse=True)
-    # Labels may restart in data sets that follow one another. In mixed rows that is not clear.
+    pairs, numbers = np.unique(within * (member.max() + 1) + member, return_inverse=True)
+    # Labels may restart in consecutive data sets. In interleaved ones, a repeat is ambiguous.
     is_mixed = np.count_nonzero(np.diff(within)) > within.max()
     if by and is_mixed and len(pairs) > member.max() + 1:
         raise InputError(
@@ -35,14 +35,14 @@ def unit_numbers(table: InputTable, by: Sequence[Any], within: Ints | None = Non
             "a group or series. If the labels restart in each data set, name its column too in "
             "the by= of grouped or sequential."
         )
-    return found
+    return numbers
 
 
 def padded_lengths(sizes: Ints) -> Ints:
-    """A few lengths to pad units to. The padding stays in proportion to the rows."""
+    """Choose a few lengths to pad units to, which keep the padding in proportion to the rows."""
     if (sizes == sizes[0]).all():
         return sizes[:1]
-    # Rounded up to three binary digits, so that similar data reuses compiled code.
+    # Lengths are rounded up to three binary digits, so that similar data reuses compiled code.
     steps = 2 ** (np.log2(sizes).astype(int) - 2).clip(0)
     lengths, counts = np.unique(-(-sizes // steps) * steps, return_counts=True)
     chosen = [lengths[-1]]
@@ -59,10 +59,10 @@ class Units:
     """Checked rows, and the units that they form.
 
     Attributes:
-        rows: In the order of the data.
-        order: Their numbers, one unit after another.
+        rows: The rows, in the order of the data.
+        order: Their positions in `rows`, one unit after another.
         starts: Where each unit begins in `order`.
-        sizes: How many rows each has.
+        sizes: How many rows each unit has.
     """
 
     rows: Rows
@@ -72,7 +72,7 @@ class Units:
 
     @staticmethod
     def of(rows: Rows, dropped: Ints, member: Ints, is_series: bool) -> "Units":
-        """From the rows that are usable, those that miss a value, and every row's unit.
+        """Form units from the usable rows, the numbers of the dropped ones, and every row's unit.
 
         A group that misses a value is left out whole. A series may miss values only at its ends.
         """
@@ -85,9 +85,9 @@ class Units:
             raise _not_constant("The weight", noun, np.flatnonzero(is_split[member]))
         if len(dropped) and not is_series:
             rows = rows[lost[member[rows.positions]] == 0]
-        own = member[rows.positions]
-        order = np.argsort(own, kind="stable")
-        starts = np.flatnonzero(np.diff(own[order], prepend=-1))
+        unit_of_row = member[rows.positions]
+        order = np.argsort(unit_of_row, kind="stable")
+        starts = np.flatnonzero(np.diff(unit_of_row[order], prepend=-1))
         units = Units(rows, order, starts, np.diff(starts, append=len(order)))
         if len(dropped) and is_series:
             units._check_has_no_gap(dropped, member)
@@ -98,12 +98,13 @@ class Units:
         return units
 
     def check_constant(self, role: str, noun: str, values: np.ndarray) -> None:
-        """Of a value for each of its rows."""
+        """Refuse `values`, one for each row, if they differ within a unit."""
         differs = values[self.order] != np.repeat(values[self.order[self.starts]], self.sizes)
         if differs.any():
             raise _not_constant(role, noun, np.sort(self.rows.positions[self.order[differs]]))
 
     def _check_has_no_gap(self, dropped: Ints, member: Ints) -> None:
+        """Refuse a dropped row that lies between two kept rows of its series."""
         first, last = np.full((2, member.max() + 1), -1)
         for ends, at in ((first, self.starts), (last, self.starts + self.sizes - 1)):
             positions = self.rows.positions[self.order[at]]
@@ -117,9 +118,9 @@ class Units:
             )
 
     def padded(self, chosen: Ints, length: int, rng: np.random.Generator | None = None) -> Rows:
-        """Some units, each as one row, whose last column counts its real rows.
+        """Make one row of each chosen unit, with a last column that counts its real rows.
 
-        The padding repeats the last of those, or with `rng` is drawn from all rows.
+        The padding repeats the unit's last row, or with `rng` is drawn from all rows.
         """
         starts, sizes = self.starts[chosen], self.sizes[chosen]
         taken = self.order[starts[:, None] + np.minimum(np.arange(length), sizes[:, None] - 1)]
@@ -136,7 +137,7 @@ class Units:
         )
 
     def positions_from(self, firsts: Ints, length: int) -> tuple[Ints, Bools]:
-        """The padded positions of the units that begin at `firsts`, and which of them are real."""
+        """Give the padded row numbers of the units that begin at `firsts`, and mark real ones."""
         positions = self.rows.positions[self.order]
         by_first = np.argsort(positions[self.starts])
         chosen = by_first[np.searchsorted(positions[self.starts[by_first]], firsts)]
@@ -144,7 +145,7 @@ class Units:
         return positions.take(taken, mode="clip"), np.arange(length) < self.sizes[chosen, None]
 
     def buckets(self) -> list[tuple[int, Ints]]:
-        """Each length, with the units that are padded to it."""
+        """List each padded length, with the units that are padded to it."""
         lengths = padded_lengths(self.sizes) if len(self.sizes) else self.sizes
         bucket = np.searchsorted(lengths, self.sizes)
         return [(int(length), np.flatnonzero(bucket == k)) for k, length in enumerate(lengths)]

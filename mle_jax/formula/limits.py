@@ -8,11 +8,11 @@ from mle_jax.results import InputError
 MOST_COLUMNS = 2_000
 MOST_CELLS = 500_000_000
 MOST_LEVELS_IN_ALL = 5_000_000
-MOST_DIGITS = 1_000  # of a number in a file; float64 ends at 308, but Python's integers do not
+MOST_DIGITS = 1_000  # A saved number may have this many. Python's integers have no limit.
 
 
 def check_size(widths: Mapping[str, int], n_rows: int) -> None:
-    """`widths` has the fewest arrays that each term needs."""
+    """Refuse a design that is too large. `widths` has the fewest arrays that each term needs."""
     total = sum(widths.values())
     if total > MOST_COLUMNS or total * n_rows > MOST_CELLS:
         widest = max(widths, key=widths.__getitem__)
@@ -34,7 +34,7 @@ def refuse_expansion(text: str, count: int) -> NoReturn:
 
 
 def check_levels(counts: Mapping[str, int]) -> None:
-    """`counts` has the levels of each term or factor that is kept as codes."""
+    """Refuse too many levels. `counts` has those of each term or factor that is kept as codes."""
     if (total := sum(counts.values())) > MOST_LEVELS_IN_ALL:
         widest = max(counts, key=counts.__getitem__)
         raise InputError(

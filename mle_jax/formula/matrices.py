@@ -5,19 +5,23 @@ import itertools
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mle_jax.data import SparseDesign, check_rounding
+from mle_jax.data import FormulaRows, Frame, SparseDesign, check_rounding
 from mle_jax.formula.encoding import margins
 from mle_jax.formula.encoding.variables import Value, Variable, check_finite
 from mle_jax.formula.evaluation.expressions import Expression
 from mle_jax.formula.evaluation.scope import callers_variables
-from mle_jax.formula.formula_rows import FormulaRows
-from mle_jax.formula.frames import Frame
 from mle_jax.formula.limits import check_levels, check_size
 from mle_jax.results import Floats, InputError
+
+if TYPE_CHECKING:
+    from formulaic import SimpleFormula
+    from formulaic.parser.types import Factor, Term
+
+    from mle_jax.formula.parsing.random_syntax import RandomTerm
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +36,13 @@ class Formula:
     """
 
     response: Expression | None
-    parts: tuple[Any, ...]
+    parts: tuple["SimpleFormula", ...]
     expressions: dict[str, Expression]
-    random: tuple[tuple[Any, "Formula"], ...] = ()
+    random: tuple[tuple["RandomTerm", "Formula"], ...] = ()
 
     @staticmethod
     def parse(text: str, frame: Frame, roles: Collection[Any] = ()) -> "Formula":
-        """`.` stands for every column but the response and those named in `roles`."""
+        """Parse a formula. `.` stands for every column but the response and those in `roles`."""
         from mle_jax.formula.parsing import random_syntax, syntax
 
         if not isinstance(text, str):
@@ -55,6 +59,7 @@ class Formula:
         return Formula(response, parts, expressions, random)
 
     def columns(self, with_response: bool = True) -> list[str]:
+        """List the columns of the frame that it reads, each once."""
         response = [self.response] if with_response and self.response else []
         expressions = [*response, *self.expressions.values()]
         names = [name for each in expressions for name in each.columns]
@@ -68,13 +73,13 @@ class Matrix:
     """The recipe for one design matrix, which gives new rows the same columns.
 
     Attributes:
-        terms: formulaic's terms.
-        variables: What gives the values of their pieces.
+        terms: The terms, as formulaic parsed them.
+        variables: The variable for each piece of those terms, by its code.
         names: The names of the columns.
-        owners: The position in `terms` of each.
+        owners: The position in `terms` of each column's term.
     """
 
-    terms: Any
+    terms: "SimpleFormula"
     variables: dict[str, Variable]
     names: tuple[str, ...] = ()
     owners: tuple[int, ...] = ()
@@ -87,7 +92,15 @@ class Matrix:
         as_dummies: bool,
         with_intercept: bool = False,
     ) -> tuple["Matrix", Floats | SparseDesign]:
-        """The recipe, and the matrix of these rows. A part that is left out is an intercept."""
+        """Learn the recipe from these rows, and build their matrix.
+
+        Args:
+            formula: The parsed formula.
+            part: Which part of its right side to use. One that it lacks is an intercept.
+            rows: The rows of the fit.
+            as_dummies: Whether categories must become dense columns, however many their levels.
+            with_intercept: Whether to add an intercept if the part has none.
+        """
         from formulaic import SimpleFormula
 
         written = formula.parts[part] if part < len(formula.parts) else SimpleFormula.from_spec("1")
@@ -96,8 +109,8 @@ class Matrix:
         codes = dict.fromkeys(factor.expr for term in written for factor in _varying(term))
         widths = {code: formula.expressions[code].least_width(rows) for code in codes}
         learned: dict[str, Variable] = {}
-        values: dict[str, Any] = {}
-        # Narrow ones first, so that no wide basis is built for a design that is too large.
+        values: dict[str, Value] = {}
+        # Narrow variables go first, so that no wide basis is built if the design is too large.
         for code in sorted(codes, key=widths.__getitem__):
             if widths[code] > 1:
                 _check_size(written, widths, _coded(values, as_dummies), len(rows))
@@ -113,15 +126,15 @@ class Matrix:
         names, owners, built = matrix._build(values, rows, as_dummies)
         for column, dense in zip(built.columns, built.dense.T, strict=True):
             check_rounding(f"The design's column {names[column]}", dense)
-        return replace(
-            matrix, names=tuple(names), owners=owners
-        ), built if built.factors else built.dense
+        matrix = replace(matrix, names=tuple(names), owners=owners)
+        return matrix, built if built.factors else built.dense
 
     def apply(self, rows: FormulaRows, as_dummies: bool = True) -> Floats | SparseDesign:
+        """Build the matrix of some rows."""
         return self.of_values(self.values(rows), rows, as_dummies)
 
     def values(self, rows: FormulaRows) -> dict[str, Value]:
-        """That of each variable."""
+        """Evaluate each variable in some rows."""
         self.check_widths(len(rows))
         return {code: _of_width(each, each.value(rows)) for code, each in self.variables.items()}
 
@@ -133,12 +146,14 @@ class Matrix:
     def of_values(
         self, values: dict[str, Value], rows: FormulaRows, as_dummies: bool
     ) -> Floats | SparseDesign:
+        """Build the matrix from the variables' values. It is a plain array if it holds no codes."""
         built = self._build(values, rows, as_dummies)[-1]
         return built if built.factors else built.dense
 
     def _build(
         self, values: dict[str, Value], rows: FormulaRows, as_dummies: bool
     ) -> tuple[list[str], tuple[int, ...], SparseDesign]:
+        """Give the names of the columns, the term of each, and the matrix."""
         from formulaic.errors import FormulaicError
 
         from mle_jax.formula.encoding import term_columns as encoding
@@ -148,7 +163,7 @@ class Matrix:
         _check_size(self.terms, widths, _coded(values, as_dummies), len(rows))
 
         @functools.cache
-        def encoded(code: str, is_reduced: bool) -> Any:
+        def encoded(code: str, is_reduced: bool) -> encoding.Encoded:
             (numbers, mark), levels = values[code], variables[code].levels
             if mark is None:
                 return encoding.of_numbers(code, numbers, is_reduced)
@@ -179,7 +194,7 @@ class Matrix:
         return names, tuple(np.repeat([p.term for p in products], counts).tolist()), built
 
     def pieces(self) -> list[list[Variable]]:
-        """The variables of each term."""
+        """List the variables of each term."""
         return [[self.variables[factor.expr] for factor in _varying(term)] for term in self.terms]
 
 
@@ -196,19 +211,23 @@ def _of_width(variable: Variable, value: Value) -> Value:
 
 
 def _coded(values: dict[str, Value], as_dummies: bool) -> set[str]:
-    """The variables that need no array for each of their columns."""
+    """Find the variables that stay codes, and so need no array for each of their columns."""
     from mle_jax.formula.encoding.term_columns import is_treatment
 
     marks = {} if as_dummies else {code: value.mark for code, value in values.items()}
     return {code for code, mark in marks.items() if mark and is_treatment(mark.contrasts)}
 
 
-def _check_size(terms: Any, widths: dict[str, int], coded: set[str], n_rows: int) -> None:
+def _check_size(
+    terms: "SimpleFormula", widths: dict[str, int], coded: set[str], n_rows: int
+) -> None:
+    """Refuse terms that need too many arrays, or too many levels in those that stay codes."""
     pieces = {str(term): [factor.expr for factor in _varying(term)] for term in terms}
-    arrays = {k: math.prod(widths[c] for c in own if c not in coded) for k, own in pieces.items()}
-    check_size(arrays, n_rows)
-    check_levels({term: math.prod(map(widths.__getitem__, own)) for term, own in pieces.items()})
+    dense = {term: [code for code in codes if code not in coded] for term, codes in pieces.items()}
+    check_size({k: math.prod(widths[c] for c in codes) for k, codes in dense.items()}, n_rows)
+    check_levels({k: math.prod(widths[c] for c in codes) for k, codes in pieces.items()})
 
 
-def _varying(term: Any) -> list[Any]:
+def _varying(term: "Term") -> list["Factor"]:
+    """List a term's factors, apart from literal numbers such as the intercept's 1."""
     return [factor for factor in term.factors if factor.eval_method.value != "literal"]

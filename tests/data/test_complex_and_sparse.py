@@ -6,8 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mle_jax as mle
-from mle_jax.data import InputTable
-from mle_jax.formula.frames import Frame, absent
+from mle_jax.data import Frame, InputTable, absent
 from tests.common import NORMAL_START, normal
 
 RNG = np.random.default_rng(0)

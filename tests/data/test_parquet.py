@@ -88,8 +88,8 @@ def test_a_fit_sees_the_values_of_each_file(tmp_path, parts, source):
 
 def test_floats_keep_the_type_of_their_file(tmp_path):
     write(tmp_path, {"x": K}, {"x": np.float32(Y)}, {"x": Y})
-    found = [chunk.dtype for chunk in chunks_of(mle.stream(tmp_path), "x")]
-    assert found == [np.int64, np.float32, np.float64]
+    dtypes = [chunk.dtype for chunk in chunks_of(mle.stream(tmp_path), "x")]
+    assert dtypes == [np.int64, np.float32, np.float64]
 
 
 @pytest.mark.parametrize(
@@ -106,8 +106,8 @@ def test_floats_keep_the_type_of_their_file(tmp_path):
 )
 def test_long_integers_are_not_rounded(tmp_path, long, other):
     expected = [long.to_pylist() + other.to_pylist(), other.to_pylist() + long.to_pylist()]
-    found = both_orders(tmp_path, {"x": long}, {"x": other})
-    assert [np.ma.concatenate(chunks_of(data, "x")).tolist() for data in found] == expected
+    streams = both_orders(tmp_path, {"x": long}, {"x": other})
+    assert [np.ma.concatenate(chunks_of(data, "x")).tolist() for data in streams] == expected
 
 
 def test_signed_and_unsigned_times_subtract_exactly(tmp_path):

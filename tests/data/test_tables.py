@@ -323,8 +323,8 @@ def test_lists_of_one_shape_are_arrays_with_their_gaps(library):
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_decimals_round_as_python_rounds_them(library):
     prices = [Decimal(k) / 10**9 for k in range(123456789012345678, 123456789012345778)]
-    found = mle.data.InputTable.read(library({"x": prices}), {}).arrays(np.arange(100))["x"]
-    assert found.tolist() == list(map(float, prices))
+    read = mle.data.InputTable.read(library({"x": prices}), {}).arrays(np.arange(100))["x"]
+    assert read.tolist() == list(map(float, prices))
 
 
 def test_categories_that_differ_between_chunks_keep_their_values():

@@ -52,11 +52,11 @@ def total(a, b):
 
 def column(term, table):
     """The term's values, which each row must also get alone."""
-    found = mle.design(f"0 + {term}", table)
-    for row, expected in enumerate(found.x):
+    design = mle.design(f"0 + {term}", table)
+    for row, expected in enumerate(design.x):
         one = {name: values[row : row + 1] for name, values in table.items()}
-        assert_allclose(found.matrix(one)[0], expected, rtol=1e-12)
-    return found.x[:, -1]
+        assert_allclose(design.matrix(one)[0], expected, rtol=1e-12)
+    return design.x[:, -1]
 
 
 @pytest.mark.parametrize(
@@ -120,17 +120,17 @@ def test_differences_of_long_integers_are_exact(term, expected):
 def test_arithmetic_is_that_of_python_integers(pairs):
     a = [first for first, _ in pairs]
     b = [min(max(first + gap, -(2**63)), 2**63 - 1) for first, gap in pairs]
-    found = mle.design("0 + I(a - b) + I(a + b) + I(a * b) + I(-a) + I(a % 7)", {"a": a, "b": b})
+    design = mle.design("0 + I(a - b) + I(a + b) + I(a * b) + I(-a) + I(a % 7)", {"a": a, "b": b})
     expected = [[p - q, p + q, p * q, -p, p % 7] for p, q in zip(a, b, strict=True)]
-    assert_allclose(found.x, np.array(expected, float), rtol=1e-15)
+    assert_allclose(design.x, np.array(expected, float), rtol=1e-15)
 
 
 def test_a_difference_is_exact_when_one_side_is_short():
     edge = 2**53
     table = {"end": [edge + 1, edge + 3], "start": [edge - 1, edge - 2]}
     assert_array_equal(column("I(end - start)", table), [2, 5])
-    found = mle.design("0 + I(end - 9007199254740993)", table)
-    assert_array_equal(found.matrix({"end": [edge - 2]}), [[-3]])
+    design = mle.design("0 + I(end - 9007199254740993)", table)
+    assert_array_equal(design.matrix({"end": [edge - 2]}), [[-3]])
 
 
 def test_unsigned_integers_have_negative_differences():
@@ -145,14 +145,14 @@ def test_unsigned_integers_have_negative_differences():
 def test_every_kind_of_table_keeps_long_integers_and_booleans(convert):
     flags = [True, True, False, True, False]
     table = convert({"t": [*NANOSECONDS, None], "a": [*flags, None]})
-    found = mle.design("I(t - T0) + I(t * t) + I(a + a) + C(t)", table, missing="drop")
+    design = mle.design("I(t - T0) + I(t * t) + I(a + a) + C(t)", table, missing="drop")
     expected = [
         [1, t - T0, float(t * t), 2 * a, *(t == level for level in NANOSECONDS[1:])]
         for t, a in zip(NANOSECONDS, flags, strict=True)
     ]
-    assert found.names[-1] == f"C(t)[T.{T0 + 12}]"
-    assert_allclose(found.x[:5], expected, rtol=1e-15)
-    assert_allclose(found.matrix(table), found.x, rtol=1e-15)
+    assert design.names[-1] == f"C(t)[T.{T0 + 12}]"
+    assert_allclose(design.x[:5], expected, rtol=1e-15)
+    assert_allclose(design.matrix(table), design.x, rtol=1e-15)
 
 
 @pytest.mark.parametrize(

@@ -32,10 +32,10 @@ def refused(formula, frame, message, **options):
     ],
 )
 def test_columns_equal_patsys(frame, formula):
-    found, (y, x) = mle.design(formula, frame), patsy.dmatrices(formula, frame)
-    assert_allclose(found.x, x, atol=1e-12)
-    assert_allclose(found.y, y[:, 0])
-    assert_allclose(found.matrix(frame[7:9]), x[7:9], atol=1e-12)
+    design, (y, x) = mle.design(formula, frame), patsy.dmatrices(formula, frame)
+    assert_allclose(design.x, x, atol=1e-12)
+    assert_allclose(design.y, y[:, 0])
+    assert_allclose(design.matrix(frame[7:9]), x[7:9], atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -64,12 +64,12 @@ def test_every_kind_of_table_gives_the_same_columns(frame, convert):
     for row, name in enumerate(["x", "group", "count", "flag"]):
         frame.loc[row, name] = None
     formula, kept = "y ~ x + group + I(count ** 9) + flag", frame[4:]
-    found = mle.design(formula, convert(frame), missing="drop")
+    design = mle.design(formula, convert(frame), missing="drop")
 
     columns = [np.ones(56), kept.x, kept.group == "b", kept.group == "c", kept["count"] ** 9]
-    assert found.names == ("Intercept", "x", "group[T.b]", "group[T.c]", "I(count ** 9)", "flag")
-    assert_allclose(found.x[4:], np.column_stack([*columns, kept.won]))
-    assert np.isnan(found.x[:4]).all()
+    assert design.names == ("Intercept", "x", "group[T.b]", "group[T.c]", "I(count ** 9)", "flag")
+    assert_allclose(design.x[4:], np.column_stack([*columns, kept.won]))
+    assert np.isnan(design.x[:4]).all()
     refused(formula, convert(frame), r"x \(row 0\), group \(row 1\), count \(row 2\) and flag")
 
 
@@ -77,9 +77,9 @@ def test_every_kind_of_table_gives_the_same_columns(frame, convert):
 def test_transforms_learn_from_the_kept_rows_alone(gaps):
     x, kept = np.arange(20.0) ** 2, np.setdiff1d(np.arange(20), list(gaps))
     frame = pd.DataFrame({"x": x, "y": pd.Series(1.0, kept)}, range(20))
-    found = mle.design("y ~ 0 + center(x)", frame, missing="drop")
-    assert_allclose(found.x[kept, 0], x[kept] - x[kept].mean())
-    assert_allclose(found.matrix({"x": [0.0]}), [[-x[kept].mean()]])
+    design = mle.design("y ~ 0 + center(x)", frame, missing="drop")
+    assert_allclose(design.x[kept, 0], x[kept] - x[kept].mean())
+    assert_allclose(design.matrix({"x": [0.0]}), [[-x[kept].mean()]])
 
 
 def test_the_callers_names_are_seen_as_they_were(frame):
@@ -89,7 +89,7 @@ def test_the_callers_names_are_seen_as_they_were(frame):
     C, scale, knots, extra = 3, 10, [1.0], np.arange(60.0)  # noqa: F841
     frame = frame.rename(columns={"dose": "dose (mg)"})
     formula = "0 + half(`dose (mg)`) + I(x / scale - knots[0]) + extra + scale(x) + C(won)"
-    found = mle.design(formula, frame)
+    design = mle.design(formula, frame)
     knots[0] = 99.0
     expected = [
         frame["dose (mg)"] / 2,
@@ -97,11 +97,11 @@ def test_the_callers_names_are_seen_as_they_were(frame):
         extra,
         (frame.x - frame.x.mean()) / frame.x.std(),
     ]
-    assert_allclose(found.x[:, :4], np.column_stack(expected))
-    assert found.names[-2:] == ("C(won)[0]", "C(won)[1]")
-    assert_allclose(found.matrix(frame.assign(extra=extra)), found.x)
+    assert_allclose(design.x[:, :4], np.column_stack(expected))
+    assert design.names[-2:] == ("C(won)[0]", "C(won)[1]")
+    assert_allclose(design.matrix(frame.assign(extra=extra)), design.x)
     with pytest.raises(mle.InputError, match="no column 'extra'"):
-        found.matrix(frame)
+        design.matrix(frame)
 
 
 @pytest.mark.parametrize(
@@ -114,17 +114,17 @@ def test_the_callers_names_are_seen_as_they_were(frame):
     ],
 )
 def test_a_term_that_looks_at_other_rows_is_not_applied_to_new_ones(frame, term):
-    found = mle.design(f"y ~ {term}", frame)
+    design = mle.design(f"y ~ {term}", frame)
     with pytest.raises(mle.InputError, match="depends on the other rows"):
-        found.matrix(frame[:30])
+        design.matrix(frame[:30])
 
 
 @pytest.mark.parametrize(
     "term", ["poly(x, 2)", "cr(x, df=3)", "pd.cut(x, [-9, 0, 9])", "group.str.upper()"]
 )
 def test_a_term_of_one_row_gives_new_rows_the_same_values(frame, term):
-    found = mle.design(f"y ~ {term}", frame)
-    assert_allclose(found.matrix(frame[5:6]), found.x[5:6], atol=1e-12)
+    design = mle.design(f"y ~ {term}", frame)
+    assert_allclose(design.matrix(frame[5:6]), design.x[5:6], atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -179,13 +179,13 @@ def test_two_spellings_of_a_level_are_refused(twin):
 
 
 def test_levels_match_by_value_and_an_unseen_one_is_refused(frame):
-    found = mle.design("group + C(won)", frame)
+    design = mle.design("group + C(won)", frame)
     new = {"group": pd.Categorical(["c"], ["z", "c"]), "won": [1.0]}
-    assert_array_equal(found.matrix(new), [[1, 0, 1, 1]])
+    assert_array_equal(design.matrix(new), [[1, 0, 1, 1]])
     with pytest.raises(mle.InputError, match=r"group is 'd' in row 1\..*'a', 'b' and 'c'"):
-        found.matrix({"group": ["a", "d"], "won": 0})
+        design.matrix({"group": ["a", "d"], "won": 0})
     with pytest.raises(mle.InputError, match=r"C\(won\) is 2 in row 0"):
-        found.matrix({"group": ["a"], "won": 2})
+        design.matrix({"group": ["a"], "won": 2})
     with pytest.raises(mle.InputError, match="x held numbers"):
         mle.design("x", frame).matrix({"x": ["1,5"]})
     assert len(mle.design("C(id)", {"id": 2**60 + np.arange(3)}).names) == 3
@@ -209,13 +209,13 @@ def test_what_is_not_a_table_is_refused(frame):
 
 def test_a_custom_density_gets_named_columns(frame):
     frame.loc[3, "x"] = np.nan
-    found, kept = mle.design("y ~ x", frame, missing="drop"), frame.dropna()
+    design, kept = mle.design("y ~ x", frame, missing="drop"), frame.dropna()
 
     def log_density(params, row):
         return stats.norm.logpdf(row["y"], row["x"] @ params["coef"])
 
-    init, labels = {"coef": np.zeros(2)}, {"coef": found.names}
-    fit = mle.fit(log_density, found.data, init, labels=labels, missing="drop")
+    init, labels = {"coef": np.zeros(2)}, {"coef": design.names}
+    fit = mle.fit(log_density, design.data, init, labels=labels, missing="drop")
     assert (fit.names, fit.n_dropped) == (("coef[Intercept]", "coef[x]"), 1)
     assert_allclose(fit.values, np.polyfit(kept.x, kept.y, 1)[::-1])
     assert mle.design("group ~ dose", frame).levels == ("a", "b", "c")

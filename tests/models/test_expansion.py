@@ -49,8 +49,8 @@ def test_one_term_of_many_factors_is_refused():
 
 
 def test_terms_that_are_removed_do_not_count():
-    found = mle.design(f"{joined('*', 0, 11)} - x0:{joined('*', 1, 11)}", NUMBERS)
-    assert len(found.names) == 2**11 - (2**10 - 1)
+    design = mle.design(f"{joined('*', 0, 11)} - x0:{joined('*', 1, 11)}", NUMBERS)
+    assert len(design.names) == 2**11 - (2**10 - 1)
 
 
 def test_factors_lose_the_levels_that_they_do_in_formulaic():
@@ -61,6 +61,6 @@ def test_factors_lose_the_levels_that_they_do_in_formulaic():
         sets = {frozenset(rng.choice([*"abcdxz"], rng.integers(1, 6))) for _ in range(5)}
         terms = [":".join(rng.permutation(each)) for each in sorted(map(sorted, sets))]
         formula = rng.choice(["", "0 + ", "2:"]) + " + ".join(terms)
-        expected, found = formulaic.model_matrix(formula, frame), mle.design(formula, frame)
-        assert found.names == tuple(expected.columns)
-        assert_allclose(found.x, expected)
+        expected, design = formulaic.model_matrix(formula, frame), mle.design(formula, frame)
+        assert design.names == tuple(expected.columns)
+        assert_allclose(design.x, expected)

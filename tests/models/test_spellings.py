@@ -46,8 +46,10 @@ def test_a_function_of_the_users_keeps_its_name(frame):
 def test_the_advised_spline_spans_that_of_r(frame):
     """ns(x, df=3) has its knots at the ends and the terciles."""
     basis = CubicSpline(np.quantile(frame.x, [0, 1 / 3, 2 / 3, 1]), np.eye(4), bc_type="natural")
-    found, expected = mle.design("cr(x, df=4)", frame).x, basis(frame.x)
-    assert_allclose(found @ np.linalg.pinv(found), expected @ np.linalg.pinv(expected), atol=1e-10)
+    columns, expected = mle.design("cr(x, df=4)", frame).x, basis(frame.x)
+    assert_allclose(
+        columns @ np.linalg.pinv(columns), expected @ np.linalg.pinv(expected), atol=1e-10
+    )
 
 
 def test_the_advised_keywords_work(frame):

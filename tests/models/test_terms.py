@@ -74,8 +74,8 @@ def test_arithmetic_outside_i_is_refused(frame, formula, remedy):
     ],
 )
 def test_operators_on_terms_equal_patsys(frame, formula):
-    found, expected = mle.design(formula, frame), patsy.dmatrix(formula.split("~")[1], frame)
-    assert sorted(found.names) == sorted(expected.design_info.column_names)
+    design, expected = mle.design(formula, frame), patsy.dmatrix(formula.split("~")[1], frame)
+    assert sorted(design.names) == sorted(expected.design_info.column_names)
 
 
 def test_the_dot_may_lose_a_column_that_it_never_had(frame):
@@ -105,11 +105,11 @@ def test_the_dot_may_lose_a_column_that_it_never_had(frame):
     ],
 )
 def test_splines_have_full_rank_and_span_patsys_space(frame, terms):
-    found, peer = mle.design(terms, frame), patsy.dmatrix(terms, frame)
-    assert np.linalg.matrix_rank(found.x) == len(found.names) == np.linalg.matrix_rank(peer)
+    design, peer = mle.design(terms, frame), patsy.dmatrix(terms, frame)
+    assert np.linalg.matrix_rank(design.x) == len(design.names) == np.linalg.matrix_rank(peer)
     new = frame[:9].assign(x=frame.x[:9] / 2)
     expected = patsy.dmatrix(peer.design_info, new) @ np.linalg.lstsq(peer, frame.y, 1e-10)[0]
-    assert_allclose(found.matrix(new) @ np.linalg.lstsq(found.x, frame.y)[0], expected, atol=1e-8)
+    assert_allclose(design.matrix(new) @ np.linalg.lstsq(design.x, frame.y)[0], expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("name", ["cr", "cs"])
@@ -148,9 +148,9 @@ def test_a_natural_spline_in_an_ordinal_model(frame):
     ],
 )
 def test_bands_are_categories(bands):
-    found = mle.design("0 + age", {"age": bands})
-    assert_array_equal(found.x, pd.get_dummies(bands))
-    assert_array_equal(found.matrix({"age": bands[-1:]}), found.x[-1:])
+    design = mle.design("0 + age", {"age": bands})
+    assert_array_equal(design.x, pd.get_dummies(bands))
+    assert_array_equal(design.matrix({"age": bands[-1:]}), design.x[-1:])
 
 
 @pytest.mark.parametrize(
@@ -219,8 +219,8 @@ def test_a_function_of_the_users_may_have_any_name(frame):
     def poly(x, degree):
         return x / degree
 
-    found = mle.design("0 + offset(x) + poly(x, 5000)", frame)
-    assert_allclose(found.x, np.column_stack([frame.x + 1, frame.x / 5000]))
+    design = mle.design("0 + offset(x) + poly(x, 5000)", frame)
+    assert_allclose(design.x, np.column_stack([frame.x + 1, frame.x / 5000]))
 
 
 def test_a_pickled_design_keeps_what_it_learned(frame):
@@ -229,24 +229,24 @@ def test_a_pickled_design_keeps_what_it_learned(frame):
         "center(x) + np.log(dose + shift) + special.erf(x) + expit(x) + bs(dose, df=4)"
         " + cr(x, df=3, constraints='center') + C(group, Sum)"
     )
-    found = mle.design(f"y ~ {terms}", frame)
-    loaded = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(found))))
-    assert loaded.names == found.names
+    design = mle.design(f"y ~ {terms}", frame)
+    loaded = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(design))))
+    assert loaded.names == design.names
     assert_array_equal(loaded.y, frame.y)
-    assert_allclose(loaded.matrix(frame[3:5]), found.x[3:5], atol=1e-12)
+    assert_allclose(loaded.matrix(frame[3:5]), design.x[3:5], atol=1e-12)
 
 
 def test_a_pickled_design_says_which_function_it_lost(frame):
     def half(x):
         return x / 2
 
-    found = mle.design("y ~ 0 + half(x)", frame)
-    loaded = pickle.loads(pickle.dumps(found))
+    design = mle.design("y ~ 0 + half(x)", frame)
+    loaded = pickle.loads(pickle.dumps(design))
     assert loaded.names == ("half(x)",)
     assert_array_equal(loaded.x[:, 0], frame.x / 2)
     with pytest.raises(mle.InputError, match=r"pickling could not keep half.*top level"):
         loaded.matrix(frame)
-    assert_array_equal(copy.deepcopy(found).matrix(frame), loaded.x)
+    assert_array_equal(copy.deepcopy(design).matrix(frame), loaded.x)
     of_response = pickle.loads(pickle.dumps(mle.design("half(y) ~ 0 + x", frame)))
     assert_array_equal(of_response.matrix({"x": [3]}), [[3]])
 
@@ -259,11 +259,11 @@ designs = [mle.design(f"0 + {f}(x)", {"x": [1, 3]}) for f in ("twice", "center")
 sys.stdout.buffer.write(pickle.dumps(designs))
 """
     done = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
-    own, centred = pickle.loads(done.stdout)
-    assert_array_equal(own.x, [[2], [6]])
+    with_function, centred = pickle.loads(done.stdout)
+    assert_array_equal(with_function.x, [[2], [6]])
     assert_array_equal(centred.matrix({"x": [7]}), [[5]])
     with pytest.raises(mle.InputError, match="could not keep twice"):
-        own.matrix({"x": [1]})
+        with_function.matrix({"x": [1]})
 
 
 def test_scientific_notation_is_no_band_and_a_last_count_is():

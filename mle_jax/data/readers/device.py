@@ -1,4 +1,4 @@
-"""Columns that the user already keeps on an accelerator, used where they lie."""
+"""Columns that the user keeps on an accelerator, which are used without a download."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,15 +10,16 @@ import numpy as np
 
 from mle_jax.results import Array, Bools, Ints
 
-# A smaller array is downloaded sooner than the code to cut it is compiled.
+# Downloading an array of fewer bytes takes less time than compiling the code that slices it.
 _FEWEST_BYTES = 2**24
 
 
-def is_accelerator(device: Any) -> bool:
+def is_accelerator(device: jax.Device) -> bool:
     return device.platform != "cpu"
 
 
 def is_large_on_accelerator(array: Any) -> bool:
+    """Whether this is a JAX array on a single accelerator, and large enough to be left there."""
     if not isinstance(array, jax.Array) or array.nbytes < _FEWEST_BYTES:
         return False
     device, *others = array.devices()
@@ -30,8 +31,9 @@ class DeviceColumn:
     """A run of rows of a `jax.Array`. A slice stays on the device, and other indexing downloads.
 
     Attributes:
-        array: Its leading axes, however many, count the rows.
+        array: The whole array. Its leading axes, however many, count the rows.
         shape: The number of rows in the run, then the shape of one row.
+        start: The row at which the run begins.
     """
 
     array: jax.Array
@@ -57,25 +59,25 @@ class DeviceColumn:
         with jax.enable_x64(True):
             return np.asarray(_taken(self.array, self.start + filled, self.shape[1:]))[: len(rows)]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         is_whole = np.prod(self.shape) == self.array.size
         array = self.array if is_whole else self.padded(_power_of_two(len(self)), self.dtype)
         rows = np.asarray(array).reshape(-1, *self.shape[1:])[: len(self)]
         return np.asarray(rows, dtype, copy=copy)
 
     def padded(self, size: int, dtype: np.dtype) -> jax.Array:
-        """`size` rows on the device, with the last real one repeated to fill them."""
+        """Give `size` rows on the device, with the last real one repeated to fill them."""
         with jax.enable_x64(True):
             return _padded(self.array, self.start, len(self), (size, *self.shape[1:]), dtype)
 
     def extremes(self) -> np.ndarray:
-        """The least and the greatest entry of the whole array, or NaN if it holds one."""
+        """Give the least and the greatest entry of the whole array, or NaN if it holds one."""
         with jax.enable_x64(True):
             return np.asarray(_extremes(self.array))
 
 
 def _power_of_two(count: int) -> int:
-    """Rounded up, so that few lengths are compiled."""
+    """Round a count up to a power of two, so that few lengths are compiled."""
     return 1 << max(count - 1, 1).bit_length()
 
 
@@ -85,7 +87,7 @@ def _taken(array: Array, rows: Array, row_shape: tuple[int, ...]) -> Array:
 
 
 @partial(jax.jit, static_argnames=("shape", "dtype"))
-def _padded(array: Array, start: Array, count: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+def _padded(array: Array, start: int, count: int, shape: tuple[int, ...], dtype: np.dtype) -> Array:
     rows = start + jnp.minimum(jnp.arange(shape[0]), count - 1)
     return _taken(array, rows, shape[1:]).astype(dtype)
 

@@ -1,4 +1,7 @@
-"""Finding Parquet files, and the partition keys in their paths."""
+"""Finding Parquet files, and the partition keys in their paths.
+
+This module imports pyarrow, so import it lazily.
+"""
 
 import contextlib
 import functools
@@ -7,8 +10,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+from pyarrow import fs
 
 from mle_jax.data.columns import Column
 from mle_jax.data.readers.series import read_column
@@ -21,8 +29,7 @@ _WRITE_AGAIN = "Write it again, or pass mle.stream a list of the files that can 
 
 @contextlib.contextmanager
 def _reading(what: object, remedy: str = _WRITE_AGAIN) -> Iterator[None]:
-    import pyarrow as pa
-
+    """Turn Arrow's errors into an `InputError` that names what was being read."""
     try:
         yield
     except (OSError, UnicodeError, pa.ArrowException) as error:
@@ -32,18 +39,22 @@ def _reading(what: object, remedy: str = _WRITE_AGAIN) -> Iterator[None]:
 
 @dataclass(frozen=True, eq=False)
 class File:
-    """An Arrow fragment, the type of each column and partition key, and a filter for its rows."""
+    """One file of a table.
 
-    fragment: Any
-    types: dict[str, Any]
-    condition: Any = None
+    Attributes:
+        fragment: Arrow's handle on the file.
+        types: The Arrow type of each column and partition key.
+        condition: The filter of the user's dataset, if it has one.
+    """
+
+    fragment: ds.Fragment
+    types: dict[str, pa.DataType]
+    condition: ds.Expression | None = None
 
     def __str__(self) -> str:
         return _name_of(self.fragment)
 
-    def scanner(self, names: Sequence[str], size: int = _CHUNK_ROWS) -> Any:
-        import pyarrow as pa
-        import pyarrow.dataset as ds
+    def scanner(self, names: Sequence[str], size: int = _CHUNK_ROWS) -> ds.Scanner:
 
         # Arrow's threads would read ahead without limit.
         return self.fragment.scanner(
@@ -59,28 +70,27 @@ class File:
     def reading(self, names: Sequence[str]) -> contextlib.AbstractContextManager[None]:
         return _reading(f"{listing(names)} in {self}" if names else self)
 
-    def batches(self, names: Sequence[str], size: int = _CHUNK_ROWS) -> Iterator[Any]:
+    def batches(self, names: Sequence[str], size: int = _CHUNK_ROWS) -> Iterator[pa.RecordBatch]:
         with self.reading(names):
             yield from filter(len, self.scanner(names, size).to_batches())
 
     def columns(self, name: str, size: int = _CHUNK_ROWS) -> Iterator[Column]:
-        """The chunks of one column that hold any value."""
+        """Read one column in chunks, and skip those that hold only nulls."""
         arrays = (batch[name] for batch in self.batches([name], size))
         return (read_column(name, array) for array in arrays if has_value(array))
 
-    def head(self, name: str, size: int) -> Any:
+    def head(self, name: str, size: int) -> pa.ChunkedArray:
         with self.reading([name]):
             return self.scanner([name]).head(size)[name]
 
 
-def has_value(array: Any) -> bool:
-    import pyarrow.compute as pc
-
+def has_value(array: pa.Array | pa.ChunkedArray) -> bool:
+    """Whether an array holds anything but nulls."""
     # `null_count` misses a null that a dictionary holds as one of its values.
     return bool(pc.count(array).as_py())
 
 
-def _name_of(fragment: Any) -> str:
+def _name_of(fragment: ds.Fragment) -> str:
     return getattr(fragment, "path", "a table of the dataset")
 
 
@@ -88,13 +98,12 @@ class _Location(NamedTuple):
     """A file, with the text of each partition key in its path, or None for a null."""
 
     path: str
-    filesystem: Any
+    filesystem: fs.FileSystem
     keys: dict[str, str | None]
 
 
 def listed(path: str) -> list[_Location]:
-    from pyarrow import fs
-
+    """Find the data files at a path, which is a file or a folder, local or a URI."""
     with _reading(path, remedy="Check the path"):
         if "://" in path:
             filesystem, root = fs.FileSystem.from_uri(path)
@@ -104,25 +113,27 @@ def listed(path: str) -> list[_Location]:
         if kind == fs.FileType.File:
             return [_Location(root, filesystem, _keys(root))]
         entries = filesystem.get_file_info(fs.FileSelector(root, True, recursive=True))
-    found = []
+    locations = []
     for name in sorted(entry.path for entry in entries if entry.is_file):
         inside = name.removeprefix(root)
         # Writers keep markers, checksums and unfinished work under such names.
         *folders, last = inside.split("/")
         plain = [folder for folder in folders if "=" not in folder]
         if not any(part.startswith(("_", ".")) for part in [*plain, last]):
-            found.append(_Location(name, filesystem, _keys(inside)))
-    if not found:
+            locations.append(_Location(name, filesystem, _keys(inside)))
+    if not locations:
         raise InputError(f"Cannot read {path}: it is not a Parquet file or a folder with any.")
-    return found
+    return locations
 
 
 def _keys(path: str) -> dict[str, str | None]:
+    """Parse the `key=value` folders of a path."""
     pairs = (folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
     return {unquote(key): None if text == _NULL_KEY else unquote(text) for key, text in pairs}
 
 
-def _opened(fragment: Any) -> File:
+def _opened(fragment: ds.Fragment) -> File:
+    """Read a file's schema."""
     with _reading(_name_of(fragment)):
         schema = fragment.physical_schema
     if repeated := [name for name, count in Counter(schema.names).items() if count > 1]:
@@ -134,8 +145,7 @@ def _opened(fragment: Any) -> File:
 
 
 def partitioned(locations: list[_Location]) -> list[File]:
-    """The files, each with a column for every key that it has only in its path."""
-    import pyarrow.dataset as ds
+    """Open the files, and give each a column for every key that it has only in its path."""
 
     # Buffering ahead would hold whole files in memory.
     options = ds.ParquetFragmentScanOptions(pre_buffer=False)
@@ -149,21 +159,20 @@ def partitioned(locations: list[_Location]) -> list[File]:
         for key in dict.fromkeys(key for at in locations for key in at.keys)
     }
     for number, (at, file) in enumerate(zip(locations, files, strict=True)):
-        if own := {key: keys[key][number] for key in at.keys if key not in file.types}:
+        if added := {key: keys[key][number] for key in at.keys if key not in file.types}:
             tests = (
                 ds.field(key) == value if value.is_valid else ds.field(key).is_null()
-                for key, value in own.items()
+                for key, value in added.items()
             )
             files[number] = File(
                 make(at.path, at.filesystem, functools.reduce(operator.and_, tests)),
-                file.types | {key: value.type for key, value in own.items()},
+                file.types | {key: value.type for key, value in added.items()},
             )
     return files
 
 
-def _parsed(texts: list[str | None], stored: list[Any]) -> Any:
-    """A key's values, in its type inside the files or else the first type that parses them all."""
-    import pyarrow as pa
+def _parsed(texts: list[str | None], stored: list[pa.DataType]) -> pa.Array:
+    """Parse a key's values, as its type inside the files or else the first type that fits all."""
 
     array = pa.array(texts, pa.string())
     # Codes such as "01" and "1" must stay apart, but writers spell one float as "1" or "1.0".
@@ -176,9 +185,8 @@ def _parsed(texts: list[str | None], stored: list[Any]) -> Any:
     return array
 
 
-def fragments(dataset: Any) -> list[File]:
-    """The files of an Arrow dataset, under its filter and any types that the user gave it."""
-    import pyarrow.dataset as ds
+def fragments(dataset: ds.Dataset) -> list[File]:
+    """Open the files of an Arrow dataset, under its filter and any types that the user gave it."""
 
     # Arrow has no public way to the filter or the fragments of a filtered dataset.
     condition = dataset._scan_options.get("filter")

@@ -1,23 +1,25 @@
 """Parquet files and Arrow datasets, read in chunks.
 
 An Arrow dataset casts every file to the types of the first, which loses values. Here each file is
-read in its own types.
+read in its own types. This module imports pyarrow, so import it lazily.
 """
 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
 
-from mle_jax.data.columns import Column, Content, all_null, deferred
+from mle_jax.data.columns import LARGEST_EXACT, Column, Content, all_null, deferred
 from mle_jax.data.readers.files import File, fragments, has_value, listed, partitioned
 from mle_jax.data.readers.series import read_column
 from mle_jax.results import InputError, listing
 
-# Rows read from a column whose type does not show what it holds.
+# So many rows are read from a column whose type does not show what it holds.
 _SAMPLE_ROWS = 2**10
 _RAGGED = "lists of different lengths"
 
@@ -26,13 +28,12 @@ class _Sample(NamedTuple):
     """Some rows of a column in one file, or none if its Arrow type `kind` shows what it holds."""
 
     file: File
-    kind: Any
+    kind: pa.DataType
     column: Column
 
     @property
     def holds(self) -> str:
-        """Words that are the same for all types that can share a column."""
-        import pyarrow as pa
+        """Describe the content, in words that are the same for all types that can be joined."""
 
         if self.column.content != "text":
             row = self.column.shape[1:]
@@ -50,13 +51,13 @@ class _Sample(NamedTuple):
         return str(kind).partition("[")[0]
 
 
-def _empty(name: str, kind: Any) -> Column:
-    import pyarrow as pa
+def _empty(name: str, kind: pa.DataType) -> Column:
 
     return read_column(name, pa.chunked_array([], kind))
 
 
 def _contrast(*samples: _Sample) -> str:
+    """Say what each sample holds and in which file, for a message."""
     return " but ".join(f"{sample.holds} in {sample.file}" for sample in samples)
 
 
@@ -68,16 +69,16 @@ class _SharedColumn:
     files: list[File]
 
     @cached_property
-    def _by_type(self) -> dict[Any, list[File]]:
-        found: dict[Any, list[File]] = {}
+    def _by_type(self) -> dict[pa.DataType, list[File]]:
+        by_type: dict[pa.DataType, list[File]] = {}
         for file in self.files:
             if self.name in file.types:
-                found.setdefault(file.types[self.name], []).append(file)
-        return found
+                by_type.setdefault(file.types[self.name], []).append(file)
+        return by_type
 
     @cached_property
     def _samples(self) -> list[_Sample]:
-        """One for each type. Values are read only where the types leave a question open."""
+        """A sample of each type. Values are read only where the types leave a question open."""
         typed = [
             _Sample(fs[0], kind, _empty(self.name, kind)) for kind, fs in self._by_type.items()
         ]
@@ -85,7 +86,7 @@ class _SharedColumn:
         lacks_length = any(0 in s.column.shape[1:] for s in typed)
         if len(holds) == 1 and not lacks_length and not contents >= {"bool", "int"}:
             return typed
-        # A type with only nulls has no say, since writers give those an arbitrary one.
+        # A type with only nulls is ignored, since writers give those an arbitrary one.
         read = (
             next(
                 (_Sample(f, kind, c) for f in fs for c in f.columns(self.name, _SAMPLE_ROWS)), None
@@ -100,17 +101,17 @@ class _SharedColumn:
         return [other for other in self._samples if other.holds != self._samples[0].holds][:1]
 
     def _content(self) -> Content:
-        """The type that a function may insist on. Each chunk is later checked to fit it."""
-        found = {sample.column.content for sample in self._samples}
-        if "bool" in found:
+        """Choose the content that the function is traced with. Each chunk must later fit it."""
+        contents = {sample.column.content for sample in self._samples}
+        if "bool" in contents:
             # Booleans that other files store as 0 and 1 stay booleans, so that `~flag` holds.
             whole = (s.column.values() for s in self._samples if s.column.content == "int")
             if all(np.isin(np.ma.filled(values, 0), (0, 1)).all() for values in whole):
                 return "bool"
-        return "int" if "int" in found else self._samples[0].column.content
+        return "int" if "int" in contents else self._samples[0].column.content
 
     def head(self, file: File, size: int) -> Column:
-        """The first rows of a file, as a column that shows what all files hold."""
+        """Give the first rows of a file, as a column whose content stands for all files."""
         sample, clash = self._samples[0], self._clash
 
         def read() -> Column:
@@ -121,25 +122,25 @@ class _SharedColumn:
             return deferred(f"{self.name} ({_contrast(sample, *clash)})", "text", (size,), read)
         return deferred(self.name, self._content(), (size, *sample.column.shape[1:]), read)
 
-    def chunk(self, file: File, array: Any) -> Column:
-        """An array from a file, or the number of rows if the file lacks this column."""
+    def chunk(self, file: File, array: pa.Array | pa.ChunkedArray | int) -> Column:
+        """Read and check a file's array, which is the number of rows if it lacks this column."""
         sample = self._samples[0]
         if isinstance(array, int):
             return self._nulls(f"{self.name} (no such column in {file})", array)
         if not has_value(array):
             return self._nulls(self.name, len(array))
-        found = _Sample(file, array.type, read_column(self.name, array))
-        if found.holds == _RAGGED:
-            raise InputError(f"{self.name} holds {_contrast(found)}. Pad them to one length.")
-        if clash := [found] if found.holds != sample.holds else self._clash:
+        current = _Sample(file, array.type, read_column(self.name, array))
+        if current.holds == _RAGGED:
+            raise InputError(f"{self.name} holds {_contrast(current)}. Pad them to one length.")
+        if clash := [current] if current.holds != sample.holds else self._clash:
             raise InputError(
                 f"{self.name} holds {_contrast(sample, *clash)}. Write it with one type and shape "
                 "in all files."
             )
         with file.reading([self.name]):
-            values = found.column.values()
-        if found.column.content == "text" or len(self._samples) == 1:
-            return found.column
+            values = current.column.values()
+        if current.column.content == "text" or len(self._samples) == 1:
+            return current.column
         return read_column(self.name, self._widened(file, values))
 
     def _nulls(self, name: str, size: int) -> Column:
@@ -165,8 +166,8 @@ class _SharedColumn:
         )
 
     def _widened(self, file: File, values: np.ndarray) -> np.ndarray:
-        """Numbers in a type that joins those of the other files without rounding."""
-        if values.dtype.kind == "f" and self._largest < 2**53:
+        """Convert numbers to a type that joins those of the other files without rounding."""
+        if values.dtype.kind == "f" and self._largest < LARGEST_EXACT:
             return values
         nulls = np.ma.getmaskarray(values) | np.isnan(np.ma.getdata(values))
         exact = np.where(nulls, False, np.ma.getdata(values))
@@ -190,15 +191,15 @@ class Parquet:
     _open: Callable[[], list[File]]
 
     @staticmethod
-    def at(paths: Sequence[Any]) -> "Parquet":
-        """Files, and folders whose `key=value` subfolders name partitions."""
-        found = [entry for path in paths for entry in listed(os.fspath(path))]
-        if len({entry.path for entry in found}) < len(found):
+    def at(paths: Sequence[str | os.PathLike[str]]) -> "Parquet":
+        """Take files, and folders whose `key=value` subfolders name partitions."""
+        locations = [entry for path in paths for entry in listed(os.fspath(path))]
+        if len({entry.path for entry in locations}) < len(locations):
             raise InputError("The paths name a file twice, so its rows would count twice.")
-        return Parquet(lambda: partitioned(found))
+        return Parquet(lambda: partitioned(locations))
 
     @staticmethod
-    def of(dataset: Any) -> "Parquet":
+    def of(dataset: ds.Dataset) -> "Parquet":
         return Parquet(lambda: fragments(dataset))
 
     @cached_property
@@ -212,13 +213,14 @@ class Parquet:
         return {name: _SharedColumn(name, self._files) for name in names}
 
     def first(self) -> dict[str, Column] | None:
-        """The first rows, with the columns of all files. Each column is read only on use."""
+        """Give the first rows, with the columns of all files. Each is read only on use."""
         if not self._files:
             return None
         size = len(next(self._files[0].batches([])))
         return {name: column.head(self._files[0], size) for name, column in self._columns.items()}
 
     def chunks(self, names: Sequence[str] | None) -> Iterator[dict[str, Column]]:
+        """Make one pass over the files, reading the columns in `names`, or all if that is None."""
         names = list(self._columns) if names is None else names
         if self._files and (unknown := [name for name in names if name not in self._columns]):
             raise InputError(

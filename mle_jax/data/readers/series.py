@@ -7,21 +7,28 @@ from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache
-from typing import Any, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeAlias
 
 import jax
 import numpy as np
 
-from mle_jax.data.columns import CONTENTS, LARGEST_EXACT, Column, Content, all_null, deferred
+from mle_jax.data.columns import CONTENTS, Column, Content, all_null, deferred
 from mle_jax.data.designs import SparseDesign
 from mle_jax.data.readers.device import DeviceColumn, is_large_on_accelerator
 from mle_jax.lazy import nw
 from mle_jax.results import Bools, InputError, refuse_traced
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Series: TypeAlias = "pd.Series"
+Index: TypeAlias = "pd.Index"
+
 _NUMBERS = (numbers.Complex, Decimal, np.bool_)
 
 
 def read_column(name: str, source: Any) -> Column:
+    """Read an array, a list or a series of any library. `name` is what messages call it."""
     if isinstance(source, Column):
         return source
     if isinstance(source, SparseDesign):
@@ -50,12 +57,12 @@ def is_plain(source: Any) -> bool:
 
 
 def is_pandas(source: Any, kind: Literal["Series", "DataFrame"]) -> bool:
-    """pandas is read without narwhals too, whose import takes longer than a small fit."""
+    """Whether this is a pandas object, which is read without the slow import of narwhals."""
     return isinstance(source, getattr(sys.modules.get("pandas"), kind, ()))
 
 
 def as_series(source: Any) -> "nw.Series | None":
-    """A column of pandas, polars or pyarrow behind one interface, or None for anything else."""
+    """Wrap a column of pandas, polars or pyarrow in one interface. Anything else gives None."""
     if is_plain(source):
         return None
     pa = sys.modules.get("pyarrow")
@@ -63,32 +70,6 @@ def as_series(source: Any) -> "nw.Series | None":
         source = pa.chunked_array([source])
     series = nw.from_native(source, series_only=True, pass_through=True)
     return series if isinstance(series, nw.Series) else None
-
-
-def read_for_pandas(source: Any) -> Any:
-    """A series or a list as values for pandas, with categories kept and no integer rounded."""
-    import pandas as pd
-
-    if isinstance(source, list | tuple):
-        # Integers become floats beside a None.
-        inferred = pd.Series(source)
-        is_rounded = inferred.dtype.kind == "f" and (inferred.abs() >= LARGEST_EXACT).any()
-        return np.array(source, object) if is_rounded else inferred.array
-    if isinstance(source, pd.arrays.SparseArray):
-        return _dense(pd.Series(source)).array
-    if is_pandas(source, "Series") and isinstance(source.dtype, np.dtype | pd.StringDtype):
-        return source.reset_index(drop=True)
-    if (series := as_series(source)) is None:
-        return source
-    native = series.to_native()
-    if isinstance(getattr(native, "dtype", None), pd.SparseDtype):
-        return _dense(native)
-    is_arrow = isinstance(getattr(native, "dtype", None), pd.ArrowDtype)
-    if isinstance(native, pd.Series) and not (is_arrow and series.dtype == nw.Categorical):
-        return native.reset_index(drop=True)
-    if zone := getattr(series.dtype, "time_zone", None):
-        return pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(zone).array
-    return (_from_series("", series).for_pandas or series.to_numpy)()
 
 
 def is_sequence(item: Any) -> bool:
@@ -102,7 +83,7 @@ def _is_number(item: Any) -> bool:
 
 
 def _nested(name: str, size: int) -> Column:
-    """A column of lists or records that form no array of numbers."""
+    """Stand in for lists or records that form no array of numbers, and refuse them on use."""
 
     def refuse() -> NoReturn:
         raise InputError(
@@ -141,7 +122,7 @@ def _nulls(objects: np.ndarray) -> Bools:
 
 
 def _from_objects(name: str, array: np.ndarray, nulls: Bools) -> Column:
-    """Python numbers as a numeric column. Anything else stays as it is."""
+    """Read Python numbers as a numeric column. Other objects count as text."""
     present = np.ma.getdata(array)[~nulls]
     if not present.size:
         return all_null(name, array.shape)
@@ -152,15 +133,15 @@ def _from_objects(name: str, array: np.ndarray, nulls: Bools) -> Column:
 
     @cache
     def values() -> np.ndarray:
-        found = np.array(present.tolist())
+        numeric = np.array(present.tolist())
         widest = complex if content == "complex" else float
-        return _with_nulls(found.astype(widest) if found.dtype == object else found, nulls)
+        return _with_nulls(numeric.astype(widest) if numeric.dtype == object else numeric, nulls)
 
     return Column(name, content, array.shape, values)
 
 
 def _content_of(kinds: set[type]) -> Content:
-    """The narrowest content that holds all of some types of numbers."""
+    """Give the narrowest content that holds numbers of all these types."""
     if not (others := kinds - {bool, np.bool_}):
         return "bool"
     if all(issubclass(kind, numbers.Integral) for kind in others):
@@ -170,7 +151,7 @@ def _content_of(kinds: set[type]) -> Content:
 
 
 def _with_nulls(present: np.ndarray, nulls: Bools) -> np.ndarray:
-    """The rows that are present, with masked rows put in at `nulls`."""
+    """Spread the rows that are present over all rows, with masked ones at `nulls`."""
     shape = (*nulls.shape, *present.shape[1:])
     if not nulls.any():
         return present.reshape(shape)
@@ -180,7 +161,7 @@ def _with_nulls(present: np.ndarray, nulls: Bools) -> np.ndarray:
 
 
 def _from_rows(name: str, rows: np.ndarray) -> Column:
-    """One Python object for each row, which may be a list of numbers."""
+    """Read an array with one Python object for each row, which may be a list of numbers."""
     nulls = _nulls(rows)
     if nulls.all() or not is_sequence(first := rows[nulls.argmin()]):
         return _from_objects(name, rows, nulls)
@@ -210,7 +191,7 @@ def _from_series(name: str, series: "nw.Series") -> Column:
     return _from_pandas(name, native)
 
 
-def _from_pandas(name: str, series: Any) -> Column:
+def _from_pandas(name: str, series: Series) -> Column:
     import pandas as pd
 
     dtype = series.dtype
@@ -220,8 +201,8 @@ def _from_pandas(name: str, series: Any) -> Column:
         return _from_codes(read_column(name, dtype.categories), series.cat.codes.to_numpy())
     if isinstance(dtype, pd.SparseDtype):
         if (content := CONTENTS.get(dtype.kind)) is None:
-            return _from_pandas(name, _dense(series))
-        return deferred(name, content, series.shape, lambda: _from_pandas(name, _dense(series)))
+            return _from_pandas(name, densified(series))
+        return deferred(name, content, series.shape, lambda: _from_pandas(name, densified(series)))
     if dtype == np.dtype(object):
         return _from_rows(name, series.to_numpy())
     if isinstance(dtype, np.dtype):
@@ -231,8 +212,8 @@ def _from_pandas(name: str, series: Any) -> Column:
     return _from_scalars(name, series)
 
 
-def _dense(series: Any) -> Any:
-    """A sparse pandas column as an ordinary one. Its own `to_dense` casts a gap to a number."""
+def densified(series: Series) -> Series:
+    """Make a sparse pandas column dense. Its own `to_dense` would cast a gap to a number."""
     import pandas as pd
 
     stored, fill = series.array.sp_values, series.array.fill_value
@@ -252,23 +233,14 @@ def _from_polars(name: str, series: Any) -> Column:
     if dtype == pl.Object:
         return _from_rows(name, series.to_numpy())
     if dtype.is_decimal() or str(dtype).endswith("Int128"):
-        column = _from_decimals(name, series, is_whole=not getattr(dtype, "scale", 0))
-        return replace(column, for_pandas=lambda: np.array(series.to_list(), object))
+        return _from_decimals(name, series, is_whole=not getattr(dtype, "scale", 0))
     if isinstance(dtype, pl.Enum | pl.Categorical):
-        order = dtype.categories.to_list() if isinstance(dtype, pl.Enum) else None
-        column = _from_scalars(name, series)
-        return replace(column, for_pandas=lambda: _categorical(series, order), is_categorical=True)
+        return replace(_from_scalars(name, series), is_categorical=True)
     if isinstance(dtype, pl.List | pl.Array):
         lists = series.drop_nulls()
         widths = [dtype.size] if isinstance(dtype, pl.Array) else lists.list.len().unique()
         return _from_lists(name, series.is_null().to_numpy(), list(widths), lists.explode)
     return _nested(name, len(series)) if dtype.is_nested() else _from_scalars(name, series)
-
-
-def _categorical(series: Any, order: list[str] | None) -> Any:
-    import pandas as pd
-
-    return pd.Categorical(series.to_list(), order, ordered=order is not None)
 
 
 def _from_arrow(name: str, array: Any) -> Column:
@@ -281,7 +253,7 @@ def _from_arrow(name: str, array: Any) -> Column:
     if pa.types.is_decimal(kind):
         return _from_decimals(name, array, is_whole=not kind.scale)
     if pa.types.is_dictionary(kind):
-        return replace(_from_dictionary(name, array), for_pandas=array.to_pandas)
+        return _from_dictionary(name, array)
     if pa.types.is_floating(kind):
         return deferred(name, "float", (size,), lambda: _from_array(name, array.to_numpy()))
     if isinstance(kind, pa.BaseExtensionType) and kind.storage_type.num_fields:
@@ -297,21 +269,21 @@ def _from_arrow(name: str, array: Any) -> Column:
 
 
 def _from_dictionary(name: str, array: Any) -> Column:
-    """Each chunk of an Arrow column has categories of its own, which go end to end."""
+    """Read an Arrow dictionary column. Each chunk has its own categories, which are joined."""
     import pyarrow as pa
 
     categories = [chunk.dictionary for chunk in array.chunks]
     codes, start = [np.zeros(0, np.int64)], 0
     for chunk in array.chunks:
-        own = chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-        codes.append(np.where(own < 0, own, own + start))
+        indices = chunk.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        codes.append(np.where(indices < 0, indices, indices + start))
         start += len(chunk.dictionary)
     joined = _from_arrow(name, pa.chunked_array(categories, array.type.value_type))
     return _from_codes(joined, np.concatenate(codes))
 
 
 def _from_codes(categories: Column, codes: np.ndarray) -> Column:
-    """Positions in `categories`, with -1 for a null."""
+    """Read a categorical column. `codes` are positions in `categories`, with -1 for a null."""
     if len(codes) and not categories.shape[0]:
         return all_null(categories.name, codes.shape)
     values = cache(lambda: _with_nulls(categories.values()[codes[codes >= 0]], codes < 0))
@@ -320,7 +292,14 @@ def _from_codes(categories: Column, codes: np.ndarray) -> Column:
 
 
 def _from_lists(name: str, nulls: Bools, widths: list[int], flatten: Callable[[], Any]) -> Column:
-    """`flatten` gives the entries of the lists that are not null, which have lengths `widths`."""
+    """Read a column of lists.
+
+    Args:
+        name: What messages call it.
+        nulls: Which rows are null.
+        widths: The distinct lengths of the other rows.
+        flatten: A function that returns their entries end to end.
+    """
     if len(widths) > 1 or (entries := read_column(name, flatten())).content == "text":
         return _nested(name, len(nulls))
     count, row = int((~nulls).sum()), (max(widths, default=0), *entries.shape[1:])
@@ -332,6 +311,8 @@ def _from_lists(name: str, nulls: Bools, widths: list[int], flatten: Callable[[]
 
 
 def _from_decimals(name: str, native: Any, is_whole: bool) -> Column:
+    """Read decimals as int64 if their scale is 0 and they fit, or else as float64."""
+
     def read() -> Column:
         # Parsing the digits rounds correctly, which a direct cast does not.
         digits = nw.from_native(native, series_only=True).cast(nw.String)
@@ -343,6 +324,7 @@ def _from_decimals(name: str, native: Any, is_whole: bool) -> Column:
 
 
 def _from_scalars(name: str, native: Any) -> Column:
+    """Read a series of single values through narwhals."""
     series = nw.from_native(native, series_only=True)
     dtype, shape = series.dtype, (len(series),)
     if dtype == nw.String and series.null_count() == len(series) > 0:
@@ -356,17 +338,12 @@ def _from_scalars(name: str, native: Any) -> Column:
             return series.to_numpy()
         return _masked(series.fill_null(False if dtype == nw.Boolean else 0), series)
 
-    def nullable() -> Any:
-        import pandas as pd
-
-        return pd.arrays.IntegerArray(np.ma.getdata(values()), np.ma.getmaskarray(values()))
-
     content: Content = "float" if dtype.is_float() else "int" if dtype.is_integer() else "bool"
-    has_gaps = content == "int" and series.null_count()
-    return Column(name, content, shape, values, for_pandas=nullable if has_gaps else None)
+    return Column(name, content, shape, values)
 
 
 def _masked(series: "nw.Series", with_nulls: "nw.Series | None" = None) -> np.ndarray:
+    """Convert a series to an array that is masked at its nulls, or at those of `with_nulls`."""
     nulls = (series if with_nulls is None else with_nulls).is_null().to_numpy()
     has_zone = getattr(series.dtype, "time_zone", None)
     return np.ma.masked_array(

@@ -22,9 +22,9 @@ class Stream:
     """Data that is read afresh for each pass. Make one with `mle.stream`.
 
     Attributes:
-        chunks: Given the names of the columns needed, or None for all, returns the chunks.
-        first: For a source that heeds those names, returns its first rows, or None if it has no
-            rows. Their columns are read only on use.
+        chunks: A function from the names of the columns needed, or None for all, to the chunks.
+        first: A function that returns the first rows, or None if there are none, and reads each
+            column only on use. Only a source that can skip columns has one.
     """
 
     chunks: Callable[[Sequence[str] | None], Iterable[Any]]
@@ -32,13 +32,28 @@ class Stream:
 
 
 def stream(source: Any) -> Stream:
-    """Data too large for memory, to pass to `fit` in place of an array or a table.
+    """Wrap data that is too large for memory, to pass to `fit` in place of an array or a table.
 
     Args:
         source: A function that returns an iterable of chunks, each like any `data` of `fit`.
             It is called once for each pass and must give the same rows in the same order.
-            Or a Parquet file, folder or list of files, or a `pyarrow.dataset.Dataset`, of
-            which only the columns in use are read.
+            It may also be a Parquet file, a folder, a list of either, or a
+            `pyarrow.dataset.Dataset`. Of those, only the columns in use are read.
+
+    Returns:
+        A stream, which the fit reads afresh for each pass over the rows.
+
+    Example:
+        The mean of 0 to 99 is estimated from four chunks.
+
+        >>> def chunks():
+        ...     for start in range(0, 100, 25):
+        ...         yield {"y": np.arange(start, start + 25.0)}
+        >>> def log_density(mean, row):
+        ...     return stats.norm.logpdf(row["y"], mean, 30.0)
+        >>> fit = mle.fit(log_density, mle.stream(chunks), 0.0)
+        >>> print(f"{fit.n:.0f} rows, mean {fit.params:.1f}")
+        100 rows, mean 49.5
     """
     if callable(source):
         return Stream(lambda names: source())
@@ -72,6 +87,7 @@ class Source:
         self._whole = None if isinstance(data, Stream) else InputTable.read(data, roles)
         if self._whole is not None:
             check_label_roles(self._whole)
+        # `first` leaves here the pass that it began, so that `tables` can go on with it.
         self._begun: Iterator[InputTable] | None = None
         self._is_first_pass = True
         columns = () if self._whole is None else self._whole.columns.values()
@@ -99,7 +115,7 @@ class Source:
         raise InputError("The stream gave no rows.")
 
     def tables(self, names: Sequence[str] | None = None) -> Iterator[InputTable]:
-        """One pass. A source that can skip columns reads only `names` and the roles."""
+        """Make one pass. A source that can skip columns reads only `names` and the roles."""
         if self._begun is not None:
             begun, self._begun = self._begun, None
             return begun

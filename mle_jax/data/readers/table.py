@@ -1,13 +1,13 @@
 """The user's data as columns of one length, and the structure of one row."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
-from mle_jax.data.readers.series import is_pandas, is_plain, is_sequence, read_column
+from mle_jax.data.readers.series import Index, is_pandas, is_plain, is_sequence, read_column
 from mle_jax.lazy import nw
 from mle_jax.results import InputError, Ints, Path, listing, trees
 
@@ -33,15 +33,25 @@ class InputTable:
         columns = dict(trees.leaves_with_path(tree))
         if not columns:
             raise InputError("The data holds no column.")
-        found = {role: _role(role, given, columns) for role, given in roles.items()}
-        _check_aligned([*columns.values(), *found.values()])
-        return InputTable(trees.with_leaves(tree, [0.0] * len(columns)), columns, found)
+        table = InputTable(trees.with_leaves(tree, [0.0] * len(columns)), columns, {})
+        for role, given in roles.items():
+            is_name = isinstance(given, str)
+            table.roles[role] = table.named(role, given) if is_name else read_column(role, given)
+        _check_aligned([*columns.values(), *table.roles.values()])
+        return table
 
     def __len__(self) -> int:
         return next(iter(self.columns.values())).shape[0]
 
+    def named(self, role: str, name: Hashable) -> Column:
+        """Look up the column that a keyword names."""
+        if (name,) not in self.columns:
+            names = listing(column.name for column in self.columns.values())
+            raise InputError(f"{role}={name!r} names no column. The data has {names}.")
+        return self.columns[(name,)]
+
     def arrays(self, rows: Ints) -> Any:
-        """Some rows as NumPy arrays in the structure of the data, with NaN for a null number.
+        """Give some rows as NumPy arrays in the structure of the data, with NaN for a null number.
 
         A column whose rows form no array, such as one of ragged lists, holds None in each row.
         """
@@ -59,7 +69,7 @@ class InputTable:
         return trees.with_leaves(self.row, map(taken, self.columns.values()))
 
     def complete(self, rows: Ints) -> Ints:
-        """Those of some rows that miss no number, apart from columns that all of them miss."""
+        """Select from `rows` those that miss no number. A column that all miss is ignored."""
         keep = np.ones(len(rows), bool)
         for column in self.columns.values():
             gaps = None if column.content == "text" else missing_rows(_values(column, rows))
@@ -83,6 +93,8 @@ def _values(column: Column, rows: Ints) -> np.ndarray:
 
 
 def _as_columns(data: Any, prefix: Path) -> Any:
+    """Turn the data into a tree whose leaves are `Column`s. `prefix` is its path in the whole."""
+
     def convert(path: Path, node: Any) -> Any:
         name = trees.path_name(path, "data")
         if (columns := _columns_of_frame(name, node)) is not None:
@@ -101,16 +113,25 @@ def _as_columns(data: Any, prefix: Path) -> Any:
     return trees.map_with_path(convert, data, is_leaf, prefix)
 
 
+def as_frame(source: Any, **options: bool) -> Any:
+    """Wrap a table by `narwhals.from_native`. A pandas frame is returned as it is.
+
+    A pandas frame that uses a name twice goes to narwhals too, which refuses it.
+    """
+    is_direct = is_pandas(source, "DataFrame") and source.columns.is_unique
+    return source if is_direct else nw.from_native(source, **options)
+
+
 def _columns_of_frame(name: str, node: Any) -> dict[Any, Any] | None:
-    """The series of a data frame by name, or None for anything else."""
+    """Give the series of a data frame by name, or None for anything else."""
     if is_plain(node) or is_pandas(node, "Series"):
         return None
-    if is_pandas(node, "DataFrame") and node.columns.is_unique:
-        return dict(node.items())
     try:
-        frame = nw.from_native(node, pass_through=True)
+        frame = as_frame(node, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         raise InputError(f"Give each column of {name} a name of its own. {error}") from None
+    if is_pandas(frame, "DataFrame"):
+        return dict(frame.items())
     if isinstance(frame, nw.LazyFrame):
         raise InputError(f"{name} is a lazy table. Collect it, or see mle.stream.")
     if not isinstance(frame, nw.DataFrame):
@@ -123,7 +144,7 @@ def _could_be_columns(first: Any) -> bool:
 
 
 def _ambiguous(name: str, items: list[Any], is_whole_data: bool) -> Column:
-    """A list of arrays or dicts. Beside other columns, it is refused only if it is used."""
+    """Refuse a list of arrays or dicts. Beside other columns, it is refused only if it is used."""
 
     def refuse() -> NoReturn:
         raise InputError(
@@ -135,16 +156,8 @@ def _ambiguous(name: str, items: list[Any], is_whole_data: bool) -> Column:
     return refuse() if is_whole_data else replace(read_column(name, items), values=refuse)
 
 
-def _role(role: str, given: Any, columns: dict[Path, Column]) -> Column:
-    if not isinstance(given, str):
-        return read_column(role, given)
-    if (given,) not in columns:
-        names = listing(column.name for column in columns.values())
-        raise InputError(f"{role}={given!r} names no column. The data has {names}.")
-    return columns[(given,)]
-
-
 def _check_aligned(columns: list[Column]) -> None:
+    """Refuse columns that differ in length, or in the order of their pandas indexes."""
     first = columns[0]
     for column in columns:
         if column.shape[0] != first.shape[0]:
@@ -157,7 +170,7 @@ def _check_aligned(columns: list[Column]) -> None:
         check_same_order(indexed[0].name, indexed[0].index, column.name, column.index)
 
 
-def check_same_order(name: str, index: Any, other_name: str, other: Any) -> None:
+def check_same_order(name: str, index: Index, other_name: str, other: Index) -> None:
     """Refuse two pandas indexes that would pair rows one way by label and another by position."""
     if index.nlevels != other.nlevels or index.equals(other):
         return

@@ -11,12 +11,18 @@ from typing import Any, NamedTuple
 
 from mle_jax.formula.limits import MOST_COLUMNS, refuse_expansion
 
-# Each margin has a column. Factors that stay codes may take a design somewhat past the limit.
+# Each margin adds a column. Factors that stay codes may take a design somewhat past the limit.
 _MOST_MARGINS = 2 * MOST_COLUMNS
 
 
-class Product(NamedTuple):
-    """Some columns of a term: a number, times variables that each keep or lose their first."""
+class ColumnProduct(NamedTuple):
+    """Some columns of a term, which are a number times a product of variables.
+
+    Attributes:
+        term: The position of the term.
+        scale: The number, which is 1 unless the term has one, as 2:x does.
+        is_reduced: Whether each variable, by its code, loses its first column.
+    """
 
     term: int
     scale: float
@@ -24,13 +30,13 @@ class Product(NamedTuple):
 
 
 class _Margin(NamedTuple):
-    """A product of variables, with one bit for each that loses or keeps its first column."""
+    """A product of variables, as bit masks of those that lose or keep their first column."""
 
     reduced: int
     whole: int
 
 
-def products(terms: Any, spanning: frozenset[str]) -> list[Product]:
+def products(terms: Any, spanning: frozenset[str]) -> list[ColumnProduct]:
     """List the products of all terms. `spanning` names the variables whose columns add up to 1."""
     pieces = tuple(tuple((f.expr, f.eval_method.value) for f in term.factors) for term in terms)
     return _products(pieces, spanning)
@@ -39,47 +45,50 @@ def products(terms: Any, spanning: frozenset[str]) -> list[Product]:
 @functools.lru_cache(256)
 def _products(
     terms: tuple[tuple[tuple[str, str], ...], ...], spanning: frozenset[str]
-) -> list[Product]:
+) -> list[ColumnProduct]:
     bits: dict[str, int] = {}
     spanned: set[_Margin] = set()
-    found = []
+    listed = []
     for number, term in enumerate(terms):
-        own = {c: bits.setdefault(c, 1 << len(bits)) for c, how in term if how != "literal"}
+        term_bits = {c: bits.setdefault(c, 1 << len(bits)) for c, how in term if how != "literal"}
         scale = math.prod(float(code) for code, how in term if how == "literal")
-        choices = [(bit, 0) for code, bit in own.items() if code in spanning]
-        whole = sum(bit for code, bit in own.items() if code not in spanning)
+        choices = [(bit, 0) for code, bit in term_bits.items() if code in spanning]
+        whole = sum(bit for code, bit in term_bits.items() if code not in spanning)
         # A term spans every margin that leaves out some of its factors.
         chosen = itertools.islice(itertools.product(*choices), _MOST_MARGINS + 1)
         margins = (_Margin(sum(each), whole) for each in chosen)
         scales = {margin: scale for margin in margins if margin not in spanned}
         spanned.update(scales)
         if len(spanned) > _MOST_MARGINS:
-            refuse_expansion(":".join(own), _MOST_MARGINS)
+            refuse_expansion(":".join(term_bits), _MOST_MARGINS)
         for margin, merged_scale in _merged(scales).items():
-            kept = {c: bool(bit & margin.reduced) for c, bit in own.items() if bit & sum(margin)}
-            found.append(Product(number, merged_scale, kept))
-    return found
+            kept = {
+                c: bool(bit & margin.reduced) for c, bit in term_bits.items() if bit & sum(margin)
+            }
+            listed.append(ColumnProduct(number, merged_scale, kept))
+    return listed
 
 
 def _merged(scales: dict[_Margin, float]) -> dict[_Margin, float]:
     """Join each margin to the one that lacks a reduced variable of it, which becomes whole."""
-    found: dict[_Margin, float] = {}
+    merged: dict[_Margin, float] = {}
     for margin in sorted(scales, key=lambda each: sum(each).bit_count()):
         reduced, whole = margin
         lacking = [(reduced - bit, whole) for bit in _bits(reduced)]
-        if found.keys().isdisjoint(lacking):
-            found[margin] = scales[margin]
+        if merged.keys().isdisjoint(lacking):
+            merged[margin] = scales[margin]
         else:
-            first = next(each for each in found if each in lacking)
-            scale = found.pop(first) * scales[margin]
-            found.setdefault(_Margin(first.reduced, whole + reduced - first.reduced), scale)
-            found = _merged(found)
-    return found
+            first = next(each for each in merged if each in lacking)
+            scale = merged.pop(first) * scales[margin]
+            merged.setdefault(_Margin(first.reduced, whole + reduced - first.reduced), scale)
+            merged = _merged(merged)
+    return merged
 
 
 def _bits(mask: int) -> list[int]:
-    found = []
+    """Split a mask into its single bits."""
+    bits = []
     while mask:
-        found.append(mask & -mask)
-        mask -= found[-1]
-    return found
+        bits.append(mask & -mask)
+        mask -= bits[-1]
+    return bits

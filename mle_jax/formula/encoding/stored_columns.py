@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.data import Index
 from mle_jax.formula.encoding import margins
 from mle_jax.formula.encoding import term_columns as encoding
 from mle_jax.formula.encoding.term_columns import Encoded
@@ -29,8 +30,8 @@ from mle_jax.formula.limits import check_size
 from mle_jax.formula.matrices import Matrix
 from mle_jax.formula.parsing.code import state_key
 
-_ANY = "\0"  # stands for a part of a column's name that only the rows would tell
-# These bind names of their own, or leave parts unevaluated. None is listed, so none is ever run.
+_ANY = "\0"  # This stands for a part of a column's name that only the rows would tell.
+# These nodes bind names or leave parts unevaluated. The interpreter refuses all of them.
 _SCOPED = ast.Lambda | ast.comprehension | ast.NamedExpr | ast.IfExp | ast.BoolOp
 
 
@@ -78,10 +79,10 @@ class StoredVariable:
             assert self.mark is not None
             if not encoding.is_treatment(self.mark.contrasts):
                 check_size({name: self._variable.width}, 0)
-            found = encoding.of_levels(name, np.zeros(0, int), levels, self.mark, is_reduced)
+            columns = encoding.of_levels(name, np.zeros(0, int), levels, self.mark, is_reduced)
             if not _are_enumerated(name, levels, stored_names):
-                return found
-            return Encoded([f"{name}[{_ANY}]"] * len(found.names))
+                return columns
+            return Encoded([f"{name}[{_ANY}]"] * len(columns.names))
         if self.keys is not None:
             return Encoded([f"{name}[{key}]" for key in self.keys[is_reduced:]])
         count = self._variable.width + self._variable.spans_intercept
@@ -90,6 +91,7 @@ class StoredVariable:
         return Encoded([name if self._variable.expression.is_bare else name + _ANY])
 
     def _read_code(self, expression: Expression) -> None:
+        """Check the state of each transform in the code, and find `keys` and `mark`."""
         self._interpreter = Interpreter(expression.source, {}, expression.scope.values, {})
         tree = ast.parse(expression.source.runnable, mode="eval").body
         is_plain = not any(isinstance(node, _SCOPED) for node in ast.walk(tree))
@@ -111,13 +113,13 @@ class StoredVariable:
             self.mark = None
 
     def _is_plain_value(self) -> bool:
-        """Whether no contrasts can be part of the value, as they are of what `C` returns."""
+        """Whether the code calls nothing that could attach contrasts to its value, as `C` does."""
         source, scope = self._variable.expression.source, self._variable.expression.scope
         known = {*FUNCTIONS, *vars(builtins), *scope.values, *scope.lost} - {"C"}
         return all(name in known for name, _ in source.calls)
 
     def _listed(self, node: ast.AST) -> tuple[str, dict[str, ast.expr]] | None:
-        """A function of the user's that was not passed must not be taken for a transform."""
+        """Give the name and arguments of a listed call, unless a user's function had that name."""
         if (
             isinstance(node, ast.Call)
             and ast.unparse(node.func) in self._variable.expression.scope.lost
@@ -129,7 +131,7 @@ class StoredVariable:
 
     def _fixed(self, defaults: Mapping[str, Any], given: Mapping[str, ast.expr]) -> dict[str, Any]:
         """Evaluate the arguments that need no rows and no function of the user's."""
-        found = {key: value for key, value in defaults.items() if key not in given}
+        known = {key: value for key, value in defaults.items() if key not in given}
         expression = self._variable.expression
         absent = {*expression.columns, *expression.scope.lost}
         for key in defaults.keys() & given.keys():
@@ -138,8 +140,8 @@ class StoredVariable:
                 for node in ast.walk(given[key])
             ):
                 with contextlib.suppress(NotListed), np.errstate(all="ignore"):
-                    found[key] = self._interpreter.value(given[key])
-        return found
+                    known[key] = self._interpreter.value(given[key])
+        return known
 
 
 def with_owners(matrix: Matrix) -> Matrix:
@@ -169,7 +171,7 @@ def with_owners(matrix: Matrix) -> Matrix:
 
 
 def _check_names(expression: Expression, is_plain: bool) -> None:
-    """Every column is read, and every name that is read stood for something in the fit."""
+    """Check that the code reads all its columns, and no name that the fit did not know."""
     read, scope = set(expression.source.values), expression.scope
     roots = {name.split(".")[0] for name in (*scope.values, *scope.lost)}
     unknown = read - {*expression.columns, *roots, *FUNCTIONS, *vars(builtins)}
@@ -177,14 +179,15 @@ def _check_names(expression: Expression, is_plain: bool) -> None:
         raise ValueError(f"{expression.code} does not match its columns and constants")
 
 
-def _are_enumerated(name: str, levels: Any, stored_names: tuple[str, ...]) -> bool:
-    """Members of an Enum are stored by value, but the fit named their columns as in Color.RED."""
+def _are_enumerated(name: str, levels: Index, stored_names: tuple[str, ...]) -> bool:
+    """Whether the levels were an Enum's, which are stored by value but named as in Color.RED."""
     member = re.compile(rf"{re.escape(name)}\[([A-Z]\.)?([^\W\d]\w+\.)[^\W\d]\w*\]")
-    found = next(filter(None, map(member.search, stored_names)), None)
-    return bool(found and not any(str(level).startswith(found[2]) for level in levels))
+    match = next(filter(None, map(member.search, stored_names)), None)
+    return bool(match and not any(str(level).startswith(match[2]) for level in levels))
 
 
 def _matches(name: str, expected: str) -> bool:
+    """Whether a name fits a pattern in which `_ANY` stands for any text."""
     first, *rest = expected.split(_ANY)
     if name == expected or not rest or not name.startswith(first):
         return name == expected

@@ -23,7 +23,13 @@ FEWEST_CODED = 16
 
 
 class Encoded(NamedTuple):
-    """One variable's columns: arrays, or codes with the column of each level and -1 for none."""
+    """One variable's columns.
+
+    Attributes:
+        names: The name of each column.
+        columns: An array for each, unless the variable has `codes`.
+        codes: Each row's level, and each level's column or -1 if it has none.
+    """
 
     names: list[str]
     columns: Any = ()
@@ -31,7 +37,7 @@ class Encoded(NamedTuple):
 
 
 def of_numbers(name: str, value: Any, is_reduced: bool) -> Encoded:
-    """An array, or the several columns of a basis."""
+    """Encode an array of numbers, or the several columns of a basis."""
     if not isinstance(columns := as_columns(value), dict):
         return Encoded([name], [columns])
     keys = [key for key in columns if not str(key).startswith("__")][is_reduced:]
@@ -41,11 +47,13 @@ def of_numbers(name: str, value: Any, is_reduced: bool) -> Encoded:
 
 
 def is_treatment(contrasts: Any) -> bool:
+    """Whether these contrasts are dummies beside a reference level, as by default."""
     is_class = contrasts is None or contrasts is TreatmentContrasts
     return is_class or isinstance(contrasts, TreatmentContrasts)
 
 
-def of_levels(name: str, codes: Ints, levels: Any, mark: Marked, is_reduced: bool) -> Encoded:
+def of_levels(name: str, codes: Ints, levels: pd.Index, mark: Marked, is_reduced: bool) -> Encoded:
+    """Encode categories by their contrasts. Treatment contrasts stay codes."""
     contrasts, listed = mark.contrasts, list(levels)
     if is_treatment(contrasts):
         contrasts = contrasts if isinstance(contrasts, TreatmentContrasts) else TreatmentContrasts()
@@ -65,7 +73,7 @@ def of_levels(name: str, codes: Ints, levels: Any, mark: Marked, is_reduced: boo
 def assembled(
     terms: Sequence[tuple[float, list[Encoded]]], count: int, as_dummies: bool
 ) -> tuple[list[str], SparseDesign]:
-    """The names and the matrix of `count` rows, for scaled products of variables."""
+    """Build the names and the matrix of `count` rows from scaled products of variables."""
     names: list[str] = []
     dense: dict[int, Any] = {}
     factors = []
@@ -87,8 +95,8 @@ def assembled(
                 dense[first] = 1.0 if values is None else values
             elif as_dummies or (places >= 0).sum() < FEWEST_CODED:
                 for level in np.flatnonzero(places >= 0):
-                    is_own = codes == level
-                    dense[first + places[level]] = is_own if values is None else is_own * values
+                    is_level = codes == level
+                    dense[first + places[level]] = is_level if values is None else is_level * values
             else:
                 values = None if values is None else np.broadcast_to(values, count)
                 factors.append(Factor(codes, np.where(places >= 0, first + places, -1), values))
@@ -106,10 +114,10 @@ def column_names(parts: Sequence[Encoded]) -> list[str]:
 
 
 def _crossed(factors: list[tuple[Ints, Ints, int]]) -> tuple[Ints | None, Ints]:
-    """Codes for the combinations of levels, and the column of each in its term or -1."""
+    """Code the combinations of levels, and give the column of each in its term, or -1."""
     codes, places = None, np.zeros(1, int)
-    for own, columns, stride in factors:
-        codes = own if codes is None else codes * len(columns) + own
+    for levels, columns, stride in factors:
+        codes = levels if codes is None else codes * len(columns) + levels
         has_none = (places[:, None] < 0) | (columns < 0)
         places = np.where(has_none, -1, places[:, None] + stride * columns).ravel()
     return codes, places

@@ -1,35 +1,32 @@
-"""Telling text that names categories from text that is something else gone wrong."""
+"""Telling text that names categories from numbers or dates that arrived as text."""
 
 import re
-from typing import Any
 
 import numpy as np
 
-from mle_jax.data import check_spellings
-from mle_jax.formula.formula_rows import FormulaRows
-from mle_jax.formula.frames import Series, is_number
+from mle_jax.data import FormulaRows, Index, Series, check_spellings, is_number
 from mle_jax.results import InputError, Ints
 
-MOST_LEVELS = 100  # of plain text, or of a response
+MOST_LEVELS = 100  # Undeclared text, or a response, may have this many levels.
 
-# 1,5 and 1 200, and also ($3.10), <0.5, 12% and 70 kg.
+# This matches 1,5 and 1 200, and also ($3.10), <0.5, 12% and 70 kg.
 _NUMBER_AS_TEXT = re.compile(
     r"([A-Z]{3}\s)?\W*\d[\d\s.,'’]*([eE][-+−]?\d+)?[^\w+]*((?<=\s)[^\W\d]{1,3})?"
 )
 
-# Bands, such as 25-29, 10 to 20 kg and (0, 10]; <25; and >=35 and 65+.
+# These match bands: between two ends (25-29 or 10 to 20 kg), below one (<25) or above one (65+).
 _END = r"[-−]?[^\w\s<>=≤≥]?\s?\d[\d\s.,'’]*(%|[^\W\d]+)?"
 _BETWEEN = re.compile(
     rf"[>≥]?=?\s?{_END}\s*([-‐‑–—]|to)\s*[<≤]?=?\s?{_END}|\[.*\d,.*\d[])]|\(.*\d,.*\d]"
 )
 _BELOW = re.compile(rf"[<≤]=?\s*{_END}")
 _ABOVE = re.compile(rf"[>≥]=?\s*{_END}|{_END}\s*\+\s*[^\W\d]*")
-_EXPONENT = re.compile(r"\d[eE][-+−]\d")  # 1e-05 is no band from 1 to 5
-_MOST_COUNTS = 5  # single values before a last band, as in 0, 1, 2, 3+
+_EXPONENT = re.compile(r"\d[eE][-+−]\d")  # 1e-05 is not a band from 1 to 5.
+_MOST_COUNTS = 5  # So many single values may come before a last band, as in 0, 1, 2, 3+.
 
 
-def as_categories(name: str, column: Series, rows: FormulaRows) -> tuple[Ints, Any]:
-    """The codes and the sorted levels of a column that nobody declared to be categories.
+def as_categories(name: str, column: Series, rows: FormulaRows) -> tuple[Ints, Index]:
+    """Give the codes and the sorted levels of a column that was not declared to be categories.
 
     Such a column must not hold numbers, dates or labels of single rows.
     """
@@ -66,7 +63,7 @@ def check_labels(name: str, column: Series, rows: FormulaRows) -> None:
 
 
 def _are_bands(texts: list[str]) -> bool:
-    """Whether they divide a scale into bands. Measurements with a detection limit do not."""
+    """Whether the labels divide a scale into bands. Measurements with a detection limit do not."""
     if len(texts) > MOST_LEVELS:
         return False
     if any(map(_EXPONENT.search, texts)):

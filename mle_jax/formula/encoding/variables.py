@@ -6,20 +6,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.data import LARGEST_EXACT
+from mle_jax.data import LARGEST_EXACT, FormulaRows, Index, Series, absent, is_number, plain
 from mle_jax.formula.encoding.text import as_categories
 from mle_jax.formula.evaluation.expressions import Expression
-from mle_jax.formula.evaluation.marked import Marked
-from mle_jax.formula.formula_rows import FormulaRows
-from mle_jax.formula.frames import Series, absent, is_number, plain
+from mle_jax.formula.evaluation.marked import Marked, as_marked
 from mle_jax.formula.limits import check_size
-from mle_jax.results import Floats, InputError, listing
+from mle_jax.results import Floats, InputError, Ints, listing
 
-_SUM_TOLERANCE = 1e-9  # absolute: the rounding in a row of a basis that adds up to 1
+# A row of a basis whose sum is within this of 1 differs from it only by rounding.
+_SUM_TOLERANCE = 1e-9
+# A row alone may differ from its value among all rows by this share of the range, from rounding.
+_REPEAT_TOLERANCE = 1e-9
 
 
 class Value(NamedTuple):
-    """A variable in some rows: finite numbers, a basis, or codes with how to contrast them."""
+    """A variable's value in some rows.
+
+    Attributes:
+        numbers: Finite numbers, the columns of a basis, or the codes of categories.
+        mark: How to contrast the categories, or None for numbers.
+    """
 
     numbers: Any
     mark: Marked | None = None
@@ -30,16 +36,16 @@ class Variable:
     """An expression with the levels that it took.
 
     Attributes:
-        levels: The categories that occurred, in order. None for numbers.
+        levels: The categories that occurred, in order, or None if it holds numbers.
         is_ordered: Whether that order means something, and is not just alphabetical.
-        is_repeatable: Whether a row alone gets the same value. From `I(x - x.mean())` it does not.
+        is_repeatable: Whether a row alone gets the same value, unlike in `I(x - x.mean())`.
         width: The fewest columns that it adds to a design.
         spans_intercept: Whether it is a basis that adds up to 1 in each row, as `cr` is. Like
             categories, it then loses its first column beside an intercept.
     """
 
     expression: Expression
-    levels: Any
+    levels: Index
     is_ordered: bool = False
     is_repeatable: bool = True
     width: int = 1
@@ -49,7 +55,10 @@ class Variable:
     def learn(
         expression: Expression, rows: FormulaRows, as_levels: bool = False
     ) -> tuple["Variable", Value]:
-        """The variable, and its value in these rows. With `as_levels`, numbers are categories."""
+        """Learn the variable from these rows, and give its value in them.
+
+        With `as_levels`, numbers count as categories.
+        """
         check_size({expression.code: (width := expression.least_width(rows))}, len(rows))
         if width > len(rows):
             raise InputError(
@@ -60,17 +69,14 @@ class Variable:
         if _is_block(raw) and not as_levels:
             variable, value = Variable(expression, None), Value(raw)
         else:
-            column = (
-                rows.columns[expression.code]
-                if expression.is_bare
-                else _column(expression.code, raw, rows)
-            )
+            column = _column(expression, raw, rows)
             levels, is_ordered, codes = _levels(expression.code, raw, column, rows, as_levels)
             variable = Variable(expression, levels, is_ordered)
             if levels is None:
                 value = variable._numbers(column, rows)
             else:
-                variable, value = replace(variable, width=len(levels) - 1), Value(codes, _mark(raw))
+                variable = replace(variable, width=len(levels) - 1)
+                value = Value(codes, as_marked(raw))
         if expression.is_bare:
             return variable, value
         whole = as_array(value.numbers)
@@ -87,12 +93,12 @@ class Variable:
         return self.expression.code
 
     def values(self, rows: FormulaRows) -> Floats:
-        """One finite number for each row. That of a category is its position in `levels`."""
+        """Give one finite number for each row. A category gets its position in `levels`."""
         raw = _evaluated(self.expression, rows)
         return np.asarray(self._of_column(raw, rows).numbers, np.float64)
 
     def value(self, rows: FormulaRows) -> Value:
-        """Its checked value in some rows."""
+        """Evaluate it in some rows, and check the result against what the fit learned."""
         raw = _evaluated(self.expression, rows)
         return Value(raw) if self.levels is None and _is_block(raw) else self._of_column(raw, rows)
 
@@ -105,21 +111,24 @@ class Variable:
             )
 
     def _repeats(self, whole: Floats, rows: FormulaRows) -> bool:
-        """Try the two extreme rows, which a rule that looks at other rows moves the most."""
+        """Whether a row alone gets the same value as among all rows.
+
+        The two extreme rows are tried, since a rule that looks at other rows moves them the most.
+        """
 
         def alone(row: int) -> Floats:
             return as_array(self.value(rows[[row]]).numbers)
 
         try:
             return all(
-                np.allclose(alone(row), whole[row], 0, 1e-9 * np.ptp(whole))
+                np.allclose(alone(row), whole[row], 0, _REPEAT_TOLERANCE * np.ptp(whole))
                 for row in (int(whole[:, 0].argmin()), int(whole[:, 0].argmax()))
             )
         except InputError:
             return False
 
     def _of_column(self, raw: Any, rows: FormulaRows) -> Value:
-        column = raw if self.expression.is_bare else _column(self.name, raw, rows)
+        column = _column(self.expression, raw, rows)
         if self.levels is None:
             return self._numbers(column, rows)
         codes, met = column.factorize()
@@ -128,7 +137,7 @@ class Variable:
         if codes.min() < 0:
             rule = f"The model knows only the levels {listing(map(repr, self.levels))}."
             rows.refuse(codes < 0, self.name, column, rule)
-        return Value(codes, _mark(raw))
+        return Value(codes, as_marked(raw))
 
     def _numbers(self, column: Series, rows: FormulaRows) -> Value:
         if not is_number(column):
@@ -141,7 +150,7 @@ class Variable:
 
 
 def _evaluated(expression: Expression, rows: FormulaRows) -> Any:
-    """Its value, which must be real. It may take a real part or a size of a complex column."""
+    """Evaluate an expression, and refuse a complex result. It may read complex columns."""
     if any(rows.columns[name].dtype.kind == "c" for name in expression.columns):
         with warnings.catch_warnings():
             # A spline would otherwise drop the imaginary part.
@@ -149,7 +158,7 @@ def _evaluated(expression: Expression, rows: FormulaRows) -> Any:
             value = expression.evaluate(rows)
     else:
         value = expression.evaluate(rows)
-    parts = value.values() if isinstance(value, dict) else [_mark(value).data]
+    parts = value.values() if isinstance(value, dict) else [as_marked(value).data]
     if any(getattr(getattr(part, "dtype", None), "kind", "") == "c" for part in parts):
         name = expression.columns[0]
         raise InputError(
@@ -159,11 +168,8 @@ def _evaluated(expression: Expression, rows: FormulaRows) -> Any:
     return value
 
 
-def _mark(raw: Any) -> Marked:
-    return raw if isinstance(raw, Marked) else Marked(raw)
-
-
 def as_array(numbers: Any) -> Floats:
+    """Give one array, or the several columns of a basis, as a matrix of floats."""
     if isinstance(numbers, dict):
         return np.column_stack(list(numbers.values())).astype(np.float64)
     return np.asarray(numbers, np.float64).reshape(len(numbers), -1)
@@ -180,10 +186,13 @@ def _is_block(value: Any) -> bool:
     return isinstance(value, dict) or getattr(value, "ndim", 0) == 2
 
 
-def _column(name: str, value: Any, rows: FormulaRows) -> Series:
+def _column(expression: Expression, value: Any, rows: FormulaRows) -> Series:
+    """Check that an expression's value is one complete column, as a bare column already is."""
     import pandas as pd
 
-    data = value.data if isinstance(value, Marked) else value
+    if expression.is_bare:
+        return value
+    name, data = expression.code, as_marked(value).data
     if np.shape(data) != (len(rows),):
         raise InputError(f"{name} must give one value for each row.")
     column = pd.Series(data)
@@ -194,8 +203,8 @@ def _column(name: str, value: Any, rows: FormulaRows) -> Series:
 
 def _levels(
     name: str, value: Any, column: Series, rows: FormulaRows, as_levels: bool
-) -> tuple[Any, bool, Any]:
-    """The levels that occur, or None for numbers; whether they have an order; the rows' codes."""
+) -> tuple["Index | None", bool, Ints | None]:
+    """Give the levels that occur, whether they are ordered, and the codes. Numbers have none."""
     import pandas as pd
 
     is_marked = isinstance(value, Marked)
@@ -204,8 +213,8 @@ def _levels(
     if not (is_marked or is_number(column) or isinstance(column.dtype, pd.CategoricalDtype)):
         codes, levels = as_categories(name, column, rows)
         return levels, False, codes
-    found = pd.Categorical(column)
-    codes, levels = found.codes.astype(int), found.categories
+    categorical = pd.Categorical(column)
+    codes, levels = categorical.codes.astype(int), categorical.categories
     is_met = np.bincount(codes, minlength=len(levels)) > 0
     if is_marked and value.levels is not None:
         listed = pd.Index(value.levels).unique()
@@ -215,11 +224,11 @@ def _levels(
         places = {level: code for code, level in enumerate(listed)}
         return tidy(listed), True, np.array([places.get(level, -1) for level in levels])[codes]
     codes = codes if is_met.all() else (np.cumsum(is_met) - 1)[codes]
-    return tidy(levels[is_met]), found.ordered or is_number(levels), codes
+    return tidy(levels[is_met]), categorical.ordered or is_number(levels), codes
 
 
-def tidy(levels: Any) -> Any:
-    """Whole numbers print without a decimal point."""
+def tidy(levels: Index) -> Index:
+    """Turn levels that are whole floats into integers, which print without a decimal point."""
     if levels.dtype.kind != "f":
         return levels
     values = levels.to_numpy()
@@ -227,6 +236,6 @@ def tidy(levels: Any) -> Any:
     return levels.astype(np.int64) if is_whole.all() else levels
 
 
-def comparable(levels: Any) -> Any:
-    """Dates as the timestamps that another library reads them as."""
+def comparable(levels: Index) -> Index:
+    """Turn dates into timestamps, so that they match however a library has read them."""
     return levels.astype("datetime64[s]") if levels.inferred_type == "date" else levels

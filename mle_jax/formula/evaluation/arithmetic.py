@@ -38,9 +38,10 @@ _EXTREMES = {"maximum", "minimum", "fmax", "fmin"}
 _KEEP_BOOLEANS = {"multiply", "absolute", *_EXTREMES, *_COMPARISONS}
 # On integers these are right modulo 2**64, so a result that is known to fit is exact.
 _MODULAR = {"add", "subtract", "multiply", "power", "square", "negative", "positive", "absolute"}
+# These give no result larger than their operands, so they cannot overflow.
 _BOUNDED = {"floor_divide", "remainder", "fmod", "floor", "ceil", *_EXTREMES, *_COMPARISONS}
 
-_MARGIN = 2**24  # far above the rounding error of a float result near 2**64
+_MARGIN = 2**24  # A float result this far inside a type's range fits it, despite its rounding.
 
 
 class ExactSeries(pd.Series):
@@ -64,7 +65,7 @@ def compute(name: str, *operands: Any, function: Callable[..., Any] | None = Non
 
 
 def as_integers(value: Any) -> Any:
-    """Numbers as int64, or as uint64 if they need it. None if neither holds them exactly."""
+    """Convert numbers to int64, or to uint64 if they need it. Give None if neither is exact."""
     array = np.asarray(value)
     if array.dtype.kind == "O" or (array.dtype.kind == "f" and (array != np.rint(array)).any()):
         return None
@@ -74,11 +75,12 @@ def as_integers(value: Any) -> Any:
 
 
 def is_long(value: Any) -> bool:
-    """Whether it holds integers that float64 may round."""
+    """Whether a value holds integers that float64 may round."""
     return _kind(value) in ("i", "u") and max(map(abs, _range(value))) > LARGEST_EXACT
 
 
 def _compute(name: str, function: Callable[..., Any], operands: list[Any]) -> Any:
+    """Compute in floats, and again in integers where the operands are whole and that is exact."""
     kinds = {_kind(operand) for operand in operands}
     array_kinds = {_kind(x) for x in operands if isinstance(x, np.ndarray | pd.Series)}
     if None in kinds or not array_kinds or (kinds == {"b"} and name in _KEEP_BOOLEANS):
@@ -103,7 +105,7 @@ def _compute(name: str, function: Callable[..., Any], operands: list[Any]) -> An
 
 
 def _without_overflow(modular: Any, rounded: Any) -> Any:
-    """The exact result where the rounded one shows that it fits, and the rounded one elsewhere."""
+    """Take the exact result where the rounded one shows that it fits, or else the rounded."""
     fits = abs(rounded) < 2.0**63 - _MARGIN
     if fits.all():
         return modular.astype(np.int64)
@@ -114,13 +116,14 @@ def _without_overflow(modular: Any, rounded: Any) -> Any:
 
 
 def _unwrapped(value: Any) -> Any:
+    """Turn NumPy's whole scalars into Python's, and an `ExactSeries` into a plain one."""
     if isinstance(value, np.bool_ | np.integer) and not isinstance(value, np.timedelta64):
         return value.item()
     return pd.Series(value, copy=False) if isinstance(value, ExactSeries) else value
 
 
 def _kind(value: Any) -> str | None:
-    """NumPy's letter for real numbers or booleans, or None for anything else."""
+    """Give NumPy's letter for real numbers or booleans, or None for anything else."""
     if isinstance(value, int | float):
         return "b" if isinstance(value, bool) else "i" if isinstance(value, int) else "f"
     is_numpy = isinstance(value, np.ndarray | np.generic | pd.Series)
@@ -136,8 +139,8 @@ def _as_floats(value: Any) -> Any:
     return value if _kind(value) == "f" else value.astype(np.float64)
 
 
-def _range(value: Any) -> tuple[Any, Any]:
-    """The least and greatest of 0 and the values, as Python numbers, which compare exactly."""
+def _range(value: Any) -> tuple[float, float]:
+    """Give the range of 0 and the values in Python numbers, which compare exactly."""
     if isinstance(value, int):
         return min(value, 0), max(value, 0)
     array = np.asarray(value)
@@ -145,6 +148,8 @@ def _range(value: Any) -> tuple[Any, Any]:
 
 
 def _add_operator(name: str, short: str) -> None:
+    """Make one operator of `ExactSeries`, and its named method, go through `compute`."""
+
     def forward(self: ExactSeries, *other: Any) -> Any:
         return compute(name, self, *other)
 
@@ -152,7 +157,7 @@ def _add_operator(name: str, short: str) -> None:
         return compute(name, other, self)
 
     def method(self: ExactSeries, other: Any, *rest: Any, **options: Any) -> Any:
-        """`a.add(b)` and the like."""
+        """Serve a named method, such as `a.add(b)`."""
 
         def function(left: Any, right: Any) -> Any:
             return getattr(left, short)(right, *rest, **options)

@@ -15,17 +15,17 @@ import pandas as pd
 
 from mle_jax.formula.limits import MOST_CELLS, MOST_COLUMNS, MOST_DIGITS
 
-_PASSES = 4  # how often an expression may go over the widest design, or over its own constants
-_FEWEST_ROWS = 250  # an operation on fewer rows takes about as long
-_CELL_CHARACTERS = 8
+_PASSES = 4  # An expression may go over the widest design and its own constants this many times.
+_FEWEST_ROWS = 250  # An operation on fewer rows takes about as long as on this many.
+_CELL_CHARACTERS = 8  # Text counts as one cell for this many characters.
 
 
 class TooMuchWork(ValueError):
     """An operation would take more time or memory than any design that a fit accepts."""
 
 
-class Size(NamedTuple):
-    """An upper bound on a value, were it made an array.
+class Extent(NamedTuple):
+    """An upper bound on the array that a value would become.
 
     Attributes:
         entry: The cells of its largest entry.
@@ -42,31 +42,31 @@ class Size(NamedTuple):
         return math.prod(self.shape) * self.entry
 
 
-def size_of(value: Any) -> Size:
+def size_of(value: Any) -> Extent:
     """Measure a value. A number with too many digits is refused."""
     if isinstance(value, np.ndarray | pd.Series | pd.api.extensions.ExtensionArray | pd.DataFrame):
         if getattr(value, "dtype", np.dtype(object)).kind in "biufcmM":
-            return Size(value.shape)
+            return Extent(value.shape)
         entries = distinct(np.asarray(value, object).ravel())
-        return Size(value.shape, max((size_of(e).cells for e in entries), default=1), True)
+        return Extent(value.shape, max((size_of(e).cells for e in entries), default=1), True)
     if isinstance(value, str | bytes):
-        return Size((), 1 + len(value) // _CELL_CHARACTERS, True)
+        return Extent((), 1 + len(value) // _CELL_CHARACTERS, True)
     if isinstance(value, dict):
         keys, values = size_of([*value]), size_of([*value.values()])
-        return Size(values.shape, max(values.entry, keys.entry), True)
+        return Extent(values.shape, max(values.entry, keys.entry), True)
     if isinstance(value, list | tuple | set | frozenset):
         sizes = set(map(size_of, distinct(value)))
         # NumPy keeps an integer beyond 64 bits as an object.
         has_objects = any(each.has_objects or each.entry > 1 for each in sizes)
         entry = max((each.entry for each in sizes), default=1)
-        return Size((len(value), *_broadcast(sizes)), entry, has_objects)
+        return Extent((len(value), *_broadcast(sizes)), entry, has_objects)
     if isinstance(value, int):
         check_digits(value.bit_length() * math.log10(2))
-        return Size((), 1 + value.bit_length() // 64)
+        return Extent((), 1 + value.bit_length() // 64)
     if isinstance(value, decimal.Decimal):
         check_digits(abs(value.adjusted()) + len(value.as_tuple().digits))
-        return Size(has_objects=True)
-    return Size()
+        return Extent(has_objects=True)
+    return Extent()
 
 
 def distinct(items: Collection[Any]) -> Iterable[Any]:
@@ -80,7 +80,7 @@ def check_digits(count: float) -> None:
 
 
 class Budget:
-    """What is left for one evaluation. An operation on single columns is free."""
+    """The cells that one evaluation may still use. An operation on single columns is free."""
 
     def __init__(self, rows: int, constants: Iterable[Any]) -> None:
         self._rows = rows
@@ -88,6 +88,7 @@ class Budget:
         self._left = _PASSES * (widest + sum(size_of(each).cells for each in constants))
 
     def charge(self, cells: float) -> None:
+        """Spend some cells, and raise `TooMuchWork` if too few are left."""
         if cells > self._rows:
             self._left -= math.ceil(min(cells, self._left + 1))
         if self._left < 0:
@@ -98,12 +99,12 @@ class Budget:
 
     def collection(self, items: Iterable[Any]) -> list[Any]:
         """Gather the items of a list, which holds them all at once."""
-        found: list[Any] = []
+        gathered: list[Any] = []
         for item in items:
             # Only the first column is free, so that many cannot pile up.
-            self.charge(size_of(item).cells * (1 + bool(found)))
-            found.append(item)
-        return found
+            self.charge(size_of(item).cells * (1 + bool(gathered)))
+            gathered.append(item)
+        return gathered
 
     def elementwise(self, name: str, operands: Sequence[Any]) -> None:
         """Charge for an operator or function of each entry, under the name of its ufunc."""
@@ -117,22 +118,22 @@ class Budget:
             base, exponent = map(int, operands[:2])
             check_digits(math.log10(max(abs(base), 1)) * min(exponent, 10 * MOST_DIGITS))
         if name == "multiply":
-            for (own, other), size in zip((operands, operands[::-1]), sizes, strict=True):
-                is_list = isinstance(own, list | tuple) and isinstance(other, int | np.integer)
+            for (repeated, other), size in zip((operands, operands[::-1]), sizes, strict=True):
+                is_list = isinstance(repeated, list | tuple) and isinstance(other, int | np.integer)
                 cells *= _most_repeats(other) if is_list or size.has_objects else 1
         self.charge(cells)
 
     def lookup(self, data: Any, tables: Sequence[Any]) -> None:
         """Charge for finding each entry in some tables, which at worst compares every pair."""
-        own, cells = size_of(data), sum(size_of(each).cells for each in tables)
-        self.charge(own.cells + cells * max(math.prod(own.shape) - self._rows, 1))
+        extent, cells = size_of(data), sum(size_of(each).cells for each in tables)
+        self.charge(extent.cells + cells * max(math.prod(extent.shape) - self._rows, 1))
 
     def basis(self, data: Any, columns: int, passes: int = 1) -> None:
         """Charge for going over `columns` arrays that are each as large as the data."""
         self.charge(max(size_of(data).cells, _FEWEST_ROWS) * columns * passes)
 
 
-def _broadcast(sizes: Iterable[Size]) -> tuple[int, ...]:
+def _broadcast(sizes: Iterable[Extent]) -> tuple[int, ...]:
     """Give the longest length along each axis, which bounds a list of uneven parts too."""
     axes = itertools.zip_longest(*(each.shape[::-1] for each in sizes), fillvalue=1)
     return tuple(map(max, axes))[::-1]

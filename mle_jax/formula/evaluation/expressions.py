@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.data import FormulaRows, Frame, Series
 from mle_jax.formula.evaluation import permitted
-from mle_jax.formula.evaluation.marked import Marked
+from mle_jax.formula.evaluation.marked import Marked, as_marked
 from mle_jax.formula.evaluation.scope import Scope
-from mle_jax.formula.formula_rows import FormulaRows
-from mle_jax.formula.frames import Frame, Series
 from mle_jax.formula.parsing import spellings
 from mle_jax.formula.parsing.code import COMPUTE, ParsedCode
 from mle_jax.results import Floats, InputError
@@ -24,7 +23,7 @@ class Expression:
     """Python code over some columns.
 
     Attributes:
-        code: As the formula has it.
+        code: Its text, as the formula has it.
         columns: The columns that it reads.
         source: The parsed code.
         scope: The caller's functions and constants that it uses.
@@ -45,8 +44,10 @@ class Expression:
         code, is_bare = factor.expr, factor.eval_method.value == "lookup"
         source = ParsedCode(code, {}, (code,)) if is_bare else ParsedCode.parse(code)
         # A column or a number called C or scale does not hide the function.
-        own = {name: variables[name] for name, _ in source.calls if callable(variables.get(name))}
-        spellings.refuse_calls(code, (name for name, _ in source.calls if name not in own))
+        functions = {
+            name: variables[name] for name, _ in source.calls if callable(variables.get(name))
+        }
+        spellings.refuse_calls(code, (name for name, _ in source.calls if name not in functions))
         columns = [v for v in source.values if v in frame.names or frame.adopt(v, variables.get(v))]
         if not columns:
             raise InputError(
@@ -56,13 +57,14 @@ class Expression:
         constants = {v: variables[v] for v in source.values if v in variables and v not in columns}
         used = {
             name: Marked if value is TRANSFORMS["C"] else value
-            for name, value in (constants | own).items()
+            for name, value in (constants | functions).items()
             if name not in TRANSFORMS or value is not TRANSFORMS[name]
         }
         return Expression(code, tuple(columns), source, Scope.of(used))
 
     @property
     def is_bare(self) -> bool:
+        """Whether it is just the name of a column."""
         return self.columns == (self.code,)
 
     @property
@@ -78,6 +80,7 @@ class Expression:
         return self.code == f"C({self.columns[0]})" and self.scope.values.get("C", Marked) is Marked
 
     def evaluate(self, rows: FormulaRows) -> Any:
+        """Compute its value in some rows. Transforms learn their state on the first call."""
         if self.is_bare:
             return rows.columns[self.code]
         if self.only_marks:
@@ -85,7 +88,7 @@ class Expression:
         if lost := self.scope.lost:
             raise InputError(f"Cannot evaluate {self.code}, because {next(iter(lost.values()))}")
         try:
-            with np.errstate(all="ignore"):  # what is not finite is refused later, by row
+            with np.errstate(all="ignore"):  # A value that is not finite is refused later.
                 value = self._run(self.source.runnable, self._inputs(rows), self.state)
         except permitted.NotListed as piece:
             reason = permitted.explained(str(piece))
@@ -100,7 +103,7 @@ class Expression:
         return Marked(value.__wrapped__) if facts and facts.kind.value == "categorical" else value
 
     def least_width(self, rows: FormulaRows) -> int:
-        """The columns of the widest spline or polynomial in it, found without building that."""
+        """Count the columns of its widest spline or polynomial, without building that."""
         from mle_jax.formula.evaluation.transforms import WIDTHS
 
         widths, columns = [1], {name: rows.columns[name] for name in self.columns}
@@ -113,7 +116,7 @@ class Expression:
         return max(widths)
 
     def _inputs(self, rows: FormulaRows) -> dict[str, Series]:
-        """The columns. Beside a long integer, whole numbers are integers too, to stay exact."""
+        """Give its columns. Beside a long integer, whole floats become integers, to stay exact."""
         from mle_jax.formula.evaluation.arithmetic import as_integers, is_long
         from mle_jax.formula.evaluation.overflow import without_overflow
 
@@ -126,14 +129,14 @@ class Expression:
         return columns if self.source.is_operators_only else without_overflow(columns, self._trial)
 
     def _trial(self, columns: dict[str, Series]) -> Floats:
-        """The value as an array, with nothing learned from it."""
-        value = self._run(self.source.runnable, columns, copy.deepcopy(self.state))
-        value = value.data if isinstance(value, Marked) else value
+        """Compute the value as an array, on a copy of the state, so that nothing is learned."""
+        value = as_marked(self._run(self.source.runnable, columns, copy.deepcopy(self.state))).data
         return np.array(list(value.values()) if isinstance(value, dict) else value, np.float64)
 
     def _run(
         self, code: str, columns: dict[str, Series], state: dict[str, Any], **extra: Any
     ) -> Any:
+        """Run code on some columns: by the interpreter if it is a file's, or else by Python."""
         from formulaic.utils.layered_mapping import LayeredMapping
         from formulaic.utils.stateful_transforms import stateful_eval
 
@@ -141,14 +144,12 @@ class Expression:
         from mle_jax.formula.evaluation.interpreter import Interpreter
         from mle_jax.formula.evaluation.transforms import FUNCTIONS
 
-        # Copies, since the user's function may change its argument in place.
+        # The columns are copied, since the user's function may change its argument in place.
         data = {name: ExactSeries(column, copy=True) for name, column in columns.items()}
         if self.scope.is_from_file:
             interpreter = Interpreter(self.source, data, self.scope.values, state)
             return interpreter.result(ast.parse(code, mode="eval").body)
-        known = self.scope.values | data
-        aliases = {k: known[name] for k, name in self.source.aliases.items() if name in known}
-        aliases |= self.source.texts
+        aliases = self.source.stand_ins(self.scope.values | data)
         names = {**FUNCTIONS, **self.scope.values, **aliases, **extra, COMPUTE: compute}
         layers = LayeredMapping(LayeredMapping(data, name="data"), names)
         return stateful_eval(code, layers, None, state, None)

@@ -69,7 +69,7 @@ _DATA = (
     pd.Period,
     str,
 )
-_NOTHING = object()  # the value of a name that is not known
+_NOTHING = object()  # This is the value of a name that is not known.
 _LOOKUPS = ("isin", "digitize", "interp", "startswith", "endswith")
 _DTYPE = re.compile(
     r"(u?int|U?Int|[fF]loat)(8|16|32|64)?|[iuf][1248]|double|bool(ean)?|str(ing)?|category|object|O"
@@ -96,35 +96,33 @@ class Interpreter:
         state: dict[str, Any],
     ) -> None:
         self._columns, self._state = columns, state
-        known = {**values, **columns}
-        aliases = {alias: known[name] for alias, name in source.aliases.items() if name in known}
-        self._names = {**_NAMES, **values, **aliases, **dict(source.texts), **columns}
+        self._names = {**_NAMES, **values, **source.stand_ins({**values, **columns}), **columns}
         self._rows = max(map(len, columns.values()), default=0)
         self._budget = Budget(self._rows, [*values.values(), *dict(source.texts).values()])
 
     def result(self, node: ast.expr) -> Any:
         """Evaluate a whole expression, which must give a column, a basis or marked categories."""
-        found = data = self.value(node)
-        if isinstance(found, Marked):
-            found, data = found._replace(spans_intercept=bool(found.spans_intercept)), found.data
+        value = data = self.value(node)
+        if isinstance(value, Marked):
+            value, data = value._replace(spans_intercept=bool(value.spans_intercept)), value.data
         columns = data.items() if isinstance(data, dict) else [("", data)]
         for key, column in columns:
             if str(key).startswith("__"):
-                continue  # formulaic keeps facts about a basis under such keys
+                continue  # formulaic keeps facts about a basis under such keys.
             self._budget.charge(size_of(column).cells)
             if np.shape(column)[:1] != (self._rows,):
                 raise ValueError("It must give one value for each row.")
             if np.ndim(column) == 1 and size_of(column).has_objects:
-                hash(tuple(column))  # a level cannot be a list or a dict
-        return found
+                hash(tuple(column))  # This raises for a list or a dict, which cannot be a level.
+        return value
 
     def value(self, node: ast.expr) -> Any:
         """Evaluate a node, or raise `NotListed`."""
         match node:
             case ast.Constant(None | int() | float() as number):
                 return number
-            case ast.Name() | ast.Attribute() if (found := self._named(node)) is not _NOTHING:
-                return found
+            case ast.Name() | ast.Attribute() if (named := self._named(node)) is not _NOTHING:
+                return named
             case ast.Attribute(owner, name) if name in permitted.ATTRIBUTES:
                 return _checked_data(getattr(self._owner(owner, node)[1], name), node)
             case ast.List(items):
@@ -132,17 +130,17 @@ class Interpreter:
             case ast.Tuple(items):
                 return tuple(self._budget.collection(map(self.value, items)))
             case ast.Dict(keys, items) if all(keys):
-                own = self._budget.collection(map(self.value, filter(None, [*keys, *items])))
-                return dict(zip(own[: len(keys)], own[len(keys) :], strict=True))
+                parts = self._budget.collection(map(self.value, filter(None, [*keys, *items])))
+                return dict(zip(parts[: len(keys)], parts[len(keys) :], strict=True))
             case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
                 return self._operate(sign, node, self.value(operand))
             case ast.BinOp(left, symbol, right) if type(symbol) in _OPERATORS:
                 return self._operate(symbol, node, self.value(left), self.value(right))
             case ast.Compare(left, tests, rights):
-                found, last = True, self.value(left)
+                holds, last = True, self.value(left)
                 for test, right in zip(tests, rights, strict=True):
-                    found = found and self._operate(test, node, last, last := self.value(right))
-                return found
+                    holds = holds and self._operate(test, node, last, last := self.value(right))
+                return holds
             case ast.Call(ast.Name(called), [ast.Constant(str(name)), *items]) if called == COMPUTE:
                 operands = [_checked_data(each, node) for each in map(self.value, items)]
                 return self._compute(name, operands)
@@ -175,8 +173,8 @@ class Interpreter:
             return _NOTHING
         name = ".".join([node.id, *parts])
         is_in_numpy = self._names.get(node.id) is np and ".".join(parts) in permitted.IN_NUMPY
-        found = self._names.get(name, getattr(np, parts[0]) if is_in_numpy else _NOTHING)
-        return _NOTHING if found is np else found
+        value = self._names.get(name, getattr(np, parts[0]) if is_in_numpy else _NOTHING)
+        return _NOTHING if value is np else value
 
     def _owner(self, node: ast.expr, whole: ast.expr) -> tuple[Any, Any]:
         """Give the data before a dot, and what has the attribute: that, or its `dt` or `str`."""
@@ -188,6 +186,7 @@ class Interpreter:
         raise NotListed(ast.unparse(whole))
 
     def _compute(self, name: str, operands: list[Any]) -> Any:
+        """Do arithmetic, after charging the budget for it."""
         # pandas reads a text divisor as a dtype, which can name a time zone's file.
         if name not in ("add", "multiply") and any(isinstance(each, str) for each in operands):
             raise TypeError("Text can only be joined and repeated.")
@@ -195,6 +194,7 @@ class Interpreter:
         return compute(name, *operands)
 
     def _operate(self, symbol: ast.AST, node: ast.expr, *operands: Any) -> Any:
+        """Apply a comparison or a bitwise operator, after charging the budget for it."""
         _checked_data(operands, node)
         if isinstance(symbol, ast.In | ast.NotIn):
             self._budget.lookup(operands[0], operands[1:])
@@ -203,6 +203,7 @@ class Interpreter:
         return _OPERATORS[type(symbol)](*operands)
 
     def _call_function(self, function: Any, node: ast.Call) -> Any:
+        """Call a listed function, or one that the user passed to `mle.load`."""
         if id(function) in _LISTED:
             return self._call(*_LISTED[id(function)], function, node)
         # Only `functions=` can have given it, since a file holds nothing that can be called.
@@ -264,14 +265,14 @@ class Interpreter:
 def _bound(parameters: str, call: ast.Call) -> dict[str, ast.expr]:
     """Give the arguments by the names of their parameters, in the order of the call."""
     positional, _, keywords = (each.split() for each in parameters.partition("*"))
-    found = dict(zip(positional, call.args, strict=False))
+    arguments = dict(zip(positional, call.args, strict=False))
     for each in call.keywords:
-        if each.arg is None or each.arg in found or each.arg not in [*positional, *keywords]:
+        if each.arg is None or each.arg in arguments or each.arg not in [*positional, *keywords]:
             raise NotListed(ast.unparse(each))
-        found[each.arg] = each.value
+        arguments[each.arg] = each.value
     if len(call.args) > len(positional):
         raise NotListed(ast.unparse(call))
-    return found
+    return arguments
 
 
 def _checked_data(value: Any, node: ast.expr) -> Any:
@@ -285,9 +286,9 @@ def _checked_data(value: Any, node: ast.expr) -> Any:
 
 
 def _check_dtype(dtype: Any) -> None:
-    """A dtype can set the bytes of each entry, or name a time zone's file or a library."""
+    """Refuse an unlisted dtype, which could set each entry's bytes or name a file or library."""
     is_named = isinstance(dtype, str) and _DTYPE.fullmatch(dtype)
-    # A file cannot hold the last two, so they are the user's own.
+    # A file cannot hold a dtype object or a NumPy type, so those are the user's own.
     is_given = isinstance(dtype, np.dtype | pd.api.extensions.ExtensionDtype)
     is_type = any(dtype is each for each in (None, int, float, bool, str))
     is_numpy = isinstance(dtype, type) and issubclass(dtype, np.generic)
@@ -296,7 +297,7 @@ def _check_dtype(dtype: Any) -> None:
 
 
 def _check_has_state(data: Any, state: dict[Any, Any]) -> None:
-    """Columns by name have a state each, and other data has just one."""
+    """Check that a dict of columns has a state for each, and that other data has just one."""
     is_by_name = all(isinstance(each, dict) for each in state.values())
     if isinstance(data, dict) != is_by_name:
         raise ValueError("The stored state of a transform is that of other columns.")

@@ -5,25 +5,26 @@ This module imports pandas, so import it lazily.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from mle_jax.data import Series
 from mle_jax.formula.evaluation.arithmetic import as_integers, is_long
-from mle_jax.formula.frames import Series
 
-_NUDGE = 2.0**-50  # relative change of an input: a few units in its last place
-_MOST_ROUNDING = 1e3  # in effects of that change: a larger gap is not rounding error
+# Each input is changed by this share, a few units in its last place, to see what rounding can do.
+_NUDGE = 2.0**-50
+# A gap of over this many times the effect of that change is overflow, and not rounding error.
+_MOST_ROUNDING = 1e3
 
 
 def without_overflow(
     columns: dict[str, Series], trial: Callable[[dict[str, Series]], np.ndarray]
 ) -> dict[str, Series]:
-    """The columns, with integers as floats if the result of `trial` on them would wrap around."""
+    """Give the columns, with integers as floats if `trial` would wrap around on them."""
     floats = {k: c.astype(np.float64) for k, c in columns.items() if c.dtype.kind in "iu"}
     long = [name for name in floats if is_long(columns[name])] or list(floats)
 
-    def run(changed: dict[str, Any]) -> np.ndarray:
+    def run(changed: dict[str, Series]) -> np.ndarray:
         return trial(columns | changed)
 
     try:
@@ -35,7 +36,7 @@ def without_overflow(
         # Each column moves by its own amount, so that their differences move too.
         nudged = {name: floats[name] * (1 + k * _NUDGE) for k, name in enumerate(long, 1)}
         effect = abs(run(floats | nudged) - expected)
-    except Exception:  # the code needs integers, or gives no numbers
+    except Exception:  # The code needs integers, or gives no numbers.
         return columns
     has_wrapped = (effect > 0) & ~(gap <= _MOST_ROUNDING * effect.max())
     return columns | floats if has_wrapped.any() and np.isfinite(effect).all() else columns

@@ -1,4 +1,4 @@
-"""Whether what a transform stored, such as its knots, is whole and agrees with its arguments.
+"""Checking that what a transform stored, such as its knots, agrees with its arguments.
 
 formulaic's transforms learn any entry that is absent from the rows at hand, so a state that is not
 checked can change predictions silently.
@@ -23,15 +23,16 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }
 # These decide the columns. Any other argument may be computed from the rows, and so may change.
 STRUCTURAL = ("degree", "raw", "include_intercept")
-_DEGREES_IN_A_PASS = 4  # of a B-spline's recursion, so that a cubic one counts as one pass
+# So many steps of a B-spline's recursion count as one pass, which makes a cubic spline one pass.
+_DEGREES_IN_A_PASS = 4
 
 
 class Basis(NamedTuple):
     """The columns that a transform gives.
 
     Attributes:
-        keys: What stands in brackets in their names. None if they are those of its data.
-        passes: How often it goes over them.
+        keys: What stands in brackets in their names, or None if it keeps its data's columns.
+        passes: How often the transform goes over them.
     """
 
     keys: range | None = None
@@ -39,7 +40,7 @@ class Basis(NamedTuple):
 
 
 def checked(name: str, state: Any, arguments: Mapping[str, Any]) -> Basis:
-    """Raise `ValueError` for a wrong state. `arguments` lacks those that are not known."""
+    """Check a transform's state, or raise `ValueError`. `arguments` has those that are known."""
     _require(isinstance(state, dict) and len(state) > 0, "state")
     if all(isinstance(each, dict) for each in state.values()):
         # The data was itself several columns by name, and each has a state.
@@ -133,10 +134,11 @@ def _knots(state: dict[Any, Any], arguments: Mapping[str, Any]) -> np.ndarray:
 
 
 def _numbers(stored: Any, key: str, may_overflow: bool = False) -> np.ndarray:
-    found = np.asarray(stored)
-    _require(found.dtype.kind in "iuf" and found.size > 0, key)
-    _require(may_overflow or np.isfinite(found).all(), key)
-    return found.astype(float)
+    """Check that a stored entry holds numbers, which must be finite unless `may_overflow`."""
+    numbers = np.asarray(stored)
+    _require(numbers.dtype.kind in "iuf" and numbers.size > 0, key)
+    _require(may_overflow or np.isfinite(numbers).all(), key)
+    return numbers.astype(float)
 
 
 def _require(holds: Any, what: str) -> None:

@@ -12,7 +12,7 @@ from mle_jax.formula.evaluation.marked import Marked
 
 
 def _from_origin(transform: Callable[..., Any]) -> Callable[..., Any]:
-    """A transform that centres its data, made to do so before long integers are rounded."""
+    """Wrap a transform that centres its data, to shift long integers before they are rounded."""
 
     def shifted(data: Any, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
         if "origin" not in _state:
@@ -27,7 +27,7 @@ def _from_origin(transform: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _exp10(x: Any) -> Any:
-    return compute("power", 10.0, x)  # formulaic's own gives x ** 10
+    return compute("power", 10.0, x)  # formulaic's own gives x ** 10.
 
 
 FUNCTIONS = {
@@ -50,11 +50,9 @@ def _polynomial_width(degree: Any = 1, *_: Any, **__: Any) -> Any:
     return degree
 
 
-# From the arguments of a basis after its data, the fewest columns that it adds to a design.
+# Each takes a basis's arguments after the data, and gives the fewest columns that the basis adds.
 WIDTHS: dict[str, Callable[..., Any]] = {
     "bs": _b_spline_width,
-    "cr": _cubic_spline_width,
-    "cs": _cubic_spline_width,
-    "cc": _cubic_spline_width,
+    **dict.fromkeys(["cr", "cs", "cc"], _cubic_spline_width),
     "poly": _polynomial_width,
 }

@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-COMPUTE = "__compute__"  # the name by which the code calls `arithmetic.compute`
+COMPUTE = "__compute__"  # The code calls `arithmetic.compute` by this name.
 
 # formulaic adds ten random letters to an identifier that it has given out before.
 _RANDOM_SUFFIX = re.compile(r"(\b_quoted_\w*)_[a-z]{10}\b")
 
-_UFUNCS = {
+_UFUNCS: dict[type, str] = {
     ast.Add: "add",
     ast.Sub: "subtract",
     ast.Mult: "multiply",
@@ -25,7 +25,7 @@ _UFUNCS = {
 
 @dataclass(frozen=True)
 class ParsedCode:
-    """Parsed code.
+    """The code of one expression, rewritten so that it can run, and what it refers to.
 
     Attributes:
         runnable: The code with identifiers for backticks, and calls for arithmetic operators.
@@ -33,7 +33,7 @@ class ParsedCode:
         values: The names that are read as values.
         calls: The name and the runnable arguments after the first, of each call of a plain name.
         integers: The integers that are written out.
-        is_operators_only: Whether no other code gets to see the columns.
+        is_operators_only: Whether it uses only operators, `I` and `C`, and no other function.
         texts: The strings, which `runnable` has identifiers for. formulaic reads code as text, so
             it could take one for code.
     """
@@ -81,6 +81,11 @@ class ParsedCode:
             tuple(rewriter.texts.items()),
         )
 
+    def stand_ins(self, known: dict[str, Any]) -> dict[str, Any]:
+        """Give the values of the identifiers that stand for names in backticks and for strings."""
+        quoted = {alias: known[name] for alias, name in self.aliases.items() if name in known}
+        return quoted | dict(self.texts)
+
     def rekeyed(self, state: dict[str, Any]) -> dict[str, Any]:
         """Move a stored state to the keys of this parse, whose identifiers may be random."""
         if not any(map(_RANDOM_SUFFIX.search, self.aliases)):
@@ -91,8 +96,8 @@ class ParsedCode:
             keys.setdefault(_RANDOM_SUFFIX.sub(r"\1?", key), []).append(key)
         # Both lists are in the order of the walk.
         return {
-            (keys.get(_RANDOM_SUFFIX.sub(r"\1?", key)) or [key]).pop(0): own
-            for key, own in state.items()
+            (keys.get(_RANDOM_SUFFIX.sub(r"\1?", key)) or [key]).pop(0): learned
+            for key, learned in state.items()
         }
 
 
@@ -106,12 +111,14 @@ def _later_arguments(call: ast.Call) -> str:
 
 
 class _Rewriter(ast.NodeTransformer):
+    """Replaces arithmetic operators by calls of `COMPUTE`, and strings by identifiers."""
+
     def __init__(self) -> None:
         self.texts: dict[str, str] = {}
 
-    def visit(self, node: ast.AST) -> Any:
+    def visit(self, node: ast.AST) -> ast.AST:
         if isinstance(node, ast.Lambda | ast.JoinedStr) or hasattr(node, "generators"):
-            return node  # formulaic evaluates these where no outer name is visible
+            return node  # formulaic evaluates these where no outer name is visible.
         match self.generic_visit(node):
             case ast.BinOp(left, op, right) if type(op) in _UFUNCS:
                 return _call(op, left, right)
@@ -123,5 +130,5 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
 
-def _call(op: Any, *operands: ast.expr) -> ast.Call:
+def _call(op: ast.AST, *operands: ast.expr) -> ast.Call:
     return ast.Call(ast.Name(COMPUTE), [ast.Constant(_UFUNCS[type(op)]), *operands], [])

@@ -3,21 +3,22 @@
 import functools
 import re
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from formulaic.errors import FormulaicError
 from formulaic.parser.algos.tokenize import tokenize
+from formulaic.parser.types import Token
 
 from mle_jax.results import InputError
 
 
 class RandomTerm(NamedTuple):
-    """One of those.
+    """A random term of a formula, such as (1 + x | g).
 
     Attributes:
         effects: What stands left of the bar.
         by: The columns in which the rows of a level agree.
-        is_correlated: False for a double bar.
+        is_correlated: Whether its effects are correlated. With a double bar they are not.
     """
 
     effects: str
@@ -27,13 +28,13 @@ class RandomTerm(NamedTuple):
 
 @functools.lru_cache(256)
 def split(text: str) -> tuple[str, tuple[RandomTerm, ...]]:
-    """The formula without its random terms, and those."""
+    """Give the formula without its random terms, and those terms."""
     try:
         tokens = list(tokenize(text))
     except FormulaicError:
         return text, ()  # The parser will say why.
     changes = (_is(token, "context", "(") - _is(token, "context", ")") for token in tokens)
-    found, rest, opened, bar, is_first_part = [], text, 0, None, True
+    terms, rest, opened, bar, is_first_part = [], text, 0, None, True
     for k, (token, depth) in enumerate(zip(tokens, accumulate(changes), strict=True)):
         if _is(token, "operator", "|") or _is(token, "operator", "||"):
             bar, is_first_part = k if depth == 1 else None, is_first_part and depth > 0
@@ -44,17 +45,18 @@ def split(text: str) -> tuple[str, tuple[RandomTerm, ...]]:
             _check_place(text[:first], text[first:last], text[last:], is_first_part)
             effects = text[first + 1 : tokens[bar].source_start].strip()
             groupings = _groupings(tokens[bar + 1 : k], text[first:last])
-            found += [RandomTerm(effects, by, tokens[bar].token == "|") for by in groupings]
+            terms += [RandomTerm(effects, by, tokens[bar].token == "|") for by in groupings]
             rest = rest[:first] + "\0" * (last - first) + rest[last:]
-    # One that comes first leaves the intercept that is implied anyway.
-    return re.sub("\0+", "1", re.sub(r"\+\s*\0+", "", rest)), tuple(found)
+    # A random term that comes first is replaced by the intercept, which is implied anyway.
+    return re.sub("\0+", "1", re.sub(r"\+\s*\0+", "", rest)), tuple(terms)
 
 
-def _is(token: Any, kind: str, text: str) -> bool:
+def _is(token: Token, kind: str, text: str) -> bool:
     return token.kind.value == kind and token.token == text
 
 
 def _check_place(before: str, term: str, after: str, is_first_part: bool) -> None:
+    """Refuse a random term that is not added with + to the first part of the formula."""
     is_added = before.rstrip().endswith(("+", "~")) and after.strip()[:1] in ("", "+", "-", "|")
     if not (is_added and is_first_part):
         raise InputError(
@@ -62,8 +64,8 @@ def _check_place(before: str, term: str, after: str, is_first_part: bool) -> Non
         )
 
 
-def _groupings(tokens: list[Any], term: str) -> list[tuple[str, ...]]:
-    """`a/b` stands for `a` and `a:b`."""
+def _groupings(tokens: list[Token], term: str) -> list[tuple[str, ...]]:
+    """List the groupings that stand right of the bar. `a/b` stands for `a` and `a:b`."""
     names, symbols = tokens[::2], [token.token for token in tokens[1::2]]
     are_names = all(token.kind.value == "name" for token in names)
     if not (len(tokens) % 2 and are_names and set(symbols) <= {":", "/"}):

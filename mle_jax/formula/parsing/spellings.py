@@ -35,15 +35,15 @@ _CALL = re.compile(r"(?<![\w.])([\w.]+)\s*\(")
 
 
 def refuse_calls(code: str, names: Iterable[str]) -> None:
-    """Raise if R has one of the functions that `code` calls and that nothing here defines."""
+    """Raise with advice if one of `names`, which `code` calls and nothing defines, is R's."""
     for name in names:
         if name in _ADVICE:
             raise InputError(f"{code} cannot stand in a formula. {_ADVICE[name]}") from None
 
 
 def refuse_in_text(text: str) -> None:
-    """Look for them in a formula that cannot be parsed, as one with as.factor(g) cannot."""
-    # Python could have read the others, so they are not the fault.
+    """Look for R's functions in a formula that cannot be parsed, as with as.factor(g)."""
+    # Any other name is valid Python, and so did not cause the error.
     for name in _CALL.findall(text):
         if name.startswith("as.") or f"::{name}" in text:
             refuse_calls(f"{name}(...)", [name])

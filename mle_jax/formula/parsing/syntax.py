@@ -12,14 +12,16 @@ from typing import Any, NoReturn
 
 import formulaic
 from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
-from formulaic.parser.types import OrderedSet
+from formulaic.parser.types import Factor, OrderedSet, Term, Token
 
 from mle_jax.formula.limits import MOST_COLUMNS, refuse_expansion
 from mle_jax.formula.parsing import spellings
 from mle_jax.results import InputError
 
-_MOST_PRODUCTS = 1_000_000  # of terms in one operation; formulaic lists all before it merges any
-_MOST_BEFORE_REMOVAL = 5 * MOST_COLUMNS  # terms, where a later `-` may take some of them away
+# One operation may form this many products of terms. formulaic lists all before it merges any.
+_MOST_PRODUCTS = 1_000_000
+# A step may give this many terms if the formula has a `-` that could remove some of them.
+_MOST_BEFORE_REMOVAL = 5 * MOST_COLUMNS
 # fixest writes the combinations of two absorbed factors as `| firm^year`.
 _COMBINED_FACTORS = re.compile(r"\|[^()]*\^\s*[^\W\d][^()]*$")
 
@@ -27,8 +29,8 @@ _COMBINED_FACTORS = re.compile(r"\|[^()]*\^\s*[^\W\d][^()]*$")
 @functools.lru_cache(256)
 def parse(
     text: str, columns: tuple[str, ...], taken: tuple[str, ...]
-) -> tuple[Any | None, tuple[Any, ...]]:
-    """The response's factor, if any, and the terms of each part. `.` leaves out those `taken`."""
+) -> tuple[Factor | None, tuple[formulaic.SimpleFormula, ...]]:
+    """Give the response, if any, and the terms of each part. `.` omits the columns `taken`."""
     context = {"__formulaic_variables_available__": [n for n in columns if n not in taken]}
     if _COMBINED_FACTORS.search(text) and "`" not in text:
         raise InputError(
@@ -63,7 +65,7 @@ def parse(
     return None if response is None else response[0].factors[0], parts
 
 
-def _operator(token: Any) -> str:
+def _operator(token: Token) -> str:
     return token.token if token.kind.value == "operator" else ""
 
 
@@ -73,7 +75,7 @@ class _CheckedOperators(DefaultOperatorResolver):
     def __init__(self, text: str, columns: Collection[str], most_terms: int) -> None:
         super().__init__()
         self._text, self._most_terms = text, most_terms
-        self._columns, self._dot = set(columns), set[Any]()
+        self._columns, self._dot = set(columns), set[Term]()
 
     @property
     def operators(self) -> list[Any]:
@@ -83,6 +85,7 @@ class _CheckedOperators(DefaultOperatorResolver):
         return operators
 
     def _apply(self, symbol: str, to_terms: Callable[..., Any], *sides: Any, **options: Any) -> Any:
+        """Check an operator's sides, and then apply formulaic's own `to_terms`."""
         if symbol in ("**", "^"):
             self._check_power(*sides)
         elif symbol in ("*", ":", "/"):
@@ -98,7 +101,8 @@ class _CheckedOperators(DefaultOperatorResolver):
             self._dot = set(terms)
         return terms
 
-    def _check_power(self, base: Any, exponent: Any) -> None:
+    def _check_power(self, base: OrderedSet, exponent: OrderedSet) -> None:
+        """Refuse a power that is meant as arithmetic, or that has too many interactions."""
         power, count = _shown(exponent), len(_varying(base))
         code = f"{_shown(base)}**{power if exponent else -1}"
         if not power.isdecimal() or (count < 2 and power != "1" and set(base) != self._dot):
@@ -110,25 +114,26 @@ class _CheckedOperators(DefaultOperatorResolver):
                 "arithmetic inside I(...)."
             )
 
-    def _check_expansion(self, *sides: Any) -> None:
+    def _check_expansion(self, *sides: OrderedSet) -> None:
         """Count the distinct products of a term from each side, and stop once they are too many."""
-        found = {frozenset[str]()}
+        products = {frozenset[str]()}
         for side in sides:
-            if len(found) * len(side) > _MOST_PRODUCTS:
+            if len(products) * len(side) > _MOST_PRODUCTS:
                 refuse_expansion(self._text, MOST_COLUMNS)
-            earlier, found = found, set()
+            earlier, products = products, set()
             for term in side:
                 codes = {factor.expr for factor in term.factors}
-                found.update(each | codes for each in earlier)
-                if len(found) > self._most_terms:
+                products.update(each | codes for each in earlier)
+                if len(products) > self._most_terms:
                     refuse_expansion(self._text, MOST_COLUMNS)
 
-    def _check_removal(self, present: Any, removed: Any) -> None:
+    def _check_removal(self, present: Collection[Term], removed: OrderedSet) -> None:
+        """Refuse a `-` that removes no term, and so is probably meant as a subtraction."""
         names = {factor.expr for term in removed for factor in term.factors}
         if names <= {"1"} or any(term in present for term in removed):
             return
         if names <= self._columns and any(term in present for term in self._dot):
-            return  # `.` has already left out the response and the columns that keywords name
+            return  # `.` has already left out the response and the columns that keywords name.
         last = _shown(_varying(present)[-1:])
         _refuse(
             f"- removes a term, and {_shown(removed)} is not among the terms before it",
@@ -136,7 +141,8 @@ class _CheckedOperators(DefaultOperatorResolver):
         )
 
 
-def _check_product(symbol: str, left: Any, right: Any) -> None:
+def _check_product(symbol: str, left: OrderedSet, right: OrderedSet) -> None:
+    """Refuse a `*`, `:` or `/` that is probably meant as arithmetic."""
     code = f"{_shown(left)} {symbol.replace(':', '*')} {_shown(right)}"
     if not left or not right:
         _refuse(f"{symbol} combines terms, and one of its sides has none", "x * -1")
@@ -156,16 +162,16 @@ def _refuse(reason: str, code: str) -> NoReturn:
     raise InputError(f"In a formula, {reason}. Put arithmetic inside I(...), as in I({code}).")
 
 
-def _varying(terms: Any) -> list[Any]:
+def _varying(terms: Collection[Term]) -> list[Term]:
     return [term for term in terms if term.degree]
 
 
-def _shown(terms: Any) -> str:
-    """Terms as Python code."""
+def _shown(terms: Collection[Term]) -> str:
+    """Write terms as Python code, for a message."""
     text = " + ".join("*".join(map(_quoted, term.factors)) for term in terms)
     return f"({text})" if sum(len(term.factors) for term in terms) > 1 else text
 
 
-def _quoted(factor: Any) -> str:
+def _quoted(factor: Factor) -> str:
     is_quoted = factor.eval_method.value == "lookup" and not factor.expr.isidentifier()
     return f"`{factor.expr}`" if is_quoted else factor.expr
