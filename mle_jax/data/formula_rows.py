@@ -41,12 +41,12 @@ class FormulaRows:
         columns = {name: frame.column(name) for name in names}
         roles = {role: frame.beside(role, value) for role, value in given.items()}
         named = {given[r] if isinstance(given[r], str) else r: roles[r] for r in roles}
-        gaps = {name: absent(column) for name, column in (columns | named).items()}
+        used = [*columns.items(), *named.items()]
+        gaps = [(name, at) for name, column in used if (at := absent(column)).any()]
         weights = [~roles[role].isin([0]).to_numpy(bool) for role in roles.keys() & WEIGHTS]
-        gaps = {name: at for name, at in gaps.items() if at.any()}
         keep, dropped = kept_rows(weights, gaps, drop_missing)
         if not (keep := np.broadcast_to(keep, len(frame))).any():
-            reason = f" {describe_gaps(gaps)}" if dropped.any() else ""
+            reason = f" {describe_gaps(dict(gaps))}" if dropped.any() else ""
             raise InputError(f"The frame has no row to use.{reason}")
         kept = FormulaRows(columns, roles, np.arange(len(frame)), len(frame))
         kept = kept if keep.all() else kept[keep]

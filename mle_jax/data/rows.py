@@ -1,6 +1,6 @@
 """From a table to the rows that enter the likelihood."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -196,8 +196,9 @@ def checked_rows(table: InputTable, schema: Schema, offset: int = 0) -> tuple[Ro
     weights = frequencies = _weights(table, "freq_weights", numbers)
     for role in table.roles.keys() & WEIGHTS[1:]:
         weights = frequencies * _weights(table, role, numbers)
-    gaps = {column.name: column.missing() for column in [*used, *table.roles.values()]}
-    is_padded = any(column.shape[1:] and gaps[column.name] is not None for column in used)
+    missing = {column: column.missing() for column in [*used, *table.roles.values()]}
+    gaps = [(column.name, at) for column, at in missing.items() if at is not None]
+    is_padded = any(column.shape[1:] and missing[column] is not None for column in used)
     given = [] if _are_ones(weights) else [weights, frequencies]
     keep, dropped = kept_rows(given, gaps, schema.drop_missing, offset, _PADDING * is_padded)
     clusters = table.roles.get("clusters")
@@ -236,7 +237,7 @@ def drops_missing(missing: str) -> bool:
 
 def kept_rows(
     weights: Sequence[Floats | Bools],
-    gaps: Mapping[str, Bools | None],
+    gaps: Sequence[tuple[str, Bools]],
     drop_missing: bool,
     offset: int = 0,
     hint: str = "",
@@ -245,7 +246,8 @@ def kept_rows(
 
     Args:
         weights: Each kind of weight that the rows have.
-        gaps: The rows that each column in use misses, or None if it misses none.
+        gaps: The name of each incomplete column in use, and the rows that it misses. A column
+            and a keyword's array may share a name.
         drop_missing: Whether to drop such rows, and not refuse them.
         offset: The number of the first row, for the message.
         hint: A sentence to add to the message.
@@ -255,13 +257,13 @@ def kept_rows(
         that stands for all rows.
     """
     keep = np.all([each != 0 for each in weights], axis=0)
-    absent = {name: at & keep for name, at in gaps.items() if at is not None and (at & keep).any()}
+    absent = [(name, at & keep) for name, at in gaps if (at & keep).any()]
     if absent and not drop_missing:
         raise InputError(
-            f"{describe_gaps(absent, offset)} "
+            f"{describe_gaps(dict(absent), offset)} "
             f'Fill them in, or pass missing="drop" to leave those rows out.{hint}'
         )
-    dropped = np.any([*absent.values()], axis=0)
+    dropped = np.any([at for _, at in absent], axis=0)
     return keep & ~dropped, dropped
 
 

@@ -82,3 +82,14 @@ def test_categories_keep_their_order(column):
     series = Frame({"y": [0, 1]}).beside("x", column)
     assert series.dtype == pd.CategoricalDtype(["low", "high"], ordered=True)
     assert series.tolist() == ["high", "low"]
+
+
+def test_a_keyword_does_not_hide_the_gaps_of_a_column_of_its_name():
+    def density(mean, row):
+        return -((row["freq_weights"] - mean) ** 2)
+
+    data, options = {"freq_weights": [1, None, 3, 5]}, {"freq_weights": np.ones(4)}
+    assert "freq_weights (row 1)" in refusal(mle.fit, density, data, 0.0, **options)
+    assert mle.fit(density, data, 0.0, missing="drop", **options).params == pytest.approx(3)
+    rows = FormulaRows.of(Frame(data), ["freq_weights"], options, "drop")
+    assert rows.positions.tolist() == [0, 2, 3]
