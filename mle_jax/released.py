@@ -1,40 +1,132 @@
-"""The modules under which released versions pickled classes that have since moved.
+"""What keeps pickles opening in every later version.
 
-A pickle names each class by its module. A stand-in for each former module leads to the class.
+A pickle names each class by its module and holds its fields, so moving the class or renaming a
+field would break it. Since format 3, fits, designs and derived values avoid that: their pickles
+hold the keys of the saved format, and name only `unpickle`, which must therefore never move.
+
+Pickles of formats 1 and 2, and those of other objects, do name classes. The rest of this module
+leads from the former names to the present ones, and from former fields to present ones.
 """
 
 import sys
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import Any, ClassVar, Self
 
-# For each former module: the present one, and the names that pickles look up in it.
+# The version of the saved format, for files and pickles alike.
+FORMAT = 3
+
+# The present class of each kind of pickle.
+_KINDS = {
+    "fit": "fitting.result.Fit",
+    "formula fit": "models.fitted.ModelFit",
+    "fits": "fitting.many.fits.Fits",
+    "derived": "fitting.derived.Derived",
+    "design": "formula.designs.Design",
+}
+
+# The present place of each name that released pickles look up in a module that is gone.
 _MOVED = {
-    "efficiency.result": ("efficiency.studies.study_tables", "Study"),
-    "fitting.core": ("fitting.pipeline", "Interrupted"),
-    "fitting.fits": ("fitting.many.fits", "Fits"),
-    "inference.batch_covariance": ("inference.covariance.of_many_fits", "Covariances"),
-    "likelihood.observations": ("likelihood.inputs.observations", "TermSpec"),
-    "likelihood.random_effects": ("likelihood.inputs.mixed", "Mixed"),
-    "likelihood.wrappers": ("likelihood.inputs.wrappers", "Grouped Sequential"),
-    "models.code": ("formula.parsing.code", "ParsedCode"),
-    "models.custom": ("formula.designs", "Design"),
-    "models.expressions": ("formula.evaluation.expressions", "Expression"),
-    "models.formulas": ("formula.matrices", "Formula Matrix"),
-    "models.scope": ("formula.evaluation.scope", "_load"),
-    "models.variables": ("formula.encoding.variables", "Variable"),
-    "report.comparison": ("report.tables", "Table"),
+    "efficiency.result.Study": "efficiency.studies.study_tables.Study",
+    "fitting.core.Interrupted": "fitting.pipeline.Interrupted",
+    "fitting.fits.Fits": _KINDS["fits"],
+    "inference.batch_covariance.Covariances": "inference.covariance.of_many_fits.Covariances",
+    "likelihood.observations.TermSpec": "likelihood.inputs.observations.TermSpec",
+    "likelihood.random_effects.Mixed": "likelihood.inputs.mixed.Mixed",
+    "likelihood.wrappers.Grouped": "likelihood.inputs.wrappers.Grouped",
+    "likelihood.wrappers.Sequential": "likelihood.inputs.wrappers.Sequential",
+    "models.code.ParsedCode": "formula.parsing.code.ParsedCode",
+    "models.custom.Design": _KINDS["design"],
+    "models.expressions.Expression": "formula.evaluation.expressions.Expression",
+    "models.formulas.Formula": "formula.matrices.Formula",
+    "models.formulas.Matrix": "formula.matrices.Matrix",
+    "models.marked.Marked": "formula.evaluation.marked.Marked",
+    "models.scope._load": "formula.evaluation.scope.unpickled_scope",
+    "models.variables.Variable": "formula.encoding.variables.Variable",
+    "report.comparison.Table": "report.tables.Table",
 }
 
 
+class Pickled:
+    """A result that is pickled in the saved format.
+
+    A subclass names its `_KIND`, gives its plain values in `_packed()`, and is built from those by
+    the class method `_unpacked(stored)`.
+    """
+
+    _KIND: ClassVar[str]
+
+    def _packed(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unpickle, (self._KIND, FORMAT, self._packed())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Open a pickle of format 1 or 2, which holds the fields that the class had then."""
+        if self._KIND in ("fit", "formula fit"):
+            _migrate_fit(state)
+        elif self._KIND == "fits":
+            _migrate_fits(state)
+        vars(self).update(state)
+
+    # A result never changes, and a copy by way of `__reduce__` would lose its likelihood.
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+
+def unpickle(kind: str, version: int, stored: dict[str, Any]) -> Any:
+    """Build the result that `Pickled` reduced to these values."""
+    check_format("This pickle", version)
+    return _find(_KINDS[kind])._unpacked(stored)
+
+
+def check_format(what: object, version: int) -> None:
+    if version > FORMAT:
+        raise _find("results.InputError")(
+            f"{what} is in format {version}, which is newer than the format {FORMAT} "
+            "that this mle_jax reads. Upgrade mle_jax."
+        )
+
+
+def _migrate_fit(state: dict[str, Any]) -> None:
+    for name in state.keys() & {"recipe", "signature", "sketches", "edges"}:
+        state[f"_{name}"] = state.pop(name)
+    if few_groups := state.pop("few_groups", None):
+        state["small_sample"] = few_groups.migrated()
+    scopes = state.pop("_scopes", None)
+    if scopes and state["_recipe"]:
+        from mle_jax.models.stored import recipes
+
+        state |= recipes.restored(state["_recipe"], lambda stored, _: scopes[stored.code])
+
+
+def _migrate_fits(state: dict[str, Any]) -> None:
+    from mle_jax.fitting.many.fits import factors_of_entries
+
+    parameters, covariances = state.pop("_parameters"), state.pop("_covariances")
+    state["_factors"] = factors_of_entries(parameters, state.pop("_solutions"), covariances.factors)
+    state["_n_clusters"] = covariances.n_clusters
+
+
+def _find(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    return getattr(import_module(f"mle_jax.{module}"), name)
+
+
 class _FormerModule(ModuleType):
+    """A stand-in for a module that is gone, which imports a class when a pickle asks for it."""
+
     def __getattr__(self, name: str) -> Any:
-        present, names = _MOVED[self.__name__.removeprefix("mle_jax.")]
-        if name not in names.split():
+        if (former := f"{self.__name__}.{name}".removeprefix("mle_jax.")) not in _MOVED:
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"mle_jax.{present}"), name)
+        return _find(_MOVED[former])
 
 
 def add_former_modules() -> None:
     for former in _MOVED:
-        sys.modules[f"mle_jax.{former}"] = _FormerModule(f"mle_jax.{former}")
+        module = f"mle_jax.{former.rpartition('.')[0]}"
+        sys.modules[module] = _FormerModule(module)

@@ -93,7 +93,8 @@ def defining_module(name):
 
 
 def test_imports_run_one_way():
-    order = LAYERS.split()
+    # Any package may use `released`, which imports the others only while a pickle is opened.
+    order = ["released", *LAYERS.split()]
     for path in PACKAGE.glob("*/**/*.py"):
         allowed = order[: order.index(path.relative_to(PACKAGE).parts[0]) + 1]
         assert {parts[0] for parts in imports(path)} <= set(allowed), path

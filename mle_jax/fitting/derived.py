@@ -18,6 +18,7 @@ from mle_jax.inference import (
     percentile_interval,
     run_bootstrap,
 )
+from mle_jax.released import Pickled
 from mle_jax.results import (
     Covariance,
     Floats,
@@ -89,7 +90,7 @@ def _bootstrap_intervals(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Derived:
+class Derived(Pickled):
     """A function of the parameters at the estimate, with errors by the delta method.
 
     Pickling drops the function, and keeps the Wald intervals at 90, 95 and 99 %.
@@ -103,9 +104,10 @@ class Derived:
     factor: Floats
     _function: "_Function | None"
     _wald: dict[float, Interval] = field(default_factory=dict)
+    _KIND = "derived"
 
     @staticmethod
-    def of(fit: Handled, function: Callable[[Any], Any]) -> "Derived":
+    def _of(fit: Handled, function: Callable[[Any], Any]) -> "Derived":
         values = fit.values[None]
         quantities, template = Quantities.derived(fit.template, fit.values, function)
         covariance = fit._covariance(quantities.gradients(values)[0])
@@ -150,16 +152,16 @@ class Derived:
             )
         return self._wald[level]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _packed(self) -> dict[str, Any]:
         for level in _PICKLED_LEVELS:
             self.confint(level)
-        return vars(self) | {"_function": None}
+        wald = {level: tuple(ends) for level, ends in self._wald.items()}
+        return {"value": self.value, "factor": self.factor, "wald": wald}
 
-    def __deepcopy__(self, memo: Any) -> "Derived":
-        return self
-
-    def __copy__(self) -> "Derived":
-        return self
+    @classmethod
+    def _unpacked(cls, stored: dict[str, Any]) -> "Derived":
+        wald = {level: Interval(*ends) for level, ends in stored["wald"].items()}
+        return cls(stored["value"], stored["factor"], None, wald)
 
     def __repr__(self) -> str:
         with np.printoptions(legacy="1.25"):

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from mle_jax import comparison, fitting, inference, report
 from mle_jax.fitting import evaluating
 from mle_jax.fitting.handled import Handled
 from mle_jax.parameters import with_values_of
+from mle_jax.released import Pickled
 from mle_jax.results import Floats, InputError, Interval, Ints, picks, trees, warn
 
 if TYPE_CHECKING:
@@ -26,12 +27,14 @@ Missing: TypeAlias = Literal["raise", "drop"] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(Handled):
+class Fit(Handled, Pickled):
     """An `Estimate`, with a handle on its likelihood for what is computed later.
 
     The handle refers to your arrays without copying them, and refuses if they have changed. A
     loaded or unpickled fit has none.
     """
+
+    _KIND = "fit"
 
     def __repr__(self) -> str:
         return report.summary_text(self)
@@ -39,15 +42,12 @@ class Fit(Handled):
     def _repr_html_(self) -> str:
         return report.summary_html(self)
 
-    def __getstate__(self) -> dict[str, Any]:
-        stored = self._for_storing()
-        return {f.name: getattr(stored, f.name) for f in fields(self)} | {"_handle": None}
+    def _packed(self) -> dict[str, Any]:
+        return report.ESTIMATE.in_pickle.write(self._for_storing())
 
-    def __deepcopy__(self, memo: Any) -> "Fit":
-        return self
-
-    def __copy__(self) -> "Fit":
-        return self
+    @classmethod
+    def _unpacked(cls, stored: dict[str, Any]) -> Self:
+        return cls(**report.ESTIMATE.in_pickle.read(stored))
 
     def confint(
         self,
@@ -89,7 +89,7 @@ class Fit(Handled):
 
         That of a formula may take a coefficient or a term by name, as in `params["age"]`.
         """
-        return fitting.Derived.of(self, self._by_name(function))
+        return fitting.Derived._of(self, self._by_name(function))
 
     def bootstrap(
         self,

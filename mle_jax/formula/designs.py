@@ -1,6 +1,7 @@
 """`design`: a formula's columns, for a log-density of your own."""
 
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -9,11 +10,13 @@ from mle_jax.formula.encoding.variables import Variable
 from mle_jax.formula.formula_rows import FormulaRows
 from mle_jax.formula.frames import Frame
 from mle_jax.formula.matrices import Formula, Matrix
+from mle_jax.formula.recipes import from_pickle, matrix_codec, pickled_scopes
+from mle_jax.released import Pickled
 from mle_jax.results import Floats, InputError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Design:
+class Design(Pickled):
     """A formula's columns. The arrays have one row for each row of the frame.
 
     Attributes:
@@ -27,9 +30,9 @@ class Design:
     y: Floats | None
     names: tuple[str, ...]
     levels: tuple[Any, ...] | None
-    _formula: Formula
     _matrix: Matrix
     _missing: str
+    _KIND = "design"
 
     @property
     def data(self) -> dict[str, Floats]:
@@ -38,12 +41,33 @@ class Design:
 
     def matrix(self, frame: Any) -> Floats:
         """`x` for new rows, with the levels, centres and knots of the first frame."""
-        rows = FormulaRows.of(
-            Frame(frame), self._formula.columns(with_response=False), {}, self._missing
-        )
-        for variable in self._matrix.variables.values():
+        variables = self._matrix.variables.values()
+        columns = dict.fromkeys(name for each in variables for name in each.expression.columns)
+        rows = FormulaRows.of(Frame(frame), list(columns), {}, self._missing)
+        for variable in variables:
             variable.check_is_repeatable()
         return np.ascontiguousarray(rows.expanded(self._matrix.apply(rows)))
+
+    def _packed(self) -> dict[str, Any]:
+        return {
+            "x": self.x,
+            "y": self.y,
+            "levels": self.levels,
+            "missing": self._missing,
+            "matrix": matrix_codec(from_pickle({})).in_pickle.write(self._matrix),
+            "scopes": pickled_scopes(self._matrix.variables.values()),
+        }
+
+    @classmethod
+    def _unpacked(cls, stored: dict[str, Any]) -> "Design":
+        matrix = matrix_codec(from_pickle(stored["scopes"])).in_pickle.read(stored["matrix"])
+        return cls(
+            stored["x"], stored["y"], matrix.names, stored["levels"], matrix, stored["missing"]
+        )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Design":
+        # Unlike the arrays of a fit, these can be written to.
+        return replace(self, **deepcopy(self.data, memo))
 
     def __repr__(self) -> str:
         return f"Design({len(self.x):,} rows, names={self.names})"
@@ -71,6 +95,4 @@ def design(formula: str, frame: Any, *, missing: Literal["raise", "drop"] = "rai
         y = np.array(rows.expanded(response.values(rows)))
         levels = None if response.levels is None else tuple(response.levels)
     matrix, x = Matrix.learn(parsed, 0, rows, as_dummies=True)
-    return Design(
-        np.ascontiguousarray(rows.expanded(x)), y, matrix.names, levels, parsed, matrix, missing
-    )
+    return Design(np.ascontiguousarray(rows.expanded(x)), y, matrix.names, levels, matrix, missing)

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from mle_jax.fitting import Fit, Missing
 from mle_jax.formula.formula_rows import FormulaRows
 from mle_jax.formula.frames import Frame
+from mle_jax.formula.recipes import from_pickle, pickled_scopes
 from mle_jax.models.factors.absorbing import Effects
 from mle_jax.models.families import quasi
 from mle_jax.models.families.base import Tree
@@ -29,18 +30,18 @@ class FormulaFit(Fit):
     _model: FormulaModel | None = field(default=None)
     _effects: Effects | None = field(default=None)
     _fitted: tuple[Frame, FormulaRows] | None = field(default=None)
+    _KIND = "formula fit"
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__() | dict.fromkeys(["_model", "_effects", "_fitted"])
+    def _packed(self) -> dict[str, Any]:
         variables = self._model.variables if self._model else []
-        return state | {"_scopes": {each.name: each.expression.scope for each in variables}}
+        return super()._packed() | {"scopes": pickled_scopes(variables)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        scopes = state.pop("_scopes", {})
-        if (recipe := state.get("_recipe", state.get("recipe"))) is not None:
-            found = recipes.restored(recipe, lambda stored, _: scopes[stored["code"]])
-            state["_model"], state["_effects"] = found
-        super().__setstate__(state)
+    @classmethod
+    def _unpacked(cls, stored: dict[str, Any]) -> Self:
+        fit = super()._unpacked(stored)
+        if fit._recipe is None:
+            return fit
+        return replace(fit, **recipes.restored(fit._recipe, from_pickle(stored["scopes"])))
 
     def _for_storing(self) -> Fit:
         found = super()._for_storing()

@@ -12,12 +12,17 @@ if TYPE_CHECKING:
     from mle_jax.report.plots.profile_plots import plot_contour, plot_profile
     from mle_jax.report.plots.record_plots import plot_caterpillar, plot_convergence, plot_estimates
     from mle_jax.report.ratios import ratios
+    from mle_jax.report.storage.estimates import ESTIMATE, MAXIMA, PROBLEMS, SMALL_SAMPLE
     from mle_jax.report.storage.saving import load, save
     from mle_jax.report.summary import summary_html, summary_text
     from mle_jax.report.tables import Table, table
     from mle_jax.report.wording import counted, significant
 
 __all__ = [
+    "ESTIMATE",
+    "MAXIMA",
+    "PROBLEMS",
+    "SMALL_SAMPLE",
     "Frequencies",
     "Table",
     "counted",

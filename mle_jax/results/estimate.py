@@ -166,12 +166,6 @@ class Estimate:
             if isinstance(value, np.ndarray):
                 value.setflags(write=False)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if (few_groups := state.pop("few_groups", None)) is not None:
-            state["small_sample"] = few_groups.migrated()
-        private = {"recipe", "signature", "sketches", "edges"}
-        vars(self).update({"_" * (key in private) + key: value for key, value in state.items()})
-
     @property
     def params(self) -> Any:
         """The estimates, as a tree shaped like `init`."""

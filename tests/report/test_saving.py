@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mle_jax.report import load, save, summary_text
-from mle_jax.report.storage.codec import ESTIMATE
+from mle_jax.report.storage.estimates import ESTIMATE
 from mle_jax.results import Estimate, InputError
 
 FORMAT_1 = Path(__file__).parent / "stored" / "format1.json"

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mle_jax import report
 from mle_jax.fitting.many.members import Members
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Covariances
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
+from mle_jax.released import Pickled
 from mle_jax.results import (
     Bools,
     Covariance,
@@ -31,10 +33,20 @@ from mle_jax.solvers import Solution, Status, take
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mle_jax.report.storage.codec import Codec
+
 _FITS_A_THREAD = 2**15
+# The attribute that each of these keys of a pickle fills.
+_PICKLED_AS_IS = {
+    **{key: key for key in ("names", "estimates", "errors", "loglik", "n", "converged")},
+    **{
+        key: f"_{key}"
+        for key in ("keys", "key_names", "dropped", "n_clusters", "factors", "healthy")
+    },
+}
 
 
-class Fits(Mapping[Any, Fit]):
+class Fits(Mapping[Any, Fit], Pickled):
     """A mapping from each group's key to its `Fit`, with the main results as arrays.
 
     Every array has a leading axis of fits, in the order of `keys()`, and is read-only. Stacked data
@@ -51,6 +63,8 @@ class Fits(Mapping[Any, Fit]):
         problems: Each fit's problems.
     """
 
+    _KIND = "fits"
+
     def __init__(
         self,
         members: Members,
@@ -60,14 +74,14 @@ class Fits(Mapping[Any, Fit]):
         misspecified: dict[int, Problem],
     ) -> None:
         self._members: Members | None = members
-        self._solutions, self._parameters = solutions, members.parameters
-        self._covariances, self._maxima = covariances, maxima
+        self._solutions, self._covariances = solutions, covariances
+        self._n_clusters, self._maxima = covariances.n_clusters, maxima
         self._keys, self._key_names = members.groups.keys, members.groups.key_names
         # The records of fits that the arrays do not describe in full.
         self._records: dict[int, Fit] = {}
         self._dropped = members.dropped.sizes
-        self.names: tuple[str, ...] = self._parameters.names
-        self.estimates, self.errors = _natural(self._parameters, solutions, covariances.factors)
+        self.names: tuple[str, ...] = members.parameters.names
+        self.estimates, self.errors = _natural(members.parameters, solutions, covariances.factors)
         self.loglik: Floats = members.logliks(solutions)
         self.n: Ints = members.examples().round().astype(np.int64)
         self.converged: Bools = np.ones(len(self), bool)
@@ -96,16 +110,16 @@ class Fits(Mapping[Any, Fit]):
     @property
     def params(self) -> Any:
         """The estimates, as a tree like `init`."""
-        return trees.unravel(self._parameters.template, self.estimates.copy())
+        return trees.unravel(self._layout.template, self.estimates.copy())
 
     @property
     def stderr(self) -> Any:
         """The standard errors, as a tree like `init`."""
-        return trees.unravel(self._parameters.template, self.errors.copy())
+        return trees.unravel(self._layout.template, self.errors.copy())
 
     def wald(self, level: float = 0.95) -> Interval:
         """Wald intervals that stay inside the constraints, shaped like `estimates`."""
-        limits = self._parameters.floor, self._parameters.ceiling
+        limits = self._layout.floor, self._layout.ceiling
         ends = np.array(wald_interval(self.estimates, self.errors, level, *limits))
         for groups, small_sample in self._adjustments:
             errors = self.errors[groups, :, None]
@@ -163,10 +177,7 @@ class Fits(Mapping[Any, Fit]):
             return self._members.open(group, take(self._solutions, group))
         if group in self._all_records:
             return self._all_records[group]
-        factor = self._parameters.jacobian(
-            self._solutions.point[group], self._covariances.factors[group]
-        )
-        factor[self._solutions.status[group] > 0] = np.nan
+        factor = self._factors[group]
         places = ((np.searchsorted(run, group), run, rule) for run, rule in self._adjustments)
         own = (rule.of_fit(int(k)) for k, run, rule in places if group in run[k : k + 1])
         return replace(
@@ -179,23 +190,32 @@ class Fits(Mapping[Any, Fit]):
             loglik=float(self.loglik[group]),
             n=int(self.n[group]),
             n_dropped=int(self._dropped[group]),
-            n_clusters=int(self._covariances.n_clusters[group]) or None,
+            n_clusters=int(self._n_clusters[group]) or None,
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_members": None, "_healthy": self._healthy}
-        state |= {"_adjustments": self._adjustments, "_records": self._all_records}
-        state.pop("_all_records", None)
+    def _packed(self) -> dict[str, Any]:
+        records = self._all_records
         if self._members and not all(each.has_data for each in self._members.model.summands):
             # The arrays do not hold each fit's expected count or penalty.
-            state["_records"] = dict(enumerate(replace(f, _handle=None) for f in self.values()))
-        return state
+            records = dict(enumerate(replace(f, _handle=None) for f in self.values()))
+        problems, maxima, rule = _codecs()
+        return {key: getattr(self, name) for key, name in _PICKLED_AS_IS.items()} | {
+            "records": records,
+            "problems": {group: problems.write(self.problems[group]) for group in self._troubled},
+            "maxima": {group: maxima.write(each) for group, each in self._maxima.items()},
+            "adjustments": [(run, rule.write(each)) for run, each in self._adjustments],
+        }
 
-    def __deepcopy__(self, memo: Any) -> "Fits":
-        return self
-
-    def __copy__(self) -> "Fits":
-        return self
+    @classmethod
+    def _unpacked(cls, stored: dict[str, Any]) -> "Fits":
+        fits, (problems, maxima, rule) = cls.__new__(cls), _codecs()
+        vars(fits).update({name: stored[key] for key, name in _PICKLED_AS_IS.items()})
+        troubled = {group: problems.read(each) for group, each in stored["problems"].items()}
+        fits._members, fits._records, fits._troubled = None, stored["records"], set(troubled)
+        fits.problems = tuple(troubled.get(group, ()) for group in range(len(fits)))
+        fits._maxima = {group: maxima.read(each) for group, each in stored["maxima"].items()}
+        fits._adjustments = [(run, rule.read(each)) for run, each in stored["adjustments"]]
+        return fits
 
     def __contains__(self, key: object) -> bool:
         return key in self._positions
@@ -211,6 +231,19 @@ class Fits(Mapping[Any, Fit]):
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(max_rows=20)
+
+    @property
+    def _layout(self) -> Parameters | Fit:
+        """What has the template and the limits of the parameters."""
+        return self._members.parameters if self._members else self._healthy
+
+    @cached_property
+    def _factors(self) -> Floats:
+        """A factor of each fit's covariance, which a pickle holds in place of the solutions."""
+        assert self._members is not None
+        return factors_of_entries(
+            self._members.parameters, self._solutions, self._covariances.factors
+        )
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
@@ -242,16 +275,28 @@ class Fits(Mapping[Any, Fit]):
         return replace(self[key], _handle=None)
 
 
+def _codecs() -> tuple["Codec", "Codec", "Codec"]:
+    """The codecs of problems, maxima and small-sample rules in a pickle."""
+    return report.PROBLEMS.in_pickle, report.MAXIMA.in_pickle, report.SMALL_SAMPLE.in_pickle
+
+
+def factors_of_entries(parameters: Parameters, solutions: Solution, factors: Floats) -> Floats:
+    """Carry factors of covariances from free coordinates to entries. Irregular ones get NaN."""
+    with np.errstate(all="ignore"):
+        carried = parameters.jacobian(solutions.point, factors)
+    carried[solutions.status > 0] = np.nan
+    return carried
+
+
 def _natural(parameters: Parameters, solutions: Solution, factors: Floats) -> tuple[Floats, Floats]:
     """The estimates and errors of the entries."""
     estimates, errors = np.empty((2, *solutions.status.shape))
 
     def fill(fits: slice) -> None:
-        points, bases = solutions.point[fits], factors[fits]
+        part = take(solutions, fits)
         with np.errstate(all="ignore"):
-            errors[fits] = norm(parameters.jacobian(points, bases))
-        errors[fits][solutions.status[fits] > 0] = np.nan
-        estimates[fits] = parameters.values(points)
+            errors[fits] = norm(factors_of_entries(parameters, part, factors[fits]))
+        estimates[fits] = parameters.values(part.point)
 
     starts = range(0, len(errors), _FITS_A_THREAD)
     in_parallel([partial(fill, slice(start, start + _FITS_A_THREAD)) for start in starts])

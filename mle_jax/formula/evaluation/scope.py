@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.formula.evaluation.marked import Marked
 from mle_jax.lazy import PACKAGE_FOLDER
 
 _UNPICKLED = (
@@ -47,32 +48,40 @@ class Scope:
         mutable = list | dict | set | np.ndarray
         return Scope({k: copy.copy(v) if isinstance(v, mutable) else v for k, v in values.items()})
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def pickled(self) -> tuple[dict[str, bytes], dict[str, str], bool]:
+        """Pickle each value on its own, and return the arguments of `unpickled_scope`."""
+        from formulaic.transforms import C
+
         pickled, lost = {}, dict(self.lost)
         for name, value in self.values.items():
             try:
-                _Pickler(file := io.BytesIO()).dump(value)
+                # formulaic's C stands for ours, so that the pickle names no class that may move.
+                _Pickler(file := io.BytesIO()).dump(C if value is Marked else value)
                 pickled[name] = file.getvalue()
             except Exception as error:  # an object's own pickling may raise anything
                 lost[name] = _UNPICKLED.format(name, error)
-        return _load, (pickled, lost, True) if self.is_from_file else (pickled, lost)
-
-    def __deepcopy__(self, memo: Any) -> "Scope":
-        return self  # a copy need not lose what a pickle does
+        return pickled, lost, self.is_from_file
 
 
 class _Pickler(pickle.Pickler):
+    """A pickler that also takes modules, by their names."""
+
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, ModuleType):
             return importlib.import_module, (value.__name__,)
         return NotImplemented
 
 
-def _load(pickled: dict[str, bytes], lost: dict[str, str], is_from_file: bool = False) -> Scope:
+def unpickled_scope(
+    pickled: dict[str, bytes], lost: dict[str, str], is_from_file: bool = False
+) -> Scope:
+    """Load what `Scope.pickled` stored. A value that fails to load is added to `lost`."""
+    from formulaic.transforms import C
+
     values = {}
     for name, data in pickled.items():
         try:
-            values[name] = pickle.loads(data)
+            values[name] = Marked if (value := pickle.loads(data)) is C else value
         except Exception as error:  # such as a function of a script that is not running here
             lost[name] = _UNPICKLED.format(name, error)
     return Scope(values, lost, is_from_file)

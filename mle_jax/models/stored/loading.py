@@ -6,6 +6,7 @@ from typing import Any
 
 from mle_jax import report
 from mle_jax.fitting import Fit
+from mle_jax.formula.recipes import from_file
 from mle_jax.models.fitted import ModelFit
 from mle_jax.models.stored import recipes
 from mle_jax.results import InputError
@@ -31,9 +32,9 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
 
     try:
         recipes.check_digest(record["_recipe"])
-        model, effects = recipes.restored(record["_recipe"], recipes.from_file(functions or {}))
-        recipe_checks.check(model, effects, Fit(**record))
+        formula = recipes.restored(record["_recipe"], from_file(functions or {}))
+        recipe_checks.check(formula["_model"], formula["_effects"], Fit(**record))
     except Exception as error:  # pandas, formulaic and the parser may raise anything on damage
         reason = f"{error!s:.300}" if isinstance(error, ValueError) else f"{error!r:.300}"
         raise InputError(f"{path} is damaged (recipe: {reason}). Save the fit again.") from None
-    return ModelFit(**record, _model=model, _effects=effects)
+    return ModelFit(**record, **formula)

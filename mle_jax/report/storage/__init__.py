@@ -1,1 +1,1 @@
-"""Saved fits: their format and their files."""
+"""Saved fits: their format, their files and the values in their pickles."""

@@ -7,11 +7,12 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from mle_jax.report.storage.codec import ESTIMATE, MALFORMED
+from mle_jax.released import FORMAT, check_format
+from mle_jax.report.storage.codec import MALFORMED
+from mle_jax.report.storage.estimates import ESTIMATE
 from mle_jax.results import Estimate, InputError
 
-_FORMAT = "mle_jax.fit"
-_VERSION = 3
+_KIND_OF_FILE = "mle_jax.fit"
 
 
 def save(estimate: Estimate, path: str | os.PathLike[str]) -> None:
@@ -26,13 +27,14 @@ def save(estimate: Estimate, path: str | os.PathLike[str]) -> None:
         raise InputError(f"There is no folder {target.parent} to save in. Create it first.")
     if target.exists() and not target.is_file():
         raise InputError(f"{target} is not a regular file. Give a name such as 'fit.json'.")
-    document = {"format": _FORMAT, "version": _VERSION, **ESTIMATE.write(estimate)}
+    document = {"format": _KIND_OF_FILE, "version": FORMAT, **ESTIMATE.write(estimate)}
     lines = [f'  "{key}": {json.dumps(value, allow_nan=False)}' for key, value in document.items()]
     _replace(target, "{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def _replace(target: Path, text: str) -> None:
-    # Not `tempfile`, whose files only their owner can read.
+    """Write a file whole or not at all, by renaming a complete draft."""
+    # `tempfile` would make a file that only its owner can read.
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("x", encoding="ascii") as file:
@@ -65,12 +67,8 @@ def load(path: str | os.PathLike[str]) -> dict[str, Any]:
             f"{path} is not complete JSON ({error}). It was cut short, or is not a saved fit."
         ) from None
     match document:
-        case {"format": name, "version": int(version)} if name == _FORMAT and version >= 1:
-            if version > _VERSION:
-                raise InputError(
-                    f"{path} is in format {version}, which is newer than the format {_VERSION} "
-                    "that this mle_jax reads. Upgrade mle_jax."
-                )
+        case {"format": name, "version": int(version)} if name == _KIND_OF_FILE and version >= 1:
+            check_format(path, version)
         case _:
             raise InputError(f"{path} is JSON, but not a fit that fit.save() wrote.")
     try:

@@ -1,0 +1,126 @@
+"""Labels and constants of any plain type as strict JSON values, and back.
+
+A value that JSON lacks becomes an object whose one key names its type. Reading builds only data.
+"""
+
+import datetime
+import decimal
+import math
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from mle_jax.report.storage.codec import FLOAT, Codec, expect
+
+_LARGEST_EXPONENT = 1_000  # of a decimal, in powers of 10: arithmetic on larger ones is slow
+
+
+def _write(value: Any) -> Any:
+    """Raise `TypeError` for anything but data."""
+    match value:
+        case np.generic() if value.dtype.kind not in "mM":
+            return _write(value.item())
+        case float():
+            return value if math.isfinite(value) else {"float": str(value)}
+        case None | bool() | int() | str():
+            return value
+        case list() | range():
+            return list(map(_write, value))
+        case tuple() | set():
+            return {"set" if isinstance(value, set) else "tuple": list(map(_write, value))}
+        case dict():
+            return {"dict": [[_write(key), _write(item)] for key, item in value.items()]}
+        case np.ndarray() if value.dtype.kind in "biuf":
+            return {"array": _write(value.tolist())}
+    pd = _pandas()
+    match value:
+        case np.ndarray() | pd.Index():
+            return _write(list(value))
+        case np.datetime64() | datetime.datetime():
+            return {"time": pd.Timestamp(value).isoformat()}
+        case np.timedelta64() | datetime.timedelta():
+            return {"duration": pd.Timedelta(value).isoformat()}
+        case datetime.date():
+            return {"date": value.isoformat()}
+        case datetime.time():
+            return {"clock": value.isoformat()}
+        case decimal.Decimal():
+            return {"decimal": str(value)}
+        case bytes():
+            return {"bytes": value.hex()}
+        case pd.Interval():
+            return {"interval": [_write(value.left), _write(value.right), value.closed]}
+        case pd.Period():
+            return {"period": [str(value), value.freqstr]}
+    raise TypeError(f"A file cannot hold a {type(value).__name__}.")
+
+
+def _read(stored: Any) -> Any:
+    if not isinstance(stored, dict):
+        return list(map(_read, stored)) if isinstance(stored, list) else stored
+    ((kind, content),) = stored.items()
+    json_type, build = _READERS.get(kind, ((), _read))
+    expect(isinstance(content, json_type), "a level or a constant", stored)
+    return build(_read(content))
+
+
+def _pandas() -> Any:
+    """Import pandas, which a fit without a formula is saved and loaded without."""
+    import pandas as pd
+
+    return pd
+
+
+def _array(entries: Any) -> np.ndarray:
+    # Check the entries as objects first, since one long text would make every entry that long.
+    types = {type(entry) for entry in np.array(entries, object).flat}
+    return np.array(expect(types <= {bool, int, float}, "an array of numbers", entries))
+
+
+def _decimal(text: str) -> decimal.Decimal:
+    number = decimal.Decimal(text)
+    return expect(abs(number.adjusted()) <= _LARGEST_EXPONENT, "fewer digits", number)
+
+
+# For each key that names a type: the JSON type of its content, and what builds the value from it.
+_READERS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
+    "tuple": (list, tuple),
+    "set": (list, set),
+    "dict": (list, dict),
+    "array": (object, _array),
+    "float": (str, float),
+    "time": (str, lambda text: _pandas().Timestamp(text)),
+    "duration": (str, lambda text: _pandas().Timedelta(text)),
+    "date": (str, datetime.date.fromisoformat),
+    "clock": (str, datetime.time.fromisoformat),
+    "decimal": (str, _decimal),
+    "bytes": (str, bytes.fromhex),
+    "interval": (list, lambda parts: _pandas().Interval(*parts)),
+    "period": (list, lambda parts: _pandas().Period(*parts)),
+}
+
+
+def _write_key(key: Hashable) -> Any:
+    match key:
+        case float() | np.floating():
+            return {"float": FLOAT.write(key)}
+        case tuple():
+            return {"tuple": list(map(_write_key, key))}
+        case None | int() | str() | np.bool_() | np.integer():
+            return _write(key)
+    return str(key)
+
+
+def _read_key(stored: Any) -> Any:
+    match stored:
+        case {"float": number}:
+            return FLOAT.read(number)
+        case {"tuple": list(parts)}:
+            return tuple(map(_read_key, parts))
+    return expect(stored is None or isinstance(stored, int | str), "a key", stored)
+
+
+VALUE = Codec(_write, _read)
+# A key of the parameters or a label of a level. Unlike `VALUE`, it stores any other type as text.
+KEY = Codec(_write_key, _read_key)
