@@ -5,7 +5,8 @@ field would break it. Since format 3, fits, designs and derived values avoid tha
 hold the keys of the saved format, and name only `unpickle`, which must therefore never move.
 
 Pickles of formats 1 and 2, and those of other objects, do name classes. The rest of this module
-leads from the former names to the present ones, and from former fields to present ones.
+leads from the former names to the present ones, and from former fields to present ones. A class
+that they name and that `_MOVED` lacks must stay where it is, with its fields.
 """
 
 import sys

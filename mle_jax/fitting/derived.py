@@ -1,4 +1,4 @@
-"""Functions of the parameters, and the three kinds of interval for them and for entries."""
+"""Functions of the parameters, and the choice of Wald, profile or bootstrap intervals."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -33,6 +33,7 @@ from mle_jax.results import (
 
 Method: TypeAlias = Literal["wald", "profile", "bootstrap"]
 
+# A pickle has no function to compute intervals from, so it keeps them at these levels.
 _PICKLED_LEVELS = (0.9, 0.95, 0.99)
 # A 95 % interval that should be longer by this factor misses 8 % of the time.
 _TOO_SHORT = 1.12
@@ -46,7 +47,11 @@ def intervals(
     method: Method,
     options: dict[str, Any],
 ) -> Interval:
-    """`options` are the keywords of the bootstrap."""
+    """The intervals of some quantities, by the method that the user chose.
+
+    `quantities` and `wald` are called only if that method needs them. `options` are the keywords of
+    the bootstrap.
+    """
     check_choice("method", method, get_args(Method))
     check_level(level)
     if method == "bootstrap":
@@ -63,6 +68,7 @@ def intervals(
 def _bootstrap_intervals(
     fit: Handled, quantities: Quantities, level: float, options: dict[str, Any]
 ) -> Interval:
+    """Percentile intervals. It warns where they are too short, or where all refits agree."""
     handle = fit._handle_for("The bootstrap")
     gradients = quantities.gradients(fit.values[None])[0]
     depends = (gradients != 0) & ~fit.fixed
@@ -117,7 +123,7 @@ class Derived(Pickled):
 
     @property
     def stderr(self) -> Any:
-        """Shaped like `value`. NaN where it depends on a parameter that a problem touches."""
+        """The standard errors, shaped like `value`. They are NaN where a problem affects them."""
         return trees.unravel(self.value, np.linalg.norm(self.factor, axis=1))
 
     @property
@@ -126,10 +132,26 @@ class Derived(Pickled):
         return self.factor @ self.factor.T
 
     def confint(self, level: float = 0.95, method: Method = "wald", **bootstrap: Any) -> Interval:
-        """`(low, high)`, each shaped like `value`. The arguments are those of `Fit.confint`.
+        """Confidence intervals of the function's value.
 
         The Wald interval is the function's range along the delta method's line through the
-        parameters. So that of an odds ratio is the exponential of its coefficient's.
+        parameters. So an odds ratio's interval is the exponential of its coefficient's.
+
+        Args:
+            level: The coverage of the intervals.
+            method: "wald", "profile" or "bootstrap", as in `Fit.confint`.
+            **bootstrap: The keywords of `Fit.bootstrap`.
+
+        Returns:
+            `(low, high)`, each shaped like `value`.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> square = fit.derive(lambda params: params["mean"] ** 2)
+            >>> np.round(square.confint(), 2)  # 2.02² and 3.98²
+            array([ 4.08, 15.84])
         """
         if (function := self._function) is not None:
             wald = partial(self._wald_interval, function, level)

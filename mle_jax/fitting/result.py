@@ -55,18 +55,25 @@ class Fit(Handled, Pickled):
         level: float = 0.95,
         method: "Method" = "wald",
         **bootstrap: Any,
-    ) -> Any:
+    ) -> "Interval | pd.DataFrame":
         """Confidence intervals, which stay inside the constraints.
 
         Args:
-            name: A flat name such as "coef[1]", or that of a whole leaf. The default is all.
-            level: The coverage.
+            name: A flat name such as "coef[1]", or a whole leaf's. The default is every entry.
+            level: The coverage of the intervals.
             method: "wald", "profile" or "bootstrap". A profile's open end is infinite, and an end
                 that reaches a constraint is the bound itself.
             **bootstrap: The keywords of `Fit.bootstrap`.
 
         Returns:
             `(low, high)` for a name, or else a data frame with those two columns.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> np.round(fit.confint("mean"), 2)  # 3 ± 1.96 / √4
+            array([2.02, 3.98])
         """
         positions = np.arange(len(self.names)) if name is None else self.locate(name)
         flat = positions.ravel()
@@ -85,9 +92,22 @@ class Fit(Handled, Pickled):
         return pd.DataFrame({"low": low, "high": high}, pd.Index(self.names, name="parameter"))
 
     def derive(self, function: Callable[[Any], Any]) -> "Derived":
-        """A function of the parameters, written with `jax.numpy`, with its uncertainty.
+        """Estimate a function of the parameters, with errors by the delta method.
 
-        That of a formula may take a coefficient or a term by name, as in `params["age"]`.
+        Args:
+            function: `params -> value`, written with `jax.numpy`. For a formula's fit, it may look
+                up a coefficient or a term by name, as in `params["age"]`.
+
+        Returns:
+            A `Derived`, which has `value`, `stderr`, `cov` and `confint`.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> square = fit.derive(lambda params: params["mean"] ** 2)
+            >>> print(f"{square.value:.2f} ± {square.stderr:.2f}")  # the error is 2 · 3 · 0.5
+            9.00 ± 3.00
         """
         return fitting.Derived._of(self, self._by_name(function))
 
@@ -101,13 +121,23 @@ class Fit(Handled, Pickled):
         """Refit resampled rows, or whole groups, series or clusters, or simulated data.
 
         Args:
-            replicates: How many refits.
+            replicates: The number of refits.
             sample: For the parametric bootstrap, `sample(key, params)` draws one example. A
-                conditional model's takes a third argument, the row whose covariates it keeps.
-                That of a group or series takes `(key, params, rows, mask)` and draws all its rows.
-                A joint fit needs a dict with a sampler for each term.
-            seed: The default is the fit's own.
-            progress: As in `fit`.
+                conditional model's sampler takes a third argument, the row whose covariates it
+                keeps. A sampler of groups or series takes `(key, params, rows, mask)` and draws all
+                the rows of one. A joint fit needs a dict with a sampler for each term.
+            seed: The seed of the draws. The default is the fit's own.
+            progress: Whether to show a progress bar, as in `mle.fit`.
+
+        Returns:
+            A `Bootstrap`, whose `values` has a row of estimates for each refit.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.linspace(1, 5, 20), {"mean": 0.0})
+            >>> fit.bootstrap(50).values.shape
+            (50, 1)
         """
         handle = self._handle_for("The bootstrap")
         if sample is None:
@@ -123,6 +153,17 @@ class Fit(Handled, Pickled):
             hypothesis: One name or several, to test that they are 0; a mapping from names to
                 values; or a function of the parameters that returns zeros under the null. The name
                 of a formula's term stands for all of its coefficients.
+
+        Returns:
+            A `TestResult`, with the `statistic`, its `df` and the `pvalue`.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> test = fit.wald_test({"mean": 2.0})  # the estimate is two errors away
+            >>> print(f"{test.statistic:.2f}, p = {test.pvalue:.4f}")
+            4.00, p = 0.0455
         """
         if callable(hypothesis):
             quantities = inference.Quantities.derived(
@@ -149,6 +190,7 @@ class Fit(Handled, Pickled):
         return inference.wald(self, trees.ravel(gaps), covariance)
 
     def _wald_of_entries(self, positions: Ints, level: float) -> Interval:
+        """Wald intervals of some entries. A fit too large for `cov` computes their errors now."""
         is_known = (self.errors[positions] >= 0).any()
         if (
             not is_known
@@ -172,20 +214,52 @@ class Fit(Handled, Pickled):
         seed: int | None = None,
         progress: bool | None = None,
     ) -> "TestResult":
-        """Test whether the data could come from this family. A small p-value says it does not.
+        """Test whether the data could come from this model. A small p-value says that it does not.
 
         If it does, the curvature of the log-likelihood equals the variance of the score. The
-        p-value comes from a parametric bootstrap, with arguments as in `Fit.bootstrap`.
+        p-value comes from a parametric bootstrap.
+
+        Args:
+            sample: `sample(key, params)` draws one example, as in `Fit.bootstrap`.
+            replicates: The number of simulated data sets.
+            seed: The seed of the draws. The default is the fit's own.
+            progress: Whether to show a progress bar, as in `mle.fit`.
+
+        Returns:
+            A `TestResult`.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> def draw(key, params):
+            ...     return params["mean"] + jax.random.normal(key)
+            >>> too_narrow = np.linspace(-0.2, 0.2, 100)  # the model's variance is 1
+            >>> fit = mle.fit(normal, too_narrow, {"mean": 0.0}, cov_type="robust")
+            >>> print(fit.information_matrix_test(draw, replicates=99).pvalue)
+            0.01
         """
         handle = self._handle_for("The information matrix test")
         return inference.information_matrix(handle, sample, replicates, seed, progress)
 
     def log_density(self, data: Any, *, term: str | None = None, missing: Missing = None) -> Floats:
-        """The fitted log-density of each row of any data with the same columns.
+        """The fitted log-density of each row of some data.
 
-        A row with a missing value is an error, or NaN under `missing="drop"`, whose default is the
-        fit's own. With `grouped` there is a value for each group, in sorted order of the keys. With
-        `expected_count` the values are log-intensities. `term` chooses one of a joint fit's.
+        Args:
+            data: Any data with the columns that the fit had.
+            term: The name of a term, if the fit is a joint one.
+            missing: "raise" refuses a row with a missing value, and "drop" gives it NaN. The
+                default is the fit's own rule.
+
+        Returns:
+            One value for each row. A `grouped` density has one for each group, in sorted order of
+            the keys. With `expected_count`, the values are log-intensities.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> fit.log_density(np.array([3.0, 4.0])).round(3)  # the peak is -log(2π) / 2
+            array([-0.919, -1.419])
         """
         handle = self._handle_for("log_density")
         return evaluating.log_densities(
@@ -200,10 +274,27 @@ class Fit(Handled, Pickled):
         term: str | None = None,
         missing: Missing = None,
     ) -> float:
-        """The mean negative log-density of some data, in nats.
+        """The mean negative log-density of some data, which shows how well the fit predicts it.
 
-        Without `freq_weights`, rows are weighted by the columns that the fit named as weights, if
-        the data has them. An intensity is first divided by its expected count.
+        An intensity is first divided by its expected count.
+
+        Args:
+            data: Any data with the columns that the fit had.
+            freq_weights: How often each row counts. By default, rows are weighted by the columns
+                that the fit named as weights, if the data has them.
+            term: The name of a term, if the fit is a joint one.
+            missing: "raise" refuses a row with a missing value, and "drop" leaves it out. The
+                default is the fit's own rule.
+
+        Returns:
+            The cross-entropy, in nats for each example.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> print(round(fit.cross_entropy(np.array([2.0, 4.0])), 3))  # (log(2π) + 1) / 2
+            1.419
         """
         handle = self._handle_for("cross_entropy")
         chosen = evaluating.with_missing(handle.model.term(term), missing)
@@ -211,10 +302,24 @@ class Fit(Handled, Pickled):
         return evaluating.cross_entropy(handle, chosen, source)
 
     def scores(self, *, term: str | None = None) -> "pd.DataFrame":
-        """Each example's "score" and "influence", with a column for each name under both.
+        """Each example's score, and its influence on the estimates.
 
         The score is the gradient of its log-density. The influence is about how much the estimates
-        would fall without it. The index is its row in the data, or a group's first.
+        would fall without it.
+
+        Args:
+            term: The name of a term, if the fit is a joint one.
+
+        Returns:
+            A data frame with a column for each name under both "score" and "influence". Its index
+            is the example's row in the data, or a group's first row.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> fit.scores().loc[3].round(2).tolist()  # 4 - 3, and that over n
+            [1.0, 0.25]
         """
         import pandas as pd
 
@@ -226,17 +331,29 @@ class Fit(Handled, Pickled):
     def ratios(
         self, level: float = 0.95, method: "Method" = "wald", **bootstrap: Any
     ) -> "pd.DataFrame":
-        """A formula's coefficients as odds, rate or hazard ratios, with intervals as in `confint`.
+        """A formula's coefficients as odds, rate, hazard, time or mean ratios.
 
-        The p-values are Wald's in any case.
+        Args:
+            level: The coverage of the intervals.
+            method: "wald", "profile" or "bootstrap", as in `confint`. P-values are always Wald's.
+            **bootstrap: The keywords of `Fit.bootstrap`.
+
+        Returns:
+            A data frame of kind, ratio, low, high and pvalue. Intercepts have no row.
+
+        Example:
+            >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
+            >>> fit = mle.models.poisson("visits ~ treated", frame)
+            >>> fit.ratios()["ratio"].round(2).to_dict()  # the means are 6 and 2
+            {'coef[treated]': 3.0}
         """
-        if (found := report.ratios(self, level)) is None:
+        if (ratios := report.ratios(self, level)) is None:
             raise InputError(
                 "Only a formula whose predictor is a logarithm has ratios. Use fit.derive."
             )
-        if (method == "wald" and not bootstrap) or found.empty:
-            return found
-        at = np.array(list(map(self.names.index, found.index)))
+        if (method == "wald" and not bootstrap) or ratios.empty:
+            return ratios
+        at = np.array(list(map(self.names.index, ratios.index)))
         if self.family == "weibull":
             logs = self.derive(lambda params: -params["shape"] * params["coef"][at])
             ends = logs.confint(level, method, **bootstrap)
@@ -245,33 +362,88 @@ class Fit(Handled, Pickled):
             ends = fitting.derived.intervals(
                 self, lambda: inference.Quantities.entries(self, at), wald, level, method, bootstrap
             )
-        return found.assign(low=np.exp(ends.low), high=np.exp(ends.high))
+        return ratios.assign(low=np.exp(ends.low), high=np.exp(ends.high))
 
     def effects(self, name: str) -> "pd.Series | pd.DataFrame":
-        """Each level's random effect: its "mode", and its "sd" given the data and the estimates.
+        """The random effect of each level of a grouping factor, given the data and the estimates.
 
-        A vector has a column for each entry under both. Those of `mle.mixed` are in the units of
-        their standard normal prior.
+        The effects of `mle.mixed` are in the units of their standard normal prior.
+
+        Args:
+            name: The grouping factor.
+
+        Returns:
+            A data frame of each level's "mode" and "sd". If the effect is a vector, each of the two
+            has a column for each entry.
+
+        Example:
+            >>> def normal(params, effects, row):
+            ...     return stats.norm.logpdf(row["y"], params["mean"] + effects["g"])
+            >>> data = {"g": np.array([0, 1, 2]), "y": np.array([1.0, 3.0, 5.0])}
+            >>> fit = mle.fit(mle.mixed(normal, {"g": ()}), data, {"mean": 0.0})
+            >>> fit.effects("g").loc[2].round(3).to_dict()  # half of 5 - 3, and √½
+            {'mode': 1.0, 'sd': 0.707}
         """
         return self._random_effects(name).to_frame()
 
     def as_start(self, init: Any) -> Any:
-        """`init` with this fit's estimates, to start another fit from.
+        """Put this fit's estimates into `init`, to start another fit from.
 
-        It gives a loaded fit its constraints and classes back. A leaf of `init` keeps its own value
-        if it is fixed, or if the estimate is not strictly inside its constraint.
+        This gives a loaded fit its constraints and classes back.
+
+        Args:
+            init: A start with the same parameters. A leaf keeps its own value if it is fixed, or if
+                the estimate is not strictly inside its constraint.
+
+        Returns:
+            A tree like `init`, with the same constraints.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> print(fit.as_start({"mean": mle.positive(1.0)})["mean"].value.round(2))
+            3.0
         """
         return with_values_of(self.params, init)
 
     def predict(self, *arguments: Any, **keywords: Any) -> Any:
-        """Only a fit from `mle.models` can predict. Any other says so."""
+        """Refuse to predict, since only a fit from `mle.models` has a formula to predict from.
+
+        Args:
+            *arguments: They are ignored.
+            **keywords: They are ignored.
+
+        Raises:
+            InputError: Always.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> fit.predict({"x": [1.0]})
+            Traceback (most recent call last):
+            mle_jax.results.problems.InputError: predict needs a formula and its transforms, ...
+        """
         raise InputError(
             "predict needs a formula and its transforms, which a fit from mle.fit or a file in "
             "format 1 does not have. Fit with mle.models, or work from this fit's params."
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the record, without the function or the data, as JSON for `mle.load`."""
+        """Write the record as JSON for `mle.load`. The function and the data are not saved.
+
+        Args:
+            path: The file to write. If the save fails, a file that was there is left whole.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> fit.save("fit.json")
+            >>> mle.load("fit.json").params == fit.params
+            True
+        """
         report.save(self._for_storing(), path)
 
     plot_convergence = report.plot_convergence
@@ -286,14 +458,47 @@ class Fit(Handled, Pickled):
         *,
         term: str | None = None,
     ) -> "Axes":
-        """Plot the fitted density or intensity over one-column data: by default the fit's own."""
+        """Plot the fitted density or intensity over data that has one number for each example.
+
+        Args:
+            data: The data to draw. The default is the fit's own.
+            discrete: Whether the numbers are counts. The default is yes if all are whole.
+            ax: Where to draw. The default is a new figure.
+            term: The name of a term, if the fit is a joint one.
+
+        Returns:
+            The axes.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> fit.plot_density(discrete=False).get_ylabel()
+            'density'
+        """
         handle = self._handle_for("plot_density")
         return evaluating.plot_density(handle, handle.model.term(term), data, discrete, ax)
 
     def plot_profile(
         self, quantity: "Quantity", level: float = 0.95, ax: "Axes | None" = None
     ) -> "Axes":
-        """Plot the profile of one entry, by name, or of a scalar function of the parameters."""
+        """Plot the profile likelihood of one quantity, with the interval that it gives.
+
+        Args:
+            quantity: The name of one entry, or a function of the parameters that returns a number.
+            level: The coverage of the interval.
+            ax: Where to draw. The default is a new figure.
+
+        Returns:
+            The axes.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> fit.plot_profile("mean").get_legend().get_texts()[0].get_text()
+            '95% interval: 2.02 to 3.98'
+        """
         return fitting.profiles.plot_profile(self, quantity, level, ax)
 
     def plot_contour(
@@ -303,17 +508,33 @@ class Fit(Handled, Pickled):
         levels: Sequence[float] = (0.68, 0.95),
         ax: "Axes | None" = None,
     ) -> "Axes":
-        """Plot joint confidence regions of two entries or functions, the rest profiled out."""
+        """Plot joint confidence regions of two quantities, with all else profiled out.
+
+        Args:
+            x: The horizontal quantity: the name of one entry, or a function of the parameters.
+            y: The vertical quantity, in the same forms.
+            levels: The coverage of each region.
+            ax: Where to draw. The default is a new figure.
+
+        Returns:
+            The axes.
+
+        Example:
+            >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
+            >>> fit = mle.models.poisson("visits ~ treated", frame)
+            >>> fit.plot_contour("Intercept", "treated").get_ylabel()
+            'treated'
+        """
         return fitting.profiles.plot_contour(self, x, y, levels, ax)
 
     def _for_storing(self) -> "Fit":
-        """With what `lr_test` and `compare` will need once the handle is gone, if that is cheap."""
+        """Add what `lr_test` and `compare` will need without the handle, where that is cheap."""
         if not ((handle := self._handle) and handle.is_local and np.isfinite(self.loglik)):
             return self
         try:
             signed = comparison.signed(self, handle)
         except InputError:
-            return self  # The data has changed, and the record is whole without these.
+            return self  # The data has changed since the fit. The record is whole without it.
         always_ends = all(term.density.program.always_ends for term in handle.likelihood.terms)
         is_safe = always_ends and not self.is_robust and self.penalty is None
         return replace(

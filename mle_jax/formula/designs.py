@@ -40,7 +40,19 @@ class Design(Pickled):
         return {"x": self.x} if self.y is None else {"x": self.x, "y": self.y}
 
     def matrix(self, frame: Any) -> Floats:
-        """`x` for new rows, with the levels, centres and knots of the first frame."""
+        """The design matrix of new rows, with the levels, centres and knots of the first frame.
+
+        Args:
+            frame: A table with the columns that the formula's right side uses.
+
+        Returns:
+            An array with a row for each row of the frame, and the columns of `x`.
+
+        Example:
+            >>> design = mle.design("center(x)", {"x": [1, 2, 3]})
+            >>> design.matrix({"x": [10]})  # the centre is still 2
+            array([[1., 8.]])
+        """
         variables = self._matrix.variables.values()
         columns = dict.fromkeys(name for each in variables for name in each.expression.columns)
         rows = FormulaRows.of(Frame(frame), list(columns), {}, self._missing)
@@ -67,21 +79,31 @@ class Design(Pickled):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Design":
         # Unlike the arrays of a fit, these can be written to.
-        return replace(self, **deepcopy(self.data, memo))
+        return replace(self, x=deepcopy(self.x, memo), y=deepcopy(self.y, memo))
 
     def __repr__(self) -> str:
         return f"Design({len(self.x):,} rows, names={self.names})"
 
 
 def design(formula: str, frame: Any, *, missing: Literal["raise", "drop"] = "raise") -> Design:
-    """The named columns that `mle.models` would fit.
+    """Build the named columns that `mle.models` would fit, for a log-density of your own.
 
     Args:
-        formula: Such as "y ~ age + C(site)", or a right side alone.
+        formula: A formula such as "y ~ age + C(site)", or a right side alone.
         frame: A pandas, polars or pyarrow table, or a dict of columns.
         missing: With "drop", incomplete rows do not count towards levels and transforms, and are
             NaN throughout. They keep their place, so that weights and other designs still line
             up: pass `missing="drop"` to `mle.fit` as well.
+
+    Returns:
+        A `Design`, with the matrix `x`, the response `y` and the columns' `names`.
+
+    Example:
+        >>> design = mle.design("y ~ g", {"y": [1, 2, 4], "g": ["a", "a", "b"]})
+        >>> design.names
+        ('Intercept', 'g[T.b]')
+        >>> design.x.tolist()
+        [[1.0, 0.0], [1.0, 0.0], [1.0, 1.0]]
     """
     table = Frame(frame)
     parsed = Formula.parse(formula, table)

@@ -113,9 +113,8 @@ def _fields_of_variable(variable: Variable) -> SimpleNamespace:
         "from_numpy": from_numpy,
         "own": [*own, *expression.scope.lost],
     }
-    return SimpleNamespace(
-        **vars(variable), **vars(expression), **names, is_bare=expression.is_bare
-    )
+    fields = vars(variable) | vars(expression) | names | {"is_bare": expression.is_bare}
+    return SimpleNamespace(**fields)
 
 
 def _variable(scoping: Scoping, **fields: Any) -> Variable:

@@ -20,11 +20,12 @@ from mle_jax.results import InputError, warn
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FormulaFit(Fit):
-    """What the methods of `ModelFit` build on.
+    """The base of `ModelFit`, which reads new frames and stores the formula.
 
     Attributes:
-        _effects: Those of any absorbed factors.
-        _fitted: The user's frame and its rows in the fit, unless that was loaded.
+        _model: The formula with all that it learned, unless the fit was stored without that.
+        _effects: The effects of any absorbed factors.
+        _fitted: The user's frame and its rows in the fit. A loaded or unpickled fit has none.
     """
 
     _model: FormulaModel | None = field(default=None)
@@ -44,14 +45,15 @@ class FormulaFit(Fit):
         return replace(fit, **recipes.restored(fit._recipe, from_pickle(stored["scopes"])))
 
     def _for_storing(self) -> Fit:
-        found = super()._for_storing()
+        """Also add the recipe that the stored fit will predict from."""
+        stored = super()._for_storing()
         if self._recipe is not None or self._model is None:
-            return found
+            return stored
         try:
-            return replace(found, _recipe=recipes.written(self._model, self._effects))
+            return replace(stored, _recipe=recipes.written(self._model, self._effects))
         except TypeError as error:
             warn(f"The fit is stored, but will not predict once loaded. Of its levels: {error}")
-            return found
+            return stored
 
     def _read(
         self,
@@ -61,6 +63,7 @@ class FormulaFit(Fit):
         with_response: bool,
         with_groups: bool = True,
     ) -> tuple[FormulaRows, Tree]:
+        """The rows of a frame and their arrays, with the effects of any absorbed levels."""
         model = self._formula_model("This")
         rows, data = model.read(frame, given, missing or model.missing, with_response, with_groups)
         return rows, self._with_absorbed(rows, data)
@@ -72,15 +75,18 @@ class FormulaFit(Fit):
         return data | {"effects": effects if self.family == "multinomial" else effects[:, 0]}
 
     def _sample(self, frame: Any, given: Mapping[str, Any], with_response: bool) -> Sample:
-        """With the response come the effects of absorbed and random levels."""
+        """The rows of a frame, or the fit's own if it is None.
+
+        With the response, the arrays also hold the effects of absorbed and random levels.
+        """
         model = self._formula_model("This")
         if frame is not None:
             table = Frame(frame)
             weights = {role: name for role, name in model.weights.items() if name in table.names}
-            found = model.read(
+            rows, data = model.read(
                 table, {**weights, **given}, model.missing, with_response, with_response
             )
-            sample = Sample(table, *found)
+            sample = Sample(table, rows, data)
         elif self._fitted is None:
             raise InputError("A loaded fit has no rows. Pass them as frame=.")
         else:

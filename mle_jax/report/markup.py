@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 Row: TypeAlias = Sequence[str]
 
-# Groups of rows, with a rule under each. The first group is the header, and the first cell of
-# a row is its name.
+# A grid is groups of rows, with a rule under each. The first group is the header, and the first
+# cell of a row is its name.
 Grid: TypeAlias = Sequence[Sequence[Row]]
 
 _LATEX = {character: "\\" + character for character in "#$%&_{}"} | {

@@ -18,7 +18,7 @@ _KINDS = dict.fromkeys(["logistic", "conditional_logit", "multinomial", "ordinal
 
 
 def ratios(estimate: Estimate, level: float = 0.95) -> "pd.DataFrame | None":
-    """A row for each coefficient but the intercepts: kind, ratio, low, high and pvalue."""
+    """A frame of kind, ratio, low, high and pvalue, or None for a family that has no ratios."""
     import pandas as pd
 
     if (columns := ratio_columns(estimate, level)) is None:

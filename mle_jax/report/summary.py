@@ -58,6 +58,7 @@ def _wrap(text: str) -> list[str]:
 
 
 def _totals(estimate: Estimate) -> list[str]:
+    """The two lines under the status: the sizes, and the log-likelihood with its criteria."""
     size = f"n = {estimate.n:,}"
     if estimate.n_dropped:
         size += f" ({wording.counted(estimate.n_dropped, 'incomplete row')} dropped)"
@@ -85,6 +86,7 @@ def _terms(estimate: Estimate) -> list[Grid]:
 
 
 def _parameters(estimate: Estimate) -> Grid:
+    """The table of estimates. A column that is empty throughout is left out."""
     count = len(estimate.names)
     is_cut = count > _MOST_ROWS
     shown = np.r_[:_HEAD_ROWS, count - _TAIL_ROWS : count] if is_cut else np.arange(count)
@@ -122,14 +124,14 @@ def _parameters(estimate: Estimate) -> Grid:
 
 def _ratios(estimate: Estimate) -> list[Grid]:
     """A table for each kind of ratio."""
-    if len(estimate.names) > _MOST_ROWS or (found := ratio_columns(estimate)) is None:
+    if len(estimate.names) > _MOST_ROWS or (columns := ratio_columns(estimate)) is None:
         return []
     grids: list[Grid] = []
-    numbers = np.column_stack([found["ratio"], found["low"], found["high"]])
-    for kind in dict.fromkeys(found["kind"]):
-        is_own = np.array(found["kind"]) == kind
-        cells = zip(*(wording.ratio(*row) for row in numbers[is_own]), strict=True)
-        names = found["parameter"][is_own].tolist()
+    numbers = np.column_stack([columns["ratio"], columns["low"], columns["high"]])
+    for kind in dict.fromkeys(columns["kind"]):
+        is_of_kind = np.array(columns["kind"]) == kind
+        cells = zip(*(wording.ratio(*row) for row in numbers[is_of_kind]), strict=True)
+        names = columns["parameter"][is_of_kind].tolist()
         rows = list(zip(names, *map(markup.align_points, cells), strict=True))
         grids.append([[["parameter", f"{kind} ratio", "95% low", "95% high"]], rows])
     return grids

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -14,8 +14,12 @@ from mle_jax.report.markup import Grid, Row
 from mle_jax.report.ratios import ratios as ratios_of
 from mle_jax.results import Estimate, InputError, listing
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _MOST_PARAMETERS = 200
-# Readers take an error times 2, so a table has a line more where that is off by this share.
+# Readers double an error to get an interval. If the small-sample rule changes an interval by more
+# than this share of its length, the table adds a line of adjusted errors.
 _MISLEADING = 0.1
 
 
@@ -32,21 +36,73 @@ class Table:
     notes: tuple[str, ...]
 
     def to_text(self) -> str:
-        """Aligned columns for a terminal."""
+        """Write the table for a terminal.
+
+        Returns:
+            Aligned columns, and then the notes.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> table = mle.table({"A": fit}, digits=2)
+            >>> table.to_text().splitlines()[2].split()
+            ['mean', '3.00']
+        """
         return "\n".join([*markup.text_grid(self.grid), "", *map(markup.printable, self.notes)])
 
     def to_markdown(self) -> str:
-        """A pipe table in GitHub's dialect."""
+        """Write the table in Markdown.
+
+        Returns:
+            A pipe table in GitHub's dialect, and then the notes.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> table = mle.table({"A": fit}, digits=2)
+            >>> print(table.to_markdown())
+            |  | A |
+            | :-- | --: |
+            | mean | 3.00 |
+            |  | (0.50) |
+            ...
+        """
         rows = "\n".join(markup.markdown_grid(self.grid))
         return "\n\n".join([rows, *map(markup.escape_markdown, self.notes)])
 
     def to_html(self) -> str:
-        """A fragment that takes its colours from the page."""
+        """Write the table in HTML, as a notebook shows it.
+
+        Returns:
+            A fragment that takes its colours from the page.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> table = mle.table({"A": fit}, digits=2)
+            >>> print(table.to_html())
+            <div ...>mean</td>...3.00...</div>
+        """
         notes = map(markup.html_paragraph, self.notes)
         return markup.html_block([markup.html_grid(self.grid), *notes])
 
     def to_latex(self) -> str:
-        """A `tabular` that needs no package. Names outside ASCII pass through as they are."""
+        """Write the table in LaTeX. Names outside ASCII pass through as they are.
+
+        Returns:
+            A `tabular` that needs no package.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> table = mle.table({"A": fit}, digits=2)
+            >>> table.to_latex().splitlines()[4].split()[:3]
+            ['mean', '&', '$3.00$']
+        """
         return "\n".join(markup.latex_grid(self.grid, self.notes))
 
     def __repr__(self) -> str:
@@ -76,14 +132,32 @@ def table(
         names: A heading for each fit. The default is the mapping's keys, or (1), (2), ...
         parameters: The rows to show, as flat names or names of whole leaves. The default is
             every parameter, up to 200.
-        labels: What to call some rows, by their names. That of a term with several rows replaces
-            the term's name in each.
+        labels: A label for some rows, by their names. The label of a term with several rows
+            replaces the term's name in each.
         digits: The number of decimals. By default each error decides it.
         ratios: Whether to show formulas' coefficients as odds, rate or hazard ratios, with their
-            95% Wald intervals, or with "profile" those. The default rows are then those alone.
+            95% Wald intervals. "profile" gives profile intervals. Only the ratios are then shown by
+            default.
 
     Returns:
         A `Table`, with `to_text`, `to_markdown`, `to_html` and `to_latex`.
+
+    Example:
+        >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
+        >>> fit = mle.models.poisson("visits ~ treated", frame)
+        >>> null = mle.models.poisson("visits ~ 1", frame)
+        >>> print(mle.table({"null": null, "full": fit}, parameters="treated", digits=2))
+                           null      full
+        ---------------------------------
+        coef[treated]               1.10
+                                   (0.58)
+        ---------------------------------
+        n                     4         4
+        loglik            -8.92     -6.83
+        AIC               19.85     17.66
+        errors         observed  observed
+        <BLANKLINE>
+        Standard errors are in parentheses.
     """
     headings, models = _headed(fits, names)
     if digits is not None and not (isinstance(digits, int | np.integer) and 0 <= digits <= 17):
@@ -96,8 +170,8 @@ def table(
             f"Ratios have 95% {'profile' if ratios == 'profile' else 'Wald'} intervals in brackets."
         )
     if parameters is None:
-        own = (m.names if f is None else f.index for m, f in zip(models, frames, strict=True))
-        shown = list(dict.fromkeys(name for names in own for name in names))
+        rows = (m.names if f is None else f.index for m, f in zip(models, frames, strict=True))
+        shown = list(dict.fromkeys(name for names in rows for name in names))
         if (hidden := len(shown) - _MOST_PARAMETERS) > 0:
             notes.append(f"Not shown: {hidden:,} more. Choose rows with parameters=.")
             del shown[_MOST_PARAMETERS:]
@@ -123,27 +197,27 @@ def table(
     return Table([[["", *headings]], list(zip(stubs, *columns, strict=True)), totals], tuple(notes))
 
 
-def _ratios(models: list[Any], wanted: Any) -> list[Any]:
+def _ratios(models: list[Any], wanted: bool | str) -> "list[pd.DataFrame | None]":
     """The ratios of each model, or None where its estimates are shown as they are."""
     if wanted not in (True, False, "profile"):
         raise InputError(f'ratios must be True, False or "profile"; got {wanted!r}.')
-    found = [ratios_of(model) if wanted else None for model in models]
-    if wanted and all(each is None for each in found):
+    frames = [ratios_of(model) if wanted else None for model in models]
+    if wanted and all(each is None for each in frames):
         raise InputError("Only a formula whose predictor is a logarithm has ratios.")
     if wanted != "profile":
-        return found
-    pairs = zip(models, found, strict=True)
-    return [None if own is None else model.ratios(method="profile") for model, own in pairs]
+        return frames
+    pairs = zip(models, frames, strict=True)
+    return [None if frame is None else model.ratios(method="profile") for model, frame in pairs]
 
 
 def _titles(models: list[Estimate], labels: Mapping[str, str]) -> dict[str, str]:
-    """A label for a single row comes before one for its term."""
+    """The title of each labelled row. A label for a single row overrides one for its term."""
     named = [(_flat_names(models, [key]), key, str(label)) for key, label in labels.items()]
     titles = {}
     for names, key, label in sorted(named, key=lambda each: -len(each[0])):
         for name in names:
             inner = name.partition("[")[2].removesuffix("]")
-            # Of "race[T.b]", the level is left. Of an entry of any other vector, its own name.
+            # "race[T.b]" is cut down to its level. An entry of any other vector keeps its name.
             level = re.sub(r"[^\[]*\[(?:T\.)?(.*?)\](?=[:,]|$)", r"\1 ", inner).replace(" ,", ",")
             is_level = "[" in inner and not name.endswith(f"[{key}]") and name != key
             titles[name] = f"{label}: {level.strip()}" if len(names) > 1 or is_level else label
@@ -153,6 +227,7 @@ def _titles(models: list[Estimate], labels: Mapping[str, str]) -> dict[str, str]
 def _headed(
     fits: Estimate | Iterable[Estimate] | Mapping[str, Estimate], names: Iterable[str] | None
 ) -> tuple[list[str], list[Estimate]]:
+    """The headings and the fits, from any form that `table` takes."""
     if isinstance(fits, Mapping):
         return _headed(fits.values(), fits.keys() if names is None else names)
     models = list(fits) if isinstance(fits, Iterable) else [fits]
@@ -175,21 +250,22 @@ def _headed(
 
 
 def _flat_names(models: list[Estimate], wanted: Iterable[str]) -> list[str]:
+    """The flat names that some names stand for in any of the models."""
     flat: list[str] = []
     for name in wanted:
-        found: list[str] = []
+        matches: list[str] = []
         for model in models:
             with suppress(InputError):
-                found += [model.names[i] for i in model.locate(name).flat]
-        if not found:
+                matches += [model.names[i] for i in model.locate(name).flat]
+        if not matches:
             known = dict.fromkeys(name for model in models for name in model.names)
             raise InputError(f"No fit has a parameter {name!r}. The names are {listing(known)}.")
-        flat += found
+        flat += matches
     return list(dict.fromkeys(flat))
 
 
 def _column(
-    model: Estimate, ratios: Any, shown: list[str], digits: int | None, lines: int
+    model: Estimate, ratios: "pd.DataFrame | None", shown: list[str], digits: int | None, lines: int
 ) -> list[str]:
     """For each name, the estimate above its error, and on any third line the adjusted error."""
     positions = {name: position for position, name in enumerate(model.names)}
@@ -219,6 +295,7 @@ def _column(
 
 
 def _rounded(numbers: list[float], digits: int | None) -> list[str]:
+    """The numbers with `digits` decimals, or an empty list if the user chose none."""
     return [] if digits is None else [f"{number:z.{digits}f}" for number in numbers]
 
 

@@ -4,7 +4,7 @@ import math
 
 from mle_jax.results import Estimate, listing
 
-# A smaller change of an interval is lost in the three digits of its error.
+# A share of an interval's length: a smaller change is lost in the three digits of its error.
 _VISIBLE = 0.01
 
 
@@ -45,6 +45,7 @@ def total(value: float) -> str:
 
 
 def _exponent(value: float, digits: int) -> int:
+    """The power of 10 of a number, after rounding it to so many significant digits."""
     return int(f"{value:.{digits - 1}e}".partition("e")[2])
 
 
@@ -58,7 +59,7 @@ def degrees(df: float) -> str:
 
 
 def is_adjusted(estimate: Estimate, least: float = _VISIBLE) -> bool:
-    """Whether the small-sample rule changes some 95 % interval by more than a share of it."""
+    """Whether the small-sample rule changes some 95 % interval by more than the share `least`."""
     if estimate.small_sample is None:
         return False
     return bool((abs(estimate._each_entry().lengthening() - 1) > least).any())

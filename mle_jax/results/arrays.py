@@ -9,7 +9,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Bools: TypeAlias = NDArray[np.bool_]
 
-# NumPy on the host or JAX in a trace: code that takes one uses `__array_namespace__()`.
+# This is a NumPy array on the host, or a JAX array in a trace. Code that takes one uses
+# `__array_namespace__()`.
 Array: TypeAlias = Any
 
 
@@ -19,5 +20,5 @@ def any_in_row(matrix: NDArray[Any]) -> Bools:
 
 
 def lengths(matrix: Floats) -> Floats:
-    """The length of each row. Those of a covariance's factor are the standard errors."""
+    """The length of each row. For a covariance's factor, these are the standard errors."""
     return np.sqrt(np.einsum("...i,...i->...", matrix, matrix))

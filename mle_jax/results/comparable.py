@@ -1,4 +1,4 @@
-"""What a record keeps so that it can be set against another fit without the function or data."""
+"""What a record keeps so that it can be compared with another fit without the function or data."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ class ColumnSums:
     Attributes:
         name: What the column is called.
         is_named: Whether it holds single numbers under a name that the user chose.
-        sums: For each number x in a row, those of 1, |x|, x², max(x, 0) and |x| √rank. Only the
+        sums: For each number x in a row, the sums of 1, |x|, x², max(x, 0) and |x| √rank. Only the
             last depends on the order of the rows.
         outcomes: Which of those numbers the model is known to describe.
     """
@@ -25,10 +25,10 @@ class ColumnSums:
 
 @dataclass(frozen=True, eq=False)
 class Signature:
-    """What tells the rows of one fit from those of another.
+    """Sums that tell whether two fits were made on the same rows.
 
     Attributes:
-        columns: Those that the function uses.
+        columns: The sums of each column that the function uses.
         kept: The sums of the square roots of the kept rows' numbers, and of those numbers.
     """
 
@@ -38,7 +38,10 @@ class Signature:
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """Random sums of the rows of a formula's matrix. Row i enters sum i modulo their number."""
+    """Random sums of the rows of a formula's matrix, which show whether one formula nests another.
+
+    Row i enters the sum whose number is i modulo the count of sums.
+    """
 
     name: str
     sums: Floats
@@ -51,8 +54,8 @@ class Edge:
     Attributes:
         name: The parameter.
         loglik: The highest log-likelihood at that limit.
-        idle: The parameters that have no effect there. With any, the limit may also be a 0 inside
-            the range.
+        idle: The parameters that have no effect there. If there are any, the limit may also be a
+            0 inside the range.
     """
 
     name: str

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mle_jax.lazy import sparse
 from mle_jax.results.arrays import Floats, Ints, any_in_row, lengths
@@ -21,7 +22,7 @@ class Covariance:
         factor: A matrix whose outer product is their conventional covariance, with a row of NaN
             for each quantity that has no error.
         df_resid: The conventional degrees of freedom of t, or None for the normal distribution.
-        small_sample: What replaces both in intervals and tests, if the fit has it.
+        small_sample: The rule that replaces `factor` and `df_resid` in intervals and tests, if any.
         of_entries: The factor of the entries' covariance whose columns match those of `factor`.
     """
 
@@ -38,7 +39,7 @@ class Covariance:
 
     @property
     def adjusted_factor(self) -> Floats:
-        """Like `factor`, with the errors that intervals and tests use."""
+        """A matrix like `factor` that gives the errors which intervals and tests use."""
         return self._each[0]
 
     @cached_property
@@ -69,13 +70,17 @@ class Covariance:
         return np.where(self.errors > 0, ratios, 1.0)
 
     def interval(
-        self, values: Floats, level: float, floor: Any = -np.inf, ceiling: Any = np.inf
+        self,
+        values: Floats,
+        level: float,
+        floor: Floats | float = -np.inf,
+        ceiling: Floats | float = np.inf,
     ) -> Interval:
         """The Wald interval around each value, inside any limits."""
         return wald_interval(values, self.adjusted, level, floor, ceiling, self.df)
 
     def statistics(self, values: Floats) -> Floats:
-        """Each value in adjusted errors, or NaN if it has none."""
+        """Each value over its adjusted error, or NaN if it has none."""
         return values / np.where(self.adjusted > 0, self.adjusted, np.nan)
 
     def pvalues(self, values: Floats) -> Floats:
@@ -83,7 +88,7 @@ class Covariance:
         return two_sided(self.statistics(values), self.df)
 
     def together(self, count: int) -> Joint:
-        """The reference of a test of all the quantities, whose rank is `count`."""
+        """The reference distribution of a joint test of the quantities, whose rank is `count`."""
         if self.small_sample is None:
             return Joint(self.factor, 1.0 if self.df_resid is None else 1 / count, self.df_resid)
         joint = self.small_sample.together(self.gradients, count)
@@ -101,14 +106,14 @@ class Covariance:
         }
 
 
-def picks(positions: Ints, size: int, slopes: Any = 1.0) -> Any:
+def picks(positions: Ints, size: int, slopes: ArrayLike = 1.0) -> Any:
     """The gradients of some entries, times any slopes, as a sparse array."""
     data = np.broadcast_to(slopes, len(positions)).astype(float)
     return sparse.csr_array((data, positions, np.arange(len(data) + 1)), (len(data), size))
 
 
 def propagated(gradients: Any, factor: Floats) -> Floats:
-    """Gradients times a factor of the entries. Only entries that are used pass on their NaN."""
+    """Multiply gradients by the entries' factor. A NaN spreads only to quantities that use it."""
     is_doubtful = any_in_row(np.isnan(factor))
     if not is_doubtful.any():
         return gradients @ factor

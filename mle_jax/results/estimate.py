@@ -1,6 +1,7 @@
 """The plain record of an estimate: numbers and text, with no code and no data."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -36,7 +37,7 @@ class Maximum:
 
     Attributes:
         loglik: The total log-likelihood there, less any penalty.
-        values: The parameters, in the order of `names`.
+        values: The parameters there, in the order of `names`.
         count: How many starts ended there.
     """
 
@@ -58,7 +59,7 @@ class Validation(NamedTuple):
 
     @property
     def best(self) -> int:
-        """The check whose point the fit reports."""
+        """The position of the check whose point the fit reports."""
         return int(np.argmin(self.cross_entropy))
 
 
@@ -82,10 +83,10 @@ class Estimate:
         names: One name for each entry of the parameters, fixed ones included.
         values: The estimates.
         cov: Their covariance: 0 for fixed entries, NaN for those that a problem touches.
-            None above 2,000 free parameters.
-        variances: Where `cov` is None because of many levels, its diagonal.
+            It is None above 2,000 free parameters.
+        variances: The diagonal of `cov`, where that is None because of many levels.
         floor: The lowest value that each entry's constraint allows.
-        ceiling: The highest. A fixed entry has `floor == ceiling`.
+        ceiling: The highest such value. A fixed entry has `floor == ceiling`.
         loglik: The total log-likelihood, without any penalty.
         n: The number of examples, which is the sum of `freq_weights` if there are any.
         n_free: The number of free parameters, with any absorbed levels.
@@ -93,18 +94,19 @@ class Estimate:
         problems: Everything that makes part of the fit unreliable.
         history: The total log-likelihood, less any penalty, after each step. Steps on a
             subsample or a minibatch are scaled up to all rows.
-        validation: With held-out data, the history on that.
+        validation: The history on held-out data, if the fit had any.
         cov_type: The kind of covariance.
-        n_clusters: The number of clusters, or None without any. Of two ways, the smaller.
+        n_clusters: The number of clusters, if any. Two-way clusters report the smaller number.
         n_dropped: How many rows `missing="drop"` removed.
         passes: How many times the fit went over the rows, subsamples counted pro rata.
-        maxima: The distinct maxima that were met, best first, if several were or with `starts`.
+        maxima: The distinct maxima, best first, if the fit met several or had `starts`.
         notes: Facts for the summary to print that are not problems.
         terms: For a joint fit, the size and log-likelihood of each term.
-        expected_count: For an extended fit, its value at the estimates, summed over the terms.
-        penalty: For a penalized fit, its value at the estimates.
+        expected_count: An extended fit's expected count at the estimates, summed over the terms.
+        penalty: A penalized fit's penalty at the estimates.
         n_effective: For a penalized fit, the effective number of parameters.
-        has_sampling_weights: Whether it had any, signed or not. None if it was stored in format 1.
+        has_sampling_weights: Whether the fit had sampling weights, signed or not. It is None for
+            a fit that was stored in format 1.
         is_quasi: Whether `loglik` is a pseudo-likelihood, of amounts or shares in a formula.
         df_resid: The conventional degrees of freedom of t and F, in a linear model or a survey.
         bias_factors: In a linear model, what intervals multiply each estimate and error by: 1,
@@ -114,9 +116,9 @@ class Estimate:
         formula_terms: For a formula, the coefficients of each term.
         absorbed: For a formula, the names of the factors that it absorbed.
         random: The random effects of each grouping factor.
-        integration: How those were integrated out.
-        small_sample: With a sandwich or random effects, the adjusted covariance and the degrees of
-            freedom that intervals and tests use.
+        integration: How the random effects were integrated out.
+        small_sample: The adjusted covariance and the degrees of freedom that intervals and tests
+            use, if the fit has a sandwich or random effects.
     """
 
     template: Any
@@ -154,9 +156,8 @@ class Estimate:
     random: tuple[RandomEffects, ...] = ()
     integration: Integration | None = None
     small_sample: SmallSample | None = None
-    # Storing a fit fills in these: the JSON values that a formula predicts from, sums that identify
-    # the rows, sums that show which formulas are nested in it, and the models at its ranges' ends.
-    _recipe: Any = None
+    # Storing a fit fills in the rest, which stand in for its formula and its data.
+    _recipe: Any = None  # the JSON values that a formula predicts from
     _signature: Signature | None = None
     _sketches: tuple[Sketch, ...] = ()
     _edges: tuple[Edge, ...] | None = None
@@ -185,7 +186,7 @@ class Estimate:
 
     @property
     def has_errors(self) -> bool:
-        """False for a fit that is too large for them."""
+        """Whether there are standard errors, which a very large fit lacks."""
         return self.cov is not None or self.variances is not None
 
     @property
@@ -200,7 +201,7 @@ class Estimate:
 
     @property
     def _corrections(self) -> Floats:
-        """`bias_factors`, or ones."""
+        """The `bias_factors`, or ones if there are none."""
         return np.ones_like(self.values) if self.bias_factors is None else self.bias_factors
 
     @property
@@ -237,9 +238,20 @@ class Estimate:
         return self.aic + self.k * (math.log(self.n) - 2) if self.n > 1 else math.nan
 
     def locate(self, name: str) -> Ints:
-        """Positions in `names`: one for a flat name, or an array shaped like the leaf named.
+        """Find a parameter's positions in `names`, `values` and the other flat arrays.
 
-        In a formula, "age" stands for "coef[age]", and the name of a term for all of its entries.
+        Args:
+            name: A flat name such as "coef[1]", or a whole leaf's. In a formula, "age" stands for
+                "coef[age]", and the name of a term for all of its entries.
+
+        Returns:
+            An array of positions, shaped like what is named. For a flat name it has no axes.
+
+        Example:
+            >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
+            >>> fit = mle.models.poisson("visits ~ treated", frame)
+            >>> fit.locate("treated"), fit.locate("coef")
+            (array(1), array([0, 1]))
         """
         if name in self.names:
             return np.array(self.names.index(name))
@@ -247,12 +259,12 @@ class Estimate:
         for path, leaf in trees.leaves_with_path(positions):
             if trees.path_name(path, "params") == name:
                 return leaf.astype(int)
-        if (found := find(self.formula_terms, self.names, str(name))) is not None:
-            return found
+        if (of_term := find(self.formula_terms, self.names, str(name))) is not None:
+            return of_term
         raise InputError(f"No parameter is called {name!r}. The names are {listing(self.names)}.")
 
-    def _random_effects(self, name: Any) -> RandomEffects:
-        """Those of one grouping factor."""
+    def _random_effects(self, name: Hashable) -> RandomEffects:
+        """The random effects of one grouping factor."""
         named = {each.name: each for each in self.random}
         if (key := ":".join(map(str, name if isinstance(name, tuple) else [name]))) not in named:
             names = listing(map(repr, [*named, *self.absorbed])) or "none"
@@ -277,17 +289,31 @@ class Estimate:
         factor = self._cov_factor if of_entries is None else of_entries
         if self.fixed.any():
             gradients = gradients @ picks(np.arange(len(self.names)), len(self.names), ~self.fixed)
-        own = propagated(gradients, factor)
-        return Covariance(gradients, own, self.df_resid, self.small_sample, factor)
+        carried = propagated(gradients, factor)
+        return Covariance(gradients, carried, self.df_resid, self.small_sample, factor)
 
     def _each_entry(self, positions: Ints | None = None) -> Covariance:
-        """The variances of some entries or all, for intervals and tests of one at a time."""
+        """The variances of some entries or all, for intervals and tests of one entry at a time."""
         positions = np.arange(len(self.names)) if positions is None else positions
         gradients = self.small_sample and picks(positions, len(self.names))
         return Covariance(gradients, self.errors[positions, None], self.df_resid, self.small_sample)
 
     def wald(self, level: float = 0.95) -> Interval:
-        """Wald intervals that stay inside the constraints, in the order of `names`."""
+        """Wald intervals of all entries, which stay inside the constraints.
+
+        Args:
+            level: The coverage of the intervals.
+
+        Returns:
+            `(low, high)`, each in the order of `names`.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> np.round(fit.wald(), 2).tolist()  # 3 ± 1.96 / √4
+            [[2.02], [3.98]]
+        """
         return self._wald(self._each_entry(), level)
 
     def _wald(self, each: Covariance, level: float) -> Interval:
@@ -301,12 +327,27 @@ class Estimate:
         return Interval(*ends)
 
     def to_frame(self, level: float = 0.95) -> "pd.DataFrame":
-        """One row for each name: estimate, stderr, z, pvalue, and the Wald interval low, high.
+        """The estimates with their errors, tests against 0 and Wald intervals, as a table.
 
-        z and the two-sided p-value test against 0. They are NaN where the constraint rules 0
-        out, since that test would mean nothing. With a sandwich or random effects, the columns
-        adjusted_stderr and df follow: z is the estimate over that error, and the p-value and the
-        interval take t with those degrees of freedom.
+        z and the two-sided p-value are NaN where the constraint rules 0 out, since that test would
+        mean nothing.
+
+        Args:
+            level: The coverage of the intervals.
+
+        Returns:
+            A data frame with a row for each name: estimate, stderr, z, pvalue, low and high. With a
+            sandwich or random effects, adjusted_stderr and df follow. Then z is the estimate over
+            that error, and the p-value and the interval take t with those degrees of freedom.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> fit.to_frame().round(2)
+                       estimate  stderr    z  pvalue   low  high
+            parameter
+            mean            3.0     0.5  6.0     0.0  2.02  3.98
         """
         import pandas as pd
 

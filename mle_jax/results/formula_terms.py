@@ -16,7 +16,7 @@ class FormulaTerm(NamedTuple):
         leaf: The parameter that holds them.
         pieces: What the term multiplies, as written.
         columns: The column of the data that each piece reads, or "" if it reads several.
-        positions: Their places among the names.
+        positions: The coefficients' places among the names.
         is_baseline: Whether it is the intercept, or stands in for that.
     """
 
@@ -29,22 +29,23 @@ class FormulaTerm(NamedTuple):
 
 def find(terms: Sequence[FormulaTerm], names: Sequence[str], name: str) -> Ints | None:
     """The places of one coefficient, of a term, or else of the terms that transform a column."""
-    found = {}
+    by_leaf = {}
     for leaf in dict.fromkeys(term.leaf for term in terms):
         inner = name[len(leaf) + 1 : -1] if name.startswith(f"{leaf}[") else name
-        own, parts = [term for term in terms if term.leaf == leaf], _pieces(inner.split(":"))
-        chosen = [term for term in own if _pieces(term.pieces) == parts]
-        chosen = chosen or [term for term in own if _pieces(term.columns) == parts]
+        of_leaf = [term for term in terms if term.leaf == leaf]
+        parts = _pieces(inner.split(":"))
+        chosen = [term for term in of_leaf if _pieces(term.pieces) == parts]
+        chosen = chosen or [term for term in of_leaf if _pieces(term.columns) == parts]
         if f"{leaf}[{inner}]" in names:
-            found[leaf] = np.array(names.index(f"{leaf}[{inner}]"))
+            by_leaf[leaf] = np.array(names.index(f"{leaf}[{inner}]"))
         elif chosen:
-            found[leaf] = np.concatenate([term.positions for term in chosen])
-    if len(found) > 1:
-        choices = " or ".join(repr(f"{leaf}[{name}]") for leaf in found)
+            by_leaf[leaf] = np.concatenate([term.positions for term in chosen])
+    if len(by_leaf) > 1:
+        choices = " or ".join(repr(f"{leaf}[{name}]") for leaf in by_leaf)
         raise InputError(f"{name} is in several parts of the formula. Write {choices}.")
-    return next(iter(found.values()), None)
+    return next(iter(by_leaf.values()), None)
 
 
 def _pieces(written: Iterable[str]) -> list[str]:
-    """In any order, and with any spacing and quotes."""
+    """A form of a term's pieces in which order, spacing and quotes do not count."""
     return sorted("".join(each.split()).replace('"', "'").strip("`") for each in written)

@@ -13,7 +13,7 @@ from mle_jax.results.problems import InputError
 
 
 class Interval(NamedTuple):
-    """`(low, high)`: numbers for one quantity, arrays for several."""
+    """The ends `(low, high)`, which are numbers for one quantity and arrays for several."""
 
     low: Any
     high: Any
@@ -28,7 +28,7 @@ def check_level(level: float) -> None:
 
 
 def normal_quantile(chance: Any) -> Any:
-    """As `scipy.special.ndtri`, whose import would take longer than a small fit."""
+    """The normal quantile, without SciPy, whose import would take longer than a small fit."""
     return _each(lambda p: math.inf if p == 1 else NormalDist().inv_cdf(p), chance)
 
 
@@ -41,14 +41,14 @@ def _each(function: Callable[[float], float], values: Any) -> Any:
     return results.reshape(np.shape(values))[()]
 
 
-def critical_value(level: float, df: Any = None) -> Any:
+def critical_value(level: float, df: Floats | float | None = None) -> Any:
     """The half-width of an interval in standard errors: from the normal, or from t given `df`."""
     check_level(level)
     upper = 0.5 + level / 2
     return normal_quantile(upper) if df is None else scipy_special.stdtrit(df, upper)
 
 
-def two_sided(z: Floats, df: Any = None) -> Floats:
+def two_sided(z: Floats, df: Floats | float | None = None) -> Floats:
     """The p-value of a statistic that is normal, or t given `df`."""
     return 2 * (_normal_tail(abs(z)) if df is None else scipy_special.stdtr(df, -abs(z)))
 
@@ -57,16 +57,18 @@ def wald_interval(
     value: Floats,
     stderr: Floats,
     level: float,
-    floor: Any = -np.inf,
-    ceiling: Any = np.inf,
-    df: Any = None,
+    floor: Floats | float = -np.inf,
+    ceiling: Floats | float = np.inf,
+    df: Floats | float | None = None,
 ) -> Interval:
     """A Wald interval inside (floor, ceiling), symmetric on the scale that `shifted` uses."""
     reach = critical_value(level, df) * stderr
     return Interval(*(shifted(value, change, floor, ceiling) for change in (-reach, reach)))
 
 
-def shifted(value: Floats, change: Floats, floor: Any, ceiling: Any) -> Floats:
+def shifted(
+    value: Floats, change: Floats, floor: Floats | float, ceiling: Floats | float
+) -> Floats:
     """The value after a step that is `change` to first order, and stays inside the limits.
 
     The step is on the log scale where one limit is finite, and on the logit scale where both are.
@@ -74,7 +76,7 @@ def shifted(value: Floats, change: Floats, floor: Any, ceiling: Any) -> Floats:
     if np.isinf(floor).all() and np.isinf(ceiling).all():
         return value + change
     with np.errstate(all="ignore"):
-        # As a change from the value, so that distant limits cost no digits.
+        # Work with the change from the value, so that distant limits cost no digits.
         below, above, size = np.divide(1, value - floor), np.divide(1, ceiling - value), abs(change)
         behind, ahead = np.where(change > 0, below, above), np.where(change > 0, above, below)
         logit = size * (behind + ahead)

@@ -51,6 +51,7 @@ class Problem:
 
 
 def refuse_traced(what: str, value: object) -> None:
+    """Raise `InputError` if a value is being traced by JAX, and so has no numbers yet."""
     if isinstance(value, jax.core.Tracer):
         raise InputError(
             f"{what} is traced, as under jax.jit, vmap or grad. Only mle.solve works there, with "
@@ -59,7 +60,7 @@ def refuse_traced(what: str, value: object) -> None:
 
 
 def warn(message: str) -> None:
-    """A `FitWarning` that points at the user's own line, however deep it arises."""
+    """Issue a `FitWarning` that points at the user's own line, however deep it arises."""
     frame, level, ours = sys._getframe(), 1, (PACKAGE_FOLDER, contextlib.__file__)
     while frame.f_back and frame.f_code.co_filename.startswith(ours):
         frame, level = frame.f_back, level + 1
@@ -67,7 +68,7 @@ def warn(message: str) -> None:
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
-    """Items as prose for a message: "a, b and c", cut short after `most`."""
+    """Join items for a message, as in "a, b and c", cut short after `most`."""
     words = [str(item) for item in items]
     if len(words) > most:
         words = [*words[:most], f"{len(words) - most:,} more"]

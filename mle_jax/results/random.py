@@ -1,7 +1,8 @@
 """What a record keeps of random effects."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
@@ -16,16 +17,18 @@ Integration: TypeAlias = Literal["exact", "reml", "laplace", "quadrature"]
 
 @dataclass(frozen=True, eq=False)
 class RandomEffects:
-    """Those of one grouping factor, given the data and the estimates.
+    """The random effects of one grouping factor, given the data and the estimates.
 
     Attributes:
+        name: The factor's name. A combination of columns is joined by colons.
+        levels: The label of each level.
         columns: A name for each effect of a level. A single number has none.
-        modes: With a row for each level and a column for each effect.
+        modes: The most likely effects, with a row for each level and a column for each effect.
         sds: Their conditional standard deviations.
     """
 
     name: str
-    levels: tuple[Any, ...]
+    levels: tuple[Hashable, ...]
     columns: tuple[str, ...]
     modes: Floats
     sds: Floats
@@ -49,10 +52,10 @@ class FewGroups:
 
     Attributes:
         cov: The covariance that is corrected.
-        unbiased: The same without its downward bias.
+        unbiased: That covariance without its downward bias.
         deviations: Independent parts of the sampling error of `cov`, each over √2.
         sds: The entries that are known to be standard deviations of effects.
-        model: With clusters, the covariance under the model, whose `deviations` those are.
+        model: The covariance under the model, if there are clusters. `deviations` then describe it.
     """
 
     cov: Floats
@@ -62,7 +65,7 @@ class FewGroups:
     model: Floats | None = None
 
     def migrated(self) -> SmallSample:
-        """The same intervals in today's form."""
+        """Convert this to a `SmallSample` that gives the same intervals."""
         model = np.nan_to_num(self.cov if self.model is None else self.model)
         scale = np.sqrt(np.where(model.diagonal() > 0, model.diagonal(), 1))[:, None]
         sizes, axes = np.linalg.eigh(model / scale / scale.T)
@@ -75,5 +78,5 @@ class FewGroups:
         )
         spread = np.reshape(deviations, (len(deviations), *cov.shape))
         noise = Noise(np.eye(len(cov)), spread, np.zeros(len(model)))
-        found = SmallSample.of(scale * axes * roots, unbiased, [noise], expected=cov)
-        return replace(found, sds=self.sds, only_widens=True)
+        rule = SmallSample.of(scale * axes * roots, unbiased, [noise], expected=cov)
+        return replace(rule, sds=self.sds, only_widens=True)

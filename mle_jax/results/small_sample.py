@@ -13,12 +13,13 @@ from mle_jax.results.arrays import Floats, lengths
 
 # More degrees of freedom than this are the normal distribution to every printed digit.
 _MOST_DF = 1e9
-# Two moments say nothing about a heavier tail than F has with so many, so the rank decides it.
+# A joint test's F keeps at least this many denominator degrees of freedom, if the units allow.
+# Matching two moments cannot tell how heavy the tail is below that.
 _TAIL_DF = 3
 
 
 class Joint(NamedTuple):
-    """The reference of a joint test.
+    """The reference distribution of a joint test.
 
     Attributes:
         factor: A factor of the covariance that Wald's statistic takes.
@@ -31,7 +32,7 @@ class Joint(NamedTuple):
     df: float | None
 
     def pvalues(self, statistics: Any, count: int) -> Any:
-        """The chance of a larger Wald statistic of so many restrictions."""
+        """The chance of a larger Wald statistic, in a test of `count` restrictions."""
         if self.df is None:
             return scipy_special.chdtrc(count, statistics)
         return scipy_special.fdtrc(count, self.df, self.scale * statistics)
@@ -77,10 +78,10 @@ class SmallSample:
     Attributes:
         basis: A factor of the entries' covariance under the model, which whitens gradients.
         ratios: Along each of its columns, the estimated variance over that of the model.
-        noises: One for each way of clustering. A quantity gets the fewest degrees of freedom.
+        noises: The noise of each way of clustering. A quantity gets the fewest degrees of freedom.
         most_df: The degrees of freedom that a balanced design would have.
         expected: A whitened factor of the mean of the estimated covariance, if the model is right.
-            Each quantity's variance is divided by its own mean. None if there is no bias.
+            Each quantity's variance is divided by its own mean. It is None if there is no bias.
         overlap: For a sandwich, a whitened matrix that bounds the noise of a joint test.
         sds: The entries that are known to be standard deviations of random effects.
         only_widens: Whether `ratios` over `expected` multiply the conventional variance, and never
@@ -105,7 +106,7 @@ class SmallSample:
         expected: Floats | None = None,
         overlap: Floats | None = None,
     ) -> "SmallSample":
-        """From matrices in a whitened basis, which is turned until the first is diagonal."""
+        """Build one from whitened matrices, rotating the basis to make `estimated` diagonal."""
         ratios, turn = np.linalg.eigh(estimated)
         if expected is not None:
             sizes, axes = np.linalg.eigh(turn.mT @ expected @ turn)
@@ -120,7 +121,7 @@ class SmallSample:
         )
 
     def of_fit(self, fit: int) -> "SmallSample":
-        """One fit's, from the sandwiches of a batch."""
+        """Take one fit's rule out of a batch of sandwiches."""
         assert self.expected is not None and self.overlap is not None
         noises = tuple(Noise(*(array[fit] for array in noise)) for noise in self.noises)
         sandwich = self.most_df[fit], self.expected[fit], self.overlap[fit]
@@ -144,7 +145,7 @@ class SmallSample:
         return factor * scales[..., None], df
 
     def together(self, gradients: Any, count: int) -> "Joint":
-        """For a test of `count` restrictions, which is the rank of the gradients.
+        """The reference distribution of a test of `count` restrictions, the gradients' rank.
 
         A sandwich is a sum of outer products, so Wald's statistic is about Hotelling's
         (Pustejovsky and Tipton 2018). With random effects it is about F.
@@ -172,7 +173,7 @@ class SmallSample:
         return Joint(factor, left / (df * count), tail)
 
     def _rest(self, noise: Noise, gradients: Any) -> Any:
-        """Each entry counts by the variance that it would give the quantity alone."""
+        """The mean of `noise.rest`, with each entry weighted by the variance that it adds."""
         if not noise.rest.any():
             return 0.0
         squares, variances = gradients**2, _dot(self.basis, self.basis)
@@ -184,19 +185,19 @@ def _dot(left: Floats, right: Floats) -> Floats:
 
 
 def _over(numerators: Any, denominators: Floats) -> Floats:
-    """The denominator is 0 only for a quantity that depends on nothing, whose numerator is too."""
+    """Divide, with 0 / 0 as 0. Only a quantity that depends on nothing has a denominator of 0."""
     return numerators / np.where(denominators > 0, denominators, 1)
 
 
 def sd_intervals(sd: Floats, error: Floats, widening: Floats, df: Floats, level: float) -> Floats:
-    """The low and the high ends for standard deviations of random effects.
+    """The low and high ends of the intervals of random effects' standard deviations.
 
     A group's mean has the variance of its effect plus that of its noise, and the estimate of that
-    sum is a chi-squared. An error shows how large the noise is.
+    sum is a chi-squared. The standard error shows how large the noise is.
     """
     levels, tails = df * widening, np.array([[1 - level], [1 + level]]) / 2
     total_over_own = np.maximum(error / sd * np.sqrt(2 * levels), 1)
     changes = total_over_own * (levels / scipy_special.chdtri(df, tails) - 1)
     low, high = sd * np.sqrt((1 + changes).clip(0))
-    # Beside a correlation near ±1, it varies as a mean does.
+    # With a correlation near ±1, the estimate varies as a mean does, so reach at least t's end.
     return np.array([low, np.maximum(high, sd + scipy_special.stdtrit(df, tails[1]) * error)])

@@ -55,7 +55,7 @@ def map_with_path(
 
 
 def loaded_nnx() -> Any:
-    """flax.nnx, or None if the user has not imported it."""
+    """The module flax.nnx, or None if the user has not imported it."""
     return sys.modules.get("flax.nnx")
 
 
@@ -64,7 +64,11 @@ def _is_equinox(kind: type) -> bool:
 
 
 def _is_setting(node: Any, module: Any) -> bool:
-    """Parameters are floats or starts with constraints. In equinox's own layers, only arrays."""
+    """Whether a node inside a module is a setting, and so no parameter.
+
+    Parameters are floats, arrays of floats, and starts with constraints. In equinox's own layers, a
+    plain float is a setting too.
+    """
     if (nnx := loaded_nnx()) and isinstance(module, nnx.Pytree | nnx.Variable):
         # A variable is built anew around its value, so that nothing changes the user's own.
         return is_leaf(node) and not isinstance(module, nnx.Param)
@@ -78,7 +82,7 @@ def _is_setting(node: Any, module: Any) -> bool:
 
 
 def without_settings(tree: Any) -> Any:
-    """With None for each of a module's settings, so that JAX sees only arrays."""
+    """Replace each of a module's settings by None, so that JAX sees only arrays."""
     return map_with_path(lambda path, leaf: leaf, tree, keeps_settings=False)
 
 
@@ -87,17 +91,19 @@ def is_leaf(node: Any) -> bool:
 
 
 def _plain(key: Any) -> Any:
+    """The index, attribute name or dict key inside one of JAX's path keys."""
     return next(getattr(key, field) for field in ("idx", "name", "key") if hasattr(key, field))
 
 
 def leaves_with_path(
     tree: Any, stops_at: Callable[[Any], bool] = lambda node: False
 ) -> list[tuple[Path, Any]]:
-    found: list[tuple[Path, Any]] = []
+    """Each leaf with its path, in written order and without a module's settings."""
+    leaves: list[tuple[Path, Any]] = []
     map_with_path(
-        lambda path, leaf: found.append((path, leaf)), tree, stops_at, keeps_settings=False
+        lambda path, leaf: leaves.append((path, leaf)), tree, stops_at, keeps_settings=False
     )
-    return found
+    return leaves
 
 
 def with_leaves(tree: Any, leaves: Iterable[Any]) -> Any:
@@ -107,7 +113,7 @@ def with_leaves(tree: Any, leaves: Iterable[Any]) -> Any:
 
 
 def ravel(tree: Any, xp: Any = np) -> Array:
-    """All entries in one vector."""
+    """Join all entries of a tree into one vector."""
     return xp.concatenate([xp.ravel(xp.asarray(leaf)) for _, leaf in leaves_with_path(tree)])
 
 

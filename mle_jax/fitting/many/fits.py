@@ -21,6 +21,7 @@ from mle_jax.results import (
     Floats,
     Interval,
     Ints,
+    Maximum,
     Problem,
     SmallSample,
     listing,
@@ -70,14 +71,14 @@ class Fits(Mapping[Any, Fit], Pickled):
         members: Members,
         solutions: Solution,
         covariances: Covariances,
-        maxima: dict[int, Any],
+        maxima: dict[int, tuple[Maximum, ...]],
         misspecified: dict[int, Problem],
     ) -> None:
         self._members: Members | None = members
         self._solutions, self._covariances = solutions, covariances
         self._n_clusters, self._maxima = covariances.n_clusters, maxima
         self._keys, self._key_names = members.groups.keys, members.groups.key_names
-        # The records of fits that the arrays do not describe in full.
+        # These are the records of fits that the arrays do not describe in full.
         self._records: dict[int, Fit] = {}
         self._dropped = members.dropped.sizes
         self.names: tuple[str, ...] = members.parameters.names
@@ -118,7 +119,22 @@ class Fits(Mapping[Any, Fit], Pickled):
         return trees.unravel(self._layout.template, self.errors.copy())
 
     def wald(self, level: float = 0.95) -> Interval:
-        """Wald intervals that stay inside the constraints, shaped like `estimates`."""
+        """Wald intervals of every fit, which stay inside the constraints.
+
+        Args:
+            level: The coverage of the intervals.
+
+        Returns:
+            `(low, high)`, each shaped like `estimates`.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> stacked = np.array([[2.0, 3.0, 3.0, 4.0], [6.0, 7.0, 7.0, 8.0]])
+            >>> fits = mle.fit_many(normal, stacked, {"mean": 0.0})
+            >>> fits.wald().low.round(2).tolist()  # each mean - 1.96 / √4
+            [[2.02], [6.02]]
+        """
         limits = self._layout.floor, self._layout.ceiling
         ends = np.array(wald_interval(self.estimates, self.errors, level, *limits))
         for groups, small_sample in self._adjustments:
@@ -131,7 +147,23 @@ class Fits(Mapping[Any, Fit], Pickled):
         return Interval(*ends)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each fit: estimates, `<name>_stderr`, n, loglik, converged and problems."""
+        """The main results as a table.
+
+        Returns:
+            A data frame with a row for each fit. Its columns are each estimate and its
+            `<name>_stderr`, and then n, loglik, converged and problems.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> stacked = np.array([[2.0, 3.0, 3.0, 4.0], [6.0, 7.0, 7.0, 8.0]])
+            >>> fits = mle.fit_many(normal, stacked, {"mean": 0.0})
+            >>> fits.to_frame()[["mean", "mean_stderr", "n"]].round(2)
+                 mean  mean_stderr  n
+            fit
+            0     3.0          0.5  4
+            1     7.0          0.5  4
+        """
         import pandas as pd
 
         index = pd.Index(list(self._keys)).set_names(list(self._key_names))
@@ -141,7 +173,7 @@ class Fits(Mapping[Any, Fit], Pickled):
                 (name, self.estimates[:, position]),
                 (f"{name}_stderr", self.errors[:, position]),
             ]
-        kinds = [", ".join(problem.kind for problem in found) for found in self.problems]
+        kinds = [", ".join(problem.kind for problem in each) for each in self.problems]
         for name, values in (
             ("n", self.n),
             ("loglik", self.loglik),
@@ -152,7 +184,19 @@ class Fits(Mapping[Any, Fit], Pickled):
         return pd.DataFrame(dict(columns), index)
 
     def trouble(self) -> str:
-        """The problems of all fits in a sentence, or "" if there are none."""
+        """Say which fits have problems, and of what kinds.
+
+        Returns:
+            A sentence, or "" if no fit has a problem.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> stacked = np.array([[2.0, 3.0, 3.0, 4.0], [6.0, 7.0, 7.0, 8.0]])
+            >>> fits = mle.fit_many(normal, stacked, {"mean": 0.0})
+            >>> fits.trouble()
+            ''
+        """
         troubled = sorted(self._troubled)
         if not troubled:
             return ""
@@ -173,16 +217,17 @@ class Fits(Mapping[Any, Fit], Pickled):
         return replace(fit, problems=problems, maxima=self._maxima.get(group, ()))
 
     def _opened(self, group: int) -> Fit:
+        """The fit at a position: a live one, or after pickling a record built from the arrays."""
         if self._members is not None:
             return self._members.open(group, take(self._solutions, group))
         if group in self._all_records:
             return self._all_records[group]
         factor = self._factors[group]
         places = ((np.searchsorted(run, group), run, rule) for run, rule in self._adjustments)
-        own = (rule.of_fit(int(k)) for k, run, rule in places if group in run[k : k + 1])
+        rules = (rule.of_fit(int(k)) for k, run, rule in places if group in run[k : k + 1])
         return replace(
             self._healthy,
-            small_sample=next(own, None),
+            small_sample=next(rules, None),
             converged=bool(self.converged[group]),
             problems=self.problems[group],
             values=self.estimates[group],
@@ -234,7 +279,7 @@ class Fits(Mapping[Any, Fit], Pickled):
 
     @property
     def _layout(self) -> Parameters | Fit:
-        """What has the template and the limits of the parameters."""
+        """The object that has the parameters' template and limits."""
         return self._members.parameters if self._members else self._healthy
 
     @cached_property
@@ -251,7 +296,7 @@ class Fits(Mapping[Any, Fit], Pickled):
 
     @cached_property
     def _adjustments(self) -> list[tuple[Ints, SmallSample]]:
-        """The small-sample rule of runs of fits. Only intervals need it, so it waits for those."""
+        """The small-sample rule of each batch of fits, with their positions. Intervals need it."""
         if self._members is None or not self._members.is_adjusted:
             return []
         plain = np.setdiff1d(np.arange(len(self)), list(self._records)).astype(int)
@@ -259,7 +304,7 @@ class Fits(Mapping[Any, Fit], Pickled):
 
     @cached_property
     def _all_records(self) -> dict[int, Fit]:
-        """With the records of the fits that are too large for their rule to be in a run."""
+        """`_records`, plus the records of fits that are too large to be adjusted in a batch."""
         if self._members is None or not self._members.is_adjusted:
             return self._records
         known = np.concatenate([list(self._records), *(run for run, _ in self._adjustments)])
@@ -268,7 +313,7 @@ class Fits(Mapping[Any, Fit], Pickled):
 
     @cached_property
     def _healthy(self) -> Fit:
-        """The record of any fit that the arrays describe, which the others differ little from."""
+        """The record of one regular fit. After pickling, the others are copies with new numbers."""
         key = next(
             (key for group, key in enumerate(self) if group not in self._records), self._keys[0]
         )

@@ -31,12 +31,12 @@ def callers_variables() -> dict[str, Any]:
 
 @dataclass(frozen=True, eq=False)
 class Scope:
-    """Values by name. One that cannot be pickled or loaded is lost without failing the rest.
+    """The values that an expression names. If one cannot be pickled, only that one is lost.
 
     Attributes:
-        values: As they were at the fit.
-        lost: For each name that storing lost, why, and the remedy.
-        is_from_file: Whether the expression is a file's, so that Python must not run it.
+        values: The functions and constants by name, as they were at the fit.
+        lost: For each name that storing lost, the reason and the remedy.
+        is_from_file: Whether the expression came from a file, so that Python must not run it.
     """
 
     values: dict[str, Any]
@@ -45,6 +45,7 @@ class Scope:
 
     @staticmethod
     def of(values: Mapping[str, Any]) -> "Scope":
+        """Copy the values that the caller could change after the fit."""
         mutable = list | dict | set | np.ndarray
         return Scope({k: copy.copy(v) if isinstance(v, mutable) else v for k, v in values.items()})
 
@@ -82,6 +83,6 @@ def unpickled_scope(
     for name, data in pickled.items():
         try:
             values[name] = Marked if (value := pickle.loads(data)) is C else value
-        except Exception as error:  # such as a function of a script that is not running here
+        except Exception as error:  # it may be a function of a script that is not running here
             lost[name] = _UNPICKLED.format(name, error)
     return Scope(values, lost, is_from_file)

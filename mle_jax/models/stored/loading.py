@@ -1,8 +1,7 @@
-"""`load`: a saved fit, which predicts again if it is that of a formula."""
+"""`load`: a saved fit, which predicts again if it has a formula."""
 
 import os
 from collections.abc import Mapping
-from typing import Any
 
 from mle_jax import report
 from mle_jax.fitting import Fit
@@ -12,13 +11,26 @@ from mle_jax.models.stored import recipes
 from mle_jax.results import InputError
 
 
-def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Fit:
-    """Read what `Fit.save` wrote. Neither this nor `predict` runs code from the file.
+def load(path: str | os.PathLike[str], functions: Mapping[str, object] | None = None) -> Fit:
+    """Read a fit that `Fit.save` wrote. Neither this nor `predict` runs code from the file.
 
     Args:
         path: The file.
-        functions: Those of your own that a formula calls, by the names that it has for them, such
-            as `{"dose": dose, "pd.cut": pd.cut}`.
+        functions: Your own functions that the formula calls, by the names that it uses for them,
+            such as `{"dose": dose, "pd.cut": pd.cut}`.
+
+    Returns:
+        The fit, without its function and data. A formula's fit still predicts.
+
+    Raises:
+        InputError: The file is cut short, damaged, of another kind, or in a newer format.
+
+    Example:
+        >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
+        >>> fit = mle.models.poisson("visits ~ treated", frame)
+        >>> fit.save("fit.json")
+        >>> mle.load("fit.json").predict({"treated": [0, 1]}).round(2).tolist()
+        [2.0, 6.0]
     """
     if not (
         functions is None

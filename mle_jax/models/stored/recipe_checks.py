@@ -1,4 +1,4 @@
-"""Whether a loaded recipe agrees with itself, and with the record of its fit.
+"""Checks that a loaded recipe agrees with itself, and with the record of its fit.
 
 Each function raises `ValueError` where it does not. This module imports formulaic, so import it
 lazily.
@@ -8,7 +8,7 @@ import itertools
 import math
 import re
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,6 +55,7 @@ TRAITS = {
 
 
 def check(model: FormulaModel, effects: Effects | None, record: Estimate) -> None:
+    """Raise `ValueError` unless the model and its effects are those that the record describes."""
     _require(model.family.base == record.family, "the family")
     _check_keywords(model, record)
     _check_response(model, record)
@@ -66,9 +67,9 @@ def check(model: FormulaModel, effects: Effects | None, record: Estimate) -> Non
         )
     else:
         terms = (each for matrix in matrices.values() for each in matrix.pieces())
-        own = [tuple(variable.name for variable in each) for each in terms if each]
+        pieces = [tuple(variable.name for variable in each) for each in terms if each]
         named = [term.pieces for term in record.formula_terms if term.pieces != ("Intercept",)]
-        _require(own == named, "the terms")
+        _require(pieces == named, "the terms")
     _require(model.absorbed == record.absorbed, "the absorbed factors")
     if effects:
         _check_absorbed(effects, len(model.response.levels) - 1 if _is_nominal(model) else 1)
@@ -87,17 +88,18 @@ def _check_keywords(model: FormulaModel, record: Estimate) -> None:
     _require(all(isinstance(v, str | int | float | None) for v in roles.values()), "a keyword")
     _require(model.weights.keys() <= set(WEIGHTS), "the weights")
     _require(all(isinstance(v, str | None) for v in model.weights.values()), "the weights")
-    # The first note ends with the keywords. One in other words has nothing to compare.
+    # The first note ends with the keywords. A note that is worded otherwise is not compared.
     if not (record.notes and (note := record.notes[0]).startswith(f"{model.family.title}: ")):
         return
     for role in sorted(roles, key=lambda role: -note.rfind(f", {role}=")):
-        note, found, shown = note.rpartition(f", {role}=")
-        _require(found and _is_shown(roles[role], shown), f"the keyword {role}")
+        note, separator, shown = note.rpartition(f", {role}=")
+        _require(separator and _is_shown(roles[role], shown), f"the keyword {role}")
     # In the formula itself, a closing bracket follows every comma.
     _require(not re.search(r", \w+=[^,)\]}`]*$", note), "the keywords")
 
 
-def _is_shown(given: Any, shown: str) -> bool:
+def _is_shown(given: str | float | None, shown: str) -> bool:
+    """Whether a keyword's stored value is the one that the fit's note prints."""
     if shown == ("an array" if given is None else str(given)):
         return True
     return isinstance(given, int | float) and math.isclose(
@@ -132,14 +134,14 @@ def _check_response(model: FormulaModel, record: Estimate) -> None:
 def _check_parameters(model: FormulaModel, record: Estimate) -> None:
     labels = model.labels() | (model.random.labels() if model.random else {})
     axes = {k: v if _is_nominal(model) and k == "coef" else [v] for k, v in labels.items()}
-    shapes = {leaf: tuple(map(len, own)) for leaf, own in axes.items()}
+    shapes = {leaf: tuple(map(len, each)) for leaf, each in axes.items()}
     shapes |= dict.fromkeys(TRAITS[model.family.name].scalars, ())
     _require({k: np.shape(v) for k, v in record.template.items()} == shapes, "the parameters")
-    for leaf, own in axes.items():
-        expected = [f"{leaf}[{','.join(each)}]" for each in itertools.product(*own)]
-        found = [record.names[k] for k in np.ravel(record.locate(leaf))]
+    for leaf, leaf_axes in axes.items():
+        expected = [f"{leaf}[{','.join(each)}]" for each in itertools.product(*leaf_axes)]
+        names = [record.names[k] for k in np.ravel(record.locate(leaf))]
         # `labels=` may have renamed the parameters, but would not give them each other's names.
-        _require(found == expected or sorted(found) != sorted(expected), f"the order of {leaf}")
+        _require(names == expected or sorted(names) != sorted(expected), f"the order of {leaf}")
 
 
 def _check_absorbed(effects: Effects, width: int) -> None:
@@ -159,23 +161,23 @@ def _check_random(terms: RandomTerms, record: Estimate) -> None:
     for name in names:
         column = None if name == "Intercept" else next(columns)
         expected += [Effect(name + suffix, column, k) for k, suffix in enumerate(suffixes)]
-    found = [effect for factor in terms.factors for effect in factor.effects]
-    # By their text, since True is equal to 1 and indexes differently.
-    _require(sorted(map(repr, found)) == sorted(map(repr, expected)), "the random effects")
+    effects = [effect for factor in terms.factors for effect in factor.effects]
+    # Compare them as text, since True is equal to 1 and indexes differently.
+    _require(sorted(map(repr, effects)) == sorted(map(repr, expected)), "the random effects")
     _require(all(terms.blocks) and all(f.blocks for f in terms.factors), "the random effects")
     for matrix in terms.matrices:
         stored_columns.with_owners(matrix)
     for factor in terms.factors:
         _require(factor.labels.nlevels == len(factor.by), f"the levels of {factor.name}")
     # A fit that found no modes has no record of its factors.
-    for factor, own in zip(terms.factors, record.random, strict=True) if record.random else ():
-        is_same = own.name == factor.name and own.columns == tuple(e.name for e in factor.effects)
+    for factor, kept in zip(terms.factors, record.random, strict=True) if record.random else ():
+        is_same = kept.name == factor.name and kept.columns == tuple(e.name for e in factor.effects)
         _require(is_same, f"the random effects of {factor.name}")
-        _require(_are_same(tuple(factor.labels), own.levels), f"the levels of {factor.name}")
+        _require(_are_same(tuple(factor.labels), kept.levels), f"the levels of {factor.name}")
 
 
-def _are_same(label: Any, key: Any) -> bool:
-    """Compare a label with the record's, which is text where it is no key, as a date is not."""
+def _are_same(label: object, key: object) -> bool:
+    """Compare a label with the record's, which is text if a file has no key of that type."""
     if isinstance(label, tuple):
         return isinstance(key, tuple) and len(key) == len(label) and all(map(_are_same, label, key))
     return label == key if isinstance(label, str | int | float) else str(label) == key
@@ -185,6 +187,6 @@ def _is_nominal(model: FormulaModel) -> bool:
     return model.family.kind == "nominal"
 
 
-def _require(holds: Any, what: str) -> None:
+def _require(holds: object, what: str) -> None:
     if not holds:
         raise ValueError(f"it disagrees with the fit about {what}")

@@ -18,7 +18,7 @@ Density: TypeAlias = Callable[[Floats], Floats]
 _FEWEST_BINS, _MOST_BINS = 10, 60
 _GRID_POINTS = 1000
 
-# Logarithmic axes once the 95th percentile is this many times as far from the 5th as the
+# The axes are logarithmic once the 95th percentile is this many times as far from the 5th as the
 # median is. An exponential has 4.6.
 _SKEW_LIMIT = 20
 
@@ -125,6 +125,7 @@ def _checked(sample: NDArray[Any], weights: ArrayLike | None) -> tuple[Floats, F
 
 
 def _view(values: Floats, shares: Floats, discrete: bool) -> _View:
+    """Choose the stretch to draw, which leaves out far outliers unless it is logarithmic."""
     least, most = values.min(), values.max()
     if least == most and not discrete:
         margin = abs(least) / 10 or 1.0
@@ -152,7 +153,7 @@ def _count_edges(view: _View) -> Floats:
 
 def _fitted_counts(density: Density, view: _View, edges: Floats) -> tuple[Floats, Floats]:
     """Each bar's centre, and the model's mean probability over the counts that the bar spans."""
-    # Every count near the low end, where a spike at 0 or a steep fall needs them all.
+    # Take every count near the low end, where a spike at 0 or a steep fall needs them all.
     offsets = np.geomspace(1, view.high - view.low + 1, _GRID_POINTS) - 1
     grid = np.concatenate([view.low + offsets, view.spaced(_GRID_POINTS), edges[:-1] + 0.5])
     counts = np.unique(np.round(grid))

@@ -19,7 +19,7 @@ _MOST_LINES = 12
 
 
 class Frequencies(NamedTuple):
-    """How many counts lie in each bar, which begins at one of `firsts`."""
+    """The observed and expected frequency of each bar. `firsts` holds each bar's lowest count."""
 
     firsts: Floats
     observed: Floats
@@ -29,6 +29,7 @@ class Frequencies(NamedTuple):
 def plot_diagnostics(
     residuals: Floats, fitted: Floats, label: str, counts: Frequencies | None, name: str, axes: Any
 ) -> Any:
+    """Draw a QQ plot, the residuals against the fit, and for counts a rootogram."""
     panels = 2 if counts is None else 3
     if axes is None:
         (figure := get_axes().figure).clear()
@@ -47,7 +48,7 @@ def plot_diagnostics(
 
 def _quantiles(ordered: Floats, ax: "Axes") -> None:
     count = len(ordered)
-    # Evenly along the axis, which keeps every point of the tails.
+    # Thin the points evenly along the axis, which keeps every point of the tails.
     ranks = np.unique((count * scipy_special.ndtr(np.linspace(-5, 5, _MOST_POINTS))).astype(int))
     ranks = np.arange(count) if count <= _MOST_POINTS else ranks
     low, middle, high = (
@@ -67,8 +68,8 @@ def _against_fit(residuals: Floats, fitted: Floats, ax: "Axes") -> None:
     order, shown = shown[np.argsort(fitted[shown], kind="stable")], shown[:_MOST_POINTS]
     ax.plot(fitted[shown], residuals[shown], ".", markersize=3, alpha=0.4)
     bins = np.array_split(order, np.clip(len(order) // _ROWS_A_BIN, 1, _MOST_BINS))
-    centres = [np.median(fitted[own]) for own in bins]
-    quartiles = np.array([np.quantile(residuals[own], [0.25, 0.5, 0.75]) for own in bins])
+    centres = [np.median(fitted[rows]) for rows in bins]
+    quartiles = np.array([np.quantile(residuals[rows], [0.25, 0.5, 0.75]) for rows in bins])
     ax.plot(centres, quartiles, color="C1", marker="_")[0].set_label("quartiles")
     for height in scipy_special.ndtri([0.25, 0.5, 0.75]):
         ax.axhline(height, color="gray", linewidth=0.8, zorder=0)
@@ -79,6 +80,7 @@ def _against_fit(residuals: Floats, fitted: Floats, ax: "Axes") -> None:
 
 
 def _rootogram(counts: Frequencies, ax: "Axes") -> None:
+    """Hang the observed frequencies from the expected ones, so that a good fit ends at 0."""
     observed, expected = np.sqrt(counts.observed), np.sqrt(counts.expected.clip(0))
     width = np.diff(counts.firsts).min(initial=np.inf) if len(counts.firsts) > 1 else 1
     middles = counts.firsts + (width - 1) / 2
@@ -98,7 +100,11 @@ def plot_effect(
     labels: tuple[str, str, str],
     ax: "Axes | None",
 ) -> "Axes":
-    """Each line is the estimates, and any low and high ends. `labels` are of x, y and the top."""
+    """Plot predictions along a grid of one variable.
+
+    Each line holds the estimates, and then any low and high ends. `labels` holds the label of each
+    axis and the title.
+    """
     if len(lines) > _MOST_LINES:
         raise InputError(
             f"A plot holds {_MOST_LINES} lines, not {len(lines)}. Choose fewer with at=."
@@ -106,13 +112,11 @@ def plot_effect(
     ax = get_axes(ax)
     for number, (label, (estimates, *ends)) in enumerate(lines.items()):
         x = np.arange(len(grid)) + 0.5 * (number + 0.5) / len(lines) - 0.25 if is_factor else grid
-        colour = ax.plot(x, estimates, "o" if is_factor else "-", label=literal(label))[
-            0
-        ].get_color()
+        (line,) = ax.plot(x, estimates, "o" if is_factor else "-", label=literal(label))
         if ends and is_factor:
-            ax.vlines(x, *ends, color=colour)
+            ax.vlines(x, *ends, color=line.get_color())
         elif ends:
-            ax.fill_between(x, *ends, color=colour, alpha=0.2, linewidth=0)
+            ax.fill_between(x, *ends, color=line.get_color(), alpha=0.2, linewidth=0)
     if is_factor:
         ax.set_xticks(range(len(grid)), map(literal, grid), rotation=90 * (len(grid) > 8))
         ax.set_xlim(-0.5, len(grid) - 0.5)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def plot_profile(
     grid: Floats, deviance: Floats, ends: Floats, level: float, label: str, ax: "Axes | None"
 ) -> "Axes":
-    """The profile's fall from the maximum, with the cutoff and the interval that it gives."""
+    """Plot the profile's fall from the maximum, with the cutoff and the interval that it gives."""
     ax = get_axes(ax)
     ax.plot(grid, deviance)
     cutoff = scipy_special.chdtri(1, 1 - level)
@@ -36,7 +36,7 @@ def plot_contour(
     labels: Sequence[str],
     ax: "Axes | None",
 ) -> "Axes":
-    """Joint confidence regions. `deviance` has a row for each y and a column for each x."""
+    """Plot joint confidence regions. `deviance` has a row for each y and a column for each x."""
     from scipy.interpolate import RectBivariateSpline
 
     ax = get_axes(ax)

@@ -1,7 +1,7 @@
-"""Plots of the record alone: the path to the maximum, and the estimates."""
+"""Plots that need only the record: the path to the maximum, and the estimates."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -30,6 +30,13 @@ def plot_convergence(estimate: Estimate, ax: "Axes | None" = None) -> "Axes":
 
     Returns:
         The axes.
+
+    Example:
+        >>> def normal(params, x):
+        ...     return stats.norm.logpdf(x, params["mean"])
+        >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+        >>> fit.plot_convergence().get_title()
+        'Converged'
     """
     ax = get_axes(ax)
     history = np.where(np.isfinite(estimate.history), estimate.history, np.nan)
@@ -69,6 +76,12 @@ def plot_estimates(
 
     Returns:
         The axes.
+
+    Example:
+        >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
+        >>> fit = mle.models.poisson("visits ~ treated", frame)
+        >>> [label.get_text() for label in fit.plot_estimates().get_yticklabels()]
+        ['coef[Intercept]', 'coef[treated]']
     """
     shown = _positions(estimate, names)
     values = estimate.values[shown]
@@ -101,7 +114,7 @@ def plot_estimates(
 
 def plot_caterpillar(
     estimate: Estimate,
-    name: Any,
+    name: Hashable,
     effect: str | int = 0,
     level: float = 0.95,
     ax: "Axes | None" = None,
@@ -111,30 +124,39 @@ def plot_caterpillar(
     Args:
         estimate: The fit.
         name: The grouping factor.
-        effect: If a level has several, the name or position of one.
+        effect: The name or position of the effect to draw, if a level has several.
         level: The intervals' coverage.
         ax: Where to draw. The default is a new figure.
 
     Returns:
         The axes.
+
+    Example:
+        >>> frame = {"g": [*"aabbcc"], "y": [4, 6, 8, 10, 0, 2]}
+        >>> fit = mle.models.linear("y ~ 1 + (1 | g)", frame)
+        >>> [label.get_text() for label in fit.plot_caterpillar("g").get_yticklabels()]
+        ['c', 'a', 'b']
     """
-    found = estimate._random_effects(name)
-    columns = found.columns or ("effect",)
+    effects = estimate._random_effects(name)
+    columns = effects.columns or ("effect",)
     if effect not in (*columns, *range(len(columns))):
         raise InputError(f"effect must be one of {listing(map(repr, columns))}; got {effect!r}.")
     column = columns.index(effect) if isinstance(effect, str) else effect
-    order = np.argsort(found.modes[:, column])
-    modes, rows = found.modes[order, column], np.arange(len(order))
-    ends, is_few = wald_interval(modes, found.sds[order, column], level), len(rows) <= _MOST_MARKERS
+    order = np.argsort(effects.modes[:, column])
+    modes, rows = effects.modes[order, column], np.arange(len(order))
+    ends, is_few = (
+        wald_interval(modes, effects.sds[order, column], level),
+        len(rows) <= _MOST_MARKERS,
+    )
 
     ax = get_axes(ax, height=1.5 + _ROW_INCHES * (len(rows) if is_few else 15))
     colour = ax.plot(modes, rows, "o" if is_few else "-", markersize=4)[0].get_color()
     ax.hlines(rows, *ends, color=colour, alpha=1.0 if is_few else 0.25, rasterized=not is_few)
     ax.axvline(0, color="gray", linewidth=0.8, zorder=0)
     if is_few:
-        ax.set_yticks(rows, [literal(str(found.levels[k])) for k in order])
+        ax.set_yticks(rows, [literal(str(effects.levels[k])) for k in order])
     ax.set_ylim(-0.5, len(rows) - 0.5)
-    ax.set_ylabel(literal(found.name + ", ranked" * (not is_few)))
+    ax.set_ylabel(literal(effects.name + ", ranked" * (not is_few)))
     ax.set_xlabel(literal(f"{columns[column]}: mode and {100 * level:g}% conditional interval"))
     return ax
 

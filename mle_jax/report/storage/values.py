@@ -18,8 +18,14 @@ _LARGEST_EXPONENT = 1_000  # of a decimal, in powers of 10: arithmetic on larger
 
 def _write(value: Any) -> Any:
     """Raise `TypeError` for anything but data."""
+    import pandas as pd
+
     match value:
-        case np.generic() if value.dtype.kind not in "mM":
+        case np.datetime64() | datetime.datetime():
+            return {"time": pd.Timestamp(value).isoformat()}
+        case np.timedelta64() | datetime.timedelta():
+            return {"duration": pd.Timedelta(value).isoformat()}
+        case np.generic():
             return _write(value.item())
         case float():
             return value if math.isfinite(value) else {"float": str(value)}
@@ -33,14 +39,8 @@ def _write(value: Any) -> Any:
             return {"dict": [[_write(key), _write(item)] for key, item in value.items()]}
         case np.ndarray() if value.dtype.kind in "biuf":
             return {"array": _write(value.tolist())}
-    pd = _pandas()
-    match value:
         case np.ndarray() | pd.Index():
             return _write(list(value))
-        case np.datetime64() | datetime.datetime():
-            return {"time": pd.Timestamp(value).isoformat()}
-        case np.timedelta64() | datetime.timedelta():
-            return {"duration": pd.Timedelta(value).isoformat()}
         case datetime.date():
             return {"date": value.isoformat()}
         case datetime.time():
@@ -59,17 +59,27 @@ def _write(value: Any) -> Any:
 def _read(stored: Any) -> Any:
     if not isinstance(stored, dict):
         return list(map(_read, stored)) if isinstance(stored, list) else stored
-    ((kind, content),) = stored.items()
-    json_type, build = _READERS.get(kind, ((), _read))
-    expect(isinstance(content, json_type), "a level or a constant", stored)
-    return build(_read(content))
-
-
-def _pandas() -> Any:
-    """Import pandas, which a fit without a formula is saved and loaded without."""
     import pandas as pd
 
-    return pd
+    # Each key that names a type has the JSON type of its content, and what builds the value.
+    readers: dict[str, tuple[type, Callable[[Any], object]]] = {
+        "tuple": (list, tuple),
+        "set": (list, set),
+        "dict": (list, dict),
+        "array": (object, _array),
+        "float": (str, float),
+        "time": (str, pd.Timestamp),
+        "duration": (str, pd.Timedelta),
+        "date": (str, datetime.date.fromisoformat),
+        "clock": (str, datetime.time.fromisoformat),
+        "decimal": (str, _decimal),
+        "bytes": (str, bytes.fromhex),
+        "interval": (list, lambda parts: pd.Interval(*parts)),
+        "period": (list, lambda parts: pd.Period(*parts)),
+    }
+    ((kind, content),) = stored.items()
+    expect(kind in readers and isinstance(content, readers[kind][0]), "a level or constant", stored)
+    return readers[kind][1](_read(content))
 
 
 def _array(entries: Any) -> np.ndarray:
@@ -83,33 +93,15 @@ def _decimal(text: str) -> decimal.Decimal:
     return expect(abs(number.adjusted()) <= _LARGEST_EXPONENT, "fewer digits", number)
 
 
-# For each key that names a type: the JSON type of its content, and what builds the value from it.
-_READERS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
-    "tuple": (list, tuple),
-    "set": (list, set),
-    "dict": (list, dict),
-    "array": (object, _array),
-    "float": (str, float),
-    "time": (str, lambda text: _pandas().Timestamp(text)),
-    "duration": (str, lambda text: _pandas().Timedelta(text)),
-    "date": (str, datetime.date.fromisoformat),
-    "clock": (str, datetime.time.fromisoformat),
-    "decimal": (str, _decimal),
-    "bytes": (str, bytes.fromhex),
-    "interval": (list, lambda parts: _pandas().Interval(*parts)),
-    "period": (list, lambda parts: _pandas().Period(*parts)),
-}
-
-
 def _write_key(key: Hashable) -> Any:
     match key:
         case float() | np.floating():
             return {"float": FLOAT.write(key)}
         case tuple():
             return {"tuple": list(map(_write_key, key))}
-        case None | int() | str() | np.bool_() | np.integer():
-            return _write(key)
-    return str(key)
+        case np.generic() if key.dtype.kind in "biu":
+            return key.item()
+    return key if key is None or isinstance(key, int | str) else str(key)
 
 
 def _read_key(stored: Any) -> Any:
