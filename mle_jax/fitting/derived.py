@@ -1,4 +1,4 @@
-"""Functions of the parameters, and the three kinds of interval for them and for entries."""
+"""Functions of the parameters, and the choice of Wald, profile or bootstrap intervals."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -18,6 +18,7 @@ from mle_jax.inference import (
     percentile_interval,
     run_bootstrap,
 )
+from mle_jax.released import Pickled
 from mle_jax.results import (
     Covariance,
     Floats,
@@ -32,6 +33,7 @@ from mle_jax.results import (
 
 Method: TypeAlias = Literal["wald", "profile", "bootstrap"]
 
+# A pickle has no function to compute intervals from, so it keeps them at these levels.
 _PICKLED_LEVELS = (0.9, 0.95, 0.99)
 # A 95 % interval that should be longer by this factor misses 8 % of the time.
 _TOO_SHORT = 1.12
@@ -45,7 +47,11 @@ def intervals(
     method: Method,
     options: dict[str, Any],
 ) -> Interval:
-    """`options` are the keywords of the bootstrap."""
+    """The intervals of some quantities, by the method that the user chose.
+
+    `quantities` and `wald` are called only if that method needs them. `options` are the keywords of
+    the bootstrap.
+    """
     check_choice("method", method, get_args(Method))
     check_level(level)
     if method == "bootstrap":
@@ -62,6 +68,7 @@ def intervals(
 def _bootstrap_intervals(
     fit: Handled, quantities: Quantities, level: float, options: dict[str, Any]
 ) -> Interval:
+    """Percentile intervals. It warns where they are too short, or where all refits agree."""
     handle = fit._handle_for("The bootstrap")
     gradients = quantities.gradients(fit.values[None])[0]
     depends = (gradients != 0) & ~fit.fixed
@@ -89,7 +96,7 @@ def _bootstrap_intervals(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Derived:
+class Derived(Pickled):
     """A function of the parameters at the estimate, with errors by the delta method.
 
     Pickling drops the function, and keeps the Wald intervals at 90, 95 and 99 %.
@@ -103,9 +110,10 @@ class Derived:
     factor: Floats
     _function: "_Function | None"
     _wald: dict[float, Interval] = field(default_factory=dict)
+    _KIND = "derived"
 
     @staticmethod
-    def of(fit: Handled, function: Callable[[Any], Any]) -> "Derived":
+    def _of(fit: Handled, function: Callable[[Any], Any]) -> "Derived":
         values = fit.values[None]
         quantities, template = Quantities.derived(fit.template, fit.values, function)
         covariance = fit._covariance(quantities.gradients(values)[0])
@@ -115,7 +123,7 @@ class Derived:
 
     @property
     def stderr(self) -> Any:
-        """Shaped like `value`. NaN where it depends on a parameter that a problem touches."""
+        """The standard errors, shaped like `value`. They are NaN where a problem affects them."""
         return trees.unravel(self.value, np.linalg.norm(self.factor, axis=1))
 
     @property
@@ -124,10 +132,26 @@ class Derived:
         return self.factor @ self.factor.T
 
     def confint(self, level: float = 0.95, method: Method = "wald", **bootstrap: Any) -> Interval:
-        """`(low, high)`, each shaped like `value`. The arguments are those of `Fit.confint`.
+        """Confidence intervals of the function's value.
 
         The Wald interval is the function's range along the delta method's line through the
-        parameters. So that of an odds ratio is the exponential of its coefficient's.
+        parameters. So an odds ratio's interval is the exponential of its coefficient's.
+
+        Args:
+            level: The coverage of the intervals.
+            method: "wald", "profile" or "bootstrap", as in `Fit.confint`.
+            **bootstrap: The keywords of `Fit.bootstrap`.
+
+        Returns:
+            `(low, high)`, each shaped like `value`.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
+            >>> square = fit.derive(lambda params: params["mean"] ** 2)
+            >>> np.round(square.confint(), 2)  # 2.02² and 3.98²
+            array([ 4.08, 15.84])
         """
         if (function := self._function) is not None:
             wald = partial(self._wald_interval, function, level)
@@ -150,16 +174,16 @@ class Derived:
             )
         return self._wald[level]
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _packed(self) -> dict[str, Any]:
         for level in _PICKLED_LEVELS:
             self.confint(level)
-        return vars(self) | {"_function": None}
+        wald = {level: tuple(ends) for level, ends in self._wald.items()}
+        return {"value": self.value, "factor": self.factor, "wald": wald}
 
-    def __deepcopy__(self, memo: Any) -> "Derived":
-        return self
-
-    def __copy__(self) -> "Derived":
-        return self
+    @classmethod
+    def _unpacked(cls, stored: dict[str, Any]) -> "Derived":
+        wald = {level: Interval(*ends) for level, ends in stored["wald"].items()}
+        return cls(stored["value"], stored["factor"], None, wald)
 
     def __repr__(self) -> str:
         with np.printoptions(legacy="1.25"):

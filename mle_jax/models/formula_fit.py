@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from mle_jax.fitting import Fit, Missing
 from mle_jax.formula.formula_rows import FormulaRows
 from mle_jax.formula.frames import Frame
+from mle_jax.formula.recipes import from_pickle, pickled_scopes
 from mle_jax.models.factors.absorbing import Effects
 from mle_jax.models.families import quasi
 from mle_jax.models.families.base import Tree
@@ -19,38 +20,40 @@ from mle_jax.results import InputError, warn
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FormulaFit(Fit):
-    """What the methods of `ModelFit` build on.
+    """The base of `ModelFit`, which reads new frames and stores the formula.
 
     Attributes:
-        _effects: Those of any absorbed factors.
-        _fitted: The user's frame and its rows in the fit, unless that was loaded.
+        _model: The formula with all that it learned, unless the fit was stored without that.
+        _effects: The effects of any absorbed factors.
+        _fitted: The user's frame and its rows in the fit. A loaded or unpickled fit has none.
     """
 
     _model: FormulaModel | None = field(default=None)
     _effects: Effects | None = field(default=None)
     _fitted: tuple[Frame, FormulaRows] | None = field(default=None)
+    _KIND = "formula fit"
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__() | dict.fromkeys(["_model", "_effects", "_fitted"])
+    def _packed(self) -> dict[str, Any]:
         variables = self._model.variables if self._model else []
-        return state | {"_scopes": {each.name: each.expression.scope for each in variables}}
+        return super()._packed() | {"scopes": pickled_scopes(variables)}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        scopes = state.pop("_scopes", {})
-        if (recipe := state.get("_recipe", state.get("recipe"))) is not None:
-            found = recipes.restored(recipe, lambda stored, _: scopes[stored["code"]])
-            state["_model"], state["_effects"] = found
-        super().__setstate__(state)
+    @classmethod
+    def _unpacked(cls, stored: dict[str, Any]) -> Self:
+        fit = super()._unpacked(stored)
+        if fit._recipe is None:
+            return fit
+        return replace(fit, **recipes.restored(fit._recipe, from_pickle(stored["scopes"])))
 
     def _for_storing(self) -> Fit:
-        found = super()._for_storing()
+        """Also add the recipe that the stored fit will predict from."""
+        stored = super()._for_storing()
         if self._recipe is not None or self._model is None:
-            return found
+            return stored
         try:
-            return replace(found, _recipe=recipes.written(self._model, self._effects))
+            return replace(stored, _recipe=recipes.written(self._model, self._effects))
         except TypeError as error:
             warn(f"The fit is stored, but will not predict once loaded. Of its levels: {error}")
-            return found
+            return stored
 
     def _read(
         self,
@@ -60,6 +63,7 @@ class FormulaFit(Fit):
         with_response: bool,
         with_groups: bool = True,
     ) -> tuple[FormulaRows, Tree]:
+        """The rows of a frame and their arrays, with the effects of any absorbed levels."""
         model = self._formula_model("This")
         rows, data = model.read(frame, given, missing or model.missing, with_response, with_groups)
         return rows, self._with_absorbed(rows, data)
@@ -71,15 +75,18 @@ class FormulaFit(Fit):
         return data | {"effects": effects if self.family == "multinomial" else effects[:, 0]}
 
     def _sample(self, frame: Any, given: Mapping[str, Any], with_response: bool) -> Sample:
-        """With the response come the effects of absorbed and random levels."""
+        """The rows of a frame, or the fit's own if it is None.
+
+        With the response, the arrays also hold the effects of absorbed and random levels.
+        """
         model = self._formula_model("This")
         if frame is not None:
             table = Frame(frame)
             weights = {role: name for role, name in model.weights.items() if name in table.names}
-            found = model.read(
+            rows, data = model.read(
                 table, {**weights, **given}, model.missing, with_response, with_response
             )
-            sample = Sample(table, *found)
+            sample = Sample(table, rows, data)
         elif self._fitted is None:
             raise InputError("A loaded fit has no rows. Pass them as frame=.")
         else:

@@ -8,17 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mle_jax import report
 from mle_jax.fitting.many.members import Members
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Covariances
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
+from mle_jax.released import Pickled
 from mle_jax.results import (
     Bools,
     Covariance,
     Floats,
     Interval,
     Ints,
+    Maximum,
     Problem,
     SmallSample,
     listing,
@@ -31,10 +34,20 @@ from mle_jax.solvers import Solution, Status, take
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mle_jax.report.storage.codec import Codec
+
 _FITS_A_THREAD = 2**15
+# The attribute that each of these keys of a pickle fills.
+_PICKLED_AS_IS = {
+    **{key: key for key in ("names", "estimates", "errors", "loglik", "n", "converged")},
+    **{
+        key: f"_{key}"
+        for key in ("keys", "key_names", "dropped", "n_clusters", "factors", "healthy")
+    },
+}
 
 
-class Fits(Mapping[Any, Fit]):
+class Fits(Mapping[Any, Fit], Pickled):
     """A mapping from each group's key to its `Fit`, with the main results as arrays.
 
     Every array has a leading axis of fits, in the order of `keys()`, and is read-only. Stacked data
@@ -51,23 +64,25 @@ class Fits(Mapping[Any, Fit]):
         problems: Each fit's problems.
     """
 
+    _KIND = "fits"
+
     def __init__(
         self,
         members: Members,
         solutions: Solution,
         covariances: Covariances,
-        maxima: dict[int, Any],
+        maxima: dict[int, tuple[Maximum, ...]],
         misspecified: dict[int, Problem],
     ) -> None:
         self._members: Members | None = members
-        self._solutions, self._parameters = solutions, members.parameters
-        self._covariances, self._maxima = covariances, maxima
+        self._solutions, self._covariances = solutions, covariances
+        self._n_clusters, self._maxima = covariances.n_clusters, maxima
         self._keys, self._key_names = members.groups.keys, members.groups.key_names
-        # The records of fits that the arrays do not describe in full.
+        # These are the records of fits that the arrays do not describe in full.
         self._records: dict[int, Fit] = {}
         self._dropped = members.dropped.sizes
-        self.names: tuple[str, ...] = self._parameters.names
-        self.estimates, self.errors = _natural(self._parameters, solutions, covariances.factors)
+        self.names: tuple[str, ...] = members.parameters.names
+        self.estimates, self.errors = _natural(members.parameters, solutions, covariances.factors)
         self.loglik: Floats = members.logliks(solutions)
         self.n: Ints = members.examples().round().astype(np.int64)
         self.converged: Bools = np.ones(len(self), bool)
@@ -96,16 +111,31 @@ class Fits(Mapping[Any, Fit]):
     @property
     def params(self) -> Any:
         """The estimates, as a tree like `init`."""
-        return trees.unravel(self._parameters.template, self.estimates.copy())
+        return trees.unravel(self._layout.template, self.estimates.copy())
 
     @property
     def stderr(self) -> Any:
         """The standard errors, as a tree like `init`."""
-        return trees.unravel(self._parameters.template, self.errors.copy())
+        return trees.unravel(self._layout.template, self.errors.copy())
 
     def wald(self, level: float = 0.95) -> Interval:
-        """Wald intervals that stay inside the constraints, shaped like `estimates`."""
-        limits = self._parameters.floor, self._parameters.ceiling
+        """Wald intervals of every fit, which stay inside the constraints.
+
+        Args:
+            level: The coverage of the intervals.
+
+        Returns:
+            `(low, high)`, each shaped like `estimates`.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> stacked = np.array([[2.0, 3.0, 3.0, 4.0], [6.0, 7.0, 7.0, 8.0]])
+            >>> fits = mle.fit_many(normal, stacked, {"mean": 0.0})
+            >>> fits.wald().low.round(2).tolist()  # each mean - 1.96 / √4
+            [[2.02], [6.02]]
+        """
+        limits = self._layout.floor, self._layout.ceiling
         ends = np.array(wald_interval(self.estimates, self.errors, level, *limits))
         for groups, small_sample in self._adjustments:
             errors = self.errors[groups, :, None]
@@ -117,7 +147,23 @@ class Fits(Mapping[Any, Fit]):
         return Interval(*ends)
 
     def to_frame(self) -> "pd.DataFrame":
-        """One row for each fit: estimates, `<name>_stderr`, n, loglik, converged and problems."""
+        """The main results as a table.
+
+        Returns:
+            A data frame with a row for each fit. Its columns are each estimate and its
+            `<name>_stderr`, and then n, loglik, converged and problems.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> stacked = np.array([[2.0, 3.0, 3.0, 4.0], [6.0, 7.0, 7.0, 8.0]])
+            >>> fits = mle.fit_many(normal, stacked, {"mean": 0.0})
+            >>> fits.to_frame()[["mean", "mean_stderr", "n"]].round(2)
+                 mean  mean_stderr  n
+            fit
+            0     3.0          0.5  4
+            1     7.0          0.5  4
+        """
         import pandas as pd
 
         index = pd.Index(list(self._keys)).set_names(list(self._key_names))
@@ -127,7 +173,7 @@ class Fits(Mapping[Any, Fit]):
                 (name, self.estimates[:, position]),
                 (f"{name}_stderr", self.errors[:, position]),
             ]
-        kinds = [", ".join(problem.kind for problem in found) for found in self.problems]
+        kinds = [", ".join(problem.kind for problem in each) for each in self.problems]
         for name, values in (
             ("n", self.n),
             ("loglik", self.loglik),
@@ -138,7 +184,19 @@ class Fits(Mapping[Any, Fit]):
         return pd.DataFrame(dict(columns), index)
 
     def trouble(self) -> str:
-        """The problems of all fits in a sentence, or "" if there are none."""
+        """Say which fits have problems, and of what kinds.
+
+        Returns:
+            A sentence, or "" if no fit has a problem.
+
+        Example:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mean"])
+            >>> stacked = np.array([[2.0, 3.0, 3.0, 4.0], [6.0, 7.0, 7.0, 8.0]])
+            >>> fits = mle.fit_many(normal, stacked, {"mean": 0.0})
+            >>> fits.trouble()
+            ''
+        """
         troubled = sorted(self._troubled)
         if not troubled:
             return ""
@@ -159,19 +217,17 @@ class Fits(Mapping[Any, Fit]):
         return replace(fit, problems=problems, maxima=self._maxima.get(group, ()))
 
     def _opened(self, group: int) -> Fit:
+        """The fit at a position: a live one, or after pickling a record built from the arrays."""
         if self._members is not None:
             return self._members.open(group, take(self._solutions, group))
         if group in self._all_records:
             return self._all_records[group]
-        factor = self._parameters.jacobian(
-            self._solutions.point[group], self._covariances.factors[group]
-        )
-        factor[self._solutions.status[group] > 0] = np.nan
+        factor = self._factors[group]
         places = ((np.searchsorted(run, group), run, rule) for run, rule in self._adjustments)
-        own = (rule.of_fit(int(k)) for k, run, rule in places if group in run[k : k + 1])
+        rules = (rule.of_fit(int(k)) for k, run, rule in places if group in run[k : k + 1])
         return replace(
             self._healthy,
-            small_sample=next(own, None),
+            small_sample=next(rules, None),
             converged=bool(self.converged[group]),
             problems=self.problems[group],
             values=self.estimates[group],
@@ -179,23 +235,32 @@ class Fits(Mapping[Any, Fit]):
             loglik=float(self.loglik[group]),
             n=int(self.n[group]),
             n_dropped=int(self._dropped[group]),
-            n_clusters=int(self._covariances.n_clusters[group]) or None,
+            n_clusters=int(self._n_clusters[group]) or None,
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = vars(self) | {"_members": None, "_healthy": self._healthy}
-        state |= {"_adjustments": self._adjustments, "_records": self._all_records}
-        state.pop("_all_records", None)
+    def _packed(self) -> dict[str, Any]:
+        records = self._all_records
         if self._members and not all(each.has_data for each in self._members.model.summands):
             # The arrays do not hold each fit's expected count or penalty.
-            state["_records"] = dict(enumerate(replace(f, _handle=None) for f in self.values()))
-        return state
+            records = dict(enumerate(replace(f, _handle=None) for f in self.values()))
+        problems, maxima, rule = _codecs()
+        return {key: getattr(self, name) for key, name in _PICKLED_AS_IS.items()} | {
+            "records": records,
+            "problems": {group: problems.write(self.problems[group]) for group in self._troubled},
+            "maxima": {group: maxima.write(each) for group, each in self._maxima.items()},
+            "adjustments": [(run, rule.write(each)) for run, each in self._adjustments],
+        }
 
-    def __deepcopy__(self, memo: Any) -> "Fits":
-        return self
-
-    def __copy__(self) -> "Fits":
-        return self
+    @classmethod
+    def _unpacked(cls, stored: dict[str, Any]) -> "Fits":
+        fits, (problems, maxima, rule) = cls.__new__(cls), _codecs()
+        vars(fits).update({name: stored[key] for key, name in _PICKLED_AS_IS.items()})
+        troubled = {group: problems.read(each) for group, each in stored["problems"].items()}
+        fits._members, fits._records, fits._troubled = None, stored["records"], set(troubled)
+        fits.problems = tuple(troubled.get(group, ()) for group in range(len(fits)))
+        fits._maxima = {group: maxima.read(each) for group, each in stored["maxima"].items()}
+        fits._adjustments = [(run, rule.read(each)) for run, each in stored["adjustments"]]
+        return fits
 
     def __contains__(self, key: object) -> bool:
         return key in self._positions
@@ -212,13 +277,26 @@ class Fits(Mapping[Any, Fit]):
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(max_rows=20)
 
+    @property
+    def _layout(self) -> Parameters | Fit:
+        """The object that has the parameters' template and limits."""
+        return self._members.parameters if self._members else self._healthy
+
+    @cached_property
+    def _factors(self) -> Floats:
+        """A factor of each fit's covariance, which a pickle holds in place of the solutions."""
+        assert self._members is not None
+        return factors_of_entries(
+            self._members.parameters, self._solutions, self._covariances.factors
+        )
+
     @cached_property
     def _positions(self) -> dict[Any, int]:
         return {key: position for position, key in enumerate(self)}
 
     @cached_property
     def _adjustments(self) -> list[tuple[Ints, SmallSample]]:
-        """The small-sample rule of runs of fits. Only intervals need it, so it waits for those."""
+        """The small-sample rule of each batch of fits, with their positions. Intervals need it."""
         if self._members is None or not self._members.is_adjusted:
             return []
         plain = np.setdiff1d(np.arange(len(self)), list(self._records)).astype(int)
@@ -226,7 +304,7 @@ class Fits(Mapping[Any, Fit]):
 
     @cached_property
     def _all_records(self) -> dict[int, Fit]:
-        """With the records of the fits that are too large for their rule to be in a run."""
+        """`_records`, plus the records of fits that are too large to be adjusted in a batch."""
         if self._members is None or not self._members.is_adjusted:
             return self._records
         known = np.concatenate([list(self._records), *(run for run, _ in self._adjustments)])
@@ -235,11 +313,24 @@ class Fits(Mapping[Any, Fit]):
 
     @cached_property
     def _healthy(self) -> Fit:
-        """The record of any fit that the arrays describe, which the others differ little from."""
+        """The record of one regular fit. After pickling, the others are copies with new numbers."""
         key = next(
             (key for group, key in enumerate(self) if group not in self._records), self._keys[0]
         )
         return replace(self[key], _handle=None)
+
+
+def _codecs() -> tuple["Codec", "Codec", "Codec"]:
+    """The codecs of problems, maxima and small-sample rules in a pickle."""
+    return report.PROBLEMS.in_pickle, report.MAXIMA.in_pickle, report.SMALL_SAMPLE.in_pickle
+
+
+def factors_of_entries(parameters: Parameters, solutions: Solution, factors: Floats) -> Floats:
+    """Carry factors of covariances from free coordinates to entries. Irregular ones get NaN."""
+    with np.errstate(all="ignore"):
+        carried = parameters.jacobian(solutions.point, factors)
+    carried[solutions.status > 0] = np.nan
+    return carried
 
 
 def _natural(parameters: Parameters, solutions: Solution, factors: Floats) -> tuple[Floats, Floats]:
@@ -247,11 +338,10 @@ def _natural(parameters: Parameters, solutions: Solution, factors: Floats) -> tu
     estimates, errors = np.empty((2, *solutions.status.shape))
 
     def fill(fits: slice) -> None:
-        points, bases = solutions.point[fits], factors[fits]
+        part = take(solutions, fits)
         with np.errstate(all="ignore"):
-            errors[fits] = norm(parameters.jacobian(points, bases))
-        errors[fits][solutions.status[fits] > 0] = np.nan
-        estimates[fits] = parameters.values(points)
+            errors[fits] = norm(factors_of_entries(parameters, part, factors[fits]))
+        estimates[fits] = parameters.values(part.point)
 
     starts = range(0, len(errors), _FITS_A_THREAD)
     in_parallel([partial(fill, slice(start, start + _FITS_A_THREAD)) for start in starts])
