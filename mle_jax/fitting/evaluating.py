@@ -102,7 +102,7 @@ def cross_entropy(handle: Handle, term: Observations, source: Source) -> float:
     point = handle.solution.point
     if not handle.likelihood.named(term.name).has_row_densities:
         return latent.held_out_loss(handle.checked(), point, term, in_memory(source))
-    return held_out(handle.likelihood, point, term, source)[0](point)
+    return float(held_out(handle.likelihood, point, term, source)[0](point))
 
 
 def held_out(

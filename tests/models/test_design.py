@@ -242,3 +242,8 @@ def test_cut_points_stand_in_for_an_intercept_that_is_left_out(frame):
 def test_contrasts_that_are_no_matrix_are_refused(frame):
     with pytest.raises(mle.InputError, match="Cannot build the columns"):
         mle.design("C(group, [1, 0, -1])", frame)
+
+
+def test_a_random_term_is_refused_and_not_dropped():
+    with pytest.raises(mle.InputError, match="random term"):
+        mle.design("y ~ x + (1 | g)", {"y": [1, 2, 3], "x": [0, 1, 3], "g": ["a", "a", "b"]})
