@@ -1,13 +1,7 @@
 """Regression models from a formula and a data frame.
 
-Each takes `(formula, frame)` and returns a `ModelFit`. Beside every keyword of `mle.fit` except
-`distributed`, each takes:
-
-- `offset`: added to the linear predictor. Like weights and clusters, it is a column name or an
-  array, and `missing` covers it.
-- `penalty="firth"`: for `logistic`, `multinomial` and `poisson`, Firth's reduction of bias.
-- `init`: starts or constraints to use in place of the model's own, by parameter, such as
-  `{"shape": mle.fixed(1.0)}`.
+Each takes `(formula, frame)`, the keywords that `Options` describes and any of its own, and returns
+a `ModelFit`.
 
 A formula is Python code, and sees the caller's variables. Never take one from an untrusted source.
 """
@@ -34,11 +28,13 @@ if TYPE_CHECKING:
         zero_inflated,
     )
     from mle_jax.models.fitted import ModelFit
+    from mle_jax.models.options import Options
     from mle_jax.models.stored.loading import load
 
 __all__ = [
     "Design",
     "ModelFit",
+    "Options",
     "conditional_logit",
     "design",
     "gamma",

@@ -1,56 +1,102 @@
 """The regression models as users call them."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
 from mle_jax.models.families.registry import FAMILIES
 from mle_jax.models.fitted import ModelFit
+from mle_jax.models.options import Column, Options, with_options
 from mle_jax.models.regress import regress
 from mle_jax.models.residual_df import with_residual_df
 from mle_jax.results import InputError
 
 
-def linear(formula: str, frame: Any, **options: Any) -> ModelFit:
+@with_options
+def linear(formula: str, frame: Any, *, reml: bool = False, **options: Unpack[Options]) -> ModelFit:
     """Normal regression, whose `coef` is that of least squares.
 
     Errors, intervals and tests are those of least squares too, from n - p and Student's t.
     `sigma` is the maximum-likelihood estimate, which divides the sum of squares by n.
+
+    Args:
+        formula: The response and its terms, as in "y ~ x + C(site) + (1 | g)".
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
+        reml: With random terms, whether to maximize the restricted likelihood.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef` and `sigma`.
+
+    Example:
+        >>> fit = mle.models.linear("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 4, 6]})
+        >>> print(fit.params["coef"].round(3), round(fit.params["sigma"], 3))
+        [2. 3.] 1.0
     """
-    return with_residual_df(regress(FAMILIES["linear"], formula, frame, options))
+    return with_residual_df(regress(FAMILIES["linear"], formula, frame, {**options, "reml": reml}))
 
 
-def gamma(formula: str, frame: Any, **options: Any) -> ModelFit:
-    """Gamma regression with mean exp(x @ coef). `shape` is 1 / dispersion."""
+@with_options
+def gamma(formula: str, frame: Any, **options: Unpack[Options]) -> ModelFit:
+    """Gamma regression with mean exp(x @ coef).
+
+    Args:
+        formula: A response above 0 and its terms, as in "cost ~ age".
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef` and `shape`, which is 1 / dispersion.
+
+    Example:
+        >>> fit = mle.models.gamma("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 4, 8]})
+        >>> print(np.exp(fit.params["coef"]).round(3))  # the first mean, and the ratio of the two
+        [2. 3.]
+    """
     return regress(FAMILIES["gamma"], formula, frame, options)
 
 
+@with_options
 def tobit(
-    formula: str, frame: Any, *, left: Any = 0.0, right: Any = None, **options: Any
+    formula: str,
+    frame: Any,
+    *,
+    left: Column = 0.0,
+    right: Column = None,
+    **options: Unpack[Options],
 ) -> ModelFit:
     """Normal regression of a response that is recorded as a limit whenever it lies beyond it.
 
-    `coef` and `sigma` describe the uncensored response. `predict` gives the mean of the recorded.
-
     Args:
-        formula: As for every model.
-        frame: Likewise.
+        formula: The response and its terms, as in "hours ~ age".
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
         left: The lower limit: a number, a column name, an array, or None if there is none.
-        right: The upper limit.
-        **options: The keywords of every model.
+        right: The upper limit, in the same forms.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef` and `sigma`, which describe the uncensored response. Its `predict` gives
+        the mean of the recorded one.
+
+    Example:
+        >>> fit = mle.models.tobit("y ~ 1", {"y": [0, 0, 1, 3, 4, 4]}, left=0, right=4)
+        >>> print(fit.params["coef"].round(3))  # the data is symmetric about 2
+        [2.]
     """
     left, right = -np.inf if left is None else left, np.inf if right is None else right
     return regress(FAMILIES["tobit"], formula, frame, options, left=left, right=right)
 
 
+@with_options
 def weibull(
     formula: str,
     frame: Any,
     *,
-    event: Any = None,
-    entry: Any = None,
-    upper: Any = None,
-    **options: Any,
+    event: Column = None,
+    entry: Column = None,
+    upper: Column = None,
+    **options: Unpack[Options],
 ) -> ModelFit:
     """Weibull regression of times, with scale exp(x @ coef) and one `shape`.
 
@@ -58,32 +104,63 @@ def weibull(
     hazard ratio is exp(-shape * coef).
 
     Args:
-        formula: As for every model.
-        frame: Likewise.
+        formula: The time and its terms, as in "days ~ arm".
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
         event: A column name or an array: 1 or True where the event was seen, and 0 or False where
             the time is censored. By default every event was seen.
         entry: The time from which each row was observed, if it had to survive until then.
         upper: In place of `event`, the end of an interval that begins at the response. Equal ends
             are an exact time, a response of 0 is left-censored, and infinity is right-censored.
-        **options: The keywords of every model.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef` and `shape`.
+
+    Example:
+        >>> frame = {"days": [1, 2, 3, 6], "died": [1, 1, 1, 0]}
+        >>> fit = mle.models.weibull("days ~ 1", frame, event="died", init={"shape": mle.fixed(1)})
+        >>> print(np.exp(fit.params["coef"]).round(3))  # 12 days at risk over 3 events
+        [4.]
     """
     return _survival("weibull", formula, frame, options, event=event, entry=entry, upper=upper)
 
 
+@with_options
 def lognormal(
     formula: str,
     frame: Any,
     *,
-    event: Any = None,
-    entry: Any = None,
-    upper: Any = None,
-    **options: Any,
+    event: Column = None,
+    entry: Column = None,
+    upper: Column = None,
+    **options: Unpack[Options],
 ) -> ModelFit:
-    """Like `weibull`, where the log of the time is normal with mean x @ coef and sd `sigma`."""
+    """Regression of times whose logarithm is normal, with mean x @ coef and sd `sigma`.
+
+    Args:
+        formula: The time and its terms, as in "days ~ arm".
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
+        event: A column name or an array: 1 or True where the event was seen, and 0 or False where
+            the time is censored. By default every event was seen.
+        entry: The time from which each row was observed, if it had to survive until then.
+        upper: In place of `event`, the end of an interval that begins at the response. Equal ends
+            are an exact time, a response of 0 is left-censored, and infinity is right-censored.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef` and `sigma`.
+
+    Example:
+        >>> fit = mle.models.lognormal("days ~ 1", {"days": [1, 4, 16]})
+        >>> print(np.exp(fit.params["coef"]).round(3))  # the geometric mean
+        [4.]
+    """
     return _survival("lognormal", formula, frame, options, event=event, entry=entry, upper=upper)
 
 
-def _survival(name: str, formula: str, frame: Any, options: Any, **columns: Any) -> ModelFit:
+def _survival(
+    name: str, formula: str, frame: Any, options: Mapping[str, Any], **columns: Column
+) -> ModelFit:
     if columns["event"] is not None and columns["upper"] is not None:
         raise InputError("Pass event or upper, not both. A censored time has an upper of np.inf.")
     # Dividing by the chance to have entered takes the concavity away.
@@ -91,7 +168,10 @@ def _survival(name: str, formula: str, frame: Any, options: Any, **columns: Any)
     return regress(family, formula, frame, options, **columns)
 
 
-def poisson(formula: str, frame: Any, *, exposure: Any = None, **options: Any) -> ModelFit:
+@with_options
+def poisson(
+    formula: str, frame: Any, *, exposure: Column = None, **options: Unpack[Options]
+) -> ModelFit:
     """Poisson regression with mean exposure * exp(x @ coef).
 
     If the counts vary more than that, the default errors are too small: pass `cov_type="robust"`,
@@ -99,89 +179,199 @@ def poisson(formula: str, frame: Any, *, exposure: Any = None, **options: Any) -
     amount from 0 up, which is Poisson pseudo-likelihood.
 
     Args:
-        formula: As for every model.
-        frame: Likewise.
+        formula: The count and its terms, as in "visits ~ age".
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
         exposure: A column name or an array: the time or size at risk, not its logarithm.
-        **options: The keywords of every model.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef`.
+
+    Example:
+        >>> frame = {"visits": [3, 5, 4], "years": [1, 3, 2]}
+        >>> fit = mle.models.poisson("visits ~ 1", frame, exposure="years")
+        >>> print(np.exp(fit.params["coef"]).round(3))  # 12 visits in 6 years
+        [2.]
     """
     return regress(FAMILIES["poisson"], formula, frame, options, exposure=exposure)
 
 
+@with_options
 def negative_binomial(
-    formula: str, frame: Any, *, exposure: Any = None, **options: Any
+    formula: str, frame: Any, *, exposure: Column = None, **options: Unpack[Options]
 ) -> ModelFit:
-    """Like `poisson`, with variance mean + dispersion * mean²."""
+    """Regression of counts with mean exposure * exp(x @ coef), and more variance than Poisson's.
+
+    Args:
+        formula: The count and its terms, as in "visits ~ age".
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
+        exposure: A column name or an array: the time or size at risk, not its logarithm.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef` and `dispersion`. The variance is mean + dispersion * mean².
+
+    Example:
+        >>> fit = mle.models.negative_binomial("visits ~ 1", {"visits": [0, 0, 1, 2, 5, 10]})
+        >>> print(np.exp(fit.params["coef"]).round(3))  # the mean
+        [3.]
+    """
     return regress(FAMILIES["negative_binomial"], formula, frame, options, exposure=exposure)
 
 
+@with_options
 def zero_inflated(
     formula: str,
     frame: Any,
     *,
     family: Literal["poisson", "negative_binomial"] = "poisson",
-    exposure: Any = None,
-    **options: Any,
+    exposure: Column = None,
+    **options: Unpack[Options],
 ) -> ModelFit:
-    """A count model, with extra zeros whose log-odds are z @ zero.
+    """Regression of counts, with extra zeros whose log-odds are z @ zero.
 
     Args:
         formula: "y ~ x | z". Without the second part, the chance of an extra zero is constant.
-        frame: As for every model.
-        family: The model of the counts.
-        exposure: As for `poisson`. It and `offset` act on the counts alone.
-        **options: The keywords of every model.
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
+        family: The model of the counts: "poisson" or "negative_binomial".
+        exposure: The time or size at risk. It and `offset` act on the counts alone.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef`, `zero` and any `dispersion`.
+
+    Example:
+        >>> fit = mle.models.zero_inflated("fish ~ 1", {"fish": [0, 0, 0, 0, 19, 20, 20, 21]})
+        >>> print(np.exp([*fit.params["coef"], *fit.params["zero"]]).round(3))  # mean and odds
+        [20.  1.]
     """
     if family not in ("poisson", "negative_binomial"):
         raise InputError(f"family must be 'poisson' or 'negative_binomial'; got {family!r}.")
     return regress(FAMILIES[f"zero_inflated_{family}"], formula, frame, options, exposure=exposure)
 
 
-def logistic(formula: str, frame: Any, *, trials: Any = None, **options: Any) -> ModelFit:
+@with_options
+def logistic(
+    formula: str, frame: Any, *, trials: Column = None, **options: Unpack[Options]
+) -> ModelFit:
     """Logistic regression: x @ coef is the log-odds of the modelled level.
 
     The response is 0 and 1, boolean, or two categories, of which the second is modelled. For text
     that is the later in the alphabet. The summary names it. With robust, cluster, HAC or survey
     errors it may also be a share from 0 to 1, whose mean is then modelled.
 
-    With `trials`, a column name, an array or a number, the response counts the successes among so
-    many. `predict` still gives the probability.
+    Args:
+        formula: The response and its terms, as in "ill ~ age + site".
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
+        trials: A column name, an array or a number. The response then counts the successes among
+            so many. `predict` still gives the probability.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef`.
+
+    Example:
+        >>> fit = mle.models.logistic("cured ~ dose", {"dose": [0, 1], "cured": [4, 6]}, trials=8)
+        >>> print(np.exp(fit.params["coef"]).round(3))  # the odds 4 to 4, and the odds ratio
+        [1. 3.]
     """
     family = FAMILIES["logistic" if trials is None else "binomial_logistic"]
     return regress(family, formula, frame, options, trials=trials)
 
 
-def probit(formula: str, frame: Any, *, trials: Any = None, **options: Any) -> ModelFit:
-    """Like `logistic`, with probability Φ(x @ coef)."""
+@with_options
+def probit(
+    formula: str, frame: Any, *, trials: Column = None, **options: Unpack[Options]
+) -> ModelFit:
+    """Probit regression: Φ(x @ coef) is the probability of the modelled level.
+
+    Args:
+        formula: A response as in `logistic` and its terms, as in "ill ~ age + site".
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
+        trials: A column name, an array or a number. The response then counts the successes among
+            so many. `predict` still gives the probability.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef`.
+
+    Example:
+        >>> fit = mle.models.probit("cured ~ 1", {"cured": [39]}, trials=40)
+        >>> print(fit.params["coef"].round(2))  # the normal quantile of 0.975
+        [1.96]
+    """
     family = FAMILIES["probit" if trials is None else "binomial_probit"]
     return regress(family, formula, frame, options, trials=trials)
 
 
-def multinomial(formula: str, frame: Any, **options: Any) -> ModelFit:
-    """Multinomial logistic regression.
+@with_options
+def multinomial(formula: str, frame: Any, **options: Unpack[Options]) -> ModelFit:
+    """Multinomial logistic regression of a response with several levels. It takes no `offset`.
 
-    `coef` has a column for each level but the first, and gives its log-odds against the first.
-    Write the response as `C(y, levels=[...])` to choose that one. There is no `offset`.
+    Args:
+        formula: The response and its terms, as in "mode ~ income". Write the response as
+            `C(mode, levels=[...])` to choose its first level.
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef`, which has a column for each level but the first, and gives its log-odds
+        against the first.
+
+    Example:
+        >>> fit = mle.models.multinomial("mode ~ 1", {"mode": ["bus"] + ["car"] * 3 + ["tram"] * 2})
+        >>> print(np.exp(fit.params["coef"]).round(3))  # the odds of car and tram against bus
+        [[3. 2.]]
     """
     if options.get("offset") is not None:
         raise InputError("multinomial takes no offset, since each level would need its own.")
     return regress(FAMILIES["multinomial"], formula, frame, options)
 
 
-def ordinal(formula: str, frame: Any, **options: Any) -> ModelFit:
+@with_options
+def ordinal(formula: str, frame: Any, **options: Unpack[Options]) -> ModelFit:
     """Proportional odds: the log-odds of level k or lower are cuts[k] - x @ coef.
 
-    The response is numbers, an ordered categorical, or `C(y, levels=[...])` from low to high.
-    `cuts` takes the place of the intercept.
+    Args:
+        formula: The response and its terms, as in "grade ~ hours". The response is numbers, an
+            ordered categorical, or `C(grade, levels=[...])` from low to high.
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef` and `cuts`, which takes the place of the intercept.
+
+    Example:
+        >>> fit = mle.models.ordinal("grade ~ 1", {"grade": [1, 2, 2, 2, 3]})
+        >>> print(np.exp(fit.params["cuts"]).round(3))  # the odds 1 to 4, and 4 to 1
+        [0.25 4.  ]
     """
     return regress(FAMILIES["ordinal"], formula, frame, options)
 
 
-def conditional_logit(formula: str, frame: Any, *, by: Any, **options: Any) -> ModelFit:
-    """Choices among the rows of each set, or cases among matched controls.
+@with_options
+def conditional_logit(
+    formula: str, frame: Any, *, by: Column, **options: Unpack[Options]
+) -> ModelFit:
+    """Regression of choices among the rows of each set, or of cases among matched controls.
 
-    `by` is the column, or an array, that labels the sets. The response is as in `logistic`. The
-    likelihood is conditional on each set's number of cases, so there is no intercept, and `n`
-    counts sets. `predict` gives each row's chance of being its set's one choice.
+    The likelihood is conditional on each set's number of cases, so there is no intercept.
+
+    Args:
+        formula: A response as in `logistic` and its terms, as in "bought ~ price".
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
+        by: The column, or an array, that labels the sets.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef`. Its `n` counts sets, and `predict` gives each row's chance of being its
+        set's one choice.
+
+    Example:
+        >>> pairs = {"pair": np.arange(8) // 2, "smoker": [1, 0] * 3 + [0, 1], "ill": [1, 0] * 4}
+        >>> fit = mle.models.conditional_logit("ill ~ smoker", pairs, by="pair")
+        >>> print(np.exp(fit.params["coef"]).round(3))  # the ratio of the discordant pairs
+        [3.]
     """
     if by is None:
         raise InputError("conditional_logit needs by=, the column that labels the sets.")

@@ -11,19 +11,24 @@ from mle_jax.data import InputTable, Schema, Source, check_total, checked_rows
 from mle_jax.fitting import Missing, evaluating
 from mle_jax.formula.frames import Frame
 from mle_jax.models import keywords
+from mle_jax.models.factors.absorbing import sorted_order
 from mle_jax.models.families import quasi, survival
 from mle_jax.models.families.base import Tree
 from mle_jax.models.formula_fit import FormulaFit
 from mle_jax.models.formula_model import FormulaModel, expanded
+from mle_jax.models.options import Column
 from mle_jax.models.postestimation import planning, prediction, random_predictions, residuals
 from mle_jax.models.postestimation.effect_plots import plot_effect
 from mle_jax.models.postestimation.marginal_effects import marginal_effects
+from mle_jax.models.postestimation.prediction import Estimates
 from mle_jax.models.postestimation.random_predictions import Average
+from mle_jax.models.postestimation.written_out import WrittenOut
 from mle_jax.results import Floats, InputError
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+    from numpy.typing import ArrayLike
 
     from mle_jax.efficiency import Bound, OptimalDesign, Study
 
@@ -44,30 +49,38 @@ class ModelFit(FormulaFit):
         *,
         missing: Missing = None,
         average: Average = None,
-        times: Any = None,
-        quantiles: Any = None,
-        **columns: Any,
+        times: "ArrayLike | None" = None,
+        quantiles: "ArrayLike | None" = None,
+        **columns: Column,
     ) -> "pd.Series | pd.DataFrame":
-        """The mean of the response in each row, or the probability of each of its levels.
+        """Predict the mean of the response in each row, or the probability of each of its levels.
 
         Args:
             frame: The columns of the formula's right side. A level that the fit never met is an
                 error, unless its effects are random.
             level: The coverage, such as 0.95, if you want confidence intervals. They are for the
-                mean, so a new observation varies more, and they stay in the response's range.
+                mean, so a new observation varies more, and they stay in the response's range. They
+                allow for the uncertainty of absorbed levels and of random effects.
             missing: With "drop", an incomplete row gets NaN. The default is the fit's own.
-            average: With random terms, which levels to average over the effects, and not take at
-                their modes: "new" ones, or "all". The default is "new", and a warning that names
-                them. Only "all" has intervals, and it needs no grouping columns.
+            average: With random terms, the levels to average over the effects, and not take at
+                their modes: "new" ones, or "all", which needs no grouping columns. The default is
+                "new", with a warning that names the rows.
             times: For a model of times, a list at which to give the chance of survival instead.
-            quantiles: Likewise, a list of shares such as 0.5, to give the times at which so many
-                have had their event.
-            **columns: `offset`, `exposure`, `left` or `right`.
+            quantiles: For a model of times, a list of shares such as 0.5. The result is then the
+                time by which each share has had its event.
+            **columns: `offset`, `exposure`, `left` or `right`, in place of the fit's.
 
         Returns:
-            A series with the frame's index, or for `multinomial` and `ordinal` a data frame with
-            a column for each level, time or quantile. With `level`, these stand under "estimate",
-            "low" and "high".
+            A series with the frame's index, or a data frame with a column for each level of the
+            response, time or quantile. With `level`, these stand under "estimate", "low" and
+            "high".
+
+        Example:
+            >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
+            >>> fit.predict({"x": [0, 1]}, level=0.95).round(2)  # 2 exp(±1.96 / √4), and so on
+               estimate   low  high
+            0       2.0  0.75  5.33
+            1       4.0  2.00  8.00
         """
         import pandas as pd
 
@@ -92,8 +105,18 @@ class ModelFit(FormulaFit):
             ends = random_predictions.predicted(model, self, rows, data, level, average)
         elif average is not None:
             raise InputError("average applies to a formula with random terms, such as (1 | g).")
+        elif level is None:
+            ends = [prediction.means(model.family, self.params, data)]
+        elif model.family.set_keys:
+            raise InputError(
+                "A row's chance depends on its whole set, so predict has no level. Use fit.derive."
+            )
+        elif self._effects:
+            levels = WrittenOut(self, self._effects)
+            estimates, data = levels.for_predictions(), levels.data(data, rows)
+            ends = prediction.with_intervals(model.family, estimates, data, level)
         else:
-            ends = prediction.with_intervals(model.family, self, data, level)
+            ends = prediction.with_intervals(model.family, Estimates.of(self), data, level)
         if level is None:
             return labelled(ends[0])
         return pd.concat(map(labelled, ends), axis=1, keys=["estimate", "low", "high"])
@@ -106,12 +129,13 @@ class ModelFit(FormulaFit):
         at: Mapping[str, Any] | None = None,
         by: str | Sequence[str] | None = None,
         level: float = 0.95,
-        **columns: Any,
+        **columns: Column,
     ) -> "pd.DataFrame":
-        """How the prediction changes with each variable, on average over the rows.
+        """Average over the rows how the prediction changes with each variable.
 
         A number has its derivative, and a factor the contrast of each level with its reference,
         through every term that it enters. Errors are of the fit's own kind, with the rows fixed.
+        Rows whose absorbed level was set aside are left out, as they are from `n`.
 
         Args:
             names: The variables. The default is all.
@@ -120,11 +144,18 @@ class ModelFit(FormulaFit):
             at: Values to give some columns in every row. A list gives a result for each.
             by: A column or several, for an average in each of their groups.
             level: The coverage of the intervals.
-            **columns: As in `predict`.
+            **columns: `offset`, `exposure`, `left`, `right` or weights, in place of the fit's.
 
         Returns:
             A data frame of estimate, stderr, low, high and pvalue, and where intervals are
             adjusted, adjusted_stderr and df.
+
+        Example:
+            >>> fit = mle.models.poisson("y ~ arm", {"arm": list("aabb"), "y": [1, 3, 5, 7]})
+            >>> fit.marginal_effects().iloc[:, :2].round(3)  # 6 - 2, and √(6 / 2 + 2 / 2)
+                        estimate  stderr
+            variable
+            arm: b - a       4.0     2.0
         """
         model = self._formula_model("This")
         model.check_keywords(columns, "marginal_effects")
@@ -144,19 +175,49 @@ class ModelFit(FormulaFit):
     ) -> "Axes":
         """Plot the prediction and its band along one column, with the others at typical values.
 
-        Those are medians, or the commonest levels, in `frame` or else the fit's own rows. `at`
-        gives others, and a list in it or `by` draws several lines. `options` go to `predict`.
+        Typical values are medians, or the commonest levels. The band is left out if the errors of
+        absorbed levels are not known.
+
+        Args:
+            name: The column on the horizontal axis.
+            frame: The rows that give its range and the typical values. The default is the fit's.
+            at: Values to give some columns instead. A list draws a line for each.
+            by: A second column. Each of its levels, or three of its quantiles, gets a line.
+            level: The coverage of the band.
+            ax: The matplotlib axes to draw on. The default is a new figure.
+            **options: Keywords for `predict`, such as `times` or `exposure`.
+
+        Returns:
+            The axes.
+
+        Example:
+            >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
+            >>> fit.plot_effect("x").get_ylabel()
+            'mean of y, with a 95% interval'
         """
         model = self._formula_model("This")
         sample = self._sample(frame, {k: v for k, v in options.items() if k in model.roles}, False)
-        return plot_effect(self.predict, model, sample, name, at, by, level, options, ax)
+        has_band = not (self._effects and WrittenOut(self, self._effects).obstacle)
+        shown = level if has_band else None
+        return plot_effect(self.predict, model, sample, name, at, by, shown, options, ax)
 
-    def residuals(self, frame: Any = None, *, seed: int = 0, **columns: Any) -> "pd.Series":
-        """Randomized quantile residuals, which are standard normal if the model is right.
+    def residuals(self, frame: Any = None, *, seed: int = 0, **columns: Column) -> "pd.Series":
+        """Compute randomized quantile residuals, which are standard normal if the model is right.
 
-        They are of the fit's own rows, or of a frame that holds the response too, and NaN in a
-        row that was left out. `seed` places a discrete or censored response within its range.
         Random effects are taken at their modes.
+
+        Args:
+            frame: Rows that hold the response too. The default is the fit's own.
+            seed: The source of the random place of a discrete or censored response in its range.
+            **columns: `offset`, `event` or another of the model's columns, in place of the fit's.
+
+        Returns:
+            A series with the frame's index, and NaN in a row that was left out.
+
+        Example:
+            >>> fit = mle.models.linear("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 4, 6]})
+            >>> fit.residuals().round(3).tolist()
+            [-1.0, 1.0, -1.0, 1.0]
         """
         import pandas as pd
 
@@ -165,35 +226,80 @@ class ModelFit(FormulaFit):
         if isinstance(frame, str):
             raise keywords.unknown("residuals", ["type"], model.roles)
         sample = self._sample(frame, columns, True)
-        found = residuals.residuals(model.family, self.params, sample.data, seed)
-        return pd.Series(sample.rows.expanded(found), sample.frame.index, name="residual")
+        values = residuals.residuals(model.family, self.params, sample.data, seed)
+        return pd.Series(sample.rows.expanded(values), sample.frame.index, name="residual")
 
     def plot_diagnostics(
-        self, frame: Any = None, *, seed: int = 0, axes: Any = None, **columns: Any
+        self,
+        frame: Any = None,
+        *,
+        seed: int = 0,
+        axes: "Sequence[Axes] | None" = None,
+        **columns: Column,
     ) -> Any:
-        """Plot the `residuals` against normal quantiles and against the fit, and return the axes.
+        """Plot the `residuals` against normal quantiles and against the fitted values.
 
-        Counts get a third panel, a rootogram. `axes` is where to draw, by default a new figure.
+        A model of counts gets a third panel, a rootogram.
+
+        Args:
+            frame: Rows that hold the response too. The default is the fit's own.
+            seed: The source of the random place of a discrete or censored response in its range.
+            axes: The matplotlib axes to draw on, one for each panel. The default is a new figure.
+            **columns: `offset`, `event` or another of the model's columns, in place of the fit's.
+
+        Returns:
+            The axes of the panels.
+
+        Example:
+            >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
+            >>> len(fit.plot_diagnostics())
+            3
         """
         model = self._with_distribution("Quantile residuals need")
         sample = self._sample(frame, columns, True)
         return residuals.plot(model.family, self.params, sample, model.response.name, seed, axes)
 
     def scores(self, *, term: str | None = None) -> "pd.DataFrame":
-        """As `Fit.scores`, with the frame's own index."""
-        found = super().scores(term=term)
+        """Compute each row's score, and its influence on the estimates.
+
+        Args:
+            term: The name of a term of a joint fit. A formula has only one, so leave it out.
+
+        Returns:
+            A data frame with the frame's index, and a column for each name under "score" and
+            "influence". The score is the gradient of the row's log-density. The influence is about
+            how much the estimates would fall without the row.
+
+        Example:
+            >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
+            >>> fit.scores()["score", "coef[Intercept]"].round(3).tolist()  # y less its mean
+            [-1.0, 1.0, -1.0, 1.0]
+        """
+        scores = super().scores(term=term)
         assert self._fitted is not None
         index = self._fitted[0].index
-        found.index = index if len(index) == len(found) else index[found.index]
-        return found
+        scores.index = index if len(index) == len(scores) else index[scores.index]
+        return scores
 
     def log_density(
-        self, data: Any, *, term: str | None = None, missing: Missing = None, **columns: Any
+        self, data: Any, *, term: str | None = None, missing: Missing = None, **columns: Column
     ) -> Floats:
-        """The fitted log-density of each row of a frame that holds the response too.
+        """Evaluate the fitted log-density in each row of a frame.
 
-        A row with a missing value is an error, or NaN under `missing="drop"`.
-        `conditional_logit` has a value for each set, in sorted order of their labels.
+        Args:
+            data: A frame that holds the response too.
+            term: The name of a term of a joint fit. A formula has only one, so leave it out.
+            missing: With "drop", an incomplete row gets NaN. The default is the fit's own.
+            **columns: `offset`, `event` or another of the model's columns, in place of the fit's.
+
+        Returns:
+            A value for each row. `conditional_logit` has one for each set, in sorted order of
+            their labels.
+
+        Example:
+            >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
+            >>> print(fit.log_density({"x": [0, 1], "y": [0, 0]}).round(3))  # minus the means
+            [-2. -4.]
         """
         model = self._formula_model("log_density")
         if model.random or term is not None:
@@ -206,16 +312,29 @@ class ModelFit(FormulaFit):
     def cross_entropy(
         self,
         data: Any,
-        freq_weights: Any = None,
+        freq_weights: Column = None,
         *,
         term: str | None = None,
         missing: Missing = None,
-        **columns: Any,
+        **columns: Column,
     ) -> float:
-        """The mean negative log-density of a frame's rows, in nats.
+        """Score the fit on a frame by the mean negative log-density of its rows.
 
-        Without `freq_weights`, rows are weighted by the columns that the fit named as weights, if
-        the frame has them.
+        Args:
+            data: A frame that holds the response too.
+            freq_weights: A column name or an array that counts each row. The default is the columns
+                that the fit named as weights, if the frame has them.
+            term: The name of a term of a joint fit. A formula has only one, so leave it out.
+            missing: With "drop", incomplete rows are left out. The default is the fit's own.
+            **columns: `offset`, `event` or another of the model's columns, in place of the fit's.
+
+        Returns:
+            The cross-entropy in nats. Lower is better.
+
+        Example:
+            >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
+            >>> round(fit.cross_entropy({"x": [0, 1], "y": [0, 0]}), 3)  # the mean of 2 and 4
+            3.0
         """
         model, frame = self._formula_model("cross_entropy"), Frame(data)
         handle = self._handle_for("cross_entropy")
@@ -229,16 +348,27 @@ class ModelFit(FormulaFit):
             return evaluating.cross_entropy(handle, chosen, source)
         logs = prediction.links(model.family.log_density, self.params, arrays)
         kept = checked_rows(InputTable.read(np.zeros(rows.total), roles), Schema((), True))[0]
-        own = kept.weights[np.isin(kept.positions, rows.positions)]
-        check_total(own.sum(), own @ own)
-        return -float(np.average(logs, weights=own))
+        counts = kept.weights[np.isin(kept.positions, rows.positions)]
+        check_total(counts.sum(), counts @ counts)
+        return -float(np.average(logs, weights=counts))
 
     def effects(self, name: str) -> "pd.Series | pd.DataFrame":
-        """The effect of each level of an absorbed factor, and NaN for one that was set aside.
+        """Give the effect of each level of an absorbed or random factor on the linear predictor.
 
-        With several factors, only differences within one mean anything. `multinomial` has a
-        column for each level of the response but the first. For a random factor it is as
-        `Fit.effects`, in the units of the linear predictor.
+        With several absorbed factors, only differences within one mean anything.
+
+        Args:
+            name: The factor, as `absorb` or the formula names it.
+
+        Returns:
+            For an absorbed factor, a series with NaN for a level that was set aside. `multinomial`
+            has a column for each level of the response but the first. For a random factor, a data
+            frame of each level's modes and conditional standard deviations.
+
+        Example:
+            >>> frame = {"g": list("aaabbb"), "x": [-1, 0, 1] * 2, "y": [0, 3, 3, 4, 4, 7]}
+            >>> mle.models.linear("y ~ x", frame, absorb="g").effects("g").round(3).to_dict()
+            {'a': 2.0, 'b': 5.0}
         """
         import pandas as pd
 
@@ -247,13 +377,15 @@ class ModelFit(FormulaFit):
         model, effects = self._formula_model("effects"), self._effects
         assert effects is not None
         values, index = effects.values[self.absorbed.index(name)], effects.labels[name].rename(name)
-        order = (index.astype(str) if index.inferred_type.startswith("mixed") else index).argsort()
+        order = sorted_order(index)
+        if ":" in name and all(isinstance(label, tuple) for label in index):
+            index = pd.MultiIndex.from_tuples(index, names=name.split(":"))
         if model.family.kind == "nominal":
             return pd.DataFrame(values, index, model.response.levels[1:]).iloc[order]
         return pd.Series(values[:, 0], index, name="effect").iloc[order]
 
     def cramer_rao(self, frame: Any = None, n: int | None = None, **options: Any) -> "Bound":
-        """The exact bound, with the estimates as the truth.
+        """Compute the Cramér-Rao bound of a design, with the estimates as the truth.
 
         Args:
             frame: The design, with the columns of the formula's right side. The default is the
@@ -261,28 +393,69 @@ class ModelFit(FormulaFit):
             n: The number of examples. The default is that of the design's rows.
             **options: `function`, as in `mle.efficiency.cramer_rao`; and `offset`, `exposure`,
                 `trials`, `left` or `right`, as in `predict`.
+
+        Returns:
+            The least covariance that an unbiased estimator can have.
+
+        Example:
+            >>> fit = mle.models.poisson("y ~ 1", {"y": [3, 5]})
+            >>> print(fit.cramer_rao(n=100).stderr["coef"].round(3))  # 1 / √(100 * 4)
+            [0.05]
         """
         design, options = self._design(frame, options)
         truth = self._truth() | planning.integrand_of(self._formula_model("A bound"), self.params)
         return efficiency.cramer_rao(sample=None, n=n, covariates=design, **truth, **options)
 
     def optimal_design(self, candidates: Any, **options: Any) -> "OptimalDesign":
-        """As `mle.efficiency.optimal_design` at the estimates, among the rows of a frame."""
+        """Choose the most informative rows to observe, with the estimates as the truth.
+
+        Args:
+            candidates: A frame of the rows to choose among, with the formula's right side.
+            **options: The keywords of `mle.efficiency.optimal_design`; and `offset`, `exposure`,
+                `trials`, `left` or `right`, as in `predict`.
+
+        Returns:
+            The design, which gives each candidate its share of the observations.
+
+        Example:
+            >>> fit = mle.models.linear("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 4, 6]})
+            >>> print(fit.optimal_design({"x": [0.0, 0.5, 1.0]}).weights.round(2))  # the two ends
+            [0.5 0.  0.5]
+        """
         design, rest = self._design(candidates, options)
         truth = self._truth() | planning.integrand_of(self._formula_model("A design"), self.params)
-        found = efficiency.optimal_design(candidates=design, **truth, **rest)
+        best = efficiency.optimal_design(candidates=design, **truth, **rest)
         return replace(
-            found,
+            best,
             candidates=candidates,
-            _informations=lambda frame: found._informations(self._design(frame, options)[0]),
+            _informations=lambda frame: best._informations(self._design(frame, options)[0]),
         )
 
     def study(
-        self, sizes: Any = None, replicates: int = 2000, frame: Any = None, **options: Any
+        self,
+        sizes: int | Sequence[int] | None = None,
+        replicates: int = 2000,
+        frame: Any = None,
+        **options: Any,
     ) -> "Study":
-        """As `mle.efficiency.study`, on responses that are drawn from the fitted model.
+        """Simulate responses from the fitted model, refit each, and compare with the bound.
 
-        `frame` is as in `cramer_rao`, and the default size is its length.
+        Args:
+            sizes: The number of rows in a data set, or a list of such. The default is the design's.
+            replicates: The number of data sets of each size.
+            frame: The design, with the columns of the formula's right side. The default is the
+                rows that were fitted.
+            **options: The keywords of `mle.efficiency.study`; and `offset`, `exposure`, `trials`,
+                `left` or `right`, as in `predict`.
+
+        Returns:
+            The study, with the bias, efficiency and coverage of each estimate.
+
+        Example:
+            >>> fit = mle.models.poisson("y ~ 1", {"y": [3, 5]})
+            >>> table = fit.study(sizes=100, replicates=200).to_frame()
+            >>> bool(table["coverage"].between(0.9, 1).all())
+            True
         """
         model, (design, options) = self._formula_model("A study"), self._design(frame, options)
         truth = self._truth() | planning.simulation_of(model, self.params)
@@ -292,11 +465,13 @@ class ModelFit(FormulaFit):
         )
 
     def _truth(self) -> dict[str, Any]:
+        """The keywords that give the efficiency module this model at its estimates."""
         return planning.model_of(
             self._with_distribution("A plan needs"), self._handle_for("A plan")
         )
 
     def _with_distribution(self, what_needs: str) -> FormulaModel:
+        """The model, unless it is a pseudo-likelihood. `what_needs` begins the refusal."""
         if self.is_quasi:
             raise quasi.no_distribution(what_needs)
         return self._formula_model("This")

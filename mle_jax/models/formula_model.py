@@ -14,6 +14,7 @@ from mle_jax.formula.formula_rows import FormulaRows
 from mle_jax.formula.frames import Frame
 from mle_jax.formula.matrices import Formula, Matrix
 from mle_jax.models import keywords
+from mle_jax.models.factors.absorbing import columns_of
 from mle_jax.models.factors.random_terms import RandomTerms
 from mle_jax.models.families import responses
 from mle_jax.models.families.base import CENSORING, COEFFICIENTS, OFFSETS, Family, Tree
@@ -90,12 +91,8 @@ class FormulaModel:
         roles = {r: v for r, v in {**self.roles, **given}.items() if r not in unneeded}
         for role in (role for role, value in roles.items() if value is None):
             raise InputError(f"The fit had {role} as an array. Pass {role}= for these rows too.")
-        rows = FormulaRows.of(
-            frame,
-            [*self.columns(with_response, with_groups), *self.absorbed],
-            roles,
-            missing,
-        )
+        names = [*self.columns(with_response, with_groups), *columns_of(self.absorbed, frame.names)]
+        rows = FormulaRows.of(frame, names, roles, missing)
         return rows, self.data(rows, with_response)
 
     def check_keywords(self, given: Mapping[str, Any], method: str | None = None) -> None:

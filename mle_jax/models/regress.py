@@ -47,10 +47,11 @@ def regress(
     missing, table = options.get("missing", "raise"), Frame(frame)
     names = absorbing.absorbed_names(options.pop("absorb", None), options)
     nodes, reml = options.pop("nodes", None), options.pop("reml", False)
-    parsed = Formula.parse(formula, table, [*own.values(), *passed.values(), *names])
+    labelling = absorbing.columns_of(names, table.names)
+    parsed = Formula.parse(formula, table, [*own.values(), *passed.values(), *labelling])
     if "upper" in own and parsed.response:
         responses.check_intervals(table, parsed.response, own["upper"])
-    rows = FormulaRows.of(table, [*parsed.columns(), *names], own | passed, missing)
+    rows = FormulaRows.of(table, [*parsed.columns(), *labelling], own | passed, missing)
     rows.check_rounding(table)
     init = starts.without_idle_constraints(options.pop("init", None) or {})
     random_fits.check_options(family, parsed, names, init, nodes, reml)
@@ -115,7 +116,7 @@ def regress(
     if parsed.random:
         found = random_fits.in_predictor_units(found, terms)
     elif names:
-        found = _with_effects(found, model, met, levels)
+        found = _with_effects(found, model, met, levels, options)
     for problem in few_rows(found, model, rows, data, levels if names else None, leaves):
         warn(str(problem))
         found = replace(found, problems=(*found.problems, problem))
@@ -148,9 +149,11 @@ def _described(
     return ModelFit(**record, _model=replace(model, weights=named), _fitted=fitted)
 
 
-def _with_effects(found: ModelFit, model: FormulaModel, met: Levels, levels: Levels) -> ModelFit:
+def _with_effects(
+    found: ModelFit, model: FormulaModel, met: Levels, levels: Levels, options: Mapping[str, Any]
+) -> ModelFit:
     width = len(model.response.levels) - 1 if model.family.kind == "nominal" else 1
-    effects = Effects.of(found._handle_for("A model"), met, levels, width)
+    effects = Effects.of(found._handle_for("A model"), met, levels, width, options)
     return replace(
         found,
         absorbed=model.absorbed,

@@ -202,9 +202,8 @@ def test_refusals(keywords, message):
 
 def test_what_absorbed_levels_cannot_give_is_refused():
     fit = mle.models.poisson("count ~ x", FRAME, absorb="g")
-    for call in (fit.bootstrap, lambda: fit.predict(FRAME, level=0.9)):
-        with pytest.raises(mle.InputError, match="bsorbed"):
-            call()
+    with pytest.raises(mle.InputError, match="bsorbed"):
+        fit.bootstrap()
     with pytest.raises(mle.InputError, match="g is 99 in row 0"):
         fit.predict({"x": [0], "g": [99]})
 

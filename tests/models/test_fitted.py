@@ -1,5 +1,6 @@
 """A formula's fit does all that another does, with frames in place of arrays."""
 
+import inspect
 import pickle
 import subprocess
 import sys
@@ -143,3 +144,16 @@ def test_tobit_predicts_with_one_open_end(frame):
     z = np.polyval(fit.params["coef"][::-1], frame.x) / fit.params["sigma"]
     mean = fit.params["sigma"] * (z * stats.norm.cdf(z) + stats.norm.pdf(z))
     assert_allclose(fit.predict(frame), mean)
+
+
+def test_a_signature_shows_the_keywords_that_a_model_takes(frame):
+    shown = inspect.signature(mle.models.linear).parameters
+    assert {"absorb", "reml", "nodes", "offset", "penalty", "init"} <= shown.keys()
+    of_fit = inspect.signature(mle.fit).parameters
+    left_out = {"log_density", "data", "expected_count", "validation", "patience", "distributed"}
+    assert of_fit.keys() - shown.keys() == left_out | {"weights"}
+    defaults = {name: each.default for name, each in list(shown.items())[2:]}
+    plain = mle.models.linear("y ~ x", frame)
+    assert (mle.models.linear("y ~ x", frame, **defaults).values == plain.values).all()
+    with pytest.raises(TypeError, match="unexpected keyword argument 'cluster'"):
+        mle.models.linear("y ~ x", frame, cluster="group")

@@ -120,7 +120,6 @@ def test_the_plot_draws_predictions_at_typical_values():
         (lambda: fitted("linear").marginal_effects(at={"site": "z"}), "knows only the levels"),
         (lambda: fitted("linear").plot_effect("age"), "takes one of x, site and dose"),
         (lambda: fitted("conditional_logit").marginal_effects(), "whole set"),
-        (lambda: models.poisson("count ~ x", FRAME, absorb="site").marginal_effects(), "absorbed"),
     ],
 )
 def test_what_has_no_effect_is_refused(call, message):

@@ -1,13 +1,14 @@
 """Factors that a formula model fits without reporting their levels."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mle_jax.data import Factor, check_spellings, lies_within
-from mle_jax.formula.encoding.variables import tidy
+from mle_jax.data import Factor, check_spellings, combinations, lies_within
+from mle_jax.formula.encoding.variables import comparable, tidy
 from mle_jax.formula.formula_rows import FormulaRows
 from mle_jax.formula.limits import check_levels
 from mle_jax.inference import Handle, singletons_of
@@ -17,6 +18,9 @@ from mle_jax.likelihood import Absorbed
 from mle_jax.models.factors.level_starts import matched
 from mle_jax.models.families.base import Family, Tree
 from mle_jax.results import Bools, Floats, InputError, Ints, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # As a share of the largest entry of a flat direction: a smaller sum of some is rounding.
 _CANCELLED = 1e-6
@@ -34,6 +38,24 @@ def absorbed_names(absorb: Any, options: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def columns_of(factors: Iterable[str], available: Collection[str]) -> list[str]:
+    """The columns that some factors read. "a:b" reads a and b, unless a column has that name."""
+    return [part for name in factors for part in ([name] if name in available else name.split(":"))]
+
+
+def _factorized(name: str, rows: FormulaRows) -> tuple[Ints, "pd.Index"]:
+    """Each row's level of a factor, and the labels. That of a combination is a tuple."""
+    import pandas as pd
+
+    parts = [rows.columns[each].factorize() for each in columns_of([name], rows.columns)]
+    if len(parts) == 1:
+        return parts[0]
+    codes = reduce(combinations, (each for each, _ in parts))
+    examples = np.unique(codes, return_index=True)[1]
+    labels = [comparable(tidy(met))[each[examples]] for each, met in parts]
+    return codes, pd.MultiIndex.from_arrays(labels).to_flat_index()
+
+
 @dataclass(frozen=True, eq=False)
 class Levels:
     """Each factor's levels, and the code of each row."""
@@ -43,9 +65,11 @@ class Levels:
 
     @staticmethod
     def of(names: list[str], rows: FormulaRows) -> "Levels":
-        codes, labels = zip(*(rows.columns[name].factorize() for name in names), strict=True)
-        for name, own, met in zip(names, codes, labels, strict=True):
-            check_spellings(name, met, own, rows.positions)
+        factorized = {name: _factorized(name, rows) for name in names}
+        codes, labels = zip(*factorized.values(), strict=True)
+        for name in dict.fromkeys(columns_of(names, rows.columns)):
+            each, met = factorized.get(name) or rows.columns[name].factorize()
+            check_spellings(name, met, each, rows.positions)
         check_levels(dict(zip(names, map(len, labels), strict=True)))
         return Levels(dict(zip(names, labels, strict=True)), list(codes))
 
@@ -83,17 +107,23 @@ class Effects:
         rank: How many of them the data determine.
         nested: How many of that rank cluster errors do not count, as they lie within the clusters.
         runaways: How many run off to infinity, although they were not set aside.
+        fitted: The levels of the rows in the fit. A loaded fit has none.
+        options: The keywords that `mle.fit` was given. A loaded fit has none.
     """
 
-    labels: dict[str, Any]
+    labels: dict[str, "pd.Index"]
     values: list[Floats]
     flat: list[Floats]
     rank: int
     nested: int
     runaways: int
+    fitted: Levels | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
-    def of(handle: Handle, met: Levels, fitted: Levels, width: int) -> "Effects":
+    def of(
+        handle: Handle, met: Levels, fitted: Levels, width: int, options: Mapping[str, Any]
+    ) -> "Effects":
         term, point = handle.likelihood.term, handle.solution.point
         assert isinstance(term, ProfiledTerm)
         places, count = term.indexed.layout.coordinates - len(point), len(term.indexed.layout)
@@ -126,33 +156,60 @@ class Effects:
                 if not np.isnan(signs).any()
                 else rank - width * _redundant(fitted, rank < count)
             )
-        held, sampling = handle.model.terms[0].data.held, handle.model.terms[0].sampling
-        ways = [own[held.positions] for own in sampling.ways] if sampling else [held.clusters]
         # Singletons change no count, so their rows and their levels are left out.
         singletons = singletons_of(handle.model.terms[0], handle.likelihood)
-        codes = [np.delete(own, singletons) for own in fitted.codes]
-        ways = [np.delete(own, singletons) for own in ways if own is not None]
+        codes = [np.delete(each, singletons) for each in fitted.codes]
+        ways = [np.delete(each, singletons) for each in clusterings(handle)]
         nested = _nested(codes, ways, rank // width - len(singletons))
         runaways = 0
         if state and _has_fading_rows(state.at.in_each):
             runaways = int(term.levels.runaways(state).sum())
         values = term.levels.final_point(state) if state else flat * np.nan
-        return Effects(labels, by_factor(values), by_factor(flat), rank, nested, runaways)
+        counts = rank, nested, runaways
+        return Effects(labels, by_factor(values), by_factor(flat), *counts, fitted, options)
+
+    def codes(self, rows: FormulaRows) -> list[Ints]:
+        """For each factor, the position of each row's level among its labels."""
+        by_factor = []
+        for name, labels in self.labels.items():
+            codes, met = _factorized(name, rows)
+            by_factor.append(known := labels.get_indexer(met)[codes])
+            if (known < 0).any():
+                rule = f"The model knows only the levels {listing(map(repr, labels[:9]))}."
+                rows.refuse(known < 0, name, met[codes].to_series(), rule)
+        return by_factor
+
+    def is_set_aside(self, rows: FormulaRows) -> Bools:
+        """Whether each row has a level whose outcome never varied in the fit."""
+        return np.isnan(_totals(self.values, self.codes(rows))[:, 0])
 
     def of_rows(self, rows: FormulaRows) -> Floats:
-        """The sum of each row's effects. NaN where the fitted rows do not determine it."""
-        total: Any = 0.0
-        moved: Any = 0.0
-        for (name, labels), values, flat in zip(
-            self.labels.items(), self.values, self.flat, strict=True
-        ):
-            codes, met = rows.columns[name].factorize()
-            codes = labels.get_indexer(met)[codes]
-            rule = f"The model knows only the levels {listing(map(repr, labels[:9]))}."
-            rows.refuse(codes < 0, name, rows.columns[name], rule)
-            total, moved = total + values[codes], moved + flat[codes]
+        """The sum of each row's effects, which is NaN where the fitted rows do not determine it."""
+        codes = self.codes(rows)
+        total, moved = _totals(self.values, codes), _totals(self.flat, codes)
         largest = max(np.nanmax(abs(flat)) for flat in self.flat)
         return np.where(abs(moved) > _CANCELLED * largest, np.nan, total)
+
+
+def sorted_order(labels: "pd.Index") -> Ints:
+    """The positions that sort some labels. Those of mixed types are sorted as text."""
+    try:
+        return labels.argsort()
+    except TypeError:
+        return labels.map(str).argsort()
+
+
+def _totals(values: list[Floats], codes: list[Ints]) -> Floats:
+    return reduce(np.add, (each[levels] for each, levels in zip(values, codes, strict=True)))
+
+
+def clusterings(handle: Handle) -> list[Ints]:
+    """For each way of clustering, the code of each fitted row's cluster."""
+    import pandas as pd
+
+    held, sampling = handle.model.terms[0].data.held, handle.model.terms[0].sampling
+    ways = [each[held.positions] for each in sampling.ways] if sampling else [held.clusters]
+    return [pd.factorize(each)[0] for each in ways if each is not None]
 
 
 def zeroed(weights: Any, rows: FormulaRows, is_kept: Bools) -> Any:
@@ -197,12 +254,9 @@ def _redundant(levels: Levels, has_references: bool) -> int:
     return total
 
 
-def _nested(factors: list[Ints], ways: list[Any], rank: int) -> int:
+def _nested(factors: list[Ints], ways: list[Ints], rank: int) -> int:
     """As in fixest, factors within the clusters leave a constant and the other factors to count."""
-    import pandas as pd
-
-    ways = [pd.factorize(own)[0] for own in ways]
-    others = [codes for codes in factors if not any(lies_within(codes, own) for own in ways)]
+    others = [codes for codes in factors if not any(lies_within(codes, way) for way in ways)]
     if len(others) == len(factors):
         return 0
     return rank - 1 - sum(len(np.flatnonzero(np.bincount(codes))) - 1 for codes in others)

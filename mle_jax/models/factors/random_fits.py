@@ -8,7 +8,6 @@ import numpy as np
 
 from mle_jax.formula.matrices import Formula
 from mle_jax.latent import mixed_term
-from mle_jax.lazy import scipy_linalg
 from mle_jax.linalg import norm
 from mle_jax.models.factors.random_terms import RandomTerms
 from mle_jax.models.families.base import Family, Tree, constrains
@@ -79,18 +78,19 @@ def in_predictor_units(fit: ModelFit, terms: RandomTerms) -> ModelFit:
     term, parameters = mixed_term(handle.likelihood), handle.likelihood.parameters
     assert isinstance(parameters, CovarianceParameters)
     precision = term.marginal.modes(handle.solution.point).precision
-    roots, found = iter(parameters.roots(handle.solution.point)), []
-    for factor, effects in zip(terms.factors, fit.random, strict=False):
-        root = scipy_linalg.block_diag(*(next(roots) for _ in factor.blocks))
-        own = precision.level_covariances([each.name for each in term.groupings].index(factor.name))
-        errors = np.sqrt(np.einsum("ia,abg,ib->gi", root, own, root))
+    roots, scaled = terms.roots(parameters, handle.solution.point), []
+    for factor, effects, root in zip(terms.factors, fit.random, roots, strict=False):
+        number = [each.name for each in term.groupings].index(factor.name)
+        errors = np.sqrt(
+            np.einsum("ia,abg,ib->gi", root, precision.level_covariances(number), root)
+        )
         columns = tuple(effect.name for effect in factor.effects)
-        found.append(replace(effects, columns=columns, modes=effects.modes @ root.T, sds=errors))
+        scaled.append(replace(effects, columns=columns, modes=effects.modes @ root.T, sds=errors))
     # A sandwich does not trust the model, under which a variance is a chi-squared.
     count = 0 if fit.is_robust else len(fit.params["sd"])
     sds = tuple(parameters.covariance_entries[:count].tolist())
     return replace(
         fit,
-        random=tuple(found),
+        random=tuple(scaled),
         small_sample=fit.small_sample and replace(fit.small_sample, sds=sds),
     )

@@ -16,7 +16,7 @@ from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood import FormulaDensity, Grouping, Mixed, mixed
 from mle_jax.linalg import dependent_columns
 from mle_jax.models.families.base import Family, Tree
-from mle_jax.parameters import triangles
+from mle_jax.parameters import CovarianceParameters, triangles
 from mle_jax.results import Array, Floats, InputError, Ints, listing
 
 # Of a column's length: with less left beside the others, a correlation rounds to ±1.
@@ -163,6 +163,18 @@ class RandomTerms:
         for k, (_, column, predictor) in enumerate(effects):
             found[:, predictor, k] = 1.0 if column is None else data["slopes"][:, column]
         return found
+
+    def known_design(self, codes: Sequence[Ints], data: Tree) -> Floats:
+        """The `design` of all factors side by side, with 0 where a row's level is new."""
+        pairs = zip(self.factors, codes, strict=True)
+        return np.dstack(
+            [self.design(f.effects, data) * (at >= 0)[:, None, None] for f, at in pairs]
+        )
+
+    def roots(self, parameters: CovarianceParameters, point: Floats) -> list[Floats]:
+        """Each factor's matrix from standard normals to its effects, which is linear in `point`."""
+        blocks = iter(parameters.roots(point))
+        return [scipy_linalg.block_diag(*(next(blocks) for _ in f.blocks)) for f in self.factors]
 
     def covariances(self, params: Tree) -> Iterator[Floats]:
         """That of each factor's effects."""

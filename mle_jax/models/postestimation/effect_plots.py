@@ -7,6 +7,7 @@ import numpy as np
 
 from mle_jax import report
 from mle_jax.formula.frames import is_number
+from mle_jax.models.factors.absorbing import columns_of
 from mle_jax.models.families.base import CENSORING
 from mle_jax.models.formula_model import FormulaModel
 from mle_jax.models.postestimation.changes import Changes, column_like
@@ -24,10 +25,12 @@ def plot_effect(
     name: str,
     at: Any,
     by: str | None,
-    level: float,
+    level: float | None,
     options: dict[str, Any],
     ax: Any,
 ) -> Any:
+    import pandas as pd
+
     known, columns = model.columns(), sample.rows.columns
     if model.family.set_keys:
         raise InputError("A row's chance depends on its whole set, so it has no effect to plot.")
@@ -36,6 +39,12 @@ def plot_effect(
             f"plot_effect takes one of {listing(known)}, and by another; got {name!r} and {by!r}."
         )
     factors = Changes(model.all_matrices, sample.rows).categories
+
+    # The columns of an absorbed "a:b" are held at a combination that the fit has met.
+    commonest = {}
+    for parts in (columns_of([each], columns) for each in model.absorbed):
+        counts = pd.DataFrame({key: columns[key] for key in parts}).value_counts(sort=False)
+        commonest.update(zip(parts, counts.idxmax(), strict=True))
 
     def is_factor(key: str) -> bool:
         return key in factors or not is_number(columns[key]) or columns[key].nunique() < 3
@@ -48,29 +57,30 @@ def plot_effect(
         return levels(key) if is_factor(key) else np.linspace(column.min(), column.max(), _POINTS)
 
     def typical(key: str) -> Any:
-        column = columns[key]
-        return column.mode().iloc[0] if is_factor(key) or key in model.absorbed else column.median()
+        if key in commonest:
+            return commonest[key]
+        return columns[key].mode().iloc[0] if is_factor(key) else columns[key].median()
 
     at = dict(at or {})
     if by is not None and by not in at:
         at[by] = levels(by) if is_factor(by) else np.quantile(columns[by], [0.1, 0.5, 0.9])
     values = np.atleast_1d(at.pop(name) if name in at else span(name))
     lists, settings = grid(model, at)
-    others = (key for key in (*known, *model.absorbed) if key != name and key not in lists)
+    others = (key for key in (*known, *commonest) if key != name and key not in lists)
     held = {key: at[key] if key in at else typical(key) for key in others}
     roles = model.roles.keys() - {*CENSORING, "trials"}
     options = {r: np.quantile(sample.rows.numbers(r), 0.5, method="lower") for r in roles} | options
-    shown, average = None if model.absorbed else level, "all" if model.random else None
+    average = "all" if model.random else None
     lines: dict[str, Floats] = {}
     for setting in settings:
         given = (held | setting | {name: values}).items()
         frame = {key: column_like(columns[key], own, len(values)) for key, own in given}
-        found = predict(frame, shown, average=average, **options)
-        parts = [found] if shown is None else [found[key] for key in ("estimate", "low", "high")]
+        found = predict(frame, level, average=average, **options)
+        parts = [found] if level is None else [found[key] for key in ("estimate", "low", "high")]
         lines.update(_lines(parts, {key: setting[key] for key in lists}, model.response.name))
     held |= {r: v for r, v in options.items() if np.isscalar(v) and np.isfinite(v)}
     title = f"At {listing(_equations(held), most=8)}" if held else ""
-    band = "" if shown is None else f", with a {100 * level:g}% interval"
+    band = "" if level is None else f", with a {100 * level:g}% interval"
     labels = name, _quantity(model, options) + band, title
     return report.plot_effect(values, lines, is_factor(name), labels, ax)
 

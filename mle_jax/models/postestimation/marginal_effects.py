@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import WEIGHTS
+from mle_jax.models.factors.absorbing import columns_of
 from mle_jax.models.families.base import COEFFICIENTS, Tree
 from mle_jax.models.formula_fit import FormulaFit
 from mle_jax.models.formula_model import FormulaModel
@@ -18,6 +19,7 @@ from mle_jax.models.postestimation import prediction
 from mle_jax.models.postestimation.changes import Changes, Slope, Values
 from mle_jax.models.postestimation.random_predictions import normal_nodes
 from mle_jax.models.postestimation.samples import Sample
+from mle_jax.models.postestimation.written_out import WrittenOut
 from mle_jax.results import Array, Floats, InputError, listing, trees
 
 if TYPE_CHECKING:
@@ -40,6 +42,13 @@ def marginal_effects(
         raise InputError(
             f"The fit had {role}, which this frame lacks. Pass {role}=, or 1 for none."
         )
+    # In a linear model the absorbed levels cancel from every effect.
+    levels = None
+    if fit._effects and model.family.base != "linear":
+        levels = WrittenOut(fit, fit._effects)
+        if (is_aside := fit._effects.is_set_aside(sample.rows)).all():
+            raise InputError("Every row has an absorbed level that the fit set aside.")
+        sample = sample[~is_aside] if is_aside.any() else sample
     lists, settings = grid(model, at)
     by_names, groups = sample.groups(by)
     outcomes = [(each,) for each in model.response.levels] if model.has_levels else [()]
@@ -49,17 +58,17 @@ def marginal_effects(
     changes = Changes(model.all_matrices, sample.rows, original)
     keys, parts = [], []
     for setting in settings:
-        averages = _Averages(fit, model, sample, changes.at(setting), list(groups.values()))
-        for name, found in averages.effects(names):
+        averages = _Averages(fit, levels, model, sample, changes.at(setting), list(groups.values()))
+        for name, effect in averages.effects(names):
             listed = tuple(setting[key] for key in lists)
             keys += [(*listed, *key, name, *outcome) for key in groups for outcome in outcomes]
-            parts.append(found.reshape(-1, found.shape[-1]))
+            parts.append(effect.reshape(-1, effect.shape[-1]))
             if len(keys) > _MOST_EFFECTS:
                 raise InputError(f"That is over {_MOST_EFFECTS:,} effects. Name those you want.")
     if not parts:
         raise InputError("The formula has no variable whose effect could be averaged.")
-    values, gradients = (found := np.vstack(parts))[:, 0], found[:, 1:]
-    covariance = fit._covariance(gradients)
+    values, gradients = (stacked := np.vstack(parts))[:, 0], stacked[:, 1:]
+    covariance = levels.of_averages(gradients) if levels else fit._covariance(gradients)
     low, high = covariance.interval(values, level)
     titles = [*lists, *by_names, "variable", *[model.response.name] * model.has_levels]
     index = pd.MultiIndex.from_tuples(keys, names=titles)
@@ -83,11 +92,6 @@ def _check_model(model: FormulaModel) -> None:
         variable.check_is_repeatable()
     if model.family.set_keys:
         raise InputError("A row's chance depends on its whole set, so use fit.ratios instead.")
-    if model.absorbed and model.family.base != "linear":
-        raise InputError(
-            "These effects depend on the absorbed levels, which have no errors. Write the factors "
-            "in the formula."
-        )
     if model.random and model.random.outcomes:
         raise InputError("multinomial has no marginal effects with random terms. Use predict.")
 
@@ -97,14 +101,20 @@ class _Averages:
     """Each has an axis for the groups, one for the outcomes, and the value before its gradient."""
 
     fit: FormulaFit
+    levels: WrittenOut | None
     model: FormulaModel
     sample: Sample
     changes: Changes
     groups: Sequence[Any]
 
     def effects(self, names: Any) -> Iterator[tuple[str, Floats]]:
-        known = self.changes.names
+        absorbed = columns_of(self.model.absorbed, self.sample.rows.columns)
+        known = [name for name in self.changes.names if name not in absorbed]
         for name in known if names is None else [names] if isinstance(names, str) else names:
+            if name in absorbed:
+                raise InputError(
+                    f"{name} is absorbed, so its effect is not reported. Write it in the formula."
+                )
             if name not in known and name not in self.changes.categories:
                 raise InputError(f"The formula's variables are {listing(known)}; got {name!r}.")
             if isinstance(change := self.changes.of(name), Slope):
@@ -122,14 +132,22 @@ class _Averages:
         model, changes = self.model, self.changes
         pairs = zip(changes.matrices, values, strict=True)
         built = (matrix.of_values(own, changes.rows, model.as_dummies) for matrix, own in pairs)
-        found = {key: model.fitted_columns(key, next(built)) for key in model.matrices}
+        matrices = {key: model.fitted_columns(key, next(built)) for key in model.matrices}
+        if self.levels:
+            matrices["x"] = replace(self._of_levels["x"], dense=matrices["x"])
         if (terms := model.random) and model.family.base != "linear":
-            data = found | terms.data_of(list(built))
+            data = matrices | terms.data_of(list(built))
             designs = (terms.design(each.effects, data)[:, 0] for each in terms.factors)
-            found["variance"] = np.hstack(
+            matrices["variance"] = np.hstack(
                 [(z[:, None] * z[..., None]).reshape(len(z), -1) for z in designs]
             )
-        return found
+        return matrices
+
+    @cached_property
+    def _of_levels(self) -> Tree:
+        """The rows' data with any absorbed levels written out, as `at` has set them."""
+        data = self.sample.data
+        return self.levels.data(data, self.changes.rows) if self.levels else data
 
     def _covariances(self, values: Floats) -> Floats:
         assert self.model.random is not None
@@ -138,9 +156,13 @@ class _Averages:
 
     def _average(self, matrices: Tree, slope: Slope | None = None) -> Floats:
         """Of the prediction, or of its derivative."""
-        fit, family, params = self.fit, self.model.family, self.fit.params
+        fit, family, params = self.fit, self.model.family, (self.levels or self.fit).params
+        places, size = prediction.places_of(params), sum(map(np.size, params.values()))
         coefs = {key: params[name] for key, name in COEFFICIENTS.items() if key in matrices}
-        reduced, data = prediction.reduced(params, self.sample.keywords | matrices)
+        keywords = {
+            k: v for k, v in self._of_levels.items() if k not in (*COEFFICIENTS, "slopes", "y")
+        }
+        reduced, data = prediction.reduced(params, keywords | matrices)
         others = [name for name in params if name not in (*COEFFICIENTS.values(), "sd", "cor")]
         reduced = {name: value for name, value in reduced.items() if name not in ("sd", "cor")}
         if "variance" in matrices:
@@ -164,9 +186,9 @@ class _Averages:
 
         def of_group(rows: Any) -> Floats:
             weights = self.sample.shares(rows)
-            gradient = np.zeros((values.shape[1], len(fit.names)))
+            gradient = np.zeros((values.shape[1], size))
             for name in others:
-                gradient[:, fit.locate(name)] = np.tensordot(weights, in_params[name][rows], 1)
+                gradient[:, places[name]] = np.tensordot(weights, in_params[name][rows], 1)
             for matrix, key, given, factor in uses:
                 slopes = factor * weights * np.moveaxis(in_row[given][rows], 0, -1)
                 own = matrix[rows]
@@ -175,7 +197,7 @@ class _Averages:
                 if key == "variance":
                     gradient += sums @ self._in_entries
                 else:
-                    gradient[:, fit.locate(COEFFICIENTS[key]).ravel()] += sums
+                    gradient[:, places[COEFFICIENTS[key]].ravel()] += sums
             return np.column_stack([weights @ values[rows], gradient])
 
         return np.array(list(map(of_group, self.groups)))

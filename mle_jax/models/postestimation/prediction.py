@@ -4,7 +4,8 @@ A link is compiled as a function of its linear predictors, so that no formula ne
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from mle_jax.data import SparseDesign
 from mle_jax.fitting import Fit
 from mle_jax.lazy import sparse
 from mle_jax.models.families.base import COEFFICIENTS, Family, Tree, predictor
-from mle_jax.results import Array, Floats, InputError, Ints, trees
+from mle_jax.results import Array, Covariance, Floats, InputError, Ints, trees
 from mle_jax.runtime import compiled
 from mle_jax.tracing import recently_made
 
@@ -22,6 +23,46 @@ _BLOCK_ROWS = (2**10, 2**14)
 _MOST_BLOCK_CELLS = 2**20
 # A link is our own code and cannot go stale, so later calls need not trace it again.
 _kernels = recently_made(64)
+
+
+class Estimates(NamedTuple):
+    """The parameters that predictions are made from, and how they vary.
+
+    Attributes:
+        covariance: A function from gradients in their entries to the covariance of the quantities.
+        rank: About how many numbers that covariance holds for each quantity.
+    """
+
+    params: Tree
+    covariance: Callable[[Any], Covariance]
+    rank: int
+
+    @staticmethod
+    def of(fit: Fit) -> "Estimates":
+        if fit.cov is None:
+            raise InputError("Above 2,000 parameters predict has no level. Use fit.derive.")
+        covariance = partial(fit._covariance, of_entries=fit._cov_factor)
+        return Estimates(fit.params, covariance, len(fit.names))
+
+
+def places_of(params: Tree) -> Tree:
+    """A tree like `params` that holds the position of each entry."""
+    positions = np.arange(sum(map(np.size, params.values())), dtype=float)
+    return {k: np.asarray(v, int) for k, v in trees.unravel(params, positions).items()}
+
+
+def in_entries(fit: Fit, moves: Floats) -> Floats:
+    """Turn derivatives along each axis of a fit's basis into derivatives in its entries.
+
+    An entry without an error is held, and gets 0.
+    """
+    handle, is_known = fit._handle_for("This"), fit.errors > 0
+    axes = handle.likelihood.parameters.jacobian(handle.solution.point, handle.solution.basis)
+    # The entries are measured in their errors, so that no unit makes an axis look negligible.
+    errors = fit.errors[is_known]
+    derivatives = np.zeros((*moves.shape[:-1], len(fit.names)))
+    derivatives[..., is_known] = moves @ np.linalg.pinv(axes[is_known] / errors[:, None]) / errors
+    return derivatives
 
 
 def links(link: Link, params: Tree, data: Tree) -> Floats:
@@ -37,51 +78,38 @@ def means(family: Family, params: Tree, data: Tree) -> Floats:
         return np.asarray(family.inverse(links(family.link, params, data), params, data))
 
 
-def with_intervals(family: Family, fit: Fit, data: Tree, level: float | None) -> list[Floats]:
-    """The predictions, and the ends of any Wald intervals on the scale of the link."""
-    params = fit.params
-    if level is None:
-        return [means(family, params, data)]
-    if family.set_keys:
-        raise InputError(
-            "A row's chance depends on its whole set, so predict has no level. Use fit.derive."
-        )
-    if fit.absorbed:
-        raise InputError(
-            "Absorbed levels have no errors, so predict has no level. Write the factors in the "
-            "formula instead."
-        )
-    if fit.cov is None:
-        raise InputError("Above 2,000 parameters predict has no level. Use fit.derive.")
+def with_intervals(family: Family, estimates: Estimates, data: Tree, level: float) -> list[Floats]:
+    """The predictions, and the ends of their Wald intervals on the scale of the link."""
+    params, covariance, rank = estimates
     link = links(family.link, params, data)
-    factor, ends = fit._cov_factor, np.empty((2, len(link), link[0].size))
-    for rows, gradients in _gradients(family.link, params, data, link[0].size, len(factor)):
-        interval = fit._covariance(gradients, factor).interval(link[rows].ravel(), level)
+    ends = np.empty((2, len(link), link[0].size))
+    for rows, gradients in _gradients(family.link, params, data, link[0].size, rank):
+        interval = covariance(gradients).interval(link[rows].ravel(), level)
         ends[:, rows] = np.reshape(interval, (2, -1, link[0].size))
     with np.errstate(over="ignore"):
         return [family.inverse(e.reshape(link.shape), params, data) for e in (link, *ends)]
 
 
 def _gradients(
-    link: Link, params: Tree, data: Tree, width: int, size: int
+    link: Link, params: Tree, data: Tree, width: int, rank: int
 ) -> Iterator[tuple[slice, Any]]:
-    """For blocks of rows, the gradients of their `width` links each in the `size` entries.
+    """For blocks of rows, the gradients of their `width` links each in all entries.
 
     They are sparse if a design holds factors as codes.
     """
-    places = trees.unravel(params, np.arange(size, dtype=float))
+    places, size = places_of(params), sum(map(np.size, params.values()))
     designs = {COEFFICIENTS[k]: SparseDesign.of(data[k]) for k in COEFFICIENTS.keys() & data.keys()}
-    for rows, slopes in _by_block(link, *reduced(params, data), width * size, True):
+    for rows, slopes in _by_block(link, *reduced(params, data), width * rank, True):
         count, values, columns = rows.stop - rows.start, [], []
         for name, slope in slopes.items():
             if not np.size(params[name]):
                 continue
             # Each leaf is a matrix of columns by predictors, and one that has no design has one.
             x, reached = designs[name][rows].entries() if name in designs else _no_design(count)
-            own = np.reshape(places[name], (designs[name].width if name in designs else 1, -1))
+            table = np.reshape(places[name], (designs[name].width if name in designs else 1, -1))
             products = x[:, None, :, None] * slope.reshape(count, width, 1, -1)
             values.append(products.reshape(count * width, -1))
-            columns.append(own.astype(int)[reached].reshape(count, -1).repeat(width, axis=0))
+            columns.append(table[reached].reshape(count, -1).repeat(width, axis=0))
         stacked = np.hstack(values)
         starts = np.arange(0, stacked.size + 1, stacked.shape[1])
         entries = stacked.ravel(), np.hstack(columns).ravel(), starts

@@ -1,26 +1,28 @@
 """Predictions with random effects: at the modes for known levels, and averaged for new ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from mle_jax.data import name_rows
-from mle_jax.fitting import check_choice
+from mle_jax.fitting import Fit, check_choice
 from mle_jax.formula.formula_rows import FormulaRows
 from mle_jax.lazy import scipy_special
 from mle_jax.models.factors.random_terms import RandomTerms
 from mle_jax.models.families.base import Family, Tree
 from mle_jax.models.formula_model import FormulaModel
 from mle_jax.models.postestimation import prediction
+from mle_jax.models.postestimation.known_levels import KnownLevels
 from mle_jax.results import (
     Bools,
     Estimate,
     Floats,
     InputError,
-    RandomEffects,
+    Ints,
     listing,
     trees,
+    wald_interval,
     warn,
 )
 
@@ -29,13 +31,15 @@ Average: TypeAlias = Literal["new", "all"] | None
 # In standard deviations: how far the nodes of an average reach beyond the peak of its integrand.
 _REACH = 7.0
 _DRAWS = 2**10
-# In standard errors.
+# In standard errors: the step of a forward difference, which is exact to about this share.
 _STEP = 1e-5
+# As a share of an error: a smaller part leaves so many degrees of freedom that t is normal.
+_LEAST_SHARE = 1e-2
 
 
 def predicted(
     model: FormulaModel,
-    estimate: Estimate,
+    fit: Fit,
     rows: FormulaRows,
     data: Tree,
     level: float | None,
@@ -45,18 +49,11 @@ def predicted(
     family, terms = model.family, model.random
     assert terms is not None
     check_choice("average", average, [None, "new", "all"])
-    if average == "all":
-        mean = _averaged(family, terms, estimate.params, data)
-        return (
-            [mean] if level is None else [mean, *_intervals(family, terms, estimate, data, level)]
-        )
-    if level is not None or not estimate.random:
-        raise InputError(
-            'With random terms, intervals need average="all", and so does a fit that found no '
-            "modes. fit.effects(name) has the uncertainty of each level."
-        )
-    codes = [factor.codes(rows) for factor in terms.factors]
-    are_new = [own < 0 for own in codes]
+    codes = [np.full(len(rows), -1) for _ in terms.factors]
+    if average != "all":
+        codes = [factor.codes(rows) for factor in terms.factors]
+        data = data | {"effects": _at_modes(terms, fit, codes, data)}
+    are_new = [each < 0 for each in codes]
     if average is None and np.any(are_new):
         places = (
             f"{factor.name} ({name_rows(rows.positions[is_new])})"
@@ -67,77 +64,117 @@ def predicted(
             f"There are new levels of {listing(places)}. Their predictions are averaged over the "
             'effects, and those of known levels use their modes. average="new" asks for that.'
         )
-    data = data | {"effects": _at_modes(terms, estimate.random, codes, data)}
-    found, is_new = (
-        np.array(prediction.means(family, estimate.params, data)),
-        np.any(are_new, axis=0),
+
+    def at(values: Floats, shifts: Floats | None = None) -> Floats:
+        """The predictions at other entries, with the effects of known levels shifted."""
+        moved = data
+        if shifts is not None:
+            moved = data | {"effects": data["effects"] + shifts.reshape(data["effects"].shape)}
+        return _means(family, terms, trees.unravel(fit.template, values), moved, are_new)
+
+    if level is None:
+        return [at(fit.values)]
+    known = None if np.all(are_new) else KnownLevels.of(fit, terms, codes, data)
+    centre, errors, df = _with_errors(at, fit, known)
+    floor = -np.inf if family.mean_link == "identity" else 0.0
+    ends = wald_interval(
+        centre.ravel(), errors, level, floor, np.inf if family.mean_link else 1, df
     )
-    if is_new.any():
-        own = {key: column[is_new] for key, column in data.items()}
-        found[is_new] = _averaged(family, terms, estimate.params, own, [e[is_new] for e in are_new])
-    return [found]
+    limits = data.get("left", -np.inf), data.get("right", np.inf)
+    return [centre, *(end.reshape(centre.shape).clip(*limits) for end in ends)]
 
 
 def with_modes(terms: RandomTerms, estimate: Estimate, rows: FormulaRows, data: Tree) -> Tree:
-    """The data of rows whose levels are all known."""
-    if not estimate.random:
-        raise InputError("This fit found no modes of its random effects. See print(fit).")
+    """Add the sum of each row's modes to its data, as "effects". A new level is an error."""
     codes = [factor.codes(rows) for factor in terms.factors]
-    for factor, own in zip(terms.factors, codes, strict=True):
+    effects = _at_modes(terms, estimate, codes, data)
+    for factor, each in zip(terms.factors, codes, strict=True):
         rule = f"That level of {factor.name} is new, so its effect is unknown."
-        rows.refuse(own < 0, factor.by[-1], rows.columns[factor.by[-1]], rule)
-    return data | {"effects": _at_modes(terms, estimate.random, codes, data)}
+        rows.refuse(each < 0, factor.by[-1], rows.columns[factor.by[-1]], rule)
+    return data | {"effects": effects}
 
 
-def _intervals(
-    family: Family, terms: RandomTerms, estimate: Estimate, data: Tree, level: float
-) -> tuple[Floats, Floats]:
-    """Of predictions that are averaged over all effects. A variance on its edge is held there."""
+def _with_errors(
+    at: Callable[..., Floats], fit: Fit, known: KnownLevels | None
+) -> tuple[Floats, Floats, Floats | None]:
+    """The predictions, their errors by the delta method, and the degrees of freedom of those."""
+    # A variance on its edge has no error, and is held there.
+    errors = np.where(np.isnan(fit.errors) & _is_in(fit, "sd", "cor"), 0.0, fit.errors)
+    centre = at(fit.values)
+    # The variances are taken as known, as Henderson does, unless the small-sample rule is on.
+    is_moving = ~_is_in(fit, "sd", "cor", "sigma") | (fit.small_sample is not None)
 
-    def at(values: Floats) -> Floats:
-        return _averaged(family, terms, trees.unravel(estimate.template, values), data)
+    def slope(step: Floats) -> Floats:
+        shifts = known and known.responses @ (step * is_moving)
+        return (at(fit.values + step, shifts) - centre) / step.sum() if step.any() else 0 * centre
 
-    is_variance = [name.startswith(("sd[", "cor[")) for name in estimate.names]
-    errors = np.where(np.isnan(estimate.errors) & is_variance, 0.0, estimate.errors)
-    centre, steps = at(estimate.values), np.diag(_STEP * errors)
-    changes = [
-        (at(estimate.values + s) - centre) / s.sum() if s.any() else 0 * centre for s in steps
-    ]
-    gradients = np.reshape(changes, (len(errors), -1)).T
-    floor = -np.inf if family.mean_link == "identity" else 0.0
-    ceiling = np.inf if family.mean_link else 1.0
-    low, high = estimate._covariance(gradients).interval(centre.ravel(), level, floor, ceiling)
-    return low.reshape(centre.shape), high.reshape(centre.shape)
+    slopes = [slope(step).ravel() for step in np.diag(_STEP * errors)]
+    covariance = fit._covariance(np.transpose(slopes))
+    if known is None:
+        return centre, covariance.adjusted, covariance.df
+    axes = np.moveaxis(_roots(known.covariances), -1, 0)
+    variances = sum(((at(fit.values, _STEP * a) - centre).ravel() / _STEP) ** 2 for a in axes)
+    total, df = np.sqrt(covariance.adjusted**2 + variances), covariance.df
+    if df is not None:
+        # Satterthwaite's rule for the sum, whose conditional part adds no noise of its own.
+        share = np.divide(covariance.adjusted, total, out=np.ones_like(total), where=total > 0)
+        df = df / share.clip(_LEAST_SHARE) ** 4
+    return centre, total, df
 
 
-def _at_modes(
-    terms: RandomTerms, fitted: Sequence[RandomEffects], codes: list[Any], data: Tree
-) -> Floats:
-    total: Any = sum(
-        np.einsum(
-            "ipk,ik->ip", terms.design(f.effects, data), each.modes[own] * (own >= 0)[:, None]
+def _is_in(estimate: Estimate, *leaves: str) -> Bools:
+    """Whether each entry belongs to one of these parameters."""
+    places = prediction.places_of(estimate.params)
+    chosen = [places[leaf].ravel() for leaf in leaves if leaf in places]
+    return np.isin(np.arange(len(estimate.names)), np.concatenate(chosen))
+
+
+def _roots(covariances: Floats) -> Floats:
+    """For each row, a matrix whose outer product is its covariance, which may be singular."""
+    sizes, axes = np.linalg.eigh(covariances)
+    return axes * np.sqrt(sizes.clip(0))[:, None]
+
+
+def _at_modes(terms: RandomTerms, estimate: Estimate, codes: list[Ints], data: Tree) -> Floats:
+    """What the modes of each row's known levels add to its predictors."""
+    if not estimate.random:
+        raise InputError(
+            "This fit found no modes of its random effects, so it predicts only with "
+            'average="all". See print(fit).'
         )
-        for f, each, own in zip(terms.factors, fitted, codes, strict=True)
-    )
+    modes = np.hstack([each.modes[at] for each, at in zip(estimate.random, codes, strict=True)])
+    total = np.einsum("ipk,ik->ip", terms.known_design(codes, data), modes)
     return total if terms.outcomes else total[:, 0]
 
 
-def _averaged(
-    family: Family, terms: RandomTerms, params: Tree, data: Tree, are_new: Sequence[Bools] = ()
+def _means(
+    family: Family, terms: RandomTerms, params: Tree, data: Tree, are_new: Sequence[Bools]
 ) -> Floats:
-    """Over the effects of the factors whose level is new. The default is all."""
+    """The predictions, averaged in each row over the factors whose level is new."""
+    if (is_new := np.any(are_new, axis=0)).all():
+        return _averaged(family, terms, params, data, are_new)
+    means = np.array(prediction.means(family, params, data))
+    if is_new.any():
+        chosen = {key: column[is_new] for key, column in data.items()}
+        means[is_new] = _averaged(family, terms, params, chosen, [e[is_new] for e in are_new])
+    return means
+
+
+def _averaged(
+    family: Family, terms: RandomTerms, params: Tree, data: Tree, are_new: Sequence[Bools]
+) -> Floats:
+    """The predictions of rows that have a new level, averaged over its effects."""
     if "noises" in data:
         raise InputError("Quantiles need known levels. Over new ones, predict at times instead.")
     covariance: Any = 0.0
-    for k, own in enumerate(terms.covariances(params)):
-        design = terms.design(terms.factors[k].effects, data)
-        design *= are_new[k][:, None, None] if are_new else 1
-        covariance = covariance + design @ own @ design.mT
+    factors = zip(terms.factors, terms.covariances(params), are_new, strict=True)
+    for factor, of_level, is_new in factors:
+        design = terms.design(factor.effects, data) * is_new[:, None, None]
+        covariance = covariance + design @ of_level @ design.mT
     if terms.outcomes:
         from scipy.stats import qmc
 
-        sizes, axes = np.linalg.eigh(covariance)
-        roots = axes * np.sqrt(sizes.clip(0))[:, None]
+        roots = _roots(covariance)
         nodes = scipy_special.ndtri(qmc.Sobol(len(terms.outcomes), seed=0).random(_DRAWS))
         weights, shifts = np.full(_DRAWS, 1 / _DRAWS), (roots @ node for node in nodes)
     else:

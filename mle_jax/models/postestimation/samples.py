@@ -12,7 +12,7 @@ from mle_jax.formula.formula_rows import FormulaRows
 from mle_jax.formula.frames import Frame, absent
 from mle_jax.inference import Handle
 from mle_jax.models.families.base import COEFFICIENTS, Tree
-from mle_jax.results import Floats, InputError
+from mle_jax.results import Bools, Floats, InputError, Ints
 
 
 def weights_of(rows: FormulaRows) -> Floats:
@@ -35,6 +35,10 @@ class Sample:
     rows: FormulaRows
     data: Tree
 
+    def __getitem__(self, chosen: Bools | Ints) -> "Sample":
+        data = {key: column[chosen] for key, column in self.data.items()}
+        return Sample(self.frame, self.rows[chosen], data)
+
     @cached_property
     def weights(self) -> Floats:
         return weights_of(self.rows)
@@ -44,11 +48,6 @@ class Sample:
         weights = self.weights[rows]
         check_total(weights.sum(), weights @ weights, " in the rows to average over")
         return weights / weights.sum()
-
-    @property
-    def keywords(self) -> Tree:
-        """The data without its matrices and response."""
-        return {k: v for k, v in self.data.items() if k not in (*COEFFICIENTS, "slopes", "y")}
 
     def groups(self, by: Any) -> tuple[list[str], dict[tuple[Any, ...], Any]]:
         """The columns that `by` names, and the rows of each combination of their values."""
@@ -78,8 +77,7 @@ class Sample:
         count = int(min(max(count, len(rows)), most))
         chosen = np.searchsorted(totals, (np.arange(count) + 0.5) * totals[-1] / count)
         roles = {role: column for role, column in rows.roles.items() if role not in WEIGHTS}
-        data = {key: column[chosen] for key, column in self.data.items()}
-        return Sample(self.frame, replace(rows, roles=roles)[chosen], data)
+        return replace(self, rows=replace(rows, roles=roles))[chosen]
 
     def check_is_fitted(self, handle: Handle) -> None:
         """The fit refers to the user's frame, which may have changed since."""
