@@ -161,9 +161,10 @@ def lognormal(
 def _survival(
     name: str, formula: str, frame: Any, options: Mapping[str, Any], **columns: Column
 ) -> ModelFit:
+    """Fit a model of times, given its `event`, `entry` and `upper`."""
     if columns["event"] is not None and columns["upper"] is not None:
         raise InputError("Pass event or upper, not both. A censored time has an upper of np.inf.")
-    # Dividing by the chance to have entered takes the concavity away.
+    # With `entry`, the likelihood divides by the chance of surviving to it, and is not concave.
     family = FAMILIES[name]._replace(is_unimodal=columns["entry"] is None)
     return regress(family, formula, frame, options, **columns)
 

@@ -20,6 +20,7 @@ _FAMILIES = "logistic", "binomial_logistic", "multinomial", "poisson"
 
 
 def is_asked(family: Family, options: Mapping[str, Any], has_effects: bool) -> bool:
+    """Whether the options ask for Firth's penalty. It is an error if this fit cannot take it."""
     if not isinstance(penalty := options.get("penalty"), str):
         return False
     if penalty != "firth" or family.name not in _FAMILIES:
@@ -42,11 +43,13 @@ def advice(family: Family, options: Mapping[str, Any], has_effects: bool) -> str
 
 
 def _goes_with(options: Mapping[str, Any], has_effects: bool) -> bool:
+    """Whether the rest of the fit allows the penalty."""
     others = (options.get(key) is not None for key in (*WEIGHTS[1:], "optimizer"))
     return not (has_effects or any(others) or options.get("cov_type") == "opg")
 
 
 def penalty(family: Family, data: Tree, rows: FormulaRows) -> Firth:
+    """Firth's penalty for these rows, each of which counts by its frequency and its trials."""
     counts = rows.numbers("freq_weights") if "freq_weights" in rows.roles else 1.0
     counts = counts * data.get("trials", 1.0)
     return Firth(np.asarray(data["x"]), offset(data), counts, family.name == "poisson")

@@ -399,8 +399,8 @@ class ModelFit(FormulaFit):
 
         Example:
             >>> fit = mle.models.poisson("y ~ 1", {"y": [3, 5]})
-            >>> print(fit.cramer_rao(n=100).stderr["coef"].round(3))  # 1 / √(100 * 4)
-            [0.05]
+            >>> print(fit.cramer_rao(n=100).cov.round(5))  # 1 / (100 * 4)
+            [[0.0025]]
         """
         design, options = self._design(frame, options)
         truth = self._truth() | planning.integrand_of(self._formula_model("A bound"), self.params)
@@ -433,7 +433,7 @@ class ModelFit(FormulaFit):
 
     def study(
         self,
-        sizes: int | Sequence[int] | None = None,
+        sizes: Any = None,
         replicates: int = 2000,
         frame: Any = None,
         **options: Any,

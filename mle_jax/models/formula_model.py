@@ -28,8 +28,8 @@ class FormulaModel:
     Attributes:
         matrices: The recipe for each design matrix, by its key in a row.
         roles: The column name or number given as `offset` and the like, or None for an array.
-        absorbed: The columns whose levels stand in for an intercept.
-        as_dummies: Whether its matrices must be plain arrays.
+        absorbed: The factors whose levels stand in for an intercept, such as "firm" or "a:b".
+        as_dummies: Whether its matrices must be plain arrays, with no factor held as codes.
         random: Its random terms, if it has any.
         weights: The column that each kind of weights was in, or None for an array.
     """
@@ -54,7 +54,10 @@ class FormulaModel:
         absorbed: Sequence[str],
         as_dummies: bool,
     ) -> tuple["FormulaModel", Tree]:
-        """The model, and the data of these rows. Beside absorbed factors, "x" has an intercept."""
+        """Learn the levels and transforms from these rows, and return the model and their data.
+
+        Beside absorbed factors, "x" still has its intercept, from which their start is found.
+        """
         if formula.response is None:
             raise InputError("The formula needs a response, as in 'y ~ x'.")
         if len(formula.parts) > len(family.matrices):
@@ -96,11 +99,12 @@ class FormulaModel:
         return rows, self.data(rows, with_response)
 
     def check_keywords(self, given: Mapping[str, Any], method: str | None = None) -> None:
+        """Refuse a keyword that names none of the model's columns, with advice for that method."""
         if unknown := given.keys() - self.roles.keys() - {*WEIGHTS}:
             raise keywords.unknown(method, sorted(unknown), self.roles)
 
     def data(self, rows: FormulaRows, with_response: bool, is_own: bool = False) -> Tree:
-        """In the fit's own rows, a variable may depend on all of them."""
+        """The arrays of some rows. Only in the fit's own rows may a term depend on other rows."""
         for variable in () if is_own else self.variables[not with_response :]:
             variable.check_is_repeatable()
         data = {key: matrix.apply(rows, self.as_dummies) for key, matrix in self.matrices.items()}
@@ -109,41 +113,43 @@ class FormulaModel:
 
     @property
     def all_matrices(self) -> list[Matrix]:
-        """Its own, and then those of its random terms."""
+        """The matrices of the fixed terms, and then those of the random terms."""
         return [*self.matrices.values(), *(self.random.matrices if self.random else ())]
 
     @property
     def variables(self) -> list[Variable]:
-        """The response, and then those of its matrices."""
+        """The response, and then the variables of all matrices."""
         return [self.response, *(v for each in self.all_matrices for v in each.variables.values())]
 
     def columns(self, with_response: bool = False, with_groups: bool = False) -> list[str]:
+        """The frame's columns that the terms read, and optionally the response and the groups."""
         names = [name for v in self.variables[not with_response :] for name in v.expression.columns]
         factors = self.random.factors if self.random and with_groups else ()
         return list(dict.fromkeys([*names, *(name for each in factors for name in each.by)]))
 
     def fitted_columns(self, key: str, matrix: Floats | SparseDesign) -> Floats | SparseDesign:
-        """Those of one of its matrices that have a coefficient."""
+        """The columns of one of its matrices that have a coefficient."""
         return _without_first(matrix) if key == "x" and self._drops_first else matrix
 
     def terms(self, estimate: Estimate) -> tuple[FormulaTerm, ...]:
-        found = []
+        """Each term of the formula, with the positions of its coefficients in an estimate."""
+        terms = []
         for key, matrix in self.matrices.items():
             owners = np.array(matrix.owners[key == "x" and self._drops_first :], int)
             positions = estimate.locate(leaf := COEFFICIENTS[key])
             for number, pieces in enumerate(matrix.pieces()):
-                if own := tuple(positions[owners == number].ravel().tolist()):
+                if places := tuple(positions[owners == number].ravel().tolist()):
                     codes = tuple(each.name for each in pieces) or ("Intercept",)
                     read = (each.expression.columns for each in pieces)
                     columns = tuple("" if others else first for first, *others in read)
-                    # With every level of its factors, it is no contrast.
+                    # A term that has a column for every level is a baseline, and not a contrast.
                     whole = (
                         v.width + 1 if v.levels is not None or v.spans_intercept else 0
                         for v in pieces
                     )
                     is_baseline = bool(math.prod(whole) == (owners == number).sum())
-                    found.append(FormulaTerm(leaf, codes, columns, own, is_baseline))
-        return tuple(found)
+                    terms.append(FormulaTerm(leaf, codes, columns, places, is_baseline))
+        return tuple(terms)
 
     def labels(self) -> dict[str, Any]:
         """Names for the entries of the model's array parameters."""
@@ -163,12 +169,13 @@ class FormulaModel:
 
     @property
     def _drops_first(self) -> bool:
-        """An intercept that is not fitted goes, once it has set the coding of the categories."""
+        """Whether "x" loses its intercept, which then served only to code the categories."""
         return bool(self.absorbed) or not self.family.has_intercept
 
     def _complete(
         self, matrices: Tree, rows: FormulaRows, with_response: bool, drops_first: bool
     ) -> Tree:
+        """Add the keywords' columns, and optionally the checked response, to the matrices."""
         data = {**matrices, "x": _without_first(matrices["x"])} if drops_first else dict(matrices)
         data.update(_numbers(role, rows) for role in self.roles if role in rows.roles)
         if "left" in data:
@@ -195,6 +202,7 @@ def _fixed_effects(formula: Formula, count: int) -> str:
 
 
 def _without_first(x: Floats | SparseDesign) -> Floats | SparseDesign:
+    """The matrix without its first column, which is the intercept."""
     if not isinstance(x, SparseDesign):
         return x[:, 1:]
     rest = replace(x, dense=x.dense[:, 1:], columns=x.columns[1:])
@@ -227,7 +235,10 @@ def _numbers(role: str, rows: FormulaRows) -> tuple[str, Floats]:
 
 
 def expanded(family: Family, data: Tree, rows: FormulaRows) -> Tree:
-    """Comparisons take a named column for an outcome that fits share, so offsets get no name."""
+    """The data for `mle.fit`, with a row for each of the frame's and NaN in those left out.
+
+    The offsets go in a tuple, since comparisons would take a named column for an outcome.
+    """
     whole = {key: rows.expanded(values) for key, values in data.items()}
     for key in family.set_keys:
         # The rows left out form a last set of their own, which is dropped.

@@ -9,14 +9,15 @@ _LEVEL = "For confidence intervals, pass level=0.95."
 _MISSING = 'Pass missing="drop" to get NaN in incomplete rows.'
 _NAMES = "Choose variables by name, as in names=['age']."
 
-# For each method, its own keywords, and then advice for each group of foreign ones.
-_OWN = {
+# The keywords that each method takes.
+_TAKEN = {
     "predict": ("frame", "level", "missing", "average", "times", "quantiles"),
     "residuals": ("frame", "seed"),
     "marginal_effects": ("names", "frame", "at", "by", "level"),
 }
 _FRAME_KEYWORDS = "newdata", "new_data", "exog", "data", "df", "X", "x"
 _LEVEL_KEYWORDS = "alpha", "conf_level", "conf_int", "ci"
+# For each method, the advice on each group of other libraries' keywords.
 _ADVICE = {
     "predict": {
         _FRAME_KEYWORDS: _FRAME,
@@ -57,11 +58,11 @@ _COLUMNS = "offset", "exposure", "trials", "left", "right", "event", "entry", "u
 
 
 def unknown(method: str | None, given: Collection[str], roles: Collection[str]) -> InputError:
-    """The error for some keywords of a method, in a model that has columns in these roles."""
+    """The error for keywords that a method does not take. `roles` are the model's columns."""
     if unused := [key for key in given if key in _COLUMNS]:
         return InputError(f"This model was fitted without {listing(unused)}, so leave that out.")
     advice = [text for keys, text in _ADVICE.get(method or "", {}).items() if {*keys} & {*given}]
     if not advice and method:
-        advice = [f"It takes {listing([*_OWN[method], *roles], most=12)}."]
+        advice = [f"It takes {listing([*_TAKEN[method], *roles], most=12)}."]
     keywords = listing(f"{key}=" for key in given)
     return InputError(" ".join([f"{method or 'This method'} does not take {keywords}.", *advice]))

@@ -42,16 +42,16 @@ def regress(
             "A formula model is fitted to its maximum, and does not stop early. Score it on "
             "held-out rows with fit.cross_entropy(frame)."
         )
-    own = _given(offset=options.pop("offset", None), **columns)
+    extras = _given(offset=options.pop("offset", None), **columns)
     passed = checked_roles(Roles(**{key: options.get(key) for key in _ROLES})).given()
     missing, table = options.get("missing", "raise"), Frame(frame)
     names = absorbing.absorbed_names(options.pop("absorb", None), options)
     nodes, reml = options.pop("nodes", None), options.pop("reml", False)
     labelling = absorbing.columns_of(names, table.names)
-    parsed = Formula.parse(formula, table, [*own.values(), *passed.values(), *labelling])
-    if "upper" in own and parsed.response:
-        responses.check_intervals(table, parsed.response, own["upper"])
-    rows = FormulaRows.of(table, [*parsed.columns(), *labelling], own | passed, missing)
+    parsed = Formula.parse(formula, table, [*extras.values(), *passed.values(), *labelling])
+    if "upper" in extras and parsed.response:
+        responses.check_intervals(table, parsed.response, extras["upper"])
+    rows = FormulaRows.of(table, [*parsed.columns(), *labelling], extras | passed, missing)
     rows.check_rounding(table)
     init = starts.without_idle_constraints(options.pop("init", None) or {})
     random_fits.check_options(family, parsed, names, init, nodes, reml)
@@ -67,7 +67,7 @@ def regress(
     cov_type = covariance_for(options.get("cov_type"), spec)
 
     def learn(family: Family, rows: FormulaRows) -> tuple[FormulaModel, Tree]:
-        return FormulaModel.learn(family, parsed, rows, own, missing, names, as_dummies)
+        return FormulaModel.learn(family, parsed, rows, extras, missing, names, as_dummies)
 
     model, data = learn(quasi.lenient(family), rows)
     obstacle = "random terms" if parsed.random else "Firth's penalty" if is_firth else None
@@ -82,6 +82,7 @@ def regress(
     absorbed, start = None, None
     if names:
         met = levels = Levels.of(names, rows)
+        # Levels whose outcome never varies are set aside, which may leave others like them.
         while family.ends and not (is_kept := levels.informative(family.ends(data))).all():
             options["freq_weights"] = absorbing.zeroed(options.get("freq_weights"), rows, is_kept)
             model, data = learn(family, rows := rows[is_kept])
@@ -112,31 +113,32 @@ def regress(
     elif absorbed:
         density = replace(density, absorbed=absorbed)
     plain = fit(density, expanded(model.family, data, rows), init, **options)
-    found = _described(replace(plain, is_quasi=is_quasi), model, formula, passed, (table, rows))
+    result = _described(replace(plain, is_quasi=is_quasi), model, formula, passed, (table, rows))
     if parsed.random:
-        found = random_fits.in_predictor_units(found, terms)
+        result = random_fits.in_predictor_units(result, terms)
     elif names:
-        found = _with_effects(found, model, met, levels, options)
-    for problem in few_rows(found, model, rows, data, levels if names else None, leaves):
+        result = _with_effects(result, model, met, levels, options)
+    for problem in few_rows(result, model, rows, data, levels if names else None, leaves):
         warn(str(problem))
-        found = replace(found, problems=(*found.problems, problem))
-    return found
+        result = replace(result, problems=(*result.problems, problem))
+    return result
 
 
 def _described(
-    found: Fit, model: FormulaModel, formula: str, roles: Tree, fitted: tuple[Frame, FormulaRows]
+    plain: Fit, model: FormulaModel, formula: str, roles: Tree, fitted: tuple[Frame, FormulaRows]
 ) -> ModelFit:
+    """Turn a plain fit into a `ModelFit`, with the formula's notes, terms and column names."""
     family = model.family
     settings = "".join(f", {r}={'an array' if v is None else v}" for r, v in model.roles.items())
     notes = (
         f"{family.title}: {' '.join(formula.split())}{settings}",
         *responses.notes(family.kind, model.response),
-        *found.notes,
-        *[quasi.NOTE] * found.is_quasi,
-        *[firth.NOTE] * found._handle_for("A model").model.is_firth,
+        *plain.notes,
+        *[quasi.NOTE] * plain.is_quasi,
+        *[firth.NOTE] * plain._handle_for("A model").model.is_firth,
     )
-    record = {each.name: getattr(found, each.name) for each in fields(found)}
-    handle = found._handle_for("A model")
+    record = {each.name: getattr(plain, each.name) for each in fields(plain)}
+    handle = plain._handle_for("A model")
     terms = tuple(
         replace(t, spec=replace(t.spec, roles=Roles(**roles))) for t in handle.model.terms
     )
@@ -145,24 +147,26 @@ def _described(
     named = {
         r: given if isinstance(given, str) else None for r, given in roles.items() if r in WEIGHTS
     }
-    record["formula_terms"] = model.terms(found)
+    record["formula_terms"] = model.terms(plain)
     return ModelFit(**record, _model=replace(model, weights=named), _fitted=fitted)
 
 
 def _with_effects(
-    found: ModelFit, model: FormulaModel, met: Levels, levels: Levels, options: Mapping[str, Any]
+    result: ModelFit, model: FormulaModel, met: Levels, levels: Levels, options: Mapping[str, Any]
 ) -> ModelFit:
+    """Add the absorbed levels to a fit. `met` has all of them, and `levels` the fitted ones."""
     width = len(model.response.levels) - 1 if model.family.kind == "nominal" else 1
-    effects = Effects.of(found._handle_for("A model"), met, levels, width, options)
+    effects = Effects.of(result._handle_for("A model"), met, levels, width, options)
     return replace(
-        found,
+        result,
         absorbed=model.absorbed,
-        n_free=found.n_free + effects.rank,
-        n_effective=found.n_effective and found.n_effective + effects.rank,
-        notes=(*found.notes, *absorbing.notes(met, levels, effects.runaways)),
+        n_free=result.n_free + effects.rank,
+        n_effective=result.n_effective and result.n_effective + effects.rank,
+        notes=(*result.notes, *absorbing.notes(met, levels, effects.runaways)),
         _effects=effects,
     )
 
 
 def _given(**keywords: Any) -> dict[str, Any]:
+    """The keywords that are not None."""
     return {name: value for name, value in keywords.items() if value is not None}

@@ -19,7 +19,7 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     if not (fit.errors[sigma] > 0 or "sigma" in handle.single_cluster):
         return fit
     if fit.penalty is not None or fit.integration:
-        return fit  # No t distribution is exact for it.
+        return fit  # With a penalty or random effects, no t distribution is exact.
     rank = handle.elimination.rank if handle.elimination else handle.solution.rank
     absorbed, nested = (fit._effects.rank, fit._effects.nested) if fit._effects else (0, 0)
     df = fit.n - (rank - 1) - absorbed
@@ -42,7 +42,7 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
         cov=None if fit.cov is None else fit.cov * inflation,
         variances=None if fit.variances is None else fit.variances * inflation,
         df_resid=df_resid,
-        small_sample=(own := fit.small_sample) and replace(own, most_df=min(own.most_df, df)),
+        small_sample=(rule := fit.small_sample) and replace(rule, most_df=min(rule.most_df, df)),
         bias_factors=bias_factors,
         notes=(*fit.notes, note),
         _handle=replace(handle, factor=factor, inflation=inflation),

@@ -10,7 +10,7 @@ from mle_jax.results import InputError, listing
 
 
 def check(model: FormulaModel, rows: FormulaRows) -> None:
-    """A level without a positive total has no maximum, and a search would take long to say so."""
+    """Refuse a level whose weights have no positive total, before a long search finds that out."""
     if model.absorbed:
         raise InputError(
             "absorb does not go with signed_weights. Write its factors in the formula."

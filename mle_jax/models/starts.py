@@ -18,7 +18,7 @@ _INSIDE = 1 - 1e-6
 
 
 def without_idle_constraints(init: Any) -> Any:
-    """A constraint to a parameter's own range, as in `Interrupted.init`, restricts nothing."""
+    """Drop any constraint to a parameter's whole range, such as `Interrupted.init` has."""
     if not isinstance(init, Mapping):
         return init
 
@@ -31,6 +31,7 @@ def without_idle_constraints(init: Any) -> Any:
 
 
 def overridden(start: Tree, init: Any) -> Tree:
+    """The model's start, with the parameters that `init` names replaced."""
     if not isinstance(init, Mapping) or not init.keys() <= start.keys():
         raise InputError(f"init must be a dict with some of {listing(start)}; got {init!r:.80}.")
     return {**start, **init}

@@ -22,11 +22,14 @@ from mle_jax.results import Bools, Floats, InputError, Ints, listing
 if TYPE_CHECKING:
     import pandas as pd
 
-# As a share of the largest entry of a flat direction: a smaller sum of some is rounding.
+# A row's move along a flat direction, as a share of the largest entry, below which it is rounding.
 _CANCELLED = 1e-6
+# A row's curvature below this share of the mean suggests that a level is running away.
+_FADED = 1e-6
 
 
 def absorbed_names(absorb: Any, options: Mapping[str, Any]) -> list[str]:
+    """The factors that `absorb` names, once checked against the other keywords."""
     names = [] if absorb is None else list(absorb) if isinstance(absorb, list | tuple) else [absorb]
     if not all(isinstance(name, str) for name in names):
         raise InputError("absorb must name a column or several. Put the labels in the frame.")
@@ -74,20 +77,20 @@ class Levels:
         return Levels(dict(zip(names, labels, strict=True)), list(codes))
 
     def informative(self, ends: Floats) -> Bools:
-        """The rows outside any level whose rows all have one of the `Family.ends`."""
+        """Mark the rows to keep. A level goes if all its rows have the same `Family.ends`."""
         is_kept, before = np.ones(len(ends), bool), None
         kinds = np.nan_to_num(ends, nan=-1.0)
         while before != (before := is_kept.sum()):
             for codes, labels in zip(self.codes, self.labels.values(), strict=True):
-                # Any one row of each level is the one that the others are held against.
-                own, theirs, example = codes[is_kept], kinds[is_kept], np.zeros(len(labels))
-                example[own] = theirs
-                varies = np.bincount(own, theirs != example[own], len(labels)) > 0
+                # Each level's rows are compared with any one of them.
+                levels, kept_kinds, example = codes[is_kept], kinds[is_kept], np.zeros(len(labels))
+                example[levels] = kept_kinds
+                varies = np.bincount(levels, kept_kinds != example[levels], len(labels)) > 0
                 is_kept &= (varies | (example < 0))[codes]
         return is_kept
 
     def for_fit(self, rows: FormulaRows, family: Family, start: Floats) -> Absorbed:
-        """In a family with no intercept, the first row's levels are held at 0."""
+        """The factors as `mle.fit` takes them. Without an intercept, first levels are held at 0."""
         factors, first = [], 0
         for codes, labels in zip(self.codes, self.labels.values(), strict=True):
             columns = np.arange(first, first := first + len(labels))
@@ -102,8 +105,8 @@ class Effects:
 
     Attributes:
         labels: Each factor's levels, with those that were set aside last.
-        values: Their effects, with a column for each predictor. NaN for those set aside.
-        flat: Likewise, a random direction in which the effects can move and fit as well.
+        values: Their effects, with a column for each predictor, and NaN for those set aside.
+        flat: A random direction in which the effects can move and fit as well, in the same form.
         rank: How many of them the data determine.
         nested: How many of that rank cluster errors do not count, as they lie within the clusters.
         runaways: How many run off to infinity, although they were not set aside.
@@ -124,13 +127,14 @@ class Effects:
     def of(
         handle: Handle, met: Levels, fitted: Levels, width: int, options: Mapping[str, Any]
     ) -> "Effects":
+        """Read the levels off a fit. `met` has all of them, and `width` counts the predictors."""
         term, point = handle.likelihood.term, handle.solution.point
         assert isinstance(term, ProfiledTerm)
         places, count = term.indexed.layout.coordinates - len(point), len(term.indexed.layout)
         sizes = list(map(len, fitted.labels.values()))
         labels = {
-            name: tidy(own if met is fitted else own.append(met.labels[name]).unique())
-            for name, own in fitted.labels.items()
+            name: tidy(known if met is fitted else known.append(met.labels[name]).unique())
+            for name, known in fitted.labels.items()
         }
 
         def by_factor(placed: Floats) -> list[Floats]:
@@ -142,8 +146,8 @@ class Effects:
                 strict=True,
             )
             return [
-                np.pad(p, [(0, len(own) - len(p)), (0, 0)], constant_values=np.nan)
-                for p, own in parts
+                np.pad(p, [(0, len(known) - len(p)), (0, 0)], constant_values=np.nan)
+                for p, known in parts
             ]
 
         flat, rank = np.zeros(count), int((places >= 0).sum())
@@ -200,6 +204,7 @@ def sorted_order(labels: "pd.Index") -> Ints:
 
 
 def _totals(values: list[Floats], codes: list[Ints]) -> Floats:
+    """Add up each row's values over the factors."""
     return reduce(np.add, (each[levels] for each, levels in zip(values, codes, strict=True)))
 
 
@@ -213,7 +218,7 @@ def clusterings(handle: Handle) -> list[Ints]:
 
 
 def zeroed(weights: Any, rows: FormulaRows, is_kept: Bools) -> Any:
-    """Frequencies of 0 for the other rows, which unlike missing values are not counted."""
+    """The frequencies, with 0 in the rows not kept, which so do not count as incomplete."""
     import pandas as pd
 
     if not is_kept.any():
@@ -224,7 +229,7 @@ def zeroed(weights: Any, rows: FormulaRows, is_kept: Bools) -> Any:
 
 
 def without_intercept(family: Family, data: Tree, levels: Levels) -> tuple[Tree, Tree, Floats]:
-    """The data and the start without it, and the start of each level for each predictor."""
+    """Drop the intercept from the data and the start, and give each level a start instead."""
     count = int(family.has_intercept)
     if data["x"].shape[1] == count:
         raise InputError("With absorb, the formula needs a term. Else write the factors in it.")
@@ -237,12 +242,16 @@ def without_intercept(family: Family, data: Tree, levels: Levels) -> tuple[Tree,
 
 
 def _has_fading_rows(in_each: Floats) -> bool:
+    """Whether some row has almost no curvature, as those of a level that runs away do."""
     curvatures = abs(np.diagonal(in_each))
-    return bool((curvatures < _CANCELLED * curvatures.mean()).any())
+    return bool((curvatures < _FADED * curvatures.mean()).any())
 
 
 def _redundant(levels: Levels, has_references: bool) -> int:
-    """One for each connected group of levels. That is exact for two factors, and else a bound."""
+    """Count the effects that the others determine: one for each connected group of levels.
+
+    That is exact for two factors, and a lower bound for more.
+    """
     from scipy.sparse.csgraph import connected_components
 
     first, *others = sorted(levels.codes, key=lambda codes: -codes.max())
@@ -255,7 +264,7 @@ def _redundant(levels: Levels, has_references: bool) -> int:
 
 
 def _nested(factors: list[Ints], ways: list[Ints], rank: int) -> int:
-    """As in fixest, factors within the clusters leave a constant and the other factors to count."""
+    """Count the effects that lie within the clusters, which fixest's correction leaves out."""
     others = [codes for codes in factors if not any(lies_within(codes, way) for way in ways)]
     if len(others) == len(factors):
         return 0
@@ -263,17 +272,18 @@ def _nested(factors: list[Ints], ways: list[Ints], rank: int) -> int:
 
 
 def notes(met: Levels, fitted: Levels, runaways: int) -> list[str]:
+    """The summary's sentences on the absorbed levels."""
     sizes = (f"{name} ({len(labels):,} levels)" for name, labels in fitted.labels.items())
-    found = [f"Absorbed {listing(sizes)}. The errors, AIC and BIC allow for them."]
+    sentences = [f"Absorbed {listing(sizes)}. The errors, AIC and BIC allow for them."]
     lost = {name: len(labels) - len(fitted.labels[name]) for name, labels in met.labels.items()}
     if counts := [f"{count:,} of {name}" for name, count in lost.items() if count]:
-        found.append(
+        sentences.append(
             f"Levels whose outcome never varies were set aside: {listing(counts)}, "
             f"with {len(met.codes[0]) - len(fitted.codes[0]):,} rows, which n leaves out."
         )
     if runaways:
-        found.append(
+        sentences.append(
             f"{runaways:,} of the effects run off to infinity, and show only where the search "
             "stopped. The rows that they fit perfectly count in n, and move no estimate."
         )
-    return found
+    return sentences

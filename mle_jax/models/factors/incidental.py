@@ -11,11 +11,12 @@ written in the formula.
 
 import math
 from collections.abc import Iterable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.data import WEIGHTS, SparseDesign, lies_within
+from mle_jax.data import WEIGHTS, SparseDesign, combinations, lies_within
 from mle_jax.formula.formula_rows import FormulaRows
 from mle_jax.lazy import scipy_special
 from mle_jax.models.factors.absorbing import Levels
@@ -55,14 +56,16 @@ class _Panel(NamedTuple):
 
     @property
     def sizes(self) -> Floats:
+        """The number of outcomes in each level."""
         return self.sums(np.ones(1))
 
     @property
     def shrinkage(self) -> float:
-        """The errors' share of the true ones."""
+        """The reported standard errors as a share of the true ones."""
         return math.sqrt(max(1 - self.effects / self.counts.sum(), 0))
 
     def sums(self, values: Floats) -> Floats:
+        """The sum of some values in each level, where each row is taken by its count."""
         return np.asarray(np.bincount(self.codes, self.counts * values), float)
 
     def means(self, values: Floats) -> Floats:
@@ -82,7 +85,7 @@ def few_rows(
     absorbed: Levels | None,
     leaves: Iterable[str],
 ) -> tuple[Problem, ...]:
-    """The problem, if the bias spoils an interval. `leaves` are the family's own parameters."""
+    """Report `few_rows` if the bias spoils an interval. `leaves` are the family's parameters."""
     if model.family.absorbs_consistently:
         return ()
     if not (factors := _factors(fit, model, rows, absorbed)):
@@ -126,23 +129,20 @@ def _factors(
     fit: ModelFit, model: FormulaModel, rows: FormulaRows, absorbed: Levels | None
 ) -> list[_Factor]:
     """The absorbed factors and the formula's terms of categories, unless all have few levels."""
-    import pandas as pd
-
     factors = list(map(_Factor, absorbed.labels, absorbed.codes)) if absorbed else []
     variables, terms = model.matrices["x"].variables, []
     # A penalty holds back the levels in a formula, and Firth's removes this very bias.
     for term in fit.formula_terms if fit.penalty is None else ():
         pieces = [variables.get(code) for code in term.pieces] if term.leaf == "coef" else []
-        own = [each for each in pieces if each is not None and each.levels is not None]
-        if own and own == pieces and not fit.fixed[list(term.positions)].all():
-            terms.append((term, own))
-    sizes = [math.prod(len(each.levels) for each in own) for _, own in terms]
+        categories = [each for each in pieces if each is not None and each.levels is not None]
+        if categories and categories == pieces and not fit.fixed[list(term.positions)].all():
+            terms.append((term, categories))
+    sizes = [math.prod(len(each.levels) for each in categories) for _, categories in terms]
     if max([0, *sizes, *(f.codes.max() + 1 for f in factors)]) < _FEWEST_LEVELS:
         return []
-    for term, own in terms:
-        codes = np.zeros(len(rows), int)
-        for each in own:
-            codes = pd.factorize(codes * len(each.levels) + each.value(rows).numbers)[0]
+    for term, categories in terms:
+        parts = (each.value(rows).numbers for each in categories)
+        codes = reduce(combinations, parts, np.zeros(len(rows), int))
         name = ":".join(term.columns if all(term.columns) else term.pieces)
         is_taken = any(name == factor.name for factor in factors)
         factors.append(_Factor(":".join(term.pieces) if is_taken else name, codes, term.positions))
@@ -230,10 +230,12 @@ def _latent_variance(family: Family) -> float:
 
 
 def _ratio(above: Floats, below: Floats) -> Floats:
+    """The quotient, or 0 where the denominator is not positive."""
     return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)
 
 
 def _remedy(fit: ModelFit, family: Family) -> str:
+    """The end of the message, which names the models that this fit could use instead."""
     handle = fit._handle_for("A model")
     is_complex = handle.is_weighted or handle.is_serial or handle.model.terms[0].sampling
     takes_random = not (is_complex or fit.is_quasi or family.set_keys)

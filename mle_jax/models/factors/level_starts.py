@@ -9,6 +9,7 @@ from mle_jax.models.families.base import Family, Tree, least_squares, predictor,
 from mle_jax.parameters import positive
 from mle_jax.results import Floats, Ints
 
+# Passes over several factors. A start need only be near the maximum.
 _SWEEPS = 2
 
 
@@ -39,7 +40,7 @@ def matched(
 
 
 def with_levels(family: Family, start: Tree, data: Tree) -> Tree:
-    """For a design that holds factors as codes. Their reference levels go to the intercept."""
+    """A start for a design that holds factors as codes. The intercept takes their references."""
     if not isinstance(design := data["x"], SparseDesign) or not family.mean_link:
         return start
     factors = [f for f in design.factors if f.values is None and (f.columns < 0).sum() <= 1]

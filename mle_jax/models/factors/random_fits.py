@@ -15,15 +15,21 @@ from mle_jax.models.fitted import ModelFit
 from mle_jax.parameters import CovarianceParameters, positive
 from mle_jax.results import InputError, Ints
 
-# Where the predictor is a logarithm or log-odds: the start of all effects together.
+# The starting standard deviation of all effects together, in units of a logarithm or log-odds.
 _TYPICAL_SD = 0.7
-# Of a column's length: a residual that is only rounding.
+# A residual below this share of its column's length is only rounding.
 _REPRODUCED = 1e-9
 
 
 def check_options(
-    family: Family, formula: Formula, absorbed: Sequence[str], init: Any, nodes: Any, reml: Any
+    family: Family,
+    formula: Formula,
+    absorbed: Sequence[str],
+    init: Any,
+    nodes: int | None,
+    reml: bool,
 ) -> None:
+    """Refuse the keywords that need random terms, or that do not go with them."""
     if not formula.random:
         if nodes is not None or reml:
             raise InputError(
@@ -47,12 +53,12 @@ def check_options(
 
 
 def check_restricted(terms: RandomTerms, data: Tree, codes: Sequence[Ints]) -> None:
-    """REML is flat in the variance of effects that the fixed terms can reproduce."""
-    for factor, own in zip(terms.factors, codes, strict=True):
+    """Refuse effects that the fixed terms reproduce, since REML is flat in their variance."""
+    for factor, levels in zip(terms.factors, codes, strict=True):
         if len(factor.labels) > data["x"].shape[1]:
             continue
-        fixed, draws = np.asarray(data["x"]), np.random.default_rng(0).normal(size=own.max() + 1)
-        columns = terms.design(factor.effects, data)[:, 0] * draws[own, None]
+        fixed, draws = np.asarray(data["x"]), np.random.default_rng(0).normal(size=levels.max() + 1)
+        columns = terms.design(factor.effects, data)[:, 0] * draws[levels, None]
         left = columns - fixed @ np.linalg.lstsq(fixed, columns)[0]
         if (is_fixed := norm(left.T) < _REPRODUCED * norm(columns.T)).any():
             raise InputError(
@@ -63,7 +69,7 @@ def check_restricted(terms: RandomTerms, data: Tree, codes: Sequence[Ints]) -> N
 
 
 def start(terms: RandomTerms, fixed: Tree, data: Tree) -> Tree:
-    """From that of the model without random terms. Those take half of any residual variance."""
+    """Extend the start of the fixed terms. The effects take half of any residual variance."""
     size = _TYPICAL_SD
     if "sigma" in fixed:
         size = float(fixed["sigma"].value) / np.sqrt(2)
@@ -73,7 +79,7 @@ def start(terms: RandomTerms, fixed: Tree, data: Tree) -> Tree:
 
 
 def in_predictor_units(fit: ModelFit, terms: RandomTerms) -> ModelFit:
-    """With the effects as they add to the predictor, and not as standard normals."""
+    """Rescale a fit's effects from standard normals to what they add to the predictor."""
     handle = fit._handle_for("A model")
     term, parameters = mixed_term(handle.likelihood), handle.likelihood.parameters
     assert isinstance(parameters, CovarianceParameters)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -19,12 +19,15 @@ from mle_jax.models.families.base import Family, Tree
 from mle_jax.parameters import CovarianceParameters, triangles
 from mle_jax.results import Array, Floats, InputError, Ints, listing
 
-# Of a column's length: with less left beside the others, a correlation rounds to ±1.
+if TYPE_CHECKING:
+    import pandas as pd
+
+# If the other columns leave less than this share of a column's length, a correlation rounds to ±1.
 _COLLINEAR = 1e-7
 
 
 class Effect(NamedTuple):
-    """One number of a level.
+    """One of the random effects that each level of a factor has.
 
     Attributes:
         column: The column of "slopes" that it multiplies, or None for an intercept.
@@ -41,12 +44,13 @@ class RandomFactor:
     """A grouping factor.
 
     Attributes:
+        by: The columns whose combinations are its levels.
         labels: An index of its levels.
         blocks: Its effects, in sets that are correlated.
     """
 
     by: tuple[str, ...]
-    labels: Any
+    labels: "pd.Index"
     blocks: tuple[tuple[Effect, ...], ...]
 
     @property
@@ -64,7 +68,7 @@ class RandomFactor:
 
 @dataclass(frozen=True, eq=False)
 class RandomTerms:
-    """All those of a formula.
+    """All the random terms of a formula.
 
     Attributes:
         matrices: The recipes whose columns, without intercepts, are the "slopes" of a row.
@@ -79,20 +83,20 @@ class RandomTerms:
     def learn(
         formula: Formula, rows: FormulaRows, outcomes: Sequence[Any]
     ) -> tuple["RandomTerms", Tree, list[Ints]]:
-        """With the data of these rows, and their codes."""
+        """Learn the terms from these rows, and return them, the rows' slopes and their codes."""
         matrices, suffixes = [], [f" for {level}" for level in outcomes] or [""]
         columns: list[Floats] = []
         blocks: dict[tuple[str, ...], list[tuple[Effect, ...]]] = {}
         for term, parsed in formula.random:
             matrix, values = Matrix.learn(parsed, 0, rows, as_dummies=True)
-            own = []
+            effects = []
             for name, column in zip(matrix.names, np.asarray(values).T, strict=True):
                 place = None if name == "Intercept" else len(columns)
                 columns += [column] * (place is not None)
-                own += [Effect(name + suffix, place, k) for k, suffix in enumerate(suffixes)]
-            if not own:
+                effects += [Effect(name + suffix, place, k) for k, suffix in enumerate(suffixes)]
+            if not effects:
                 raise InputError(f"The random term ({term.effects} | ...) has no effect in it.")
-            sets = [tuple(own)] if term.is_correlated else [(effect,) for effect in own]
+            sets = [tuple(effects)] if term.is_correlated else [(effect,) for effect in effects]
             blocks.setdefault(term.by, []).extend(sets)
             matrices.append(matrix)
         for name in dict.fromkeys(name for by in blocks for name in by):
@@ -103,10 +107,11 @@ class RandomTerms:
         return RandomTerms(factors, tuple(matrices), tuple(map(str, outcomes))), data, list(codes)
 
     def data(self, rows: FormulaRows) -> Tree:
+        """The "slopes" of some rows, or nothing if every effect is an intercept."""
         return self.data_of([matrix.apply(rows) for matrix in self.matrices])
 
     def data_of(self, matrices: Sequence[Any]) -> Tree:
-        """From what each of its recipes built."""
+        """The same slopes, from the matrices that its recipes have built."""
         built = ((m.names, np.asarray(x).T) for m, x in zip(self.matrices, matrices, strict=True))
         columns = [
             c for each in built for name, c in zip(*each, strict=True) if name != "Intercept"
@@ -118,6 +123,7 @@ class RandomTerms:
         return [block for factor in self.factors for block in factor.blocks]
 
     def labels(self) -> dict[str, list[str]]:
+        """Names for the entries of "sd", and of "cor" if any effects are correlated."""
         named = [(f.name, [e.name for e in block]) for f in self.factors for block in f.blocks]
         cor = [
             f"{names[j]}, {names[i]} | {factor}"
@@ -128,7 +134,7 @@ class RandomTerms:
         return {"sd": sd, "cor": cor} if cor else {"sd": sd}
 
     def start(self, data: Tree, size: float) -> Tree:
-        """Each factor adds about `size` to a predictor, alike in every direction of its columns."""
+        """A start at which each block of effects adds about `size` to a predictor."""
         sds, cors = [], []
         for factor in self.factors:
             design = self.design(factor.effects, data).reshape(-1, len(factor.effects))
@@ -159,10 +165,10 @@ class RandomTerms:
 
     def design(self, effects: Sequence[Effect], data: Tree) -> Floats:
         """What each effect is multiplied by, in each row and predictor."""
-        found = np.zeros((len(data["x"]), len(self.outcomes) or 1, len(effects)))
+        design = np.zeros((len(data["x"]), len(self.outcomes) or 1, len(effects)))
         for k, (_, column, predictor) in enumerate(effects):
-            found[:, predictor, k] = 1.0 if column is None else data["slopes"][:, column]
-        return found
+            design[:, predictor, k] = 1.0 if column is None else data["slopes"][:, column]
+        return design
 
     def known_design(self, codes: Sequence[Ints], data: Tree) -> Floats:
         """The `design` of all factors side by side, with 0 where a row's level is new."""
@@ -177,7 +183,7 @@ class RandomTerms:
         return [scipy_linalg.block_diag(*(next(blocks) for _ in f.blocks)) for f in self.factors]
 
     def covariances(self, params: Tree) -> Iterator[Floats]:
-        """That of each factor's effects."""
+        """The covariance matrix of each factor's effects."""
         entries = np.append(params["sd"], params.get("cor", []))
         blocks = (entries[places] for places in triangles([len(each) for each in self.blocks]))
         matrices = (
@@ -190,8 +196,9 @@ class RandomTerms:
         )
 
     def density(
-        self, family: Family, rows: FormulaRows, codes: list[Ints], nodes: Any, reml: bool
+        self, family: Family, rows: FormulaRows, codes: list[Ints], nodes: int | None, reml: bool
     ) -> Mixed:
+        """The family's density with these effects added, as `mle.fit` takes it."""
         _check_levels(self.factors, codes, family)
         structure = tuple(
             tuple(tuple(effect[1:] for effect in block) for block in factor.blocks)
@@ -200,8 +207,8 @@ class RandomTerms:
         function = _Shifted(family.log_density, structure, len(self.outcomes))
         shapes = {number: len(factor.effects) for number, factor in enumerate(self.factors)}
         groupings = tuple(
-            Grouping(f.name, rows.expanded_codes(own), f.labels.tolist(), (len(f.effects),))
-            for f, own in zip(self.factors, codes, strict=True)
+            Grouping(f.name, rows.expanded_codes(levels), f.labels.tolist(), (len(f.effects),))
+            for f, levels in zip(self.factors, codes, strict=True)
         )
         return replace(
             mixed(family.log_density, shapes, nodes),
@@ -222,26 +229,27 @@ class _Shifted:
     def __call__(self, params: Tree, pair: tuple[Tree, list[list[Array]]]) -> Array:
         row, effects = pair
         blocks = [block for factor in self.structure for block in factor]
-        normals = (number for own in effects for number in own)
+        normals = (number for of_factor in effects for number in of_factor)
         shifts: list[Any] = [0.0] * (self.outcomes or 1)
         for block, places in zip(blocks, triangles(list(map(len, blocks))), strict=True):
-            own = [next(normals) for _ in block]
+            standard = [next(normals) for _ in block]
             for i, (column, predictor) in enumerate(block):
-                effect = sum(params["cholesky"][places[i, j]] * own[j] for j in range(i + 1))
+                effect = sum(params["cholesky"][places[i, j]] * standard[j] for j in range(i + 1))
                 shifts[predictor] += effect if column is None else effect * row["slopes"][column]
         shift = jnp.stack(shifts) if self.outcomes else shifts[0]
         return self.log_density(params, row | {"offsets": (*row["offsets"], shift)})
 
 
-def _index(by: tuple[str, ...], rows: FormulaRows) -> Any:
+def _index(by: tuple[str, ...], rows: FormulaRows) -> "pd.Index":
+    """Each row's label, which is a tuple if the factor combines several columns."""
     import pandas as pd
 
     columns = [comparable(tidy(pd.Index(rows.columns[name]))) for name in by]
     return pd.MultiIndex.from_arrays(columns) if by[1:] else columns[0]
 
 
-def _factorized(index: Any) -> tuple[Ints, Any]:
-    """In sorted order, where the labels have one."""
+def _factorized(index: "pd.Index") -> tuple[Ints, "pd.Index"]:
+    """Codes and levels, which are sorted if the labels can be."""
     try:
         return index.factorize(sort=True)
     except TypeError:
@@ -249,6 +257,7 @@ def _factorized(index: Any) -> tuple[Ints, Any]:
 
 
 def _check_independent(factor: RandomFactor, design: Floats) -> None:
+    """Refuse an effect whose column is a combination of the factor's others."""
     triangle: Any = np.linalg.qr(design, "r")
     is_redundant = dependent_columns(triangle, _COLLINEAR)
     if is_redundant.any():
@@ -262,6 +271,7 @@ def _check_independent(factor: RandomFactor, design: Floats) -> None:
 
 
 def _check_levels(factors: Sequence[RandomFactor], codes: list[Ints], family: Family) -> None:
+    """Refuse factors whose variances cannot be told from 0, from sigma or from each other."""
     for factor in factors:
         if len(factor.labels) < 2:
             raise InputError(

@@ -16,10 +16,11 @@ from mle_jax.results import Array, Bools, Floats
 Tree: TypeAlias = dict[str, Any]
 Kind: TypeAlias = Literal["number", "binary", "nominal", "ordinal"]
 Faults: TypeAlias = Iterable[tuple[Bools, str]]
-# Logs of the chances of a response below the recorded one, like it, and above it. None stands for
-# the density, where that is a probability.
+# The log-probabilities of a response below the recorded one, equal to it, and above it. The middle
+# one is None where the log-density is that probability.
 Tails: TypeAlias = tuple[Floats, Any, Floats]
 
+# A start from more rows would be no better, and slower.
 _START_ROWS = 10_000
 
 
@@ -27,9 +28,10 @@ class Outcome(NamedTuple):
     """The distribution of the response, beyond its density.
 
     Attributes:
-        support: From the parameters, that of the efficiency module.
+        support: `params ->` the support, as the efficiency module takes it.
         sample: `(key, params, row) ->` a response.
-        integrand: If the density has point masses, one on `support` with the same information.
+        integrand: If the density has point masses, a density on `support` that has none and gives
+            the same information.
     """
 
     support: Callable[[Tree], Any]
@@ -43,24 +45,25 @@ class Family(NamedTuple):
     Attributes:
         base: The simplest model that it reduces to. Only models of one base can be nested.
         title: What the summary calls it.
-        log_density: As in `mle.fit`.
-        start: From the data, the `init` of `mle.fit`.
+        log_density: `(params, row) ->` the log-density of one row, or a `Grouped` of a set.
+        start: `data ->` the `init` of `mle.fit`.
         link: `(params, row) ->` the prediction, on a scale where it has no bounds.
         inverse: `(link, params, data) ->` the predictions themselves, in NumPy.
         mean: `(params, row) ->` the same predictions, in JAX.
-        tails: `(params, data) ->` their `Tails`. None if the predictions are the chances of levels.
-        faults: From the data, which responses lie outside the support, and why.
+        tails: `(params, data) ->` the `Tails` of the responses. It is None if the predictions are
+            the chances of levels, which give them.
+        faults: `data ->` marks on the responses outside the support, each with the rule they break.
         kind: What the response holds.
         has_intercept: False if something else stands in for it, as cut points do.
-        for_data: From it and the data, the family to fit, if its density depends on their sizes.
+        for_data: `(family, data) ->` the family to fit, if its density depends on the data's sizes.
         is_unimodal: Whether the likelihood of any data is known to have just one maximum.
         matrices: The keys in a row of the design matrices, one for each part of the formula.
-        ends: From the data, a number from 0 for each row that is fitted best by an infinite
-            predictor, the same for rows that agree in its direction, and NaN for the others.
-        mean_link: What the predictor is of the response's mean, about, if it is that simple.
+        ends: `data ->` a code for each row that an infinite predictor would fit best, and NaN for
+            the others. Rows that need the same direction share a code, which is 0 or more.
+        mean_link: The link, if the predictor is roughly the response's mean or its logarithm.
         absorbs_consistently: Whether absorbed levels of few rows leave the rest unbiased.
-        outcome: None if rows are not independent.
-        unit: From the parameters, a change in the predictor over which predictions are smooth.
+        outcome: The support and a sampler. Sets and pseudo-likelihoods have none.
+        unit: `params ->` a change in the predictor over which predictions are smooth.
         name: Its key in `FAMILIES`.
     """
 
@@ -97,10 +100,12 @@ OFFSETS = ("offset", "log_exposure", "effects")
 
 
 def offset(row: Tree) -> Array:
+    """The sum of a row's offsets. A fit passes them as one tuple, and a prediction by key."""
     return sum(row.get("offsets") or [row.get(key, 0.0) for key in OFFSETS])
 
 
 def predictor(params: Tree, row: Tree) -> Array:
+    """The linear predictor of a row, or of all rows."""
     return row["x"] @ params["coef"] + offset(row)
 
 
@@ -109,22 +114,24 @@ def elementwise(function: Callable[[Floats], Floats]) -> Callable[[Floats, Tree,
     return lambda link, params, data: function(link)
 
 
-def through(function: Callable[[Array], Array], link: Any) -> Callable[[Tree, Tree], Array]:
+def through(
+    function: Callable[[Array], Array], link: Callable[[Tree, Tree], Array]
+) -> Callable[[Tree, Tree], Array]:
     """A `mean` that is a function of the link alone."""
     return lambda params, row: function(link(params, row))
 
 
 def log_chance(chances: Floats) -> Floats:
-    """One that underflows is taken as the least that a float holds."""
+    """The logarithm of probabilities, where one that underflowed is the least normal float."""
     return np.log(np.maximum(chances, np.finfo(float).tiny))
 
 
-# Compiled, and in float64 when it is given NumPy arrays.
+# This version is compiled, and works in float64 when it is given NumPy arrays.
 log_normal_cdf = calls.elementwise(tracing.log_normal_cdf)
 
 
 def sampled(data: Tree) -> Tree:
-    """Enough rows for a start."""
+    """An evenly spread sample of the rows, which is enough for a start."""
     if (count := len(data["y"])) <= _START_ROWS:
         return data
     starts = np.linspace(0, count, _START_ROWS, endpoint=False)
@@ -133,7 +140,7 @@ def sampled(data: Tree) -> Tree:
 
 
 def least_squares(x: Floats | SparseDesign, target: Array) -> Floats:
-    """Coefficients good enough for a start. Levels start alike."""
+    """Coefficients good enough for a start. The levels of a factor in codes all start alike."""
     design, target = SparseDesign.of(x), np.broadcast_to(target, len(x))
     sample = design.dense
     # Without an intercept, the first factor has a column for every level.
@@ -141,10 +148,10 @@ def least_squares(x: Floats | SparseDesign, target: Array) -> Floats:
     sample = np.hstack([sample, np.ones((len(sample), 1))]) if whole else sample
     sizes = abs(sample).max(axis=0)
     sizes[sizes == 0] = 1
-    found, coef = np.linalg.lstsq(sample / sizes, target)[0] / sizes, np.zeros(design.width)
-    coef[design.columns] = found[: len(design.columns)]
+    solved, coef = np.linalg.lstsq(sample / sizes, target)[0] / sizes, np.zeros(design.width)
+    coef[design.columns] = solved[: len(design.columns)]
     if whole:
-        coef[whole[0]] = found[-1]
+        coef[whole[0]] = solved[-1]
     return coef
 
 

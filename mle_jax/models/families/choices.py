@@ -30,7 +30,7 @@ from mle_jax.parameters import ordered
 from mle_jax.results import Array, Floats, InputError
 from mle_jax.special import log_factorial
 
-# A log of 0 whose derivatives stay finite.
+# This stands for the logarithm of 0, and keeps derivatives finite.
 _IMPOSSIBLE = -1e30
 BINARY_RULE = (
     "A binary response must be 0 or 1, True or False, or two categories. For other codes, say "
@@ -39,7 +39,7 @@ BINARY_RULE = (
 
 
 def _expit(log_odds: Floats) -> Floats:
-    """Three times as fast as SciPy's, which is not vectorized."""
+    """The logistic function, three times as fast as SciPy's, which is not vectorized."""
     return 1 / (1 + np.exp(-log_odds))
 
 
@@ -54,6 +54,8 @@ def _probit(params: Tree, row: Tree) -> Array:
 def _among_levels(
     log_density: Callable[[Tree, Tree], Array], last: Callable[[Tree], int]
 ) -> Outcome:
+    """The outcome of a response whose levels run from 0 to `last(params)`."""
+
     def sample(key: Array, params: Tree, row: Tree) -> Array:
         logs = jax.vmap(lambda y: log_density(params, row | {"y": y}))(
             jnp.arange(last(params) + 1.0)
@@ -64,6 +66,8 @@ def _among_levels(
 
 
 def with_trials(binary: Family) -> Family:
+    """Turn a binary family into that of the successes among several trials."""
+
     def ends(data: Tree) -> Floats:
         return np.select([data["y"] == 0, data["y"] == data["trials"]], [0.0, 1.0], np.nan)
 
@@ -97,7 +101,7 @@ def of_counts(
     failures: Array,
     successes: Array,
 ) -> Array:
-    """The log-probabilities of 0 and 1, each times its count."""
+    """The sum of the log-probabilities of 0 and 1, each times its count."""
     # The predictor must be computed once, since absorbed factors add to the first one alone.
     logs = jax.vmap(lambda y: binary(params, row | {"y": y}))(jnp.arange(2.0))
     return failures * logs[0] + successes * logs[1]
@@ -107,8 +111,8 @@ def _binomial(binary: Callable[[Tree, Tree], Array]) -> Callable[[Tree, Tree], A
     def log_density(params: Tree, row: Tree) -> Array:
         failures, successes = row["trials"] - row["y"], row["y"]
         ways = log_factorial(row["trials"]) - log_factorial(successes) - log_factorial(failures)
-        found = ways + of_counts(binary, params, row, failures, successes)
-        return jnp.where(failures < 0, -jnp.inf, found)
+        log_probability = ways + of_counts(binary, params, row, failures, successes)
+        return jnp.where(failures < 0, -jnp.inf, log_probability)
 
     return log_density
 
@@ -122,7 +126,7 @@ def _not_successes(data: Tree) -> Faults:
 
 
 def _binary_start(data: Tree) -> Tree:
-    """Half the log-odds of the overall share, which suits either link."""
+    """Start at half the log-odds of the overall share, which suits either link."""
     share = (data["y"].sum() + 0.5) / (np.sum(data.get("trials", len(data["y"]))) + 1)
     data = sampled(data)
     return {"coef": least_squares(data["x"], scipy_special.logit(share) / 2 - offset(data))}
@@ -170,6 +174,7 @@ def _given_cases(params: Tree, rows: Tree, mask: Array, most: int) -> Array:
 
 
 def _shares_of_set(link: Floats, params: Tree, data: Tree) -> Floats:
+    """Each row's chance of being the one choice of its set."""
     sets = data["by"].astype(int)
     top = np.full(sets.max() + 1, -np.inf)
     np.maximum.at(top, sets, link)
@@ -178,7 +183,7 @@ def _shares_of_set(link: Floats, params: Tree, data: Tree) -> Floats:
 
 
 def _tails_in_sets(params: Tree, data: Tree) -> Tails:
-    """From each row's chance to be among its set's cases, by Chen, Dempster and Liu (1994)."""
+    """The tails, from each row's chance to be a case, as in Chen, Dempster and Liu (1994)."""
     sets, cases, is_case = data["by"].astype(int), _cases(data), data["y"] == 1
     shares = _shares_of_set(predictor(params, data), params, data)
     chances = np.zeros(len(sets))
@@ -195,6 +200,7 @@ def _pick(values: Array, position: Array) -> Array:
 
 
 def _multinomial_logs(params: Tree, row: Tree) -> Array:
+    """The log-probability of each level."""
     return log_softmax(jnp.pad(predictor(params, row), (1, 0)))
 
 
@@ -214,7 +220,7 @@ def _multinomial_link(params: Tree, row: Tree) -> Array:
 
 
 def _ordinal(params: Tree, row: Tree) -> Array:
-    """F(b) - F(a) as F(b) F(-a) (1 - exp(a - b)), which cancels in neither tail."""
+    """The log of F(b) - F(a), as F(b) F(-a) (1 - exp(a - b)), which cancels in neither tail."""
     cuts, level, centre = params["cuts"], row["y"], predictor(params, row)
     below = jnp.where(level < len(cuts), log_sigmoid(_pick(cuts, level) - centre), 0)
     above = jnp.where(level > 0, log_sigmoid(centre - _pick(cuts, level - 1)), 0)
@@ -228,6 +234,7 @@ def _ordinal_start(data: Tree) -> Tree:
 
 
 def _ordinal_logs(params: Tree, row: Tree) -> Array:
+    """The log-probability of each level."""
     levels = jnp.arange(len(params["cuts"]) + 1)
     return jax.vmap(lambda level: _ordinal(params, row | {"y": level}))(levels)
 
@@ -237,7 +244,7 @@ def _ordinal_link(params: Tree, row: Tree) -> Array:
 
 
 def _log_odds(logs: Array) -> Array:
-    """From log-probabilities. The largest may round to 0, so its complement is summed."""
+    """Turn log-probabilities into log-odds. The top may round to 0, so the rest are summed."""
     is_top = jnp.arange(len(logs)) == logs.argmax()
     complement = jnp.log1p(-jnp.exp(jnp.where(is_top, -1, logs)))
     return logs - jnp.where(is_top, logsumexp(jnp.where(is_top, -jnp.inf, logs)), complement)

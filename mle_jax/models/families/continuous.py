@@ -79,7 +79,7 @@ def _draw_tobit(key: Array, params: Tree, row: Tree) -> Array:
 
 
 def _spread_tobit(params: Tree, row: Tree) -> Array:
-    """With the mass at each limit spread out beyond it, in a way that adds nothing to the score."""
+    """The density with the mass at each limit spread beyond it, which leaves the score alone."""
     seen = row | {"y": jnp.clip(row["y"], row["left"], row["right"])}
     fixed = jax.lax.stop_gradient(params)
     beyond = _normal(fixed, row) - _tobit(fixed, seen)
@@ -102,6 +102,7 @@ def _tobit_link(params: Tree, row: Tree) -> Array:
 def _tobit_mean(
     centre: Array, params: Tree, data: Tree, xp: Any = np, cdf: Any = scipy_special.ndtr
 ) -> Array:
+    """The mean of the censored response, in NumPy or else with JAX's `xp` and `cdf`."""
     sigma, left, right = params["sigma"], data["left"], data["right"]
 
     def overshoot(gap: Array, is_inside: Array) -> Array:
@@ -115,6 +116,7 @@ def _tobit_mean(
 
 
 def _at_limits(data: Tree) -> Floats:
+    """The `Family.ends`: 0 at the left limit, 1 at the right, and NaN between."""
     return np.select([data["y"] <= data["left"], data["y"] >= data["right"]], [0.0, 1.0], np.nan)
 
 

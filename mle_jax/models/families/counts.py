@@ -59,6 +59,7 @@ def _negative_binomial_start(data: Tree) -> Tree:
 
 
 def with_extra_zeros(counts: Family) -> Family:
+    """The zero-inflated form of a family of counts."""
     return counts._replace(
         title=f"{counts.title} with extra zeros",
         log_density=_inflated(counts.log_density),
@@ -90,6 +91,7 @@ def _zero_start(data: Tree) -> Tree:
 
 
 def _inflated_link(params: Tree, row: Tree) -> Array:
+    """The logarithm of the mean, which the extra zeros lower."""
     return predictor(params, row) + log_sigmoid(-(row["z"] @ params["zero"]))
 
 

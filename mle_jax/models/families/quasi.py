@@ -37,6 +37,7 @@ def _of_share(binary: Callable[[Tree, Tree], Array]) -> Callable[[Tree, Tree], A
 
 
 def _for_shares(binary: Family) -> Family:
+    """The pseudo-likelihood of a binary family, for a response from 0 to 1."""
     return binary._replace(
         title=f"{binary.title} of shares",
         log_density=_of_share(binary.log_density),
@@ -95,6 +96,7 @@ def _rule_for_fractions(family: Family, obstacle: str | None) -> str:
 
 
 def no_distribution(what: str) -> InputError:
+    """The refusal of something that needs a distribution. `what` begins its sentence."""
     return InputError(
         f"{what} the distribution of the response, and a pseudo-likelihood of amounts or shares "
         "models only its mean. Compare the response with fit.predict(frame)."

@@ -15,6 +15,7 @@ from mle_jax.results import InputError, listing
 
 
 def learn(kind: Kind, expression: Expression, rows: FormulaRows) -> Variable:
+    """Learn the response from these rows, and refuse levels that this kind of model cannot take."""
     response, _ = Variable.learn(expression, rows, as_levels=kind in ("nominal", "ordinal"))
     if response.levels is None:
         return response
@@ -38,6 +39,7 @@ def learn(kind: Kind, expression: Expression, rows: FormulaRows) -> Variable:
 
 
 def notes(kind: Kind, response: Variable) -> list[str]:
+    """The summary's sentence on which levels are modelled, if the response has levels."""
     name = response.name
     levels = [0, 1] if response.levels is None else list(map(repr, response.levels))
     return {
@@ -49,7 +51,7 @@ def notes(kind: Kind, response: Variable) -> list[str]:
 
 
 def check_intervals(frame: Frame, response: Expression, upper: Any) -> None:
-    """R leaves the open end of an interval missing. To drop such rows would bias the fit."""
+    """Refuse an interval with one end missing, as R writes it. Dropping it would bias the fit."""
     lacks_low = np.any([absent(frame.column(name)) for name in response.columns], axis=0)
     if len(rows := np.flatnonzero(lacks_low != absent(frame.beside("upper", upper)))):
         raise InputError(

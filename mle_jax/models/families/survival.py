@@ -36,11 +36,14 @@ class _Noise(NamedTuple):
     """The distribution of the standardized log time.
 
     Attributes:
-        scale: From the parameters, what it is multiplied by.
-        logpdf: In JAX, as are the next three.
-        above: The log of the chance to exceed a value.
-        between: That of the chance to lie between two.
-        logcdf: In NumPy, as are the rest.
+        scale: `params ->` what the noise is multiplied by.
+        logpdf: Its log-density, in JAX.
+        above: The log of the chance to exceed a value, in JAX.
+        between: The log of the chance to lie between two values, in JAX.
+        sample: `key ->` a draw, in JAX.
+        logcdf: The log of its distribution function, in NumPy.
+        logsf: The same as `above`, in NumPy.
+        quantile: The inverse of its distribution function, in NumPy.
     """
 
     scale: Callable[[Tree], Array]
@@ -58,7 +61,7 @@ def _extreme_between(low: Array, high: Array) -> Array:
 
 
 def _normal_between(low: Array, high: Array) -> Array:
-    """In the lower tail, since the upper rounds to 1 - 1."""
+    """The log of the normal mass between two values, from the tail that keeps its digits."""
     is_upper = low + high > 0
     whole = log_normal_cdf(jnp.where(is_upper, -low, high))
     return whole + jnp.log(-jnp.expm1(log_normal_cdf(jnp.where(is_upper, -high, low)) - whole))
@@ -92,7 +95,7 @@ def _log_density(noise: _Noise, params: Tree, row: Tree) -> Array:
     centre, rate = predictor(params, row), 1 / noise.scale(params)
 
     def standardized(time: Array) -> tuple[Array, Array]:
-        """With the log of the time."""
+        """The standardized log time, and the log time itself."""
         log_time = jnp.log(jnp.where(is_inside := (time > 0) & (time < jnp.inf), time, 1))
         return jnp.where(
             is_inside, rate * (log_time - centre), jnp.where(time > 0, _FAR, -_FAR)
@@ -101,13 +104,15 @@ def _log_density(noise: _Noise, params: Tree, row: Tree) -> Array:
     # A left-censored time comes after its entry too.
     time = jnp.maximum(row["y"], row["entry"]) if "entry" in row else row["y"]
     z, log_time = standardized(time)
-    found = noise.logpdf(z) + jnp.log(rate) - log_time
+    log_density = noise.logpdf(z) + jnp.log(rate) - log_time
     if "upper" in row:
         high = jnp.where(is_exact := time == row["upper"], _FAR, standardized(row["upper"])[0])
-        found = jnp.where(is_exact, found, noise.between(z, high))
+        log_density = jnp.where(is_exact, log_density, noise.between(z, high))
     elif "event" in row:
-        found = jnp.where(row["event"] == 1, found, noise.above(z))
-    return found - noise.above(standardized(row["entry"])[0]) if "entry" in row else found
+        log_density = jnp.where(row["event"] == 1, log_density, noise.above(z))
+    return (
+        log_density - noise.above(standardized(row["entry"])[0]) if "entry" in row else log_density
+    )
 
 
 def _draw(noise: _Noise, key: Array, params: Tree, row: Tree) -> Array:
@@ -165,11 +170,12 @@ def _not_times(data: Tree) -> Faults:
 
 
 def _censored_ends(data: Tree) -> Floats:
+    """The `Family.ends`: 0 if right-censored, 1 if left-censored, and NaN otherwise."""
     return np.select([np.isinf(_upper(data)), data["y"] == 0], [0.0, 1.0], np.nan)
 
 
 def _tails(noise: _Noise, params: Tree, data: Tree) -> Tails:
-    """Given survival until entry."""
+    """The `Tails` of each time or interval, given survival until its entry."""
     centre, entry = predictor(params, data), data.get("entry", 0.0)
     times = entry, np.maximum(data["y"], entry), _upper(data)
     zs = [(np.log(each) - centre) / noise.scale(params) for each in times]
@@ -184,7 +190,9 @@ def _tails(noise: _Noise, params: Tree, data: Tree) -> Tails:
     return between(0, 1) - above[0], between(1, 2) - above[0], above[2] - above[0]
 
 
-def _family(base: str, start: Any, link: Any) -> Family:
+def _family(
+    base: str, start: Callable[[Tree], Tree], link: Callable[[Tree, Tree], Array]
+) -> Family:
     noise = _NOISES[base]
     return Family(
         base,
@@ -203,6 +211,7 @@ def _family(base: str, start: Any, link: Any) -> Family:
 
 
 def _survival_link(noise: _Noise, params: Tree, row: Tree) -> Array:
+    """Minus the standardized log of each time, which rises with the chance of survival."""
     z = (row["log_times"] - predictor(params, row)) / noise.scale(params)
     return -jnp.where(row["has_begun"], z, -_FAR)
 

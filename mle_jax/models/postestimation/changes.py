@@ -17,9 +17,10 @@ from mle_jax.results import Floats, InputError
 # The value of each variable of each matrix.
 Values: TypeAlias = list[dict[str, Value]]
 
-# In a column's standard deviations. A design is linear in each variable, so its step can be long.
+# The steps of differences, in a column's standard deviations. A design is linear in each of its
+# variables, so its step can be long.
 _STEP_OF_COLUMN, _STEP_OF_DESIGN = 1e-6, 1e-2
-# The share by which two neighbouring differences may differ.
+# Neighbouring differences that differ by more than this share show no single derivative.
 _CURVED = 0.02
 _BESIDE_A_CODE = 0.25  # any shift that reaches no other whole number
 
@@ -41,7 +42,7 @@ class Contrasts(NamedTuple):
 
 
 def with_columns(rows: FormulaRows, settings: Mapping[str, Any]) -> FormulaRows:
-    """With these values, or one of each for all rows."""
+    """The rows with some columns replaced, each by an array or by one value for all rows."""
     given = {name: column_like(rows.columns[name], v, len(rows)) for name, v in settings.items()}
     return replace(rows, columns=rows.columns | given)
 
@@ -57,11 +58,11 @@ def column_like(column: Series, values: Any, count: int) -> Series:
 
 @dataclass(frozen=True, eq=False)
 class Changes:
-    """Those of some matrices in some rows.
+    """The ways in which the variables of some matrices can change, in some rows.
 
     Attributes:
-        original: The changes in the rows that show what kind each variable is, if those are others:
-            the fit's own, or these before some columns were set.
+        original: The changes in the rows that decide what kind each variable is, if not these.
+            They are the fit's own rows, or these before `at` set some columns.
     """
 
     matrices: list[Matrix]
@@ -70,6 +71,7 @@ class Changes:
     _known: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     def at(self, settings: Mapping[str, Any]) -> "Changes":
+        """The changes in these rows once some columns are set."""
         if not settings:
             return self
         return Changes(self.matrices, with_columns(self.rows, settings), self.original or self)
@@ -81,16 +83,16 @@ class Changes:
     @cached_property
     def declared(self) -> dict[str, list[Any]]:
         """The levels of each boolean and each factor of the formula, with its reference first."""
-        found = {name: [False, True] for name, c in self.rows.columns.items() if c.dtype == bool}
+        declared = {name: [False, True] for name, c in self.rows.columns.items() if c.dtype == bool}
         for variable, value in self._variables():
             if variable.levels is not None and variable.expression.is_column:
                 levels, base = variable.levels.tolist(), getattr(value.mark.contrasts, "base", None)
-                found[variable.expression.columns[0]] = sorted(levels, key=lambda x: x != base)
-        return found
+                declared[variable.expression.columns[0]] = sorted(levels, key=lambda x: x != base)
+        return declared
 
     @cached_property
     def categories(self) -> dict[str, list[Any]]:
-        """The levels of those columns, and of categories inside code, as g in I((g == "b") * x)."""
+        """The `declared` levels, and those of categories in code, as g in I((g == "b") * x)."""
         if self.original:
             return self.original.categories
         columns = self.rows.columns
@@ -123,34 +125,39 @@ class Changes:
 
     @property
     def names(self) -> list[str]:
-        """All that can change, in the order of the formula."""
-        found = []
+        """The columns and steps that have an effect, in the order of the formula."""
+        names = []
         for variable, _ in self._variables():
             is_step = variable.name in self.steps
-            found += [variable.name] * is_step
+            names += [variable.name] * is_step
             for name in variable.expression.columns:
                 is_smooth = not is_step and self._is_number(name)
-                found += [name] * (name in self.factors or is_smooth)
-        return list(dict.fromkeys(found))
+                names += [name] * (name in self.factors or is_smooth)
+        return list(dict.fromkeys(names))
 
     def of(self, name: str) -> Slope | Contrasts:
+        """The change whose effect is reported for one of the `names`."""
         if name in self.categories:
             self._check_has_contrasts(name)
             return Contrasts(name, ((x, self._at_level(name, x)) for x in self.categories[name]))
         if name not in self.steps:
             return self._slope(name)
         levels = self.steps[name].levels
-        numbers = next(own[name].numbers for own in (self.original or self).values if name in own)
+        numbers = next(
+            values[name].numbers for values in (self.original or self).values if name in values
+        )
 
         def given(numbers: Any) -> Values:
             numbers = np.broadcast_to(numbers, len(self.rows))
             return [
-                own | {name: own[name]._replace(numbers=numbers)} if name in own else own
-                for own in self.values
+                values | {name: values[name]._replace(numbers=numbers)}
+                if name in values
+                else values
+                for values in self.values
             ]
 
         if levels is None and not np.isin(numbers, (0, 1)).all():
-            numbers = next(own[name].numbers for own in self.values if name in own)
+            numbers = next(values[name].numbers for values in self.values if name in values)
             return Slope(name, given(numbers - 0.5), given(numbers + 0.5), 1.0)
         listed = [0, 1] if levels is None else levels.tolist()
         return Contrasts(name, ((level, given(code)) for code, level in enumerate(listed)))
@@ -159,6 +166,7 @@ class Changes:
         return name not in self.categories
 
     def _is_flat(self, variable: Variable) -> bool:
+        """Whether a variable has a derivative of 0 in every number that it reads."""
         names = filter(self._is_number, variable.expression.columns)
         return variable.levels is not None or not (
             variable.width > 1 or any(np.any(self._derivative(variable, name)) for name in names)
@@ -183,6 +191,7 @@ class Changes:
             return False
 
     def _check_has_contrasts(self, name: str) -> None:
+        """Refuse a category inside code that has one level, or too many."""
         if name in (self.original or self).declared:
             return
         count, code = (
@@ -206,16 +215,20 @@ class Changes:
             yield from ((each, values[code]) for code, each in matrix.variables.items())
 
     def _changed(self, name: str, change: Any) -> Values:
-        """With `change(variable, value)` for each variable that reads a column."""
+        """The values, with `change(variable, value)` for each variable that reads a column."""
         return [
             {
-                code: change(each, own[code]) if name in each.expression.columns else own[code]
+                code: change(each, values[code])
+                if name in each.expression.columns
+                else values[code]
                 for code, each in matrix.variables.items()
             }
-            for matrix, own in zip(self.matrices, self.values, strict=True)
+            for matrix, values in zip(self.matrices, self.values, strict=True)
         ]
 
     def _at_level(self, name: str, level: Any) -> Values:
+        """The values with a column set to one level in every row."""
+
         def change(variable: Variable, _: Value) -> Value:
             if not variable.expression.is_column:
                 return variable.value(with_columns(self.rows, {name: level}))
@@ -231,10 +244,10 @@ class Changes:
             if variable.name in self.steps:
                 return Value(None)
             rule = f"{variable.name} has no derivative there. Name the other variables, or use at=."
-            is_infinite = np.isinf(found := self._derivative(variable, name))
+            is_infinite = np.isinf(slope := self._derivative(variable, name))
             if is_infinite.any():
                 self.rows.refuse(is_infinite.any(axis=1), name, self.rows.columns[name], rule)
-            return Value(found)
+            return Value(slope)
 
         derivatives = self._changed(name, derivative)
 
@@ -242,11 +255,11 @@ class Changes:
             return [
                 {
                     code: value
-                    if own[code] is value or own[code].numbers is None
-                    else Value(as_array(value.numbers) + by * own[code].numbers)
+                    if slopes[code] is value or slopes[code].numbers is None
+                    else Value(as_array(value.numbers) + by * slopes[code].numbers)
                     for code, value in values.items()
                 }
-                for values, own in zip(self.values, derivatives, strict=True)
+                for values, slopes in zip(self.values, derivatives, strict=True)
             ]
 
         return Slope(name, moved(-step / 2), moved(step / 2), step)
@@ -259,6 +272,7 @@ class Changes:
 
 
 def _scale(column: Floats) -> float:
+    """A column's standard deviation, or its size if it is constant."""
     return float(column.std() if np.ptp(column) else abs(column[0]) or 1.0)
 
 
@@ -280,7 +294,7 @@ def _by_differences(variable: Variable, rows: FormulaRows, name: str) -> Floats:
     except InputError:
         places, values = beside(-inward)
     first, second = np.diff(values, axis=0) / np.diff(places, axis=0)
-    found = np.where(abs(first) < abs(second), first, second)
-    # As a root at 0: steeper than the whole variable, and far from straight even over these steps.
-    is_steep = abs(found) * scale > 2 * np.ptp(values[0], axis=0)
-    return np.where(is_steep & (abs(first - second) > _CURVED * abs(found)), np.inf, found)
+    slope = np.where(abs(first) < abs(second), first, second)
+    # A slope is infinite, as a root's is at 0, if it is steep and changes even over these steps.
+    is_steep = abs(slope) * scale > 2 * np.ptp(values[0], axis=0)
+    return np.where(is_steep & (abs(first - second) > _CURVED * abs(slope)), np.inf, slope)

@@ -1,7 +1,7 @@
 """The predictions that `plot_effect` draws: along one column, with the others at typical values."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from mle_jax.models.postestimation.marginal_effects import grid
 from mle_jax.models.postestimation.samples import Sample
 from mle_jax.results import Floats, InputError, listing
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _POINTS = 101
 
 
@@ -27,8 +30,9 @@ def plot_effect(
     by: str | None,
     level: float | None,
     options: dict[str, Any],
-    ax: Any,
-) -> Any:
+    ax: "Axes | None",
+) -> "Axes":
+    """Draw `ModelFit.plot_effect`, without a band if `level` is None."""
     import pandas as pd
 
     known, columns = model.columns(), sample.rows.columns
@@ -41,7 +45,7 @@ def plot_effect(
     factors = Changes(model.all_matrices, sample.rows).categories
 
     # The columns of an absorbed "a:b" are held at a combination that the fit has met.
-    commonest = {}
+    commonest: dict[str, Any] = {}
     for parts in (columns_of([each], columns) for each in model.absorbed):
         counts = pd.DataFrame({key: columns[key] for key in parts}).value_counts(sort=False)
         commonest.update(zip(parts, counts.idxmax(), strict=True))
@@ -74,9 +78,13 @@ def plot_effect(
     lines: dict[str, Floats] = {}
     for setting in settings:
         given = (held | setting | {name: values}).items()
-        frame = {key: column_like(columns[key], own, len(values)) for key, own in given}
-        found = predict(frame, level, average=average, **options)
-        parts = [found] if level is None else [found[key] for key in ("estimate", "low", "high")]
+        frame = {key: column_like(columns[key], value, len(values)) for key, value in given}
+        predicted = predict(frame, level, average=average, **options)
+        parts = (
+            [predicted]
+            if level is None
+            else [predicted[key] for key in ("estimate", "low", "high")]
+        )
         lines.update(_lines(parts, {key: setting[key] for key in lists}, model.response.name))
     held |= {r: v for r, v in options.items() if np.isscalar(v) and np.isfinite(v)}
     title = f"At {listing(_equations(held), most=8)}" if held else ""
@@ -88,16 +96,17 @@ def plot_effect(
 def _lines(
     parts: list[Any], setting: dict[str, Any], response: str
 ) -> Iterator[tuple[str, Floats]]:
-    """With their labels. A prediction may have one for each level, time or quantile."""
+    """Yield each line's label and values. There is one for each level, time or quantile."""
     if parts[0].ndim == 1:
         yield ", ".join(_equations(setting)), np.array(parts)
         return
     for outcome in (outcomes := parts[0].columns):
-        own = setting | {outcomes.name or response: outcome}
-        yield ", ".join(_equations(own)), np.array([part[outcome] for part in parts])
+        named = setting | {outcomes.name or response: outcome}
+        yield ", ".join(_equations(named)), np.array([part[outcome] for part in parts])
 
 
 def _quantity(model: FormulaModel, options: dict[str, Any]) -> str:
+    """What is predicted, for the label of the vertical axis."""
     name, levels = model.response.name, model.response.levels
     if "times" in options or model.has_levels:
         return "probability" + " of survival" * ("times" in options)
@@ -107,6 +116,7 @@ def _quantity(model: FormulaModel, options: dict[str, Any]) -> str:
 
 
 def _equations(values: dict[str, Any]) -> Iterator[str]:
+    """Each setting as text such as "age = 40", with four digits of a fraction."""
     for name, value in values.items():
         if isinstance(value, float):
             value = f"{value:.4g}" if value % 1 else f"{value:.15g}"

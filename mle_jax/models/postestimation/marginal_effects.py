@@ -20,7 +20,7 @@ from mle_jax.models.postestimation.changes import Changes, Slope, Values
 from mle_jax.models.postestimation.random_predictions import normal_nodes
 from mle_jax.models.postestimation.samples import Sample
 from mle_jax.models.postestimation.written_out import WrittenOut
-from mle_jax.results import Array, Floats, InputError, listing, trees
+from mle_jax.results import Array, Floats, InputError, Ints, listing, trees
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,12 +28,20 @@ if TYPE_CHECKING:
 # The matrices of a row, the last of which gives the variance of its random effects.
 _MATRICES = *COEFFICIENTS, "variance"
 _MOST_EFFECTS = 10_000
+# In standard errors: the step of a central difference of the random effects' covariances.
 _STEP = 1e-6
 
 
 def marginal_effects(
-    fit: FormulaFit, model: FormulaModel, sample: Sample, names: Any, at: Any, by: Any, level: float
+    fit: FormulaFit,
+    model: FormulaModel,
+    sample: Sample,
+    names: str | Sequence[str] | None,
+    at: Mapping[str, Any] | None,
+    by: str | Sequence[str] | None,
+    level: float,
 ) -> "pd.DataFrame":
+    """Compute the table of `ModelFit.marginal_effects`."""
     import pandas as pd
 
     _check_model(model)
@@ -77,7 +85,9 @@ def marginal_effects(
     return pd.DataFrame(columns, index if titles[1:] else index.get_level_values(0))
 
 
-def grid(model: FormulaModel, at: Any) -> tuple[list[str], list[dict[str, Any]]]:
+def grid(
+    model: FormulaModel, at: Mapping[str, Any] | None
+) -> tuple[list[str], list[dict[str, Any]]]:
     """The columns that `at` gives a list for, and each combination of its values."""
     at, known = {} if at is None else at, model.columns()
     if not isinstance(at, Mapping) or not at.keys() <= set(known):
@@ -88,6 +98,7 @@ def grid(model: FormulaModel, at: Any) -> tuple[list[str], list[dict[str, Any]]]
 
 
 def _check_model(model: FormulaModel) -> None:
+    """Refuse a model whose rows have no prediction of their own to differentiate."""
     for variable in model.variables[1:]:
         variable.check_is_repeatable()
     if model.family.set_keys:
@@ -98,16 +109,21 @@ def _check_model(model: FormulaModel) -> None:
 
 @dataclass(frozen=True, eq=False)
 class _Averages:
-    """Each has an axis for the groups, one for the outcomes, and the value before its gradient."""
+    """The averages of a prediction's changes over groups of rows, at one setting of `at`.
+
+    An average has an axis for the groups and one for the outcomes. Its last axis holds the value,
+    and then its gradient in the entries, which include any absorbed `levels`.
+    """
 
     fit: FormulaFit
     levels: WrittenOut | None
     model: FormulaModel
     sample: Sample
     changes: Changes
-    groups: Sequence[Any]
+    groups: Sequence[Ints | slice]
 
-    def effects(self, names: Any) -> Iterator[tuple[str, Floats]]:
+    def effects(self, names: str | Sequence[str] | None) -> Iterator[tuple[str, Floats]]:
+        """Yield the label and the average of each effect of the named variables, or of all."""
         absorbed = columns_of(self.model.absorbed, self.sample.rows.columns)
         known = [name for name in self.changes.names if name not in absorbed]
         for name in known if names is None else [names] if isinstance(names, str) else names:
@@ -118,20 +134,27 @@ class _Averages:
             if name not in known and name not in self.changes.categories:
                 raise InputError(f"The formula's variables are {listing(known)}; got {name!r}.")
             if isinstance(change := self.changes.of(name), Slope):
-                yield name, self._average(self._own, change)
+                yield name, self._average(self._unchanged, change)
                 continue
-            means = ((level, self._average(self._matrices(own))) for level, own in change.levels)
+            means = (
+                (level, self._average(self._matrices(values))) for level, values in change.levels
+            )
             reference, base = next(means)
             yield from ((f"{name}: {level} - {reference}", mean - base) for level, mean in means)
 
     @cached_property
-    def _own(self) -> Tree:
+    def _unchanged(self) -> Tree:
+        """The matrices of the rows as they are."""
         return self._matrices(self.changes.values)
 
     def _matrices(self, values: Values) -> Tree:
+        """Build the design matrices, and that of the random effects' variance, from variables."""
         model, changes = self.model, self.changes
         pairs = zip(changes.matrices, values, strict=True)
-        built = (matrix.of_values(own, changes.rows, model.as_dummies) for matrix, own in pairs)
+        built = (
+            matrix.of_values(variables, changes.rows, model.as_dummies)
+            for matrix, variables in pairs
+        )
         matrices = {key: model.fitted_columns(key, next(built)) for key in model.matrices}
         if self.levels:
             matrices["x"] = replace(self._of_levels["x"], dense=matrices["x"])
@@ -150,12 +173,13 @@ class _Averages:
         return self.levels.data(data, self.changes.rows) if self.levels else data
 
     def _covariances(self, values: Floats) -> Floats:
+        """The entries of the random effects' covariance matrices, at some entries of the fit."""
         assert self.model.random is not None
         params = trees.unravel(self.fit.template, values)
         return np.concatenate([each.ravel() for each in self.model.random.covariances(params)])
 
     def _average(self, matrices: Tree, slope: Slope | None = None) -> Floats:
-        """Of the prediction, or of its derivative."""
+        """The average of the prediction, or with a `slope` that of its derivative."""
         fit, family, params = self.fit, self.model.family, (self.levels or self.fit).params
         places, size = prediction.places_of(params), sum(map(np.size, params.values()))
         coefs = {key: params[name] for key, name in COEFFICIENTS.items() if key in matrices}
@@ -170,7 +194,7 @@ class _Averages:
             data["variance"] = (matrices["variance"] @ coefs["variance"]).clip(0)[:, None]
             widest = np.ceil(data["variance"].max() ** 0.5 / family.unit(params))
             reduced["nodes"] = np.array(normal_nodes(widest))
-        # Each matrix with its key, the key of what it adds to in a row, and a factor on that.
+        # A use is a matrix, its key, the key in a row that its product adds to, and a multiplier.
         uses = [(matrices[key], key, key, 1.0) for key in matrices]
         if slope:
             behind, ahead = self._matrices(slope.behind), self._matrices(slope.ahead)
@@ -184,15 +208,15 @@ class _Averages:
             kernel, reduced, data, data["x"][0].size ** 2
         )
 
-        def of_group(rows: Any) -> Floats:
+        def of_group(rows: Ints | slice) -> Floats:
             weights = self.sample.shares(rows)
             gradient = np.zeros((values.shape[1], size))
             for name in others:
                 gradient[:, places[name]] = np.tensordot(weights, in_params[name][rows], 1)
             for matrix, key, given, factor in uses:
                 slopes = factor * weights * np.moveaxis(in_row[given][rows], 0, -1)
-                own = matrix[rows]
-                sums = np.array([[each @ own for each in outcome] for outcome in slopes])
+                chosen = matrix[rows]
+                sums = np.array([[each @ chosen for each in outcome] for outcome in slopes])
                 sums = sums.mT.reshape(len(sums), -1)
                 if key == "variance":
                     gradient += sums @ self._in_entries

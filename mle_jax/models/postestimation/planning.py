@@ -28,7 +28,7 @@ def model_of(model: FormulaModel, handle: Handle) -> dict[str, Any]:
 
 
 def integrand_of(model: FormulaModel, params: Tree) -> dict[str, Any]:
-    """Those that an integral over the response needs."""
+    """The keywords that an integral over the response needs."""
     assert model.family.outcome is not None
     outcome = model.family.outcome
     return {
@@ -39,7 +39,7 @@ def integrand_of(model: FormulaModel, params: Tree) -> dict[str, Any]:
 
 
 def simulation_of(model: FormulaModel, params: Tree) -> dict[str, Any]:
-    """Those of a study. Its bound is exact if the density that it fits is the integrand."""
+    """The keywords of a study. Its bound is exact if the fitted density is the integrand."""
     family, outcome = model.family, model.family.outcome
     assert outcome is not None
     return ({} if outcome.integrand else integrand_of(model, params)) | {
@@ -55,16 +55,16 @@ def own_design(handle: Handle) -> Tree:
     term = handle.model.term(None)
     rows = term.data.held
     chosen = np.repeat(np.arange(len(rows)), rows.frequencies.round().astype(int))
-    found = {
+    columns = {
         f.path: np.asarray(c)[chosen] for f, c in zip(term.schema.fields, rows.columns, strict=True)
     }
-    offsets = tuple(column for path, column in found.items() if path[0] == "offsets")
-    return {path[0]: column for path, column in found.items() if path[0] != "y"} | {
+    offsets = tuple(column for path, column in columns.items() if path[0] == "offsets")
+    return {path[0]: column for path, column in columns.items() if path[0] != "y"} | {
         "offsets": offsets
     }
 
 
 def as_design(data: Mapping[str, Any]) -> Tree:
-    """From the arrays of a new frame."""
+    """The arrays of a new frame, as the covariates that the efficiency module takes."""
     offsets = tuple(data[key] for key in OFFSETS if key in data)
     return {k: np.asarray(v) for k, v in data.items() if k not in OFFSETS} | {"offsets": offsets}

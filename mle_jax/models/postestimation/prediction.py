@@ -19,6 +19,7 @@ from mle_jax.runtime import compiled
 from mle_jax.tracing import recently_made
 
 Link = Callable[[Tree, Tree], Array]
+# The rows of a block, for a small frame and a large one, and the most numbers that it may hold.
 _BLOCK_ROWS = (2**10, 2**14)
 _MOST_BLOCK_CELLS = 2**20
 # A link is our own code and cannot go stale, so later calls need not trace it again.
@@ -74,6 +75,7 @@ def links(link: Link, params: Tree, data: Tree) -> Floats:
 
 
 def means(family: Family, params: Tree, data: Tree) -> Floats:
+    """The prediction in each row, on the scale of the response."""
     with np.errstate(over="ignore"):
         return np.asarray(family.inverse(links(family.link, params, data), params, data))
 
@@ -118,17 +120,18 @@ def _gradients(
 
 
 def _no_design(count: int) -> tuple[Floats, Ints]:
+    """The entries and columns of a design that is only an intercept."""
     return np.ones((count, 1)), np.zeros((count, 1), int)
 
 
 def in_each_row(function: Link, params: Tree, data: Tree, cells: int) -> Any:
-    """A function of our own that gives a tree of about `cells` numbers, from reduced data."""
-    blocks = [found for _, found in _by_block(function, params, data, cells)]
+    """Apply a function, which gives about `cells` numbers, to each row of `reduced` data."""
+    blocks = [result for _, result in _by_block(function, params, data, cells)]
     return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
 
 
 def reduced(params: Tree, data: Tree) -> tuple[Tree, Tree]:
-    """With each matrix replaced by its predictors, and coefficients that leave those unchanged."""
+    """Replace each matrix by its predictors, and its coefficients by an identity."""
     params, data = dict(params), dict(data)
     for key, name in COEFFICIENTS.items():
         if key in data:
@@ -141,7 +144,7 @@ def reduced(params: Tree, data: Tree) -> tuple[Tree, Tree]:
 def _by_block(
     link: Link, params: Tree, data: Tree, cells: int, differentiate: bool = False
 ) -> Iterator[tuple[slice, Any]]:
-    """Blocks of a few sizes, so that memory is bounded and another frame compiles nothing."""
+    """Yield the link or its slopes by blocks. Their few sizes bound memory and compilation."""
     total = len(data["x"])
     size = min(_BLOCK_ROWS[total > _BLOCK_ROWS[1]], 1 << (_MOST_BLOCK_CELLS // cells).bit_length())
 
@@ -150,9 +153,9 @@ def _by_block(
         return {key: column.take(chosen, axis=0) for key, column in data.items()}
 
     def slopes(params: Tree, row: Tree) -> Tree:
-        """In each predictor, under the name of its coefficients, and in the other parameters."""
-        found, in_row = jax.jacrev(link, (0, 1))(params, row)
-        return found | {name: in_row[key] for key, name in COEFFICIENTS.items() if key in row}
+        """The link's derivatives by parameter. For coefficients, they are in the predictors."""
+        in_params, in_row = jax.jacrev(link, (0, 1))(params, row)
+        return in_params | {name: in_row[key] for key, name in COEFFICIENTS.items() if key in row}
 
     def kernel() -> Callable[[Tree, Tree], Array]:
         return compiled(jax.vmap(slopes if differentiate else link, (None, 0)), params, block(0))
@@ -164,5 +167,8 @@ def _by_block(
         if differentiate and link is predictor:
             yield slice(start, start + count), {"coef": np.ones((count, 1))}
             continue
-        found = _kernels((link, differentiate, size, *shapes), kernel)(params, block(start))
-        yield slice(start, start + count), jax.tree.map(lambda a, n=count: np.asarray(a)[:n], found)
+        result = _kernels((link, differentiate, size, *shapes), kernel)(params, block(start))
+        yield (
+            slice(start, start + count),
+            jax.tree.map(lambda a, n=count: np.asarray(a)[:n], result),
+        )

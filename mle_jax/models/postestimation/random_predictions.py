@@ -30,6 +30,7 @@ Average: TypeAlias = Literal["new", "all"] | None
 
 # In standard deviations: how far the nodes of an average reach beyond the peak of its integrand.
 _REACH = 7.0
+# The quasi-random points of an average over several predictors, as in `multinomial`.
 _DRAWS = 2**10
 # In standard errors: the step of a forward difference, which is exact to about this share.
 _STEP = 1e-5

@@ -17,6 +17,7 @@ _MOST_BARS = 30
 
 
 def residuals(family: Family, params: Tree, data: Tree, seed: int) -> Floats:
+    """Each row's residual, from whichever of its tails keeps more digits."""
     shares = uniform_draws(seed, len(data["y"]))
     if family.tails is None:
         below, at, above = _among_levels(family, params, data)
@@ -30,20 +31,21 @@ def residuals(family: Family, params: Tree, data: Tree, seed: int) -> Floats:
 
 
 def uniform_draws(seed: int, count: int) -> Floats:
-    """Not those of `default_rng(seed)`, from which simulated data may itself have come."""
+    """Uniform draws that differ from `default_rng(seed)`, which simulated data may have used."""
     check_count("seed", seed, 0)
     return np.random.default_rng([seed, *b"residuals"]).random(count)
 
 
 def plot(family: Family, params: Tree, sample: Sample, name: str, seed: int, axes: Any) -> Any:
+    """Draw `ModelFit.plot_diagnostics`."""
     # Drawing rows would break up the choice sets.
     data = (sample if family.set_keys else sample.repeated(_MOST_DRAWN)).data
     fitted, label = prediction.means(family, params, data), f"fitted {name}"
     if fitted.ndim > 1:
         fitted, label = fitted @ np.arange(fitted.shape[1]), f"fitted mean level of {name}, from 0"
     counts = _frequencies(family, params, data) if family.base == "poisson" else None
-    found = residuals(family, params, data, seed)
-    return report.plot_diagnostics(found, fitted, label, counts, name, axes)
+    values = residuals(family, params, data, seed)
+    return report.plot_diagnostics(values, fitted, label, counts, name, axes)
 
 
 def _tails(family: Family, params: Tree, data: Tree) -> Tails:
@@ -53,7 +55,7 @@ def _tails(family: Family, params: Tree, data: Tree) -> Tails:
 
 
 def _among_levels(family: Family, params: Tree, data: Tree) -> Tails:
-    """The chances themselves, and not their logs."""
+    """The three probabilities of `Tails` for a response with levels, without their logarithms."""
     link, level = prediction.links(family.link, params, data), data["y"]
     with np.errstate(over="ignore"):
         chances = family.inverse(link.T if link.ndim > 1 else np.array([-link, link]), params, data)
@@ -64,7 +66,7 @@ def _among_levels(family: Family, params: Tree, data: Tree) -> Tails:
 
 
 def _frequencies(family: Family, params: Tree, data: Tree) -> report.Frequencies:
-    """The last bar holds all larger counts."""
+    """The observed and expected bars of a rootogram. The last holds all larger counts."""
     top = np.quantile(data["y"], 0.995) + 2
     bottom = data["y"].min() if data["y"].min() > top / 2 else 0
     firsts = np.arange(bottom, top, np.ceil((top - bottom) / _MOST_BARS))

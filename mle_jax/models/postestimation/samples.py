@@ -1,5 +1,6 @@
 """The rows that effects and residuals are taken over: a fit's own, or those of another frame."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -17,14 +18,14 @@ from mle_jax.results import Bools, Floats, InputError, Ints
 
 def weights_of(rows: FormulaRows) -> Floats:
     """The product of all kinds of weights in each row."""
-    found = np.ones(len(rows))
+    product = np.ones(len(rows))
     for role in rows.roles.keys() & WEIGHTS:
-        own = rows.numbers(role)
-        rows.refuse(~np.isfinite(own), role, own, "It must be finite.")
+        weights = rows.numbers(role)
+        rows.refuse(~np.isfinite(weights), role, weights, "It must be finite.")
         if role != "signed_weights":
-            rows.refuse(own < 0, role, own, "It must be from 0 up.")
-        found *= own
-    return found
+            rows.refuse(weights < 0, role, weights, "It must be from 0 up.")
+        product *= weights
+    return product
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +44,15 @@ class Sample:
     def weights(self) -> Floats:
         return weights_of(self.rows)
 
-    def shares(self, rows: Any) -> Floats:
+    def shares(self, rows: Ints | slice) -> Floats:
         """The weights of some rows, as parts of their total."""
         weights = self.weights[rows]
         check_total(weights.sum(), weights @ weights, " in the rows to average over")
         return weights / weights.sum()
 
-    def groups(self, by: Any) -> tuple[list[str], dict[tuple[Any, ...], Any]]:
+    def groups(
+        self, by: str | Sequence[str] | None
+    ) -> tuple[list[str], dict[tuple[Any, ...], Any]]:
         """The columns that `by` names, and the rows of each combination of their values."""
         import pandas as pd
 
@@ -62,11 +65,11 @@ class Sample:
         for name, column in columns.items():
             self.rows.refuse(absent(column), name, column, "Fill it in, or leave those rows out.")
             check_labels(name, column, self.rows)
-        found = pd.DataFrame(columns).groupby(names, observed=True).indices
-        return names, {key if names[1:] else (key,): rows for key, rows in found.items()}
+        members = pd.DataFrame(columns).groupby(names, observed=True).indices
+        return names, {key if names[1:] else (key,): rows for key, rows in members.items()}
 
     def repeated(self, most: int) -> "Sample":
-        """Without weights: each row about as often as it counts, and at most so many in all."""
+        """An unweighted sample of at most `most` rows, each about as often as it counts."""
         if (self.weights < 0).any():
             raise InputError(
                 "A row of negative weight cannot be drawn as a point. Use a histogram of "
@@ -80,7 +83,7 @@ class Sample:
         return replace(self, rows=replace(rows, roles=roles))[chosen]
 
     def check_is_fitted(self, handle: Handle) -> None:
-        """The fit refers to the user's frame, which may have changed since."""
+        """Refuse a frame that has changed since the fit, which keeps no copy of it."""
         term, ramp = handle.model.terms[0], np.sqrt(np.arange(1.0, len(self.rows) + 1))
         for field, column in zip(term.schema.fields, term.data.held.columns, strict=True):
             if field.path[0] in self.data.keys() & {*COEFFICIENTS, "y"}:

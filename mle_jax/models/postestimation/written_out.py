@@ -56,7 +56,7 @@ class WrittenOut:
     @cached_property
     def params(self) -> Tree:
         pairs = zip(self.effects.values, self._sizes, strict=True)
-        coef, levels = self.fit.params["coef"], np.vstack([own[:size] for own, size in pairs])
+        coef, levels = self.fit.params["coef"], np.vstack([each[:size] for each, size in pairs])
         return self.fit.params | {
             "coef": np.concatenate([coef, levels.reshape(-1, *coef.shape[1:])])
         }
@@ -142,7 +142,7 @@ class WrittenOut:
         return picks, self._hessian.solve(picks)
 
     def _by_influence(self, gradients: Floats) -> Covariance:
-        """The sandwich of some averages. Its small-sample rule is that of the coefficients' part."""
+        """The sandwich of some averages, with the small-sample rule of the coefficients' part."""
         fit, indexed, handle = self.fit, self._term.indexed, self._handle
         in_others, in_levels = self._split(gradients)
         shared = fit._covariance(in_others + in_levels @ self._response)
@@ -154,10 +154,9 @@ class WrittenOut:
             solved := self._hessian.solve(np.nan_to_num(in_levels.T))
         )
         scores = indexed.scores(self._state.point) * indexed.rows.weights * self._term.scale
-        if ways := clusterings(handle):
-            units, shares = ways[0], fit.n_clusters / max(fit.n_clusters - 1, 1)
-        else:
-            units, shares = np.arange(len(indexed.rows)), 1 / indexed.rows.frequencies
+        units, shares = np.arange(len(indexed.rows)), 1 / indexed.rows.frequencies
+        if fit.n_clusters:
+            (units,), shares = clusterings(handle), np.array(1 + 1 / max(fit.n_clusters - 1, 1))
         influences = (
             indexed.sums_by_code(scores, units, units.max() + 1, each[:, None])[:, 0]
             for each in directions.T
@@ -186,7 +185,7 @@ class WrittenOut:
         return refit._covariance(gradients @ jacobian, factor)
 
     def _refitted(self) -> tuple[fitting.Fit, Floats, Floats]:
-        """The fit with `C(g)`, its covariance's factor, and the Jacobian of our entries in its."""
+        """The fit with `C(g)`, its covariance's factor, and the map from its entries to ours."""
         fit, handle, family = self.fit, self._handle, self.fit._formula_model("This").family
         sample, coef = fit._sample(None, {}, True), fit.params["coef"]
         handle.checked()
@@ -199,7 +198,12 @@ class WrittenOut:
         data = sample.data | {"x": self._design(x, self._codes, is_kept)}
         start = np.concatenate([coef, np.zeros((coding.shape[1], *coef.shape[1:]))])
         init = handle.likelihood.parameters.init_at(handle.solution.point) | {"coef": start}
-        options = {**self.effects.options, "labels": None, "starts": 1, "progress": False}
+        options: dict[str, Any] = {
+            **self.effects.options,
+            "labels": None,
+            "starts": 1,
+            "progress": False,
+        }
         if penalty := options.get("penalty"):
             options["penalty"] = lambda params: penalty(params | {"coef": params["coef"][:count]})
         with warnings.catch_warnings(action="ignore", category=FitWarning):
