@@ -9,8 +9,7 @@ from jax.scipy.special import ndtri
 from mle_jax.dist.calls import DrawSize, draw_quantiles, elementwise
 from mle_jax.dist.domain import Domain, is_positive, log_of_positive, quantile
 from mle_jax.results import Array
-from mle_jax.special import LOG_SQRT_2PI
-from mle_jax.tracing import log_normal_cdf
+from mle_jax.special import LOG_SQRT_2PI, log_normal_cdf
 
 __all__ = ["logcdf", "logpdf", "logsf", "ppf", "sample"]
 

@@ -6,9 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from mle_jax.data import FormulaRows, Frame
 from mle_jax.formula.encoding.variables import Variable
-from mle_jax.formula.formula_rows import FormulaRows
-from mle_jax.formula.frames import Frame
 from mle_jax.formula.matrices import Formula, Matrix
 from mle_jax.formula.recipes import from_pickle, matrix_codec, pickled_scopes
 from mle_jax.released import Pickled
@@ -109,6 +108,11 @@ def design(formula: str, frame: Any, *, missing: Literal["raise", "drop"] = "rai
     parsed = Formula.parse(formula, table)
     if len(parsed.parts) > 1:
         raise InputError(f"{formula!r} has several parts. Call design once for each.")
+    if parsed.random:
+        raise InputError(
+            f"{formula!r} has a random term, which makes no columns. Leave it out here, and give "
+            "your density its effects with mle.mixed."
+        )
     rows = FormulaRows.of(table, parsed.columns(), {}, missing)
     rows.check_rounding(table)
     y = levels = None

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mle_jax.latent.integrated.held_out import held_out_loss
     from mle_jax.latent.integrated.integrated_term import MixedTerm, integrate, mixed_term
     from mle_jax.latent.integrated.marginal_maximum import marginal_maximum, marginal_solution
+    from mle_jax.latent.integrated.precision import Precision
     from mle_jax.latent.profiled.absorbed import absorb
     from mle_jax.latent.profiled.elimination import Elimination
     from mle_jax.latent.profiled.indexed_rows import IndexedRows
@@ -30,6 +31,7 @@ __all__ = [
     "IndexedTerm",
     "LevelsTerm",
     "MixedTerm",
+    "Precision",
     "ProfiledTerm",
     "absorb",
     "check_keywords",

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from mle_jax.data import FormulaRows, Frame
 from mle_jax.fitting import Fit, Missing
-from mle_jax.formula.formula_rows import FormulaRows
-from mle_jax.formula.frames import Frame
 from mle_jax.formula.recipes import from_pickle, pickled_scopes
 from mle_jax.models.factors.absorbing import Effects
 from mle_jax.models.families import quasi

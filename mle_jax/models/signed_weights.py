@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from mle_jax.data import check_total, is_positive_total
-from mle_jax.formula.formula_rows import FormulaRows
+from mle_jax.data import FormulaRows, check_total, is_positive_total
 from mle_jax.models.formula_model import FormulaModel
 from mle_jax.models.postestimation.samples import weights_of
 from mle_jax.results import InputError, listing
 
 
 def check(model: FormulaModel, rows: FormulaRows) -> None:
-    """A level without a positive total has no maximum, and a search would take long to say so."""
+    """Refuse a level whose weights have no positive total, before a long search finds that out."""
     if model.absorbed:
         raise InputError(
             "absorb does not go with signed_weights. Write its factors in the formula."

@@ -192,7 +192,7 @@ class PositiveDefinite(Joint):
         return factor @ factor.mT
 
     def unconstrain(self, value: Floats) -> Floats:
-        factor = np.linalg.cholesky(value)
+        factor = _cholesky_or_nan(value)
         rows, columns = np.tril_indices(value.shape[-1], -1)
         diagonal = np.log(np.linalg.diagonal(factor))
         return np.concatenate([diagonal, factor[..., rows, columns]], axis=-1)
@@ -255,3 +255,13 @@ class Fixed(Constraint):
 
     def slack(self, value: Floats) -> Floats:
         return np.full(value.shape, np.inf)
+
+
+def _cholesky_or_nan(matrices: Floats) -> Floats:
+    """The factor of each matrix. Like any value outside its constraint, a bad one gives NaN."""
+    try:
+        return np.asarray(np.linalg.cholesky(matrices), float)
+    except np.linalg.LinAlgError:
+        if matrices.ndim == 2:
+            return np.full_like(matrices, np.nan)
+        return np.array(list(map(_cholesky_or_nan, matrices)))

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from mle_jax.special.normal_tails import log_normal_cdf
     from mle_jax.tracing.analysis.entrywise import entrywise
     from mle_jax.tracing.analysis.index_ranges import looks_up, marking_bad_indices
     from mle_jax.tracing.analysis.predictors import Predictors
@@ -35,7 +34,6 @@ __all__ = [
     "gain_from_switching",
     "has_switches",
     "identity",
-    "log_normal_cdf",
     "looks_up",
     "marking_bad_indices",
     "noting_long_integers",

@@ -349,3 +349,11 @@ def test_separated_levels_are_found_together(levels):
     assert kinds(fit) == {"no_maximum": tuple(np.array(fit.names)[~varies])}
     np.testing.assert_allclose(fit.errors[varies] ** -2, 5 * (shares * (1 - shares))[varies], 1e-5)
     assert fit.passes < 300
+
+
+def test_an_unused_covariance_is_unidentified():
+    init = {"mean": 0.0, "cov": mle.positive_definite(np.eye(2))}
+    with unwarned():
+        fit = mle.fit(lambda p, y: -((y - p["mean"]) ** 2) / 2, np.array([0.0, 1, 2, 1]), init)
+    assert np.isclose(fit.params["mean"], 1) and np.isclose(fit.stderr["mean"], 0.5)
+    assert [problem.kind for problem in fit.problems] == ["unidentified"]

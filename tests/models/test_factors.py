@@ -54,8 +54,7 @@ def problems(fit):
 def test_codes_give_the_columns_and_names_of_formulaic(terms):
     import formulaic
 
-    from mle_jax.formula.formula_rows import FormulaRows
-    from mle_jax.formula.frames import Frame
+    from mle_jax.data import FormulaRows, Frame
     from mle_jax.formula.matrices import Formula, Matrix
 
     terms = terms.replace("df=4):C", "df=4, constraints='center'):C")
@@ -202,9 +201,8 @@ def test_refusals(keywords, message):
 
 def test_what_absorbed_levels_cannot_give_is_refused():
     fit = mle.models.poisson("count ~ x", FRAME, absorb="g")
-    for call in (fit.bootstrap, lambda: fit.predict(FRAME, level=0.9)):
-        with pytest.raises(mle.InputError, match="bsorbed"):
-            call()
+    with pytest.raises(mle.InputError, match="Leave out sample="):
+        fit.bootstrap(sample=lambda key, params, row: row)
     with pytest.raises(mle.InputError, match="g is 99 in row 0"):
         fit.predict({"x": [0], "g": [99]})
 

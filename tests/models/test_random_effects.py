@@ -333,3 +333,30 @@ def test_a_contour_scales_each_quantity_by_its_own_degrees_of_freedom():
     departures = np.array([[1, 1], [1, -1]]) * fit.errors[1:3]
     along, across = scaling.statistics(np.ones(2), departures)
     assert_allclose(along, across)
+
+
+@pytest.mark.parametrize("reml", [False, True])
+def test_held_out_rows_have_their_normal_density_given_the_fitted_rows(reml):
+    rng, rows = np.random.default_rng(5), np.arange(400)
+    frame = pd.DataFrame(
+        {"g": rows // 20, "h": rows % 7, "k": rows % 18, "x": rng.normal(3, 1, 400)}
+    )
+    lines = rng.normal(size=(20, 2))[frame["g"]]
+    noise = rng.normal(size=7)[frame["h"]] + rng.normal(size=400)
+    frame["y"] = lines[:, 0] + lines[:, 1] * frame["x"] + noise
+    is_new = (frame["g"] > 17) | (rows % 11 == 0)
+    old = frame[~is_new]
+    fit = mle.models.linear("y ~ x + C(k) + (1 | h) + (x | g)", old, reml=reml)
+    (sd, level, slope), (cor,), sigma = (fit.params[key] for key in ("sd", "cor", "sigma"))
+
+    def joint(part):
+        g, h, x = (part[name].to_numpy() for name in "ghx")
+        by_line = level**2 + cor * level * slope * (x[:, None] + x) + slope**2 * np.outer(x, x)
+        cov = by_line * (g[:, None] == g) + sd**2 * (h[:, None] == h) + sigma**2 * np.eye(len(x))
+        mean = np.c_[np.ones(len(x)), x, np.eye(18)[part["k"]][:, 1:]] @ fit.params["coef"]
+        return stats.multivariate_normal(mean, cov).logpdf(part["y"])
+
+    expected = (joint(old) - joint(frame)) / is_new.sum()
+    np.testing.assert_allclose(fit.cross_entropy(frame[is_new]), expected)
+    gaps = frame.assign(x=frame["x"].where(is_new))
+    np.testing.assert_allclose(fit.cross_entropy(gaps, missing="drop"), expected)

@@ -1,14 +1,14 @@
 """Factors that a formula model fits without reporting their levels."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mle_jax.data import Factor, check_spellings, lies_within
-from mle_jax.formula.encoding.variables import tidy
-from mle_jax.formula.formula_rows import FormulaRows
+from mle_jax.data import Factor, FormulaRows, check_spellings, combinations, lies_within
+from mle_jax.formula.encoding.variables import comparable, tidy
 from mle_jax.formula.limits import check_levels
 from mle_jax.inference import Handle, singletons_of
 from mle_jax.latent import ProfiledTerm
@@ -18,11 +18,17 @@ from mle_jax.models.factors.level_starts import matched
 from mle_jax.models.families.base import Family, Tree
 from mle_jax.results import Bools, Floats, InputError, Ints, listing
 
-# As a share of the largest entry of a flat direction: a smaller sum of some is rounding.
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A row's move along a flat direction, as a share of the largest entry, below which it is rounding.
 _CANCELLED = 1e-6
+# A row's curvature below this share of the mean suggests that a level is running away.
+_FADED = 1e-6
 
 
 def absorbed_names(absorb: Any, options: Mapping[str, Any]) -> list[str]:
+    """The factors that `absorb` names, once checked against the other keywords."""
     names = [] if absorb is None else list(absorb) if isinstance(absorb, list | tuple) else [absorb]
     if not all(isinstance(name, str) for name in names):
         raise InputError("absorb must name a column or several. Put the labels in the frame.")
@@ -34,6 +40,24 @@ def absorbed_names(absorb: Any, options: Mapping[str, Any]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def columns_of(factors: Iterable[str], available: Collection[str]) -> list[str]:
+    """The columns that some factors read. "a:b" reads a and b, unless a column has that name."""
+    return [part for name in factors for part in ([name] if name in available else name.split(":"))]
+
+
+def _factorized(name: str, rows: FormulaRows) -> tuple[Ints, "pd.Index"]:
+    """Each row's level of a factor, and the labels. That of a combination is a tuple."""
+    import pandas as pd
+
+    parts = [rows.columns[each].factorize() for each in columns_of([name], rows.columns)]
+    if len(parts) == 1:
+        return parts[0]
+    codes = reduce(combinations, (each for each, _ in parts))
+    examples = np.unique(codes, return_index=True)[1]
+    labels = [comparable(tidy(met))[each[examples]] for each, met in parts]
+    return codes, pd.MultiIndex.from_arrays(labels).to_flat_index()
+
+
 @dataclass(frozen=True, eq=False)
 class Levels:
     """Each factor's levels, and the code of each row."""
@@ -43,27 +67,29 @@ class Levels:
 
     @staticmethod
     def of(names: list[str], rows: FormulaRows) -> "Levels":
-        codes, labels = zip(*(rows.columns[name].factorize() for name in names), strict=True)
-        for name, own, met in zip(names, codes, labels, strict=True):
-            check_spellings(name, met, own, rows.positions)
+        factorized = {name: _factorized(name, rows) for name in names}
+        codes, labels = zip(*factorized.values(), strict=True)
+        for name in dict.fromkeys(columns_of(names, rows.columns)):
+            each, met = factorized.get(name) or rows.columns[name].factorize()
+            check_spellings(name, met, each, rows.positions)
         check_levels(dict(zip(names, map(len, labels), strict=True)))
         return Levels(dict(zip(names, labels, strict=True)), list(codes))
 
     def informative(self, ends: Floats) -> Bools:
-        """The rows outside any level whose rows all have one of the `Family.ends`."""
+        """Mark the rows to keep. A level goes if all its rows have the same `Family.ends`."""
         is_kept, before = np.ones(len(ends), bool), None
         kinds = np.nan_to_num(ends, nan=-1.0)
         while before != (before := is_kept.sum()):
             for codes, labels in zip(self.codes, self.labels.values(), strict=True):
-                # Any one row of each level is the one that the others are held against.
-                own, theirs, example = codes[is_kept], kinds[is_kept], np.zeros(len(labels))
-                example[own] = theirs
-                varies = np.bincount(own, theirs != example[own], len(labels)) > 0
+                # Each level's rows are compared with any one of them.
+                levels, kept_kinds, example = codes[is_kept], kinds[is_kept], np.zeros(len(labels))
+                example[levels] = kept_kinds
+                varies = np.bincount(levels, kept_kinds != example[levels], len(labels)) > 0
                 is_kept &= (varies | (example < 0))[codes]
         return is_kept
 
     def for_fit(self, rows: FormulaRows, family: Family, start: Floats) -> Absorbed:
-        """In a family with no intercept, the first row's levels are held at 0."""
+        """The factors as `mle.fit` takes them. Without an intercept, first levels are held at 0."""
         factors, first = [], 0
         for codes, labels in zip(self.codes, self.labels.values(), strict=True):
             columns = np.arange(first, first := first + len(labels))
@@ -78,29 +104,36 @@ class Effects:
 
     Attributes:
         labels: Each factor's levels, with those that were set aside last.
-        values: Their effects, with a column for each predictor. NaN for those set aside.
-        flat: Likewise, a random direction in which the effects can move and fit as well.
+        values: Their effects, with a column for each predictor, and NaN for those set aside.
+        flat: A random direction in which the effects can move and fit as well, in the same form.
         rank: How many of them the data determine.
         nested: How many of that rank cluster errors do not count, as they lie within the clusters.
         runaways: How many run off to infinity, although they were not set aside.
+        fitted: The levels of the rows in the fit. A loaded fit has none.
+        options: The keywords that `mle.fit` was given. A loaded fit has none.
     """
 
-    labels: dict[str, Any]
+    labels: dict[str, "pd.Index"]
     values: list[Floats]
     flat: list[Floats]
     rank: int
     nested: int
     runaways: int
+    fitted: Levels | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
 
     @staticmethod
-    def of(handle: Handle, met: Levels, fitted: Levels, width: int) -> "Effects":
+    def of(
+        handle: Handle, met: Levels, fitted: Levels, width: int, options: Mapping[str, Any]
+    ) -> "Effects":
+        """Read the levels off a fit. `met` has all of them, and `width` counts the predictors."""
         term, point = handle.likelihood.term, handle.solution.point
         assert isinstance(term, ProfiledTerm)
         places, count = term.indexed.layout.coordinates - len(point), len(term.indexed.layout)
         sizes = list(map(len, fitted.labels.values()))
         labels = {
-            name: tidy(own if met is fitted else own.append(met.labels[name]).unique())
-            for name, own in fitted.labels.items()
+            name: tidy(known if met is fitted else known.append(met.labels[name]).unique())
+            for name, known in fitted.labels.items()
         }
 
         def by_factor(placed: Floats) -> list[Floats]:
@@ -112,8 +145,8 @@ class Effects:
                 strict=True,
             )
             return [
-                np.pad(p, [(0, len(own) - len(p)), (0, 0)], constant_values=np.nan)
-                for p, own in parts
+                np.pad(p, [(0, len(known) - len(p)), (0, 0)], constant_values=np.nan)
+                for p, known in parts
             ]
 
         flat, rank = np.zeros(count), int((places >= 0).sum())
@@ -126,37 +159,65 @@ class Effects:
                 if not np.isnan(signs).any()
                 else rank - width * _redundant(fitted, rank < count)
             )
-        held, sampling = handle.model.terms[0].data.held, handle.model.terms[0].sampling
-        ways = [own[held.positions] for own in sampling.ways] if sampling else [held.clusters]
         # Singletons change no count, so their rows and their levels are left out.
         singletons = singletons_of(handle.model.terms[0], handle.likelihood)
-        codes = [np.delete(own, singletons) for own in fitted.codes]
-        ways = [np.delete(own, singletons) for own in ways if own is not None]
+        codes = [np.delete(each, singletons) for each in fitted.codes]
+        ways = [np.delete(each, singletons) for each in clusterings(handle)]
         nested = _nested(codes, ways, rank // width - len(singletons))
         runaways = 0
         if state and _has_fading_rows(state.at.in_each):
             runaways = int(term.levels.runaways(state).sum())
         values = term.levels.final_point(state) if state else flat * np.nan
-        return Effects(labels, by_factor(values), by_factor(flat), rank, nested, runaways)
+        counts = rank, nested, runaways
+        return Effects(labels, by_factor(values), by_factor(flat), *counts, fitted, options)
+
+    def codes(self, rows: FormulaRows) -> list[Ints]:
+        """For each factor, the position of each row's level among its labels."""
+        by_factor = []
+        for name, labels in self.labels.items():
+            codes, met = _factorized(name, rows)
+            by_factor.append(known := labels.get_indexer(met)[codes])
+            if (known < 0).any():
+                rule = f"The model knows only the levels {listing(map(repr, labels[:9]))}."
+                rows.refuse(known < 0, name, met[codes].to_series(), rule)
+        return by_factor
+
+    def is_set_aside(self, rows: FormulaRows) -> Bools:
+        """Whether each row has a level whose outcome never varied in the fit."""
+        return np.isnan(_totals(self.values, self.codes(rows))[:, 0])
 
     def of_rows(self, rows: FormulaRows) -> Floats:
-        """The sum of each row's effects. NaN where the fitted rows do not determine it."""
-        total: Any = 0.0
-        moved: Any = 0.0
-        for (name, labels), values, flat in zip(
-            self.labels.items(), self.values, self.flat, strict=True
-        ):
-            codes, met = rows.columns[name].factorize()
-            codes = labels.get_indexer(met)[codes]
-            rule = f"The model knows only the levels {listing(map(repr, labels[:9]))}."
-            rows.refuse(codes < 0, name, rows.columns[name], rule)
-            total, moved = total + values[codes], moved + flat[codes]
+        """The sum of each row's effects, which is NaN where the fitted rows do not determine it."""
+        codes = self.codes(rows)
+        total, moved = _totals(self.values, codes), _totals(self.flat, codes)
         largest = max(np.nanmax(abs(flat)) for flat in self.flat)
         return np.where(abs(moved) > _CANCELLED * largest, np.nan, total)
 
 
+def sorted_order(labels: "pd.Index") -> Ints:
+    """The positions that sort some labels. Those of mixed types are sorted as text."""
+    try:
+        return labels.argsort()
+    except TypeError:
+        return labels.map(str).argsort()
+
+
+def _totals(values: list[Floats], codes: list[Ints]) -> Floats:
+    """Add up each row's values over the factors."""
+    return reduce(np.add, (each[levels] for each, levels in zip(values, codes, strict=True)))
+
+
+def clusterings(handle: Handle) -> list[Ints]:
+    """For each way of clustering, the code of each fitted row's cluster."""
+    import pandas as pd
+
+    held, sampling = handle.model.terms[0].data.held, handle.model.terms[0].sampling
+    ways = [each[held.positions] for each in sampling.ways] if sampling else [held.clusters]
+    return [pd.factorize(each)[0] for each in ways if each is not None]
+
+
 def zeroed(weights: Any, rows: FormulaRows, is_kept: Bools) -> Any:
-    """Frequencies of 0 for the other rows, which unlike missing values are not counted."""
+    """The frequencies, with 0 in the rows not kept, which so do not count as incomplete."""
     import pandas as pd
 
     if not is_kept.any():
@@ -167,7 +228,7 @@ def zeroed(weights: Any, rows: FormulaRows, is_kept: Bools) -> Any:
 
 
 def without_intercept(family: Family, data: Tree, levels: Levels) -> tuple[Tree, Tree, Floats]:
-    """The data and the start without it, and the start of each level for each predictor."""
+    """Drop the intercept from the data and the start, and give each level a start instead."""
     count = int(family.has_intercept)
     if data["x"].shape[1] == count:
         raise InputError("With absorb, the formula needs a term. Else write the factors in it.")
@@ -180,12 +241,16 @@ def without_intercept(family: Family, data: Tree, levels: Levels) -> tuple[Tree,
 
 
 def _has_fading_rows(in_each: Floats) -> bool:
+    """Whether some row has almost no curvature, as those of a level that runs away do."""
     curvatures = abs(np.diagonal(in_each))
-    return bool((curvatures < _CANCELLED * curvatures.mean()).any())
+    return bool((curvatures < _FADED * curvatures.mean()).any())
 
 
 def _redundant(levels: Levels, has_references: bool) -> int:
-    """One for each connected group of levels. That is exact for two factors, and else a bound."""
+    """Count the effects that the others determine: one for each connected group of levels.
+
+    That is exact for two factors, and a lower bound for more.
+    """
     from scipy.sparse.csgraph import connected_components
 
     first, *others = sorted(levels.codes, key=lambda codes: -codes.max())
@@ -197,29 +262,27 @@ def _redundant(levels: Levels, has_references: bool) -> int:
     return total
 
 
-def _nested(factors: list[Ints], ways: list[Any], rank: int) -> int:
-    """As in fixest, factors within the clusters leave a constant and the other factors to count."""
-    import pandas as pd
-
-    ways = [pd.factorize(own)[0] for own in ways]
-    others = [codes for codes in factors if not any(lies_within(codes, own) for own in ways)]
+def _nested(factors: list[Ints], ways: list[Ints], rank: int) -> int:
+    """Count the effects that lie within the clusters, which fixest's correction leaves out."""
+    others = [codes for codes in factors if not any(lies_within(codes, way) for way in ways)]
     if len(others) == len(factors):
         return 0
     return rank - 1 - sum(len(np.flatnonzero(np.bincount(codes))) - 1 for codes in others)
 
 
 def notes(met: Levels, fitted: Levels, runaways: int) -> list[str]:
+    """The summary's sentences on the absorbed levels."""
     sizes = (f"{name} ({len(labels):,} levels)" for name, labels in fitted.labels.items())
-    found = [f"Absorbed {listing(sizes)}. The errors, AIC and BIC allow for them."]
+    sentences = [f"Absorbed {listing(sizes)}. The errors, AIC and BIC allow for them."]
     lost = {name: len(labels) - len(fitted.labels[name]) for name, labels in met.labels.items()}
     if counts := [f"{count:,} of {name}" for name, count in lost.items() if count]:
-        found.append(
+        sentences.append(
             f"Levels whose outcome never varies were set aside: {listing(counts)}, "
             f"with {len(met.codes[0]) - len(fitted.codes[0]):,} rows, which n leaves out."
         )
     if runaways:
-        found.append(
+        sentences.append(
             f"{runaways:,} of the effects run off to infinity, and show only where the search "
             "stopped. The rows that they fit perfectly count in n, and move no estimate."
         )
-    return found
+    return sentences

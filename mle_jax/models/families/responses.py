@@ -4,17 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.data import name_rows
+from mle_jax.data import FormulaRows, Frame, absent, name_rows
 from mle_jax.formula.encoding.text import MOST_LEVELS
 from mle_jax.formula.encoding.variables import Variable
 from mle_jax.formula.evaluation.expressions import Expression
-from mle_jax.formula.formula_rows import FormulaRows
-from mle_jax.formula.frames import Frame, absent
 from mle_jax.models.families.base import Kind
 from mle_jax.results import InputError, listing
 
 
 def learn(kind: Kind, expression: Expression, rows: FormulaRows) -> Variable:
+    """Learn the response from these rows, and refuse levels that this kind of model cannot take."""
     response, _ = Variable.learn(expression, rows, as_levels=kind in ("nominal", "ordinal"))
     if response.levels is None:
         return response
@@ -38,6 +37,7 @@ def learn(kind: Kind, expression: Expression, rows: FormulaRows) -> Variable:
 
 
 def notes(kind: Kind, response: Variable) -> list[str]:
+    """The summary's sentence on which levels are modelled, if the response has levels."""
     name = response.name
     levels = [0, 1] if response.levels is None else list(map(repr, response.levels))
     return {
@@ -49,7 +49,7 @@ def notes(kind: Kind, response: Variable) -> list[str]:
 
 
 def check_intervals(frame: Frame, response: Expression, upper: Any) -> None:
-    """R leaves the open end of an interval missing. To drop such rows would bias the fit."""
+    """Refuse an interval with one end missing, as R writes it. Dropping it would bias the fit."""
     lacks_low = np.any([absent(frame.column(name)) for name in response.columns], axis=0)
     if len(rows := np.flatnonzero(lacks_low != absent(frame.beside("upper", upper)))):
         raise InputError(
