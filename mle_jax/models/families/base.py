@@ -5,12 +5,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from mle_jax import special
 from mle_jax.data import SparseDesign
 from mle_jax.dist import calls
 from mle_jax.likelihood import Grouped
 from mle_jax.parameters import Constrained
 from mle_jax.results import Array, Bools, Floats
-from mle_jax.special import log_normal_cdf
 
 # Parameters, one row, or all rows. A row has "x" and "y", and a number for each keyword given.
 Tree: TypeAlias = dict[str, Any]
@@ -127,7 +127,7 @@ def log_chance(chances: Floats) -> Floats:
 
 
 # This version is compiled, and works in float64 when it is given NumPy arrays.
-log_normal_cdf = calls.elementwise(log_normal_cdf)
+log_normal_cdf = calls.elementwise(special.log_normal_cdf)
 
 
 def sampled(data: Tree) -> Tree:

@@ -18,9 +18,8 @@ def weights_of(rows: FormulaRows) -> Floats:
     """The product of all kinds of weights in each row."""
     product = np.ones(len(rows))
     for role in rows.roles.keys() & WEIGHTS:
-        weights = rows.numbers(role)
-        rows.refuse(~np.isfinite(weights), role, weights, "It must be finite.")
-        if role != "signed_weights":
+        product *= rows.numbers(role)
+    return product
 
 
 @dataclass(frozen=True, eq=False)
