@@ -19,7 +19,7 @@ class End:
 
     @property
     def elimination(self) -> Any:
-        """What solves the Hessian through its levels, if the search profiled those out."""
+        """The solver for the Hessian, if the search profiled out levels that the fit reports."""
         return None
 
     def completed(self, estimate: E, small_sample: bool) -> E:

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         Objective,
         is_single,
         modes,
+        nudged,
         rounding,
     )
     from mle_jax.likelihood.pinned import Pinned
@@ -99,6 +100,7 @@ __all__ = [
     "no_data",
     "no_data_stack",
     "no_rows",
+    "nudged",
     "per_example",
     "powers_of_rows",
     "rise_from_switching",

@@ -1,4 +1,4 @@
-"""Mistakes that would otherwise give a wrong estimate and no error."""
+"""Checks for mistakes in a function that would otherwise give a wrong estimate and no error."""
 
 from dataclasses import replace
 
@@ -9,14 +9,15 @@ from mle_jax.data import Rows, check_rounding
 from mle_jax.likelihood.inputs.mixed import is_effect, with_drawn_effects
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.model import naming_term
+from mle_jax.likelihood.objective import nudged
 from mle_jax.likelihood.terms.term import Term
 from mle_jax.linalg import HESSIAN_UP_TO
-from mle_jax.results import Floats, InputError
+from mle_jax.results import Bools, Floats, InputError
 from mle_jax.tracing import looks_up
 
-# How far to move a parameter or a column, as logarithms of the factor.
+# These are the logarithms of the factors by which the start is moved, to find a negative value.
 _MOVES = np.array([0.3, 1, 3, 10, 30])
-# A shorter array may have as many entries as the data has rows by chance.
+# An array with fewer entries than this may match the number of rows by chance.
 _FEWEST_ROWS = 20
 
 
@@ -25,10 +26,10 @@ def check_functions(likelihood: Likelihood) -> None:
     # The padded lengths of a group or series all come from one function.
     for term in {term.name: term for term in likelihood.data_terms}.values():
         with naming_term(term.name):
-            own = likelihood.named(term.name)
+            part = likelihood.named(term.name)
             # An intensity may be constant, and may be above 1 everywhere.
-            if not (count := own.of_kind("count")).terms:
-                _check_uses_its_row(term, own.n)
+            if not (count := part.of_kind("count")).terms:
+                _check_uses_its_row(term, part.n)
                 check_is_logarithm(term)
             elif count.at(likelihood.parameters.start) < 0:
                 raise InputError(
@@ -40,7 +41,8 @@ def check_functions(likelihood: Likelihood) -> None:
 
 
 def _check_digits(term: Term) -> None:
-    """Above `HESSIAN_UP_TO`, only levels have standard errors that a cast could ruin."""
+    """Refuse a cast that would ruin the standard errors."""
+    # Above `HESSIAN_UP_TO` parameters, only a fit with levels has errors.
     program, predictors = term.density.program, term.density.program.predictors
     has_errors = program.size <= HESSIAN_UP_TO or bool(predictors and predictors.lookups)
     if has_errors and program.loses_digits(list(map(is_effect, term.density.fields))):
@@ -63,6 +65,7 @@ def _check_uses_its_row(term: Term, examples: float) -> None:
 
 
 def _check_constants(term: Term) -> None:
+    """Refuse a closed-over array that belongs in the data, or that has lost its digits."""
     rows = term.counts.rows
     has_a_column = any(rows in np.shape(constant) for constant in term.density.constants)
     if rows >= _FEWEST_ROWS and has_a_column and rows in term.density.program.summed_lengths:
@@ -90,9 +93,8 @@ def check_is_logarithm(term: Term) -> None:
         if (loss := trial.value(start)) > 0:
             return
         moved = trial.value(_moved(parameters.start, parameters.logarithmic))
-        losses = np.hstack(
-            [loss, moved, *(trial.on(other).value(start) for other in _rescaled(rows))]
-        )
+        rescaled = [trial.on(other).value(start) for other in _rescaled(rows)]
+        losses = np.hstack([loss, moved, *rescaled])
     if (losses > 0).any() or not (losses < 0).any():
         return
     raise InputError(
@@ -102,8 +104,8 @@ def check_is_logarithm(term: Term) -> None:
     )
 
 
-def _moved(start: Floats, logarithmic: np.ndarray) -> Floats:
-    """Points near and far. Outside its constraints a density can be negative, so signs are kept."""
+def _moved(start: Floats, logarithmic: Bools) -> Floats:
+    """Points near and far from the start. Signs are kept, or a density could turn negative."""
     rng = np.random.default_rng(0)
     moves = np.repeat(_MOVES, 6)[:, None] * rng.uniform(-1, 1, (6 * len(_MOVES), len(start)))
     odds = start / (1 - start) * np.exp(moves)
@@ -133,9 +135,8 @@ def check_indices(likelihood: Likelihood, point: Floats) -> None:
 
 def _check_indices(term: Term, point: Floats) -> None:
     # A start of zeros could multiply the faulty value away.
-    nudged = point + 1e-6 * (abs(point) + (point == 0)) * np.cos(np.arange(len(point)))
-    found = [rows.positions[marks] for rows, marks in term.per_row("bad_indices", nudged)]
-    if len(numbers := np.sort(np.concatenate([np.zeros(0, int), *found]))):
+    faulty = [rows.positions[bad] for rows, bad in term.per_row("bad_indices", nudged(point, 1e-6))]
+    if len(numbers := np.sort(np.concatenate([np.zeros(0, int), *faulty]))):
         raise InputError(
             f"The function indexes before the start or past the end of an array in "
             f"{term.describe(numbers)} (counting from 0), where JAX would "

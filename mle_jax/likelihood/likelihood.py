@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -35,6 +35,7 @@ class Likelihood(Objective):
 
     @staticmethod
     def summing(terms: Iterable[Term]) -> "Likelihood":
+        """The sum of some terms, in the first derivative mode that suits them."""
         terms = tuple(terms)
         return Likelihood(terms, modes([term.summand for term in terms])[0])
 
@@ -45,7 +46,7 @@ class Likelihood(Objective):
         placement: Placement,
         processes: ProcessGroup = ProcessGroup(),  # noqa: B008
     ) -> "Likelihood":
-        """Each summand on its data. What has no data is the same in every process."""
+        """The sum of each summand on its data. One without data is not summed over processes."""
         counter, terms = RowCounter(), []
         for summand, data in zip(summands, parts, strict=True):
             group = processes if summand.has_data else ProcessGroup()
@@ -59,10 +60,9 @@ class Likelihood(Objective):
     def of(
         density: Density, data: Data, placement: Placement, block_size: int | None = None
     ) -> "Likelihood":
-        """One density on rows in this process."""
-        return Likelihood.summing(
-            [BlockTerm.of(Summand(density), data, placement, size=block_size)]
-        )
+        """The likelihood of one density on rows that are all in this process."""
+        term = BlockTerm.of(Summand(density), data, placement, size=block_size)
+        return Likelihood.summing([term])
 
     def with_mode(self, mode: DerivativeMode) -> Self:
         return replace(self, mode=mode)
@@ -74,15 +74,15 @@ class Likelihood(Objective):
         return self.with_terms(new if term is old else term for term in self.terms)
 
     def resampled(self, times: Mapping[str | None, Floats]) -> Self:
-        """The likelihood in which each row counts so many times, given for each named term."""
+        """The likelihood in which each row counts as often as `times` says for its term."""
         used, terms = Counter[str | None](), []
         for term in self.terms:
-            own = times.get(term.name, np.zeros(0))
+            of_rows = times.get(term.name, np.zeros(0))
             if term.summand.has_data:
                 # A term of groups has a summand for each padded length, one after another.
-                own = own[used[term.name] :][: term.counts.rows]
+                of_rows = of_rows[used[term.name] :][: term.counts.rows]
                 used[term.name] += term.counts.rows
-            terms.append(term.resampled(own))
+            terms.append(term.resampled(of_rows))
         return self.with_terms(terms)
 
     def in_float32(self, placement: Placement) -> Self:
@@ -93,6 +93,7 @@ class Likelihood(Objective):
         return self.with_terms(map(BlockTerm.like, twins))
 
     def reread(self) -> Self:
+        """A copy that holds no blocks, and so will read the user's arrays as they then are."""
         return self.with_terms(term.reread() for term in self.terms)
 
     def only(self, fits: Ints) -> Self:
@@ -100,16 +101,15 @@ class Likelihood(Objective):
         return self if terms == self.terms else self.with_terms(terms)
 
     def named(self, name: str | None) -> Self:
-        """The log-likelihood of one of the user's terms."""
-        return self.with_terms(
-            t for t in self.terms if t.summand.name == name and t.summand.kind != "penalty"
-        )
+        """The part that belongs to one of the user's terms, without any penalty."""
+        terms = (term for term in self.terms if term.name == name)
+        return self.with_terms(term for term in terms if term.summand.kind != "penalty")
 
     def of_kind(self, kind: SummandKind) -> Self:
         return self.with_terms(term for term in self.terms if term.summand.kind == kind)
 
     def hessian(self, point: Floats, basis: Floats) -> Floats:
-        """At one point. It is 0 if there are no terms."""
+        """The Hessian in a basis at one point. It is 0 if there are no terms."""
         if not (self.terms and len(point)):
             return np.zeros_like(basis)
         return self.value_grad_hessian(point[None], basis[None])[2][0]
@@ -144,7 +144,7 @@ class Likelihood(Objective):
 
     @cached_property
     def counts(self) -> Counts:
-        """Those of all terms with data, in all processes, with the weights as they are scaled."""
+        """The counts of all terms with data, over all processes, with the weights as scaled."""
         scaled = [np.multiply(t.counts, [1, 1, t.scale, t.scale**2, 1]) for t in self.data_terms]
         rows, examples, weight, squares, dropped = sum(scaled, np.zeros(5))
         return Counts(int(rows), examples, weight, squares, int(dropped))
@@ -156,12 +156,12 @@ class Likelihood(Objective):
 
     @property
     def examples_a_fit(self) -> float:
-        """About `n`, also for a batch."""
+        """About how many examples each fit has. Unlike `n`, it also serves for a batch."""
         return sum(term.rows_a_fit * term.summand.examples_a_row for term in self.data_terms)
 
     @property
     def unit(self) -> float:
-        """What the log-likelihood is multiplied by: 1 unless there are sampling weights."""
+        """The factor that multiplies the log-likelihood: 1 unless there are sampling weights."""
         return self.terms[0].scale
 
     @property
@@ -179,6 +179,7 @@ class Likelihood(Objective):
 
     @property
     def passes(self) -> float:
+        """How many passes over all rows the work so far amounts to."""
         return self.terms[0].counter.rows / max(self.counts.rows, 1)
 
     @property
@@ -199,7 +200,7 @@ class Likelihood(Objective):
         """Roughly how many gradients take as long as one Hessian."""
         if self.mode.gradient != "reverse":
             return 1
-        return max(term.hessian_cost for term in self.terms if term.summand.has_data)
+        return max(term.hessian_cost for term in self.data_terms)
 
     def prepare(self, *kernels: str) -> None:
         """Start compiling kernels that will be needed soon."""
@@ -215,7 +216,7 @@ class Likelihood(Objective):
         return _total(term.value(points) for term in self.terms)
 
     def values_on_lines(self, points: Floats) -> Floats:
-        """For `POINTS_A_LINE` points of each fit, in one pass. An infinite value may be NaN."""
+        """The values at `POINTS_A_LINE` points of each fit. An infinite value may be NaN."""
         return _total(term.values_on_lines(points) for term in self.terms)
 
     def rounding_bound(self, points: Floats) -> Floats:
@@ -254,12 +255,12 @@ class Likelihood(Objective):
 
     def outer_products(self, point: Floats, basis: Floats) -> Floats:
         """Sums of the outer products of the examples' scores: by squared weight, and by weight."""
-        found = (term.outer_products(self.mode.gradient, point, basis) for term in self.data_terms)
-        return sum(found, np.zeros((2, *basis.shape)))
+        sums = (term.outer_products(self.mode.gradient, point, basis) for term in self.data_terms)
+        return sum(sums, np.zeros((2, *basis.shape)))
 
 
-def common_scale(examples: Sequence[Any], weights: Sequence[Any]) -> Floats:
-    """What brings the mean weight to 1, from each term's totals: numbers, or one for each fit."""
+def common_scale(examples: Sequence[Floats | float], weights: Sequence[Floats | float]) -> Floats:
+    """The factor that makes the mean weight 1, from each term's totals for one fit or many."""
     weight = np.asarray(sum(weights), np.float64)
     return np.divide(sum(examples), weight, out=np.ones_like(weight), where=weight > 0)
 

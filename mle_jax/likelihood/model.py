@@ -1,9 +1,9 @@
 """All that a fit adds up: the user's terms, and any penalty."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.terms.firth import Firth
 from mle_jax.results import InputError, listing
 from mle_jax.runtime import Placement, ProcessGroup
+
+Penalty: TypeAlias = Callable[[Any], Any] | Firth | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +34,12 @@ class Model:
 
     @staticmethod
     def read(
-        specs: Mapping[Any, TermSpec], penalty: Any, tracing: Tracing, rng: np.random.Generator
+        specs: Mapping[str | None, TermSpec],
+        penalty: Penalty,
+        tracing: Tracing,
+        rng: np.random.Generator,
     ) -> "Model":
+        """Read and trace each of the user's terms, and the penalty."""
         terms = []
         for name, spec in specs.items():
             with naming_term(name):
@@ -42,7 +48,8 @@ class Model:
         return Model.of(terms, penalty, tracing)
 
     @staticmethod
-    def of(terms: list[Observations], penalty: Any, tracing: Tracing) -> "Model":
+    def of(terms: list[Observations], penalty: Penalty, tracing: Tracing) -> "Model":
+        """The model of terms that have been read already, with the penalty traced."""
         # Only the columns in use are kept, not the user's whole table.
         kept = tuple(replace(term, spec=replace(term.spec, data=None)) for term in terms)
         if penalty is None or isinstance(penalty, Firth):
@@ -51,20 +58,20 @@ class Model:
 
     @property
     def summands(self) -> list[Summand]:
-        own = [summand for term in self.terms for summand in term.summands]
-        return own if self.penalty is None else [*own, self.penalty]
+        of_terms = [summand for term in self.terms for summand in term.summands]
+        return of_terms if self.penalty is None else [*of_terms, self.penalty]
 
     @property
     def as_written(self) -> "Model":
-        """The same without the rewrites of its programs."""
+        """The same model without the rewrites of its programs."""
         terms = (replace(t, summands=tuple(s.as_written for s in t.summands)) for t in self.terms)
         return replace(self, terms=tuple(terms), penalty=self.penalty and self.penalty.as_written)
 
     @property
     def parts(self) -> list[Data]:
         """The data of each summand."""
-        own = [part for term in self.terms for part in term.parts]
-        return own if self.penalty is None else [*own, no_data()]
+        of_terms = [part for term in self.terms for part in term.parts]
+        return of_terms if self.penalty is None else [*of_terms, no_data()]
 
     @property
     def pass_bytes(self) -> float:
@@ -74,7 +81,7 @@ class Model:
 
     @property
     def needs_scan(self) -> bool:
-        """False if it is known to have one maximum, or could hang or raise far from it."""
+        """Whether to scan for higher maxima: not if it has just one, or may hang or raise."""
         if not all(summand.density.program.always_ends for summand in self.summands):
             return False
         density = self.terms[0].spec.log_density
@@ -95,7 +102,7 @@ class Model:
         return rows.with_terms([*rows.terms, self.firth.beside(rows.term)]) if self.firth else rows
 
     def term(self, name: str | None) -> Observations:
-        """The one so named. The only one needs no name."""
+        """The term of this name. A model's only term needs no name."""
         named = {term.name: term for term in self.terms}
         if name is None and len(named) == 1:
             return self.terms[0]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self, get_args
+from typing import NamedTuple, Self, get_args
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from mle_jax.runtime import GradientMode
 
 # A logarithm moves by at most this in one step, so that no step leaps onto a plateau.
 LOG_STRIDE = 3.0
+# With at most `_FEW_PARAMETERS`, forward mode is tried first for a series, and for a program of
+# more operations than this.
 _LONG_PROGRAM = 400
 _FEW_PARAMETERS = 8
 
@@ -39,33 +41,30 @@ def modes(summands: Sequence[Summand]) -> list[DerivativeMode]:
     """
     programs = [summand.density.program for summand in summands]
     has_few = programs[0].size <= _FEW_PARAMETERS
+    forward, reverse = DerivativeMode("forward"), DerivativeMode("reverse")
+    differences = DerivativeMode("differences")
     if has_few and any(summand.kind == "series" for summand in summands):
         # Forward mode keeps no record of each step, so the loop stays small and fast.
-        return [
-            DerivativeMode("forward", True),
-            DerivativeMode("forward"),
-            DerivativeMode("reverse"),
-            DerivativeMode("differences"),
-        ]
+        return [DerivativeMode("forward", exact_hessian=True), forward, reverse, differences]
     if has_few and any(program.length > _LONG_PROGRAM for program in programs):
         # Its exact Hessian would take seconds to compile.
-        return [DerivativeMode("forward"), DerivativeMode("reverse"), DerivativeMode("differences")]
-    return [
-        DerivativeMode("reverse", True),
-        DerivativeMode("reverse"),
-        DerivativeMode("forward"),
-        DerivativeMode("differences"),
-    ]
+        return [forward, reverse, differences]
+    return [DerivativeMode("reverse", exact_hessian=True), reverse, forward, differences]
 
 
 def is_single(array: Array) -> bool:
-    """Whether it is float32, as only that of `solve` can be."""
+    """Whether an array is float32, which only happens in `solve`."""
     return getattr(array, "dtype", None) == np.float32
 
 
 def rounding(value: Array) -> Array:
     """The change in a total negative log-likelihood that rounding alone can cause."""
     return (5e-7 if is_single(value) else 1e-15) * (abs(value) + 1e3)
+
+
+def nudged(point: Floats, share: float) -> Floats:
+    """A point moved by up to a share of each coordinate, so that no 0 or tie hides a fault."""
+    return point + share * (abs(point) + (point == 0)) * np.cos(np.arange(len(point)))
 
 
 class Objective(ABC):
@@ -77,7 +76,7 @@ class Objective(ABC):
     Attributes:
         logarithmic: Which coordinates are logarithms.
         mode: How it is differentiated.
-        share: For a subsample, about what part of the whole likelihood it is.
+        share: About what part of the whole likelihood it is. It is below 1 for a subsample.
     """
 
     logarithmic: Bools
@@ -85,7 +84,8 @@ class Objective(ABC):
     share: float = 1.0
 
     @abstractmethod
-    def value(self, points: Floats) -> Floats: ...
+    def value(self, points: Floats) -> Floats:
+        """The negative log-likelihood of each fit at its point."""
 
     @abstractmethod
     def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
@@ -97,7 +97,7 @@ class Objective(ABC):
 
     @abstractmethod
     def only(self, fits: Ints) -> Self:
-        """Some of the fits, in any order and with repeats."""
+        """The objective of some of the fits, which may come in any order and with repeats."""
 
     @abstractmethod
     def compile(self) -> None:
@@ -109,9 +109,9 @@ class Objective(ABC):
 
 
 class Modified(Objective):
-    """An objective made from another, in the same coordinates."""
+    """An objective made from another, whose derivative mode and compiled code it shares."""
 
-    likelihood: Any
+    likelihood: Objective
 
     @property
     def logarithmic(self) -> Bools:  # type: ignore[override]

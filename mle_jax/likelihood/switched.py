@@ -1,7 +1,7 @@
-"""Likelihoods made from another's switches, on the same rows and blocks."""
+"""Likelihoods that smooth or isolate another's kinks and jumps, on the same rows and blocks."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self, final
+from typing import Self, final
 
 import numpy as np
 
@@ -10,18 +10,20 @@ from mle_jax.likelihood.objective import Modified
 from mle_jax.results import Floats, Ints
 from mle_jax.tracing import gain_from_switching, smoothed
 
-# As a share of the width. A row's barriers together must weigh less than its log-density.
+# The weight of a barrier, as a share of the smoothing width. A row's barriers together must weigh
+# less than its log-density.
 _BARRIER = 1 / 30
 
 
 def can_be_smoothed(likelihood: Likelihood) -> bool:
+    """Whether some term switches between formulas, as `abs`, `where` and `maximum` do."""
     return any(term.summand.has_switches for term in likelihood.terms)
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class Smoothed(Modified):
-    """A likelihood with its kinks rounded off and a barrier, in units of the kinks' width."""
+    """A likelihood with kinks rounded over `width` and a barrier added, divided by that width."""
 
     likelihood: Likelihood
     width: float
@@ -42,12 +44,13 @@ class Smoothed(Modified):
     def value(self, points: Floats) -> Floats:
         return self.likelihood.value(points) / self.width
 
-    def value_and_grad(self, points: Floats, bases: Floats | None = None) -> Any:
-        return tuple(part / self.width for part in self.likelihood.value_and_grad(points, bases))
+    def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
+        value, gradient = self.likelihood.value_and_grad(points, bases)
+        return value / self.width, gradient / self.width
 
-    def value_grad_hessian(self, points: Floats, bases: Floats) -> Any:
-        parts = self.likelihood.value_grad_hessian(points, bases)
-        return tuple(part / self.width for part in parts)
+    def value_grad_hessian(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
+        value, gradient, hessian = self.likelihood.value_grad_hessian(points, bases)
+        return value / self.width, gradient / self.width, hessian / self.width
 
 
 def rise_from_switching(likelihood: Likelihood, anchors: Floats, points: Floats) -> Floats:

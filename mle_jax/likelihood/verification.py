@@ -20,24 +20,29 @@ from mle_jax.results import Floats
 from mle_jax.runtime import GradientMode, Placement, ProcessGroup, Undifferentiable, compiled
 from mle_jax.tracing import noting_long_integers
 
-# In nats, and as a share of the value or slope. JAX's own `betaln` has fewer digits than ours.
+# Two values or slopes agree within this many nats plus this share of their size. JAX's own `betaln`
+# has fewer digits than ours.
 _IN_NATS, _OF_SIZE = 1e-4, 1e-6
-# In standard errors, or else as a share of a coordinate: how far beside a point it is checked.
+# The check is made this many standard errors beside a point, or this share of a coordinate that has
+# no error.
 _BESIDE, _BESIDE_IRREGULAR = 0.1, 1e-6
-# The rows that are checked, and those of them that may explain a difference.
+# So many rows are checked, and so many of the worst are searched for integers that overflow.
 _ROWS, _ROWS_TO_EXPLAIN = 512, 8
 
 
 def is_as_written(
-    likelihood: Likelihood, point: Floats, errors: Any = 0.0, mode: GradientMode | None = None
+    likelihood: Likelihood,
+    point: Floats,
+    errors: Floats | float = 0.0,
+    mode: GradientMode | None = None,
 ) -> bool:
-    """Whether values and gradients agree beside a point, and so off any kink there.
+    """Whether the rewritten and the written function agree beside a point, off any kink there.
 
     Args:
         likelihood: The sum of the user's terms, with no effects absorbed or integrated out.
         point: The estimate.
         errors: Each coordinate's standard error, or 0 if it has none.
-        mode: That of the gradient kernels, if the fit has used those of this likelihood.
+        mode: The gradient mode of the fit, or None if it has not used this likelihood's kernels.
     """
     at_point, at_start = _Beside.of(point, errors), _Beside.of(likelihood.parameters.start)
     failures = 0
@@ -59,14 +64,14 @@ class _Beside(NamedTuple):
     sizes: Floats
 
     @staticmethod
-    def of(point: Floats, errors: Any = 0.0) -> "_Beside":
+    def of(point: Floats, errors: Floats | float = 0.0) -> "_Beside":
         sizes = np.where(errors > 0, errors, abs(point) + (point == 0))
         move = np.where(errors > 0, _BESIDE, _BESIDE_IRREGULAR) * np.cos(np.arange(len(point)))
         return _Beside(point + np.outer([1, -1], move * sizes), sizes)
 
 
 def _can_be_checked(term: Term) -> bool:
-    """A formula's density is the package's own, and a cast to float32 leaves too few digits."""
+    """Whether it is a user's function that was rewritten, has rows, and keeps its digits."""
     program = term.density.program
     is_users = program.is_rewritten and not term.summand.is_formula
     return is_users and term.data.counts.rows > 0 and not program.loses_digits()
@@ -85,18 +90,20 @@ def _pair(term: Term, is_fitted: bool) -> tuple[Term, Term]:
 
 
 def _agree(ours: Term, written: Term, at: _Beside, mode: GradientMode) -> bool:
-    """Compare them at the first of some points where the function as written is finite.
+    """Whether two terms agree at the first point where the function as written is finite.
 
     Elsewhere a point is outside the support, or a rewrite has kept digits that the function loses.
     """
     for point in at.points:
         try:
-            found, expected = (_measured(term, point, at.sizes, mode) for term in (ours, written))
+            computed, expected = (
+                _measured(term, point, at.sizes, mode) for term in (ours, written)
+            )
         except Undifferentiable:
             return _agree(ours, written, at, "differences")
         if np.isfinite(expected[0]):
-            gaps = abs(found - expected) - _OF_SIZE * abs(expected)
-            excess = np.nanmax(gaps) - _IN_NATS if np.isfinite(found[0]) else np.inf
+            gaps = abs(computed - expected) - _OF_SIZE * abs(expected)
+            excess = np.nanmax(gaps) - _IN_NATS if np.isfinite(computed[0]) else np.inf
             return (
                 excess < 0
                 or excess < Likelihood.summing([written]).rounding_bound(point[None])[0]

@@ -14,11 +14,12 @@ import numpy as np
 from mle_jax.lazy import sparse
 from mle_jax.results import Floats, Ints
 
-# For each factor, an array with a row for each effect and a column for each level.
+# Such a list has an array for each factor, with a row for each effect and a column for each level.
 ByLevel: TypeAlias = list[Floats]
 
 
 def sums_by(codes: Ints, count: int, array: Floats) -> Floats:
+    """Sum an array's last axis by code, for the codes from 0 to `count` - 1."""
     sums = [np.bincount(codes, each, count) for each in array.reshape(-1, len(codes))]
     return np.reshape(sums, (*array.shape[:-1], count))
 
@@ -38,13 +39,13 @@ class Cells:
 
     @staticmethod
     def of(codes: Sequence[Ints], widths: Sequence[int]) -> tuple["Cells", Ints]:
-        """From the levels of some rows. Each row's cell comes with them."""
+        """The cells of some rows, from their levels, and the cell of each row."""
         cell = codes[0]
-        for own in codes[1:]:
-            cell = np.unique(cell * (own.max() + 1) + own, return_inverse=True)[1]
+        for levels in codes[1:]:
+            cell = np.unique(cell * (levels.max() + 1) + levels, return_inverse=True)[1]
         example = np.zeros(cell.max() + 1, int)
         example[cell] = np.arange(len(cell))
-        return Cells(tuple(own[example] for own in codes), tuple(widths)), cell
+        return Cells(tuple(levels[example] for levels in codes), tuple(widths)), cell
 
     def __len__(self) -> int:
         return len(self.codes[0])
@@ -52,7 +53,7 @@ class Cells:
     @cached_property
     def counts(self) -> list[int]:
         """The number of levels of each factor."""
-        return [int(own.max()) + 1 for own in self.codes]
+        return [int(levels.max()) + 1 for levels in self.codes]
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -80,6 +81,7 @@ class Cells:
         return [np.zeros(shape) for shape in zip(self.widths, self.counts, strict=True)]
 
     def to_cells(self, factor: int, array: Floats) -> Floats:
+        """Give each cell the entry of its level of a factor."""
         return array if self.is_nested and not factor else array.take(self.codes[factor], axis=-1)
 
     def to_levels(self, factor: int, array: Floats) -> Floats:
@@ -104,40 +106,41 @@ class Cells:
         if not self.codes[1:]:
             return [np.arange(len(self))]
         firsts = np.cumsum([0, *self.counts])
-        ends = np.concatenate([own + first for own, first in zip(self.codes, firsts, strict=False)])
+        ends = np.concatenate(
+            [each + first for each, first in zip(self.codes, firsts, strict=False)]
+        )
         links = np.ones(len(ends)), (np.tile(self.codes[0], len(self.codes)), ends)
-        found = connected_components(sparse.coo_array(links, (firsts[-1],) * 2), directed=False)[1]
-        return np.split(found.astype(int), firsts[1:-1])
+        labels = connected_components(sparse.coo_array(links, (firsts[-1],) * 2), directed=False)[1]
+        return np.split(labels.astype(int), firsts[1:-1])
 
     @cached_property
     def group_count(self) -> int:
         return int(self.groups[0].max()) + 1
 
     def by_group(self, numbers: Sequence[np.ndarray]) -> Floats:
-        """The sums of a number for each level of the first so many factors."""
+        """Sum by independent group a number for each level, given for the leading factors."""
         if not self.codes[1:]:
             return numbers[0]
         pairs = zip(self.groups, numbers, strict=False)
-        return np.sum([np.bincount(own, each, self.group_count) for own, each in pairs], axis=0)
+        return np.sum([np.bincount(group, each, self.group_count) for group, each in pairs], axis=0)
 
     @cached_property
     def places(self) -> Ints:
         """Where each cell's effects of the other factors stand in one vector of them all."""
         sizes = np.multiply(self.counts[1:], self.widths[1:])
         others = zip(self.codes[1:], self.counts[1:], self.widths[1:], sizes.cumsum(), strict=True)
-        return np.vstack(
-            [
-                end + own - count * np.arange(width, 0, -1)[:, None]
-                for own, count, width, end in others
-            ]
-        )
+        by_factor = [
+            end + levels - count * np.arange(width, 0, -1)[:, None]
+            for levels, count, width, end in others
+        ]
+        return np.vstack(by_factor)
 
     @cached_property
     def border_pattern(self) -> tuple[Ints, Ints, Ints]:
-        """Of a sparse matrix from the first factor's effects to the others.
+        """The pattern of the sparse matrix from the first factor's effects to the others.
 
-        These are the entry that each pair of a cell's effects adds to, and the entries' rows and
-        columns.
+        It is the entry that each pair of a cell's effects adds to, then the entries' rows and
+        their columns.
         """
         rows = self.codes[0] * self.widths[0] + np.arange(self.widths[0])[:, None, None]
         filled, entries = np.unique(rows * self.crossed_effects + self.places, return_inverse=True)

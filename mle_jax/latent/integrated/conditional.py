@@ -14,7 +14,7 @@ from mle_jax.data import Rows
 from mle_jax.latent.integrated.cells import Cells
 from mle_jax.latent.integrated.precision import times
 from mle_jax.latent.parts import over_parts
-from mle_jax.likelihood import RowCounter
+from mle_jax.likelihood import RowCounter, nudged
 from mle_jax.results import Floats, InputError, Ints, Path
 from mle_jax.runtime import (
     Block,
@@ -29,7 +29,8 @@ from mle_jax.runtime import (
 from mle_jax.tracing import FLOAT64, NOT_DIFFERENTIABLE, Density, precision, reduced
 
 T = TypeVar("T")
-# Past the fewest rows, blocks are as for so many times more: each call has much work around it.
+# Each call has much work around it. So beyond `_FEWEST_ROWS`, blocks are sized as if the data were
+# `_LONGER_BLOCKS` times as long.
 _LONGER_BLOCKS, _FEWEST_ROWS = 4, 2**12
 _NODES_A_CALL = 16
 
@@ -63,10 +64,11 @@ class _Part(NamedTuple):
     starts: Ints
 
     def sums(self, by_row: Sequence[Floats]) -> Floats:
+        """Sum each of some arrays over the rows of each cell in the block."""
         count = self.rows.stop - self.rows.start
         if count == len(self.starts):
             return np.array([each[:count] for each in by_row])
-        # This is the faster where cells are short.
+        # `bincount` is faster than `reduceat` where cells are short.
         if count < 8 * len(self.starts):
             cells = self.cells[:count] - self.cells[0]
             return np.array([np.bincount(cells, each[:count]) for each in by_row])
@@ -74,6 +76,7 @@ class _Part(NamedTuple):
 
 
 def upper(matrices: Floats) -> Floats:
+    """The entries on and above the diagonal, for each place on the last axis."""
     return matrices[np.triu_indices(len(matrices))]
 
 
@@ -83,9 +86,9 @@ class ConditionalRows:
 
     Attributes:
         effects: The fields of each factor's effects, in the order of the cells' factors.
-        cell: That of each row.
+        cell: The cell of each row.
         compiles: Whether even small work is compiled.
-        size: The rows of a block.
+        size: The number of rows in a block.
     """
 
     def __init__(
@@ -98,7 +101,7 @@ class ConditionalRows:
         compiles: bool,
         size: int | None = None,
     ) -> None:
-        numbers = [path for own in effects for path in own]
+        numbers = [path for of_factor in effects for path in of_factor]
         self.cells, cell = Cells.of(codes, list(map(len, effects)))
         order = slice(None) if (np.diff(cell) >= 0).all() else np.argsort(cell, kind="stable")
         self.density, self.effects, self.counter = density, effects, counter
@@ -127,20 +130,19 @@ class ConditionalRows:
         return ConditionalRows(self.density, rows, self.effects, codes, self.counter, *kernels)
 
     def prepare(self, *kernels: str) -> None:
-        for kernel in kernels:
-            with _needing_derivatives():
-                self._kernel(kernel).prepare(
-                    len(self._parts), self.density.parameters, self.compiles
-                )
+        with _needing_derivatives():
+            for kernel in map(self._kernel, kernels):
+                kernel.prepare(len(self._parts), self.density.parameters, self.compiles)
 
     def expansion(self, point: Floats, effects: Floats) -> Expansion:
+        """Each cell's loss at its effects, with the gradient and Hessian in those."""
         parts = self._pass("expansion", point, effects, lambda part, run: part.sums(run()))
         return Expansion.of(self._by_cell(parts), self._width)
 
     def is_quadratic(self, point: Floats) -> bool:
         """Whether the loss is quadratic in the effects, so that Laplace's method is exact."""
-        # Off the point, where a 0 could hide a curve.
-        point = point + 1e-3 * (abs(point) + (point == 0)) * np.cos(np.arange(len(point)))
+        # A parameter of 0 could hide a curve.
+        point = nudged(point, 1e-3)
         effects = np.random.default_rng(0).normal(0, 3, (2, self._width, len(self.cells)))
         first, second = (self.expansion(point, each) for each in effects)
         if not np.allclose(first.hessians, second.hessians, rtol=1e-12, atol=0):
@@ -152,7 +154,7 @@ class ConditionalRows:
         return bool((abs(second.losses - first.losses - changes.sum(axis=0)) < 1e-9 * sizes).all())
 
     def row_hessians(self, point: Floats) -> Floats:
-        """For each row, in its predictors and then its effects, where the effects are 0."""
+        """Each row's Hessian in its predictors and then its effects, where the effects are 0."""
         zeros = np.zeros((self._width, len(self.cells)))
         parts = self._pass(
             "expansion", point, zeros, lambda part, run: np.array(run()), in_predictors=True
@@ -160,9 +162,14 @@ class ConditionalRows:
         return Expansion.of(np.hstack(parts)[:, : len(self.rows)], self._kernels.width).hessians
 
     def laplace(
-        self, point: Floats, effects: Floats, matrices: Floats, share: float, by_row: Any = None
+        self,
+        point: Floats,
+        effects: Floats,
+        matrices: Floats,
+        share: float,
+        by_row: Floats | None = None,
     ) -> tuple[Floats, Floats]:
-        """Of `EffectKernels.laplace`, in the coordinates and in each cell's effects.
+        """The gradient that `EffectKernels.laplace` gives, in coordinates and cells' effects.
 
         `by_row` adds a triangle for each row, over its predictors and its effects.
         """
@@ -180,7 +187,7 @@ class ConditionalRows:
         return self._total(parts)
 
     def shift(self, point: Floats, effects: Floats, change: Floats) -> Floats:
-        """Of `EffectKernels.shift`, in the coordinates."""
+        """The gradient that `EffectKernels.shift` gives, in the coordinates."""
 
         def work(part: _Part, run: Any) -> Floats:
             return self._in_coordinates(part, *run())
@@ -199,13 +206,13 @@ class ConditionalRows:
     def over_nodes(
         self, point: Floats, effects: Floats, roots: Floats, nodes: Floats, shares: Floats
     ) -> tuple[Floats, Floats]:
-        """The gradient of those losses' weighted sum: in the coordinates, and in both arrays."""
+        """The gradient of `at_nodes`, weighted by `shares`: in coordinates, effects and roots."""
 
         def work(part: _Part, run: Any) -> tuple[Floats, Floats]:
             calls = zip(_in_calls(nodes), by_call, strict=True)
-            found = (run(some, own.take(part.cells, axis=1)) for some, own in calls)
-            direct, by_row = map(np.array, next(found))
-            for more in found:
+            results = (run(some, weights.take(part.cells, axis=1)) for some, weights in calls)
+            direct, by_row = map(np.array, next(results))
+            for more in results:
                 direct += more[0]
                 by_row += np.array(more[1])
             return self._gradient(part, direct, by_row)
@@ -231,8 +238,8 @@ class ConditionalRows:
 
     def _by_cell(self, sums: Sequence[Floats]) -> Floats:
         total = np.zeros((len(sums[0]), len(self.cells)))
-        for part, own in zip(self._parts, sums, strict=True):
-            total[:, part.cells[0] : part.cells[-1] + 1] += own
+        for part, of_part in zip(self._parts, sums, strict=True):
+            total[:, part.cells[0] : part.cells[-1] + 1] += of_part
         return total
 
     def _pass(
@@ -242,10 +249,10 @@ class ConditionalRows:
         by_cell: Floats,
         work: Callable[[_Part, Any], T],
         in_predictors: bool = False,
-        added: Any = None,
+        added: Floats | None = None,
         calls: int = 1,
     ) -> list[T]:
-        """`work` gets each part, and the kernel, to call so often with any further arguments."""
+        """Call `work` on each block, with a function that runs the kernel up to `calls` times."""
         self.counter.rows += len(self.rows)
         with _needing_derivatives():
             chosen = self._kernel(kernel, in_predictors)
@@ -254,22 +261,22 @@ class ConditionalRows:
             )
         executable = rejecting_failures(executable, self.density)
         direct = point[self.direct]
-        coefficients = [point[own] for product in self._products for own in product.T]
+        coefficients = [point[coef] for product in self._products for coef in product.T]
         owners = [k for k, product in enumerate(self._products) for _ in product.T]
 
         def of_part(part: _Part) -> T:
             inputs = aligned((len(owners) + len(by_cell), self.size), FLOAT64)
             count = part.rows.stop - part.rows.start
-            for predicted, owner, own in zip(inputs, owners, coefficients, strict=False):
-                predicted[:count] = part.designs[owner] @ own
+            for predicted, owner, coef in zip(inputs, owners, coefficients, strict=False):
+                predicted[:count] = part.designs[owner] @ coef
                 predicted[count:] = predicted[count - 1]
             by_cell.take(part.cells, axis=1, out=inputs[len(owners) :], mode="clip")
             if added is not None:
                 inputs[-len(added) :, :count] += added[:, part.rows]
 
             def run(*rest: Any) -> Any:
-                found = executable(self._constants, part.block, direct, inputs, *rest)
-                return jax.tree.map(np.asarray, found)
+                results = executable(self._constants, part.block, direct, inputs, *rest)
+                return jax.tree.map(np.asarray, results)
 
             return work(part, run)
 
@@ -287,13 +294,13 @@ class ConditionalRows:
         rows = replace(self.rows, columns=tuple(compress(self._columns, is_given)), clusters=None)
 
         def part(start: int) -> _Part:
-            own = slice(start, min(start + self.size, len(rows)))
+            span = slice(start, min(start + self.size, len(rows)))
             with precision():
-                block = padded(rows[own], self.size, density)
+                block = padded(rows[span], self.size, density)
                 block = jax.device_put(block, Placement.of_host().devices[0])
             cells = self.cell.take(np.arange(start, start + self.size), mode="clip")
             starts = np.flatnonzero(np.diff(cells, prepend=-1))
-            return _Part(own, block, [design[own] for design in self.designs], cells, starts)
+            return _Part(span, block, [design[span] for design in self.designs], cells, starts)
 
         return list(map(part, range(0, len(rows), self.size)))
 
@@ -339,7 +346,7 @@ def _needing_derivatives() -> Iterator[None]:
 
 
 def _in_calls(by_node: Floats) -> list[Floats]:
-    """Cut to the length that the kernels take. They skip the NaN that fills up the last."""
+    """Cut an array to the length that kernels take. They skip the NaN that pads the last part."""
     calls = np.split(by_node, range(_NODES_A_CALL, len(by_node), _NODES_A_CALL))
     filling = np.full((-len(by_node) % _NODES_A_CALL, by_node.shape[1]), np.nan)
     return [*calls[:-1], np.vstack([calls[-1], filling])]

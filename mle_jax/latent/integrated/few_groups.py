@@ -5,7 +5,7 @@ import numpy as np
 from mle_jax.latent.integrated.integrated_term import MixedTerm
 from mle_jax.latent.integrated.variance_components import (
     NO_RELIABILITY,
-    Factor,
+    FactorVariance,
     VarianceComponents,
     reliabilities,
 )
@@ -14,18 +14,19 @@ from mle_jax.linalg import norm
 from mle_jax.results import Bools, Floats, Noise, SmallSample
 from mle_jax.solvers import Solution
 
-# The largest share of its levels or rows that the interval of a variance takes to be used up.
+# The means are taken to use up at most this share of the levels or rows that inform a variance, so
+# that its interval stays finite.
 _MOST_USED = 0.9
 
 
 def few_groups(term: MixedTerm, solution: Solution, scales: list[Bools]) -> SmallSample:
-    """`scales` are the term's `scale_coordinates`."""
+    """The correction of intervals for few groups. `scales` are the term's `scale_coordinates`."""
     point, basis = solution.point, solution.basis[:, : solution.rank]
     marginal, is_scale, n = term.marginal, np.any(scales, axis=0), term.counts.examples
     is_noise, has_noise = marginal.noise_coordinates(point, norm(basis) * ~is_scale)
     # A variance on its edge has no error, but its profile is widened too.
     basis = np.hstack([basis, np.diag(point)[:, is_scale & ~basis.any(axis=1)]])
-    # All is in the whitened basis, where the covariance is the identity.
+    # Everything below is in the whitened basis, where the covariance is the identity.
     of_variances = _projection(basis[is_scale | is_noise])
     sizes, axes = np.linalg.eigh(of_variances)
     means, modes = axes[:, sizes < 0.5], marginal.modes(point)
@@ -33,12 +34,12 @@ def few_groups(term: MixedTerm, solution: Solution, scales: list[Bools]) -> Smal
 
     factors, bias, deviations = [], 0 * of_variances, []
     residual_df, residual_used = n, means.shape[1]
-    for k, own in enumerate(reliabilities(modes.precision)):
+    for k, blocks in enumerate(reliabilities(modes.precision)):
         through_means = np.tensordot(responses[k], responses[k], ((0, 2), (0, 2)))
-        expected = own.sum(axis=-1) - through_means * bool(marginal.restriction)
-        factors.append(Factor.of(expected, modes.effects[k], scales[k].sum()))
+        expected = blocks.sum(axis=-1) - through_means * bool(marginal.restriction)
+        factors.append(FactorVariance.of(expected, modes.effects[k], scales[k].sum()))
         # The interval of a variance counts the levels that inform it, and covers its bias too.
-        if (each := np.trace(own)).mean() > NO_RELIABILITY:
+        if (each := np.trace(blocks)).mean() > NO_RELIABILITY:
             used, levels = np.trace(through_means), each.sum() ** 2 / (each @ each)
             kept, along = 1 - min(used / each.sum(), _MOST_USED), _projection(basis[scales[k]])
             bias += along * (1 / kept**2 - 1)
@@ -64,7 +65,7 @@ def few_groups(term: MixedTerm, solution: Solution, scales: list[Bools]) -> Smal
 
 
 def _projection(rows: Floats) -> Floats:
-    """Onto the space that they span."""
+    """The orthogonal projection onto the space that some rows span."""
     rows = rows[rows.any(axis=1)]
     axes = scipy_linalg.orth((rows / norm(rows)[:, None]).T) if len(rows) else rows.T
     return axes @ axes.T

@@ -8,16 +8,16 @@ from mle_jax.likelihood import FormulaDensity
 from mle_jax.results import Bools, Floats, InputError, Problem
 from mle_jax.solvers import Solution
 
-# In standard deviations: how far out the searches for jumps and other modes start.
+# The searches for jumps and other modes start this many standard deviations out.
 _REACH = 2.0
 _OTHER_STARTS = 3
-# In conditional standard deviations: modes that are closer than this are one.
+# Modes that are closer than this many conditional standard deviations are the same.
 _SAME = 0.01
-# In nats: a mode with so much less mass than the one in use does not count.
+# A mode does not count if its log-mass is this many nats below that of the one in use.
 _NEGLIGIBLE = 5.0
-# A squared gradient that shows a level to be away from its mode.
+# A level whose squared gradient is above this is not at its mode.
 _UNSETTLED = 1e-10
-# As a share of the loss and its gradient: a change that is a jump after so many bisections.
+# After `_BISECTIONS`, an unexplained change above this share of the loss and its slope is a jump.
 _JUMP, _BISECTIONS = 1e-4, 16
 _CAUSES = (
     "The function must be smooth in the effects, and have one peak in them for each level. Look "
@@ -27,23 +27,26 @@ _CAUSES = (
 
 
 def check_start(term: MixedTerm, start: Floats) -> None:
+    """Refuse a start at which some effects have no mode, or the function jumps in them."""
     if not (modes := term.marginal.modes(start)).are_found:
         raise InputError(f"At the start, {_failure(term, modes)} {_CAUSES} Or try another start.")
     if not (isinstance(term.mixed.function, FormulaDensity) or term.marginal.is_gaussian):
         is_jump = _has_jump(term, start, modes)
-        if levels := term.name_levels([np.bincount(own, is_jump) > 0 for own in term.cells.codes]):
+        if levels := term.name_levels(
+            [np.bincount(codes, is_jump) > 0 for codes in term.cells.codes]
+        ):
             raise InputError(f"The function jumps as the effects of {levels} change. {_CAUSES}")
 
 
 def _has_jump(term: MixedTerm, point: Floats, modes: Modes) -> Bools:
-    """For each cell, by bisection toward the change that its derivatives explain least."""
+    """Whether each cell's loss jumps. It bisects toward the change that slopes explain least."""
     centre = term.cells.gathered(modes.effects)
     sds = np.sqrt(np.diagonal(modes.precision.covariances)).T
     direction = _REACH * sds * np.random.default_rng(0).choice([-1, 1], sds.shape)
 
     def at(place: Floats) -> Floats:
-        found = term.marginal.rows.expansion(point, centre + place * direction)
-        return np.array([place, found.losses, (found.gradients * direction).sum(axis=0)])
+        local = term.marginal.rows.expansion(point, centre + place * direction)
+        return np.array([place, local.losses, (local.gradients * direction).sum(axis=0)])
 
     def unexplained(low: Floats, high: Floats) -> Floats:
         length, change, _ = high - low
@@ -59,7 +62,7 @@ def _has_jump(term: MixedTerm, point: Floats, modes: Modes) -> Bools:
 
 
 def problems_of_modes(term: MixedTerm, solution: Solution) -> tuple[Problem, ...]:
-    """At the estimate, or beside the point where the search stopped short."""
+    """Report several modes at the estimate, or the missing mode that stopped the search."""
     function, marginal = term.mixed.function, term.marginal
     if solution.stopped_short and marginal.failures:
         message = f"During the search, {_failure(term, marginal.failures[0])} {_CAUSES}"
@@ -77,30 +80,31 @@ def problems_of_modes(term: MixedTerm, solution: Solution) -> tuple[Problem, ...
 
 
 def _failure(term: MixedTerm, modes: Modes) -> str:
+    """The clause of a message that says for which levels the search for modes failed."""
     if not modes.is_lost.any():
         levels = term.name_levels([~each for each in modes.precision.is_definite])
         return f"the effects of {levels} came to a point that is not a maximum."
     gradients = map(np.add, term.cells.summed(modes.at.gradients), modes.effects)
-    is_moving = [~((own**2).sum(axis=0) < _UNSETTLED) for own in gradients]
+    is_moving = [~((gradient**2).sum(axis=0) < _UNSETTLED) for gradient in gradients]
     is_lost = [modes.is_lost[groups] for groups in term.cells.groups]
     levels = term.name_levels(list(map(np.logical_and, is_lost, is_moving)))
     return f"no mode was found for the effects of {levels or term.name_levels(is_lost)}."
 
 
 def _with_other_modes(term: MixedTerm, point: Floats, modes: Modes) -> list[Bools]:
+    """For each factor, the levels for which other starts lead to another mode that counts."""
     rng, cells = np.random.default_rng(0), term.cells
     variances = [
         np.diagonal(modes.precision.level_covariances(k)).T for k in range(len(cells.codes))
     ]
-    found = [np.zeros(count, bool) for count in cells.counts]
+    has_other = [np.zeros(count, bool) for count in cells.counts]
     for number in range(_OTHER_STARTS):
-        moves = [rng.normal(0, _REACH, own.shape) if number else own for own in modes.effects]
+        moves = [rng.normal(0, _REACH, each.shape) if number else each for each in modes.effects]
         for sign in (-1, 1) if number else (-1,):
-            other = find_modes(term.marginal.rows, point, [sign * own for own in moves])
-            counts = (
-                ~other.is_lost & ~other.is_saddle & (other.laplace < modes.laplace + _NEGLIGIBLE)
-            )
-            for k, marks in enumerate(found):
+            other = find_modes(term.marginal.rows, point, [sign * each for each in moves])
+            is_mode = ~other.is_lost & ~other.is_saddle
+            counts = is_mode & (other.laplace < modes.laplace + _NEGLIGIBLE)
+            for k, marks in enumerate(has_other):
                 is_apart = (other.effects[k] - modes.effects[k]) ** 2 > _SAME**2 * variances[k]
                 marks |= counts[cells.groups[k]] & is_apart.any(axis=0)
-    return found
+    return has_other

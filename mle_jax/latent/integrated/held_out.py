@@ -26,7 +26,7 @@ def held_out_loss(
     old = replace(fitted.data.held, clusters=None)
     rows = Rows.joined([old, replace(new.on_host(), numbers=new.positions + old.positions[-1] + 1)])
     pairs = zip(term.groupings, mixed.read(table), strict=True)
-    groupings = tuple(_joined(own, other.of_rows(new.positions)) for own, other in pairs)
+    groupings = tuple(_joined(known, other.of_rows(new.positions)) for known, other in pairs)
     together = replace(term, spec=replace(term.spec, log_density=mixed), groupings=groupings)
     both = MixedTerm.over(fitted.on(rows), together).with_nodes(fitted.marginal.nodes)
     losses = (each.unrestricted().value(point[None])[0] for each in (both, fitted))

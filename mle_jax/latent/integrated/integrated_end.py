@@ -9,7 +9,7 @@ from mle_jax.latent.end import E, End
 from mle_jax.latent.integrated.few_groups import few_groups
 from mle_jax.latent.integrated.integrated_term import MixedTerm, mixed_term
 from mle_jax.likelihood import Likelihood
-from mle_jax.results import Floats, Integration, Ints, Problem, RandomEffects, listing
+from mle_jax.results import Floats, Ints, Problem, RandomEffects, listing
 from mle_jax.solvers import Solution
 
 _METHODS = {
@@ -23,34 +23,32 @@ _METHODS = {
 @final
 @dataclass(frozen=True, eq=False)
 class IntegratedEnd(End):
-    """Its likelihood has the quadrature nodes that the solution needed.
+    """The end of a search with random effects. Its likelihood has the nodes that it needed.
 
     Attributes:
         problems: What is doubtful about the integration.
     """
 
-    integration: Integration
     problems: tuple[Problem, ...]
 
     @staticmethod
     def of(
-        likelihood: Likelihood,
-        solution: Solution,
-        integration: Integration,
-        problems: tuple[Problem, ...],
+        likelihood: Likelihood, solution: Solution, problems: tuple[Problem, ...] = ()
     ) -> "IntegratedEnd":
+        """The end at a solution, whose covariance becomes that of REML if the fit asks for it."""
         if (marginal := mixed_term(likelihood).marginal).restriction:
             solution = _with_known_variances(solution, marginal.rows.direct)
-        return IntegratedEnd(likelihood, solution, integration, problems)
+        return IntegratedEnd(likelihood, solution, problems)
 
     def completed(self, estimate: E, small_sample: bool) -> E:
         term, solution = mixed_term(self.likelihood), self.solution
         groupings = [term.groupings[place] for place in term.places]
         sizes = listing(f"{each.name} ({len(each.labels):,} levels)" for each in groupings)
-        method = _METHODS[self.integration].format(nodes=term.marginal.nodes)
+        integration = term.marginal.integration
+        method = _METHODS[integration].format(nodes=term.marginal.nodes)
         estimate = replace(
             estimate,
-            integration=self.integration,
+            integration=integration,
             problems=estimate.problems + self.problems,
             notes=(*estimate.notes, f"The random effects of {sizes} are {method}."),
         )
@@ -70,7 +68,7 @@ class IntegratedEnd(End):
 
 
 def _with_known_variances(solution: Solution, variances: Ints) -> Solution:
-    """With a basis in which the coefficients have the covariance (X'V⁻¹X)⁻¹, as REML's do.
+    """The solution with a basis that gives the coefficients REML's covariance, (X'V⁻¹X)⁻¹.
 
     REML integrates the coefficients out, so they are uncorrelated with the variances.
     """
@@ -83,15 +81,17 @@ def _with_known_variances(solution: Solution, variances: Ints) -> Solution:
 
 
 def _effects(term: MixedTerm, point: Floats) -> list[RandomEffects]:
-    modes, found = term.marginal.modes(point), []
+    """The modes and conditional standard deviations of each factor's effects."""
+    modes, effects = term.marginal.modes(point), []
     for factor, (name, _, labels, shape) in enumerate(term.groupings):
         columns = tuple(", ".join(map(str, place)) for place in np.ndindex(shape) if place)
         sds = np.sqrt(np.diagonal(modes.precision.level_covariances(factor)))
-        found.append(RandomEffects(name, tuple(labels), columns, modes.effects[factor].T, sds))
-    return found
+        effects.append(RandomEffects(name, tuple(labels), columns, modes.effects[factor].T, sds))
+    return effects
 
 
 def _as_singular(problem: Problem, scales: set[str], is_robust: bool) -> Problem:
+    """Reword a problem as a singular fit, if only scales of effects are on the boundary."""
     if problem.kind != "boundary" or not scales.issuperset(problem.parameters):
         return problem
     message = (

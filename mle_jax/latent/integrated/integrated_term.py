@@ -24,25 +24,29 @@ from mle_jax.results import Bools, CovType, Floats, InputError, Ints, listing
 from mle_jax.runtime import GradientMode
 
 T = TypeVar("T")
-# In standard errors: the steps of a difference of gradients, and of a central one of values.
+# These are the steps, in standard errors, of a forward difference of gradients and of a central
+# difference of values.
 _STEP, _STEP_OF_VALUES = 1e-4, 1e-3
+# This is the step of a central difference of gradients, in standard errors.
 _FINE_STEP = 1e-5
 _MOST_SHRINKS = 8
+# A subsample needs this many groups for each parameter to give a useful start.
 _GROUPS_A_PARAMETER = 20
-# Judging the error of an entry takes a search for the modes, so more would slow a fit noticeably.
+# At most this many entries have their errors compared, since each takes a search for the modes.
 _MOST_JUDGED = 20
-# Of all nodes: in one level, times the cells, whose values are held, and times the rows.
+# These limit the nodes of one level, the nodes times the cells (memory), and the nodes times the
+# rows (time).
 _MOST_NODES = 2**15, 2**25, 2**29
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class MixedTerm(PointwiseTerm):
-    """Its values and derivatives are marginal. Results for single rows have the effects at 0.
+    """A term with its random effects integrated out. Results for single rows have them at 0.
 
     Attributes:
-        groupings: The factors in the order of the cells, which puts that of most levels first.
-        places: Where each factor stands among those, in the order that the user wrote them.
+        groupings: The factors in the order of the cells, where the one with most levels is first.
+        places: The index in `groupings` of each factor, in the order that the user wrote them.
         is_fine: Whether its Hessian is from central differences over shorter steps.
     """
 
@@ -56,6 +60,7 @@ class MixedTerm(PointwiseTerm):
 
     @staticmethod
     def over(term: Term, observations: Observations) -> "MixedTerm":
+        """Integrate the effects out of a plain term, by Laplace's method until `with_nodes`."""
         mixed = observations.spec.log_density
         order = np.argsort([-len(each.labels) for each in observations.groupings], kind="stable")
         groupings = tuple(observations.groupings[k] for k in order)
@@ -69,21 +74,17 @@ class MixedTerm(PointwiseTerm):
         rows.prepare("expansion", "laplace")
         if not (is_gaussian := rows.is_quadratic(term.density.parameters.start)):
             rows.prepare("shift")
-        marginal = Marginal(rows, 1, is_gaussian, restriction)
-        found = MixedTerm(
-            **term.as_fields(),
-            mixed=mixed,
-            groupings=groupings,
-            places=np.argsort(order),
-            marginal=marginal,
+        marginal, places = Marginal(rows, 1, is_gaussian, restriction), np.argsort(order)
+        result = MixedTerm(
+            **term.as_fields(), mixed=mixed, groupings=groupings, places=places, marginal=marginal
         )
-        if (mixed.nodes or 1) > 1 and not (found.suits_quadrature and found.fits(mixed.nodes)):
+        if (mixed.nodes or 1) > 1 and not (result.suits_quadrature and result.fits(mixed.nodes)):
             raise InputError(
                 f"Quadrature needs one grouping factor with at most {MOST_EFFECTS_ON_A_GRID} "
                 f"effects, and at most {_MOST_NODES[0]:,} nodes in all, or fewer on large data. "
                 "Leave out nodes=."
             )
-        return found
+        return result
 
     @property
     def cells(self) -> Cells:
@@ -105,14 +106,13 @@ class MixedTerm(PointwiseTerm):
     def scale_coordinates(self, point: Floats) -> list[Bools]:
         """For each factor, the coordinates that matter only through its effects."""
         cells, modes = self.cells, self.marginal.modes(point)
-        point, found = point * (1 + 1e-9 * np.cos(np.arange(len(point)))), []
+        point, scales = point * (1 + 1e-9 * np.cos(np.arange(len(point)))), []
         for span in cells.spans:
             effects = cells.gathered(modes.effects)
             effects[span] = 0
-            found.append(
-                self.marginal.rows.laplace(point, effects, 0 * modes.at.hessians, 1)[0] == 0
-            )
-        return found
+            gradient = self.marginal.rows.laplace(point, effects, 0 * modes.at.hessians, 1)[0]
+            scales.append(gradient == 0)
+        return scales
 
     def with_nodes(self, nodes: int) -> "MixedTerm":
         if nodes > 1:
@@ -124,28 +124,30 @@ class MixedTerm(PointwiseTerm):
         return replace(self, marginal=replace(self.marginal, restriction=None))
 
     def resampled(self, times: Floats) -> "MixedTerm":
-        """The rows of a unit must all count alike: their frequency times a whole number."""
+        """The term with whole units repeated. `times` must repeat all rows of a unit equally."""
         codes = self.unit_codes(self.data.held)
         draws = np.zeros(codes.max() + 1, int)
         draws[codes] = np.rint(times / self.data.held.frequencies)
         return self._of_units(np.arange(len(draws)).repeat(draws))
 
     def _of_units(self, drawn: Ints) -> "MixedTerm":
-        """The rows of some `independent_units`. One that is drawn again gets new levels."""
+        """The term of the `drawn` independent units. A unit that is drawn again gets new levels."""
         rows, unit = self.marginal.rows, self.independent_units()[self.cells.groups[0]]
         unit = unit[self.cells.codes[0]][rows.cell]
         order, sizes = np.argsort(unit, kind="stable"), np.bincount(unit)
         copy = np.repeat(np.arange(len(drawn)), sizes[drawn])
         shifts = (sizes.cumsum() - sizes)[drawn] - (sizes[drawn].cumsum() - sizes[drawn])
         chosen = order[np.arange(len(copy)) + shifts[copy]]
-        levels = (own[rows.cell[chosen]] + copy * len(own) for own in self.cells.codes)
-        rows = rows.resampled(chosen, [np.unique(own, return_inverse=True)[1] for own in levels])
+        levels = (codes[rows.cell[chosen]] + copy * len(codes) for codes in self.cells.codes)
+        rows = rows.resampled(
+            chosen, [np.unique(codes, return_inverse=True)[1] for codes in levels]
+        )
         old = self.marginal
         marginal = Marginal(rows, old.nodes, old.is_gaussian, old.restriction and Restriction(rows))
         return replace(self, marginal=marginal)
 
     def subsample(self) -> "MixedTerm | None":
-        """Groups at random, about a block or a twelfth of the rows, if that saves enough."""
+        """The term of random groups, about a block or a twelfth of the rows, if that saves time."""
         rows, units = self.marginal.rows, self.independent_units().max() + 1
         share = max(0.95 * rows.size / len(rows.rows), 1 / 12)
         if share > 1 / 3 or share * units < _GROUPS_A_PARAMETER * self.density.program.size:
@@ -154,13 +156,13 @@ class MixedTerm(PointwiseTerm):
         return self.unrestricted()._of_units(np.sort(drawn))
 
     def of_groups(self, is_chosen: Bools) -> tuple["MixedTerm", Ints]:
-        """The term of some whole `independent_units`, and the number here of each of its groups."""
+        """The term of the units that hold the chosen groups, and its groups' numbers here."""
         if is_chosen.all():
             return self, np.arange(len(is_chosen))
         other = self.unrestricted()._of_units(np.unique(self.independent_units()[is_chosen]))
-        own, theirs = (term.marginal.rows.rows.positions for term in (self, other))
-        by_position, numbers = np.zeros(own.max() + 1, int), np.zeros(other.cells.group_count, int)
-        by_position[own] = self._groups_of_rows()
+        ours, theirs = (term.marginal.rows.rows.positions for term in (self, other))
+        by_position, numbers = np.zeros(ours.max() + 1, int), np.zeros(other.cells.group_count, int)
+        by_position[ours] = self._groups_of_rows()
         numbers[other._groups_of_rows()] = by_position[theirs]
         return other, numbers
 
@@ -175,9 +177,11 @@ class MixedTerm(PointwiseTerm):
             )
             return (ahead + behind - 2 * centre) / step**2
 
-        hessians, own = np.zeros((len(centre), *[axes.shape[1]] * 2)), list(map(curvature, axes.T))
-        for a, b in zip(*np.triu_indices(len(own)), strict=True):
-            both = own[a] if a == b else (curvature(axes[:, a] + axes[:, b]) - own[a] - own[b]) / 2
+        hessians, pure = np.zeros((len(centre), *[axes.shape[1]] * 2)), list(map(curvature, axes.T))
+        for a, b in zip(*np.triu_indices(len(pure)), strict=True):
+            both = (
+                pure[a] if a == b else (curvature(axes[:, a] + axes[:, b]) - pure[a] - pure[b]) / 2
+            )
             hessians[:, a, b] = hessians[:, b, a] = both
         return hessians
 
@@ -185,7 +189,7 @@ class MixedTerm(PointwiseTerm):
         return self.cells.groups[0][self.cells.codes[0]][self.marginal.rows.cell]
 
     def independent_units(self) -> Ints:
-        """The number of each independent group's cluster, or else its own."""
+        """The unit of each independent group: its cluster, or without clusters the group itself."""
         import pandas as pd
 
         rows = self.marginal.rows
@@ -215,11 +219,11 @@ class MixedTerm(PointwiseTerm):
         return _GroupSample(self.cells.group_count / some.cells.group_count, some, point)
 
     def name_levels(self, marks: Sequence[Bools]) -> str:
-        """For a message, from marks on the levels of each factor."""
+        """Name the marked levels of each factor in a message."""
         return listing(
-            f"{each.name} {listing(repr(each.labels[k]) for k in np.flatnonzero(own))}"
-            for each, own in zip(self.groupings, marks, strict=True)
-            if own.any()
+            f"{each.name} {listing(repr(each.labels[k]) for k in np.flatnonzero(is_marked))}"
+            for each, is_marked in zip(self.groupings, marks, strict=True)
+            if is_marked.any()
         )
 
     def _value_at(self, point: Floats) -> float:
@@ -235,6 +239,7 @@ class MixedTerm(PointwiseTerm):
         return iter([consume(iter([(self._group_scores(point, basis), self.independent_units())]))])
 
     def _group_scores(self, point: Floats, basis: Floats) -> Floats:
+        """Each independent group's score in a basis, by central differences."""
         near = self.marginal.modes(point)
         behind, ahead = (
             np.transpose([self.marginal.group_values(point + move, near) for move in moves.T])
@@ -260,7 +265,7 @@ class MixedTerm(PointwiseTerm):
         return np.concatenate([[value], gradient @ basis, hessian.ravel()])
 
     def _change(self, point: Floats, gradient: Floats, axis: Floats, near: Modes) -> Floats:
-        """The step shrinks until it is a small part of a standard error, even in a poor basis."""
+        """The gradient's derivative along an axis, by a step well below a standard error."""
         step = _STEP
         if self.is_fine:
             ahead, behind = (
@@ -279,7 +284,7 @@ class MixedTerm(PointwiseTerm):
 @final
 @dataclass(frozen=True, eq=False)
 class _GroupSample(RowSample):
-    """Its examples are the groups that share no random effect."""
+    """A sample whose examples are independent groups, which share no random effect."""
 
     term: MixedTerm
     point: Floats
@@ -319,8 +324,10 @@ def integrate(likelihood: Likelihood, observations: Observations, cov_type: CovT
 
 
 def mixed_term(likelihood: Likelihood) -> MixedTerm:
+    """The likelihood's one term with random effects."""
     return next(term for term in likelihood.terms if isinstance(term, MixedTerm))
 
 
 def with_mixed_term(likelihood: Likelihood, term: MixedTerm) -> Likelihood:
+    """The likelihood with its term with random effects replaced."""
     return likelihood.replacing(mixed_term(likelihood), term)

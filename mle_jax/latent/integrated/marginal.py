@@ -13,26 +13,26 @@ from mle_jax.latent.integrated.conditional import ConditionalRows
 from mle_jax.latent.integrated.modes import Modes, find_modes
 from mle_jax.latent.integrated.quadrature import Correction
 from mle_jax.latent.integrated.restricted import Restriction
-from mle_jax.results import Bools, Floats
+from mle_jax.results import Bools, Floats, Integration
 
-# In nats: the modes of a point that is so much worse than the last are no start for the next.
+# The modes at a point that is this many nats worse than the last do not start the next search.
 _FAR_WORSE = 100.0
-# In standard errors.
+# This is the step of a forward difference, in standard errors.
 _STEP = 1e-3
-# As a share of a derivative in the effects: a smaller change is rounding.
+# A derivative in the effects that changes by less than this share of itself has only been rounded.
 _UNCHANGED = 1e-10
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class Marginal:
-    """Values are negative log-likelihoods, and NaN where some group has no mode.
+    """The negative marginal log-likelihood. It is NaN where some group has no mode.
 
     Attributes:
-        nodes: Of the quadrature along each effect. 1 is Laplace's method.
+        nodes: The number of quadrature nodes along each effect. 1 is Laplace's method.
         is_gaussian: Whether the loss is quadratic in the effects.
-        latest: Once there is one, the point and modes from which the next search starts.
-        failures: Once there is one, the latest search that failed.
+        latest: At most one pair of a point and its modes, from which the next search starts.
+        failures: At most one search: the latest that failed.
     """
 
     rows: ConditionalRows
@@ -42,32 +42,39 @@ class Marginal:
     latest: list[tuple[Floats, Modes]] = field(default_factory=list)
     failures: list[Modes] = field(default_factory=list)
 
+    @property
+    def integration(self) -> Integration:
+        if self.is_gaussian:
+            return "reml" if self.restriction else "exact"
+        return "laplace" if self.nodes == 1 else "quadrature"
+
     def modes(self, point: Floats, near: Modes | None = None) -> Modes:
-        """A search that is given its start leaves no trace."""
+        """The modes at a point. A search that starts from `near` is not remembered."""
         if near is not None:
             return find_modes(self.rows, point, near.effects, near.precision, self.is_gaussian)
-        found = None
+        modes = None
         for known, last in self.latest[:]:
             if np.array_equal(known, point):
                 return last
-            found = self.modes(point, last)
-            if found.are_found and found.values.sum() > last.values.sum() + _FAR_WORSE:
-                return found
-        if found is None or not found.are_found:
-            found = find_modes(self.rows, point, self.rows.cells.zeros(), None, self.is_gaussian)
-        if found.are_found:
-            self.latest[:] = [(point.copy(), found)]
+            modes = self.modes(point, last)
+            if modes.are_found and modes.values.sum() > last.values.sum() + _FAR_WORSE:
+                return modes
+        if modes is None or not modes.are_found:
+            modes = find_modes(self.rows, point, self.rows.cells.zeros(), None, self.is_gaussian)
+        if modes.are_found:
+            self.latest[:] = [(point.copy(), modes)]
         else:
-            self.failures[:] = [found]
-        return found
+            self.failures[:] = [modes]
+        return modes
 
     def group_values(self, point: Floats, near: Modes | None = None) -> Floats:
-        """One for each independent group. They share what REML adds."""
+        """The value of each independent group. What REML adds is divided equally among them."""
         if not (modes := self.modes(point, near)).are_found:
             return np.full(len(modes.values), np.nan)
         return self._values(point, modes, self._corrections(point, modes))
 
     def value_and_gradient(self, point: Floats, near: Modes | None = None) -> tuple[float, Floats]:
+        """The total value and its exact gradient."""
         if not (modes := self.modes(point, near)).are_found:
             return np.nan, point * np.nan
         rows, cells, corrections = self.rows, self.rows.cells, self._corrections(point, modes)
@@ -81,7 +88,7 @@ class Marginal:
             in_modes = zip(
                 modes.effects, cells.summed(by_cell), *(p.effects for p in parts), strict=True
             )
-            change = modes.precision.solve([np.sum(own, axis=0) for own in in_modes])
+            change = modes.precision.solve([np.sum(addends, axis=0) for addends in in_modes])
             gradient -= rows.shift(point, effects, cells.gathered(change))
         return self._values(point, modes, corrections).sum(), gradient
 
@@ -96,14 +103,14 @@ class Marginal:
 
         moves = list(map(along, axes.T))
         return [
-            np.reshape([each[factor] for each in moves], (-1, *own.shape))
-            for factor, own in enumerate(modes.effects)
+            np.reshape([each[factor] for each in moves], (-1, *at_mode.shape))
+            for factor, at_mode in enumerate(modes.effects)
         ]
 
     def noise_coordinates(self, point: Floats, errors: Floats) -> tuple[Bools, bool]:
         """The coordinates that only scale a Gaussian's residuals, and whether any weighs its rows.
 
-        Those with an error of 0 are not tried.
+        A coordinate with an error of 0 is not tried.
         """
         is_noise, weighs = np.zeros((2, len(point)), bool)
         if not self.is_gaussian:

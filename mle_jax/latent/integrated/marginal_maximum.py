@@ -17,20 +17,24 @@ from mle_jax.latent.integrated.singular import if_on_edge, with_singular_edges
 from mle_jax.latent.integrated.variance_scan import toward_other_maxima
 from mle_jax.likelihood import DerivativeMode, Likelihood, check_indices
 from mle_jax.linalg import norm
-from mle_jax.results import Floats, Integration, Problem, listing
+from mle_jax.results import Floats, Problem, listing
 from mle_jax.solvers import Monitor, Solution, WarmStart, feasible, if_regular, maximize, take
 
+# These numbers of nodes are tried in turn, until the next would change nothing.
 _NODES = 1, 3, 5, 8, 12, 18, 27, 40, 60, 90
+# Laplace's method is checked against a quadrature of this many nodes.
 _NODES_OF_A_CHECK = 5
-# In standard errors: the most that more nodes may move the estimate, and a bias worth a problem.
+# The nodes suffice if more would move the estimate by less than `_SETTLED` standard errors. A bias
+# of `_MATTERS` standard errors is reported as a problem.
 _SETTLED, _MATTERS = 1e-3, 0.25
-# The most that they may move the log-likelihood: in nats, and as a share of it.
+# More nodes must also move the log-likelihood by less than these nats plus this share of it.
 _IN_NATS, _OF_VALUE = 2e-4, 1e-7
-# The decrement at which the nodes are chosen.
+# The nodes are first chosen when the decrement is this small, in squared standard errors.
 _ROUGHLY = 1e-2
 
 
 def marginal_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> IntegratedEnd:
+    """Find the maximum, with as many nodes as it needs, and check the integration there."""
     term, likelihood = mixed_term(likelihood), likelihood.with_mode(DerivativeMode("reverse", True))
     check_indices(likelihood, start)
     guess, is_gaussian = from_subsample(likelihood, start), term.marginal.is_gaussian
@@ -53,22 +57,18 @@ def marginal_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) ->
         likelihood, guess = finer, guess if solution.rank == len(start) else WarmStart(guess.point)
         solution = marginal_solution(likelihood, start, guess, monitor)
 
-    term = mixed_term(likelihood)
-    integration: Integration = "laplace" if term.marginal.nodes == 1 else "quadrature"
     if is_gaussian:
-        return IntegratedEnd.of(
-            likelihood, solution, "reml" if term.marginal.restriction else "exact", ()
-        )
-    problems = problems_of_modes(term, solution)
+        return IntegratedEnd.of(likelihood, solution)
+    problems = problems_of_modes(mixed_term(likelihood), solution)
     if term.mixed.nodes is None and not (problems or solution.stopped_short):
         problems = _inaccuracy(likelihood, solution, refines)
-    return IntegratedEnd.of(likelihood, solution, integration, problems)
+    return IntegratedEnd.of(likelihood, solution, problems)
 
 
 def marginal_solution(
     likelihood: Likelihood, start: Floats, guess: WarmStart, monitor: Monitor
 ) -> Solution:
-    """At the nodes that the likelihood has."""
+    """Find the maximum with the nodes that the likelihood already has."""
     guess = by_gradients(likelihood, guess, monitor)
     solution = if_on_edge(likelihood, start, guess.point) or _if_near(likelihood, start, guess)
     if not solution:
@@ -86,13 +86,13 @@ def marginal_solution(
 def _if_near(likelihood: Likelihood, start: Floats, guess: WarmStart) -> Solution | None:
     """A maximum that a few Newton steps reach, even if it is flat or a variance is near 0."""
     state = last_newton_steps(likelihood, guess)
-    if (found := take(if_regular(likelihood, state), 0)).is_regular:
-        return found
+    if (solution := take(if_regular(likelihood, state), 0)).is_regular:
+        return solution
     return if_flat(likelihood, start, guess.point) or if_quartic(likelihood, state)
 
 
 def _refined(likelihood: Likelihood, guess: WarmStart) -> Likelihood:
-    """With the fewest nodes, from its own, whose result the next number would not change."""
+    """The likelihood with nodes added until the next number of them would change nothing."""
     term = mixed_term(likelihood)
     for nodes in (each for each in _NODES if each > term.marginal.nodes and term.fits(each)):
         finer = _with_nodes(likelihood, nodes)
@@ -113,6 +113,7 @@ def _difference(
 
 
 def _inaccuracy(likelihood: Likelihood, solution: Solution, refines: bool) -> tuple[Problem, ...]:
+    """Report the parameters that the error of the integration biases, if there are any."""
     term, at = mixed_term(likelihood), WarmStart(solution.point, solution.basis)
     usable = [nodes for nodes in _NODES if term.fits(nodes)]
     if refines and term.marginal.nodes < usable[-1]:
@@ -133,9 +134,8 @@ def _inaccuracy(likelihood: Likelihood, solution: Solution, refines: bool) -> tu
         return ()
     names = tuple(np.array(likelihood.parameters.names)[is_off].tolist())
     amount = f"up to about {sizes.max():.2g} standard errors" if sizes.max() > 0 else "any amount"
-    return (
-        Problem("approximation", names, f"{method} biases {listing(names)} by {amount}. {remedy}"),
-    )
+    message = f"{method} biases {listing(names)} by {amount}. {remedy}"
+    return (Problem("approximation", names, message),)
 
 
 def _with_nodes(likelihood: Likelihood, nodes: int) -> Likelihood:

@@ -9,13 +9,14 @@ from mle_jax.latent.integrated.conditional import ConditionalRows, Expansion
 from mle_jax.latent.integrated.precision import Precision, times
 from mle_jax.results import Bools, Floats
 
-# Decrements. The first is of all groups together, and leaves a gradient fit to take differences of.
+# The search ends at this Newton decrement of all groups together, in squared standard deviations.
+# The gradient then has enough digits to take differences of.
 _TOLERANCE = 1e-17
-# Of one group: what will do where rounding stops all progress.
+# This decrement is accepted for one group where rounding stops all progress.
 _AT_WORST = 1e-11
-# Below this, Newton's step is taken even if rounding hides its gain.
+# Below this decrement, Newton's step is taken even if rounding hides its gain.
 _NEAR = 1e-6
-# Below this, the value that a quadratic predicts keeps its digits.
+# Below this decrement, the value that a quadratic predicts keeps its digits.
 _IN_REACH = 1e3
 _MOST_STEPS, _MOST_SHORTENINGS = 100, 20
 
@@ -24,7 +25,7 @@ class Modes(NamedTuple):
     """Where the search ended.
 
     Attributes:
-        values: Each independent group's loss, with that of the prior but for its constant.
+        values: Each independent group's loss, plus the prior's without its constant.
         is_lost: For each group, whether its search failed.
     """
 
@@ -36,6 +37,7 @@ class Modes(NamedTuple):
 
     @property
     def is_saddle(self) -> Bools:
+        """For each group, whether its Hessian is not positive definite."""
         return self.precision.cells.by_group([~each for each in self.precision.is_definite]) > 0
 
     @property
@@ -55,19 +57,19 @@ def find_modes(
     known: Precision | None = None,
     is_quadratic: bool = False,
 ) -> Modes:
-    """From a start. `known` is a Hessian nearby, which may save factoring one."""
+    """Search from `effects`. `known` is a Hessian nearby, which may save factoring one."""
     cells = rows.cells
 
     def evaluated(effects: ByLevel) -> tuple[Expansion, Floats]:
         at = rows.expansion(point, cells.gathered(effects))
-        values = [(own**2).sum(axis=0) / 2 for own in effects]
+        values = [(each**2).sum(axis=0) / 2 for each in effects]
         # A derivative that is not finite makes the value NaN.
         values[0] += cells.to_levels(0, at.losses + 0 * at.hessians.sum(axis=(0, 1)))
         return at, cells.by_group(values)
 
     def newton_step(precision: Precision) -> tuple[ByLevel, Floats]:
         gradient = list(map(np.add, cells.summed(at.gradients), effects))
-        step = precision.solve([-own for own in gradient])
+        step = precision.solve([-each for each in gradient])
         pairs = zip(gradient, step, strict=True)
         return step, cells.by_group([-(g * s).sum(axis=0) for g, s in pairs])
 
@@ -83,11 +85,8 @@ def find_modes(
             known = Precision(cells, np.nan_to_num(at.hessians) if number == 0 else at.hessians)
             step, decrements = newton_step(known)
         total, is_lost = decrements.sum(), ~np.isfinite(values + decrements)
-        if (
-            is_lost.any()
-            or total < _TOLERANCE
-            or (total > last / 4 and decrements.max() < _AT_WORST)
-        ):
+        has_stalled = total > last / 4 and decrements.max() < _AT_WORST
+        if is_lost.any() or total < _TOLERANCE or has_stalled:
             return Modes(effects, at, values, known, is_lost)
         if is_quadratic and total < _IN_REACH:
             gradients = at.gradients + times(at.hessians, cells.gathered(step))
@@ -96,11 +95,10 @@ def find_modes(
         lengths = np.ones(len(values))
         for _ in range(_MOST_SHORTENINGS):
             parts = zip(effects, step, cells.groups, strict=True)
-            trial = [own + move * lengths[groups] for own, move, groups in parts]
+            trial = [each + move * lengths[groups] for each, move, groups in parts]
             there, reached = evaluated(trial)
-            slack = np.where(
-                decrements < _NEAR, 1.0, 1e-15 * abs(values) - 1e-4 * lengths * decrements
-            )
+            armijo = 1e-15 * abs(values) - 1e-4 * lengths * decrements
+            slack = np.where(decrements < _NEAR, 1.0, armijo)
             if not (is_lost := ~(reached <= values + slack)).any():
                 break
             lengths[is_lost] /= 4

@@ -17,8 +17,9 @@ from mle_jax.runtime import in_parallel
 
 # The most effects of crossed factors, apart from the largest. A matrix of them takes 800 MB.
 MOST_CROSSED_EFFECTS = 10_000
+# Each thread holds this many entries of the border times the inverse at once.
 _ENTRIES_AT_ONCE = 2**19
-# Beside the prior's 1. A smaller pivot is no maximum that an approximation could rest on.
+# The prior adds 1 to each pivot. One below this is too flat a maximum to approximate around.
 _LEAST_PIVOT = 1e-6
 
 
@@ -32,11 +33,11 @@ def transposed(matrices: Floats) -> Floats:
 
 
 class Roots(NamedTuple):
-    """Of small matrices, each plus the identity.
+    """The inverse Cholesky factors of many small matrices, each with the identity added.
 
     Attributes:
         roots: Upper triangles whose outer products are the inverses.
-        is_definite: Where this is False, the matrix was changed until it was.
+        is_definite: Whether each sum is positive definite. If not, its pivots were changed.
     """
 
     roots: Floats
@@ -45,7 +46,7 @@ class Roots(NamedTuple):
 
     @staticmethod
     def of(matrices: Floats) -> "Roots":
-        """By Gram-Schmidt on the axes, in the inner product of each matrix."""
+        """Factor the matrices by Gram-Schmidt on the axes, in the inner product of each."""
         size, count = matrices.shape[1:]
         roots, images = np.zeros((2, size, size, count))
         logdets, is_definite = np.zeros(count), np.ones(count, bool)
@@ -55,10 +56,8 @@ class Roots(NamedTuple):
                 roots[: j + 1, k] -= images[k, j] * roots[: j + 1, j]
                 pivot -= images[k, j] ** 2
             if not (is_positive := pivot > _LEAST_PIVOT).all():
-                pivot, is_definite = (
-                    np.where(is_positive, pivot, 1 - pivot),
-                    is_definite & is_positive,
-                )
+                pivot = np.where(is_positive, pivot, 1 - pivot)
+                is_definite &= is_positive
             roots[: k + 1, k] /= np.sqrt(pivot)
             images[k + 1 :, k] = times(matrices[k + 1 :, : k + 1], roots[: k + 1, k])
             logdets += np.log(pivot)
@@ -67,7 +66,7 @@ class Roots(NamedTuple):
 
 @final
 class Precision:
-    """That Hessian, factored.
+    """The Hessian in the random effects, factored.
 
     Attributes:
         logdets: For each factor, each level's part of the log-determinant.
@@ -75,28 +74,29 @@ class Precision:
     """
 
     def __init__(self, cells: Cells, hessians: Floats) -> None:
-        self.cells, self.hessians, own = cells, hessians, cells.spans[0]
-        self._roots, logdets, is_definite = Roots.of(cells.to_levels(0, hessians[own, own]))
+        self.cells, self.hessians, first = cells, hessians, cells.spans[0]
+        self._roots, logdets, is_definite = Roots.of(cells.to_levels(0, hessians[first, first]))
         self.logdets, self.is_definite = [logdets], [is_definite]
         self._rest: _Nested | _Crossed | None = None
         if cells.codes[1:]:
-            rest = slice(own.stop, None)
-            self._border = times(transposed(cells.to_cells(0, self._roots)), hessians[own, rest])
+            rest = slice(first.stop, None)
+            self._border = times(transposed(cells.to_cells(0, self._roots)), hessians[first, rest])
             kind = _Nested if cells.is_nested else _Crossed
             self._rest = kind(cells, self._border, hessians[rest, rest])
             self.logdets += self._rest.logdets
             self.is_definite += self._rest.is_definite
 
     def solve(self, vectors: ByLevel) -> ByLevel:
-        cells, own = self.cells, times(transposed(self._roots), vectors[0])
+        """The inverse of the Hessian times a vector, which is given by factor and level."""
+        cells, first = self.cells, times(transposed(self._roots), vectors[0])
         if self._rest is None:
-            return [times(self._roots, own)]
-        pushed = times(transposed(self._border), cells.to_cells(0, own))
+            return [times(self._roots, first)]
+        pushed = times(transposed(self._border), cells.to_cells(0, first))
         pushed_by_level = cells.summed(np.vstack([np.empty_like(self._border[:, 0]), pushed]))[1:]
         rest = self._rest.solve(list(map(np.subtract, vectors[1:], pushed_by_level)))
         by_cell = np.vstack([cells.to_cells(*each) for each in enumerate(rest, 1)])
-        own -= cells.to_levels(0, times(self._border, by_cell))
-        return [times(self._roots, own), *rest]
+        first -= cells.to_levels(0, times(self._border, by_cell))
+        return [times(self._roots, first), *rest]
 
     @cached_property
     def covariances(self) -> Floats:
@@ -106,16 +106,17 @@ class Precision:
             return times(roots, transposed(roots))
         among_rest, through = self._rest.inverse()
         inner = cells.to_levels(0, times(through, transposed(self._border)))
-        own = times(roots, times(inner + np.eye(len(roots))[..., None], transposed(roots)))
+        first = times(roots, times(inner + np.eye(len(roots))[..., None], transposed(roots)))
         between = -times(cells.to_cells(0, roots), through)
-        upper = np.hstack([cells.to_cells(0, own), between])
+        upper = np.hstack([cells.to_cells(0, first), between])
         return np.vstack([upper, np.hstack([transposed(between), among_rest])])
 
     def level_covariances(self, factor: int) -> Floats:
+        """The conditional covariance of the effects of each level of a factor."""
         cells, span = self.cells, self.cells.spans[factor]
-        found = np.empty((cells.widths[factor], cells.widths[factor], cells.counts[factor]))
-        found[..., cells.codes[factor]] = self.covariances[span, span]
-        return found
+        blocks = np.empty((cells.widths[factor], cells.widths[factor], cells.counts[factor]))
+        blocks[..., cells.codes[factor]] = self.covariances[span, span]
+        return blocks
 
 
 @final
@@ -137,7 +138,7 @@ class _Nested:
 
 @final
 class _Crossed:
-    """The same as a dense matrix."""
+    """The Schur complement for the other factors as a dense matrix, if they cross the first."""
 
     def __init__(self, cells: Cells, border: Floats, corner: Floats) -> None:
         self._cells, size, places = cells, cells.crossed_effects, cells.places
@@ -155,9 +156,8 @@ class _Crossed:
         if failed:
             # A dominant diagonal still gives steps that go downhill.
             self._factor = np.diag(np.sqrt(1 + abs(matrix).sum(axis=0)))
-        self.logdets = [
-            each.sum(axis=0) for each in self._split(2 * np.log(self._factor.diagonal()))
-        ]
+        log_pivots = 2 * np.log(self._factor.diagonal())
+        self.logdets = [each.sum(axis=0) for each in self._split(log_pivots)]
         self.is_definite: list[Any] = [each.all(axis=0) for each in self._split(is_definite)]
 
     def solve(self, vectors: ByLevel) -> ByLevel:
@@ -165,6 +165,7 @@ class _Crossed:
         return self._split(scipy_linalg.lapack.dpotrs(self._factor, joined, lower=True)[0])
 
     def inverse(self) -> tuple[Floats, Floats]:
+        """Each cell's entries of the inverse, and of the border times the inverse."""
         lower = scipy_linalg.lapack.dpotri(self._factor, lower=True)[0]
         inverse, border, places = lower.T + lower, self._border, self._cells.places
         np.fill_diagonal(inverse, lower.diagonal())
@@ -172,8 +173,8 @@ class _Crossed:
         at_once = max(1, _ENTRIES_AT_ONCE // len(inverse))
 
         def of_rows(first: int) -> Floats:
-            own = slice(*border.indptr[[first, min(first + at_once, border.shape[0])]])
-            return (border[first : first + at_once] @ inverse)[rows[own] - first, columns[own]]
+            span = slice(*border.indptr[[first, min(first + at_once, border.shape[0])]])
+            return (border[first : first + at_once] @ inverse)[rows[span] - first, columns[span]]
 
         parts = in_parallel([partial(of_rows, k) for k in range(0, border.shape[0], at_once)])
         return inverse[places[:, None], places], np.concatenate(parts)[entries]

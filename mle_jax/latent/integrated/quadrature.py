@@ -17,11 +17,13 @@ from mle_jax.latent.integrated.precision import Roots, times, transposed
 from mle_jax.lazy import scipy_special
 from mle_jax.results import Floats
 
+# A level with more effects than this is integrated on `_DRAWS` quasi-random points.
 MOST_EFFECTS_ON_A_GRID = 3
 _DRAWS = 2**10
 
 
 def node_count(width: int, nodes: int) -> int:
+    """The number of nodes for a level of `width` effects, with `nodes` along each."""
     return nodes**width if width <= MOST_EFFECTS_ON_A_GRID else _DRAWS
 
 
@@ -31,7 +33,7 @@ def _rule(width: int, nodes: int) -> tuple[Floats, Floats]:
     if width > MOST_EFFECTS_ON_A_GRID:
         from scipy.stats import qmc
 
-        # Importance sampling, on draws whose first three moments are exact.
+        # This is importance sampling, on draws whose first three moments are exact.
         half = scipy_special.ndtri(qmc.Sobol(width, seed=0).random(_DRAWS // 2))
         half = np.linalg.qr(half)[0] * np.sqrt(len(half))
         return np.vstack([half, -half]), np.full(_DRAWS, -np.log(_DRAWS))
@@ -53,7 +55,7 @@ class Adjoints(NamedTuple):
 
 @final
 class Correction:
-    """For one factor.
+    """The quadrature's correction to Laplace's method for one factor.
 
     Attributes:
         values: What each level adds to the negative log-likelihood.
@@ -67,10 +69,8 @@ class Correction:
         self._roots = roots = Roots.of(cells.to_levels(factor, modes.at.hessians[span, span])).roots
         self._nodes, log_weights = nodes_, _ = _rule(len(roots), nodes)
         self._squares = (nodes_[:, None] * nodes_[..., None]).reshape(len(nodes_), -1)
-        by_cell, whole = (
-            np.zeros_like(modes.at.hessians),
-            np.zeros((len(nodes_), sum(cells.widths))),
-        )
+        by_cell = np.zeros_like(modes.at.hessians)
+        whole = np.zeros((len(nodes_), sum(cells.widths)))
         by_cell[span, span], whole[:, span] = cells.to_cells(factor, roots), nodes_
         self._arguments = point, cells.gathered(modes.effects), by_cell, whole
 
@@ -85,6 +85,7 @@ class Correction:
         self.values = least - np.log(total)
 
     def adjoints(self) -> Adjoints:
+        """The partial derivatives of the sum of `values`."""
         cells, factor, roots = self._rows.cells, self._factor, self._roots
         width, span, shares = sum(cells.widths), cells.spans[factor], self._shares
         gradient, by_cell = self._rows.over_nodes(*self._arguments, cells.to_cells(factor, shares))

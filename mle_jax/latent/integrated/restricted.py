@@ -7,11 +7,8 @@ import numpy as np
 from mle_jax.latent.integrated.cells import sums_by
 from mle_jax.latent.integrated.conditional import ConditionalRows
 from mle_jax.latent.integrated.precision import Precision
-from mle_jax.linalg import dependent_columns
-from mle_jax.results import Floats, InputError
-
-# Of a column's length: with less left beside the others, it is their linear combination.
-_COLLINEAR = 1e-11
+from mle_jax.likelihood.collinear import check_full_rank
+from mle_jax.results import Floats
 
 
 @final
@@ -22,16 +19,13 @@ class Restriction:
         design, self._rows = np.asarray(rows.designs[0]), rows
         # In orthonormal columns, the determinant keeps its digits.
         columns, triangle = np.linalg.qr(design)
-        if len(design) <= len(triangle) or dependent_columns(triangle, _COLLINEAR).any():
-            raise InputError(
-                "With reml, no term may be a combination of others. Fit without it to see which."
-            )
+        check_full_rank(triangle, len(design) > len(triangle), "reml")
         self._columns = np.ascontiguousarray(columns.T)
         self._constant = np.log(abs(triangle.diagonal()) / np.sqrt(2 * np.pi)).sum()
         self._last: tuple[bytes, float, Floats] | None = None
 
     def at(self, point: Floats, precision: Precision) -> tuple[float, Floats]:
-        """Its value, and what the coefficients add to each row's `ConditionalRows.laplace`."""
+        """REML's added value, and each row's `by_row` for `ConditionalRows.laplace`."""
         key = point[self._rows.direct].tobytes()
         if (last := self._last) is None or last[0] != key:
             last = self._last = key, *self._computed(point, precision)

@@ -5,8 +5,8 @@ Satterthwaite's degrees of freedom follow from REML's expected information on V,
 maximum likelihood is one step of Fisher scoring toward REML. Both are exact in a balanced Gaussian
 design.
 
-All is computed from the Hessian in the effects, and from how the modes respond to the means. So it
-needs no knowledge of how the function scales its effects. With loadings Λ from standard normal
+Both come from the Hessian in the effects, and from how the modes respond to the means. So they
+need no knowledge of how the function scales its effects. With loadings Λ from standard normal
 effects to the rows, the matrix Λ'V⁻¹Λ is called their reliability.
 """
 
@@ -26,21 +26,22 @@ from mle_jax.results import Floats
 NO_RELIABILITY = 1e-13
 # An effect whose mean reliability is below this has its variance on the edge.
 _ON_EDGE = 1e-5
-# The least share of an information that is kept, so that terms which use up all levels stay finite.
+# At least this share of an information is kept, so that it stays finite when terms use up all
+# levels.
 _LEAST_KEPT = 0.01
-# A difference of reliabilities adds this share to the variance of a level's mean.
+# Reliabilities are differenced by adding this share to the variance of a level's mean.
 _STEP = 1e-5
 # That difference cannot tell a smaller eigenvalue of a matrix with a unit diagonal from 0.
 _UNRESOLVED = 1e-4
 
 
-class Factor(NamedTuple):
+class FactorVariance(NamedTuple):
     """The ways in which the covariance of one factor's effects can vary.
 
     Attributes:
         axes: Combinations of its effects, in columns, each with a mean reliability of about 1.
         mixes: Sums of those axes, in rows. A component of V is the outer product of one.
-        freedom: For each axis 1, or on an edge the spread of the levels over that of their noise.
+        freedom: For each axis, 1 or, on an edge, the spread of the levels over that of their noise.
             An estimate that the edge holds back varies less, so its bias and its sampling variance
             are multiplied by this. Tests then stay near the exact ones, which ignore the edge.
     """
@@ -50,8 +51,8 @@ class Factor(NamedTuple):
     freedom: Floats
 
     @staticmethod
-    def of(expected: Floats, modes: Floats, parameters: int) -> "Factor":
-        """`expected` is what the outer products of the levels' modes should add up to."""
+    def of(expected: Floats, modes: Floats, parameters: int) -> "FactorVariance":
+        """Choose the axes. The outer products of the levels' modes should add up to `expected`."""
         sizes = expected.diagonal() / modes.shape[1]
         # With no more parameters than effects, there is none for a correlation.
         is_correlated, axes, is_on_edge = parameters > len(sizes), np.zeros((len(sizes), 0)), []
@@ -64,7 +65,7 @@ class Factor(NamedTuple):
         freedom = np.where(is_on_edge, ((axes.T @ modes) ** 2).sum(axis=1).clip(max=1), 1.0)
         eye = np.eye(len(freedom))
         mixes = np.vstack([eye, *(a + b for a, b in combinations(eye, 2) if is_correlated)])
-        return Factor(axes * np.sqrt(modes.shape[1]), mixes, freedom)
+        return FactorVariance(axes * np.sqrt(modes.shape[1]), mixes, freedom)
 
 
 @final
@@ -81,7 +82,7 @@ class VarianceComponents:
 
     precision: Precision
     responses: list[Floats]
-    factors: list[Factor]
+    factors: list[FactorVariance]
     n: float | None
     added: Floats | float = 0.0
 
@@ -91,7 +92,7 @@ class VarianceComponents:
         return np.tensordot(self._errors.T, self._changes(0.5), 1)
 
     def toward_reml(self) -> tuple["VarianceComponents", Floats]:
-        """From maximum likelihood: the model after one step, and the means' covariance there."""
+        """The model after one step from maximum likelihood, and the means' covariance there."""
         step = self._errors @ self._errors.T @ np.einsum("kii->k", self._changes(0))
         scale, cells = max(1 + step[-1], _LEAST_KEPT), self.precision.cells
         added = step[:-1] / scale
@@ -108,9 +109,9 @@ class VarianceComponents:
         responses = [np.zeros_like(each) for each in self.responses]
         for mean, moves in enumerate(zip(*self.responses, strict=True)):
             pulls = zip(stretches, moves, _times_hessian(self.precision, list(moves)), strict=True)
-            solved = precision.solve([stretch.T @ (own + more) for stretch, own, more in pulls])
-            for response, own in zip(responses, solved, strict=True):
-                response[mean] = own
+            solved = precision.solve([stretch.T @ (move + more) for stretch, move, more in pulls])
+            for response, move in zip(responses, solved, strict=True):
+                response[mean] = move
         factors = [
             each._replace(axes=np.eye(len(each.axes), len(root)) @ np.linalg.inv(root))
             for each, root in zip(self.factors, roots, strict=True)
@@ -128,21 +129,21 @@ class VarianceComponents:
 
     @cached_property
     def _components(self) -> list[tuple[int, Floats]]:
-        """The factor of each, and the combination of its effects."""
-        return [(k, own.axes @ mix) for k, own in enumerate(self.factors) for mix in own.mixes]
+        """Each component's factor, and its combination of that factor's effects."""
+        return [(k, each.axes @ mix) for k, each in enumerate(self.factors) for mix in each.mixes]
 
     def _changes(self, power: float) -> Floats:
         """The derivatives of the covariance in the components, times a power of their freedom."""
         size = len(self.responses[0])
         free, damped = np.zeros((2, len(self._components), size, size))
-        for found, exponent in ((free, 0), (damped, power / 2)):
+        for changes, exponent in ((free, 0), (damped, power / 2)):
             along = (
                 (factor.axes @ (mix * factor.freedom**exponent)) @ response
                 for factor, response in zip(self.factors, self.responses, strict=True)
                 for mix in factor.mixes
             )
             for k, each in enumerate(along):
-                found[k] = each @ each.T
+                changes[k] = each @ each.T
         scale = np.eye(size) - ((free - damped).T * self.added).sum(axis=-1)
         return np.concatenate([damped, [scale]])
 
@@ -161,8 +162,8 @@ class VarianceComponents:
                 moves = precision.cells.zeros()
                 moves[factor] = np.outer(axis, response)
                 moves = precision.solve(_times_hessian(precision, moves))
-                for j, (own, other) in enumerate(components):
-                    through_means[k, j] += other @ moves[own] @ along[j][mean]
+                for j, (owner, other) in enumerate(components):
+                    through_means[k, j] += other @ moves[owner] @ along[j][mean]
         if self.n is not None:
             ml[-1] = ml[:, -1] = [*(axis @ before[f] @ axis for f, axis in components), self.n]
             through_means[-1] = through_means[:, -1] = np.einsum("kii->k", changes)
@@ -173,13 +174,13 @@ class VarianceComponents:
 
 
 def reliabilities(precision: Precision) -> ByLevel:
-    """Each level's own block. The identity minus its covariance would lose a small one's digits."""
+    """Each level's block of the reliability. Taking I minus its covariance would lose digits."""
     cells, by_cell = precision.cells, times(precision.covariances, precision.hessians)
     return [cells.to_levels(factor, by_cell[span, span]) for factor, span in enumerate(cells.spans)]
 
 
 def _reliabilities_after(precision: Precision, factor: int, axis: Floats) -> list[Floats]:
-    """Each factor's sum of them for the same loadings, once a component has grown by a step."""
+    """Each factor's summed reliability, for the same loadings, once a component has grown."""
     cells = precision.cells
     stretch, span = np.eye(sum(cells.widths)), cells.spans[factor]
     stretch[span, span] += np.outer(axis, axis) * _STEP / (1 + np.sqrt(1 + _STEP * axis @ axis))
@@ -190,8 +191,8 @@ def _reliabilities_after(precision: Precision, factor: int, axis: Floats) -> lis
     return sums
 
 
-def _grown(factor: Factor, amounts: Floats) -> tuple[Floats, Floats]:
-    """On its axes: a root of its covariance plus some of each component, and what that gains."""
+def _grown(factor: FactorVariance, amounts: Floats) -> tuple[Floats, Floats]:
+    """A root of a factor's covariance on its axes once components are added, and the gain."""
     old = (inverse := np.linalg.pinv(factor.axes)) @ inverse.T
     sizes, axes = np.linalg.eigh(old + factor.mixes.T * amounts @ factor.mixes)
     root = axes * np.sqrt(sizes.clip(_ON_EDGE**2)) @ axes.T
@@ -199,7 +200,7 @@ def _grown(factor: Factor, amounts: Floats) -> tuple[Floats, Floats]:
 
 
 def _between(outer: Floats, matrices: Floats) -> Floats:
-    """`outer @ matrix @ outer.T`, for each place on the last axis."""
+    """The product `outer @ matrix @ outer.T`, for each place on the last axis."""
     return np.tensordot(outer, outer @ matrices, 1)
 
 

@@ -9,13 +9,12 @@ from mle_jax.data import Factor
 from mle_jax.latent.profiled.indexed_rows import MOST_ROW_DERIVATIVES, IndexedRows
 from mle_jax.latent.profiled.indexed_terms import ProfiledTerm
 from mle_jax.latent.profiled.level_fits import LevelFits
-from mle_jax.likelihood.inputs.observations import Observations
-from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.results import InputError
+from mle_jax.likelihood import Likelihood, Observations
+from mle_jax.results import InputError, Ints
 
 
 def absorb(likelihood: Likelihood, observations: Observations) -> Likelihood:
-    """The profile likelihood, with the absorbed levels refitted at every point."""
+    """The profile likelihood, in which the absorbed levels are refitted at every point."""
     term, absorbed, units = likelihood.term, observations.spec.absorbed, observations.units
     assert absorbed is not None
     if not (predictors := term.density.program.predictors) or (
@@ -31,12 +30,12 @@ def absorb(likelihood: Likelihood, observations: Observations) -> Likelihood:
     if units is not None:
         chosen = units.positions_from(rows.positions, predictors.count)[0].T
 
-    def factors(rows: Any, column: int) -> Iterator[Factor]:
+    def factors(rows: Ints | slice, column: int) -> Iterator[Factor]:
         for factor in absorbed.factors:
             places = np.where(factor.columns < 0, -1, size + width * factor.columns + column)
             yield factor.of_rows(rows)._replace(columns=places)
 
-    indexed = IndexedRows.of(term, [[*factors(own, k)] for own in chosen for k in range(width)])
+    indexed = IndexedRows.of(term, [[*factors(some, k)] for some in chosen for k in range(width)])
     start = np.concatenate([likelihood.parameters.start, absorbed.start.ravel(), [0.0]])
     fits = LevelFits(indexed, start[indexed.coordinates])
     return likelihood.replacing(term, ProfiledTerm.over(fits, likelihood.parameters))

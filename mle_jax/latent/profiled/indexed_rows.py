@@ -32,17 +32,18 @@ from mle_jax.runtime import (
 from mle_jax.tracing import Predictors, precision, reduced
 
 T = TypeVar("T")
-# The second derivatives of all rows are held at once.
+# The second derivatives of all rows are held at once, and this many take 2 GiB.
 MOST_ROW_DERIVATIVES = 2**28
 # With fewer rows, waking another thread costs more than it saves.
 _ROWS_FOR_THREADS = 2**16
+# Up to this many directions, a sparse product is faster without adding up its repeats first.
 _FEW_DIRECTIONS = 16
-# The residual that conjugate gradients may leave in a search, and in an answer.
+# Conjugate gradients may leave these relative residuals: during a search, and in an answer.
 _IN_SEARCH, _IN_ANSWER = 1e-3, 1e-9
 
 
 class Derivatives(NamedTuple):
-    """Of the loss, as `RowKernels.row_hessians` gives them for a block.
+    """The derivatives of the loss, as `RowKernels.row_hessians` gives them for a block.
 
     Attributes:
         sums: The loss, then its gradient in the direct coordinates.
@@ -68,8 +69,8 @@ class IndexedRows:
 
     Attributes:
         owners: The predictor of each of the layout's factors.
-        coordinates: The term's coordinate at each place. Absorbed levels come after its own, and
-            a reference level has -1.
+        coordinates: The term's coordinate at each place. Absorbed levels are numbered after the
+            term's coordinates, and a reference level has -1.
         direct: The places of the coordinates that are used outside the predictors.
         compiled: The kernels of the reduced program, if some are at hand for blocks of any size.
     """
@@ -84,7 +85,7 @@ class IndexedRows:
 
     @staticmethod
     def of(term: Term, absorbed: Sequence[Sequence[Factor]] = ()) -> "IndexedRows":
-        """`absorbed` has factors to add to the first predictors. The term must then have none."""
+        """Index a term's rows. If it has no factors, `absorbed` may add some to each predictor."""
         predictors, size = _predictors(term), term.density.program.size
         designs = _designs(term)
         for k, factors in enumerate(absorbed):
@@ -96,9 +97,9 @@ class IndexedRows:
         coordinates = np.append(layout.coordinates, shared)
 
         def placed(k: int, design: SparseDesign) -> SparseDesign:
-            own = tuple(compress(layout.factors, np.equal(owners, k)))
+            factors = tuple(compress(layout.factors, np.equal(owners, k)))
             places = len(layout) + np.searchsorted(shared, design.columns)
-            return SparseDesign(design.dense, places, own, len(coordinates))
+            return SparseDesign(design.dense, places, factors, len(coordinates))
 
         direct = len(layout) + np.searchsorted(shared, predictors.direct)
         designs = [placed(*each) for each in enumerate(designs)]
@@ -109,7 +110,7 @@ class IndexedRows:
         return self.term.data.held
 
     def on(self, term: Term, chosen: Ints | slice) -> "IndexedRows":
-        """Some of its rows, which `term` holds, for their logs and scores."""
+        """The designs of the `chosen` rows, which `term` holds, for their logs and scores."""
         return replace(self, term=term, designs=[design[chosen] for design in self.designs])
 
     def of_rows(self, chosen: Ints) -> "IndexedRows":
@@ -138,6 +139,7 @@ class IndexedRows:
         return total
 
     def derivatives(self, point: Floats, second: bool = True) -> Derivatives:
+        """The loss and each row's derivatives, which include the second ones if `second`."""
         count, direct = len(self.designs), len(self.direct)
         each = np.empty((count, len(self.rows)))
         if not second:
@@ -146,23 +148,22 @@ class IndexedRows:
         return Derivatives(*self._pass("row_hessians", point, [None, each, None, in_each]))
 
     def gradient(self, at: Derivatives) -> Floats:
+        """The gradient of the loss in the levels and the shared coordinates."""
+
         def of_half(rows: slice) -> Floats:
             pairs = zip(at.each[:, rows], self.designs, strict=True)
             return sum((each @ design[rows] for each, design in pairs), np.zeros(1))
 
         middle = len(self.rows) // 2
-        total = np.add(
-            *self._together(
-                [partial(of_half, slice(*ends)) for ends in ((middle,), (middle, None))]
-            )
-        )
+        halves = slice(middle), slice(middle, None)
+        total = np.add(*self._together([partial(of_half, half) for half in halves]))
         total[self.direct] += at.sums[1:]
         return total
 
     def curvature(
         self, at: Derivatives, ridge: Callable[[Floats], Floats] | None = None
     ) -> BlockCurvature:
-        """The Hessian. A search passes a `ridge`, to add to the levels' diagonal, given that."""
+        """The Hessian. In a search, `ridge` maps the levels' diagonal to what is added to it."""
         layout, owners = self.layout, self.owners
         corner = self._shared(at)
         parts = self._together(
@@ -182,19 +183,19 @@ class IndexedRows:
         return BlockCurvature(levels, border, corner)
 
     def hessian_along(self, at: Derivatives, directions: Floats) -> Floats:
-        """For a few directions. Where they cancel within a row, that costs no digits."""
-        own = directions[self.direct]
+        """The Hessian along a few directions. It loses no digits where they cancel in a row."""
+        direct = directions[self.direct]
 
         def of_part(rows: slice, designs: list[SparseDesign], _: Block) -> Floats:
             matrices = [design @ directions for design in designs]
             return gram(matrices, 0 * at.in_direct, at.in_each[..., rows])
 
         total = sum(self._by_part(of_part))
-        axes = np.vstack([*[np.eye(directions.shape[1])] * len(self.designs), own])
-        return axes.T @ total @ axes + own.T @ at.in_direct @ own
+        axes = np.vstack([*[np.eye(directions.shape[1])] * len(self.designs), direct])
+        return axes.T @ total @ axes + direct.T @ at.in_direct @ direct
 
     def leverages(self, weights: Floats, directions: Floats) -> Floats:
-        """Each row's trace of its Hessian along a few directions, given that in its predictors."""
+        """The trace of each row's Hessian along directions, from `weights` in its predictors."""
 
         def of_part(rows: slice, designs: list[SparseDesign], _: Block) -> Floats:
             moves = np.array([design @ directions for design in designs])
@@ -212,12 +213,12 @@ class IndexedRows:
             for factor in design.factors:
                 shape = count, len(factor.columns)
                 sums = sparse.coo_array((factor.scaled(each), (codes, factor.codes)), shape)
-                # Adding up repeats first pays only for many directions.
                 sums = sums.tocsr() if directions.shape[1] > _FEW_DIRECTIONS else sums
                 total += sums @ directions[factor.columns]
         return total
 
     def _shared(self, at: Derivatives) -> Floats:
+        """The Hessian in the shared coordinates."""
         in_direct = at.in_direct / len(self._parts)
 
         def of_part(rows: slice, designs: list[SparseDesign], _: Block) -> Floats:
@@ -230,14 +231,14 @@ class IndexedRows:
         factor, weights = self.layout.factors[number], at.in_each[:, self.owners[number]]
         shape = len(factor.columns), len(factor.codes)
         parts = [
-            sparse.csc_array((factor.scaled(own), factor.codes, self._row_starts), shape) @ x
-            for own, x in zip(weights, self._by_row, strict=False)
+            sparse.csc_array((factor.scaled(each), factor.codes, self._row_starts), shape) @ x
+            for each, x in zip(weights, self._by_row, strict=False)
         ]
-        direct = (factor.sums(own)[:, None] for own in weights[len(self.designs) :])
+        direct = (factor.sums(each)[:, None] for each in weights[len(self.designs) :])
         return self._from_slots(np.hstack([*parts, *direct]))
 
     def _from_slots(self, matrix: Floats) -> Floats:
-        """From a column for each dense column and direct coordinate, to the shared coordinates."""
+        """Add up the columns for dense columns and direct coordinates by shared coordinate."""
         slots = np.concatenate([*(design.columns for design in self.designs), self.direct])
         shared = np.arange(len(self.layout), len(self.coordinates))
         return matrix if np.array_equal(slots, shared) else matrix @ (slots[:, None] == shared)
@@ -266,7 +267,7 @@ class IndexedRows:
 
     @cached_property
     def _parts(self) -> list[tuple[slice, list[SparseDesign], Block]]:
-        """For each block: its rows, their designs, and the other columns with the weights."""
+        """The blocks, each as its rows, their designs, and the other columns with the weights."""
         density, (size,) = self._executables.density, self._executables.shape
         rest = replace(density, fields=density.fields[1:])
         columns = tuple(compress(self.rows.columns, _predictors(self.term).columns))
@@ -277,24 +278,20 @@ class IndexedRows:
         return [(c, [x[c] for x in self.designs], padded(rows[c], size, rest)) for c in cuts]
 
     def _pass(self, kernel: str, point: Floats, outputs: list[Floats | None]) -> list[Floats]:
-        """A kernel's results: for all rows where `outputs` has room for them, and else summed."""
+        """Run a kernel on all blocks. A result fills its array in `outputs`, or else is summed."""
         self.term.counter.rows += len(self.rows)
         host = Placement.of_host().devices[0]
         run = self._executables.get(kernel, "reverse", host, len(self._parts))
         direct = point[self.direct]
 
         def of_part(rows: slice, designs: list[SparseDesign], block: Block) -> list[Any]:
-            predicted, count = (
-                aligned((len(block.weights), len(designs)), point.dtype),
-                len(designs[0]),
-            )
+            count = len(designs[0])
+            predicted = aligned((len(block.weights), len(designs)), point.dtype)
             for k, design in enumerate(designs):
                 predicted[:count, k] = design @ point
             predicted[count:] = predicted[count - 1]
-            found = jax.tree.leaves(
-                run(block._replace(columns=(predicted, *block.columns)), direct)
-            )
-            pairs = list(zip(outputs, map(np.asarray, found), strict=True))
+            results = run(block._replace(columns=(predicted, *block.columns)), direct)
+            pairs = list(zip(outputs, map(np.asarray, jax.tree.leaves(results)), strict=True))
             for room, part in pairs:
                 if room is not None:
                     room[..., rows] = part[..., :count]
@@ -325,7 +322,7 @@ def _designs(term: Term) -> list[SparseDesign]:
     matrices = raw_designs(program, term.data.held.columns)
     if predictors.lookups or any(matrix is None for matrix in matrices):
         matrices = _computed(term)
-    found = [
+    designs = [
         SparseDesign.of(each).moved(coordinates, program.size)
         for matrix, product in zip(matrices, predictors.products, strict=False)
         for each in (np.moveaxis(matrix, 1, 0) if matrix.ndim == 3 else [matrix])
@@ -335,10 +332,9 @@ def _designs(term: Term) -> list[SparseDesign]:
         shifted = (reached + 1).astype(int)
         is_met = np.bincount(shifted) > 0
         factor = Factor((np.cumsum(is_met) - 1)[shifted], np.flatnonzero(is_met) - 1)
-        found.append(
-            SparseDesign(np.zeros((len(reached), 0)), shifted[:0], (factor,), program.size)
-        )
-    return found
+        no_dense = np.zeros((len(reached), 0))
+        designs.append(SparseDesign(no_dense, shifted[:0], (factor,), program.size))
+    return designs
 
 
 def _computed(term: Term) -> list[Floats]:

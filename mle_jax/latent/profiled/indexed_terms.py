@@ -31,7 +31,8 @@ class LevelsTerm(PointwiseTerm):
 
     @property
     @abstractmethod
-    def indexed(self) -> IndexedRows: ...
+    def indexed(self) -> IndexedRows:
+        """The rows, with a sparse design for each predictor."""
 
     @abstractmethod
     def placed(self, point: Floats) -> Floats:
@@ -91,6 +92,7 @@ class LevelsTerm(PointwiseTerm):
     def _joined(
         self, point: Floats, at: Derivatives, value: float, gradient: Floats, basis: Floats | None
     ) -> Floats:
+        """Pack the value and gradient, and given a basis the Hessian, as the kernels do."""
         if basis is None:
             return np.append(value, gradient)
         return np.concatenate([[value], gradient @ basis, self._in_basis(point, at, basis).ravel()])
@@ -128,9 +130,8 @@ class IndexedTerm(LevelsTerm):
                 raise no_total(f" in the rows of {listing(names, most=5)}")
 
     def _value_at(self, point: Floats) -> float:
-        return -self.scale * float(
-            self.indexed.rows.weights @ self.indexed.logs(self.placed(point))
-        )
+        logs = self.indexed.logs(self.placed(point))
+        return -self.scale * float(self.indexed.rows.weights @ logs)
 
     def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
         if mode != "reverse" or not all(map(is_well_conditioned, bases)):
@@ -162,6 +163,7 @@ class ProfiledTerm(LevelsTerm):
 
     @staticmethod
     def over(levels: LevelFits, shared: Parameters) -> "ProfiledTerm":
+        """The term of the rows of `levels`, as a function of the `shared` parameters."""
         term = levels.rows.term
         density = replace(term.density, parameters=shared)
         summand = term.summand._replace(density=density, is_smooth=True)
@@ -177,7 +179,7 @@ class ProfiledTerm(LevelsTerm):
 
     @cached_property
     def singletons(self) -> Ints:
-        """They include rows that are alone in a level only once other such rows are gone."""
+        """The rows that are alone in a level, or become so once other such rows are gone."""
         rows = self.indexed.rows
         is_single, count = np.zeros(len(rows), bool), -1
         while self.summand.kind == "example" and count != (count := is_single.sum()):
@@ -197,7 +199,7 @@ class ProfiledTerm(LevelsTerm):
         return state.value if state else np.nan
 
     def rounding_effects(self, points: Floats) -> Floats:
-        """They are unknown, since its points are not those of the program."""
+        """Zeros: the effects are unknown, since this term's points are not the program's."""
         return np.zeros((len(points), 2))
 
     def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
@@ -222,8 +224,10 @@ class ProfiledTerm(LevelsTerm):
             return np.full(1 + len(point) + (0 if basis is None else basis.size), np.nan)
         # The levels are a short step from their best, which this allows for.
         curvature = state.curvature if basis is None else self.levels.curvature(state)
-        own, shared = np.split(state.gradient, [len(self.indexed.layout)])
-        return self._joined(point, state.at, state.value, shared + own @ curvature.response, basis)
+        inner, shared = np.split(state.gradient, [len(self.indexed.layout)])
+        return self._joined(
+            point, state.at, state.value, shared + inner @ curvature.response, basis
+        )
 
     def _in_basis(self, point: Floats, at: Derivatives, basis: Floats) -> Floats:
         return self.indexed.hessian_along(at, self.directions(point, basis))
@@ -232,7 +236,7 @@ class ProfiledTerm(LevelsTerm):
 @final
 @dataclass(frozen=True, eq=False)
 class _LevelsSample(RowSample):
-    """Absorbed levels move in a straight line, as refitting would move them at first."""
+    """Some rows with levels. Absorbed ones move in a straight line, as a refit's first step."""
 
     term: LevelsTerm
     rows: IndexedRows
@@ -248,7 +252,7 @@ class _LevelsSample(RowSample):
 
 
 def _places(some: Rows, every: Rows) -> Ints | slice:
-    """Where some rows stand among all."""
+    """The index of each of some rows among all rows."""
     if len(some) == len(every):
         return slice(None)
     if isinstance(every.numbers, range) and every.numbers == range(len(every)):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
-from typing import Any, NamedTuple, final
+from typing import NamedTuple, final
 
 import numpy as np
 
@@ -18,10 +18,10 @@ from mle_jax.results import Array, Floats, Ints
 
 
 class Pair(NamedTuple):
-    """Where two factors meet in the Hessian.
+    """The entries of the Hessian that lie between two factors.
 
     Attributes:
-        first: The number of one factor, which is the one in blocks if just one is.
+        first: The number of one factor. If just one of the two is in blocks, it is that one.
         cells: Each row's entry, or None if every row has its own.
         rows: The place of each entry along the first factor.
     """
@@ -39,10 +39,10 @@ class LevelLayout:
     """An order of the levels.
 
     Attributes:
-        factors: As given, with places in that order for their columns.
-        in_blocks: Whether each is among those with one block for each level.
+        factors: The given factors, whose columns are now places in this order.
+        in_blocks: Whether each factor is in the block-diagonal part, which has a block a level.
         shape: The number of blocks, and their size.
-        coordinates: The column of each place, as given. It is -1 for a reference level.
+        coordinates: The column that each place was given with. It is -1 for a reference level.
     """
 
     factors: list[Factor]
@@ -62,9 +62,8 @@ class LevelLayout:
         def placed(factor: Factor) -> Factor:
             if factor.codes is not codes:
                 return factor._replace(columns=table.size + np.searchsorted(others, factor.columns))
-            return factor._replace(
-                columns=places[:, np.equal(table.T, factor.columns).all(1).argmax()]
-            )
+            in_table = np.equal(table.T, factor.columns).all(1).argmax()
+            return factor._replace(columns=places[:, in_table])
 
         coordinates = np.append(table, others)
         return LevelLayout(list(map(placed, factors)), in_blocks, table.shape, coordinates)
@@ -82,6 +81,7 @@ class LevelLayout:
 
     @cached_property
     def pairs(self) -> list[Pair]:
+        """Every pair of factors, including each factor with itself."""
         order = sorted(range(len(self.factors)), key=lambda k: not self.in_blocks[k])
         return [self._pair(*both) for both in combinations_with_replacement(order, 2)]
 
@@ -100,7 +100,7 @@ class LevelLayout:
         return weights if pair.cells is None else np.bincount(pair.cells, weights, len(pair.rows))
 
     def diagonal(self, entries: Sequence[Floats]) -> Floats:
-        """About that of the Hessian: each factor's products with itself."""
+        """Roughly the Hessian's diagonal: it takes only each factor's products with itself."""
         total = np.zeros(len(self))
         for pair, values in zip(self.pairs, entries, strict=True):
             if pair.first == pair.second:
@@ -108,7 +108,7 @@ class LevelLayout:
         return total
 
     def curvature(self, entries: Sequence[Floats], ridge: Floats, tolerance: float) -> Curvature:
-        """From the entries of each pair, with `ridge` added to the diagonal."""
+        """The Hessian in the levels, from each pair's entries, plus `ridge` on the diagonal."""
         (count, width), size = self.shape, self.shape[0] * self.shape[1]
         blocks = ridge[:size].reshape(count, width, 1) * np.eye(width)
         rest = np.arange(len(self) - size)
@@ -135,7 +135,7 @@ class LevelLayout:
 
     @cached_property
     def _border_pattern(self) -> tuple[Ints, Ints, Ints]:
-        """The order that sorts its entries by row, their columns, and where each row starts."""
+        """The order that sorts the border's entries by row, their columns, and the row starts."""
         size, none = self.shape[0] * self.shape[1], np.zeros(0, int)
         pairs = [p for p in self.pairs if self.in_blocks[p.first] and not self.in_blocks[p.second]]
         rows = np.concatenate([none, *(pair.rows for pair in pairs)])
@@ -147,28 +147,28 @@ class LevelLayout:
 
 
 def _without_reference(factor: Factor) -> Factor:
-    """With values of 0 in any level that has no column, which then needs no special case."""
+    """The factor with values of 0 in any reference level, which then needs no special case."""
     if factor.columns.min() >= 0:
         return factor
     return factor._replace(values=factor.scaled((factor.columns >= 0).astype(float)[factor.codes]))
 
 
 def _with_shared_codes(factors: list[Factor]) -> list[Factor]:
-    """Factors that divide the rows alike get one array of codes."""
-    found: list[Factor] = []
+    """The factors, with one array of codes for all that divide the rows alike."""
+    shared: list[Factor] = []
     for factor in factors:
-        alike = (each.codes for each in found if len(each.columns) == len(factor.columns))
+        alike = (each.codes for each in shared if len(each.columns) == len(factor.columns))
         codes = next((each for each in alike if np.array_equal(each, factor.codes)), factor.codes)
-        found.append(factor._replace(codes=codes))
-    return found
+        shared.append(factor._replace(codes=codes))
+    return shared
 
 
-def _largest_blocks(factors: list[Factor]) -> tuple[Ints | None, Any]:
-    """The codes that reach the most columns that no other codes do, and each level's columns."""
+def _largest_blocks(factors: list[Factor]) -> tuple[Ints | None, Ints]:
+    """The codes that have the most columns to themselves, and each level's columns."""
     tables: dict[int, dict[bytes, Ints]] = {}
     for factor in factors:
         tables.setdefault(id(factor.codes), {})[factor.columns.tobytes()] = factor.columns
-    stacked = {key: np.column_stack(list(own.values())) for key, own in tables.items()}
+    stacked = {key: np.column_stack(list(table.values())) for key, table in tables.items()}
     uses = np.bincount(1 + np.concatenate([[-1], *map(np.ravel, stacked.values())]))
     uses[0] = 1
     options = [(factor.codes, stacked[id(factor.codes)]) for factor in factors]

@@ -11,7 +11,7 @@ from mle_jax.latent.profiled.level_search import AT_WORST, TOLERANCE, LevelState
 from mle_jax.linalg import BlockCurvature
 from mle_jax.results import Bools, Floats
 
-# In squared standard errors of one row: a move so short that the Hessian stays as it is.
+# After a shorter move than this, in squared standard errors of one row, the Hessian is reused.
 _UNMOVED = 1e-14
 # A runaway's variance grows by more than this with each step, and a regular level's by far less.
 GROWTH = 1.3
@@ -23,7 +23,7 @@ class LevelFits:
 
     Attributes:
         tolerance: The decrement to which they are found.
-        most_rows: Once the term has gone over this many, `at` gives up.
+        most_rows: The count of evaluated rows beyond which `at` gives up.
     """
 
     def __init__(self, rows: IndexedRows, start: Floats) -> None:
@@ -41,23 +41,23 @@ class LevelFits:
         self, logarithmic: Bools, on_step: Callable[[Floats, float], None]
     ) -> LevelState | None:
         """A stationary point, found in the levels and the shared coordinates together."""
-        found = search_levels(self.rows, self.start, None, self.tolerance, logarithmic, on_step)
+        state = search_levels(self.rows, self.start, None, self.tolerance, logarithmic, on_step)
         for _ in range(_ROUNDS_OF_PEAKS):
-            if not found or found.decrement > AT_WORST or self.rows.term.summand.is_formula:
+            if not state or state.decrement > AT_WORST or self.rows.term.summand.is_formula:
                 break
-            if (point := higher_levels(self.rows, found)) is None:
+            if (point := higher_levels(self.rows, state)) is None:
                 break
             other = search_levels(self.rows, point, None, self.tolerance, logarithmic)
-            if not (other and other.value < found.value):
+            if not (other and other.value < state.value):
                 break
-            on_step((found := other).point, other.at.loss)
-        if found:
+            on_step((state := other).point, other.at.loss)
+        if state:
             # What the shared coordinates have left to gain is not part of a profile's value.
-            self._best = self._last = found._replace(decrement=0.0)
-        return found
+            self._best = self._last = state._replace(decrement=0.0)
+        return state
 
     def at(self, shared: Floats) -> LevelState | None:
-        """None if the search fails there."""
+        """The best levels at some shared coordinates, or None if the search fails there."""
         best, levels = self._best, len(self.rows.layout)
         for known in (self._last, best):
             if known and np.array_equal(known.point[levels:], shared):
@@ -65,18 +65,18 @@ class LevelFits:
         if self.rows.term.counter.rows > self.most_rows:
             return None
         if best is None:
-            found = search_levels(self.rows, np.append(self.start[:levels], shared))
+            state = search_levels(self.rows, np.append(self.start[:levels], shared))
         else:
             curvature = self.curvature(best) if self._exact is None else self._exact[1]
             moved = best.point[:levels] + curvature.response @ (shared - best.point[levels:])
-            found = search_levels(self.rows, np.append(moved, shared), curvature, self.tolerance)
-        if found and not (best and best.value < found.value):
-            self._best = found
-        self._last = found
-        return found
+            state = search_levels(self.rows, np.append(moved, shared), curvature, self.tolerance)
+        if state and not (best and best.value < state.value):
+            self._best = state
+        self._last = state
+        return state
 
     def final_point(self, state: LevelState) -> Floats:
-        """After one more Newton step of the levels, which near their best needs no check."""
+        """The point after one more Newton step of the levels, which is too short to check."""
         point, count = state.point.copy(), len(self.rows.layout)
         step = self.curvature(state).inner.solve(state.gradient[:count, None])
         point[:count] -= np.nan_to_num(step[:, 0])
@@ -86,19 +86,19 @@ class LevelFits:
         """The levels whose curvature still fades, or has gone since the start."""
         now = self.curvature(state).inner
         after = self.rows.curvature(self.rows.derivatives(self.final_point(state))).inner
-        found = GROWTH * abs(after.diagonal()) < abs(now.diagonal())
-        found |= after.variances() > GROWTH * now.variances()
+        is_fading = GROWTH * abs(after.diagonal()) < abs(now.diagonal())
+        is_fading |= after.variances() > GROWTH * now.variances()
         if (is_flat := (now.flat_direction() != 0) & (self.rows.layout.coordinates >= 0)).any():
-            found |= is_flat & (self.at_start.inner.flat_direction() == 0)
-        return found
+            is_fading |= is_flat & (self.at_start.inner.flat_direction() == 0)
+        return is_fading
 
     @cached_property
     def at_start(self) -> BlockCurvature:
-        """Where nothing has run away yet, so that a flat direction is one of the design."""
+        """The Hessian at the start. Nothing has run away there, so only the design is flat."""
         return self.rows.curvature(self.rows.derivatives(self.start))
 
     def curvature(self, state: LevelState) -> BlockCurvature:
-        """The Hessian there, without damping."""
+        """The Hessian at a state, without damping."""
         if self._exact is not None:
             move, curvature = (state.point - self._exact[0])[:, None], self._exact[1]
             if abs(move * curvature.matvec(move)).sum() < _UNMOVED * len(self.rows.rows):

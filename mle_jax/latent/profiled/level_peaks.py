@@ -10,9 +10,9 @@ from mle_jax.latent.profiled.indexed_rows import IndexedRows
 from mle_jax.latent.profiled.level_search import LevelState, search_levels
 from mle_jax.results import Array, Floats
 
-# In standard errors of one row.
+# Each level is tried at these distances on both sides, in standard errors of one row.
 _DISTANCES = np.geomspace(0.2, 300, 45)
-# In nats: a gain that counts, and how much lower a point may be and still lie beside a higher peak.
+# A peak counts if it is `_GAIN` nats higher. A point up to `_NEAR` nats lower may lie beside one.
 _GAIN, _NEAR = 1e-4, 3.0
 
 
@@ -28,24 +28,26 @@ def higher_levels(rows: IndexedRows, state: LevelState) -> Floats | None:
 
 
 def _best_peaks(rows: IndexedRows, point: Floats, factor: Factor, unit: float) -> Floats:
+    """The point with each of a factor's levels on the highest peak that a scan finds."""
+
     def heights(point: Floats) -> Array:
         logs = np.nan_to_num(rows.logs(point), nan=-np.inf, neginf=-np.inf)
         return np.bincount(factor.codes, rows.rows.weights * rows.term.scale * logs)
 
     def moved(offsets: Floats | float) -> Floats:
-        found = point.copy()
-        found[factor.columns] += offsets
-        return found
+        shifted = point.copy()
+        shifted[factor.columns] += offsets
+        return shifted
 
-    own = heights(point)
-    best, offsets = own - _NEAR, np.zeros_like(own)
+    current = heights(point)
+    best, offsets = current - _NEAR, np.zeros_like(current)
     for side in (-unit, unit):
-        last = own
+        last = current
         for offset in side * _DISTANCES:
             # Only a rise after a fall leads to another peak.
             is_better = (here := heights(moved(offset))) > np.maximum(best, last)
             best[is_better], offsets[is_better], last = here[is_better], offset, here
     if not offsets.any() or not (other := search_levels(rows, moved(offsets))):
         return point
-    is_higher = (offsets != 0) & (heights(other.point) > own + _GAIN)
+    is_higher = (offsets != 0) & (heights(other.point) > current + _GAIN)
     return moved(is_higher * (other.point - point)[factor.columns]) if is_higher.any() else point

@@ -11,16 +11,17 @@ from mle_jax.likelihood.objective import LOG_STRIDE, rounding
 from mle_jax.linalg import BlockCurvature
 from mle_jax.results import Bools, Floats
 
-# The decrement at which the search is done. A level that runs away then has as little to gain.
+# The search is done at this decrement, in squared standard errors. A level that runs away then has
+# as little left to gain.
 TOLERANCE = 1e-9
 # A scale has collapsed if the search fails after its logarithm went so far, or goes twice as far.
 COLLAPSED = 14.0
-# A decrement that will do where rounding stops all progress.
+# This decrement is accepted where rounding stops all progress.
 AT_WORST = 1e-6
 _MOST_STEPS, _MOST_HALVINGS = 150, 30
 # A Hessian is used again as long as each step shrinks the decrement by this factor.
 _CONTRACTION = 25
-# The longest step of a level, in its factor's own units: at first, and after many good steps.
+# These bound the step of a level, in its factor's own units: at first, and after many good steps.
 _FIRST_REACH, _MOST_REACH = 2.0, 1e3
 
 
@@ -51,9 +52,10 @@ def search_levels(
     logarithmic: Bools | None = None,
     on_step: Callable[[Floats, float], None] = lambda point, value: None,
 ) -> LevelState | None:
-    """A stationary point, or None. Given `logarithmic`, the shared coordinates move too.
+    """Find a stationary point of the levels, or return None if the search fails.
 
-    It then also ends where a scale has all but vanished, with a decrement that is not small.
+    Given `logarithmic`, the shared coordinates move too. The search then also ends where a scale
+    has all but vanished, with a decrement that is not small.
     """
     at, reach, levels = rows.derivatives(point), _FIRST_REACH, len(rows.layout)
     start, last, gain = point, np.inf, np.inf
@@ -79,8 +81,8 @@ def search_levels(
             step, decrement = newton_step(curvature)
         slack = 10 * rounding(at.loss)
         if not decrement > tolerance or (gain < slack and decrement > last / 2):
-            found = LevelState(point, at, gradient, curvature, decrement)
-            return found if decrement < AT_WORST else collapsed(COLLAPSED)
+            state = LevelState(point, at, gradient, curvature, decrement)
+            return state if decrement < AT_WORST else collapsed(COLLAPSED)
         if vanished := collapsed(2 * COLLAPSED):
             return vanished
         longest = 0.0 if logarithmic is None else abs(step[logarithmic]).max(initial=0.0)
@@ -100,7 +102,7 @@ def search_levels(
 def _damping(rows: IndexedRows, gradient: Floats, reach: float, diagonal: Floats) -> Floats:
     """The least ridge that keeps each level's own step within a radius.
 
-    A level with little curvature would else leap. The radius is in units of one row's standard
+    A level with little curvature would otherwise leap. The radius is in units of one row's standard
     error, plus the mean step of the factor's levels.
     """
     kinds, sizes = rows.layout.kinds, abs(gradient)

@@ -1,1 +1,1 @@
-"""From the user's functions and data to checked rows and traced summands."""
+"""Reading the user's functions and data into checked rows and traced summands."""

@@ -14,9 +14,10 @@ from mle_jax.likelihood.inputs.wrappers import FormulaDensity, checked_function
 from mle_jax.likelihood.terms.term import Term
 from mle_jax.results import Array, InputError, Ints, Path, listing
 
+# These limit the effects that one row reaches, and the quadrature nodes along each effect.
 MOST_EFFECTS_A_ROW = 16
 MOST_NODES = 100
-# The first part of the path of each column that stands for an effect.
+# The path of each column that stands for an effect begins with this.
 _EFFECTS = "random effects"
 
 
@@ -25,7 +26,7 @@ class Grouping(NamedTuple):
 
     Attributes:
         codes: Each row's position in `labels`.
-        shape: That of one level's effect.
+        shape: The shape of one level's effect.
     """
 
     name: str
@@ -34,7 +35,7 @@ class Grouping(NamedTuple):
     shape: tuple[int, ...]
 
     def of_rows(self, chosen: Ints) -> "Grouping":
-        """Without the levels that those rows lack."""
+        """The factor on some of its rows, without the levels that those lack."""
         codes = self.codes[chosen]
         if (is_met := np.bincount(codes, minlength=len(self.labels)) > 0).all():
             return self._replace(codes=codes)
@@ -45,10 +46,10 @@ class Grouping(NamedTuple):
 @final
 @dataclass(frozen=True, eq=False)
 class Mixed:
-    """What `mixed` returns.
+    """A log-density with random effects, as `mixed` returns it.
 
     Attributes:
-        groupings: Those of a formula, which has read them already.
+        groupings: The grouping factors, if a formula has read them already.
         is_restricted: Whether a linear formula asks for REML.
     """
 
@@ -66,34 +67,35 @@ class Mixed:
 
     @property
     def paths(self) -> list[list[Path]]:
-        """For each factor, those of its effects' numbers in the table that `with_effects` gives."""
+        """For each factor, the paths of the columns that `with_effects` adds for it."""
         sizes = map(math.prod, self.shapes.values())
         return [[(_EFFECTS, k, j) for j in range(size)] for k, size in enumerate(sizes)]
 
     @property
     def of_row(self) -> Callable[[Any, Any], Array]:
-        """As an ordinary log-density of that table. A formula's is one already."""
+        """The function as an ordinary log-density of a row of `with_effects`."""
         if isinstance(self.function, FormulaDensity):
             return self.function
 
         def log_density(params: Any, pair: tuple[Any, Any]) -> Array:
             each = zip(self.shapes.items(), pair[1], strict=True)
-            effects = {key: jnp.stack(own).reshape(shape) for (key, shape), own in each}
+            effects = {key: jnp.stack(values).reshape(shape) for (key, shape), values in each}
             return self.function(params, effects, pair[0])
 
         return log_density
 
     def with_effects(self, table: InputTable) -> InputTable:
-        """Its row is a pair: the old row, and each factor's numbers. They are 0, in no memory."""
+        """The table with a column of zeros for each effect. A row is a pair: (row, effects)."""
         zeros = partial(np.broadcast_to, 0.0, len(table))
-        paths = (path for own in self.paths for path in own)
+        paths = (path for of_factor in self.paths for path in of_factor)
         added = {
             path: Column(f"effects{[*path[1:]]}", "float", (len(table),), zeros) for path in paths
         }
-        row = table.row, [[0.0] * len(own) for own in self.paths]
+        row = table.row, [[0.0] * len(of_factor) for of_factor in self.paths]
         return InputTable(row, table.columns | added, table.roles)
 
     def read(self, table: InputTable) -> tuple[Grouping, ...]:
+        """The grouping factors: those that a formula has read, or else those of the table."""
         return self.groupings or tuple(_grouping(table, *each) for each in self.shapes.items())
 
 
@@ -105,13 +107,28 @@ def mixed(
     Factors may be nested or crossed. `n` counts rows.
 
     Args:
-        function: `(params, effects, row) -> number`. `effects[name]` is that of the row's level,
-            and is standard normal: scale it, as in `params["sd"] * effects["item"]`.
-        effects: For the name of each grouping column, the shape of one level's effect: `()` for a
-            number, or 2 for a vector of two. A tuple of names stands for their combinations.
-        nodes: Those of the quadrature along each effect, and 1 for Laplace's method. By default,
-            one factor of up to three effects gets as many as it needs, and any other model gets
-            Laplace's method and a check of its error.
+        function: `(params, effects, row) -> number`. `effects[name]` is the effect of the row's
+            level, and is standard normal: scale it, as in `params["sd"] * effects["item"]`.
+        effects: A dict from each grouping column's name to the shape of one level's effect: `()`
+            for a number, or 2 for a vector of two. A tuple of names stands for their combinations.
+        nodes: The number of quadrature nodes along each effect, where 1 is Laplace's method. By
+            default, one factor of up to three effects gets as many as it needs, and any other model
+            gets Laplace's method and a check of its error.
+
+    Returns:
+        A log-density to pass to `mle.fit` or `mle.term`.
+
+    Example:
+        Three pairs have the means 1, 4 and 7, whose variance is 6. Noise of variance 1 explains 1/2
+        of that, which leaves 5.5 to the effects.
+
+        >>> def log_density(params, effects, row):
+        ...     return stats.norm.logpdf(row["y"], params["mean"] + params["sd"] * effects["pair"])
+        >>> data = {"y": np.array([0.0, 2, 3, 5, 6, 8]), "pair": np.array([0, 0, 1, 1, 2, 2])}
+        >>> init = {"mean": 0.0, "sd": mle.positive(1.0)}
+        >>> fit = mle.fit(mle.mixed(log_density, {"pair": ()}), data, init)
+        >>> print(f"{fit.params['mean']:.3f} {fit.params['sd'] ** 2:.3f}")
+        4.000 5.500
     """
     if not (isinstance(effects, Mapping) and effects):
         raise InputError(
@@ -131,12 +148,12 @@ def is_effect(field: Field) -> bool:
 
 
 def with_drawn_effects(term: Term) -> Term:
-    """A term's rows given random effects at random, since effects of 0 would hide a fault."""
+    """The term with its random effects drawn at random, since effects of 0 would hide a fault."""
     if not any(map(is_effect, fields := term.density.fields)):
         return term
     rows, rng = term.data.held, np.random.default_rng(0)
     pairs = zip(rows.columns, fields, strict=True)
-    columns = tuple(rng.normal(size=len(rows)) if is_effect(f) else own for own, f in pairs)
+    columns = tuple(rng.normal(size=len(rows)) if is_effect(f) else column for column, f in pairs)
     return term.on(replace(rows, columns=columns))
 
 

@@ -1,4 +1,4 @@
-"""A user's term, read: its checked rows, and the summands that cover them."""
+"""Reading one of the user's terms into checked rows, and the summands that cover them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -67,13 +67,13 @@ class TermSpec:
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """One term of the user's.
+    """One of the user's terms, with its rows checked and its function traced.
 
     Attributes:
-        name: None if it is the only one and was given to `fit`.
+        name: Its name in `fit_joint`, or None in `fit`.
         schema: The columns that it uses.
         data: Its checked rows.
-        summands: One for each padded length, and then any expected count.
+        summands: A summand for each padded length, and then one for any expected count.
         parts: The data of each summand, in which a whole group or series is one row.
         units: The groups or series, if it has any.
         groupings: The factors of its random effects, with a code for each of its rows.
@@ -94,6 +94,7 @@ class Observations:
     def read(
         name: str | None, spec: TermSpec, tracing: Tracing, rng: np.random.Generator
     ) -> "Observations":
+        """Read a term from any kind of data, with its two-way clusters or strata."""
         source = Source(spec.data, spec.roles.given())
         if not spec.roles.is_complex:
             return Observations._of_source(name, spec, tracing, source, rng)
@@ -101,15 +102,15 @@ class Observations:
             raise InputError(
                 "Two-way clusters and strata need their rows in memory, and no random effects."
             )
-        found = Observations._of_source(name, spec, tracing, source, rng)
+        term = Observations._of_source(name, spec, tracing, source, rng)
         table, by = source.first, spec.wrapper.by if spec.wrapper else None
         sampling = Sampling.of(
             table, np.arange(len(table)) if by is None else unit_numbers(table, by)
         )
-        if units := found.units:
+        if units := term.units:
             for codes in sampling.ways:
                 units.check_constant("A cluster or stratum", "group", codes[units.rows.positions])
-        return replace(found, sampling=sampling)
+        return replace(term, sampling=sampling)
 
     @staticmethod
     def _of_source(
@@ -139,7 +140,7 @@ class Observations:
         table: InputTable,
         within: Groups | None = None,
     ) -> "Observations":
-        """From a table in memory. `within` holds data sets that no group or series spans."""
+        """Read a term from a table. `within` holds data sets that no group or series spans."""
         if (wrapper := spec.wrapper) is None:
             summand = tracing.summand(spec.log_density, table, name=name)
             schema = Schema(summand.density.fields, spec.drops_missing)
@@ -157,16 +158,14 @@ class Observations:
         if len(units.rows) < len(rows):
             dropped = np.union1d(dropped, np.setdiff1d(rows.positions, units.rows.positions))
         summands, parts = padded_summands(name, wrapper, tracing, table, schema, units)
-        found = Observations(
-            name, spec, schema, Data.of(units.rows, dropped), summands, parts, units
-        )
-        return found._with_count(tracing)
+        data = Data.of(units.rows, dropped)
+        return Observations(name, spec, schema, data, summands, parts, units)._with_count(tracing)
 
     @staticmethod
     def _with_effects(
         name: str | None, spec: TermSpec, tracing: Tracing, source: Source
     ) -> "Observations":
-        """Its summand is the density where the effects are 0."""
+        """Read a term with random effects. Its summand is the density where those are 0."""
         if spec.roles.weighting or spec.expected_count is not None:
             raise InputError(
                 "Random effects take no sampling_weights, signed_weights or expected_count. "
@@ -176,20 +175,21 @@ class Observations:
             raise InputError("Random effects need their data in memory, and not as a stream.")
         mixed, groupings = spec.log_density, spec.log_density.read(source.first)
         plain, table = replace(spec, log_density=mixed.of_row), mixed.with_effects(source.first)
-        found = Observations.of_table(name, plain, tracing, table)
-        if not found.data.counts.rows:
-            raise no_rows(found.data.counts.dropped)
+        term = Observations.of_table(name, plain, tracing, table)
+        if not term.data.counts.rows:
+            raise no_rows(term.data.counts.dropped)
         for paths, grouping in zip(mixed.paths, groupings, strict=True):
-            if not {*paths} <= {field.path for field in found.schema.fields}:
+            if not {*paths} <= {field.path for field in term.schema.fields}:
                 raise InputError(f"The function does not use the effects of {grouping.name}.")
         return replace(
-            found,
+            term,
             spec=spec,
-            summands=(found.summands[0]._replace(is_smooth=True),),
-            groupings=tuple(each.of_rows(found.data.held.positions) for each in groupings),
+            summands=(term.summands[0]._replace(is_smooth=True),),
+            groupings=tuple(each.of_rows(term.data.held.positions) for each in groupings),
         )
 
     def _with_count(self, tracing: Tracing) -> "Observations":
+        """The term with a summand added for its expected count, if it has one."""
         if self.spec.expected_count is None:
             return self
         if self.is_clustered:
@@ -213,7 +213,7 @@ class Observations:
 
     @property
     def label(self) -> str:
-        """What messages call it."""
+        """The words by which messages name the term."""
         return "this fit" if self.name is None else f"term {self.name!r}"
 
 

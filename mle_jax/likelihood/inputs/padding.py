@@ -1,6 +1,6 @@
 """Tracing a function of groups or series at each padded length, and checking it ignores padding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,8 @@ from mle_jax.data import Column, Data, Field, InputTable, Rows, Schema, Units, p
 from mle_jax.likelihood.inputs.summands import Summand, Tracing
 from mle_jax.likelihood.inputs.wrappers import Grouped, Sequential, Wrapper
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.results import Array, Floats, InputError, Ints, listing, trees
+from mle_jax.likelihood.objective import nudged
+from mle_jax.results import Array, Floats, InputError, Ints, Path, listing, trees
 from mle_jax.runtime import Placement
 from mle_jax.tracing import Density
 
@@ -38,7 +39,7 @@ def padded_summands(
     schema: Schema,
     units: Units,
 ) -> tuple[tuple[Summand, ...], tuple[Data, ...]]:
-    """A summand for each padded length, and its units."""
+    """A summand for each padded length, and the data of the units that have that length."""
     paths = [*((0, *field.path) for field in schema.fields), (1,)]
     # A loop would take every column for one in use, so the others become constants.
     unused = {
@@ -53,14 +54,12 @@ def padded_summands(
         if not tracing.with_steps:
             return summand
         steps = _of_example(wrapper.of_steps, length, unused)
-        return summand._replace(
-            steps=Density.trace(steps, tracing.parameters, example, is_vector=True)
-        )
+        by_step = Density.trace(steps, tracing.parameters, example, is_vector=True)
+        return summand._replace(steps=by_step)
 
     def used(density: Density, rows: Rows) -> Rows:
-        return replace(
-            rows, columns=tuple(rows.columns[paths.index(f.path)] for f in density.fields)
-        )
+        columns = tuple(rows.columns[paths.index(field.path)] for field in density.fields)
+        return replace(rows, columns=columns)
 
     summands, parts, buckets = [], [], units.buckets()
     if isinstance(wrapper, Grouped) and wrapper.absorbed:
@@ -70,9 +69,8 @@ def padded_summands(
         summand = traced(length)
         if isinstance(wrapper, Sequential):
             counts = units.rows.frequencies[units.order[units.starts[chosen]]]
-            summand = summand._replace(
-                examples_a_row=np.average(units.sizes[chosen], weights=counts)
-            )
+            mean_length = np.average(units.sizes[chosen], weights=counts)
+            summand = summand._replace(examples_a_row=mean_length)
         summands.append(summand)
         parts.append(Data.of(used(summand.density, units.padded(chosen, length))))
 
@@ -81,7 +79,7 @@ def padded_summands(
 
     for summand, (length, chosen) in zip(summands, buckets, strict=True):
         if summand.kind == "group" and len(short := chosen[units.sizes[chosen] < length]):
-            # Each must keep its value with more padding, and made of other rows.
+            # A group must keep its value when its padding is longer and made of other rows.
             rows, longer = units.padded(short, length), length + 1 + length // 4
             other = units.padded(short, longer, np.random.default_rng(0))
             _check_same(logs(summand, rows), logs(traced(longer), other), rows.positions)
@@ -100,9 +98,8 @@ def _check_same(first: Floats, second: Floats, positions: Ints) -> None:
 
 
 def _logs_near_start(density: Density, rows: Rows) -> np.ndarray:
-    """Near it, since a start of zeros could hide the padding."""
-    start = density.parameters.start
-    point = start + 1e-3 * (abs(start) + (start == 0)) * np.cos(np.arange(len(start)))
+    """Each unit's log-density beside the start, since a start of zeros could hide the padding."""
+    point = nudged(density.parameters.start, 1e-3)
     numbered = replace(rows, numbers=range(len(rows)))
     return Likelihood.of(density, Data.of(numbered), Placement.of_host()).log_densities(point)
 
@@ -118,17 +115,18 @@ def _unit_table(table: InputTable, length: int) -> InputTable:
 
 
 def _of_example(
-    function: Callable[[Any, Any, Array], Array], length: int, unused: Any = None
+    function: Callable[[Any, Any, Array], Array],
+    length: int,
+    unused: Mapping[Path, Column] | None = None,
 ) -> Callable[[Any, Any], Array]:
-    """`function(params, rows, mask)` as a function of a row of `_unit_table`."""
+    """Turn `function(params, rows, mask)` into a function of a row of `_unit_table`."""
     shapes = {path: column.shape[1:] for path, column in (unused or {}).items()}
 
     def of_example(params: Any, example: Sequence[Any]) -> Array:
-        def kept(path: Any, column: Any) -> Any:
+        def kept(path: Path, column: Array) -> Array:
             return jnp.zeros((length, *shapes[path]), column.dtype) if path in shapes else column
 
-        return function(
-            params, trees.map_with_path(kept, example[0]), jnp.arange(length) < example[1]
-        )
+        rows, size = example
+        return function(params, trees.map_with_path(kept, rows), jnp.arange(length) < size)
 
     return of_example

@@ -1,6 +1,6 @@
 """The traced functions that a likelihood adds up."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -9,10 +9,10 @@ import numpy as np
 from mle_jax.data import Data, InputTable, Rows, Stack, ones
 from mle_jax.likelihood.inputs.wrappers import FormulaDensity
 from mle_jax.parameters import Parameters
-from mle_jax.results import InputError
+from mle_jax.results import InputError, Path
 from mle_jax.tracing import Density, has_switches, recently_made, unjitted
 
-# What one row of a summand's data is. The last two have a single row without columns.
+# The kind says what one row of a summand's data is. The last two have one row without columns.
 SummandKind: TypeAlias = Literal["example", "group", "series", "count", "penalty"]
 
 _traced = recently_made(64)
@@ -22,10 +22,10 @@ class Summand(NamedTuple):
     """A traced function of the parameters and one row.
 
     Attributes:
-        name: That of the user's term. Its padded lengths and its expected count share it.
+        name: The name of the user's term, which its padded lengths and expected count share.
         examples_a_row: The mean length of a series, and otherwise 1.
-        float32: The same function, if the search runs in float32.
-        steps: For a series, the log-density of each step, if that will be needed.
+        float32: The same function traced in float32, if the search runs in that.
+        steps: The log-density of each step of a series, if the errors will need it.
         is_formula: Whether it is one of the package's own regression densities.
         is_smooth: Whether it is known to have no kink, whatever comparisons it makes.
         only_reduces_bias: Whether it is a penalty that adds no information, as Firth's.
@@ -43,7 +43,7 @@ class Summand(NamedTuple):
 
     @property
     def as_written(self) -> "Summand":
-        """The same without the rewrites of its programs."""
+        """The same summand without the rewrites of its programs."""
         return self._replace(
             density=self.density.as_written,
             float32=self.float32 and self.float32.as_written,
@@ -73,8 +73,13 @@ class Tracing:
     with_steps: bool = False
 
     def summand(
-        self, function: Callable[..., Any], table: InputTable, large: Any = (), **fields: Any
+        self,
+        function: Callable[..., Any],
+        table: InputTable,
+        large: Collection[Path] = (),
+        **fields: Any,
     ) -> Summand:
+        """Trace a function on a table. `large` lists the columns of integers that floats round."""
         key = None
         if isinstance(function, FormulaDensity):
             shapes = ((path, column.shape[1:]) for path, column in table.columns.items())
@@ -87,7 +92,7 @@ class Tracing:
         return Summand(density, **fields)
 
     def subtracted(self, function: Any, kind: SummandKind, name: str | None = None) -> Summand:
-        """An expected count or a penalty: a function of the parameters alone, to subtract."""
+        """Trace an expected count or a penalty: a function of the parameters alone, to subtract."""
         keyword = "penalty" if kind == "penalty" else "expected_count"
         if not callable(function):
             raise InputError(
@@ -110,9 +115,10 @@ def empty_rows(count: int = 1) -> Rows:
 
 
 def no_data() -> Data:
+    """The single empty row of a summand that has no data."""
     return Data.of(empty_rows())
 
 
 def no_data_stack(count: int) -> Stack:
-    """`no_data` for each of several fits."""
+    """One empty row for each of several fits."""
     return Stack(empty_rows(count), np.ones(count, int))

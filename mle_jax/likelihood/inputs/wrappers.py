@@ -1,7 +1,7 @@
 """Wrappers that say what one example is: a group of rows, or a step of a series."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, final
 
@@ -17,8 +17,8 @@ class Absorbed(NamedTuple):
     """Factors whose levels add to a term's first linear predictor, and are not reported.
 
     Attributes:
-        factors: With a code for every row of the data. Their columns count on from one to the next.
-        start: With a row for each level, and a column for each predictor.
+        factors: Each has a code for every row. Their columns count on from one to the next.
+        start: The starting values, with a row for each level and a column for each predictor.
     """
 
     factors: tuple[Factor, ...]
@@ -39,7 +39,7 @@ class Wrapper(ABC):
         """The log-density of one unit, whose real rows `mask` marks."""
 
     def of_whole_unit(self, params: Any, rows: Any) -> Array:
-        """The same without padding: an ordinary log-density whose example is a unit."""
+        """The log-density of a unit without padding, which makes the unit an ordinary example."""
         if not (shape := jnp.shape(jax.tree.leaves(rows)[0])):
             raise InputError("The sampler must draw a whole group or series, with rows on axis 0.")
         return self.of_unit(params, rows, jnp.ones(shape[0], bool))
@@ -48,7 +48,7 @@ class Wrapper(ABC):
 @final
 @dataclass(frozen=True, eq=False)
 class Grouped(Wrapper):
-    """What `grouped` returns."""
+    """A log-density of a group of rows, as `grouped` returns it."""
 
     function: Callable[[Any, Any, Array], Any]
     by: tuple[Any, ...]
@@ -62,7 +62,7 @@ class Grouped(Wrapper):
 @final
 @dataclass(frozen=True, eq=False)
 class Sequential(Wrapper):
-    """What `sequential` returns."""
+    """A log-density of the steps of a series, as `sequential` returns it."""
 
     step: Callable[[Any, Any, Any], tuple[Any, Any]]
     start: Callable[[Any], Any]
@@ -86,29 +86,32 @@ class Sequential(Wrapper):
 
     def of_first_step(self, params: Any, row: Any) -> Array:
         """A number that depends on every column that a step uses."""
-        found = self._masked_step(params, self._first_state(params), row, True)
-        return sum(jnp.sum(leaf, dtype=float) for leaf in jax.tree.leaves(found))
+        outputs = self._masked_step(params, self._first_state(params), row, True)
+        return sum(jnp.sum(leaf, dtype=float) for leaf in jax.tree.leaves(outputs))
 
     def _first_state(self, params: Any) -> Any:
         return jax.tree.map(jnp.asarray, self.start(params))
 
     def _masked_step(self, params: Any, state: Any, row: Any, is_real: Any) -> tuple[Any, Array]:
-        found = self.step(params, state, row)
-        if not (isinstance(found, tuple) and len(found) == 2):
+        """Take one step. On padding, the state is kept and the log-density is 0."""
+        pair = self.step(params, state, row)
+        if not (isinstance(pair, tuple) and len(pair) == 2):
             raise InputError("step must return a pair: the new state, and the row's log-density.")
         new, old = (
-            jax.tree.map(lambda leaf: f"shape {jnp.shape(leaf)}", s) for s in (found[0], state)
+            jax.tree.map(lambda leaf: f"shape {jnp.shape(leaf)}", s) for s in (pair[0], state)
         )
         if new != old:
             raise InputError(f"step returns a state of {new}, but that of start is of {old}.")
-        kept = jax.tree.map(lambda new, old: jnp.where(is_real, new, old), found[0], state)
-        return kept, jnp.where(is_real, one_number(found[1]), 0.0)
+        kept = jax.tree.map(lambda new, old: jnp.where(is_real, new, old), pair[0], state)
+        return kept, jnp.where(is_real, one_number(pair[1]), 0.0)
 
 
 LogDensity: TypeAlias = Callable[[Any, Any], Any] | Wrapper
+# One column or several, each by its name or its number.
+Keys: TypeAlias = str | int | Sequence[str | int]
 
 
-def grouped(function: Callable[[Any, Any, Array], Any], by: Any) -> Grouped:
+def grouped(function: Callable[[Any, Any, Array], Any], by: Keys) -> Grouped:
     """A log-density whose example is a group of rows: a choice set, a matched set or a panel.
 
     Groups may have any sizes, and their rows may lie anywhere in the data. `n` counts groups.
@@ -118,7 +121,20 @@ def grouped(function: Callable[[Any, Any, Array], Any], by: Any) -> Grouped:
         function: `(params, rows, mask) -> number`. `rows` holds the group's columns in data order,
             padded to one of a few lengths, and `mask` marks the real rows. The result must not
             depend on the padding: write `jnp.sum(values, where=mask)`.
-        by: The name of a column, or a list of names.
+        by: The name of the column that labels the groups, or a list of such names.
+
+    Returns:
+        A log-density to pass to `mle.fit` or `mle.term`.
+
+    Example:
+        Each group's total is normal. The totals are 3, 12 and 6, so their mean is 7.
+
+        >>> def total(params, rows, mask):
+        ...     return stats.norm.logpdf(jnp.sum(rows["y"], where=mask), params["mean"])
+        >>> data = {"y": np.arange(1.0, 7.0), "id": np.array([0, 0, 1, 1, 1, 2])}
+        >>> fit = mle.fit(mle.grouped(total, by="id"), data, {"mean": 0.0})
+        >>> print(f"{fit.params['mean']:.3f} from {fit.n} groups")
+        7.000 from 3 groups
     """
     if by is None:
         raise InputError("grouped needs by=, the name of the column that labels the groups.")
@@ -126,7 +142,9 @@ def grouped(function: Callable[[Any, Any, Array], Any], by: Any) -> Grouped:
 
 
 def sequential(
-    step: Callable[[Any, Any, Any], tuple[Any, Any]], start: Callable[[Any], Any], by: Any = None
+    step: Callable[[Any, Any, Any], tuple[Any, Any]],
+    start: Callable[[Any], Any],
+    by: Keys | None = None,
 ) -> Sequential:
     """A log-density of rows that each depend on those before, through a state.
 
@@ -137,8 +155,22 @@ def sequential(
     Args:
         step: `(params, state, row) -> (state, number)`, where the number is the log-density of
             the row given the earlier ones.
-        start: `params -> state`, a number, an array or a pytree.
-        by: For several series, the name of a column or a list of names. The state restarts in each.
+        start: `params -> state`. The state may be a number, an array or a pytree.
+        by: The name of the column that labels several series, or a list of such names. The state
+            restarts in each series.
+
+    Returns:
+        A log-density to pass to `mle.fit` or `mle.term`.
+
+    Example:
+        A random walk from 0 reaches 10 in five steps, so its drift is 2.
+
+        >>> def step(params, last, y):
+        ...     return y, stats.norm.logpdf(y, last + params["drift"])
+        >>> walk = mle.sequential(step, start=lambda params: 0.0)
+        >>> fit = mle.fit(walk, np.array([1.0, 4.0, 5.0, 8.0, 10.0]), {"drift": 0.0})
+        >>> print(f"{fit.params['drift']:.3f}")
+        2.000
     """
     return Sequential(checked_function("step", step), checked_function("start", start), _keys(by))
 
@@ -149,12 +181,13 @@ def per_example(log_density: Any) -> Any:
 
 
 def checked_function(name: str, function: Any) -> Any:
+    """The argument called `name`, checked to be a function, and without any `jax.jit`."""
     if not callable(function):
         raise InputError(f"{name} must be a function; got {function!r:.60}.")
     return unjitted(function)
 
 
-def _keys(by: Any) -> tuple[Any, ...]:
+def _keys(by: Keys | None) -> tuple[Any, ...]:
     keys = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
     if not all(isinstance(key, str | int) for key in keys):
         raise InputError("by must name a column or several. Put the labels in the data.")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self, final
+from typing import Self, final
 
 import jax
 import numpy as np
@@ -50,13 +50,13 @@ class TermBatch(Term):
     weights of its tiles.
 
     Attributes:
-        tiles: The rows, with a leading axis of tiles. An accelerator holds them, and some more.
+        tiles: The rows, with a leading axis of tiles. On an accelerator, spare tiles follow.
         first: Each fit's first tile.
         count: How many tiles each fit has.
     """
 
     executables: Executables
-    device: Any
+    device: jax.Device
     tiles: Block
     first: Ints
     count: Ints
@@ -68,9 +68,9 @@ class TermBatch(Term):
         scales: Floats,
         length: int,
         placement: Placement,
-        device: Any,
+        device: jax.Device,
     ) -> "TermBatch":
-        """Each fit's weights are multiplied by its scale. Tiles are `length` rows long."""
+        """Cut a stack into tiles of `length` rows, with each fit's weights times its scale."""
         rows, sizes, density = stack.rows, stack.sizes, summand.density
         count = -(-sizes // length)
         first, starts = np.cumsum(count) - count, np.cumsum(sizes) - sizes
@@ -97,7 +97,7 @@ class TermBatch(Term):
 
     @property
     def rows_a_fit(self) -> float:
-        """On average, with the padding."""
+        """The mean number of rows in a fit's tiles, padding included."""
         return float(self.count.mean()) * self.executables.shape[1]
 
     def only(self, fits: Ints) -> Self:
@@ -110,7 +110,7 @@ class TermBatch(Term):
 
     def value(self, points: Floats) -> Floats:
         loss = self.placement.beside_results(weighted_loss)
-        return self._by_fit("rows", "reverse", [(points,)], lambda w, found: loss(w, *found))
+        return self._by_fit("rows", "reverse", [(points,)], lambda w, logs: loss(w, *logs))
 
     def values_on_lines(self, points: Floats) -> Floats:
         return self._summed("line", "reverse", points)
@@ -122,30 +122,30 @@ class TermBatch(Term):
         """The weighted sum of the outer products of the rows' scores, in the bases."""
         kernel, calls = score_calls(mode, points, bases)
         gram = self.placement.beside_results(weighted_gram)
-        return self._by_fit(kernel, mode, calls, lambda w, found: gram(w, as_scores(mode, found)))
+        return self._by_fit(kernel, mode, calls, lambda w, parts: gram(w, as_scores(mode, parts)))
 
     def stacked_scores(
         self, mode: GradientMode, points: Floats, bases: Floats, sizes: Ints
     ) -> Floats:
         """Each row's scores in the bases, in the order of the stack, whose `sizes` these are."""
         kernel, calls = score_calls(mode, points, bases)
-        tiled = self._by_tile(kernel, mode, calls, lambda _, found: as_scores(mode, found))
+        tiled = self._by_tile(kernel, mode, calls, lambda _, parts: as_scores(mode, parts))
         padding = self.count * tiled.shape[1] - sizes
         rows = np.arange(sizes.sum()) + np.repeat(np.cumsum(padding) - padding, sizes)
         return tiled.reshape(-1, tiled.shape[-1])[rows]
 
     def row_sample(self, mode: GradientMode, point: Floats) -> RowSample:
-        """It holds all rows, and takes a point for each fit."""
+        """A sample that holds all rows. Here `point` has a leading axis of fits."""
         return _BatchSample(1.0, self, mode, point)
 
-    def over_rows(self, summed: Callable[..., Array], points: Floats) -> Floats:
+    def over_rows(self, summed: OverRows, points: Floats) -> Floats:
         """Each fit's total of `summed(weights, *logs)`, with log-densities at its own points."""
         summed = self.placement.beside_results(summed)
         calls = [(each,) for each in np.moveaxis(points, 1, 0)]
-        return self._by_fit("rows", "reverse", calls, lambda w, found: summed(w, *found))
+        return self._by_fit("rows", "reverse", calls, lambda w, logs: summed(w, *logs))
 
     def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
-        return self._by_fit(kernel, mode, [(points, *bases)], lambda w, found: found[0])
+        return self._by_fit(kernel, mode, [(points, *bases)], lambda w, totals: totals[0])
 
     def _by_fit(
         self,
@@ -158,7 +158,7 @@ class TermBatch(Term):
         results = self._by_tile(kernel, mode, calls, of_tiles)
         if (self.count != 1).any():
             results = Stack.totals_of(results, self.count)
-        # With the fits innermost, as `linalg.batched` likes them.
+        # `linalg.batched` is fastest when the axis of fits is contiguous.
         return np.asfortranarray(results)
 
     def _by_tile(
@@ -168,7 +168,7 @@ class TermBatch(Term):
         calls: Sequence[tuple[Floats, ...]],
         of_tiles: Callable[[Array, list[Array]], Array],
     ) -> Floats:
-        """`of_tiles(weights, the result of each call)`, for each fit's tiles in turn."""
+        """Run each call on each fit's tiles, and give `of_tiles` their weights and results."""
         owner = np.repeat(np.arange(len(self.count)), self.count)
         tile = np.arange(len(owner)) + (self.first - np.cumsum(self.count) + self.count)[owner]
         if not (wanted := len(tile)):
@@ -181,9 +181,9 @@ class TermBatch(Term):
             for start in starts:
                 part = np.minimum(np.arange(start, start + at_once), len(tile) - 1)
                 block = (_taken_on_device if accelerated else _taken)(self.tiles, tile[part])
-                found = [run(block, *(array[owner[part]] for array in call)) for call in calls]
-                found = found if accelerated else list(map(np.asarray, found))
-                parts.append(of_tiles(block.weights, found))
+                results = [run(block, *(array[owner[part]] for array in call)) for call in calls]
+                results = results if accelerated else list(map(np.asarray, results))
+                parts.append(of_tiles(block.weights, results))
         return np.concatenate(jax.device_get(parts) if accelerated else parts)[:wanted]
 
 
@@ -213,7 +213,7 @@ def batch_terms(batch: Likelihood) -> list[TermBatch]:
 
 
 def filled(array: np.ndarray) -> np.ndarray:
-    """With its last entry repeated up to a power of two, so that few sizes are compiled."""
+    """An array with its last entry repeated up to a power of two, so that few sizes compile."""
     extra = bucket(len(array), step=2) - len(array)
     return np.pad(array, [(0, extra)] + [(0, 0)] * (array.ndim - 1), mode="edge")
 

@@ -42,6 +42,7 @@ from mle_jax.tracing import Density
 
 T = TypeVar("T")
 
+# From this many blocks on, starting on a subsample saves more than it costs.
 _BLOCKS_OF_LARGE_DATA = 6
 
 
@@ -71,7 +72,7 @@ class BlockTerm(Term):
 
     @staticmethod
     def like(term: Term) -> "BlockTerm":
-        """The summand and rows of any kind of term."""
+        """The summand and rows of any kind of term, as a sum over blocks."""
         blocks, executables = _in_blocks(term.summand, term.data, term.placement)
         return BlockTerm(**term.as_fields(), blocks=blocks, executables=executables)
 
@@ -105,7 +106,7 @@ class BlockTerm(Term):
 
     @cached_property
     def rows_at_once(self) -> int:
-        """They are the rows of one block in each process.
+        """The rows of one block in each process, added up.
 
         Reading a stream takes the host as long, whatever the size of an accelerator's blocks.
         """
@@ -118,11 +119,11 @@ class BlockTerm(Term):
 
     @property
     def hessian_cost(self) -> int:
-        """It takes a gradient for each parameter, unless it goes through the linear predictors."""
+        """A Hessian costs a gradient for each parameter, or one through linear predictors."""
         return self.density.program.size if self._route("hessian", "reverse") == "hessian" else 1
 
     def _route(self, kernel: str, mode: GradientMode) -> str:
-        """The kernel's name, or that of its like through the linear predictors."""
+        """The name of the kernel to run: this one, or its form through the linear predictors."""
         program, linear = self.density.program, f"linear_{kernel}"
         if not (predictors := program.predictors) or not predictors.are_plain or mode != "reverse":
             return kernel
@@ -186,7 +187,7 @@ class BlockTerm(Term):
         return self.scale * self.processes.sum(total)
 
     def _fetched(self, sums: Iterable[list[Array]]) -> Iterable[Any]:
-        """An accelerator gets all its work queued before the host waits."""
+        """The sums on the host. An accelerator gets all its work queued before the host waits."""
         return jax.device_get(list(sums)) if self.placement.accelerated else sums
 
     def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
@@ -196,7 +197,7 @@ class BlockTerm(Term):
         for share in self._pass(kernel, "reverse", (point[None],), of_block, list):
             yield from share
 
-    def over_rows(self, summed: Callable[..., Array], points: Floats) -> Floats:
+    def over_rows(self, summed: OverRows, points: Floats) -> Floats:
         """This process's total of `summed(weights, *logs)`, with log-densities at each point."""
         summed = self.placement.beside_results(summed)
 
@@ -204,7 +205,7 @@ class BlockTerm(Term):
             return [summed(placed.block.weights, *results)]
 
         shares = self._pass("rows", "reverse", (points,), of_block, lambda s: [*self._fetched(s)])
-        return np.sum([found for share in shares for (found,) in share], axis=0)
+        return np.sum([total for share in shares for (total,) in share], axis=0)
 
     def row_sample(self, mode: GradientMode, point: Floats) -> RowSample | None:
         few = sampled_rows(self)
@@ -227,7 +228,7 @@ class BlockTerm(Term):
         return np.array([self.scale * squared, plain])
 
     def example_scores(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
-        return in_order(block for own in self.scores(mode, point, basis, list) for block in own)
+        return in_order(block for share in self.scores(mode, point, basis, list) for block in share)
 
     def cluster_sums(
         self, mode: GradientMode, point: Floats, basis: Floats, consume: Callable[[ClusterSums], T]
@@ -261,6 +262,7 @@ class BlockTerm(Term):
         of_block: Callable[[DeviceBlock, Array], Any],
         consume: Callable[[Iterator[Any]], T],
     ) -> Iterator[T]:
+        """Hand each block's scores to `of_block`, and each worker's results to `consume`."""
         term, steps = self, 1
         if self.summand.steps is not None:
             term = BlockTerm.like(replace(self, summand=self.summand.by_step))
@@ -288,7 +290,7 @@ class BlockTerm(Term):
         """Run a kernel for each fit on each block.
 
         `of_block` gets the results for one block, which an accelerator has not yet downloaded.
-        Each worker hands what it returns to `consume`.
+        Each worker hands its results of `of_block` to `consume`.
         """
         self.counter.rows += self.counts.rows * self.summand.has_data
         if kernel not in ("gradient", "hessian"):
@@ -302,8 +304,8 @@ class BlockTerm(Term):
             sent = jax.device_put(calls, device) if accelerated and len(share) > 1 else calls
             for whole in share:
                 for placed in whole.pieces(*self.executables.shape):
-                    found = (runs[device](placed.block, *call) for call in sent)
-                    yield of_block(placed, found if accelerated else map(np.asarray, found))
+                    outputs = (runs[device](placed.block, *call) for call in sent)
+                    yield of_block(placed, outputs if accelerated else map(np.asarray, outputs))
 
         def work(device: Any, share: Sequence[DeviceBlock]) -> T:
             with jax.enable_x64(dtype == np.float64), np.errstate(all="ignore"):
@@ -324,6 +326,8 @@ class BlockTerm(Term):
 @final
 @dataclass(frozen=True, eq=False)
 class _BlockSample(RowSample):
+    """Some rows of one fit, held on the host as a term of their own."""
+
     term: BlockTerm
     mode: GradientMode
     point: Floats
@@ -372,9 +376,11 @@ def _in_blocks(
 
 
 def in_order(blocks: Iterable[tuple[Rows, np.ndarray]]) -> Floats:
-    """Results for each row, from blocks in any order."""
+    """The results of all rows in order of position, from blocks in any order."""
     ordered = sorted(blocks, key=lambda block: block[0].numbers[0])
-    found = np.concatenate([found for _, found in ordered])
+    joined = np.concatenate([part for _, part in ordered])
     if all(isinstance(rows.numbers, range) for rows, _ in ordered):
-        return found
-    return found[np.argsort(np.concatenate([rows.positions for rows, _ in ordered]), kind="stable")]
+        return joined
+    return joined[
+        np.argsort(np.concatenate([rows.positions for rows, _ in ordered]), kind="stable")
+    ]

@@ -9,7 +9,7 @@ from mle_jax.linalg import in_basis
 from mle_jax.results import Array, Floats
 from mle_jax.runtime import GradientMode
 
-# In a whitened basis this is a fraction of a standard error, whatever the units.
+# This is the step of a difference. In a whitened basis, its unit is a standard error.
 _STEP = 1e-3
 _MOST_SHRINKS = 12
 
@@ -17,6 +17,7 @@ _MOST_SHRINKS = 12
 def gradient_by_differences(
     objective: Objective, points: Floats, bases: Floats | None
 ) -> tuple[Floats, Floats]:
+    """The value, and the gradient from differences of values: in the bases if there are any."""
     if bases is None:
         scales = np.where(objective.logarithmic | (points == 0), 1.0, abs(points)) / 100
         bases = scales[..., None] * np.eye(points.shape[1])
@@ -29,7 +30,7 @@ def gradient_by_differences(
 def hessian_by_differences(
     objective: Objective, points: Floats, bases: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """With the value and gradient. It is from differences of gradients, if those are exact."""
+    """The value, gradient and Hessian. The last is from gradients, if those are exact."""
     stencil = _stencil(objective, points, bases)
     value = stencil.centre[:, 0]
     if objective.mode.gradient == "differences":
@@ -50,7 +51,7 @@ def score_calls(
 
 
 def as_scores(mode: GradientMode, results: list[Array]) -> Array:
-    """From the results of those calls."""
+    """The rows' scores, from the results of the calls that `score_calls` lists."""
     if mode != "differences":
         return results[0]
     xp = results[0].__array_namespace__()
@@ -95,10 +96,8 @@ def _stencil(objective: Objective, points: Floats, bases: Floats) -> _Stencil:
             break
         stencil.steps[fits, axes] *= shrink[fits, axes]
         moves = stencil.steps[fits, axes, None] * bases[fits, :, axes]
-        ends = measure(
-            np.tile(fits, 2), np.concatenate([points[fits] + moves, points[fits] - moves])
-        )
-        ahead[fits, axes], behind[fits, axes] = np.split(ends, 2)
+        ends = np.concatenate([points[fits] + moves, points[fits] - moves])
+        ahead[fits, axes], behind[fits, axes] = np.split(measure(np.tile(fits, 2), ends), 2)
         excess = np.nan_to_num(abs(stencil.second_difference()) / wanted, nan=np.inf)
         unsettled &= excess > 100
         shrink = np.clip(excess, 1, 1e8) ** -0.5
@@ -108,6 +107,7 @@ def _stencil(objective: Objective, points: Floats, bases: Floats) -> _Stencil:
 def _second_differences(
     objective: Objective, points: Floats, bases: Floats, stencil: _Stencil
 ) -> Floats:
+    """The Hessian from values alone. Each pair of axes takes two more points."""
     count, size = points.shape
     first, second = np.triu_indices(size, 1)
     moves = stencil.steps[..., None] * bases.mT
@@ -119,8 +119,7 @@ def _second_differences(
         fits = np.repeat(np.arange(count), corners.shape[1])
         values = objective.only(fits).value(corners.reshape(-1, size)).reshape(count, 2, -1)
         both = values.sum(axis=1) - 2 * stencil.centre
-        mixed[:, first, second] = (
-            both - second_difference[:, first] - second_difference[:, second]
-        ) / 2
+        twice = both - second_difference[:, first] - second_difference[:, second]
+        mixed[:, first, second] = twice / 2
     scaled = mixed + mixed.mT + second_difference[..., None] * np.eye(size)
     return scaled / stencil.steps[:, None] / stencil.steps[..., None]

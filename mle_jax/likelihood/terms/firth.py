@@ -9,34 +9,35 @@ from typing import Any, NamedTuple, final
 import numpy as np
 
 from mle_jax.data import Rows
+from mle_jax.likelihood.collinear import check_full_rank
 from mle_jax.likelihood.inputs.summands import no_data
 from mle_jax.likelihood.terms.pointwise import PointwiseTerm
 from mle_jax.likelihood.terms.term import Term
-from mle_jax.linalg import dependent_columns
-from mle_jax.results import Floats, InputError
+from mle_jax.results import Floats
 
-# Of a column's length: with less left beside the others, it is their linear combination.
-_COLLINEAR = 1e-10
-# In standard errors.
+# The Hessian is from differences of gradients over this many standard errors.
 _STEP = 1e-5
-# A bound on the penalty's share of the curvature, under which Newton's method does without it.
+# A predictor's variance bounds the penalty's share of the curvature. Below this, Newton's method
+# does without that share.
 _NEGLIGIBLE = 0.02
+# This many rows stay in the cache.
 _BLOCK_ROWS = 2**13
 
 
 class _Block(NamedTuple):
-    """Rows along the last axis, few enough to stay in the cache. Predictors come first."""
+    """A block of the design, with its rows along the last axis of each array."""
 
     columns: Floats
     offset: Floats
     counts: Floats
 
     def information(self, first: Floats, second: Floats) -> Floats:
-        found = np.zeros((len(first), len(self.columns)) * 2)
+        """The block's Fisher information, with the axes (predictor, column) twice."""
+        total = np.zeros((len(first), len(self.columns)) * 2)
         for a, b in combinations_with_replacement(range(len(first)), 2):
             weights = self.counts * first[a] * ((a == b) - second[b])
-            found[a, :, b] = found[b, :, a] = self.columns * weights @ self.columns.T
-        return found
+            total[a, :, b] = total[b, :, a] = self.columns * weights @ self.columns.T
+        return total
 
     def change(self, inverse: Floats, first: Floats, second: Floats) -> tuple[Floats, float]:
         """Its part of the log-determinant's gradient, and the largest variance of a predictor."""
@@ -52,13 +53,13 @@ class _Block(NamedTuple):
 @final
 @dataclass(frozen=True, eq=False)
 class Firth:
-    """What a formula passes as its penalty.
+    """The design of a formula, which it passes as `penalty` to ask for Firth's.
 
     Attributes:
         offset: What each row adds to its predictor.
         frequencies: How many examples each row stands for.
         trials: How many trials each of those examples has.
-        is_poisson: Otherwise the model is multinomial, perhaps with two levels.
+        is_poisson: Whether the model is Poisson, and not binomial or multinomial.
     """
 
     design: Floats
@@ -76,13 +77,9 @@ class Firth:
 
     @cached_property
     def _triangle(self) -> Floats:
-        """In the orthonormal columns that it leads to, the determinant keeps its digits."""
+        """The R of the design's QR. In the columns of Q, the determinant keeps its digits."""
         triangle: Any = np.linalg.qr(self.design, "r")
-        if len(triangle) < triangle.shape[1] or dependent_columns(triangle, _COLLINEAR).any():
-            raise InputError(
-                "With Firth's penalty, no term may be a combination of others. Fit without it to "
-                "see which."
-            )
+        check_full_rank(triangle, len(triangle) == triangle.shape[1], "Firth's penalty")
         return triangle
 
     @cached_property
@@ -94,7 +91,7 @@ class Firth:
         return [_Block(inverse.T @ self.design[c].T, offset[c], counts[c]) for c in cuts]
 
     def at(self, coef: Floats) -> tuple[float, Floats, float]:
-        """Its value, its gradient, and the largest variance of any row's predictor."""
+        """The penalty's value, its gradient, and the largest variance of any row's predictor."""
         turned = self._triangle @ coef.reshape(len(self._triangle), -1)
         pairs = [
             (block, self._means(turned.T @ block.columns + block.offset)) for block in self._blocks
@@ -105,9 +102,8 @@ class Firth:
         except np.linalg.LinAlgError:
             return np.inf, coef * np.nan, np.inf
         inverse = ((whitening := np.linalg.inv(root)).T @ whitening).reshape(information.shape)
-        changes, variances = zip(
-            *(block.change(inverse, *means) for block, means in pairs), strict=True
-        )
+        by_block = (block.change(inverse, *means) for block, means in pairs)
+        changes, variances = zip(*by_block, strict=True)
         log_scale = turned.shape[1] * np.log(abs(self._triangle.diagonal())).sum()
         gradient = self._triangle.T @ np.sum(changes, axis=0)
         return -np.log(root.diagonal()).sum() - log_scale, -gradient.ravel() / 2, max(variances)
@@ -155,6 +151,7 @@ class FirthTerm(PointwiseTerm):
         return np.concatenate([[value], gradient @ basis, (hessian + hessian.T).ravel() / 2])
 
     def _at(self, point: Floats) -> tuple[float, Floats, float]:
+        """The result of `Firth.at`, scaled, with the gradient in the free coordinates."""
         parameters = self.density.parameters
         with np.errstate(all="ignore"):
             value, gradient, variance = self.firth.at(parameters.values(point))

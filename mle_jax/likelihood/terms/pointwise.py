@@ -1,4 +1,4 @@
-"""What the terms share that NumPy computes one point at a time, and not by summed kernels."""
+"""The base of the terms that NumPy computes one point at a time, and not by summed kernels."""
 
 from abc import abstractmethod
 from functools import cached_property
@@ -12,7 +12,7 @@ from mle_jax.runtime import GradientMode
 
 
 class PointwiseTerm(Term):
-    """A subclass gives the value and the derivatives at one point."""
+    """A term whose subclass gives the value and the derivatives at one point."""
 
     @cached_property
     def plain(self) -> BlockTerm:

@@ -9,16 +9,19 @@ from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.terms.term import Term
 from mle_jax.results import Ints
 
+# A sample of this many rows shows whether merging pays. Smaller data is never merged.
 _SAMPLED_ROWS = 2**10
-# Of the sampled rows. With more distinct ones, merging costs more than it saves.
+# If more than this share of the sample is distinct, merging costs more than it saves.
 _DISTINCT = 0.25
+# Rows with more columns than this are seldom equal.
 _MOST_COLUMNS = 4
 
 
 def merged(likelihood: Likelihood) -> Likelihood:
-    """With the same values and derivatives. It must be finite at the start, or is left as it is.
+    """The likelihood with equal rows merged, which has the same values and derivatives.
 
-    Messages about impossible rows would otherwise count them wrongly.
+    One that is not finite at the start is left as it is, so that messages count its impossible
+    rows correctly.
     """
     terms = tuple(map(_merged, likelihood.terms))
     if terms == likelihood.terms:
@@ -47,9 +50,10 @@ def _merged(term: Term) -> Term:
 
 
 def _codes(rows: Rows) -> Ints:
+    """A number for each row, which equal rows share."""
     import pandas as pd
 
-    # By their bits, so that 0 and -0 stay apart.
+    # Values are compared by their bits, so that 0 and -0 stay apart.
     first, *others = (pd.factorize(c.view(f"u{c.itemsize}"))[0] for c in rows.columns)
     for codes in others:
         first = pd.factorize(first * (codes.max() + 1) + codes)[0]

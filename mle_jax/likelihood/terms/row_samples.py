@@ -11,14 +11,16 @@ from mle_jax.data import Rows
 from mle_jax.results import Array, Floats, Ints
 from mle_jax.runtime import score_powers
 
-# It takes weights and then arrays of their shape, in NumPy or JAX, and sums over the last axis.
+# Such a function takes weights and then arrays of their shape, in NumPy or JAX, and sums over the
+# last axis.
 OverRows: TypeAlias = Callable[..., Array]
 
-# In standard errors. The health probe has shown that the likelihood is smooth this far.
+# This is the step of a difference, in standard errors. The health probe has shown that the
+# likelihood is smooth this far.
 _STEP = 3e-3
 # So many rows show a variance to a few percent, and fill one block of a CPU.
 _MOST_ROWS = 2**13
-# Scores cost as much as a Hessian, so a wide model takes fewer rows: so many scores in all.
+# Scores cost as much as a Hessian, so a sample holds at most this many rows times parameters.
 _MOST_SCORES = 2**15
 # Even a wide model takes so many rows, which show a variance to about a tenth.
 _FEWEST_ROWS = 2**11
@@ -53,7 +55,7 @@ def sample_size(parameters: int) -> int:
 
 
 def as_bases(directions: Floats) -> list[Floats]:
-    """The directions as columns of square matrices, which kernels take. The last is filled by 0."""
+    """The directions as columns of the square matrices that kernels take, padded with zeros."""
     *fits, count, size = directions.shape
     filled = np.concatenate([directions, np.zeros((*fits, -count % size, size))], axis=-2)
     return [filled[..., start : start + size, :].mT for start in range(0, count, size)]

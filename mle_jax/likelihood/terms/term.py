@@ -24,7 +24,7 @@ Scores: TypeAlias = Iterator[tuple[Rows, Floats]]
 
 @dataclass
 class RowCounter:
-    """How many rows have been gone over, by a likelihood and those made from it."""
+    """A count of the rows evaluated so far, shared by a likelihood and those made from it."""
 
     rows: int = 0
 
@@ -34,12 +34,12 @@ class Term(ABC):
     """The negative log-likelihood of a summand on some rows, or a penalty.
 
     Arguments called `points` and `bases`, and the results for them, have a leading axis of fits.
-    What a kind of term has no way of its own to compute, it leaves to `plain`.
+    A method that a subclass does not override is answered by the `plain` term.
 
     Attributes:
-        data: This process's rows.
+        data: The rows that this process holds.
         counts: The counts of the rows of all processes.
-        scale: What its values and derivatives are multiplied by.
+        scale: The factor that multiplies its values and derivatives.
         is_sum_over_rows: Whether each row adds a part that no other row affects. Only then can a
             sample of the rows stand for them all, and many resamples be refitted as one batch.
         has_row_densities: Whether a row has a log-density and a score of its own. Rows that share
@@ -64,7 +64,7 @@ class Term(ABC):
     @property
     @abstractmethod
     def plain(self) -> "Term":
-        """The same summand, simply added up over blocks of the rows."""
+        """The same summand as a sum over blocks of rows, with no latent parameter taken out."""
 
     @property
     def name(self) -> str | None:
@@ -83,7 +83,8 @@ class Term(ABC):
     # Values and derivatives
 
     @abstractmethod
-    def value(self, points: Floats) -> Floats: ...
+    def value(self, points: Floats) -> Floats:
+        """The negative log-likelihood or the penalty at each point, times `scale`."""
 
     def summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
         """The total of the "gradient" kernel, or given `bases` of the "hessian" kernel."""
@@ -97,12 +98,12 @@ class Term(ABC):
         return total.copy()
 
     @abstractmethod
-    def _summed(
-        self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats
-    ) -> Floats: ...
+    def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
+        """Compute what `summed` returns: the value, gradient and any Hessian, in one row a fit."""
 
     @cached_property
     def _last(self) -> dict[tuple[Any, ...], Floats]:
+        """The latest result of `summed`, under its arguments."""
         return {}
 
     def values_on_lines(self, points: Floats) -> Floats:
@@ -130,15 +131,17 @@ class Term(ABC):
 
     @property
     def rows_a_fit(self) -> float:
+        """How many examples one fit of a batch evaluates."""
         return self.counts.examples
 
     @property
     def block_rows(self) -> int:
+        """How many rows one call of a kernel takes."""
         return self.plain.block_rows
 
     @property
     def rows_at_once(self) -> int:
-        """How many rows cost about as much as one, over all processes."""
+        """How many rows, over all processes, take about as long to evaluate as a single row."""
         return self.plain.rows_at_once
 
     # Single rows
@@ -162,7 +165,7 @@ class Term(ABC):
         return self.plain.scores(mode, point, basis, consume)
 
     def example_scores(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
-        """All those scores together, in order of position."""
+        """The scores of all this process's examples in one array, in order of position."""
         return self.plain.example_scores(mode, point, basis)
 
     def outer_products(self, mode: GradientMode, point: Floats, basis: Floats) -> Floats:
@@ -180,7 +183,7 @@ class Term(ABC):
         return self.plain.row_sample(mode, point)
 
     def independent_examples(self, entries: int) -> float:
-        """How many examples its `row_sample` stands for, to judge the errors of so many entries."""
+        """How many examples `row_sample` stands for, or 0 if checking `entries` costs too much."""
         return self.counts.examples
 
     def unit_codes(self, rows: Rows) -> Ints | None:
@@ -198,7 +201,7 @@ class Term(ABC):
 
     @property
     def singletons(self) -> Ints:
-        """The rows that have such a level to themselves. No count of units includes them."""
+        """The rows that are alone in a refitted level. No count of units includes them."""
         return np.zeros(0, int)
 
     # Other terms like it
@@ -208,7 +211,7 @@ class Term(ABC):
         return self.plain.on(rows, own_blocks)
 
     def resampled(self, times: Floats) -> "Term":
-        """The term in which each of the fit's rows counts so many times, which may be 0."""
+        """The term in which each row counts as often as `times` says, which may be 0."""
         if not self.summand.has_data:
             return self
         rows = self.data.held
@@ -233,5 +236,5 @@ class Term(ABC):
 
     @property
     def dispersion_coordinates(self) -> Bools:
-        """In a formula, the coordinates that all rows share alike, as a scale or a cut point."""
+        """A formula's coordinates that all rows share alike, such as a scale or a cut point."""
         return self.density.parameters.logarithmic

@@ -54,7 +54,7 @@ class TracedTerm(NamedTuple):
         of_tile = getattr(Kernels(self.summand.density.program, mode, on_cpu=False), kernel)
         each = jax.vmap(lambda *at: of_tile(constants, *at))(block, *(a[owner] for a in arguments))
 
-        # Pairwise sums. A GPU's scatter would add in another order on every run.
+        # Tiles are added in pairs. A GPU's scatter would add in another order on every run.
         def doubled(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             sums, reach = carry
             ahead = jnp.arange(len(owner)) + reach
@@ -69,7 +69,7 @@ class TracedTerm(NamedTuple):
 def run_on_batch(
     solver: Callable[..., T], batch: Likelihood, starts: Floats, bases: Floats | None = None
 ) -> T:
-    """`solver(batch, starts, bases)` for a whole batch: compiled for an accelerator, if that pays.
+    """Call `solver(batch, starts, bases)`, as one program on an accelerator if that pays.
 
     The solver must take NumPy and JAX arrays alike, and return arrays with a leading axis of fits.
     """
