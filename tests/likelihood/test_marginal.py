@@ -6,7 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mle_jax as mle
-from mle_jax.latent import Cells, Precision, mixed_term
+from mle_jax.latent import mixed_term
+from mle_jax.latent.integrated.cells import Cells
+from mle_jax.latent.integrated.precision import Precision
 from tests.optional import given, st
 
 
