@@ -8,12 +8,14 @@ from mle_jax.results import Bools, Edge, Estimate, Floats, InputError, trees
 from mle_jax.runtime import host_algebra
 from mle_jax.solvers import minimize
 
+# Each candidate for an edge costs up to two refits, so with more than this none is tried.
 MOST_CANDIDATES = 20
 # How far to go toward an end, in logs. The likelihood must be the same at both distances.
 _DISTANCES = np.array([15.0, 17.0])
 
 
 def count_edges(null: Estimate, full: Estimate) -> int:
+    """Count the parameters of the full model that the null puts on an edge."""
     limits = {full.names[i]: (full.floor[i], full.ceiling[i]) for i in np.flatnonzero(~full.fixed)}
     fixed = sum(null.values[i] in limits.get(null.names[i], ()) for i in np.flatnonzero(null.fixed))
     # The null is the best model on that edge. With further restrictions it is a lesser one.
@@ -31,7 +33,7 @@ def count_edges(null: Estimate, full: Estimate) -> int:
 
 
 def _vanishing_parts(null: Estimate, full: Estimate) -> int:
-    """A formula model reaches a simpler one as its dispersion, extra zeros or variances go."""
+    """Count the dispersions, extra zeros and variances of a formula model that the null lacks."""
     if not (null.family and null.family == full.family):
         return 0
     new = full.template.keys() - null.template.keys() - {"sd", "cor"}
@@ -46,7 +48,7 @@ def _vanishing_parts(null: Estimate, full: Estimate) -> int:
 
 
 def candidates(full: Estimate, null: Estimate | None = None) -> list[int]:
-    """The entries at whose ends a null, or this one, could lie."""
+    """Return the entries of the full model at whose ends `null`, or else any null, could lie."""
     is_limited = np.isfinite([full.floor, full.ceiling]).any(axis=0)
     leaves = trees.leaves_with_path(full.template)
     is_scalar = np.concatenate([np.full(np.size(leaf), not np.ndim(leaf)) for _, leaf in leaves])
@@ -64,9 +66,9 @@ def candidates(full: Estimate, null: Estimate | None = None) -> list[int]:
 def find_edges(
     full: Estimate, handle: Handle, null: Estimate | None = None
 ) -> tuple[Edge, ...] | None:
-    """The ends at which the likelihood levels off, with the other parameters refitted there.
+    """Find the ends at which the likelihood levels off, and refit the other parameters there.
 
-    None if there are too many to try.
+    The result is None if there are too many candidates, or the fit is too large for `cov`.
     """
     entries, likelihood = candidates(full, null), handle.likelihood
     if len(entries) > MOST_CANDIDATES or full.cov is None:
@@ -83,7 +85,7 @@ def find_edges(
 def level_ends(
     full: Estimate, likelihood: Likelihood, point: Floats, is_moved: Bools, entry: int
 ) -> list[Floats]:
-    """Points far along the coordinate of an entry, at each end where the likelihood levels off."""
+    """Return a far point on an entry's coordinate, at each end where the likelihood levels off."""
     unit = np.where(likelihood.logarithmic, 1.0, np.fmax(full.errors[entry], 1.0))
     points = point + np.outer(np.outer([-1, 1], _DISTANCES), is_moved * unit)
     values = likelihood.value_and_grad(points)[0].reshape(2, 2)

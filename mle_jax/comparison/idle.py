@@ -19,7 +19,7 @@ from mle_jax.inference.handle import Handle
 from mle_jax.results import Bools, Edge, Estimate, Floats, InputError, listing
 from mle_jax.runtime import host_algebra
 
-# In log-likelihood. A move of one standard error in a parameter with an effect makes about 0.5.
+# A smaller change of log-likelihood is no effect. A move of one standard error makes about 0.5.
 _NO_EFFECT = 1e-3
 
 
@@ -27,7 +27,8 @@ def check_none_is_idle(
     null: Estimate, null_handle: Handle | None, full: Estimate, handle: Handle | None
 ) -> None:
     """Refuse a test in which the full model frees a parameter that has no effect under the null."""
-    # That takes two parameters, one of which switches the other off. A formula's are known.
+    # That takes two parameters, one of which switches the other off. Formulas are checked
+    # by name, in `count_edges`.
     if full.n_free - null.n_free < 2 or full.family or full.cov is None:
         return
     if names := _idle_under(null, null_handle, full, handle):
@@ -43,6 +44,7 @@ def check_none_is_idle(
 def _idle_under(
     null: Estimate, null_handle: Handle | None, full: Estimate, handle: Handle | None
 ) -> list[str]:
+    """Name the idle parameters, at the null's point if that is found, or else from the edges."""
     freed = {*full.names} - {null.names[entry] for entry in np.flatnonzero(~null.fixed)}
     if handle is not None:
         with host_algebra(len(handle.solution.point)):
@@ -59,7 +61,7 @@ def _idle_under(
 
 
 def _contains(edge: Edge, null: Estimate, full: Estimate) -> bool:
-    """Whether the null is the best model at a switch, or that with further restrictions."""
+    """Whether the null is the best model at this edge, or that one with further restrictions."""
     if edge.name in null.names:
         entry = full.names.index(edge.name)
         held = null.values[null.names.index(edge.name)]
@@ -71,14 +73,14 @@ def _contains(edge: Edge, null: Estimate, full: Estimate) -> bool:
 
 
 def edges_to_store(full: Estimate, handle: Handle) -> tuple[Edge, ...] | None:
-    """What a likelihood-ratio test needs to know once the likelihood is gone."""
+    """Return the edges that a likelihood-ratio test needs once the likelihood is gone."""
     edges = find_edges(full, handle)
     return None if edges is None else edges + _switches(full, handle)
 
 
 def _switches(full: Estimate, handle: Handle) -> tuple[Edge, ...]:
-    """The models in which one parameter, at 0 or at an end of its range, leaves others idle."""
-    likelihood, point, found = handle.likelihood, handle.solution.point, []
+    """Find the models in which one parameter, at 0 or an end of its range, leaves others idle."""
+    likelihood, point, edges = handle.likelihood, handle.solution.point, []
     if full.family or full.integration or full.cov is None or not 1 < len(point) <= MOST_CANDIDATES:
         return ()
     parameters = likelihood.parameters
@@ -92,17 +94,14 @@ def _switches(full: Estimate, handle: Handle) -> tuple[Edge, ...]:
             for place in places:
                 if (idle := _idle_at(handle, place, ~is_held)).any():
                     loglik = best_with(likelihood, place, is_held | idle)
-                    found.append(Edge(full.names[entry], loglik, _names(full, handle, idle)))
-    return tuple(found)
+                    edges.append(Edge(full.names[entry], loglik, _names(full, handle, idle)))
+    return tuple(edges)
 
 
 def _idle_at(handle: Handle, point: Floats, candidates: Bools) -> Bools:
-    """Those of some coordinates that leave the likelihood as it is, wherever they are moved."""
-    likelihood, estimate, errors = (
-        handle.likelihood,
-        handle.solution.point,
-        coordinate_errors(handle),
-    )
+    """Mark the candidates that leave the likelihood as it is, wherever they are moved."""
+    likelihood, estimate = handle.likelihood, handle.solution.point
+    errors = coordinate_errors(handle)
     (value,), (gradient,) = likelihood.value_and_grad(point[None])
     idle = candidates & np.isfinite(value) & ~(abs(gradient * errors) > _NO_EFFECT)
     # On an edge or between two steps the likelihood is level near the estimate, but not far away.

@@ -10,6 +10,7 @@ from mle_jax.results import Bools, Estimate, Floats, InputError
 
 
 def likelihood_ratio(null: Estimate, full: Estimate, boundary: bool | None) -> TestResult:
+    """Compute the statistic of two nested fits, and choose the distribution of its p-value."""
     df, statistic = full.n_free - null.n_free, 2 * (full.loglik - null.loglik)
     if df < 1:
         raise InputError(
@@ -50,7 +51,7 @@ def likelihood_ratio(null: Estimate, full: Estimate, boundary: bool | None) -> T
 
 
 def _fixed_terms(null: Estimate, full: Estimate) -> Floats | None:
-    """Uncorrelated contrasts of what is tested, if it is fixed terms beside random effects."""
+    """Return uncorrelated contrasts of what is tested, if that is fixed terms of a mixed model."""
     if any(not fit.integration or fit.small_sample is None for fit in (null, full)):
         return None
     gradients = restrictions(null, full)
@@ -68,7 +69,7 @@ def _fixed_terms(null: Estimate, full: Estimate) -> Floats | None:
 
 
 def _variances(fit: Estimate) -> Bools:
-    """The entries that the record shows to be variances, or correlations, of random effects."""
+    """Mark the entries that the record shows to be variances or correlations of random effects."""
     leaves = [leaf.name for leaf in fit.constraints if leaf.kind == "positive_definite"]
     leaves += [leaf for leaf in ("sd", "cor") if fit.family and leaf in fit.template]
     is_variance = (fit.floor == -1) & (fit.ceiling == 1)
@@ -78,7 +79,7 @@ def _variances(fit: Estimate) -> Bools:
 
 
 def _for_few_groups(statistic: float, widening: Floats, df: Floats) -> tuple[float, str]:
-    """The p-value and its reference, from each tested contrast's widening and degrees of freedom.
+    """Return the p-value and its reference, from each contrast's widening and degrees of freedom.
 
     In a regression on m independent groups with df left, the statistic of q terms is
     m log(1 + q F / df), and the squared widening is m / df. Where the contrasts differ in those, m

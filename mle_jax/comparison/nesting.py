@@ -12,6 +12,7 @@ from mle_jax.linalg import HESSIAN_UP_TO
 from mle_jax.results import Estimate, Floats, InputError, Sketch, listing
 
 _MATRICES = ("x", "z")
+# A saved fit keeps at most so many sums of each column.
 _STORED_SUMS = 64
 # A stored sketch must not give the rows away.
 _FEWEST_ROWS_A_SUM = 4
@@ -20,7 +21,11 @@ _OF_SPREAD, _OF_SIZE = 1e-7, 1e-13
 
 
 def sketches(handle: Handle, columns: int | None = None) -> tuple[Sketch, ...]:
-    """Of a formula's matrices, offset and ones: for a design of so many columns, or to store."""
+    """Sketch a formula's matrices, its offset and a column of ones.
+
+    The sketches are large enough to test a design of so many `columns`. With None, they are small
+    enough to store.
+    """
     if len(handle.solution.point) > HESSIAN_UP_TO or (columns or 0) > HESSIAN_UP_TO:
         return ()
     return handle.once((sketches, columns), lambda: _sketches(handle, columns))
@@ -54,6 +59,7 @@ def check_nested(null: Estimate, full: Estimate) -> None:
 
 
 def _not_nested(null: Estimate, full: Estimate) -> str | None:
+    """Return why the null is not nested in the full model, in words, or None if it is."""
     if null.family != full.family:
         return f"is not nested in the full model: one is {null.family} and the other {full.family}"
     if extra := null.template.keys() - full.template.keys():
@@ -91,7 +97,7 @@ def _sums(fit: Estimate) -> dict[str, Floats]:
 
 
 def _named(fit: Estimate) -> set[str]:
-    """The response, and the columns that say how it is censored."""
+    """Return the names of the response and of the columns that say how it is censored."""
     return {c.name for c in fit._signature.columns if c.is_named} if fit._signature else set()
 
 
@@ -105,7 +111,7 @@ def _has_columns(full: dict[str, Floats], null: dict[str, Floats]) -> bool:
 
 
 def _spans(null: Estimate, full: Estimate) -> bool | None:
-    """Whether the full predictors can equal the null's. None if the sketches are too small."""
+    """Whether the full predictors can equal the null's, or None if the sketches are too small."""
     count = min(len(sketch.sums) for fit in (null, full) for sketch in fit._sketches)
     ours, theirs = (
         {s.name: np.sum(np.split(s.sums, len(s.sums) // count), axis=0) for s in fit._sketches}
@@ -129,6 +135,8 @@ def _spans(null: Estimate, full: Estimate) -> bool | None:
 
 
 def _are_combinations(targets: Floats, basis: Floats, ones: Floats) -> bool:
+    """Whether every column of `targets` is a linear combination of `basis`, up to rounding."""
+
     def residuals(basis: Floats) -> tuple[Floats, Floats]:
         scaled = basis / np.linalg.norm(basis, axis=0).clip(1e-300)
         weights = np.linalg.lstsq(scaled, targets, rcond=1e-15)[0]

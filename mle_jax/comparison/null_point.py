@@ -11,12 +11,17 @@ from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import Likelihood
 from mle_jax.results import Bools, Estimate, Floats, Ints
 
-# A share of the way to the estimate, and a logarithm: both put a point on an edge but for rounding.
+# A value on an edge moves this share of the way to the estimate, so that its coordinate is finite.
+# Where it is still infinite, this logarithm stands in.
 _INSIDE, _FAR = 1e-150, 300.0
-_RAN_OFF = 10.0  # a move, in logs, that shows a parameter to be on its way to an edge
+# A parameter whose logarithm moves by more than this is on its way to an edge.
+_RAN_OFF = 10.0
+# The search matches at most so many rows, by so many coordinates, in so many steps.
 _MOST_ROWS, _MOST_VARIED, _MOST_STEPS = 2**12, 30, 80
-_STEP = 1e-4  # in standard errors, for differences
-# The sum of squared differences in log-density, which is a squared distance in standard errors.
+# The step of differences, in standard errors.
+_STEP = 1e-4
+# Two models are the same if the squared differences of their log-densities add up to less than
+# this. That sum is a squared distance in standard errors.
 _SAME_MODEL = 1e-6
 
 
@@ -45,20 +50,21 @@ def null_point(
 
 
 def coordinates_of(handle: Handle, entries: Bools) -> Bools:
-    """Those on which any of some entries depend."""
+    """Mark the coordinates on which any of some entries depend."""
     parameters = handle.likelihood.parameters
-    found = map(parameters.coordinates_of, np.flatnonzero(entries).tolist())
-    return np.any([np.zeros(parameters.size, bool), *found], axis=0)
+    of_each = map(parameters.coordinates_of, np.flatnonzero(entries).tolist())
+    return np.any([np.zeros(parameters.size, bool), *of_each], axis=0)
 
 
 def coordinate_errors(handle: Handle) -> Floats:
-    """Standard errors, with 1 for a coordinate that has none, and at most 1 for a logarithm."""
+    """Return each coordinate's standard error: 1 if it has none, and at most 1 for a logarithm."""
     errors = np.linalg.norm(handle.solution.basis, axis=1)
     errors = np.where(np.isfinite(errors) & (errors > 0), errors, 1.0)
     return np.where(handle.likelihood.logarithmic, errors.clip(max=1.0), errors)
 
 
 def _by_name(null: Estimate, full: Estimate, handle: Handle) -> Floats:
+    """Return the full model's estimate, with the null's values for the parameters that it names."""
     given, estimate = dict(zip(null.names, null.values, strict=True)), handle.solution.point
     values = np.array([given.get(*pair) for pair in zip(full.names, full.values, strict=True)])
     with np.errstate(all="ignore"):
@@ -67,7 +73,7 @@ def _by_name(null: Estimate, full: Estimate, handle: Handle) -> Floats:
 
 
 def _matched(null: Handle, full: Handle, start: Floats, varied: Bools) -> Floats | None:
-    """The point at which some rows have the null's log-densities, by least squares."""
+    """Find by least squares the point at which some rows have the null's log-densities."""
     from scipy import optimize
 
     theirs, ours = _on_some_rows(null), _on_some_rows(full)
@@ -90,29 +96,28 @@ def _matched(null: Handle, full: Handle, start: Floats, varied: Bools) -> Floats
     with np.errstate(all="ignore"):
         if not np.isfinite(misfit(origin := np.zeros(varied.sum()))).all():
             return None
-        found = solved(origin)
-        if not found.success:
+        best = solved(origin)
+        if not best.success:
             # Two components of a mixture merge slowly. The same model lies where one has no weight.
             moves = np.diag(_FAR / scales)
-            ends = (z for z in found.x + np.r_[-moves, moves] if np.sum(misfit(z) ** 2) < 1)
-            found = min([found, *map(solved, ends)], key=lambda each: each.cost)
+            ends = (z for z in best.x + np.r_[-moves, moves] if np.sum(misfit(z) ** 2) < 1)
+            best = min([best, *map(solved, ends)], key=lambda each: each.cost)
         # An outlier can make even a tiny weight count, so such a weight goes all the way.
-        logs_moved = np.where(full.likelihood.logarithmic[varied], found.x * scales, 0.0)
-        further = found.x + np.sign(logs_moved) * (abs(logs_moved) > _RAN_OFF) * _FAR / scales
-        matches = (z for z in (further, found.x) if np.sum(misfit(z) ** 2) < _SAME_MODEL)
+        logs_moved = np.where(full.likelihood.logarithmic[varied], best.x * scales, 0.0)
+        further = best.x + np.sign(logs_moved) * (abs(logs_moved) > _RAN_OFF) * _FAR / scales
+        matches = (z for z in (further, best.x) if np.sum(misfit(z) ** 2) < _SAME_MODEL)
         return next((start + basis @ z for z in matches), None)
 
 
 def _on_some_rows(handle: Handle) -> tuple[Ints, Callable[[Floats], Floats]] | None:
-    """The numbers of some rows, and their log-densities at any point. An expected count is a row.
+    """Return the positions of some rows, and a function from a point to their log-densities.
 
-    None where a row has no log-density of its own.
+    An expected count is a row. The result is None unless the rows are independent and in memory.
     """
     model, placement = handle.model, handle.likelihood.placement
     terms = handle.likelihood.data_terms
-    if not handle.is_local or any(
-        t.summand.kind == "series" or not t.is_sum_over_rows for t in terms
-    ):
+    are_independent = all(t.is_sum_over_rows and t.summand.kind != "series" for t in terms)
+    if not (handle.is_local and are_independent):
         return None
     numbers, parts = [], []
     pairs = zip(model.summands, model.parts, strict=True)

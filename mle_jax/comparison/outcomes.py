@@ -10,17 +10,17 @@ from mle_jax.lazy import scipy_special
 from mle_jax.likelihood import Likelihood, Term
 from mle_jax.results import Floats
 
+# In a row of more numbers than this, only those that are a column to themselves are tried.
 _MOST_CANDIDATES = 32
 _ROWS_TRIED = 4
-# Relative, and wide enough for the trapezoid rule across a kink or the end of a support.
+# A total may miss 1 by this much, as the trapezoid rule does at a kink or the end of a support.
 _TOLERANCE = 0.02
-# Distances from a row's own value, in standard deviations of its column.
+# Nodes lie at these distances from a row's own value, in standard deviations of its column.
 _DISTANCES = np.geomspace(1e-7, 1e3, 400)
-# To a scale with no limits and back: for the whole line, for positive numbers and for shares.
 
 
 def outcomes(term: Term, point: Floats) -> list[tuple[int, ...]]:
-    """For each field, the positions of the numbers that prove to be an outcome.
+    """Return, for each field, the positions of the numbers that prove to be an outcome.
 
     Nothing is proved of a vector that is described jointly, or where unusual constants are dropped.
     """
@@ -61,21 +61,22 @@ def _numbers(rows: Rows, field: int, entry: int) -> Floats:
     return rows.columns[field].reshape(len(rows), -1)[:, entry].astype(np.float64)
 
 
-def _grids(seen: Floats, own: float, takes_fractions: bool) -> Iterator[tuple[Floats, Floats]]:
-    """For each support that the column could have, nodes that are dense near `own`, and widths."""
+def _grids(seen: Floats, value: float, takes_fractions: bool) -> Iterator[tuple[Floats, Floats]]:
+    """Yield nodes that are dense near `value`, and their widths, for each possible support."""
     levels = np.unique(seen[np.isfinite(seen)])
-    if len(levels) < 2 or not np.isfinite(own):
+    if len(levels) < 2 or not np.isfinite(value):
         return
     offsets = np.r_[-_DISTANCES[::-1], _DISTANCES]
     if (levels % 1 == 0).all():
         yield levels, np.ones(len(levels))
-        counts = np.unique(np.round(own + levels.std() * offsets).clip(0))
+        counts = np.unique(np.round(value + levels.std() * offsets).clip(0))
         if len(levels) > 2 and len(counts) > 1:
             yield counts, np.gradient(counts)
+    # Each pair maps a support to the whole line and back: any numbers, positive ones, and shares.
     scales = (np.asarray, np.asarray), (np.log, np.exp), (scipy_special.logit, scipy_special.expit)
     for forward, back in scales if takes_fractions and len(levels) > 2 else ():
         if np.isfinite(free := forward(levels)).all():
-            nodes = forward(own) + free.std() * offsets
+            nodes = forward(value) + free.std() * offsets
             values = back(nodes).clip(-1e150, 1e150)
             yield values, np.gradient(values)
             if back is not np.asarray:
@@ -83,7 +84,7 @@ def _grids(seen: Floats, own: float, takes_fractions: bool) -> Iterator[tuple[Fl
 
 
 def _adds_up(logs: Floats, values: Floats, widths: Floats) -> bool:
-    """Whether it does as it stands, or with a normal's or a Poisson's constant put back."""
+    """Whether a density adds up to 1, as it is or with a normal or Poisson constant put back."""
     constants = (0.0, np.log(2 * np.pi) / 2, scipy_special.gammaln(values + 1))
     totals = (np.nansum(widths * np.exp(logs - constant)) for constant in constants)
     return any(abs(total - 1) < _TOLERANCE for total in totals)

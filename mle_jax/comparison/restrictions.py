@@ -5,12 +5,12 @@ import numpy as np
 from mle_jax.lazy import scipy_linalg
 from mle_jax.results import Estimate, Floats, Ints, trees
 
-# As a share of the largest, a singular value of columns of unit length that is only rounding.
+# Among columns of unit length, a singular value below this share of the largest is rounding.
 _DEPENDENT = 1e-11
 
 
 def restrictions(null: Estimate, full: Estimate) -> Floats:
-    """The gradients of those quantities in the full model's entries, one in each row.
+    """Return the gradients of the restricted quantities in the full model's entries, in rows.
 
     Each free entry of the null is paired with one of the full model, and the rest are the tested
     ones. An entry without a namesake is paired by its degrees of freedom, since only those matter.
@@ -31,7 +31,7 @@ def restrictions(null: Estimate, full: Estimate) -> Floats:
 
 
 def _keys(fit: Estimate) -> list[tuple[str, int]]:
-    """The names. One such as "coef[1]" means the same only in a leaf of the same size."""
+    """Return a key to pair each entry by. "coef[1]" means the same only in a leaf of one size."""
     sizes = [np.size(leaf) for _, leaf in trees.leaves_with_path(fit.template)]
     pairs = zip(fit.names, np.repeat(sizes, sizes).tolist(), strict=True)
     return [
@@ -40,15 +40,15 @@ def _keys(fit: Estimate) -> list[tuple[str, int]]:
 
 
 def _shares(fit: Estimate, entries: list[int]) -> Floats:
-    """For each entry, 1 over the number of groups or rows that its variance is estimated from."""
+    """Return, for each entry, 1 over the number of groups or rows that its variance comes from."""
     each = fit._each_entry(np.array(entries, int))
     return np.nan_to_num(1 / (each.df * each.widening**2))
 
 
 def _of_designs(null: Estimate, full: Estimate) -> Floats | None:
-    """The contrasts of a formula's coefficients that vanish on the null's columns.
+    """Return the contrasts of a formula's coefficients that vanish on the null's columns.
 
-    None if the sketches of the designs are missing, or too small to show them.
+    The result is None if the sketches of the designs are missing, or too small to show them.
     """
     ours, theirs = ({each.name: each.sums for each in fit._sketches} for fit in (null, full))
     if "x" not in ours or "x" not in theirs or not full.locate("coef").size:

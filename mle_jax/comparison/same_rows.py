@@ -16,25 +16,29 @@ from mle_jax.results import ColumnSums, Estimate, Floats, InputError, Signature,
 
 E = TypeVar("E", bound=Estimate)
 
+# The first four sums of a column do not depend on the order of its rows. The fifth does.
 _ANY_ORDER = slice(4)
+# Sums of the same numbers agree to this share, whatever order they are added in.
+_SAME_SUM = 1e-11
 _ROWS_AT_ONCE = 2**13
 
 
 def signed(fit: E, handle: Handle) -> E:
-    """The fit with its signature, or with one for each of its terms."""
+    """Return the fit with its signature, or with one for each of its terms."""
 
     def signatures() -> list[Signature]:
         likelihood = handle.checked()
         return [_signature(handle, t, likelihood.named(t.name)) for t in handle.model.terms]
 
-    found = handle.once(signed, signatures)
+    of_terms = handle.once(signed, signatures)
     if not fit.terms:
-        return replace(fit, _signature=found[0])
-    pairs = zip(fit.terms, found, strict=True)
-    return replace(fit, terms=tuple(replace(term, signature=own) for term, own in pairs))
+        return replace(fit, _signature=of_terms[0])
+    pairs = zip(fit.terms, of_terms, strict=True)
+    return replace(fit, terms=tuple(replace(term, signature=each) for term, each in pairs))
 
 
 def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Signature:
+    """Compute a few sums of each of a term's columns, by which other fits' rows are recognized."""
     fields = term.schema.fields
     sums = [np.zeros((5, _as_matrix(column).shape[1])) for column in term.data.head(1).columns]
     kept, done = np.zeros(2), 0
@@ -52,28 +56,24 @@ def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Si
                 weights @ values.map(lambda x: x.clip(0)),
                 ranked @ sizes,
             )
-    described: list[tuple[int, ...]] = [
-        (0,) if field.path == handle.outcome else () for field in fields
-    ]
+    described: list[tuple[int, ...]] = [(0,) if f.path == handle.outcome else () for f in fields]
     if handle.outcome is None and term.spec.wrapper is None and likelihood.data_terms:
         described = outcomes(likelihood.term, handle.solution.point)
-    columns: Any = (
+    columns = [
         ColumnSums(
             field.name,
             not field.shape and bool(field.path) and isinstance(field.path[-1], str),
             likelihood.processes.sum(total.T),
-            found,
+            entries,
         )
-        for field, total, found in zip(fields, sums, described, strict=True)
-    )
-    columns = (*columns, *_absorbed(term))
-    return Signature(
-        tuple(column for column in columns if len(column.sums)), likelihood.processes.sum(kept)
-    )
+        for field, total, entries in zip(fields, sums, described, strict=True)
+    ]
+    filled = tuple(column for column in (*columns, *_absorbed(term)) if len(column.sums))
+    return Signature(filled, likelihood.processes.sum(kept))
 
 
 def _absorbed(term: Observations) -> Iterator[ColumnSums]:
-    """For each absorbed factor, sums of its levels' total outcomes, which ignore their labels."""
+    """Yield, for each absorbed factor, sums of its levels' total outcomes, which ignore labels."""
     for number, factor in enumerate(term.spec.absorbed.factors if term.spec.absorbed else ()):
         rows = term.data.held
         outcome = rows.columns[[field.path for field in term.schema.fields].index(("y",))]
@@ -82,15 +82,15 @@ def _absorbed(term: Observations) -> Iterator[ColumnSums]:
         yield ColumnSums(f"absorbed[{number}]", False, np.array([sums]))
 
 
-def _as_matrix(column: Any) -> SparseDesign:
-    """Of a design with more columns than any comparison could pair, only the dense ones."""
+def _as_matrix(column: np.ndarray | SparseDesign) -> SparseDesign:
+    """Return a column as a matrix. Of a design too wide to compare, only the dense part is kept."""
     if not isinstance(column, SparseDesign):
         return SparseDesign.of(np.reshape(column, (len(column), math.prod(column.shape[1:]))))
     return column if column.width <= HESSIAN_UP_TO else SparseDesign.of(column.dense)
 
 
 def check_same_rows(fits: Mapping[Any, Estimate]) -> None:
-    """Models may use different columns, but they must share one: the outcome."""
+    """Refuse fits of different rows. They may use different columns, but must share the outcome."""
     (first_name, first), *others = fits.items()
     for name, other in others:
         if {term.name for term in first.terms} != {term.name for term in other.terms}:
@@ -106,7 +106,7 @@ def check_same_rows(fits: Mapping[Any, Estimate]) -> None:
     terms = {name: {term.name: term for term in fit.terms} for name, fit in fits.items()}
     for term in first.terms:
         with naming_term(term.name):
-            _check_same_rows({name: own[term.name] for name, own in terms.items()})
+            _check_same_rows({name: by_name[term.name] for name, by_name in terms.items()})
     _check_same_rows(fits)
 
 
@@ -140,11 +140,11 @@ def have_same_values(first: Floats, second: Floats) -> bool:
 
 
 def _mismatch(ours: Signature, theirs: Signature) -> str | None:
+    """Return why two signatures are of different rows, or None if nothing shows that."""
     named = {column.name: column.sums for column in theirs.columns if column.is_named}
     for column in ours.columns:
-        if column.is_named and not have_same_values(
-            column.sums, named.get(column.name, column.sums)
-        ):
+        namesake = named.get(column.name, column.sums)
+        if column.is_named and not have_same_values(column.sums, namesake):
             return f"their columns called {column.name} hold different values"
     # Beside a matrix of covariates, the outcome is one of the columns that stand alone.
     for widest in (1, np.inf):
@@ -168,6 +168,7 @@ def _mismatch(ours: Signature, theirs: Signature) -> str | None:
 
 
 def _is_in_doubt(ours: Signature, theirs: Signature) -> bool:
+    """Whether neither fit's outcome is known, and each uses a column that the other does not."""
     if any(column.outcomes for side in (ours, theirs) for column in side.columns):
         return False
     first, second = _varying(ours), _varying(theirs)
@@ -175,16 +176,18 @@ def _is_in_doubt(ours: Signature, theirs: Signature) -> bool:
 
 
 def _varying(signature: Signature, widest: float = np.inf) -> list[Floats]:
-    own = (column for column in signature.columns if not column.name.startswith("absorbed["))
-    narrow = (column.sums for column in own if len(column.sums) <= widest)
+    """Return the sums of each number of a row that varies, in columns up to `widest` wide."""
+    of_data = (column for column in signature.columns if not column.name.startswith("absorbed["))
+    narrow = (column.sums for column in of_data if len(column.sums) <= widest)
     return [row for sums in narrow for row in sums if not _is_constant(row)]
 
 
 def _pairs(first: list[Floats], second: list[Floats]) -> list[tuple[Floats, Floats]]:
+    """Pair the sums in two lists that are of the same numbers, in any order."""
     if not (first and second):
         return []
     ours, theirs = np.array(first)[:, None, _ANY_ORDER], np.array(second)[:, _ANY_ORDER]
-    matches = np.isclose(ours, theirs, rtol=1e-11, atol=0).all(axis=-1)
+    matches = np.isclose(ours, theirs, rtol=_SAME_SUM, atol=0).all(axis=-1)
     return [(first[i], second[j]) for i, j in np.argwhere(matches)]
 
 
@@ -193,8 +196,8 @@ def _is_constant(sums: Floats) -> bool:
     return _close(weight * square, (2 * positive - size) ** 2)
 
 
-def _close(first: Any, second: Any) -> bool:
-    return bool(np.allclose(first, second, rtol=1e-11, atol=0))
+def _close(first: Floats, second: Floats) -> bool:
+    return bool(np.allclose(first, second, rtol=_SAME_SUM, atol=0))
 
 
 def _different(first: Any, second: Any, reason: str) -> InputError:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from mle_jax.fitting import derived, profiles, random_effects
+    from mle_jax.fitting import derived, profiles
     from mle_jax.fitting.comparing import compare, lr_test
     from mle_jax.fitting.derived import Derived
     from mle_jax.fitting.evaluating import weighted_source
@@ -42,7 +42,6 @@ __all__ = [
     "fit_many",
     "lr_test",
     "profiles",
-    "random_effects",
     "solve",
     "term",
     "weighted_source",

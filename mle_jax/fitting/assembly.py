@@ -7,7 +7,7 @@ import numpy as np
 
 from mle_jax import inference, latent
 from mle_jax.diagnostics import problems_of
-from mle_jax.fitting.options import Inference
+from mle_jax.fitting.options import ErrorOptions
 from mle_jax.fitting.remedies import remedies_for
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Handle
@@ -17,7 +17,7 @@ from mle_jax.results import CovType, Floats, Problem, SmallSample, TermTotal
 from mle_jax.solvers import Solution
 
 
-def assemble(model: Model, end: End, options: Inference, is_one_of_many: bool = False) -> Fit:
+def assemble(model: Model, end: End, options: ErrorOptions, is_one_of_many: bool = False) -> Fit:
     """Compute the covariance, carry it to the natural scale, and word the problems."""
     (cov_type, small_sample, seed), solution, elimination = options, end.solution, end.elimination
     likelihood, parameters = end.likelihood.with_mode(solution.mode), end.likelihood.parameters
@@ -70,7 +70,7 @@ def assemble(model: Model, end: End, options: Inference, is_one_of_many: bool = 
 
 
 def _reduces_bias(likelihood: Likelihood) -> bool:
-    """Whether its penalty is one that the errors and the count of parameters leave out."""
+    """Whether the penalty is Firth's, which the errors and the count of parameters leave out."""
     return any(term.summand.only_reduces_bias for term in likelihood.terms)
 
 
@@ -80,17 +80,18 @@ def _beside_levels(
     cov_type: CovType,
     problems: tuple[Problem, ...],
 ) -> tuple[Floats, Floats]:
-    """A factor for the entries that are not levels, from that of their coordinates, and variances.
+    """Return a factor of the entries' covariance, and their variances, beside eliminated levels.
 
-    Those of the levels are known only for observed errors.
+    `shared` is the factor for the coordinates that are not levels. The levels get rows of NaN in
+    the result, and have variances only under observed errors.
     """
     parameters, solution = elimination.likelihood.parameters, elimination.solution
-    own = inference.natural_factor(
+    natural = inference.natural_factor(
         elimination.profiled.parameters, elimination.shared, shared, problems
     )[:-1]
-    factor = np.full((len(parameters.names), own.shape[1]), np.nan)
+    factor = np.full((len(parameters.names), natural.shape[1]), np.nan)
     factor[parameters.floor == parameters.ceiling] = 0.0
-    factor[elimination.entries] = own
+    factor[elimination.entries] = natural
     errors = np.linalg.norm(factor, axis=1)
     if cov_type == "observed":
         levels = ~np.isin(parameters.entry_of, elimination.entries)
@@ -102,11 +103,11 @@ def _beside_levels(
 
 
 def _among_levels(elimination: "latent.Elimination", shared: SmallSample) -> SmallSample:
-    """From the entries that are not levels to all entries."""
+    """Extend the small-sample rule to all entries, with rows of 0 for the levels."""
 
-    def placed(own: Floats) -> Floats:
-        every = np.zeros((len(elimination.likelihood.parameters.names), *own.shape[1:]))
-        every[elimination.entries] = own[:-1]
+    def placed(rows: Floats) -> Floats:
+        every = np.zeros((len(elimination.likelihood.parameters.names), *rows.shape[1:]))
+        every[elimination.entries] = rows[:-1]
         return every
 
     noises = tuple(noise._replace(rest=placed(noise.rest)) for noise in shared.noises)
@@ -121,6 +122,7 @@ def _notes(model: Model) -> tuple[str, ...]:
 
 
 def _totals(model: Model, likelihood: Likelihood, solution: Solution) -> dict[str, Any]:
+    """Return the fields of a `Fit` that are sums: its log-likelihood, counts and penalty."""
     point, unit = solution.point, float(likelihood.unit)
     sizes = [_size(term, likelihood) for term in model.terms]
     n, dropped = map(sum, zip(*sizes, strict=True))
@@ -141,7 +143,7 @@ def _totals(model: Model, likelihood: Likelihood, solution: Solution) -> dict[st
 
 
 def _size(term: Observations, likelihood: Likelihood) -> tuple[int, int]:
-    """The numbers of examples and of dropped rows."""
-    own = likelihood.named(term.name)
-    counts = own.counts if likelihood.processes.size > 1 else term.data.counts
-    return round((counts if term.spec.is_series else own.counts).examples), counts.dropped
+    """Return a term's numbers of examples and of dropped rows."""
+    part = likelihood.named(term.name)
+    counts = part.counts if likelihood.processes.size > 1 else term.data.counts
+    return round((counts if term.spec.is_series else part.counts).examples), counts.dropped

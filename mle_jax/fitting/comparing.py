@@ -37,12 +37,25 @@ def lr_test(
     p-value comes from F. With `small_sample=False` in either fit, it comes from the chi-squared.
 
     Args:
-        null: The smaller model.
-        full: The larger, fitted to the same rows.
+        null: The fit of the smaller model.
+        full: The fit of the larger model, to the same rows.
         boundary: Whether the null puts one parameter on the edge of the full model's constraint,
             which calls for a mixed chi-squared p-value. By default this is worked out.
-        nested: Skips the check that one formula model contains the other, as an exponential one
-            written with `weibull` needs against `gamma`.
+        nested: Whether to skip the check that one formula model contains the other. That is needed
+            to test an exponential model, written with `weibull`, against `gamma`.
+
+    Returns:
+        The statistic, its degrees of freedom, the p-value and the distribution that it comes from.
+
+    Example:
+        For a normal mean of known variance 1, the statistic is n times the squared mean.
+
+        >>> def log_density(params, y):
+        ...     return stats.norm.logpdf(y, params["mu"])
+        >>> y = np.array([0.0, 0.5, 1.5, 2.0])
+        >>> null = mle.fit(log_density, y, {"mu": mle.fixed(0.0)})
+        >>> print(mle.lr_test(null, mle.fit(log_density, y, {"mu": 0.0})))
+        Likelihood-ratio test: statistic 4, p = 0.0455 (chi-squared, 1 df)
     """
     fits = _comparable({"null": null, "full": full})
     for name, fit in fits.items():
@@ -88,6 +101,17 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
     Returns:
         A data frame of k (free or effective parameters), loglik, aic, bic, delta_aic, the Akaike
         weight, and the kinds of any problems.
+
+    Example:
+        A free mean gains 2 in log-likelihood for one parameter, so its AIC is lower by 2.
+
+        >>> def log_density(params, y):
+        ...     return stats.norm.logpdf(y, params["mu"])
+        >>> y = np.array([0.0, 0.5, 1.5, 2.0])
+        >>> zero = mle.fit(log_density, y, {"mu": mle.fixed(0.0)})
+        >>> free = mle.fit(log_density, y, {"mu": 0.0})
+        >>> mle.compare({"zero": zero, "free": free})["delta_aic"].round(3).to_dict()
+        {'free': 0.0, 'zero': 2.0}
     """
     import pandas as pd
 
@@ -120,7 +144,7 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
 
 
 def _comparable(fits: Mapping[Any, Fit]) -> dict[Any, Fit]:
-    """The fits with their signatures, if all are maxima on the same rows."""
+    """Return the fits with their signatures, if all are maxima on the same rows."""
     if not fits or not all(isinstance(fit, Fit) for fit in fits.values()):
         raise InputError("Pass the results of mle.fit.")
     for name, fit in fits.items():
@@ -134,21 +158,21 @@ def _comparable(fits: Mapping[Any, Fit]) -> dict[Any, Fit]:
             raise InputError(
                 f"Model {name} did not reach a maximum, so its likelihood says nothing."
             )
-    found = {name: signed(fit, fit._handle) if fit._handle else fit for name, fit in fits.items()}
-    check_same_rows(found)
-    _check_restricted(found)
-    return found
+    fits = {name: signed(fit, fit._handle) if fit._handle else fit for name, fit in fits.items()}
+    check_same_rows(fits)
+    _check_restricted(fits)
+    return fits
 
 
 def _check_restricted(fits: Mapping[Any, Fit]) -> None:
-    """The likelihood of REML depends on the columns of the design, and on their units."""
+    """Refuse REML fits of different designs, since REML depends on the columns and their units."""
     if not (restricted := [name for name, fit in fits.items() if fit.integration == "reml"]):
         return
     columns = (
         column for fit in fits.values() if fit._signature for column in fit._signature.columns
     )
     first, *others = (column.sums for column in columns if column.name == "x")
-    is_alike = (own.shape == first.shape and have_same_values(own, first) for own in others)
+    is_alike = (sums.shape == first.shape and have_same_values(sums, first) for sums in others)
     if len(restricted) < len(fits) or not all(is_alike):
         raise InputError(
             f"Model {restricted[0]} was fitted by REML, whose likelihood compares only with that "

@@ -16,6 +16,8 @@ from mle_jax.tracing import unjitted
 
 
 class _Named(dict[Any, Any]):
+    """The parameters as a dict, in which `find` supplies any key that is missing."""
+
     def __init__(self, params: Any, find: Callable[[Any], Any]) -> None:
         super().__init__(params)
         self._find = find
@@ -31,6 +33,7 @@ class Handled(Estimate):
     _handle: Handle | None = field(default=None)
 
     def _handle_for(self, purpose: str) -> Handle:
+        """Return the handle, or refuse `purpose` in a fit that has lost it."""
         if self._handle is None:
             raise InputError(
                 f"{purpose} needs the function and the data, which a loaded fit does not have. "
@@ -39,7 +42,7 @@ class Handled(Estimate):
         return self._handle
 
     def _by_name(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """A function of the parameters that may look them up by any name that `locate` takes."""
+        """Wrap a function so that it may look up parameters by any name that `locate` takes."""
         if not self.formula_terms:
             return function
         function = unjitted(function)
@@ -62,13 +65,14 @@ class Handled(Estimate):
 
     @property
     def _has_errors_on_request(self) -> bool:
+        """Whether the fit is too large for `cov`, but can solve for a few errors at a time."""
         return self.cov is None and self._handle is not None and self.cov_type == "observed"
 
     def _covariance(self, gradients: Any, of_entries: Floats | None = None) -> Covariance:
-        """As `Estimate._covariance`. A fit that is too large for `cov` solves for these alone."""
+        """The covariance of some quantities. A fit too large for `cov` solves for these alone."""
         if not self._has_errors_on_request:
             return super()._covariance(gradients, of_entries)
         inference.check_few(gradients.shape[0])
         gradients = np.where(self.fixed, 0.0, sparse.csr_array(gradients).toarray())
-        factor, own = inference.errors_on_request(self._handle_for("An error"), gradients)
-        return Covariance(gradients, own, self.df_resid, None, factor)
+        factor, of_quantities = inference.errors_on_request(self._handle_for("An error"), gradients)
+        return Covariance(gradients, of_quantities, self.df_resid, None, factor)

@@ -9,10 +9,11 @@ from mle_jax.data import Roles
 from mle_jax.likelihood import TermSpec
 from mle_jax.results import CovType, InputError, listing
 
+# A list of `clusters` with at least this many items is a label for each row, not a list of columns.
 _FEWEST_LABELS = 4
 
 
-class Inference(NamedTuple):
+class ErrorOptions(NamedTuple):
     """The keywords that decide how errors and intervals are computed."""
 
     cov_type: CovType
@@ -20,11 +21,11 @@ class Inference(NamedTuple):
     seed: int
 
 
-def checked_inference(cov_type: CovType, small_sample: Any, seed: int) -> Inference:
+def checked_inference(cov_type: CovType, small_sample: Any, seed: int) -> ErrorOptions:
     if not isinstance(small_sample, bool | np.bool_):
         raise InputError(f"small_sample must be True or False; got {small_sample!r}.")
     check_count("seed", seed, 0)
-    return Inference(cov_type, bool(small_sample), seed)
+    return ErrorOptions(cov_type, bool(small_sample), seed)
 
 
 def check_choice(keyword: str, value: Any, choices: Sequence[Any]) -> None:
@@ -49,7 +50,7 @@ def wants_float32(dtype: Any) -> bool:
 
 
 def checked_roles(roles: Roles, weights: Any = None) -> Roles:
-    """The roles as the user gave them, with a list of `clusters` taken apart."""
+    """Check the weights and clusters, and split a list of `clusters` into its two ways."""
     if weights is not None:
         raise InputError(
             "Say which kind of weights these are. Pass freq_weights= if they count identical "
@@ -61,7 +62,6 @@ def checked_roles(roles: Roles, weights: Any = None) -> Roles:
             "signed_weights."
         )
     clusters = roles.clusters
-    # A longer list of text is a label for each row.
     are_ways = isinstance(clusters, list | tuple) and 0 < len(clusters) < _FEWEST_LABELS
     if not (are_ways and all(isinstance(each, str) or np.ndim(each) for each in clusters)):
         return roles
@@ -75,7 +75,7 @@ def checked_roles(roles: Roles, weights: Any = None) -> Roles:
 
 
 def covariance_for(cov_type: CovType | None, *specs: TermSpec) -> CovType:
-    """The kind of covariance asked for, or the one that the other keywords imply."""
+    """Return the kind of covariance asked for, or the one that the other keywords imply."""
     weighting = next(filter(None, (each.roles.weighting for each in specs)), None)
     is_clustered = any(each.roles.is_clustered for each in specs)
     has_lags = any(each.lags is not None for each in specs)

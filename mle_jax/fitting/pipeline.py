@@ -4,7 +4,7 @@ It reads and checks the terms, takes out any latent parameters, follows a `Route
 assembles the record, verifies it against the function as written, and compares its errors.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -60,38 +60,39 @@ class Interrupted(KeyboardInterrupt):
         return Interrupted, self._origin
 
 
-class Search(NamedTuple):
-    """The keywords that choose the route to the maximum."""
+class SearchOptions(NamedTuple):
+    """The keywords of `fit` that choose the route to the maximum, and when it stops."""
 
-    optimizer: Any
+    optimizer: "optax.GradientTransformation | None"
     batch_size: int | None
     max_steps: int | None
     polish: bool
     starts: int
     seed: int
+    progress: bool | None
+    validation: Any = None
+    patience: int | None = None
 
 
 def fit_terms(
-    specs: Mapping[Any, TermSpec],
+    specs: Mapping[str, TermSpec] | Mapping[None, TermSpec],
     init: Any,
-    penalty: Any,
-    search: Search,
+    penalty: Callable[[Any], Any] | None,
+    search: SearchOptions,
     cov_type: CovType | None,
     small_sample: bool,
     labels: Mapping[str, Any] | None,
     devices: Any,
     dtype: Any,
-    distributed: bool,
-    progress: bool | None,
-    validation: Any = None,
-    patience: int | None = None,
+    distributed: bool = False,
 ) -> Fit:
-    optimizer, batch_size, max_steps, polish, starts, seed = search
+    """Fit the sum of some terms. That of a plain `fit` is alone, and has the name None."""
+    optimizer, batch_size, max_steps, polish, starts, seed, *_ = search
     cov_type = options.covariance_for(cov_type, *specs.values())
     inference = options.checked_inference(cov_type, small_sample, seed)
     optimizer = _checked_optimizer(optimizer, batch_size, max_steps)
     options.check_count("starts", starts, 1)
-    if validation is not None and (optimizer is None or starts > 1 or distributed):
+    if search.validation is not None and (optimizer is None or starts > 1 or distributed):
         raise InputError(
             "validation stops an optimizer early, so it needs one, such as optax.adam(0.01), and "
             "one start in one process. To score any other fit, use fit.cross_entropy(data)."
@@ -114,21 +115,22 @@ def fit_terms(
     if optimizer is None and not distributed:
         placement = placement.for_data(model.pass_bytes)
     roles = [list(spec.roles.given()) for spec in specs.values()]
-    settings = (inference, roles, search[1:], in_float32, [each.kind for each in model.summands])
+    keywords = inference, batch_size, max_steps, polish, starts, in_float32
     if processes.size > 1:
+        settings = keywords, roles, [each.kind for each in model.summands]
         processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
 
     def fitted(model: Model) -> Fit:
-        """Take the model through the pipeline, and again without rewrites if those changed it."""
+        """Take the model through the pipeline, and again as written if rewrites changed it."""
         plain = _checked(model, placement, processes)
         try:
             likelihood = latent.without_latent(plain, model, cov_type)
-            stopping = _stopping(model, likelihood, validation, patience)
+            stopping = _stopping(model, likelihood, search)
             scans = model.needs_scan and likelihood.is_sum_over_rows
             steps = optimizer, batch_size, max_steps, polish
             exact, searcher = _searched_on(likelihood, placement, optimizer)
             route = Route(exact, searcher, *steps, searching, scans, stopping)
-            end, result = _searched(model, likelihood, route, search, inference, progress)
+            end, result = _searched(model, likelihood, route, search, inference)
         except InputError:
             if is_as_written(plain, parameters.start):
                 raise
@@ -144,7 +146,7 @@ def fit_terms(
 
 
 def _checked(model: Model, placement: Placement, processes: ProcessGroup) -> Likelihood:
-    """The model's likelihood in float64, once its rows and functions have passed the checks."""
+    """Return the model's likelihood in float64, once its rows and functions pass the checks."""
     likelihood = latent.with_indexed_terms(model.likelihood(placement.with_float64(), processes))
     _check_has_rows(model, likelihood)
     check_functions(likelihood)
@@ -153,26 +155,29 @@ def _checked(model: Model, placement: Placement, processes: ProcessGroup) -> Lik
 
 
 def _with_errors_compared(fit: Fit, searched: Likelihood) -> Fit:
-    """The fit, with a problem if the sandwich contradicts its observed errors. They are kept."""
+    """Add a problem to the fit if the sandwich contradicts its observed errors, which it keeps."""
     if fit.cov_type != "observed" or not is_compared():
         return fit
     handle = fit._handle_for("A fit")
     with host_algebra(fit.n_free):
-        found = disagreement(handle, searched)
-    if found is None:
+        mismatch = disagreement(handle, searched)
+    if mismatch is None:
         return fit
     remedies = remedies_for_errors(
         handle.model, searched.processes, handle.solution.basis is not None
     )
-    names = [fit.names[entry] for entry in found.entries]
-    problem = misspecified(names, found.ratios, found.is_curvature, remedies)
+    names = [fit.names[entry] for entry in mismatch.entries]
+    problem = misspecified(names, mismatch.ratios, mismatch.is_curvature, remedies)
     return replace(fit, problems=(*fit.problems, problem))
 
 
 def _searched_on(
-    likelihood: Likelihood, placement: Placement, optimizer: Any
+    likelihood: Likelihood, placement: Placement, optimizer: "optax.GradientTransformation | None"
 ) -> tuple[Likelihood, Likelihood]:
-    """Faster forms of the likelihood: one for the last steps, and one for the steps before them."""
+    """Return the forms of the likelihood that the last steps and the earlier ones run on.
+
+    Either may have its repeated rows merged, and the second may be in float32.
+    """
     if not likelihood.is_sum_over_rows:
         return likelihood, likelihood
     if likelihood.terms[0].summand.float32:
@@ -185,12 +190,11 @@ def _searched(
     model: Model,
     likelihood: Likelihood,
     route: Route,
-    search: Search,
-    inference: options.Inference,
-    progress: bool | None,
+    search: SearchOptions,
+    inference: options.ErrorOptions,
 ) -> tuple[End, Fit]:
-    """Where the route ends, and the record of that."""
-    parameters = likelihood.parameters
+    """Follow the route, and return where it ends with the `Fit` that reports it."""
+    parameters, progress = likelihood.parameters, search.progress
     with host_algebra(parameters.size), Progress(progress, "steps", search.max_steps) as bar:
         monitor = Monitor(parameters.start, bar, likelihood.unit)
         try:
@@ -212,9 +216,9 @@ def _searched(
     return end, replace(result, history=history, validation=checks, maxima=maxima)
 
 
-def _stopping(
-    model: Model, likelihood: Likelihood, validation: Any, patience: int | None
-) -> EarlyStopping | None:
+def _stopping(model: Model, likelihood: Likelihood, search: SearchOptions) -> EarlyStopping | None:
+    """Return the rule that stops an optimizer early, if there are validation rows."""
+    validation, patience = search.validation, search.patience
     if validation is None:
         return None
     if patience is not None:
@@ -230,7 +234,7 @@ def _stopping(
 def _checked_optimizer(
     optimizer: Any, batch_size: int | None, max_steps: int | None
 ) -> "optax.GradientTransformation | None":
-    """The user's optimizer, or None for the default."""
+    """Return the user's optax optimizer, or None for the default, Newton's method."""
     for keyword, count, least in (("batch_size", batch_size, 1), ("max_steps", max_steps, 0)):
         if count is not None:
             options.check_count(keyword, count, least)
@@ -249,6 +253,7 @@ def _checked_optimizer(
 
 
 def _check_has_rows(model: Model, likelihood: Likelihood) -> None:
+    """Refuse a term that has no rows, or whose weights do not add up to more than 0."""
     for each in model.terms:
         counts = likelihood.named(each.name).counts
         # In a joint fit, a channel that saw no events still bounds its expected count.

@@ -16,15 +16,17 @@ if TYPE_CHECKING:
 
 Quantity: TypeAlias = str | Callable[[Any], Any]
 
-_CURVE_POINTS = 41
-_SURFACE_POINTS = 21
+# A grid has so many points along each axis.
+_CURVE_POINTS, _SURFACE_POINTS = 41, 21
+# A grid reaches this multiple of the cutoff in deviance, so that the plot shows the crossing.
+_CURVE_HEIGHT, _SURFACE_HEIGHT = 1.7, 1.25
 
 
 def plot_profile(fit: Handled, quantity: Quantity, level: float, ax: "Axes | None") -> "Axes":
-    profiler, (estimate,), (label,) = _profiler(fit, [quantity])
+    profiler, (label,) = _profiler(fit, [quantity])
     check_level(level)
     cutoff = scipy_special.chdtri(1, 1 - level)
-    (grid,) = _grids(profiler, np.array([estimate]), 1.7 * cutoff, _CURVE_POINTS)
+    (grid,) = _grids(profiler, _CURVE_HEIGHT * cutoff, _CURVE_POINTS)
     ends = np.ravel(profiler.intervals(level))
     return report.plot_profile(grid, profiler.deviance(grid[:, None]), ends, level, label, ax)
 
@@ -32,19 +34,19 @@ def plot_profile(fit: Handled, quantity: Quantity, level: float, ax: "Axes | Non
 def plot_contour(
     fit: Handled, x: Quantity, y: Quantity, levels: Sequence[float], ax: "Axes | None"
 ) -> "Axes":
-    profiler, estimates, labels = _profiler(fit, [x, y])
+    profiler, labels = _profiler(fit, [x, y])
     levels = sorted(np.atleast_1d(levels))
     for level in levels:
         check_level(level)
-    grids = _grids(
-        profiler, estimates, 1.25 * scipy_special.chdtri(2, 1 - levels[-1]), _SURFACE_POINTS
-    )
+    cutoff = scipy_special.chdtri(2, 1 - levels[-1])
+    grids = _grids(profiler, _SURFACE_HEIGHT * cutoff, _SURFACE_POINTS)
     nodes = np.stack(np.meshgrid(*grids), axis=-1)
     surface = profiler.deviance(nodes.reshape(-1, 2)).reshape(nodes.shape[:2])
-    return report.plot_contour(grids, surface, estimates, levels, labels, ax)
+    return report.plot_contour(grids, surface, profiler.estimates, levels, labels, ax)
 
 
-def _profiler(fit: Handled, wanted: list[Quantity]) -> tuple[Profiler, Floats, list[str]]:
+def _profiler(fit: Handled, wanted: list[Quantity]) -> tuple[Profiler, list[str]]:
+    """Return the profiler of some quantities, each one free number, and their labels."""
     parts = [
         Quantities.derived(fit.template, fit.values, fit._by_name(one))[0]
         if callable(one)
@@ -58,14 +60,14 @@ def _profiler(fit: Handled, wanted: list[Quantity]) -> tuple[Profiler, Floats, l
     profiler = Profiler.of(fit, fit._handle_for("A profile likelihood"), Quantities.joined(parts))
     if np.isnan(profiler.scaling.ratios).any():
         raise InputError(f"There is no robust profile of {listing(labels)} to draw.")
-    return profiler, profiler.estimates, labels
+    return profiler, labels
 
 
-def _grids(profiler: Profiler, estimates: Floats, deviance: float, count: int) -> list[Floats]:
-    """Values of each quantity out to where its own profile reaches `deviance`."""
+def _grids(profiler: Profiler, deviance: float, count: int) -> list[Floats]:
+    """Return values of each quantity, out to where its profile reaches `deviance`."""
     ends = np.column_stack(profiler.intervals(float(scipy_special.chdtr(1, deviance))))
     grids = []
-    for estimate, (low, high) in zip(estimates, ends, strict=True):
+    for estimate, (low, high) in zip(profiler.estimates, ends, strict=True):
         # An open end is drawn a few times as far out as the closed one.
         reach = 5 * min(estimate - low, high - estimate) if np.isfinite([low, high]).any() else 1.0
         low = low if np.isfinite(low) else estimate - max(reach, abs(estimate))

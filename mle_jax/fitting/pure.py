@@ -24,8 +24,9 @@ class PureFit(NamedTuple):
 
     Attributes:
         params: The estimates, as a tree like `init`.
-        stderr: Their standard errors, likewise. NaN unless `converged`.
-        cov: The covariance of the flattened estimates, in the order written. Likewise.
+        stderr: Their standard errors, as such a tree. They are NaN unless `converged`.
+        cov: The covariance of the flattened estimates, in the order written, or NaN unless
+            `converged`.
         loglik: The total log-likelihood.
         converged: Whether the estimate passed the health check of a regular maximum.
     """
@@ -49,8 +50,20 @@ def solve(
     Args:
         log_density: `(params, example) -> number`, as in `fit`.
         data: A pytree of arrays, with examples along axis 0.
-        init: As in `fit`. It must not be traced.
+        init: The start, with any constraints, as in `fit`. It must not be traced.
         weights: What each example's log-density is multiplied by. They count as frequencies.
+
+    Returns:
+        The estimates, their errors and covariance, the log-likelihood, and whether it converged.
+
+    Example:
+        A normal mean moves by 1 / n with each of its n examples.
+
+        >>> def mean(y):
+        ...     return mle.solve(lambda mu, y: stats.norm.logpdf(y, mu), y, 0.0).params
+        >>> value, slopes = jax.jit(jax.value_and_grad(mean))(jnp.array([1.0, 2.0, 3.0, 6.0]))
+        >>> print(f"{value:.2f} {slopes[0]:.2f}")
+        3.00 0.25
     """
     if isinstance(log_density, Wrapper):
         raise InputError("solve takes independent rows. Pad groups yourself, and give each a row.")
@@ -58,20 +71,26 @@ def solve(
     if not 0 < parameters.size <= LBFGS_ABOVE:
         raise InputError(f"solve takes 1 to {LBFGS_ABOVE} free parameters. Use mle.fit.")
     with jax.default_matmul_precision("highest"):
-        term = _Term.of(log_density, parameters, data, weights, dtype)
+        term = _PureTerm.of(log_density, parameters, data, weights, dtype)
         point, basis, converged = _search(term)
         return _differentiable(term, point, basis, converged)
 
 
-class _Term(NamedTuple):
-    """All rows as one block, for a batch of one fit."""
+class _PureTerm(NamedTuple):
+    """A stand-in for a `Term` under a trace. It holds all rows as one block, for one fit."""
 
     summand: Summand
     block: Block
     start: Array
 
     @staticmethod
-    def of(function: Any, parameters: Parameters, data: Any, weights: Any, dtype: Any) -> "_Term":
+    def of(
+        function: Callable[..., Array],
+        parameters: Parameters,
+        data: Any,
+        weights: Any,
+        dtype: np.dtype,
+    ) -> "_PureTerm":
         leaves, structure = jax.tree.flatten(data)
         _check_rows(leaves, weights)
 
@@ -95,11 +114,11 @@ class _Term(NamedTuple):
             columns = [column[rows] for column in columns]
         first = [column[0] for column in columns]
         # Under shard_map, a start that all shards share would have its gradient summed over them.
-        is_own = jnp.isnan(jax.lax.stop_gradient(weights[0] * of_row(start, *first)))
-        start = jnp.where(is_own, start, start)
+        varies_by_shard = jnp.isnan(jax.lax.stop_gradient(weights[0] * of_row(start, *first)))
+        start = jnp.where(varies_by_shard, start, start)
         program, constants, used = recognize(jax.make_jaxpr(of_row)(start, *first))
         block = Block(tuple(compress(columns, used)), weights)
-        return _Term(Summand(Density(program, constants, (), parameters, None)), block, start)
+        return _PureTerm(Summand(Density(program, constants, (), parameters, None)), block, start)
 
     @property
     def mode(self) -> GradientMode:
@@ -111,11 +130,11 @@ class _Term(NamedTuple):
         run = getattr(Kernels(density.program, mode), kernel)
         return run(density.constants, self.block, *(array[0] for array in arguments))[None]
 
-    def held(self) -> "_Term":
-        """With no derivative in the rows or the constants."""
+    def held(self) -> "_PureTerm":
+        """Return the term with no derivative in its rows or constants."""
         density = self.summand.density
         constants, block = jax.lax.stop_gradient((density.constants, self.block))
-        return _Term(Summand(replace(density, constants=constants)), block, self.start)
+        return _PureTerm(Summand(replace(density, constants=constants)), block, self.start)
 
 
 def _check_rows(columns: list[Any], weights: Any) -> None:
@@ -130,11 +149,11 @@ def _check_rows(columns: list[Any], weights: Any) -> None:
 
 
 def _as_floats_if_possible(
-    of_row: Callable[..., Array], leaves: list[Any], dtype: Any
+    of_row: Callable[..., Array], leaves: list[Array], dtype: np.dtype
 ) -> list[Array]:
-    """Integers would overflow, so they stay only where the function insists, as for an index."""
+    """Cast integer columns to floats, lest they overflow, unless the function needs integers."""
 
-    def stand_in(leaf: Any, as_float: bool) -> Any:
+    def stand_in(leaf: Array, as_float: bool) -> jax.ShapeDtypeStruct:
         if jnp.iscomplexobj(leaf):
             return jax.ShapeDtypeStruct(leaf.shape[1:], jnp.result_type(complex))
         is_float = as_float or jnp.issubdtype(leaf.dtype, jnp.floating)
@@ -157,17 +176,18 @@ def _as_floats_if_possible(
     ]
 
 
-def _search(term: _Term) -> tuple[Array, Array, Array]:
+def _search(term: _PureTerm) -> tuple[Array, Array, Array]:
+    """Return the maximum, its whitened basis and whether it is regular, with no derivatives."""
     term = term.held()
     # A solver under a trace asks a term only for its summand and its sums.
     stand_ins: Any = (term,)
     likelihood = Likelihood(stand_ins, DerivativeMode(term.mode, exact_hessian=True))
-    found = attempt(likelihood, term.start[None])
-    return found.point[0], found.basis[0], found.is_regular[0]
+    solution = attempt(likelihood, term.start[None])
+    return solution.point[0], solution.basis[0], solution.is_regular[0]
 
 
-def _differentiable(term: _Term, point: Array, basis: Array, converged: Array) -> PureFit:
-    """The result, as a function of all that the term depends on."""
+def _differentiable(term: _PureTerm, point: Array, basis: Array, converged: Array) -> PureFit:
+    """Build the result, with derivatives from the implicit function theorem."""
     parameters, size = term.summand.density.parameters, len(point)
 
     def gradient(offset: Array) -> Array:

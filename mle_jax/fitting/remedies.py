@@ -1,4 +1,4 @@
-"""Which remedies the route of a fit leaves open."""
+"""Which remedies a problem's message may suggest, given what this fit can do."""
 
 import numpy as np
 
@@ -16,6 +16,7 @@ _ROWS_TO_SEE = 256
 
 
 def remedies_for(handle: Handle, cov_type: CovType, is_one_of_many: bool) -> Remedies:
+    """Return the remedies that apply to the problems of a search."""
     model, solution = handle.model, handle.solution
     density, terms = model.terms[0].spec.log_density, handle.likelihood.data_terms
     has_covariances = isinstance(handle.likelihood.parameters, CovarianceParameters)
@@ -35,15 +36,15 @@ def remedies_for(handle: Handle, cov_type: CovType, is_one_of_many: bool) -> Rem
 
 
 def remedies_for_errors(model: Model, processes: ProcessGroup, has_basis: bool = True) -> Remedies:
-    """Those for observed errors that the sandwich contradicts."""
+    """Return the remedies for observed errors that the sandwich contradicts."""
     has_counts = bool(processes.sum(np.array(_may_be_poisson(model))))
     return Remedies(profile=has_basis, negative_binomial=has_counts)
 
 
 def _may_be_poisson(model: Model) -> bool:
-    """Whether a column holds counts that no other bounds, as trials bound successes.
+    """Whether a column holds counts that no other column bounds, as trials bound successes.
 
-    A formula must also have one predictor, and no parameter of its own for their spread.
+    A formula must also have random effects, or else one predictor and no dispersion parameter.
     """
     term = model.terms[0]
     predictors = term.summands[0].density.program.predictors

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from mle_jax.data import Roles
 from mle_jax.fitting import options
-from mle_jax.fitting.pipeline import Search, fit_terms
+from mle_jax.fitting.pipeline import SearchOptions, fit_terms
 from mle_jax.fitting.result import Fit
 from mle_jax.lazy import optax
 from mle_jax.likelihood import LogDensity, TermSpec
@@ -56,18 +56,18 @@ def fit(
             equinox module is one.
         expected_count: `params -> number`, for an extended likelihood or a point process. The
             function is then the log of an intensity, and this is its integral.
-        penalty: `params -> number`, smooth, which is subtracted from the total log-likelihood.
+        penalty: A smooth `params -> number`, which is subtracted from the total log-likelihood.
         optimizer: Any optax optimizer, stepped on the mean negative log-likelihood. The default
             is `mle.newton()`, after L-BFGS above 300 free parameters.
         batch_size: Rows in each shuffled minibatch of `optimizer`. The default is all rows.
         max_steps: The most steps to take. An `optimizer` of your own takes exactly this many,
             by default 1,000 or five epochs, whichever is more.
-        polish: Whether a few Newton steps try to finish the result of your `optimizer`. One that
-            regularizes, or freezes a parameter, keeps its own.
+        polish: Whether a few Newton steps try to finish the result of your `optimizer`. They are
+            skipped for an optimizer that regularizes, or freezes a parameter.
         validation: Held-out data with the same columns. Your `optimizer` then stops early, and the
             result is the point at which the cross-entropy of this data was lowest.
-        patience: How many checks of `validation` that are worse than the best end the run. With
-            None it takes all of its steps.
+        patience: The run ends after this many checks of `validation` that are worse than the best.
+            With None it takes all of its steps.
         starts: How many starting points to try: yours, then others scattered around.
         seed: The source of all randomness.
         freq_weights: How many identical examples each row stands for: an array or a column name.
@@ -77,7 +77,8 @@ def fit(
         clusters: A label for each row's cluster, or a list of two such columns for two-way
             clusters. They imply cluster errors.
         strata: A survey's strata. `clusters` then labels the units within each, by default rows.
-        lags: How far HAC errors reach, which it implies. The default is 1.3 times the root of n.
+        lags: How many rows apart errors may be correlated. It implies HAC errors, whose default is
+            1.3 times the root of n.
         cov_type: "observed" (the default), "opg", "robust", "cluster" or "hac".
         small_sample: Whether intervals and tests allow for errors that few rows, clusters or
             groups decide. False gives the conventional ones, to replicate other software.
@@ -89,7 +90,7 @@ def fit(
         distributed: Whether each process of `jax.distributed` is passing its own share of rows.
         progress: Whether to show a bar. By default one appears on a long fit, in a terminal or a
             notebook.
-        weights: Refused, since libraries differ on what it means. Pass one of the kinds above.
+        weights: This is refused, since libraries differ on its meaning. Pass a kind above.
 
     Returns:
         The fit. Each of its `problems` is also raised as a `FitWarning`.
@@ -97,6 +98,15 @@ def fit(
     Raises:
         InputError: The data, start, function or a keyword cannot be used.
         Interrupted: On Ctrl-C, with the best point so far.
+
+    Example:
+        A Poisson rate is estimated by the mean, with the error sqrt(4 / 4).
+
+        >>> def log_density(params, count):
+        ...     return stats.poisson.logpmf(count, params["rate"])
+        >>> fit = mle.fit(log_density, np.array([2, 3, 4, 7]), {"rate": mle.positive(1.0)})
+        >>> print(f"{fit.params['rate']:.3f} ± {fit.stderr['rate']:.3f}")
+        4.000 ± 1.000
     """
     with ProcessGroup(distributed).together():
         spec = term(
@@ -112,7 +122,9 @@ def fit(
             missing=missing,
             weights=weights,
         )
-        search = Search(optimizer, batch_size, max_steps, polish, starts, seed)
+        search = SearchOptions(
+            optimizer, batch_size, max_steps, polish, starts, seed, progress, validation, patience
+        )
         result = fit_terms(
             {None: spec},
             init,
@@ -124,9 +136,6 @@ def fit(
             devices,
             dtype,
             distributed,
-            progress,
-            validation,
-            patience,
         )
     for problem in result.problems:
         warn(str(problem))
@@ -147,7 +156,34 @@ def term(
     missing: Literal["raise", "drop"] = "raise",
     weights: None = None,
 ) -> TermSpec:
-    """One data set and its log-density, for `fit_joint`. The arguments are as in `fit`."""
+    """Describe one data set and its log-density, as a term for `fit_joint`.
+
+    Args:
+        log_density: `(params, example) -> number`, as in `fit`. It gets all the joint parameters.
+        data: The term's examples, in any form that `fit` takes.
+        expected_count: `params -> number`, the integral of the intensity, for an extended term.
+        freq_weights: How many identical examples each row stands for: an array or a column name.
+        sampling_weights: Survey or importance weights. They imply robust errors.
+        signed_weights: Sampling weights that may be negative. Their total must be above 0.
+        clusters: A label for each row's cluster, or a list of two such columns.
+        strata: A survey's strata. `clusters` then labels the units within each, by default rows.
+        lags: How many rows apart errors may be correlated. It implies HAC errors.
+        missing: Whether to "raise" on, or "drop", rows with a missing value in a column in use.
+        weights: This is refused, as in `fit`.
+
+    Returns:
+        The term. Its data is not read until it is fitted.
+
+    Example:
+        >>> counts = mle.term(
+        ...     lambda params, count: stats.poisson.logpmf(count, params["rate"]),
+        ...     np.array([0, 1, 2]),
+        ...     freq_weights=np.array([5, 3, 2]),
+        ... )
+        >>> fit = mle.fit_joint({"counts": counts}, {"rate": mle.positive(1.0)})
+        >>> print(fit.n, f"{fit.params['rate']:.3f}")
+        10 0.700
+    """
     given = Roles(freq_weights, sampling_weights, clusters, None, strata, signed_weights)
     roles = options.checked_roles(given, weights)
     if lags is not None:
@@ -175,26 +211,47 @@ def fit_joint(
 ) -> Fit:
     """Fit independent data sets that share parameters, by the sum of their log-likelihoods.
 
-    `terms` maps names to the results of `term`. A constraint, such as an outside measurement of a
-    parameter, is a term of one example. The other arguments are as in `fit`.
+    A constraint, such as an outside measurement of a parameter, is a term of one example. `fit`
+    describes the arguments from `init` on in more detail.
+
+    Args:
+        terms: A mapping from names to the results of `term`.
+        init: The start, with the parameters of all the terms.
+        penalty: A smooth `params -> number`, which is subtracted from the total log-likelihood.
+        optimizer: Any optax optimizer. The default is `mle.newton()`.
+        batch_size: Rows in each shuffled minibatch of `optimizer`. The default is all rows.
+        max_steps: The most steps to take. An `optimizer` of your own takes exactly this many.
+        polish: Whether a few Newton steps try to finish the result of your `optimizer`.
+        starts: How many starting points to try: yours, then others scattered around.
+        seed: The source of all randomness.
+        cov_type: "observed", "opg", "robust", "cluster" or "hac". The default follows from the
+            weights, clusters and lags of the terms.
+        small_sample: Whether intervals and tests allow for errors that few units decide.
+        labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
+        devices: "cpu", "gpu", "tpu" or a list of devices. The default is JAX's.
+        dtype: "float32" runs the search in single precision.
+        progress: Whether to show a bar. By default one appears on a long fit.
+
+    Returns:
+        The fit, whose `terms` has each term's size and log-likelihood. Each of its `problems` is
+        also raised as a `FitWarning`.
+
+    Example:
+        Two measurements of one mean combine by their inverse variances: (1 + 6 / 4) / (1 + 1 / 4).
+
+        >>> terms = {
+        ...     "fine": mle.term(lambda p, y: stats.norm.logpdf(y, p["mu"], 1.0), np.array([1.0])),
+        ...     "rough": mle.term(lambda p, y: stats.norm.logpdf(y, p["mu"], 2.0), np.array([6.0])),
+        ... }
+        >>> fit = mle.fit_joint(terms, {"mu": 0.0})
+        >>> print(f"{fit.params['mu']:.3f} ± {fit.stderr['mu']:.3f}")
+        2.000 ± 0.894
     """
     pairs = terms.items() if isinstance(terms, Mapping) else ()
     if not (pairs and all(isinstance(k, str) and isinstance(v, TermSpec) for k, v in pairs)):
         raise InputError('terms must map text to terms: {"name": mle.term(log_density, data)}.')
-    search = Search(optimizer, batch_size, max_steps, polish, starts, seed)
-    result = fit_terms(
-        terms,
-        init,
-        penalty,
-        search,
-        cov_type,
-        small_sample,
-        labels,
-        devices,
-        dtype,
-        False,
-        progress,
-    )
+    search = SearchOptions(optimizer, batch_size, max_steps, polish, starts, seed, progress)
+    result = fit_terms(terms, init, penalty, search, cov_type, small_sample, labels, devices, dtype)
     for problem in result.problems:
         warn(str(problem))
     return result

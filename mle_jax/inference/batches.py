@@ -1,4 +1,4 @@
-"""Fitting many data sets: all together by the step rule, then the suspect ones alone."""
+"""Fitting many data sets: all together by Newton's method, then the suspect ones alone."""
 
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -34,7 +34,9 @@ from mle_jax.solvers import (
 
 # Few regular fits need more steps, and the diagnosis goes on with those.
 _first_attempt = partial(attempt, steps=20)
+# When at least so many fits have an impossible start, one search finds a start for them all.
 _FEWEST_LOST = 4
+# A chunk of data sets takes the memory of so many blocks of rows.
 _BLOCKS_A_CHUNK = 16
 _BLOCKS_A_CHUNK_ON_ACCELERATOR = 4
 
@@ -43,7 +45,7 @@ class FitChunk(NamedTuple):
     """Some data sets, with a start for each and perhaps a whitened basis.
 
     Attributes:
-        stacks: Their rows, for each summand.
+        stacks: The rows of those data sets, for each summand.
     """
 
     stacks: Sequence[Stack]
@@ -55,7 +57,7 @@ class Solved(NamedTuple):
     """A chunk, its likelihood, and its solutions with a leading axis of fits.
 
     Attributes:
-        maxima: Those of each fit that met several.
+        maxima: The maxima of each fit that met several, by its position.
     """
 
     chunk: FitChunk
@@ -84,10 +86,7 @@ def solve_chunks(
     makers, workers = iter(makers), placement.feeders
     lengths: list[int] = []
     while wave := in_parallel(list(islice(makers, len(workers)))):
-        lengths = lengths or [
-            tile_rows(stack.sizes, placement.block_rows(np.inf, each.density.program.row_bytes()))
-            for each, stack in zip(summands, wave[0].stacks, strict=True)
-        ]
+        lengths = lengths or list(map(partial(tile_length, placement), summands, wave[0].stacks))
         pairs = zip(wave, workers, strict=False)
         tasks = [partial(_together, summands, placement, lengths, *pair) for pair in pairs]
         solved = in_parallel(tasks)
@@ -99,8 +98,13 @@ def solve_chunks(
         yield from solved
 
 
+def tile_length(placement: Placement, summand: Summand, stack: Stack) -> int:
+    """Return the length of the tiles into which a batch cuts these data sets."""
+    return tile_rows(stack.sizes, placement.block_rows(np.inf, summand.density.program.row_bytes()))
+
+
 def batch_units(summands: Sequence[Summand], stacks: Sequence[Stack]) -> Floats:
-    """Each fit's `Likelihood.unit`."""
+    """Return each fit's `Likelihood.unit`, the factor by which its objective is scaled."""
     with_data = [stack for each, stack in zip(summands, stacks, strict=True) if each.has_data]
     return common_scale(
         [stack.totals(stack.rows.frequencies) for stack in with_data],
@@ -113,8 +117,9 @@ def _together(
     placement: Placement,
     lengths: list[int],
     chunk: FitChunk,
-    device: Any,
+    device: jax.Device,
 ) -> Solved:
+    """Take Newton steps on all the data sets of a chunk at once."""
     with host_algebra(chunk.starts.shape[1]):
         units = batch_units(summands, chunk.stacks)
         batch = Likelihood.summing(
@@ -124,19 +129,18 @@ def _together(
         )
         some = np.arange(min(len(chunk.starts), 8))
         batch = batch.with_mode(finite_mode(batch.only(some), chunk.starts[some], hessian=True))
-        found = run_on_batch(_first_attempt, batch, chunk.starts, chunk.bases)
-        if (is_lost := np.isinf(found.value)).sum() >= _FEWEST_LOST:
+        solutions = run_on_batch(_first_attempt, batch, chunk.starts, chunk.bases)
+        if (is_lost := np.isinf(solutions.value)).sum() >= _FEWEST_LOST:
             pooled = _single(summands, chunk, is_lost, placement).with_mode(batch.mode)
             common = _common_start(pooled, chunk.starts[is_lost][0])
-            found = run_on_batch(
-                _first_attempt, batch, np.where(is_lost[:, None], common, found.point)
-            )
-        signs = with_signs_of(chunk.starts, batch, found.point, found.basis)
-    return Solved(chunk, summands, batch, jax.tree.map(np.array, found.flipped(signs)), {})
+            starts = np.where(is_lost[:, None], common, solutions.point)
+            solutions = run_on_batch(_first_attempt, batch, starts)
+        signs = with_signs_of(chunk.starts, batch, solutions.point, solutions.basis)
+    return Solved(chunk, summands, batch, jax.tree.map(np.array, solutions.flipped(signs)), {})
 
 
 def _common_start(pooled: Likelihood, start: Floats) -> Floats:
-    """One start for the fits whose own is impossible: feasible for them all, if there is one."""
+    """Return a start that is feasible for all the pooled rows, or `start` if none is found."""
     try:
         return feasible(pooled, start)
     except InputError:
@@ -144,32 +148,34 @@ def _common_start(pooled: Likelihood, start: Floats) -> Floats:
 
 
 def _diagnose(solved: Solved, placement: Placement) -> None:
-    """Examine the suspects together, and search further for each that this leaves unexplained."""
+    """Diagnose the irregular fits together, and search further for each that stays unexplained."""
     starts, solutions = solved.chunk.starts, solved.solutions
     if not len(suspects := np.flatnonzero(~solutions.is_regular)):
         return
     if len(fits := suspects[np.isfinite(solutions.value[suspects])]):
-        found = diagnose_batch(solved.batch.only(fits), solutions.point[fits], starts[fits])
-        write(solutions, fits, found)
+        ends = diagnose_batch(solved.batch.only(fits), solutions.point[fits], starts[fits])
+        write(solutions, fits, ends)
     # A runaway or a collapse may be only where one route leads, unless there is just one row.
     has_rows = sum(stack.sizes for stack in solved.chunk.stacks) > 1
     if len(fits := np.flatnonzero(~(solutions.converged | solutions.stopped_short) & has_rows)):
-        found = restarted(solved.batch.only(fits), starts[fits])
-        is_higher = found.value < solutions.value[fits] + LEVEL
-        is_better = found.is_regular & (is_higher | solutions.is_unbounded[fits])
-        write(solutions, fits[is_better], take(found, is_better))
+        ends = restarted(solved.batch.only(fits), starts[fits])
+        is_higher = ends.value < solutions.value[fits] + LEVEL
+        is_better = ends.is_regular & (is_higher | solutions.is_unbounded[fits])
+        write(solutions, fits[is_better], take(ends, is_better))
     for fit in np.flatnonzero(solutions.stopped_short).tolist():
         write(solutions, fit, _alone(solved, fit, starts[fit], placement))
-    found = take(solutions, suspects)
-    signs = with_signs_of(starts[suspects], solved.batch.only(suspects), found.point, found.basis)
-    write(solutions, suspects, found.flipped(signs))
+    ends = take(solutions, suspects)
+    signs = with_signs_of(starts[suspects], solved.batch.only(suspects), ends.point, ends.basis)
+    write(solutions, suspects, ends.flipped(signs))
 
 
 def _seek_higher(solved: Solved, placement: Placement) -> None:
+    """Scan each fit for a higher maximum, and write any into `solved`."""
+
     def finish(fit: int, end: Solution) -> Solution:
-        found = end if end.is_regular else _alone(solved, fit, end.point, placement)
-        own, at = batch.only(np.array([fit])), batch_of(found)
-        return found.flipped(with_signs_of(starts[[fit]], own, at.point, at.basis)[0])
+        solution = end if end.is_regular else _alone(solved, fit, end.point, placement)
+        single, at = batch.only(np.array([fit])), batch_of(solution)
+        return solution.flipped(with_signs_of(starts[[fit]], single, at.point, at.basis)[0])
 
     batch, starts = solved.batch, solved.chunk.starts
     maxima = Maxima(batch, batch, batch, solved.solutions, starts, finish)
@@ -180,7 +186,7 @@ def _seek_higher(solved: Solved, placement: Placement) -> None:
 
 
 def _alone(solved: Solved, fit: int, start: Floats, placement: Placement) -> Solution:
-    """All that `mle.fit` would do."""
+    """Fit one data set of the chunk by the full search and diagnosis, as `mle.fit` would."""
     likelihood = _single(solved.summands, solved.chunk, fit, placement).with_mode(solved.batch.mode)
     monitor = Monitor(start)
     try:
@@ -192,6 +198,6 @@ def _alone(solved: Solved, fit: int, start: Floats, placement: Placement) -> Sol
 def _single(
     summands: Sequence[Summand], chunk: FitChunk, chosen: int | Bools, placement: Placement
 ) -> Likelihood:
-    """The likelihood of one data set of a chunk, or of several as one."""
+    """Return the likelihood of one data set of a chunk, or of several pooled as one."""
     parts = [Data.of(stack.rows_of(chosen)) for stack in chunk.stacks]
     return with_indexed_terms(Likelihood.of_parts(summands, parts, placement))

@@ -21,9 +21,9 @@ class Handle:
         factor: A matrix whose outer product is the covariance of the entries, if there is one.
         single_cluster: The names of the entries that a single cluster or row decides.
         outcome: The field that the model describes, if that is known.
-        elimination: If the fit is too large for a basis and has levels, what solves its Hessian.
+        elimination: The solver of the Hessian, in a fit with levels that is too large for a basis.
         is_serial: Whether its errors allow for dependence in time.
-        inflation: What a linear model multiplies its variances by.
+        inflation: The factor by which a linear model multiplies its variances.
     """
 
     likelihood: Likelihood
@@ -53,13 +53,13 @@ class Handle:
         return any(term.is_clustered for term in self.model.terms)
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Something that depends on the fit's rows alone, computed when it is first needed."""
+        """Compute something that depends on the fit's rows alone, at its first use only."""
         if key not in self._kept:
             self._kept[key] = compute()
         return self._kept[key]
 
     def checked(self) -> Likelihood:
-        """The likelihood, if its data is as it was."""
+        """Return the likelihood, or refuse if the user's data has changed since the fit."""
         likelihood = self.likelihood.reread()
         point, before = self.solution.point, self.solution.value
         with host_algebra(len(point)):
@@ -73,7 +73,7 @@ class Handle:
         return likelihood
 
     def at_maximum(self, what: str) -> Likelihood:
-        """The checked likelihood, for something that starts from its maximum."""
+        """Return the checked likelihood, or refuse `what` if the fit has no maximum or Hessian."""
         if self.solution.basis is None:
             raise InputError(f"{what} needs a Hessian, so at most 2,000 free parameters.")
         if self.solution.stopped_short or self.solution.is_unbounded:
@@ -82,11 +82,15 @@ class Handle:
 
     @property
     def dependence(self) -> str | None:
-        """What keeps its rows from being independent and of equal weight, if anything does."""
-        causes = {"sampling weights": self.is_weighted, "clusters": self.is_clustered}
-        return next(
-            (k for k, has in (causes | {"HAC errors": self.is_serial}).items() if has), None
-        )
+        """The name of what keeps the rows from being independent and of equal weight, or None."""
+        if self.is_weighted:
+            return "sampling weights"
+        return "clusters" if self.is_clustered else "HAC errors" if self.is_serial else None
+
+    @property
+    def can_simulate(self) -> bool:
+        """Whether a sampler of single rows can stand for the data."""
+        return not self.dependence and self.likelihood.is_sum_over_rows
 
     def require_independent_rows(self, what: str, remedy: str) -> None:
         if cause := self.dependence:

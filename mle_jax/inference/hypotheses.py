@@ -10,6 +10,9 @@ from mle_jax.inference.bootstrap.refits import refits
 from mle_jax.inference.handle import Handle
 from mle_jax.results import Covariance, Estimate, Floats, InputError, warn
 
+# A singular value of the standardized restrictions below this marks one that the others imply.
+_REDUNDANT = 1e-10
+
 
 @dataclass(frozen=True)
 class TestResult:
@@ -17,7 +20,7 @@ class TestResult:
 
     Attributes:
         name: Which test it is.
-        statistic: Its statistic.
+        statistic: The value of the test statistic.
         df: The number of restrictions tested.
         pvalue: The chance of a statistic at least this large under the null.
         reference: The distribution that the p-value comes from.
@@ -51,7 +54,7 @@ def wald(estimate: Estimate, departures: Floats, covariance: Covariance) -> Test
             )
         )
     axes, sizes, _ = np.linalg.svd(factor / errors[:, None], full_matrices=False)
-    axes, sizes = axes[:, sizes > 1e-10], sizes[sizes > 1e-10]
+    axes, sizes = axes[:, sizes > _REDUNDANT], sizes[sizes > _REDUNDANT]
     scaled = departures / errors
     if np.linalg.norm(scaled - axes @ (axes.T @ scaled)) > 1e-6 * (1 + np.linalg.norm(scaled)):
         raise InputError(
@@ -60,8 +63,8 @@ def wald(estimate: Estimate, departures: Floats, covariance: Covariance) -> Test
         )
     joint = covariance.together(count := len(sizes))
     # The same contrasts are whitened by the covariance that the test takes.
-    own, sizes, _ = np.linalg.svd(axes.T @ (joint.factor / errors[:, None]), full_matrices=False)
-    statistic = float(((scaled @ axes @ own / sizes) ** 2).sum())
+    turn, sizes, _ = np.linalg.svd(axes.T @ (joint.factor / errors[:, None]), full_matrices=False)
+    statistic = float(((scaled @ axes @ turn / sizes) ** 2).sum())
     reference = f"chi-squared, {count} df"
     if joint.df is not None:
         reference = f"F, {count} and {round(joint.df, 1):.10g} df"
@@ -87,14 +90,14 @@ def information_matrix(
     if not solution.is_regular or not len(solution.point):
         raise InputError(f"{name} needs a fit with free parameters and no problems.")
     products = handle.at_maximum(name).outer_products(solution.point, solution.basis)
-    observed = float(_disagreement(products[0]))
-    simulated = []
+    observed = float(_information_gap(products[0]))
+    simulated: list[float] = []
     for solved in refits(handle, replicates, sample, seed, progress):
-        found = solved.solutions
-        if len(regular := np.flatnonzero(found.is_regular)):
-            (term,), at = solved.batch.only(regular).terms, (found.point, found.basis)
+        ends = solved.solutions
+        if len(regular := np.flatnonzero(ends.is_regular)):
+            (term,), at = solved.batch.only(regular).terms, (ends.point, ends.basis)
             outer = term.outer_products(solved.batch.mode.gradient, *(a[regular] for a in at))
-            simulated.extend(_disagreement(outer))
+            simulated.extend(_information_gap(outer))
     reference = f"{len(simulated):,} simulated data sets"
     if failed := replicates - len(simulated):
         reference += f", {failed:,} more failed"
@@ -106,6 +109,6 @@ def information_matrix(
     )
 
 
-def _disagreement(outer: Floats) -> Any:
-    """The squared logs of the eigenvalues of H⁻¹J, summed: 0 when the two informations agree."""
+def _information_gap(outer: Floats) -> Floats:
+    """Sum the squared logs of the eigenvalues of H⁻¹J, which is 0 when the informations agree."""
     return (np.log(np.linalg.eigvalsh(outer).clip(1e-12)) ** 2).sum(axis=-1)

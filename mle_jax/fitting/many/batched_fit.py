@@ -24,7 +24,7 @@ from mle_jax.likelihood import (
 from mle_jax.parameters import Parameters, as_floats
 from mle_jax.results import CovType, Floats, InputError, listing, trees, warn
 from mle_jax.runtime import Placement
-from mle_jax.solvers import LBFGS_ABOVE, Progress
+from mle_jax.solvers import LBFGS_ABOVE
 
 # What a function of a group's data may raise on a group that is tiny or constant.
 _FAILURES_OF_INIT = (ValueError, ArithmeticError, LookupError, RuntimeError)
@@ -58,10 +58,10 @@ def fit_many(
     """Fit one model to each of many data sets, together.
 
     A data set that has no regular maximum stays in the result with its problem, and one
-    `FitWarning` sums those up. Keywords not listed here are as in `fit`.
+    `FitWarning` sums those up. `fit` describes the keywords that it shares in more detail.
 
     Args:
-        log_density: As in `fit`.
+        log_density: `(params, example) -> number`, or the result of `grouped` or `sequential`.
         data: With `by`, one long table. Without, arrays whose axis 0 counts the data sets and
             whose axis 1 counts the examples.
         init: One start for all, or a function from a group's data, as NumPy arrays, to its start.
@@ -71,9 +71,35 @@ def fit_many(
         starts: A tree like `init`, or a dict with some of its keys, whose arrays have a leading
             axis of fits, in sorted order of the keys. A pandas table or series goes by its index.
             `init` then gives the constraints, and any start that is not usable.
+        expected_count: `params -> number`, the integral of the intensity, for an extended fit.
+        penalty: A smooth `params -> number`, which is subtracted from each log-likelihood.
+        freq_weights: How many identical examples each row stands for: an array or a column name.
+        sampling_weights: Survey or importance weights. They imply robust errors.
+        signed_weights: Sampling weights that may be negative. Each total must be above 0.
+        clusters: A label for each row's cluster, in one way only. They imply cluster errors.
+        strata: These are refused. Loop over `fit` for survey errors.
+        lags: How many rows apart errors may be correlated. It implies HAC errors.
+        cov_type: "observed" (the default), "opg", "robust", "cluster" or "hac".
+        small_sample: Whether intervals and tests allow for errors that few units decide.
+        missing: Whether to "raise" on, or "drop", rows with a missing value in a column in use.
+        labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
+        seed: The default seed of each fit's bootstrap and simulated tests.
+        devices: "cpu", "gpu", "tpu" or a list of devices. The default is JAX's.
+        progress: Whether to show a bar. By default one appears on a long run.
+        weights: This is refused, as in `fit`.
 
     Returns:
         The fits, in sorted order of their keys.
+
+    Example:
+        Each site's Poisson rate is its mean count.
+
+        >>> def log_density(params, row):
+        ...     return stats.poisson.logpmf(row["count"], params["rate"])
+        >>> table = pd.DataFrame({"site": ["a", "a", "b", "b"], "count": [1, 3, 4, 8]})
+        >>> fits = mle.fit_many(log_density, table, {"rate": mle.positive(1.0)}, by="site")
+        >>> fits.params["rate"].round(3)
+        array([2., 6.])
     """
     spec = term(
         log_density,
@@ -124,14 +150,12 @@ def fit_many(
         if starts is not None:
             points = _given_starts(starts, parameters, groups.keys)
         elif is_function:
-            points = _own_starts(init, parameters, table, members)
-        with Progress(progress, "fits", len(groups.keys)) as bar:
-            solved = members.solve(points, bar)
-        ends = solved[0].point[np.isfinite(solved[0].value)]
+            points = _starts_by_group(init, parameters, table, members)
+        solved = members.solve(points, progress)
+        ends = solved.solutions.point[np.isfinite(solved.solutions.value)]
         if not is_as_written(pooled, ends[0] if len(ends) else parameters.start):
             members = replace(members, model=model.as_written)
-            with Progress(progress, "fits", len(groups.keys)) as bar:
-                solved = members.solve(points, bar)
+            solved = members.solve(points, progress)
         fits = Fits(members, *solved)
     if trouble := fits.trouble():
         warn(trouble)
@@ -139,9 +163,9 @@ def fit_many(
 
 
 def _first_parameters(
-    init: Callable[[Any], Any], labels: Any, table: InputTable, groups: Groups
+    init: Callable[[Any], Any], labels: Mapping[str, Any] | None, table: InputTable, groups: Groups
 ) -> Parameters:
-    """From the first group whose start is usable: on its complete rows, if it has others."""
+    """Return the parameters of the first group whose rows, or complete rows, give a start."""
     errors = []
     for group in range(len(groups.keys)):
         rows = groups.rows_of(group)
@@ -154,7 +178,7 @@ def _first_parameters(
 
 
 def _in_order(starts: Any, keys: Sequence[Any]) -> Any:
-    """A pandas table or series is matched to the keys by its index, unless that only counts."""
+    """Order pandas starts as the keys are, by their index, unless it only counts the rows."""
     import pandas as pd
 
     if isinstance(starts, dict | pd.DataFrame):
@@ -169,6 +193,7 @@ def _in_order(starts: Any, keys: Sequence[Any]) -> Any:
 
 
 def _given_starts(starts: Any, parameters: Parameters, keys: Sequence[Any]) -> Floats:
+    """Return each fit's free start from `starts`, or that of `init` where it is not usable."""
     starts, count = _in_order(starts, keys), len(keys)
     places = trees.unravel(parameters.template, np.arange(len(parameters.names), dtype=float))
     places, values = dict(trees.leaves_with_path(places)), parameters.values(parameters.start)
@@ -191,16 +216,16 @@ def _given_starts(starts: Any, parameters: Parameters, keys: Sequence[Any]) -> F
     return np.where(np.isfinite(points).all(axis=1, keepdims=True), points, parameters.start)
 
 
-def _own_starts(
+def _starts_by_group(
     init: Callable[[Any], Any], parameters: Parameters, table: InputTable, members: Members
 ) -> Floats:
-    """Each group's start, or the first usable one where a group's own is not."""
+    """Return the start that `init` gives each group, or the first usable one where it fails."""
     starts = np.tile(parameters.start, (len(members.rows.sizes), 1))
     for group in np.flatnonzero(members.rows.sizes).tolist():
         try:
-            own = init(table.arrays(members.rows.rows_of(group).positions))
+            proposed = init(table.arrays(members.rows.rows_of(group).positions))
         except _FAILURES_OF_INIT:
             continue
-        if (start := parameters.free_from(own)) is not None:
+        if (start := parameters.free_from(proposed)) is not None:
             starts[group] = start
     return starts

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from mle_jax.data import Data, Groups, Stack, is_positive_total, no_total
 from mle_jax.diagnostics import misspecified
 from mle_jax.fitting.assembly import assemble
-from mle_jax.fitting.options import Inference
+from mle_jax.fitting.options import ErrorOptions
 from mle_jax.fitting.remedies import remedies_for_errors
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import (
@@ -30,13 +30,13 @@ from mle_jax.inference import (
 from mle_jax.latent import End, with_indexed_terms
 from mle_jax.likelihood import Grouped, Likelihood, Model, empty_rows, no_data, no_data_stack
 from mle_jax.parameters import Parameters
-from mle_jax.results import Floats, Ints, Problem, SmallSample, listing
+from mle_jax.results import Floats, Ints, Maximum, Problem, SmallSample, listing
 from mle_jax.runtime import Placement, ProcessGroup, host_algebra, in_parallel
 from mle_jax.solvers import Progress, Solution, Status, write
 
 
-class Outcome(NamedTuple):
-    """What `Members.solve` finds.
+class MemberResults(NamedTuple):
+    """The solutions and covariances of all the data sets, with a leading axis of fits.
 
     Attributes:
         maxima: The maxima of each fit that met several.
@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
 
     solutions: Solution
     covariances: Covariances
-    maxima: dict[int, Any]
+    maxima: dict[int, tuple[Maximum, ...]]
     misspecified: dict[int, Problem]
 
 
@@ -54,9 +54,9 @@ class Members:
     """The checked rows of every data set.
 
     Attributes:
-        model: That of all rows together.
+        model: The model of all rows together.
         rows: The rows of the user's table.
-        stacks: Those of each summand.
+        stacks: The rows of each summand.
         dropped: The positions of the rows that were dropped.
     """
 
@@ -66,10 +66,12 @@ class Members:
     rows: Stack
     stacks: list[Stack]
     dropped: Stack
-    inference: Inference
+    inference: ErrorOptions
 
     @staticmethod
-    def of(model: Model, placement: Placement, groups: Groups, inference: Inference) -> "Members":
+    def of(
+        model: Model, placement: Placement, groups: Groups, inference: ErrorOptions
+    ) -> "Members":
         data, count = model.terms[0].data, len(groups.keys)
         stacked = cache(lambda data: groups.stack(data.resident))
         stacks = [
@@ -90,7 +92,13 @@ class Members:
         """Whether intervals take the small-sample rule."""
         return self.inference.small_sample and self.inference.cov_type not in ("observed", "opg")
 
+    @property
+    def _data_stacks(self) -> list[Stack]:
+        pairs = zip(self.model.summands, self.stacks, strict=True)
+        return [stack for summand, stack in pairs if summand.has_data]
+
     def adjustments(self, solutions: Solution, fits: Ints) -> list[tuple[Ints, SmallSample]]:
+        """Return the small-sample rule of some fits, in runs of fits that are alike."""
         with host_algebra(self.parameters.size):
             summand, stack = self.model.summands[0], self.stacks[0]
             if self.inference.cov_type == "robust":
@@ -99,45 +107,47 @@ class Members:
 
     def check_totals(self) -> None:
         """Refuse the data sets whose signed weights do not add up to more than 0."""
-        pairs = zip(self.model.summands, self.stacks, strict=True)
-        own = [stack for summand, stack in pairs if summand.has_data]
-        totals, squares = (sum(s.totals(s.rows.weights**power) for s in own) for power in (1, 2))
+        stacks = self._data_stacks
+        totals, squares = (sum(s.totals(s.rows.weights**power) for s in stacks) for power in (1, 2))
         wrong = np.flatnonzero(~is_positive_total(totals, squares) & (self.rows.sizes > 0))
         if len(wrong):
             keys = (str(self.groups.keys[group]) for group in wrong.tolist())
             raise no_total(f" in data set{'s' * (len(wrong) > 1)} {listing(keys, most=5)}")
 
     def logliks(self, solutions: Solution) -> Floats:
-        found = -solutions.value / batch_units(self.model.summands, self.stacks)
+        """Return each fit's log-likelihood, without its penalty."""
+        totals = -solutions.value / batch_units(self.model.summands, self.stacks)
         if (penalty := self.model.penalty) is None:
-            return found
-        return found + Likelihood.of(penalty.density, no_data(), self.placement).value(
-            solutions.point
-        )
+            return totals
+        of_penalty = Likelihood.of(penalty.density, no_data(), self.placement)
+        return totals + of_penalty.value(solutions.point)
 
     def examples(self) -> Floats:
-        """Each fit's `n`."""
-        counted = [self.rows]
-        if isinstance(self.model.terms[0].spec.wrapper, Grouped):
-            pairs = zip(self.model.summands, self.stacks, strict=True)
-            counted = [stack for summand, stack in pairs if summand.has_data]
+        """Return each fit's number of examples, in which a group counts once."""
+        is_grouped = isinstance(self.model.terms[0].spec.wrapper, Grouped)
+        counted = self._data_stacks if is_grouped else [self.rows]
         return np.sum([stack.totals(stack.rows.frequencies) for stack in counted], axis=0)
 
-    def solve(self, starts: Floats, bar: Progress) -> Outcome:
+    def solve(self, starts: Floats, progress: bool | None) -> MemberResults:
+        """Fit every data set from its start, a chunk at a time."""
+        with Progress(progress, "fits", len(starts)) as bar:
+            return self._solve(starts, bar)
+
+    def _solve(self, starts: Floats, bar: Progress) -> MemberResults:
         pooled, nowhere = self.model.likelihood(self.placement), starts[0] * np.nan
         empty = Solution.unconverged(pooled, nowhere, np.float64(np.nan), Status.NO_ROWS)
-        found = jax.tree.map(lambda one: np.empty((len(starts), *one.shape), one.dtype), empty)
-        write(found, self.rows.sizes == 0, empty)
+        solutions = jax.tree.map(lambda one: np.empty((len(starts), *one.shape), one.dtype), empty)
+        write(solutions, self.rows.sizes == 0, empty)
 
         is_observed = self.inference.cov_type == "observed"
-        factors = found.basis if is_observed else np.full_like(found.basis, np.nan)
+        factors = solutions.basis if is_observed else np.full_like(solutions.basis, np.nan)
         errors = Covariances(factors, np.zeros(len(starts), int))
 
         def chunk(run: Ints) -> FitChunk:
             return FitChunk([stack.of_sets(run) for stack in self.stacks], starts[run])
 
         runs = list(self._runs())
-        maxima: dict[int, Any] = {}
+        maxima: dict[int, tuple[Maximum, ...]] = {}
         makers = (partial(chunk, run) for run in runs)
         chunks = solve_chunks(self.model.summands, self.placement, makers, self.model.needs_scan)
         pairs = zip(runs, chunks, strict=True)
@@ -145,16 +155,17 @@ class Members:
         while wave := list(islice(pairs, len(self.placement.feeders))):
             if is_observed and is_compared():
                 compared = in_parallel([partial(disagreements, solved) for _, solved in wave])
-                for (run, _), own in zip(wave, compared, strict=True):
-                    doubts |= {int(run[fit]): each for fit, each in own.items()}
+                for (run, _), by_fit in zip(wave, compared, strict=True):
+                    doubts |= {int(run[fit]): each for fit, each in by_fit.items()}
             for run, solved in wave:
                 is_gapless = run[-1] - run[0] < len(run)
-                write(found, slice(run[0], run[-1] + 1) if is_gapless else run, solved.solutions)
+                places = slice(run[0], run[-1] + 1) if is_gapless else run
+                write(solutions, places, solved.solutions)
                 if not is_observed:
                     write(errors, run, covariances(solved, self.inference.cov_type))
                 maxima |= {int(run[fit]): met for fit, met in solved.maxima.items() if met}
                 bar.advance(len(run))
-        return Outcome(found, errors, maxima, self._as_problems(doubts))
+        return MemberResults(solutions, errors, maxima, self._as_problems(doubts))
 
     def _as_problems(self, doubts: dict[int, Disagreement]) -> dict[int, Problem]:
         if not doubts:
@@ -166,7 +177,7 @@ class Members:
         }
 
     def _runs(self) -> Iterator[Ints]:
-        """The groups of each chunk: as even as can be, in a number that keeps all workers busy."""
+        """Yield the groups of each chunk. Chunks are even, and so many that no worker is idle."""
         filled, workers = np.flatnonzero(self.rows.sizes), len(self.placement.workers)
         sizes = [stack.sizes[filled] for stack in self.stacks]
         load = np.cumsum(chunk_load(self.model.summands, sizes, self.placement))
@@ -176,11 +187,12 @@ class Members:
             yield from filter(len, np.split(filled, cuts))
 
     def open(self, group: int, solution: Solution) -> Fit:
+        """Build the full `Fit` of one data set from its solution."""
         (term,) = self.model.terms
         data = Data.of(self.rows.rows_of(group), self.dropped.rows_of(group).positions)
         parts = [Data.of(stack.rows_of(group)) for stack in self.stacks[: len(term.parts)]]
-        own = replace(term, data=data, parts=tuple(parts), units=None)
-        model = replace(self.model, terms=(own,))
+        single = replace(term, data=data, parts=tuple(parts), units=None)
+        model = replace(self.model, terms=(single,))
         with host_algebra(len(solution.point)):
             likelihood = with_indexed_terms(model.likelihood(self.placement))
             return assemble(model, End(likelihood, solution), self.inference, is_one_of_many=True)

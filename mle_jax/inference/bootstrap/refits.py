@@ -1,4 +1,4 @@
-"""The bootstrap, as batched refits of resampled rows, resampled clusters or simulated data."""
+"""The bootstrap: refits to resampled or simulated data, in batches where the likelihood allows."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.inference.batches import FitChunk, Solved, chunk_load, solve_chunks
-from mle_jax.inference.bootstrap.replicates import replicator, resampling
+from mle_jax.inference.bootstrap.replicates import Sampler, replicator, resampling
 from mle_jax.inference.covariance.of_one_fit import mostly_along, penalty_shares
 from mle_jax.inference.handle import Handle
 from mle_jax.latent import refitted
@@ -19,6 +19,10 @@ from mle_jax.runtime import host_algebra
 from mle_jax.solvers import Progress, Solution, Status, WarmStart, batch_of
 
 _REPLICATES_A_CHUNK = 500
+# An entry is on a limit once it is within this share of the start's distance from it.
+_ON_LIMIT = 1e-3
+# The penalty alone decides a direction where the rows give less than this share of the curvature.
+_NO_SHARE = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,7 @@ class Bootstrap:
 
 
 def percentile_interval(values: Floats, level: float) -> Interval:
-    """The central share of each column. A runaway counts in its tail, and NaN not at all."""
+    """Return the central `level` of each column. Infinities count in the tails, and NaN not."""
     check_level(level)
     ordered, count = np.sort(values, axis=0), (~np.isnan(values)).sum(axis=0)
     rank = np.floor((count + 1) * (1 - level) / 2 + 1e-9).astype(int).clip(1) - 1
@@ -59,8 +63,8 @@ def check_inside_support(handle: Handle, wanted: Bools) -> None:
         return
     # The advice below is for a fit that can be bootstrapped at all.
     _check_refittable(handle)
-    can_simulate = not handle.dependence and handle.likelihood.is_sum_over_rows
-    simulate = " fit.bootstrap(sample=...) shows the estimator's bias and spread." * can_simulate
+    simulate = " fit.bootstrap(sample=...) shows the estimator's bias and spread."
+    simulate = simulate if handle.can_simulate else ""
     if touched := names[wanted & (status == Status.SUPPORT)].tolist():
         raise InputError(
             f"The bootstrap cannot be right for {listing(touched)}, at the edge of the support: "
@@ -77,10 +81,11 @@ def check_inside_support(handle: Handle, wanted: Bools) -> None:
 def run_bootstrap(
     handle: Handle,
     replicates: int = 1000,
-    sample: Any = None,
+    sample: Sampler | Mapping[str, Sampler] | None = None,
     seed: int | None = None,
     progress: bool | None = None,
 ) -> Bootstrap:
+    """Refit to resamples of the fit's units, or with `sample` to data simulated from the fit."""
     parameters = handle.likelihood.parameters
     _check_replicates(replicates)
     if sample is None and not handle.likelihood.is_sum_over_rows:
@@ -106,44 +111,39 @@ def run_bootstrap(
     return Bootstrap(kind, parameters.names, values, failed)
 
 
-def _estimates(parameters: Parameters, found: Solution, starts: Floats) -> Floats:
-    """With a runaway at its limit, and NaN for what a refit left undetermined."""
+def _estimates(parameters: Parameters, solutions: Solution, starts: Floats) -> Floats:
+    """Return the refits' entries, with a runaway at its limit and NaN for what is undetermined."""
     starts = parameters.values(starts)
-    values, status = parameters.values(found.point), found.status
+    values, status = parameters.values(solutions.point), solutions.status
     limits = np.where(values > starts, parameters.ceiling, parameters.floor)
-    return np.select(
-        [
-            np.isin(status, (Status.REGULAR, Status.SUPPORT, Status.KINK, Status.STEP)),
-            status == Status.EDGE,
-            status == Status.RUNAWAY,
-        ],
-        [values, _on_limits(parameters, values), limits],
-        np.nan,
-    )
+    is_maximum = np.isin(status, (Status.REGULAR, Status.SUPPORT, Status.KINK, Status.STEP))
+    cases = [is_maximum, status == Status.EDGE, status == Status.RUNAWAY]
+    return np.select(cases, [values, _on_limits(parameters, values), limits], np.nan)
 
 
 def _decided_by_penalty(handle: Handle) -> tuple[str, ...]:
-    """The entries that no row informs, which would vary far less than they are uncertain."""
+    """Name the entries that no row informs. Their refits vary far less than they are uncertain."""
     likelihood, solution = handle.likelihood, handle.solution
     shares, axes = np.linalg.eigh(penalty_shares(likelihood, solution))
     axes = solution.basis @ axes
-    if names := mostly_along(likelihood.parameters, solution, axes * (shares > 1 - 1e-6), axes):
+    uninformed = axes * (shares > 1 - _NO_SHARE)
+    if names := mostly_along(likelihood.parameters, solution, uninformed, axes):
         warn(f"Only the penalty decides {listing(names)}. Use a Wald or profile interval there.")
     return names
 
 
 def _on_limits(parameters: Parameters, values: Floats) -> Floats:
-    """Entries that have all but reached a limit, set on it."""
+    """Set the entries that have all but reached a limit on that limit."""
+    start = parameters.values(parameters.start)
     for limit in (parameters.floor, parameters.ceiling):
-        is_there = abs(values - limit) < 1e-3 * abs(parameters.values(parameters.start) - limit)
-        values = np.where(is_there, limit, values)
+        values = np.where(abs(values - limit) < _ON_LIMIT * abs(start - limit), limit, values)
     return values
 
 
 def refits(
     handle: Handle,
     replicates: int,
-    sample: Any,
+    sample: Sampler | Mapping[str, Sampler] | None,
     seed: int | None,
     progress: bool | None,
 ) -> Iterator[Solved]:
@@ -158,8 +158,8 @@ def refits(
         )
     likelihood, solution = handle.at_maximum("The bootstrap"), handle.solution
     draws = [
-        replicator(handle, term, likelihood.named(term.name), own)
-        for term, own in zip(handle.model.terms, _samplers(handle, sample), strict=True)
+        replicator(handle, term, sampler)
+        for term, sampler in zip(handle.model.terms, _samplers(handle, sample), strict=True)
     ]
     summands, placement = [term.summand for term in likelihood.terms], likelihood.placement
     sizes = [t.counts.rows if sample is None else t.counts.examples for t in likelihood.terms]
@@ -188,10 +188,13 @@ def refits(
 def _one_at_a_time(
     handle: Handle, replicates: int, seed: int | None, progress: bool | None
 ) -> Iterator[tuple[Solution, Floats]]:
-    """Refit resamples whose terms have searches of their own. Each comes as a batch of one."""
+    """Refit resamples in turn, for a likelihood that is no sum over rows and so has no batch.
+
+    Each solution comes with its start, as a batch of one.
+    """
     _check_refittable(handle)
     likelihood, solution = handle.at_maximum("The bootstrap"), handle.solution
-    draws = {t.name: resampling(handle, t, likelihood.named(t.name)) for t in handle.model.terms}
+    draws = {term.name: resampling(handle, term) for term in handle.model.terms}
     start = likelihood.parameters.start
     # A refit could not leave an edge, where the gradient is 0.
     guess = WarmStart(solution.point, solution.basis) if solution.is_regular else WarmStart(start)
@@ -213,16 +216,15 @@ def can_resample(handle: Handle) -> bool:
     try:
         _check_refittable(handle)
         for term in handle.model.terms:
-            replicator(handle, term, handle.likelihood.named(term.name), None)
+            resampling(handle, term)
     except InputError:
         return False
     return handle.solution.basis is not None
 
 
 def _check_refittable(handle: Handle) -> None:
-    if handle.is_serial or any(
-        t.sampling and t.sampling.strata is None for t in handle.model.terms
-    ):
+    is_two_way = any(t.sampling and t.sampling.strata is None for t in handle.model.terms)
+    if handle.is_serial or is_two_way:
         raise InputError(
             "The bootstrap does not keep two-way clusters or an order in time, since their rows "
             "fall into no independent units. Use a Wald or profile interval."
@@ -238,8 +240,8 @@ def _check_replicates(replicates: Any) -> None:
         raise InputError(f"replicates must be a whole number of at least 2; got {replicates!r}.")
 
 
-def _samplers(handle: Handle, sample: Any) -> list[Any]:
-    """One for each term, or None for each."""
+def _samplers(handle: Handle, sample: Any) -> list[Sampler | None]:
+    """Return each term's sampler, which is None if the rows are to be resampled."""
     names = [term.name for term in handle.model.terms]
     if sample is None or (len(names) == 1 and not isinstance(sample, Mapping)):
         return [sample] * len(names)

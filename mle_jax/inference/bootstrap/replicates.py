@@ -15,37 +15,41 @@ from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import Likelihood, Observations, Term, naming_term
 from mle_jax.results import Array, Floats, InputError, Ints, listing
 
-# Gives a number of replicates, as a stack for each padded length.
+# A user's function that draws one example: `sample(key, params)` or `sample(key, params, row)`.
+Sampler: TypeAlias = Callable[..., Any]
+# A function that draws a number of replicates, as a stack of rows for each padded length.
 Draw: TypeAlias = Callable[[np.random.Generator, int], list[Stack]]
 
 _MOST_SIMULATED_ROWS = 10**8
 
 
-def replicator(handle: Handle, term: Observations, own: Likelihood, sample: Any) -> Draw:
-    """`own` is the term's part of the likelihood."""
-    _check_has_rows(term, own)
+def replicator(handle: Handle, term: Observations, sample: Sampler | None) -> Draw:
+    """Return a function that draws replicates of one term: resampled, or simulated by `sample`."""
     if sample is None:
-        return _resampler(handle, term, own)
+        return _resampler(handle, term)
+    likelihood = _likelihood_of(handle, term)
     handle.require_independent_rows("Simulating from the model", "Leave out sample=.")
-    if own.n > _MOST_SIMULATED_ROWS:
+    if likelihood.n > _MOST_SIMULATED_ROWS:
         raise InputError(
             f"A simulated data set may hold at most {_MOST_SIMULATED_ROWS:,} examples."
         )
     point = handle.solution.point
     # A group or an event stands for the same share of the expected count as of the rows.
-    rate = expected_count(own, point) / own.n if term.spec.expected_count else None
+    rate = expected_count(likelihood, point) / likelihood.n if term.spec.expected_count else None
     with naming_term(term.name):
-        draws = [_simulator(each, point, sample, rate) for each in own.data_terms]
+        draws = [_simulator(each, point, sample, rate) for each in likelihood.data_terms]
     return lambda rng, count: [draw(rng, count) for draw in draws]
 
 
 def expected_count(likelihood: Likelihood, point: Floats) -> float:
+    """Return the total of the likelihood's expected counts at a point."""
     return likelihood.of_kind("count").at(point) / float(likelihood.unit)
 
 
-def _resampler(handle: Handle, term: Observations, own: Likelihood) -> Draw:
-    """A replicate is the rows that were drawn, weighted by how often."""
-    draw_times, parts = resampling(handle, term, own), [t.data.held for t in own.data_terms]
+def _resampler(handle: Handle, term: Observations) -> Draw:
+    """Return a `Draw` whose replicates are the rows that were drawn, weighted by how often."""
+    draw_times = resampling(handle, term)
+    parts = [each.data.held for each in _likelihood_of(handle, term).data_terms]
     examples = [replace(p.copy(), weights=p.weights / p.frequencies, clusters=None) for p in parts]
     cuts = np.cumsum([len(part) for part in parts])[:-1]
 
@@ -56,18 +60,18 @@ def _resampler(handle: Handle, term: Observations, own: Likelihood) -> Draw:
 
 
 def resampling(
-    handle: Handle, term: Observations, own: Likelihood
+    handle: Handle, term: Observations
 ) -> Callable[[np.random.Generator, int], np.ndarray]:
-    """A function that draws, for each of some replicates, how many times each row counts."""
-    _check_has_rows(term, own)
-    rows = Rows.joined([replace(each.data.held, columns=()) for each in own.data_terms])
+    """Return a function that draws, for each of some replicates, how often each row counts."""
+    likelihood = _likelihood_of(handle, term)
+    rows = Rows.joined([replace(each.data.held, columns=()) for each in likelihood.data_terms])
     frequencies, strata = rows.frequencies, None
     codes: Ints | None
     if term.sampling:
         (labels,), strata = term.sampling
         codes = labels[rows.positions]
     else:
-        codes = own.data_terms[0].unit_codes(rows)
+        codes = likelihood.data_terms[0].unit_codes(rows)
     units = round(frequencies.sum()) if codes is None else len(np.unique(codes))
     _check_enough(handle, term, units)
 
@@ -85,7 +89,7 @@ def resampling(
 
 
 def _counted(picks: Ints, units: int) -> Ints:
-    """How often each unit occurs in each row of `picks`."""
+    """Count how often each unit occurs in each row of `picks`."""
     apart = picks + units * np.arange(len(picks))[:, None]
     return np.bincount(apart.ravel(), minlength=len(picks) * units).reshape(-1, units)
 
@@ -104,6 +108,7 @@ def _within_strata(rng: np.random.Generator, count: int, strata: Ints) -> Floats
 
 
 def _repeated(examples: Rows, times: np.ndarray) -> Stack:
+    """Stack, for each row of `times`, the examples that it draws, with their weights multiplied."""
     drawn, sizes = np.flatnonzero(is_drawn := times > 0), np.count_nonzero(is_drawn, axis=1)
     frequencies = times.take(drawn).astype(np.float64)
     chosen = examples[drawn - np.repeat(len(examples) * np.arange(len(times)), sizes)]
@@ -111,33 +116,35 @@ def _repeated(examples: Rows, times: np.ndarray) -> Stack:
     return Stack(replace(chosen, weights=weights, frequencies=frequencies), sizes)
 
 
-def _check_has_rows(term: Observations, own: Likelihood) -> None:
-    if not own.data_terms:
+def _likelihood_of(handle: Handle, term: Observations) -> Likelihood:
+    """Return the term's part of the likelihood, or refuse a term without rows."""
+    if not (likelihood := handle.likelihood.named(term.name)).data_terms:
         raise InputError(
             f"The bootstrap needs rows in every term, and {term.label} has none. Use a Wald or "
             "profile interval."
         )
+    return likelihood
 
 
 def _check_enough(handle: Handle, term: Observations, units: int) -> None:
+    """Refuse to resample a term that has too few independent units."""
     if units < FEWEST_UNITS:
         noun = "series" if term.spec.is_series else "groups" if term.spec.has_groups else "examples"
         linked = " Crossed effects link all rows into one." * (
             units == 1 and not handle.likelihood.has_row_densities
         )
-        can_simulate = not handle.dependence and handle.likelihood.is_sum_over_rows
         raise InputError(
             f"The bootstrap needs at least {FEWEST_UNITS} independent "
             f"{'clusters' if term.is_clustered else noun} to resample, and {term.label} has "
             f"{units}.{linked} Use a Wald or profile interval"
-            + (", or simulate from the model with sample=." if can_simulate else ".")
+            + (", or simulate from the model with sample=." if handle.can_simulate else ".")
         )
 
 
 def _simulator(
-    term: Term, point: Floats, sample: Any, rate: float | None
+    term: Term, point: Floats, sample: Sampler, rate: float | None
 ) -> Callable[[np.random.Generator, int], Stack]:
-    """Each example is drawn once, or a Poisson number of times at `rate`."""
+    """Return a function that draws each example once, or a Poisson number of times at `rate`."""
     density, rows, is_unit = term.density, term.data.held, term.summand.kind != "example"
     columns = [
         np.asarray(c, field.dtype) for c, field in zip(rows.columns, density.fields, strict=True)
@@ -167,8 +174,8 @@ def _simulator(
     return draw
 
 
-def _of_unit(sample: Any) -> Callable[..., Any]:
-    """`sample(key, params, rows, mask)` as a sampler of a padded group or series."""
+def _of_unit(sample: Sampler) -> Sampler:
+    """Wrap `sample(key, params, rows, mask)` as the sampler of a padded group or series."""
 
     def of_unit(key: Array, params: Any, unit: Any) -> Any:
         rows, size = unit
@@ -189,6 +196,7 @@ def _of_unit(sample: Any) -> Callable[..., Any]:
 
 
 def _check_is_used(drawn: list[Any], used: list[Any]) -> None:
+    """Refuse a sampler that draws no column which the model uses."""
     if not set(drawn) & set(used):
         raise InputError(
             f"The sampler returns {listing(drawn)}, which the model does not use. Return the "

@@ -12,6 +12,7 @@ from mle_jax.results import Array, InputError, trees
 from mle_jax.runtime import Placement, compiled, in_parallel
 from mle_jax.tracing import unjitted
 
+# One seed draws at most so many examples, with at most so many bytes of covariates.
 _DRAWS_A_SEED = 2**14
 _BYTES_A_SEED = 2**24
 _SEEDS_A_CALL_ON_ACCELERATOR = 8
@@ -60,11 +61,10 @@ class Simulator:
 
         try:
             seeds = np.zeros(self._seeds, np.uint64)
-            rows, device = (
-                self._rows(np.zeros(self._seeds * self._count, int)),
-                placement.devices[0],
+            rows = self._rows(np.zeros(self._seeds * self._count, int))
+            self._run = compiled(
+                many, seeds, params, rows, users=sample, device=placement.devices[0]
             )
-            self._run = compiled(many, seeds, params, rows, users=sample, device=device)
         except InputError:
             raise
         except (TypeError, LookupError, ValueError) as error:
@@ -75,8 +75,7 @@ class Simulator:
             ) from error
 
     def draw(self, rng: np.random.Generator, rows: np.ndarray) -> Any:
-        """One example for each entry of `rows`, which are positions in the covariates if any."""
-
+        """Draw one example for each entry of `rows`, which are positions in any covariates."""
         seeds = rng.integers(2**63, size=-(-len(rows) // self._count)).astype(np.uint64)
         seeds = np.pad(seeds, (0, -len(seeds) % self._seeds)).reshape(-1, self._seeds)
         length = self._seeds * self._count

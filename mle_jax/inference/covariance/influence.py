@@ -11,14 +11,17 @@ from mle_jax.runtime import host_algebra
 
 
 def scores_and_influences(handle: Handle, term: Observations) -> tuple[Ints, Floats, Floats]:
-    """The examples' positions, and both in the entries. NaN for an entry that is not regular."""
+    """Return the examples' positions, their scores in the entries, and their influences on those.
+
+    An entry that is not regular has NaN in both.
+    """
     likelihood, solution = handle.at_maximum("A score").named(term.name), handle.solution
     parameters, point, eye = likelihood.parameters, solution.point, np.eye(len(solution.point))
     with host_algebra(len(point)):
-        found = scores_of(term, likelihood, point, eye)
+        examples = scores_of(term, likelihood, point, eye)
         jacobian = parameters.jacobian(point, eye)
         sizes = norm(jacobian.T).clip(1e-300)
-        scores = found.values @ (np.linalg.pinv(jacobian / sizes) / sizes[:, None])
-        influences = found.weighted @ (solution.basis @ (jacobian @ solution.basis).T)
+        scores = examples.values @ (np.linalg.pinv(jacobian / sizes) / sizes[:, None])
+        influences = examples.weighted @ (solution.basis @ (jacobian @ solution.basis).T)
     scores[:, solution.status > 0] = influences[:, solution.status > 0] = np.nan
-    return found.positions, scores, influences
+    return examples.positions, scores, influences

@@ -24,19 +24,20 @@ from mle_jax.solvers import Solution, Status, take
 if TYPE_CHECKING:
     from mle_jax.inference.batches import Solved
 
-# A ratio of errors. With errors too small by this much, a 95 % interval misses 9 % of the time.
+# The least ratio of errors that is reported. At this one, a 95 % interval misses 9 % of the time.
 _MATTERS = 1.15
 # The chance of a false alarm in each direction, which the entries of a fit share.
 _LEVEL = 2e-3
 # Fewer examples do not show the spread of their scores, so their term is trusted.
 _FEWEST_EXAMPLES = 10
-# A ratio of errors. Tied outcomes give scores of 0 by chance, so a lower one is no more evidence.
+# A ratio of errors below this is no more evidence, since tied outcomes give scores of 0 by chance.
 _LOWEST_RATIO = 0.5
 # A level with two rows or more takes about this share of their squared scores at most.
 _LEVERAGE_OF_PAIRS = 0.5
-# In standard errors: a little beyond an interval, so that no single row bends the whole span.
+# The span of the mean curvature, in standard errors each way. It reaches a little beyond an
+# interval, so that no single row bends all of it.
 _SPAN = 4.0
-# In standard errors: near enough for the curvature at the estimate, and well clear of rounding.
+# The step for the curvature at the estimate, in standard errors. It is well clear of rounding.
 _NEAR = 0.1
 # The curvature is at fault if taking it over the span leaves at most this share of the log ratio.
 _AGREEMENT = 0.5
@@ -44,7 +45,7 @@ _AGREEMENT = 0.5
 _FEWEST_FOR_CUSPS = (2 * _SPAN) ** 2
 # How many entries of a fit have their curvature examined. Each takes five passes over the sample.
 _MOST_EXAMINED = 4
-# Beside these, the other entries still have a smooth maximum.
+# An entry with one of these statuses leaves the other entries a smooth maximum.
 _HARMLESS = Status.REGULAR, Status.EDGE, Status.FLAT, Status.RUNAWAY
 
 _is_wanted = ContextVar("is_wanted", default=True)
@@ -54,8 +55,8 @@ class Disagreement(NamedTuple):
     """The entries of one fit whose observed errors are off.
 
     Attributes:
-        entries: Their positions.
-        ratios: For each, the sandwich's error over the observed one.
+        entries: The positions of those entries.
+        ratios: Each one's error from the sandwich, over its observed error.
         is_curvature: Whether the scores agree with the curvature over an interval, so that only
             the curvature at the estimate is off.
     """
@@ -125,34 +126,35 @@ def disagreements(solved: "Solved") -> dict[int, Disagreement]:
     fits = np.flatnonzero(_is_smooth(solved.solutions) & (examples >= _FEWEST_EXAMPLES))
     if not len(fits):
         return {}
-    batch, found = solved.batch.only(fits), take(solved.solutions, fits)
+    batch, ends = solved.batch.only(fits), take(solved.solutions, fits)
     mode = batch.mode.gradient
     entries = np.flatnonzero(batch.parameters.floor < batch.parameters.ceiling)
     with np.errstate(all="ignore"):
-        natural = batch.parameters.jacobian(found.point, found.basis)
-    natural[found.status > 0] = 0.0
+        natural = batch.parameters.jacobian(ends.point, ends.basis)
+    natural[ends.status > 0] = 0.0
     axes = _unit_rows(natural[:, entries])
     trusted = np.zeros(axes.shape[:2])
     if (penalty := batch.of_kind("penalty")).terms:
-        trusted = np.vecdot(axes @ penalty.value_grad_hessian(found.point, found.basis)[2], axes)
+        trusted = np.vecdot(axes @ penalty.value_grad_hessian(ends.point, ends.basis)[2], axes)
     comparison = _Comparison(
-        samples=[*filter(None, (term.row_sample(mode, found.point) for term in batch.data_terms))],
+        samples=[*filter(None, (term.row_sample(mode, ends.point) for term in batch.data_terms))],
         processes=ProcessGroup(),
-        directions=axes @ found.basis.mT,
+        directions=axes @ ends.basis.mT,
         trusted=trusted,
         examples=examples[fits, None],
-        fitted=found.basis.any(axis=1).sum(axis=1, keepdims=True),
+        fitted=ends.basis.any(axis=1).sum(axis=1, keepdims=True),
         is_smooth=False,
     )
     return {int(fits[k]): each for k, each in comparison.disagreements(entries).items()}
 
 
 def _is_smooth(solution: Solution) -> Array:
+    """Whether each fit's regular entries are at a smooth maximum."""
     return np.isin(solution.status, _HARMLESS).all(axis=-1)
 
 
 def _judged_entries(summand: Summand) -> Bools:
-    """A formula's coefficients, or else all entries.
+    """Mark the entries to compare: a formula's coefficients, or else all entries.
 
     A scale's error rests on the outcome's kurtosis, which a regression seldom claims to know.
     """
@@ -168,18 +170,19 @@ def _judged_entries(summand: Summand) -> Bools:
 
 
 def _unit_rows(matrix: Floats) -> Floats:
-    """Each row at length 1, or 0 if it has no length."""
+    """Scale each row to length 1, or to 0 if it has no length."""
     with np.errstate(all="ignore"):
         return np.nan_to_num(matrix / norm(matrix)[..., None], posinf=0.0, neginf=0.0)
 
 
 @dataclass(frozen=True, eq=False)
 class _Comparison:
-    """What is compared in some fits. Every decision rests on sums that all processes share.
+    """The comparison of some fits' errors. Every decision rests on sums that all processes share.
 
     Attributes:
-        directions: With the axes (fits, entries, coordinates). An entry without an error has 0.
-        trusted: The share of the curvature along each that penalties and small terms give.
+        directions: Each entry's direction, with the axes (fits, entries, coordinates). It is 0 for
+            an entry without an error.
+        trusted: The share of each direction's curvature that penalties and small terms give.
         examples: How many examples each fit has in the other terms, as a column.
         fitted: How many parameters and absorbed levels each has, as a column.
         is_smooth: Whether the curvature is known to change slowly in every row.
@@ -194,7 +197,7 @@ class _Comparison:
     is_smooth: bool
 
     def disagreements(self, entries: Ints) -> dict[int, Disagreement]:
-        """Those of each fit that has any. `entries` has the position of each direction's entry.
+        """Return the disagreement of each fit that has one. `entries` names each direction's entry.
 
         The scores alone clear most entries. The curvature is examined for the strongest suspects.
         """
@@ -207,21 +210,23 @@ class _Comparison:
             squares, noise = self._score_spread()
             ratios = np.sqrt(squares + self.trusted)
             # The examples answer for the part of the curvature that is theirs.
-            own = np.where(is_judged, squares / (1 - self.trusted), np.nan)
-            excess = np.where(ratios > _MATTERS, _excess(own), 0.0)
-            shortfall = _shortfall(own, 1 - self.fitted / self.examples, self.trusted)
+            spread = np.where(is_judged, squares / (1 - self.trusted), np.nan)
+            excess = np.where(ratios > _MATTERS, _excess(spread), 0.0)
+            shortfall = _shortfall(spread, 1 - self.fitted / self.examples, self.trusted)
             evidence = np.maximum(excess, shortfall) / noise
             suspects = np.where(evidence > critical[:, None], evidence, 0.0)
             for _ in range(_MOST_EXAMINED):
                 if not len(fits := np.flatnonzero(suspects.any(axis=1))):
                     break
                 at = fits, suspects[fits].argmax(axis=1)
-                curvature = self._curvature(*at, own[at])
-                is_off[at] = self._evidence(*at, own[at], noise[at], curvature) > critical[fits]
+                curvature = self._curvature(*at, spread[at])
+                is_off[at] = self._evidence(*at, spread[at], noise[at], curvature) > critical[fits]
                 is_curvature[fits] |= is_off[at] & curvature.is_at_fault
                 suspects[at] = 0.0
                 # Once one error is known to be too small, large scores suffice for the others.
-                follows = (suspects > 0) & (own > 1) & (is_off & (own > 1)).any(axis=1)[:, None]
+                follows = (
+                    (suspects > 0) & (spread > 1) & (is_off & (spread > 1)).any(axis=1)[:, None]
+                )
                 is_off[follows], suspects[follows] = True, 0.0
         return {
             fit: Disagreement(
@@ -231,7 +236,7 @@ class _Comparison:
         }
 
     def _score_spread(self) -> tuple[Floats, Floats]:
-        """The sum of the squared scores, and its standard deviation as a share of it."""
+        """Return the sum of the squared scores, and its standard deviation as a share of it."""
         sums = np.zeros((2, *self.trusted.shape))
         for sample in self.samples:
             second, fourth, of_rows = np.moveaxis(sample.score_powers(self.directions), -1, 0)
@@ -244,13 +249,13 @@ class _Comparison:
         return squares, np.sqrt(variance / (1 - self.fitted / self.examples))
 
     def _evidence(
-        self, fits: Ints, columns: Ints, own: Floats, noise: Floats, curvature: "_Curvature"
+        self, fits: Ints, columns: Ints, spread: Floats, noise: Floats, curvature: "_RowCurvatures"
     ) -> Floats:
         """How many standard deviations the squared scores are off, for one entry of each fit."""
         fitted = self.fitted[fits, 0]
         # Where outcomes move the curvature, as under heavy tails, it too can be small by chance.
-        of_curvature = (curvature.mismatch - noise**2).clip(0) / (1 - 1 / own) ** 2
-        above = ((noise / _excess(own)) ** 2 + of_curvature) ** -0.5
+        of_curvature = (curvature.mismatch - noise**2).clip(0) / (1 - 1 / spread) ** 2
+        above = ((noise / _excess(spread)) ** 2 + of_curvature) ** -0.5
 
         # Small scores do not show how few examples decide an entry, but their curvatures do. At
         # worst, all parameters are fitted to those same examples.
@@ -259,18 +264,19 @@ class _Comparison:
         # Rare events make the curvature grow over the span, by their scores' fourth cumulant.
         cumulant = 12 * (curvature.growth - 1).clip(0) / _SPAN**2
         variance = np.maximum(2 * curvature.concentration + cumulant, curvature.mismatch)
-        shortfall = _shortfall(own, curvature.seen * (1 - leverage), self.trusted[fits, columns])
+        shortfall = _shortfall(spread, curvature.seen * (1 - leverage), self.trusted[fits, columns])
         below = shortfall / np.maximum(noise, np.sqrt(variance / (1 - leverage)))
-        return np.where(own > 1, above, below)
+        return np.where(spread > 1, above, below)
 
-    def _curvature(self, fits: Ints, columns: Ints, own: Floats) -> "_Curvature":
+    def _curvature(self, fits: Ints, columns: Ints, spread: Floats) -> "_RowCurvatures":
+        """Measure the examples' curvatures along the direction of one entry of each fit."""
         steps = np.array([0.0, _NEAR, -_NEAR, _SPAN, -_SPAN])
         moves = steps[:, None] * self.directions[fits, columns, None]
         totals, left_out = np.zeros((len(fits), 5, 4)), 0.0
         for sample in self.samples:
-            found = sample.inflation * sample.totals(_bends, fits, moves)
-            found[:, 1:5] += (sample.inflation - 1) * found[:, 5:]
-            totals += found[:, :5]
+            moments = sample.inflation * sample.totals(_bends, fits, moves)
+            moments[:, 1:5] += (sample.inflation - 1) * moments[:, 5:]
+            totals += moments[:, :5]
             left_out += sample.inflation - 1
         totals, is_partial = self.processes.sum(totals), self.processes.sum(np.array(left_out)) > 0
         sums, whole = totals[:, 0], 1 - self.trusted[fits, columns]
@@ -278,21 +284,21 @@ class _Comparison:
         here, over_span = sums[:, 1] / whole, sums[:, 2:].mean(axis=1) / whole
         # A subsample may miss the few rows that have most of the curvature.
         seen = here.clip(max=1) if is_partial else np.ones(len(fits))
-        is_nearer = abs(np.log(over_span / own)) < _AGREEMENT * abs(np.log(own))
+        is_nearer = abs(np.log(over_span / spread)) < _AGREEMENT * abs(np.log(spread))
         can_be_cusp = (self.examples[fits, 0] >= _FEWEST_FOR_CUSPS) & (not self.is_smooth)
         is_at_fault = is_nearer & can_be_cusp & (sums > 0).all(axis=1)
         # A row on a cusp bends one side alone, and only what both sides share is then chance.
         each, first, second = np.arange(len(fits)), 1 + is_at_fault, 1 + 2 * is_at_fault
         both = products[each, first, second]
         mismatch = products[:, 0, 0] - products[each, 0, first] - products[each, 0, second] + both
-        return _Curvature(over_span / seen, abs(both), mismatch, seen, is_at_fault)
+        return _RowCurvatures(over_span / seen, abs(both), mismatch, seen, is_at_fault)
 
 
-class _Curvature(NamedTuple):
+class _RowCurvatures(NamedTuple):
     """What the examples' curvatures show along one direction of each fit.
 
     Attributes:
-        growth: Their sum over the span, as a multiple of that at the estimate.
+        growth: The total curvature over the span, as a multiple of that at the estimate.
         concentration: One over the effective number of examples that give it.
         mismatch: The variance of the log of the ratio of squared scores to curvature.
         seen: The share of the curvature that the sample stands for.
@@ -306,17 +312,17 @@ class _Curvature(NamedTuple):
     is_at_fault: Bools
 
 
-def _excess(own: Floats) -> Floats:
-    """The share by which squared scores are too large, as the root of a gamma's deviance."""
-    return np.sqrt(2 * (own - 1 - np.log(own)))
+def _excess(spread: Floats) -> Floats:
+    """The share by which squared scores are too large, as the root of a gamma deviance."""
+    return np.sqrt(2 * (spread - 1 - np.log(spread)))
 
 
-def _shortfall(own: Floats, expected: Floats, trusted: Floats) -> Floats:
+def _shortfall(spread: Floats, expected: Floats, trusted: Floats) -> Floats:
     """The share by which squared scores fall short, on the scale of their root.
 
     It is 0 where that changes the errors too little to matter.
     """
-    share = own / expected
+    share = spread / expected
     matters = share * (1 - trusted) + trusted < _MATTERS**-2
     return np.where(matters, 2 * (1 - np.sqrt(share).clip(_LOWEST_RATIO)), 0.0)
 

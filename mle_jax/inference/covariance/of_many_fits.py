@@ -14,11 +14,11 @@ from mle_jax.runtime import sums_by_code
 
 
 class Covariances(NamedTuple):
-    """With a leading axis of fits.
+    """The covariances of many fits, with a leading axis of fits.
 
     Attributes:
-        factors: As `Covariance.factor`. NaN for a fit that `covariance` must look at alone.
-        n_clusters: 0 without clusters.
+        factors: Each fit's `FitCovariance.factor`, or NaN if `fit_covariance` must take it alone.
+        n_clusters: Each fit's number of clusters, which is 0 without clusters.
     """
 
     factors: Floats
@@ -26,15 +26,16 @@ class Covariances(NamedTuple):
 
 
 def covariances(solved: Solved, cov_type: CovType) -> Covariances:
-    found, (stack, *others) = solved.solutions, solved.chunk.stacks
-    count, rows = len(found.point), stack.rows
-    clusters, is_plain = np.zeros(count, int), found.is_regular
+    """Compute the opg, robust or cluster covariance of each fit of a chunk that has no problem."""
+    solutions, (stack, *others) = solved.solutions, solved.chunk.stacks
+    count, rows = len(solutions.point), stack.rows
+    clusters, is_plain = np.zeros(count, int), solutions.is_regular
     if others or solved.summands[0].kind == "series" or cov_type == "hac":
-        return Covariances(np.full_like(found.basis, np.nan), clusters)
-    is_plain &= found.mode_number == MODES.index(solved.batch.mode)
-    points = np.where(is_plain[:, None], found.point, solved.chunk.starts)
+        return Covariances(np.full_like(solutions.basis, np.nan), clusters)
+    is_plain &= solutions.mode_number == MODES.index(solved.batch.mode)
+    points = np.where(is_plain[:, None], solutions.point, solved.chunk.starts)
     scores = batch_terms(solved.batch)[0].stacked_scores(
-        solved.batch.mode.gradient, points, found.basis, stack.sizes
+        solved.batch.mode.gradient, points, solutions.basis, stack.sizes
     )
     fits = np.repeat(np.arange(count), stack.sizes)
     weights = rows.weights * batch_units(solved.summands, [stack])[fits]
@@ -50,11 +51,11 @@ def covariances(solved: Solved, cov_type: CovType) -> Covariances:
     is_plain &= np.isfinite(meat).all(axis=(1, 2))
     is_plain &= sizes[:, 0] > SINGULAR * np.maximum(sizes[:, -1], 1.0)
     roots = np.where(is_plain[:, None], sizes, np.nan) ** (-0.5 if cov_type == "opg" else 0.5)
-    return Covariances(product(found.basis, axes) * roots[:, None], clusters)
+    return Covariances(product(solutions.basis, axes) * roots[:, None], clusters)
 
 
 def cluster_codes(stack: Stack) -> tuple[Ints, Ints]:
-    """Each row's cluster, numbered through one fit after another, and each fit's count of them."""
+    """Return each row's cluster, numbered on from fit to fit, and each fit's count of clusters."""
     import pandas as pd
 
     labels, met = pd.factorize(stack.rows.clusters)
@@ -64,6 +65,6 @@ def cluster_codes(stack: Stack) -> tuple[Ints, Ints]:
 
 
 def _grams(vectors: Floats, sizes: Ints) -> Floats:
-    """The sum of the outer products in each run of vectors."""
+    """Sum the outer products of the vectors in each run of the given sizes."""
     columns = (Stack.totals_of(vectors * each[:, None], sizes) for each in vectors.T)
     return np.stack(list(columns), axis=-1)

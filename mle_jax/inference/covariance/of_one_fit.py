@@ -21,6 +21,7 @@ from mle_jax.solvers import Solution, Status, typical_weights
 FEWEST_BY_WEIGHT = 20
 # Resamples of fewer units are too alike: those of 5 cover a median at most 94 % of the time.
 FEWEST_UNITS = 10
+# An eigenvalue of the meat below this share of the largest counts as 0.
 SINGULAR = 1e-8
 
 
@@ -29,7 +30,7 @@ class FitCovariance(NamedTuple):
 
     Attributes:
         df: The conventional degrees of freedom of t, if there are any.
-        small_sample: For a sandwich, what intervals and tests use instead.
+        small_sample: The adjusted covariance that a sandwich's intervals and tests use instead.
     """
 
     factor: Floats
@@ -43,6 +44,7 @@ class FitCovariance(NamedTuple):
 def fit_covariance(
     model: Model, likelihood: Likelihood, solution: Solution, cov_type: CovType, small_sample: bool
 ) -> FitCovariance:
+    """Compute a fit's covariance, and find the entries whose errors the scores cannot show."""
     basis = solution.basis[:, : solution.rank]
     if cov_type == "observed" or not basis.size:
         return FitCovariance(basis)
@@ -68,13 +70,11 @@ def fit_covariance(
     roots = np.where(is_null, 0.0, abs(sizes) ** (-0.5 if cov_type == "opg" else 0.5))
     of_few = partial(_of_few_units, model, likelihood, solution, meats)
     # Each stratum takes one from the meat's rank, as the fit does where there are none.
-    spanned = sum(
-        len(each.sums[0]) if each.df is None else each.df + 1 for each in meats if each.sums
-    )
+    spanned = sum(len(m.sums[0]) if m.df is None else m.df + 1 for m in meats if m.sums)
     if len(counts) == len(meats) and (len(meats[0].sums) > 1 or 1 < spanned <= regular):
         ways = enumerate(zip(*(each.sums for each in meats), strict=False))
         single_cluster = np.hstack(
-            [_undecided(np.vstack(w)[:, :regular], basis, partial(of_few, k)) for k, w in ways]
+            [_scoreless(np.vstack(w)[:, :regular], basis, partial(of_few, k)) for k, w in ways]
         )
     else:
         single_cluster = basis @ of_few(0, axes[:, is_null])
@@ -104,20 +104,21 @@ def fit_covariance(
 
 
 def _meat(
-    term: Observations, own: Likelihood, solution: Solution, cov_type: CovType, is_joint: bool
+    term: Observations, part: Likelihood, solution: Solution, cov_type: CovType, is_joint: bool
 ) -> Meat:
+    """Return one term's meat, from its `part` of the likelihood."""
     # The groups that share random effects are clusters of rows.
-    has_groups = not own.has_row_densities and cov_type in ("robust", "cluster")
+    has_groups = not part.has_row_densities and cov_type in ("robust", "cluster")
     if has_groups or (cov_type == "cluster" and term.is_clustered):
-        return in_clusters(term, own, solution)
-    if is_joint and own.n < FEWEST_UNITS and term.spec.expected_count is None:
+        return in_clusters(term, part, solution)
+    if is_joint and part.n < FEWEST_UNITS and term.spec.expected_count is None:
         # A constraint has too few scores to show their spread, so its model is trusted.
-        hessian = own.hessian(solution.point, solution.basis)
-        return Meat(own.counts.squares / own.counts.weight * hessian)
+        hessian = part.hessian(solution.point, solution.basis)
+        return Meat(part.counts.squares / part.counts.weight * hessian)
     if cov_type == "hac":
-        return in_time(term, own, solution)
+        return in_time(term, part, solution)
     # The scores are not centred, which allows for a Poisson number of rows.
-    matrix = own.outer_products(solution.point, solution.basis)[0]
+    matrix = part.outer_products(solution.point, solution.basis)[0]
     return Meat(matrix, (Partition(matrix),))
 
 
@@ -129,26 +130,26 @@ def _of_few_units(
     way: int,
     directions: Floats,
 ) -> Floats:
-    """The part of some directions without scores that few rows, or clusters of one way, decide."""
+    """Return the part of some scoreless directions that few rows, or clusters of `way`, decide."""
     parts = [(likelihood.named(t.name), meat) for t, meat in zip(model.terms, meats, strict=True)]
 
-    def products(own: Likelihood, meat: Meat, point: Floats) -> Floats:
+    def products(part: Likelihood, meat: Meat, point: Floats) -> Floats:
         if meat.sums_at is None:
-            return own.outer_products(point, solution.basis)[0]
+            return part.outer_products(point, solution.basis)[0]
         sums = meat.sums_at(point)[way]
         return sums.T @ sums
 
     def products_at(point: Floats) -> Any:
-        return sum(products(own, meat, point) for own, meat in parts)
+        return sum(products(part, meat, point) for part, meat in parts)
 
-    units = sum(len(meat.sums[way]) if meat.sums else own.n for own, meat in parts)
+    units = sum(len(meat.sums[way]) if meat.sums else part.n for part, meat in parts)
     # Half of all units are enough in a small sample, and a single one never is.
     enough = np.clip(units / likelihood.counts.design_effect / 2, 2, FEWEST_UNITS)
     return decided_by_few(likelihood, solution, directions, products_at, enough)
 
 
-def _undecided(sums: Floats, basis: Floats, of_few: Callable[[Floats], Floats]) -> Floats:
-    """The directions in which these sums of clusters' scores are all 0, since few decide them."""
+def _scoreless(sums: Floats, basis: Floats, of_few: Callable[[Floats], Floats]) -> Floats:
+    """Return the directions in which all clusters' scores are 0, because few decide them."""
     if len(sums) > basis.shape[1]:
         sizes, axes = np.linalg.eigh(sums.T @ sums)
         return basis @ of_few(axes[:, sizes < SINGULAR * max(sizes[-1], 1e-4)])
@@ -159,11 +160,11 @@ def _undecided(sums: Floats, basis: Floats, of_few: Callable[[Floats], Floats]) 
 
 
 def unpenalized(likelihood: Likelihood, solution: Solution) -> Solution:
-    """With a basis that whitens the curvature of the data alone."""
-    own, basis = slice(solution.rank), solution.basis.copy()
+    """Return the solution with a basis that whitens the curvature of the data alone."""
+    regular, basis = slice(solution.rank), solution.basis.copy()
     hessian = likelihood.with_terms(likelihood.data_terms).hessian(solution.point, basis)
-    sizes, axes = np.linalg.eigh(hessian[own, own])
-    basis[:, own] = basis[:, own] @ axes / np.sqrt(sizes)
+    sizes, axes = np.linalg.eigh(hessian[regular, regular])
+    basis[:, regular] = basis[:, regular] @ axes / np.sqrt(sizes)
     return solution._replace(basis=basis)
 
 
@@ -182,7 +183,7 @@ def penalty_shares(likelihood: Likelihood, solution: Solution) -> Floats:
 def mostly_along(
     parameters: Parameters, solution: Solution, some: Floats, every: Floats
 ) -> tuple[str, ...]:
-    """The entries that owe a fifth or more of their error to `some` of the directions."""
+    """Name the entries that owe over a fifth of their error along `every` to `some` directions."""
     if not some.size:
         return ()
     part, whole = (norm(parameters.jacobian(solution.point, axes)) for axes in (some, every))
@@ -192,7 +193,7 @@ def mostly_along(
 def _decided_by_one(
     likelihood: Likelihood, names: tuple[str, ...], unit: str
 ) -> tuple[Problem, ...]:
-    """The problem of entries along a direction that one unit decides, whose score is then 0."""
+    """Word the problem of entries that one unit decides, so that its score is 0."""
     decided = set(names)
     if not (names := tuple(name for name in likelihood.parameters.names if name in decided)):
         return ()
@@ -214,7 +215,7 @@ def _without_spread(
     cov_type: CovType,
     doubts: tuple[Problem, ...],
 ) -> tuple[Problem, ...]:
-    """The entries, beside those in `doubts`, that a singular meat leaves with no error.
+    """Word the problem of the entries, beyond `doubts`, that a singular meat leaves with no error.
 
     A sandwich is 0 for an entry that lies wholly along its null directions. An inverse is infinite
     for any entry that they move.
@@ -243,6 +244,7 @@ def _without_spread(
 
 
 def _few_by_weight(term: Observations, counts: Counts) -> tuple[Problem, ...]:
+    """Word the problem of weights so unequal that the effective sample is too small."""
     effective = counts.examples / counts.design_effect
     if effective >= min(FEWEST_BY_WEIGHT, counts.examples / 2):
         return ()

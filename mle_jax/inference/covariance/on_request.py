@@ -17,12 +17,13 @@ from mle_jax.solvers import equilibrated
 
 MOST_QUANTITIES = 100
 
-# In standard errors: the step for differences of gradients, and that of the check.
+# The step for differences of gradients, in units in which the Hessian's rows are of one size.
 _STEP = 1e-4
+# The step, in standard errors, over which the gradient must change as the Hessian predicts.
 _PROBE = 0.03
 # The share by which the check may miss, which is about twice the error of a standard error.
 _TOLERANCE = 0.01
-# Of a residual, as a share of the right-hand side. A variance is then right to about its square.
+# Conjugate gradients stop at this relative residual. A variance is then right to about its square.
 _RESIDUAL = 1e-5
 
 
@@ -35,10 +36,10 @@ def check_few(quantities: int) -> None:
 
 
 def errors_on_request(handle: Handle, gradients: Floats) -> tuple[Floats, Floats]:
-    """A factor of the entries' covariance that holds for quantities with these gradients.
+    """Return two covariance factors for the quantities that have these gradients.
 
-    Also the factor of the quantities' own, with a row of NaN for each that is not at a regular
-    maximum.
+    The first is of the entries, and holds only for those quantities. The second is of the
+    quantities, with a row of NaN for each that is not at a regular maximum.
     """
     likelihood, point = handle.checked(), handle.solution.point
     parameters = likelihood.parameters
@@ -46,7 +47,7 @@ def errors_on_request(handle: Handle, gradients: Floats) -> tuple[Floats, Floats
         pulled = _in_coordinates(likelihood, point, gradients)
         if handle.elimination:
             factor = inverse_factor(handle.elimination.solve, pulled) * np.sqrt(handle.inflation)
-            # As below 2,000, nothing that depends on an irregular entry has an error.
+            # As in a smaller fit, nothing that depends on an irregular entry has an error.
             holds: Any = ~gradients[:, handle.solution.status > 0].any(axis=1)
             holds &= (pulled @ factor).any(axis=1) | ~pulled.any(axis=1)
         else:
@@ -61,6 +62,8 @@ def errors_on_request(handle: Handle, gradients: Floats) -> tuple[Floats, Floats
 
 
 def _in_coordinates(likelihood: Likelihood, point: Floats, gradients: Floats) -> Floats:
+    """Carry gradients in the entries back to gradients in the free coordinates."""
+
     def pulled(point: Array, gradients: Array) -> Array:
         _, pull = jax.vjp(lambda x: trees.ravel(likelihood.parameters.tree(x), jnp), point)
         return jax.vmap(pull)(gradients)[0]
@@ -76,7 +79,10 @@ def _differences(
     step: float = _STEP,
     is_scaled: bool = False,
 ) -> Floats:
-    """The Hessian times each column. Columns that are not yet scaled get a largest entry of 1."""
+    """Multiply each column by the Hessian, as a central difference of gradients.
+
+    Unless `is_scaled`, each column's step is `step` in its largest entry.
+    """
     steps = step / (1.0 if is_scaled else abs(vectors).max(axis=0, initial=1e-300))
     moves = (steps * vectors).T * units
     ahead, behind = (likelihood.value_and_grad(point + sign * moves)[1] for sign in (1, -1))
@@ -85,11 +91,11 @@ def _differences(
 
 def _holds(gradients: Floats, factor: Floats, product: Callable[[Floats], Floats]) -> Floats:
     """Whether the gradient changes as the Hessian predicts, along each quantity's own line."""
-    own = gradients @ factor
-    errors = np.linalg.norm(own, axis=1)
-    lines = factor @ own.T / np.where(errors > 0, errors, 1.0)
-    found = product(lines)
-    misses = np.linalg.norm(found * errors - gradients.T, axis=0)
-    return (abs((found * lines).sum(axis=0) - 1) < _TOLERANCE) & (
+    of_quantities = gradients @ factor
+    errors = np.linalg.norm(of_quantities, axis=1)
+    lines = factor @ of_quantities.T / np.where(errors > 0, errors, 1.0)
+    changes = product(lines)
+    misses = np.linalg.norm(changes * errors - gradients.T, axis=0)
+    return (abs((changes * lines).sum(axis=0) - 1) < _TOLERANCE) & (
         misses < 10 * _TOLERANCE * np.linalg.norm(gradients, axis=1)
     ) | ~gradients.any(axis=1)

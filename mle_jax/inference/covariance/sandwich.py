@@ -1,15 +1,15 @@
 """The meat of the sandwich, where examples depend on each other: in clusters, strata or time.
 
-All is in a whitened basis, where the bread is the identity.
+Everything is in a whitened basis, where the bread is the identity.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from mle_jax.data import Sampling, combinations
-from mle_jax.inference.covariance.scores import Scores, scores_of
+from mle_jax.data import Rows, Sampling, combinations
+from mle_jax.inference.covariance.scores import ExampleScores, scores_of
 from mle_jax.likelihood import Likelihood, Observations
 from mle_jax.results import Floats, InputError, Ints
 from mle_jax.runtime import sums_by_code
@@ -18,7 +18,7 @@ from mle_jax.solvers import Solution
 if TYPE_CHECKING:
     import pandas as pd
 
-# Times the root of the number of rows, as in Lazarus, Lewis, Stock and Watson (2018).
+# The default lags are this times the root of n, as in Lazarus, Lewis, Stock and Watson (2018).
 _DEFAULT_LAGS = 1.3
 
 
@@ -35,12 +35,12 @@ class Partition(NamedTuple):
 
     meat: Floats
     sums: Floats | None = None
-    codes: Callable[[Any], Ints] | None = None
+    codes: Callable[[ExampleScores | Rows], Ints] | None = None
     strata: Ints | None = None
     df: float = np.inf
 
     @staticmethod
-    def of(sums: Floats, codes: Callable[[Any], Ints], df: float) -> "Partition":
+    def of(sums: Floats, codes: Callable[[ExampleScores | Rows], Ints], df: float) -> "Partition":
         return Partition(sums.T @ sums, sums, codes, df=df)
 
 
@@ -48,9 +48,9 @@ class Meat(NamedTuple):
     """One term's sum of products of scores.
 
     Attributes:
-        partitions: One for clusters or strata. Two ways have one each and that of their cells, and
-            a series has blocks of time that begin at two different rows. A term whose model is
-            trusted has none.
+        partitions: The term's divisions into units. Clusters or strata have one. Two ways have one
+            each and one of their cells. HAC errors have two, whose blocks of time begin at
+            different rows. A term whose model is trusted has none.
         sums: For each way of clustering, the sum of the scores in each cluster.
         n_clusters: The number of clusters, in the way that has fewer.
         df: The conventional degrees of freedom of t, which only a survey has.
@@ -67,7 +67,7 @@ class Meat(NamedTuple):
 
 
 def in_time(term: Observations, likelihood: Likelihood, solution: Solution) -> Meat:
-    """Newey and West's, with Bartlett's weights. No lag reaches from one series into another."""
+    """Return Newey and West's meat, with Bartlett's weights. No lag reaches across two series."""
     scores = _of_single_examples(scores_of(term, likelihood, solution.point, solution.basis))
     count, lags = len(scores.values), term.spec.lags
     lags = min(int(_DEFAULT_LAGS * count**0.5), count - 1) if lags is None else lags
@@ -76,14 +76,14 @@ def in_time(term: Observations, likelihood: Likelihood, solution: Solution) -> M
     times, window = np.arange(count), lags + 1
     if term.spec.is_series and (units := term.units):
         times[units.order] = times + lags * np.arange(len(units.sizes)).repeat(units.sizes)
-    # Those weights are the overlaps of a window of lags + 1 steps.
+    # Bartlett's weights are the overlaps of a window of lags + 1 steps.
     totals = np.zeros((times.max() + 2 * window, scores.values.shape[1]))
     totals[times + window] = scores.weighted
     totals = totals.cumsum(axis=0)
     windows = totals[window:] - totals[:-window]
 
     def blocks(shift: int) -> Partition:
-        def codes(examples: Any) -> Ints:
+        def codes(examples: ExampleScores | Rows) -> Ints:
             return (times[np.searchsorted(scores.positions, examples.positions)] + shift) // window
 
         return Partition.of(windows[lags - shift :: window], codes, np.inf)
@@ -93,6 +93,7 @@ def in_time(term: Observations, likelihood: Likelihood, solution: Solution) -> M
 
 
 def in_clusters(term: Observations, likelihood: Likelihood, solution: Solution) -> Meat:
+    """Return the meat of one-way clusters, two-way clusters or a survey."""
     point, basis, sampling = solution.point, solution.basis, term.sampling
     if sampling is None:
         return _labelled(term, likelihood, solution)
@@ -108,12 +109,13 @@ def in_clusters(term: Observations, likelihood: Likelihood, solution: Solution) 
     def sums_at(point: Floats) -> list[Floats]:
         scores = scores_of(term, likelihood, point, basis)
         pairs = zip(meat.partitions, meat.sums, strict=False)
-        return [_sums(scores, way.codes(scores), len(own)) for way, own in pairs if way.codes]
+        return [_sums(scores, way.codes(scores), len(first)) for way, first in pairs if way.codes]
 
     return meat._replace(sums_at=sums_at)
 
 
 def singletons_of(term: Observations, likelihood: Likelihood) -> Ints:
+    """Return the rows that have an absorbed level to themselves."""
     return likelihood.data_terms[0].singletons
 
 
@@ -122,7 +124,8 @@ def _count(codes: Ints, singletons: Ints) -> int:
     return len(np.flatnonzero(np.bincount(np.delete(codes, singletons))))
 
 
-def _of_single_examples(scores: Scores) -> Scores:
+def _of_single_examples(scores: ExampleScores) -> ExampleScores:
+    """Return the scores, or refuse them if a row stands for several examples."""
     if (scores.frequencies != 1).any():
         raise InputError(
             "With HAC errors, or strata without clusters, a row is one example. Repeat the rows "
@@ -131,7 +134,7 @@ def _of_single_examples(scores: Scores) -> Scores:
     return scores
 
 
-def _sums(scores: Scores, codes: Ints, count: int) -> Floats:
+def _sums(scores: ExampleScores, codes: Ints, count: int) -> Floats:
     return sums_by_code(scores.weights, scores.values, codes, np.zeros(count))
 
 
@@ -141,9 +144,10 @@ def _one_way(way: Partition) -> Floats:
 
 
 def _labelled(term: Observations, likelihood: Likelihood, solution: Solution) -> Meat:
+    """Return the meat of one-way clusters, whose rows may be streamed or in several processes."""
     first = _cluster_sums(likelihood, solution.point, solution.basis)
 
-    def codes(examples: Any) -> Ints:
+    def codes(examples: ExampleScores | Rows) -> Ints:
         return first.index.get_indexer(examples.clusters)
 
     def sums_at(point: Floats) -> list[Floats]:
@@ -156,8 +160,8 @@ def _labelled(term: Observations, likelihood: Likelihood, solution: Solution) ->
     return Meat(_one_way(way), (way,), (sums,), count, sums_at=sums_at)
 
 
-def _two_way(scores: Scores, sampling: Sampling, singletons: Ints) -> Meat:
-    """As in Cameron, Gelbach and Miller (2011). The way of fewer clusters comes first."""
+def _two_way(scores: ExampleScores, sampling: Sampling, singletons: Ints) -> Meat:
+    """Return Cameron, Gelbach and Miller's (2011) meat. The way of fewer clusters comes first."""
 
     def partition(codes: Ints) -> Partition:
         codes = np.cumsum(np.bincount(codes) > 0)[codes] - 1
@@ -167,7 +171,7 @@ def _two_way(scores: Scores, sampling: Sampling, singletons: Ints) -> Meat:
             _count(codes, singletons) - 1,
         )
 
-    labels = [own[scores.positions] for own in sampling.ways]
+    labels = [way_codes[scores.positions] for way_codes in sampling.ways]
     ways = sorted(map(partition, labels), key=lambda way: (way.df, -way.meat.trace()))
     cells = partition(combinations(*labels))
     alone = np.array(list(map(_one_way, ways)))
@@ -182,7 +186,8 @@ def _two_way(scores: Scores, sampling: Sampling, singletons: Ints) -> Meat:
     return Meat(matrix, (*ways, cells), sums, fewer, notes=(note,))
 
 
-def _stratified(scores: Scores, sampling: Sampling, singletons: Ints) -> Meat:
+def _stratified(scores: ExampleScores, sampling: Sampling, singletons: Ints) -> Meat:
+    """Return a survey's meat, from the units' scores centred within their strata."""
     (units,), strata = sampling
     assert strata is not None
     sums = _sums(scores, used := units[scores.positions], len(strata))
@@ -197,11 +202,11 @@ def _stratified(scores: Scores, sampling: Sampling, singletons: Ints) -> Meat:
 
 
 def _cluster_sums(likelihood: Likelihood, point: Floats, basis: Floats) -> "pd.DataFrame":
-    """One row for each cluster: the sum of its weighted scores."""
+    """Return a table with the sum of each cluster's weighted scores, indexed by its label."""
     import pandas as pd
 
-    def merged(parts: Any) -> "pd.DataFrame":
-        """Sums by label, combined often enough that memory follows the number of clusters."""
+    def merged(parts: Iterable["pd.DataFrame"]) -> "pd.DataFrame":
+        """Add up sums by label, often enough that memory follows the number of clusters."""
         held = [pd.DataFrame(np.zeros((0, len(point))))]
         for part in parts:
             held.append(part)
@@ -210,11 +215,8 @@ def _cluster_sums(likelihood: Likelihood, point: Floats, basis: Floats) -> "pd.D
         return combined(held)
 
     def combined(parts: list["pd.DataFrame"]) -> "pd.DataFrame":
-        return (
-            pd.concat([part for part in parts if len(part)] or parts)
-            .groupby(level=0, sort=False)
-            .sum()
-        )
+        filled = [part for part in parts if len(part)] or parts
+        return pd.concat(filled).groupby(level=0, sort=False).sum()
 
     def add_up(blocks: Iterator[tuple[Floats, np.ndarray]]) -> "pd.DataFrame":
         return merged(pd.DataFrame(*block) for block in blocks)

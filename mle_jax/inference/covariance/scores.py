@@ -10,12 +10,13 @@ from mle_jax.results import Bools, Floats, InputError, Ints
 _MOST_SCORES = 5 * 10**8
 
 
-class Scores(NamedTuple):
-    """With a row for each example, in the order of the data. A group is at its first row.
+class ExampleScores(NamedTuple):
+    """The scores of a term's examples, in the order of the data.
 
     Attributes:
-        values: Gradients of the log-density in a basis.
-        weights: Those of the likelihood, as it scales them.
+        positions: Each example's row in the data. That of a group is its first.
+        values: Each example's gradient of its log-density, in a basis.
+        weights: Each example's weight, as the likelihood scales it.
         frequencies: How many examples each stands for.
         clusters: Each one's label, if there are clusters.
     """
@@ -31,8 +32,10 @@ class Scores(NamedTuple):
         return self.values * self.weights[:, None]
 
 
-def scores_of(term: Observations, likelihood: Likelihood, point: Floats, basis: Floats) -> Scores:
-    """`likelihood` is the term's own part."""
+def scores_of(
+    term: Observations, likelihood: Likelihood, point: Floats, basis: Floats
+) -> ExampleScores:
+    """Return the scores of a term from its own `likelihood`, or refuse if they cannot be held."""
     needs = "The scores of single rows, which HAC, two-way and survey errors also use,"
     if not likelihood.has_row_densities:
         raise InputError(f"{needs} do not exist where rows share random effects.")
@@ -47,8 +50,8 @@ def scores_of(term: Observations, likelihood: Likelihood, point: Floats, basis: 
 
 def scores_in_memory(
     term: Observations, likelihood: Likelihood, point: Floats, basis: Floats
-) -> Scores:
-    """The same without the checks, for a likelihood that may hold only some of the term's rows."""
+) -> ExampleScores:
+    """Return the scores unchecked, from a likelihood that may hold only some of the term's rows."""
     parts = []
     for part in likelihood.data_terms:
         rows, values = part.data.held, part.example_scores(likelihood.mode.gradient, point, basis)
@@ -60,7 +63,7 @@ def scores_in_memory(
             positions, values = positions[is_real], values[is_real]
         weights = part.scale * rows.weights[chosen], rows.frequencies[chosen]
         labels = None if rows.clusters is None else rows.clusters[chosen]
-        parts.append(Scores(positions, values, *weights, labels))
+        parts.append(ExampleScores(positions, values, *weights, labels))
     if len(parts) == 1 and not term.spec.is_series:
         return parts[0]
     order = np.argsort(np.concatenate([part.positions for part in parts]))
@@ -68,11 +71,11 @@ def scores_in_memory(
         None if each[0] is None else np.concatenate(each)[order]
         for each in zip(*parts, strict=True)
     )
-    return Scores(*fields)  # type: ignore[arg-type]
+    return ExampleScores(*fields)  # type: ignore[arg-type]
 
 
 def _steps(term: Observations, firsts: Ints, length: int) -> tuple[Ints, Bools]:
-    """The positions of the padded steps of some series, and which steps are real."""
+    """Return the positions of the padded steps of some series, and which steps are real."""
     if term.units is not None:
         return term.units.positions_from(firsts, length)
     # One of many fits does not know its series' lengths, and the padding has scores of 0.

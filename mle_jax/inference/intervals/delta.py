@@ -11,7 +11,8 @@ import numpy as np
 from mle_jax.parameters import moved
 from mle_jax.results import Covariance, Estimate, Floats, Interval, Ints, critical_value
 
-# Shares of the half-length. Those next to the ends show a function that turns just before one.
+# The function is evaluated at these shares of the line's half-length. The nodes next to the ends
+# show a function that turns just before an end.
 _NODES = np.array([-1, -0.999, -2 / 3, -1 / 3, 0, 1 / 3, 2 / 3, 0.999, 1])
 _REFINEMENTS = 24
 _ENTRIES_AT_ONCE = 2**20
@@ -25,12 +26,12 @@ def delta_interval(
     entry: Callable[[Floats, Ints], Floats],
     level: float,
 ) -> Interval:
-    """The interval of each of some quantities.
+    """Return the Wald interval of each of some quantities.
 
     Args:
         estimate: The fit.
         covariance: The quantities' covariance.
-        entry: Given points and a position for each, the value there of that quantity.
+        entry: A function from points, and a quantity's position for each, to its value there.
         level: The coverage.
     """
     factor, errors = covariance.factor, covariance.errors
@@ -61,7 +62,7 @@ def _highest(
     """The maximum of `sign * along` on each line, refined wherever it is not at an end."""
 
     def best_of(nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
-        """The highest value, and the nodes on either side of it."""
+        """Return the highest value, and the nodes on either side of it."""
         values = np.where(np.isnan(values), -np.inf, sign * values)
         beside = (values.argmax(axis=1)[:, None] + [-1, 1]).clip(0, nodes.shape[1] - 1)
         return values.max(axis=1), np.take_along_axis(nodes, beside, axis=1)
@@ -72,8 +73,8 @@ def _highest(
         trail, brackets = [highest[is_inner]], brackets[is_inner]
         for _ in range(_REFINEMENTS):
             nodes = np.linspace(brackets[:, 0], brackets[:, 1], len(_NODES), axis=1)
-            found, brackets = best_of(nodes, along(lines[is_inner], nodes))
-            trail.append(np.maximum(found, trail[-1]))
+            refined, brackets = best_of(nodes, along(lines[is_inner], nodes))
+            trail.append(np.maximum(refined, trail[-1]))
         is_pole = trail[-1] - trail[_REFINEMENTS // 2] > _UNSETTLED * errors[is_inner]
         highest[is_inner] = np.where(is_pole, np.inf, trail[-1])
     return highest

@@ -1,7 +1,7 @@
 """The likelihood plus a quadratic penalty that draws quantities toward targets.
 
-Every profile is computed so. The minimum is the best point with its own values of the quantities,
-so it lies exactly on the profile, and nothing has to be reparameterized.
+Every profile is computed in this way. The minimum is the best point that has those values of the
+quantities, so it lies exactly on the profile, and nothing has to be reparameterized.
 """
 
 from dataclasses import dataclass, replace
@@ -17,14 +17,16 @@ from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints
 from mle_jax.solvers import Monitor, feasible, final_newton_step, minimize, minimize_nonsmooth
 
-# In nats: the rounding that a profile's value may have.
+# A profile's value may have this much rounding error, in nats, which barely moves an end.
 _MOST_ROUNDING = 1e-3
+# So many points are tried on the way to where a runaway coordinate loses its digits.
 _POINTS_TO_ROUNDING = 33
+# The step for the quantities' second derivatives, in standard errors at most.
 _DIFFERENCE_STEP = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Link:
+class LinkScale:
     """Quantities as functions of the free point, on log or logit scales that have no edge.
 
     Attributes:
@@ -36,7 +38,7 @@ class Link:
     chosen: Ints
 
     def read(self, points: Floats, bases: Floats) -> tuple[Floats, Floats]:
-        """The quantities on the link scale, and their gradients in the bases."""
+        """Return the quantities on the link scale, and their gradients in the bases."""
         entries, fits = self.parameters.values(points), np.arange(len(points))[:, None]
         values = self.quantities.values(entries)[fits, self.chosen]
         gradients = self.quantities.gradients(entries)[fits, self.chosen]
@@ -44,7 +46,7 @@ class Link:
         return linked, stretch[..., None] * gradients @ self.parameters.jacobian(points, bases)
 
     def forward(self, values: Floats) -> tuple[Floats, Floats]:
-        """Values of the quantities on the link scale, and the link's derivatives."""
+        """Carry values of the quantities to the link scale, with the link's derivatives."""
         floor, ceiling = self.limits
         below, above = (values - floor).clip(1e-300), (ceiling - values).clip(1e-300)
         logs = [np.where(np.isfinite(gap), np.log(gap), 0.0) for gap in (below, above)]
@@ -65,7 +67,7 @@ class Link:
             linked,
         )
 
-    def only(self, fits: Ints) -> "Link":
+    def only(self, fits: Ints) -> "LinkScale":
         return replace(self, chosen=self.chosen[fits])
 
     @property
@@ -83,7 +85,7 @@ class PenalizedProfile(Modified):
     """The likelihood plus `((linked - target) / slack)² / 2` for each quantity of each fit."""
 
     likelihood: Likelihood
-    link: Link
+    link: LinkScale
     targets: Floats
     slack: Floats
 
@@ -103,12 +105,10 @@ class PenalizedProfile(Modified):
 
     def value_and_grad(self, points: Floats, bases: Floats | None = None) -> tuple[Floats, Floats]:
         value, gradient = self.likelihood.value_and_grad(points, bases)
-        residuals, jacobian = self._residuals(
-            points, identities(points) if bases is None else bases
-        )
-        return value + (residuals**2).sum(axis=-1) / 2, gradient + (
-            residuals[..., None] * jacobian
-        ).sum(axis=1)
+        bases = identities(points) if bases is None else bases
+        residuals, jacobian = self._residuals(points, bases)
+        pull = (residuals[..., None] * jacobian).sum(axis=1)
+        return value + (residuals**2).sum(axis=-1) / 2, gradient + pull
 
     def value_grad_hessian(self, points: Floats, bases: Floats) -> tuple[Floats, Floats, Floats]:
         value, gradient, hessian = self.likelihood.value_grad_hessian(points, bases)
@@ -133,25 +133,21 @@ class PenalizedProfile(Modified):
         return (linked - self.targets) / self.slack, gradients / self.slack[..., None]
 
     def solve(self, starts: Floats) -> Floats:
-        """The minimum of each fit, or its start if that is impossible."""
+        """Return the minimum of each fit, or its start if the likelihood is not finite there."""
         state = minimize(self, starts, steps=100, tolerance=1e-12)
         is_done = state.decrement < 1e-6
-        points = np.where(
-            (is_done & state.curvature.is_definite)[:, None],
-            final_newton_step(state)[0],
-            state.point,
-        )
+        takes_step = is_done & state.curvature.is_definite
+        points = np.where(takes_step[:, None], final_newton_step(state)[0], state.point)
         for fit in np.flatnonzero(~is_done & np.isfinite(state.value)):
-            points[fit] = minimize_nonsmooth(
-                self.only(np.array([fit])), points[fit], self.inside, Monitor(points[fit])
-            )[0]
+            one, start = self.only(np.array([fit])), points[fit]
+            points[fit] = minimize_nonsmooth(one, start, self.inside, Monitor(start))[0]
         lost = np.flatnonzero(~has_digits(self.likelihood, points))
         for fit in lost[has_digits(self.likelihood, starts[lost])] if len(lost) else ():
             points[fit] = self.only(np.array([fit]))._short_of_rounding(starts[fit], points[fit])
         return points
 
     def _short_of_rounding(self, start: Floats, end: Floats) -> Floats:
-        """The minimum with the coordinate held that ran away into rounding, if it is a nuisance."""
+        """Minimize again, holding a nuisance coordinate that ran off until rounding took over."""
         axes, bound = np.eye(len(start), dtype=bool), self.likelihood.rounding_bound
         resets = np.where(axes, start, end)
         held = axes[np.where(np.isfinite(self.value(resets)), bound(resets), np.inf).argmin()]

@@ -7,7 +7,7 @@ from operator import itemgetter
 import numpy as np
 
 from mle_jax.inference.handle import Handle
-from mle_jax.inference.intervals.penalized import Link, PenalizedProfile, has_digits
+from mle_jax.inference.intervals.penalized import LinkScale, PenalizedProfile, has_digits
 from mle_jax.inference.intervals.quantities import Quantities
 from mle_jax.inference.intervals.region import end_of_region
 from mle_jax.inference.intervals.scaling import Scaling
@@ -19,12 +19,13 @@ from mle_jax.runtime import host_algebra
 from mle_jax.solvers import Solution, Status, noise
 
 _NEWTON_STEPS = 25
+# Newton steps stop once an end is known to about this many standard errors.
 _PRECISION = 3e-5
 _MOST_STRIDES = 600
 # How far out, in logs or in standard errors, a profile must stay low for its end to be open.
 _FAR_IN_LOGS = 25.0
 _FAR_IN_ERRORS = 1e7
-# As a share of the cutoff: a profile whose last stride rose by less has levelled off.
+# A profile has levelled off if its last stride rose by less than this share of the cutoff.
 _LEVELLED_OFF = 0.01
 
 
@@ -33,7 +34,7 @@ class Profiler:
     """Profiles of some quantities, all on the kernels that the fit compiled.
 
     Attributes:
-        higher: Any points met that beat the fit, each with its gain.
+        higher: The points met so far that have a higher likelihood than the fit, with their gains.
     """
 
     likelihood: Likelihood
@@ -55,31 +56,32 @@ class Profiler:
         return Profiler(likelihood, handle.solution, quantities, scaling)
 
     def intervals(self, level: float) -> Interval:
-        """Where each profile falls to its cutoff. NaN if the fit is beaten."""
+        """Return where each profile falls to its cutoff, or NaN if a higher maximum turns up."""
         cutoffs, ratios = self.scaling.cutoffs(level), self.scaling.ratios
         floor, ceiling = self.quantities.floor, self.quantities.ceiling
         ends = np.where(floor == ceiling, floor, np.full((2, len(floor)), np.nan))
         is_wanted = np.isnan(ends) & ~np.isnan(cutoffs)
         if self.solution.has(Status.STEP):
             with host_algebra(len(self.solution.point)):
-                stepped, found = step_intervals(
+                stepped, values = step_intervals(
                     self.likelihood, self.solution, self.quantities, level
                 )
-            ends[:, stepped], is_wanted[:, stepped] = found, False
+            ends[:, stepped], is_wanted[:, stepped] = values, False
         sides, chosen = np.nonzero(is_wanted)
         if not len(chosen):
             return Interval(*ends)
         link, signs = self._link(chosen[:, None]), 2.0 * sides - 1
         with host_algebra(len(self.solution.point)):
             linked = self._newton_ends(link, signs, cutoffs[chosen], ratios[chosen])
-            found = link.inverse(linked[:, None])[:, 0]
-            for end in np.flatnonzero(np.isnan(found)):
-                own = chosen[end]
-                found[end] = self._one_end(own, signs[end], cutoffs[own], ratios[own])
-            ends[sides, chosen] = self._unless_beaten(found)
+            values = link.inverse(linked[:, None])[:, 0]
+            for end in np.flatnonzero(np.isnan(values)):
+                which = chosen[end]
+                values[end] = self._one_end(which, signs[end], cutoffs[which], ratios[which])
+            ends[sides, chosen] = self._unless_beaten(values)
         return Interval(*ends)
 
     def _one_end(self, chosen: int, sign: float, cutoff: float, ratio: float) -> float:
+        """Find one end of one quantity's interval, where the Newton steps did not settle it."""
         if not (self.likelihood.has_row_densities or self.higher):
             problem = self.likelihood, self.solution, self.quantities
             if not np.isnan(end := end_of_region(*problem, chosen, sign, cutoff, self._rises)):
@@ -106,18 +108,19 @@ class Profiler:
 
     @property
     def estimates(self) -> Floats:
-        return self.quantities.values(self.likelihood.parameters.values(self.solution.point)[None])[
-            0
-        ]
+        entries = self.likelihood.parameters.values(self.solution.point)
+        return self.quantities.values(entries[None])[0]
 
-    def _link(self, chosen: np.ndarray) -> Link:
-        return Link(self.likelihood.parameters, self.quantities, chosen)
+    def _link(self, chosen: np.ndarray) -> LinkScale:
+        return LinkScale(self.likelihood.parameters, self.quantities, chosen)
 
     def _centres(self, count: int) -> tuple[Floats, Floats]:
         return np.tile(self.solution.point, (count, 1)), np.tile(self.solution.basis, (count, 1, 1))
 
-    def _newton_ends(self, link: Link, signs: Floats, cutoffs: Floats, ratios: Floats) -> Floats:
-        """All ends at once from gradients alone, where the likelihood is near its quadratic.
+    def _newton_ends(
+        self, link: LinkScale, signs: Floats, cutoffs: Floats, ratios: Floats
+    ) -> Floats:
+        """Find all ends at once from gradients alone, where the likelihood is near its quadratic.
 
         Each step goes to the furthest point that the cutoff allows under the fit's own Hessian.
         An end that does not close in steadily is NaN.
@@ -136,12 +139,8 @@ class Profiler:
             steps = outward * (radius / np.linalg.norm(outward, axis=1))[:, None] - gradients
             lengths = np.linalg.norm(steps, axis=1)
             # The end is off by the square of the last step, times the error of the Hessian.
-            prediction_error = np.linalg.norm(gradients - offsets, axis=1) / np.linalg.norm(
-                offsets, axis=1
-            )
-            is_done = (
-                lengths**2 * np.maximum(3 * prediction_error, 0.02) < _PRECISION * ratios[live]
-            )
+            misses = np.linalg.norm(gradients - offsets, axis=1) / np.linalg.norm(offsets, axis=1)
+            is_done = lengths**2 * np.maximum(3 * misses, 0.02) < _PRECISION * ratios[live]
             ends[live[is_done]] = (linked[:, 0] + (jacobians[:, 0] * steps).sum(axis=1))[is_done]
             going = ~is_done & (lengths < 0.7 * last)
             if self.higher or not going.any():
@@ -153,7 +152,7 @@ class Profiler:
         # An end on the wrong side lies beyond a pole, as a ratio's may.
         return np.where(signs * (ends - origins) > 0, ends, np.nan)
 
-    def _bracketed_end(self, link: Link, sign: float, cutoff: float, ratio: float) -> float:
+    def _bracketed_end(self, link: LinkScale, sign: float, cutoff: float, ratio: float) -> float:
         """Follow one profile outward in strides, until it crosses the cutoff or never will."""
         from scipy.optimize import brentq
 
@@ -174,9 +173,8 @@ class Profiler:
         error = np.linalg.norm(link.read(*self._centres(1))[1]) * np.sqrt(ratio)
         scale = error if 0 < error < np.inf else 1.0 if is_log else abs(origin) or 1.0
         longest = LOG_STRIDE if is_log else np.inf
-        far = (
-            _FAR_IN_LOGS + abs(origin) if is_log else _FAR_IN_ERRORS * max(scale, abs(origin), 1.0)
-        )
+        size = abs(origin)
+        far = _FAR_IN_LOGS + size if is_log else _FAR_IN_ERRORS * max(scale, size, 1.0)
         stride, height, growth = min(scale, longest), 0.0, 0.0
         for _ in range(_MOST_STRIDES):
             if self.higher:
@@ -217,6 +215,7 @@ class Profiler:
         return bool(has_digits(self.likelihood, self.solution.point[None])[0])
 
     def _rises(self, points: Floats, values: Floats) -> Floats:
+        """Return how far values lie above the fit's objective, and note any point below it."""
         rises = values - self.solution.value
         best = np.nan_to_num(rises, nan=np.inf).argmin()
         gain = -rises[best] - 100 * rounding(values[best])
@@ -227,6 +226,7 @@ class Profiler:
         return rises
 
     def _unless_beaten(self, results: Floats) -> Floats:
+        """Return the results, or NaN with a warning if the profile met a higher maximum."""
         if not self.higher:
             return results
         parameters, (gain, point) = self.likelihood.parameters, max(self.higher, key=itemgetter(0))

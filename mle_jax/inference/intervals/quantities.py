@@ -21,10 +21,10 @@ class Quantities:
     """A vector function of the flat entries.
 
     Attributes:
-        values: Maps (points, entries) to (points, quantities).
-        gradients: Maps (points, entries) to (points, quantities, entries).
+        values: A function from an array (points, entries) to one of (points, quantities).
+        gradients: A function from that array to one of (points, quantities, entries).
         floor: The lowest that each quantity can be.
-        ceiling: The highest.
+        ceiling: The highest that each quantity can be.
     """
 
     values: Callable[[Floats], Floats]
@@ -34,6 +34,7 @@ class Quantities:
 
     @staticmethod
     def entries(estimate: Estimate, positions: Ints) -> "Quantities":
+        """Return the entries at some positions, as quantities."""
         picks = np.equal.outer(positions, np.arange(len(estimate.values))).astype(np.float64)
         # A limit that no profile will reach would only cost digits on a log scale.
         far = np.where(estimate.errors > 0, 1e7 * estimate.errors, np.inf)
@@ -56,7 +57,7 @@ class Quantities:
         )
 
     def stretched(self, factors: Floats) -> "Quantities":
-        """The same functions, of the entries times `factors`."""
+        """Return the same quantities, as functions of the entries times `factors`."""
         return replace(
             self,
             values=lambda values: self.values(values * factors),
@@ -67,7 +68,7 @@ class Quantities:
     def derived(
         template: Any, at: Floats, function: Callable[[Any], Any]
     ) -> tuple["Quantities", Any]:
-        """The entries of what a function of the parameters returns, and a tree like its result."""
+        """Return the numbers that a function of the parameters gives, and a tree like them."""
         function, templates = unjitted(function), []
 
         def flat(values: Array) -> tuple[Array, Array]:
@@ -96,11 +97,12 @@ class Quantities:
 def each_at_its_own_point(
     template: Any, at: Floats, function: Callable[[Any], Any], count: int
 ) -> Callable[[Floats, Ints], Floats]:
-    """`(points, positions) ->` for each point, one of the `count` entries of the result."""
-    function, size = (
-        unjitted(function),
-        max(16, min(16 * count, _NUMBERS_A_CALL // max(count, len(at)))),
-    )
+    """Return `(points, positions) -> values`, which gives one entry of the result at each point.
+
+    The result of `function` has `count` entries.
+    """
+    function = unjitted(function)
+    size = max(16, min(16 * count, _NUMBERS_A_CALL // max(count, len(at))))
     one = entrywise(lambda x: trees.ravel(function(trees.unravel(template, x)), jnp).astype(float))
     run = compiled(
         jax.vmap(one), np.zeros((size, len(at))), np.zeros(size, np.int32), users=function
@@ -108,7 +110,7 @@ def each_at_its_own_point(
 
     def entries(points: Floats, positions: Ints) -> Floats:
         calls = np.minimum(np.arange(-(-len(points) // size) * size), len(points) - 1)
-        found = [run(points[c], positions[c].astype(np.int32)) for c in calls.reshape(-1, size)]
-        return np.concatenate(found)[: len(points)]
+        values = [run(points[c], positions[c].astype(np.int32)) for c in calls.reshape(-1, size)]
+        return np.concatenate(values)[: len(points)]
 
     return entries

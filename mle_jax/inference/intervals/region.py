@@ -1,6 +1,6 @@
 """A profile's end as the extreme of its quantity over the likelihood region, by SLSQP.
 
-This needs only gradients, so it suits random effects, where a Hessian costs one for each parameter.
+This needs only gradients, so it suits random effects, whose Hessian costs a gradient a parameter.
 """
 
 from collections.abc import Callable
@@ -14,9 +14,9 @@ from mle_jax.results import Floats
 from mle_jax.solvers import Solution
 
 _MOST_STARTS, _MOST_STEPS, _MOST_HALVINGS = 8, 60, 30
-# In standard errors: the precision of an end, and how near a limit it is taken to be on it.
+# An end is found to the first of these, in standard errors, and is on a limit within the second.
 _PRECISION, _ON_LIMIT = 1e-8, 2e-3
-# As a share of the cutoff: how far outside the region an end may lie.
+# An end may miss the edge of the region by this share of the cutoff.
 _OUTSIDE = 1e-4
 
 
@@ -29,7 +29,10 @@ def end_of_region(
     cutoff: float,
     rises: Callable[[Floats, Floats], Floats],
 ) -> float:
-    """The lowest or highest value, or NaN if the search fails. `rises` gets points and values."""
+    """Return the chosen quantity's lowest or highest value in the region, or NaN on failure.
+
+    `rises` maps points and their values to how far the objective lies above its minimum.
+    """
     from scipy.optimize import minimize
 
     parameters, (centre, basis) = likelihood.parameters, _inside(likelihood, solution, cutoff)
@@ -65,11 +68,11 @@ def end_of_region(
     inside = {"type": "ineq", "fun": lambda z: room(*z)[0], "jac": lambda z: room(*z)[1]}
     options = {"ftol": _PRECISION, "maxiter": _MOST_STEPS}
     for _ in range(_MOST_STARTS):
-        found = minimize(objective, start, (), "SLSQP", True, constraints=inside, options=options)
-        end, left = quantity(found.x)[0], room(*found.x)[0] / cutoff
+        result = minimize(objective, start, (), "SLSQP", True, constraints=inside, options=options)
+        end, left = quantity(result.x)[0], room(*result.x)[0] / cutoff
         if left > _OUTSIDE and abs(end - limit) < _ON_LIMIT * unit:
             return limit
-        if found.success and abs(left) < _OUTSIDE:
+        if result.success and abs(left) < _OUTSIDE:
             return end
         # A correlation changes its sign where a standard deviation passes 0.
         start = rng.normal(0, 0.5, len(start))
@@ -77,16 +80,15 @@ def end_of_region(
 
 
 def _inside(likelihood: Likelihood, solution: Solution, cutoff: float) -> tuple[Floats, Floats]:
-    """A point of the region that is off any edge, where gradients vanish, and axes to search by."""
+    """Return a point of the region off any edge, where gradients vanish, and axes to search by."""
     is_held, basis = ~solution.basis.any(axis=1), solution.basis[:, : solution.rank]
     if not is_held.any():
         return solution.point, basis
     start, is_log = likelihood.parameters.start, likelihood.logarithmic
     for halvings in range(_MOST_HALVINGS):
         inward = np.sign(solution.point - start) * halvings * np.log(2)
-        point = np.where(
-            is_held, np.where(is_log, start + inward, start / 2**halvings), solution.point
-        )
+        off_edge = np.where(is_log, start + inward, start / 2**halvings)
+        point = np.where(is_held, off_edge, solution.point)
         if likelihood.at(point) < solution.value + cutoff / 4:
             break
     lengths = np.where(is_log, 0.5, abs(point[is_held]).max())

@@ -5,7 +5,6 @@ Rao and Scott (1984). In a linear model it is a function of t or F, whose distri
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from mle_jax.results import Covariance, Estimate, Floats, critical_value
 
 # How many rounding errors of the log-likelihood one standard error must span.
 _RESOLVED = 30
-# So many examples that the fall is half the square of t.
+# A model that is not linear gets this many examples, at which the fall is half the square of t.
 _NOT_LINEAR = 1e15
 
 
@@ -26,21 +25,21 @@ class Scaling:
     """The scaling of the profiles of some quantities.
 
     Attributes:
-        model: A factor of their covariance under the model.
-        reported: One of the covariance that the fit reports.
+        model: A factor of the quantities' covariance under the model.
+        reported: A factor of the covariance that the fit reports for them.
         n: A linear model's number of examples, or with random effects each quantity's own.
-        covariance: That of the quantities, which gives their degrees of freedom.
+        covariance: The quantities' covariance, which gives their degrees of freedom.
     """
 
     model: Floats
     reported: Floats
-    n: Any
+    n: Floats | float
     covariance: Covariance
 
     @staticmethod
     def of(estimate: Estimate, handle: Handle, quantities: Quantities) -> "Scaling":
         gradients = np.where(estimate.fixed, 0, quantities.gradients(estimate.values[None])[0])
-        n: Any = _NOT_LINEAR if estimate.bias_factors is None else estimate.n
+        n: Floats | float = _NOT_LINEAR if estimate.bias_factors is None else estimate.n
         if estimate.is_robust and handle.factor is not None:
             solution, covariance = handle.solution, estimate._covariance(gradients)
             model = handle.likelihood.parameters.jacobian(solution.point, solution.basis)
@@ -59,7 +58,7 @@ class Scaling:
 
     @property
     def ratios(self) -> Floats:
-        """Each quantity's reported variance over the model's. NaN if it has no robust error."""
+        """Each quantity's reported variance over the model's, or NaN if it has no robust error."""
         model, reported = ((factor**2).sum(axis=1) for factor in (self.model, self.reported))
         return np.where(model > 0, reported / np.where(model > 0, model, 1), reported + 1)
 

@@ -11,16 +11,15 @@ from mle_jax.solvers import Solution, Status, profile_over_splits
 def step_intervals(
     likelihood: Likelihood, solution: Solution, quantities: Quantities, level: float
 ) -> tuple[Ints, Floats]:
-    """The quantities that depend on an entry with steps, and their two ends.
+    """Return the quantities that depend on an entry with steps, and their intervals' two ends.
 
-    An interval covers every step within the cutoff, whole. That is Hansen's (2000, Econometrica 68)
-    for a threshold, whose likelihood ratio is larger than a chi-squared.
+    An interval covers every step within the cutoff, whole. The cutoff is Hansen's (2000,
+    Econometrica 68) for a threshold, whose likelihood ratio is larger than a chi-squared.
     """
     parameters, has_steps = likelihood.parameters, solution.status == Status.STEP
     entries = parameters.values(solution.point)
-    depends = (quantities.gradients(entries[None])[0] != 0) & (
-        parameters.floor < parameters.ceiling
-    )
+    is_free = parameters.floor < parameters.ceiling
+    depends = (quantities.gradients(entries[None])[0] != 0) & is_free
     chosen = np.flatnonzero(any_in_row(depends & has_steps))
     ends = np.full((2, len(chosen)), np.nan)
     for place, quantity in enumerate(chosen):

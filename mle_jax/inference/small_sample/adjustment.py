@@ -13,8 +13,8 @@ from mle_jax.inference.small_sample.predictor_shares import NEGLIGIBLE, Regressi
 from mle_jax.inference.small_sample.shares import (
     AnyExamples,
     Examples,
-    Frame,
     IndependentGroups,
+    WhitenedSpace,
     separate_scales,
 )
 from mle_jax.likelihood import Likelihood, Model, Observations
@@ -43,39 +43,41 @@ def adjustment(
     meats: Sequence[Meat],
     cov_type: CovType,
 ) -> Adjustment | None:
-    """Apply the rule to the meats of the model's terms. None if no term has units."""
+    """Apply the rule to the meats of the model's terms, or return None if no term has units."""
     rank = solution.rank
     if not (count := max(len(meat.partitions) for meat in meats)):
         return None
     sample, basis = with_leverage(likelihood, solution)
-    frame = Frame.of(solution.point, basis, rank, _scale_coordinates(sample, solution))
+    space = WhitenedSpace.of(solution.point, basis, rank, _scale_coordinates(sample, solution))
     pairs = list(zip(model.terms, meats, strict=True))
     examples = [
-        (_examples(term, sample.named(term.name), frame, meat), meat.partitions)
+        (_examples(term, sample.named(term.name), space, meat), meat.partitions)
         for term, meat in pairs
         if meat.partitions and sample.named(term.name).data_terms
     ]
     trusted = sum(meat.matrix for meat in meats if not meat.partitions)
     jackknives, most_df = [], np.inf
     for k in range(count):
-        ways = [(own, partitions[min(k, len(partitions) - 1)]) for own, partitions in examples]
+        ways = [(rows, partitions[min(k, len(partitions) - 1)]) for rows, partitions in examples]
         meat: Any = trusted + sum(way.meat for _, way in ways)
-        units = _joined([_leverages(own, way) for own, way in ways]).semidefinite()
+        units = _joined([_leverages(rows, way) for rows, way in ways]).semidefinite()
         jackknives.append(Jackknife(units, meat[:rank, :rank]))
         most_df = min(most_df, max(sum(way.df for _, way in ways), 1))
     natural = likelihood.parameters.jacobian(solution.point, solution.basis[:, :rank])
     if cov_type == "hac":
         conventional: Any = sum(meat.matrix for meat in meats)
-        found = _in_time(jackknives, conventional[:rank, :rank], natural)
+        rule = _hac_rule(jackknives, conventional[:rank, :rank], natural)
     else:
-        found = in_clusters(jackknives, natural, most_df)
+        rule = cluster_rule(jackknives, natural, most_df)
     # The blocks of a series begin anywhere, so a direction counts only if every shift finds it.
     decided = [each.decided for each in jackknives]
-    return Adjustment(found, min(decided, key=np.size) if cov_type == "hac" else np.hstack(decided))
+    return Adjustment(rule, min(decided, key=np.size) if cov_type == "hac" else np.hstack(decided))
 
 
-def in_clusters(jackknives: Sequence[Jackknife], natural: Floats, most_df: Any) -> SmallSample:
-    """The rule for one way, or for two and their cells.
+def cluster_rule(
+    jackknives: Sequence[Jackknife], natural: Floats, most_df: Floats | float
+) -> SmallSample:
+    """Combine the jackknife of one way, or those of two ways and their cells, into the rule.
 
     The way of more clusters adds what it has beyond the cells, and never takes any away.
     """
@@ -89,8 +91,13 @@ def in_clusters(jackknives: Sequence[Jackknife], natural: Floats, most_df: Any) 
     return SmallSample.of(natural, estimated, noises, most_df, expected, overlap)
 
 
-def _in_time(jackknives: Sequence[Jackknife], conventional: Floats, natural: Floats) -> SmallSample:
-    """Bartlett's meat is the mean over all shifts of that of blocks. Two show the correction."""
+def _hac_rule(
+    jackknives: Sequence[Jackknife], conventional: Floats, natural: Floats
+) -> SmallSample:
+    """Build the rule of HAC errors from blocks of time at two shifts.
+
+    Bartlett's meat is the mean of the blocks' meat over all shifts, and two show the correction.
+    """
     correction = np.mean([each.covariance - each.meat for each in jackknives], axis=0)
     expected = np.mean([each.expected for each in jackknives], axis=0)
     noises = [
@@ -107,30 +114,33 @@ def _positive_part(matrix: Floats) -> Floats:
 
 
 def _scale_coordinates(likelihood: Likelihood, solution: Solution) -> Bools:
+    """Mark the coordinates whose shares are kept apart from those of the others."""
     first = likelihood.data_terms[0]
     if not first.summand.is_formula:
         return separate_scales(likelihood.logarithmic, solution.basis)
     return first.dispersion_coordinates
 
 
-def _examples(term: Observations, own: Likelihood, frame: Frame, meat: Meat) -> Examples:
-    first, *others = own.data_terms
+def _examples(term: Observations, part: Likelihood, space: WhitenedSpace, meat: Meat) -> Examples:
+    """Choose how a term's shares are computed, from its `part` of the likelihood."""
+    first, *others = part.data_terms
     if not first.has_row_densities:
-        return IndependentGroups(latent.mixed_term(own), frame, meat.sums[0])
+        return IndependentGroups(latent.mixed_term(part), space, meat.sums[0])
     program = first.density.program
-    if program.predictors and not (others or term.spec.is_series) and own.mode == ("reverse", True):
+    is_exact = part.mode == ("reverse", True)
+    if program.predictors and is_exact and not (others or term.spec.is_series):
         # With few parameters, differences cost less than compiling a kernel for the predictors.
         is_wide = program.size > EXACT_AXES >= len(program.predictors.direct)
         if first.summand.is_formula or is_wide:
-            return RegressionRows.of(first, frame)
+            return RegressionRows.of(first, space)
     if first.n_levels:
-        return RegressionRows.of(first, frame)
-    return AnyExamples(term, own, frame)
+        return RegressionRows.of(first, space)
+    return AnyExamples(term, part, space)
 
 
 def _leverages(examples: Examples, way: Partition) -> Leverages:
     """Take the shares of the units that have the most leverage."""
-    rows, rank = examples.rows, examples.frame.rank
+    rows, rank = examples.rows, examples.space.rank
     if way.codes is None:
         units = codes = np.arange(len(rows.positions))
         sizes, copies = np.ones(len(units), int), rows.frequencies
@@ -158,14 +168,14 @@ def _leverages(examples: Examples, way: Partition) -> Leverages:
         shares.scores[:, :rank] = way.sums[units, :rank]
     strata = None
     if way.strata is not None:
-        strata = Strata(own := way.strata[units], 1 / (np.bincount(way.strata)[own] - 1))
+        strata = Strata(stratum := way.strata[units], 1 / (np.bincount(way.strata)[stratum] - 1))
     each = 1 / copies[:, None]
     parts = shares.sizes * each, shares.vectors, shares.in_levels * each, shares.scores * each
     return Leverages(*parts, shares.precision, copies, others, strata)
 
 
 def _most(values: Floats, count: int) -> Ints:
-    """The positions of the largest values, the largest first."""
+    """Return the positions of the `count` largest values, the largest first."""
     chosen = np.argpartition(-values, min(count, len(values)) - 1)[:count]
     return chosen[np.argsort(-values[chosen])]
 
@@ -178,7 +188,7 @@ def _affordable(sizes: Ints, ranks: Ints, axes: int) -> int:
 
 
 def _joined(parts: Sequence[Leverages]) -> Leverages:
-    """The units of all the terms of a joint fit."""
+    """Join the units of all the terms of a joint fit."""
     if len(parts) == 1:
         return parts[0]
     rank = max(part.sizes.shape[1] for part in parts)
@@ -189,11 +199,11 @@ def _joined(parts: Sequence[Leverages]) -> Leverages:
 
     sizes, vectors, in_levels, scores, precisions, copies, others, strata = zip(*parts, strict=True)
     together = None
-    if any(own is not None for own in strata):
-        own = [
+    if any(each is not None for each in strata):
+        filled = [
             s or Strata(np.zeros(len(c), int), 0 * c) for s, c in zip(strata, copies, strict=True)
         ]
-        codes = [len(parts) * each.codes + k for k, each in enumerate(own)]
-        together = Strata(np.concatenate(codes), np.concatenate([each.shares for each in own]))
+        codes = [len(parts) * each.codes + k for k, each in enumerate(filled)]
+        together = Strata(np.concatenate(codes), np.concatenate([each.shares for each in filled]))
     shares = padded(sizes), padded(vectors), padded(in_levels), np.concatenate(scores)
     return Leverages(*shares, max(precisions), np.concatenate(copies), max(others), together)

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from mle_jax.data import Stack
-from mle_jax.inference.batches import batch_units
+from mle_jax.inference.batches import batch_units, tile_length
 from mle_jax.inference.covariance.of_many_fits import cluster_codes
-from mle_jax.inference.small_sample.adjustment import CHEAP_UNITS, in_clusters
+from mle_jax.inference.small_sample.adjustment import CHEAP_UNITS, cluster_rule
 from mle_jax.inference.small_sample.leverage import EXACT_AXES, Jackknife, Leverages
 from mle_jax.inference.small_sample.shares import (
     difference_step,
@@ -16,7 +16,7 @@ from mle_jax.inference.small_sample.shares import (
     separate_scales,
     split_axes,
 )
-from mle_jax.likelihood import MODES, Summand, TermBatch, tile_rows
+from mle_jax.likelihood import MODES, Summand, TermBatch
 from mle_jax.linalg import along
 from mle_jax.results import Floats, Ints, SmallSample
 from mle_jax.runtime import Placement, in_parallel, sums_by_code
@@ -28,10 +28,10 @@ _NUMBERS_AT_ONCE = 2**20
 def adjustments(
     summand: Summand, stack: Stack, solutions: Solution, fits: Ints, placement: Placement
 ) -> list[tuple[Ints, SmallSample]]:
-    """Runs of some regular fits, each with its rule. A fit that is too large is in no run.
+    """Return runs of regular fits, each with its rule. A fit that is too large is in no run.
 
     Args:
-        summand: The only one that the fits have.
+        summand: The fits' only summand.
         stack: The rows of all fits, with cluster labels if those are the units.
         solutions: The solutions of all fits.
         fits: The fits that are wanted, in rising order.
@@ -40,15 +40,13 @@ def adjustments(
     size = solutions.point.shape[1]
     if size > EXACT_AXES or not len(fits):
         return []
-    length = tile_rows(
-        stack.sizes, placement.block_rows(np.inf, summand.density.program.row_bytes())
-    )
+    length = tile_length(placement, summand, stack)
 
     def of_run(run: Ints) -> tuple[Ints, SmallSample]:
-        own = stack.of_sets(run)
-        scales = batch_units([summand], [own])
-        batch = TermBatch.of(summand, own, scales, length, placement, placement.devices[0])
-        return run, _adjusted(batch, own, scales, take(solutions, run))
+        rows = stack.of_sets(run)
+        scales = batch_units([summand], [rows])
+        batch = TermBatch.of(summand, rows, scales, length, placement, placement.devices[0])
+        return run, _adjusted(batch, rows, scales, take(solutions, run))
 
     units = stack.sizes if stack.rows.clusters is None else cluster_codes(stack)[1]
     fits = fits[units[fits] <= CHEAP_UNITS]
@@ -67,6 +65,7 @@ def _runs(fits: Ints, loads: Floats) -> list[Ints]:
 
 
 def _adjusted(batch: TermBatch, stack: Stack, scales: Floats, solutions: Solution) -> SmallSample:
+    """Apply the rule to a run of fits, with shares from differences of their scores."""
     rows, points, bases = stack.rows, solutions.point, solutions.basis
     mode, parameters = MODES[solutions.mode_number[0]], batch.summand.density.parameters
     owners = np.repeat(np.arange(len(points)), stack.sizes)
@@ -93,4 +92,4 @@ def _adjusted(batch: TermBatch, stack: Stack, scales: Floats, solutions: Solutio
     leverages = Leverages(*shares, copies).semidefinite()
     jackknife = Jackknife(leverages, (scores * copies[..., None]).mT @ scores)
     most_df = (counts - 1).clip(1) if is_clustered else np.full(len(points), np.inf)
-    return in_clusters([jackknife], parameters.jacobian(points, bases), most_df)
+    return cluster_rule([jackknife], parameters.jacobian(points, bases), most_df)

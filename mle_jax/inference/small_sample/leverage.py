@@ -11,19 +11,19 @@ Arrays may have a leading axis of fits, if they have no strata and at most `EXAC
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, final
+from typing import NamedTuple, final
 
 import numpy as np
 
 from mle_jax.linalg import norm
-from mle_jax.results import Floats, Ints, Noise
+from mle_jax.results import Bools, Floats, Ints, Noise
 from mle_jax.runtime import sums_by_code
 
 # The noise of every quantity is kept along so many axes, in about (EXACT_AXES**4) / 2 numbers.
 EXACT_AXES = 8
 # Only a quantity's largest units vary together enough to change its degrees of freedom.
 _CORRELATED_UNITS = 64
-# Noise under this, in 1 / df, moves no 95 % interval by a thousandth.
+# A noise is 1 over the degrees of freedom. Under this, it moves no 95 % interval by a thousandth.
 _NO_NOISE = 5e-4
 # A share from differences is known to about this, so one that is this near 1 is 1.
 BY_DIFFERENCES = 1e-3
@@ -36,7 +36,7 @@ class Strata(NamedTuple):
     shares: Floats
 
     def others(self, values: Floats, power: int = 1) -> Floats:
-        """For each unit, the sum of the others in its stratum, times a power of its share."""
+        """Sum, for each unit, the values of the others in its stratum, times its share**power."""
         slots = np.zeros(self.codes.max() + 1)
         totals = sums_by_code(np.ones(len(values)), values, self.codes, slots)
         return (totals[self.codes] - values) * self.shares[:, None] ** power
@@ -47,7 +47,7 @@ class Leverages(NamedTuple):
 
     Attributes:
         sizes: The eigenvalues of each unit's share of the information.
-        vectors: Its eigenvectors, as rows.
+        vectors: The eigenvectors of each share, as rows.
         in_levels: For each eigenvalue, the leverage that absorbed levels add.
         scores: Each unit's weighted score.
         precision: A leverage within this of 1 is 1, so that the unit alone decides that direction.
@@ -65,7 +65,7 @@ class Leverages(NamedTuple):
     strata: Strata | None = None
 
     def semidefinite(self) -> "Leverages":
-        """The same with no negative eigenvalue, and with shares that add up as before.
+        """Return the shares without negative eigenvalues, rescaled to add up as before.
 
         In a curved model a unit's Hessian is partly its residual, of either sign. One share can
         then be near 1 by chance, and would pass for a unit that decides a direction.
@@ -118,9 +118,8 @@ class Jackknife:
         total = inflation * np.eye(self._reported.stop)
         total = total + _total(excess, units.vectors[..., self._reported])
         if units.strata is not None:
-            total += _between_units(units.strata, means, units.vectors)[
-                self._reported, self._reported
-            ]
+            between = _between_units(units.strata, means, units.vectors)
+            total += between[self._reported, self._reported]
         return total
 
     @property
@@ -139,7 +138,7 @@ class Jackknife:
         return _total(weights, self.units.vectors[..., self._reported])
 
     def noise(self, natural: Floats, expected: Floats) -> Noise:
-        """The noise of the variances, given the basis in the entries and their expectation."""
+        """Return the noise of the variances. `natural` is the whitened basis in the entries."""
         axes = np.linalg.eigh(self.overlap)[1][..., -EXACT_AXES:]
         noise = Noise(axes, self._deviations(axes), np.zeros(natural.shape[:-1]))
         if natural.ndim == 2 and (noise.deviations**2).sum() < _NO_NOISE:
@@ -157,12 +156,13 @@ class Jackknife:
         return slice(self.meat.shape[-1])
 
     @cached_property
-    def _is_alone(self) -> Any:
+    def _is_alone(self) -> Bools:
+        """Whether a unit alone decides the direction of each of its eigenvectors."""
         return abs(1 - self.units.in_levels - self.units.sizes) < self.units.precision
 
     @cached_property
     def _undone(self) -> tuple[Floats, Floats]:
-        """Along each eigenvector: what the score is multiplied by, and its mean square then."""
+        """The factor on the score along each eigenvector, and the score's mean square after it."""
         left = 1 - self.units.in_levels - self.units.sizes
         # Without such a unit the others have no maximum, so its score stays as it is.
         inflations = 1 / np.where(self._is_alone | (left < 0), 1, left)
@@ -170,21 +170,22 @@ class Jackknife:
 
     @cached_property
     def _noise_weights(self) -> Floats:
-        """Units that share an absorbed level have correlated scores, which adds to their noise."""
+        """Each unit's weight in the noise, which grows where absorbed levels correlate scores."""
         return self.units.copies / (1 - self.units.in_levels.max(axis=-1))
 
     def _spread(self, scores: Floats) -> Floats:
+        """Sum the outer products of the units' scores, centred within any strata."""
         strata = self.units.strata
         centred = scores if strata is None else scores - strata.others(scores)
         return (scores * self.units.copies[..., None]).mT @ centred
 
-    def _own_noise(self, means: Floats) -> Floats:
-        """What each unit's mean square is multiplied by, in half the variance of their sum."""
+    def _noise_factors(self, means: Floats) -> Floats:
+        """Return the factor on each unit's mean square, in half the variance of their sum."""
         strata, weighted = self.units.strata, means * self._noise_weights[..., None]
         return weighted if strata is None else weighted + strata.others(means, 2)
 
     def _deviations(self, frame: Floats) -> Floats:
-        """Those of `Noise` within an orthonormal frame.
+        """Return `Noise.deviations` within the orthonormal columns of `frame`.
 
         With A = H (I - H)⁻¹ for each unit, half the variance of the estimate along c is the sum of
         (c A c)² over the units and of (c A A' c)² over the pairs of them.
@@ -201,24 +202,24 @@ class Jackknife:
         products = crossed((flat * copies).mT @ flat)
         pairs = crossed(products @ products) - (squares * copies).mT @ squares
         symmetric = _symmetric_basis(size)
-        total = symmetric @ (flat.mT @ self._own_noise(flat) + pairs) @ symmetric.T
+        total = symmetric @ (flat.mT @ self._noise_factors(flat) + pairs) @ symmetric.T
         sizes, axes = np.linalg.eigh(total)
         roots = axes * np.sqrt(sizes.clip(0))[..., None, :]
         return (roots.mT @ symmetric).reshape(*fits, -1, size, size)
 
     def _inverse_df(self, directions: Floats) -> Floats:
-        """The same sums as in `_deviations`, for each of some whitened directions alone."""
+        """Return 1 / df along each of some whitened directions, by the sums of `_deviations`."""
         vectors, copies = self.units.vectors, self.units.copies
         flat = vectors.reshape(-1, vectors.shape[-1])[:, self._reported]
         along = (directions @ flat.T).reshape(-1, *vectors.shape[:2])
         moved = along * self._undone[1]
         means = np.einsum("dur,dur->du", along, moved)
-        inverses = np.einsum("du,ud->d", means, self._own_noise(means.T))
+        inverses = np.einsum("du,ud->d", means, self._noise_factors(means.T))
         count = min(_CORRELATED_UNITS, len(vectors))
         for k, largest in enumerate(np.argpartition(-copies * means**2, count - 1)[:, :count]):
             images = (moved[k, largest, None] @ vectors[largest])[:, 0]
-            pairs, own = (images @ images.T) ** 2, copies[largest]
-            inverses[k] += own @ pairs @ own - own @ pairs.diagonal()
+            pairs, counts = (images @ images.T) ** 2, copies[largest]
+            inverses[k] += counts @ pairs @ counts - counts @ pairs.diagonal()
         return inverses
 
 
@@ -232,10 +233,10 @@ def _between_units(strata: Strata, means: Floats, vectors: Floats) -> Floats:
     """What centring adds to the expectation, since the scores of two units are correlated."""
     total = -_total(strata.shares[:, None] * means**2, vectors)
     order = np.argsort(strata.codes, kind="stable")
-    for own in np.split(order, np.flatnonzero(np.diff(strata.codes[order])) + 1):
-        flat = vectors[own].reshape(-1, len(total))
-        scaled = flat * means[own].reshape(-1, 1)
-        total += strata.shares[own[0]] * np.linalg.multi_dot([scaled.T, flat, flat.T, scaled])
+    for members in np.split(order, np.flatnonzero(np.diff(strata.codes[order])) + 1):
+        flat = vectors[members].reshape(-1, len(total))
+        scaled = flat * means[members].reshape(-1, 1)
+        total += strata.shares[members[0]] * np.linalg.multi_dot([scaled.T, flat, flat.T, scaled])
     return total
 
 

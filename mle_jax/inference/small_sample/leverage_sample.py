@@ -22,7 +22,7 @@ _TOLERANCE = 0.12
 
 
 def with_leverage(likelihood: Likelihood, solution: Solution) -> tuple[Likelihood, Floats]:
-    """Return the likelihood of such rows, in this process's memory, and a basis that whitens it."""
+    """Return the likelihood of such a sample, held in this process, and a basis that whitens it."""
     most = max(_FEWEST_ROWS, _ROWS_A_PARAMETER * solution.rank)
     large = [
         term
@@ -48,20 +48,22 @@ def with_leverage(likelihood: Likelihood, solution: Solution) -> tuple[Likelihoo
 
 
 def _curvature(likelihood: Likelihood, solution: Solution) -> tuple[Floats, Floats]:
+    """Return the eigenvalues and eigenvectors of the Hessian in the solution's basis."""
     hessian = likelihood.hessian(solution.point, solution.basis)
     return np.linalg.eigh(np.nan_to_num(hessian[: solution.rank, : solution.rank]))
 
 
 def _uniform(term: Term, most: int) -> Rows:
-    own = term.data.counts.rows
-    rows = term.data.few(np.random.default_rng(0), -(-most * own // term.counts.rows) or 1)
-    return _standing_for(rows.on_host(), own / max(len(rows), 1))
+    """Draw this process's share of `most` rows with equal chances."""
+    held = term.data.counts.rows
+    rows = term.data.few(np.random.default_rng(0), -(-most * held // term.counts.rows) or 1)
+    return _standing_for(rows.on_host(), held / max(len(rows), 1))
 
 
 def _by_size(
     term: Term, likelihood: Likelihood, uniform: Likelihood, solution: Solution, most: int
 ) -> Rows:
-    """Each row is drawn with a chance that grows with its score, and at least a uniform one."""
+    """Draw each row with a chance that grows with its score, and is at least the uniform one."""
     rng, mode = np.random.default_rng(0), likelihood.mode.gradient
     # A row that decides a direction alone has a score only away from the maximum.
     point = solution.point + solution.basis @ rng.choice([-1.0, 1.0], len(solution.point))
@@ -85,7 +87,7 @@ def _standing_for(rows: Rows, times: Floats | float) -> Rows:
 
 
 def _on(likelihood: Likelihood, drawn: dict[Term, Rows]) -> Likelihood:
-    """Every process gets the rows of all, so that all find the same intervals."""
+    """Put the drawn rows in their terms. Each process gets those of all, so that all agree."""
 
     def local(term: Term) -> Term:
         if term in drawn:
@@ -100,6 +102,7 @@ def _on(likelihood: Likelihood, drawn: dict[Term, Rows]) -> Likelihood:
 
 
 def _gathered(rows: Rows, processes: ProcessGroup) -> Rows:
+    """Join the rows of all processes."""
     if processes.size == 1:
         return rows
 

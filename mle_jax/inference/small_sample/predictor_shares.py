@@ -1,4 +1,4 @@
-"""Shares of the information in a regression, where a row's has the rank of its predictors."""
+"""Shares of the information in a regression, where a row's rank is its number of predictors."""
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -11,8 +11,8 @@ from mle_jax.inference.small_sample.shares import (
     EXACT,
     STEP,
     Examples,
-    Frame,
     Shares,
+    WhitenedSpace,
     differenced,
     joined,
     probes,
@@ -26,7 +26,7 @@ from mle_jax.runtime import sums_by_code
 
 # With less leverage than this, a unit or an absorbed level moves an error by under 0.2 %.
 NEGLIGIBLE = 0.004
-# In rows times squared axes: up to this cost, absorbed levels are axes like any others.
+# Absorbed levels are axes like any others up to this cost, in rows times squared axes.
 _MOST_WORK_WITH_LEVELS = 2**27
 _NUMBERS_AT_ONCE = 2**21
 # The error of a leverage whose part in the absorbed levels is estimated.
@@ -47,30 +47,30 @@ class RegressionRows(Examples):
 
     term: LevelsTerm
     indexed: IndexedRows
-    frame: Frame
+    space: WhitenedSpace
     shifts: Ints
 
     @staticmethod
-    def of(term: Term, frame: Frame) -> "RegressionRows":
-        own = term if isinstance(term, LevelsTerm) else IndexedTerm(**term.as_fields())
-        indexed = own.indexed
+    def of(term: Term, space: WhitenedSpace) -> "RegressionRows":
+        with_levels = term if isinstance(term, LevelsTerm) else IndexedTerm(**term.as_fields())
+        indexed = with_levels.indexed
         if isinstance(term, BlockTerm) and term.executables.on_cpu:
             indexed = replace(indexed, compiled=term.executables.reduced)
         direct = indexed.coordinates[indexed.direct]
         if isinstance(term, ProfiledTerm):
             direct = indexed.direct - len(indexed.layout)
-        return RegressionRows(own, indexed, frame, np.flatnonzero(~frame.is_scale[direct]))
+        return RegressionRows(with_levels, indexed, space, np.flatnonzero(~space.is_scale[direct]))
 
     @property
     def rows(self) -> Rows:
         return self.indexed.rows
 
     def ranks(self, sizes: Ints) -> Ints:
-        coefficients, scales = (axes.shape[1] for axes in self.frame.blocks)
+        coefficients, scales = (axes.shape[1] for axes in self.space.blocks)
         return (sizes * len(self._with_shifts.designs)).clip(max=coefficients) + scales
 
     def leverages(self, codes: Ints, count: int) -> tuple[Floats, Floats]:
-        directions, weights = self._directions(probes(self.frame.blocks[0])), self._weights
+        directions, weights = self._directions(probes(self.space.blocks[0])), self._weights
         leverages: Any = np.bincount(
             codes, abs(self._with_shifts.leverages(weights, directions)), count
         )
@@ -79,15 +79,15 @@ class RegressionRows(Examples):
         diagonal, left = abs(self._levels.diagonal()), np.ones(count)
         moves = cache(lambda k: self._with_shifts.designs[k] @ directions)
         for factor, k in zip(self.indexed.layout.factors, self.indexed.owners, strict=True):
-            own, totals = diagonal[factor.columns], np.bincount(codes, factor.scaled(weights[k, k]))
-            own = np.where(own > 0, own, np.inf)
-            if totals.max() < NEGLIGIBLE * own.min() or lies_within(factor.codes, codes):
+            totals = np.bincount(codes, factor.scaled(weights[k, k]))
+            curvatures = np.where(diagonal[factor.columns] > 0, diagonal[factor.columns], np.inf)
+            if totals.max() < NEGLIGIBLE * curvatures.min() or lies_within(factor.codes, codes):
                 continue
             if count == len(codes) and len(weights) == 1:
-                left[codes] *= 1 - totals[codes] / own[factor.codes]
+                left[codes] *= 1 - totals[codes] / curvatures[factor.codes]
                 continue
             pulls: Any = sum(w[:, None] * moves(other) for other, w in enumerate(weights[k]))
-            taken = _taken_by_levels(factor, own, pulls, codes, count)
+            taken = _taken_by_levels(factor, curvatures, pulls, codes, count)
             left *= 1 - taken / np.where(leverages > _ROUNDING, leverages, np.inf)
         # A row that its levels fit perfectly has no share for them to take from.
         return leverages, (1 - left).clip(0, 1) * (left > EXACT)
@@ -99,25 +99,26 @@ class RegressionRows(Examples):
             in_levels = self.leverages(codes, count)[1] if in_levels is None else in_levels
         order = np.flatnonzero(codes >= 0)
         order = order[np.argsort(codes[order], kind="stable")]
-        rows, own = self.indexed.of_rows(order), codes[order]
-        reported, extra = self._directions(np.eye(self.frame.rank)), levels.shape[1]
-        directions, (first, second) = np.hstack([reported, levels]), self.frame.blocks
-        at, weights = self.term.placed(self.frame.point), self.term.scale * rows.rows.weights
+        rows, units = self.indexed.of_rows(order), codes[order]
+        reported, extra = self._directions(np.eye(self.space.rank)), levels.shape[1]
+        directions, (first, second) = np.hstack([reported, levels]), self.space.blocks
+        at, weights = self.term.placed(self.space.point), self.term.scale * rows.rows.weights
         scores = rows.scores(at) * weights
 
         def change(axis: Floats) -> Floats:
             there = rows.scores(at + STEP * reported @ axis) * weights
-            return rows.sums_by_code((scores - there) / STEP, own, count, reported)
+            return rows.sums_by_code((scores - there) / STEP, units, count, reported)
 
         axes = scipy_linalg.block_diag(first, np.eye(extra))
         designs = [design[order] for design in self._with_shifts.designs]
-        sizes, vectors = _of_predictors(designs, self._weights[..., order], own, directions @ axes)
-        vectors = (vectors.reshape(sizes.size, axes.shape[1]) @ axes.T).reshape(
-            *sizes.shape, len(axes)
+        sizes, vectors = _of_predictors(
+            designs, self._weights[..., order], units, directions @ axes
         )
+        vectors = vectors.reshape(sizes.size, axes.shape[1]) @ axes.T
+        vectors = vectors.reshape(*sizes.shape, len(axes))
         scale_sizes, scale_vectors = differenced(change, second, (count,))
         scale_vectors = np.pad(scale_vectors, [(0, 0), (0, 0), (0, extra)])
-        sums = rows.sums_by_code(scores, own, count, directions)
+        sums = rows.sums_by_code(scores, units, count, directions)
         shares = joined([(sizes, vectors), (scale_sizes, scale_vectors)], sums)
         if in_levels is None or self._levels is None:
             return shares
@@ -125,24 +126,22 @@ class RegressionRows(Examples):
         return shares._replace(precision=_ESTIMATED)
 
     def _directions(self, axes: Floats) -> Floats:
-        return self.term.directions(self.frame.point, self.frame.moves(axes))
+        return self.term.directions(self.space.point, self.space.moves(axes))
 
     @cached_property
     def _weights(self) -> Floats:
         """Each row's second derivatives in its predictors, with rows along the last axis."""
-        indexed, point = self.indexed, self.term.placed(self.frame.point)
-        state = isinstance(self.term, ProfiledTerm) and self.term.levels.at(self.frame.point)
-        in_each, count = (
-            (state.at if state else indexed.derivatives(point)).in_each,
-            len(indexed.designs),
-        )
+        indexed, point = self.indexed, self.term.placed(self.space.point)
+        state = isinstance(self.term, ProfiledTerm) and self.term.levels.at(self.space.point)
+        in_each = (state.at if state else indexed.derivatives(point)).in_each
+        count = len(indexed.designs)
         if not len(self.shifts):
             return np.nan_to_num(in_each[:count])
         slots = np.append(np.arange(count), count + self.shifts)
         weights = np.zeros((len(slots), len(slots), len(self.rows)))
         weights[:, :count], weights[:count] = in_each[slots], in_each[slots].swapaxes(0, 1)
         # The kernels give the rest only as a sum over the rows, so it comes from differences.
-        errors = norm(self._directions(np.eye(self.frame.rank)))
+        errors = norm(self._directions(np.eye(self.space.rank)))
         for k, place in enumerate(indexed.direct[self.shifts]):
             move = np.where(np.arange(len(point)) == place, 10 * STEP * errors[place], 0.0)
             change = (indexed.scores(point - move) - indexed.scores(point + move))[slots[count:]]
@@ -152,7 +151,7 @@ class RegressionRows(Examples):
 
     @cached_property
     def _with_shifts(self) -> IndexedRows:
-        """The rows with a design for each shift too. Their kernels do not know of those."""
+        """The rows with a design added for each shift. Their kernels do not know of those."""
         indexed, ones = self.indexed, np.broadcast_to(1.0, (len(self.rows), 1))
         places = indexed.direct[self.shifts, None]
         added = [SparseDesign(ones, place, (), len(indexed.coordinates)) for place in places]
@@ -163,13 +162,13 @@ class RegressionRows(Examples):
         """The Hessian of the absorbed levels."""
         if not isinstance(self.term, ProfiledTerm):
             return None
-        state = self.term.levels.at(self.frame.point)
+        state = self.term.levels.at(self.space.point)
         return state and self.term.levels.curvature(state).inner
 
     def _level_axes(self, codes: Ints) -> Floats | None:
-        """Whitened axes of the absorbed levels, or None if they are too many.
+        """Return whitened axes of the absorbed levels, or None if they are too many.
 
-        Those of a factor within the units are left out, since each touches one unit alone.
+        The levels of a factor nested in the units are left out, since each touches one unit alone.
         """
         layout, curvature = self.indexed.layout, self._levels
         if curvature is None:
@@ -223,11 +222,11 @@ def _of_predictors(
             pulls = pulls * moves if len(weights) == 1 else pulls @ moves
             shape = len(chosen), -1, width
             parts.append((chosen, *_eigh_of_product(moves.reshape(shape), pulls.reshape(shape))))
-    rank = max(own.shape[1] for _, own, _ in parts)
+    rank = max(part_sizes.shape[1] for _, part_sizes, _ in parts)
     sizes, vectors = np.zeros((len(counts), rank)), np.zeros((len(counts), rank, width))
-    for chosen, own_sizes, own_vectors in parts:
-        sizes[chosen, : own_sizes.shape[1]] = own_sizes
-        vectors[chosen, : own_sizes.shape[1]] = own_vectors
+    for chosen, part_sizes, part_vectors in parts:
+        sizes[chosen, : part_sizes.shape[1]] = part_sizes
+        vectors[chosen, : part_sizes.shape[1]] = part_vectors
     return sizes, vectors
 
 

@@ -8,19 +8,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, final
+from typing import NamedTuple, final
 
 import numpy as np
 
 from mle_jax import latent
-from mle_jax.inference.covariance.scores import Scores, scores_in_memory
+from mle_jax.data import Rows
+from mle_jax.inference.covariance.scores import ExampleScores, scores_in_memory
 from mle_jax.inference.small_sample.leverage import BY_DIFFERENCES, EXACT_AXES
 from mle_jax.likelihood import DerivativeMode, Likelihood, Observations
 from mle_jax.linalg import eigh, norm, squared
 from mle_jax.results import Bools, Floats, Ints
 from mle_jax.runtime import sums_by_code
 
-# In standard errors: the step of a difference of exact scores, and of ones that are differences.
+# Scores are differenced over these steps, in standard errors. The longer is for scores that are
+# themselves differences, and so have fewer digits.
 STEP, COARSE_STEP = 1e-4, 1e-2
 # The error of a leverage from exact derivatives.
 EXACT = 1e-7
@@ -29,7 +31,7 @@ _UNCORRELATED = 1e-4
 
 
 class Shares(NamedTuple):
-    """The first fields of `Leverages`, for each unit as a whole."""
+    """The first fields of `Leverages`, before they are divided among a unit's identical copies."""
 
     sizes: Floats
     vectors: Floats
@@ -38,14 +40,14 @@ class Shares(NamedTuple):
     precision: float = EXACT
 
 
-class Frame(NamedTuple):
-    """Where shares are taken.
+class WhitenedSpace(NamedTuple):
+    """The point and the axes at which shares are taken.
 
     Attributes:
         basis: The whitened basis, which is square.
         is_scale: Which coordinates are scale parameters.
-        blocks: Orthonormal axes within its regular columns: those that hold the scale parameters,
-            and then the others.
+        blocks: Orthonormal axes within its regular columns: first those that leave the scale
+            parameters unmoved, and then those that move them.
     """
 
     point: Floats
@@ -54,39 +56,43 @@ class Frame(NamedTuple):
     blocks: tuple[Floats, Floats]
 
     @staticmethod
-    def of(point: Floats, basis: Floats, rank: int, is_scale: Bools) -> "Frame":
-        return Frame(point, basis, is_scale, split_axes(basis[is_scale & basis.any(axis=1), :rank]))
+    def of(point: Floats, basis: Floats, rank: int, is_scale: Bools) -> "WhitenedSpace":
+        blocks = split_axes(basis[is_scale & basis.any(axis=1), :rank])
+        return WhitenedSpace(point, basis, is_scale, blocks)
 
     @property
     def rank(self) -> int:
         return len(self.blocks[0])
 
     def moves(self, axes: Floats) -> Floats:
-        """Whitened axes as changes of the coordinates."""
+        """Return whitened axes as changes of the coordinates."""
         return self.basis[:, : self.rank] @ axes
 
 
 class Examples(ABC):
-    """The examples of one term. A unit is those that have one code, and -1 is no unit's."""
+    """The examples of one term. Those with the same code form a unit, and -1 is no unit's code."""
 
-    frame: Frame
+    space: WhitenedSpace
 
     @property
     @abstractmethod
-    def rows(self) -> Any:
-        """Their `positions`, `frequencies` and `clusters`."""
+    def rows(self) -> ExampleScores | Rows:
+        """A record of the examples' `positions`, `frequencies` and `clusters`."""
 
     @abstractmethod
     def leverages(self, codes: Ints, count: int) -> tuple[Floats, Floats]:
-        """Return about the leverage of each unit, and the leverage that absorbed levels add."""
+        """Return each unit's approximate leverage, and the leverage that absorbed levels add."""
 
     @abstractmethod
     def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
-        """The shares of some units, given that part of `leverages`. Without it they are all."""
+        """Return the shares of `count` units.
+
+        `in_levels` is the second result of `leverages` for them, or None if they are all the units.
+        """
 
     def ranks(self, sizes: Ints) -> Ints:
-        """At most how many eigenvectors a unit of so many examples is held by."""
-        return np.full_like(sizes, self.frame.rank)
+        """Return the highest rank that the share of a unit of each of these sizes can have."""
+        return np.full_like(sizes, self.space.rank)
 
 
 @final
@@ -96,14 +102,14 @@ class AnyExamples(Examples):
 
     term: Observations
     likelihood: Likelihood
-    frame: Frame
+    space: WhitenedSpace
 
     @cached_property
-    def rows(self) -> Scores:
-        return self._at(self.frame.point)
+    def rows(self) -> ExampleScores:
+        return self._at(self.space.point)
 
     def leverages(self, codes: Ints, count: int) -> tuple[Floats, Floats]:
-        changes = (self._change(axis, codes, count) for axis in probes(np.eye(self.frame.rank)).T)
+        changes = (self._change(axis, codes, count) for axis in probes(np.eye(self.space.rank)).T)
         return np.sqrt(sum(map(squared, changes))), np.zeros(count)
 
     def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
@@ -115,21 +121,21 @@ class AnyExamples(Examples):
             return chosen.shares(codes[codes >= 0], count, in_levels)
         blocks = [
             differenced(lambda axis: self._change(axis, codes, count), axes, (count,))
-            for axes in self.frame.blocks
+            for axes in self.space.blocks
         ]
         return joined(blocks, self._sums(self.rows, codes, count))
 
-    def _at(self, point: Floats) -> Scores:
-        return scores_in_memory(self.term, self.likelihood, point, self.frame.basis)
+    def _at(self, point: Floats) -> ExampleScores:
+        return scores_in_memory(self.term, self.likelihood, point, self.space.basis)
 
-    def _sums(self, scores: Scores, codes: Ints, count: int) -> Floats:
+    def _sums(self, scores: ExampleScores, codes: Ints, count: int) -> Floats:
         sums = sums_by_code(scores.weights, scores.values, codes + 1, np.zeros(count + 1))
-        return sums[1:, : self.frame.rank]
+        return sums[1:, : self.space.rank]
 
     def _change(self, axis: Floats, codes: Ints, count: int) -> Floats:
-        """Each unit's share times a whitened axis."""
+        """Return the product of each unit's share with a whitened axis."""
         step = difference_step(self.likelihood.mode)
-        there = self._at(self.frame.point + step * self.frame.moves(axis))
+        there = self._at(self.space.point + step * self.space.moves(axis))
         change = there._replace(values=(self.rows.values - there.values) / step)
         return self._sums(change, codes, count)
 
@@ -140,18 +146,18 @@ class IndependentGroups(Examples):
     """The groups of rows that share random effects.
 
     Attributes:
-        sums: The score of each cluster of them.
+        sums: The score of each cluster of such groups.
     """
 
     term: "latent.MixedTerm"
-    frame: Frame
+    space: WhitenedSpace
     sums: Floats
 
     @cached_property
-    def rows(self) -> Scores:
+    def rows(self) -> ExampleScores:
         units = self.term.independent_units()
         ones = np.ones(len(units))
-        return Scores(np.arange(len(units)), ones[:, None], ones, ones, units)
+        return ExampleScores(np.arange(len(units)), ones[:, None], ones, ones, units)
 
     def leverages(self, codes: Ints, count: int) -> tuple[Floats, Floats]:
         # Each direction would cost a search for all modes, so the scores' own leverage stands in.
@@ -160,12 +166,12 @@ class IndependentGroups(Examples):
     def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
         term, groups = self.term.of_groups(codes >= 0)
         blocks = []
-        for axes in self.frame.blocks:
-            hessians = term.group_hessians(self.frame.point, self.frame.moves(axes), COARSE_STEP)
+        for axes in self.space.blocks:
+            hessians = term.group_hessians(self.space.point, self.space.moves(axes), COARSE_STEP)
             flat = hessians.reshape(len(groups), -1)
             totals = sums_by_code(np.ones(len(groups)), flat, codes[groups], np.zeros(count))
             blocks.append(decomposed(totals.reshape(count, *hessians.shape[1:]), axes))
-        return joined(blocks, np.zeros((count, self.frame.rank)))
+        return joined(blocks, np.zeros((count, self.space.rank)))
 
 
 def difference_step(mode: DerivativeMode) -> float:
@@ -173,7 +179,7 @@ def difference_step(mode: DerivativeMode) -> float:
 
 
 def separate_scales(logarithmic: Bools, bases: Floats) -> Bools:
-    """The logarithms whose estimates are uncorrelated with all others, as a normal sigma is.
+    """Mark the log parameters whose estimates are uncorrelated with all others, as a sigma's is.
 
     Any other could be a rate or an amplitude, which a unit informs together with the rest.
     """
@@ -185,13 +191,16 @@ def separate_scales(logarithmic: Bools, bases: Floats) -> Bools:
 
 
 def split_axes(rows: Floats) -> tuple[Floats, Floats]:
-    """From some coordinates' rows of a basis: the axes that hold them, and the other axes."""
+    """Split the whitened axes into those that leave some coordinates unmoved, and the rest.
+
+    `rows` are those coordinates' rows of a basis.
+    """
     axes, count = np.linalg.qr(rows.mT, "complete")[0], rows.shape[-2]
     return axes[..., count:], axes[..., :count]
 
 
 def probes(axes: Floats) -> Floats:
-    """A few directions whose outer products add up to about those of all the axes."""
+    """Return a few directions whose outer products add up to about those of all the axes."""
     if (count := axes.shape[1]) <= EXACT_AXES:
         return axes
     return axes @ np.random.default_rng(0).choice([-1, 1], (count, EXACT_AXES)) / EXACT_AXES**0.5
@@ -219,6 +228,7 @@ def decomposed(hessians: Floats, axes: Floats) -> tuple[Floats, Floats]:
 
 
 def joined(blocks: Sequence[tuple[Floats, Floats]], scores: Floats) -> Shares:
+    """Join the eigenvalues and eigenvectors of the blocks into whole shares."""
     sizes, vectors = zip(*blocks, strict=True)
     together = np.concatenate(sizes, axis=-1)
     return Shares(together, np.concatenate(vectors, axis=-2), np.zeros_like(together), scores)
