@@ -16,7 +16,6 @@ if TYPE_CHECKING:
         check_count,
         checked_roles,
         covariance_for,
-        drops_missing,
     )
     from mle_jax.fitting.pipeline import Interrupted
     from mle_jax.fitting.pure import PureFit, solve
@@ -36,7 +35,6 @@ __all__ = [
     "compare",
     "covariance_for",
     "derived",
-    "drops_missing",
     "fit",
     "fit_joint",
     "fit_many",

@@ -20,6 +20,7 @@ from mle_jax.inference import (
 )
 from mle_jax.released import Pickled
 from mle_jax.results import (
+    Bools,
     Covariance,
     Floats,
     InputError,
@@ -65,6 +66,12 @@ def intervals(
     return wald()
 
 
+def _are_displaced(refits: Floats, estimates: Floats) -> Bools:
+    """Which estimates have over nine tenths of their refits on one side, beyond chance."""
+    most = np.maximum((refits < estimates).mean(axis=0), (refits > estimates).mean(axis=0))
+    return most > 0.9 + 1 / np.sqrt(len(refits))
+
+
 def _bootstrap_intervals(
     fit: Handled, quantities: Quantities, level: float, options: dict[str, Any]
 ) -> Interval:
@@ -73,15 +80,22 @@ def _bootstrap_intervals(
     gradients = quantities.gradients(fit.values[None])[0]
     depends = (gradients != 0) & ~fit.fixed
     check_inside_support(handle, depends.any(axis=0))
-    low, high = percentile_interval(
-        quantities.values(run_bootstrap(handle, **options).values), level
-    )
+    quantities = quantities.stretched(fit._corrections)
+    refits = quantities.values(run_bootstrap(handle, **options).values)
+    low, high = percentile_interval(refits, level)
     errors = (covariance := fit._covariance(gradients)).errors
     is_resampled = fit.is_robust and options.get("sample") is None
     if is_resampled and (most := covariance.lengthening(level).max(initial=1)) > _TOO_SHORT:
         warn(
             "Few rows or clusters decide this estimate, so the bootstrap's interval is too short. "
             f"The Wald and profile intervals allow for that, by a factor of up to {most:.2f}."
+        )
+    is_displaced = _are_displaced(refits, quantities.values(fit.values[None])[0]) & (errors > 0)
+    if is_displaced.any():
+        warn(
+            f"Most refits of {listing(np.array(fit.names)[depends[is_displaced].any(axis=0)])} fall "
+            "on one side of the estimate, so the bootstrap's interval is biased. Use a Wald or "
+            "profile interval, or pass any factor of short levels as clusters=."
         )
     if (is_stuck := np.isfinite(low) & (low == high) & ~(errors <= np.spacing(abs(low)))).any():
         names = np.array(fit.names)[depends[is_stuck].any(axis=0)]

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mle_jax import inference, latent, report
-from mle_jax.data import WEIGHTS, Data, Roles, Source, check_total, unit_numbers
-from mle_jax.fitting.options import drops_missing
+from mle_jax.data import WEIGHTS, Data, Roles, Source, check_total, drops_missing, unit_numbers
 from mle_jax.inference import Handle
 from mle_jax.latent import with_indexed_terms
 from mle_jax.likelihood import (

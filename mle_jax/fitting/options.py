@@ -38,11 +38,6 @@ def check_count(keyword: str, value: Any, least: int) -> None:
         raise InputError(f"{keyword} must be a whole number of at least {least}; got {value!r}.")
 
 
-def drops_missing(missing: str) -> bool:
-    check_choice("missing", missing, ["raise", "drop"])
-    return missing == "drop"
-
-
 def wants_float32(dtype: Any) -> bool:
     name = getattr(dtype, "__name__", str(dtype))
     check_choice("dtype", name, ["float64", "float32"])

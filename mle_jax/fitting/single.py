@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from mle_jax.data import Roles
+from mle_jax.data import Roles, drops_missing
 from mle_jax.fitting import options
 from mle_jax.fitting.pipeline import SearchOptions, fit_terms
 from mle_jax.fitting.result import Fit
@@ -188,7 +188,7 @@ def term(
     roles = options.checked_roles(given, weights)
     if lags is not None:
         options.check_count("lags", lags, 0)
-    return TermSpec(log_density, data, roles, options.drops_missing(missing), expected_count, lags)
+    return TermSpec(log_density, data, roles, drops_missing(missing), expected_count, lags)
 
 
 def fit_joint(

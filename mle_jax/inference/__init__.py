@@ -36,7 +36,6 @@ if TYPE_CHECKING:
         check_few,
         errors_on_request,
     )
-    from mle_jax.inference.covariance.sandwich import singletons_of
     from mle_jax.inference.handle import Handle
     from mle_jax.inference.hypotheses import TestResult, information_matrix, wald
     from mle_jax.inference.intervals.delta import delta_interval
@@ -79,7 +78,6 @@ __all__ = [
     "percentile_interval",
     "run_bootstrap",
     "scores_and_influences",
-    "singletons_of",
     "solve_chunks",
     "unpenalized",
     "wald",

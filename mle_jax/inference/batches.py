@@ -12,7 +12,7 @@ import numpy as np
 from mle_jax.data import Data, Stack
 from mle_jax.diagnostics import Maxima, diagnose, diagnose_batch
 from mle_jax.latent import with_indexed_terms
-from mle_jax.likelihood import Likelihood, Summand, TermBatch, common_scale, run_on_batch, tile_rows
+from mle_jax.likelihood import BatchTerm, Likelihood, Summand, common_scale, run_on_batch, tile_rows
 from mle_jax.results import Bools, Floats, InputError, Maximum
 from mle_jax.runtime import Placement, host_algebra, in_parallel
 from mle_jax.solvers import (
@@ -123,7 +123,7 @@ def _together(
     with host_algebra(chunk.starts.shape[1]):
         units = batch_units(summands, chunk.stacks)
         batch = Likelihood.summing(
-            TermBatch.of(summand, stack, units, length, placement, device)
+            BatchTerm.of(summand, stack, units, length, placement, device)
             for summand, stack, length in zip(summands, chunk.stacks, lengths, strict=True)
             if len(stack.rows)
         )

@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     )
     from mle_jax.latent.end import End
     from mle_jax.latent.integrated.held_out import held_out_loss
-    from mle_jax.latent.integrated.integrated_term import MixedTerm, integrate, mixed_term
+    from mle_jax.latent.integrated.integrated_term import (
+        IntegratedTerm,
+        integrate,
+        integrated_term_of,
+    )
     from mle_jax.latent.integrated.marginal_maximum import marginal_maximum, marginal_solution
     from mle_jax.latent.integrated.precision import Precision
     from mle_jax.latent.profiled.absorbed import absorb
@@ -29,8 +33,8 @@ __all__ = [
     "End",
     "IndexedRows",
     "IndexedTerm",
+    "IntegratedTerm",
     "LevelsTerm",
-    "MixedTerm",
     "Precision",
     "ProfiledTerm",
     "absorb",
@@ -38,10 +42,10 @@ __all__ = [
     "check_levels",
     "held_out_loss",
     "integrate",
+    "integrated_term_of",
     "marginal_maximum",
     "marginal_solution",
     "maximum",
-    "mixed_term",
     "profiled_maximum",
     "refitted",
     "with_indexed_terms",

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     )
     from mle_jax.likelihood.pinned import Pinned
     from mle_jax.likelihood.switched import Smoothed, can_be_smoothed, rise_from_switching
-    from mle_jax.likelihood.terms.batch import TermBatch, batch_terms, tile_rows
+    from mle_jax.likelihood.terms.batch import BatchTerm, batch_terms, tile_rows
     from mle_jax.likelihood.terms.by_blocks import BlockTerm, in_order, sampled_rows
     from mle_jax.likelihood.terms.firth import Firth
     from mle_jax.likelihood.terms.pointwise import PointwiseTerm
@@ -54,6 +54,7 @@ __all__ = [
     "LOG_STRIDE",
     "MODES",
     "Absorbed",
+    "BatchTerm",
     "BlockTerm",
     "ClusterSums",
     "DerivativeMode",
@@ -77,7 +78,6 @@ __all__ = [
     "Smoothed",
     "Summand",
     "Term",
-    "TermBatch",
     "TermSpec",
     "Tracing",
     "Wrapper",

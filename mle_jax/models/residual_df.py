@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mle_jax.inference import singletons_of
 from mle_jax.models.fitted import ModelFit
 
 
@@ -23,7 +22,7 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     rank = handle.elimination.rank if handle.elimination else handle.solution.rank
     absorbed, nested = (fit._effects.rank, fit._effects.nested) if fit._effects else (0, 0)
     df = fit.n - (rank - 1) - absorbed
-    singletons = len(singletons_of(handle.model.terms[0], handle.likelihood)) * fit.is_robust
+    singletons = len(handle.likelihood.term.singletons) * fit.is_robust
     inflation, df_resid = (fit.n - singletons) / df, df
     if fit.n_clusters is not None:
         inflation, df_resid = (fit.n - singletons - 1) / (df + nested), max(fit.n_clusters - 1, 1)

@@ -196,3 +196,23 @@ def test_a_survey_of_two_units_a_stratum_keeps_its_variance():
     totals = y.reshape(20, 2, 5).sum(axis=2)
     error = np.linalg.norm(totals[:, 0] - totals[:, 1]) / 200
     assert np.isclose(fit.bootstrap(2000).values.std(), error, rtol=CLOSE)
+
+
+def test_short_absorbed_levels_are_resampled_whole():
+    rng, g = np.random.default_rng(0), np.arange(400) // 2
+    frame = {"g": g, "x": rng.normal(size=400), "y": rng.normal(size=200)[g] + rng.normal(size=400)}
+    fit = mle.models.linear("y ~ x", frame, absorb="g")
+    # The differences within the pairs have twice the variance.
+    changes = {name: np.diff(frame[name])[::2] for name in "xy"}
+    peer = sm.OLS(changes["y"], changes["x"]).fit()
+    sigmas = np.sqrt(peer.ssr / 2 / stats.chi2.ppf([0.975, 0.025], 199))
+    found = fit.confint(method="bootstrap", replicates=200).to_numpy()
+    np.testing.assert_allclose(found, [peer.conf_int()[0], sigmas], atol=0.05)
+
+
+def test_refits_that_split_short_levels_are_said_to_be_biased():
+    frame = {"g": np.arange(60) // 2, "y": np.random.default_rng(0).normal(size=60)}
+    fit = mle.models.linear("y ~ C(g)", frame)
+    with pytest.warns(mle.FitWarning) as caught:
+        fit.confint("sigma", method="bootstrap", replicates=200)
+    assert any("one side of the estimate" in str(each.message) for each in caught)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mle_jax as mle
-from mle_jax.latent import mixed_term
+from mle_jax.latent import integrated_term_of
 from mle_jax.latent.integrated.cells import Cells
 from mle_jax.latent.integrated.precision import Precision
 from tests.optional import given, st
@@ -55,7 +55,7 @@ def test_the_gradient_is_that_of_the_value(nodes):
     fit = mle.fit(
         mle.mixed(log_density, {"a": 2, "b": ()}, 1), {"a": a, "b": b, "x": x, "y": y}, init
     )
-    marginal = mixed_term(fit._handle_for("A test").likelihood).with_nodes(nodes).marginal
+    marginal = integrated_term_of(fit._handle_for("A test").likelihood).with_nodes(nodes).marginal
     point, steps = rng.normal(0, 0.3, 4), 3e-3 * np.eye(4)
     values = [[marginal.group_values(point + k * s).sum() for k in (-2, -1, 1, 2)] for s in steps]
     differences = np.dot(values, [1, -8, 8, -1]) / (12 * 3e-3)

@@ -201,7 +201,7 @@ def test_refusals(keywords, message):
 
 def test_what_absorbed_levels_cannot_give_is_refused():
     fit = mle.models.poisson("count ~ x", FRAME, absorb="g")
-    with pytest.raises(mle.InputError, match="Leave out sample="):
+    with pytest.raises(mle.InputError, match="works without sample="):
         fit.bootstrap(sample=lambda key, params, row: row)
     with pytest.raises(mle.InputError, match="g is 99 in row 0"):
         fit.predict({"x": [0], "g": [99]})

@@ -13,7 +13,7 @@ from mle_jax.efficiency.simulated.known_model import SimulationModel
 from mle_jax.efficiency.simulated.measure import PATIENCE, DrawBudget, measure
 from mle_jax.efficiency.simulated.scorer import Scorer
 from mle_jax.fitting import fit
-from mle_jax.likelihood import LogDensity, Scores, TermBatch
+from mle_jax.likelihood import BatchTerm, LogDensity, Scores
 from mle_jax.results import Floats, InputError, warn
 
 # The draws that a target outside the family is fitted to take at most this much memory.
@@ -115,7 +115,7 @@ class Reference:
         gradients = self.scorer(drawn).reshape(count, NEW_EXAMPLES, -1).sum(axis=1)
         stack = Stack(drawn.term.data.held, np.full(count, NEW_EXAMPLES))
         device = model.placement.devices[0]
-        batch = TermBatch.of(
+        batch = BatchTerm.of(
             drawn.term.summand, stack, np.ones(count), NEW_EXAMPLES, model.placement, device
         )
         points = model.parameters.free_or_nan(estimates)

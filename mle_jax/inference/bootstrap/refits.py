@@ -106,7 +106,9 @@ def run_bootstrap(
     if handle.likelihood.of_kind("penalty").terms:
         values[:, np.isin(parameters.names, _decided_by_penalty(handle))] = np.nan
     kinds = {"parametric": sample is not None, "clusters": handle.is_clustered}
-    kinds["groups"] = any(term.spec.has_groups for term in handle.model.terms)
+    first = handle.likelihood.data_terms[0]
+    has_units = first.unit_codes(first.data.held) is not None
+    kinds["groups"] = has_units or any(term.spec.has_groups for term in handle.model.terms)
     kind = next((kind for kind, applies in kinds.items() if applies), "rows")
     return Bootstrap(kind, parameters.names, values, failed)
 
@@ -153,8 +155,7 @@ def refits(
     if not handle.likelihood.is_sum_over_rows:
         raise InputError(
             "A sampler draws each row by itself from the parameters, which do not hold the levels, "
-            "random effects or design that these rows share. Leave out sample=, and the bootstrap "
-            "resamples them."
+            "random effects or design that these rows share. The bootstrap works without sample=."
         )
     likelihood, solution = handle.at_maximum("The bootstrap"), handle.solution
     draws = [

@@ -98,7 +98,7 @@ def in_clusters(term: Observations, likelihood: Likelihood, solution: Solution) 
     if sampling is None:
         return _labelled(term, likelihood, solution)
     scores = scores_of(term, likelihood, point, basis)
-    singletons = singletons_of(term, likelihood)
+    singletons = likelihood.data_terms[0].singletons
     if sampling.strata is None:
         meat = _two_way(scores, sampling, singletons)
     else:
@@ -112,11 +112,6 @@ def in_clusters(term: Observations, likelihood: Likelihood, solution: Solution) 
         return [_sums(scores, way.codes(scores), len(first)) for way, first in pairs if way.codes]
 
     return meat._replace(sums_at=sums_at)
-
-
-def singletons_of(term: Observations, likelihood: Likelihood) -> Ints:
-    """Return the rows that have an absorbed level to themselves."""
-    return likelihood.data_terms[0].singletons
 
 
 def _count(codes: Ints, singletons: Ints) -> int:
@@ -154,7 +149,7 @@ def _labelled(term: Observations, likelihood: Likelihood, solution: Solution) ->
         return [_cluster_sums(likelihood, point, solution.basis).loc[first.index].to_numpy()]
 
     sums, count = first.to_numpy(), len(first)
-    if len(singletons := singletons_of(term, likelihood)):
+    if len(singletons := likelihood.data_terms[0].singletons):
         count = _count(codes(likelihood.term.data.held), singletons)
     way = Partition.of(sums, codes, count - 1)
     return Meat(_one_way(way), (way,), (sums,), count, sums_at=sums_at)

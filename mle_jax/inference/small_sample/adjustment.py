@@ -125,7 +125,7 @@ def _examples(term: Observations, part: Likelihood, space: WhitenedSpace, meat: 
     """Choose how a term's shares are computed, from its `part` of the likelihood."""
     first, *others = part.data_terms
     if not first.has_row_densities:
-        return IndependentGroups(latent.mixed_term(part), space, meat.sums[0])
+        return IndependentGroups(latent.integrated_term_of(part), space, meat.sums[0])
     program = first.density.program
     is_exact = part.mode == ("reverse", True)
     if program.predictors and is_exact and not (others or term.spec.is_series):

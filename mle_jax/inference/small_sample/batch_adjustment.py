@@ -16,7 +16,7 @@ from mle_jax.inference.small_sample.shares import (
     separate_scales,
     split_axes,
 )
-from mle_jax.likelihood import MODES, Summand, TermBatch
+from mle_jax.likelihood import MODES, BatchTerm, Summand
 from mle_jax.linalg import along
 from mle_jax.results import Floats, Ints, SmallSample
 from mle_jax.runtime import Placement, in_parallel, sums_by_code
@@ -45,7 +45,7 @@ def adjustments(
     def of_run(run: Ints) -> tuple[Ints, SmallSample]:
         rows = stack.of_sets(run)
         scales = batch_units([summand], [rows])
-        batch = TermBatch.of(summand, rows, scales, length, placement, placement.devices[0])
+        batch = BatchTerm.of(summand, rows, scales, length, placement, placement.devices[0])
         return run, _adjusted(batch, rows, scales, take(solutions, run))
 
     units = stack.sizes if stack.rows.clusters is None else cluster_codes(stack)[1]
@@ -64,7 +64,7 @@ def _runs(fits: Ints, loads: Floats) -> list[Ints]:
     return np.split(fits, np.flatnonzero(np.diff(loads[fits].cumsum() // 1)) + 1)
 
 
-def _adjusted(batch: TermBatch, stack: Stack, scales: Floats, solutions: Solution) -> SmallSample:
+def _adjusted(batch: BatchTerm, stack: Stack, scales: Floats, solutions: Solution) -> SmallSample:
     """Apply the rule to a run of fits, with shares from differences of their scores."""
     rows, points, bases = stack.rows, solutions.point, solutions.basis
     mode, parameters = MODES[solutions.mode_number[0]], batch.summand.density.parameters

@@ -149,7 +149,7 @@ class IndependentGroups(Examples):
         sums: The score of each cluster of such groups.
     """
 
-    term: "latent.MixedTerm"
+    term: "latent.IntegratedTerm"
     space: WhitenedSpace
     sums: Floats
 

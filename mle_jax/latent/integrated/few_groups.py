@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mle_jax.latent.integrated.integrated_term import MixedTerm
+from mle_jax.latent.integrated.integrated_term import IntegratedTerm
 from mle_jax.latent.integrated.variance_components import (
     NO_RELIABILITY,
     FactorVariance,
@@ -19,7 +19,7 @@ from mle_jax.solvers import Solution
 _MOST_USED = 0.9
 
 
-def few_groups(term: MixedTerm, solution: Solution, scales: list[Bools]) -> SmallSample:
+def few_groups(term: IntegratedTerm, solution: Solution, scales: list[Bools]) -> SmallSample:
     """The correction of intervals for few groups. `scales` are the term's `scale_coordinates`."""
     point, basis = solution.point, solution.basis[:, : solution.rank]
     marginal, is_scale, n = term.marginal, np.any(scales, axis=0), term.counts.examples

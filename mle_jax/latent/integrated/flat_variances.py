@@ -13,7 +13,7 @@ import numpy as np
 from mle_jax.diagnostics import classify
 from mle_jax.diagnostics.examine import pivots_of
 from mle_jax.diagnostics.ridge import typical_sizes
-from mle_jax.latent.integrated.integrated_term import mixed_term, with_mixed_term
+from mle_jax.latent.integrated.integrated_term import integrated_term_of, with_integrated_term
 from mle_jax.latent.integrated.marginal_search import by_gradients
 from mle_jax.latent.integrated.singular import levelled_off
 from mle_jax.likelihood import Likelihood
@@ -34,7 +34,7 @@ _MOST_STEPS = 60
 
 def if_flat(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | None:
     """The maximum with a coordinate held for each flat direction, if there is any."""
-    term, parameters = mixed_term(likelihood), likelihood.parameters
+    term, parameters = integrated_term_of(likelihood), likelihood.parameters
     if term.marginal.nodes > 1:
         return _if_flat_by_laplace(likelihood, start, point)
     on_edge, edges = levelled_off(likelihood, start, point)
@@ -44,7 +44,7 @@ def if_flat(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | 
     alone = (_MOVES[0] * np.diag(sizes))[may_be_flat]
     rises = np.fmax(likelihood.value(point + alone), likelihood.value(point - alone))
     may_be_flat[may_be_flat] = rises > likelihood.at(point) + 100 * LEVEL
-    fine = with_mixed_term(likelihood, replace(term, is_fine=True))
+    fine = with_integrated_term(likelihood, replace(term, is_fine=True))
     hessian = fine.hessian(point, np.diag(sizes * may_be_flat))[np.ix_(may_be_flat, may_be_flat)]
     curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian))
     axes = np.eye(len(point))[:, may_be_flat] @ axes[:, np.argsort(abs(curvatures))]
@@ -62,7 +62,7 @@ def if_flat(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | 
 
 def _if_flat_by_laplace(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | None:
     """Look for the valley by Laplace's method, since the error of quadrature would tilt it."""
-    laplace = with_mixed_term(likelihood, mixed_term(likelihood).with_nodes(1))
+    laplace = with_integrated_term(likelihood, integrated_term_of(likelihood).with_nodes(1))
     nearby = by_gradients(laplace, WarmStart(point), Monitor(point)).point
     if not (flat := if_flat(laplace, start, nearby)):
         return None

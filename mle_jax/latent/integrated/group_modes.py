@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mle_jax.latent.integrated.integrated_term import MixedTerm
+from mle_jax.latent.integrated.integrated_term import IntegratedTerm
 from mle_jax.latent.integrated.modes import Modes, find_modes
 from mle_jax.likelihood import FormulaDensity
 from mle_jax.results import Bools, Floats, InputError, Problem
@@ -26,7 +26,7 @@ _CAUSES = (
 )
 
 
-def check_start(term: MixedTerm, start: Floats) -> None:
+def check_start(term: IntegratedTerm, start: Floats) -> None:
     """Refuse a start at which some effects have no mode, or the function jumps in them."""
     if not (modes := term.marginal.modes(start)).are_found:
         raise InputError(f"At the start, {_failure(term, modes)} {_CAUSES} Or try another start.")
@@ -38,7 +38,7 @@ def check_start(term: MixedTerm, start: Floats) -> None:
             raise InputError(f"The function jumps as the effects of {levels} change. {_CAUSES}")
 
 
-def _has_jump(term: MixedTerm, point: Floats, modes: Modes) -> Bools:
+def _has_jump(term: IntegratedTerm, point: Floats, modes: Modes) -> Bools:
     """Whether each cell's loss jumps. It bisects toward the change that slopes explain least."""
     centre = term.cells.gathered(modes.effects)
     sds = np.sqrt(np.diagonal(modes.precision.covariances)).T
@@ -61,7 +61,7 @@ def _has_jump(term: MixedTerm, point: Floats, modes: Modes) -> Bools:
         return unexplained(low, high) > _JUMP * (1 + abs(low[1:]).sum(axis=0))
 
 
-def problems_of_modes(term: MixedTerm, solution: Solution) -> tuple[Problem, ...]:
+def problems_of_modes(term: IntegratedTerm, solution: Solution) -> tuple[Problem, ...]:
     """Report several modes at the estimate, or the missing mode that stopped the search."""
     function, marginal = term.mixed.function, term.marginal
     if solution.stopped_short and marginal.failures:
@@ -79,7 +79,7 @@ def problems_of_modes(term: MixedTerm, solution: Solution) -> tuple[Problem, ...
     return (Problem("approximation", (), message),)
 
 
-def _failure(term: MixedTerm, modes: Modes) -> str:
+def _failure(term: IntegratedTerm, modes: Modes) -> str:
     """The clause of a message that says for which levels the search for modes failed."""
     if not modes.is_lost.any():
         levels = term.name_levels([~each for each in modes.precision.is_definite])
@@ -91,7 +91,7 @@ def _failure(term: MixedTerm, modes: Modes) -> str:
     return f"no mode was found for the effects of {levels or term.name_levels(is_lost)}."
 
 
-def _with_other_modes(term: MixedTerm, point: Floats, modes: Modes) -> list[Bools]:
+def _with_other_modes(term: IntegratedTerm, point: Floats, modes: Modes) -> list[Bools]:
     """For each factor, the levels for which other starts lead to another mode that counts."""
     rng, cells = np.random.default_rng(0), term.cells
     variances = [

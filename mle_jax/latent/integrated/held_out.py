@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mle_jax.data import InputTable, Rows, checked_rows
-from mle_jax.latent.integrated.integrated_term import MixedTerm, mixed_term
+from mle_jax.latent.integrated.integrated_term import IntegratedTerm, integrated_term_of
 from mle_jax.likelihood import Grouping, Likelihood, Observations, check_indices, no_rows
 from mle_jax.results import Floats
 
@@ -18,7 +18,10 @@ def held_out_loss(
     It is the marginal likelihood of the old and new rows over that of the old. So a known level's
     effect has the distribution that its old rows leave it, and a new level's has its prior.
     """
-    fitted, mixed = mixed_term(likelihood), replace(term.spec.log_density, is_restricted=False)
+    fitted, mixed = (
+        integrated_term_of(likelihood),
+        replace(term.spec.log_density, is_restricted=False),
+    )
     new, dropped = checked_rows(mixed.with_effects(table), term.schema)
     if not len(new):
         raise no_rows(len(dropped))
@@ -28,7 +31,7 @@ def held_out_loss(
     pairs = zip(term.groupings, mixed.read(table), strict=True)
     groupings = tuple(_joined(known, other.of_rows(new.positions)) for known, other in pairs)
     together = replace(term, spec=replace(term.spec, log_density=mixed), groupings=groupings)
-    both = MixedTerm.over(fitted.on(rows), together).with_nodes(fitted.marginal.nodes)
+    both = IntegratedTerm.over(fitted.on(rows), together).with_nodes(fitted.marginal.nodes)
     losses = (each.unrestricted().value(point[None])[0] for each in (both, fitted))
     return float(np.subtract(*losses) / new.weights.sum())
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from mle_jax.latent.end import E, End
 from mle_jax.latent.integrated.few_groups import few_groups
-from mle_jax.latent.integrated.integrated_term import MixedTerm, mixed_term
+from mle_jax.latent.integrated.integrated_term import IntegratedTerm, integrated_term_of
 from mle_jax.likelihood import Likelihood
 from mle_jax.results import Floats, Ints, Problem, RandomEffects, listing
 from mle_jax.solvers import Solution
@@ -36,12 +36,12 @@ class IntegratedEnd(End):
         likelihood: Likelihood, solution: Solution, problems: tuple[Problem, ...] = ()
     ) -> "IntegratedEnd":
         """The end at a solution, whose covariance becomes that of REML if the fit asks for it."""
-        if (marginal := mixed_term(likelihood).marginal).restriction:
+        if (marginal := integrated_term_of(likelihood).marginal).restriction:
             solution = _with_known_variances(solution, marginal.rows.direct)
         return IntegratedEnd(likelihood, solution, problems)
 
     def completed(self, estimate: E, small_sample: bool) -> E:
-        term, solution = mixed_term(self.likelihood), self.solution
+        term, solution = integrated_term_of(self.likelihood), self.solution
         groupings = [term.groupings[place] for place in term.places]
         sizes = listing(f"{each.name} ({len(each.labels):,} levels)" for each in groupings)
         integration = term.marginal.integration
@@ -80,7 +80,7 @@ def _with_known_variances(solution: Solution, variances: Ints) -> Solution:
     return solution._replace(basis=basis)
 
 
-def _effects(term: MixedTerm, point: Floats) -> list[RandomEffects]:
+def _effects(term: IntegratedTerm, point: Floats) -> list[RandomEffects]:
     """The modes and conditional standard deviations of each factor's effects."""
     modes, effects = term.marginal.modes(point), []
     for factor, (name, _, labels, shape) in enumerate(term.groupings):

@@ -41,7 +41,7 @@ _MOST_NODES = 2**15, 2**25, 2**29
 
 @final
 @dataclass(frozen=True, eq=False)
-class MixedTerm(PointwiseTerm):
+class IntegratedTerm(PointwiseTerm):
     """A term with its random effects integrated out. Results for single rows have them at 0.
 
     Attributes:
@@ -59,7 +59,7 @@ class MixedTerm(PointwiseTerm):
     is_sum_over_rows = has_row_densities = False
 
     @staticmethod
-    def over(term: Term, observations: Observations) -> "MixedTerm":
+    def over(term: Term, observations: Observations) -> "IntegratedTerm":
         """Integrate the effects out of a plain term, by Laplace's method until `with_nodes`."""
         mixed = observations.spec.log_density
         order = np.argsort([-len(each.labels) for each in observations.groupings], kind="stable")
@@ -75,7 +75,7 @@ class MixedTerm(PointwiseTerm):
         if not (is_gaussian := rows.is_quadratic(term.density.parameters.start)):
             rows.prepare("shift")
         marginal, places = Marginal(rows, 1, is_gaussian, restriction), np.argsort(order)
-        result = MixedTerm(
+        result = IntegratedTerm(
             **term.as_fields(), mixed=mixed, groupings=groupings, places=places, marginal=marginal
         )
         if (mixed.nodes or 1) > 1 and not (result.suits_quadrature and result.fits(mixed.nodes)):
@@ -114,23 +114,23 @@ class MixedTerm(PointwiseTerm):
             scales.append(gradient == 0)
         return scales
 
-    def with_nodes(self, nodes: int) -> "MixedTerm":
+    def with_nodes(self, nodes: int) -> "IntegratedTerm":
         if nodes > 1:
             self.marginal.rows.prepare("at_nodes", "over_nodes")
         return replace(self, marginal=replace(self.marginal, nodes=nodes))
 
-    def unrestricted(self) -> "MixedTerm":
+    def unrestricted(self) -> "IntegratedTerm":
         """The term without what REML adds, which a part of the rows may lack the rank for."""
         return replace(self, marginal=replace(self.marginal, restriction=None))
 
-    def resampled(self, times: Floats) -> "MixedTerm":
+    def resampled(self, times: Floats) -> "IntegratedTerm":
         """The term with whole units repeated. `times` must repeat all rows of a unit equally."""
         codes = self.unit_codes(self.data.held)
         draws = np.zeros(codes.max() + 1, int)
         draws[codes] = np.rint(times / self.data.held.frequencies)
         return self._of_units(np.arange(len(draws)).repeat(draws))
 
-    def _of_units(self, drawn: Ints) -> "MixedTerm":
+    def _of_units(self, drawn: Ints) -> "IntegratedTerm":
         """The term of the `drawn` independent units. A unit that is drawn again gets new levels."""
         rows, unit = self.marginal.rows, self.independent_units()[self.cells.groups[0]]
         unit = unit[self.cells.codes[0]][rows.cell]
@@ -146,7 +146,7 @@ class MixedTerm(PointwiseTerm):
         marginal = Marginal(rows, old.nodes, old.is_gaussian, old.restriction and Restriction(rows))
         return replace(self, marginal=marginal)
 
-    def subsample(self) -> "MixedTerm | None":
+    def subsample(self) -> "IntegratedTerm | None":
         """The term of random groups, about a block or a twelfth of the rows, if that saves time."""
         rows, units = self.marginal.rows, self.independent_units().max() + 1
         share = max(0.95 * rows.size / len(rows.rows), 1 / 12)
@@ -155,7 +155,7 @@ class MixedTerm(PointwiseTerm):
         drawn = np.random.default_rng(0).permutation(units)[: int(share * units)]
         return self.unrestricted()._of_units(np.sort(drawn))
 
-    def of_groups(self, is_chosen: Bools) -> tuple["MixedTerm", Ints]:
+    def of_groups(self, is_chosen: Bools) -> tuple["IntegratedTerm", Ints]:
         """The term of the units that hold the chosen groups, and its groups' numbers here."""
         if is_chosen.all():
             return self, np.arange(len(is_chosen))
@@ -286,7 +286,7 @@ class MixedTerm(PointwiseTerm):
 class _GroupSample(RowSample):
     """A sample whose examples are independent groups, which share no random effect."""
 
-    term: MixedTerm
+    term: IntegratedTerm
     point: Floats
 
     def totals(self, over_rows: OverRows, fits: Ints, moves: Floats) -> Floats:
@@ -314,7 +314,7 @@ def _check_size(rows: ConditionalRows, groupings: Sequence[Grouping]) -> None:
 def integrate(likelihood: Likelihood, observations: Observations, cov_type: CovType) -> Likelihood:
     """The likelihood with the random effects of one term integrated out."""
     term = likelihood.named(observations.name).term
-    integrated = MixedTerm.over(term, observations)
+    integrated = IntegratedTerm.over(term, observations)
     if integrated.independent_units().max() == 0 and cov_type != "observed":
         raise InputError(
             f"{cov_type.capitalize()} errors need independent groups, and these random effects "
@@ -323,11 +323,11 @@ def integrate(likelihood: Likelihood, observations: Observations, cov_type: CovT
     return likelihood.replacing(term, integrated)
 
 
-def mixed_term(likelihood: Likelihood) -> MixedTerm:
+def integrated_term_of(likelihood: Likelihood) -> IntegratedTerm:
     """The likelihood's one term with random effects."""
-    return next(term for term in likelihood.terms if isinstance(term, MixedTerm))
+    return next(term for term in likelihood.terms if isinstance(term, IntegratedTerm))
 
 
-def with_mixed_term(likelihood: Likelihood, term: MixedTerm) -> Likelihood:
+def with_integrated_term(likelihood: Likelihood, term: IntegratedTerm) -> Likelihood:
     """The likelihood with its term with random effects replaced."""
-    return likelihood.replacing(mixed_term(likelihood), term)
+    return likelihood.replacing(integrated_term_of(likelihood), term)

@@ -6,7 +6,7 @@ from mle_jax.diagnostics.diagnose import diagnose
 from mle_jax.latent.integrated.flat_variances import if_flat
 from mle_jax.latent.integrated.group_modes import check_start, problems_of_modes
 from mle_jax.latent.integrated.integrated_end import IntegratedEnd
-from mle_jax.latent.integrated.integrated_term import mixed_term, with_mixed_term
+from mle_jax.latent.integrated.integrated_term import integrated_term_of, with_integrated_term
 from mle_jax.latent.integrated.marginal_search import (
     by_gradients,
     from_subsample,
@@ -35,7 +35,10 @@ _ROUGHLY = 1e-2
 
 def marginal_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> IntegratedEnd:
     """Find the maximum, with as many nodes as it needs, and check the integration there."""
-    term, likelihood = mixed_term(likelihood), likelihood.with_mode(DerivativeMode("reverse", True))
+    term, likelihood = (
+        integrated_term_of(likelihood),
+        likelihood.with_mode(DerivativeMode("reverse", True)),
+    )
     check_indices(likelihood, start)
     guess, is_gaussian = from_subsample(likelihood, start), term.marginal.is_gaussian
     if guess is None or not np.isfinite(likelihood.at(guess.point)):
@@ -59,7 +62,7 @@ def marginal_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) ->
 
     if is_gaussian:
         return IntegratedEnd.of(likelihood, solution)
-    problems = problems_of_modes(mixed_term(likelihood), solution)
+    problems = problems_of_modes(integrated_term_of(likelihood), solution)
     if term.mixed.nodes is None and not (problems or solution.stopped_short):
         problems = _inaccuracy(likelihood, solution, refines)
     return IntegratedEnd.of(likelihood, solution, problems)
@@ -93,7 +96,7 @@ def _if_near(likelihood: Likelihood, start: Floats, guess: WarmStart) -> Solutio
 
 def _refined(likelihood: Likelihood, guess: WarmStart) -> Likelihood:
     """The likelihood with nodes added until the next number of them would change nothing."""
-    term = mixed_term(likelihood)
+    term = integrated_term_of(likelihood)
     for nodes in (each for each in _NODES if each > term.marginal.nodes and term.fits(each)):
         finer = _with_nodes(likelihood, nodes)
         value, change, move = _difference(likelihood, finer, guess)
@@ -114,7 +117,7 @@ def _difference(
 
 def _inaccuracy(likelihood: Likelihood, solution: Solution, refines: bool) -> tuple[Problem, ...]:
     """Report the parameters that the error of the integration biases, if there are any."""
-    term, at = mixed_term(likelihood), WarmStart(solution.point, solution.basis)
+    term, at = integrated_term_of(likelihood), WarmStart(solution.point, solution.basis)
     usable = [nodes for nodes in _NODES if term.fits(nodes)]
     if refines and term.marginal.nodes < usable[-1]:
         return ()
@@ -139,4 +142,4 @@ def _inaccuracy(likelihood: Likelihood, solution: Solution, refines: bool) -> tu
 
 
 def _with_nodes(likelihood: Likelihood, nodes: int) -> Likelihood:
-    return with_mixed_term(likelihood, mixed_term(likelihood).with_nodes(nodes))
+    return with_integrated_term(likelihood, integrated_term_of(likelihood).with_nodes(nodes))

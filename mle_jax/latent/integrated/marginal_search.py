@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mle_jax.latent.integrated.integrated_term import mixed_term, with_mixed_term
+from mle_jax.latent.integrated.integrated_term import integrated_term_of, with_integrated_term
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import initial_whitening, norm, whiten
 from mle_jax.results import Floats
@@ -60,7 +60,7 @@ def by_gradients(
 
 def from_subsample(likelihood: Likelihood, start: Floats) -> WarmStart | None:
     """The maximum of some of the groups, with its Hessian, if there are many."""
-    term = mixed_term(likelihood)
+    term = integrated_term_of(likelihood)
     if len(likelihood.terms) > 1 or (some := term.subsample()) is None:
         return None
     own = likelihood.with_terms([some])
@@ -81,8 +81,8 @@ def if_quartic(likelihood: Likelihood, before: NewtonState) -> Solution | None:
     """
     if not (np.isfinite(before.value[0]) and before.decrement[0] < NEAR):
         return None
-    term = mixed_term(likelihood)
-    fine = with_mixed_term(likelihood, replace(term, is_fine=True))
+    term = integrated_term_of(likelihood)
+    fine = with_integrated_term(likelihood, replace(term, is_fine=True))
     state = minimize(
         fine, before.point, before.curvature.basis, steps=_QUARTIC_STEPS, stagnation=0.0
     )

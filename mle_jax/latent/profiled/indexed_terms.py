@@ -24,6 +24,8 @@ from mle_jax.results import Floats, Ints, listing
 from mle_jax.runtime import GradientMode, is_well_conditioned
 
 T = TypeVar("T")
+# Resamples of fewer levels give intervals that are much too short.
+_FEWEST_UNITS = 20
 
 
 class LevelsTerm(PointwiseTerm):
@@ -188,6 +190,17 @@ class ProfiledTerm(LevelsTerm):
                 if (is_alone := examples == 1).any():
                     is_single |= is_alone[factor.codes]
         return np.flatnonzero(is_single)
+
+    def unit_codes(self, rows: Rows) -> Ints | None:
+        """Without clusters, many short levels are the units, since a resample would split them.
+
+        Splitting L levels moves a scale by about L / sqrt(2 n) standard errors.
+        """
+        codes = max((factor.codes for factor in self.indexed.layout.factors), key=np.max)
+        are_short = (count := codes.max() + 1) >= _FEWEST_UNITS and 2 * count**2 > len(codes)
+        if rows.clusters is None and self.summand.kind == "example" and are_short:
+            return codes
+        return super().unit_codes(rows)
 
     def resampled(self, times: Floats) -> "ProfiledTerm":
         """Every row stays, so that the levels keep their layout. A level without weight is flat."""

@@ -43,7 +43,7 @@ def tile_rows(sizes: Ints, most: int) -> int:
 
 @final
 @dataclass(frozen=True, eq=False)
-class TermBatch(Term):
+class BatchTerm(Term):
     """Data sets of any sizes, each cut into tiles of one length, so that one kernel serves all.
 
     Its `data` and `counts` are those of all data sets together, and each fit's scale is in the
@@ -69,7 +69,7 @@ class TermBatch(Term):
         length: int,
         placement: Placement,
         device: jax.Device,
-    ) -> "TermBatch":
+    ) -> "BatchTerm":
         """Cut a stack into tiles of `length` rows, with each fit's weights times its scale."""
         rows, sizes, density = stack.rows, stack.sizes, summand.density
         count = -(-sizes // length)
@@ -89,7 +89,7 @@ class TermBatch(Term):
         executables = Executables.of(density, (at_once, length), placement)
         data = Data.of(stack.rows)
         shared = summand, data, placement, data.counts, ProcessGroup(), 1.0, RowCounter()
-        return TermBatch(*shared, executables, device, tiles, first, count)
+        return BatchTerm(*shared, executables, device, tiles, first, count)
 
     @cached_property
     def plain(self) -> BlockTerm:
@@ -192,7 +192,7 @@ class TermBatch(Term):
 class _BatchSample(RowSample):
     """All rows of many data sets, each near its own point."""
 
-    term: TermBatch
+    term: BatchTerm
     mode: GradientMode
     points: Floats
 
@@ -207,9 +207,9 @@ class _BatchSample(RowSample):
         return np.concatenate(parts, axis=1)[:, : directions.shape[1]]
 
 
-def batch_terms(batch: Likelihood) -> list[TermBatch]:
+def batch_terms(batch: Likelihood) -> list[BatchTerm]:
     """The terms of a likelihood of many data sets."""
-    return [term for term in batch.terms if isinstance(term, TermBatch)]
+    return [term for term in batch.terms if isinstance(term, BatchTerm)]
 
 
 def filled(array: np.ndarray) -> np.ndarray:

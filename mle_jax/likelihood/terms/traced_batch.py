@@ -9,7 +9,7 @@ import numpy as np
 
 from mle_jax.likelihood.inputs.summands import Summand
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.terms.batch import TermBatch, batch_terms, filled
+from mle_jax.likelihood.terms.batch import BatchTerm, batch_terms, filled
 from mle_jax.results import Array, Floats
 from mle_jax.runtime import Block, GradientMode, Kernels, lowered
 from mle_jax.tracing import precision
@@ -23,7 +23,7 @@ _MOST_PARAMETERS = 32
 
 
 class Tiles(NamedTuple):
-    """The arrays of a `TermBatch`.
+    """The arrays of a `BatchTerm`.
 
     Attributes:
         owner: The fit of each tile, and -1 for those past the last fit's.
@@ -36,7 +36,7 @@ class Tiles(NamedTuple):
     count: Array
 
     @staticmethod
-    def of(term: TermBatch) -> "Tiles":
+    def of(term: BatchTerm) -> "Tiles":
         owner = np.repeat(np.arange(len(term.count)), term.count)
         owner = np.pad(owner, (0, len(term.tiles.weights) - len(owner)), constant_values=-1)
         constants = term.summand.density.constants
@@ -44,7 +44,7 @@ class Tiles(NamedTuple):
 
 
 class TracedTerm(NamedTuple):
-    """A `TermBatch` for points that are JAX arrays."""
+    """A `BatchTerm` for points that are JAX arrays."""
 
     summand: Summand
     tiles: Tiles

@@ -10,7 +10,7 @@ import numpy as np
 from mle_jax.data import Factor, FormulaRows, check_spellings, combinations, lies_within
 from mle_jax.formula.encoding.variables import comparable, tidy
 from mle_jax.formula.limits import check_levels
-from mle_jax.inference import Handle, singletons_of
+from mle_jax.inference import Handle
 from mle_jax.latent import ProfiledTerm
 from mle_jax.lazy import sparse
 from mle_jax.likelihood import Absorbed
@@ -160,7 +160,7 @@ class Effects:
                 else rank - width * _redundant(fitted, rank < count)
             )
         # Singletons change no count, so their rows and their levels are left out.
-        singletons = singletons_of(handle.model.terms[0], handle.likelihood)
+        singletons = handle.likelihood.term.singletons
         codes = [np.delete(each, singletons) for each in fitted.codes]
         ways = [np.delete(each, singletons) for each in clusterings(handle)]
         nested = _nested(codes, ways, rank // width - len(singletons))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.formula.matrices import Formula
-from mle_jax.latent import mixed_term
+from mle_jax.latent import integrated_term_of
 from mle_jax.linalg import norm
 from mle_jax.models.factors.random_terms import RandomTerms
 from mle_jax.models.families.base import Family, Tree, constrains
@@ -81,7 +81,7 @@ def start(terms: RandomTerms, fixed: Tree, data: Tree) -> Tree:
 def in_predictor_units(fit: ModelFit, terms: RandomTerms) -> ModelFit:
     """Rescale a fit's effects from standard normals to what they add to the predictor."""
     handle = fit._handle_for("A model")
-    term, parameters = mixed_term(handle.likelihood), handle.likelihood.parameters
+    term, parameters = integrated_term_of(handle.likelihood), handle.likelihood.parameters
     assert isinstance(parameters, CovarianceParameters)
     precision = term.marginal.modes(handle.solution.point).precision
     roots, scaled = terms.roots(parameters, handle.solution.point), []

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.fitting import Fit
-from mle_jax.latent import Precision, mixed_term
+from mle_jax.latent import Precision, integrated_term_of
 from mle_jax.lazy import scipy_linalg
 from mle_jax.models.factors.random_terms import RandomTerms
 from mle_jax.models.families.base import Tree
@@ -38,7 +38,7 @@ class KnownLevels(NamedTuple):
                 "A loaded fit does not keep how its modes move with the coefficients, so known "
                 'levels have no intervals. Fit the model again, or pass average="all".'
             )
-        term, parameters = mixed_term(handle.checked()), handle.likelihood.parameters
+        term, parameters = integrated_term_of(handle.checked()), handle.likelihood.parameters
         assert isinstance(parameters, CovarianceParameters)
         point, basis = handle.solution.point, handle.solution.basis
         # The term has its own order of the factors, and effects that are standard normal.

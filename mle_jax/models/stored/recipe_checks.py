@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.data import WEIGHTS
-from mle_jax.fitting import drops_missing
+from mle_jax.data import WEIGHTS, drops_missing
 from mle_jax.formula.encoding import stored_columns
 from mle_jax.models.factors.absorbing import Effects
 from mle_jax.models.factors.random_terms import Effect, RandomTerms
