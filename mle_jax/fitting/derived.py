@@ -92,10 +92,11 @@ def _bootstrap_intervals(
         )
     is_displaced = _are_displaced(refits, quantities.values(fit.values[None])[0]) & (errors > 0)
     if is_displaced.any():
+        names = np.array(fit.names)[depends[is_displaced].any(axis=0)]
         warn(
-            f"Most refits of {listing(np.array(fit.names)[depends[is_displaced].any(axis=0)])} fall "
-            "on one side of the estimate, so the bootstrap's interval is biased. Use a Wald or "
-            "profile interval, or pass any factor of short levels as clusters=."
+            f"Most refits of {listing(names)} fall on one side of the estimate, so the bootstrap's "
+            "interval is biased. Use a Wald or profile interval, or pass any factor of short "
+            "levels as clusters=."
         )
     if (is_stuck := np.isfinite(low) & (low == high) & ~(errors <= np.spacing(abs(low)))).any():
         names = np.array(fit.names)[depends[is_stuck].any(axis=0)]

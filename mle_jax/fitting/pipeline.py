@@ -75,7 +75,7 @@ class SearchOptions(NamedTuple):
 
 
 def fit_terms(
-    specs: Mapping[str, TermSpec] | Mapping[None, TermSpec],
+    specs: Mapping[Any, TermSpec],
     init: Any,
     penalty: Callable[[Any], Any] | None,
     search: SearchOptions,
