@@ -8,6 +8,7 @@ import numpy as np
 
 from mle_jax.inference.bootstrap.refits import refits
 from mle_jax.inference.handle import Handle
+from mle_jax.likelihood import batch_terms
 from mle_jax.results import Covariance, Estimate, Floats, InputError, warn
 
 # A singular value of the standardized restrictions below this marks one that the others imply.
@@ -95,8 +96,8 @@ def information_matrix(
     for solved in refits(handle, replicates, sample, seed, progress):
         ends = solved.solutions
         if len(regular := np.flatnonzero(ends.is_regular)):
-            (term,), at = solved.batch.only(regular).terms, (ends.point, ends.basis)
-            outer = term.outer_products(solved.batch.mode.gradient, *(a[regular] for a in at))
+            (term,), at = batch_terms(solved.batch.only(regular)), (ends.point, ends.basis)
+            outer = term.score_products(solved.batch.mode.gradient, *(a[regular] for a in at))
             simulated.extend(_information_gap(outer))
     reference = f"{len(simulated):,} simulated data sets"
     if failed := replicates - len(simulated):

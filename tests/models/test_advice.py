@@ -115,8 +115,8 @@ def advice(fit, status, is_one_of_many=False):
         ({"clusters": np.arange(60) // 2}, True),
         ({"clusters": "group"}, False),
         ({"lags": 2}, False),
-        ({"strata": "group"}, False),
-        ({"absorb": "group"}, False),
+        ({"strata": "group"}, True),
+        ({"absorb": "group"}, True),
     ],
 )
 def test_advice_follows_the_route(frame, options, has_bootstrap):

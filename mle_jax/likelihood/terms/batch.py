@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Self, final
 
 import jax
@@ -12,7 +12,6 @@ import numpy as np
 from mle_jax.data import Data, Stack
 from mle_jax.likelihood.inputs.summands import Summand
 from mle_jax.likelihood.likelihood import Likelihood
-from mle_jax.likelihood.terms.by_blocks import BlockTerm
 from mle_jax.likelihood.terms.differences import as_scores, score_calls
 from mle_jax.likelihood.terms.row_samples import OverRows, RowSample, as_bases
 from mle_jax.likelihood.terms.term import RowCounter, Term
@@ -30,7 +29,7 @@ from mle_jax.runtime import (
     weighted_gram,
     weighted_loss,
 )
-from mle_jax.tracing import precision
+from mle_jax.tracing import Density, precision
 
 
 def tile_rows(sizes: Ints, most: int) -> int:
@@ -91,9 +90,14 @@ class BatchTerm(Term):
         shared = summand, data, placement, data.counts, ProcessGroup(), 1.0, RowCounter()
         return BatchTerm(*shared, executables, device, tiles, first, count)
 
-    @cached_property
-    def plain(self) -> BlockTerm:
-        return BlockTerm.like(self)
+    @property
+    def plain(self) -> Term:
+        raise TypeError("Each fit of a batch has its own rows, so no plain term stands for them.")
+
+    def with_density(self, density: Density) -> Self:
+        summand = self.summand._replace(density=density, steps=None)
+        executables = replace(self.executables, density=density)
+        return replace(self, summand=summand, executables=executables)
 
     @property
     def rows_a_fit(self) -> float:
@@ -118,7 +122,7 @@ class BatchTerm(Term):
     def rounding_effects(self, points: Floats) -> Floats:
         return self._summed("rounding_effects", "reverse", points)
 
-    def outer_products(self, mode: GradientMode, points: Floats, bases: Floats) -> Floats:
+    def score_products(self, mode: GradientMode, points: Floats, bases: Floats) -> Floats:
         """The weighted sum of the outer products of the rows' scores, in the bases."""
         kernel, calls = score_calls(mode, points, bases)
         gram = self.placement.beside_results(weighted_gram)
