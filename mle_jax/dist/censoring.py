@@ -25,7 +25,7 @@ def right_censored(
         The log-density at `x` where it was observed, and log P(X > x) where it was not. It is NaN
         where `observed` is neither 0 nor 1.
 
-    Example:
+    Examples:
         An exponential lifetime with mean 2 ends at 3, and another outlasts 3.
 
         >>> logs = mle.dist.right_censored(mle.dist.weibull, 3, 1, 2, observed=[True, False])
@@ -51,7 +51,7 @@ def left_censored(
         The log-density at `x` where it was observed, and log P(X ≤ x) where it was not. It is NaN
         where `observed` is neither 0 nor 1.
 
-    Example:
+    Examples:
         Half of a lognormal distribution lies below a detection limit at its median.
 
         >>> log = mle.dist.left_censored(mle.dist.lognormal, 1, mu=0, sigma=1, observed=False)
@@ -77,7 +77,7 @@ def interval_censored(
         log P(low < X ≤ high). It is the log-density where `low == high`, and NaN where
         `low > high`.
 
-    Example:
+    Examples:
         >>> log = mle.dist.interval_censored(mle.dist.weibull, 1, 2, shape=1, scale=1)
         >>> print(np.exp(log).round(4))  # exp(-1) - exp(-2)
         0.2325

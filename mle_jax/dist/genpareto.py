@@ -29,7 +29,7 @@ def logpdf(x: Array, loc: Array, scale: Array, shape: Array) -> Array:
     Returns:
         The log-density at `x`: -inf outside the support, and NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.genpareto.logpdf(1, loc=0, scale=1, shape=1)
         >>> print(np.exp(log).round(4))  # 1 / (1 + x)²
         0.25
@@ -51,7 +51,7 @@ def logcdf(x: Array, loc: Array, scale: Array, shape: Array) -> Array:
     Returns:
         log P(X ≤ x). It is NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.genpareto.logcdf(3, loc=0, scale=1, shape=1)
         >>> print(np.exp(log).round(4))  # x / (1 + x)
         0.75
@@ -74,7 +74,7 @@ def logsf(x: Array, loc: Array, scale: Array, shape: Array) -> Array:
     Returns:
         log P(X > x). It is NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.genpareto.logsf(3, loc=0, scale=1, shape=1)
         >>> print(np.exp(log).round(4))  # 1 / (1 + x)
         0.25
@@ -96,7 +96,7 @@ def ppf(q: Array, loc: Array, scale: Array, shape: Array) -> Array:
     Returns:
         The x at which P(X ≤ x) = q. It is NaN where `q` or a parameter is invalid.
 
-    Example:
+    Examples:
         >>> x = mle.dist.genpareto.ppf(0.9, loc=0, scale=1, shape=1)
         >>> print(x.round(4))  # q / (1 - q)
         9.0
@@ -117,7 +117,7 @@ def sample(key: Array, loc: Array, scale: Array, shape: Array, size: DrawSize = 
     Returns:
         The draws. They are NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> key = jax.random.key(0)
         >>> draws = mle.dist.genpareto.sample(key, loc=0, scale=1, shape=1, size=10**5)
         >>> print(np.median(draws).round(1))

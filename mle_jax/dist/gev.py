@@ -28,7 +28,7 @@ def logpdf(x: Array, loc: Array, scale: Array, shape: Array) -> Array:
     Returns:
         The log-density at `x`: -inf outside the support, and NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.gev.logpdf(0, loc=0, scale=1, shape=0)
         >>> print(log.round(4))  # -x - exp(-x)
         -1.0
@@ -50,7 +50,7 @@ def logcdf(x: Array, loc: Array, scale: Array, shape: Array) -> Array:
     Returns:
         log P(X ≤ x). It is NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.gev.logcdf(1, loc=0, scale=1, shape=0)
         >>> print(log.round(4))  # -exp(-x)
         -0.3679
@@ -72,7 +72,7 @@ def logsf(x: Array, loc: Array, scale: Array, shape: Array) -> Array:
     Returns:
         log P(X > x). It is NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.gev.logsf(0, loc=0, scale=1, shape=0)
         >>> print(np.exp(log).round(4))  # 1 - exp(-1)
         0.6321
@@ -94,7 +94,7 @@ def ppf(q: Array, loc: Array, scale: Array, shape: Array) -> Array:
     Returns:
         The x at which P(X ≤ x) = q. It is NaN where `q` or a parameter is invalid.
 
-    Example:
+    Examples:
         >>> x = mle.dist.gev.ppf(0.99, loc=0, scale=1, shape=0)
         >>> print(x.round(4))  # -log(-log(0.99))
         4.6001
@@ -115,7 +115,7 @@ def sample(key: Array, loc: Array, scale: Array, shape: Array, size: DrawSize = 
     Returns:
         The draws. They are NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> key = jax.random.key(0)
         >>> draws = mle.dist.gev.sample(key, loc=0, scale=1, shape=0, size=10**5)
         >>> print(draws.mean().round(1))  # Euler's constant

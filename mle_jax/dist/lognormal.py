@@ -26,7 +26,7 @@ def logpdf(x: Array, mu: Array, sigma: Array) -> Array:
     Returns:
         The log-density at `x`: -inf outside the support, and NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.lognormal.logpdf(1, mu=0, sigma=1)
         >>> print(np.exp(log).round(4))  # 1 / sqrt(2 pi)
         0.3989
@@ -47,7 +47,7 @@ def logcdf(x: Array, mu: Array, sigma: Array) -> Array:
     Returns:
         log P(X ≤ x). It is NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.lognormal.logcdf(1, mu=0, sigma=1)
         >>> print(np.exp(log).round(4))  # 1 is the median
         0.5
@@ -68,7 +68,7 @@ def logsf(x: Array, mu: Array, sigma: Array) -> Array:
     Returns:
         log P(X > x). It is NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.lognormal.logsf(np.exp(1.96), mu=0, sigma=1)
         >>> print(np.exp(log).round(4))
         0.025
@@ -89,7 +89,7 @@ def ppf(q: Array, mu: Array, sigma: Array) -> Array:
     Returns:
         The x at which P(X ≤ x) = q. It is NaN where `q` or a parameter is invalid.
 
-    Example:
+    Examples:
         >>> x = mle.dist.lognormal.ppf(0.975, mu=0, sigma=1)
         >>> print(x.round(4))  # exp(1.96)
         7.0991
@@ -109,7 +109,7 @@ def sample(key: Array, mu: Array, sigma: Array, size: DrawSize = None) -> Array:
     Returns:
         The draws. They are NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> key = jax.random.key(0)
         >>> draws = mle.dist.lognormal.sample(key, mu=0, sigma=1, size=10**5)
         >>> print(np.median(draws).round(1))  # exp(mu)

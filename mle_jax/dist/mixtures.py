@@ -28,7 +28,7 @@ def mixture(weights: Sequence[Array] | Array, log_densities: Sequence[Array] | A
         log Σ weights[k] exp(log_densities[k]). It is NaN unless the weights are at least 0 and
         sum to 1.
 
-    Example:
+    Examples:
         >>> log = mle.dist.mixture([0.25, 0.75], np.log([0.4, 0.2]))
         >>> print(np.exp(log).round(4))  # 0.25 * 0.4 + 0.75 * 0.2
         0.25

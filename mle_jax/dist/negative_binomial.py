@@ -30,7 +30,7 @@ def logpmf(x: Array, mean: Array, dispersion: Array) -> Array:
     Returns:
         log P(X = x): -inf unless `x` is a count, and NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.negative_binomial.logpmf(2, mean=1, dispersion=1)
         >>> print(np.exp(log).round(4))  # 1 / 2³
         0.125
@@ -52,7 +52,7 @@ def logcdf(x: Array, mean: Array, dispersion: Array) -> Array:
     Returns:
         log P(X ≤ x). It is NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.negative_binomial.logcdf(1, mean=1, dispersion=1)
         >>> print(np.exp(log).round(4))  # 1 / 2 + 1 / 4
         0.75
@@ -73,7 +73,7 @@ def logsf(x: Array, mean: Array, dispersion: Array) -> Array:
     Returns:
         log P(X > x), which leaves out `x` itself. It is NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.negative_binomial.logsf(1, mean=1, dispersion=1)
         >>> print(np.exp(log).round(4))  # 1 - 1 / 2 - 1 / 4
         0.25
@@ -94,7 +94,7 @@ def sample(key: Array, mean: Array, dispersion: Array, size: DrawSize = None) ->
     Returns:
         The counts, as floats. They are NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> key = jax.random.key(0)
         >>> draws = mle.dist.negative_binomial.sample(key, mean=1, dispersion=1, size=10**5)
         >>> print(draws.mean().round(1), draws.var().round())

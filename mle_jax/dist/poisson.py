@@ -26,7 +26,7 @@ def sample(key: Array, rate: Array, size: DrawSize = None) -> Array:
     Returns:
         The counts, as floats. They are NaN where the rate is negative or not finite.
 
-    Example:
+    Examples:
         >>> counts = mle.dist.poisson.sample(jax.random.key(0), 1e9, size=10_000)
         >>> print((counts.var() / counts.mean()).round(1))
         1.0

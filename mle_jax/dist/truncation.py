@@ -25,7 +25,7 @@ def truncated(
         A family with the same functions and parameters, which can be censored in turn. Its
         results are NaN if the range has no probability.
 
-    Example:
+    Examples:
         An exponential lifetime that has lasted 5 is as likely to last 2 more as a new one.
 
         >>> survivors = mle.dist.truncated(mle.dist.weibull, low=5)

@@ -26,7 +26,7 @@ def logpdf(x: Array, shape: Array, scale: Array) -> Array:
     Returns:
         The log-density at `x`: -inf outside the support, and NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.weibull.logpdf(3, shape=2, scale=3)
         >>> print(np.exp(log).round(4))  # 2 / 3 * exp(-1)
         0.2453
@@ -47,7 +47,7 @@ def logcdf(x: Array, shape: Array, scale: Array) -> Array:
     Returns:
         log P(X ≤ x). It is NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.weibull.logcdf(3, shape=2, scale=3)
         >>> print(np.exp(log).round(4))  # 1 - exp(-1)
         0.6321
@@ -68,7 +68,7 @@ def logsf(x: Array, shape: Array, scale: Array) -> Array:
     Returns:
         log P(X > x). It is NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> log = mle.dist.weibull.logsf(6, shape=2, scale=3)
         >>> print(log.round(4))  # -(6 / 3)²
         -4.0
@@ -89,7 +89,7 @@ def ppf(q: Array, shape: Array, scale: Array) -> Array:
     Returns:
         The x at which P(X ≤ x) = q. It is NaN where `q` or a parameter is invalid.
 
-    Example:
+    Examples:
         >>> x = mle.dist.weibull.ppf(0.5, shape=2, scale=3)
         >>> print(x.round(4))  # 3 * sqrt(log(2))
         2.4977
@@ -109,7 +109,7 @@ def sample(key: Array, shape: Array, scale: Array, size: DrawSize = None) -> Arr
     Returns:
         The draws. They are NaN where a parameter is invalid.
 
-    Example:
+    Examples:
         >>> key = jax.random.key(0)
         >>> draws = mle.dist.weibull.sample(key, shape=2, scale=3, size=10**5)
         >>> print(np.median(draws).round(1))  # 3 * sqrt(log(2))

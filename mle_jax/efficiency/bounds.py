@@ -103,7 +103,7 @@ class Bound:
         Returns:
             The numbers of examples, as a tree like `variance`. An entry that is not named has NaN.
 
-        Example:
+        Examples:
             >>> def coin(p, y):
             ...     return stats.bernoulli.logpmf(y, p)
             >>> binary = mle.efficiency.integers(0, 1)
@@ -130,7 +130,7 @@ class Bound:
         Returns:
             The numbers of examples, as a tree like `variance`. An entry that is not named has NaN.
 
-        Example:
+        Examples:
             >>> def coin(p, y):
             ...     return stats.bernoulli.logpmf(y, p)
             >>> binary = mle.efficiency.integers(0, 1)
@@ -244,7 +244,7 @@ def fisher_information(
     Returns:
         The information on the natural scale. With `covariates` it is the mean over their rows.
 
-    Example:
+    Examples:
         >>> def coin(p, y):
         ...     return stats.bernoulli.logpmf(y, p)
         >>> binary = mle.efficiency.integers(0, 1)
@@ -321,7 +321,7 @@ def cramer_rao(
     Returns:
         The bound. If its conditions fail, `applies` is false and `reason` says why.
 
-    Example:
+    Examples:
         >>> def coin(p, y):
         ...     return stats.bernoulli.logpmf(y, p)
         >>> binary = mle.efficiency.integers(0, 1)

@@ -67,7 +67,7 @@ def kl_divergence(
     Returns:
         The divergence and its Monte Carlo error. It is infinite if q rules out any draw.
 
-    Example:
+    Examples:
         >>> def normal(mean, y):
         ...     return stats.norm.logpdf(y, mean)
         >>> def sample(key, mean):
@@ -130,7 +130,7 @@ def empirical_kl_divergence(data: Any, fit: Fit, freq_weights: Any = None) -> fl
     Returns:
         The divergence, in nats for one example.
 
-    Example:
+    Examples:
         A Poisson fit to a sample of ones gives them a probability of 1 / e.
 
         >>> ones = np.ones(10, int)

@@ -47,7 +47,7 @@ def lr_test(
     Returns:
         The statistic, its degrees of freedom, the p-value and the distribution that it comes from.
 
-    Example:
+    Examples:
         For a normal mean of known variance 1, the statistic is n times the squared mean.
 
         >>> def log_density(params, y):
@@ -102,7 +102,7 @@ def compare(*fits: Fit | Sequence[Fit] | Mapping[str, Fit]) -> "pd.DataFrame":
         A data frame of k (free or effective parameters), loglik, aic, bic, delta_aic, the Akaike
         weight, and the kinds of any problems.
 
-    Example:
+    Examples:
         A free mean gains 2 in log-likelihood for one parameter, so its AIC is lower by 2.
 
         >>> def log_density(params, y):

@@ -160,7 +160,7 @@ class Derived(Pickled):
         Returns:
             `(low, high)`, each shaped like `value`.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})

@@ -56,7 +56,7 @@ def solve(
     Returns:
         The estimates, their errors and covariance, the log-likelihood, and whether it converged.
 
-    Example:
+    Examples:
         A normal mean moves by 1 / n with each of its n examples.
 
         >>> def mean(y):

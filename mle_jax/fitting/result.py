@@ -68,7 +68,7 @@ class Fit(Handled, Pickled):
         Returns:
             `(low, high)` for a name, or else a data frame with those two columns.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -101,7 +101,7 @@ class Fit(Handled, Pickled):
         Returns:
             A `Derived`, which has `value`, `stderr`, `cov` and `confint`.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -132,7 +132,7 @@ class Fit(Handled, Pickled):
         Returns:
             A `Bootstrap`, whose `values` has a row of estimates for each refit.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.linspace(1, 5, 20), {"mean": 0.0})
@@ -157,7 +157,7 @@ class Fit(Handled, Pickled):
         Returns:
             A `TestResult`, with the `statistic`, its `df` and the `pvalue`.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -228,7 +228,7 @@ class Fit(Handled, Pickled):
         Returns:
             A `TestResult`.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> def draw(key, params):
@@ -254,7 +254,7 @@ class Fit(Handled, Pickled):
             One value for each row. A `grouped` density has one for each group, in sorted order of
             the keys. With `expected_count`, the values are log-intensities.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -289,7 +289,7 @@ class Fit(Handled, Pickled):
         Returns:
             The cross-entropy, in nats for each example.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -314,7 +314,7 @@ class Fit(Handled, Pickled):
             A data frame with a column for each name under both "score" and "influence". Its index
             is the example's row in the data, or a group's first row.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -341,7 +341,7 @@ class Fit(Handled, Pickled):
         Returns:
             A data frame of kind, ratio, low, high and pvalue. Intercepts have no row.
 
-        Example:
+        Examples:
             >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
             >>> fit = mle.models.poisson("visits ~ treated", frame)
             >>> fit.ratios()["ratio"].round(2).to_dict()  # the means are 6 and 2
@@ -376,7 +376,7 @@ class Fit(Handled, Pickled):
             A data frame of each level's "mode" and "sd". If the effect is a vector, each of the two
             has a column for each entry.
 
-        Example:
+        Examples:
             >>> def normal(params, effects, row):
             ...     return stats.norm.logpdf(row["y"], params["mean"] + effects["g"])
             >>> data = {"g": np.array([0, 1, 2]), "y": np.array([1.0, 3.0, 5.0])}
@@ -398,7 +398,7 @@ class Fit(Handled, Pickled):
         Returns:
             A tree like `init`, with the same constraints.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -417,7 +417,7 @@ class Fit(Handled, Pickled):
         Raises:
             InputError: Always.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -436,7 +436,7 @@ class Fit(Handled, Pickled):
         Args:
             path: The file to write. If the save fails, a file that was there is left whole.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -469,7 +469,7 @@ class Fit(Handled, Pickled):
         Returns:
             The axes.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -492,7 +492,7 @@ class Fit(Handled, Pickled):
         Returns:
             The axes.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -519,7 +519,7 @@ class Fit(Handled, Pickled):
         Returns:
             The axes.
 
-        Example:
+        Examples:
             >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
             >>> fit = mle.models.poisson("visits ~ treated", frame)
             >>> fit.plot_contour("Intercept", "treated").get_ylabel()

@@ -99,7 +99,7 @@ def fit(
         InputError: The data, start, function or a keyword cannot be used.
         Interrupted: On Ctrl-C, with the best point so far.
 
-    Example:
+    Examples:
         A Poisson rate is estimated by the mean, with the error sqrt(4 / 4).
 
         >>> def log_density(params, count):
@@ -174,7 +174,7 @@ def term(
     Returns:
         The term. Its data is not read until it is fitted.
 
-    Example:
+    Examples:
         >>> counts = mle.term(
         ...     lambda params, count: stats.poisson.logpmf(count, params["rate"]),
         ...     np.array([0, 1, 2]),
@@ -236,7 +236,7 @@ def fit_joint(
         The fit, whose `terms` has each term's size and log-likelihood. Each of its `problems` is
         also raised as a `FitWarning`.
 
-    Example:
+    Examples:
         Two measurements of one mean combine by their inverse variances: (1 + 6 / 4) / (1 + 1 / 4).
 
         >>> terms = {

@@ -47,7 +47,7 @@ class Design(Pickled):
         Returns:
             An array with a row for each row of the frame, and the columns of `x`.
 
-        Example:
+        Examples:
             >>> design = mle.design("center(x)", {"x": [1, 2, 3]})
             >>> design.matrix({"x": [10]})  # the centre is still 2
             array([[1., 8.]])
@@ -97,7 +97,7 @@ def design(formula: str, frame: Any, *, missing: Literal["raise", "drop"] = "rai
     Returns:
         A `Design`, with the matrix `x`, the response `y` and the columns' `names`.
 
-    Example:
+    Examples:
         >>> design = mle.design("y ~ g", {"y": [1, 2, 4], "g": ["a", "a", "b"]})
         >>> design.names
         ('Intercept', 'g[T.b]')

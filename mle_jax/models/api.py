@@ -29,7 +29,7 @@ def linear(formula: str, frame: Any, *, reml: bool = False, **options: Unpack[Op
     Returns:
         The fit of `coef` and `sigma`.
 
-    Example:
+    Examples:
         >>> fit = mle.models.linear("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 4, 6]})
         >>> print(fit.params["coef"].round(3), round(fit.params["sigma"], 3))
         [2. 3.] 1.0
@@ -49,7 +49,7 @@ def gamma(formula: str, frame: Any, **options: Unpack[Options]) -> ModelFit:
     Returns:
         The fit of `coef` and `shape`, which is 1 / dispersion.
 
-    Example:
+    Examples:
         >>> fit = mle.models.gamma("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 4, 8]})
         >>> print(np.exp(fit.params["coef"]).round(3))  # the first mean, and the ratio of the two
         [2. 3.]
@@ -79,7 +79,7 @@ def tobit(
         The fit of `coef` and `sigma`, which describe the uncensored response. Its `predict` gives
         the mean of the recorded one.
 
-    Example:
+    Examples:
         >>> fit = mle.models.tobit("y ~ 1", {"y": [0, 0, 1, 3, 4, 4]}, left=0, right=4)
         >>> print(fit.params["coef"].round(3))  # the data is symmetric about 2
         [2.]
@@ -116,7 +116,7 @@ def weibull(
     Returns:
         The fit of `coef` and `shape`.
 
-    Example:
+    Examples:
         >>> frame = {"days": [1, 2, 3, 6], "died": [1, 1, 1, 0]}
         >>> fit = mle.models.weibull("days ~ 1", frame, event="died", init={"shape": mle.fixed(1)})
         >>> print(np.exp(fit.params["coef"]).round(3))  # 12 days at risk over 3 events
@@ -150,7 +150,7 @@ def lognormal(
     Returns:
         The fit of `coef` and `sigma`.
 
-    Example:
+    Examples:
         >>> fit = mle.models.lognormal("days ~ 1", {"days": [1, 4, 16]})
         >>> print(np.exp(fit.params["coef"]).round(3))  # the geometric mean
         [4.]
@@ -188,7 +188,7 @@ def poisson(
     Returns:
         The fit of `coef`.
 
-    Example:
+    Examples:
         >>> frame = {"visits": [3, 5, 4], "years": [1, 3, 2]}
         >>> fit = mle.models.poisson("visits ~ 1", frame, exposure="years")
         >>> print(np.exp(fit.params["coef"]).round(3))  # 12 visits in 6 years
@@ -212,7 +212,7 @@ def negative_binomial(
     Returns:
         The fit of `coef` and `dispersion`. The variance is mean + dispersion * mean².
 
-    Example:
+    Examples:
         >>> fit = mle.models.negative_binomial("visits ~ 1", {"visits": [0, 0, 1, 2, 5, 10]})
         >>> print(np.exp(fit.params["coef"]).round(3))  # the mean
         [3.]
@@ -241,7 +241,7 @@ def zero_inflated(
     Returns:
         The fit of `coef`, `zero` and any `dispersion`.
 
-    Example:
+    Examples:
         >>> fit = mle.models.zero_inflated("fish ~ 1", {"fish": [0, 0, 0, 0, 19, 20, 20, 21]})
         >>> print(np.exp([*fit.params["coef"], *fit.params["zero"]]).round(3))  # mean and odds
         [20.  1.]
@@ -271,7 +271,7 @@ def logistic(
     Returns:
         The fit of `coef`.
 
-    Example:
+    Examples:
         >>> fit = mle.models.logistic("cured ~ dose", {"dose": [0, 1], "cured": [4, 6]}, trials=8)
         >>> print(np.exp(fit.params["coef"]).round(3))  # the odds 4 to 4, and the odds ratio
         [1. 3.]
@@ -296,7 +296,7 @@ def probit(
     Returns:
         The fit of `coef`.
 
-    Example:
+    Examples:
         >>> fit = mle.models.probit("cured ~ 1", {"cured": [39]}, trials=40)
         >>> print(fit.params["coef"].round(2))  # the normal quantile of 0.975
         [1.96]
@@ -319,7 +319,7 @@ def multinomial(formula: str, frame: Any, **options: Unpack[Options]) -> ModelFi
         The fit of `coef`, which has a column for each level but the first, and gives its log-odds
         against the first.
 
-    Example:
+    Examples:
         >>> fit = mle.models.multinomial("mode ~ 1", {"mode": ["bus"] + ["car"] * 3 + ["tram"] * 2})
         >>> print(np.exp(fit.params["coef"]).round(3))  # the odds of car and tram against bus
         [[3. 2.]]
@@ -342,7 +342,7 @@ def ordinal(formula: str, frame: Any, **options: Unpack[Options]) -> ModelFit:
     Returns:
         The fit of `coef` and `cuts`, which takes the place of the intercept.
 
-    Example:
+    Examples:
         >>> fit = mle.models.ordinal("grade ~ 1", {"grade": [1, 2, 2, 2, 3]})
         >>> print(np.exp(fit.params["cuts"]).round(3))  # the odds 1 to 4, and 4 to 1
         [0.25 4.  ]
@@ -368,7 +368,7 @@ def conditional_logit(
         The fit of `coef`. Its `n` counts sets, and `predict` gives each row's chance of being its
         set's one choice.
 
-    Example:
+    Examples:
         >>> pairs = {"pair": np.arange(8) // 2, "smoker": [1, 0] * 3 + [0, 1], "ill": [1, 0] * 4}
         >>> fit = mle.models.conditional_logit("ill ~ smoker", pairs, by="pair")
         >>> print(np.exp(fit.params["coef"]).round(3))  # the ratio of the discordant pairs

@@ -74,7 +74,7 @@ class ModelFit(FormulaFit):
             response, time or quantile. With `level`, these stand under "estimate", "low" and
             "high".
 
-        Example:
+        Examples:
             >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
             >>> fit.predict({"x": [0, 1]}, level=0.95).round(2)  # 2 exp(±1.96 / √4), and so on
                estimate   low  high
@@ -149,7 +149,7 @@ class ModelFit(FormulaFit):
             A data frame of estimate, stderr, low, high and pvalue, and where intervals are
             adjusted, adjusted_stderr and df.
 
-        Example:
+        Examples:
             >>> fit = mle.models.poisson("y ~ arm", {"arm": list("aabb"), "y": [1, 3, 5, 7]})
             >>> fit.marginal_effects().iloc[:, :2].round(3)  # 6 - 2, and √(6 / 2 + 2 / 2)
                         estimate  stderr
@@ -189,7 +189,7 @@ class ModelFit(FormulaFit):
         Returns:
             The axes.
 
-        Example:
+        Examples:
             >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
             >>> fit.plot_effect("x").get_ylabel()
             'mean of y, with a 95% interval'
@@ -213,7 +213,7 @@ class ModelFit(FormulaFit):
         Returns:
             A series with the frame's index, and NaN in a row that was left out.
 
-        Example:
+        Examples:
             >>> fit = mle.models.linear("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 4, 6]})
             >>> fit.residuals().round(3).tolist()
             [-1.0, 1.0, -1.0, 1.0]
@@ -249,7 +249,7 @@ class ModelFit(FormulaFit):
         Returns:
             The axes of the panels.
 
-        Example:
+        Examples:
             >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
             >>> len(fit.plot_diagnostics())
             3
@@ -269,7 +269,7 @@ class ModelFit(FormulaFit):
             "influence". The score is the gradient of the row's log-density. The influence is about
             how much the estimates would fall without the row.
 
-        Example:
+        Examples:
             >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
             >>> fit.scores()["score", "coef[Intercept]"].round(3).tolist()  # y less its mean
             [-1.0, 1.0, -1.0, 1.0]
@@ -295,7 +295,7 @@ class ModelFit(FormulaFit):
             A value for each row. `conditional_logit` has one for each set, in sorted order of
             their labels.
 
-        Example:
+        Examples:
             >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
             >>> print(fit.log_density({"x": [0, 1], "y": [0, 0]}).round(3))  # minus the means
             [-2. -4.]
@@ -333,7 +333,7 @@ class ModelFit(FormulaFit):
         Returns:
             The cross-entropy in nats. Lower is better.
 
-        Example:
+        Examples:
             >>> fit = mle.models.poisson("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 3, 5]})
             >>> round(fit.cross_entropy({"x": [0, 1], "y": [0, 0]}), 3)  # the mean of 2 and 4
             3.0
@@ -368,7 +368,7 @@ class ModelFit(FormulaFit):
             has a column for each level of the response but the first. For a random factor, a data
             frame of each level's modes and conditional standard deviations.
 
-        Example:
+        Examples:
             >>> frame = {"g": list("aaabbb"), "x": [-1, 0, 1] * 2, "y": [0, 3, 3, 4, 4, 7]}
             >>> mle.models.linear("y ~ x", frame, absorb="g").effects("g").round(3).to_dict()
             {'a': 2.0, 'b': 5.0}
@@ -400,7 +400,7 @@ class ModelFit(FormulaFit):
         Returns:
             The least covariance that an unbiased estimator can have.
 
-        Example:
+        Examples:
             >>> fit = mle.models.poisson("y ~ 1", {"y": [3, 5]})
             >>> print(fit.cramer_rao(n=100).cov.round(5))  # 1 / (100 * 4)
             [[0.0025]]
@@ -420,7 +420,7 @@ class ModelFit(FormulaFit):
         Returns:
             The design, which gives each candidate its share of the observations.
 
-        Example:
+        Examples:
             >>> fit = mle.models.linear("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 4, 6]})
             >>> print(fit.optimal_design({"x": [0.0, 0.5, 1.0]}).weights.round(2))  # the two ends
             [0.5 0.  0.5]
@@ -454,7 +454,7 @@ class ModelFit(FormulaFit):
         Returns:
             The study, with the bias, efficiency and coverage of each estimate.
 
-        Example:
+        Examples:
             >>> fit = mle.models.poisson("y ~ 1", {"y": [3, 5]})
             >>> table = fit.study(sizes=100, replicates=200).to_frame()
             >>> bool(table["coverage"].between(0.9, 1).all())

@@ -54,7 +54,7 @@ def bounded(x: ArrayLike, low: ArrayLike, high: ArrayLike) -> Constrained:
     Returns:
         A leaf for `init`. The log-density gets a plain array in its place.
 
-    Example:
+    Examples:
         The chance of a success is estimated by the share of successes.
 
         >>> def log_density(params, y):
@@ -83,7 +83,7 @@ def positive(x: ArrayLike) -> Constrained:
     Returns:
         A leaf for `init`. The log-density gets a plain array in its place.
 
-    Example:
+    Examples:
         The rate of an exponential distribution is estimated by one over the mean.
 
         >>> def log_density(params, x):
@@ -105,7 +105,7 @@ def simplex(x: ArrayLike) -> Constrained:
     Returns:
         A leaf for `init`. The log-density gets a plain array in its place.
 
-    Example:
+    Examples:
         The probability of each category is estimated by its share of the data.
 
         >>> def log_density(params, category):
@@ -127,7 +127,7 @@ def ordered(x: ArrayLike) -> Constrained:
     Returns:
         A leaf for `init`. The log-density gets a plain array in its place.
 
-    Example:
+    Examples:
         Logistic cut points are estimated by the logits of the cumulative shares, here ∓log(3).
 
         >>> def log_density(params, grade):
@@ -149,7 +149,7 @@ def positive_definite(x: ArrayLike) -> Constrained:
     Returns:
         A leaf for `init`. The log-density gets a plain array in its place.
 
-    Example:
+    Examples:
         The covariance of a normal vector with mean 0 is estimated by `x.T @ x / len(x)`.
 
         >>> def log_density(params, x):
@@ -172,7 +172,7 @@ def fixed(x: ArrayLike) -> Constrained:
     Returns:
         A leaf for `init`. The log-density gets a plain array in its place.
 
-    Example:
+    Examples:
         The mean of four values with a known standard deviation of 2 has a standard error of 1.
 
         >>> def log_density(params, x):

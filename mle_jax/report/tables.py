@@ -41,7 +41,7 @@ class Table:
         Returns:
             Aligned columns, and then the notes.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -57,7 +57,7 @@ class Table:
         Returns:
             A pipe table in GitHub's dialect, and then the notes.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -78,7 +78,7 @@ class Table:
         Returns:
             A fragment that takes its colours from the page.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -95,7 +95,7 @@ class Table:
         Returns:
             A `tabular` that needs no package.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -142,7 +142,7 @@ def table(
     Returns:
         A `Table`, with `to_text`, `to_markdown`, `to_html` and `to_latex`.
 
-    Example:
+    Examples:
         >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
         >>> fit = mle.models.poisson("visits ~ treated", frame)
         >>> null = mle.models.poisson("visits ~ 1", frame)

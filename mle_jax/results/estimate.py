@@ -247,7 +247,7 @@ class Estimate:
         Returns:
             An array of positions, shaped like what is named. For a flat name it has no axes.
 
-        Example:
+        Examples:
             >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
             >>> fit = mle.models.poisson("visits ~ treated", frame)
             >>> fit.locate("treated"), fit.locate("coef")
@@ -307,7 +307,7 @@ class Estimate:
         Returns:
             `(low, high)`, each in the order of `names`.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -340,7 +340,7 @@ class Estimate:
             sandwich or random effects, adjusted_stderr and df follow. Then z is the estimate over
             that error, and the p-value and the interval take t with those degrees of freedom.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})

@@ -43,7 +43,7 @@ def stream(source: Any) -> Stream:
     Returns:
         A stream, which the fit reads afresh for each pass over the rows.
 
-    Example:
+    Examples:
         The mean of 0 to 99 is estimated from four chunks.
 
         >>> def chunks():

@@ -64,7 +64,7 @@ class OptimalDesign:
         Returns:
             The number of runs for each candidate.
 
-        Example:
+        Examples:
             >>> def line(coef, row):
             ...     return stats.norm.logpdf(row["y"], coef[0] + coef[1] * row["x"])
             >>> design = mle.efficiency.optimal_design(
@@ -91,7 +91,7 @@ class OptimalDesign:
         Returns:
             The ratio of runs. It is infinite if the other design cannot determine the quantities.
 
-        Example:
+        Examples:
             Points half as far apart need twice the runs to determine a line as well.
 
             >>> def line(coef, row):
@@ -132,7 +132,7 @@ class OptimalDesign:
             Those candidates' columns and their "weight", indexed by position among all candidates.
             An added column whose name is taken gets the prefix "design_".
 
-        Example:
+        Examples:
             >>> def line(coef, row):
             ...     return stats.norm.logpdf(row["y"], coef[0] + coef[1] * row["x"])
             >>> design = mle.efficiency.optimal_design(
@@ -161,7 +161,7 @@ class OptimalDesign:
         Returns:
             The axes.
 
-        Example:
+        Examples:
             >>> def line(coef, row):
             ...     return stats.norm.logpdf(row["y"], coef[0] + coef[1] * row["x"])
             >>> design = mle.efficiency.optimal_design(
@@ -243,7 +243,7 @@ def optimal_design(
     Returns:
         The design.
 
-    Example:
+    Examples:
         A straight line is best measured at its two ends.
 
         >>> def line(coef, row):

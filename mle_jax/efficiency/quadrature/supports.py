@@ -52,7 +52,7 @@ def integers(low: float = 0, high: float = math.inf) -> Support:
     Returns:
         The whole numbers from `low` to `high`, both included, to be passed as `support`.
 
-    Example:
+    Examples:
         >>> print(mle.efficiency.integers(0, 10))
         integers(0, 10)
     """

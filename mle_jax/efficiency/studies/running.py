@@ -105,7 +105,7 @@ def study(
     Returns:
         The study, whose `to_frame` lists each estimator's errors beside the bound.
 
-    Example:
+    Examples:
         The MLE of a normal mean attains the bound, and the median's efficiency is about 2 / pi.
 
         >>> def normal(mean, y):

@@ -76,7 +76,7 @@ class Study:
             MLE's variance at large n. With `null=`, power is the share of the MLE's fits that
             reject it.
 
-        Example:
+        Examples:
             >>> def normal(mean, y):
             ...     return stats.norm.logpdf(y, mean)
             >>> def sample(key, mean):
@@ -98,7 +98,7 @@ class Study:
             what the MLE's kl tends to: p / 2n inside the family. All three are NaN for an irregular
             model, and kl is NaN for an estimator that leaves out a parameter.
 
-        Example:
+        Examples:
             >>> def normal(mean, y):
             ...     return stats.norm.logpdf(y, mean)
             >>> def sample(key, mean):
@@ -120,7 +120,7 @@ class Study:
             between the sizes on log axes. Beyond them it follows the nearest line, and is infinite
             if that does not fall.
 
-        Example:
+        Examples:
             >>> def normal(mean, y):
             ...     return stats.norm.logpdf(y, mean)
             >>> def sample(key, mean):
@@ -161,7 +161,7 @@ class Study:
         Returns:
             The figure.
 
-        Example:
+        Examples:
             >>> def normal(mean, y):
             ...     return stats.norm.logpdf(y, mean)
             >>> def sample(key, mean):
@@ -178,7 +178,7 @@ class Study:
         Returns:
             A sentence on failed replicates and one on unidentified parameters, or "" without any.
 
-        Example:
+        Examples:
             >>> def normal(mean, y):
             ...     return stats.norm.logpdf(y, mean)
             >>> def sample(key, mean):

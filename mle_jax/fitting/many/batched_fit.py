@@ -91,7 +91,7 @@ def fit_many(
     Returns:
         The fits, in sorted order of their keys.
 
-    Example:
+    Examples:
         Each site's Poisson rate is its mean count.
 
         >>> def log_density(params, row):

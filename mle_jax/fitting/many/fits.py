@@ -127,7 +127,7 @@ class Fits(Mapping[Any, Fit], Pickled):
         Returns:
             `(low, high)`, each shaped like `estimates`.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> stacked = np.array([[2.0, 3.0, 3.0, 4.0], [6.0, 7.0, 7.0, 8.0]])
@@ -153,7 +153,7 @@ class Fits(Mapping[Any, Fit], Pickled):
             A data frame with a row for each fit. Its columns are each estimate and its
             `<name>_stderr`, and then n, loglik, converged and problems.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> stacked = np.array([[2.0, 3.0, 3.0, 4.0], [6.0, 7.0, 7.0, 8.0]])
@@ -189,7 +189,7 @@ class Fits(Mapping[Any, Fit], Pickled):
         Returns:
             A sentence, or "" if no fit has a problem.
 
-        Example:
+        Examples:
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mean"])
             >>> stacked = np.array([[2.0, 3.0, 3.0, 4.0], [6.0, 7.0, 7.0, 8.0]])

@@ -118,7 +118,7 @@ def mixed(
     Returns:
         A log-density to pass to `mle.fit` or `mle.term`.
 
-    Example:
+    Examples:
         Three pairs have the means 1, 4 and 7, whose variance is 6. Noise of variance 1 explains 1/2
         of that, which leaves 5.5 to the effects.
 

@@ -126,7 +126,7 @@ def grouped(function: Callable[[Any, Any, Array], Any], by: Keys) -> Grouped:
     Returns:
         A log-density to pass to `mle.fit` or `mle.term`.
 
-    Example:
+    Examples:
         Each group's total is normal. The totals are 3, 12 and 6, so their mean is 7.
 
         >>> def total(params, rows, mask):
@@ -162,7 +162,7 @@ def sequential(
     Returns:
         A log-density to pass to `mle.fit` or `mle.term`.
 
-    Example:
+    Examples:
         A random walk from 0 reaches 10 in five steps, so its drift is 2.
 
         >>> def step(params, last, y):

@@ -25,7 +25,7 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, object] | None = 
     Raises:
         InputError: The file is cut short, damaged, of another kind, or in a newer format.
 
-    Example:
+    Examples:
         >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
         >>> fit = mle.models.poisson("visits ~ treated", frame)
         >>> fit.save("fit.json")

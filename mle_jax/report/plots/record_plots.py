@@ -31,7 +31,7 @@ def plot_convergence(estimate: Estimate, ax: "Axes | None" = None) -> "Axes":
     Returns:
         The axes.
 
-    Example:
+    Examples:
         >>> def normal(params, x):
         ...     return stats.norm.logpdf(x, params["mean"])
         >>> fit = mle.fit(normal, np.array([2.0, 3.0, 3.0, 4.0]), {"mean": 0.0})
@@ -77,7 +77,7 @@ def plot_estimates(
     Returns:
         The axes.
 
-    Example:
+    Examples:
         >>> frame = {"treated": [0, 0, 1, 1], "visits": [1, 3, 5, 7]}
         >>> fit = mle.models.poisson("visits ~ treated", frame)
         >>> [label.get_text() for label in fit.plot_estimates().get_yticklabels()]
@@ -131,7 +131,7 @@ def plot_caterpillar(
     Returns:
         The axes.
 
-    Example:
+    Examples:
         >>> frame = {"g": [*"aabbcc"], "y": [4, 6, 8, 10, 0, 2]}
         >>> fit = mle.models.linear("y ~ 1 + (1 | g)", frame)
         >>> [label.get_text() for label in fit.plot_caterpillar("g").get_yticklabels()]

@@ -26,7 +26,7 @@ def newton() -> Newton:
     Returns:
         An optax transformation. Passing it to `fit` as `optimizer` is the same as passing none.
 
-    Example:
+    Examples:
         The loss of a Poisson count of 3 is least at a log rate of log(3) = 1.0986.
 
         >>> def loss(log_rate):
