@@ -216,3 +216,39 @@ def test_refits_that_split_short_levels_are_said_to_be_biased():
     with pytest.warns(mle.FitWarning) as caught:
         fit.confint("sigma", method="bootstrap", replicates=200)
     assert any("one side of the estimate" in str(each.message) for each in caught)
+
+
+def test_a_slope_that_one_resampled_level_decides_gets_no_interval():
+    rng, g = np.random.default_rng(0), np.arange(160) // 4
+    x, rare = rng.normal(size=160), rng.normal(size=160) * (g == 0)
+    frame = {"g": g, "x": x, "rare": rare, "y": rng.normal(size=160)}
+    fit = mle.models.linear("y ~ x + rare", frame, absorb="g")
+    with pytest.warns(mle.FitWarning) as caught:
+        table = fit.confint(method="bootstrap", replicates=100)
+    assert any("decides coef[rare]" in str(each.message) for each in caught)
+    assert table["low"].isna().tolist() == [False, True, False]
+
+
+def test_counts_choose_the_units_as_repeated_rows_do():
+    rng, g = np.random.default_rng(0), np.arange(100) // 5
+    frame = {"g": g, "x": rng.normal(size=100), "y": rng.normal(size=100), "n": np.full(100, 10)}
+    repeated = {name: column.repeat(10) for name, column in frame.items()}
+    fits = [
+        mle.models.linear("y ~ x", frame, absorb="g", freq_weights="n"),
+        mle.models.linear("y ~ x", repeated, absorb="g"),
+    ]
+    assert [fit.bootstrap(2).kind for fit in fits] == ["rows", "rows"]
+
+
+def test_firths_refits_go_on_without_a_cell_that_was_not_drawn():
+    counts = np.array([8, 6, 4, 10, 1, 1])
+    table = {"x": list("aabbcc"), "y": [0, 1] * 3, "n": counts}
+    fit = mle.models.logistic("y ~ x", table, freq_weights="n", penalty="firth")
+    with pytest.warns(mle.FitWarning, match="replicates failed"):
+        refits = fit.bootstrap(40, seed=1).values
+    rng = np.random.default_rng(1)
+    drawn = np.array([rng.multinomial(30, counts / 30) for _ in refits])
+    logits = np.log((drawn[:, 1::2] + 0.5) / (drawn[:, ::2] + 0.5))
+    logits[drawn[:, 4:].sum(axis=1) == 0, 2] = np.nan
+    assert np.isnan(logits).any()
+    np.testing.assert_allclose(refits[:, 1:], logits[:, 1:] - logits[:, :1], atol=1e-6)

@@ -360,3 +360,5 @@ def test_held_out_rows_have_their_normal_density_given_the_fitted_rows(reml):
     np.testing.assert_allclose(fit.cross_entropy(frame[is_new]), expected)
     gaps = frame.assign(x=frame["x"].where(is_new))
     np.testing.assert_allclose(fit.cross_entropy(gaps, missing="drop"), expected)
+    with pytest.raises(mle.InputError, match="type that it had in the fit"):
+        fit.cross_entropy(frame[is_new].astype({"g": str}))

@@ -23,6 +23,8 @@ _REPLICATES_A_CHUNK = 500
 _ON_LIMIT = 1e-3
 # The penalty alone decides a direction where the rows give less than this share of the curvature.
 _NO_SHARE = 1e-6
+# A resample lacks one given unit 37% of the time, and both of two units 14% of the time.
+_FLAT_SHARE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +95,8 @@ def run_bootstrap(
     else:
         chunks = refits(handle, replicates, sample, seed, progress)
         ends = ((solved.solutions, solved.chunk.starts) for solved in chunks)
-    values = np.concatenate([_estimates(parameters, *each) for each in ends])
+    estimates = [(_estimates(parameters, *each), each[0].status == Status.FLAT) for each in ends]
+    values, is_flat = map(np.concatenate, zip(*estimates, strict=True))
     failed = int((~np.isfinite(values) & (parameters.floor < parameters.ceiling)).any(axis=1).sum())
     if failed:
         warn(
@@ -103,6 +106,7 @@ def run_bootstrap(
     if sample is None:
         # Resampling shows no more of what one cluster decides than the sandwich does.
         values[:, np.isin(parameters.names, handle.single_cluster)] = np.nan
+        values[:, _decided_by_one_unit(handle, is_flat)] = np.nan
     if handle.likelihood.of_kind("penalty").terms:
         values[:, np.isin(parameters.names, _decided_by_penalty(handle))] = np.nan
     kinds = {"parametric": sample is not None, "clusters": handle.is_clustered}
@@ -121,6 +125,18 @@ def _estimates(parameters: Parameters, solutions: Solution, starts: Floats) -> F
     is_maximum = np.isin(status, (Status.REGULAR, Status.SUPPORT, Status.KINK, Status.STEP))
     cases = [is_maximum, status == Status.EDGE, status == Status.RUNAWAY]
     return np.select(cases, [values, _on_limits(parameters, values), limits], np.nan)
+
+
+def _decided_by_one_unit(handle: Handle, is_flat: Bools) -> Bools:
+    """Find the entries that many resamples leave undetermined. The other resamples all agree."""
+    is_decided = is_flat.mean(axis=0) > _FLAT_SHARE
+    names = np.array(handle.likelihood.parameters.names)
+    if new := names[is_decided & (handle.solution.status != Status.FLAT)].tolist():
+        warn(
+            f"One of the resampled units decides {listing(new)}, so the bootstrap cannot show its "
+            "spread. Use a Wald or profile interval there."
+        )
+    return is_decided
 
 
 def _decided_by_penalty(handle: Handle) -> tuple[str, ...]:

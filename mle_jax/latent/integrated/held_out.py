@@ -7,7 +7,7 @@ import numpy as np
 from mle_jax.data import InputTable, Rows, checked_rows
 from mle_jax.latent.integrated.integrated_term import IntegratedTerm, integrated_term_of
 from mle_jax.likelihood import Grouping, Likelihood, Observations, check_indices, no_rows
-from mle_jax.results import Floats
+from mle_jax.results import Floats, InputError
 
 
 def held_out_loss(
@@ -39,5 +39,16 @@ def held_out_loss(
 def _joined(first: Grouping, second: Grouping) -> Grouping:
     """The factor of both sets of rows, in which equal labels are one level."""
     places = {label: place for place, label in enumerate(first.labels)}
+    by_text = {_as_text(label): label for label in first.labels}
+    for label in second.labels:
+        if label not in places and _as_text(label) in by_text:
+            raise InputError(
+                f"{first.name} has the label {label!r}, where the fit had "
+                f"{by_text[_as_text(label)]!r}. Give the column the type that it had in the fit."
+            )
     codes = np.array([places.setdefault(label, len(places)) for label in second.labels])
     return first._replace(codes=np.append(first.codes, codes[second.codes]), labels=list(places))
+
+
+def _as_text(label: object) -> tuple[str, ...]:
+    return tuple(map(str, label if isinstance(label, tuple) else (label,)))

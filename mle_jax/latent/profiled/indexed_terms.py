@@ -197,7 +197,8 @@ class ProfiledTerm(LevelsTerm):
         Splitting L levels moves a scale by about L / sqrt(2 n) standard errors.
         """
         codes = max((factor.codes for factor in self.indexed.layout.factors), key=np.max)
-        are_short = (count := codes.max() + 1) >= _FEWEST_UNITS and 2 * count**2 > len(codes)
+        count = codes.max() + 1
+        are_short = count >= _FEWEST_UNITS and 2 * count**2 > rows.frequencies.sum()
         if rows.clusters is None and self.summand.kind == "example" and are_short:
             return codes
         return super().unit_codes(rows)

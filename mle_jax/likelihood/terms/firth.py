@@ -20,6 +20,8 @@ _STEP = 1e-5
 # A predictor's variance bounds the penalty's share of the curvature. Below this, Newton's method
 # does without that share.
 _NEGLIGIBLE = 0.02
+# Rows say nothing about a direction of which they hold less than this share.
+_NO_SHARE = 1e-10
 # This many rows stay in the cache.
 _BLOCK_ROWS = 2**13
 
@@ -90,6 +92,15 @@ class Firth:
         cuts = (slice(start, start + _BLOCK_ROWS) for start in range(0, count, _BLOCK_ROWS))
         return [_Block(inverse.T @ self.design[c].T, offset[c], counts[c]) for c in cuts]
 
+    @cached_property
+    def _undetermined(self) -> Floats:
+        """The projection on the directions that only rows of count 0 move, as in a resample."""
+        absent = np.hstack([block.columns[:, block.counts == 0] for block in self._blocks])
+        # The columns are orthonormal, so these are the absent rows' shares of each direction.
+        shares, axes = np.linalg.eigh(absent @ absent.T)
+        axes = axes[:, shares > 1 - _NO_SHARE]
+        return axes @ axes.T
+
     def at(self, coef: Floats) -> tuple[float, Floats, float]:
         """The penalty's value, its gradient, and the largest variance of any row's predictor."""
         turned = self._triangle @ coef.reshape(len(self._triangle), -1)
@@ -97,8 +108,10 @@ class Firth:
             (block, self._means(turned.T @ block.columns + block.offset)) for block in self._blocks
         ]
         information: Any = sum(block.information(*means) for block, means in pairs)
+        # A curvature of 1 leaves an undetermined direction out of the determinant.
+        filled = np.kron(np.eye(turned.shape[1]), self._undetermined)
         try:
-            root = np.linalg.cholesky(information.reshape(coef.size, -1))
+            root = np.linalg.cholesky(information.reshape(coef.size, -1) + filled)
         except np.linalg.LinAlgError:
             return np.inf, coef * np.nan, np.inf
         inverse = ((whitening := np.linalg.inv(root)).T @ whitening).reshape(information.shape)
