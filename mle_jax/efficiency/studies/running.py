@@ -84,7 +84,7 @@ def study(
         covariates: A fixed design, as in `cramer_rao`. A data set of n examples takes all its rows
             as often as they fit, and the rest at random. So the two functions give the same bound.
         support: The values of a scalar outcome, which make the bound exact: `(low, high)` or
-            `integers(low, high)`. The sampler is still needed.
+            `integers(low, high)`. The sampler is still needed. With `truth` it has no effect.
         outcome: With `support`, the name under which a row holds the outcome.
         labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
         null: One null value for all entries, or a mapping from some names to theirs. The column
