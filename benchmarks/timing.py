@@ -23,7 +23,10 @@ from benchmarks.workloads import WORKLOADS
 
 
 class Job(NamedTuple):
-    """Warm calls go on until there are `repeats`, or they have taken `patience` seconds in all."""
+    """Warm calls go on until there are `repeats`, or they have taken `patience` seconds in all.
+
+    The second call does not count toward `patience`, since a repeated fit is compiled in it.
+    """
 
     workload: str
     contender: str
@@ -51,7 +54,7 @@ def measure(workload: Workload, job: Job) -> Iterator[Cell]:
     gc.collect()
     seconds: list[float] = []
     before, peak = _peak_memory(reset=True), None
-    while len(seconds) <= job.repeats and sum(seconds[1:]) < job.patience:
+    while len(seconds) <= job.repeats and sum(seconds[2:]) < job.patience:
         began = time.perf_counter()
         answer = call()
         seconds.append(time.perf_counter() - began)

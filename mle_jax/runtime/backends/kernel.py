@@ -71,7 +71,7 @@ class Kernel:
 
         Args:
             calls: How many calls the pass makes, in all threads.
-            fit: object object that is the same throughout one fit, and differs between fits.
+            fit: Any object that is the same throughout one fit, and differs between fits.
             compiles: Whether it must be compiled.
         """
         if self._must_compile(compiles) or self._would_pay(calls, fit):
