@@ -32,8 +32,8 @@ def test_we_are_never_skipped():
         measured(absent, OURS)
 
 
-@pytest.mark.parametrize(("patience", "calls"), [(1e6, 4), (1e-12, 2)])
-def test_a_slow_contender_gets_fewer_warm_calls_but_at_least_one(patience, calls):
+@pytest.mark.parametrize(("patience", "calls"), [(1e6, 4), (1e-12, 3)])
+def test_a_slow_contender_gets_fewer_warm_calls_but_at_least_two(patience, calls):
     cells = measured(lambda data, size: lambda: np.ones(999), repeats=3, patience=patience)
     assert [len(cell.seconds) for cell in cells] == list(range(1, calls + 1))
     assert cells[0].warm is None
