@@ -230,6 +230,7 @@ def test_rows_on_the_edge_of_a_bin_fall_where_jit_puts_them(name):
         lambda p, x: stats.beta.logpdf(x, p, 2.0),
         lambda p, x: stats.betabinom.logpmf(jnp.where(x > 0.7, 4.0, 1.0), 4, p, 2.0),
         lambda p, x: stats.gamma.logpdf(x / 3, p, scale=1.5),
+        lambda p, x: mle.dist.right_censored(stats.gamma, x, 2.0, scale=p, observed=x < 0.7),
         lambda p, x: jnp.where(jnp.log(3 * x) > -jnp.inf, mle.dist.weibull.logpdf(x, p, 2.0), 0),
         lambda p, x: jnp.where(x - 0.3 > 0, stats.norm.logpdf(x / p) - jnp.log(p), -p),
     ],

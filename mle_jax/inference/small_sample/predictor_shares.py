@@ -18,7 +18,7 @@ from mle_jax.inference.small_sample.shares import (
     probes,
 )
 from mle_jax.latent import IndexedRows, IndexedTerm, LevelsTerm, ProfiledTerm
-from mle_jax.lazy import scipy_linalg
+from mle_jax.lazy import scipy_linalg, sparse
 from mle_jax.likelihood import BlockTerm, Term
 from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, eigh, norm, squared
 from mle_jax.results import Floats, Ints
@@ -79,12 +79,17 @@ class RegressionRows(Examples):
         diagonal, left = abs(self._levels.diagonal()), np.ones(count)
         moves = cache(lambda k: self._with_shifts.designs[k] @ directions)
         for factor, k in zip(self.indexed.layout.factors, self.indexed.owners, strict=True):
-            totals = np.bincount(codes, factor.scaled(weights[k, k]))
+            own = factor.scaled(weights[k, k])
+            totals = np.bincount(codes, own)
             curvatures = np.where(diagonal[factor.columns] > 0, diagonal[factor.columns], np.inf)
             if totals.max() < NEGLIGIBLE * curvatures.min() or lies_within(factor.codes, codes):
                 continue
             if count == len(codes) and len(weights) == 1:
                 left[codes] *= 1 - totals[codes] / curvatures[factor.codes]
+                continue
+            # The levels take at most the largest share that a unit has in one of them.
+            cells = sparse.csr_array((own / curvatures[factor.codes], (codes, factor.codes)))
+            if abs(cells).max() < NEGLIGIBLE:
                 continue
             pulls: Any = sum(w[:, None] * moves(other) for other, w in enumerate(weights[k]))
             taken = _taken_by_levels(factor, curvatures, pulls, codes, count)

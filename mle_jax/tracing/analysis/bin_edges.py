@@ -27,6 +27,7 @@ _EXACT = {
     *("neg", "abs", "max", "min", "clamp", "select_n", "convert_element_type", "copy", "sign"),
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "slice", "dynamic_slice", "gather"),
     *("concatenate", "stack", "split", "rev", "pad", "sort", "reduce_max", "reduce_min", *_STEPS),
+    "stop_gradient",
 }
 
 
@@ -57,9 +58,11 @@ def _decides(eqns: Sequence[JaxprEqn], known: dict[Var, _Agreement], of_row: set
             of_row.update(eqn.outvars)
             if _Agreement.EXACT < worst < _Agreement.MOVED and _is_at_risk(eqn, agreements):
                 return True
-        # The branches inside JAX's and this package's special functions meet smoothly.
-        is_smooth = is_betaln(eqn) or (jaxprs.has_rule(eqn) and jaxprs.has_library_rule(eqn))
-        bodies = [] if is_smooth else list(map(jaxprs.bare, jaxprs.called_by(eqn)))
+        bodies = list(map(jaxprs.bare, jaxprs.called_by(eqn)))
+        if is_betaln(eqn) or (jaxprs.has_rule(eqn) and jaxprs.has_library_rule(eqn)):
+            # The branches inside JAX's and this package's special functions meet smoothly. A body
+            # without equations only changes derivatives, and passes its argument on exactly.
+            bodies = [body for body in bodies if not body.eqns]
         for body in bodies:
             for inner, outer in zip(body.invars[::-1], eqn.invars[::-1], strict=False):
                 known[inner] = of(outer)
