@@ -136,8 +136,9 @@ class BlockTerm(Term):
 
     def prepare(self, kernels: Sequence[str], mode: GradientMode, compiles: bool = False) -> None:
         executables = replace(self.executables, compiles=True) if compiles else self.executables
-        # Small data may never need these kernels, and tracing them is most of what they cost.
-        calls = self.blocks.count * self.is_large
+        # Small data may never need these kernels, and tracing them is most of what they cost. A
+        # series is slow in NumPy even if it is small, since its steps run one at a time.
+        calls = self.blocks.count * (self.is_large or self.summand.kind == "series")
         for kernel, device in product(kernels, set(self.blocks.workers)):
             executables.begin(self._route(kernel, mode), mode, device, calls)
 
