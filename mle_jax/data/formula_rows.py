@@ -42,7 +42,7 @@ class FormulaRows:
         roles = {role: frame.beside(role, value) for role, value in given.items()}
         named = {given[r] if isinstance(given[r], str) else r: roles[r] for r in roles}
         used = [*columns.items(), *named.items()]
-        gaps = [(name, at) for name, column in used if (at := absent(column)).any()]
+        gaps = [(name, at) for name, column in used if (at := absent(name, column)).any()]
         weights = [~roles[role].isin([0]).to_numpy(bool) for role in roles.keys() & WEIGHTS]
         keep, dropped = kept_rows(weights, gaps, drop_missing)
         if not (keep := np.broadcast_to(keep, len(frame))).any():

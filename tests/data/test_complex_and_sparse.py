@@ -141,7 +141,7 @@ def test_a_sparse_column_reads_as_its_values(values, subtype, fill, kind):
     assert (column.missing() is not None) == any(is_gap)
     assert column.values()[: len(present)].tolist() == present
     for series in (Frame(frame).column("x"), Frame(frame).beside("weights", sparse)):
-        assert absent(series).tolist() == is_gap
+        assert absent("x", series).tolist() == is_gap
         assert series[: len(present)].tolist() == present
 
 

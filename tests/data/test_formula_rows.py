@@ -64,7 +64,7 @@ def test_a_wrong_weight_is_named_by_its_row_in_the_frame(weight, fault):
 def test_a_column_keeps_its_values_and_its_gap(column, first):
     series = Frame({"y": [0, 1]}).beside("x", column)
     assert series.tolist()[0] == first
-    assert absent(series).tolist() == [False, True]
+    assert absent("x", series).tolist() == [False, True]
 
 
 DICTIONARY = pa.DictionaryArray.from_arrays([1, 0], ["low", "high"], ordered=True)
@@ -93,3 +93,18 @@ def test_a_keyword_does_not_hide_the_gaps_of_a_column_of_its_name():
     assert mle.fit(density, data, 0.0, missing="drop", **options).params == pytest.approx(3)
     rows = FormulaRows.of(Frame(data), ["freq_weights"], options, "drop")
     assert rows.positions.tolist() == [0, 2, 3]
+
+
+def arrow_backed(columns):
+    return pa.table(columns).to_pandas(types_mapper=pd.ArrowDtype)
+
+
+@pytest.mark.parametrize("library", [dict, pd.DataFrame, pl.DataFrame, pa.table, arrow_backed])
+@pytest.mark.parametrize("value", [{"a": 1.0, "b": 2.0}, [1.0, 2.0]])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [("y ~ tags", {}), ("y ~ (1 | tags)", {}), ("y ~ 1", {"clusters": "tags"})],
+)
+def test_a_column_of_lists_or_records_is_named(library, value, formula, options):
+    frame = library({"y": Y, "tags": [value] * len(Y)})
+    assert "tags holds lists, records" in refusal(mle.models.linear, formula, frame, **options)

@@ -124,8 +124,8 @@ def _values_for_pandas(series: "nw.Series") -> Any:
     if dtype == nw.Categorical:
         is_arrow = series.implementation.is_pyarrow()
         return series.to_native().to_pandas() if is_arrow else pd.Categorical(series.to_list())
-    if dtype in (nw.Decimal, nw.Int128, nw.UInt128):
-        return np.array(series.to_list(), object)
+    if dtype in (nw.Decimal, nw.Int128, nw.UInt128) or dtype.is_nested():
+        return np.fromiter(series.to_list(), object, len(series))
     if dtype.is_integer() and series.null_count():
         values = read_column("", series).values()
         return pd.arrays.IntegerArray(np.ma.getdata(values), np.ma.getmaskarray(values))
@@ -164,11 +164,17 @@ def plain(column: Series) -> Series:
     return column if content == "integer" else floats
 
 
-def absent(column: Series) -> Bools:
+def absent(name: str, column: Series) -> Bools:
     """Mark the rows in which a column is null, NaN or blank text."""
     if column.dtype.kind in CONTENTS:
-        gaps = read_column("", column).missing()
+        gaps = read_column(name, column).missing()
         return np.zeros(len(column), bool) if gaps is None else gaps
-    codes, values = column.factorize()
+    try:
+        codes, values = column.factorize()
+    except (TypeError, NotImplementedError):
+        raise InputError(
+            f"{name} holds lists, records or other values that are neither numbers nor labels. "
+            "Give each entry or field a column of its own."
+        ) from None
     is_blank = [isinstance(value, str) and not value.strip() for value in values.tolist()]
     return np.array([*is_blank, True])[codes]  # A null has the code -1.

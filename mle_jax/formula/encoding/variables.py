@@ -197,7 +197,7 @@ def _column(expression: Expression, value: Any, rows: FormulaRows) -> Series:
         raise InputError(f"{name} must give one value for each row.")
     column = pd.Series(data)
     rule = "Its columns are complete there, so the formula made the gap. Change it, or those rows."
-    rows.refuse(absent(column), name, column, rule)
+    rows.refuse(absent(name, column), name, column, rule)
     return plain(column)
 
 

@@ -50,8 +50,8 @@ def notes(kind: Kind, response: Variable) -> list[str]:
 
 def check_intervals(frame: Frame, response: Expression, upper: Any) -> None:
     """Refuse an interval with one end missing, as R writes it. Dropping it would bias the fit."""
-    lacks_low = np.any([absent(frame.column(name)) for name in response.columns], axis=0)
-    if len(rows := np.flatnonzero(lacks_low != absent(frame.beside("upper", upper)))):
+    lacks_low = np.any([absent(name, frame.column(name)) for name in response.columns], axis=0)
+    if len(rows := np.flatnonzero(lacks_low != absent("upper", frame.beside("upper", upper)))):
         raise InputError(
             f"One end of the interval is missing in {name_rows(rows)}. A right-censored time has "
             "an upper of np.inf, and a left-censored one a response of 0."

@@ -57,7 +57,9 @@ class Sample:
             raise InputError("by must name a column or several. Put the labels in the frame.")
         columns = {name: self.frame.column(name).iloc[self.rows.positions] for name in names}
         for name, column in columns.items():
-            self.rows.refuse(absent(column), name, column, "Fill it in, or leave those rows out.")
+            self.rows.refuse(
+                absent(name, column), name, column, "Fill it in, or leave those rows out."
+            )
             check_labels(name, column, self.rows)
         members = pd.DataFrame(columns).groupby(names, observed=True).indices
         return names, {key if names[1:] else (key,): rows for key, rows in members.items()}
