@@ -25,7 +25,12 @@ if TYPE_CHECKING:
     from mle_jax.latent.profiled.absorbed import absorb
     from mle_jax.latent.profiled.elimination import Elimination
     from mle_jax.latent.profiled.indexed_rows import IndexedRows
-    from mle_jax.latent.profiled.indexed_terms import IndexedTerm, LevelsTerm, ProfiledTerm
+    from mle_jax.latent.profiled.indexed_terms import (
+        IndexedTerm,
+        LevelsTerm,
+        ProfiledTerm,
+        with_designs,
+    )
     from mle_jax.latent.profiled.profiled_maximum import profiled_maximum
 
 __all__ = [
@@ -48,6 +53,7 @@ __all__ = [
     "maximum",
     "profiled_maximum",
     "refitted",
+    "with_designs",
     "with_indexed_terms",
     "without_latent",
 ]

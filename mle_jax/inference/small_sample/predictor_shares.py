@@ -17,9 +17,9 @@ from mle_jax.inference.small_sample.shares import (
     joined,
     probes,
 )
-from mle_jax.latent import IndexedRows, IndexedTerm, LevelsTerm, ProfiledTerm
+from mle_jax.latent import IndexedRows, LevelsTerm, with_designs
 from mle_jax.lazy import scipy_linalg, sparse
-from mle_jax.likelihood import BlockTerm, Term
+from mle_jax.likelihood import Term
 from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, eigh, norm, squared
 from mle_jax.results import Floats, Ints
 from mle_jax.runtime import sums_by_code
@@ -46,20 +46,17 @@ class RegressionRows(Examples):
     """
 
     term: LevelsTerm
-    indexed: IndexedRows
     space: WhitenedSpace
     shifts: Ints
 
     @staticmethod
     def of(term: Term, space: WhitenedSpace) -> "RegressionRows":
-        with_levels = term if isinstance(term, LevelsTerm) else IndexedTerm(**term.as_fields())
-        indexed = with_levels.indexed
-        if isinstance(term, BlockTerm) and term.executables.on_cpu:
-            indexed = replace(indexed, compiled=term.executables.reduced)
-        direct = indexed.coordinates[indexed.direct]
-        if isinstance(term, ProfiledTerm):
-            direct = indexed.direct - len(indexed.layout)
-        return RegressionRows(with_levels, indexed, space, np.flatnonzero(~space.is_scale[direct]))
+        indexed = with_designs(term)
+        return RegressionRows(indexed, space, np.flatnonzero(~space.is_scale[indexed.direct]))
+
+    @property
+    def indexed(self) -> IndexedRows:
+        return self.term.indexed
 
     @property
     def rows(self) -> Rows:
@@ -137,8 +134,7 @@ class RegressionRows(Examples):
     def _weights(self) -> Floats:
         """Each row's second derivatives in its predictors, with rows along the last axis."""
         indexed, point = self.indexed, self.term.placed(self.space.point)
-        state = isinstance(self.term, ProfiledTerm) and self.term.levels.at(self.space.point)
-        in_each = (state.at if state else indexed.derivatives(point)).in_each
+        in_each = self.term.row_derivatives(self.space.point).in_each
         count = len(indexed.designs)
         if not len(self.shifts):
             return np.nan_to_num(in_each[:count])
@@ -165,10 +161,7 @@ class RegressionRows(Examples):
     @cached_property
     def _levels(self) -> Curvature | None:
         """The Hessian of the absorbed levels."""
-        if not isinstance(self.term, ProfiledTerm):
-            return None
-        state = self.term.levels.at(self.space.point)
-        return state and self.term.levels.curvature(state).inner
+        return self.term.refitted_curvature(self.space.point)
 
     def _level_axes(self, codes: Ints) -> Floats | None:
         """Return whitened axes of the absorbed levels, or None if they are too many.

@@ -4,25 +4,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress
 from typing import Any, NamedTuple, TypeVar, final
 
 import jax
 import numpy as np
 
-from mle_jax.data import Rows
+from mle_jax.data import Rows, SparseDesign
 from mle_jax.latent.integrated.cells import Cells
 from mle_jax.latent.integrated.precision import times
-from mle_jax.latent.parts import over_parts
+from mle_jax.latent.rows import Part, designs_of, in_parts, over_parts, with_predictors
 from mle_jax.likelihood import RowCounter, nudged
 from mle_jax.results import Floats, InputError, Ints, Path
 from mle_jax.runtime import (
-    Block,
     EffectKernels,
     Kernel,
     Placement,
     aligned,
-    padded,
     raw_designs,
     rejecting_failures,
 )
@@ -50,22 +47,20 @@ class Expansion(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """One block of rows.
+    """One block of rows, with their cells.
 
     Attributes:
         cells: The cell of each row, and of the padding.
         starts: The first row of each cell.
     """
 
-    rows: slice
-    block: Block
-    designs: list[Any]
+    rows: Part
     cells: Ints
     starts: Ints
 
     def sums(self, by_row: Sequence[Floats]) -> Floats:
         """Sum each of some arrays over the rows of each cell in the block."""
-        count = self.rows.stop - self.rows.start
+        count = self.rows.length
         if count == len(self.starts):
             return np.array([each[:count] for each in by_row])
         # `bincount` is faster than `reduceat` where cells are short.
@@ -87,6 +82,7 @@ class ConditionalRows:
     Attributes:
         effects: The fields of each factor's effects, in the order of the cells' factors.
         cell: The cell of each row.
+        designs: The design of each linear predictor, if the kernels take those for their columns.
         compiles: Whether even small work is compiled.
         size: The number of rows in a block.
     """
@@ -107,16 +103,14 @@ class ConditionalRows:
         self.density, self.effects, self.counter = density, effects, counter
         self.compiles = compiles
         self.rows, self.cell = rows[order], cell[order]
-        self.designs, self._products, self.direct = [], [], np.arange(density.program.size)
-        self._inner, self._columns = density, self.rows.columns
-        if _has_plain_predictors(density):
-            predictors = density.program.predictors
-            assert predictors is not None
-            self.designs = raw_designs(density.program, self.rows.columns)
-            self._products = [product.coordinates for product in predictors.products]
-            self._inner, self.direct = reduced(density), predictors.direct
-            self._columns = (None, *compress(self.rows.columns, predictors.columns))
-        paths, count = [f.path for f in self._inner.fields], sum(p.shape[1] for p in self._products)
+        self.designs: list[SparseDesign] = []
+        program = density.program
+        self._inner, self._inner_rows, self.direct = density, self.rows, np.arange(program.size)
+        if program.predictors and _has_plain_predictors(density):
+            self.designs = designs_of(program, raw_designs(program, self.rows.columns))
+            self._inner, self._inner_rows = reduced(density), with_predictors(self.rows, program)
+            self.direct = program.predictors.direct
+        paths, count = [field.path for field in self._inner.fields], len(self.designs)
         slots = (*[0] * bool(count), *map(paths.index, numbers))
         self._kernels = EffectKernels(self._inner.program, slots, count, count)
         self._width = sum(self.cells.widths)
@@ -225,11 +219,10 @@ class ConditionalRows:
         return self._in_coordinates(part, direct, by_row), by_cell
 
     def _in_coordinates(self, part: _Part, direct: Floats, by_row: Any) -> Floats:
-        gradient, each = np.zeros(self.density.program.size), iter(by_row)
+        gradient = np.zeros(self.density.program.size)
         gradient[self.direct] = direct
-        for design, product in zip(part.designs, self._products, strict=True):
-            for coordinates in product.T:
-                gradient[coordinates] += next(each)[: len(design)] @ design
+        for design, in_predictor in zip(part.rows.designs, by_row, strict=False):
+            gradient += in_predictor[: len(design)] @ design
         return gradient
 
     def _total(self, parts: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
@@ -260,22 +253,17 @@ class ConditionalRows:
                 calls * len(self._parts), self.density.parameters, self.compiles
             )
         executable = rejecting_failures(executable, self.density)
-        direct = point[self.direct]
-        coefficients = [point[coef] for product in self._products for coef in product.T]
-        owners = [k for k, product in enumerate(self._products) for _ in product.T]
+        direct, count = point[self.direct], len(self.designs)
 
         def of_part(part: _Part) -> T:
-            inputs = aligned((len(owners) + len(by_cell), self.size), FLOAT64)
-            count = part.rows.stop - part.rows.start
-            for predicted, owner, coef in zip(inputs, owners, coefficients, strict=False):
-                predicted[:count] = part.designs[owner] @ coef
-                predicted[count:] = predicted[count - 1]
-            by_cell.take(part.cells, axis=1, out=inputs[len(owners) :], mode="clip")
+            inputs = aligned((count + len(by_cell), self.size), FLOAT64)
+            part.rows.predict(point, inputs)
+            by_cell.take(part.cells, axis=1, out=inputs[count:], mode="clip")
             if added is not None:
-                inputs[-len(added) :, :count] += added[:, part.rows]
+                inputs[-len(added) :, : part.rows.length] += added[:, part.rows.span]
 
             def run(*rest: Any) -> Any:
-                results = executable(self._constants, part.block, direct, inputs, *rest)
+                results = executable(self._constants, part.rows.block, direct, inputs, *rest)
                 return jax.tree.map(np.asarray, results)
 
             return work(part, run)
@@ -289,20 +277,16 @@ class ConditionalRows:
 
     @cached_property
     def _parts(self) -> list[_Part]:
-        is_given = [k not in self._kernels.slots for k in range(len(self._columns))]
-        density = replace(self._inner, fields=tuple(compress(self._inner.fields, is_given)))
-        rows = replace(self.rows, columns=tuple(compress(self._columns, is_given)), clusters=None)
-
-        def part(start: int) -> _Part:
-            span = slice(start, min(start + self.size, len(rows)))
+        def with_cells(part: Part) -> _Part:
             with precision():
-                block = padded(rows[span], self.size, density)
-                block = jax.device_put(block, Placement.of_host().devices[0])
-            cells = self.cell.take(np.arange(start, start + self.size), mode="clip")
+                block = jax.device_put(part.block, Placement.of_host().devices[0])
+            cells = self.cell.take(part.span.start + np.arange(self.size), mode="clip")
             starts = np.flatnonzero(np.diff(cells, prepend=-1))
-            return _Part(span, block, [design[span] for design in self.designs], cells, starts)
+            return _Part(part._replace(block=block), cells, starts)
 
-        return list(map(part, range(0, len(rows), self.size)))
+        slots = self._kernels.slots
+        parts = in_parts(self._inner_rows, self.designs, self._inner, slots, self.size)
+        return list(map(with_cells, parts))
 
     def _kernel(self, kernel: str, in_predictors: bool = False) -> Kernel:
         kernels = replace(self._kernels, held=0) if in_predictors else self._kernels
@@ -323,7 +307,13 @@ class ConditionalRows:
             "over_nodes": (triangle, nodes, floats(_NODES_A_CALL, self.size)),
         }[kernel]
         inputs = floats(kernels.width + further, self.size)
-        arguments = [self._constants, self._parts[0].block, floats(len(self.direct)), inputs, *rest]
+        arguments = [
+            self._constants,
+            self._parts[0].rows.block,
+            floats(len(self.direct)),
+            inputs,
+            *rest,
+        ]
         host, program = Placement.of_host().devices[0], kernels.program
         return Kernel(
             getattr(kernels, kernel),

@@ -16,7 +16,7 @@ class Restriction:
     """Half the log-determinant of X'V⁻¹X, which does not depend on the coefficients."""
 
     def __init__(self, rows: ConditionalRows) -> None:
-        design, self._rows = np.asarray(rows.designs[0]), rows
+        design, self._rows = np.delete(np.asarray(rows.designs[0]), rows.direct, axis=1), rows
         # In orthonormal columns, the determinant keeps its digits.
         columns, triangle = np.linalg.qr(design)
         check_full_rank(triangle, len(design) > len(triangle), "reml")

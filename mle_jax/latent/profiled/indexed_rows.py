@@ -13,14 +13,13 @@ import jax
 import numpy as np
 
 from mle_jax.data import Factor, Rows, SparseDesign
-from mle_jax.latent.parts import over_parts
 from mle_jax.latent.profiled.layout import LevelLayout
+from mle_jax.latent.rows import Part, designs_of, in_parts, over_parts, with_predictors
 from mle_jax.lazy import sparse
 from mle_jax.likelihood import Term
 from mle_jax.linalg import BlockCurvature
 from mle_jax.results import Floats, Ints
 from mle_jax.runtime import (
-    Block,
     Executables,
     Placement,
     aligned,
@@ -186,9 +185,9 @@ class IndexedRows:
         """The Hessian along a few directions. It loses no digits where they cancel in a row."""
         direct = directions[self.direct]
 
-        def of_part(rows: slice, designs: list[SparseDesign], _: Block) -> Floats:
-            matrices = [design @ directions for design in designs]
-            return gram(matrices, 0 * at.in_direct, at.in_each[..., rows])
+        def of_part(part: Part) -> Floats:
+            matrices = [design @ directions for design in part.designs]
+            return gram(matrices, 0 * at.in_direct, at.in_each[..., part.span])
 
         total = sum(self._by_part(of_part))
         axes = np.vstack([*[np.eye(directions.shape[1])] * len(self.designs), direct])
@@ -197,9 +196,10 @@ class IndexedRows:
     def leverages(self, weights: Floats, directions: Floats) -> Floats:
         """The trace of each row's Hessian along directions, from `weights` in its predictors."""
 
-        def of_part(rows: slice, designs: list[SparseDesign], _: Block) -> Floats:
-            moves = np.array([design @ directions for design in designs])
-            return (weights[..., rows] * np.einsum("aij,bij->abi", moves, moves)).sum(axis=(0, 1))
+        def of_part(part: Part) -> Floats:
+            moves = np.array([design @ directions for design in part.designs])
+            products = np.einsum("aij,bij->abi", moves, moves)
+            return (weights[..., part.span] * products).sum(axis=(0, 1))
 
         return np.concatenate(self._by_part(of_part))
 
@@ -221,8 +221,8 @@ class IndexedRows:
         """The Hessian in the shared coordinates."""
         in_direct = at.in_direct / len(self._parts)
 
-        def of_part(rows: slice, designs: list[SparseDesign], _: Block) -> Floats:
-            return gram([design.dense for design in designs], in_direct, at.in_each[..., rows])
+        def of_part(part: Part) -> Floats:
+            return gram([x.dense for x in part.designs], in_direct, at.in_each[..., part.span])
 
         return self._from_slots(self._from_slots(np.sum(self._by_part(of_part), axis=0)).T)
 
@@ -266,16 +266,12 @@ class IndexedRows:
         return Executables(density, (size,), True, compiles)
 
     @cached_property
-    def _parts(self) -> list[tuple[slice, list[SparseDesign], Block]]:
-        """The blocks, each as its rows, their designs, and the other columns with the weights."""
+    def _parts(self) -> list[Part]:
         density, (size,) = self._executables.density, self._executables.shape
-        rest = replace(density, fields=density.fields[1:])
-        columns = tuple(compress(self.rows.columns, _predictors(self.term).columns))
-        rows = replace(self.rows, columns=columns, clusters=None)
+        rows = with_predictors(self.rows, self.term.density.program)
         if self.term.scale != 1:
             rows = replace(rows, weights=rows.weights * self.term.scale)
-        cuts = (slice(start, start + size) for start in range(0, len(rows), size))
-        return [(c, [x[c] for x in self.designs], padded(rows[c], size, rest)) for c in cuts]
+        return in_parts(rows, self.designs, density, [0], size)
 
     def _pass(self, kernel: str, point: Floats, outputs: list[Floats | None]) -> list[Floats]:
         """Run a kernel on all blocks. A result fills its array in `outputs`, or else is summed."""
@@ -284,27 +280,23 @@ class IndexedRows:
         run = self._executables.get(kernel, "reverse", host, len(self._parts))
         direct = point[self.direct]
 
-        def of_part(rows: slice, designs: list[SparseDesign], block: Block) -> list[Any]:
-            count = len(designs[0])
-            predicted = aligned((len(block.weights), len(designs)), point.dtype)
-            for k, design in enumerate(designs):
-                predicted[:count, k] = design @ point
-            predicted[count:] = predicted[count - 1]
-            results = run(block._replace(columns=(predicted, *block.columns)), direct)
+        def of_part(part: Part) -> list[Any]:
+            predicted = aligned((len(part.block.weights), len(part.designs)), point.dtype)
+            part.predict(point, predicted.T)
+            results = run(part.block._replace(columns=(predicted, *part.block.columns)), direct)
             pairs = list(zip(outputs, map(np.asarray, jax.tree.leaves(results)), strict=True))
-            for room, part in pairs:
+            for room, result in pairs:
                 if room is not None:
-                    room[..., rows] = part[..., :count]
-            return [part if room is None else 0 for room, part in pairs]
+                    room[..., part.span] = result[..., : part.length]
+            return [result if room is None else 0 for room, result in pairs]
 
         totals: Any = map(sum, zip(*self._by_part(of_part), strict=True))
         return [
             total if room is None else room for room, total in zip(outputs, totals, strict=True)
         ]
 
-    def _by_part(self, work: Callable[[slice, list[SparseDesign], Block], T]) -> list[T]:
-        in_threads = len(self.rows) >= _ROWS_FOR_THREADS
-        return over_parts(lambda part: work(*part), self._parts, in_threads)
+    def _by_part(self, work: Callable[[Part], T]) -> list[T]:
+        return over_parts(work, self._parts, in_threads=len(self.rows) >= _ROWS_FOR_THREADS)
 
     def _together(self, tasks: Sequence[Callable[[], T]]) -> list[T]:
         return in_parallel(tasks) if len(self.rows) >= _ROWS_FOR_THREADS else [t() for t in tasks]
@@ -322,19 +314,7 @@ def _designs(term: Term) -> list[SparseDesign]:
     matrices = raw_designs(program, term.data.held.columns)
     if predictors.lookups or any(matrix is None for matrix in matrices):
         matrices = _computed(term)
-    designs = [
-        SparseDesign.of(each).moved(coordinates, program.size)
-        for matrix, product in zip(matrices, predictors.products, strict=False)
-        for each in (np.moveaxis(matrix, 1, 0) if matrix.ndim == 3 else [matrix])
-        for coordinates in product.coordinates.T
-    ]
-    for reached in (each for matrix in matrices[len(predictors.products) :] for each in matrix.T):
-        shifted = (reached + 1).astype(int)
-        is_met = np.bincount(shifted) > 0
-        factor = Factor((np.cumsum(is_met) - 1)[shifted], np.flatnonzero(is_met) - 1)
-        no_dense = np.zeros((len(reached), 0))
-        designs.append(SparseDesign(no_dense, shifted[:0], (factor,), program.size))
-    return designs
+    return designs_of(program, matrices)
 
 
 def _computed(term: Term) -> list[Floats]:

@@ -12,16 +12,19 @@ from mle_jax.data import Rows, is_positive_total, no_total
 from mle_jax.latent.profiled.indexed_rows import Derivatives, IndexedRows
 from mle_jax.latent.profiled.level_fits import LevelFits
 from mle_jax.likelihood import (
+    BlockTerm,
     ClusterSums,
     OverRows,
     PointwiseTerm,
     RowSample,
+    Term,
     powers_of_rows,
     sampled_rows,
 )
+from mle_jax.linalg import Curvature
 from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, Ints, listing
-from mle_jax.runtime import GradientMode, is_well_conditioned
+from mle_jax.runtime import Executables, GradientMode, is_well_conditioned
 
 T = TypeVar("T")
 # Resamples of fewer levels give intervals that are much too short.
@@ -43,6 +46,19 @@ class LevelsTerm(PointwiseTerm):
     @abstractmethod
     def directions(self, point: Floats, basis: Floats) -> Floats:
         """The columns of a basis as moves in that order."""
+
+    @property
+    @abstractmethod
+    def direct(self) -> Ints:
+        """The term's own coordinates that are used outside the predictors."""
+
+    def row_derivatives(self, point: Floats) -> Derivatives:
+        """Each row's first and second derivatives in its predictors."""
+        return self.indexed.derivatives(self.placed(point))
+
+    def refitted_curvature(self, point: Floats) -> Curvature | None:
+        """The Hessian of the levels that it refits at every point, if it has any there."""
+        return None
 
     @abstractmethod
     def _has_scores(self, mode: GradientMode) -> bool:
@@ -103,11 +119,21 @@ class LevelsTerm(PointwiseTerm):
 @final
 @dataclass(frozen=True, eq=False)
 class IndexedTerm(LevelsTerm):
-    """A term whose levels are among the parameters of the fit."""
+    """A term whose levels are among the parameters of the fit.
+
+    Attributes:
+        compiled: The kernels of its reduced program, if the plain term has made them already.
+    """
+
+    compiled: Executables | None = None
 
     @cached_property
     def indexed(self) -> IndexedRows:
-        return IndexedRows.of(self)
+        return replace(IndexedRows.of(self), compiled=self.compiled)
+
+    @property
+    def direct(self) -> Ints:
+        return self.indexed.coordinates[self.indexed.direct]
 
     def placed(self, point: Floats) -> Floats:
         return np.append(point, 0.0)[self.indexed.coordinates]
@@ -179,6 +205,18 @@ class ProfiledTerm(LevelsTerm):
     def n_levels(self) -> int:
         return len(self.indexed.layout)
 
+    @property
+    def direct(self) -> Ints:
+        return self.indexed.direct - self.n_levels
+
+    def row_derivatives(self, point: Floats) -> Derivatives:
+        state = self.levels.at(point)
+        return state.at if state else super().row_derivatives(point)
+
+    def refitted_curvature(self, point: Floats) -> Curvature | None:
+        state = self.levels.at(point)
+        return state and self.levels.curvature(state).inner
+
     @cached_property
     def singletons(self) -> Ints:
         """The rows that are alone in a level, or become so once other such rows are gone."""
@@ -245,6 +283,15 @@ class ProfiledTerm(LevelsTerm):
 
     def _in_basis(self, point: Floats, at: Derivatives, basis: Floats) -> Floats:
         return self.indexed.hessian_along(at, self.directions(point, basis))
+
+
+def with_designs(term: Term) -> LevelsTerm:
+    """A term that has predictors, as one that works on all its rows through their designs."""
+    if isinstance(term, LevelsTerm):
+        return term
+    if isinstance(term, BlockTerm) and term.executables.on_cpu:
+        return IndexedTerm(**term.as_fields(), compiled=term.executables.reduced)
+    return IndexedTerm(**term.as_fields())
 
 
 @final

@@ -1,0 +1,97 @@
+"""The pass over rows that profiled and integrated terms share.
+
+Each linear predictor has a sparse design with a column for every coordinate. NumPy multiplies the
+designs, so a kernel sees only each row's predictors and its other columns.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from mle_jax.data import Factor, Rows, SparseDesign
+from mle_jax.results import Floats
+from mle_jax.runtime import Block, cores, in_parallel, padded
+from mle_jax.tracing import Density, Program, precision
+
+P = TypeVar("P")
+T = TypeVar("T")
+
+
+class Part(NamedTuple):
+    """One block of rows.
+
+    Attributes:
+        span: Where they stand among all rows.
+        designs: The design of each predictor, for these rows alone.
+        block: The other columns and the weights, padded to the length that the kernels take.
+    """
+
+    span: slice
+    designs: list[SparseDesign]
+    block: Block
+
+    @property
+    def length(self) -> int:
+        """The number of rows without the padding."""
+        return self.span.stop - self.span.start
+
+    def predict(self, point: Floats, predicted: Floats) -> None:
+        """Write each predictor into a row of `predicted`. The padding repeats the last value."""
+        for design, values in zip(self.designs, predicted, strict=False):
+            values[: self.length] = design @ point
+            values[self.length :] = values[self.length - 1]
+
+
+def designs_of(program: Program, matrices: Sequence[Floats | SparseDesign]) -> list[SparseDesign]:
+    """The design of each predictor, from each product's matrix and each lookup's coordinates."""
+    assert program.predictors is not None
+    products = program.predictors.products
+    designs = [
+        SparseDesign.of(each).moved(coordinates, program.size)
+        for matrix, product in zip(matrices, products, strict=False)
+        for each in (np.asarray(matrix).swapaxes(0, 1) if matrix.ndim == 3 else [matrix])
+        for coordinates in product.coordinates.T
+    ]
+    for reached in (each for matrix in matrices[len(products) :] for each in np.transpose(matrix)):
+        shifted = (reached + 1).astype(int)
+        is_met = np.bincount(shifted) > 0
+        factor = Factor((np.cumsum(is_met) - 1)[shifted], np.flatnonzero(is_met) - 1)
+        no_dense = np.zeros((len(reached), 0))
+        designs.append(SparseDesign(no_dense, shifted[:0], (factor,), program.size))
+    return designs
+
+
+def in_parts(
+    rows: Rows, designs: list[SparseDesign], density: Density, filled: Collection[int], size: int
+) -> list[Part]:
+    """Cut rows into blocks of one size, without the columns that each pass fills in.
+
+    `rows` has an entry for each field of the density, and `filled` has the positions to leave out.
+    """
+    is_given = [k not in filled for k in range(len(density.fields))]
+    density = replace(density, fields=tuple(compress(density.fields, is_given)))
+    rows = replace(rows, columns=tuple(compress(rows.columns, is_given)), clusters=None)
+    cuts = (slice(start, min(start + size, len(rows))) for start in range(0, len(rows), size))
+    return [Part(cut, [x[cut] for x in designs], padded(rows[cut], size, density)) for cut in cuts]
+
+
+def with_predictors(rows: Rows, program: Program) -> Rows:
+    """The rows as the reduced program takes them, with None in place of the predictors."""
+    assert program.predictors is not None
+    return replace(rows, columns=(None, *compress(rows.columns, program.predictors.columns)))
+
+
+def over_parts(work: Callable[[P], T], parts: Sequence[P], in_threads: bool = True) -> list[T]:
+    """Each part's result, in order. Each core takes one run of neighbouring parts."""
+
+    def of_run(run: Sequence[P]) -> list[T]:
+        with precision(), np.errstate(all="ignore"):
+            return list(map(work, run))
+
+    step = -(-len(parts) // cores()) if in_threads else len(parts)
+    runs = [partial(of_run, parts[k : k + step]) for k in range(0, len(parts), step)]
+    return [result for results in in_parallel(runs) for result in results]
