@@ -124,7 +124,7 @@ def test_a_penalty_is_no_shortfall_of_the_scores():
     assert not fit.problems
 
 
-def test_the_comparison_compiles_nothing_and_adds_no_pass():
+def test_the_comparison_compiles_nothing_and_adds_no_pass(compiles_by_count):
     def log_density(p, row):
         return stats.poisson.logpmf(row["y"], jnp.exp(p["a"] + 1.25 * p["b"] * row["x"]))
 

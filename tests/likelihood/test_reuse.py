@@ -49,7 +49,7 @@ def assert_one_more_program(found):
     assert all(each == second for each in later)
 
 
-def test_a_scan_over_a_fixed_value_and_a_unit_compiles_twice():
+def test_a_scan_over_a_fixed_value_and_a_unit_compiles_twice(compiles_by_count):
     y = np.random.default_rng(0).gamma(2, 3, 300)
 
     def fitted(shape, unit):

@@ -17,7 +17,7 @@ from tests.common import NORMAL_START, assert_is_normal_fit, compilations, norma
 Y = sample()
 
 
-def test_a_second_fit_compiles_nothing():
+def test_a_second_fit_compiles_nothing(compiles_by_count):
     with compilations() as first:
         mle.fit(lambda p, y: normal(p, y * 1.25), Y, NORMAL_START, devices="cpu")
     assert 1 <= len(first) <= 3  # The gradient, the Hessian and the scan.
