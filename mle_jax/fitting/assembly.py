@@ -110,7 +110,12 @@ def _among_levels(elimination: "latent.Elimination", shared: SmallSample) -> Sma
         every[elimination.entries] = rows[:-1]
         return every
 
-    noises = tuple(noise._replace(rest=placed(noise.rest)) for noise in shared.noises)
+    noises = tuple(
+        noise
+        if noise.corrections is None
+        else noise._replace(corrections=placed(noise.corrections))
+        for noise in shared.noises
+    )
     return replace(shared, basis=placed(shared.basis), noises=noises)
 
 

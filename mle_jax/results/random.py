@@ -77,6 +77,6 @@ class FewGroups:
             for each in (self.cov, self.unbiased, *self.deviations)
         )
         spread = np.reshape(deviations, (len(deviations), *cov.shape))
-        noise = Noise(np.eye(len(cov)), spread, np.zeros(len(model)))
+        noise = Noise(np.eye(len(cov)), spread)
         rule = SmallSample.of(scale * axes * roots, unbiased, [noise], expected=cov)
         return replace(rule, sds=self.sds, only_widens=True)

@@ -42,31 +42,45 @@ class Noise(NamedTuple):
     """How much an estimated variance varies between samples, which gives Satterthwaite's df.
 
     Take a whitened gradient c, scaled so that the estimate has a mean of 1, and z = c @ axes. Then
-    1 / df is the sum of (z @ D @ z)² over the deviations D, plus a mean of `rest` over the entries
-    that the quantity depends on.
+    1 / df is a quartic form in z: the sum of (z @ D @ z)² over the deviations D, plus z² @ M @ z².
 
     Attributes:
-        axes: The directions in which the noise is known for every quantity.
-        deviations: Independent parts of the covariance's sampling error there, each over √2.
-        rest: For each entry, the part of 1 / df that lies outside those directions.
+        axes: Orthonormal whitened directions.
+        deviations: Independent parts of the covariance's sampling error, each over √2. They may
+            cover only the first axes.
+        moments: The matrix M, which stands in for deviations along the other axes.
+        corrections: If the form is approximate, the log of each entry's true 1 / df over its value.
     """
 
     axes: Floats
     deviations: Floats
-    rest: Floats
+    moments: Floats | None = None
+    corrections: Floats | None = None
 
-    def along_axes(self, directions: Floats) -> Floats:
-        """The part of 1 / df that the deviations give, for each scaled gradient."""
+    def along(self, directions: Floats) -> Floats:
+        """The quartic form of each scaled gradient."""
         z = directions @ self.axes
-        forms = (_dot(z @ each, z) for each in np.moveaxis(self.deviations, -3, 0))
-        return sum((form**2 for form in forms), np.zeros(z.shape[:-1]))
+        first = z[..., : self.deviations.shape[-1]]
+        forms = (_dot(first @ each, first) for each in np.moveaxis(self.deviations, -3, 0))
+        total = sum((form**2 for form in forms), np.zeros(z.shape[:-1]))
+        return total if self.moments is None else total + _dot(z**2 @ self.moments, z**2)
 
     def over_span(self, directions: Floats) -> float:
-        """The mean of `along_axes` over the sphere that scaled, uncorrelated gradients span."""
+        """The mean of the form over the sphere that scaled, uncorrelated gradients span."""
         z, count = directions @ self.axes, len(directions)
-        forms = z @ self.deviations @ z.T
-        moments = (np.linalg.trace(forms) ** 2).sum() + 2 * (forms**2).sum()
-        return float(moments) / (count * (count + 2))
+        first = z[:, : self.deviations.shape[-1]]
+        forms = first @ self.deviations @ first.T
+        total = (np.linalg.trace(forms) ** 2).sum() + 2 * (forms**2).sum()
+        if self.moments is not None:
+            products = z.T @ z
+            squares = products.diagonal()
+            total += squares @ self.moments @ squares + 2 * (self.moments * products**2).sum()
+        return float(total) / (count * (count + 2))
+
+    def scaled(self, factor: float) -> "Noise":
+        """The noise whose 1 / df is `factor` times this one's."""
+        moments = None if self.moments is None else self.moments * factor
+        return self._replace(deviations=self.deviations * factor**0.5, moments=moments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +137,7 @@ class SmallSample:
     def of_fit(self, fit: int) -> "SmallSample":
         """Take one fit's rule out of a batch of sandwiches."""
         assert self.expected is not None and self.overlap is not None
-        noises = tuple(Noise(*(array[fit] for array in noise)) for noise in self.noises)
+        noises = tuple(Noise(noise.axes[fit], noise.deviations[fit]) for noise in self.noises)
         sandwich = self.most_df[fit], self.expected[fit], self.overlap[fit]
         return SmallSample(self.basis[fit], self.ratios[fit], noises, *sandwich)
 
@@ -140,7 +154,7 @@ class SmallSample:
         else:
             scales = _over(model, mean) * np.sign(errors)
         directions = whitened * _over(1, mean)[..., None]
-        inverses = [n.along_axes(directions) + self._rest(n, gradients) for n in self.noises]
+        inverses = [n.along(directions) * self._correction(n, whitened) for n in self.noises]
         df = 1 / np.clip(np.max(inverses, axis=0), 1 / np.asarray(self.most_df)[..., None], 1)
         return factor * scales[..., None], df
 
@@ -158,7 +172,7 @@ class SmallSample:
             directions = axes * _over(1, sizes) @ axes.T @ contrasts
         factor = whitened @ contrasts.T @ directions * np.sqrt(self.ratios)
         inverse = max(
-            noise.over_span(directions) + np.mean(self._rest(noise, gradients))
+            noise.over_span(directions) * np.mean(self._correction(noise, whitened))
             for noise in self.noises
         )
         if self.overlap is not None and count > 1:
@@ -172,12 +186,17 @@ class SmallSample:
         tail = max(left, min(_TAIL_DF, df, self.most_df - count + 1))
         return Joint(factor, left / (df * count), tail)
 
-    def _rest(self, noise: Noise, gradients: Any) -> Any:
-        """The mean of `noise.rest`, with each entry weighted by the variance that it adds."""
-        if not noise.rest.any():
-            return 0.0
-        squares, variances = gradients**2, _dot(self.basis, self.basis)
-        return _over(squares @ (variances * noise.rest), squares @ variances)
+    def _correction(self, noise: Noise, whitened: Floats) -> Any:
+        """The factor on each quantity's form: that of an entry it follows, and 1 far from all.
+
+        These are Shepard's weights, in the fourth power of the correlation with each entry.
+        """
+        if noise.corrections is None:
+            return 1.0
+        entries = self.basis * _over(1, lengths(self.basis))[:, None]
+        nearness = np.square(np.square(whitened @ entries.T * _over(1, lengths(whitened))[:, None]))
+        weights = nearness / (1 - nearness).clip(np.finfo(float).eps)
+        return np.exp(weights @ noise.corrections / (1 + weights.sum(axis=1)))
 
 
 def _dot(left: Floats, right: Floats) -> Floats:

@@ -63,6 +63,20 @@ def test_least_squares_gets_the_jackknife_of_refits(how, others):
     assert_allclose((high - low) / 2, error * scipy.stats.t.ppf(0.975, df), 0.1 if others else 1e-6)
 
 
+@pytest.mark.parametrize("coding", ["Treatment()", "Sum", "Helmert", "Poly"])
+def test_a_contrast_has_its_own_df_however_many_rare_levels_are_coded(coding, tmp_path):
+    site = np.repeat(np.arange(17), [2] * 15 + [40] * 2)
+    rng, g = np.random.default_rng(0), np.arange(len(site)).repeat(3)
+    y = rng.normal(size=len(site))[g] + rng.normal(size=len(g))
+    fit = linear(f"y ~ C(site, {coding})", {"y": y, "site": site[g], "g": g}, clusters="g")
+    fit.save(tmp_path / "fit.json")
+    x = np.eye(17)[site[g]]
+    error, df = np.transpose([hansen(x, y, g, contrast) for contrast in np.eye(17)])
+    for each in (fit, mle.load(tmp_path / "fit.json")):
+        means = each.predict({"site": range(17)}, level=0.95)
+        assert_allclose((means.high - means.low) / 2, error * scipy.stats.t.ppf(0.975, df), 0.01)
+
+
 @pytest.mark.parametrize("clusters", [2, 6, 29, 30, 50, 200])
 def test_balanced_clusters_get_the_t_test_of_their_means(clusters):
     y = np.random.default_rng(clusters).normal(size=(clusters, 4))

@@ -18,7 +18,7 @@ from mle_jax.inference.small_sample.shares import (
     separate_scales,
 )
 from mle_jax.likelihood import Likelihood, Model, Observations
-from mle_jax.results import Bools, CovType, Floats, Ints, Noise, SmallSample
+from mle_jax.results import Bools, CovType, Floats, Ints, SmallSample
 from mle_jax.solvers import Solution
 
 # So many units and rows cost a few milliseconds, so they are taken whatever their leverage.
@@ -100,10 +100,7 @@ def _hac_rule(
     """
     correction = np.mean([each.covariance - each.meat for each in jackknives], axis=0)
     expected = np.mean([each.expected for each in jackknives], axis=0)
-    noises = [
-        Noise(axes, deviations * _OVERLAPPING**0.5, rest * _OVERLAPPING)
-        for axes, deviations, rest in (each.noise(natural, expected) for each in jackknives)
-    ]
+    noises = [each.noise(natural, expected).scaled(_OVERLAPPING) for each in jackknives]
     estimated, overlap = conventional + _positive_part(correction), jackknives[0].overlap
     return SmallSample.of(natural, estimated, noises, np.inf, expected, overlap * _OVERLAPPING)
 

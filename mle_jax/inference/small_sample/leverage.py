@@ -15,16 +15,22 @@ from typing import NamedTuple, final
 
 import numpy as np
 
+from mle_jax.lazy import scipy_linalg
 from mle_jax.linalg import norm
 from mle_jax.results import Bools, Floats, Ints, Noise
 from mle_jax.runtime import sums_by_code
 
-# The noise of every quantity is kept along so many axes, in about (EXACT_AXES**4) / 2 numbers.
+# The noise of every quantity is exact up to so many axes, in about (EXACT_AXES**4) / 2 numbers.
 EXACT_AXES = 8
 # Only a quantity's largest units vary together enough to change its degrees of freedom.
 _CORRELATED_UNITS = 64
 # A noise is 1 over the degrees of freedom. Under this, it moves no 95 % interval by a thousandth.
 _NO_NOISE = 5e-4
+# A noise below this is rounding.
+_TINY = 1e-12
+# Axes follow the shares above this size, where the degrees of freedom matter most, and at most so
+# many of them, which bounds the work.
+_LARGE_SHARE, _MOST_FOLLOWED = 1 / 16, 2**12
 # A share from differences is known to about this, so one that is this near 1 is 1.
 BY_DIFFERENCES = 1e-3
 
@@ -140,15 +146,38 @@ class Jackknife:
     def noise(self, natural: Floats, expected: Floats) -> Noise:
         """Return the noise of the variances. `natural` is the whitened basis in the entries."""
         axes = np.linalg.eigh(self.overlap)[1][..., -EXACT_AXES:]
-        noise = Noise(axes, self._deviations(axes), np.zeros(natural.shape[:-1]))
+        noise = Noise(axes, self._deviations(axes))
         if natural.ndim == 2 and (noise.deviations**2).sum() < _NO_NOISE:
             return noise._replace(deviations=noise.deviations[:0])
-        if self.units.vectors.shape[-1] > axes.shape[-1]:
-            means = np.einsum("ij,ij->i", natural @ expected, natural)
-            free = np.flatnonzero(means > 0)
-            directions = natural[free] / np.sqrt(means[free, None])
-            noise.rest[free] = self._inverse_df(directions) - noise.along_axes(directions)
-        return noise
+        if self.units.vectors.shape[-1] == axes.shape[-1]:
+            return noise
+        if len(axes) > EXACT_AXES:
+            noise = self._in_many_axes()
+        means = np.einsum("ij,ij->i", natural @ expected, natural)
+        directions = natural / np.sqrt(np.where(means > 0, means, np.inf))[:, None]
+        exact, form = self._inverse_df(directions), noise.along(directions)
+        return noise._replace(corrections=np.log(exact.clip(_TINY) / form.clip(_TINY)))
+
+    def _in_many_axes(self) -> Noise:
+        """Return the noise of a wide model, in a form that does not depend on its coding.
+
+        The axes follow the largest shares. Beyond the first few, the form is averaged over the
+        signs of z. That loses nothing if the shares have common eigenvectors, as those within the
+        levels of a factor do.
+        """
+        means, size = self._undone[1].clip(0), self._reported.stop
+        roots = self.units.vectors[..., self._reported] * np.sqrt(means)[..., None]
+        axes = _following(roots.reshape(-1, size), self.overlap)
+        squares = np.square(roots.reshape(-1, size) @ axes)
+        weights = self._noise_weights.repeat(means.shape[1])
+        diagonals = squares.reshape(roots.shape).sum(axis=1)
+        off_diagonal = (squares.T * weights @ squares) * (1 - np.eye(size))
+        moments = diagonals.T * self._noise_weights @ diagonals + 2 * off_diagonal
+        # Pairs of units and strata add to that, by a factor that is exact along each axis.
+        factors = np.sqrt(self._inverse_df(axes.T) / moments.diagonal().clip(_TINY**2))
+        moments *= np.outer(factors, factors)
+        moments[:EXACT_AXES, :EXACT_AXES] = 0
+        return Noise(axes, self._deviations(axes[:, :EXACT_AXES]), moments)
 
     @property
     def _reported(self) -> slice:
@@ -221,6 +250,20 @@ class Jackknife:
             pairs, counts = (images @ images.T) ** 2, copies[largest]
             inverses[k] += counts @ pairs @ counts - counts @ pairs.diagonal()
         return inverses
+
+
+def _following(vectors: Floats, matrix: Floats) -> Floats:
+    """Orthonormal axes, each along the longest of some rows that the earlier axes leave.
+
+    Eigenvectors of the symmetric `matrix` complete them.
+    """
+    sizes = norm(vectors) ** 2
+    count = np.clip((sizes > _LARGE_SHARE).sum(), 1, _MOST_FOLLOWED)
+    longest = vectors[np.argsort(-sizes)[:count]]
+    _, order, rank, _ = scipy_linalg.lapack.dpstrf(longest @ longest.T, tol=_NO_NOISE)
+    axes = np.linalg.qr(longest[order[:rank] - 1].T, "complete")[0]
+    axes[:, rank:] = axes[:, rank:] @ np.linalg.eigh(axes[:, rank:].T @ matrix @ axes[:, rank:])[1]
+    return axes
 
 
 def _total(weights: Floats, vectors: Floats) -> Floats:

@@ -60,7 +60,7 @@ def few_groups(term: IntegratedTerm, solution: Solution, scales: list[Bools]) ->
     deviations += [means @ each @ means.T for each in components.deviations]
     sizes, axes = np.linalg.eigh(bias)
     natural = term.density.parameters.jacobian(point, basis)
-    noise = Noise(axes.T, np.reshape(deviations, (-1, *bias.shape)), np.zeros(len(natural)))
+    noise = Noise(axes.T, np.reshape(deviations, (-1, *bias.shape)))
     return SmallSample(natural @ axes, 1 + sizes.clip(0), (noise,), only_widens=True)
 
 

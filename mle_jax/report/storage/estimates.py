@@ -98,8 +98,8 @@ def _checked_fields(**fields: Any) -> dict[str, Any]:
         expect({m.shape for m in matrices if m is not None} == {(size, size)}, "k by k", matrices)
         fields["small_sample"] = few_groups.migrated()
     if small_sample := fields.get("small_sample"):
-        rests = (noise.rest.shape for noise in small_sample.noises)
-        shapes += [("small_sample", shape) for shape in (small_sample.basis.shape[:1], *rests)]
+        by_entry = small_sample.basis, *(noise.corrections for noise in small_sample.noises)
+        shapes += [("small_sample", each.shape[:1]) for each in by_entry if each is not None]
         expect(
             max(small_sample.sds, default=0) < size, "positions among the names", small_sample.sds
         )
@@ -131,10 +131,14 @@ def _checked_effects(**fields: Any) -> RandomEffects:
     return effects
 
 
-def _checked_noise(axes: Floats, deviations: tuple[Floats, ...], rest: Floats) -> Noise:
-    shape = (axes.shape[1],) * 2
-    expect(all(each.shape == shape for each in deviations), "a row for each axis", deviations)
-    return Noise(axes, np.reshape(deviations, (len(deviations), *shape)), rest)
+def _checked_noise(
+    axes: Floats, deviations: tuple[Floats, ...], moments: Floats | None, corrections: Floats | None
+) -> Noise:
+    size = axes.shape[1]
+    shape = (min(len(deviations[0]), size) if deviations else 0,) * 2
+    expect(all(each.shape == shape for each in deviations), "squares of one size", deviations)
+    expect(moments is None or moments.shape == (size, size), "a row for each axis", moments)
+    return Noise(axes, np.reshape(deviations, (len(deviations), *shape)), moments, corrections)
 
 
 def _checked_small_sample(**fields: Any) -> SmallSample:
@@ -163,7 +167,14 @@ _FEW_GROUPS = record(
     sds=COUNTS,
     model=or_none(MATRIX),
 )
-_NOISE = record(Noise, _checked_noise, axes=MATRIX, deviations=tuple_of(MATRIX), rest=VECTOR)
+_NOISE = record(
+    Noise,
+    _checked_noise,
+    axes=MATRIX,
+    deviations=tuple_of(MATRIX),
+    moments=or_none(MATRIX),
+    corrections=or_none(VECTOR),
+)
 SMALL_SAMPLE = record(
     SmallSample,
     _checked_small_sample,
