@@ -69,7 +69,7 @@ def plot_effect(
     if by is not None and by not in at:
         at[by] = levels(by) if is_factor(by) else np.quantile(columns[by], [0.1, 0.5, 0.9])
     values = np.atleast_1d(at.pop(name) if name in at else span(name))
-    lists, settings = grid(model, at)
+    lists, settings = grid(model, sample, at)
     others = (key for key in (*known, *commonest) if key != name and key not in lists)
     held = {key: at[key] if key in at else typical(key) for key in others}
     roles = model.roles.keys() - {*CENSORING, "trials"}

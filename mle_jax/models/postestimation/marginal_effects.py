@@ -57,7 +57,7 @@ def marginal_effects(
         if (is_aside := fit._effects.is_set_aside(sample.rows)).all():
             raise InputError("Every row has an absorbed level that the fit set aside.")
         sample = sample[~is_aside] if is_aside.any() else sample
-    lists, settings = grid(model, at)
+    lists, settings = grid(model, sample, at)
     by_names, groups = sample.groups(by)
     outcomes = [(each,) for each in model.response.levels] if model.has_levels else [()]
     original = None
@@ -86,10 +86,11 @@ def marginal_effects(
 
 
 def grid(
-    model: FormulaModel, at: Mapping[str, Any] | None
+    model: FormulaModel, sample: Sample, at: Mapping[str, Any] | None
 ) -> tuple[list[str], list[dict[str, Any]]]:
     """The columns that `at` gives a list for, and each combination of its values."""
-    at, known = {} if at is None else at, model.columns()
+    at, absorbed = {} if at is None else at, columns_of(model.absorbed, sample.rows.columns)
+    known = list(dict.fromkeys([*model.columns(), *absorbed]))
     if not isinstance(at, Mapping) or not at.keys() <= set(known):
         raise InputError(f"at must map some of {listing(known)} to values; got {at!r:.80}.")
     choices = {name: list(given) if np.ndim(given) else [given] for name, given in at.items()}
