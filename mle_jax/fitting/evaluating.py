@@ -15,7 +15,6 @@ from mle_jax.likelihood import (
     Grouped,
     Likelihood,
     Observations,
-    Tracing,
     check_indices,
     in_memory,
 )
@@ -62,10 +61,8 @@ def _on_new_data(
 ) -> tuple[Observations, Likelihood]:
     """The term on other rows, without any expected count."""
     check_has_row_densities(fitted.named(term.name))
-    spec = replace(term.spec, expected_count=None)
-    if spec.wrapper:
-        tracing = Tracing(fitted.parameters, with_steps=True)
-        term = Observations.of_table(None, spec, tracing, in_memory(source))
+    if term.spec.wrapper:
+        term = term.on_units_of(in_memory(source), point)
     else:
         data = Data.read(source, term.schema, np.random.default_rng(0))
         term = replace(term, data=data, summands=term.summands[:1], parts=(data,))

@@ -1,5 +1,6 @@
 """All that a fit adds up: the user's terms, and any penalty."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,11 +10,11 @@ import numpy as np
 
 from mle_jax.data import Data
 from mle_jax.likelihood.inputs.observations import Observations, TermSpec
-from mle_jax.likelihood.inputs.summands import Summand, Tracing, no_data
+from mle_jax.likelihood.inputs.summands import Summand, Tracing, changed_since_fit, no_data
 from mle_jax.likelihood.inputs.wrappers import FormulaDensity
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.terms.firth import Firth
-from mle_jax.results import InputError, listing
+from mle_jax.results import Floats, InputError, listing
 from mle_jax.runtime import Placement, ProcessGroup
 
 Penalty: TypeAlias = Callable[[Any], Any] | Firth | None
@@ -100,6 +101,15 @@ class Model:
         """The sum over blocks of rows, and any penalty, with no latent parameter taken out."""
         rows = Likelihood.of_parts(self.summands, self.parts, placement, processes)
         return rows.with_terms([*rows.terms, self.firth.beside(rows.term)]) if self.firth else rows
+
+    def check_penalty(self, function: Callable[[Any], Any], point: Floats) -> None:
+        """Refuse a function that no longer gives the value of the penalty traced from it."""
+        assert self.penalty is not None
+        now = Tracing(self.penalty.density.parameters).subtracted(function, "penalty")
+        host = Placement.of_host()
+        values = (Likelihood.of(s.density, no_data(), host).at(point) for s in (self.penalty, now))
+        if not math.isclose(*values):
+            raise changed_since_fit("The penalty")
 
     def term(self, name: str | None) -> Observations:
         """The term of this name. A model's only term needs no name."""

@@ -243,3 +243,25 @@ def test_mistakes_in_a_step_or_a_sampler_are_named():
         mle.fit(grows, np.arange(9.0), 0.0)
     with pytest.raises(mle.InputError, match=r"^The sampler must draw a whole"):
         mle.efficiency.fisher_information(PANEL, lambda k, p: {"y": jax.random.normal(k)}, START)
+
+
+@pytest.mark.parametrize("is_series", [False, True])
+def test_new_rows_are_not_scored_by_a_function_that_has_changed(is_series):
+    def of_step(p, state, row):
+        return state, jstats.t.logpdf(row["y"], df, p["mean"])
+
+    def of_group(p, rows, mask):
+        return jnp.sum(jstats.t.logpdf(rows["y"], df, p["mean"]), where=mask)
+
+    model = (
+        mle.sequential(of_step, lambda p: 0.0, "id") if is_series else mle.grouped(of_group, "id")
+    )
+    df, new = 6.0, {"y": np.linspace(0, 4, 30), "id": np.zeros(30, int)}
+    fit = mle.fit(model, panel(), START, cov_type="robust")
+    df = 40.0
+    for score in (fit.cross_entropy, fit.log_density):
+        with pytest.raises(mle.InputError, match="log-density has changed"):
+            score(new)
+    df = 6.0
+    expected = stats.t.logpdf(new["y"], 6, fit.params["mean"]).sum()
+    assert_allclose(fit.log_density(new).sum(), expected)

@@ -157,9 +157,26 @@ def test_levels_without_a_valid_error_say_why():
         assert np.isnan(effect.stderr)
 
 
-def test_an_absorbed_column_has_no_effect_of_its_own_and_can_be_set():
-    fit = mle.models.poisson("count ~ x + x:h", FRAME, absorb="h")
-    whole = mle.models.poisson("count ~ x + x:h + C(h)", FRAME)
+def test_a_penalty_that_has_changed_since_the_fit_is_refused():
+    def penalty(params):
+        return strength * params["coef"][0] ** 2
+
+    strength, row = 200.0, {"x": [1.0], "h": [1]}
+    fit = mle.models.poisson("count ~ x", FRAME, absorb="h", cov_type="robust", penalty=penalty)
+    strength = 0.0
+    with pytest.raises(mle.InputError, match="penalty has changed"):
+        fit.predict(row, level=0.95)
+    strength = 200.0
+    whole = mle.models.poisson(
+        "count ~ x + C(h)", FRAME, cov_type="robust", penalty=lambda p: 200 * p["coef"][1] ** 2
+    )
+    assert_allclose(fit.predict(row, level=0.95), whole.predict(row, level=0.95), rtol=1e-4)
+
+
+@pytest.mark.parametrize("formula", ["count ~ x", "count ~ x + x:h"])
+def test_an_absorbed_column_has_no_effect_of_its_own_and_can_be_set(formula):
+    fit = mle.models.poisson(formula, FRAME, absorb="h")
+    whole = mle.models.poisson(f"{formula} + C(h)", FRAME)
     ours, theirs = (
         fit.marginal_effects(at={"h": [1, 2]}),
         whole.marginal_effects("x", at={"h": [1, 2]}),

@@ -19,7 +19,7 @@ from mle_jax.data import (
     unit_numbers,
 )
 from mle_jax.likelihood.inputs.mixed import Grouping, Mixed
-from mle_jax.likelihood.inputs.padding import padded_summands, row_fields
+from mle_jax.likelihood.inputs.padding import check_unchanged, padded_summands, row_fields
 from mle_jax.likelihood.inputs.summands import Summand, Tracing, no_data
 from mle_jax.likelihood.inputs.wrappers import (
     Absorbed,
@@ -28,7 +28,7 @@ from mle_jax.likelihood.inputs.wrappers import (
     Sequential,
     Wrapper,
 )
-from mle_jax.results import InputError, Ints
+from mle_jax.results import Floats, InputError, Ints
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -199,6 +199,16 @@ class Observations:
             )
         count = tracing.subtracted(self.spec.expected_count, "count", self.name)
         return replace(self, summands=(*self.summands, count), parts=(*self.parts, no_data()))
+
+    def on_units_of(self, table: InputTable, point: Floats) -> "Observations":
+        """The fitted term of groups or series on other rows, without any expected count."""
+        spec = replace(self.spec, expected_count=None)
+        tracing = Tracing(self.summands[0].density.parameters, with_steps=True)
+        other = Observations.of_table(None, spec, tracing, table)
+        assert spec.wrapper and self.units is not None
+        if not (isinstance(spec.wrapper, Grouped) and spec.wrapper.is_formula):
+            check_unchanged(self.summands, spec.wrapper, table, self.schema, self.units, point)
+        return other
 
     def check_rounding(self, sizes: Ints | None = None) -> None:
         self.data.check_rounding(self.schema, sizes)

@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import Column, Data, Field, InputTable, Rows, Schema, Units, padded_lengths
-from mle_jax.likelihood.inputs.summands import Summand, Tracing
+from mle_jax.likelihood.inputs.summands import Summand, Tracing, changed_since_fit
 from mle_jax.likelihood.inputs.wrappers import Grouped, Sequential, Wrapper
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.objective import nudged
 from mle_jax.results import Array, Floats, InputError, Ints, Path, listing, trees
 from mle_jax.runtime import Placement
 from mle_jax.tracing import Density
+
+# This many units show whether a function has changed.
+_UNITS_TO_COMPARE = 2**10
 
 
 def row_fields(
@@ -40,27 +44,8 @@ def padded_summands(
     units: Units,
 ) -> tuple[tuple[Summand, ...], tuple[Data, ...]]:
     """A summand for each padded length, and the data of the units that have that length."""
-    paths = [*((0, *field.path) for field in schema.fields), (1,)]
-    # A loop would take every column for one in use, so the others become constants.
-    unused = {
-        p: c for p, c in table.columns.items() if (0, *p) not in paths and c.content != "text"
-    }
-
-    def traced(length: int) -> Summand:
-        example, function = _unit_table(table, length), _of_example(wrapper.of_unit, length, unused)
-        if not isinstance(wrapper, Sequential):
-            return tracing.summand(function, example, name=name, kind="group")
-        summand = tracing.summand(function, example, name=name, kind="series")
-        if not tracing.with_steps:
-            return summand
-        steps = _of_example(wrapper.of_steps, length, unused)
-        by_step = Density.trace(steps, tracing.parameters, example, is_vector=True)
-        return summand._replace(steps=by_step)
-
-    def used(density: Density, rows: Rows) -> Rows:
-        columns = tuple(rows.columns[paths.index(field.path)] for field in density.fields)
-        return replace(rows, columns=columns)
-
+    traced = partial(_at_length, name, wrapper, tracing, table, schema)
+    used = partial(_used, schema)
     summands, parts, buckets = [], [], units.buckets()
     if isinstance(wrapper, Grouped) and wrapper.absorbed:
         # Levels are refitted within one summand.
@@ -75,7 +60,9 @@ def padded_summands(
         parts.append(Data.of(used(summand.density, units.padded(chosen, length))))
 
     def logs(summand: Summand, rows: Rows) -> np.ndarray:
-        return _logs_near_start(summand.density, used(summand.density, rows))
+        # A start of zeros could hide the padding.
+        point = nudged(tracing.parameters.start, 1e-3)
+        return _logs(summand.density, used(summand.density, rows), point)
 
     for summand, (length, chosen) in zip(summands, buckets, strict=True):
         if summand.kind == "group" and len(short := chosen[units.sizes[chosen] < length]):
@@ -84,6 +71,56 @@ def padded_summands(
             other = units.padded(short, longer, np.random.default_rng(0))
             _check_same(logs(summand, rows), logs(traced(longer), other), rows.positions)
     return tuple(summands), tuple(parts)
+
+
+def check_unchanged(
+    summands: Sequence[Summand],
+    wrapper: Wrapper,
+    table: InputTable,
+    schema: Schema,
+    units: Units,
+    point: Floats,
+) -> None:
+    """Refuse a function that no longer gives its fitted `units` the values of its `summands`.
+
+    New groups or series have other lengths, so the function is traced again for them. It would
+    then read the present values of its globals. `table` need only have the fitted columns.
+    """
+    pairs = zip(summands, units.buckets(), strict=False)
+    fitted, (length, chosen) = max(pairs, key=lambda pair: len(pair[1][1]))
+    now = _at_length(None, wrapper, Tracing(fitted.density.parameters), table, schema, length)
+    rows = units.padded(chosen[:_UNITS_TO_COMPARE], length)
+    old, new = (_logs(s.density, _used(schema, s.density, rows), point) for s in (fitted, now))
+    if not np.allclose(old, new, rtol=1e-9, atol=1e-11, equal_nan=True):
+        raise changed_since_fit("The log-density")
+
+
+def _at_length(
+    name: str | None,
+    wrapper: Wrapper,
+    tracing: Tracing,
+    table: InputTable,
+    schema: Schema,
+    length: int,
+) -> Summand:
+    """Trace the function for units of one padded length."""
+    # A loop would take every column for one in use, so the others become constants.
+    paths = {field.path for field in schema.fields}
+    unused = {p: c for p, c in table.columns.items() if p not in paths and c.content != "text"}
+    example, function = _unit_table(table, length), _of_example(wrapper.of_unit, length, unused)
+    if not isinstance(wrapper, Sequential):
+        return tracing.summand(function, example, name=name, kind="group")
+    summand = tracing.summand(function, example, name=name, kind="series")
+    if not tracing.with_steps:
+        return summand
+    steps = _of_example(wrapper.of_steps, length, unused)
+    return summand._replace(steps=Density.trace(steps, tracing.parameters, example, is_vector=True))
+
+
+def _used(schema: Schema, density: Density, rows: Rows) -> Rows:
+    """Keep the columns of some padded units that a density takes."""
+    paths = [*((0, *field.path) for field in schema.fields), (1,)]
+    return replace(rows, columns=tuple(rows.columns[paths.index(f.path)] for f in density.fields))
 
 
 def _check_same(first: Floats, second: Floats, positions: Ints) -> None:
@@ -97,9 +134,8 @@ def _check_same(first: Floats, second: Floats, positions: Ints) -> None:
         )
 
 
-def _logs_near_start(density: Density, rows: Rows) -> np.ndarray:
-    """Each unit's log-density beside the start, since a start of zeros could hide the padding."""
-    point = nudged(density.parameters.start, 1e-3)
+def _logs(density: Density, rows: Rows, point: Floats) -> np.ndarray:
+    """Each unit's log-density at a point."""
     numbered = replace(rows, numbers=range(len(rows)))
     return Likelihood.of(density, Data.of(numbered), Placement.of_host()).log_densities(point)
 

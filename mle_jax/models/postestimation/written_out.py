@@ -204,6 +204,7 @@ class WrittenOut:
             "progress": False,
         }
         if penalty := options.get("penalty"):
+            handle.model.check_penalty(penalty, handle.solution.point)
             options["penalty"] = lambda params: penalty(params | {"coef": params["coef"][:count]})
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             density = FormulaDensity(family.log_density, is_unimodal=True)
