@@ -60,6 +60,16 @@ class Density:
         given = _by_path(self.fields, columns)
         return trees.map_with_path(lambda path, _: given.get(path), self.structure)
 
+    def retracer(self, function: Callable[..., Any], table: InputTable) -> Callable[[], "Density"]:
+        """A call that traces its function again at the same types. It keeps none of the table."""
+        floats = {field.path for field in self.fields if not field.is_complex} - _kept(self)
+        columns = {
+            path: Column(c.name, "float" if path in floats else c.content, c.shape, _no_values)
+            for path, c in table.columns.items()
+        }
+        empty = InputTable(table.row, columns, {})
+        return functools.partial(Density.trace, function, self.parameters, empty, large=_kept(self))
+
     @staticmethod
     def trace(
         function: Callable[..., Any],
@@ -193,6 +203,10 @@ def _by_path(fields: Sequence[Field], columns: Sequence[Array]) -> dict[Path, Ar
     """The columns as the user's function takes them."""
     pairs = zip(fields, columns, strict=True)
     return {field.path: from_parts(array) if field.is_complex else array for field, array in pairs}
+
+
+def _no_values() -> np.ndarray:
+    return np.zeros(0, int)
 
 
 def _kept(density: Density) -> set[Path]:

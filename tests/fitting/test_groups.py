@@ -265,3 +265,25 @@ def test_new_rows_are_not_scored_by_a_function_that_has_changed(is_series):
     df = 6.0
     expected = stats.t.logpdf(new["y"], 6, fit.params["mean"]).sum()
     assert_allclose(fit.log_density(new).sum(), expected)
+
+
+@pytest.mark.parametrize("t", [np.arange(12), np.linspace(0, 1, 12), np.ones((12, 3))])
+def test_an_unchanged_function_scores_columns_of_other_types_and_widths(t):
+    def of_group(p, rows, mask):
+        shift = (rows["t"] % 7).reshape(len(mask), -1).mean(axis=1) + rows.get("extra", 0.0)
+        return jnp.sum(jstats.norm.logpdf(rows["y"], p["mean"] + shift), where=mask)
+
+    new = {"y": np.linspace(0, 4, 12), "t": t, "id": np.arange(12) // 4}
+    old = new | {"t": 2**60 + np.arange(12), "extra": np.ones(12)}
+    fit = mle.fit(mle.grouped(of_group, "id"), old, START)
+    means = fit.params["mean"] + (t % 7).reshape(12, -1).mean(axis=1)
+    assert_allclose(fit.log_density(new).sum(), stats.norm.logpdf(new["y"], means).sum())
+
+
+def test_each_of_many_fits_scores_new_groups():
+    frame = panel()
+    fits = mle.fit_many(PANEL, frame.assign(part=frame.w > 1), START, by="part")
+    groups = frame.groupby("id")["y"]
+    for fit in fits.values():
+        logs = stats.norm.logpdf(groups.mean(), fit.params["mean"], np.sqrt(1 + 1 / groups.size()))
+        assert_allclose(fit.cross_entropy(frame), -logs.mean())

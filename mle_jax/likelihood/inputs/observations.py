@@ -202,13 +202,13 @@ class Observations:
 
     def on_units_of(self, table: InputTable, point: Floats) -> "Observations":
         """The fitted term of groups or series on other rows, without any expected count."""
-        spec = replace(self.spec, expected_count=None)
-        tracing = Tracing(self.summands[0].density.parameters, with_steps=True)
-        other = Observations.of_table(None, spec, tracing, table)
-        assert spec.wrapper and self.units is not None
-        if not (isinstance(spec.wrapper, Grouped) and spec.wrapper.is_formula):
-            check_unchanged(self.summands, spec.wrapper, table, self.schema, self.units, point)
-        return other
+        pairs = (pair for pair in zip(self.summands, self.parts, strict=True) if pair[0].has_data)
+        summand, part = max(pairs, key=lambda pair: pair[1].counts.rows)
+        wrapper = self.spec.wrapper
+        if part.counts.rows and not (isinstance(wrapper, Grouped) and wrapper.is_formula):
+            check_unchanged(summand, part.held, point)
+        tracing = Tracing(summand.density.parameters, with_steps=True)
+        return Observations.of_table(None, replace(self.spec, expected_count=None), tracing, table)
 
     def check_rounding(self, sizes: Ints | None = None) -> None:
         self.data.check_rounding(self.schema, sizes)

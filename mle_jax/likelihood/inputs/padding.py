@@ -73,25 +73,17 @@ def padded_summands(
     return tuple(summands), tuple(parts)
 
 
-def check_unchanged(
-    summands: Sequence[Summand],
-    wrapper: Wrapper,
-    table: InputTable,
-    schema: Schema,
-    units: Units,
-    point: Floats,
-) -> None:
-    """Refuse a function that no longer gives its fitted `units` the values of its `summands`.
+def check_unchanged(summand: Summand, rows: Rows, point: Floats) -> None:
+    """Refuse a function that no longer gives the fitted units the values of its summand.
 
     New groups or series have other lengths, so the function is traced again for them. It would
-    then read the present values of its globals. `table` need only have the fitted columns.
+    then read the present values of its globals.
     """
-    pairs = zip(summands, units.buckets(), strict=False)
-    fitted, (length, chosen) = max(pairs, key=lambda pair: len(pair[1][1]))
-    now = _at_length(None, wrapper, Tracing(fitted.density.parameters), table, schema, length)
-    rows = units.padded(chosen[:_UNITS_TO_COMPARE], length)
-    old, new = (_logs(s.density, _used(schema, s.density, rows), point) for s in (fitted, now))
-    if not np.allclose(old, new, rtol=1e-9, atol=1e-11, equal_nan=True):
+    assert summand.retraced is not None
+    old, new, rows = summand.density, summand.retraced(), rows[:_UNITS_TO_COMPARE]
+    if [f.path for f in old.fields] != [f.path for f in new.fields] or not np.allclose(
+        _logs(old, rows, point), _logs(new, rows, point), rtol=1e-9, atol=1e-11, equal_nan=True
+    ):
         raise changed_since_fit("The log-density")
 
 
@@ -106,12 +98,16 @@ def _at_length(
     """Trace the function for units of one padded length."""
     # A loop would take every column for one in use, so the others become constants.
     paths = {field.path for field in schema.fields}
-    unused = {p: c for p, c in table.columns.items() if p not in paths and c.content != "text"}
+    unused = {
+        path: column.shape[1:]
+        for path, column in table.columns.items()
+        if path not in paths and column.content != "text"
+    }
     example, function = _unit_table(table, length), _of_example(wrapper.of_unit, length, unused)
-    if not isinstance(wrapper, Sequential):
-        return tracing.summand(function, example, name=name, kind="group")
-    summand = tracing.summand(function, example, name=name, kind="series")
-    if not tracing.with_steps:
+    is_series = isinstance(wrapper, Sequential)
+    summand = tracing.summand(function, example, name=name, kind="series" if is_series else "group")
+    summand = summand._replace(retraced=summand.density.retracer(function, example))
+    if not (isinstance(wrapper, Sequential) and tracing.with_steps):
         return summand
     steps = _of_example(wrapper.of_steps, length, unused)
     return summand._replace(steps=Density.trace(steps, tracing.parameters, example, is_vector=True))
@@ -153,10 +149,13 @@ def _unit_table(table: InputTable, length: int) -> InputTable:
 def _of_example(
     function: Callable[[Any, Any, Array], Array],
     length: int,
-    unused: Mapping[Path, Column] | None = None,
+    unused: Mapping[Path, tuple[int, ...]] | None = None,
 ) -> Callable[[Any, Any], Array]:
-    """Turn `function(params, rows, mask)` into a function of a row of `_unit_table`."""
-    shapes = {path: column.shape[1:] for path, column in (unused or {}).items()}
+    """Turn `function(params, rows, mask)` into a function of a row of `_unit_table`.
+
+    `unused` has the shape of one row of each column that becomes a constant.
+    """
+    shapes = unused or {}
 
     def of_example(params: Any, example: Sequence[Any]) -> Array:
         def kept(path: Path, column: Array) -> Array:

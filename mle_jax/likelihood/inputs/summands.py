@@ -26,6 +26,7 @@ class Summand(NamedTuple):
         examples_a_row: The mean length of a series, and otherwise 1.
         float32: The same function traced in float32, if the search runs in that.
         steps: The log-density of each step of a series, if the errors will need it.
+        retraced: For groups or series, a call that traces the function as it now stands.
         is_formula: Whether it is one of the package's own regression densities.
         is_smooth: Whether it is known to have no kink, whatever comparisons it makes.
         only_reduces_bias: Whether it is a penalty that adds no information, as Firth's.
@@ -37,6 +38,7 @@ class Summand(NamedTuple):
     examples_a_row: float = 1.0
     float32: Density | None = None
     steps: Density | None = None
+    retraced: Callable[[], Density] | None = None
     is_formula: bool = False
     is_smooth: bool = False
     only_reduces_bias: bool = False
