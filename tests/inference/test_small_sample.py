@@ -300,3 +300,22 @@ def test_curvature_that_is_only_residual_decides_nothing():
     low, high = fits.wald()
     widths = (high - low) / (2 * 1.96 * fits.errors)
     assert ((widths > 0.95) & (widths < 1.6)).all(), widths
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_rare_level_of_large_data_gets_the_t_test_of_its_rows(seed):
+    rng, k = np.random.default_rng(seed), np.repeat(np.arange(13), [40_000] + [3] * 12)
+    y = rng.normal(size=len(k))
+    order = rng.permutation(len(k))
+    fit = linear("y ~ 0 + C(k)", {"y": y[order], "k": k[order]}, cov_type="robust")
+    errors = y[k > 0].reshape(12, 3).std(axis=1, ddof=1) / np.sqrt(3)
+    # The sample of rows may miss the information in any direction by 12 %.
+    assert_allclose(adjusted(fit)[1:13], np.column_stack([errors, [2] * 12]), rtol=0.12)
+
+
+@pytest.mark.parametrize("lags", [0, 4])
+def test_isolated_events_under_hac_have_the_df_of_their_rows(lags):
+    event = np.isin(np.arange(1000), [100, 450, 800])
+    y = np.random.default_rng(0).normal(size=1000)
+    fit = linear("y ~ event", {"y": y, "event": 1.0 * event}, lags=lags)
+    assert_allclose(adjusted(fit, "coef[event]")[1], 2, rtol=0.02)

@@ -49,8 +49,8 @@ class Meat(NamedTuple):
 
     Attributes:
         partitions: The term's divisions into units. Clusters or strata have one. Two ways have one
-            each and one of their cells. HAC errors have two, whose blocks of time begin at
-            different rows. A term whose model is trusted has none.
+            each and one of their cells. HAC errors have two whose blocks of time begin at
+            different rows, and one of single rows. A term whose model is trusted has none.
         sums: For each way of clustering, the sum of the scores in each cluster.
         n_clusters: The number of clusters, in the way that has fewer.
         df: The conventional degrees of freedom of t, which only a survey has.
@@ -89,7 +89,8 @@ def in_time(term: Observations, likelihood: Likelihood, solution: Solution) -> M
         return Partition.of(windows[lags - shift :: window], codes, np.inf)
 
     note = f"HAC errors take the rows in order, with Bartlett's weights over {lags:,} lags."
-    return Meat(windows.T @ windows / window, (blocks(0), blocks(window // 2)), notes=(note,))
+    ways = blocks(0), blocks(window // 2), Partition(scores.weighted.T @ scores.weighted)
+    return Meat(windows.T @ windows / window, ways, notes=(note,))
 
 
 def in_clusters(term: Observations, likelihood: Likelihood, solution: Solution) -> Meat:

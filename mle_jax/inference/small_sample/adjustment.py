@@ -64,14 +64,14 @@ def adjustment(
         jackknives.append(Jackknife(units, meat[:rank, :rank]))
         most_df = min(most_df, max(sum(way.df for _, way in ways), 1))
     natural = likelihood.parameters.jacobian(solution.point, solution.basis[:, :rank])
-    if cov_type == "hac":
+    if is_hac := cov_type == "hac":
         conventional: Any = sum(meat.matrix for meat in meats)
         rule = _hac_rule(jackknives, conventional[:rank, :rank], natural)
     else:
         rule = cluster_rule(jackknives, natural, most_df)
     # The blocks of a series begin anywhere, so a direction counts only if every shift finds it.
     decided = [each.decided for each in jackknives]
-    return Adjustment(rule, min(decided, key=np.size) if cov_type == "hac" else np.hstack(decided))
+    return Adjustment(rule, min(decided[:2], key=np.size) if is_hac else np.hstack(decided))
 
 
 def cluster_rule(
@@ -94,15 +94,19 @@ def cluster_rule(
 def _hac_rule(
     jackknives: Sequence[Jackknife], conventional: Floats, natural: Floats
 ) -> SmallSample:
-    """Build the rule of HAC errors from blocks of time at two shifts.
+    """Build the rule of HAC errors from blocks of time at two shifts, and from single rows.
 
     Bartlett's meat is the mean of the blocks' meat over all shifts, and two show the correction.
+    Overlapping averages away some of the noise between rows, but none of a single row's own.
     """
-    correction = np.mean([each.covariance - each.meat for each in jackknives], axis=0)
-    expected = np.mean([each.expected for each in jackknives], axis=0)
-    noises = [each.noise(natural, expected).scaled(_OVERLAPPING) for each in jackknives]
-    estimated, overlap = conventional + _positive_part(correction), jackknives[0].overlap
-    return SmallSample.of(natural, estimated, noises, np.inf, expected, overlap * _OVERLAPPING)
+    *shifts, rows = jackknives
+    correction = np.mean([each.covariance - each.meat for each in shifts], axis=0)
+    expected = np.mean([each.expected for each in shifts], axis=0)
+    noises = [each.noise(natural, expected).scaled(_OVERLAPPING) for each in shifts]
+    noises.append(rows.noise(natural, expected))
+    estimated = conventional + _positive_part(correction)
+    overlap = _OVERLAPPING * shifts[0].overlap + (1 - _OVERLAPPING) * rows.overlap
+    return SmallSample.of(natural, estimated, noises, np.inf, expected, overlap)
 
 
 def _positive_part(matrix: Floats) -> Floats:

@@ -5,6 +5,7 @@ grow with the data.
 """
 
 from dataclasses import replace
+from itertools import starmap
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from mle_jax.solvers import Solution
 
 # A sample of so many rows a parameter gives the Hessian to about 7 % in every direction.
 _ROWS_A_PARAMETER, _FEWEST_ROWS = 2**10, 2**13
-# A uniform sample that misses the Hessian by more than this share has missed rows with leverage.
+# A sample that misses the Hessian by more than this share has missed rows with leverage.
 _TOLERANCE = 0.12
+# At any one point, about one such row in 25 has a small score by chance. So several may be tried.
+_MOST_DRAWS = 4
 
 
 def with_leverage(likelihood: Likelihood, solution: Solution) -> tuple[Likelihood, Floats]:
@@ -33,15 +36,22 @@ def with_leverage(likelihood: Likelihood, solution: Solution) -> tuple[Likelihoo
         return _on(likelihood, {}), solution.basis
     uniform = _on(likelihood, {term: _uniform(term, most) for term in large})
     sizes, axes = _curvature(uniform, solution)
-    sample = uniform
-    if not abs(sizes - 1).max() < _TOLERANCE:
-        # The levels of a factor are gone over faster all at once than by their scores.
-        large = [term for term in large if term is term.plain]
-        drawn = {t: _by_size(t, likelihood, uniform, solution, most) for t in large}
+    sample, rng = uniform, np.random.default_rng(0)
+    # The levels of a factor are gone over faster all at once than by their scores.
+    drawn = {term: term.data.head(0) for term in large if term is term.plain}
+    for _ in range(_MOST_DRAWS):
+        if abs(sizes - 1).max() < _TOLERANCE:
+            break
+        if not drawn:
+            return _on(likelihood, {}), solution.basis
+        # A row that decides a direction alone has a score only away from the maximum.
+        point = solution.point + solution.basis @ rng.choice([-1.0, 1.0], len(solution.point))
+        for term, rows in drawn.items():
+            drawn[term] = _union(rows, _by_size(term, uniform, point, solution.basis, most))
         sample = _on(likelihood, drawn)
-        if not large or not (curvature := _curvature(sample, solution))[0].min() > 0:
-            return sample, solution.basis
-        sizes, axes = curvature
+        sizes, axes = _curvature(sample, solution)
+    if not sizes.min() > 0:
+        return sample, solution.basis
     basis = solution.basis.copy()
     basis[:, : len(sizes)] = basis[:, : len(sizes)] @ (axes / np.sqrt(sizes)) @ axes.T
     return sample, basis
@@ -60,14 +70,9 @@ def _uniform(term: Term, most: int) -> Rows:
     return _standing_for(rows.on_host(), held / max(len(rows), 1))
 
 
-def _by_size(
-    term: Term, likelihood: Likelihood, uniform: Likelihood, solution: Solution, most: int
-) -> Rows:
+def _by_size(term: Term, uniform: Likelihood, point: Floats, basis: Floats, most: int) -> Rows:
     """Draw each row with a chance that grows with its score, and is at least the uniform one."""
-    rng, mode = np.random.default_rng(0), likelihood.mode.gradient
-    # A row that decides a direction alone has a score only away from the maximum.
-    point = solution.point + solution.basis @ rng.choice([-1.0, 1.0], len(solution.point))
-    typical = np.trace(uniform.outer_products(point, solution.basis)[0]) / term.scale**2
+    typical = np.trace(uniform.outer_products(point, basis)[0]) / term.scale**2
 
     def drawn(rows: Rows, scores: Floats) -> Rows:
         sizes = squared(scores.reshape(len(rows), -1)) * rows.weights**2 / rows.frequencies
@@ -77,9 +82,15 @@ def _by_size(
         is_drawn = np.random.default_rng(int(rows.numbers[0])).random(len(rows)) < chances
         return _standing_for(rows[is_drawn].on_host(), 1 / chances[is_drawn])
 
-    shares = term.scores(mode, point, solution.basis, lambda blocks: [drawn(*b) for b in blocks])
-    rows = Rows.joined([term.data.head(0), *(part for share in shares for part in share)])
-    return rows[np.argsort(rows.positions)]
+    shares = term.scores(uniform.mode.gradient, point, basis, lambda b: list(starmap(drawn, b)))
+    return Rows.joined([term.data.head(0), *(part for share in shares for part in share)])
+
+
+def _union(first: Rows, second: Rows) -> Rows:
+    """Join two draws, in order. A row's random number is the same, so its larger chance holds."""
+    rows = Rows.joined([first, second])
+    order = np.lexsort([rows.frequencies, rows.positions])
+    return rows[order[np.unique(rows.positions[order], return_index=True)[1]]]
 
 
 def _standing_for(rows: Rows, times: Floats | float) -> Rows:
