@@ -184,6 +184,9 @@ def test_an_absorbed_column_has_no_effect_of_its_own_and_can_be_set(formula):
     pd.testing.assert_frame_equal(ours, theirs, rtol=1e-5)
     with pytest.raises(mle.InputError, match="h is absorbed"):
         fit.marginal_effects("h")
+    for value in (None, np.nan, []):
+        with pytest.raises(mle.InputError, match="at needs a value for h"):
+            fit.marginal_effects(at={"h": value})
 
 
 def test_absorbing_combinations_of_columns(tmp_path):

@@ -178,7 +178,7 @@ class Effects:
             codes, met = _factorized(name, rows)
             by_factor.append(known := labels.get_indexer(met)[codes])
             if (known < 0).any():
-                rule = f"The model knows only the levels {listing(map(repr, labels[:9]))}."
+                rule = f"The model knows only the levels {listing(map(repr, labels))}."
                 rows.refuse(known < 0, name, met[codes].to_series(), rule)
         return by_factor
 

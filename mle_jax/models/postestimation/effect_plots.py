@@ -51,7 +51,9 @@ def plot_effect(
         commonest.update(zip(parts, counts.idxmax(), strict=True))
 
     def is_factor(key: str) -> bool:
-        return key in factors or not is_number(columns[key]) or columns[key].nunique() < 3
+        return (
+            key in factors | commonest or not is_number(columns[key]) or columns[key].nunique() < 3
+        )
 
     def levels(key: str) -> list[Any]:
         return factors.get(key) or sorted(columns[key].unique().tolist())

@@ -89,11 +89,18 @@ def grid(
     model: FormulaModel, sample: Sample, at: Mapping[str, Any] | None
 ) -> tuple[list[str], list[dict[str, Any]]]:
     """The columns that `at` gives a list for, and each combination of its values."""
+    import pandas as pd
+
     at, absorbed = {} if at is None else at, columns_of(model.absorbed, sample.rows.columns)
     known = list(dict.fromkeys([*model.columns(), *absorbed]))
     if not isinstance(at, Mapping) or not at.keys() <= set(known):
         raise InputError(f"at must map some of {listing(known)} to values; got {at!r:.80}.")
     choices = {name: list(given) if np.ndim(given) else [given] for name, given in at.items()}
+    for name, values in choices.items():
+        if not values or pd.isna(values).any():
+            raise InputError(
+                f"at needs a value for {name}, and none missing; got {at[name]!r:.80}."
+            )
     settings = [dict(zip(at, each, strict=True)) for each in itertools.product(*choices.values())]
     return [name for name in at if np.ndim(at[name])], settings
 
