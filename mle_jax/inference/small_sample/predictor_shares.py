@@ -99,9 +99,9 @@ class RegressionRows(Examples):
         if levels is None:
             levels = np.zeros((len(self.indexed.coordinates), 0))
             in_levels = self.leverages(codes, count)[1] if in_levels is None else in_levels
-        order = np.flatnonzero(codes >= 0)
-        order = order[np.argsort(codes[order], kind="stable")]
-        rows, units = self.indexed.of_rows(order), codes[order]
+        chosen = np.flatnonzero(codes >= 0)
+        rows = self.indexed if len(chosen) == len(codes) else self.indexed.of_rows(chosen)
+        units = codes[chosen]
         reported, extra = self._directions(np.eye(self.space.rank)), levels.shape[1]
         directions, (first, second) = np.hstack([reported, levels]), self.space.blocks
         at, weights = self.term.placed(self.space.point), self.term.scale * rows.rows.weights
@@ -112,9 +112,8 @@ class RegressionRows(Examples):
             return rows.sums_by_code((scores - there) / STEP, units, count, reported)
 
         axes = scipy_linalg.block_diag(first, np.eye(extra))
-        designs = [design[order] for design in self._with_shifts.designs]
         sizes, vectors = _of_predictors(
-            designs, self._weights[..., order], units, directions @ axes
+            self._with_shifts.designs, self._weights, chosen, units, directions @ axes
         )
         vectors = vectors.reshape(sizes.size, axes.shape[1]) @ axes.T
         vectors = vectors.reshape(*sizes.shape, len(axes))
@@ -200,21 +199,23 @@ def _taken_by_levels(
 
 
 def _of_predictors(
-    designs: list[SparseDesign], weights: Floats, codes: Ints, directions: Floats
+    designs: list[SparseDesign], weights: Floats, rows: Ints, codes: Ints, directions: Floats
 ) -> tuple[Floats, Floats]:
-    """Decompose the shares along some directions, for rows that are sorted by their codes."""
+    """Decompose the shares along some directions, for the units that these rows have codes of."""
     counts, width = np.bincount(codes), directions.shape[1]
     if not width:
         return np.zeros((len(counts), 0)), np.zeros((len(counts), 0, 0))
+    # NumPy sorts short integers in linear time.
+    rows = rows[np.argsort(codes.astype(np.min_scalar_type(len(counts))), kind="stable")]
     # Units are padded to a few lengths, so that each length is one batch of matrices.
-    starts, lengths = counts.cumsum() - counts, 2 ** np.ceil(np.log2(counts)).astype(int)
+    starts, classes = counts.cumsum() - counts, np.ceil(np.log2(counts))
     parts = []
-    for length in np.unique(lengths):
-        units = np.flatnonzero(lengths == length)
+    for each in np.unique(classes):
+        length = counts[units := np.flatnonzero(classes == each)].max()
         at_once = max(1, _NUMBERS_AT_ONCE // (length * width * len(weights)))
         for chosen in np.split(units, range(at_once, len(units), at_once)):
             is_real = np.arange(length) < counts[chosen, None]
-            taken = (starts[chosen, None] + np.arange(length) * is_real).ravel()
+            taken = rows[(starts[chosen, None] + np.arange(length) * is_real).ravel()]
             moves = np.stack([design[taken] @ directions for design in designs], axis=1)
             pulls = np.moveaxis(weights[..., taken] * is_real.ravel(), -1, 0)
             pulls = pulls * moves if len(weights) == 1 else pulls @ moves
