@@ -193,10 +193,12 @@ class SmallSample:
         """
         if noise.corrections is None:
             return 1.0
-        entries = self.basis * _over(1, lengths(self.basis))[:, None]
+        # Millions of levels may be among the entries, each with a row of zeros.
+        is_free = (sizes := lengths(self.basis)) > 0
+        entries = self.basis[is_free] / sizes[is_free, None]
         nearness = np.square(np.square(whitened @ entries.T * _over(1, lengths(whitened))[:, None]))
         weights = nearness / (1 - nearness).clip(np.finfo(float).eps)
-        return np.exp(weights @ noise.corrections / (1 + weights.sum(axis=1)))
+        return np.exp(weights @ noise.corrections[is_free] / (1 + weights.sum(axis=1)))
 
 
 def _dot(left: Floats, right: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """The small-sample rule, against exact tests and against its definition in the space of rows."""
 
 import pickle
+import tracemalloc
 
 import jax.numpy as jnp
 import numpy as np
@@ -319,3 +320,16 @@ def test_isolated_events_under_hac_have_the_df_of_their_rows(lags):
     y = np.random.default_rng(0).normal(size=1000)
     fit = linear("y ~ event", {"y": y, "event": 1.0 * event}, lags=lags)
     assert_allclose(adjusted(fit, "coef[event]")[1], 2, rtol=0.02)
+
+
+def test_the_table_of_many_levels_holds_no_matrix_of_them():
+    rng, level = np.random.default_rng(0), np.arange(12_000) // 3
+    frame = pd.DataFrame(rng.normal(size=(len(level), 10)), columns=list("yabcdefijk"))
+    frame = frame.assign(h=level, g=level % 20)
+    with pytest.warns(mle.FitWarning, match="few_clusters"):
+        fit = linear(f"y ~ {' + '.join('abcdefijk')} + C(h)", frame, clusters="g")
+    tracemalloc.start()
+    table = fit.to_frame()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(table) ** 2 and np.isfinite(table.df["coef[a]"])
