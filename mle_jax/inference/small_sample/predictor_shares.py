@@ -51,8 +51,8 @@ class RegressionRows(Examples):
 
     @staticmethod
     def of(term: Term, space: WhitenedSpace) -> "RegressionRows":
-        indexed = with_designs(term)
-        return RegressionRows(indexed, space, np.flatnonzero(~space.is_scale[indexed.direct]))
+        term = with_designs(term)
+        return RegressionRows(term, space, np.flatnonzero(~space.is_scale[term.direct]))
 
     @property
     def indexed(self) -> IndexedRows:
@@ -201,7 +201,7 @@ def _taken_by_levels(
 def _of_predictors(
     designs: list[SparseDesign], weights: Floats, rows: Ints, codes: Ints, directions: Floats
 ) -> tuple[Floats, Floats]:
-    """Decompose the shares along some directions, for the units that these rows have codes of."""
+    """Decompose each unit's share along some directions. `codes` has the unit of each of `rows`."""
     counts, width = np.bincount(codes), directions.shape[1]
     if not width:
         return np.zeros((len(counts), 0)), np.zeros((len(counts), 0, 0))
@@ -211,7 +211,8 @@ def _of_predictors(
     starts, classes = counts.cumsum() - counts, np.ceil(np.log2(counts))
     parts = []
     for each in np.unique(classes):
-        length = counts[units := np.flatnonzero(classes == each)].max()
+        units = np.flatnonzero(classes == each)
+        length = counts[units].max()
         at_once = max(1, _NUMBERS_AT_ONCE // (length * width * len(weights)))
         for chosen in np.split(units, range(at_once, len(units), at_once)):
             is_real = np.arange(length) < counts[chosen, None]

@@ -46,7 +46,7 @@ class Expansion(NamedTuple):
         return Expansion(packed[0], packed[1 : 1 + width], packed[np.maximum(places, places.T)])
 
 
-class _Part(NamedTuple):
+class _CellPart(NamedTuple):
     """One block of rows, with their cells.
 
     Attributes:
@@ -104,12 +104,13 @@ class ConditionalRows:
         self.compiles = compiles
         self.rows, self.cell = rows[order], cell[order]
         self.designs: list[SparseDesign] = []
-        program = density.program
+        program, predictors = density.program, density.program.predictors
         self._inner, self._inner_rows, self.direct = density, self.rows, np.arange(program.size)
-        if program.predictors and _has_plain_predictors(density):
+        # Each predictor must be the product of a column of the data as it stands.
+        if predictors and predictors.are_plain and all(raw_designs(program, density.fields)):
             self.designs = designs_of(program, raw_designs(program, self.rows.columns))
             self._inner, self._inner_rows = reduced(density), with_predictors(self.rows, program)
-            self.direct = program.predictors.direct
+            self.direct = predictors.direct
         paths, count = [field.path for field in self._inner.fields], len(self.designs)
         slots = (*[0] * bool(count), *map(paths.index, numbers))
         self._kernels = EffectKernels(self._inner.program, slots, count, count)
@@ -183,7 +184,7 @@ class ConditionalRows:
     def shift(self, point: Floats, effects: Floats, change: Floats) -> Floats:
         """The gradient that `EffectKernels.shift` gives, in the coordinates."""
 
-        def work(part: _Part, run: Any) -> Floats:
+        def work(part: _CellPart, run: Any) -> Floats:
             return self._in_coordinates(part, *run())
 
         return np.sum(self._pass("shift", point, np.vstack([effects, change]), work), axis=0)
@@ -191,7 +192,7 @@ class ConditionalRows:
     def at_nodes(self, point: Floats, effects: Floats, roots: Floats, nodes: Floats) -> Floats:
         """Each cell's loss at `effects + roots @ node`, for each node."""
 
-        def work(part: _Part, run: Any) -> Floats:
+        def work(part: _CellPart, run: Any) -> Floats:
             return np.vstack([part.sums(run(c)[: np.isfinite(c[:, 0]).sum()]) for c in calls])
 
         inputs, calls = np.vstack([effects, upper(roots)]), _in_calls(nodes)
@@ -202,7 +203,7 @@ class ConditionalRows:
     ) -> tuple[Floats, Floats]:
         """The gradient of `at_nodes`, weighted by `shares`: in coordinates, effects and roots."""
 
-        def work(part: _Part, run: Any) -> tuple[Floats, Floats]:
+        def work(part: _CellPart, run: Any) -> tuple[Floats, Floats]:
             calls = zip(_in_calls(nodes), by_call, strict=True)
             results = (run(some, weights.take(part.cells, axis=1)) for some, weights in calls)
             direct, by_row = map(np.array, next(results))
@@ -214,11 +215,11 @@ class ConditionalRows:
         inputs, by_call = np.vstack([effects, upper(roots)]), _in_calls(shares)
         return self._total(self._pass("over_nodes", point, inputs, work, calls=len(by_call)))
 
-    def _gradient(self, part: _Part, direct: Floats, by_row: Any) -> tuple[Floats, Floats]:
+    def _gradient(self, part: _CellPart, direct: Floats, by_row: Any) -> tuple[Floats, Floats]:
         by_cell = part.sums(by_row[self._kernels.predictors :])
         return self._in_coordinates(part, direct, by_row), by_cell
 
-    def _in_coordinates(self, part: _Part, direct: Floats, by_row: Any) -> Floats:
+    def _in_coordinates(self, part: _CellPart, direct: Floats, by_row: Any) -> Floats:
         gradient = np.zeros(self.density.program.size)
         gradient[self.direct] = direct
         for design, in_predictor in zip(part.rows.designs, by_row, strict=False):
@@ -240,7 +241,7 @@ class ConditionalRows:
         kernel: str,
         point: Floats,
         by_cell: Floats,
-        work: Callable[[_Part, Any], T],
+        work: Callable[[_CellPart, Any], T],
         in_predictors: bool = False,
         added: Floats | None = None,
         calls: int = 1,
@@ -255,7 +256,7 @@ class ConditionalRows:
         executable = rejecting_failures(executable, self.density)
         direct, count = point[self.direct], len(self.designs)
 
-        def of_part(part: _Part) -> T:
+        def of_part(part: _CellPart) -> T:
             inputs = aligned((count + len(by_cell), self.size), FLOAT64)
             part.rows.predict(point, inputs)
             by_cell.take(part.cells, axis=1, out=inputs[count:], mode="clip")
@@ -276,13 +277,13 @@ class ConditionalRows:
             return jax.device_put(self._inner.constants, Placement.of_host().devices[0])
 
     @cached_property
-    def _parts(self) -> list[_Part]:
-        def with_cells(part: Part) -> _Part:
+    def _parts(self) -> list[_CellPart]:
+        def with_cells(part: Part) -> _CellPart:
             with precision():
                 block = jax.device_put(part.block, Placement.of_host().devices[0])
             cells = self.cell.take(part.span.start + np.arange(self.size), mode="clip")
             starts = np.flatnonzero(np.diff(cells, prepend=-1))
-            return _Part(part._replace(block=block), cells, starts)
+            return _CellPart(part._replace(block=block), cells, starts)
 
         slots = self._kernels.slots
         parts = in_parts(self._inner_rows, self.designs, self._inner, slots, self.size)
@@ -339,9 +340,3 @@ def _in_calls(by_node: Floats) -> list[Floats]:
     calls = np.split(by_node, range(_NODES_A_CALL, len(by_node), _NODES_A_CALL))
     filling = np.full((-len(by_node) % _NODES_A_CALL, by_node.shape[1]), np.nan)
     return [*calls[:-1], np.vstack([calls[-1], filling])]
-
-
-def _has_plain_predictors(density: Density) -> bool:
-    """Whether it has predictors, each the product of a column of the data as it stands."""
-    predictors, fields = density.program.predictors, density.fields
-    return bool(predictors and predictors.are_plain and all(raw_designs(density.program, fields)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -44,8 +43,29 @@ def padded_summands(
     units: Units,
 ) -> tuple[tuple[Summand, ...], tuple[Data, ...]]:
     """A summand for each padded length, and the data of the units that have that length."""
-    traced = partial(_at_length, name, wrapper, tracing, table, schema)
-    used = partial(_used, schema)
+    paths = [*((0, *field.path) for field in schema.fields), (1,)]
+    # A loop would take every column for one in use, so the others become constants.
+    unused = {
+        path: column.shape[1:]
+        for path, column in table.columns.items()
+        if (0, *path) not in paths and column.content != "text"
+    }
+
+    def traced(length: int) -> Summand:
+        example, function = _unit_table(table, length), _of_example(wrapper.of_unit, length, unused)
+        kind = "series" if isinstance(wrapper, Sequential) else "group"
+        summand = tracing.summand(function, example, name=name, kind=kind)
+        summand = summand._replace(retraced=summand.density.retracer(function, example))
+        if not (isinstance(wrapper, Sequential) and tracing.with_steps):
+            return summand
+        steps = _of_example(wrapper.of_steps, length, unused)
+        by_step = Density.trace(steps, tracing.parameters, example, is_vector=True)
+        return summand._replace(steps=by_step)
+
+    def used(density: Density, rows: Rows) -> Rows:
+        columns = tuple(rows.columns[paths.index(field.path)] for field in density.fields)
+        return replace(rows, columns=columns)
+
     summands, parts, buckets = [], [], units.buckets()
     if isinstance(wrapper, Grouped) and wrapper.absorbed:
         # Levels are refitted within one summand.
@@ -85,38 +105,6 @@ def check_unchanged(summand: Summand, rows: Rows, point: Floats) -> None:
         _logs(old, rows, point), _logs(new, rows, point), rtol=1e-9, atol=1e-11, equal_nan=True
     ):
         raise changed_since_fit("The log-density")
-
-
-def _at_length(
-    name: str | None,
-    wrapper: Wrapper,
-    tracing: Tracing,
-    table: InputTable,
-    schema: Schema,
-    length: int,
-) -> Summand:
-    """Trace the function for units of one padded length."""
-    # A loop would take every column for one in use, so the others become constants.
-    paths = {field.path for field in schema.fields}
-    unused = {
-        path: column.shape[1:]
-        for path, column in table.columns.items()
-        if path not in paths and column.content != "text"
-    }
-    example, function = _unit_table(table, length), _of_example(wrapper.of_unit, length, unused)
-    is_series = isinstance(wrapper, Sequential)
-    summand = tracing.summand(function, example, name=name, kind="series" if is_series else "group")
-    summand = summand._replace(retraced=summand.density.retracer(function, example))
-    if not (isinstance(wrapper, Sequential) and tracing.with_steps):
-        return summand
-    steps = _of_example(wrapper.of_steps, length, unused)
-    return summand._replace(steps=Density.trace(steps, tracing.parameters, example, is_vector=True))
-
-
-def _used(schema: Schema, density: Density, rows: Rows) -> Rows:
-    """Keep the columns of some padded units that a density takes."""
-    paths = [*((0, *field.path) for field in schema.fields), (1,)]
-    return replace(rows, columns=tuple(rows.columns[paths.index(f.path)] for f in density.fields))
 
 
 def _check_same(first: Floats, second: Floats, positions: Ints) -> None:
