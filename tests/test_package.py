@@ -28,7 +28,7 @@ NEVER_NEEDED = {
     *(
         "mle_jax.data.readers.parquet",
         "mle_jax.solvers.optax.stepper",
-        "mle_jax.latent.integrated.marginal_maximum",
+        "mle_jax.latent.integrated.search.marginal_maximum",
     ),
     *(
         "mle_jax.inference.small_sample.adjustment",

@@ -20,8 +20,11 @@ if TYPE_CHECKING:
         integrate,
         integrated_term_of,
     )
-    from mle_jax.latent.integrated.marginal_maximum import marginal_maximum, marginal_solution
     from mle_jax.latent.integrated.precision import Precision
+    from mle_jax.latent.integrated.search.marginal_maximum import (
+        marginal_maximum,
+        marginal_solution,
+    )
     from mle_jax.latent.profiled.absorbed import absorb
     from mle_jax.latent.profiled.elimination import Elimination
     from mle_jax.latent.profiled.indexed_rows import IndexedRows
