@@ -189,6 +189,12 @@ def test_an_absorbed_column_has_no_effect_of_its_own_and_can_be_set(formula):
             fit.marginal_effects(at={"h": value})
 
 
+def test_an_effect_is_plotted_by_the_levels_of_an_absorbed_column_of_numbers():
+    matplotlib.use("Agg")
+    ax = mle.models.poisson("count ~ x + x:h", FRAME, absorb="h").plot_effect("x", by="h")
+    assert ax.get_legend_handles_labels()[1] == [f"h = {level}" for level in range(4)]
+
+
 def test_absorbing_combinations_of_columns(tmp_path):
     matplotlib.use("agg")
     frame = FRAME.assign(count=FRAME["count"] * ((FRAME.h != 2) | (FRAME.arm != "a")))
