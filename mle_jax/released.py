@@ -98,6 +98,8 @@ def _migrate_fit(state: dict[str, Any]) -> None:
         state[f"_{name}"] = state.pop(name)
     if few_groups := state.pop("few_groups", None):
         state["small_sample"] = few_groups.migrated()
+    # The recipe restores any effects.
+    state.pop("_effects", None)
     scopes = state.pop("_scopes", None)
     if scopes and state["_recipe"]:
         from mle_jax.models.stored import recipes

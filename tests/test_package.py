@@ -3,6 +3,7 @@ import os
 import pickle
 import subprocess
 import sys
+from functools import cache
 from graphlib import TopologicalSorter
 from importlib import import_module
 from importlib.util import find_spec
@@ -68,7 +69,18 @@ def loaded_by(script):
 
 
 def imports(path):
-    """The modules that a file imports, or reaches as `package.name`, each as a tuple of names."""
+    """The modules that a file uses, each as a tuple of names."""
+    return set(map(defining_module, names_in(path)))
+
+
+@cache
+def used_names():
+    paths = (path for top in (PACKAGE, Path(__file__).parent) for path in top.rglob("*.py"))
+    return set().union(*map(names_in, paths))
+
+
+def names_in(path):
+    """The package's names that a file imports, or reaches as `package.name`."""
     nodes = list(ast.walk(ast.parse(path.read_text("utf-8"))))
     found = (node for node in nodes if isinstance(node, ast.ImportFrom))
     names = [f"{node.module}.{alias.name}" for node in found for alias in node.names]
@@ -79,7 +91,7 @@ def imports(path):
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)
         if f"mle_jax.{node.value.id}" in names
     ]
-    return {defining_module(name) for name in names if name.startswith("mle_jax.")}
+    return {name for name in names if name.startswith("mle_jax.")}
 
 
 def defining_module(name):
@@ -115,12 +127,18 @@ def test_every_export_is_what_its_import_line_says(name):
     nodes = ast.walk(ast.parse(Path(package.__file__).read_text("utf-8")))
     lines = [node for node in nodes if isinstance(node, ast.ImportFrom)]
     origins = {alias.name: import_module(line.module) for line in lines for alias in line.names}
-    names = {}
-    exec(f"from {name} import *", names)
-    assert set(package.__all__) <= set(dir(package))
-    for export in package.__all__:
-        assert names[export] is getattr(origins[export], export)
+    exports = {key for key, origin in origins.items() if origin.__name__.startswith(name)}
+    exports.discard("export_lazily")
+    assert exports <= set(dir(package))
+    for export in exports:
+        assert getattr(package, export) is getattr(origins[export], export)
     assert not hasattr(package, "nothing")
+    if hasattr(package, "__all__"):
+        names = {}
+        exec(f"from {name} import *", names)
+        assert set(package.__all__) <= names.keys()
+    else:
+        assert {f"{name}.{export}" for export in exports} <= used_names()
 
 
 def test_a_lazy_package_is_pickled_by_name():

@@ -138,7 +138,9 @@ def box_cox(rng: Rng) -> Case:
 def underflow_on_the_way(rng: Rng) -> Case:
     """A normal plus an exponential, on data that leans the other way. `erfc` underflows first."""
     x = 500 + 50 * rng.normal(size=max(size(rng), 100))
-    if sp.skew(x) > -0.1:
+    # Even such data can have a maximum that is higher than the normal limit.
+    best = sp.exponnorm.logpdf(x, *sp.exponnorm.fit(x, 0.4)).sum()
+    if sp.skew(x) > -0.1 or best > sp.norm.logpdf(x, x.mean(), x.std()).sum() + 1e-3:
         raise Unsuitable
 
     def log_density(p: Any, x: Any) -> Any:

@@ -7,20 +7,9 @@ from mle_jax.lazy import export_lazily
 if TYPE_CHECKING:
     from mle_jax.comparison.edges import find_edges
     from mle_jax.comparison.idle import check_none_is_idle, edges_to_store
+    from mle_jax.comparison.latent_terms import check_restricted
     from mle_jax.comparison.likelihood_ratio import likelihood_ratio
     from mle_jax.comparison.nesting import check_nested, sketches
-    from mle_jax.comparison.same_rows import check_same_rows, have_same_values, signed
-
-__all__ = [
-    "check_nested",
-    "check_none_is_idle",
-    "check_same_rows",
-    "edges_to_store",
-    "find_edges",
-    "have_same_values",
-    "likelihood_ratio",
-    "signed",
-    "sketches",
-]
+    from mle_jax.comparison.same_rows import check_same_rows, signed
 
 export_lazily(__name__)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from mle_jax.comparison.latent_terms import covariance_names
 from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import Likelihood, Pinned
 from mle_jax.results import Bools, Edge, Estimate, Floats, InputError, trees
@@ -44,7 +45,7 @@ def _vanishing_parts(null: Estimate, full: Estimate) -> int:
             "Under the null, the slopes in zero mean nothing, and the chi-squared test rejects too "
             "often. Test against a full model without them, as in 'y ~ x | 1', or use mle.compare."
         )
-    return len(free) + sum(n.startswith("sd[") and n not in null.names for n in full.names)
+    return len(free) + len({*covariance_names(full, ("sd",))} - {*null.names})
 
 
 def candidates(full: Estimate, null: Estimate | None = None) -> list[int]:
@@ -56,8 +57,7 @@ def candidates(full: Estimate, null: Estimate | None = None) -> list[int]:
     chosen = (is_limited & ~is_scalar if full.family else is_limited | is_scalar) & ~full.fixed
     for leaf in full.constraints:
         chosen[full.locate(leaf.name)] = False
-    if full.family and full.integration:
-        chosen &= [not name.startswith(("sd[", "cor[")) for name in full.names]
+    chosen &= ~np.isin(full.names, covariance_names(full))
     if null is not None and set(null.names) <= set(full.names):
         chosen &= ~np.isin(full.names, null.names)
     return np.flatnonzero(chosen).tolist()

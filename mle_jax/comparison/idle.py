@@ -14,6 +14,7 @@ from mle_jax.comparison.edges import (
     level_ends,
     level_tolerance,
 )
+from mle_jax.comparison.latent_terms import correlations
 from mle_jax.comparison.null_point import coordinate_errors, coordinates_of, null_point
 from mle_jax.inference.handle import Handle
 from mle_jax.results import Bools, Edge, Estimate, Floats, InputError, listing
@@ -50,8 +51,7 @@ def _idle_under(
         with host_algebra(len(handle.solution.point)):
             if (point := null_point(null, null_handle, full, handle)) is not None:
                 # The test of a random slope allows for its correlation, which is idle without it.
-                is_correlation = (full.floor == -1) & (full.ceiling == 1) & bool(full.integration)
-                idle = _idle_at(handle, point, ~coordinates_of(handle, is_correlation))
+                idle = _idle_at(handle, point, ~coordinates_of(handle, correlations(full)))
                 return list(_names(full, handle, idle))
     for edge in (full._edges or ()) if handle is None else _switches(full, handle):
         names = [name for name in edge.idle if name in freed]
@@ -81,7 +81,8 @@ def edges_to_store(full: Estimate, handle: Handle) -> tuple[Edge, ...] | None:
 def _switches(full: Estimate, handle: Handle) -> tuple[Edge, ...]:
     """Find the models in which one parameter, at 0 or an end of its range, leaves others idle."""
     likelihood, point, edges = handle.likelihood, handle.solution.point, []
-    if full.family or full.integration or full.cov is None or not 1 < len(point) <= MOST_CANDIDATES:
+    is_cheap = likelihood.has_row_densities and full.cov is not None
+    if full.family or not is_cheap or not 1 < len(point) <= MOST_CANDIDATES:
         return ()
     parameters = likelihood.parameters
     with host_algebra(len(point)), np.errstate(all="ignore"):

@@ -6,6 +6,7 @@ columns holds in the sketch too, and one that does not hold almost surely fails 
 
 import numpy as np
 
+from mle_jax.comparison.latent_terms import covariance_names, not_absorbed
 from mle_jax.comparison.same_rows import have_same_values
 from mle_jax.inference.handle import Handle
 from mle_jax.linalg import HESSIAN_UP_TO
@@ -64,7 +65,7 @@ def _not_nested(null: Estimate, full: Estimate) -> str | None:
         return f"is not nested in the full model: one is {null.family} and the other {full.family}"
     if extra := null.template.keys() - full.template.keys():
         return f"is not nested in the full model, which lacks {listing(sorted(extra))}"
-    if extra := [n for n in null.names if n.startswith(("sd[", "cor[")) and n not in full.names]:
+    if extra := [name for name in covariance_names(null) if name not in full.names]:
         return f"may not be nested in the full model, which lacks {listing(extra)}"
     if null.cov is None or full.cov is None:
         return "may not be nested: that is not checked above 2,000 parameters"
@@ -75,13 +76,8 @@ def _not_nested(null: Estimate, full: Estimate) -> str | None:
     ours, theirs = _sums(null), _sums(full)
     if ours and theirs and _named(null) != _named(full):
         return "is not nested in the full model: they differ in which rows are censored"
-    absorbed = [
-        [side.pop(key) for key in list(side) if key.startswith("absorbed[")]
-        for side in (ours, theirs)
-    ]
-    for name, sums in zip(null.absorbed, absorbed[0], strict=False):
-        if not any(have_same_values(sums, other) for other in absorbed[1]):
-            return f"may not be nested in the full model, which does not absorb {name} as it does"
+    for name in not_absorbed(null, full):
+        return f"may not be nested in the full model, which does not absorb {name} as it does"
     is_aligned = bool(ours and theirs) and np.allclose(ours["y"], theirs["y"], 1e-11, 0)
     spans = _spans(null, full) if is_aligned else None
     # A sketch does not show what absorbed factors span.
@@ -93,7 +89,8 @@ def _not_nested(null: Estimate, full: Estimate) -> str | None:
 
 
 def _sums(fit: Estimate) -> dict[str, Floats]:
-    return {column.name: column.sums for column in fit._signature.columns} if fit._signature else {}
+    columns = fit._signature.columns if fit._signature else ()
+    return {column.name: column.sums for column in columns if not column.is_absorbed}
 
 
 def _named(fit: Estimate) -> set[str]:

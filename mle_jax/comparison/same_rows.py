@@ -74,7 +74,7 @@ def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Si
 
 def _absorbed(term: Observations) -> Iterator[ColumnSums]:
     """Yield, for each absorbed factor, sums of its levels' total outcomes, which ignore labels."""
-    for number, factor in enumerate(term.spec.absorbed.factors if term.spec.absorbed else ()):
+    for number, factor in enumerate(term.spec.absorbed_factors):
         rows = term.data.held
         outcome = rows.columns[[field.path for field in term.schema.fields].index(("y",))]
         totals = np.bincount(factor.codes[rows.positions], rows.weights * (1 + abs(outcome)))
@@ -177,7 +177,7 @@ def _is_in_doubt(ours: Signature, theirs: Signature) -> bool:
 
 def _varying(signature: Signature, widest: float = np.inf) -> list[Floats]:
     """Return the sums of each number of a row that varies, in columns up to `widest` wide."""
-    of_data = (column for column in signature.columns if not column.name.startswith("absorbed["))
+    of_data = (column for column in signature.columns if not column.is_absorbed)
     narrow = (column.sums for column in of_data if len(column.sums) <= widest)
     return [row for sums in narrow for row in sums if not _is_constant(row)]
 

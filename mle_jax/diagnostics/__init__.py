@@ -10,17 +10,4 @@ if TYPE_CHECKING:
     from mle_jax.diagnostics.maxima import Maxima
     from mle_jax.diagnostics.wording import Remedies, misspecified, problems_of
 
-__all__ = [
-    "Maxima",
-    "Remedies",
-    "classify",
-    "diagnose",
-    "diagnose_batch",
-    "judge",
-    "misspecified",
-    "moves_with_flat",
-    "nears_edge",
-    "problems_of",
-]
-
 export_lazily(__name__)

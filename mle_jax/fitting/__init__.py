@@ -22,27 +22,4 @@ if TYPE_CHECKING:
     from mle_jax.fitting.result import Fit, Missing
     from mle_jax.fitting.single import fit, fit_joint, term
 
-__all__ = [
-    "Derived",
-    "Fit",
-    "Fits",
-    "Interrupted",
-    "Missing",
-    "PureFit",
-    "check_choice",
-    "check_count",
-    "checked_roles",
-    "compare",
-    "covariance_for",
-    "derived",
-    "fit",
-    "fit_joint",
-    "fit_many",
-    "lr_test",
-    "profiles",
-    "solve",
-    "term",
-    "weighted_source",
-]
-
 export_lazily(__name__)

@@ -9,9 +9,9 @@ import numpy as np
 from mle_jax.comparison import (
     check_nested,
     check_none_is_idle,
+    check_restricted,
     check_same_rows,
     find_edges,
-    have_same_values,
     likelihood_ratio,
     signed,
     sketches,
@@ -79,7 +79,7 @@ def lr_test(
             )
     null, full = fits.values()
     # The sketches show whether the models are nested, and which contrasts a mixed one tests.
-    if null.family and full.family and (full.integration or not nested):
+    if null.family and full.family and (full.small_sample or not nested):
         null, full = (
             replace(fit, _sketches=sketches(fit._handle, len(full.names))) if fit._handle else fit
             for fit in (null, full)
@@ -160,21 +160,5 @@ def _comparable(fits: Mapping[Any, Fit]) -> dict[Any, Fit]:
             )
     fits = {name: signed(fit, fit._handle) if fit._handle else fit for name, fit in fits.items()}
     check_same_rows(fits)
-    _check_restricted(fits)
+    check_restricted(fits)
     return fits
-
-
-def _check_restricted(fits: Mapping[Any, Fit]) -> None:
-    """Refuse REML fits of different designs, since REML depends on the columns and their units."""
-    if not (restricted := [name for name, fit in fits.items() if fit.integration == "reml"]):
-        return
-    columns = (
-        column for fit in fits.values() if fit._signature for column in fit._signature.columns
-    )
-    first, *others = (column.sums for column in columns if column.name == "x")
-    is_alike = (sums.shape == first.shape and have_same_values(sums, first) for sums in others)
-    if len(restricted) < len(fits) or not all(is_alike):
-        raise InputError(
-            f"Model {restricted[0]} was fitted by REML, whose likelihood compares only with that "
-            "of another such fit with the same fixed terms. Fit both without reml."
-        )

@@ -5,8 +5,7 @@ import numpy as np
 from mle_jax import inference
 from mle_jax.diagnostics import Remedies
 from mle_jax.inference import Handle
-from mle_jax.likelihood import FormulaDensity, Model
-from mle_jax.parameters import CovarianceParameters
+from mle_jax.likelihood import Model
 from mle_jax.results import CovType
 from mle_jax.runtime import ProcessGroup
 from mle_jax.solvers import Status
@@ -18,10 +17,10 @@ _ROWS_TO_SEE = 256
 def remedies_for(handle: Handle, cov_type: CovType, is_one_of_many: bool) -> Remedies:
     """Return the remedies that apply to the problems of a search."""
     model, solution = handle.model, handle.solution
-    density, terms = model.terms[0].spec.log_density, handle.likelihood.data_terms
-    has_covariances = isinstance(handle.likelihood.parameters, CovarianceParameters)
+    formula, terms = model.terms[0].spec.formula, handle.likelihood.data_terms
+    has_covariances = terms[0].summand.is_formula and not terms[0].has_row_densities
     # A model's way to finite estimates does not settle terms that are redundant.
-    has_advice = isinstance(density, FormulaDensity) and not solution.has(Status.FLAT)
+    advice = formula.runaway_advice if formula and not solution.has(Status.FLAT) else ""
     return Remedies(
         constraints=not (terms[0].n_levels or has_covariances),
         starts=not is_one_of_many,
@@ -30,7 +29,7 @@ def remedies_for(handle: Handle, cov_type: CovType, is_one_of_many: bool) -> Rem
         profile=solution.basis is not None and cov_type in ("observed", "opg"),
         # The check reads the rows, so it is made only for the status that needs it.
         bootstrap=bool(solution.has(Status.KINK)) and inference.can_resample(handle),
-        runaway=density.runaway_advice if has_advice else "",
+        runaway=advice,
         is_signed=any(term.spec.roles.signed_weights is not None for term in model.terms),
     )
 
@@ -42,15 +41,10 @@ def remedies_for_errors(model: Model, processes: ProcessGroup, has_basis: bool =
 
 
 def _may_be_poisson(model: Model) -> bool:
-    """Whether a column holds counts that no other column bounds, as trials bound successes.
-
-    A formula must also have random effects, or else one predictor and no dispersion parameter.
-    """
+    """Whether a formula says so, or else a column holds counts that no other column bounds."""
     term = model.terms[0]
-    predictors = term.summands[0].density.program.predictors
-    is_simple = predictors and predictors.count == 1 and not len(predictors.direct)
-    if model.firth or (term.summands[0].is_formula and not (is_simple or term.groupings)):
-        return False
+    if term.spec.formula:
+        return term.spec.formula.may_be_overdispersed
     rows = term.data.few(np.random.default_rng(0), _ROWS_TO_SEE).on_host()
     columns = (c for c in rows.columns if c.ndim == 1 and len(c) and c.dtype != bool)
     with np.errstate(invalid="ignore"):

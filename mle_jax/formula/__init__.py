@@ -7,6 +7,4 @@ from mle_jax.lazy import export_lazily
 if TYPE_CHECKING:
     from mle_jax.formula.designs import Design, design
 
-__all__ = ["Design", "design"]
-
 export_lazily(__name__)

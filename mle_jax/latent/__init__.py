@@ -8,19 +8,20 @@ if TYPE_CHECKING:
     from mle_jax.latent.dispatch import (
         check_keywords,
         check_levels,
+        fitted_levels,
         maximum,
         refitted,
         with_indexed_terms,
         without_latent,
     )
     from mle_jax.latent.end import End
+    from mle_jax.latent.integrated.absorbed_levels import LevelDesign
     from mle_jax.latent.integrated.held_out import held_out_loss
     from mle_jax.latent.integrated.integrated_term import (
         IntegratedTerm,
         integrate,
         integrated_term_of,
     )
-    from mle_jax.latent.integrated.precision import Precision
     from mle_jax.latent.integrated.search.marginal_maximum import (
         marginal_maximum,
         marginal_solution,
@@ -35,30 +36,5 @@ if TYPE_CHECKING:
         with_designs,
     )
     from mle_jax.latent.profiled.profiled_maximum import profiled_maximum
-
-__all__ = [
-    "Elimination",
-    "End",
-    "IndexedRows",
-    "IndexedTerm",
-    "IntegratedTerm",
-    "LevelsTerm",
-    "Precision",
-    "ProfiledTerm",
-    "absorb",
-    "check_keywords",
-    "check_levels",
-    "held_out_loss",
-    "integrate",
-    "integrated_term_of",
-    "marginal_maximum",
-    "marginal_solution",
-    "maximum",
-    "profiled_maximum",
-    "refitted",
-    "with_designs",
-    "with_indexed_terms",
-    "without_latent",
-]
 
 export_lazily(__name__)

@@ -10,6 +10,7 @@ from typing import Any
 from mle_jax import latent
 from mle_jax.data import SparseDesign
 from mle_jax.diagnostics import diagnose
+from mle_jax.latent.levels import FittedLevels
 from mle_jax.likelihood import Likelihood, Model, Term, TermSpec
 from mle_jax.results import CovType, Floats, InputError
 from mle_jax.solvers import Monitor, Solution, WarmStart, maximize
@@ -54,11 +55,18 @@ def check_levels(likelihood: Likelihood) -> None:
 def without_latent(likelihood: Likelihood, model: Model, cov_type: CovType) -> Likelihood:
     """The likelihood with absorbed levels profiled out, and random effects integrated out."""
     for observations in model.terms:
-        if observations.spec.absorbed:
-            likelihood = latent.absorb(likelihood, observations)
         if observations.spec.mixed:
             likelihood = latent.integrate(likelihood, observations, cov_type)
+        elif observations.spec.absorbed:
+            likelihood = latent.absorb(likelihood, observations)
     return likelihood
+
+
+def fitted_levels(likelihood: Likelihood, point: Floats) -> FittedLevels | None:
+    """The absorbed levels at a point, or None if their search fails there."""
+    term = likelihood.term
+    assert isinstance(term, latent.ProfiledTerm | latent.IntegratedTerm)
+    return term.fitted_levels(point)
 
 
 def maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> "latent.End | None":

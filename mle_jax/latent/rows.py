@@ -10,11 +10,12 @@ from functools import partial
 from itertools import compress
 from typing import NamedTuple, TypeVar
 
+import jax
 import numpy as np
 
 from mle_jax.data import Factor, Rows, SparseDesign
 from mle_jax.results import Floats
-from mle_jax.runtime import Block, cores, in_parallel, padded
+from mle_jax.runtime import Block, Placement, cores, in_parallel, padded
 from mle_jax.tracing import Density, Program, precision
 
 P = TypeVar("P")
@@ -65,16 +66,20 @@ def designs_of(program: Program, matrices: Sequence[Floats | SparseDesign]) -> l
     return designs
 
 
-def in_parts(
-    rows: Rows, designs: list[SparseDesign], density: Density, filled: Collection[int], size: int
-) -> list[Part]:
-    """Cut rows into blocks of one size, without the columns that each pass fills in.
+def host() -> jax.Device:
+    """The device on which the kernels of these passes run."""
+    return Placement.of_host().devices[0]
 
-    `rows` has an entry for each field of the density, and `filled` has the positions to leave out.
-    """
+
+def without_fields(rows: Rows, density: Density, filled: Collection[int]) -> tuple[Rows, Density]:
+    """The rows and their density without the fields at some positions, which each pass fills in."""
     is_given = [k not in filled for k in range(len(density.fields))]
-    density = replace(density, fields=tuple(compress(density.fields, is_given)))
     rows = replace(rows, columns=tuple(compress(rows.columns, is_given)), clusters=None)
+    return rows, replace(density, fields=tuple(compress(density.fields, is_given)))
+
+
+def in_parts(rows: Rows, density: Density, designs: list[SparseDesign], size: int) -> list[Part]:
+    """Cut rows into blocks of one size."""
     cuts = (slice(start, min(start + size, len(rows))) for start in range(0, len(rows), size))
     return [Part(cut, [x[cut] for x in designs], padded(rows[cut], size, density)) for cut in cuts]
 

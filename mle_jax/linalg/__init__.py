@@ -18,26 +18,4 @@ if TYPE_CHECKING:
     from mle_jax.linalg.rank import dependent_columns
     from mle_jax.linalg.whitening import Whitening, initial_whitening, norm, squared, whiten
 
-__all__ = [
-    "HESSIAN_UP_TO",
-    "BlockCurvature",
-    "Curvature",
-    "DenseCurvature",
-    "ImplicitCurvature",
-    "Whitening",
-    "along",
-    "dependent_columns",
-    "eigh",
-    "identities",
-    "in_basis",
-    "initial_whitening",
-    "inverse_factor",
-    "inverse_root",
-    "norm",
-    "product",
-    "squared",
-    "svd",
-    "whiten",
-]
-
 export_lazily(__name__)

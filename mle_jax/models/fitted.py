@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -101,7 +102,8 @@ class ModelFit(FormulaFit):
             return pd.Series(rows.expanded(values), table.index, name=model.response.name)
 
         if model.random:
-            ends = random_predictions.predicted(model, self, rows, data, level, average)
+            absorbed = self._effects.numbers(rows)
+            ends = random_predictions.predicted(model, self, rows, data, absorbed, level, average)
         elif average is not None:
             raise InputError("average applies to a formula with random terms, such as (1 | g).")
         elif level is None:
@@ -198,7 +200,8 @@ class ModelFit(FormulaFit):
         sample = self._sample(frame, {k: v for k, v in options.items() if k in model.roles}, False)
         has_band = not (self._effects and WrittenOut(self, self._effects).obstacle)
         shown = level if has_band else None
-        return plot_effect(self.predict, model, sample, name, at, by, shown, options, ax)
+        predict = partial(self.predict, average="all" if model.random else None)
+        return plot_effect(predict, model, sample, name, at, by, shown, options, ax)
 
     def residuals(self, frame: Any = None, *, seed: int = 0, **columns: Column) -> "pd.Series":
         """Compute randomized quantile residuals, which are standard normal if the model is right.
@@ -378,7 +381,6 @@ class ModelFit(FormulaFit):
         if name not in self.absorbed:
             return super().effects(name)
         model, effects = self._formula_model("effects"), self._effects
-        assert effects is not None
         values, index = effects.values[self.absorbed.index(name)], effects.labels[name].rename(name)
         order = sorted_order(index)
         if ":" in name and all(isinstance(label, tuple) for label in index):

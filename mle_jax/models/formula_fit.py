@@ -28,7 +28,7 @@ class FormulaFit(Fit):
     """
 
     _model: FormulaModel | None = field(default=None)
-    _effects: Effects | None = field(default=None)
+    _effects: Effects = field(default=Effects())
     _fitted: tuple[Frame, FormulaRows] | None = field(default=None)
     _KIND = "formula fit"
 
@@ -68,10 +68,7 @@ class FormulaFit(Fit):
         return rows, self._with_absorbed(rows, data)
 
     def _with_absorbed(self, rows: FormulaRows, data: Tree) -> Tree:
-        if self._effects is None:
-            return data
-        effects = self._effects.of_rows(rows)
-        return data | {"effects": effects if self.family == "multinomial" else effects[:, 0]}
+        return self._effects.added(rows, data, self._formula_model("This").family.kind == "nominal")
 
     def _sample(self, frame: Any, given: Mapping[str, Any], with_response: bool) -> Sample:
         """The rows of a frame, or the fit's own if it is None.
@@ -99,8 +96,7 @@ class FormulaFit(Fit):
         if not with_response:
             return sample
         data = self._with_absorbed(sample.rows, sample.data)
-        if model.random:
-            data = random_predictions.with_modes(model.random, self, sample.rows, data)
+        data = random_predictions.with_modes(model.random, self, sample.rows, data)
         return replace(sample, data=data)
 
     def _formula_model(self, purpose: str) -> FormulaModel:

@@ -28,7 +28,7 @@ class FormulaModel:
         roles: The column name or number given as `offset` and the like, or None for an array.
         absorbed: The factors whose levels stand in for an intercept, such as "firm" or "a:b".
         as_dummies: Whether its matrices must be plain arrays, with no factor held as codes.
-        random: Its random terms, if it has any.
+        random: Its random terms.
         weights: The column that each kind of weights was in, or None for an array.
     """
 
@@ -39,7 +39,7 @@ class FormulaModel:
     missing: str
     absorbed: tuple[str, ...]
     as_dummies: bool
-    random: RandomTerms | None = None
+    random: RandomTerms = field(default_factory=RandomTerms)
     weights: Mapping[str, str | None] = field(default_factory=dict)
 
     @staticmethod
@@ -106,13 +106,13 @@ class FormulaModel:
         for variable in () if is_own else self.variables[not with_response :]:
             variable.check_is_repeatable()
         data = {key: matrix.apply(rows, self.as_dummies) for key, matrix in self.matrices.items()}
-        data |= self.random.data(rows) if self.random else {}
+        data |= self.random.data(rows)
         return self._complete(data, rows, with_response, self._drops_first)
 
     @property
     def all_matrices(self) -> list[Matrix]:
         """The matrices of the fixed terms, and then those of the random terms."""
-        return [*self.matrices.values(), *(self.random.matrices if self.random else ())]
+        return [*self.matrices.values(), *self.random.matrices]
 
     @property
     def variables(self) -> list[Variable]:
@@ -122,7 +122,7 @@ class FormulaModel:
     def columns(self, with_response: bool = False, with_groups: bool = False) -> list[str]:
         """The frame's columns that the terms read, and optionally the response and the groups."""
         names = [name for v in self.variables[not with_response :] for name in v.expression.columns]
-        factors = self.random.factors if self.random and with_groups else ()
+        factors = self.random.factors if with_groups else ()
         return list(dict.fromkeys([*names, *(name for each in factors for name in each.by)]))
 
     def fitted_columns(self, key: str, matrix: Floats | SparseDesign) -> Floats | SparseDesign:
@@ -192,8 +192,8 @@ def _fixed_effects(formula: Formula, count: int) -> str:
     pieces = [f.expr for term in formula.parts[count] for f in term.factors]
     read = (formula.expressions[code].columns for code in pieces if code in formula.expressions)
     names = list(dict.fromkeys(name for columns in read for name in columns)) or ["firm"]
-    # `absorb` goes with no random term, and needs a term beside it.
-    if formula.random or not any(term.degree for term in formula.parts[0]):
+    # `absorb` needs a term beside it.
+    if not any(term.degree for term in formula.parts[0]):
         terms = (f"C({name})" if name.isidentifier() else f"C(`{name}`)" for name in names)
         return f"For fixed effects, add {' + '.join(terms)} to the first part instead."
     return f"For fixed effects, pass absorb={names if names[1:] else names[0]!r} instead."

@@ -52,7 +52,7 @@ def regress(
     rows = FormulaRows.of(table, [*parsed.columns(), *labelling], extras | passed, missing)
     rows.check_rounding(table)
     init = starts.without_idle_constraints(options.pop("init", None) or {})
-    random_fits.check_options(family, parsed, names, init, nodes, reml)
+    random_fits.check_options(family, parsed, init, nodes, reml)
     if names and constrains(init, *COEFFICIENTS.values()):
         raise InputError("With absorb, init takes no constraint on the coefficients.")
     has_effects = bool(names or parsed.random)
@@ -77,9 +77,9 @@ def regress(
     options.update({role: rows.roles[role] for role in passed})
     if "second_clusters" in passed:
         options["clusters"] = [options["clusters"], options.pop("second_clusters")]
-    absorbed, start = None, None
+    absorbed, start, met = None, None, Levels.of(names, rows)
+    levels = met
     if names:
-        met = levels = Levels.of(names, rows)
         # Levels whose outcome never varies are set aside, which may leave others like them.
         while family.ends and not (is_kept := levels.informative(family.ends(data))).all():
             options["freq_weights"] = absorbing.zeroed(options.get("freq_weights"), rows, is_kept)
@@ -94,29 +94,33 @@ def regress(
         terms, slopes, codes = RandomTerms.learn(parsed, rows, outcomes)
         model, data, labels = replace(model, random=terms), data | slopes, labels | terms.labels()
         start = random_fits.start(terms, start, data)
-        if reml:
-            random_fits.check_restricted(terms, data, codes)
+        if reml or names:
+            random_fits.check_distinct(terms, data, codes, labels["coef"], levels)
     init = starts.overridden(start, init)
     options["labels"] = labels | dict(options.get("labels") or {})
-    density = model.family.log_density
+    advice = "" if is_quasi else firth.advice(family, options, has_effects)
     if is_firth:
         options["penalty"] = firth.penalty(family, data, rows)
+    density: Any = model.family.log_density
+    if model.family.set_keys:
+        density = replace(density, absorbed=absorbed)
+    else:
+        is_poisson = family.name == "poisson" and not is_firth
+        density = FormulaDensity(density, family.is_unimodal, absorbed, advice, is_poisson)
     if parsed.random:
-        density = terms.density(family, rows, codes, nodes, reml)
+        density = terms.density(family, density, rows, codes, nodes, reml)
         data = terms.in_bases(data, bases := terms.bases(data))
         init = CovarianceParameters(init, options.pop("labels"), bases)
-    elif not model.family.set_keys:
-        advice = "" if is_quasi else firth.advice(family, options, has_effects)
-        density = FormulaDensity(density, family.is_unimodal, absorbed, advice)
-    elif absorbed:
-        density = replace(density, absorbed=absorbed)
+
     plain = fit(density, expanded(model.family, data, rows), init, **options)
-    result = _described(replace(plain, is_quasi=is_quasi), model, formula, passed, (table, rows))
+    notes = plain.notes + (quasi.NOTE,) * is_quasi + (firth.NOTE,) * is_firth
+    plain = replace(plain, is_quasi=is_quasi, notes=notes)
+    result = _described(plain, model, formula, passed, (table, rows))
     if parsed.random:
         result = random_fits.in_predictor_units(result, terms)
-    elif names:
+    if names:
         result = _with_effects(result, model, met, levels, options)
-    for problem in few_rows(result, model, rows, data, levels if names else None, leaves):
+    for problem in few_rows(result, model, rows, data, levels, leaves):
         warn(str(problem))
         result = replace(result, problems=(*result.problems, problem))
     return result
@@ -132,8 +136,6 @@ def _described(
         f"{family.title}: {' '.join(formula.split())}{settings}",
         *responses.notes(family.kind, model.response),
         *plain.notes,
-        *[quasi.NOTE] * plain.is_quasi,
-        *[firth.NOTE] * bool(plain._handle_for("A model").model.firth),
     )
     record = {each.name: getattr(plain, each.name) for each in fields(plain)}
     handle = plain._handle_for("A model")
@@ -153,8 +155,7 @@ def _with_effects(
     result: ModelFit, model: FormulaModel, met: Levels, levels: Levels, options: Mapping[str, Any]
 ) -> ModelFit:
     """Add the absorbed levels to a fit. `met` has all of them, and `levels` the fitted ones."""
-    width = len(model.response.levels) - 1 if model.family.kind == "nominal" else 1
-    effects = Effects.of(result._handle_for("A model"), met, levels, width, options)
+    effects = Effects.of(result._handle_for("A model"), met, levels, options)
     return replace(
         result,
         absorbed=model.absorbed,

@@ -17,10 +17,10 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     # A sigma that is known, or held back by a limit, has lost no degrees of freedom.
     if not (fit.errors[sigma] > 0 or "sigma" in handle.single_cluster):
         return fit
-    if fit.penalty is not None or fit.integration:
+    if fit.penalty is not None or not handle.likelihood.has_row_densities:
         return fit  # With a penalty or random effects, no t distribution is exact.
     rank = handle.elimination.rank if handle.elimination else handle.solution.rank
-    absorbed, nested = (fit._effects.rank, fit._effects.nested) if fit._effects else (0, 0)
+    absorbed, nested = fit._effects.rank, fit._effects.nested
     df = fit.n - (rank - 1) - absorbed
     singletons = len(handle.likelihood.term.singletons) * fit.is_robust
     inflation, df_resid = (fit.n - singletons) / df, df

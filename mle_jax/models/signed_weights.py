@@ -10,10 +10,6 @@ from mle_jax.results import InputError, listing
 
 def check(model: FormulaModel, rows: FormulaRows) -> None:
     """Refuse a level whose weights have no positive total, before a long search finds that out."""
-    if model.absorbed:
-        raise InputError(
-            "absorb does not go with signed_weights. Write its factors in the formula."
-        )
     weights = weights_of(rows)
     check_total(weights.sum(), weights @ weights)
     for factor in (each for each in model.variables if each.levels is not None):

@@ -14,21 +14,3 @@ from mle_jax.parameters.wrappers import (
     positive_definite,
     simplex,
 )
-
-__all__ = [
-    "Constrained",
-    "CovarianceParameters",
-    "Parameters",
-    "as_floats",
-    "bounded",
-    "fixed",
-    "moved",
-    "ordered",
-    "positive",
-    "positive_definite",
-    "refusing_training_mode",
-    "simplex",
-    "triangles",
-    "values_of",
-    "with_values_of",
-]

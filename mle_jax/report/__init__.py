@@ -18,34 +18,4 @@ if TYPE_CHECKING:
     from mle_jax.report.tables import Table, table
     from mle_jax.report.wording import counted, significant
 
-__all__ = [
-    "ESTIMATE",
-    "MAXIMA",
-    "PROBLEMS",
-    "SMALL_SAMPLE",
-    "Frequencies",
-    "Table",
-    "counted",
-    "get_axes",
-    "html_block",
-    "html_paragraph",
-    "literal",
-    "load",
-    "plot_caterpillar",
-    "plot_contour",
-    "plot_convergence",
-    "plot_density",
-    "plot_diagnostics",
-    "plot_effect",
-    "plot_estimates",
-    "plot_profile",
-    "ratios",
-    "save",
-    "significant",
-    "summary_html",
-    "summary_text",
-    "table",
-    "text_grid",
-]
-
 export_lazily(__name__)

@@ -22,6 +22,11 @@ class ColumnSums:
     sums: Floats
     outcomes: tuple[int, ...] = ()
 
+    @property
+    def is_absorbed(self) -> bool:
+        """Whether it stands for an absorbed factor, and is no column of the data."""
+        return self.name.startswith("absorbed[")
+
 
 @dataclass(frozen=True, eq=False)
 class Signature:

@@ -1,8 +1,8 @@
 """The delta method: errors, intervals and p-values of any quantities, from their gradients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from mle_jax.lazy import sparse
 from mle_jax.results.arrays import Floats, Ints, any_in_row, lengths
 from mle_jax.results.intervals import Interval, critical_value, two_sided, wald_interval
-from mle_jax.results.small_sample import Joint, SmallSample
+from mle_jax.results.small_sample import MOST_DF, Joint, SmallSample
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,7 @@ class Covariance:
         df_resid: The conventional degrees of freedom of t, or None for the normal distribution.
         small_sample: The rule that replaces `factor` and `df_resid` in intervals and tests, if any.
         of_entries: The factor of the entries' covariance whose columns match those of `factor`.
+        of_sum: The adjusted factor and degrees of freedom that `plus` has worked out.
     """
 
     gradients: Any
@@ -31,6 +32,7 @@ class Covariance:
     df_resid: int | None
     small_sample: SmallSample | None
     of_entries: Any = None
+    of_sum: tuple[Floats, Floats] | None = None
 
     @cached_property
     def errors(self) -> Floats:
@@ -62,7 +64,25 @@ class Covariance:
     def _each(self) -> tuple[Floats, Any]:
         if self.small_sample is None:
             return self.factor, self.df_resid
-        return self.small_sample.each(self.gradients, self.errors)
+        return self.of_sum or self.small_sample.each(self.gradients, self.errors)
+
+    def plus(
+        self, variances: Floats, bias: Floats | float = 1.0, df: Floats | float = np.inf
+    ) -> Self:
+        """The variances of the quantities, each with an independent part added.
+
+        A small-sample rule multiplies that part by `bias`, and gives it `df` degrees of freedom.
+        Both parts may rest on one estimated variance, so their noises add up in full.
+        """
+        factor = np.sqrt(self.errors**2 + variances)[:, None]
+        if self.small_sample is None:
+            return replace(self, factor=factor)
+        total = (own := self.adjusted**2) + bias * variances
+        share = np.divide(own, total, out=np.ones_like(total), where=total > 0)
+        noise = (share / np.sqrt(self.df) + (1 - share) / np.sqrt(df)) ** 2
+        return replace(
+            self, factor=factor, of_sum=(np.sqrt(total)[:, None], 1 / noise.clip(1 / MOST_DF))
+        )
 
     def lengthening(self, level: float = 0.95) -> Floats:
         """Each Wald interval's length over that of the conventional errors and the normal."""

@@ -12,7 +12,7 @@ from mle_jax.lazy import scipy_special
 from mle_jax.results.arrays import Floats, lengths
 
 # More degrees of freedom than this are the normal distribution to every printed digit.
-_MOST_DF = 1e9
+MOST_DF = 1e9
 # A joint test's F keeps at least this many denominator degrees of freedom, if the units allow.
 # Matching two moments cannot tell how heavy the tail is below that.
 _TAIL_DF = 3
@@ -105,7 +105,7 @@ class SmallSample:
     basis: Floats
     ratios: Floats
     noises: tuple[Noise, ...]
-    most_df: Any = _MOST_DF
+    most_df: Any = MOST_DF
     expected: Floats | None = None
     overlap: Floats | None = None
     sds: tuple[int, ...] = ()
@@ -116,7 +116,7 @@ class SmallSample:
         basis: Floats,
         estimated: Floats,
         noises: list[Noise],
-        most_df: Any = _MOST_DF,
+        most_df: Any = MOST_DF,
         expected: Floats | None = None,
         overlap: Floats | None = None,
     ) -> "SmallSample":
@@ -129,7 +129,7 @@ class SmallSample:
             basis @ turn,
             ratios.clip(0),
             tuple(noise._replace(axes=turn.mT @ noise.axes) for noise in noises),
-            np.minimum(most_df, _MOST_DF),
+            np.minimum(most_df, MOST_DF),
             expected,
             None if overlap is None else turn.mT @ overlap @ turn,
         )

@@ -17,12 +17,14 @@ import jax.numpy as jnp
 
 from mle_jax.results import Array
 from mle_jax.runtime.kernels import Block, Constants, Kernels
-from mle_jax.tracing import Program, jaxprs
+from mle_jax.tracing import FLOAT64, Program, jaxprs
 
 # Each number of a row is one array over the rows. XLA fuses work on these better than on small
 # matrices.
 Numbers: TypeAlias = Sequence[Array]
 Losses: TypeAlias = Callable[[Array, Numbers], Array]
+
+NODES_A_CALL = 16
 
 
 @final
@@ -45,6 +47,22 @@ class EffectKernels:
     def width(self) -> int:
         """The number of predictors and effects."""
         return sum(jaxprs.size(self.program.row[slot]) for slot in self.slots)
+
+    def inputs(self, kernel: str, rows: int) -> list[jax.ShapeDtypeStruct]:
+        """The shapes of a kernel's arguments, from `inputs` on."""
+        moving, effects = self.width - self.held, self.width - self.predictors
+        triangle, nodes = moving * (moving + 1) // 2, (NODES_A_CALL, effects)
+        by_kernel: dict[str, tuple[int, list[tuple[int, ...]]]] = {
+            "expansion": (0, []),
+            "laplace": (triangle, [()]),
+            "shift": (effects, []),
+            "at_nodes": (triangle, [nodes]),
+            "over_nodes": (triangle, [nodes, (NODES_A_CALL, rows)]),
+        }
+        further, rest = by_kernel[kernel]
+        return [
+            jax.ShapeDtypeStruct(each, FLOAT64) for each in [(self.width + further, rows), *rest]
+        ]
 
     def expansion(self, constants: Constants, block: Block, direct: Array, inputs: Array) -> Any:
         """Each row's loss, gradient and Hessian."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from mle_jax.results import Array
 from mle_jax.runtime.backends import Kernel
+from mle_jax.runtime.effect_kernels import EffectKernels
 from mle_jax.runtime.failures import rejecting_failures
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, Constants, GradientMode, Kernels
 from mle_jax.runtime.linear import PER_ROW, LinearKernels, RowKernels, designs, raw_designs
@@ -38,12 +39,14 @@ class Executables:
         shape: The shape of a block: `(rows,)`, or `(fits, rows)` with a point for each fit.
         on_cpu: Whether to work in tiles, and leave the products with a design matrix to NumPy.
         compiles: Whether to compile even kernels that NumPy would finish sooner.
+        effects: For a density with random effects, the kernels that take the place of those.
     """
 
     density: Density
     shape: tuple[int, ...]
     on_cpu: bool = False
     compiles: bool = False
+    effects: EffectKernels | None = None
     _constants: dict[jax.Device, list[Array]] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -99,7 +102,7 @@ class Executables:
     def _kernel(self, kernel: str, mode: GradientMode, device: jax.Device) -> Iterator[Kernel]:
         """The kernel, with an error in tracing its derivatives raised as `Undifferentiable`."""
         mode = "reverse" if kernel in _NEED_NO_DERIVATIVE else mode
-        key = (kernel, mode, self.shape, self.on_cpu, device)
+        key = (kernel, mode, self.shape, self.on_cpu, device, self.effects)
         try:
             yield self.density.program.kernels(key, lambda: self._made(kernel, mode, device))
         except NOT_DIFFERENTIABLE as error:
@@ -122,7 +125,7 @@ class Executables:
             program.dtype,
             program,
             for_xla,
-            one_core=math.prod(self.shape) >= _ROWS_OF_SHARED_WORK,
+            one_core=math.prod(self.shape) >= _ROWS_OF_SHARED_WORK or bool(self.effects),
         )
 
     def _signature(self, kernel: str, mode: GradientMode) -> tuple[Callable[..., Any], list[Any]]:
@@ -131,6 +134,12 @@ class Executables:
         floats = partial(jax.ShapeDtypeStruct, dtype=program.dtype)
         columns = (jax.ShapeDtypeStruct(self.shape + f.shape, f.dtype) for f in self.density.fields)
         block, point = Block(tuple(columns), floats(self.shape)), floats((*fits, program.size))
+        if self.effects:
+            return getattr(self.effects, kernel), [
+                block,
+                point,
+                *self.effects.inputs(kernel, *self.shape),
+            ]
         if kernel == "designs":
             return partial(designs, program), [block]
         if kernel in PER_ROW:

@@ -12,15 +12,5 @@ if TYPE_CHECKING:
         stirling_error_derivative,
     )
     from mle_jax.special.normal_tails import log_normal_cdf
-    from mle_jax.special.polynomials import polynomial
-
-__all__ = [
-    "LOG_SQRT_2PI",
-    "log_factorial",
-    "log_normal_cdf",
-    "polynomial",
-    "stirling_error",
-    "stirling_error_derivative",
-]
 
 export_lazily(__name__)

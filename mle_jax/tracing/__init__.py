@@ -21,33 +21,4 @@ if TYPE_CHECKING:
     from mle_jax.tracing.rewrites.short_forms import with_short_forms
     from mle_jax.tracing.traces import FLOAT64, precision, trace, unjitted
 
-__all__ = [
-    "FLOAT64",
-    "NOT_DIFFERENTIABLE",
-    "Density",
-    "JaxprEqn",
-    "Literal",
-    "Predictors",
-    "Program",
-    "Var",
-    "entrywise",
-    "gain_from_switching",
-    "has_switches",
-    "identity",
-    "looks_up",
-    "marking_bad_indices",
-    "noting_long_integers",
-    "one_number",
-    "precision",
-    "recently_made",
-    "recognize",
-    "reduced",
-    "rounding_effects",
-    "smoothed",
-    "trace",
-    "unjitted",
-    "with_short_forms",
-    "without_overflow",
-]
-
 export_lazily(__name__)

@@ -189,7 +189,6 @@ REFUSED = {
     "strata lags": "order of time",
     "strata random": "no random effects",
     "lags random": "share random effects",
-    "absorb random": "does not go with random terms",
     "absorb firth": "does not go with",
     "absorb optimizer": "solver of their own",
     "random firth": "does not go with",

@@ -243,7 +243,6 @@ def test_random_terms_are_taken_out_of_the_formula(formula, fixed, random):
         ("y ~ (1 | g) + (1 | top:g)", {}, "divide the rows alike"),
         ("y ~ (1 | one)", {}, "one level"),
         ("y ~ (1 | x)", {}, "one row in each level"),
-        ("y ~ x + (1 | g)", {"absorb": "top"}, "absorb does not go"),
         ("y ~ x + (1 | g) + (1 | top)", {"nodes": 5}, "one grouping factor"),
         ("y ~ x + (1 | g) + (1 | grade)", {"cov_type": "robust"}, "link all rows"),
         ("y ~ x + I(2 * x) + (1 | g)", {"reml": True}, "combination of others"),

@@ -28,7 +28,7 @@ import mle_jax as mle
         ("won ~ x | group + C(count)", "absorb=['group', 'count']"),
         ("won ~ x | group^count", 'absorb="column"'),
         ("won ~ 1 | group", "add C(group)"),
-        ("won ~ x + (1 | count) | group", "add C(group)"),
+        ("won ~ x + (1 | count) | group", "absorb='group'"),
     ],
 )
 def test_the_refusal_says_what_to_write(formula, advice, frame):

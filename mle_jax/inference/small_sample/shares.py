@@ -161,7 +161,7 @@ class IndependentGroups(Examples):
 
     def leverages(self, codes: Ints, count: int) -> tuple[Floats, Floats]:
         # Each direction would cost a search for all modes, so the scores' own leverage stands in.
-        return squared(np.linalg.qr(self.sums)[0]), np.zeros(count)
+        return squared(np.linalg.qr(self.sums)[0]), self.term.leverages_in_levels(codes)
 
     def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
         term, groups = self.term.of_groups(codes >= 0)
@@ -169,9 +169,14 @@ class IndependentGroups(Examples):
         for axes in self.space.blocks:
             hessians = term.group_hessians(self.space.point, self.space.moves(axes), COARSE_STEP)
             flat = hessians.reshape(len(groups), -1)
-            totals = sums_by_code(np.ones(len(groups)), flat, codes[groups], np.zeros(count))
+            totals = sums_by_code(np.ones(len(flat)), flat, codes[groups] + 1, np.zeros(count + 1))[
+                1:
+            ]
             blocks.append(decomposed(totals.reshape(count, *hessians.shape[1:]), axes))
-        return joined(blocks, np.zeros((count, self.space.rank)))
+        shares = joined(blocks, np.zeros((count, self.space.rank)))
+        in_levels = self.term.leverages_in_levels(codes) if in_levels is None else in_levels
+        # A unit's own share takes its part of what the levels leave.
+        return shares._replace(in_levels=in_levels[:, None] * (1 - shares.sizes))
 
 
 def difference_step(mode: DerivativeMode) -> float:

@@ -12,10 +12,13 @@ from typing import TypeAlias, final
 import numpy as np
 
 from mle_jax.lazy import sparse
-from mle_jax.results import Floats, Ints
+from mle_jax.results import Floats, InputError, Ints, listing
 
 # Such a list has an array for each factor, with a row for each effect and a column for each level.
 ByLevel: TypeAlias = list[Floats]
+
+# The most effects of crossed factors, apart from the largest. A matrix of them takes 800 MB.
+_MOST_CROSSED_EFFECTS = 10_000
 
 
 def sums_by(codes: Ints, count: int, array: Floats) -> Floats:
@@ -76,6 +79,16 @@ class Cells:
         if self.is_nested:
             return self.outer[0].crossed_effects if self.codes[1:] else 0
         return int(np.dot(self.counts[1:], self.widths[1:]))
+
+    def check_size(self, factors: str) -> None:
+        """Refuse a dense part that is too large. The message calls the factors by `factors`."""
+        if (count := self.crossed_effects) > _MOST_CROSSED_EFFECTS:
+            raise InputError(
+                f"Crossed factors may have {_MOST_CROSSED_EFFECTS:,} effects beside those of the "
+                f"largest, and these have {count:,}: {factors} have "
+                f"{listing(f'{each:,}' for each in self.counts)} levels. Fit a part of the levels, "
+                "or treat all the factors as fixed effects with absorb=."
+            )
 
     def zeros(self) -> ByLevel:
         return [np.zeros(shape) for shape in zip(self.widths, self.counts, strict=True)]

@@ -1,7 +1,6 @@
 """Passes over the rows of a term, given their random effects. Results are summed by cell."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar, final
@@ -12,24 +11,32 @@ import numpy as np
 from mle_jax.data import Rows, SparseDesign
 from mle_jax.latent.integrated.cells import Cells
 from mle_jax.latent.integrated.precision import times
-from mle_jax.latent.rows import Part, designs_of, in_parts, over_parts, with_predictors
-from mle_jax.likelihood import RowCounter, nudged
+from mle_jax.latent.rows import (
+    Part,
+    designs_of,
+    host,
+    in_parts,
+    over_parts,
+    with_predictors,
+    without_fields,
+)
+from mle_jax.likelihood import Absorbed, RowCounter, nudged
 from mle_jax.results import Floats, InputError, Ints, Path
 from mle_jax.runtime import (
+    NODES_A_CALL,
     EffectKernels,
-    Kernel,
+    Executables,
     Placement,
+    Undifferentiable,
     aligned,
     raw_designs,
-    rejecting_failures,
 )
-from mle_jax.tracing import FLOAT64, NOT_DIFFERENTIABLE, Density, precision, reduced
+from mle_jax.tracing import FLOAT64, Density, precision, reduced
 
 T = TypeVar("T")
 # Each call has much work around it. So beyond `_FEWEST_ROWS`, blocks are sized as if the data were
 # `_LONGER_BLOCKS` times as long.
 _LONGER_BLOCKS, _FEWEST_ROWS = 4, 2**12
-_NODES_A_CALL = 16
 
 
 class Expansion(NamedTuple):
@@ -83,6 +90,7 @@ class ConditionalRows:
         effects: The fields of each factor's effects, in the order of the cells' factors.
         cell: The cell of each row.
         designs: The design of each linear predictor, if the kernels take those for their columns.
+        absorbed: Any absorbed factors. A point then holds their levels after the coordinates.
         compiles: Whether even small work is compiled.
         size: The number of rows in a block.
     """
@@ -93,6 +101,7 @@ class ConditionalRows:
         rows: Rows,
         effects: Sequence[Sequence[Path]],
         codes: Sequence[Ints],
+        absorbed: Absorbed | None,
         counter: RowCounter,
         compiles: bool,
         size: int | None = None,
@@ -105,29 +114,51 @@ class ConditionalRows:
         self.rows, self.cell = rows[order], cell[order]
         self.designs: list[SparseDesign] = []
         program, predictors = density.program, density.program.predictors
-        self._inner, self._inner_rows, self.direct = density, self.rows, np.arange(program.size)
+        inner, inner_rows, self.direct = density, self.rows, np.arange(program.size)
         # Each predictor must be the product of a column of the data as it stands.
         if predictors and predictors.are_plain and all(raw_designs(program, density.fields)):
             self.designs = designs_of(program, raw_designs(program, self.rows.columns))
-            self._inner, self._inner_rows = reduced(density), with_predictors(self.rows, program)
+            inner, inner_rows = reduced(density), with_predictors(self.rows, program)
             self.direct = predictors.direct
-        paths, count = [field.path for field in self._inner.fields], len(self.designs)
+        self.absorbed = absorbed and absorbed.of_rows(order)
+        self._with_levels = self._designs_with(self.absorbed) if self.absorbed else self.designs
+        paths, count = [field.path for field in inner.fields], len(self.designs)
         slots = (*[0] * bool(count), *map(paths.index, numbers))
-        self._kernels = EffectKernels(self._inner.program, slots, count, count)
+        self._kernels = EffectKernels(inner.program, slots, count, count)
         self._width = sum(self.cells.widths)
         count = len(rows) * (_LONGER_BLOCKS if len(rows) > _FEWEST_ROWS else 1)
-        row_bytes = self._inner.program.row_bytes() * self._width
+        row_bytes = inner.program.row_bytes() * self._width
         self.size = size or Placement.of_host().block_rows(count, row_bytes)
+        self._given, inner = without_fields(inner_rows, inner, slots)
+        self._executables = Executables(inner, (self.size,), True, compiles, self._kernels)
+        self._in_predictors = replace(self._executables, effects=replace(self._kernels, held=0))
 
-    def resampled(self, chosen: Ints, codes: Sequence[Ints]) -> "ConditionalRows":
+    def _designs_with(self, absorbed: Absorbed) -> list[SparseDesign]:
+        """The designs with columns for the levels, which add to the first predictors."""
+        if not self.designs:
+            raise InputError("With absorb, a model may have 32 predictors and variance parameters.")
+        size = self.density.program.size
+        designs = [replace(each, width=size + absorbed.start.size) for each in self.designs]
+        for k in range(absorbed.start.shape[1]):
+            designs[k] = replace(designs[k], factors=absorbed.on_predictor(k, size))
+        return designs
+
+    def with_levels(self, point: Floats, near: Floats | None = None) -> Floats:
+        """The point followed by any absorbed levels: those of `near`, or else their start."""
+        if self.absorbed is None:
+            return point
+        return np.append(point, self.absorbed.start if near is None else near[len(point) :])
+
+    def resampled(
+        self, chosen: Ints, codes: Sequence[Ints], absorbed: Absorbed | None
+    ) -> "ConditionalRows":
         """Some of these rows with other levels, on the same compiled code."""
-        rows, kernels = self.rows[chosen], (self.compiles, self.size)
-        return ConditionalRows(self.density, rows, self.effects, codes, self.counter, *kernels)
+        rows, kernels = self.rows[chosen], (self.counter, self.compiles, self.size)
+        return ConditionalRows(self.density, rows, self.effects, codes, absorbed, *kernels)
 
     def prepare(self, *kernels: str) -> None:
-        with _needing_derivatives():
-            for kernel in map(self._kernel, kernels):
-                kernel.prepare(len(self._parts), self.density.parameters, self.compiles)
+        for kernel in kernels:
+            self._executables.begin(kernel, "reverse", host(), len(self._parts))
 
     def expansion(self, point: Floats, effects: Floats) -> Expansion:
         """Each cell's loss at its effects, with the gradient and Hessian in those."""
@@ -137,7 +168,7 @@ class ConditionalRows:
     def is_quadratic(self, point: Floats) -> bool:
         """Whether the loss is quadratic in the effects, so that Laplace's method is exact."""
         # A parameter of 0 could hide a curve.
-        point = nudged(point, 1e-3)
+        point = self.with_levels(nudged(point, 1e-3))
         effects = np.random.default_rng(0).normal(0, 3, (2, self._width, len(self.cells)))
         first, second = (self.expansion(point, each) for each in effects)
         if not np.allclose(first.hessians, second.hessians, rtol=1e-12, atol=0):
@@ -148,11 +179,10 @@ class ConditionalRows:
         sizes = abs(first.losses) + abs(second.losses) + abs(changes).sum(axis=0)
         return bool((abs(second.losses - first.losses - changes.sum(axis=0)) < 1e-9 * sizes).all())
 
-    def row_hessians(self, point: Floats) -> Floats:
-        """Each row's Hessian in its predictors and then its effects, where the effects are 0."""
-        zeros = np.zeros((self._width, len(self.cells)))
+    def row_hessians(self, point: Floats, effects: Floats) -> Floats:
+        """Each row's Hessian in its predictors and then its effects."""
         parts = self._pass(
-            "expansion", point, zeros, lambda part, run: np.array(run()), in_predictors=True
+            "expansion", point, effects, lambda part, run: np.array(run()), in_predictors=True
         )
         return Expansion.of(np.hstack(parts)[:, : len(self.rows)], self._kernels.width).hessians
 
@@ -220,7 +250,7 @@ class ConditionalRows:
         return self._in_coordinates(part, direct, by_row), by_cell
 
     def _in_coordinates(self, part: _CellPart, direct: Floats, by_row: Any) -> Floats:
-        gradient = np.zeros(self.density.program.size)
+        gradient = np.zeros(self._with_levels[0].width if self.designs else len(direct))
         gradient[self.direct] = direct
         for design, in_predictor in zip(part.rows.designs, by_row, strict=False):
             gradient += in_predictor[: len(design)] @ design
@@ -248,12 +278,13 @@ class ConditionalRows:
     ) -> list[T]:
         """Call `work` on each block, with a function that runs the kernel up to `calls` times."""
         self.counter.rows += len(self.rows)
-        with _needing_derivatives():
-            chosen = self._kernel(kernel, in_predictors)
-            executable = chosen.for_pass(
-                calls * len(self._parts), self.density.parameters, self.compiles
-            )
-        executable = rejecting_failures(executable, self.density)
+        executables = self._in_predictors if in_predictors else self._executables
+        try:
+            executable = executables.get(kernel, "reverse", host(), calls * len(self._parts))
+        except Undifferentiable as error:
+            raise InputError(
+                f"Random effects need three derivatives of the function, which JAX lacks: {error}"
+            ) from error
         direct, count = point[self.direct], len(self.designs)
 
         def of_part(part: _CellPart) -> T:
@@ -264,7 +295,7 @@ class ConditionalRows:
                 inputs[-len(added) :, : part.rows.length] += added[:, part.rows.span]
 
             def run(*rest: Any) -> Any:
-                results = executable(self._constants, part.rows.block, direct, inputs, *rest)
+                results = executable(part.rows.block, direct, inputs, *rest)
                 return jax.tree.map(np.asarray, results)
 
             return work(part, run)
@@ -272,71 +303,20 @@ class ConditionalRows:
         return over_parts(of_part, self._parts)
 
     @cached_property
-    def _constants(self) -> list[Any]:
-        with precision():
-            return jax.device_put(self._inner.constants, Placement.of_host().devices[0])
-
-    @cached_property
     def _parts(self) -> list[_CellPart]:
         def with_cells(part: Part) -> _CellPart:
             with precision():
-                block = jax.device_put(part.block, Placement.of_host().devices[0])
+                block = jax.device_put(part.block, host())
             cells = self.cell.take(part.span.start + np.arange(self.size), mode="clip")
             starts = np.flatnonzero(np.diff(cells, prepend=-1))
             return _CellPart(part._replace(block=block), cells, starts)
 
-        slots = self._kernels.slots
-        parts = in_parts(self._inner_rows, self.designs, self._inner, slots, self.size)
+        parts = in_parts(self._given, self._executables.density, self._with_levels, self.size)
         return list(map(with_cells, parts))
-
-    def _kernel(self, kernel: str, in_predictors: bool = False) -> Kernel:
-        kernels = replace(self._kernels, held=0) if in_predictors else self._kernels
-        key = kernel, kernels.slots, kernels.held, self.size
-        return kernels.program.kernels(key, lambda: self._made(kernels, kernel))
-
-    def _made(self, kernels: EffectKernels, kernel: str) -> Kernel:
-        def floats(*shape: int) -> Any:
-            return jax.ShapeDtypeStruct(shape, FLOAT64)
-
-        moving, nodes = kernels.width - kernels.held, floats(_NODES_A_CALL, self._width)
-        triangle = moving * (moving + 1) // 2
-        further, *rest = {
-            "expansion": (0,),
-            "laplace": (triangle, floats()),
-            "shift": (self._width,),
-            "at_nodes": (triangle, nodes),
-            "over_nodes": (triangle, nodes, floats(_NODES_A_CALL, self.size)),
-        }[kernel]
-        inputs = floats(kernels.width + further, self.size)
-        arguments = [
-            self._constants,
-            self._parts[0].rows.block,
-            floats(len(self.direct)),
-            inputs,
-            *rest,
-        ]
-        host, program = Placement.of_host().devices[0], kernels.program
-        return Kernel(
-            getattr(kernels, kernel),
-            arguments,
-            host,
-            source=program,
-            one_core=True,
-        )
-
-
-@contextmanager
-def _needing_derivatives() -> Iterator[None]:
-    try:
-        yield
-    except NOT_DIFFERENTIABLE as error:
-        raise InputError(
-            f"Random effects need three derivatives of the function, which JAX lacks: {error}"
-        ) from error
 
 
 def _in_calls(by_node: Floats) -> list[Floats]:
     """Cut an array to the length that kernels take. They skip the NaN that pads the last part."""
-    calls = np.split(by_node, range(_NODES_A_CALL, len(by_node), _NODES_A_CALL))
-    filling = np.full((-len(by_node) % _NODES_A_CALL, by_node.shape[1]), np.nan)
+    calls = np.split(by_node, range(NODES_A_CALL, len(by_node), NODES_A_CALL))
+    filling = np.full((-len(by_node) % NODES_A_CALL, by_node.shape[1]), np.nan)
     return [*calls[:-1], np.vstack([calls[-1], filling])]

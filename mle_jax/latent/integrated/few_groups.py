@@ -32,12 +32,20 @@ def few_groups(term: IntegratedTerm, solution: Solution, scales: list[Bools]) ->
     means, modes = axes[:, sizes < 0.5], marginal.modes(point)
     responses = marginal.responses(point, basis @ means)
 
-    factors, bias, deviations = [], 0 * of_variances, []
-    residual_df, residual_used = n, means.shape[1]
-    for k, blocks in enumerate(reliabilities(modes.precision)):
-        through_means = np.tensordot(responses[k], responses[k], ((0, 2), (0, 2)))
+    # Absorbed levels are means too. They stay in the Hessian, as factors that have no variance.
+    (joint, places), bias, deviations = marginal.joint(point), 0 * of_variances, []
+    factors, beside_levels = (
+        list(map(FactorVariance.none, joint.cells.widths)),
+        reliabilities(joint),
+    )
+    residual_df, residual_used = n, means.shape[1] + term.n_levels
+    for k, (blocks, place) in enumerate(zip(reliabilities(modes.precision), places, strict=False)):
+        through_levels = (blocks - beside_levels[place]).sum(axis=-1)
+        moves = responses[place]
+        through_means = through_levels + np.tensordot(moves, moves, ((0, 2), (0, 2)))
         expected = blocks.sum(axis=-1) - through_means * bool(marginal.restriction)
-        factors.append(FactorVariance.of(expected, modes.effects[k], scales[k].sum()))
+        variance = FactorVariance.of(expected, modes.effects[k], scales[k].sum())
+        factors[place] = variance._replace(through_levels=through_levels)
         # The interval of a variance counts the levels that inform it, and covers its bias too.
         if (each := np.trace(blocks)).mean() > NO_RELIABILITY:
             used, levels = np.trace(through_means), each.sum() ** 2 / (each @ each)
@@ -51,11 +59,13 @@ def few_groups(term: IntegratedTerm, solution: Solution, scales: list[Bools]) ->
         bias += along * (1 / kept - 1)
         deviations.append(along / np.sqrt(residual_df * kept))
 
-    components = VarianceComponents(modes.precision, responses, factors, n if has_noise else None)
+    components = VarianceComponents(
+        joint, responses, factors, n - term.n_levels if has_noise else None
+    )
     if marginal.restriction:
         bias *= 0
     else:
-        components, cov = components.toward_reml()
+        components, cov = components.toward_reml(term.n_levels)
         bias += means @ cov @ means.T - means @ means.T
     deviations += [means @ each @ means.T for each in components.deviations]
     sizes, axes = np.linalg.eigh(bias)

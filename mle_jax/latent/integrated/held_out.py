@@ -6,8 +6,8 @@ import numpy as np
 
 from mle_jax.data import InputTable, Rows, checked_rows
 from mle_jax.latent.integrated.integrated_term import IntegratedTerm, integrated_term_of
-from mle_jax.likelihood import Grouping, Likelihood, Observations, check_indices, no_rows
-from mle_jax.results import Floats, InputError
+from mle_jax.likelihood import Absorbed, Grouping, Likelihood, Observations, check_indices, no_rows
+from mle_jax.results import Floats, InputError, Ints
 
 
 def held_out_loss(
@@ -31,9 +31,24 @@ def held_out_loss(
     pairs = zip(term.groupings, mixed.read(table), strict=True)
     groupings = tuple(_joined(known, other.of_rows(new.positions)) for known, other in pairs)
     together = replace(term, spec=replace(term.spec, log_density=mixed), groupings=groupings)
-    both = IntegratedTerm.over(fitted.on(rows), together).with_nodes(fitted.marginal.nodes)
-    losses = (each.unrestricted().value(point[None])[0] for each in (both, fitted))
-    return float(np.subtract(*losses) / new.weights.sum())
+    if (of_new := term.spec.absorbed) is not None:
+        absorbed = _row_by_row(fitted, point, of_new.start[new.positions], rows.positions)
+        together = replace(together, spec=together.spec.absorbing(absorbed))
+    both = IntegratedTerm.over(fitted.on(rows), together, refits_levels=False)
+    marginal = both.with_nodes(fitted.marginal.nodes).marginal
+    loss = marginal.group_values(marginal.rows.with_levels(point)).sum()
+    return float((loss - fitted.unrestricted().value(point[None])[0]) / new.weights.sum())
+
+
+def _row_by_row(fitted: IntegratedTerm, point: Floats, of_new: Floats, positions: Ints) -> Absorbed:
+    """A factor with a level for each old and new row, which holds the sum of its fitted levels."""
+    rows, (_, width) = fitted.marginal.rows, of_new.shape
+    assert rows.absorbed is not None
+    levels = np.append(fitted.marginal.modes(point).point[len(point) :], np.zeros(width))
+    of_old = sum(levels.reshape(-1, width)[f.columns[f.codes]] for f in rows.absorbed.factors)
+    sums = np.zeros((positions[-1] + 1, width))
+    sums[rows.rows.positions], sums[positions[len(rows.rows) :]] = of_old, of_new
+    return Absorbed.by_row(sums)
 
 
 def _joined(first: Grouping, second: Grouping) -> Grouping:

@@ -7,13 +7,13 @@ from typing import TypeVar, final
 import numpy as np
 
 from mle_jax.data import Rows
+from mle_jax.latent.integrated.absorbed_levels import resampled_levels
 from mle_jax.latent.integrated.cells import Cells
 from mle_jax.latent.integrated.conditional import ConditionalRows
 from mle_jax.latent.integrated.marginal import Marginal
 from mle_jax.latent.integrated.modes import Modes
-from mle_jax.latent.integrated.precision import MOST_CROSSED_EFFECTS
 from mle_jax.latent.integrated.quadrature import MOST_EFFECTS_ON_A_GRID, node_count
-from mle_jax.latent.integrated.restricted import Restriction
+from mle_jax.latent.levels import FittedLevels
 from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood import ClusterSums, OverRows, PointwiseTerm, RowSample, Term
 from mle_jax.likelihood.inputs.mixed import Grouping, Mixed
@@ -59,22 +59,29 @@ class IntegratedTerm(PointwiseTerm):
     is_sum_over_rows = has_row_densities = False
 
     @staticmethod
-    def over(term: Term, observations: Observations) -> "IntegratedTerm":
-        """Integrate the effects out of a plain term, by Laplace's method until `with_nodes`."""
+    def over(
+        term: Term, observations: Observations, refits_levels: bool = True
+    ) -> "IntegratedTerm":
+        """Integrate the effects out of a plain term, by Laplace's method until `with_nodes`.
+
+        Without `refits_levels`, the points of its `marginal` must include any absorbed levels.
+        """
         mixed = observations.spec.log_density
         order = np.argsort([-len(each.labels) for each in observations.groupings], kind="stable")
         groupings = tuple(observations.groupings[k] for k in order)
         paths = [mixed.paths[k] for k in order]
         codes = [each.codes for each in groupings]
+        held, absorbed = term.data.held, observations.spec.absorbed
+        absorbed = absorbed and absorbed.of_rows(held.positions)
         rows = ConditionalRows(
-            term.density, term.data.held, paths, codes, term.counter, term.placement.compiles
+            term.density, held, paths, codes, absorbed, term.counter, term.placement.compiles
         )
         _check_size(rows, groupings)
-        restriction = Restriction(rows) if mixed.is_restricted else None
         rows.prepare("expansion", "laplace")
         if not (is_gaussian := rows.is_quadratic(term.density.parameters.start)):
             rows.prepare("shift")
-        marginal, places = Marginal(rows, 1, is_gaussian, restriction), np.argsort(order)
+        marginal, places = Marginal(rows, 1, is_gaussian), np.argsort(order)
+        marginal = marginal.completed(mixed.is_restricted) if refits_levels else marginal
         result = IntegratedTerm(
             **term.as_fields(), mixed=mixed, groupings=groupings, places=places, marginal=marginal
         )
@@ -95,6 +102,30 @@ class IntegratedTerm(PointwiseTerm):
         return np.isin(np.arange(self.density.parameters.size), self.marginal.rows.direct)
 
     @property
+    def n_levels(self) -> int:
+        return self.marginal.levels.rank if self.marginal.levels else 0
+
+    def fitted_levels(self, point: Floats) -> FittedLevels | None:
+        levels, modes = self.marginal.levels, self.marginal.modes(point)
+        if levels is None or not modes.are_found:
+            return None
+        precision, (count, width) = levels.precision(modes), levels.shape
+
+        def responses(basis: Floats) -> Floats:
+            moved = (self.marginal.modes(point + _STEP * axis, modes).point for axis in basis.T)
+            return np.transpose([(each - modes.point)[len(point) :] / _STEP for each in moved])
+
+        return FittedLevels(
+            np.arange(count * width),
+            modes.point[len(point) :],
+            levels.design.flat_direction(count).repeat(width),
+            levels.rank,
+            levels.runaways(modes),
+            lambda vectors: np.transpose([levels.solve(precision, each) for each in vectors.T]),
+            responses,
+        )
+
+    @property
     def suits_quadrature(self) -> bool:
         return len(self.groupings) == 1 and self.cells.widths[0] <= MOST_EFFECTS_ON_A_GRID
 
@@ -106,12 +137,12 @@ class IntegratedTerm(PointwiseTerm):
     def scale_coordinates(self, point: Floats) -> list[Bools]:
         """For each factor, the coordinates that matter only through its effects."""
         cells, modes = self.cells, self.marginal.modes(point)
-        point, scales = point * (1 + 1e-9 * np.cos(np.arange(len(point)))), []
+        moved, scales = modes.point * (1 + 1e-9 * np.cos(np.arange(len(modes.point)))), []
         for span in cells.spans:
             effects = cells.gathered(modes.effects)
             effects[span] = 0
-            gradient = self.marginal.rows.laplace(point, effects, 0 * modes.at.hessians, 1)[0]
-            scales.append(gradient == 0)
+            gradient = self.marginal.rows.laplace(moved, effects, 0 * modes.at.hessians, 1)[0]
+            scales.append(gradient[: len(point)] == 0)
         return scales
 
     def with_nodes(self, nodes: int) -> "IntegratedTerm":
@@ -139,25 +170,26 @@ class IntegratedTerm(PointwiseTerm):
         shifts = (sizes.cumsum() - sizes)[drawn] - (sizes[drawn].cumsum() - sizes[drawn])
         chosen = order[np.arange(len(copy)) + shifts[copy]]
         levels = (codes[rows.cell[chosen]] + copy * len(codes) for codes in self.cells.codes)
-        rows = rows.resampled(
-            chosen, [np.unique(codes, return_inverse=True)[1] for codes in levels]
-        )
-        old = self.marginal
-        marginal = Marginal(rows, old.nodes, old.is_gaussian, old.restriction and Restriction(rows))
+        codes, old = [np.unique(each, return_inverse=True)[1] for each in levels], self.marginal
+        absorbed = rows.absorbed and resampled_levels(rows.absorbed, unit, chosen, copy)
+        rows = rows.resampled(chosen, codes, absorbed)
+        marginal = Marginal(rows, old.nodes, old.is_gaussian).completed(bool(old.restriction))
         return replace(self, marginal=marginal)
 
     def subsample(self) -> "IntegratedTerm | None":
         """The term of random groups, about a block or a twelfth of the rows, if that saves time."""
         rows, units = self.marginal.rows, self.independent_units().max() + 1
+        parameters = self.density.program.size + self.n_levels
         share = max(0.95 * rows.size / len(rows.rows), 1 / 12)
-        if share > 1 / 3 or share * units < _GROUPS_A_PARAMETER * self.density.program.size:
+        if share > 1 / 3 or share * units < _GROUPS_A_PARAMETER * parameters:
             return None
         drawn = np.random.default_rng(0).permutation(units)[: int(share * units)]
         return self.unrestricted()._of_units(np.sort(drawn))
 
     def of_groups(self, is_chosen: Bools) -> tuple["IntegratedTerm", Ints]:
         """The term of the units that hold the chosen groups, and its groups' numbers here."""
-        if is_chosen.all():
+        # Absorbed levels link the groups, so a part of them would refit those to other values.
+        if is_chosen.all() or self.n_levels:
             return self, np.arange(len(is_chosen))
         other = self.unrestricted()._of_units(np.unique(self.independent_units()[is_chosen]))
         ours, theirs = (term.marginal.rows.rows.positions for term in (self, other))
@@ -184,6 +216,13 @@ class IntegratedTerm(PointwiseTerm):
             )
             hessians[:, a, b] = hessians[:, b, a] = both
         return hessians
+
+    def leverages_in_levels(self, codes: Ints) -> Floats:
+        """The leverage that absorbed levels add to each unit, given each group's unit."""
+        levels = self.marginal.levels
+        return (
+            levels.leverages(codes[self._groups_of_rows()]) if levels else np.zeros(codes.max() + 1)
+        )
 
     def _groups_of_rows(self) -> Ints:
         return self.cells.groups[0][self.cells.codes[0]][self.marginal.rows.cell]
@@ -297,17 +336,11 @@ class _GroupSample(RowSample):
 
 
 def _check_size(rows: ConditionalRows, groupings: Sequence[Grouping]) -> None:
-    if (count := rows.cells.crossed_effects) > MOST_CROSSED_EFFECTS:
-        sizes = listing(f"{each.name} has {len(each.labels):,}" for each in groupings)
-        raise InputError(
-            f"Crossed factors may have {MOST_CROSSED_EFFECTS:,} effects beside those of the "
-            f"largest, and these have {count:,}. Of levels, {sizes}. Fit a part of the levels, or "
-            "treat the factors as fixed effects with absorb=."
-        )
+    rows.cells.check_size(listing(each.name for each in groupings))
     if rows.density.program.size > HESSIAN_UP_TO:
         raise InputError(
-            f"Beside random effects, a model may have {HESSIAN_UP_TO:,} parameters. Make a factor "
-            "of many levels random too."
+            f"Beside random effects, a model may have {HESSIAN_UP_TO:,} parameters. Absorb a "
+            "factor of many levels, or make it random too."
         )
 
 

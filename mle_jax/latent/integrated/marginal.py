@@ -4,16 +4,20 @@ The value depends on the parameters directly, through the modes, and through the
 One pass gives the partial derivatives, and the implicit function theorem adds those of the modes.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
 from typing import final
 
 import numpy as np
 
+from mle_jax.latent.integrated.absorbed_levels import FLAT_PRIOR, AbsorbedLevels
+from mle_jax.latent.integrated.cells import ByLevel
 from mle_jax.latent.integrated.conditional import ConditionalRows
 from mle_jax.latent.integrated.modes import Modes, find_modes
+from mle_jax.latent.integrated.precision import Precision
 from mle_jax.latent.integrated.quadrature import Correction
 from mle_jax.latent.integrated.restricted import Restriction
-from mle_jax.results import Bools, Floats, Integration
+from mle_jax.results import Bools, Floats, Integration, Ints
 
 # The modes at a point that is this many nats worse than the last do not start the next search.
 _FAR_WORSE = 100.0
@@ -31,16 +35,25 @@ class Marginal:
     Attributes:
         nodes: The number of quadrature nodes along each effect. 1 is Laplace's method.
         is_gaussian: Whether the loss is quadratic in the effects.
-        latest: At most one pair of a point and its modes, from which the next search starts.
+        levels: Any absorbed levels, which are refitted together with the modes.
+        latest: At most one pair of a point's key and its modes, from which the next search starts.
         failures: At most one search: the latest that failed.
     """
 
     rows: ConditionalRows
     nodes: int
     is_gaussian: bool
-    restriction: Restriction | None
-    latest: list[tuple[Floats, Modes]] = field(default_factory=list)
+    restriction: Restriction | None = None
+    levels: AbsorbedLevels | None = None
+    latest: list[tuple[Hashable, Modes]] = field(default_factory=list)
     failures: list[Modes] = field(default_factory=list)
+
+    def completed(self, reml: bool) -> "Marginal":
+        """The likelihood that refits any absorbed levels, and with `reml` is the restricted one."""
+        levels = self.rows.absorbed and AbsorbedLevels(self.rows, self.rows.absorbed)
+        return replace(
+            self, levels=levels, restriction=Restriction(self.rows, levels) if reml else None
+        )
 
     @property
     def integration(self) -> Integration:
@@ -51,37 +64,64 @@ class Marginal:
     def modes(self, point: Floats, near: Modes | None = None) -> Modes:
         """The modes at a point. A search that starts from `near` is not remembered."""
         if near is not None:
-            return find_modes(self.rows, point, near.effects, near.precision, self.is_gaussian)
-        modes = None
+            return self._search(point, near)
+        # The best levels depend on the nodes, and the modes at given levels do not.
+        key, modes = (point.tobytes(), self.levels and self.nodes), None
         for known, last in self.latest[:]:
-            if np.array_equal(known, point):
+            if known == key:
                 return last
             modes = self.modes(point, last)
             if modes.are_found and modes.values.sum() > last.values.sum() + _FAR_WORSE:
                 return modes
         if modes is None or not modes.are_found:
-            modes = find_modes(self.rows, point, self.rows.cells.zeros(), None, self.is_gaussian)
+            modes = self._search(point, None)
         if modes.are_found:
-            self.latest[:] = [(point.copy(), modes)]
+            self.latest[:] = [(key, modes)]
         else:
             self.failures[:] = [modes]
         return modes
+
+    def _search(self, point: Floats, near: Modes | None) -> Modes:
+        if self.levels is None:
+            return self._at(point.copy(), near)
+        modes = self._at(self.rows.with_levels(point, near and near.point), near)
+        # What REML adds does not depend on the levels.
+        objective = replace(self, restriction=None)._value_and_gradient
+        modes = modes._replace(solve_levels=near and near.solve_levels)
+        return self.levels.refitted(modes, self._at, objective)
+
+    def _at(self, point: Floats, near: Modes | None) -> Modes:
+        """The modes at a point that includes any levels."""
+        effects = near.effects if near else self.rows.cells.zeros()
+        return find_modes(self.rows, point, effects, near and near.precision, self.is_gaussian)
+
+    def joint(self, point: Floats) -> tuple[Precision, Ints]:
+        """The Hessian in the effects and any levels, and the index there of each factor."""
+        modes = self.modes(point)
+        if self.levels is None:
+            return modes.precision, np.arange(len(modes.effects))
+        return self.levels.precision(modes), self.levels.places
 
     def group_values(self, point: Floats, near: Modes | None = None) -> Floats:
         """The value of each independent group. What REML adds is divided equally among them."""
         if not (modes := self.modes(point, near)).are_found:
             return np.full(len(modes.values), np.nan)
-        return self._values(point, modes, self._corrections(point, modes))
+        return self._values(modes, self._corrections(modes))
 
     def value_and_gradient(self, point: Floats, near: Modes | None = None) -> tuple[float, Floats]:
         """The total value and its exact gradient."""
-        if not (modes := self.modes(point, near)).are_found:
+        value, gradient = self._value_and_gradient(self.modes(point, near))
+        return value, gradient[: len(point)]
+
+    def _value_and_gradient(self, modes: Modes) -> tuple[float, Floats]:
+        rows, cells, point = self.rows, self.rows.cells, modes.point
+        if not modes.are_found:
             return np.nan, point * np.nan
-        rows, cells, corrections = self.rows, self.rows.cells, self._corrections(point, modes)
+        corrections = self._corrections(modes)
         parts = [each.adjoints() for each in corrections]
         effects = cells.gathered(modes.effects)
         matrices = sum((part.hessians for part in parts), modes.precision.covariances)
-        by_row = self.restriction and self.restriction.at(point, modes.precision)[1]
+        by_row = self.restriction and self.restriction.at(modes)[1]
         gradient, by_cell = rows.laplace(point, effects, matrices, 1 - len(parts), by_row)
         gradient = sum((part.coordinates for part in parts), gradient)
         if not self.is_gaussian:
@@ -90,21 +130,29 @@ class Marginal:
             )
             change = modes.precision.solve([np.sum(addends, axis=0) for addends in in_modes])
             gradient -= rows.shift(point, effects, cells.gathered(change))
-        return self._values(point, modes, corrections).sum(), gradient
+        return self._values(modes, corrections).sum(), gradient
 
     def responses(self, point: Floats, axes: Floats) -> list[Floats]:
-        """For each factor, how its modes move along each of some axes one standard error long."""
+        """For each factor, how its modes move along each of some axes one standard error long.
+
+        The factors are those of `joint`, and so are the units of any levels.
+        """
         modes, cells = self.modes(point), self.rows.cells
         effects = cells.gathered(modes.effects)
 
-        def along(axis: Floats) -> list[Floats]:
+        def along(axis: Floats) -> ByLevel:
+            if self.levels:
+                other = self.modes(point + _STEP * axis, modes)
+                moves = [(a - b) / _STEP for a, b in zip(other.effects, modes.effects, strict=True)]
+                of_levels = (other.point - modes.point)[len(point) :] / _STEP
+                return self.levels.joined(moves, of_levels / FLAT_PRIOR)
             there = self.rows.expansion(point + _STEP * axis, effects).gradients
             return modes.precision.solve(cells.summed((modes.at.gradients - there) / _STEP))
 
         moves = list(map(along, axes.T))
         return [
             np.reshape([each[factor] for each in moves], (-1, *at_mode.shape))
-            for factor, at_mode in enumerate(modes.effects)
+            for factor, at_mode in enumerate((self.levels or self.rows).cells.zeros())
         ]
 
     def noise_coordinates(self, point: Floats, errors: Floats) -> tuple[Bools, bool]:
@@ -115,27 +163,28 @@ class Marginal:
         is_noise, weighs = np.zeros((2, len(point)), bool)
         if not self.is_gaussian:
             return is_noise, False
-        effects = self.rows.cells.gathered(self.modes(point).effects)
+        modes = self.modes(point)
+        point, effects = modes.point, self.rows.cells.gathered(modes.effects)
         here = self.rows.expansion(point, effects)
         sizes = np.trace(here.hessians)
         for k in self.rows.direct[errors[self.rows.direct] > 0]:
             there = self.rows.expansion(
-                point + _STEP * errors * (np.arange(len(point)) == k), effects
+                point + _STEP * errors[k] * (np.arange(len(point)) == k), effects
             )
             weighs[k] = _differ(moved := np.trace(there.hessians), sizes)
             is_noise[k] = weighs[k] and not _differ(there.gradients * sizes, here.gradients * moved)
         return is_noise, bool(weighs.any())
 
-    def _corrections(self, point: Floats, modes: Modes) -> list[Correction]:
+    def _corrections(self, modes: Modes) -> list[Correction]:
         factors = range(len(modes.effects) if self.nodes > 1 else 0)
-        return [Correction(self.rows, point, modes, factor, self.nodes) for factor in factors]
+        return [Correction(self.rows, modes, factor, self.nodes) for factor in factors]
 
-    def _values(self, point: Floats, modes: Modes, corrections: list[Correction]) -> Floats:
+    def _values(self, modes: Modes, corrections: list[Correction]) -> Floats:
         values = modes.laplace
         if corrections:
             values = values + self.rows.cells.by_group([each.values for each in corrections])
         if self.restriction:
-            values = values + self.restriction.at(point, modes.precision)[0] / len(values)
+            values = values + self.restriction.at(modes)[0] / len(values)
         return values
 
 

@@ -1,6 +1,7 @@
 """The most likely random effects at given parameters, by Newton's method on all groups at once."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,13 +10,15 @@ from mle_jax.latent.integrated.conditional import ConditionalRows, Expansion
 from mle_jax.latent.integrated.precision import Precision, times
 from mle_jax.results import Bools, Floats
 
+Solve: TypeAlias = Callable[[Floats], Floats]
+
 # The search ends at this Newton decrement of all groups together, in squared standard deviations.
 # The gradient then has enough digits to take differences of.
-_TOLERANCE = 1e-17
+TOLERANCE = 1e-17
 # This decrement is accepted for one group where rounding stops all progress.
-_AT_WORST = 1e-11
+AT_WORST = 1e-11
 # Below this decrement, Newton's step is taken even if rounding hides its gain.
-_NEAR = 1e-6
+NEAR = 1e-6
 # Below this decrement, the value that a quadratic predicts keeps its digits.
 _IN_REACH = 1e3
 _MOST_STEPS, _MOST_SHORTENINGS = 100, 20
@@ -25,15 +28,19 @@ class Modes(NamedTuple):
     """Where the search ended.
 
     Attributes:
+        point: The coordinates at which it ran, followed by any absorbed levels.
         values: Each independent group's loss, plus the prior's without its constant.
         is_lost: For each group, whether its search failed.
+        solve_levels: The inverse Hessian of any absorbed levels, at some point nearby.
     """
 
+    point: Floats
     effects: ByLevel
     at: Expansion
     values: Floats
     precision: Precision
     is_lost: Bools
+    solve_levels: Solve | None = None
 
     @property
     def is_saddle(self) -> Bools:
@@ -81,29 +88,29 @@ def find_modes(
             is_same or (not (number or is_quadratic) and cells.crossed_effects)
         )
         step, decrements = newton_step(known) if known and may_do else (effects, values + np.inf)
-        if known is None or not (is_same or _TOLERANCE < decrements.sum() < _NEAR):
+        if known is None or not (is_same or TOLERANCE < decrements.sum() < NEAR):
             known = Precision(cells, np.nan_to_num(at.hessians) if number == 0 else at.hessians)
             step, decrements = newton_step(known)
         total, is_lost = decrements.sum(), ~np.isfinite(values + decrements)
-        has_stalled = total > last / 4 and decrements.max() < _AT_WORST
-        if is_lost.any() or total < _TOLERANCE or has_stalled:
-            return Modes(effects, at, values, known, is_lost)
+        has_stalled = total > last / 4 and decrements.max() < AT_WORST
+        if is_lost.any() or total < TOLERANCE or has_stalled:
+            return Modes(point, effects, at, values, known, is_lost)
         if is_quadratic and total < _IN_REACH:
             gradients = at.gradients + times(at.hessians, cells.gathered(step))
             effects, at = list(map(np.add, effects, step)), at._replace(gradients=gradients)
-            return Modes(effects, at, values - decrements / 2, known, is_lost)
+            return Modes(point, effects, at, values - decrements / 2, known, is_lost)
         lengths = np.ones(len(values))
         for _ in range(_MOST_SHORTENINGS):
             parts = zip(effects, step, cells.groups, strict=True)
             trial = [each + move * lengths[groups] for each, move, groups in parts]
             there, reached = evaluated(trial)
             armijo = 1e-15 * abs(values) - 1e-4 * lengths * decrements
-            slack = np.where(decrements < _NEAR, 1.0, armijo)
+            slack = np.where(decrements < NEAR, 1.0, armijo)
             if not (is_lost := ~(reached <= values + slack)).any():
                 break
             lengths[is_lost] /= 4
         else:
-            return Modes(effects, at, values, known, is_lost)
+            return Modes(point, effects, at, values, known, is_lost)
         effects, at, values, last = trial, there, reached, total
     assert known is not None
-    return Modes(effects, at, values, known, decrements >= min(_AT_WORST, decrements.max()))
+    return Modes(point, effects, at, values, known, decrements >= min(AT_WORST, decrements.max()))

@@ -12,11 +12,9 @@ import numpy as np
 from mle_jax.latent.integrated.cells import ByLevel, Cells, sums_by
 from mle_jax.lazy import scipy_linalg, sparse
 from mle_jax.linalg.curvature import sparse_gram
-from mle_jax.results import Bools, Floats
+from mle_jax.results import Bools, Floats, Ints
 from mle_jax.runtime import in_parallel
 
-# The most effects of crossed factors, apart from the largest. A matrix of them takes 800 MB.
-MOST_CROSSED_EFFECTS = 10_000
 # Each thread holds this many entries of the border times the inverse at once.
 _ENTRIES_AT_ONCE = 2**19
 # The prior adds 1 to each pivot. One below this is too flat a maximum to approximate around.
@@ -117,6 +115,36 @@ class Precision:
         blocks = np.empty((cells.widths[factor], cells.widths[factor], cells.counts[factor]))
         blocks[..., cells.codes[factor]] = self.covariances[span, span]
         return blocks
+
+    def among(self, levels: Ints) -> Floats:
+        """For each row of `levels`, the entries of the inverse among those levels' effects.
+
+        A row has a level of each factor, or -1 if the entries of that factor are not wanted.
+        """
+        import pandas as pd
+
+        cells = self.cells
+        combinations, of_row = np.unique(levels, axis=0, return_inverse=True)
+        cell = np.zeros(len(combinations), int)
+        for is_wanted in filter(np.any, np.unique(combinations >= 0, axis=0)):
+            fitted, examples = np.unique(
+                np.array(cells.codes)[is_wanted], axis=1, return_index=True
+            )
+            chosen = ((combinations >= 0) == is_wanted).all(axis=1)
+            asked = pd.MultiIndex.from_arrays(combinations[chosen].T[is_wanted])
+            cell[chosen] = np.append(examples, -1)[
+                pd.MultiIndex.from_arrays(fitted).get_indexer(asked)
+            ]
+        inverses = np.moveaxis(self.covariances, -1, 0)[cell]
+        # The selected inverse covers the cells. Any other combination takes a solution an effect.
+        effects = [(f, e) for f, width in enumerate(cells.widths) for e in range(width)]
+        for k in np.flatnonzero(cell < 0):
+            for place, (factor, effect) in enumerate(effects):
+                unit = cells.zeros()
+                unit[factor][effect, combinations[k, factor]] = 1.0
+                solved = zip(self.solve(unit), combinations[k], strict=True)
+                inverses[k, place] = np.concatenate([each[:, level] for each, level in solved])
+        return inverses[of_row.ravel()]
 
 
 @final

@@ -61,9 +61,7 @@ class Correction:
         values: What each level adds to the negative log-likelihood.
     """
 
-    def __init__(
-        self, rows: ConditionalRows, point: Floats, modes: Modes, factor: int, nodes: int
-    ) -> None:
+    def __init__(self, rows: ConditionalRows, modes: Modes, factor: int, nodes: int) -> None:
         cells, span = rows.cells, rows.cells.spans[factor]
         self._rows, self._factor, self._modes = rows, factor, modes.effects[factor]
         self._roots = roots = Roots.of(cells.to_levels(factor, modes.at.hessians[span, span])).roots
@@ -72,7 +70,7 @@ class Correction:
         by_cell = np.zeros_like(modes.at.hessians)
         whole = np.zeros((len(nodes_), sum(cells.widths)))
         by_cell[span, span], whole[:, span] = cells.to_cells(factor, roots), nodes_
-        self._arguments = point, cells.gathered(modes.effects), by_cell, whole
+        self._arguments = modes.point, cells.gathered(modes.effects), by_cell, whole
 
         rises = cells.to_levels(factor, rows.at_nodes(*self._arguments) - modes.at.losses)
         rises += nodes_ @ times(transposed(roots), self._modes)

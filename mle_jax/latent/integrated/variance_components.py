@@ -44,11 +44,18 @@ class FactorVariance(NamedTuple):
         freedom: For each axis, 1 or, on an edge, the spread of the levels over that of their noise.
             An estimate that the edge holds back varies less, so its bias and its sampling variance
             are multiplied by this. Tests then stay near the exact ones, which ignore the edge.
+        through_levels: The reliability that absorbed levels take from it, summed over its levels.
     """
 
     axes: Floats
     mixes: Floats
     freedom: Floats
+    through_levels: Floats | float = 0.0
+
+    @staticmethod
+    def none(width: int) -> "FactorVariance":
+        """An absorbed factor, which has no component to vary."""
+        return FactorVariance(np.eye(width), np.zeros((0, width)), np.ones(width))
 
     @staticmethod
     def of(expected: Floats, modes: Floats, parameters: int) -> "FactorVariance":
@@ -75,8 +82,8 @@ class VarianceComponents:
 
     Attributes:
         responses: For each factor, how its modes move along each axis of that basis.
-        n: The number of examples, if a residual variance is estimated too. The scale of all of V
-            is then the last component.
+        n: The number of examples less the absorbed levels, if a residual variance is estimated too.
+            The scale of all of V is then the last component.
         added: How much of each factor's components a step toward REML has added to V.
     """
 
@@ -91,9 +98,16 @@ class VarianceComponents:
         """How the covariance changes along independent errors of the variances, each over √2."""
         return np.tensordot(self._errors.T, self._changes(0.5), 1)
 
-    def toward_reml(self) -> tuple["VarianceComponents", Floats]:
-        """The model after one step from maximum likelihood, and the means' covariance there."""
-        step = self._errors @ self._errors.T @ np.einsum("kii->k", self._changes(0))
+    def toward_reml(self, levels: int) -> tuple["VarianceComponents", Floats]:
+        """The model after one step from maximum likelihood, and the means' covariance there.
+
+        `levels` counts the absorbed levels, which add to REML's score as the other means do.
+        """
+        of_levels = [
+            np.dot(axis, self.factors[k].through_levels) @ axis for k, axis in self._components
+        ]
+        scores = np.einsum("kii->k", self._changes(0)) + np.append(of_levels, levels)
+        step = self._errors @ self._errors.T @ scores
         scale, cells = max(1 + step[-1], _LEAST_KEPT), self.precision.cells
         added = step[:-1] / scale
         parts = np.split(added, np.cumsum([len(each.mixes) for each in self.factors])[:-1])

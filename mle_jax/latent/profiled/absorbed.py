@@ -1,16 +1,14 @@
 """Adding absorbed factors to a likelihood."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from mle_jax.data import Factor
 from mle_jax.latent.profiled.indexed_rows import MOST_ROW_DERIVATIVES, IndexedRows
 from mle_jax.latent.profiled.indexed_terms import ProfiledTerm
 from mle_jax.latent.profiled.level_fits import LevelFits
 from mle_jax.likelihood import Likelihood, Observations
-from mle_jax.results import InputError, Ints
+from mle_jax.results import InputError
 
 
 def absorb(likelihood: Likelihood, observations: Observations) -> Likelihood:
@@ -30,12 +28,10 @@ def absorb(likelihood: Likelihood, observations: Observations) -> Likelihood:
     if units is not None:
         chosen = units.positions_from(rows.positions, predictors.count)[0].T
 
-    def factors(rows: Ints | slice, column: int) -> Iterator[Factor]:
-        for factor in absorbed.factors:
-            places = np.where(factor.columns < 0, -1, size + width * factor.columns + column)
-            yield factor.of_rows(rows)._replace(columns=places)
-
-    indexed = IndexedRows.of(term, [[*factors(some, k)] for some in chosen for k in range(width)])
+    by_predictor = [
+        absorbed.of_rows(some).on_predictor(k, size) for some in chosen for k in range(width)
+    ]
+    indexed = IndexedRows.of(term, by_predictor)
     start = np.concatenate([likelihood.parameters.start, absorbed.start.ravel(), [0.0]])
     fits = LevelFits(indexed, start[indexed.coordinates])
     return likelihood.replacing(term, ProfiledTerm.over(fits, likelihood.parameters))

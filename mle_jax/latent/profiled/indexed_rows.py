@@ -14,7 +14,15 @@ import numpy as np
 
 from mle_jax.data import Factor, Rows, SparseDesign
 from mle_jax.latent.profiled.layout import LevelLayout
-from mle_jax.latent.rows import Part, designs_of, in_parts, over_parts, with_predictors
+from mle_jax.latent.rows import (
+    Part,
+    designs_of,
+    host,
+    in_parts,
+    over_parts,
+    with_predictors,
+    without_fields,
+)
 from mle_jax.lazy import sparse
 from mle_jax.likelihood import Term
 from mle_jax.linalg import BlockCurvature
@@ -271,13 +279,12 @@ class IndexedRows:
         rows = with_predictors(self.rows, self.term.density.program)
         if self.term.scale != 1:
             rows = replace(rows, weights=rows.weights * self.term.scale)
-        return in_parts(rows, self.designs, density, [0], size)
+        return in_parts(*without_fields(rows, density, [0]), self.designs, size)
 
     def _pass(self, kernel: str, point: Floats, outputs: list[Floats | None]) -> list[Floats]:
         """Run a kernel on all blocks. A result fills its array in `outputs`, or else is summed."""
         self.term.counter.rows += len(self.rows)
-        host = Placement.of_host().devices[0]
-        run = self._executables.get(kernel, "reverse", host, len(self._parts))
+        run = self._executables.get(kernel, "reverse", host(), len(self._parts))
         direct = point[self.direct]
 
         def of_part(part: Part) -> list[Any]:
@@ -319,10 +326,10 @@ def _designs(term: Term) -> list[SparseDesign]:
 
 def _computed(term: Term) -> list[Floats]:
     """The results of the `designs` kernel for all rows."""
-    host, density = Placement.of_host(), term.density
-    size = host.block_rows(term.counts.rows, density.program.row_bytes())
+    density = term.density
+    size = Placement.of_host().block_rows(term.counts.rows, density.program.row_bytes())
     calls = -(-term.counts.rows // size)
-    run = Executables(density, (size,), True).get("designs", "reverse", host.devices[0], calls)
+    run = Executables(density, (size,), True).get("designs", "reverse", host(), calls)
     with precision():
         blocks = [run(padded(rows, size, density)) for rows in term.data.batches(size)]
     return [np.concatenate(parts)[: term.counts.rows] for parts in zip(*blocks, strict=True)]

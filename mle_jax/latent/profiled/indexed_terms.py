@@ -9,6 +9,7 @@ from typing import Any, TypeVar, final
 import numpy as np
 
 from mle_jax.data import Rows, is_positive_total, no_total
+from mle_jax.latent.levels import FADED, FittedLevels
 from mle_jax.latent.profiled.indexed_rows import Derivatives, IndexedRows
 from mle_jax.latent.profiled.level_fits import LevelFits
 from mle_jax.likelihood import (
@@ -216,6 +217,21 @@ class ProfiledTerm(LevelsTerm):
     def refitted_curvature(self, point: Floats) -> Curvature | None:
         state = self.levels.at(point)
         return state and self.levels.curvature(state).inner
+
+    def fitted_levels(self, point: Floats) -> FittedLevels | None:
+        if (state := self.levels.at(point)) is None:
+            return None
+        curvature, of_rows = self.levels.curvature(state), abs(np.diagonal(state.at.in_each))
+        signs, has_faded = curvature.inner.signs(), (of_rows < FADED * of_rows.mean()).any()
+        return FittedLevels(
+            (self.indexed.layout.coordinates - len(point)).clip(-1),
+            self.levels.final_point(state)[: self.n_levels],
+            curvature.inner.flat_direction(),
+            None if np.isnan(signs).any() else int((signs != 0).sum()),
+            self.levels.runaways(state) if has_faded else np.zeros(self.n_levels, bool),
+            curvature.inner.solve,
+            lambda basis: curvature.response @ basis,
+        )
 
     @cached_property
     def singletons(self) -> Ints:

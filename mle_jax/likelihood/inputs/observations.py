@@ -8,6 +8,7 @@ import numpy as np
 
 from mle_jax.data import (
     Data,
+    Factor,
     Groups,
     InputTable,
     Roles,
@@ -47,9 +48,24 @@ class TermSpec:
         return self.log_density if isinstance(self.log_density, Wrapper) else None
 
     @property
+    def formula(self) -> FormulaDensity | None:
+        """The density of a formula's rows, with or without random effects."""
+        density = self.mixed.function if self.mixed else self.log_density
+        return density if isinstance(density, FormulaDensity) else None
+
+    @property
     def absorbed(self) -> Absorbed | None:
-        can_absorb = isinstance(self.log_density, FormulaDensity | Grouped)
-        return self.log_density.absorbed if can_absorb else None
+        density = self.formula or self.log_density
+        return density.absorbed if isinstance(density, FormulaDensity | Grouped) else None
+
+    @property
+    def absorbed_factors(self) -> tuple[Factor, ...]:
+        return self.absorbed.factors if self.absorbed else ()
+
+    def absorbing(self, absorbed: Absorbed) -> "TermSpec":
+        """A formula's term with random effects, beside these absorbed factors."""
+        function = replace(self.log_density.function, absorbed=absorbed)
+        return replace(self, log_density=replace(self.log_density, function=function))
 
     @property
     def mixed(self) -> Mixed | None:
@@ -157,7 +173,11 @@ class Observations:
             raise no_rows(len(table) if len(dropped) else 0)
         if len(units.rows) < len(rows):
             dropped = np.union1d(dropped, np.setdiff1d(rows.positions, units.rows.positions))
-        summands, parts = padded_summands(name, wrapper, tracing, table, schema, units)
+        buckets = units.buckets()
+        if spec.absorbed:
+            # Levels are refitted within one summand.
+            buckets = [(buckets[-1][0], np.arange(len(units.sizes)))]
+        summands, parts = padded_summands(name, wrapper, tracing, table, schema, units, buckets)
         data = Data.of(units.rows, dropped)
         return Observations(name, spec, schema, data, summands, parts, units)._with_count(tracing)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mle_jax.data import Column, Data, Field, InputTable, Rows, Schema, Units, padded_lengths
 from mle_jax.likelihood.inputs.summands import Summand, Tracing, changed_since_fit
-from mle_jax.likelihood.inputs.wrappers import Grouped, Sequential, Wrapper
+from mle_jax.likelihood.inputs.wrappers import Sequential, Wrapper
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.objective import nudged
 from mle_jax.results import Array, Floats, InputError, Ints, Path, listing, trees
@@ -41,8 +41,9 @@ def padded_summands(
     table: InputTable,
     schema: Schema,
     units: Units,
+    buckets: Sequence[tuple[int, Ints]],
 ) -> tuple[tuple[Summand, ...], tuple[Data, ...]]:
-    """A summand for each padded length, and the data of the units that have that length."""
+    """A summand for each padded length, and the data of the units in its bucket."""
     paths = [*((0, *field.path) for field in schema.fields), (1,)]
     # A loop would take every column for one in use, so the others become constants.
     unused = {
@@ -66,10 +67,7 @@ def padded_summands(
         columns = tuple(rows.columns[paths.index(field.path)] for field in density.fields)
         return replace(rows, columns=columns)
 
-    summands, parts, buckets = [], [], units.buckets()
-    if isinstance(wrapper, Grouped) and wrapper.absorbed:
-        # Levels are refitted within one summand.
-        buckets = [(buckets[-1][0], np.arange(len(units.sizes)))]
+    summands, parts = [], []
     for length, chosen in buckets:
         summand = traced(length)
         if isinstance(wrapper, Sequential):

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeAlias, final
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mle_jax.data import Factor
-from mle_jax.results import Array, Floats, InputError
+from mle_jax.results import Array, Floats, InputError, Ints
 from mle_jax.tracing import one_number, unjitted
 
 
@@ -23,6 +24,24 @@ class Absorbed(NamedTuple):
 
     factors: tuple[Factor, ...]
     start: Floats
+
+    @staticmethod
+    def by_row(sums: Floats) -> "Absorbed":
+        """A factor with a level for each row, which adds `sums` to the predictors."""
+        return Absorbed((Factor(np.arange(len(sums)), np.arange(len(sums))),), sums)
+
+    def of_rows(self, chosen: Ints | slice) -> "Absorbed":
+        return self._replace(factors=tuple(factor.of_rows(chosen) for factor in self.factors))
+
+    def on_predictor(self, number: int, first: int) -> tuple[Factor, ...]:
+        """The factors of one predictor, in a point that holds `start` flat from place `first`."""
+        width = self.start.shape[1]
+        return tuple(
+            each._replace(
+                columns=np.where(each.columns < 0, -1, first + width * each.columns + number)
+            )
+            for each in self.factors
+        )
 
 
 class Wrapper(ABC):
@@ -201,12 +220,14 @@ class FormulaDensity:
     Attributes:
         is_unimodal: Whether it is concave in some parameterization, so that no fit needs a scan.
         runaway_advice: A sentence on how this model gets finite estimates, if it has a way.
+        may_be_overdispersed: Whether it is Poisson's, so that the negative binomial is a remedy.
     """
 
     function: Callable[[Any, Any], Array]
     is_unimodal: bool
     absorbed: Absorbed | None = None
     runaway_advice: str = ""
+    may_be_overdispersed: bool = False
 
     def __call__(self, params: Any, row: Any) -> Array:
         return self.function(params, row)

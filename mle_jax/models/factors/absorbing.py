@@ -11,7 +11,7 @@ from mle_jax.data import Factor, FormulaRows, check_spellings, combinations, lie
 from mle_jax.formula.encoding.variables import comparable, tidy
 from mle_jax.formula.limits import check_levels
 from mle_jax.inference import Handle
-from mle_jax.latent import ProfiledTerm
+from mle_jax.latent import fitted_levels
 from mle_jax.lazy import sparse
 from mle_jax.likelihood import Absorbed
 from mle_jax.models.factors.level_starts import matched
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 # A row's move along a flat direction, as a share of the largest entry, below which it is rounding.
 _CANCELLED = 1e-6
-# A row's curvature below this share of the mean suggests that a level is running away.
-_FADED = 1e-6
 
 
 def absorbed_names(absorb: Any, options: Mapping[str, Any]) -> list[str]:
@@ -34,6 +32,10 @@ def absorbed_names(absorb: Any, options: Mapping[str, Any]) -> list[str]:
         raise InputError("absorb must name a column or several. Put the labels in the frame.")
     if names and options.get("cov_type") == "opg":
         raise InputError('With absorb there are no opg errors. Use the default, or "robust".')
+    if names and options.get("signed_weights") is not None:
+        raise InputError(
+            "absorb does not go with signed_weights. Write its factors in the formula."
+        )
     for keyword in ("optimizer", "max_steps") if names else ():
         if options.get(keyword) is not None:
             raise InputError(f"Absorbed factors have a solver of their own. Leave out {keyword}=.")
@@ -68,12 +70,12 @@ class Levels:
     @staticmethod
     def of(names: list[str], rows: FormulaRows) -> "Levels":
         factorized = {name: _factorized(name, rows) for name in names}
-        codes, labels = zip(*factorized.values(), strict=True)
+        labels = {name: each for name, (_, each) in factorized.items()}
         for name in dict.fromkeys(columns_of(names, rows.columns)):
             each, met = factorized.get(name) or rows.columns[name].factorize()
             check_spellings(name, met, each, rows.positions)
-        check_levels(dict(zip(names, map(len, labels), strict=True)))
-        return Levels(dict(zip(names, labels, strict=True)), list(codes))
+        check_levels({name: len(each) for name, each in labels.items()})
+        return Levels(labels, [codes for codes, _ in factorized.values()])
 
     def informative(self, ends: Floats) -> Bools:
         """Mark the rows to keep. A level goes if all its rows have the same `Family.ends`."""
@@ -100,7 +102,7 @@ class Levels:
 
 @dataclass(frozen=True, eq=False)
 class Effects:
-    """The fitted levels.
+    """The fitted levels. Those of a model that absorbs nothing are empty, and false.
 
     Attributes:
         labels: Each factor's levels, with those that were set aside last.
@@ -113,63 +115,52 @@ class Effects:
         options: The keywords that `mle.fit` was given. A loaded fit has none.
     """
 
-    labels: dict[str, "pd.Index"]
-    values: list[Floats]
-    flat: list[Floats]
-    rank: int
-    nested: int
-    runaways: int
+    labels: dict[str, "pd.Index"] = field(default_factory=dict)
+    values: list[Floats] = field(default_factory=list)
+    flat: list[Floats] = field(default_factory=list)
+    rank: int = 0
+    nested: int = 0
+    runaways: int = 0
     fitted: Levels | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
 
+    def __bool__(self) -> bool:
+        return bool(self.labels)
+
     @staticmethod
-    def of(
-        handle: Handle, met: Levels, fitted: Levels, width: int, options: Mapping[str, Any]
-    ) -> "Effects":
-        """Read the levels off a fit. `met` has all of them, and `width` counts the predictors."""
-        term, point = handle.likelihood.term, handle.solution.point
-        assert isinstance(term, ProfiledTerm)
-        places, count = term.indexed.layout.coordinates - len(point), len(term.indexed.layout)
+    def of(handle: Handle, met: Levels, fitted: Levels, options: Mapping[str, Any]) -> "Effects":
+        """Read the levels off a fit. `met` has all of them, with any that were set aside."""
+        absorbed = handle.model.terms[0].spec.absorbed
+        assert absorbed is not None
+        width, has_intercept = absorbed.start.shape[1], absorbed.factors[0].columns[0] >= 0
+        levels = fitted_levels(handle.likelihood, handle.solution.point)
         sizes = list(map(len, fitted.labels.values()))
         labels = {
             name: tidy(known if met is fitted else known.append(met.labels[name]).unique())
             for name, known in fitted.labels.items()
         }
 
-        def by_factor(placed: Floats) -> list[Floats]:
-            levels = np.zeros(sum(sizes) * width)
-            levels[places[places >= 0]] = placed[:count][places >= 0]
-            parts = zip(
-                np.split(levels.reshape(-1, width), np.cumsum(sizes)[:-1]),
-                labels.values(),
-                strict=True,
-            )
+        def by_factor(placed: Floats | None) -> list[Floats]:
+            effects = np.full(sum(sizes) * width + 1, 0.0 if levels else np.nan)
+            if levels:
+                effects[levels.places] = placed
+            parts = np.split(effects[:-1].reshape(-1, width), np.cumsum(sizes)[:-1])
             return [
-                np.pad(p, [(0, len(known) - len(p)), (0, 0)], constant_values=np.nan)
-                for p, known in parts
+                np.pad(part, [(0, len(known) - len(part)), (0, 0)], constant_values=np.nan)
+                for part, known in zip(parts, labels.values(), strict=True)
             ]
 
-        flat, rank = np.zeros(count), int((places >= 0).sum())
-        state = term.levels.at(point)
-        if state:
-            curvature = term.levels.curvature(state).inner
-            flat, signs = curvature.flat_direction(), curvature.signs()
-            rank = (
-                int((signs != 0).sum())
-                if not np.isnan(signs).any()
-                else rank - width * _redundant(fitted, rank < count)
-            )
+        rank = levels and levels.rank
+        if rank is None:
+            rank = width * (sum(sizes) - _redundant(fitted) - (not has_intercept))
         # Singletons change no count, so their rows and their levels are left out.
         singletons = handle.likelihood.term.singletons
         codes = [np.delete(each, singletons) for each in fitted.codes]
         ways = [np.delete(each, singletons) for each in clusterings(handle)]
         nested = _nested(codes, ways, rank // width - len(singletons))
-        runaways = 0
-        if state and _has_fading_rows(state.at.in_each):
-            runaways = int(term.levels.runaways(state).sum())
-        values = term.levels.final_point(state) if state else flat * np.nan
-        counts = rank, nested, runaways
-        return Effects(labels, by_factor(values), by_factor(flat), *counts, fitted, options)
+        values, flat = by_factor(levels and levels.values), by_factor(levels and levels.flat)
+        runaways = int(levels.runaways.sum()) if levels else 0
+        return Effects(labels, values, flat, rank, nested, runaways, fitted, options)
 
     def codes(self, rows: FormulaRows) -> list[Ints]:
         """For each factor, the position of each row's level among its labels."""
@@ -182,16 +173,29 @@ class Effects:
                 rows.refuse(known < 0, name, met[codes].to_series(), rule)
         return by_factor
 
+    @property
+    def sizes(self) -> list[int]:
+        """The number of fitted levels of each factor."""
+        return [int(np.isfinite(values[:, 0]).sum()) for values in self.values]
+
+    def numbers(self, rows: FormulaRows) -> Ints:
+        """Each row's levels, as the fit numbers them. One that was set aside has -1."""
+        codes, sizes = np.reshape(self.codes(rows), (-1, len(rows))).T, np.array(self.sizes, int)
+        return np.where(codes < sizes, codes + sizes.cumsum() - sizes, -1)
+
     def is_set_aside(self, rows: FormulaRows) -> Bools:
         """Whether each row has a level whose outcome never varied in the fit."""
         return np.isnan(_totals(self.values, self.codes(rows))[:, 0])
 
-    def of_rows(self, rows: FormulaRows) -> Floats:
-        """The sum of each row's effects, which is NaN where the fitted rows do not determine it."""
+    def added(self, rows: FormulaRows, data: Tree, by_outcome: bool) -> Tree:
+        """Add each row's sum as "effects". It is NaN where the fitted rows do not determine it."""
+        if not self:
+            return data
         codes = self.codes(rows)
         total, moved = _totals(self.values, codes), _totals(self.flat, codes)
         largest = max(np.nanmax(abs(flat)) for flat in self.flat)
-        return np.where(abs(moved) > _CANCELLED * largest, np.nan, total)
+        total[abs(moved) > _CANCELLED * largest] = np.nan
+        return data | {"effects": total if by_outcome else total[:, 0]}
 
 
 def sorted_order(labels: "pd.Index") -> Ints:
@@ -204,7 +208,9 @@ def sorted_order(labels: "pd.Index") -> Ints:
 
 def _totals(values: list[Floats], codes: list[Ints]) -> Floats:
     """Add up each row's values over the factors."""
-    return reduce(np.add, (each[levels] for each, levels in zip(values, codes, strict=True)))
+    return np.sum(
+        [each[levels] for each, levels in zip(values, codes, strict=True)], axis=0, dtype=float
+    )
 
 
 def clusterings(handle: Handle) -> list[Ints]:
@@ -240,13 +246,7 @@ def without_intercept(family: Family, data: Tree, levels: Levels) -> tuple[Tree,
     return data | {"x": data["x"][:, count:]}, start | {"coef": start["coef"][count:]}, effects
 
 
-def _has_fading_rows(in_each: Floats) -> bool:
-    """Whether some row has almost no curvature, as those of a level that runs away do."""
-    curvatures = abs(np.diagonal(in_each))
-    return bool((curvatures < _FADED * curvatures.mean()).any())
-
-
-def _redundant(levels: Levels, has_references: bool) -> int:
+def _redundant(levels: Levels) -> int:
     """Count the effects that the others determine: one for each connected group of levels.
 
     That is exact for two factors, and a lower bound for more.
@@ -258,7 +258,7 @@ def _redundant(levels: Levels, has_references: bool) -> int:
     for codes in others:
         ends = first, codes + first.max() + 1
         graph = sparse.coo_array((np.ones(len(first), bool), ends), (ends[1].max() + 1,) * 2)
-        total += connected_components(graph, directed=False)[0] - has_references
+        total += connected_components(graph, directed=False)[0]
     return total
 
 

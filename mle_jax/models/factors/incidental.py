@@ -81,7 +81,7 @@ def few_rows(
     model: FormulaModel,
     rows: FormulaRows,
     data: Tree,
-    absorbed: Levels | None,
+    absorbed: Levels,
     leaves: Iterable[str],
 ) -> tuple[Problem, ...]:
     """Report `few_rows` if the bias spoils an interval. `leaves` are the family's parameters."""
@@ -125,10 +125,10 @@ def few_rows(
 
 
 def _factors(
-    fit: ModelFit, model: FormulaModel, rows: FormulaRows, absorbed: Levels | None
+    fit: ModelFit, model: FormulaModel, rows: FormulaRows, absorbed: Levels
 ) -> list[_Factor]:
     """The absorbed factors and the formula's terms of categories, unless all have few levels."""
-    factors = list(map(_Factor, absorbed.labels, absorbed.codes)) if absorbed else []
+    factors = list(map(_Factor, absorbed.labels, absorbed.codes))
     variables, terms = model.matrices["x"].variables, []
     # A penalty holds back the levels in a formula, and Firth's removes this very bias.
     for term in fit.formula_terms if fit.penalty is None else ():

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.data import Factor
 from mle_jax.formula.matrices import Formula
-from mle_jax.latent import integrated_term_of
+from mle_jax.latent import LevelDesign, integrated_term_of
 from mle_jax.linalg import norm
+from mle_jax.models.factors.absorbing import Levels
 from mle_jax.models.factors.random_terms import RandomTerms
 from mle_jax.models.families.base import Family, Tree, constrains
 from mle_jax.models.fitted import ModelFit
 from mle_jax.parameters import CovarianceParameters, positive
-from mle_jax.results import InputError, Ints
+from mle_jax.results import InputError, Ints, listing
 
 # The starting standard deviation of all effects together, in units of a logarithm or log-odds.
 _TYPICAL_SD = 0.7
@@ -22,12 +24,7 @@ _REPRODUCED = 1e-9
 
 
 def check_options(
-    family: Family,
-    formula: Formula,
-    absorbed: Sequence[str],
-    init: Any,
-    nodes: int | None,
-    reml: bool,
+    family: Family, formula: Formula, init: Any, nodes: int | None, reml: bool
 ) -> None:
     """Refuse the keywords that need random terms, or that do not go with them."""
     if not formula.random:
@@ -41,8 +38,6 @@ def check_options(
             "conditional_logit takes no random terms. An effect that is constant within a set "
             "cancels, so leave it out. For sets that depend on each other, pass clusters=."
         )
-    if absorbed:
-        raise InputError("absorb does not go with random terms. Write its factors in the formula.")
     if reml not in (True, False) or (reml and family.base != "linear"):
         raise InputError("reml must be True or False, and only a linear model has it.")
     if constrains(init, "sd", "cor", *["coef"] * bool(reml)):
@@ -52,19 +47,37 @@ def check_options(
         )
 
 
-def check_restricted(terms: RandomTerms, data: Tree, codes: Sequence[Ints]) -> None:
-    """Refuse effects that the fixed terms reproduce, since REML is flat in their variance."""
+def check_distinct(
+    terms: RandomTerms, data: Tree, codes: Sequence[Ints], names: Any, absorbed: Levels
+) -> None:
+    """Refuse a term that absorbed levels reproduce, or effects that all the fixed terms do.
+
+    REML is flat in the variance of such effects. `names` are the labels of "coef".
+    """
+    pairs = zip(absorbed.codes, absorbed.labels.values(), strict=True)
+    dummies = tuple(Factor(each, np.arange(len(labels))) for each, labels in pairs)
+    beside_levels: Any = np.asarray
+    if dummies:
+        beside_levels = LevelDesign(dummies).residuals
+        left = abs(np.linalg.qr(beside_levels(data["x"])).R.diagonal())
+        if (is_lost := left <= _REPRODUCED * norm(data["x"].T)[: len(left)]).any():
+            raise InputError(
+                f"{(names[0] if terms.outcomes else names)[is_lost.argmax()]} does not vary within "
+                f"the absorbed levels of {listing(absorbed.labels)}, or is a combination of those "
+                "and other terms, so its effect is not determined. Leave it out."
+            )
     for factor, levels in zip(terms.factors, codes, strict=True):
-        if len(factor.labels) > data["x"].shape[1]:
+        if len(factor.labels) > data["x"].shape[1] + sum(len(each.columns) for each in dummies):
             continue
-        fixed, draws = np.asarray(data["x"]), np.random.default_rng(0).normal(size=levels.max() + 1)
+        fixed = beside_levels(data["x"])
+        draws = np.random.default_rng(0).normal(size=levels.max() + 1)
         columns = terms.design(factor.effects, data)[:, 0] * draws[levels, None]
-        left = columns - fixed @ np.linalg.lstsq(fixed, columns)[0]
+        left = beside_levels(columns) - fixed @ np.linalg.lstsq(fixed, columns)[0]
         if (is_fixed := norm(left.T) < _REPRODUCED * norm(columns.T)).any():
             raise InputError(
                 f"The fixed terms already give each level of {factor.name} its own "
                 f"{factor.effects[is_fixed.argmax()].name}, so no variance is left to fit. Make "
-                "the factor fixed or random, not both."
+                "the factor fixed or random, not both. For a slope alone, write (0 + x | g)."
             )
 
 

@@ -68,16 +68,19 @@ class RandomFactor:
 
 @dataclass(frozen=True, eq=False)
 class RandomTerms:
-    """All the random terms of a formula.
+    """All the random terms of a formula. Those of a formula that has none are empty, and false.
 
     Attributes:
         matrices: The recipes whose columns, without intercepts, are the "slopes" of a row.
         outcomes: The level of the response that each predictor stands for, if there are several.
     """
 
-    factors: tuple[RandomFactor, ...]
-    matrices: tuple[Matrix, ...]
-    outcomes: tuple[str, ...]
+    factors: tuple[RandomFactor, ...] = ()
+    matrices: tuple[Matrix, ...] = ()
+    outcomes: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.factors)
 
     @staticmethod
     def learn(
@@ -131,7 +134,7 @@ class RandomTerms:
             for i, j in zip(*np.tril_indices(len(names), -1), strict=True)
         ]
         sd = [f"{name} | {factor}" for factor, names in named for name in names]
-        return {"sd": sd, "cor": cor} if cor else {"sd": sd}
+        return {key: names for key, names in (("sd", sd), ("cor", cor)) if names}
 
     def start(self, data: Tree, size: float) -> Tree:
         """A start at which each block of effects adds about `size` to a predictor."""
@@ -206,9 +209,15 @@ class RandomTerms:
         )
 
     def density(
-        self, family: Family, rows: FormulaRows, codes: list[Ints], nodes: int | None, reml: bool
+        self,
+        family: Family,
+        plain: FormulaDensity,
+        rows: FormulaRows,
+        codes: list[Ints],
+        nodes: int | None,
+        reml: bool,
     ) -> Mixed:
-        """The family's density with these effects added, as `mle.fit` takes it."""
+        """The family's `plain` density with these effects added, as `mle.fit` takes it."""
         _check_levels(self.factors, codes, family)
         structure = tuple(
             tuple(tuple(effect[1:] for effect in block) for block in factor.blocks)
@@ -220,7 +229,7 @@ class RandomTerms:
         groupings = tuple(_grouping(factor, rows, own, factor.labels) for factor, own in pairs)
         return replace(
             mixed(family.log_density, shapes, nodes),
-            function=FormulaDensity(function, family.is_unimodal),
+            function=replace(plain, function=function),
             groupings=groupings,
             is_restricted=reml,
         )

@@ -76,12 +76,11 @@ def plot_effect(
     held = {key: at[key] if key in at else typical(key) for key in others}
     roles = model.roles.keys() - {*CENSORING, "trials"}
     options = {r: np.quantile(sample.rows.numbers(r), 0.5, method="lower") for r in roles} | options
-    average = "all" if model.random else None
     lines: dict[str, Floats] = {}
     for setting in settings:
         given = (held | setting | {name: values}).items()
         frame = {key: column_like(columns[key], value, len(values)) for key, value in given}
-        predicted = predict(frame, level, average=average, **options)
+        predicted = predict(frame, level, **options)
         parts = (
             [predicted]
             if level is None

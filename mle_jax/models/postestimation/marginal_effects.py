@@ -111,7 +111,7 @@ def _check_model(model: FormulaModel) -> None:
         variable.check_is_repeatable()
     if model.family.set_keys:
         raise InputError("A row's chance depends on its whole set, so use fit.ratios instead.")
-    if model.random and model.random.outcomes:
+    if model.random.outcomes:
         raise InputError("multinomial has no marginal effects with random terms. Use predict.")
 
 
@@ -182,7 +182,6 @@ class _Averages:
 
     def _covariances(self, values: Floats) -> Floats:
         """The entries of the random effects' covariance matrices, at some entries of the fit."""
-        assert self.model.random is not None
         params = trees.unravel(self.fit.template, values)
         return np.concatenate([each.ravel() for each in self.model.random.covariances(params)])
 
@@ -190,6 +189,7 @@ class _Averages:
         """The average of the prediction, or with a `slope` that of its derivative."""
         fit, family, params = self.fit, self.model.family, (self.levels or self.fit).params
         places, size = prediction.places_of(params), sum(map(np.size, params.values()))
+        own = np.delete(np.arange(size), places["coef"][len(fit.params["coef"]) :])
         coefs = {key: params[name] for key, name in COEFFICIENTS.items() if key in matrices}
         keywords = {
             k: v for k, v in self._of_levels.items() if k not in (*COEFFICIENTS, "slopes", "y")
@@ -227,7 +227,7 @@ class _Averages:
                 sums = np.array([[each @ chosen for each in outcome] for outcome in slopes])
                 sums = sums.mT.reshape(len(sums), -1)
                 if key == "variance":
-                    gradient += sums @ self._in_entries
+                    gradient[:, own] += sums @ self._in_entries
                 else:
                     gradient[:, places[COEFFICIENTS[key]].ravel()] += sums
             return np.column_stack([weights @ values[rows], gradient])

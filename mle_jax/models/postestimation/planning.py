@@ -15,7 +15,8 @@ from mle_jax.results import InputError
 def model_of(model: FormulaModel, handle: Handle) -> dict[str, Any]:
     """The keywords that describe the model at its estimates."""
     family, solution = model.family, handle.solution
-    if model.random or model.absorbed or family.outcome is None or model.roles.keys() & CENSORING:
+    are_independent = handle.likelihood.data_terms[0].is_sum_over_rows
+    if not are_independent or family.outcome is None or model.roles.keys() & CENSORING:
         raise InputError(
             "Bounds, designs and studies need independent rows whose response the model describes "
             "in full: no random terms, absorb, sets or censoring. Write the density and a sampler, "

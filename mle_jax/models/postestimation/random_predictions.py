@@ -9,7 +9,7 @@ import numpy as np
 from mle_jax.data import FormulaRows, name_rows
 from mle_jax.fitting import Fit, check_choice
 from mle_jax.lazy import scipy_special
-from mle_jax.likelihood import Observations
+from mle_jax.likelihood import Absorbed, Observations
 from mle_jax.models.factors.random_terms import RandomTerms
 from mle_jax.models.families.base import Family, Tree
 from mle_jax.models.formula_model import FormulaModel
@@ -18,13 +18,13 @@ from mle_jax.models.postestimation.known_levels import KnownLevels
 from mle_jax.parameters import CovarianceParameters
 from mle_jax.results import (
     Bools,
+    Covariance,
     Estimate,
     Floats,
     InputError,
     Ints,
     listing,
     trees,
-    wald_interval,
     warn,
 )
 
@@ -36,8 +36,8 @@ _REACH = 7.0
 _DRAWS = 2**10
 # In standard errors: the step of a forward difference, which is exact to about this share.
 _STEP = 1e-5
-# As a share of an error: a smaller part leaves so many degrees of freedom that t is normal.
-_LEAST_SHARE = 1e-2
+# These leaves hold the variances behind a row that is averaged over effects, and behind any other.
+_PARTS = ("sd", "sigma"), ("sigma",)
 
 
 def predicted(
@@ -45,12 +45,12 @@ def predicted(
     fit: Fit,
     rows: FormulaRows,
     data: Tree,
+    absorbed: Ints,
     level: float | None,
     average: Average,
 ) -> list[Floats]:
-    """The predictions, and the ends of any intervals."""
+    """The predictions, and the ends of any intervals. `absorbed` is as in `KnownLevels.of`."""
     family, terms = model.family, model.random
-    assert terms is not None
     check_choice("average", average, [None, "new", "all"])
     codes = [np.full(len(rows), -1) for _ in terms.factors]
     if average != "all":
@@ -77,18 +77,19 @@ def predicted(
 
     if level is None:
         return [at(fit.values)]
-    known = None if np.all(are_new) else KnownLevels.of(fit, terms, codes, data)
-    centre, errors, df = _with_errors(at, fit, known)
+    has_none = np.all(are_new) and not absorbed.size
+    known = None if has_none else KnownLevels.of(fit, terms, codes, absorbed, data)
+    centre, covariance = _with_errors(at, fit, known, np.any(are_new, axis=0))
     floor = -np.inf if family.mean_link == "identity" else 0.0
-    ends = wald_interval(
-        centre.ravel(), errors, level, floor, np.inf if family.mean_link else 1, df
-    )
+    ends = covariance.interval(centre.ravel(), level, floor, np.inf if family.mean_link else 1)
     limits = data.get("left", -np.inf), data.get("right", np.inf)
     return [centre, *(end.reshape(centre.shape).clip(*limits) for end in ends)]
 
 
 def with_modes(terms: RandomTerms, estimate: Estimate, rows: FormulaRows, data: Tree) -> Tree:
     """Add the sum of each row's modes to its data, as "effects". A new level is an error."""
+    if not terms:
+        return data
     codes = [factor.codes(rows) for factor in terms.factors]
     effects = _at_modes(terms, estimate, codes, data)
     for factor, each in zip(terms.factors, codes, strict=True):
@@ -98,9 +99,9 @@ def with_modes(terms: RandomTerms, estimate: Estimate, rows: FormulaRows, data: 
 
 
 def _with_errors(
-    at: Callable[..., Floats], fit: Fit, known: KnownLevels | None
-) -> tuple[Floats, Floats, Floats | None]:
-    """The predictions, their errors by the delta method, and the degrees of freedom of those."""
+    at: Callable[..., Floats], fit: Fit, known: KnownLevels | None, is_averaged: Bools
+) -> tuple[Floats, Covariance]:
+    """The predictions, and their variances by the delta method."""
     # A variance on its edge has no error, and is held there.
     errors = np.where(np.isnan(fit.errors) & _is_in(fit, "sd", "cor"), 0.0, fit.errors)
     centre = at(fit.values)
@@ -114,22 +115,37 @@ def _with_errors(
     slopes = [slope(step).ravel() for step in np.diag(_STEP * errors)]
     covariance = fit._covariance(np.transpose(slopes))
     if known is None:
-        return centre, covariance.adjusted, covariance.df
+        return centre, covariance
     axes = np.moveaxis(_roots(known.covariances), -1, 0)
-    variances = sum(((at(fit.values, _STEP * a) - centre).ravel() / _STEP) ** 2 for a in axes)
-    total, df = np.sqrt(covariance.adjusted**2 + variances), covariance.df
-    if df is not None:
-        # Satterthwaite's rule for the sum, whose conditional part adds no noise of its own.
-        share = np.divide(covariance.adjusted, total, out=np.ones_like(total), where=total > 0)
-        df = df / share.clip(_LEAST_SHARE) ** 4
-    return centre, total, df
+    changes = [(at(fit.values, _STEP * axis) - centre).ravel() / _STEP for axis in axes]
+    variances = np.square(changes).sum(axis=0)
+    if not fit.absorbed:
+        return centre, covariance.plus(variances)
+    is_averaged = is_averaged.repeat(centre[0].size)
+    adjustments = np.where(
+        is_averaged, *(np.c_[[*of_variances(fit, *leaves)]] for leaves in _PARTS)
+    )
+    return centre, covariance.plus(variances, *adjustments)
+
+
+def of_variances(fit: Fit, *leaves: str) -> tuple[float, float]:
+    """The largest bias and the fewest degrees of freedom among the variances in some leaves.
+
+    The variance of an absorbed level is made of those, so the small-sample rule gives it these.
+    """
+    each = fit._each_entry(np.flatnonzero(_is_in(fit, *leaves) & (fit.errors > 0)))
+    if fit.small_sample is None or not len(each.errors):
+        return 1.0, np.inf
+    # The widening of a standard deviation of effects allows for its bias twice.
+    powers = np.where(_is_in(fit, "sd")[_is_in(fit, *leaves) & (fit.errors > 0)], 1, 2)
+    return (each.widening**powers).max(), each.df.min()
 
 
 def _is_in(estimate: Estimate, *leaves: str) -> Bools:
     """Whether each entry belongs to one of these parameters."""
     places = prediction.places_of(estimate.params)
     chosen = [places[leaf].ravel() for leaf in leaves if leaf in places]
-    return np.isin(np.arange(len(estimate.names)), np.concatenate(chosen))
+    return np.isin(np.arange(len(estimate.names)), np.concatenate([[], *chosen]))
 
 
 def _roots(covariances: Floats) -> Floats:
@@ -139,7 +155,7 @@ def _roots(covariances: Floats) -> Floats:
 
 
 def _at_modes(terms: RandomTerms, estimate: Estimate, codes: list[Ints], data: Tree) -> Floats:
-    """What the modes of each row's known levels add to its predictors."""
+    """What the modes of each row's known levels, and any absorbed ones, add to its predictors."""
     if not estimate.random:
         raise InputError(
             "This fit found no modes of its random effects, so it predicts only with "
@@ -147,7 +163,7 @@ def _at_modes(terms: RandomTerms, estimate: Estimate, codes: list[Ints], data: T
         )
     modes = np.hstack([each.modes[at] for each, at in zip(estimate.random, codes, strict=True)])
     total = np.einsum("ipk,ik->ip", terms.known_design(codes, data), modes)
-    return total if terms.outcomes else total[:, 0]
+    return data.get("effects", 0.0) + (total if terms.outcomes else total[:, 0])
 
 
 def _means(
@@ -210,4 +226,9 @@ def held_out(
     assert isinstance(parameters, CovarianceParameters)
     mixed = replace(fitted.spec.log_density, groupings=terms.groupings(rows))
     spec = replace(fitted.spec, log_density=mixed)
+    if "effects" in data:
+        spec = spec.absorbing(
+            Absorbed.by_row(rows.expanded(data["effects"].reshape(len(rows), -1)))
+        )
+        data = {key: column for key, column in data.items() if key != "effects"}
     return replace(fitted, spec=spec), terms.in_bases(data, parameters.bases)

@@ -19,15 +19,16 @@ import numpy as np
 from mle_jax import fitting
 from mle_jax.data import Factor, FormulaRows, SparseDesign, lies_within
 from mle_jax.inference import Handle
-from mle_jax.latent import ProfiledTerm
+from mle_jax.latent import ProfiledTerm, fitted_levels
 from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood import FormulaDensity
-from mle_jax.linalg import HESSIAN_UP_TO, Curvature
+from mle_jax.linalg import HESSIAN_UP_TO
 from mle_jax.models.factors.absorbing import Effects, clusterings, sorted_order
 from mle_jax.models.families.base import Tree
 from mle_jax.models.formula_fit import FormulaFit
 from mle_jax.models.formula_model import expanded
 from mle_jax.models.postestimation.prediction import Estimates, in_entries, places_of
+from mle_jax.models.postestimation.random_predictions import of_variances
 from mle_jax.results import Bools, Covariance, FitWarning, Floats, InputError, Ints, listing, warn
 
 # As a share of an average's variance: a sandwich may miss this much, which is 5 % of the error.
@@ -54,7 +55,7 @@ class WrittenOut:
 
     @cached_property
     def params(self) -> Tree:
-        pairs = zip(self.effects.values, self._sizes, strict=True)
+        pairs = zip(self.effects.values, self.effects.sizes, strict=True)
         coef, levels = self.fit.params["coef"], np.vstack([each[:size] for each, size in pairs])
         return self.fit.params | {
             "coef": np.concatenate([coef, levels.reshape(-1, *coef.shape[1:])])
@@ -63,7 +64,9 @@ class WrittenOut:
     def data(self, data: Tree, rows: FormulaRows) -> Tree:
         """Add the levels to "x". "effects" is NaN in a row that the fit does not determine."""
         unknown = 0 * self.fit._with_absorbed(rows, {})["effects"]
-        x = self._design(data["x"], self.effects.codes(rows), np.ones(sum(self._sizes), bool))
+        x = self._design(
+            data["x"], self.effects.codes(rows), np.ones(sum(self.effects.sizes), bool)
+        )
         return data | {"x": x, "effects": unknown}
 
     def for_predictions(self) -> Estimates:
@@ -79,9 +82,9 @@ class WrittenOut:
         """The reason why the level of a single row has no error, or None if it has one."""
         if self.fit._handle is None:
             return "A loaded fit does not keep the errors of absorbed levels. Fit the model again."
-        if self._handle.solution.basis is None or self._state is None:
+        if self._handle.solution.basis is None or self._levels is None:
             return "The fit reached no maximum in the absorbed levels. See print(fit)."
-        if not self.fit.is_robust:
+        if not self._is_sandwich:
             return None
         pairs = zip(self.effects.labels, self._are_decided, strict=True)
         if names := [name for name, is_decided in pairs if is_decided.all()]:
@@ -102,7 +105,7 @@ class WrittenOut:
         covariance = Covariance(gradients, np.full((len(gradients), 1), np.nan), None, None)
         is_costly = self._has_influences and len(self._is_level) > _QUICK_REFIT
         if not (self.obstacle or is_costly):
-            covariance = (self._by_refit if self.fit.is_robust else self._observed)(gradients)
+            covariance = (self._by_refit if self._is_sandwich else self._observed)(gradients)
         if np.isnan(covariance.errors).any() and self._has_influences:
             covariance = self._by_influence(gradients)
         if np.isnan(covariance.errors).any():
@@ -116,13 +119,12 @@ class WrittenOut:
         shared = self.fit._covariance(in_others + in_levels @ self._response)
         variances = self._handle.inflation * self._level_variances(in_levels)
         if self.effects.runaways:
-            is_runaway = self._term.levels.runaways(self._state)
-            variances[abs(in_levels) @ is_runaway.astype(float) > 0] = np.nan
-        return replace(shared, factor=np.sqrt(shared.errors**2 + variances)[:, None])
+            variances[abs(in_levels) @ self._levels.runaways.astype(float) > 0] = np.nan
+        return shared.plus(variances, *of_variances(self.fit, "sd", "sigma"))
 
     def _level_variances(self, in_levels: Any) -> Floats:
         """The variance that the levels give each quantity, if the other entries were known."""
-        if not isinstance(in_levels, np.ndarray) and len(self._sizes) == 1:
+        if not isinstance(in_levels, np.ndarray) and len(self.effects.sizes) == 1:
             # A row has one level, and the inverse has a block for each, so one solution serves all.
             picks, blocks = self._inverse_blocks
             return ((in_levels @ picks) * (in_levels @ blocks)).sum(axis=1)
@@ -131,14 +133,17 @@ class WrittenOut:
         for first in range(0, count, step):
             part = in_levels[first : first + step].T
             part = np.nan_to_num(part if isinstance(part, np.ndarray) else part.toarray())
-            variances[first : first + step] = (part * self._hessian.solve(part)).sum(axis=0)
+            variances[first : first + step] = (part * self._levels.solve(part)).sum(axis=0)
         return variances
 
     @cached_property
     def _inverse_blocks(self) -> tuple[Floats, Floats]:
         """A column that marks each predictor's levels, and the inverse Hessian times those."""
-        picks = np.eye(self._width)[self._order % self._width] * (self._order >= 0)[:, None]
-        return picks, self._hessian.solve(picks)
+        picks = (
+            np.eye(self._width)[self._levels.places % self._width]
+            * (self._levels.places >= 0)[:, None]
+        )
+        return picks, self._levels.solve(picks)
 
     def _by_influence(self, gradients: Floats) -> Covariance:
         """The sandwich of some averages, with the small-sample rule of the coefficients' part."""
@@ -149,10 +154,10 @@ class WrittenOut:
         whitened = shared.gradients @ handle.likelihood.parameters.jacobian(point, basis)
         # Each column is the inverse of the whole Hessian times a gradient.
         directions = self._term.directions(point, basis @ whitened.T)
-        directions[: len(self._order)] += (
-            solved := self._hessian.solve(np.nan_to_num(in_levels.T))
+        directions[: len(self._levels.places)] += (
+            solved := self._levels.solve(np.nan_to_num(in_levels.T))
         )
-        scores = indexed.scores(self._state.point) * indexed.rows.weights * self._term.scale
+        scores = indexed.scores(self._term.placed(point)) * indexed.rows.weights * self._term.scale
         units, shares = np.arange(len(indexed.rows)), 1 / indexed.rows.frequencies
         if fit.n_clusters:
             (units,), shares = clusterings(handle), np.array(1 + 1 / max(fit.n_clusters - 1, 1))
@@ -163,8 +168,8 @@ class WrittenOut:
         errors = np.sqrt([handle.inflation * np.sum(shares * each**2) for each in influences])
 
         # The scores of a level within one unit add up to 0, so the sandwich misses its variance.
-        is_decided = np.concatenate(self._are_decided).repeat(self._width)[self._order]
-        curvatures = abs(self._hessian.diagonal())
+        is_decided = np.concatenate(self._are_decided).repeat(self._width)[self._levels.places]
+        curvatures = abs(self._term.refitted_curvature(point).diagonal())
         unseen = in_levels**2 @ (is_decided / np.where(curvatures > 0, curvatures, np.inf))
         under_model = (whitened**2).sum(axis=1) + (in_levels * solved.T).sum(axis=1)
         is_valid = (unseen <= _MOST_UNSEEN * under_model) & (shared.errors > 0)
@@ -175,7 +180,7 @@ class WrittenOut:
     @property
     def _has_influences(self) -> bool:
         """Whether the errors are a sandwich of independent rows, or of one way of clusters."""
-        if self.fit._handle is None or not self.fit.is_robust or self._state is None:
+        if self.fit._handle is None or not self._is_sandwich or self._levels is None:
             return False
         return not (self._handle.is_serial or self._handle.model.terms[0].sampling)
 
@@ -192,7 +197,7 @@ class WrittenOut:
         x, coding = sample.data["x"], np.eye(len(is_kept))[:, is_kept]
         if family.has_intercept:
             x = np.column_stack([x, np.ones(len(x))])
-            coding = np.column_stack([np.arange(len(is_kept)) < self._sizes[0], coding])
+            coding = np.column_stack([np.arange(len(is_kept)) < self.effects.sizes[0], coding])
         # The fitted effects stay in the data as an offset, so the new coefficients start at 0.
         data = sample.data | {"x": self._design(x, self._codes, is_kept)}
         start = np.concatenate([coef, np.zeros((coding.shape[1], *coef.shape[1:]))])
@@ -228,8 +233,12 @@ class WrittenOut:
         """
         codes, marks = self._codes, []
         for k, labels in enumerate(self.effects.labels.values()):
-            order = sorted_order(labels[: self._sizes[k]])
-            finer = (c for j, c in enumerate(codes) if (self._sizes[j], j) > (self._sizes[k], k))
+            order = sorted_order(labels[: self.effects.sizes[k]])
+            finer = (
+                c
+                for j, c in enumerate(codes)
+                if (self.effects.sizes[j], j) > (self.effects.sizes[k], k)
+            )
             is_needed = not any(lies_within(each, codes[k]) for each in finer)
             reference = order[self._are_decided[k][order].argmin()]
             marks.append(is_needed & (np.arange(len(order)) != reference))
@@ -238,7 +247,7 @@ class WrittenOut:
     def _design(self, x: Floats, codes: list[Ints], is_kept: Bools) -> SparseDesign:
         """`x` and a column for each kept level. A level that was set aside has none."""
         columns = np.where(is_kept, x.shape[1] + is_kept.cumsum() - 1, -1)
-        by_factor = zip(codes, np.split(columns, np.cumsum(self._sizes)[:-1]), strict=True)
+        by_factor = zip(codes, np.split(columns, np.cumsum(self.effects.sizes)[:-1]), strict=True)
         factors = tuple(
             Factor(np.minimum(each, len(places)), np.append(places, -1))
             if each.max() >= len(places)
@@ -251,26 +260,20 @@ class WrittenOut:
         """The gradients in the fit's own entries, and in the levels as its Hessian orders them."""
         others = gradients[:, np.flatnonzero(~self._is_level)]
         # A reference level gets some other column, which its curvature of 0 makes harmless.
-        in_levels = gradients[:, np.flatnonzero(self._is_level)[self._order]]
+        in_levels = gradients[:, np.flatnonzero(self._is_level)[self._levels.places]]
         return others if isinstance(others, np.ndarray) else others.toarray(), in_levels
 
     @cached_property
     def _is_level(self) -> Bools:
         places = places_of(self.params)
-        is_level = np.zeros(len(self.fit.names) + sum(self._sizes) * self._width, bool)
+        is_level = np.zeros(len(self.fit.names) + sum(self.effects.sizes) * self._width, bool)
         is_level[places["coef"][len(self.fit.params["coef"]) :]] = True
         return is_level
 
     @cached_property
-    def _order(self) -> Ints:
-        """The number of the effect at each place of the levels' Hessian. A reference has -1."""
-        return (self._term.indexed.layout.coordinates - len(self._handle.solution.point)).clip(-1)
-
-    @cached_property
     def _response(self) -> Floats:
         """The derivatives of the best levels in the fit's own entries."""
-        moves = self._term.directions(self._handle.solution.point, self._handle.solution.basis)
-        return in_entries(self.fit, moves[: len(self._order)])
+        return in_entries(self.fit, self._levels.responses(self._handle.solution.basis))
 
     @cached_property
     def _are_decided(self) -> list[Bools]:
@@ -292,11 +295,6 @@ class WrittenOut:
         assert self.effects.fitted is not None
         return self.effects.fitted.codes
 
-    @cached_property
-    def _sizes(self) -> list[int]:
-        """The number of fitted levels of each factor."""
-        return [int(np.isfinite(values[:, 0]).sum()) for values in self.effects.values]
-
     @property
     def _width(self) -> int:
         """The number of linear predictors, each of which has its own effects."""
@@ -307,17 +305,18 @@ class WrittenOut:
         return self.fit._handle_for("An error of absorbed levels")
 
     @property
-    def _term(self) -> ProfiledTerm:
+    def _term(self) -> Any:
+        """The `ProfiledTerm`, whose rows a sandwich needs."""
         term = self._handle.likelihood.term
         assert isinstance(term, ProfiledTerm)
         return term
 
     @cached_property
-    def _state(self) -> Any:
-        """The levels at the estimate, or None if their search failed there."""
-        return self._term.levels.at(self._handle.solution.point)
+    def _levels(self) -> Any:
+        """The `FittedLevels` at the estimate, or None if their search failed there."""
+        return fitted_levels(self._handle.likelihood, self._handle.solution.point)
 
-    @cached_property
-    def _hessian(self) -> Curvature:
-        """The Hessian in the levels alone."""
-        return self._term.levels.curvature(self._state).inner
+    @property
+    def _is_sandwich(self) -> bool:
+        """Whether the levels have robust errors. Beside random effects, theirs are the model's."""
+        return self.fit.is_robust and self._handle.likelihood.has_row_densities

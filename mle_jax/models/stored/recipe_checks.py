@@ -53,7 +53,7 @@ TRAITS = {
 }
 
 
-def check(model: FormulaModel, effects: Effects | None, record: Estimate) -> None:
+def check(model: FormulaModel, effects: Effects, record: Estimate) -> None:
     """Raise `ValueError` unless the model and its effects are those that the record describes."""
     _require(model.family.base == record.family, "the family")
     _check_keywords(model, record)
@@ -70,12 +70,9 @@ def check(model: FormulaModel, effects: Effects | None, record: Estimate) -> Non
         named = [term.pieces for term in record.formula_terms if term.pieces != ("Intercept",)]
         _require(pieces == named, "the terms")
     _require(model.absorbed == record.absorbed, "the absorbed factors")
-    if effects:
-        _check_absorbed(effects, len(model.response.levels) - 1 if _is_nominal(model) else 1)
-    if model.random:
-        outcomes = len(model.response.levels) - 1 if _is_nominal(model) else 0
-        _require(len(model.random.outcomes) == outcomes, "the outcomes of the random terms")
-        _check_random(model.random, record)
+    outcomes = len(model.response.levels) - 1 if _is_nominal(model) else 0
+    _check_absorbed(effects, outcomes or 1)
+    _check_random(model.random, outcomes, record)
 
 
 def _check_keywords(model: FormulaModel, record: Estimate) -> None:
@@ -131,7 +128,7 @@ def _check_response(model: FormulaModel, record: Estimate) -> None:
 
 
 def _check_parameters(model: FormulaModel, record: Estimate) -> None:
-    labels = model.labels() | (model.random.labels() if model.random else {})
+    labels = model.labels() | model.random.labels()
     axes = {k: v if _is_nominal(model) and k == "coef" else [v] for k, v in labels.items()}
     shapes = {leaf: tuple(map(len, each)) for leaf, each in axes.items()}
     shapes |= dict.fromkeys(TRAITS[model.family.name].scalars, ())
@@ -152,7 +149,8 @@ def _check_absorbed(effects: Effects, width: int) -> None:
             _require(is_matrix and each.shape == (len(labels), width), f"the effects of {name}")
 
 
-def _check_random(terms: RandomTerms, record: Estimate) -> None:
+def _check_random(terms: RandomTerms, outcomes: int, record: Estimate) -> None:
+    _require(len(terms.outcomes) == outcomes * bool(terms), "the outcomes of the random terms")
     suffixes = [f" for {level}" for level in terms.outcomes] or [""]
     names = [name for matrix in terms.matrices for name in matrix.names]
     columns = itertools.count()

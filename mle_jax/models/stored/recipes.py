@@ -27,17 +27,17 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def written(model: FormulaModel, effects: Effects | None) -> dict[str, Any]:
+def written(model: FormulaModel, effects: Effects) -> dict[str, Any]:
     """The recipe of a model. It raises `TypeError` for levels that JSON cannot hold."""
-    parts = (
-        zip(effects.labels.items(), effects.values, effects.flat, strict=True) if effects else ()
-    )
+    parts = zip(effects.labels.items(), effects.values, effects.flat, strict=True)
     absorbed = [
         SimpleNamespace(name=name, labels=labels, values=values, flat=flat)
         for (name, labels), values, flat in parts
     ]
     renamed = {"family": model.family.name, "keywords": model.roles, "absorbed": absorbed}
-    recipe = _codec(from_file({})).write(SimpleNamespace(**vars(model) | renamed))
+    recipe = _codec(from_file({})).write(
+        SimpleNamespace(**vars(model) | renamed | {"random": model.random or None})
+    )
     return recipe | {"digest": _digest(recipe)}
 
 
@@ -55,11 +55,11 @@ def restored(recipe: dict[str, Any], scoping: Scoping) -> dict[str, Any]:
         missing=stored.missing,
         absorbed=tuple(labels),
         as_dummies=bool(labels or family.for_data),
-        random=stored.random,
+        random=stored.random or RandomTerms(),
         weights=stored.weights,
     )
     values, flat = [f.values for f in stored.absorbed], [f.flat for f in stored.absorbed]
-    return {"_model": model, "_effects": Effects(labels, values, flat, 0, 0, 0) if labels else None}
+    return {"_model": model, "_effects": Effects(labels, values, flat)}
 
 
 def check_digest(recipe: dict[str, Any]) -> None:

@@ -31,21 +31,21 @@ def check_start(term: IntegratedTerm, start: Floats) -> None:
     if not (modes := term.marginal.modes(start)).are_found:
         raise InputError(f"At the start, {_failure(term, modes)} {_CAUSES} Or try another start.")
     if not (isinstance(term.mixed.function, FormulaDensity) or term.marginal.is_gaussian):
-        is_jump = _has_jump(term, start, modes)
+        is_jump = _has_jump(term, modes)
         if levels := term.name_levels(
             [np.bincount(codes, is_jump) > 0 for codes in term.cells.codes]
         ):
             raise InputError(f"The function jumps as the effects of {levels} change. {_CAUSES}")
 
 
-def _has_jump(term: IntegratedTerm, point: Floats, modes: Modes) -> Bools:
+def _has_jump(term: IntegratedTerm, modes: Modes) -> Bools:
     """Whether each cell's loss jumps. It bisects toward the change that slopes explain least."""
     centre = term.cells.gathered(modes.effects)
     sds = np.sqrt(np.diagonal(modes.precision.covariances)).T
     direction = _REACH * sds * np.random.default_rng(0).choice([-1, 1], sds.shape)
 
     def at(place: Floats) -> Floats:
-        local = term.marginal.rows.expansion(point, centre + place * direction)
+        local = term.marginal.rows.expansion(modes.point, centre + place * direction)
         return np.array([place, local.losses, (local.gradients * direction).sum(axis=0)])
 
     def unexplained(low: Floats, high: Floats) -> Floats:
@@ -70,7 +70,7 @@ def problems_of_modes(term: IntegratedTerm, solution: Solution) -> tuple[Problem
     is_concave = isinstance(function, FormulaDensity) and function.is_unimodal
     if is_concave or not (modes := marginal.modes(solution.point)).are_found:
         return ()
-    if not (levels := term.name_levels(_with_other_modes(term, solution.point, modes))):
+    if not (levels := term.name_levels(_with_other_modes(term, modes))):
         return ()
     message = (
         f"The effects of {levels} have several modes, and the integral is built around one, so "
@@ -91,7 +91,7 @@ def _failure(term: IntegratedTerm, modes: Modes) -> str:
     return f"no mode was found for the effects of {levels or term.name_levels(is_lost)}."
 
 
-def _with_other_modes(term: IntegratedTerm, point: Floats, modes: Modes) -> list[Bools]:
+def _with_other_modes(term: IntegratedTerm, modes: Modes) -> list[Bools]:
     """For each factor, the levels for which other starts lead to another mode that counts."""
     rng, cells = np.random.default_rng(0), term.cells
     variances = [
@@ -101,7 +101,7 @@ def _with_other_modes(term: IntegratedTerm, point: Floats, modes: Modes) -> list
     for number in range(_OTHER_STARTS):
         moves = [rng.normal(0, _REACH, each.shape) if number else each for each in modes.effects]
         for sign in (-1, 1) if number else (-1,):
-            other = find_modes(term.marginal.rows, point, [sign * each for each in moves])
+            other = find_modes(term.marginal.rows, modes.point, [sign * each for each in moves])
             is_mode = ~other.is_lost & ~other.is_saddle
             counts = is_mode & (other.laplace < modes.laplace + _NEGLIGIBLE)
             for k, marks in enumerate(has_other):
