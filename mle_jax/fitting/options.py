@@ -1,11 +1,13 @@
 """Checking the keywords of `fit` and `fit_many`."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 
+from mle_jax import solvers
 from mle_jax.data import Roles
+from mle_jax.lazy import optax
 from mle_jax.likelihood import TermSpec
 from mle_jax.results import CovType, InputError, listing
 
@@ -21,7 +23,46 @@ class ErrorOptions(NamedTuple):
     seed: int
 
 
-def checked_inference(cov_type: CovType, small_sample: Any, seed: int) -> ErrorOptions:
+class SearchOptions(NamedTuple):
+    """The keywords of `fit` that choose the route to the maximum, and when it stops."""
+
+    optimizer: "optax.GradientTransformation | None"
+    batch_size: int | None
+    max_steps: int | None
+    polish: bool
+    starts: int
+    progress: bool | None
+    validation: Any = None
+    patience: int | None = None
+
+    def checked(self) -> Self:
+        """Return the checked options, in which the default optimizer, Newton's method, is None."""
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size, 1)
+        if self.max_steps is not None:
+            check_count("max_steps", self.max_steps, 0)
+        check_count("starts", self.starts, 1)
+        optimizer = self.optimizer
+        if optimizer is None or isinstance(optimizer, solvers.Newton):
+            if self.batch_size is not None:
+                raise InputError(
+                    "batch_size needs an optimizer such as optax.adam(0.01). The default optimizer "
+                    "chooses its own subsamples."
+                )
+            return self._replace(optimizer=None)
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+            raise InputError(
+                "optimizer must be an optax optimizer, like optax.adam(0.01); got "
+                f"{optimizer!r:.60}."
+            )
+        return self
+
+
+def checked_errors(
+    cov_type: CovType | None, small_sample: Any, seed: int, *specs: TermSpec
+) -> ErrorOptions:
+    """Check the keywords of the errors, and choose the covariance if none is asked for."""
+    cov_type = covariance_for(cov_type, *specs)
     if not isinstance(small_sample, bool | np.bool_):
         raise InputError(f"small_sample must be True or False; got {small_sample!r}.")
     check_count("seed", seed, 0)

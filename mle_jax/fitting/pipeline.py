@@ -6,15 +6,16 @@ assembles the record, verifies it against the function as written, and compares 
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mle_jax import latent, solvers
+from mle_jax import latent
 from mle_jax.data import check_total
 from mle_jax.diagnostics import misspecified
 from mle_jax.fitting import evaluating, options
 from mle_jax.fitting.assembly import assemble
+from mle_jax.fitting.options import ErrorOptions, SearchOptions
 from mle_jax.fitting.remedies import remedies_for_errors
 from mle_jax.fitting.result import Fit
 from mle_jax.fitting.route import Route
@@ -34,7 +35,7 @@ from mle_jax.likelihood import (
 )
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
-from mle_jax.results import CovType, Floats, InputError, trees
+from mle_jax.results import Floats, InputError, trees
 from mle_jax.runtime import Placement, ProcessGroup, host_algebra
 from mle_jax.solvers import EarlyStopping, Monitor, Progress
 
@@ -60,39 +61,21 @@ class Interrupted(KeyboardInterrupt):
         return Interrupted, self._origin
 
 
-class SearchOptions(NamedTuple):
-    """The keywords of `fit` that choose the route to the maximum, and when it stops."""
-
-    optimizer: "optax.GradientTransformation | None"
-    batch_size: int | None
-    max_steps: int | None
-    polish: bool
-    starts: int
-    seed: int
-    progress: bool | None
-    validation: Any = None
-    patience: int | None = None
-
-
 def fit_terms(
     specs: Mapping[Any, TermSpec],
     init: Any,
     penalty: Callable[[Any], Any] | None,
     search: SearchOptions,
-    cov_type: CovType | None,
-    small_sample: bool,
+    errors: ErrorOptions,
     labels: Mapping[str, Any] | None,
     devices: Any,
     dtype: Any,
     distributed: bool = False,
 ) -> Fit:
     """Fit the sum of some terms. That of a plain `fit` is alone, and has the name None."""
-    optimizer, batch_size, max_steps, polish, starts, seed, *_ = search
-    cov_type = options.covariance_for(cov_type, *specs.values())
-    inference = options.checked_inference(cov_type, small_sample, seed)
-    optimizer = _checked_optimizer(optimizer, batch_size, max_steps)
-    options.check_count("starts", starts, 1)
-    if search.validation is not None and (optimizer is None or starts > 1 or distributed):
+    search = search.checked()
+    optimizer = search.optimizer
+    if search.validation is not None and (optimizer is None or search.starts > 1 or distributed):
         raise InputError(
             "validation stops an optimizer early, so it needs one, such as optax.adam(0.01), and "
             "one start in one process. To score any other fit, use fit.cross_entropy(data)."
@@ -103,42 +86,41 @@ def fit_terms(
             "yourself, and give each a row."
         )
     latent.check_keywords(
-        specs.values(), optimizer=optimizer, max_steps=max_steps, distributed=distributed
+        specs.values(), optimizer=optimizer, max_steps=search.max_steps, distributed=distributed
     )
     placement = Placement.of(devices)
     parameters = init if isinstance(init, Parameters) else Parameters(init, labels)
     in_float32 = options.wants_float32(dtype) or not placement.has_float64
 
-    sampling, searching = np.random.default_rng(seed).spawn(2)
-    tracing = Tracing(parameters, in_float32, with_steps=cov_type != "observed")
+    sampling, searching = np.random.default_rng(errors.seed).spawn(2)
+    tracing = Tracing(parameters, in_float32, with_steps=errors.cov_type != "observed")
     model, processes = Model.read(specs, penalty, tracing, sampling), ProcessGroup(distributed)
     if optimizer is None and not distributed:
         placement = placement.for_data(model.pass_bytes)
-    roles = [list(spec.roles.given()) for spec in specs.values()]
-    keywords = inference, batch_size, max_steps, polish, starts, in_float32
     if processes.size > 1:
-        settings = keywords, roles, [each.kind for each in model.summands]
+        roles = [list(spec.roles.given()) for spec in specs.values()]
+        keywords = search.batch_size, search.max_steps, search.polish, search.starts, in_float32
+        settings = errors, keywords, roles, [each.kind for each in model.summands]
         processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
 
     def fitted(model: Model) -> Fit:
         """Take the model through the pipeline, and again as written if rewrites changed it."""
         plain = _checked(model, placement, processes)
         try:
-            likelihood = latent.without_latent(plain, model, cov_type)
+            likelihood = latent.without_latent(plain, model, errors.cov_type)
             stopping = _stopping(model, likelihood, search)
             scans = model.needs_scan and likelihood.is_sum_over_rows
-            steps = optimizer, batch_size, max_steps, polish
             exact, searcher = _searched_on(likelihood, placement, optimizer)
-            route = Route(exact, searcher, *steps, searching, scans, stopping)
-            end, result = _searched(model, likelihood, route, search, inference)
+            route = Route(exact, searcher, search, searching, scans, stopping)
+            end, result = _searched(model, likelihood, route, errors)
         except InputError:
             if is_as_written(plain, parameters.start):
                 raise
             return fitted(model.as_written)
         solution = end.solution
-        errors = 0.0 if solution.basis is None else norm(solution.basis)
+        widths = 0.0 if solution.basis is None else norm(solution.basis)
         mode = solution.mode.gradient if likelihood.is_sum_over_rows else None
-        if not is_as_written(plain, solution.point, errors, mode):
+        if not is_as_written(plain, solution.point, widths, mode):
             return fitted(model.as_written)
         return _with_errors_compared(result, end.likelihood)
 
@@ -187,23 +169,19 @@ def _searched_on(
 
 
 def _searched(
-    model: Model,
-    likelihood: Likelihood,
-    route: Route,
-    search: SearchOptions,
-    inference: options.ErrorOptions,
+    model: Model, likelihood: Likelihood, route: Route, errors: ErrorOptions
 ) -> tuple[End, Fit]:
     """Follow the route, and return where it ends with the `Fit` that reports it."""
-    parameters, progress = likelihood.parameters, search.progress
-    with host_algebra(parameters.size), Progress(progress, "steps", search.max_steps) as bar:
+    parameters, search = likelihood.parameters, route.search
+    with host_algebra(parameters.size), Progress(search.progress, "steps", search.max_steps) as bar:
         monitor = Monitor(parameters.start, bar, likelihood.unit)
         try:
-            end, maxima = route.best_of(search.starts, monitor)
+            end, maxima = route.best_of(monitor)
             # Merged rows serve only the search. Scores and refits need the user's own.
-            is_merged = route.likelihood is not likelihood
-            result = assemble(
-                model, replace(end, likelihood=likelihood) if is_merged else end, inference
+            unmerged = (
+                end if route.likelihood is likelihood else replace(end, likelihood=likelihood)
             )
+            result = assemble(model, unmerged, errors)
         except KeyboardInterrupt:
             raise Interrupted(parameters, monitor.best) from None
     checks = route.stopping.history if route.stopping else None
@@ -229,27 +207,6 @@ def _stopping(model: Model, likelihood: Likelihood, search: SearchOptions) -> Ea
         return EarlyStopping(*evaluating.held_out(likelihood, start, term, source), patience)
     except InputError as error:
         raise InputError(f"In validation: {error}") from error
-
-
-def _checked_optimizer(
-    optimizer: Any, batch_size: int | None, max_steps: int | None
-) -> "optax.GradientTransformation | None":
-    """Return the user's optax optimizer, or None for the default, Newton's method."""
-    for keyword, count, least in (("batch_size", batch_size, 1), ("max_steps", max_steps, 0)):
-        if count is not None:
-            options.check_count(keyword, count, least)
-    if optimizer is None or isinstance(optimizer, solvers.Newton):
-        if batch_size is not None:
-            raise InputError(
-                "batch_size needs an optimizer such as optax.adam(0.01). The default optimizer "
-                "chooses its own subsamples."
-            )
-        return None
-    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise InputError(
-            f"optimizer must be an optax optimizer, like optax.adam(0.01); got {optimizer!r:.60}."
-        )
-    return optimizer
 
 
 def _check_has_rows(model: Model, likelihood: Likelihood) -> None:

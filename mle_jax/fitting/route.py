@@ -7,6 +7,7 @@ import numpy as np
 
 from mle_jax import latent, solvers
 from mle_jax.diagnostics import Maxima, diagnose, judge
+from mle_jax.fitting.options import SearchOptions
 from mle_jax.latent import End
 from mle_jax.lazy import optax
 from mle_jax.likelihood import Likelihood, check_indices
@@ -48,23 +49,21 @@ class Route:
     Attributes:
         likelihood: The likelihood in float64, from which the last steps and the solution come.
         searcher: The likelihood of the earlier steps, which may be in float32.
-        optimizer: The user's own optimizer, or None for the default.
+        search: The user's checked keywords. The optimizer is None for the default.
         needs_scan: Whether to look for other maxima, which may be needless or unsafe.
     """
 
     likelihood: Likelihood
     searcher: Likelihood
-    optimizer: "optax.GradientTransformation | None"
-    batch_size: int | None
-    max_steps: int | None
-    polish: bool
+    search: SearchOptions
     rng: np.random.Generator
     needs_scan: bool
     stopping: EarlyStopping | None = None
 
-    def best_of(self, starts: int, monitor: Monitor) -> tuple[End, tuple[Maximum, ...]]:
+    def best_of(self, monitor: Monitor) -> tuple[End, tuple[Maximum, ...]]:
         """The best end from the user's start and others around it, and the maxima met."""
-        start, is_default = self.likelihood.parameters.start, self.optimizer is None
+        start, is_default = self.likelihood.parameters.start, self.search.optimizer is None
+        starts = self.search.starts
         scans = self.needs_scan and 0 < len(start) <= HESSIAN_UP_TO
         if scans:
             sample = scan_sample(self.likelihood)
@@ -117,7 +116,7 @@ class Route:
 
     def _end(self, likelihood: Likelihood, start: Floats, monitor: Monitor) -> End:
         """Latent parameters have a search of their own, unless the user has chosen the steps."""
-        is_default = self.optimizer is None and self.max_steps is None
+        is_default = self.search.optimizer is None and self.search.max_steps is None
         end = latent.maximum(likelihood, start, monitor) if is_default else None
         return end or End(likelihood, self.follow(start, monitor))
 
@@ -126,49 +125,43 @@ class Route:
         if not len(start):
             value = self.likelihood.at(feasible(self.likelihood, start))
             return Solution.of(self.likelihood, start, value, np.zeros((0, 0)))
-        is_newton = self.optimizer is None and len(start) <= LBFGS_ABOVE
+        optimizer = self.search.optimizer
+        is_newton = optimizer is None and len(start) <= LBFGS_ABOVE
         likelihood, start = self._prepared(start, hessian=is_newton)
-        searcher = self.searcher.with_mode(likelihood.mode)
-        monitor.begin(start, self.max_steps if self.optimizer is None else None)
-        if self.optimizer is not None:
-            return self._trained(self.optimizer, likelihood, searcher, start, monitor)
-        guess = self._approach(likelihood, searcher, start, monitor)
-        if len(start) <= HESSIAN_UP_TO and not monitor.is_over:
-            likelihood = likelihood if is_newton else self._prepared(start, hessian=True)[0]
+        monitor.begin(start, self.search.max_steps if optimizer is None else None)
+        if optimizer is not None:
+            return self._trained(optimizer, likelihood, start, monitor)
+        if len(start) > HESSIAN_UP_TO:
+            return self._without_hessian(likelihood, start, monitor)
+        if is_newton:
+            searcher = self.searcher.with_mode(likelihood.mode)
+            guess = warm_start(likelihood, searcher, self._subsamples, start, monitor)
+        else:
+            guess = WarmStart(
+                self._lbfgs(likelihood, start, monitor, _LBFGS_STEPS_BEFORE_NEWTON)[0]
+            )
+            likelihood = self._prepared(start, hessian=True)[0]
+        if not monitor.is_over:
             solution = diagnose(maximize(likelihood, start, guess, monitor), monitor)
             if not monitor.is_over:
                 return self._with_signs(solution)
-        if monitor.is_over:
-            return self._as_it_stands(likelihood, start, monitor.best, Status.OUT_OF_STEPS)
-        solution = self._as_it_stands(likelihood, start, guess.point, Status.STALLED)
-        assert guess.earlier is not None
-        if (
-            solution.is_regular
-            and (running := runs_away(likelihood, guess.point, guess.earlier)).any()
-        ):
-            parameters = likelihood.parameters
-            nears_edge = parameters.slack(guess.point) < parameters.slack(guess.earlier) / 2
-            running &= ~(parameters.logarithmic & nears_edge.any())
-            solution.status[parameters.entry_of[running]] = Status.RUNAWAY
-            solution.status[nears_edge] = Status.EDGE
-        return solution
+        return judge(likelihood, monitor.best, Status.OUT_OF_STEPS)
 
     def _trained(
         self,
         optimizer: "optax.GradientTransformation",
         likelihood: Likelihood,
-        searcher: Likelihood,
         start: Floats,
         monitor: Monitor,
     ) -> Solution:
         """The result of the user's optimizer, or a regular maximum a few Newton steps from it."""
-        steps = self.batch_size, self.max_steps, self.stopping
+        steps = self.search.batch_size, self.search.max_steps, self.stopping
         point, blew_up, seeks_the_maximum = solvers.run_optimizer(
-            searcher, optimizer, start, monitor, self.rng, *steps
+            self.searcher.with_mode(likelihood.mode), optimizer, start, monitor, self.rng, *steps
         )
         if len(start) <= HESSIAN_UP_TO and not self.stopping:
-            if not self.polish:
-                return self._as_it_stands(likelihood, start, point, Status.OPTIMIZER_ENDED)
+            if not self.search.polish:
+                return judge(self._prepared(start, hessian=True)[0], point, Status.OPTIMIZER_ENDED)
             origin = start if blew_up else point
             if is_worth_polishing(likelihood, origin) and seeks_the_maximum():
                 smooth = self._prepared(start, hessian=True)[0]
@@ -180,31 +173,31 @@ class Route:
         why = Status.OPTIMIZER_ENDED if has_failed else Status.TRAINED
         return solution._replace(status=marks(likelihood.parameters, why))
 
-    def _as_it_stands(
-        self, likelihood: Likelihood, start: Floats, point: Floats, why: Status
-    ) -> Solution:
-        """The solution on a point that no Newton step is to improve."""
-        if len(point) <= HESSIAN_UP_TO:
-            return judge(self._prepared(start, hessian=True)[0], point, why)
+    def _without_hessian(self, likelihood: Likelihood, start: Floats, monitor: Monitor) -> Solution:
+        """The end of L-BFGS as gradients alone judge it, in a fit too large for a Hessian."""
+        parameters, steps = likelihood.parameters, self.search.max_steps or _LBFGS_STEPS_ALONE
+        point, earlier = self._lbfgs(likelihood, start, monitor, steps)
+        point = monitor.best if monitor.is_over else point
         solution = Solution.of(
             likelihood, point, likelihood.value_and_grad(point[None])[0][0], None
         )
-        if is_stationary(likelihood, point):
-            return solution
-        return solution._replace(status=marks(likelihood.parameters, why))
+        if not is_stationary(likelihood, point):
+            why = Status.OUT_OF_STEPS if monitor.is_over else Status.STALLED
+            return solution._replace(status=marks(parameters, why))
+        if not monitor.is_over and (running := runs_away(likelihood, point, earlier)).any():
+            nears_edge = parameters.slack(point) < parameters.slack(earlier) / 2
+            running &= ~(parameters.logarithmic & nears_edge.any())
+            solution.status[parameters.entry_of[running]] = Status.RUNAWAY
+            solution.status[nears_edge] = Status.EDGE
+        return solution
 
-    def _approach(
-        self, likelihood: Likelihood, searcher: Likelihood, start: Floats, monitor: Monitor
-    ) -> WarmStart:
-        if len(start) <= LBFGS_ABOVE:
-            return warm_start(likelihood, searcher, self._subsamples, start, monitor)
-        most = _LBFGS_STEPS_BEFORE_NEWTON
-        if len(start) > HESSIAN_UP_TO:
-            most = self.max_steps or _LBFGS_STEPS_ALONE
-        in_float32 = [] if self.searcher is self.likelihood else [searcher]
-        for stage in [*in_float32, likelihood]:
-            start, earlier = lbfgs(stage, start, monitor, most)
-        return WarmStart(start, earlier=earlier)
+    def _lbfgs(
+        self, likelihood: Likelihood, start: Floats, monitor: Monitor, steps: int
+    ) -> tuple[Floats, Floats]:
+        """Run `lbfgs` in float64, after a run in float32 if the fit has asked for that."""
+        if self.searcher is not self.likelihood:
+            start = lbfgs(self.searcher.with_mode(likelihood.mode), start, monitor, steps)[0]
+        return lbfgs(likelihood, start, monitor, steps)
 
     def _prepared(self, start: Floats, hessian: bool) -> tuple[Likelihood, Floats]:
         """The likelihood in a mode that can differentiate it, and a start where it is finite."""

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from mle_jax.data import Roles, drops_missing
 from mle_jax.fitting import options
-from mle_jax.fitting.pipeline import SearchOptions, fit_terms
+from mle_jax.fitting.options import SearchOptions
+from mle_jax.fitting.pipeline import fit_terms
 from mle_jax.fitting.result import Fit
 from mle_jax.lazy import optax
 from mle_jax.likelihood import LogDensity, TermSpec
@@ -123,19 +124,11 @@ def fit(
             weights=weights,
         )
         search = SearchOptions(
-            optimizer, batch_size, max_steps, polish, starts, seed, progress, validation, patience
+            optimizer, batch_size, max_steps, polish, starts, progress, validation, patience
         )
+        errors = options.checked_errors(cov_type, small_sample, seed, spec)
         result = fit_terms(
-            {None: spec},
-            init,
-            penalty,
-            search,
-            cov_type,
-            small_sample,
-            labels,
-            devices,
-            dtype,
-            distributed,
+            {None: spec}, init, penalty, search, errors, labels, devices, dtype, distributed
         )
     for problem in result.problems:
         warn(str(problem))
@@ -250,8 +243,9 @@ def fit_joint(
     pairs = terms.items() if isinstance(terms, Mapping) else ()
     if not (pairs and all(isinstance(k, str) and isinstance(v, TermSpec) for k, v in pairs)):
         raise InputError('terms must map text to terms: {"name": mle.term(log_density, data)}.')
-    search = SearchOptions(optimizer, batch_size, max_steps, polish, starts, seed, progress)
-    result = fit_terms(terms, init, penalty, search, cov_type, small_sample, labels, devices, dtype)
+    search = SearchOptions(optimizer, batch_size, max_steps, polish, starts, progress)
+    errors = options.checked_errors(cov_type, small_sample, seed, *terms.values())
+    result = fit_terms(terms, init, penalty, search, errors, labels, devices, dtype)
     for problem in result.problems:
         warn(str(problem))
     return result

@@ -114,12 +114,11 @@ def fit_many(
         missing=missing,
         weights=weights,
     )
-    cov_type = options.covariance_for(cov_type, spec)
-    if spec.roles.is_complex or (cov_type == "hac" and spec.is_series):
+    errors = options.checked_errors(cov_type, small_sample, seed, spec)
+    if spec.roles.is_complex or (errors.cov_type == "hac" and spec.is_series):
         raise InputError(
             "fit_many has no strata, two-way clusters or HAC errors of a series. Loop over mle.fit."
         )
-    inference = options.checked_inference(cov_type, small_sample, seed)
     placement = Placement.of(devices).with_float64()
     table, groups = split(data, spec.roles.given(), by, shared)
     is_function = callable(init) and trees.is_leaf(init)
@@ -135,10 +134,10 @@ def fit_many(
             raise InputError(
                 f"fit_many takes 1 to {LBFGS_ABOVE} free parameters. Loop over mle.fit."
             )
-        tracing = Tracing(parameters, with_steps=cov_type != "observed")
+        tracing = Tracing(parameters, with_steps=errors.cov_type != "observed")
         read = Observations.of_table(None, spec, tracing, table, within=groups)
         model = Model.of([read], penalty, tracing)
-        members = Members.of(model, placement, groups, inference)
+        members = Members.of(model, placement, groups, errors)
         if signed_weights is not None:
             members.check_totals()
         replace(read, data=Data.of(members.rows.rows)).check_rounding(members.rows.sizes)

@@ -28,15 +28,10 @@ _MOST_BFGS_STEPS = 100
 
 
 class WarmStart(NamedTuple):
-    """A point for Newton's method to begin at, with a whitened basis if one is known.
-
-    Attributes:
-        earlier: The last point of L-BFGS that was clearly worse, if it came from there.
-    """
+    """A point for Newton's method to begin at, with a whitened basis if one is known."""
 
     point: Floats
     basis: Floats | None = None
-    earlier: Floats | None = None
 
 
 def subsample_likelihoods(likelihood: Likelihood, rng: np.random.Generator) -> list[Likelihood]:
