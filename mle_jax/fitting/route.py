@@ -215,14 +215,13 @@ class Route:
         """Give each parameter whose sign makes no difference the sign of its start."""
         if self.likelihood.terms[0].summand.is_formula:
             return solution
-        start = self.likelihood.parameters.start[None]
-        at = solution.point[None], solution.basis[None]
-        signs = with_signs_of(start, self._pilot.with_mode(solution.mode), *at)
-        if (signs < 0).any() and self._pilot is not self.likelihood:
-            signs = with_signs_of(
-                start * (signs < 0), self.likelihood.with_mode(solution.mode), *at
-            )
-        return solution.flipped(signs[0])
+        starts, ends = self.likelihood.parameters.start[None], batch_of(solution)
+        signed = with_signs_of(starts, self._pilot.with_mode(solution.mode), ends)
+        if self._pilot is not self.likelihood:
+            # All rows must confirm each flip that a few rows allow.
+            flipped = starts * (signed.point != ends.point)
+            signed = with_signs_of(flipped, self.likelihood.with_mode(solution.mode), ends)
+        return take(signed, 0)
 
     @cached_property
     def _subsamples(self) -> list[Likelihood]:

@@ -57,12 +57,14 @@ class Solved(NamedTuple):
     """A chunk, its likelihood, and its solutions with a leading axis of fits.
 
     Attributes:
+        units: Each fit's `Likelihood.unit`.
         maxima: The maxima of each fit that met several, by its position.
     """
 
     chunk: FitChunk
     summands: Sequence[Summand]
     batch: Likelihood
+    units: Floats
     solutions: Solution
     maxima: dict[int, tuple[Maximum, ...]]
 
@@ -92,9 +94,9 @@ def solve_chunks(
         solved = in_parallel(tasks)
         with host_algebra(wave[0].starts.shape[1]):
             for each in solved:
-                _diagnose(each, placement)
+                _diagnose(each)
                 if scans:
-                    _seek_higher(each, placement)
+                    _seek_higher(each)
         yield from solved
 
 
@@ -131,12 +133,12 @@ def _together(
         batch = batch.with_mode(finite_mode(batch.only(some), chunk.starts[some], hessian=True))
         solutions = run_on_batch(_first_attempt, batch, chunk.starts, chunk.bases)
         if (is_lost := np.isinf(solutions.value)).sum() >= _FEWEST_LOST:
-            pooled = _single(summands, chunk, is_lost, placement).with_mode(batch.mode)
+            pooled = _single(summands, chunk, batch, is_lost)
             common = _common_start(pooled, chunk.starts[is_lost][0])
             starts = np.where(is_lost[:, None], common, solutions.point)
             solutions = run_on_batch(_first_attempt, batch, starts)
-        signs = with_signs_of(chunk.starts, batch, solutions.point, solutions.basis)
-    return Solved(chunk, summands, batch, jax.tree.map(np.array, solutions.flipped(signs)), {})
+        solutions = with_signs_of(chunk.starts, batch, solutions)
+    return Solved(chunk, summands, batch, units, jax.tree.map(np.array, solutions), {})
 
 
 def _common_start(pooled: Likelihood, start: Floats) -> Floats:
@@ -147,7 +149,7 @@ def _common_start(pooled: Likelihood, start: Floats) -> Floats:
         return start
 
 
-def _diagnose(solved: Solved, placement: Placement) -> None:
+def _diagnose(solved: Solved) -> None:
     """Diagnose the irregular fits together, and search further for each that stays unexplained."""
     starts, solutions = solved.chunk.starts, solved.solutions
     if not len(suspects := np.flatnonzero(~solutions.is_regular)):
@@ -163,31 +165,29 @@ def _diagnose(solved: Solved, placement: Placement) -> None:
         is_better = ends.is_regular & (is_higher | solutions.is_unbounded[fits])
         write(solutions, fits[is_better], take(ends, is_better))
     for fit in np.flatnonzero(solutions.stopped_short).tolist():
-        write(solutions, fit, _alone(solved, fit, starts[fit], placement))
-    ends = take(solutions, suspects)
-    signs = with_signs_of(starts[suspects], solved.batch.only(suspects), ends.point, ends.basis)
-    write(solutions, suspects, ends.flipped(signs))
+        write(solutions, fit, _alone(solved, fit, starts[fit]))
+    signed = with_signs_of(starts[suspects], solved.batch.only(suspects), take(solutions, suspects))
+    write(solutions, suspects, signed)
 
 
-def _seek_higher(solved: Solved, placement: Placement) -> None:
+def _seek_higher(solved: Solved) -> None:
     """Scan each fit for a higher maximum, and write any into `solved`."""
 
     def finish(fit: int, end: Solution) -> Solution:
-        solution = end if end.is_regular else _alone(solved, fit, end.point, placement)
-        single, at = batch.only(np.array([fit])), batch_of(solution)
-        return solution.flipped(with_signs_of(starts[[fit]], single, at.point, at.basis)[0])
+        solution = end if end.is_regular else _alone(solved, fit, end.point)
+        return take(
+            with_signs_of(starts[[fit]], batch.only(np.array([fit])), batch_of(solution)), 0
+        )
 
     batch, starts = solved.batch, solved.chunk.starts
     maxima = Maxima(batch, batch, batch, solved.solutions, starts, finish)
     maxima.search()
-    if maxima.met:
-        units = batch_units(solved.summands, solved.chunk.stacks)
-        solved.maxima.update({fit: maxima.listed(fit, units[fit]) for fit in list(maxima.met)})
+    solved.maxima.update({fit: maxima.listed(fit, solved.units[fit]) for fit in maxima.met})
 
 
-def _alone(solved: Solved, fit: int, start: Floats, placement: Placement) -> Solution:
+def _alone(solved: Solved, fit: int, start: Floats) -> Solution:
     """Fit one data set of the chunk by the full search and diagnosis, as `mle.fit` would."""
-    likelihood = _single(solved.summands, solved.chunk, fit, placement).with_mode(solved.batch.mode)
+    likelihood = _single(solved.summands, solved.chunk, solved.batch, fit)
     monitor = Monitor(start)
     try:
         return diagnose(maximize(likelihood, start, WarmStart(start), monitor), monitor)
@@ -196,8 +196,9 @@ def _alone(solved: Solved, fit: int, start: Floats, placement: Placement) -> Sol
 
 
 def _single(
-    summands: Sequence[Summand], chunk: FitChunk, chosen: int | Bools, placement: Placement
+    summands: Sequence[Summand], chunk: FitChunk, batch: Likelihood, chosen: int | Bools
 ) -> Likelihood:
     """Return the likelihood of one data set of a chunk, or of several pooled as one."""
     parts = [Data.of(stack.rows_of(chosen)) for stack in chunk.stacks]
-    return with_indexed_terms(Likelihood.of_parts(summands, parts, placement))
+    plain = Likelihood.of_parts(summands, parts, batch.placement)
+    return with_indexed_terms(plain).with_mode(batch.mode)

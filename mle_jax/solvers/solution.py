@@ -113,10 +113,6 @@ class Solution(NamedTuple):
         moving = basis[held & basis.any(axis=1)]
         return ~held[:, None] * (basis @ np.linalg.qr(moving.T, "complete")[0][:, len(moving) :])
 
-    def flipped(self, signs: Floats) -> "Solution":
-        """The solution with each coordinate multiplied by its sign."""
-        return self._replace(point=signs * self.point, basis=signs[..., None] * self.basis)
-
 
 def marks(parameters: Parameters, status: Status) -> Array:
     """An array that gives `status` to every entry that is not fixed."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.data import Stack
-from mle_jax.inference.batches import Solved, batch_units
+from mle_jax.inference.batches import Solved
 from mle_jax.inference.covariance.of_one_fit import FEWEST_BY_WEIGHT, SINGULAR
 from mle_jax.likelihood import MODES, batch_terms
 from mle_jax.linalg import eigh, product
@@ -38,7 +38,7 @@ def covariances(solved: Solved, cov_type: CovType) -> Covariances:
         solved.batch.mode.gradient, points, solutions.basis, stack.sizes
     )
     fits = np.repeat(np.arange(count), stack.sizes)
-    weights = rows.weights * batch_units(solved.summands, [stack])[fits]
+    weights = rows.weights * solved.units[fits]
     examples, squares = stack.totals(rows.frequencies), stack.totals(weights**2 / rows.frequencies)
     is_plain &= examples**2 / squares >= np.minimum(FEWEST_BY_WEIGHT, examples / 2)
     if cov_type == "cluster":
