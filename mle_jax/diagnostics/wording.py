@@ -1,13 +1,12 @@
 """The message that the user reads for each status of a solution."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mle_jax.likelihood import Likelihood
 from mle_jax.parameters import Parameters
-from mle_jax.results import Bools, Floats, Kind, Problem, listing
+from mle_jax.results import Bools, Floats, Ints, Kind, Problem, listing
 from mle_jax.solvers import Solution, Status, impossible, infinite_rows
 
 
@@ -156,14 +155,25 @@ def _names(parameters: Parameters, entries: Bools) -> tuple[str, ...]:
     return tuple(parameters.names[entry] for entry in np.flatnonzero(entries))
 
 
-def misspecified(
-    names: Sequence[str], ratios: Floats, is_curvature: bool, remedies: Remedies
-) -> Problem:
-    """The problem of standard errors that the sandwich contradicts.
+class Disagreement(NamedTuple):
+    """The entries of one fit whose observed errors are off.
 
-    `ratios` are the sandwich's errors over the reported ones. `is_curvature` puts the blame on the
-    Hessian and not on the model.
+    Attributes:
+        entries: The positions of those entries.
+        ratios: Each one's error from the sandwich, over its observed error.
+        is_curvature: Whether the scores agree with the curvature over an interval, so that only
+            the curvature at the estimate is off.
     """
+
+    entries: Ints
+    ratios: Floats
+    is_curvature: bool
+
+
+def misspecified(parameters: Parameters, disagreement: Disagreement, remedies: Remedies) -> Problem:
+    """The problem of standard errors that the sandwich contradicts."""
+    names = tuple(parameters.names[entry] for entry in disagreement.entries)
+    ratios = disagreement.ratios
     sizes = []
     for way, factors in (("small", ratios.tolist()), ("large", (1 / ratios).tolist())):
         if off := [(factor, n) for factor, n in zip(factors, names, strict=True) if factor > 1]:
@@ -177,7 +187,7 @@ def misspecified(
     )
     if remedies.negative_binomial and (ratios > 1).all():
         cause += " For counts that vary more than a Poisson allows, fit the negative binomial."
-    if is_curvature:
+    if disagreement.is_curvature:
         cause = (
             "The curvature at the estimate is not that over an interval, as when a few rows decide "
             'it. Use cov_type="opg"' + ", or a profile interval" * remedies.profile + "."
@@ -186,7 +196,7 @@ def misspecified(
         f"Judged by the spread of the scores, {', and '.join(sizes)}. Other errors may be off "
         f"too, and none was changed. {cause}"
     )
-    return Problem("misspecified", tuple(names), message)
+    return Problem("misspecified", names, message)
 
 
 def _factor(factor: float) -> str:

@@ -145,11 +145,9 @@ def _with_errors_compared(fit: Fit, searched: Likelihood) -> Fit:
         mismatch = disagreement(handle, searched)
     if mismatch is None:
         return fit
-    remedies = remedies_for_errors(
-        handle.model, searched.processes, handle.solution.basis is not None
-    )
-    names = [fit.names[entry] for entry in mismatch.entries]
-    problem = misspecified(names, mismatch.ratios, mismatch.is_curvature, remedies)
+    has_basis = handle.solution.basis is not None
+    remedies = remedies_for_errors(handle.model, searched.processes, has_basis)
+    problem = misspecified(handle.likelihood.parameters, mismatch, remedies)
     return replace(fit, problems=(*fit.problems, problem))
 
 

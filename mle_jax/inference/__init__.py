@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from mle_jax.inference.bootstrap.simulate import Simulator
     from mle_jax.inference.covariance.influence import scores_and_influences
     from mle_jax.inference.covariance.misspecification import (
-        Disagreement,
         disagreement,
         disagreements,
         is_compared,

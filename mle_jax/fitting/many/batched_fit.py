@@ -155,7 +155,7 @@ def fit_many(
         if not is_as_written(pooled, ends[0] if len(ends) else parameters.start):
             members = replace(members, model=model.as_written)
             solved = members.solve(points, progress)
-        fits = Fits(members, *solved)
+        fits = Fits(members, solved)
     if trouble := fits.trouble():
         warn(trouble)
     return fits

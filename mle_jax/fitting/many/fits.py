@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mle_jax import report
-from mle_jax.fitting.many.members import Members
+from mle_jax.fitting.many.members import MemberResults, Members
 from mle_jax.fitting.result import Fit
-from mle_jax.inference import Covariances
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
 from mle_jax.released import Pickled
@@ -21,7 +21,6 @@ from mle_jax.results import (
     Floats,
     Interval,
     Ints,
-    Maximum,
     Problem,
     SmallSample,
     listing,
@@ -66,17 +65,11 @@ class Fits(Mapping[Any, Fit], Pickled):
 
     _KIND = "fits"
 
-    def __init__(
-        self,
-        members: Members,
-        solutions: Solution,
-        covariances: Covariances,
-        maxima: dict[int, tuple[Maximum, ...]],
-        misspecified: dict[int, Problem],
-    ) -> None:
+    def __init__(self, members: Members, results: MemberResults) -> None:
+        solutions, covariances = results.solutions, results.covariances
         self._members: Members | None = members
         self._solutions, self._covariances = solutions, covariances
-        self._n_clusters, self._maxima = covariances.n_clusters, maxima
+        self._n_clusters, self._maxima = covariances.n_clusters, results.maxima
         self._keys, self._key_names = members.groups.keys, members.groups.key_names
         # These are the records of fits that the arrays do not describe in full.
         self._records: dict[int, Fit] = {}
@@ -87,7 +80,6 @@ class Fits(Mapping[Any, Fit], Pickled):
         self.n: Ints = members.examples().round().astype(np.int64)
         self.converged: Bools = np.ones(len(self), bool)
         problems: list[tuple[Problem, ...]] = [()] * len(self)
-        self._troubled = set(np.flatnonzero(~solutions.is_regular).tolist())
         # Fits of one status have the same problems, unless those name rows or come from scores.
         by_status: dict[bytes, Fit] = {}
         is_in_doubt = ~solutions.is_regular | np.isnan(covariances.factors[:, 0, 0])
@@ -99,11 +91,8 @@ class Fits(Mapping[Any, Fit], Pickled):
                 if members.inference.cov_type == "observed" and Status.NO_START not in status:
                     by_status[status.tobytes()] = fit
             self.converged[group], problems[group] = fit.converged, fit.problems
-            if fit.problems:
-                self._troubled.add(group)
-        for group, problem in misspecified.items():
+        for group, problem in results.misspecified.items():
             problems[group] += (problem,)
-        self._troubled.update(misspecified)
         self.problems: tuple[tuple[Problem, ...], ...] = tuple(problems)
         for array in (self.estimates, self.errors, self.loglik, self.n, self.converged):
             array.setflags(write=False)
@@ -167,21 +156,15 @@ class Fits(Mapping[Any, Fit], Pickled):
         import pandas as pd
 
         index = pd.Index(list(self._keys)).set_names(list(self._key_names))
-        columns: list[tuple[str, Any]] = []
+        columns: dict[str, Any] = {}
         for position, name in enumerate(self.names):
-            columns += [
-                (name, self.estimates[:, position]),
-                (f"{name}_stderr", self.errors[:, position]),
-            ]
+            columns[name] = self.estimates[:, position]
+            columns[f"{name}_stderr"] = self.errors[:, position]
         kinds = [", ".join(problem.kind for problem in each) for each in self.problems]
-        for name, values in (
-            ("n", self.n),
-            ("loglik", self.loglik),
-            ("converged", self.converged),
-            ("problems", kinds),
-        ):
-            columns.append((f"fit_{name}" if name in self.names else name, values))
-        return pd.DataFrame(dict(columns), index)
+        whole = {"n": self.n, "loglik": self.loglik, "converged": self.converged, "problems": kinds}
+        for name, values in whole.items():
+            columns[f"fit_{name}" if name in self.names else name] = values
+        return pd.DataFrame(columns, index)
 
     def trouble(self) -> str:
         """Say which fits have problems, and of what kinds.
@@ -197,7 +180,7 @@ class Fits(Mapping[Any, Fit], Pickled):
             >>> fits.trouble()
             ''
         """
-        troubled = sorted(self._troubled)
+        troubled = list(compress(range(len(self)), self.problems))
         if not troubled:
             return ""
         kinds = Counter(kind for g in troubled for kind in {p.kind for p in self.problems[g]})
@@ -246,7 +229,7 @@ class Fits(Mapping[Any, Fit], Pickled):
         problems, maxima, rule = _codecs()
         return {key: getattr(self, name) for key, name in _PICKLED_AS_IS.items()} | {
             "records": records,
-            "problems": {group: problems.write(self.problems[group]) for group in self._troubled},
+            "problems": {g: problems.write(each) for g, each in enumerate(self.problems) if each},
             "maxima": {group: maxima.write(each) for group, each in self._maxima.items()},
             "adjustments": [(run, rule.write(each)) for run, each in self._adjustments],
         }
@@ -256,7 +239,7 @@ class Fits(Mapping[Any, Fit], Pickled):
         fits, (problems, maxima, rule) = cls.__new__(cls), _codecs()
         vars(fits).update({name: stored[key] for key, name in _PICKLED_AS_IS.items()})
         troubled = {group: problems.read(each) for group, each in stored["problems"].items()}
-        fits._members, fits._records, fits._troubled = None, stored["records"], set(troubled)
+        fits._members, fits._records = None, stored["records"]
         fits.problems = tuple(troubled.get(group, ()) for group in range(len(fits)))
         fits._maxima = {group: maxima.read(each) for group, each in stored["maxima"].items()}
         fits._adjustments = [(run, rule.read(each)) for run, each in stored["adjustments"]]

@@ -10,14 +10,13 @@ import jax
 import numpy as np
 
 from mle_jax.data import Data, Groups, Stack, is_positive_total, no_total
-from mle_jax.diagnostics import misspecified
+from mle_jax.diagnostics import Disagreement, misspecified
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.options import ErrorOptions
 from mle_jax.fitting.remedies import remedies_for_errors
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import (
     Covariances,
-    Disagreement,
     FitChunk,
     adjustments,
     batch_units,
@@ -170,11 +169,8 @@ class Members:
     def _as_problems(self, doubts: dict[int, Disagreement]) -> dict[int, Problem]:
         if not doubts:
             return {}
-        names, remedies = self.parameters.names, remedies_for_errors(self.model, ProcessGroup())
-        return {
-            group: misspecified([names[k] for k in entries.tolist()], ratios, cause, remedies)
-            for group, (entries, ratios, cause) in doubts.items()
-        }
+        remedies = remedies_for_errors(self.model, ProcessGroup())
+        return {fit: misspecified(self.parameters, each, remedies) for fit, each in doubts.items()}
 
     def _runs(self) -> Iterator[Ints]:
         """Yield the groups of each chunk. Chunks are even, and so many that no worker is idle."""

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from mle_jax.data import Stack
+from mle_jax.diagnostics import Disagreement
 from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import Likelihood, RowSample, Summand
 from mle_jax.linalg import norm
@@ -49,21 +50,6 @@ _MOST_EXAMINED = 4
 _HARMLESS = Status.REGULAR, Status.EDGE, Status.FLAT, Status.RUNAWAY
 
 _is_wanted = ContextVar("is_wanted", default=True)
-
-
-class Disagreement(NamedTuple):
-    """The entries of one fit whose observed errors are off.
-
-    Attributes:
-        entries: The positions of those entries.
-        ratios: Each one's error from the sandwich, over its observed error.
-        is_curvature: Whether the scores agree with the curvature over an interval, so that only
-            the curvature at the estimate is off.
-    """
-
-    entries: Ints
-    ratios: Floats
-    is_curvature: bool
 
 
 @contextmanager
