@@ -49,10 +49,8 @@ def fit_covariance(
     if cov_type == "observed" or not basis.size:
         return FitCovariance(basis)
     regular, point, square = basis.shape[1], solution.point, solution.basis
-    meats = [
-        _meat(term, likelihood.named(term.name), solution, cov_type, len(model.terms) > 1)
-        for term in model.terms
-    ]
+    parts = [(term, likelihood.named(term.name)) for term in model.terms]
+    meats = [_meat(term, part, solution, cov_type, len(parts) > 1) for term, part in parts]
     meat: Any = sum(each.matrix for each in meats)
     if cov_type == "opg":
         meat = meat + penalty_shares(likelihood, solution)
@@ -92,7 +90,7 @@ def fit_covariance(
     unit = "cluster" if counts else "stretch of time" if cov_type == "hac" else "row"
     doubts = _decided_by_one(likelihood, names, unit)
     doubts += _without_spread(parameters, solution, usual, is_null, cov_type, doubts)
-    few = (p for t in model.terms for p in _few_by_weight(t, likelihood.named(t.name).counts))
+    few = (p for term, part in parts for p in _few_by_weight(term, part.counts))
     return FitCovariance(
         factor,
         sum(each.n_clusters or 0 for each in meats) or None,

@@ -1,7 +1,5 @@
 """Errors of a few quantities, on request, in a fit too large for a dense Hessian."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +9,7 @@ import numpy as np
 from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import ImplicitCurvature, inverse_factor
-from mle_jax.results import Array, Floats, InputError, trees
+from mle_jax.results import Array, Bools, Floats, InputError, trees
 from mle_jax.runtime import compiled, host_algebra
 from mle_jax.solvers import equilibrated
 
@@ -51,13 +49,8 @@ def errors_on_request(handle: Handle, gradients: Floats) -> tuple[Floats, Floats
             holds: Any = ~gradients[:, handle.solution.status > 0].any(axis=1)
             holds &= (pulled @ factor).any(axis=1) | ~pulled.any(axis=1)
         else:
-            # In these units the Hessian's rows are of one size, which conjugate gradients need.
-            units = equilibrated(likelihood, point)
-            product = partial(_differences, likelihood, point, units)
-            solve = ImplicitCurvature(product, np.ones(len(point)), _RESIDUAL).solve
-            factor = inverse_factor(solve, pulled * units)
-            holds = _holds(pulled * units, factor, partial(product, step=_PROBE, is_scaled=True))
-            factor, holds = units[:, None] * factor, holds & ~handle.solution.stopped_short
+            factor, holds = _by_conjugate_gradients(likelihood, point, pulled)
+            holds &= ~handle.solution.stopped_short
     return parameters.jacobian(point, factor), np.where(holds[:, None], pulled @ factor, np.nan)
 
 
@@ -71,31 +64,34 @@ def _in_coordinates(likelihood: Likelihood, point: Floats, gradients: Floats) ->
     return np.asarray(compiled(pulled, point, gradients)(point, gradients))
 
 
-def _differences(
-    likelihood: Likelihood,
-    point: Floats,
-    units: Floats,
-    vectors: Floats,
-    step: float = _STEP,
-    is_scaled: bool = False,
-) -> Floats:
-    """Multiply each column by the Hessian, as a central difference of gradients.
+def _by_conjugate_gradients(
+    likelihood: Likelihood, point: Floats, gradients: Floats
+) -> tuple[Floats, Bools]:
+    """Return a factor of the covariance, and for which quantities it holds.
 
-    Unless `is_scaled`, each column's step is `step` in its largest entry.
+    It holds where the gradient changes as the Hessian predicts, along the quantity's own line.
     """
-    steps = step / (1.0 if is_scaled else abs(vectors).max(axis=0, initial=1e-300))
-    moves = (steps * vectors).T * units
-    ahead, behind = (likelihood.value_and_grad(point + sign * moves)[1] for sign in (1, -1))
-    return ((ahead - behind) * units).T / (2 * steps)
+    # In these units the Hessian's rows are of one size, which conjugate gradients need.
+    units = equilibrated(likelihood, point)
+    gradients = gradients * units
 
+    def differences(vectors: Floats, steps: Floats | float) -> Floats:
+        """Multiply each column by the Hessian, as a central difference of gradients."""
+        moves = (steps * vectors).T * units
+        ahead, behind = (likelihood.value_and_grad(point + sign * moves)[1] for sign in (1, -1))
+        return ((ahead - behind) * units).T / (2 * steps)
 
-def _holds(gradients: Floats, factor: Floats, product: Callable[[Floats], Floats]) -> Floats:
-    """Whether the gradient changes as the Hessian predicts, along each quantity's own line."""
+    def product(vectors: Floats) -> Floats:
+        return differences(vectors, _STEP / abs(vectors).max(axis=0, initial=1e-300))
+
+    curvature = ImplicitCurvature(product, np.ones(len(point)), _RESIDUAL)
+    factor = inverse_factor(curvature.solve, gradients)
+
     of_quantities = gradients @ factor
     errors = np.linalg.norm(of_quantities, axis=1)
     lines = factor @ of_quantities.T / np.where(errors > 0, errors, 1.0)
-    changes = product(lines)
+    changes = differences(lines, _PROBE)
     misses = np.linalg.norm(changes * errors - gradients.T, axis=0)
-    return (abs((changes * lines).sum(axis=0) - 1) < _TOLERANCE) & (
-        misses < 10 * _TOLERANCE * np.linalg.norm(gradients, axis=1)
-    ) | ~gradients.any(axis=1)
+    holds = abs((changes * lines).sum(axis=0) - 1) < _TOLERANCE
+    holds &= misses < 10 * _TOLERANCE * np.linalg.norm(gradients, axis=1)
+    return units[:, None] * factor, holds | ~gradients.any(axis=1)

@@ -97,7 +97,7 @@ def in_clusters(term: Observations, likelihood: Likelihood, solution: Solution) 
     """Return the meat of one-way clusters, two-way clusters or a survey."""
     point, basis, sampling = solution.point, solution.basis, term.sampling
     if sampling is None:
-        return _labelled(term, likelihood, solution)
+        return _labelled(likelihood, solution)
     scores = scores_of(term, likelihood, point, basis)
     singletons = likelihood.data_terms[0].singletons
     if sampling.strata is None:
@@ -139,7 +139,7 @@ def _one_way(way: Partition) -> Floats:
     return way.meat * (1 + 1 / max(way.df, 1))
 
 
-def _labelled(term: Observations, likelihood: Likelihood, solution: Solution) -> Meat:
+def _labelled(likelihood: Likelihood, solution: Solution) -> Meat:
     """Return the meat of one-way clusters, whose rows may be streamed or in several processes."""
     first = _cluster_sums(likelihood, solution.point, solution.basis)
 

@@ -8,7 +8,7 @@ from mle_jax.data import Stack
 from mle_jax.inference.batches import batch_units, tile_length
 from mle_jax.inference.covariance.of_many_fits import cluster_codes
 from mle_jax.inference.small_sample.adjustment import CHEAP_UNITS, cluster_rule
-from mle_jax.inference.small_sample.leverage import EXACT_AXES, Jackknife, Leverages
+from mle_jax.inference.small_sample.leverage import EXACT_AXES, Jackknife
 from mle_jax.inference.small_sample.shares import (
     difference_step,
     differenced,
@@ -89,7 +89,7 @@ def _adjusted(batch: BatchTerm, stack: Stack, scales: Floats, solutions: Solutio
     scores = sums(points)
     blocks = split_axes(bases[:, separate_scales(parameters.logarithmic, bases[0])])
     shares = joined([differenced(change, axes, shape) for axes in blocks], scores)
-    leverages = Leverages(*shares, copies).semidefinite()
+    leverages = shares._replace(copies=copies).semidefinite()
     jackknife = Jackknife(leverages, (scores * copies[..., None]).mT @ scores)
     most_df = (counts - 1).clip(1) if is_clustered else np.full(len(points), np.inf)
     return cluster_rule([jackknife], parameters.jacobian(points, bases), most_df)

@@ -7,11 +7,11 @@ from typing import Any, final
 import numpy as np
 
 from mle_jax.data import Factor, Rows, SparseDesign, combinations, lies_within
+from mle_jax.inference.small_sample.leverage import Leverages
 from mle_jax.inference.small_sample.shares import (
     EXACT,
     STEP,
     Examples,
-    Shares,
     WhitenedSpace,
     differenced,
     joined,
@@ -94,7 +94,7 @@ class RegressionRows(Examples):
         # A row that its levels fit perfectly has no share for them to take from.
         return leverages, (1 - left).clip(0, 1) * (left > EXACT)
 
-    def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
+    def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Leverages:
         levels = self._level_axes(codes) if in_levels is None else None
         if levels is None:
             levels = np.zeros((len(self.indexed.coordinates), 0))

@@ -15,7 +15,7 @@ import numpy as np
 from mle_jax import latent
 from mle_jax.data import Rows
 from mle_jax.inference.covariance.scores import ExampleScores, scores_in_memory
-from mle_jax.inference.small_sample.leverage import BY_DIFFERENCES, EXACT_AXES
+from mle_jax.inference.small_sample.leverage import BY_DIFFERENCES, EXACT_AXES, Leverages
 from mle_jax.likelihood import DerivativeMode, Likelihood, Observations
 from mle_jax.linalg import eigh, norm, squared
 from mle_jax.results import Bools, Floats, Ints
@@ -28,16 +28,6 @@ STEP, COARSE_STEP = 1e-4, 1e-2
 EXACT = 1e-7
 # A correlation that is 0 at the maximum is below this where a search stops.
 _UNCORRELATED = 1e-4
-
-
-class Shares(NamedTuple):
-    """The first fields of `Leverages`, before they are divided among a unit's identical copies."""
-
-    sizes: Floats
-    vectors: Floats
-    in_levels: Floats
-    scores: Floats
-    precision: float = EXACT
 
 
 class WhitenedSpace(NamedTuple):
@@ -84,8 +74,8 @@ class Examples(ABC):
         """Return each unit's approximate leverage, and the leverage that absorbed levels add."""
 
     @abstractmethod
-    def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
-        """Return the shares of `count` units.
+    def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Leverages:
+        """Return the shares of `count` units, not yet divided among their identical copies.
 
         `in_levels` is the second result of `leverages` for them, or None if they are all the units.
         """
@@ -112,7 +102,7 @@ class AnyExamples(Examples):
         changes = (self._change(axis, codes, count) for axis in probes(np.eye(self.space.rank)).T)
         return np.sqrt(sum(map(squared, changes))), np.zeros(count)
 
-    def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
+    def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Leverages:
         if (codes < 0).any() and not self.term.spec.is_series:
             kept = self.rows.positions[codes >= 0]
             parts = [(t, np.isin(t.data.held.positions, kept)) for t in self.likelihood.data_terms]
@@ -163,16 +153,14 @@ class IndependentGroups(Examples):
         # Each direction would cost a search for all modes, so the scores' own leverage stands in.
         return squared(np.linalg.qr(self.sums)[0]), self.term.leverages_in_levels(codes)
 
-    def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Shares:
+    def shares(self, codes: Ints, count: int, in_levels: Floats | None) -> Leverages:
         term, groups = self.term.of_groups(codes >= 0)
         blocks = []
         for axes in self.space.blocks:
             hessians = term.group_hessians(self.space.point, self.space.moves(axes), COARSE_STEP)
             flat = hessians.reshape(len(groups), -1)
-            totals = sums_by_code(np.ones(len(flat)), flat, codes[groups] + 1, np.zeros(count + 1))[
-                1:
-            ]
-            blocks.append(decomposed(totals.reshape(count, *hessians.shape[1:]), axes))
+            totals = sums_by_code(np.ones(len(flat)), flat, codes[groups] + 1, np.zeros(count + 1))
+            blocks.append(decomposed(totals[1:].reshape(count, *hessians.shape[1:]), axes))
         shares = joined(blocks, np.zeros((count, self.space.rank)))
         in_levels = self.term.leverages_in_levels(codes) if in_levels is None else in_levels
         # A unit's own share takes its part of what the levels leave.
@@ -232,8 +220,9 @@ def decomposed(hessians: Floats, axes: Floats) -> tuple[Floats, Floats]:
     return sizes.reshape(*units, size), whitened.reshape(*units, size, -1)
 
 
-def joined(blocks: Sequence[tuple[Floats, Floats]], scores: Floats) -> Shares:
-    """Join the eigenvalues and eigenvectors of the blocks into whole shares."""
+def joined(blocks: Sequence[tuple[Floats, Floats]], scores: Floats) -> Leverages:
+    """Join the eigenvalues and eigenvectors of the blocks into whole shares, one for each unit."""
     sizes, vectors = zip(*blocks, strict=True)
     together = np.concatenate(sizes, axis=-1)
-    return Shares(together, np.concatenate(vectors, axis=-2), np.zeros_like(together), scores)
+    in_levels, copies = np.zeros_like(together), np.ones(together.shape[:-1])
+    return Leverages(together, np.concatenate(vectors, axis=-2), in_levels, scores, EXACT, copies)
