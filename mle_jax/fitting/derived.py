@@ -60,9 +60,8 @@ def intervals(
     if options:
         raise InputError(f'{next(iter(options))}= applies only to method="bootstrap".')
     if method == "profile":
-        return Profiler.of(fit, fit._handle_for("A profile likelihood"), quantities()).intervals(
-            level
-        )
+        profiler = Profiler.of(fit, fit._handle_for("A profile likelihood"), quantities())
+        return profiler.intervals(level)
     return wald()
 
 

@@ -84,9 +84,8 @@ def log_densities(handle: Handle, term: Observations, data: Any) -> Floats:
             for rows, logs in part.per_row("rows", point):
                 found[rows.positions] = logs
         elif term.units is not None:
-            for rows, logs in BlockTerm.like(replace(part, summand=part.summand.by_step)).per_row(
-                "rows", point
-            ):
+            by_step = BlockTerm.like(replace(part, summand=part.summand.by_step))
+            for rows, logs in by_step.per_row("rows", point):
                 positions, is_real = term.units.positions_from(rows.positions, logs.shape[1])
                 found[positions[is_real]] = logs[is_real]
     if isinstance(wrapper := term.spec.wrapper, Grouped):

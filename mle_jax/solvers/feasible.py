@@ -13,17 +13,37 @@ _MOST_CANDIDATES = 1500
 
 
 def feasible(likelihood: Likelihood, start: Floats) -> Floats:
-    """`start` if the likelihood is finite there, else a nearby point where it is."""
-    point, is_feasible = _nearest_feasible(likelihood, start)
-    if not is_feasible:
-        raise InputError(_impossible(likelihood, point))
-    return point
+    """`start` if the likelihood is finite there, else a nearby point where it is.
+
+    If none is found, the error describes the point that had the fewest impossible rows.
+    """
+    rng, point = np.random.default_rng(0), start
+    tested: dict[Term, list[Rows]] = {}
+    for round_ in range(_ROUNDS + 1):
+        samples = {term: _some_rows(term, point) for term in likelihood.terms}
+        count = sum(len(rows) for failed, _ in samples.values() for rows in failed)
+        if not likelihood.processes.sum(np.array(count)):
+            return point
+        if round_ == _ROUNDS:
+            break
+        # A block's worth of rows is enough to search with, and keeps the search quick.
+        tested = {t: [*tested.get(t, others), *failed] for t, (failed, others) in samples.items()}
+        candidates = np.vstack([point, _candidates(point, likelihood.logarithmic, rng)])
+        trials = (term.on(Rows.joined(rows)) for term, rows in tested.items())
+        failures, values = np.sum([trial.shortfall(candidates) for trial in trials], axis=0)
+        best = np.lexsort([values, failures])[0]
+        if failures[best] < failures[0]:
+            point = candidates[best]
+    raise InputError(_impossible(likelihood, point))
 
 
 def impossible(likelihood: Likelihood, start: Floats) -> str:
     """The message that says why `feasible` fails from this start."""
-    point, is_feasible = _nearest_feasible(likelihood, start)
-    return "Try another start." if is_feasible else _impossible(likelihood, point)
+    try:
+        feasible(likelihood, start)
+    except InputError as error:
+        return str(error)
+    return "Try another start."
 
 
 def infinite_rows(likelihood: Likelihood, point: Floats) -> str:
@@ -35,28 +55,6 @@ def infinite_rows(likelihood: Likelihood, point: Floats) -> str:
         if len(numbers := np.concatenate(term.processes.gather(np.unique(np.concatenate(parts))))):
             return term.describe(numbers)
     return ""
-
-
-def _nearest_feasible(likelihood: Likelihood, start: Floats) -> tuple[Floats, bool]:
-    """The point found with the fewest impossible rows, and whether it has none."""
-    rng, point = np.random.default_rng(0), start
-    tested: dict[Term, list[Rows]] = {}
-    for round_ in range(_ROUNDS + 1):
-        samples = {term: _some_rows(term, point) for term in likelihood.terms}
-        count = sum(len(rows) for failed, _ in samples.values() for rows in failed)
-        if not likelihood.processes.sum(np.array(count)):
-            return point, True
-        if round_ == _ROUNDS:
-            break
-        # A block's worth of rows is enough to search with, and keeps the search quick.
-        tested = {t: [*tested.get(t, others), *failed] for t, (failed, others) in samples.items()}
-        candidates = np.vstack([point, _candidates(point, likelihood.logarithmic, rng)])
-        trials = (term.on(Rows.joined(rows)) for term, rows in tested.items())
-        failures, values = np.sum([trial.shortfall(candidates) for trial in trials], axis=0)
-        best = np.lexsort([values, failures])[0]
-        if failures[best] < failures[0]:
-            point = candidates[best]
-    return point, False
 
 
 def _some_rows(term: Term, point: Floats) -> tuple[list[Rows], list[Rows]]:

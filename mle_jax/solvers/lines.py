@@ -1,7 +1,5 @@
 """Reading the shape of an objective from its values alone, with no scale assumed."""
 
-from collections.abc import Callable
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -26,10 +24,21 @@ class Change(NamedTuple):
 
 
 def _first_change(
-    rise: Callable[[float], float], band: float, guess: float, limit: float, stride: float
+    objective: Objective, point: Floats, value: float, axis: int, sign: int, band: float
 ) -> Change:
-    """Search out from 0 for `band < |rise| < 2 * band`. Any fall below the band ends the search."""
-    inside, distance = 0.0, min(guess, limit, stride)
+    """Search one way along a coordinate for `band < |rise| < 2 * band`.
+
+    Any fall below the band ends the search.
+    """
+    unit, size = np.arange(len(point)) == axis, abs(point[axis]) or 1.0
+    guess, limit, stride = 1e-3 * size, 1e15 * max(size, 1.0), np.inf
+    if objective.logarithmic[axis]:
+        guess, limit, stride = 1e-3, 10.0, LOG_STRIDE
+
+    def rise(distance: float) -> float:
+        return finite_or_inf(objective.at(point + sign * distance * unit) - value)
+
+    inside, distance = 0.0, guess
     while abs(change := rise(distance)) <= band and distance < limit:
         inside, distance = distance, min(8 * distance, distance + stride, limit)
     for _ in range(80):
@@ -50,28 +59,13 @@ def finite_or_inf(value: float) -> float:
     return value if np.isfinite(value) else np.inf
 
 
-def _sides(
-    objective: Objective, point: Floats, value: float, axis: int, band: float
-) -> list[Change]:
-    """The first change backwards and forwards along one coordinate."""
-    unit, size = np.arange(len(point)) == axis, abs(point[axis]) or 1.0
-    guess, limit, stride = 1e-3 * size, 1e15 * max(size, 1.0), np.inf
-    if objective.logarithmic[axis]:
-        guess, limit, stride = 1e-3, 10.0, LOG_STRIDE
-
-    def rise(sign: int, distance: float) -> float:
-        return finite_or_inf(objective.at(point + sign * distance * unit) - value)
-
-    return [_first_change(partial(rise, sign), band, guess, limit, stride) for sign in (-1, 1)]
-
-
 def widths(objective: Objective, point: Floats, band: float = 0.5) -> Floats:
     """How far each coordinate alone must move to change the value by about `band`."""
     value = objective.at(point)
     band = max(band, 1e4 * rounding(value))
     distances = np.where(objective.logarithmic | (point == 0), 1.0, abs(point))
     for axis in range(len(point)):
-        changes = _sides(objective, point, value, axis, band)
+        changes = [_first_change(objective, point, value, axis, sign, band) for sign in (-1, 1)]
         # Next to the boundary of the support, take the scale from the other side.
         smooth = [change.distance for change in changes if band < abs(change.rise) < np.inf]
         bounded = [change.distance for change in changes if change.rise == np.inf]

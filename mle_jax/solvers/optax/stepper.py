@@ -44,10 +44,8 @@ class Stepper:
 
     @property
     def can_hold_all_rows(self) -> bool:
-        terms, device = (
-            self.likelihood.terms,
-            replace(self.likelihood.placement, devices=(self._device,)),
-        )
+        terms = self.likelihood.terms
+        device = replace(self.likelihood.placement, devices=(self._device,))
         fits = device.holds(sum(BlockTerm.like(term).blocks.data_bytes for term in terms))
         return self._can_compile_the_loss and fits and all(term.data.resident for term in terms)
 

@@ -42,23 +42,21 @@ class Direction(NamedTuple):
 _BfgsState = tuple[Floats, Floats, Floats | None]
 
 
-def scale_by_bfgs() -> Direction:
-    """Full BFGS from the identity, in NumPy. It also converges to a minimum at a kink."""
+def _bfgs_update(
+    gradient: Floats, state: _BfgsState, position: Floats
+) -> tuple[Floats, _BfgsState]:
+    inverse, last_position, last_gradient = state
+    if last_gradient is not None:
+        moved, change = position - last_position, gradient - last_gradient
+        if (product := moved @ change) > 0:
+            undone = np.outer(moved, inverse @ change) / product
+            boost = (1 + change @ inverse @ change / product) / product
+            inverse = inverse - undone - undone.T + boost * np.outer(moved, moved)
+    return inverse @ gradient, (inverse, position, gradient)
 
-    def init(params: Floats) -> _BfgsState:
-        return np.eye(len(params)), params, None
 
-    def update(updates: Floats, state: _BfgsState, params: Floats) -> tuple[Floats, _BfgsState]:
-        inverse, last_params, last_updates = state
-        if last_updates is not None:
-            moved, change = params - last_params, updates - last_updates
-            if (product := moved @ change) > 0:
-                undone = np.outer(moved, inverse @ change) / product
-                boost = (1 + change @ inverse @ change / product) / product
-                inverse = inverse - undone - undone.T + boost * np.outer(moved, moved)
-        return inverse @ updates, (inverse, params, updates)
-
-    return Direction(init, update)
+# Full BFGS starts from the identity, and runs in NumPy. It also converges to a minimum at a kink.
+_BFGS = Direction(lambda position: (np.eye(len(position)), position, None), _bfgs_update)
 
 
 class Forecast(NamedTuple):
@@ -114,7 +112,7 @@ def minimize_by_descent(
     rival: float | None = None,
     forecast: Forecast | None = None,
     least_gain: float = 0.0,
-    direction: Direction | None = None,
+    direction: Direction = _BFGS,
     monitor: Monitor | None = None,
 ) -> Descent:
     """Descend until no step helps, or until one of the limits below is met.
@@ -154,17 +152,13 @@ def minimize_by_descent(
 
 
 def descend(
-    objective: Objective,
-    point: Floats,
-    axes: Floats,
-    direction: Direction | None = None,
+    objective: Objective, point: Floats, axes: Floats, direction: Direction
 ) -> Iterator[Iterate]:
     """Each iterate of a descent, until no step helps. `minimize_by_descent` decides when to stop.
 
     `axes` span the search, each about one standard error long: as the columns of a matrix, or
     as a vector of lengths along the coordinates.
     """
-    direction = direction or scale_by_bfgs()
     measure, change_of = _in_axes(objective, axes)
     position = np.zeros(axes.shape[-1])
     value, gradient = measure(point)

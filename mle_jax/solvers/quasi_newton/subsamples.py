@@ -51,10 +51,8 @@ def subsample_likelihoods(likelihood: Likelihood, rng: np.random.Generator) -> l
 
 def scan_sample(likelihood: Likelihood) -> Likelihood:
     """Enough rows to show the shape of the likelihood far from its maximum."""
-    rng, large = (
-        np.random.default_rng(0),
-        (t for t in likelihood.terms if t.counts.rows > _FEW_ROWS),
-    )
+    rng = np.random.default_rng(0)
+    large = (term for term in likelihood.terms if term.counts.rows > _FEW_ROWS)
     drawn = {term: term.data.few(rng, _FEW_ROWS) for term in large}
     return _subsample(likelihood, drawn, own_blocks=True) if drawn else likelihood
 
