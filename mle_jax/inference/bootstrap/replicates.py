@@ -10,7 +10,7 @@ import numpy as np
 
 from mle_jax.data import InputTable, Rows, Schema, Stack, checked_rows
 from mle_jax.inference.bootstrap.simulate import Simulator, takes_a_row
-from mle_jax.inference.covariance.of_one_fit import FEWEST_UNITS
+from mle_jax.inference.covariance.concentration import FEWEST_UNITS
 from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import Likelihood, Observations, Term, naming_term
 from mle_jax.results import Array, Floats, InputError, Ints, listing

@@ -8,7 +8,7 @@ import numpy as np
 
 from mle_jax import inference
 from mle_jax.data import Counts
-from mle_jax.inference.covariance.concentration import decided_by_few
+from mle_jax.inference.covariance.concentration import FEWEST_UNITS, decided_by_few
 from mle_jax.inference.covariance.sandwich import Meat, Partition, in_clusters, in_time
 from mle_jax.likelihood import Likelihood, Model, Observations
 from mle_jax.linalg import norm
@@ -19,8 +19,6 @@ from mle_jax.solvers import Solution, Status, typical_weights
 
 # With a smaller effective sample size, the weights are too unequal for any sandwich.
 FEWEST_BY_WEIGHT = 20
-# Resamples of fewer units are too alike: those of 5 cover a median at most 94 % of the time.
-FEWEST_UNITS = 10
 # An eigenvalue of the meat below this share of the largest counts as 0.
 SINGULAR = 1e-8
 
@@ -66,7 +64,7 @@ def fit_covariance(
         weights = typical_weights(products, axes)
     is_null = sizes < least * weights
     roots = np.where(is_null, 0.0, abs(sizes) ** (-0.5 if cov_type == "opg" else 0.5))
-    of_few = partial(_of_few_units, model, likelihood, solution, meats)
+    of_few = partial(decided_by_few, likelihood, solution, [part for _, part in parts], meats)
     # Each stratum takes one from the meat's rank, as the fit does where there are none.
     spanned = sum(len(m.sums[0]) if m.df is None else m.df + 1 for m in meats if m.sums)
     if len(counts) == len(meats) and (len(meats[0].sums) > 1 or 1 < spanned <= regular):
@@ -118,32 +116,6 @@ def _meat(
     # The scores are not centred, which allows for a Poisson number of rows.
     matrix = part.outer_products(solution.point, solution.basis)[0]
     return Meat(matrix, (Partition(matrix),))
-
-
-def _of_few_units(
-    model: Model,
-    likelihood: Likelihood,
-    solution: Solution,
-    meats: list[Meat],
-    way: int,
-    directions: Floats,
-) -> Floats:
-    """Return the part of some scoreless directions that few rows, or clusters of `way`, decide."""
-    parts = [(likelihood.named(t.name), meat) for t, meat in zip(model.terms, meats, strict=True)]
-
-    def products(part: Likelihood, meat: Meat, point: Floats) -> Floats:
-        if meat.sums_at is None:
-            return part.outer_products(point, solution.basis)[0]
-        sums = meat.sums_at(point)[way]
-        return sums.T @ sums
-
-    def products_at(point: Floats) -> Any:
-        return sum(products(part, meat, point) for part, meat in parts)
-
-    units = sum(len(meat.sums[way]) if meat.sums else part.n for part, meat in parts)
-    # Half of all units are enough in a small sample, and a single one never is.
-    enough = np.clip(units / likelihood.counts.design_effect / 2, 2, FEWEST_UNITS)
-    return decided_by_few(likelihood, solution, directions, products_at, enough)
 
 
 def _scoreless(sums: Floats, basis: Floats, of_few: Callable[[Floats], Floats]) -> Floats:
