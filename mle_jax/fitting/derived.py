@@ -21,11 +21,9 @@ from mle_jax.inference import (
 from mle_jax.released import Pickled
 from mle_jax.results import (
     Bools,
-    Covariance,
     Floats,
     InputError,
     Interval,
-    Ints,
     check_level,
     listing,
     trees,
@@ -133,7 +131,8 @@ class Derived(Pickled):
         covariance = fit._covariance(quantities.gradients(values)[0])
         value = trees.unravel(template, quantities.values(values)[0])
         entry = each_at_its_own_point(fit.template, fit.values, function, len(covariance.factor))
-        return Derived(value, covariance.factor, _Function(fit, covariance, quantities, entry))
+        wald = partial(delta_interval, fit, covariance, entry)
+        return Derived(value, covariance.factor, _Function(fit, quantities, wald))
 
     @property
     def stderr(self) -> Any:
@@ -183,9 +182,7 @@ class Derived(Pickled):
 
     def _wald_interval(self, function: "_Function", level: float) -> Interval:
         if level not in self._wald:
-            self._wald[level] = delta_interval(
-                function.fit, function.covariance, function.entry, level
-            )
+            self._wald[level] = function.wald(level)
         return self._wald[level]
 
     def _packed(self) -> dict[str, Any]:
@@ -205,9 +202,8 @@ class Derived(Pickled):
 
 
 class _Function(NamedTuple):
-    """The user's function, compiled, and the fit that it is a function of."""
+    """The user's function, compiled, with its fit and its Wald interval at any level."""
 
     fit: Handled
-    covariance: Covariance
     quantities: Quantities
-    entry: Callable[[Floats, Ints], Floats]
+    wald: Callable[[float], Interval]

@@ -89,10 +89,6 @@ class PenalizedProfile(Modified):
     targets: Floats
     slack: Floats
 
-    @property
-    def inside(self) -> Floats:
-        return feasible(self.likelihood, self.likelihood.parameters.start)
-
     def only(self, fits: Ints) -> Self:
         return replace(
             self, link=self.link.only(fits), targets=self.targets[fits], slack=self.slack[fits]
@@ -140,7 +136,8 @@ class PenalizedProfile(Modified):
         points = np.where(takes_step[:, None], final_newton_step(state)[0], state.point)
         for fit in np.flatnonzero(~is_done & np.isfinite(state.value)):
             one, start = self.only(np.array([fit])), points[fit]
-            points[fit] = minimize_nonsmooth(one, start, self.inside, Monitor(start))[0]
+            inside = feasible(self.likelihood, self.likelihood.parameters.start)
+            points[fit] = minimize_nonsmooth(one, start, inside, Monitor(start))[0]
         lost = np.flatnonzero(~has_digits(self.likelihood, points))
         for fit in lost[has_digits(self.likelihood, starts[lost])] if len(lost) else ():
             points[fit] = self.only(np.array([fit]))._short_of_rounding(starts[fit], points[fit])

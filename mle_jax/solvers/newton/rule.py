@@ -157,9 +157,8 @@ class TrustRegionRule:
         damping = _damping(curvature.gradient, curvature.spans, state.radius)
         step = -curvature.gradient / (1 + damping[:, None] * curvature.spans**2)
         # At a saddle the gradient vanishes, so also go downhill along the negative curvature.
-        reach = state.radius.clip(max=_ESCAPE) / norm(curvature.escape * curvature.spans).clip(
-            1e-30
-        )
+        escape_length = norm(curvature.escape * curvature.spans).clip(1e-30)
+        reach = state.radius.clip(max=_ESCAPE) / escape_length
         is_uphill = ((curvature.gradient - step) * curvature.escape).sum(axis=-1) > 0
         reach = xp.where(is_uphill, -1, 1) * reach.clip(max=1.0) * (state.decrement < 1e-2)
         step += reach[:, None] * curvature.escape
