@@ -176,9 +176,8 @@ def _searched(
         try:
             end, maxima = route.best_of(monitor)
             # Merged rows serve only the search. Scores and refits need the user's own.
-            unmerged = (
-                end if route.likelihood is likelihood else replace(end, likelihood=likelihood)
-            )
+            is_merged = route.likelihood is not likelihood
+            unmerged = replace(end, likelihood=likelihood) if is_merged else end
             result = assemble(model, unmerged, errors)
         except KeyboardInterrupt:
             raise Interrupted(parameters, monitor.best) from None

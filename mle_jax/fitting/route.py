@@ -137,9 +137,8 @@ class Route:
             searcher = self.searcher.with_mode(likelihood.mode)
             guess = warm_start(likelihood, searcher, self._subsamples, start, monitor)
         else:
-            guess = WarmStart(
-                self._lbfgs(likelihood, start, monitor, _LBFGS_STEPS_BEFORE_NEWTON)[0]
-            )
+            point, _ = self._lbfgs(likelihood, start, monitor, _LBFGS_STEPS_BEFORE_NEWTON)
+            guess = WarmStart(point)
             likelihood = self._prepared(start, hessian=True)[0]
         if not monitor.is_over:
             solution = diagnose(maximize(likelihood, start, guess, monitor), monitor)
@@ -178,9 +177,8 @@ class Route:
         parameters, steps = likelihood.parameters, self.search.max_steps or _LBFGS_STEPS_ALONE
         point, earlier = self._lbfgs(likelihood, start, monitor, steps)
         point = monitor.best if monitor.is_over else point
-        solution = Solution.of(
-            likelihood, point, likelihood.value_and_grad(point[None])[0][0], None
-        )
+        value = likelihood.value_and_grad(point[None])[0][0]
+        solution = Solution.of(likelihood, point, value, None)
         if not is_stationary(likelihood, point):
             why = Status.OUT_OF_STEPS if monitor.is_over else Status.STALLED
             return solution._replace(status=marks(parameters, why))

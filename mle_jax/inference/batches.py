@@ -175,9 +175,8 @@ def _seek_higher(solved: Solved) -> None:
 
     def finish(fit: int, end: Solution) -> Solution:
         solution = end if end.is_regular else _alone(solved, fit, end.point)
-        return take(
-            with_signs_of(starts[[fit]], batch.only(np.array([fit])), batch_of(solution)), 0
-        )
+        signed = with_signs_of(starts[[fit]], batch.only(np.array([fit])), batch_of(solution))
+        return take(signed, 0)
 
     batch, starts = solved.batch, solved.chunk.starts
     maxima = Maxima(batch, batch, batch, solved.solutions, starts, finish)
