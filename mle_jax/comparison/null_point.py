@@ -68,7 +68,7 @@ def _by_name(null: Estimate, full: Estimate, handle: Handle) -> Floats:
     given, estimate = dict(zip(null.names, null.values, strict=True)), handle.solution.point
     values = np.array([given.get(*pair) for pair in zip(full.names, full.values, strict=True)])
     with np.errstate(all="ignore"):
-        point = handle.likelihood.parameters.free_or_nan(values + _INSIDE * (full.values - values))
+        point = handle.likelihood.parameters.free(values + _INSIDE * (full.values - values))
     return np.where(np.isnan(point), estimate, np.nan_to_num(point, posinf=_FAR, neginf=-_FAR))
 
 

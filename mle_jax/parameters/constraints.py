@@ -208,11 +208,8 @@ class PositiveDefinite(Joint):
         remedy = "be a symmetric positive definite matrix, such as np.eye(k)"
         if value.ndim < 2 or value.shape[-1] != value.shape[-2]:
             return remedy
-        try:
-            factor = np.linalg.cholesky(value)
-        except np.linalg.LinAlgError:
-            return remedy
-        spread = np.linalg.norm(factor, axis=-1, keepdims=True)
+        # The NaN of a matrix that has no factor fails the comparison.
+        spread = np.linalg.norm(_cholesky_or_nan(value), axis=-1, keepdims=True)
         return None if (abs(value - value.mT) <= _ASYMMETRY * spread * spread.mT).all() else remedy
 
     def limits(self, shape: tuple[int, ...]) -> tuple[Floats | float, Floats | float]:

@@ -164,18 +164,9 @@ class Parameters:
         return _joined(parts, free.shape[:-1])
 
     def free(self, values: Floats) -> Floats:
-        """The inverse of `values`."""
+        """The inverse of `values`. A matrix that is not positive definite gives NaN."""
         parts = [leaf.constraint.unconstrain(leaf.part(values)) for leaf in self._leaves]
         return _joined(parts, values.shape[:-1])
-
-    def free_or_nan(self, values: Floats) -> Floats:
-        """The result of `free`, with NaN for each row whose matrix is not positive definite."""
-        try:
-            return self.free(values)
-        except np.linalg.LinAlgError:
-            if values.ndim > 1:
-                return np.array([self.free_or_nan(part) for part in values])
-            return np.full(self.size, np.nan)
 
     def free_from(self, init: Any) -> Floats | None:
         """The free vector of another start, or None if it lies outside the constraints."""

@@ -118,7 +118,7 @@ class Reference:
         batch = BatchTerm.of(
             drawn.term.summand, stack, np.ones(count), NEW_EXAMPLES, model.placement, device
         )
-        points = model.parameters.free_or_nan(estimates)
+        points = model.parameters.free(estimates)
         linear = np.nan_to_num((points - self.point) * gradients, posinf=0, neginf=0).sum(axis=-1)
         losses = np.array([batch.value(each) for each in points]) - best + linear
         # An estimate outside the constraints is no distribution, and predicts nothing.

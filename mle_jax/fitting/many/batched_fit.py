@@ -212,7 +212,7 @@ def _given_starts(starts: Any, parameters: Parameters, keys: Sequence[Any]) -> F
         if (parameters.floor == parameters.ceiling)[entries := np.asarray(places[path], int)].any():
             raise InputError(f"{name} is fixed, so it has no start. Put its values in the data.")
         values[:, entries] = given
-    points = parameters.free_or_nan(values)
+    points = parameters.free(values)
     return np.where(np.isfinite(points).all(axis=1, keepdims=True), points, parameters.start)
 
 
