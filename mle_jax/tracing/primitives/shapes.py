@@ -1,6 +1,5 @@
 """Primitives that rearrange, repeat or create elements. None of them casts an input."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate, pairwise
@@ -24,40 +23,22 @@ def along(axis: int, index: int | slice | None) -> tuple[int | slice | None, ...
     return (slice(None),) * axis + (index,)
 
 
-def _broadcast(old: Sequence[int], new: Sequence[int], axes: Sequence[int], size: int) -> Function:
-    """A view with strides of 0, built directly because `np.broadcast_to` takes ten times as long.
+def _broadcast(axes: Sequence[int], shape: Sequence[int], x: Array) -> Array:
+    """A view of this shape, in which the input's axes become `axes`.
 
-    Args:
-        old: The shape of the input.
-        new: The shape of the view.
-        axes: The axis of the new shape that each old axis becomes.
-        size: The bytes of an element.
+    It need not be fast: a plan folds each `iota`, and does its own broadcasting.
     """
-    if math.prod(old) == math.prod(new):
-        return methodcaller("reshape", new)
-    c_strides, f_strides = [0] * len(new), [0] * len(new)
-    for number, axis in enumerate(axes):
-        if old[number] > 1:
-            c_strides[axis] = size * math.prod(old[number + 1 :])
-            f_strides[axis] = size * math.prod(old[:number])
-
-    def broadcast(x: Array) -> np.ndarray:
-        if x.flags.f_contiguous:
-            return np.ndarray(new, x.dtype, np.asarray(x), 0, f_strides)
-        return np.ndarray(new, x.dtype, np.ascontiguousarray(x), 0, c_strides)
-
-    return broadcast
+    added = [axis for axis in range(len(shape)) if axis not in axes]
+    return np.broadcast_to(np.expand_dims(x, added), shape)
 
 
 def _broadcast_in_dim(eqn: JaxprEqn) -> Function:
-    x, axes = operand(eqn), eqn.params["broadcast_dimensions"]
-    return _broadcast(x.shape, result(eqn).shape, axes, x.dtype.itemsize)
+    return partial(_broadcast, eqn.params["broadcast_dimensions"], result(eqn).shape)
 
 
 def _iota(eqn: JaxprEqn) -> Function:
     shape, dtype, axis = result(eqn).shape, result(eqn).dtype, eqn.params["dimension"]
-    broadcast = _broadcast([shape[axis]], shape, [axis], dtype.itemsize)
-    return lambda: broadcast(np.arange(shape[axis]).astype(dtype))
+    return lambda: _broadcast([axis], shape, np.arange(shape[axis]).astype(dtype))
 
 
 def _empty(eqn: JaxprEqn) -> Function:
