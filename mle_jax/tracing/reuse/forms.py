@@ -1,7 +1,7 @@
 """What tells one traced program from another: its form, and the numbers written into it."""
 
 import hashlib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -18,22 +18,6 @@ from mle_jax.tracing.reuse.callbacks import Callback
 _LONGEST_MARK = 32
 
 
-class Key:
-    """A tuple that is hashed once, however many programs it is part of."""
-
-    __slots__ = ("_hash", "_parts")
-
-    def __init__(self, parts: Iterable[Hashable]) -> None:
-        self._parts = tuple(parts)
-        self._hash = hash(self._parts)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Key) and self._parts == other._parts
-
-
 class Form(NamedTuple):
     """A program apart from the numbers in it that could as well be arguments.
 
@@ -46,7 +30,7 @@ class Form(NamedTuple):
         has_arrays: Whether it holds an array, to which the user may write later.
     """
 
-    key: Key
+    key: Hashable
     literals: list[Literal]
     marks: tuple[bytes, ...]
     has_arrays: bool
@@ -91,7 +75,8 @@ def form_of(jaxpr: Jaxpr, inputs: Sequence[Var], arrays: Sequence[Array] = ()) -
             else:
                 parts.append(body.marks)
     add(jaxpr.outvars)
-    return Form(Key(parts), literals, tuple(marks), has_arrays)
+    # A frozenset keeps its hash. A tuple would be hashed again for each program that it is part of.
+    return Form(frozenset([tuple(parts)]), literals, tuple(marks), has_arrays)
 
 
 def form_of_body(body: Jaxpr) -> Form:
