@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -30,17 +30,10 @@ _programs = recently_made(64)
 _without_second_derivative: deque[Hashable] = deque(maxlen=16)
 
 
-class Recognized(NamedTuple):
-    """A program, the constants of this trace, and whether the program uses each column."""
-
-    program: Program
-    constants: list[Array]
-    used: list[bool]
-
-
-def recognize(traced: Jaxpr, users: object = None) -> Recognized:
+def recognize(traced: Jaxpr, users: object = None) -> tuple[Program, list[Array], list[bool]]:
     """Look up a trace of `(point, *columns) -> log-density` among the programs met before.
 
+    It returns the program, the constants of this trace, and whether the program uses each column.
     `users` is the user's own function, as for `trace`.
     """
     jaxpr = traced.jaxpr
@@ -49,7 +42,7 @@ def recognize(traced: Jaxpr, users: object = None) -> Recognized:
     columns = [var for var in offered if var in read]
     program, constants = shared_program(traced, list(jaxpr.constvars), point, columns, users)
     used = {var for var, is_used in zip(columns, program.used, strict=True) if is_used}
-    return Recognized(program, constants, [var in used for var in offered])
+    return program, constants, [var in used for var in offered]
 
 
 def shared_program(
