@@ -113,8 +113,7 @@ class BatchTerm(Term):
             executables.begin(kernel, mode, self.device, calls=0)
 
     def value(self, points: Floats) -> Floats:
-        loss = self.placement.beside_results(weighted_loss)
-        return self._by_fit("rows", "reverse", [(points,)], lambda w, logs: loss(w, *logs))
+        return self.over_rows(weighted_loss, points[:, None])
 
     def values_on_lines(self, points: Floats) -> Floats:
         return self._summed("line", "reverse", points)
@@ -126,7 +125,8 @@ class BatchTerm(Term):
         """The weighted sum of the outer products of the rows' scores, in the bases."""
         kernel, calls = score_calls(mode, points, bases)
         gram = self.placement.beside_results(weighted_gram)
-        return self._by_fit(kernel, mode, calls, lambda w, parts: gram(w, as_scores(mode, parts)))
+        grams = self._by_tile(kernel, mode, calls, lambda w, parts: gram(w, as_scores(mode, parts)))
+        return self._by_fit(grams)
 
     def stacked_scores(
         self, mode: GradientMode, points: Floats, bases: Floats, sizes: Ints
@@ -146,20 +146,17 @@ class BatchTerm(Term):
         """Each fit's total of `summed(weights, *logs)`, with log-densities at its own points."""
         summed = self.placement.beside_results(summed)
         calls = [(each,) for each in np.moveaxis(points, 1, 0)]
-        return self._by_fit("rows", "reverse", calls, lambda w, logs: summed(w, *logs))
+        return self._by_fit(
+            self._by_tile("rows", "reverse", calls, lambda w, logs: summed(w, *logs))
+        )
 
     def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
-        return self._by_fit(kernel, mode, [(points, *bases)], lambda w, totals: totals[0])
+        return self._by_fit(
+            self._by_tile(kernel, mode, [(points, *bases)], lambda w, sums: sums[0])
+        )
 
-    def _by_fit(
-        self,
-        kernel: str,
-        mode: GradientMode,
-        calls: Sequence[tuple[Floats, ...]],
-        of_tiles: Callable[[Array, list[Array]], Array],
-    ) -> Floats:
-        """The sum of `_by_tile` over each fit's tiles."""
-        results = self._by_tile(kernel, mode, calls, of_tiles)
+    def _by_fit(self, results: Floats) -> Floats:
+        """The sum over each fit's tiles of the results of `_by_tile`."""
         if (self.count != 1).any():
             results = Stack.totals_of(results, self.count)
         # `linalg.batched` is fastest when the axis of fits is contiguous.
