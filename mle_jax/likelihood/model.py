@@ -1,6 +1,5 @@
 """All that a fit adds up: the user's terms, and any penalty."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,7 +9,8 @@ import numpy as np
 
 from mle_jax.data import Data
 from mle_jax.likelihood.inputs.observations import Observations, TermSpec
-from mle_jax.likelihood.inputs.summands import Summand, Tracing, changed_since_fit, no_data
+from mle_jax.likelihood.inputs.padding import check_unchanged
+from mle_jax.likelihood.inputs.summands import Summand, Tracing, empty_rows, no_data
 from mle_jax.likelihood.inputs.wrappers import FormulaDensity
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.terms.firth import Firth
@@ -106,10 +106,7 @@ class Model:
         """Refuse a function that no longer gives the value of the penalty traced from it."""
         assert self.penalty is not None
         now = Tracing(self.penalty.density.parameters).subtracted(function, "penalty")
-        host = Placement.of_host()
-        values = (Likelihood.of(s.density, no_data(), host).at(point) for s in (self.penalty, now))
-        if not math.isclose(*values):
-            raise changed_since_fit("The penalty")
+        check_unchanged("The penalty", self.penalty.density, now.density, empty_rows(), point)
 
     def term(self, name: str | None) -> Observations:
         """The term of this name. A model's only term needs no name."""

@@ -226,7 +226,10 @@ class Observations:
         summand, part = max(pairs, key=lambda pair: pair[1].counts.rows)
         wrapper = self.spec.wrapper
         if part.counts.rows and not (isinstance(wrapper, Grouped) and wrapper.is_formula):
-            check_unchanged(summand, part.held, point)
+            # New groups or series have other lengths, so the function is traced again for them.
+            assert summand.retraced is not None
+            retraced = summand.retraced()
+            check_unchanged("The log-density", summand.density, retraced, part.held, point)
         tracing = Tracing(summand.density.parameters, with_steps=True)
         return Observations.of_table(None, replace(self.spec, expected_count=None), tracing, table)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import Column, Data, Field, InputTable, Rows, Schema, Units, padded_lengths
-from mle_jax.likelihood.inputs.summands import Summand, Tracing, changed_since_fit
+from mle_jax.likelihood.inputs.summands import Summand, Tracing
 from mle_jax.likelihood.inputs.wrappers import Sequential, Wrapper
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.objective import nudged
@@ -91,18 +91,19 @@ def padded_summands(
     return tuple(summands), tuple(parts)
 
 
-def check_unchanged(summand: Summand, rows: Rows, point: Floats) -> None:
-    """Refuse a function that no longer gives the fitted units the values of its summand.
+def check_unchanged(what: str, old: Density, new: Density, rows: Rows, point: Floats) -> None:
+    """Refuse a function whose new trace no longer gives the fitted rows the values of its old one.
 
-    New groups or series have other lengths, so the function is traced again for them. It would
-    then read the present values of its globals.
+    A function that is traced again reads the present values of its globals. `what` names it.
     """
-    assert summand.retraced is not None
-    old, new, rows = summand.density, summand.retraced(), rows[:_UNITS_TO_COMPARE]
+    rows = rows[:_UNITS_TO_COMPARE]
     if [f.path for f in old.fields] != [f.path for f in new.fields] or not np.allclose(
         _logs(old, rows, point), _logs(new, rows, point), rtol=1e-9, atol=1e-11, equal_nan=True
     ):
-        raise changed_since_fit("The log-density")
+        raise InputError(
+            f"{what} has changed since this fit was made, through a global or a variable that it "
+            "closes over. Restore that value, or bind it with functools.partial and fit again."
+        )
 
 
 def _check_same(first: Floats, second: Floats, positions: Ints) -> None:

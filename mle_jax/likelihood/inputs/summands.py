@@ -111,14 +111,6 @@ class Tracing:
             raise InputError(f"{keyword}(params) must give one number. {reason}") from error
 
 
-def changed_since_fit(function: str) -> InputError:
-    """The error for a function that must be traced again, and now computes something else."""
-    return InputError(
-        f"{function} has changed since this fit was made, through a global or a variable that it "
-        "closes over. Restore that value, or bind it with functools.partial and fit again."
-    )
-
-
 def empty_rows(count: int = 1) -> Rows:
     """Rows without columns, for a summand that has no data."""
     return Rows((), ones(count), ones(count), range(count))
