@@ -44,8 +44,9 @@ class Model:
         terms = []
         for name, spec in specs.items():
             with naming_term(name):
-                terms.append(Observations.read(name, spec, tracing, rng))
-                terms[-1].check_rounding()
+                term = Observations.read(name, spec, tracing, rng)
+                term.data.check_rounding(term.schema)
+            terms.append(term)
         return Model.of(terms, penalty, tracing)
 
     @staticmethod

@@ -1,6 +1,8 @@
 """Kernels over blocks of rows, on threads, devices and processes."""
 
-from mle_jax.runtime.backends import Kernel, has_primitives, lowered
+from mle_jax.runtime.backends.kernel import Kernel
+from mle_jax.runtime.backends.plans import has_primitives
+from mle_jax.runtime.backends.xla import lowered
 from mle_jax.runtime.blocks import Blocks, DeviceBlock, aligned, as_block, bucket, padded
 from mle_jax.runtime.compilation import compiled
 from mle_jax.runtime.effect_kernels import NODES_A_CALL, EffectKernels

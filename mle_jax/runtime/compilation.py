@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mle_jax.runtime.backends import Kernel
+from mle_jax.runtime.backends.kernel import Kernel
 from mle_jax.runtime.placement import Placement
 from mle_jax.tracing import (
     FLOAT64,

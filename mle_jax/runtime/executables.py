@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from mle_jax.results import Array
-from mle_jax.runtime.backends import Kernel
+from mle_jax.runtime.backends.kernel import Kernel
 from mle_jax.runtime.effect_kernels import EffectKernels
 from mle_jax.runtime.failures import rejecting_failures
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, Constants, GradientMode, Kernels

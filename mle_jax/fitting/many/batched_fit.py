@@ -141,7 +141,7 @@ def fit_many(
         members = Members.of(model, placement, groups, inference)
         if signed_weights is not None:
             members.check_totals()
-        replace(read, data=Data.of(members.rows.rows)).check_rounding(members.rows.sizes)
+        Data.of(members.rows.rows).check_rounding(read.schema, members.rows.sizes)
         pooled = with_indexed_terms(model.likelihood(placement))
         check_functions(pooled)
         check_levels(pooled)

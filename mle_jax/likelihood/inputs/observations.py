@@ -29,7 +29,7 @@ from mle_jax.likelihood.inputs.wrappers import (
     Sequential,
     Wrapper,
 )
-from mle_jax.results import Floats, InputError, Ints
+from mle_jax.results import Floats, InputError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -232,9 +232,6 @@ class Observations:
             check_unchanged("The log-density", summand.density, retraced, part.held, point)
         tracing = Tracing(summand.density.parameters, with_steps=True)
         return Observations.of_table(None, replace(self.spec, expected_count=None), tracing, table)
-
-    def check_rounding(self, sizes: Ints | None = None) -> None:
-        self.data.check_rounding(self.schema, sizes)
 
     @property
     def is_clustered(self) -> bool:

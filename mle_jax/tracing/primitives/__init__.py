@@ -20,8 +20,6 @@ from mle_jax.tracing.primitives import (
 )
 from mle_jax.tracing.primitives.equations import Function, PrimitiveTable
 
-__all__ = ["BROADCASTING", "element_cost", "in_numpy"]
-
 TABLE: PrimitiveTable = {
     name: prepare
     for module in (elementwise, special, shapes, reductions, indexing, linalg, high_level)
