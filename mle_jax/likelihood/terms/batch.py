@@ -146,14 +146,12 @@ class BatchTerm(Term):
         """Each fit's total of `summed(weights, *logs)`, with log-densities at its own points."""
         summed = self.placement.beside_results(summed)
         calls = [(each,) for each in np.moveaxis(points, 1, 0)]
-        return self._by_fit(
-            self._by_tile("rows", "reverse", calls, lambda w, logs: summed(w, *logs))
-        )
+        totals = self._by_tile("rows", "reverse", calls, lambda w, logs: summed(w, *logs))
+        return self._by_fit(totals)
 
     def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
-        return self._by_fit(
-            self._by_tile(kernel, mode, [(points, *bases)], lambda w, sums: sums[0])
-        )
+        by_tile = self._by_tile(kernel, mode, [(points, *bases)], lambda w, totals: totals[0])
+        return self._by_fit(by_tile)
 
     def _by_fit(self, results: Floats) -> Floats:
         """The sum over each fit's tiles of the results of `_by_tile`."""
