@@ -53,10 +53,8 @@ class Kernels:
 
     def line(self, constants: Constants, block: Block, points: Array) -> Array:
         """The loss at each of several points. What depends on the rows alone is computed once."""
-        loss, at_once = partial(self.loss, constants, block), self._at_once(block)
-        if at_once >= len(points):
-            return jax.vmap(loss)(points)
-        return jax.lax.map(loss, points, batch_size=at_once)
+        loss = partial(self.loss, constants, block)
+        return jax.lax.map(loss, points, batch_size=self._at_once(block))
 
     def gradient(self, constants: Constants, block: Block, point: Array) -> Array:
         """The loss, then its gradient."""
