@@ -112,30 +112,33 @@ class Observations:
     ) -> "Observations":
         """Read a term from any kind of data, with its two-way clusters or strata."""
         source = Source(spec.data, spec.roles.given())
-        if not spec.roles.is_complex:
-            return Observations._of_source(name, spec, tracing, source, rng)
-        if spec.mixed or not source.in_memory:
+        if spec.roles.is_complex and (spec.mixed or not source.in_memory):
             raise InputError(
                 "Two-way clusters and strata need their rows in memory, and no random effects."
             )
-        term = Observations._of_source(name, spec, tracing, source, rng)
-        table, by = source.first, spec.wrapper.by if spec.wrapper else None
+        if spec.mixed:
+            return Observations._with_effects(name, spec, tracing, source)
+        if not (spec.wrapper or source.in_memory):
+            return Observations._of_stream(name, spec, tracing, source, rng)
+        term = Observations.of_table(name, spec, tracing, in_memory(source))
+        return term._with_sampling(source.first) if spec.roles.is_complex else term
+
+    def _with_sampling(self, table: InputTable) -> "Observations":
+        """The term with the two-way clusters or strata of its table."""
+        by = self.spec.wrapper.by if self.spec.wrapper else None
         sampling = Sampling.of(
             table, np.arange(len(table)) if by is None else unit_numbers(table, by)
         )
-        if units := term.units:
+        if units := self.units:
             for codes in sampling.ways:
                 units.check_constant("A cluster or stratum", "group", codes[units.rows.positions])
-        return replace(term, sampling=sampling)
+        return replace(self, sampling=sampling)
 
     @staticmethod
-    def _of_source(
+    def _of_stream(
         name: str | None, spec: TermSpec, tracing: Tracing, source: Source, rng: np.random.Generator
     ) -> "Observations":
-        if spec.mixed:
-            return Observations._with_effects(name, spec, tracing, source)
-        if spec.wrapper:
-            return Observations.of_table(name, spec, tracing, in_memory(source))
+        """Read a term of single rows from a stream or a memory map."""
         summand = tracing.summand(spec.log_density, source.first, name=name)
         schema = Schema(summand.density.fields, spec.drops_missing)
         data = Data.read(source, schema, rng)
