@@ -140,7 +140,7 @@ def fit_many(
         members = Members.of(model, placement, groups, errors)
         if signed_weights is not None:
             members.check_totals()
-        replace(read, data=Data.of(members.rows.rows)).check_rounding(members.rows.sizes)
+        Data.of(members.rows.rows).check_rounding(read.schema, members.rows.sizes)
         pooled = with_indexed_terms(model.likelihood(placement))
         check_functions(pooled)
         check_levels(pooled)
@@ -211,7 +211,7 @@ def _given_starts(starts: Any, parameters: Parameters, keys: Sequence[Any]) -> F
         if (parameters.floor == parameters.ceiling)[entries := np.asarray(places[path], int)].any():
             raise InputError(f"{name} is fixed, so it has no start. Put its values in the data.")
         values[:, entries] = given
-    points = parameters.free_or_nan(values)
+    points = parameters.free(values)
     return np.where(np.isfinite(points).all(axis=1, keepdims=True), points, parameters.start)
 
 

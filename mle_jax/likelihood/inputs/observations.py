@@ -29,7 +29,7 @@ from mle_jax.likelihood.inputs.wrappers import (
     Sequential,
     Wrapper,
 )
-from mle_jax.results import Floats, InputError, Ints
+from mle_jax.results import Floats, InputError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,30 +112,33 @@ class Observations:
     ) -> "Observations":
         """Read a term from any kind of data, with its two-way clusters or strata."""
         source = Source(spec.data, spec.roles.given())
-        if not spec.roles.is_complex:
-            return Observations._of_source(name, spec, tracing, source, rng)
-        if spec.mixed or not source.in_memory:
+        if spec.roles.is_complex and (spec.mixed or not source.in_memory):
             raise InputError(
                 "Two-way clusters and strata need their rows in memory, and no random effects."
             )
-        term = Observations._of_source(name, spec, tracing, source, rng)
-        table, by = source.first, spec.wrapper.by if spec.wrapper else None
+        if spec.mixed:
+            return Observations._with_effects(name, spec, tracing, source)
+        if not (spec.wrapper or source.in_memory):
+            return Observations._of_stream(name, spec, tracing, source, rng)
+        term = Observations.of_table(name, spec, tracing, in_memory(source))
+        return term._with_sampling(source.first) if spec.roles.is_complex else term
+
+    def _with_sampling(self, table: InputTable) -> "Observations":
+        """The term with the two-way clusters or strata of its table."""
+        by = self.spec.wrapper.by if self.spec.wrapper else None
         sampling = Sampling.of(
             table, np.arange(len(table)) if by is None else unit_numbers(table, by)
         )
-        if units := term.units:
+        if units := self.units:
             for codes in sampling.ways:
                 units.check_constant("A cluster or stratum", "group", codes[units.rows.positions])
-        return replace(term, sampling=sampling)
+        return replace(self, sampling=sampling)
 
     @staticmethod
-    def _of_source(
+    def _of_stream(
         name: str | None, spec: TermSpec, tracing: Tracing, source: Source, rng: np.random.Generator
     ) -> "Observations":
-        if spec.mixed:
-            return Observations._with_effects(name, spec, tracing, source)
-        if spec.wrapper:
-            return Observations.of_table(name, spec, tracing, in_memory(source))
+        """Read a term of single rows from a stream or a memory map."""
         summand = tracing.summand(spec.log_density, source.first, name=name)
         schema = Schema(summand.density.fields, spec.drops_missing)
         data = Data.read(source, schema, rng)
@@ -226,12 +229,12 @@ class Observations:
         summand, part = max(pairs, key=lambda pair: pair[1].counts.rows)
         wrapper = self.spec.wrapper
         if part.counts.rows and not (isinstance(wrapper, Grouped) and wrapper.is_formula):
-            check_unchanged(summand, part.held, point)
+            # New groups or series have other lengths, so the function is traced again for them.
+            assert summand.retraced is not None
+            retraced = summand.retraced()
+            check_unchanged("The log-density", summand.density, retraced, part.held, point)
         tracing = Tracing(summand.density.parameters, with_steps=True)
         return Observations.of_table(None, replace(self.spec, expected_count=None), tracing, table)
-
-    def check_rounding(self, sizes: Ints | None = None) -> None:
-        self.data.check_rounding(self.schema, sizes)
 
     @property
     def is_clustered(self) -> bool:
