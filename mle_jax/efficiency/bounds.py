@@ -366,7 +366,7 @@ def _measured(
 ) -> Measurement:
     if isinstance(model, ExactModel):
         return measure_exactly(model)
-    return measure(model, gradients, budget, np.random.default_rng(budget.seed))
+    return measure(model, gradients, budget)
 
 
 def quantities_of(

@@ -81,8 +81,8 @@ class SimulationModel:
     def __len__(self) -> int:
         return len(self.design)
 
-    def data_sets(self, count: int, n: int, rng: np.random.Generator) -> Ints:
-        """The positions in the covariates for `count` data sets of `n` examples, end to end.
+    def data_sets(self, count: int, n: int, rng: np.random.Generator) -> Any:
+        """Draw `count` data sets of `n` examples, as columns with those two leading axes.
 
         Each data set takes the whole design as often as it fits, and then rows of it at random.
         """
@@ -91,7 +91,9 @@ class SimulationModel:
         if left:
             extra = [np.sort(rng.choice(self.design, left, replace=False)) for _ in range(count)]
             positions = np.hstack([positions, extra])
-        return positions.ravel()
+        data = self.simulator.draw(rng, positions.ravel())
+        self.rows(data)
+        return trees.map_with_path(lambda _, c: c.reshape(count, n, *c.shape[1:]), data)
 
     @cached_property
     def _block(self) -> int:

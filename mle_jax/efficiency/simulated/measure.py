@@ -67,11 +67,10 @@ class DrawBudget:
         check_count("max_draws", self.max_draws, 1)
 
 
-def measure(
-    model: SimulationModel, gradients: Floats, budget: DrawBudget, rng: np.random.Generator
-) -> Measurement:
+def measure(model: SimulationModel, gradients: Floats, budget: DrawBudget) -> Measurement:
     """Measure the information, for bounds on quantities with these gradients."""
     check_size(parameters := model.parameters)
+    rng = np.random.default_rng(budget.seed)
     positions = np.resize(next(model.sweep(rng)), model.batch)
     drawn = model.draw(rng, positions)
     is_possible = np.isfinite(drawn.log_densities(model.point))

@@ -1,6 +1,7 @@
 """Users' own estimators, run on each of a stack of data sets."""
 
 from collections.abc import Callable, Mapping
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,23 +30,28 @@ def checked_estimators(estimators: Mapping[str, Estimator] | None) -> dict[str, 
     return dict(estimators)
 
 
-def run_estimator(
-    name: str, estimator: Estimator, stack: Any, count: int, parameters: Parameters
+def run_estimators(
+    estimators: Mapping[str, Estimator], stack: Any, count: int, parameters: Parameters
 ) -> tuple[Floats, Bools]:
-    """Return a row of estimates for each data set, NaN for a failure, and the entries it gives."""
-    positions = trees.unravel(parameters.template, np.arange(len(parameters.names), dtype=float))
+    """Return the estimates, with NaN for a failure, and the entries that each estimator gives.
+
+    The estimates have axes of estimators, data sets and entries.
+    """
+    size = len(parameters.names)
+    positions = trees.unravel(parameters.template, np.arange(size, dtype=float))
     places = {path: np.asarray(leaf, int) for path, leaf in trees.leaves_with_path(positions)}
     columns = [column for _, column in trees.leaves_with_path(stack)]
-    estimates = np.full((count, len(parameters.names)), np.nan)
-    is_given = np.zeros(len(parameters.names), bool)
+    estimates = np.full((len(estimators), count, size), np.nan)
+    is_given = np.zeros((len(estimators), size), bool)
     with precision():
-        for row in range(count):
+        for (k, name), row in product(enumerate(estimators), range(count)):
             # Pass copies, so that an estimator that sorts in place changes nothing for the next.
-            result = estimator(trees.with_leaves(stack, (c[row].copy() for c in columns)))
+            result = estimators[name](trees.with_leaves(stack, (c[row].copy() for c in columns)))
             for path, value in _leaves(name, result):
                 if path not in places or value.size != places[path].size:
                     raise _misshapen(name, path, value, places)
-                estimates[row, places[path].ravel()], is_given[places[path]] = value.ravel(), True
+                estimates[k, row, places[path].ravel()] = value.ravel()
+                is_given[k, places[path]] = True
     return np.where(np.isfinite(estimates), estimates, np.nan), is_given
 
 

@@ -23,6 +23,8 @@ _TARGET_DRAWS_AN_EXAMPLE = 400
 # Each replicate's estimates are scored on this many new examples.
 NEW_EXAMPLES = 128
 
+_OUTSIDE = "The data come from outside the model's family."
+
 
 @dataclass(frozen=True, eq=False)
 class Reference:
@@ -45,16 +47,11 @@ class Reference:
     reason: str
 
     @staticmethod
-    def inside(
-        model: SimulationModel,
-        budget: DrawBudget,
-        rng: np.random.Generator,
-        exact: ExactModel | None,
-    ) -> "Reference":
+    def inside(model: SimulationModel, budget: DrawBudget, exact: ExactModel | None) -> "Reference":
         """The reference for data from the model. With `exact`, draws only check the sampler."""
         gradients = entry_gradients(model.parameters)
         budget = replace(budget, tolerance=0.5, max_draws=1, progress=False) if exact else budget
-        measured = drawn = measure(model, gradients, budget, rng)
+        measured = drawn = measure(model, gradients, budget)
         if drawn.is_contradicted:
             warn(f"The study's errors may mean nothing. {drawn.reason}")
         elif exact:
@@ -65,12 +62,10 @@ class Reference:
 
     @staticmethod
     def outside(
-        model: SimulationModel,
-        log_density: LogDensity,
-        largest: int,
-        rng: np.random.Generator,
+        model: SimulationModel, log_density: LogDensity, largest: int, seed: int
     ) -> "Reference":
         """The reference for data from outside the family: its KL-closest member, by a large fit."""
+        rng = np.random.default_rng(seed)
         wanted = max(PATIENCE, _TARGET_DRAWS_AN_EXAMPLE * largest)
         sweeps = max(1, min(wanted, _TARGET_BYTES // model.example_bytes) // len(model.design))
         data = model.simulator.draw(rng, np.tile(model.design, sweeps))
@@ -83,9 +78,8 @@ class Reference:
             )
         handle = best._handle_for("A study")
         point, variance = handle.solution.point, best.n * best.errors**2
-        reason = "The data come from outside the model's family."
         if best.problems:
-            return Reference(model, point, variance, np.nan, None, reason)
+            return Reference(model, point, variance, np.nan, None, _OUTSIDE)
 
         def squares(blocks: Scores) -> float:
             return sum(np.sum(scores**2) for _, scores in blocks)
@@ -94,7 +88,12 @@ class Reference:
         at = handle.solution.mode.gradient, point, handle.solution.basis
         dimension = sum(handle.likelihood.term.scores(*at, squares))
         scorer = Scorer.of(model.draw(rng, next(model.sweep(rng))), point)
-        return Reference(model, point, variance, dimension, scorer, reason)
+        return Reference(model, point, variance, dimension, scorer, _OUTSIDE)
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether the data come from outside the family, so that `variance` is a sandwich."""
+        return self.reason == _OUTSIDE
 
     @property
     def values(self) -> Floats:

@@ -1,9 +1,7 @@
 """`study`: simulate, estimate, and tally the errors."""
 
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, cast
 
@@ -14,7 +12,7 @@ from mle_jax.efficiency.quadrature.exact import ExactModel
 from mle_jax.efficiency.quadrature.supports import SupportLike
 from mle_jax.efficiency.simulated.known_model import Sampler, SimulationModel
 from mle_jax.efficiency.simulated.measure import MAX_DRAWS, TOLERANCE, DrawBudget
-from mle_jax.efficiency.studies.estimators import MLE, Estimator, checked_estimators, run_estimator
+from mle_jax.efficiency.studies.estimators import MLE, Estimator, checked_estimators, run_estimators
 from mle_jax.efficiency.studies.reference import NEW_EXAMPLES, Reference
 from mle_jax.efficiency.studies.study_tables import Study
 from mle_jax.efficiency.studies.tally import ErrorTally
@@ -22,25 +20,13 @@ from mle_jax.fitting import Fits, check_choice, check_count, fit_many
 from mle_jax.inference import without_comparison
 from mle_jax.likelihood import LogDensity, per_example
 from mle_jax.parameters import Parameters
-from mle_jax.results import (
-    CovType,
-    FitWarning,
-    Floats,
-    InputError,
-    check_level,
-    critical_value,
-    listing,
-    trees,
-    warn,
-)
+from mle_jax.results import CovType, FitWarning, InputError, check_level, listing, warn
 from mle_jax.solvers import Progress
 
 # The data sets that are fitted together take about this much memory.
 _STACK_BYTES = 2**26
 # A fit keeps this many bytes for each row, beside the data.
 _ROW_BYTES = 48
-# An estimate at a boundary is on the edge if it is this near, relative to the target's distance.
-_ON_EDGE = 1e-6
 
 
 def study(
@@ -120,30 +106,32 @@ def study(
     check_count("replicates", replicates, 2)
     check_level(level)
     check_choice("cov_type", cov_type, ["observed", "opg", "robust"])
-    budget, tallies = DrawBudget(tolerance, max_draws, seed, progress), []
+    budget = DrawBudget(tolerance, max_draws, seed, progress)
     with np.errstate(all="ignore"):
-        parameters, rng = Parameters(params, labels), np.random.default_rng(seed)
+        parameters = Parameters(params, labels)
         sampler, nulls, exact = _sampler(sample, truth), None, None
         model = SimulationModel.of(log_density, sampler, parameters, covariates, devices)
         if null is not None:
             nulls = by_entry("null", null, parameters.template, parameters.names)
         if truth is not None:
-            reference = Reference.outside(model, per_example(log_density), sizes[-1], rng)
+            reference = Reference.outside(model, per_example(log_density), sizes[-1], seed)
         else:
             if support is not None:
                 exact = ExactModel.of(log_density, parameters, covariates, support, outcome)
-            reference = Reference.inside(model, budget, rng, exact)
+            reference = Reference.inside(model, budget, exact)
+        start = parameters.init_at(reference.point) if init is None else init
         keywords = {"cov_type": cov_type, "labels": labels, "devices": devices, "progress": False}
-        fitter = partial(fit_many, per_example(log_density), **keywords)
-        trial = _Trial(fitter, init, others, level, nulls)
+        fitter = partial(fit_many, per_example(log_density), init=start, **keywords)
+        tallies = [ErrorTally(n, reference, [MLE, *others], level, nulls) for n in sizes]
         with Progress(progress, "replicates", replicates * len(sizes)) as bar:
-            for n in sizes:
+            for n, tally in zip(sizes, tallies, strict=True):
                 rng = np.random.default_rng([seed, n])
-                tallies.append(tally := ErrorTally(n, reference, [MLE, *others]))
                 for count in _stacks(model, n, replicates):
-                    trial.run(tally, count, rng)
+                    stack = model.data_sets(count, n, rng)
+                    estimates, is_given = run_estimators(others, stack, count, parameters)
+                    tally.add(_fits(fitter, stack, parameters), estimates, is_given, rng)
                     bar.advance(count, f"n = {n:,}")
-        result = Study._of(tallies, replicates, trial.problems, truth is not None)
+        result = Study._of(tallies)
     if trouble := result.trouble():
         warn(trouble)
     return result
@@ -174,61 +162,13 @@ def _stacks(model: SimulationModel, n: int, replicates: int) -> Iterator[int]:
     return (replicates // parts + (part < replicates % parts) for part in range(parts))
 
 
-@dataclass(frozen=True, eq=False)
-class _Trial:
-    """Runs every estimator on stacks of new data sets, and counts the MLE's problems by kind."""
-
-    fitter: Callable[..., Fits]
-    init: Any
-    others: dict[str, Estimator]
-    level: float
-    nulls: Floats | None
-    problems: Counter[str] = field(default_factory=Counter)
-
-    def run(self, tally: ErrorTally, count: int, rng: np.random.Generator) -> None:
-        """Draw `count` data sets, and add every estimator's errors on them to the tally."""
-        reference = tally.reference
-        model, parameters = reference.model, reference.model.parameters
-        data = model.simulator.draw(rng, model.data_sets(count, tally.n, rng))
-        model.rows(data)
-        stack = trees.map_with_path(lambda _, c: c.reshape(count, tally.n, *c.shape[1:]), data)
-        results = [run_estimator(*each, stack, count, parameters) for each in self.others.items()]
-        fits = self._fits(stack, reference)
-        self.problems.update(kind for each in fits.problems for kind in {p.kind for p in each})
-
-        mle = np.where(fits.converged[:, None], _on_edges(fits, reference), np.nan)
-        estimates = np.array([mle, *(values for values, _ in results)])
-        is_given = np.array([np.ones(len(fits.names), bool), *(given for _, given in results)])
-        low, high = fits.wald(self.level)
-        is_inside = (low <= reference.values) & (reference.values <= high)
-        covered = np.where(np.isnan(mle + fits.errors), np.nan, is_inside)
-        tally.add(estimates, is_given, covered, reference.excess_losses(estimates, rng))
-        if self.nulls is not None:
-            # A fit without an error rejects nothing.
-            rejects = abs(mle - self.nulls) > critical_value(self.level) * fits.errors
-            tally.add_tests(np.where(np.isnan(self.nulls), np.nan, rejects))
-
-    def _fits(self, stack: Any, reference: Reference) -> Fits:
-        parameters = reference.model.parameters
-        start = parameters.init_at(reference.point) if self.init is None else self.init
-        # One warning for the whole study replaces that of each stack.
-        with warnings.catch_warnings(action="ignore", category=FitWarning), without_comparison():
-            fits = self.fitter(stack, start)
-        if fits.names != parameters.names:
-            raise InputError(
-                f"init must hold {listing(parameters.names)}, in that order, as params does."
-            )
-        return fits
-
-
-def _on_edges(fits: Fits, reference: Reference) -> Floats:
-    """The estimates, with those that stopped just short of a constraint's edge put on it.
-
-    A probability of 1e-16 would have a finite generalization error, where that of 0 is infinite.
-    """
-    parameters, estimates = reference.model.parameters, fits.estimates
-    at_edge = np.array([[any(p.kind == "boundary" for p in each)] for each in fits.problems])
-    for edge in (parameters.floor, parameters.ceiling):
-        is_near = abs(estimates - edge) < _ON_EDGE * abs(reference.values - edge)
-        estimates = np.where(at_edge & is_near, edge, estimates)
-    return estimates
+def _fits(fitter: Callable[[Any], Fits], stack: Any, parameters: Parameters) -> Fits:
+    """Fit each data set of a stack."""
+    # One warning for the whole study replaces that of each stack.
+    with warnings.catch_warnings(action="ignore", category=FitWarning), without_comparison():
+        fits = fitter(stack)
+    if fits.names != parameters.names:
+        raise InputError(
+            f"init must hold {listing(parameters.names)}, in that order, as params does."
+        )
+    return fits

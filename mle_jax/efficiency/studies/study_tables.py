@@ -1,7 +1,9 @@
 """`Study`: the tables that a simulation study leaves."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import product
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -36,29 +38,22 @@ class Study:
     _losses: "pd.DataFrame"
 
     @staticmethod
-    def _of(
-        tallies: list[ErrorTally], replicates: int, problems: Mapping[str, int], is_outside: bool
-    ) -> "Study":
+    def _of(tallies: list[ErrorTally]) -> "Study":
         """Tabulate the tallies of all sizes, by estimator, then parameter, then size."""
         import pandas as pd
 
-        last = tallies[-1].reference
-        estimators, parameters = tallies[0].estimators, last.model.parameters
-        ranks = {name: rank for rank, name in enumerate(parameters.names)}
-
-        def table(rows: Iterable[dict[str, Any]]) -> "pd.DataFrame":
-            def place(row: dict[str, Any]) -> tuple[int, int]:
-                return estimators.index(row["estimator"]), ranks.get(row.get("parameter", ""), 0)
-
-            return pd.DataFrame(sorted(rows, key=place))
-
+        reference, estimators = tallies[0].reference, range(len(tallies[0].estimators))
+        parameters = reference.model.parameters
+        free = np.flatnonzero(parameters.floor < parameters.ceiling).tolist()
+        cells = product(estimators, free, tallies)
+        problems = sum((tally.problems for tally in tallies), Counter[str]())
         return Study(
-            trees.unravel(parameters.template, last.values),
-            replicates,
-            last.reason,
+            trees.unravel(parameters.template, reference.values),
+            tallies[0].replicates,
+            reference.reason,
             dict(sorted(problems.items())),
-            table(row for tally in tallies for row in tally.errors(replicates, is_outside)),
-            table(row for tally in tallies for row in tally.losses()),
+            pd.DataFrame(tally.errors(k, at) for k, at, tally in cells if tally.is_given[k, at]),
+            pd.DataFrame(tally.losses(k) for k in estimators for tally in tallies),
         )
 
     @property
