@@ -47,6 +47,15 @@ class Measurement:
         reason = _about_entries(_SINGULAR, parameters, is_flat) if inverse.is_singular else ""
         return Measurement(draws, reason, inverse, scorer)
 
+    def least_covariance(self, gradients: Floats) -> tuple[Floats, Floats]:
+        """The bound for one example, and the relative Monte Carlo errors of its diagonal."""
+        if self.inverse is None:
+            return np.full((len(gradients),) * 2, np.nan), np.full(len(gradients), np.nan)
+        factor, is_lost = gradients @ self.inverse.factor, self.inverse.undetermined(gradients)
+        cov = np.where(is_lost | is_lost[:, None], np.nan, factor @ factor.T)
+        cov[is_lost, is_lost] = np.inf
+        return cov, np.where(is_lost, np.nan, self.inverse.relative_errors(gradients))
+
 
 def entry_gradients(parameters: Parameters) -> Floats:
     """The derivative of each entry (rows) in each free coordinate, at the true parameters."""

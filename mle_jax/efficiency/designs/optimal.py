@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from mle_jax.data import InputTable
-from mle_jax.efficiency.bounds import quantities_of
 from mle_jax.efficiency.designs.criteria import Criterion, best_weights, rounded
+from mle_jax.efficiency.information import quantities_of
 from mle_jax.efficiency.quadrature.exact import ExactModel
 from mle_jax.efficiency.quadrature.exact_measure import measure_exactly, row_informations
 from mle_jax.efficiency.quadrature.supports import SupportLike

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mle_jax.data import Stack
-from mle_jax.efficiency.bounds import least_covariance
 from mle_jax.efficiency.quadrature.exact import ExactModel
 from mle_jax.efficiency.quadrature.exact_measure import measure_exactly
 from mle_jax.efficiency.reasons import entry_gradients
@@ -56,7 +55,7 @@ class Reference:
             warn(f"The study's errors may mean nothing. {drawn.reason}")
         elif exact:
             measured = measure_exactly(exact)
-        variance = np.diag(least_covariance(measured, gradients)[0])
+        variance = np.diag(measured.least_covariance(gradients)[0])
         rank = np.nan if measured.inverse is None else measured.inverse.factor.shape[1]
         return Reference(model, model.point, variance, rank, drawn.scorer, measured.reason)
 
