@@ -6,7 +6,7 @@ from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
     from mle_jax.report.markup import html_block, html_paragraph, text_grid
-    from mle_jax.report.plots.axes import get_axes, literal
+    from mle_jax.report.plots.axes import get_axes, literal, new_axes
     from mle_jax.report.plots.fitted_density import plot_density
     from mle_jax.report.plots.formula_plots import Frequencies, plot_diagnostics, plot_effect
     from mle_jax.report.plots.profile_plots import plot_contour, plot_profile

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mle_jax.report import get_axes, literal
+from mle_jax.report import literal, new_axes
 from mle_jax.results import InputError, listing
 
 if TYPE_CHECKING:
@@ -27,10 +27,7 @@ def plot_study(frame: "pd.DataFrame", parameters: str | Iterable[str] | None, ax
     if not chosen or not set(chosen) <= set(known):
         raise InputError(f"parameters must name some of {listing(known)}; got {parameters!r}.")
     if axes is None:
-        figure: Any = get_axes().figure
-        figure.clear()
-        figure.set_size_inches(2 * _PANEL_INCHES[0], len(chosen) * _PANEL_INCHES[1])
-        axes = figure.subplots(len(chosen), 2)
+        axes = new_axes(len(chosen), 2, 2 * _PANEL_INCHES[0], len(chosen) * _PANEL_INCHES[1])
     if np.size(axes) != 2 * len(chosen):
         raise InputError(f"axes must hold two axes for each of {listing(chosen)}.")
     estimators, ticks = list(dict.fromkeys(frame["estimator"])), _spaced(sorted(set(frame["n"])))

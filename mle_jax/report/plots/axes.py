@@ -1,6 +1,6 @@
 """What every plot needs: axes, and text that matplotlib leaves alone."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mle_jax.report.markup import printable
 
@@ -10,14 +10,20 @@ if TYPE_CHECKING:
 
 def get_axes(ax: "Axes | None" = None, height: float | None = None) -> "Axes":
     """The axes given, or those of a new figure that is `height` inches tall."""
-    if ax is not None:
-        return ax
+    return new_axes(height=height) if ax is None else ax
+
+
+def new_axes(
+    rows: int = 1, columns: int = 1, width: float | None = None, height: float | None = None
+) -> Any:
+    """The axes of a new figure, as `pyplot.subplots` gives them. Its size is in inches."""
     try:
         from matplotlib import pyplot
     except ModuleNotFoundError as error:
         raise ImportError("Plots need matplotlib: pip install matplotlib") from error
-    width, usual_height = pyplot.rcParams["figure.figsize"]
-    return pyplot.subplots(figsize=(width, height or usual_height), layout="constrained")[1]
+    usual_width, usual_height = pyplot.rcParams["figure.figsize"]
+    size = width or usual_width, height or usual_height
+    return pyplot.subplots(rows, columns, figsize=size, layout="constrained")[1]
 
 
 def literal(text: object) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from mle_jax.lazy import scipy_special
-from mle_jax.report.plots.axes import get_axes, literal
+from mle_jax.report.plots.axes import get_axes, literal, new_axes
 from mle_jax.results import Floats, InputError
 
 if TYPE_CHECKING:
@@ -32,9 +32,7 @@ def plot_diagnostics(
     """Draw a QQ plot, the residuals against the fit, and for counts a rootogram."""
     panels = 2 if counts is None else 3
     if axes is None:
-        (figure := get_axes().figure).clear()
-        figure.set_size_inches(panels * _PANEL_INCHES, _PANEL_INCHES)  # type: ignore[union-attr]
-        axes = figure.subplots(1, panels)
+        axes = new_axes(1, panels, panels * _PANEL_INCHES, _PANEL_INCHES)
     if len(axes := np.ravel(axes)) < panels:
         raise InputError(f"axes must hold {panels} axes for this model; got {len(axes)}.")
     _quantiles(np.sort(residuals), axes[0])

@@ -144,10 +144,8 @@ def plot_caterpillar(
     column = columns.index(effect) if isinstance(effect, str) else effect
     order = np.argsort(effects.modes[:, column])
     modes, rows = effects.modes[order, column], np.arange(len(order))
-    ends, is_few = (
-        wald_interval(modes, effects.sds[order, column], level),
-        len(rows) <= _MOST_MARKERS,
-    )
+    ends = wald_interval(modes, effects.sds[order, column], level)
+    is_few = len(rows) <= _MOST_MARKERS
 
     ax = get_axes(ax, height=1.5 + _ROW_INCHES * (len(rows) if is_few else 15))
     colour = ax.plot(modes, rows, "o" if is_few else "-", markersize=4)[0].get_color()
