@@ -268,6 +268,13 @@ def _column(
     model: Estimate, ratios: "pd.DataFrame | None", shown: list[str], digits: int | None, lines: int
 ) -> list[str]:
     """For each name, the estimate above its error, and on any third line the adjusted error."""
+
+    def rounded(number: float, usual: str | None = None) -> str:
+        """A number with the user's `digits`, or else as `usual` or to three significant digits."""
+        if digits is not None:
+            return f"{number:z.{digits}f}"
+        return wording.significant(number) if usual is None else usual
+
     positions = {name: position for position, name in enumerate(model.names)}
     values, errors, fixed = model.values, model.errors, model.fixed
     cells, each = [], model._each_entry()
@@ -277,26 +284,17 @@ def _column(
             cells += ["", ""]
         elif ratios is not None and name in ratios.index:
             numbers = ratios.loc[name, ["ratio", "low", "high"]].tolist()
-            value, low, high = _rounded(numbers, digits) or wording.ratio(*numbers)
+            value, low, high = map(rounded, numbers, wording.ratio(*numbers))
             cells += [value, "(fixed)" if fixed[i] else f"[{low or 'nan'}, {high or 'nan'}]"]
         elif fixed[i]:
             cells += [wording.exact(values[i]), "(fixed)"]
         else:
-            usual = wording.measured(values[i], errors[i]), wording.significant(errors[i])
-            value, error = _rounded([values[i], errors[i]], digits) or usual
-            cells += [value, f"({error})" if model.has_errors else ""]
+            value = rounded(values[i], wording.measured(values[i], errors[i]))
+            cells += [value, f"({rounded(errors[i])})" if model.has_errors else ""]
             if model.small_sample and errors[i] > 0:
-                (error,) = _rounded([each.adjusted[i]], digits) or [
-                    wording.significant(each.adjusted[i])
-                ]
-                adjusted = f"[{error}, {wording.degrees(each.df[i])} df]"
+                adjusted = f"[{rounded(each.adjusted[i])}, {wording.degrees(each.df[i])} df]"
         cells += [adjusted] * (lines - 2)
     return markup.align_points(cells)
-
-
-def _rounded(numbers: list[float], digits: int | None) -> list[str]:
-    """The numbers with `digits` decimals, or an empty list if the user chose none."""
-    return [] if digits is None else [f"{number:z.{digits}f}" for number in numbers]
 
 
 def _totals(models: list[Estimate]) -> list[Row]:
