@@ -96,7 +96,10 @@ class StoredVariable:
         tree = ast.parse(expression.source.runnable, mode="eval").body
         is_plain = not any(isinstance(node, _SCOPED) for node in ast.walk(tree))
         _check_names(expression, is_plain)
-        calls = {node: call for node in ast.walk(tree) if (call := self._listed(node))}
+        nodes = [node for node in ast.walk(tree) if isinstance(node, ast.Call)]
+        # A user's function that was lost may have had the name of a listed one.
+        kept = [node for node in nodes if ast.unparse(node.func) not in expression.scope.lost]
+        calls = {node: call for node in kept if (call := self._interpreter.listed_call(node))}
         while tree in calls and calls[tree][0] == "I" and calls[tree][1]:
             tree = calls[tree][1]["data"]
         for node, (name, arguments) in calls.items():
@@ -117,17 +120,6 @@ class StoredVariable:
         source, scope = self._variable.expression.source, self._variable.expression.scope
         known = {*FUNCTIONS, *vars(builtins), *scope.values, *scope.lost} - {"C"}
         return all(name in known for name, _ in source.calls)
-
-    def _listed(self, node: ast.AST) -> tuple[str, dict[str, ast.expr]] | None:
-        """Give the name and arguments of a listed call, unless a user's function had that name."""
-        if (
-            isinstance(node, ast.Call)
-            and ast.unparse(node.func) in self._variable.expression.scope.lost
-        ):
-            return None
-        with contextlib.suppress(NotListed):
-            return self._interpreter.listed_call(node)
-        return None
 
     def _fixed(self, defaults: Mapping[str, Any], given: Mapping[str, ast.expr]) -> dict[str, Any]:
         """Evaluate the arguments that need no rows and no function of the user's."""

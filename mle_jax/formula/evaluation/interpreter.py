@@ -7,6 +7,7 @@ it lazily.
 
 import ast
 import builtins
+import contextlib
 import datetime
 import functools
 import operator
@@ -153,12 +154,13 @@ class Interpreter:
                 raise NotListed(ast.unparse(called))
         raise NotListed(ast.unparse(node))
 
-    def listed_call(self, node: ast.AST) -> tuple[str, dict[str, ast.expr]] | None:
-        """Give the name and the arguments by parameter, if the node calls a listed function."""
-        if not (isinstance(node, ast.Call) and id(function := self._named(node.func)) in _LISTED):
-            return None
-        name, parameters = _LISTED[id(function)]
-        return name, _bound(parameters, node)
+    def listed_call(self, node: ast.Call) -> tuple[str, dict[str, ast.expr]] | None:
+        """Give the name and the arguments by parameter, if the function and those are listed."""
+        if id(function := self._named(node.func)) in _LISTED:
+            name, parameters = _LISTED[id(function)]
+            with contextlib.suppress(NotListed):
+                return name, _bound(parameters, node)
+        return None
 
     def calls_users_function(self, node: ast.AST) -> bool:
         function = self._named(node.func) if isinstance(node, ast.Call) else None
@@ -245,10 +247,8 @@ class Interpreter:
 
     def _learned(self, name: str, given: dict[str, Any], node: ast.Call) -> Any:
         """Give the stored state of a transform, which must leave it nothing to learn."""
-        state, arguments = (
-            self._state.get(state_key(node), {}),
-            transform_states.DEFAULTS[name] | given,
-        )
+        state = self._state.get(state_key(node), {})
+        arguments = transform_states.DEFAULTS[name] | given
         known = {key: arguments[key] for key in transform_states.STRUCTURAL if key in arguments}
         keys, passes = transform_states.checked(name, state, known)
         data = given["data"]
