@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mle_jax.data import Stack
-from mle_jax.efficiency.bounds import least_covariance
 from mle_jax.efficiency.quadrature.exact import ExactModel
 from mle_jax.efficiency.quadrature.exact_measure import measure_exactly
 from mle_jax.efficiency.reasons import entry_gradients
@@ -22,6 +21,8 @@ _TARGET_BYTES = 2**27
 _TARGET_DRAWS_AN_EXAMPLE = 400
 # Each replicate's estimates are scored on this many new examples.
 NEW_EXAMPLES = 128
+
+_OUTSIDE = "The data come from outside the model's family."
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,32 +46,25 @@ class Reference:
     reason: str
 
     @staticmethod
-    def inside(
-        model: SimulationModel,
-        budget: DrawBudget,
-        rng: np.random.Generator,
-        exact: ExactModel | None,
-    ) -> "Reference":
+    def inside(model: SimulationModel, budget: DrawBudget, exact: ExactModel | None) -> "Reference":
         """The reference for data from the model. With `exact`, draws only check the sampler."""
         gradients = entry_gradients(model.parameters)
         budget = replace(budget, tolerance=0.5, max_draws=1, progress=False) if exact else budget
-        measured = drawn = measure(model, gradients, budget, rng)
+        measured = drawn = measure(model, gradients, budget)
         if drawn.is_contradicted:
             warn(f"The study's errors may mean nothing. {drawn.reason}")
         elif exact:
             measured = measure_exactly(exact)
-        variance = np.diag(least_covariance(measured, gradients)[0])
+        variance = np.diag(measured.least_covariance(gradients)[0])
         rank = np.nan if measured.inverse is None else measured.inverse.factor.shape[1]
         return Reference(model, model.point, variance, rank, drawn.scorer, measured.reason)
 
     @staticmethod
     def outside(
-        model: SimulationModel,
-        log_density: LogDensity,
-        largest: int,
-        rng: np.random.Generator,
+        model: SimulationModel, log_density: LogDensity, largest: int, seed: int
     ) -> "Reference":
         """The reference for data from outside the family: its KL-closest member, by a large fit."""
+        rng = np.random.default_rng(seed)
         wanted = max(PATIENCE, _TARGET_DRAWS_AN_EXAMPLE * largest)
         sweeps = max(1, min(wanted, _TARGET_BYTES // model.example_bytes) // len(model.design))
         data = model.simulator.draw(rng, np.tile(model.design, sweeps))
@@ -83,9 +77,8 @@ class Reference:
             )
         handle = best._handle_for("A study")
         point, variance = handle.solution.point, best.n * best.errors**2
-        reason = "The data come from outside the model's family."
         if best.problems:
-            return Reference(model, point, variance, np.nan, None, reason)
+            return Reference(model, point, variance, np.nan, None, _OUTSIDE)
 
         def squares(blocks: Scores) -> float:
             return sum(np.sum(scores**2) for _, scores in blocks)
@@ -94,7 +87,12 @@ class Reference:
         at = handle.solution.mode.gradient, point, handle.solution.basis
         dimension = sum(handle.likelihood.term.scores(*at, squares))
         scorer = Scorer.of(model.draw(rng, next(model.sweep(rng))), point)
-        return Reference(model, point, variance, dimension, scorer, reason)
+        return Reference(model, point, variance, dimension, scorer, _OUTSIDE)
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether the data come from outside the family, so that `variance` is a sandwich."""
+        return self.reason == _OUTSIDE
 
     @property
     def values(self) -> Floats:
