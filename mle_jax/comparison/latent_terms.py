@@ -62,10 +62,11 @@ def fixed_terms(null: Estimate, full: Estimate) -> Floats | None:
     """Return uncorrelated contrasts of what is tested, if that is fixed terms of a mixed model."""
     if any(not fit.integration or fit.small_sample is None for fit in (null, full)):
         return None
-    if len(null.absorbed) < len(full.absorbed):
+    if len(null.absorbed) != len(full.absorbed):
         raise InputError(
             "Beside random terms, a test allows for the number of groups, and so needs the "
-            "coefficients that it tests. Write the tested factor in the formula, as C(name)."
+            "coefficients that it tests. Absorb the same factors in both, and write a tested "
+            "factor in the formula, as C(name)."
         )
     gradients = restrictions(null, full)
     if len(gradients) != full.n_free - null.n_free or gradients[:, _variances(full)].any():

@@ -43,6 +43,21 @@ def test_a_linear_model_is_that_of_statsmodels(absorb, reml):
     assert_allclose(fit.predict(FRAME), peer.fittedvalues, atol=1e-5)
 
 
+@pytest.mark.parametrize(("model", "response"), [(models.linear, "y"), (models.poisson, "count")])
+def test_a_column_may_vary_mostly_between_the_levels(model, response):
+    frames = FRAME, FRAME.assign(x=FRAME["x"] + 1e4 * FRAME["f"])
+    plain, shifted = (model(f"{response} ~ x + (1 | g)", each, absorb="f") for each in frames)
+    assert_allclose(shifted.values, plain.values, rtol=1e-5)
+    assert_allclose(shifted.errors, plain.errors, rtol=1e-3)
+
+
+def test_an_absorbed_null_is_not_tested_against_written_out_levels():
+    null = models.linear("y ~ x + (1 | g)", FRAME, absorb="f")
+    full = models.linear("y ~ x + state + C(f) + (1 | g)", FRAME)
+    with pytest.raises(mle.InputError, match="Absorb the same factors in both"):
+        mle.lr_test(null, full, nested=True)
+
+
 def test_a_redundant_factor_changes_nothing():
     one, both = (
         models.linear("y ~ x + (1 | g)", FRAME, absorb=names, reml=True)
@@ -138,7 +153,7 @@ def test_levels_are_not_limited_to_the_parameters_of_a_hessian():
 @pytest.mark.parametrize(
     ("formula", "absorb", "message"),
     [
-        ("y ~ x + pair + (1 | g)", "f", "pair does not vary within the absorbed levels of f"),
+        ("y ~ x + pair + (1 | g)", "f", "pair is a .* not vary within the absorbed levels of f"),
         ("y ~ x + (1 | state)", "g", "already give each level of state its own Intercept"),
     ],
 )
@@ -153,5 +168,5 @@ def test_absorbed_factors_count_as_fixed_terms_in_comparisons():
 
     with pytest.raises(mle.InputError, match="same fixed terms"):
         mle.compare(fit("f", reml=True), fit("state", reml=True))
-    with pytest.raises(mle.InputError, match="Write the tested factor in the formula"):
+    with pytest.raises(mle.InputError, match="write a tested factor in the formula"):
         mle.lr_test(fit("f"), fit(["f", "state"]))

@@ -67,21 +67,22 @@ class LevelDesign:
             codes.append(table[numbers].max(axis=1))
         return codes, [FLAT_PRIOR * (each >= 0) for each in codes]
 
+    def slopes(self, columns: Floats, count: int) -> Floats:
+        """The least-squares effects of all `count` levels on each column."""
+        cells, slopes = self._cells, np.zeros((count + 1, columns.shape[1]))
+        loadings = [np.where(each[None], FLAT_PRIOR, 0.0) for each in self.is_free]
+        precision = self._precision(loadings, np.bincount(self._cell))
+        by_cell = cells.gathered(loadings)
+        for k, totals in enumerate(sums_by(self._cell, len(cells), columns.T)):
+            solved = precision.solve(cells.summed(by_cell * totals))
+            for factor, loading, effects in zip(self.factors, loadings, solved, strict=True):
+                slopes[factor.columns, k] = (loading * effects)[0]
+        return slopes[:-1]
+
     def residuals(self, columns: Floats) -> Floats:
         """What a least-squares fit by the levels leaves of each column."""
-        cells, loadings = (
-            self._cells,
-            [np.where(each[None], FLAT_PRIOR, 0.0) for each in self.is_free],
-        )
-        precision, by_cell = (
-            self._precision(loadings, np.bincount(self._cell)),
-            cells.gathered(loadings),
-        )
-        totals = sums_by(self._cell, len(cells), columns.T)
-        effects = (cells.gathered(precision.solve(cells.summed(by_cell * t))) for t in totals)
-        return (
-            columns - np.transpose([(by_cell * each).sum(axis=0) for each in effects])[self._cell]
-        )
+        slopes = self.slopes(columns, max(f.columns.max() for f in self.factors) + 2)
+        return columns - sum(slopes[f.columns[f.codes]] for f in self.factors)
 
     def _precision(self, loadings: list[np.ndarray], weights: np.ndarray | float) -> Precision:
         by_cell = self._cells.gathered(loadings)
@@ -97,6 +98,7 @@ class AbsorbedLevels:
         places: The index among the joint factors of each random factor, and then of each absorbed.
         slots: For each effect of a joint cell, which of a row's predictors and effects it moves.
         loadings: What each of those effects is multiplied by, in each cell.
+        slopes: How much of a step in each coordinate the levels could take over, by least squares.
     """
 
     def __init__(self, rows: ConditionalRows, absorbed: Absorbed) -> None:
@@ -116,6 +118,18 @@ class AbsorbedLevels:
         self.cells.check_size("the absorbed and random ones")
         self.slots = np.concatenate([slots[k] for k in order])
         self.loadings = self.cells.gathered([loadings[k] for k in order])
+        slopes = np.zeros((*self.shape, rows.density.program.size))
+        for k, design in enumerate(rows.designs[: self.shape[1]]):
+            slopes[:, k, design.columns] = self.design.slopes(design.dense, self.shape[0])
+        self.slopes = slopes.reshape(-1, slopes.shape[-1])
+
+    def following(self, point: Floats, near: Modes | None) -> Floats:
+        """A point with its levels, which make up for the move from `near` as far as they can.
+
+        Otherwise a column that varies mostly between the levels would throw them far off.
+        """
+        before = near.point if near else self.rows.with_levels(self.rows.density.parameters.start)
+        return np.append(point, before[len(point) :] - self.slopes @ (point - before[: len(point)]))
 
     @property
     def rank(self) -> int:

@@ -143,11 +143,11 @@ class ConditionalRows:
             designs[k] = replace(designs[k], factors=absorbed.on_predictor(k, size))
         return designs
 
-    def with_levels(self, point: Floats, near: Floats | None = None) -> Floats:
-        """The point followed by any absorbed levels: those of `near`, or else their start."""
+    def with_levels(self, point: Floats) -> Floats:
+        """The point followed by the starts of any absorbed levels."""
         if self.absorbed is None:
             return point
-        return np.append(point, self.absorbed.start if near is None else near[len(point) :])
+        return np.append(point, self.absorbed.start)
 
     def resampled(
         self, chosen: Ints, codes: Sequence[Ints], absorbed: Absorbed | None

@@ -84,7 +84,7 @@ class Marginal:
     def _search(self, point: Floats, near: Modes | None) -> Modes:
         if self.levels is None:
             return self._at(point.copy(), near)
-        modes = self._at(self.rows.with_levels(point, near and near.point), near)
+        modes = self._at(self.levels.following(point, near), near)
         # What REML adds does not depend on the levels.
         objective = replace(self, restriction=None)._value_and_gradient
         modes = modes._replace(solve_levels=near and near.solve_levels)
@@ -111,6 +111,9 @@ class Marginal:
     def value_and_gradient(self, point: Floats, near: Modes | None = None) -> tuple[float, Floats]:
         """The total value and its exact gradient."""
         value, gradient = self._value_and_gradient(self.modes(point, near))
+        if self.levels:
+            # This removes what the levels' distance from their maximum adds to the gradient.
+            return value, gradient[: len(point)] - gradient[len(point) :] @ self.levels.slopes
         return value, gradient[: len(point)]
 
     def _value_and_gradient(self, modes: Modes) -> tuple[float, Floats]:

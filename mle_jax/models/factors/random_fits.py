@@ -62,9 +62,9 @@ def check_distinct(
         left = abs(np.linalg.qr(beside_levels(data["x"])).R.diagonal())
         if (is_lost := left <= _REPRODUCED * norm(data["x"].T)[: len(left)]).any():
             raise InputError(
-                f"{(names[0] if terms.outcomes else names)[is_lost.argmax()]} does not vary within "
-                f"the absorbed levels of {listing(absorbed.labels)}, or is a combination of those "
-                "and other terms, so its effect is not determined. Leave it out."
+                f"{(names[0] if terms.outcomes else names)[is_lost.argmax()]} is a combination of "
+                "other terms, or does not vary within the absorbed levels of "
+                f"{listing(absorbed.labels)}, so its effect is not determined. Leave it out."
             )
     for factor, levels in zip(terms.factors, codes, strict=True):
         if len(factor.labels) > data["x"].shape[1] + sum(len(each.columns) for each in dummies):

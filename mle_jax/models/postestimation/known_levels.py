@@ -40,8 +40,8 @@ class KnownLevels(NamedTuple):
         """
         if (handle := fit._handle) is None:
             raise InputError(
-                "A loaded fit does not keep how its modes move with the coefficients, so known "
-                "levels have no intervals. Fit the model again"
+                "A loaded fit does not keep how its levels move with the coefficients, so absorbed "
+                "or known levels have no intervals. Fit the model again"
                 + ("." if absorbed.size else ', or pass average="all".')
             )
         term, parameters = integrated_term_of(handle.checked()), handle.likelihood.parameters
