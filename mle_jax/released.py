@@ -93,7 +93,21 @@ def check_format(what: object, version: int) -> None:
         )
 
 
+def family_facts(stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a fit that format 2 left to the name of its family."""
+    family, kind_of = stored.get("family"), _find("results.RatioKind")
+    kinds = dict.fromkeys(["logistic", "conditional_logit", "multinomial", "ordinal"], "odds")
+    kinds |= {"poisson": "rate", "gamma": "mean", "weibull": "hazard", "lognormal": "time"}
+    factor = "shape" if family == "weibull" else None
+    ratios = (
+        (kind_of("coef", kinds[family], factor), kind_of("zero", "odds")) if family in kinds else ()
+    )
+    is_implied = stored.get("absorbed") or family in ("ordinal", "conditional_logit")
+    return {"ratio_kinds": ratios, "has_intercept": not is_implied}
+
+
 def _migrate_fit(state: dict[str, Any]) -> None:
+    state |= family_facts(state)
     for name in state.keys() & {"recipe", "signature", "sketches", "edges"}:
         state[f"_{name}"] = state.pop(name)
     if few_groups := state.pop("few_groups", None):
@@ -104,7 +118,7 @@ def _migrate_fit(state: dict[str, Any]) -> None:
     if scopes and state["_recipe"]:
         from mle_jax.models.stored import recipes
 
-        state |= recipes.restored(state["_recipe"], lambda stored, _: scopes[stored.code])
+        state |= recipes.restored(state["_recipe"], lambda stored, _: scopes[stored.code], {})
 
 
 def _migrate_fits(state: dict[str, Any]) -> None:

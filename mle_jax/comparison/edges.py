@@ -40,11 +40,15 @@ def _vanishing_parts(null: Estimate, full: Estimate) -> int:
     new = full.template.keys() - null.template.keys() - {"sd", "cor"}
     parts = [full.locate(leaf).ravel() for leaf in new]
     free = [full.names[entry] for part in parts for entry in part if not full.fixed[entry]]
-    if any(name.startswith("zero") and name != "zero[Intercept]" for name in free):
-        raise InputError(
-            "Under the null, the slopes in zero mean nothing, and the chi-squared test rejects too "
-            "often. Test against a full model without them, as in 'y ~ x | 1', or use mle.compare."
-        )
+    for leaf in (
+        t.leaf for t in full.formula_terms if t.leaf in new and t.pieces != ("Intercept",)
+    ):
+        if not full.fixed[full.locate(leaf)].all():
+            raise InputError(
+                f"Under the null, the slopes in {leaf} mean nothing, and the chi-squared test "
+                "rejects too often. Test against a full model without them, as in 'y ~ x | 1', or "
+                "use mle.compare."
+            )
     return len(free) + len({*covariance_names(full, ("sd",))} - {*null.names})
 
 

@@ -12,7 +12,6 @@ from mle_jax.inference.handle import Handle
 from mle_jax.linalg import HESSIAN_UP_TO
 from mle_jax.results import Estimate, Floats, InputError, Sketch, listing
 
-_MATRICES = ("x", "z")
 # A saved fit keeps at most so many sums of each column.
 _STORED_SUMS = 64
 # A stored sketch must not give the rows away.
@@ -42,7 +41,9 @@ def _sketches(handle: Handle, columns: int | None) -> tuple[Sketch, ...]:
         count = max(_STORED_SUMS, 2 << columns.bit_length())
     factors = np.random.default_rng(0).normal(size=len(rows))
     ones = np.ones((len(rows), 1))
-    matrices = {key: data[key,] for key in _MATRICES if (key,) in data}
+    matrices = {
+        path[0]: data[path] for path in data if data[path].ndim == 2 and path != ("slopes",)
+    }
     matrices |= {"offset": sum(offsets) * ones, "ones": ones}
     return tuple(
         Sketch(key, np.array([factors[k::count] @ matrix[k::count] for k in range(count)]))
@@ -63,6 +64,10 @@ def _not_nested(null: Estimate, full: Estimate) -> str | None:
     """Return why the null is not nested in the full model, in words, or None if it is."""
     if null.family != full.family:
         return f"is not nested in the full model: one is {null.family} and the other {full.family}"
+    with_slopes = {term.leaf for term in null.formula_terms if term.pieces != ("Intercept",)}
+    differing = {each.partition(":")[0] for each in {*null.changed_links} ^ {*full.changed_links}}
+    if leaves := sorted(differing & with_slopes):
+        return f"is not nested in the full model, which has another link for {listing(leaves)}"
     if extra := null.template.keys() - full.template.keys():
         return f"is not nested in the full model, which lacks {listing(sorted(extra))}"
     if extra := [name for name in covariance_names(null) if name not in full.names]:
@@ -78,6 +83,10 @@ def _not_nested(null: Estimate, full: Estimate) -> str | None:
         return "is not nested in the full model: they differ in which rows are censored"
     for name in not_absorbed(null, full):
         return f"may not be nested in the full model, which does not absorb {name} as it does"
+    if not _has_columns(
+        *({k: v for k, v in side.items() if "offsets:" in k} for side in (theirs, ours))
+    ):
+        return "may not be nested: the models differ in the offsets of a parameter"
     is_aligned = bool(ours and theirs) and np.allclose(ours["y"], theirs["y"], 1e-11, 0)
     spans = _spans(null, full) if is_aligned else None
     # A sketch does not show what absorbed factors span.
@@ -100,7 +109,7 @@ def _named(fit: Estimate) -> set[str]:
 
 def _has_columns(full: dict[str, Floats], null: dict[str, Floats]) -> bool:
     """Whether each column of the null is one of the full model's, and the offsets are the same."""
-    return all(key in null for key in full if key.startswith("offsets")) and all(
+    return all(key in null for key in full if "offsets" in key) and all(
         any(have_same_values(column, other) for other in full.get(key, ()))
         for key, columns in null.items()
         for column in columns
@@ -116,16 +125,19 @@ def _spans(null: Estimate, full: Estimate) -> bool | None:
     )
     none = np.zeros((count, 0))
     # Cut points, sets or absorbed levels stand in for an intercept.
-    implied = (
-        ours["ones"] if full.absorbed or full.family in ("ordinal", "conditional_logit") else none
-    )
+    implied = none if full.has_intercept else ours["ones"]
     pairs = [
         (
             np.hstack([ours.get("x", none), ours["offset"] - theirs["offset"]]),
             np.hstack([theirs.get("x", none), implied]),
         ),
-        (ours.get("z", none), theirs.get("z", none)),
     ]
+    # A parameter that has no formula is an intercept, and one that the null lacks is on an edge.
+    for key in (ours.keys() | theirs.keys()) - {"x", "offset", "ones"}:
+        is_number = key not in ours and key.partition(":")[2] in null.template
+        pairs.append(
+            (ours.get(key, ours["ones"] if is_number else none), theirs.get(key, ours["ones"]))
+        )
     if any(basis.shape[1] + 2 > count for _, basis in pairs):
         return None
     return all(_are_combinations(targets, basis, ours["ones"]) for targets, basis in pairs)

@@ -16,7 +16,6 @@ from mle_jax.inference import (
     delta_interval,
     each_at_its_own_point,
     percentile_interval,
-    run_bootstrap,
 )
 from mle_jax.released import Pickled
 from mle_jax.results import (
@@ -78,10 +77,10 @@ def _bootstrap_intervals(
     depends = (gradients != 0) & ~fit.fixed
     check_inside_support(handle, depends.any(axis=0))
     quantities = quantities.stretched(fit._corrections)
-    refits = quantities.values(run_bootstrap(handle, **options).values)
+    refits = quantities.values(fit._refits(**options).values)
     low, high = percentile_interval(refits, level)
     errors = (covariance := fit._covariance(gradients)).errors
-    is_resampled = fit.is_robust and options.get("sample") is None
+    is_resampled = fit.is_robust and not (options.get("sample") or options.get("parametric"))
     if is_resampled and (most := covariance.lengthening(level).max(initial=1)) > _TOO_SHORT:
         warn(
             "Few rows or clusters decide this estimate, so the bootstrap's interval is too short. "

@@ -41,6 +41,10 @@ class Handled(Estimate):
             )
         return self._handle
 
+    def _refits(self, **options: Any) -> "inference.Bootstrap":
+        """The bootstrap behind an interval."""
+        return inference.run_bootstrap(self._handle_for("The bootstrap"), **options)
+
     def _by_name(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """Wrap a function so that it may look up parameters by any name that `locate` takes."""
         if not self.formula_terms:

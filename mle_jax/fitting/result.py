@@ -13,7 +13,7 @@ from mle_jax.fitting import evaluating
 from mle_jax.fitting.handled import Handled
 from mle_jax.parameters import with_values_of
 from mle_jax.released import Pickled
-from mle_jax.results import Floats, InputError, Interval, Ints, picks, trees, warn
+from mle_jax.results import Floats, InputError, Interval, Ints, listing, picks, trees, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -187,7 +187,21 @@ class Fit(Handled, Pickled):
                 f"Each value must be a number, or shaped like its parameter: {error}"
             ) from None
         covariance = self._covariance(picks(trees.ravel(positions), len(self.names)))
+        self._warn_of_interactions(positions)
         return inference.wald(self, trees.ravel(gaps), covariance)
+
+    def _warn_of_interactions(self, tested: Sequence[Ints]) -> None:
+        """Say so if a term is tested, and an interaction that contains it is not."""
+        everything = {place for places in tested for place in np.ravel(places)}
+        named = [{*np.ravel(places)} for places in tested]
+        for term in (each for each in self.formula_terms if {*each.positions} in named):
+            within = term.interactions(self.formula_terms)
+            if others := [each.label for each in within if not {*each.positions} <= everything]:
+                warn(
+                    f"{term.label} is part of {listing(others)}, so this tests it only where the "
+                    "other variables are 0 or at their reference levels. fit.anova() tests it "
+                    "whatever the reference."
+                )
 
     def _wald_of_entries(self, positions: Ints, level: float) -> Interval:
         """Wald intervals of some entries. A fit too large for `cov` computes their errors now."""
@@ -354,8 +368,8 @@ class Fit(Handled, Pickled):
         if (method == "wald" and not bootstrap) or ratios.empty:
             return ratios
         at = np.array(list(map(self.names.index, ratios.index)))
-        if self.family == "weibull":
-            logs = self.derive(lambda params: -params["shape"] * params["coef"][at])
+        if factor := self.ratio_kinds[0].factor:
+            logs = self.derive(lambda params: -params[factor] * params["coef"][at])
             ends = logs.confint(level, method, **bootstrap)
         else:
             wald = partial(self._wald_of_entries, at, level)

@@ -58,6 +58,11 @@ class Formula:
         random = tuple((term, Formula.parse(term.effects, frame, taken)) for term in terms)
         return Formula(response, parts, expressions, random)
 
+    def part(self, number: int) -> "Formula":
+        """One part of the right side alone. A part that the formula lacks is an intercept."""
+        random = tuple(each for each in self.random if each[0].part == number)
+        return replace(self, parts=self.parts[number : number + 1], random=random)
+
     def columns(self, with_response: bool = True) -> list[str]:
         """List the columns of the frame that it reads, each once."""
         response = [self.response] if with_response and self.response else []

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from mle_jax.inference.batches import FitChunk, batch_units, chunk_load, solve_chunks
     from mle_jax.inference.bootstrap.refits import (
         Bootstrap,
+        bootstrap_of_refits,
         can_resample,
         check_inside_support,
         percentile_interval,

@@ -230,7 +230,7 @@ class Likelihood(Objective):
     def _rounding_effects(self, points: Floats) -> Floats:
         total = np.zeros((len(points), 2))
         # The densities of formulas are written to keep their digits.
-        for term in (term for term in self.terms if not term.summand.is_formula):
+        for term in (term for term in self.terms if not term.summand.is_trusted):
             with suppress(Undifferentiable):
                 total += term.rounding_effects(points)
         return total

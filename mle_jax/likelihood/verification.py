@@ -73,7 +73,7 @@ class _Beside(NamedTuple):
 def _can_be_checked(term: Term) -> bool:
     """Whether it is a user's function that was rewritten, has rows, and keeps its digits."""
     program = term.density.program
-    is_users = program.is_rewritten and not term.summand.is_formula
+    is_users = program.is_rewritten and not term.summand.is_trusted
     return is_users and term.data.counts.rows > 0 and not program.loses_digits()
 
 

@@ -23,20 +23,25 @@ if TYPE_CHECKING:
         ordinal,
         poisson,
         probit,
+        regression,
         tobit,
         weibull,
         zero_inflated,
     )
+    from mle_jax.models.families.base import Family
+    from mle_jax.models.families.own import family
     from mle_jax.models.fitted import ModelFit
     from mle_jax.models.options import Options
     from mle_jax.models.stored.loading import load
 
 __all__ = [
     "Design",
+    "Family",
     "ModelFit",
     "Options",
     "conditional_logit",
     "design",
+    "family",
     "gamma",
     "linear",
     "load",
@@ -47,6 +52,7 @@ __all__ = [
     "ordinal",
     "poisson",
     "probit",
+    "regression",
     "tobit",
     "weibull",
     "zero_inflated",

@@ -1,16 +1,56 @@
 """The regression models as users call them."""
 
-from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from mle_jax.models.families.base import Family
 from mle_jax.models.families.registry import FAMILIES
 from mle_jax.models.fitted import ModelFit
 from mle_jax.models.options import Column, Options, with_options
 from mle_jax.models.regress import regress
-from mle_jax.models.residual_df import with_residual_df
-from mle_jax.results import InputError
+from mle_jax.results import InputError, listing
+
+
+@with_options
+def regression(
+    family: Family | str,
+    formula: str,
+    frame: Any,
+    *,
+    trials: Column = None,
+    exposure: Column = None,
+    **options: Unpack[Options],
+) -> ModelFit:
+    """Regression by any family: your own, or one of the built-in ones by its name.
+
+    Args:
+        family: The result of `family`, or a name: "beta", "beta_binomial", "student", "tweedie",
+            "hurdle", "loglogistic", "generalized_gamma", "gev", or that of most models here.
+        formula: The response and the terms of the first parameter, as in "y ~ x + (1 | g)".
+        frame: A pandas, polars or pyarrow table, or a dict of columns.
+        trials: For "beta_binomial", the number of trials: a column name, an array or a number.
+        exposure: For "tweedie" and "hurdle", the time or size that multiplies the first parameter.
+        **options: The keywords of every model, such as `absorb`, which `Options` describes.
+
+    Returns:
+        The fit of `coef` and of the family's other parameters. Each of those is one number, or if
+        `formulas` gives it one, the coefficients of its formula.
+
+    Examples:
+        >>> frame = {"x": [0, 0, 1, 1], "y": [0.2, 0.8, 0.4, 0.6]}
+        >>> fit = mle.models.regression("beta", "y ~ 1", frame, formulas={"precision": "~ x"})
+        >>> fit.predict({"x": [0, 1]}).round(3).tolist()  # both pairs are symmetric about a half
+        [0.5, 0.5]
+    """
+    if not isinstance(family, Family):
+        if not isinstance(family, str) or family not in FAMILIES:
+            raise InputError(
+                f"family must be the result of mle.models.family, or one of "
+                f"{listing(map(repr, FAMILIES), most=30)}; got {family!r:.60}."
+            )
+        family = FAMILIES.get(f"binomial_{family}" * (trials is not None), FAMILIES[family])
+    return regress(family, formula, frame, {**options, "trials": trials, "exposure": exposure})
 
 
 @with_options
@@ -34,7 +74,7 @@ def linear(formula: str, frame: Any, *, reml: bool = False, **options: Unpack[Op
         >>> print(fit.params["coef"].round(3), round(fit.params["sigma"], 3))
         [2. 3.] 1.0
     """
-    return with_residual_df(regress(FAMILIES["linear"], formula, frame, {**options, "reml": reml}))
+    return regress(FAMILIES["linear"], formula, frame, {**options, "reml": reml})
 
 
 @with_options
@@ -85,17 +125,13 @@ def tobit(
         [2.]
     """
     left, right = -np.inf if left is None else left, np.inf if right is None else right
-    return regress(FAMILIES["tobit"], formula, frame, options, left=left, right=right)
+    return regress(FAMILIES["tobit"], formula, frame, {**options, "left": left, "right": right})
 
 
 @with_options
 def weibull(
     formula: str,
     frame: Any,
-    *,
-    event: Column = None,
-    entry: Column = None,
-    upper: Column = None,
     **options: Unpack[Options],
 ) -> ModelFit:
     """Weibull regression of times, with scale exp(x @ coef) and one `shape`.
@@ -106,11 +142,6 @@ def weibull(
     Args:
         formula: The time and its terms, as in "days ~ arm".
         frame: A pandas, polars or pyarrow table, or a dict of columns.
-        event: A column name or an array: 1 or True where the event was seen, and 0 or False where
-            the time is censored. By default every event was seen.
-        entry: The time from which each row was observed, if it had to survive until then.
-        upper: In place of `event`, the end of an interval that begins at the response. Equal ends
-            are an exact time, a response of 0 is left-censored, and infinity is right-censored.
         **options: The keywords of every model, such as `absorb`, which `Options` describes.
 
     Returns:
@@ -122,17 +153,13 @@ def weibull(
         >>> print(np.exp(fit.params["coef"]).round(3))  # 12 days at risk over 3 events
         [4.]
     """
-    return _survival("weibull", formula, frame, options, event=event, entry=entry, upper=upper)
+    return regress(FAMILIES["weibull"], formula, frame, options)
 
 
 @with_options
 def lognormal(
     formula: str,
     frame: Any,
-    *,
-    event: Column = None,
-    entry: Column = None,
-    upper: Column = None,
     **options: Unpack[Options],
 ) -> ModelFit:
     """Regression of times whose logarithm is normal, with mean x @ coef and sd `sigma`.
@@ -140,11 +167,6 @@ def lognormal(
     Args:
         formula: The time and its terms, as in "days ~ arm".
         frame: A pandas, polars or pyarrow table, or a dict of columns.
-        event: A column name or an array: 1 or True where the event was seen, and 0 or False where
-            the time is censored. By default every event was seen.
-        entry: The time from which each row was observed, if it had to survive until then.
-        upper: In place of `event`, the end of an interval that begins at the response. Equal ends
-            are an exact time, a response of 0 is left-censored, and infinity is right-censored.
         **options: The keywords of every model, such as `absorb`, which `Options` describes.
 
     Returns:
@@ -155,18 +177,7 @@ def lognormal(
         >>> print(np.exp(fit.params["coef"]).round(3))  # the geometric mean
         [4.]
     """
-    return _survival("lognormal", formula, frame, options, event=event, entry=entry, upper=upper)
-
-
-def _survival(
-    name: str, formula: str, frame: Any, options: Mapping[str, Any], **columns: Column
-) -> ModelFit:
-    """Fit a model of times, given its `event`, `entry` and `upper`."""
-    if columns["event"] is not None and columns["upper"] is not None:
-        raise InputError("Pass event or upper, not both. A censored time has an upper of np.inf.")
-    # With `entry`, the likelihood divides by the chance of surviving to it, and is not concave.
-    family = FAMILIES[name]._replace(is_unimodal=columns["entry"] is None)
-    return regress(family, formula, frame, options, **columns)
+    return regress(FAMILIES["lognormal"], formula, frame, options)
 
 
 @with_options
@@ -194,7 +205,7 @@ def poisson(
         >>> print(np.exp(fit.params["coef"]).round(3))  # 12 visits in 6 years
         [2.]
     """
-    return regress(FAMILIES["poisson"], formula, frame, options, exposure=exposure)
+    return regress(FAMILIES["poisson"], formula, frame, {**options, "exposure": exposure})
 
 
 @with_options
@@ -217,7 +228,7 @@ def negative_binomial(
         >>> print(np.exp(fit.params["coef"]).round(3))  # the mean
         [3.]
     """
-    return regress(FAMILIES["negative_binomial"], formula, frame, options, exposure=exposure)
+    return regress(FAMILIES["negative_binomial"], formula, frame, {**options, "exposure": exposure})
 
 
 @with_options
@@ -248,7 +259,9 @@ def zero_inflated(
     """
     if family not in ("poisson", "negative_binomial"):
         raise InputError(f"family must be 'poisson' or 'negative_binomial'; got {family!r}.")
-    return regress(FAMILIES[f"zero_inflated_{family}"], formula, frame, options, exposure=exposure)
+    return regress(
+        FAMILIES[f"zero_inflated_{family}"], formula, frame, {**options, "exposure": exposure}
+    )
 
 
 @with_options
@@ -277,7 +290,7 @@ def logistic(
         [1. 3.]
     """
     family = FAMILIES["logistic" if trials is None else "binomial_logistic"]
-    return regress(family, formula, frame, options, trials=trials)
+    return regress(family, formula, frame, {**options, "trials": trials})
 
 
 @with_options
@@ -302,7 +315,7 @@ def probit(
         [1.96]
     """
     family = FAMILIES["probit" if trials is None else "binomial_probit"]
-    return regress(family, formula, frame, options, trials=trials)
+    return regress(family, formula, frame, {**options, "trials": trials})
 
 
 @with_options
@@ -324,8 +337,6 @@ def multinomial(formula: str, frame: Any, **options: Unpack[Options]) -> ModelFi
         >>> print(np.exp(fit.params["coef"]).round(3))  # the odds of car and tram against bus
         [[3. 2.]]
     """
-    if options.get("offset") is not None:
-        raise InputError("multinomial takes no offset, since each level would need its own.")
     return regress(FAMILIES["multinomial"], formula, frame, options)
 
 
@@ -376,4 +387,4 @@ def conditional_logit(
     """
     if by is None:
         raise InputError("conditional_logit needs by=, the column that labels the sets.")
-    return regress(FAMILIES["conditional_logit"], formula, frame, options, by=by)
+    return regress(FAMILIES["conditional_logit"], formula, frame, {**options, "by": by})

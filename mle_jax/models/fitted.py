@@ -1,40 +1,41 @@
 """`ModelFit`: the fit of a formula."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mle_jax import efficiency
 from mle_jax.data import Frame, InputTable, Schema, Source, check_total, checked_rows
 from mle_jax.fitting import Missing, evaluating
 from mle_jax.models import keywords
+from mle_jax.models.evaluation import evaluated, predicted
 from mle_jax.models.factors.absorbing import sorted_order
-from mle_jax.models.families import quasi, survival
-from mle_jax.models.families.base import Tree
-from mle_jax.models.formula_fit import FormulaFit
-from mle_jax.models.formula_model import FormulaModel, expanded
+from mle_jax.models.families.base import of_row
+from mle_jax.models.families.distribution import completed
+from mle_jax.models.families.linking import Tree
+from mle_jax.models.formula_model import expanded
+from mle_jax.models.generative_fit import GenerativeFit
 from mle_jax.models.options import Column
-from mle_jax.models.postestimation import planning, prediction, random_predictions, residuals
+from mle_jax.models.postestimation import prediction, random_predictions, residuals
+from mle_jax.models.postestimation.anova import anova
 from mle_jax.models.postestimation.effect_plots import plot_effect
-from mle_jax.models.postestimation.marginal_effects import marginal_effects
+from mle_jax.models.postestimation.marginal_effects import contrasts, marginal_effects, means
 from mle_jax.models.postestimation.prediction import Estimates
 from mle_jax.models.postestimation.random_predictions import Average
+from mle_jax.models.postestimation.targets import NO_MEAN, target_of
 from mle_jax.models.postestimation.written_out import WrittenOut
-from mle_jax.results import Floats, InputError
+from mle_jax.results import Floats, InputError, warn
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from numpy.typing import ArrayLike
 
-    from mle_jax.efficiency import Bound, OptimalDesign, Study
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ModelFit(FormulaFit):
+class ModelFit(GenerativeFit):
     """The `Fit` of a formula. Its methods take frames.
 
     They find `offset`, `exposure`, `event` and the like under the column names that the fit
@@ -51,6 +52,7 @@ class ModelFit(FormulaFit):
         average: Average = None,
         times: "ArrayLike | None" = None,
         quantiles: "ArrayLike | None" = None,
+        parameter: str | None = None,
         **columns: Column,
     ) -> "pd.Series | pd.DataFrame":
         """Predict the mean of the response in each row, or the probability of each of its levels.
@@ -65,9 +67,10 @@ class ModelFit(FormulaFit):
             average: With random terms, the levels to average over the effects, and not take at
                 their modes: "new" ones, or "all", which needs no grouping columns. The default is
                 "new", with a warning that names the rows.
-            times: For a model of times, a list at which to give the chance of survival instead.
-            quantiles: For a model of times, a list of shares such as 0.5. The result is then the
-                time by which each share has had its event.
+            times: A list of values, to give instead the chance of a response above each. For a
+                model of times, that is survival.
+            quantiles: A list of shares such as 0.5, to give those quantiles instead.
+            parameter: The name of one of the family's parameters, to give that instead.
             **columns: `offset`, `exposure`, `left` or `right`, in place of the fit's.
 
         Returns:
@@ -89,35 +92,43 @@ class ModelFit(FormulaFit):
         if frame is None:
             raise InputError("predict needs a frame. For the fitted values, pass the fit's own.")
         table = Frame(frame)
-        rows, data = self._read(table, columns, missing, False, with_groups=average != "all")
-        outputs = model.response.levels
-        if times is not None or quantiles is not None:
-            family, row, outputs = survival.predicting(model.family, times, quantiles)
-            model = replace(model, family=family)
-            data |= {key: np.broadcast_to(v, (len(rows), len(v))) for key, v in row.items()}
+        also = () if times is None and quantiles is None else model.family.required
+        rows, data = self._read(table, columns, missing, False, average != "all", also)
+        family, params = model.family, self.params
+        quantity, data, outputs = target_of(family, params, data, times, quantiles, parameter)
+        outputs = model.response.levels if outputs is None else outputs
 
         def labelled(values: Floats) -> "pd.Series | pd.DataFrame":
             if values.ndim == 2:
                 return pd.DataFrame(rows.expanded(values), table.index, outputs)
             return pd.Series(rows.expanded(values), table.index, name=model.response.name)
 
-        if model.random:
-            absorbed = self._effects.numbers(rows)
-            ends = random_predictions.predicted(model, self, rows, data, absorbed, level, average)
-        elif average is not None:
-            raise InputError("average applies to a formula with random terms, such as (1 | g).")
-        elif level is None:
-            ends = [prediction.means(model.family, self.params, data)]
-        elif model.family.set_keys:
+        if level and quantiles is not None and family.support and family.support.is_discrete:
+            raise InputError(
+                "A count's quantile moves in steps, so it has no Wald interval. Leave out level, "
+                "or pass times= for the chance of exceeding a count."
+            )
+        if level is not None and family.set_keys:
             raise InputError(
                 "A row's chance depends on its whole set, so predict has no level. Use fit.derive."
             )
+        if model.random:
+            absorbed = self._effects.numbers(rows)
+            ends = random_predictions.with_random_effects(
+                model, quantity, self, rows, data, absorbed, level, average
+            )
+        elif average is not None:
+            raise InputError("average applies to a formula with random terms, such as (1 | g).")
+        elif level is None:
+            ends = [predicted(family, quantity, params, data)]
         elif self._effects:
             levels = WrittenOut(self, self._effects)
             estimates, data = levels.for_predictions(), levels.data(data, rows)
-            ends = prediction.with_intervals(model.family, estimates, data, level)
+            ends = prediction.with_intervals(family, quantity, estimates, data, level)
         else:
-            ends = prediction.with_intervals(model.family, Estimates.of(self), data, level)
+            ends = prediction.with_intervals(family, quantity, Estimates.of(self), data, level)
+        if np.isnan(ends[0]).any() and not self._effects:
+            warn(NO_MEAN)
         if level is None:
             return labelled(ends[0])
         return pd.concat(map(labelled, ends), axis=1, keys=["estimate", "low", "high"])
@@ -162,6 +173,84 @@ class ModelFit(FormulaFit):
         model.check_keywords(columns, "marginal_effects")
         sample = self._sample(frame, columns, False)
         return marginal_effects(self, model, sample, names, at, by, level)
+
+    def means(
+        self,
+        factor: str,
+        *,
+        frame: Any = None,
+        by: str | Sequence[str] | None = None,
+        level: float = 0.95,
+        **columns: Column,
+    ) -> "pd.DataFrame":
+        """Average the predictions over the rows, with every row set to each level of a factor.
+
+        Args:
+            factor: A categorical column of the formula.
+            frame: The rows to average over. The default is the fit's own.
+            by: A column or several, for an average in each of their groups.
+            level: The coverage of the intervals.
+            **columns: `offset`, `exposure`, `left`, `right` or weights, in place of the fit's.
+
+        Returns:
+            A data frame of estimate, stderr, low and high, with a row for each level.
+
+        Examples:
+            >>> fit = mle.models.poisson("y ~ arm", {"arm": list("aabb"), "y": [1, 3, 5, 7]})
+            >>> fit.means("arm")["estimate"].round(3).to_dict()
+            {'a': 2.0, 'b': 6.0}
+        """
+        model = self._formula_model("This")
+        model.check_keywords(columns, "means")
+        return means(self, model, self._sample(frame, columns, False), factor, by, level)
+
+    def contrasts(
+        self,
+        factor: str,
+        *,
+        frame: Any = None,
+        by: str | Sequence[str] | None = None,
+        level: float = 0.95,
+        **columns: Column,
+    ) -> "pd.DataFrame":
+        """Compare the `means` of each pair of levels.
+
+        Args:
+            factor: A categorical column of the formula.
+            frame: The rows to average over. The default is the fit's own.
+            by: A column or several, for an average in each of their groups.
+            level: The coverage of each interval by itself.
+            **columns: `offset`, `exposure`, `left`, `right` or weights, in place of the fit's.
+
+        Returns:
+            A data frame of estimate, stderr, low, high, pvalue and adjusted. The last is Holm's
+            p-value for all rows of the table together.
+
+        Examples:
+            >>> fit = mle.models.poisson("y ~ arm", {"arm": list("aabb"), "y": [1, 3, 5, 7]})
+            >>> fit.contrasts("arm")["estimate"].round(3).to_dict()
+            {'b - a': 4.0}
+        """
+        model = self._formula_model("This")
+        model.check_keywords(columns, "contrasts")
+        return contrasts(self, model, self._sample(frame, columns, False), factor, by, level)
+
+    def anova(self) -> "pd.DataFrame":
+        """Test each term of each formula, by a type II Wald test with the fit's own covariance.
+
+        A term is tested beside all others but the interactions that contain it. So no result
+        depends on which level of a factor is the reference.
+
+        Returns:
+            A data frame of df, statistic, pvalue and the reference distribution, which is
+            chi-squared or F as in `wald_test`. A term without errors has NaN.
+
+        Examples:
+            >>> fit = mle.models.linear("y ~ arm", {"arm": list("aabb"), "y": [1, 3, 5, 7]})
+            >>> print(fit.anova().loc["arm", "statistic"].round(3))  # 16 between, and 2 within
+            8.0
+        """
+        return anova(self)
 
     def plot_effect(
         self,
@@ -309,7 +398,7 @@ class ModelFit(FormulaFit):
         rows, arrays = self._read(Frame(data), columns, missing, with_response=True)
         if model.family.set_keys:
             return super().log_density(arrays)
-        return rows.expanded(prediction.links(model.family.log_density, self.params, arrays))
+        return rows.expanded(self._log_densities(arrays))
 
     def cross_entropy(
         self,
@@ -352,7 +441,7 @@ class ModelFit(FormulaFit):
         if model.random or model.family.set_keys:
             source = Source(expanded(model.family, arrays, rows), roles)
             return evaluating.cross_entropy(handle, chosen, source)
-        logs = prediction.links(model.family.log_density, self.params, arrays)
+        logs = self._log_densities(arrays)
         kept = checked_rows(InputTable.read(np.zeros(rows.total), roles), Schema((), True))[0]
         counts = kept.weights[np.isin(kept.positions, rows.positions)]
         check_total(counts.sum(), counts @ counts)
@@ -389,105 +478,6 @@ class ModelFit(FormulaFit):
             return pd.DataFrame(values, index, model.response.levels[1:]).iloc[order]
         return pd.Series(values[:, 0], index, name="effect").iloc[order]
 
-    def cramer_rao(self, frame: Any = None, n: int | None = None, **options: Any) -> "Bound":
-        """Compute the Cramér-Rao bound of a design, with the estimates as the truth.
-
-        Args:
-            frame: The design, with the columns of the formula's right side. The default is the
-                rows that were fitted.
-            n: The number of examples. The default is that of the design's rows.
-            **options: `function`, as in `mle.efficiency.cramer_rao`; and `offset`, `exposure`,
-                `trials`, `left` or `right`, as in `predict`.
-
-        Returns:
-            The least covariance that an unbiased estimator can have.
-
-        Examples:
-            >>> fit = mle.models.poisson("y ~ 1", {"y": [3, 5]})
-            >>> print(fit.cramer_rao(n=100).cov.round(5))  # 1 / (100 * 4)
-            [[0.0025]]
-        """
-        design, options = self._design(frame, options)
-        truth = self._truth() | planning.integrand_of(self._formula_model("A bound"), self.params)
-        return efficiency.cramer_rao(sample=None, n=n, covariates=design, **truth, **options)
-
-    def optimal_design(self, candidates: Any, **options: Any) -> "OptimalDesign":
-        """Choose the most informative rows to observe, with the estimates as the truth.
-
-        Args:
-            candidates: A frame of the rows to choose among, with the formula's right side.
-            **options: The keywords of `mle.efficiency.optimal_design`; and `offset`, `exposure`,
-                `trials`, `left` or `right`, as in `predict`.
-
-        Returns:
-            The design, which gives each candidate its share of the observations.
-
-        Examples:
-            >>> fit = mle.models.linear("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 4, 6]})
-            >>> print(fit.optimal_design({"x": [0.0, 0.5, 1.0]}).weights.round(2))  # the two ends
-            [0.5 0.  0.5]
-        """
-        design, rest = self._design(candidates, options)
-        truth = self._truth() | planning.integrand_of(self._formula_model("A design"), self.params)
-        best = efficiency.optimal_design(candidates=design, **truth, **rest)
-        return replace(
-            best,
-            candidates=candidates,
-            _informations=lambda frame: best._informations(self._design(frame, options)[0]),
-        )
-
-    def study(
-        self,
-        sizes: Any = None,
-        replicates: int = 2000,
-        frame: Any = None,
-        **options: Any,
-    ) -> "Study":
-        """Simulate responses from the fitted model, refit each, and compare with the bound.
-
-        Args:
-            sizes: The number of rows in a data set, or a list of such. The default is the design's.
-            replicates: The number of data sets of each size.
-            frame: The design, with the columns of the formula's right side. The default is the
-                rows that were fitted.
-            **options: The keywords of `mle.efficiency.study`; and `offset`, `exposure`, `trials`,
-                `left` or `right`, as in `predict`.
-
-        Returns:
-            The study, with the bias, efficiency and coverage of each estimate.
-
-        Examples:
-            >>> fit = mle.models.poisson("y ~ 1", {"y": [3, 5]})
-            >>> table = fit.study(sizes=100, replicates=200).to_frame()
-            >>> bool(table["coverage"].between(0.9, 1).all())
-            True
-        """
-        model, (design, options) = self._formula_model("A study"), self._design(frame, options)
-        truth = self._truth() | planning.simulation_of(model, self.params)
-        sizes = len(design["x"]) if sizes is None else sizes
-        return efficiency.study(
-            sizes=sizes, replicates=replicates, covariates=design, **truth, **options
-        )
-
-    def _truth(self) -> dict[str, Any]:
-        """The keywords that give the efficiency module this model at its estimates."""
-        return planning.model_of(
-            self._with_distribution("A plan needs"), self._handle_for("A plan")
-        )
-
-    def _with_distribution(self, what_needs: str) -> FormulaModel:
-        """The model, unless it is a pseudo-likelihood. `what_needs` begins the refusal."""
-        if self.is_quasi:
-            raise quasi.no_distribution(what_needs)
-        return self._formula_model("This")
-
-    def _design(self, frame: Any, options: Mapping[str, Any]) -> tuple[Tree, dict[str, Any]]:
-        """The arrays of a design, and the options that are not its columns."""
-        self._truth()
-        model = self._formula_model("A plan")
-        columns = {key: given for key, given in options.items() if key in model.roles}
-        rest = {key: given for key, given in options.items() if key not in columns}
-        if frame is None and not columns:
-            return planning.own_design(self._handle_for("A plan")), rest
-        data = model.read(Frame(frame), columns, "raise", with_response=False, with_trials=True)[1]
-        return planning.as_design(data), rest
+    def _log_densities(self, data: Tree) -> Floats:
+        family = completed(self._formula_model("This").family, "log_density", self.params, data)
+        return np.asarray(evaluated(of_row(family), self.params, data, family.nodes))

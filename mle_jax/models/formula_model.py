@@ -1,7 +1,7 @@
 """A family joined to a formula: it turns any frame into the arrays that the likelihood takes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
@@ -14,9 +14,10 @@ from mle_jax.formula.matrices import Formula, Matrix
 from mle_jax.models import keywords
 from mle_jax.models.factors.absorbing import columns_of
 from mle_jax.models.factors.random_terms import RandomTerms
-from mle_jax.models.families import responses
-from mle_jax.models.families.base import CENSORING, COEFFICIENTS, OFFSETS, Family, Tree
-from mle_jax.results import Estimate, Floats, FormulaTerm, InputError
+from mle_jax.models.families import distribution, responses
+from mle_jax.models.families.base import CENSORING, Family
+from mle_jax.models.families.linking import OFFSETS, Tree, key_of
+from mle_jax.results import Estimate, Floats, FormulaTerm, InputError, listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class FormulaModel:
     @staticmethod
     def learn(
         family: Family,
-        formula: Formula,
+        formulas: Mapping[str, Formula],
         rows: FormulaRows,
         roles: Mapping[str, Any],
         missing: str,
@@ -56,26 +57,19 @@ class FormulaModel:
 
         Beside absorbed factors, "x" still has its intercept, from which their start is found.
         """
-        if formula.response is None:
-            raise InputError("The formula needs a response, as in 'y ~ x'.")
-        if len(formula.parts) > len(family.matrices):
-            raise InputError(
-                f"The formula has {len(formula.parts)} parts between |, and this model takes "
-                f"{len(family.matrices)}. {_fixed_effects(formula, len(family.matrices))} A random "
-                "term needs brackets, as in 'y ~ x + (1 | g)'."
-            )
-        response = responses.learn(family.kind, formula.response, rows)
+        expression = formulas["coef"].response
+        assert expression is not None
+        response = responses.learn(family.kind, expression, rows)
         matrices, data = {}, {}
-        for part, key in enumerate(family.matrices):
-            is_implied = not part and (bool(absorbed) or not family.has_intercept)
-            matrices[key], data[key] = Matrix.learn(formula, part, rows, as_dummies, is_implied)
+        for key, leaf in family.linking.matrices.items():
+            is_implied = leaf == "coef" and (bool(absorbed) or not family.has_intercept)
+            matrices[key], data[key] = Matrix.learn(formulas[leaf], 0, rows, as_dummies, is_implied)
         lasting = {role: given if np.isscalar(given) else None for role, given in roles.items()}
         model = FormulaModel(
             family, response, matrices, lasting, missing, tuple(absorbed), as_dummies
         )
         data = model._complete(data, rows, with_response=True, drops_first=not family.has_intercept)
-        family = family.for_data(family, data) if family.for_data else family
-        return replace(model, family=family), data
+        return model, data
 
     def read(
         self,
@@ -84,11 +78,14 @@ class FormulaModel:
         missing: str,
         with_response: bool,
         with_groups: bool = True,
-        with_trials: bool = False,
+        also: Collection[str] = (),
     ) -> tuple[FormulaRows, Tree]:
-        """The usable rows of a new frame, and their data. `given` replaces the fit's keywords."""
-        self.check_keywords(given)
-        unneeded = () if with_response else (*CENSORING, *["trials"] * (not with_trials))
+        """The usable rows of a new frame, and their data. `given` replaces the fit's keywords.
+
+        The keywords that belong to the response are read only with it, or if they are in `also`.
+        """
+        self.check_keywords(given := keywords.with_offsets_apart(given))
+        unneeded = () if with_response else {*CENSORING, "trials"} - {*also}
         roles = {r: v for r, v in {**self.roles, **given}.items() if r not in unneeded}
         for role in (role for role, value in roles.items() if value is None):
             raise InputError(f"The fit had {role} as an array. Pass {role}= for these rows too.")
@@ -98,7 +95,7 @@ class FormulaModel:
 
     def check_keywords(self, given: Mapping[str, Any], method: str | None = None) -> None:
         """Refuse a keyword that names none of the model's columns, with advice for that method."""
-        if unknown := given.keys() - self.roles.keys() - {*WEIGHTS}:
+        if unknown := keywords.with_offsets_apart(given).keys() - self.roles.keys() - {*WEIGHTS}:
             raise keywords.unknown(method, sorted(unknown), self.roles)
 
     def data(self, rows: FormulaRows, with_response: bool, is_own: bool = False) -> Tree:
@@ -134,7 +131,7 @@ class FormulaModel:
         terms = []
         for key, matrix in self.matrices.items():
             owners = np.array(matrix.owners[key == "x" and self._drops_first :], int)
-            positions = estimate.locate(leaf := COEFFICIENTS[key])
+            positions = estimate.locate(leaf := self.family.linking.matrices[key])
             for number, pieces in enumerate(matrix.pieces()):
                 if places := tuple(positions[owners == number].ravel().tolist()):
                     codes = tuple(each.name for each in pieces) or ("Intercept",)
@@ -154,11 +151,25 @@ class FormulaModel:
         names = list(self.matrices["x"].names[self._drops_first :])
         if self.family.kind == "nominal":
             return {"coef": [names, list(map(str, self.response.levels[1:]))]}
+        labels = {
+            leaf: self.matrices[key].names for key, leaf in self.family.linking.matrices.items()
+        }
         if self.family.kind == "ordinal":
             return {"coef": names, "cuts": [f"{a}|{b}" for a, b in pairwise(self.response.levels)]}
-        if "z" in self.matrices:
-            return {"coef": names, "zero": self.matrices["z"].names}
-        return {"coef": names}
+        return labels | {"coef": names}
+
+    def notes(self) -> list[str]:
+        """The summary's sentence on the links, unless the family's name says all."""
+        linking = self.family.linking
+        if (
+            linking.modelled in ((), (self.family.second_part,))
+            and linking.own == linking.chosen
+            and not self.family.functions
+        ):
+            return []
+        pairs = zip(linking.matrices.values(), (linking.names[0], *linking.modelled), strict=True)
+        links = (f"{linking.links_of(leaf)[1].name} for {name}" for leaf, name in pairs)
+        return [f"The links are {listing(links)}. coef is that of {linking.names[0]}."]
 
     @property
     def has_levels(self) -> bool:
@@ -175,28 +186,16 @@ class FormulaModel:
     ) -> Tree:
         """Add the keywords' columns, and optionally the checked response, to the matrices."""
         data = {**matrices, "x": _without_first(matrices["x"])} if drops_first else dict(matrices)
-        data.update(_numbers(role, rows) for role in self.roles if role in rows.roles)
+        data.update(_numbers(self.family, role, rows) for role in self.roles if role in rows.roles)
         if "left" in data:
             rows.refuse(
                 data["left"] >= data["right"], "left", data["left"], "It must be below right."
             )
         if with_response:
-            data["y"] = np.array(self.response.values(rows))
-            for wrong, rule in self.family.faults(data):
+            data["y"] = responses.values(self.response, rows)
+            for wrong, rule in distribution.faults(self.family, data):
                 rows.refuse(wrong, self.response.name, data["y"], rule)
         return data
-
-
-def _fixed_effects(formula: Formula, count: int) -> str:
-    """Say how to fit the factors that fixest would find after the first `count` parts."""
-    pieces = [f.expr for term in formula.parts[count] for f in term.factors]
-    read = (formula.expressions[code].columns for code in pieces if code in formula.expressions)
-    names = list(dict.fromkeys(name for columns in read for name in columns)) or ["firm"]
-    # `absorb` needs a term beside it.
-    if not any(term.degree for term in formula.parts[0]):
-        terms = (f"C({name})" if name.isidentifier() else f"C(`{name}`)" for name in names)
-        return f"For fixed effects, add {' + '.join(terms)} to the first part instead."
-    return f"For fixed effects, pass absorb={names if names[1:] else names[0]!r} instead."
 
 
 def _without_first(x: Floats | SparseDesign) -> Floats | SparseDesign:
@@ -207,19 +206,19 @@ def _without_first(x: Floats | SparseDesign) -> Floats | SparseDesign:
     return rest.moved(np.arange(x.width) - 1, x.width - 1)
 
 
-def _numbers(role: str, rows: FormulaRows) -> tuple[str, Floats]:
+def _numbers(family: Family, role: str, rows: FormulaRows) -> tuple[str, Floats]:
     """A keyword's key in a row, and its checked values."""
     if role == "by":
         codes, labels = rows.roles[role].iloc[rows.positions].factorize(sort=True)
         check_spellings(role, labels, codes, rows.positions)
         return role, codes.astype(float)
     values = rows.numbers(role)
-    if role in ("offset", "exposure"):
+    if role.partition(":")[0] in ("offset", "exposure"):
         check_finite(role, values, rows)
     if role == "event":
         rule = "It must be 1 or True for an event, and 0 or False for a censored time."
         rows.refuse((values != 0) & (values != 1), role, values, rule)
-    if role == "entry":
+    if role == "entry" and family.support and family.support.low == 0:
         rows.refuse(
             ~np.isfinite(values) | (values < 0), role, values, "It must be a time from 0 up."
         )
@@ -228,7 +227,7 @@ def _numbers(role: str, rows: FormulaRows) -> tuple[str, Floats]:
         rows.refuse(~is_count, role, values, "It must be a whole number, and not negative.")
     if role == "exposure":
         rows.refuse(values <= 0, role, values, "It must be above 0. Correct or remove those rows.")
-        return "log_exposure", np.log(values)
+        return (role, values) if family.linking.is_relinked else ("log_exposure", np.log(values))
     return role, values
 
 
@@ -241,5 +240,13 @@ def expanded(family: Family, data: Tree, rows: FormulaRows) -> Tree:
     for key in family.set_keys:
         # The rows left out form a last set of their own, which is dropped.
         whole[key] = np.nan_to_num(whole[key], nan=rows.total).astype(int)
-    offsets = tuple(whole.pop(key) for key in OFFSETS if key in whole)
-    return whole | {"offsets": offsets}
+    return with_offsets_joined(family, whole)
+
+
+def with_offsets_joined(family: Family, data: Tree) -> Tree:
+    """The data with each predictor's offsets in one tuple."""
+    data = dict(data)
+    for leaf in family.linking.matrices.values():
+        keys = (key_of(key, leaf) for key in OFFSETS)
+        data[key_of("offsets", leaf)] = tuple(data.pop(key) for key in keys if key in data)
+    return data

@@ -20,7 +20,16 @@ class Options(TypedDict, total=False):
     """The keywords that every model takes. A column is a name, an array, or one number.
 
     Attributes:
-        offset: A column that is added to the linear predictor.
+        formulas: A formula for each of some parameters after the first, as in `{"sigma": "~ z"}`.
+        link: The link of the first parameter, such as "cloglog", or a dict of links by parameter.
+        offset: A column that is added to the linear predictor, or a dict of such by the names of
+            their coefficients, such as "coef" and "sigma".
+        event: For a response with a density, a column that is 1 or True where it was seen, and 0 or
+            False where it is only known to be at least that. By default every one was seen.
+        entry: A column of values beyond which alone a response could be observed: the time from
+            which a row was at risk, or a point of truncation.
+        upper: In place of `event`, the end of an interval that begins at the response. Equal ends
+            are exact, the support's lowest value is left-censored, and infinity right-censored.
         absorb: A factor, or a list of factors, whose levels are fitted and left out of the table.
             Each is a column's name, or "a:b" for the combinations of columns.
         nodes: With random terms, the quadrature nodes along each effect. 1 is Laplace's method.
@@ -50,7 +59,12 @@ class Options(TypedDict, total=False):
         progress: Whether to show a bar. By default one appears on a long fit.
     """
 
+    formulas: Mapping[str, str] | None
+    link: Any
     offset: Column
+    event: Column
+    entry: Column
+    upper: Column
     absorb: str | Sequence[str] | None
     nodes: int | None
     init: Mapping[str, Any] | None

@@ -9,13 +9,6 @@ from mle_jax.results import Estimate, picks
 if TYPE_CHECKING:
     import pandas as pd
 
-_KINDS = dict.fromkeys(["logistic", "conditional_logit", "multinomial", "ordinal"], "odds") | {
-    "poisson": "rate",
-    "gamma": "mean",
-    "weibull": "hazard",
-    "lognormal": "time",
-}
-
 
 def ratios(estimate: Estimate, level: float = 0.95) -> "pd.DataFrame | None":
     """A frame of kind, ratio, low, high and pvalue, or None for a family that has no ratios."""
@@ -29,17 +22,15 @@ def ratios(estimate: Estimate, level: float = 0.95) -> "pd.DataFrame | None":
 
 def ratio_columns(estimate: Estimate, level: float = 0.95) -> dict[str, Any] | None:
     """The columns of `ratios`, with its index as the column "parameter"."""
-    if estimate.family not in _KINDS:
+    if not (by_leaf := {each.leaf: each for each in estimate.ratio_kinds}):
         return None
-    terms = [term for term in estimate.formula_terms if not term.is_baseline]
+    terms = [t for t in estimate.formula_terms if t.leaf in by_leaf and not t.is_baseline]
     at = np.array([position for term in terms for position in term.positions], int)
-    kinds = [
-        _KINDS[estimate.family] if t.leaf == "coef" else "odds" for t in terms for _ in t.positions
-    ]
+    kinds = [by_leaf[term.leaf].kind for term in terms for _ in term.positions]
     logs, size = estimate.values[at], len(estimate.names)
-    if estimate.family == "weibull":
-        # The log of the ratio is -shape * coef.
-        shape = estimate.values[last := estimate.locate("shape")]
+    if factor := estimate.ratio_kinds[0].factor:
+        # The log of the ratio is minus that parameter times the coefficient.
+        shape = estimate.values[last := estimate.locate(factor)]
         gradients = picks(at, size, -shape) + picks(np.full(len(at), last), size, -logs)
         unknown = np.full((size, 1), np.nan) if estimate.cov is None else None
         logs, covariance = -shape * logs, Estimate._covariance(estimate, gradients, unknown)

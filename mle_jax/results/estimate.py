@@ -11,7 +11,7 @@ from mle_jax.results import trees
 from mle_jax.results.arrays import Bools, Floats, Ints
 from mle_jax.results.comparable import Edge, Signature, Sketch
 from mle_jax.results.covariance import Covariance, factor_of, picks, propagated
-from mle_jax.results.formula_terms import FormulaTerm, find
+from mle_jax.results.formula_terms import FormulaTerm, RatioKind, find
 from mle_jax.results.intervals import Interval, wald_interval
 from mle_jax.results.problems import InputError, Problem, listing
 from mle_jax.results.random import Integration, RandomEffects
@@ -114,6 +114,9 @@ class Estimate:
         constraints: The leaves that `floor` and `ceiling` do not describe in full.
         family: For a formula, the simplest model that this one reduces to, such as "poisson".
         formula_terms: For a formula, the coefficients of each term.
+        ratio_kinds: For a formula, the leaves whose coefficients are logs of ratios.
+        changed_links: The links of later formulas, as "sigma: softplus", if not the family's own.
+        has_intercept: False if cut points, sets or absorbed levels stand in for a formula's.
         absorbed: For a formula, the names of the factors that it absorbed.
         random: The random effects of each grouping factor.
         integration: How the random effects were integrated out.
@@ -152,6 +155,9 @@ class Estimate:
     constraints: tuple[JointLeaf, ...] = ()
     family: str | None = None
     formula_terms: tuple[FormulaTerm, ...] = ()
+    ratio_kinds: tuple[RatioKind, ...] = ()
+    has_intercept: bool = True
+    changed_links: tuple[str, ...] = ()
     absorbed: tuple[str, ...] = ()
     random: tuple[RandomEffects, ...] = ()
     integration: Integration | None = None

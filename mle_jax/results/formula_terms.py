@@ -26,6 +26,29 @@ class FormulaTerm(NamedTuple):
     positions: tuple[int, ...]
     is_baseline: bool
 
+    @property
+    def label(self) -> str:
+        """Its name, such as "a:b", or "sigma[z]" in a formula other than the main one."""
+        name = ":".join(self.pieces)
+        return name if self.leaf == "coef" else f"{self.leaf}[{name}]"
+
+    def interactions(self, terms: Iterable["FormulaTerm"]) -> list["FormulaTerm"]:
+        """The other terms of its formula that contain it."""
+        return [t for t in terms if t.leaf == self.leaf and {*self.pieces} < {*t.pieces}]
+
+
+class RatioKind(NamedTuple):
+    """What the exponentials of one leaf's coefficients are ratios of.
+
+    Attributes:
+        kind: A word such as "odds" or "rate".
+        factor: The name of a parameter, if the log of a ratio is minus that times a coefficient.
+    """
+
+    leaf: str
+    kind: str
+    factor: str | None = None
+
 
 def find(terms: Sequence[FormulaTerm], names: Sequence[str], name: str) -> Ints | None:
     """The places of one coefficient, of a term, or else of the terms that transform a column."""

@@ -21,6 +21,7 @@ Kind: TypeAlias = Literal[
     "few_rows",
     "approximation",
     "misspecified",
+    "not_a_density",
 ]
 
 

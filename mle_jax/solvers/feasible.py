@@ -89,8 +89,9 @@ def _candidates(point: Floats, logarithmic: Bools, rng: np.random.Generator) -> 
 
 def _impossible(likelihood: Likelihood, point: Floats) -> str:
     """The message that names what is not finite at `point`, and says what to check."""
-    term = next(term for term in likelihood.terms if term.shortfall(point[None])[0][0])
-    total = int(term.shortfall(point[None])[0][0])
+    counts = {term: int(term.shortfall(point[None])[0][0]) for term in likelihood.terms}
+    term = next((term for term in counts if counts[term]), likelihood.terms[0])
+    total = counts[term]
     if failures := term.density.failures:
         return (
             f"At the start, and at other points tried, the function raised {failures[0]} Check the "

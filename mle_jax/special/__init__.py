@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
+    from mle_jax.special.elementary import IMPOSSIBLE, log_complement
     from mle_jax.special.gamma import (
         LOG_SQRT_2PI,
         log_factorial,

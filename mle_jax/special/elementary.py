@@ -12,6 +12,9 @@ from mle_jax.special.polynomials import polynomial
 
 # Below this size of argument, the closed forms' derivatives would cancel.
 _SERIES_RADIUS = 0.1
+# This stands for the logarithm of 0, and keeps derivatives finite.
+IMPOSSIBLE = -1e30
+_LEAST_COMPLEMENT = 1e-30
 # atanh(v) / v in powers of v².
 _ATANH = tuple(1 / (2 * n + 1) for n in range(7))
 # (e^y - 1) / y in powers of y.
@@ -48,6 +51,18 @@ def scaled_expm1(a: Array, z: Array) -> Array:
     near = jnp.abs(y) < _SERIES_RADIUS
     series = z * polynomial(_EXPM1, jnp.where(near, y, 0))
     return jnp.where(near, series, jnp.expm1(y) / jnp.where(near, 1, a))
+
+
+def expm1_remainder(a: Array, z: Array) -> Array:
+    """(exp(a z) - 1 - a z) / a², which tends to z² / 2 as a tends to 0."""
+    near = jnp.abs(y := a * z) < _SERIES_RADIUS
+    series = z**2 * polynomial(_EXPM1[1:], jnp.where(near, y, 0))
+    return jnp.where(near, series, (jnp.expm1(y) - y) / jnp.where(near, 1, a) ** 2)
+
+
+def log_complement(log_chance: Array) -> Array:
+    """log(1 - exp(x)), which is finite even where the chance rounds to 1 or more."""
+    return jnp.log(-jnp.expm1(jnp.minimum(log_chance, -_LEAST_COMPLEMENT)))
 
 
 def saturating_exp(x: Array) -> Array:

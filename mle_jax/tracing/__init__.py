@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     from mle_jax.tracing.analysis.reduced import reduced
     from mle_jax.tracing.analysis.rounding_bound import rounding_effects
     from mle_jax.tracing.analysis.switches import gain_from_switching, has_switches, smoothed
+    from mle_jax.tracing.complaints import check_is_not_scipys
     from mle_jax.tracing.density import Density, one_number
+    from mle_jax.tracing.frozen import Frozen
     from mle_jax.tracing.nodes import JaxprEqn, Literal, Var
     from mle_jax.tracing.program import NOT_DIFFERENTIABLE, Program
     from mle_jax.tracing.reuse.caches import recently_made

@@ -38,9 +38,12 @@ def test_the_keywords_of_other_libraries(frame, method, keywords, words):
         getattr(models.linear("y ~ x", frame), method)(**keywords)
 
 
-@pytest.mark.parametrize("term", ["(1 | group)", "(0 + x | group)"])
-def test_choice_sets_take_no_random_term(frame, term):
-    with pytest.raises(mle.InputError, match="no random terms"):
+@pytest.mark.parametrize(
+    ("term", "words"),
+    [("(1 | group)", "An intercept cancels"), ("(0 + x | group)", "group differs within a set")],
+)
+def test_choice_sets_take_random_slopes_of_whole_sets(frame, term, words):
+    with pytest.raises(mle.InputError, match=words):
         models.conditional_logit(f"won ~ x + {term}", frame, by=np.arange(60) // 3)
 
 

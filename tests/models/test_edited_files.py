@@ -14,8 +14,6 @@ from numpy.testing import assert_allclose
 
 import mle_jax as mle
 from mle_jax import models
-from mle_jax.models.families.registry import FAMILIES
-from mle_jax.models.stored.recipe_checks import TRAITS
 from tests.models.edits import at, edited, is_beyond_structure, outcome
 from tests.models.families import FRAME, fitted
 
@@ -251,7 +249,3 @@ def test_the_users_own_labels_are_no_damage(path):
     fit = models.linear("y ~ x * site + np.log(dose)", frame, labels=labels)
     fit.save(path)
     assert_allclose(mle.load(path).predict(NEW), fitted("linear").predict(NEW))
-
-
-def test_every_family_has_its_traits():
-    assert TRAITS.keys() == FAMILIES.keys()

@@ -230,13 +230,13 @@ def test_rows_without_a_group_are_dropped_and_a_new_formula_compiles_nothing():
     ],
 )
 def test_random_terms_are_taken_out_of_the_formula(formula, fixed, random):
-    assert split(formula) == (fixed, tuple(random))
+    assert split(formula) == (fixed, tuple((*term, 0) for term in random))
 
 
 @pytest.mark.parametrize(
     ("formula", "options", "message"),
     [
-        ("y ~ x * (1 | g)", {}, "is added to the first part"),
+        ("y ~ x * (1 | g)", {}, "is added to the other terms"),
         ("y ~ (1 | g + top)", {}, "a term of its own"),
         ("y ~ (1 | nowhere)", {}, "nowhere"),
         ("y ~ (1 | g) + (x | g)", {}, "Intercept repeats"),

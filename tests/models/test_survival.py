@@ -71,7 +71,7 @@ def test_curves_quantiles_and_means_are_the_distributions(name):
         ),
         (lambda: models.lognormal("low ~ x", ROWS), "no event at time 0"),
         (lambda: fitted("weibull").predict(ROWS, quantiles=[50]), "between 0 and 1"),
-        (lambda: fitted("gamma").predict(ROWS, times=[1]), "Only weibull and lognormal"),
+        (lambda: fitted("gamma").predict(ROWS, times=[-1]), "finite and not negative"),
     ],
 )
 def test_what_is_no_time_is_refused(call, message):

@@ -82,7 +82,7 @@ def test_a_new_pickle_names_one_function_and_keeps_everything(name):
 def test_a_pickle_of_a_fit_has_the_keys_of_its_file(tmp_path):
     made("formula").save(tmp_path / "fit.json")
     keys = json.loads((tmp_path / "fit.json").read_text()).keys() - {"format", "version"}
-    assert made("formula").__reduce__()[1][2].keys() == keys | {"scopes"}
+    assert made("formula").__reduce__()[1][2].keys() == keys | {"scopes", "functions"}
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,8 @@ def test_a_hazard_ratio_allows_for_the_shape():
 
 def test_a_term_is_found_in_any_order_and_in_one_part():
     assert fitted("linear").wald_test("site : x").df == 2
-    assert fitted("multinomial").wald_test("site").df == 4
+    with pytest.warns(mle.FitWarning, match="site is part of x:site"):
+        assert fitted("multinomial").wald_test("site").df == 4
     assert fitted("ordinal").names[fitted("ordinal").locate("dose")[0]] == "coef[np.log(dose)]"
     assert set(fitted("zero_inflated").ratios().kind) == {"rate", "odds"}
     with pytest.raises(mle.InputError, match=r"Write 'coef\[x\]' or 'zero\[x\]'"):

@@ -108,7 +108,7 @@ class ContinuousPanels:
         return nodes, abs(nodes - self.rays.anchors[ray])
 
     def rule(self, panel: Panel) -> PanelRule:
-        places, weights = (each[-1].astype(panel.start.dtype) for each in _rules())
+        places, weights = (each[-1].astype(panel.start.dtype) for each in whole_number_rules())
         nodes, distances = self.at(panel.ray, panel.start + panel.length * places)
         return PanelRule(nodes, weights * panel.length * distances)
 
@@ -130,8 +130,12 @@ class DiscretePanels:
         self.panels = Panel(jnp.arange(len(lengths)), 0 * lengths, lengths, is_open)
 
     def rule(self, panel: Panel) -> PanelRule:
-        row = (jnp.frexp(panel.length)[1] - NODES.bit_length()).clip(max=len(_rules()[0]) - 1)
-        places, weights = (jnp.asarray(each, panel.start.dtype)[row] for each in _rules())
+        row = (jnp.frexp(panel.length)[1] - NODES.bit_length()).clip(
+            max=len(whole_number_rules()[0]) - 1
+        )
+        places, weights = (
+            jnp.asarray(each, panel.start.dtype)[row] for each in whole_number_rules()
+        )
         steps = panel.start + jnp.round((panel.length - 1) * places)
         anchor, sign, length, _ = (each[panel.ray] for each in self.rays)
         # The last panel of an open ray is as uncertain as it is large.
@@ -150,7 +154,7 @@ class DiscretePanels:
 
 
 @cache
-def _rules() -> tuple[Floats, Floats]:
+def whole_number_rules() -> tuple[Floats, Floats]:
     """The nodes, from 0 to 1, and the weights of a mean over 16, 32, 64 or more whole numbers.
 
     The last rule is as good as continuous. The nodes are Lobatto's, rounded to whole numbers. They

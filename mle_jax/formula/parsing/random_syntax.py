@@ -19,11 +19,13 @@ class RandomTerm(NamedTuple):
         effects: What stands left of the bar.
         by: The columns in which the rows of a level agree.
         is_correlated: Whether its effects are correlated. With a double bar they are not.
+        part: The number of the part of the formula, between |, that it stands in.
     """
 
     effects: str
     by: tuple[str, ...]
     is_correlated: bool
+    part: int
 
 
 @functools.lru_cache(256)
@@ -34,18 +36,18 @@ def split(text: str) -> tuple[str, tuple[RandomTerm, ...]]:
     except FormulaicError:
         return text, ()  # The parser will say why.
     changes = (_is(token, "context", "(") - _is(token, "context", ")") for token in tokens)
-    terms, rest, opened, bar, is_first_part = [], text, 0, None, True
+    terms, rest, opened, bar, part = [], text, 0, None, 0
     for k, (token, depth) in enumerate(zip(tokens, accumulate(changes), strict=True)):
         if _is(token, "operator", "|") or _is(token, "operator", "||"):
-            bar, is_first_part = k if depth == 1 else None, is_first_part and depth > 0
+            bar, part = k if depth == 1 else None, part + (depth == 0)
         elif _is(token, "context", "(") and depth == 1:
             opened, bar = k, None
         elif _is(token, "context", ")") and not depth and bar is not None:
             first, last = tokens[opened].source_start, token.source_end + 1
-            _check_place(text[:first], text[first:last], text[last:], is_first_part)
+            _check_place(text[:first], text[first:last], text[last:])
             effects = text[first + 1 : tokens[bar].source_start].strip()
             groupings = _groupings(tokens[bar + 1 : k], text[first:last])
-            terms += [RandomTerm(effects, by, tokens[bar].token == "|") for by in groupings]
+            terms += [RandomTerm(effects, by, tokens[bar].token == "|", part) for by in groupings]
             rest = rest[:first] + "\0" * (last - first) + rest[last:]
     # A random term that comes first is replaced by the intercept, which is implied anyway.
     return re.sub("\0+", "1", re.sub(r"\+\s*\0+", "", rest)), tuple(terms)
@@ -55,13 +57,16 @@ def _is(token: Token, kind: str, text: str) -> bool:
     return token.kind.value == kind and token.token == text
 
 
-def _check_place(before: str, term: str, after: str, is_first_part: bool) -> None:
-    """Refuse a random term that is not added with + to the first part of the formula."""
-    is_added = before.rstrip().endswith(("+", "~")) and after.strip()[:1] in ("", "+", "-", "|")
-    if not (is_added and is_first_part):
-        raise InputError(
-            f"A random term is added to the first part of a formula, as in 'y ~ x + {term}'."
-        )
+def _check_place(before: str, term: str, after: str) -> None:
+    """Refuse a random term that is not added with + to the rest of its part."""
+    is_added = before.rstrip().endswith(("+", "~", "|")) and after.strip()[:1] in (
+        "",
+        "+",
+        "-",
+        "|",
+    )
+    if not is_added:
+        raise InputError(f"A random term is added to the other terms, as in 'y ~ x + {term}'.")
 
 
 def _groupings(tokens: list[Token], term: str) -> list[tuple[str, ...]]:

@@ -11,7 +11,8 @@ _NATURAL_SPLINE = (
     "ns(x, df=3)."
 )
 _ADVICE = {
-    "offset": 'Pass offset="column" or an array to the model. For offset(log(years)) in a model of '
+    "offset": 'Pass offset="column" or an array to the model, or a dict of those by parameter. '
+    "For offset(log(years)) in a model of "
     'counts, pass exposure="years".',
     "Surv": "Make the time the response and pass the status as event=, as in "
     'mle.models.weibull("time ~ x", frame, event="status").',

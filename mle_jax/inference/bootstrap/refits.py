@@ -1,6 +1,8 @@
 """The bootstrap: refits to resampled or simulated data, in batches where the likelihood allows."""
 
-from collections.abc import Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +16,16 @@ from mle_jax.inference.handle import Handle
 from mle_jax.latent import refitted
 from mle_jax.likelihood import no_data_stack
 from mle_jax.parameters import Parameters
-from mle_jax.results import Bools, Floats, InputError, Interval, check_level, listing, warn
+from mle_jax.results import (
+    Bools,
+    FitWarning,
+    Floats,
+    InputError,
+    Interval,
+    check_level,
+    listing,
+    warn,
+)
 from mle_jax.runtime import host_algebra
 from mle_jax.solvers import Progress, Solution, Status, WarmStart, batch_of
 
@@ -97,12 +108,7 @@ def run_bootstrap(
         ends = ((solved.solutions, solved.chunk.starts) for solved in chunks)
     estimates = [(_estimates(parameters, *each), each[0].status == Status.FLAT) for each in ends]
     values, is_flat = map(np.concatenate, zip(*estimates, strict=True))
-    failed = int((~np.isfinite(values) & (parameters.floor < parameters.ceiling)).any(axis=1).sum())
-    if failed:
-        warn(
-            f"{failed:,} of {replicates:,} bootstrap replicates failed for some parameters. Those "
-            "that ran away count in the tails, and those left undetermined are left out."
-        )
+    failed = _failures(parameters, values)
     if sample is None:
         # Resampling shows no more of what one cluster decides than the sandwich does.
         values[:, np.isin(parameters.names, handle.single_cluster)] = np.nan
@@ -115,6 +121,42 @@ def run_bootstrap(
     kinds["groups"] = has_units or any(term.spec.has_groups for term in handle.model.terms)
     kind = next((kind for kind, applies in kinds.items() if applies), "rows")
     return Bootstrap(kind, parameters.names, values, failed)
+
+
+def bootstrap_of_refits(
+    handle: Handle,
+    refit: Callable[[np.random.Generator], Handle],
+    replicates: int,
+    seed: int | None,
+    progress: bool | None,
+) -> Bootstrap:
+    """The parametric bootstrap of a model whose `refit` draws and fits one whole data set."""
+    _check_replicates(replicates)
+    parameters = handle.at_maximum("The bootstrap").parameters
+    rng = np.random.default_rng([handle.seed if seed is None else seed, *b"refits"])
+    values = np.full((replicates, len(parameters.names)), np.nan)
+    with Progress(progress, "replicates", replicates) as bar:
+        for row in values:
+            with (
+                suppress(InputError),
+                warnings.catch_warnings(action="ignore", category=FitWarning),
+            ):
+                own = (new := refit(rng)).likelihood.parameters
+                if own.names == parameters.names:
+                    row[:] = _estimates(own, batch_of(new.solution), own.start[None])[0]
+            bar.advance()
+    return Bootstrap("parametric", parameters.names, values, _failures(parameters, values))
+
+
+def _failures(parameters: Parameters, values: Floats) -> int:
+    """Count the replicates that lack an estimate, and warn of them."""
+    failed = int((~np.isfinite(values) & (parameters.floor < parameters.ceiling)).any(axis=1).sum())
+    if failed:
+        warn(
+            f"{failed:,} of {len(values):,} bootstrap replicates failed for some parameters. Those "
+            "that ran away count in the tails, and those left undetermined are left out."
+        )
+    return failed
 
 
 def _estimates(parameters: Parameters, solutions: Solution, starts: Floats) -> Floats:

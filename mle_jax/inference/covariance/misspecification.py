@@ -99,7 +99,7 @@ def disagreement(handle: Handle, likelihood: Likelihood) -> Disagreement | None:
         trusted=np.vecdot(axes @ trusted, axes)[None],
         examples=np.array([[sum(counts.values())]]),
         fitted=np.array([[solution.rank + levels]]),
-        is_smooth=all(term.summand.is_formula for term in terms),
+        is_smooth=all(term.summand.is_trusted for term in terms),
     )
     return comparison.disagreements(entries[chosen]).get(0)
 

@@ -43,7 +43,7 @@ class LevelFits:
         """A stationary point, found in the levels and the shared coordinates together."""
         state = search_levels(self.rows, self.start, None, self.tolerance, logarithmic, on_step)
         for _ in range(_ROUNDS_OF_PEAKS):
-            if not state or state.decrement > AT_WORST or self.rows.term.summand.is_formula:
+            if not state or state.decrement > AT_WORST or self.rows.term.summand.is_trusted:
                 break
             if (point := higher_levels(self.rows, state)) is None:
                 break

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import Column, Field, InputTable, grouped_by
-from mle_jax.likelihood.inputs.wrappers import FormulaDensity, checked_function
+from mle_jax.likelihood.inputs.wrappers import FormulaDensity, Grouped, checked_function
 from mle_jax.likelihood.terms.term import Term
 from mle_jax.results import Array, InputError, Ints, Path, listing
 
@@ -83,6 +83,12 @@ class Mixed:
             return self.function(params, effects, pair[0])
 
         return log_density
+
+    @property
+    def at_zero(self) -> Grouped:
+        """The function of sets, where every effect is 0."""
+        sets, zeros = self.function, [[0.0] * len(of_factor) for of_factor in self.paths]
+        return replace(sets, function=lambda p, rows, mask: sets.function(p, (rows, zeros), mask))
 
     def with_effects(self, table: InputTable) -> InputTable:
         """The table with a column of zeros for each effect. A row is a pair: (row, effects)."""

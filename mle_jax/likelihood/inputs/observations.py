@@ -20,7 +20,12 @@ from mle_jax.data import (
     unit_numbers,
 )
 from mle_jax.likelihood.inputs.mixed import Grouping, Mixed
-from mle_jax.likelihood.inputs.padding import check_unchanged, padded_summands, row_fields
+from mle_jax.likelihood.inputs.padding import (
+    check_unchanged,
+    padded_summands,
+    row_fields,
+    sets_with_effects,
+)
 from mle_jax.likelihood.inputs.summands import Summand, Tracing, no_data
 from mle_jax.likelihood.inputs.wrappers import (
     Absorbed,
@@ -197,19 +202,36 @@ class Observations:
         if not source.in_memory:
             raise InputError("Random effects need their data in memory, and not as a stream.")
         mixed, groupings = spec.log_density, spec.log_density.read(source.first)
-        plain, table = replace(spec, log_density=mixed.of_row), mixed.with_effects(source.first)
-        term = Observations.of_table(name, plain, tracing, table)
+        if isinstance(mixed.function, Grouped):
+            term = Observations._of_sets(name, spec, tracing, source.first)
+        else:
+            plain, table = replace(spec, log_density=mixed.of_row), mixed.with_effects(source.first)
+            term = Observations.of_table(name, plain, tracing, table)
         if not term.data.counts.rows:
             raise no_rows(term.data.counts.dropped)
+        (summand,), (part,) = term.summands, term.parts
         for paths, grouping in zip(mixed.paths, groupings, strict=True):
-            if not {*paths} <= {field.path for field in term.schema.fields}:
+            if not {*paths} <= {field.path for field in summand.density.fields}:
                 raise InputError(f"The function does not use the effects of {grouping.name}.")
+            if units := term.units:
+                units.check_constant(grouping.name, "set", grouping.codes[units.rows.positions])
         return replace(
             term,
             spec=spec,
-            summands=(term.summands[0]._replace(is_smooth=True),),
-            groupings=tuple(each.of_rows(term.data.held.positions) for each in groupings),
+            summands=(summand._replace(is_smooth=True),),
+            groupings=tuple(each.of_rows(part.held.positions) for each in groupings),
         )
+
+    @staticmethod
+    def _of_sets(
+        name: str | None, spec: TermSpec, tracing: Tracing, table: InputTable
+    ) -> "Observations":
+        """Read a term whose examples are sets of rows, each of which shares its random effects."""
+        mixed: Mixed = spec.log_density
+        term = Observations.of_table(name, replace(spec, log_density=mixed.at_zero), tracing, table)
+        assert term.units is not None
+        summand, rows = sets_with_effects(name, mixed, tracing, table, term.schema, term.units)
+        return replace(term, summands=(summand,), parts=(Data.of(rows),))
 
     def _with_count(self, tracing: Tracing) -> "Observations":
         """The term with a summand added for its expected count, if it has one."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import Column, Data, Field, InputTable, Rows, Schema, Units, padded_lengths
+from mle_jax.likelihood.inputs.mixed import Mixed
 from mle_jax.likelihood.inputs.summands import Summand, Tracing
 from mle_jax.likelihood.inputs.wrappers import Sequential, Wrapper
 from mle_jax.likelihood.likelihood import Likelihood
@@ -89,6 +90,29 @@ def padded_summands(
             other = units.padded(short, longer, np.random.default_rng(0))
             _check_same(logs(summand, rows), logs(traced(longer), other), rows.positions)
     return tuple(summands), tuple(parts)
+
+
+def sets_with_effects(
+    name: str | None,
+    mixed: Mixed,
+    tracing: Tracing,
+    table: InputTable,
+    schema: Schema,
+    units: Units,
+) -> tuple[Summand, Rows]:
+    """The summand of one set and its random effects, and a padded row for each set."""
+    length = int(units.sizes.max())
+
+    def of_set(params: Any, pair: Any) -> Array:
+        (rows, size), effects = pair
+        return mixed.function.of_unit(params, (rows, effects), jnp.arange(length) < size)
+
+    summand = tracing.summand(of_set, mixed.with_effects(_unit_table(table, length)), name=name)
+    rows = units.padded(np.arange(len(units.sizes)), length)
+    paths = [*((0, *field.path) for field in schema.fields), (1,)]
+    columns = dict(zip(paths, rows.columns, strict=True))
+    used = (columns.get(field.path, np.zeros(len(rows))) for field in summand.density.fields)
+    return summand, replace(rows, columns=tuple(used))
 
 
 def check_unchanged(what: str, old: Density, new: Density, rows: Rows, point: Floats) -> None:

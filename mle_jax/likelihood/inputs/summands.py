@@ -27,7 +27,8 @@ class Summand(NamedTuple):
         float32: The same function traced in float32, if the search runs in that.
         steps: The log-density of each step of a series, if the errors will need it.
         retraced: For groups or series, a call that traces the function as it now stands.
-        is_formula: Whether it is one of the package's own regression densities.
+        is_formula: Whether it is the density of a formula model.
+        is_trusted: Whether it is one of the package's own, which need no checks.
         is_smooth: Whether it is known to have no kink, whatever comparisons it makes.
         only_reduces_bias: Whether it is a penalty that adds no information, as Firth's.
     """
@@ -40,6 +41,7 @@ class Summand(NamedTuple):
     steps: Density | None = None
     retraced: Callable[[], Density] | None = None
     is_formula: bool = False
+    is_trusted: bool = False
     is_smooth: bool = False
     only_reduces_bias: bool = False
 
@@ -86,7 +88,11 @@ class Tracing:
         if isinstance(function, FormulaDensity):
             shapes = ((path, column.shape[1:]) for path, column in table.columns.items())
             key = function.function, self.parameters.form, *shapes
-            fields |= {"is_formula": True, "is_smooth": True}
+            fields |= {
+                "is_formula": True,
+                "is_smooth": function.is_trusted,
+                "is_trusted": function.is_trusted,
+            }
         density = _traced(key, lambda: Density.trace(function, self.parameters, table, large=large))
         density = replace(density, parameters=self.parameters)
         if self.in_float32:

@@ -215,12 +215,13 @@ def _keys(by: Keys | None) -> tuple[Any, ...]:
 
 @dataclass(frozen=True, eq=False)
 class FormulaDensity:
-    """The log-density of a formula model. It is smooth, and never needs a fresh trace.
+    """The log-density of a formula model. It never needs a fresh trace.
 
     Attributes:
         is_unimodal: Whether it is concave in some parameterization, so that no fit needs a scan.
         runaway_advice: A sentence on how this model gets finite estimates, if it has a way.
         may_be_overdispersed: Whether it is Poisson's, so that the negative binomial is a remedy.
+        is_trusted: Whether it is the package's own, and known to be smooth and to keep its digits.
     """
 
     function: Callable[[Any, Any], Array]
@@ -228,6 +229,7 @@ class FormulaDensity:
     absorbed: Absorbed | None = None
     runaway_advice: str = ""
     may_be_overdispersed: bool = False
+    is_trusted: bool = True
 
     def __call__(self, params: Any, row: Any) -> Array:
         return self.function(params, row)

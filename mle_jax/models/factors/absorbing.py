@@ -15,7 +15,8 @@ from mle_jax.latent import fitted_levels
 from mle_jax.lazy import sparse
 from mle_jax.likelihood import Absorbed
 from mle_jax.models.factors.level_starts import matched
-from mle_jax.models.families.base import Family, Tree
+from mle_jax.models.families.base import Family
+from mle_jax.models.families.linking import Tree
 from mle_jax.results import Bools, Floats, InputError, Ints, listing
 
 if TYPE_CHECKING:
@@ -233,12 +234,14 @@ def zeroed(weights: Any, rows: FormulaRows, is_kept: Bools) -> Any:
     return is_used if weights is None else pd.Series(weights).where(is_used, 0)
 
 
-def without_intercept(family: Family, data: Tree, levels: Levels) -> tuple[Tree, Tree, Floats]:
+def without_intercept(
+    family: Family, start: Tree, data: Tree, levels: Levels
+) -> tuple[Tree, Tree, Floats]:
     """Drop the intercept from the data and the start, and give each level a start instead."""
     count = int(family.has_intercept)
     if data["x"].shape[1] == count:
         raise InputError("With absorb, the formula needs a term. Else write the factors in it.")
-    start, (first, *others) = matched(family, family.start(data), data, levels.codes)
+    start, (first, *others) = matched(family, start, data, levels.codes)
     intercept = np.atleast_1d(start["coef"][0] * count)
     effects = np.vstack(
         [first[:, None] + intercept, *(each[:, None] + 0 * intercept for each in others)]

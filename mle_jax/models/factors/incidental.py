@@ -19,7 +19,10 @@ import numpy as np
 from mle_jax.data import WEIGHTS, FormulaRows, SparseDesign, combinations, lies_within
 from mle_jax.lazy import scipy_special
 from mle_jax.models.factors.absorbing import Levels
-from mle_jax.models.families.base import Family, Tree
+from mle_jax.models.families.base import Family
+from mle_jax.models.families.distribution import ends
+from mle_jax.models.families.linking import Tree
+from mle_jax.models.families.links import LOGIT
 from mle_jax.models.fitted import ModelFit
 from mle_jax.models.formula_model import FormulaModel
 from mle_jax.results import Floats, Ints, Problem, listing
@@ -157,9 +160,9 @@ def _counts(family: Family, rows: FormulaRows, data: Tree, factors: list[_Factor
         # The other rows of a set decide the outcome of its last one.
         sets = data[key].astype(int)
         counts *= 1 - 1 / np.bincount(sets)[sets]
-    if family.ends:
+    if (codes := ends(family, data)) is not None:
         labels = {str(place): range(f.codes.max() + 1) for place, f in enumerate(factors)}
-        counts *= Levels(labels, [f.codes for f in factors]).informative(family.ends(data))
+        counts *= Levels(labels, [f.codes for f in factors]).informative(codes)
     return counts
 
 
@@ -222,9 +225,12 @@ def _in_coefficients(
 
 def _latent_variance(family: Family) -> float:
     """The variance of the noise behind a choice, from the logistic curve that matches its link."""
-    steepness = (
-        1.0 if family.set_keys else scipy_special.logit(family.inverse(np.ones(1), {}, {})[0])
-    )
+    with np.errstate(all="ignore"):
+        # A link of no chance gives NaN, and such a model is not judged.
+        steepness = (
+            LOGIT.of(family.linking.chosen[0], np.ones(1))[0]
+            - LOGIT.of(family.linking.chosen[0], np.zeros(1))[0]
+        )
     return (np.pi / steepness) ** 2 / 3
 
 
@@ -237,7 +243,7 @@ def _remedy(fit: ModelFit, family: Family) -> str:
     """The end of the message, which names the models that this fit could use instead."""
     handle = fit._handle_for("A model")
     is_complex = handle.is_weighted or handle.is_serial or handle.model.terms[0].sampling
-    takes_random = not (is_complex or fit.is_quasi or family.set_keys)
+    takes_random = not (is_complex or fit.is_quasi)
     return "random effects, or " * takes_random + (
         "mle.models.conditional_logit with the factor as by=."
         if family.kind == "binary" and not family.set_keys

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from mle_jax.data import SparseDesign
-from mle_jax.models.families.base import Family, Tree, least_squares, predictor, sampled
+from mle_jax.models.families.base import Family
+from mle_jax.models.families.lines import least_squares, sampled
+from mle_jax.models.families.linking import Tree, linear_predictor
 from mle_jax.parameters import positive
 from mle_jax.results import Floats, Ints
 
@@ -20,7 +22,7 @@ def matched(
     effects = [np.zeros(each.max() + 1) for each in codes]
     if not (family.mean_link and codes):
         return start, effects
-    y, link = data["y"], predictor(start, data)
+    y, link = data["y"], linear_predictor(start, data)
     left = y - link if family.mean_link == "identity" else np.exp(np.clip(link, -300, 300))
     totals = [np.bincount(each, None if family.mean_link == "identity" else y) for each in codes]
     for _ in range(_SWEEPS if len(codes) > 1 else 1):

@@ -1,20 +1,21 @@
 """What a formula with random terms needs before its fit, and after."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mle_jax.data import Factor
-from mle_jax.formula.matrices import Formula
 from mle_jax.latent import LevelDesign, integrated_term_of
 from mle_jax.linalg import norm
 from mle_jax.models.factors.absorbing import Levels
 from mle_jax.models.factors.random_terms import RandomTerms
-from mle_jax.models.families.base import Family, Tree, constrains
+from mle_jax.models.families.base import CENSORING, Family
+from mle_jax.models.families.linking import Tree, linear_predictor
 from mle_jax.models.fitted import ModelFit
-from mle_jax.parameters import CovarianceParameters, positive
+from mle_jax.models.starts import constrains
+from mle_jax.parameters import Constrained, CovarianceParameters, positive
 from mle_jax.results import InputError, Ints, listing
 
 # The starting standard deviation of all effects together, in units of a logarithm or log-odds.
@@ -24,22 +25,30 @@ _REPRODUCED = 1e-9
 
 
 def check_options(
-    family: Family, formula: Formula, init: Any, nodes: int | None, reml: bool
+    family: Family,
+    is_random: bool,
+    init: Any,
+    nodes: int | None,
+    reml: bool,
+    columns: Collection[str],
 ) -> None:
     """Refuse the keywords that need random terms, or that do not go with them."""
-    if not formula.random:
+    if not is_random:
         if nodes is not None or reml:
             raise InputError(
                 "nodes and reml apply to a formula with random terms, such as (1 | g)."
             )
         return
-    if family.base == "conditional_logit":
+    if "sd" in family.linking.names[1:]:
+        raise InputError("Random terms have the parameter sd, so give the family's another name.")
+    is_normal = family.canonical == "normal" and not (
+        family.linking.modelled or {*columns} & {*CENSORING}
+    )
+    if reml not in (True, False) or (reml and not is_normal):
         raise InputError(
-            "conditional_logit takes no random terms. An effect that is constant within a set "
-            "cancels, so leave it out. For sets that depend on each other, pass clusters=."
+            "reml must be True or False, and only a linear model has it, without another link, "
+            "formulas or censoring."
         )
-    if reml not in (True, False) or (reml and family.base != "linear"):
-        raise InputError("reml must be True or False, and only a linear model has it.")
     if constrains(init, "sd", "cor", *["coef"] * bool(reml)):
         raise InputError(
             "init takes no constraint on sd or cor, nor under reml on coef. For uncorrelated "
@@ -81,12 +90,16 @@ def check_distinct(
             )
 
 
-def start(terms: RandomTerms, fixed: Tree, data: Tree) -> Tree:
+def start(family: Family, terms: RandomTerms, fixed: Tree, data: Tree) -> Tree:
     """Extend the start of the fixed terms. The effects take half of any residual variance."""
-    size = _TYPICAL_SD
-    if "sigma" in fixed:
+    size, (own, link) = _TYPICAL_SD, family.linking.links_of("coef")
+    if isinstance(fixed.get("sigma"), Constrained) and own == link and not family.functions:
         size = float(fixed["sigma"].value) / np.sqrt(2)
         fixed = fixed | {"sigma": positive(size)}
+    elif link.low < 0 or link.is_partial:
+        # Such a predictor has units, so its effects start small beside its own size and spread.
+        predictor = linear_predictor(fixed, data)
+        size = data["y"].std() / 2 if own == link else abs(predictor).min() / 10 or size
     random = terms.start(data, size / np.sqrt(len(terms.factors)))
     return {"coef": fixed["coef"], **random, **fixed}
 

@@ -1,6 +1,6 @@
 """The random terms of a formula: their columns and levels, and the density that they give."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,9 +13,10 @@ from mle_jax.formula.encoding.text import check_labels
 from mle_jax.formula.encoding.variables import comparable, tidy
 from mle_jax.formula.matrices import Formula, Matrix
 from mle_jax.lazy import scipy_linalg
-from mle_jax.likelihood import FormulaDensity, Grouping, Mixed, mixed
+from mle_jax.likelihood import FormulaDensity, Grouped, Grouping, Mixed, mixed
 from mle_jax.linalg import dependent_columns
-from mle_jax.models.families.base import Family, Tree
+from mle_jax.models.families.base import Family
+from mle_jax.models.families.linking import Tree, key_of
 from mle_jax.parameters import CovarianceParameters, triangles
 from mle_jax.results import Array, Floats, InputError, Ints, listing
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # If the other columns leave less than this share of a column's length, a correlation rounds to ±1.
 _COLLINEAR = 1e-7
+# The starting standard deviation of effects on a later parameter, on the scale of its link.
+_OTHER_SD = 0.3
 
 
 class Effect(NamedTuple):
@@ -31,7 +34,7 @@ class Effect(NamedTuple):
 
     Attributes:
         column: The column of "slopes" that it multiplies, or None for an intercept.
-        predictor: Which linear predictor it adds to. Only `multinomial` has several.
+        predictor: Which linear predictor it adds to. Those of `RandomTerms.leaves` come last.
     """
 
     name: str
@@ -73,32 +76,42 @@ class RandomTerms:
     Attributes:
         matrices: The recipes whose columns, without intercepts, are the "slopes" of a row.
         outcomes: The level of the response that each predictor stands for, if there are several.
+        owners: For each matrix, the leaf of the formula that its term stands in.
     """
 
     factors: tuple[RandomFactor, ...] = ()
     matrices: tuple[Matrix, ...] = ()
     outcomes: tuple[str, ...] = ()
+    owners: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.factors)
 
     @staticmethod
     def learn(
-        formula: Formula, rows: FormulaRows, outcomes: Sequence[Any]
+        formulas: Mapping[str, Formula], rows: FormulaRows, outcomes: Sequence[Any], family: Family
     ) -> tuple["RandomTerms", Tree, list[Ints]]:
         """Learn the terms from these rows, and return them, the rows' slopes and their codes."""
-        matrices, suffixes = [], [f" for {level}" for level in outcomes] or [""]
+        terms = [(leaf, *each) for leaf, formula in formulas.items() for each in formula.random]
+        named = RandomTerms((), (), tuple(map(str, outcomes)), tuple(leaf for leaf, _, _ in terms))
+        matrices = []
         columns: list[Floats] = []
         blocks: dict[tuple[str, ...], list[tuple[Effect, ...]]] = {}
-        for term, parsed in formula.random:
+        for leaf, term, parsed in terms:
             matrix, values = Matrix.learn(parsed, 0, rows, as_dummies=True)
             effects = []
             for name, column in zip(matrix.names, np.asarray(values).T, strict=True):
                 place = None if name == "Intercept" else len(columns)
                 columns += [column] * (place is not None)
-                effects += [Effect(name + suffix, place, k) for k, suffix in enumerate(suffixes)]
+                # An intercept is the same in all rows of a set, so it cancels.
+                effects += named.effects_of(leaf, name, place) * (
+                    place is not None or not family.set_keys
+                )
             if not effects:
-                raise InputError(f"The random term ({term.effects} | ...) has no effect in it.")
+                hint = " An intercept cancels within a set." * bool(family.set_keys)
+                raise InputError(
+                    f"The random term ({term.effects} | ...) has no effect in it.{hint}"
+                )
             sets = [tuple(effects)] if term.is_correlated else [(effect,) for effect in effects]
             blocks.setdefault(term.by, []).extend(sets)
             matrices.append(matrix)
@@ -107,7 +120,31 @@ class RandomTerms:
         codes, labels = zip(*(_factorized(_index(by, rows)) for by in blocks), strict=True)
         factors = tuple(map(RandomFactor, blocks, labels, map(tuple, blocks.values())))
         data = {"slopes": np.column_stack(columns)} if columns else {}
-        return RandomTerms(factors, tuple(matrices), tuple(map(str, outcomes))), data, list(codes)
+        return replace(named, factors=factors, matrices=tuple(matrices)), data, list(codes)
+
+    @property
+    def leaves(self) -> tuple[str, ...]:
+        """The leaves, other than "coef", whose predictors have random effects."""
+        return tuple(dict.fromkeys(leaf for leaf in self.owners if leaf != "coef"))
+
+    @property
+    def width(self) -> int:
+        """The number of predictors of "coef"."""
+        return len(self.outcomes) or 1
+
+    def effects_of(self, leaf: str, name: str, column: int | None) -> list[Effect]:
+        """The effects that one column of a random term has in the formula of a leaf."""
+        if leaf != "coef":
+            return [Effect(f"{name} for {leaf}", column, self.width + self.leaves.index(leaf))]
+        suffixes = [f" for {level}" for level in self.outcomes] or [""]
+        return [Effect(name + suffix, column, k) for k, suffix in enumerate(suffixes)]
+
+    def added(self, data: Tree, shifts: Floats) -> Tree:
+        """The data with a shift of each row's predictors added to their "effects"."""
+        by_leaf = {"coef": shifts[:, : self.width] if self.outcomes else shifts[:, 0]}
+        by_leaf |= dict(zip(self.leaves, shifts[:, self.width :].T, strict=True))
+        keys = {key_of("effects", leaf): shift for leaf, shift in by_leaf.items()}
+        return data | {key: data.get(key, 0.0) + shift for key, shift in keys.items()}
 
     def data(self, rows: FormulaRows) -> Tree:
         """The "slopes" of some rows, or nothing if every effect is an intercept."""
@@ -144,9 +181,9 @@ class RandomTerms:
             _check_independent(factor, design)
         for block in self.blocks:
             design = self.design(block, data).reshape(-1, len(block))
-            root = (
-                np.linalg.inv(np.linalg.qr(design, "r")) * size * np.sqrt(len(design) / len(block))
-            )
+            own = size if block[0].predictor < self.width else _OTHER_SD
+            rows = len(data["x"]) * self.width
+            root = np.linalg.inv(np.linalg.qr(design, "r")) * own * np.sqrt(rows / len(block))
             sds.append(sd := np.linalg.norm(root, axis=1))
             cors.append((root @ root.T / sd / sd[:, None])[np.tril_indices(len(sd), -1)])
         start = {"sd": np.concatenate(sds), "cor": np.concatenate(cors)}
@@ -178,7 +215,7 @@ class RandomTerms:
 
     def design(self, effects: Sequence[Effect], data: Tree) -> Floats:
         """What each effect is multiplied by, in each row and predictor."""
-        design = np.zeros((len(data["x"]), len(self.outcomes) or 1, len(effects)))
+        design = np.zeros((len(data["x"]), self.width + len(self.leaves), len(effects)))
         for k, (_, column, predictor) in enumerate(effects):
             design[:, predictor, k] = 1.0 if column is None else data["slopes"][:, column]
         return design
@@ -211,7 +248,7 @@ class RandomTerms:
     def density(
         self,
         family: Family,
-        plain: FormulaDensity,
+        plain: FormulaDensity | Grouped,
         rows: FormulaRows,
         codes: list[Ints],
         nodes: int | None,
@@ -223,13 +260,13 @@ class RandomTerms:
             tuple(tuple(effect[1:] for effect in block) for block in factor.blocks)
             for factor in self.factors
         )
-        function = _Shifted(family.log_density, structure, len(self.outcomes))
+        function = _Shifted(plain.function, structure, len(self.outcomes), self.leaves)
         shapes = {number: len(factor.effects) for number, factor in enumerate(self.factors)}
         pairs = zip(self.factors, codes, strict=True)
         groupings = tuple(_grouping(factor, rows, own, factor.labels) for factor, own in pairs)
         return replace(
-            mixed(family.log_density, shapes, nodes),
-            function=replace(plain, function=function),
+            mixed(function, shapes, nodes),
+            function=replace(plain, function=function),  # type: ignore[arg-type]
             groupings=groupings,
             is_restricted=reml,
         )
@@ -239,22 +276,29 @@ class RandomTerms:
 class _Shifted:
     """A family's density, with the effects as one more offset. Equal ones share compiled code."""
 
-    log_density: Callable[[Tree, Tree], Array]
+    log_density: Callable[..., Array]
     structure: tuple[Any, ...]
     outcomes: int
+    leaves: tuple[str, ...]
 
-    def __call__(self, params: Tree, pair: tuple[Tree, list[list[Array]]]) -> Array:
+    def __call__(self, params: Tree, pair: tuple[Tree, list[list[Array]]], *mask: Array) -> Array:
         row, effects = pair
         blocks = [block for factor in self.structure for block in factor]
         normals = (number for of_factor in effects for number in of_factor)
-        shifts: list[Any] = [0.0] * (self.outcomes or 1)
+        shifts: list[Any] = [0.0] * ((self.outcomes or 1) + len(self.leaves))
         for block, places in zip(blocks, triangles(list(map(len, blocks))), strict=True):
             standard = [next(normals) for _ in block]
             for i, (column, predictor) in enumerate(block):
                 effect = sum(params["cholesky"][places[i, j]] * standard[j] for j in range(i + 1))
-                shifts[predictor] += effect if column is None else effect * row["slopes"][column]
-        shift = jnp.stack(shifts) if self.outcomes else shifts[0]
-        return self.log_density(params, row | {"offsets": (*row["offsets"], shift)})
+                shifts[predictor] += (
+                    effect if column is None else effect * row["slopes"][..., column]
+                )
+        first = jnp.stack(shifts) if self.outcomes else shifts[0]
+        by_leaf = zip(("coef", *self.leaves), [first, *shifts[self.outcomes or 1 :]], strict=True)
+        added = {key_of("offsets", leaf): shift for leaf, shift in by_leaf}
+        return self.log_density(
+            params, row | {k: (*row[k], shift) for k, shift in added.items()}, *mask
+        )
 
 
 def _grouping(factor: RandomFactor, rows: FormulaRows, codes: Ints, labels: "pd.Index") -> Grouping:
@@ -300,7 +344,8 @@ def _check_levels(factors: Sequence[RandomFactor], codes: list[Ints], family: Fa
                 f"{factor.name} has one level, so its effects have no variance to fit."
             )
         if (
-            family.base == "linear"
+            family.canonical == "normal"
+            and factor.effects[0].predictor == 0
             and len(factor.labels) == len(codes[0])
             and factor.effects[0].column is None
         ):

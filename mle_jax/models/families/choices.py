@@ -1,123 +1,173 @@
 """Families of a choice between two levels or several. A row's "y" is the number of its level."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.nn import log_sigmoid, log_softmax, logsumexp
+from jax.nn import log_softmax, logsumexp
 
-from mle_jax.efficiency import integers
+from mle_jax.efficiency.quadrature.supports import Support
 from mle_jax.lazy import scipy_special
-from mle_jax.likelihood import Grouped
 from mle_jax.models.families.base import (
+    COUNTS,
     Family,
     Faults,
-    Outcome,
+    Pseudo,
+    Quantity,
     Tails,
-    Tree,
-    elementwise,
-    least_squares,
     log_chance,
-    log_normal_cdf,
-    offset,
-    predictor,
-    sampled,
     through,
 )
+from mle_jax.models.families.lines import least_squares, sampled
+from mle_jax.models.families.linking import Linking, Tree, offset
+from mle_jax.models.families.links import CLOGLOG, LOGIT, LOGLOG, PROBIT, Link
 from mle_jax.parameters import ordered
 from mle_jax.results import Array, Floats, InputError
-from mle_jax.special import log_factorial
+from mle_jax.special import log_complement, log_factorial
 
-# This stands for the logarithm of 0, and keeps derivatives finite.
-_IMPOSSIBLE = -1e30
-BINARY_RULE = (
+_BINARY_RULE = (
     "A binary response must be 0 or 1, True or False, or two categories. For other codes, say "
     "which to model, as in 'I(y == 2) ~ x'."
 )
+_FOR_SUCCESSES = "For counts of successes, pass trials=."
+# The name and the title of the models that these links give. Any other link keeps the first name.
+_NAMES = {LOGIT: ("logistic", "Logistic regression"), PROBIT: ("probit", "Probit regression")}
+# Under these links, the log-probabilities are concave in the predictor.
+_CONCAVE = LOGIT, PROBIT, CLOGLOG, LOGLOG
 
 
-def _expit(log_odds: Floats) -> Floats:
-    """The logistic function, three times as fast as SciPy's, which is not vectorized."""
-    return 1 / (1 + np.exp(-log_odds))
+@cache
+def binary(link: Link) -> Family:
+    """The family of one trial, whose chance of success has this link."""
+    name, title = _NAMES.get(link, ("logistic", f"Binary regression with the link {link.name}"))
+    log_density, is_of_chances = partial(_bernoulli, link), (link.low, link.high) == (0, 1)
+    of_shares = {
+        "title": f"{title} of shares",
+        "log_density": lambda at: _of_counts(log_density, at, 1 - at["y"], at["y"]),
+        "faults": _not_shares,
+        "kind": "number",
+        "ends": lambda data: np.where(np.isin(data["y"], (0, 1)), data["y"], np.nan),
+    }
+    return Family(
+        name,
+        title,
+        log_density,
+        Linking.of(probability=link),
+        None,
+        partial(_binary_start, link),
+        mean=through(link) if is_of_chances else through(LOGIT, partial(_as_log_odds, link)),
+        sample=partial(_draw_level, lambda at: _of_each_level(log_density, at, 2)),
+        integrand=(log_density, Support(0, 1, True)),
+        faults=not_binary,
+        kind="binary",
+        base=name if link in _NAMES else f"binary with the link {link.name}",
+        for_link=binary,
+        pseudo=Pseudo(tuple(of_shares.items()), "0 or 1", "Shares", _FOR_SUCCESSES),
+        ends=lambda data: data["y"],
+        ratio="risk",
+        canonical="binomial" if link == LOGIT else None,
+        is_unimodal=link in _CONCAVE,
+    )
 
 
-def _logistic(params: Tree, row: Tree) -> Array:
-    return log_sigmoid((2 * row["y"] - 1) * predictor(params, row))
+@cache
+def binomial(link: Link) -> Family:
+    """The family of the successes among several trials."""
+    one = binary(link)
 
+    def log_density(at: Tree) -> Array:
+        failures = at["trials"] - at["y"]
+        log_probability = log_ways(at) + _of_counts(one.log_density, at, failures, at["y"])
+        return jnp.where(failures < 0, -jnp.inf, log_probability)
 
-def _probit(params: Tree, row: Tree) -> Array:
-    return log_normal_cdf((2 * row["y"] - 1) * predictor(params, row))
-
-
-def _among_levels(
-    log_density: Callable[[Tree, Tree], Array], last: Callable[[Tree], int]
-) -> Outcome:
-    """The outcome of a response whose levels run from 0 to `last(params)`."""
-
-    def sample(key: Array, params: Tree, row: Tree) -> Array:
-        logs = jax.vmap(lambda y: log_density(params, row | {"y": y}))(
-            jnp.arange(last(params) + 1.0)
-        )
-        return jax.random.categorical(key, logs).astype(logs.dtype)
-
-    return Outcome(lambda params: integers(0, last(params)), sample)
-
-
-def with_trials(binary: Family) -> Family:
-    """Turn a binary family into that of the successes among several trials."""
-
-    def ends(data: Tree) -> Floats:
-        return np.select([data["y"] == 0, data["y"] == data["trials"]], [0.0, 1.0], np.nan)
-
-    def sample(key: Array, params: Tree, row: Tree) -> Array:
-        chance = jnp.exp(binary.log_density(params, row | {"y": 1}))
-        return jax.random.binomial(key, row["trials"], chance)
-
-    def tails(params: Tree, data: Tree) -> Tails:
-        successes, failures, link = data["y"], data["trials"] - data["y"], predictor(params, data)
-        below = scipy_special.betainc(failures + 1, successes, binary.inverse(-link, params, data))
-        above = scipy_special.betainc(successes + 1, failures, binary.inverse(link, params, data))
+    def tails(at: Tree) -> Tails:
+        successes, failures = at["y"], at["trials"] - at["y"]
+        chances = (np.exp(log(at["predictor"])) for log in (link.log_complement, link.log_inverse))
+        below = scipy_special.betainc(failures + 1, successes, next(chances))
+        above = scipy_special.betainc(successes + 1, failures, next(chances))
         pairs = (successes, below), (failures, above)
         below, above = (np.where(count > 0, log_chance(tail), -np.inf) for count, tail in pairs)
         return below, None, above
 
-    density, outcome = _binomial(binary.log_density), Outcome(lambda params: integers(), sample)
-    return binary._replace(
-        log_density=density,
+    return one._replace(
+        name=f"binomial_{one.name}",
+        log_density=log_density,
         tails=tails,
-        faults=_not_successes,
+        sample=lambda key, at: jax.random.binomial(
+            key, at["trials"], link.inverse(at["predictor"])
+        ),
+        integrand=(log_density, COUNTS),
+        faults=not_successes,
         kind="number",
-        ends=ends,
-        outcome=outcome,
+        keywords=("trials",),
+        required=("trials",),
+        for_link=binomial,
+        pseudo=None,
+        ends=all_or_none,
     )
 
 
-def of_counts(
-    binary: Callable[[Tree, Tree], Array],
-    params: Tree,
-    row: Tree,
-    failures: Array,
-    successes: Array,
-) -> Array:
+def _bernoulli(link: Link, at: Tree) -> Array:
+    if link in _NAMES:
+        # These links are symmetric, so one logarithm serves both outcomes.
+        return link.log_inverse((2 * at["y"] - 1) * at["predictor"])
+    logs = link.log_inverse(at["predictor"]), link.log_complement(at["predictor"])
+    # A chance outside 0 to 1 is impossible, whichever the outcome.
+    return jnp.where(jnp.isnan(sum(logs)), -jnp.inf, jnp.where(at["y"] == 1, *logs))
+
+
+def _as_log_odds(link: Link, at: Tree) -> Array:
+    return LOGIT.of(link, at["predictor"])
+
+
+def _of_each_level(log_density: Callable[[Tree], Array], at: Tree, count: int) -> Array:
+    return jax.vmap(lambda y: log_density(at | {"y": y}))(jnp.arange(float(count)))
+
+
+def _draw_level(logs: Callable[[Tree], Array], key: Array, at: Tree) -> Array:
+    return jax.random.categorical(key, logs(at)).astype(at["predictor"].dtype)
+
+
+def _of_counts(one: Callable[[Tree], Array], at: Tree, failures: Array, successes: Array) -> Array:
     """The sum of the log-probabilities of 0 and 1, each times its count."""
-    # The predictor must be computed once, since absorbed factors add to the first one alone.
-    logs = jax.vmap(lambda y: binary(params, row | {"y": y}))(jnp.arange(2.0))
+    logs = _of_each_level(one, at, 2)
     return failures * logs[0] + successes * logs[1]
 
 
-def _binomial(binary: Callable[[Tree, Tree], Array]) -> Callable[[Tree, Tree], Array]:
-    def log_density(params: Tree, row: Tree) -> Array:
-        failures, successes = row["trials"] - row["y"], row["y"]
-        ways = log_factorial(row["trials"]) - log_factorial(successes) - log_factorial(failures)
-        log_probability = ways + of_counts(binary, params, row, failures, successes)
-        return jnp.where(failures < 0, -jnp.inf, log_probability)
-
-    return log_density
+def log_ways(at: Tree) -> Array:
+    """The log of the number of ways to choose the successes among the trials."""
+    return (
+        log_factorial(at["trials"]) - log_factorial(at["y"]) - log_factorial(at["trials"] - at["y"])
+    )
 
 
-def _not_successes(data: Tree) -> Faults:
+def all_or_none(data: Tree) -> Floats:
+    """The `Family.ends`: 0 without a success, 1 without a failure, and NaN otherwise."""
+    return np.select([data["y"] == 0, data["y"] == data["trials"]], [0.0, 1.0], np.nan)
+
+
+def _binary_start(link: Link, data: Tree) -> Tree:
+    """Start at the overall share. Half its log-odds suit the logit and the probit alike."""
+    share = (data["y"].sum() + 0.5) / (np.sum(data.get("trials", len(data["y"]))) + 1)
+    target, data = (
+        LOGIT.forward(share) / 2 if link in _NAMES else link.forward(share),
+        sampled(data),
+    )
+    return {"coef": least_squares(data["x"], target - offset(data))}
+
+
+def not_binary(data: Tree) -> Faults:
+    yield (data["y"] != 0) & (data["y"] != 1), _BINARY_RULE
+
+
+def _not_shares(data: Tree) -> Faults:
+    rule = f"{_BINARY_RULE} {_FOR_SUCCESSES} A share lies from 0 to 1."
+    yield (data["y"] < 0) | (data["y"] > 1), rule
+
+
+def not_successes(data: Tree) -> Faults:
     yield (
         (data["y"] < 0) | (data["y"] > data["trials"]) | (data["y"] != np.floor(data["y"])),
         "With trials, the response counts successes: a whole number from 0 to trials. For a "
@@ -125,87 +175,18 @@ def _not_successes(data: Tree) -> Faults:
     )
 
 
-def _binary_start(data: Tree) -> Tree:
-    """Start at half the log-odds of the overall share, which suits either link."""
-    share = (data["y"].sum() + 0.5) / (np.sum(data.get("trials", len(data["y"]))) + 1)
-    data = sampled(data)
-    return {"coef": least_squares(data["x"], scipy_special.logit(share) / 2 - offset(data))}
-
-
-def _not_binary(data: Tree) -> Faults:
-    yield (data["y"] != 0) & (data["y"] != 1), BINARY_RULE
-
-
-def _for_sets(family: Family, data: Tree) -> Family:
-    """The family for sets with as many cases as these have."""
-    most = int(_cases(data).max())
-    if not most:
-        raise InputError("No set has a case. The response must be 1 or True in the chosen rows.")
-
-    def faults(data: Tree) -> Faults:
-        yield from _not_binary(data)
-        yield _cases(data) > most, f"Its set has more cases than the {most} that the fit allows."
-
-    density = Grouped(partial(_given_cases, most=most), ("by",), is_formula=True)
-    return family._replace(log_density=density, faults=faults)
-
-
-def _cases(data: Tree) -> Floats:
-    """For each row, the number of cases in its set."""
-    sets = data["by"].astype(int)
-    return np.bincount(sets, data["y"])[sets]
-
-
-def _given_cases(params: Tree, rows: Tree, mask: Array, most: int) -> Array:
-    """The log-probability of a set's cases, among all ways to choose as many of its rows."""
-    utility, cases = predictor(params, rows), jnp.sum(rows["y"], where=mask)
-    chosen = jnp.sum(utility * rows["y"], where=mask)
-    if most == 1:
-        return chosen - cases * logsumexp(utility, where=mask)
-
-    def add_row(ways: Array, utility: Array) -> tuple[Array, None]:
-        """`ways[k]` is the log of the sum over all choices of k rows so far."""
-        return jnp.append(0.0, jnp.logaddexp(ways[1:], ways[:-1] + utility)), None
-
-    none = jnp.append(0.0, jnp.full(most, _IMPOSSIBLE))
-    return chosen - _pick(
-        jax.lax.scan(add_row, none, jnp.where(mask, utility, _IMPOSSIBLE))[0], cases
-    )
-
-
-def _shares_of_set(link: Floats, params: Tree, data: Tree) -> Floats:
-    """Each row's chance of being the one choice of its set."""
-    sets = data["by"].astype(int)
-    top = np.full(sets.max() + 1, -np.inf)
-    np.maximum.at(top, sets, link)
-    odds = np.exp(link - top[sets])
-    return odds / np.bincount(sets, odds)[sets]
-
-
-def _tails_in_sets(params: Tree, data: Tree) -> Tails:
-    """The tails, from each row's chance to be a case, as in Chen, Dempster and Liu (1994)."""
-    sets, cases, is_case = data["by"].astype(int), _cases(data), data["y"] == 1
-    shares = _shares_of_set(predictor(params, data), params, data)
-    chances = np.zeros(len(sets))
-    for count in range(1, int(cases.max()) + 1):
-        left = shares * (1 - chances)
-        chances = np.where(count <= cases, count * left / np.bincount(sets, left)[sets], chances)
-    case, control = log_chance(chances), log_chance(1 - chances)
-    return np.where(is_case, [control, case, case - np.inf], [case - np.inf, control, case])  # type: ignore[return-value]
-
-
-def _pick(values: Array, position: Array) -> Array:
+def pick(values: Array, position: Array) -> Array:
     """`values[position]` for a float position, and 0 where it is out of range."""
     return jnp.where(jnp.arange(len(values)) == position, values, 0).sum()
 
 
-def _multinomial_logs(params: Tree, row: Tree) -> Array:
+def _multinomial_logs(at: Tree) -> Array:
     """The log-probability of each level."""
-    return log_softmax(jnp.pad(predictor(params, row), (1, 0)))
+    return log_softmax(jnp.pad(at["predictor"], (1, 0)))
 
 
-def _multinomial(params: Tree, row: Tree) -> Array:
-    return _pick(_multinomial_logs(params, row), row["y"])
+def _multinomial(at: Tree) -> Array:
+    return pick(_multinomial_logs(at), at["y"])
 
 
 def _multinomial_start(data: Tree) -> Tree:
@@ -215,32 +196,34 @@ def _multinomial_start(data: Tree) -> Tree:
     }
 
 
-def _multinomial_link(params: Tree, row: Tree) -> Array:
-    return _log_odds(_multinomial_logs(params, row))
+def _ordinal(link: Link, at: Tree) -> Array:
+    """The log of F(b) - F(a), for the cut points around the level, less the predictor."""
+    cuts, level, centre = at["cuts"], at["y"], at["predictor"]
+    has_upper, has_lower = level < len(cuts), level > 0
+    upper, lower = pick(cuts, level) - centre, pick(cuts, level - 1) - centre
+    below = jnp.where(has_upper, link.log_inverse(upper), 0)
+    above = jnp.where(has_lower, link.log_complement(lower), 0)
+    if link == LOGIT:
+        # That is F(b) F(-a) (1 - exp(a - b)), which cancels in neither tail.
+        return below + above + pick(jnp.log(-jnp.expm1(cuts[:-1] - cuts[1:])), level - 1)
+    beyond = jnp.where(
+        above < below, link.log_complement(upper) - above, link.log_inverse(lower) - below
+    )
+    between = log_complement(jnp.where(has_upper & has_lower, beyond, -1))
+    return jnp.where(has_upper & has_lower, jnp.minimum(below, above) + between, below + above)
 
 
-def _ordinal(params: Tree, row: Tree) -> Array:
-    """The log of F(b) - F(a), as F(b) F(-a) (1 - exp(a - b)), which cancels in neither tail."""
-    cuts, level, centre = params["cuts"], row["y"], predictor(params, row)
-    below = jnp.where(level < len(cuts), log_sigmoid(_pick(cuts, level) - centre), 0)
-    above = jnp.where(level > 0, log_sigmoid(centre - _pick(cuts, level - 1)), 0)
-    return below + above + _pick(jnp.log(-jnp.expm1(cuts[:-1] - cuts[1:])), level - 1)
-
-
-def _ordinal_start(data: Tree) -> Tree:
+def _ordinal_start(link: Link, data: Tree) -> Tree:
     shares = np.bincount(data["y"].astype(int)).cumsum()[:-1] / len(data["y"])
-    cuts = scipy_special.logit(shares) + np.mean(offset(data))
+    cuts = link.forward(shares) + np.mean(offset(data))
     return {"coef": np.zeros(data["x"].shape[1]), "cuts": ordered(cuts)}
 
 
-def _ordinal_logs(params: Tree, row: Tree) -> Array:
-    """The log-probability of each level."""
-    levels = jnp.arange(len(params["cuts"]) + 1)
-    return jax.vmap(lambda level: _ordinal(params, row | {"y": level}))(levels)
-
-
-def _ordinal_link(params: Tree, row: Tree) -> Array:
-    return _log_odds(_ordinal_logs(params, row))
+def _chances(logs: Callable[[Tree], Array]) -> Quantity:
+    """The chance of each level, from a function that gives their logs."""
+    return through(LOGIT, lambda at: _log_odds(logs(at)))._replace(
+        value=lambda at: jnp.exp(logs(at))
+    )
 
 
 def _log_odds(logs: Array) -> Array:
@@ -250,62 +233,55 @@ def _log_odds(logs: Array) -> Array:
     return logs - jnp.where(is_top, logsumexp(jnp.where(is_top, -jnp.inf, logs)), complement)
 
 
-LOGISTIC = Family(
-    "logistic",
-    "Logistic regression",
-    _logistic,
-    _binary_start,
-    predictor,
-    elementwise(_expit),
-    through(jax.nn.sigmoid, predictor),
-    None,
-    _not_binary,
-    "binary",
-    ends=lambda data: data["y"],
-    outcome=_among_levels(_logistic, lambda params: 1),
-)
-CONDITIONAL = LOGISTIC._replace(
-    base="conditional_logit",
-    title="Conditional logistic regression",
-    start=lambda data: {"coef": np.zeros(data["x"].shape[1])},
-    inverse=_shares_of_set,
-    tails=_tails_in_sets,
-    has_intercept=False,
-    for_data=_for_sets,
-    outcome=None,
-)
-PROBIT = LOGISTIC._replace(
-    base="probit",
-    title="Probit regression",
-    log_density=_probit,
-    inverse=elementwise(scipy_special.ndtr),
-    mean=through(jax.scipy.special.ndtr, predictor),
-    outcome=_among_levels(_probit, lambda params: 1),
-)
-MULTINOMIAL = Family(
+def only_logit(family: Callable[[], Family], link: Link) -> Family:
+    """The `Family.for_link` of a model that has no other link."""
+    if link != LOGIT:
+        raise InputError(f"This model has only the link 'logit'; got {link.name!r}.")
+    return family()
+
+
+@cache
+def ordinal(link: Link) -> Family:
+    """The family of ordered levels, whose cumulative chances have this link."""
+    if (link.low, link.high) != (0, 1):
+        raise InputError(f"ordinal needs a link of chances, such as 'probit'; got {link.name!r}.")
+    log_density, is_logit = partial(_ordinal, link), link == LOGIT
+
+    def logs(at: Tree) -> Array:
+        return _of_each_level(log_density, at, len(at["cuts"]) + 1)
+
+    return Family(
+        "ordinal",
+        "Ordinal logistic regression"
+        if is_logit
+        else f"Ordinal regression with the link {link.name}",
+        log_density,
+        Linking.of(odds=link),
+        None,
+        partial(_ordinal_start, link),
+        mean=_chances(logs),
+        sample=partial(_draw_level, logs),
+        kind="ordinal",
+        base=None if is_logit else f"ordinal with the link {link.name}",
+        has_intercept=False,
+        for_link=ordinal,
+        ends=lambda data: np.where(np.isin(data["y"], (0, data["y"].max())), data["y"], np.nan),
+        is_unimodal=link in _CONCAVE,
+    )
+
+
+MULTINOMIAL: Family = Family(
     "multinomial",
     "Multinomial logistic regression",
     _multinomial,
+    Linking.of(odds=LOGIT),
+    None,
     _multinomial_start,
-    _multinomial_link,
-    elementwise(_expit),
-    through(jnp.exp, _multinomial_logs),
-    None,
+    mean=_chances(_multinomial_logs),
+    sample=partial(_draw_level, _multinomial_logs),
     kind="nominal",
+    for_link=partial(only_logit, lambda: MULTINOMIAL),
     ends=lambda data: data["y"],
-    outcome=_among_levels(_multinomial, lambda params: np.shape(params["coef"])[1]),
-)
-ORDINAL = Family(
-    "ordinal",
-    "Ordinal logistic regression",
-    _ordinal,
-    _ordinal_start,
-    _ordinal_link,
-    elementwise(_expit),
-    through(jnp.exp, _ordinal_logs),
-    None,
-    kind="ordinal",
-    has_intercept=False,
-    ends=lambda data: np.where(np.isin(data["y"], (0, data["y"].max())), data["y"], np.nan),
-    outcome=_among_levels(_ordinal, lambda params: len(params["cuts"])),
+    canonical="binomial",
+    is_unimodal=True,
 )

@@ -1,23 +1,15 @@
-"""Every family, by the name under which a saved fit finds it again."""
+"""Every built-in family, by the name under which `regression` and a saved fit find it."""
 
-from mle_jax.models.families import choices, continuous, counts, survival
+from mle_jax.models.families import choices, continuous, counts, named, sets, survival
+from mle_jax.models.families.links import LOGIT, PROBIT
 
-_UNNAMED = {
-    "linear": continuous.LINEAR,
-    "gamma": continuous.GAMMA,
-    "tobit": continuous.TOBIT,
-    "weibull": survival.WEIBULL,
-    "lognormal": survival.LOGNORMAL,
-    "poisson": counts.POISSON,
-    "negative_binomial": counts.NEGATIVE_BINOMIAL,
-    "zero_inflated_poisson": counts.with_extra_zeros(counts.POISSON),
-    "zero_inflated_negative_binomial": counts.with_extra_zeros(counts.NEGATIVE_BINOMIAL),
-    "logistic": choices.LOGISTIC,
-    "probit": choices.PROBIT,
-    "binomial_logistic": choices.with_trials(choices.LOGISTIC),
-    "binomial_probit": choices.with_trials(choices.PROBIT),
-    "multinomial": choices.MULTINOMIAL,
-    "ordinal": choices.ORDINAL,
-    "conditional_logit": choices.CONDITIONAL,
-}
-FAMILIES = {name: family._replace(name=name) for name, family in _UNNAMED.items()}
+_ALL = (
+    *(continuous.LINEAR, continuous.GAMMA, continuous.TOBIT),
+    *(survival.WEIBULL, survival.LOGNORMAL, survival.LOGLOGISTIC),
+    *(counts.POISSON, counts.NEGATIVE_BINOMIAL, *counts.WITH_EXTRA_ZEROS.values(), counts.HURDLE),
+    *(of_link(link) for of_link in (choices.binary, choices.binomial) for link in (LOGIT, PROBIT)),
+    *(choices.MULTINOMIAL, choices.ordinal(LOGIT), sets.CONDITIONAL),
+    *(named.BETA, named.BETA_BINOMIAL, named.STUDENT, named.TWEEDIE),
+    *(named.GENERALIZED_GAMMA, named.GEV),
+)
+FAMILIES = {family.name: family for family in _ALL}

@@ -4,16 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.data import FormulaRows, Frame, absent, name_rows
+from mle_jax.data import FormulaRows, Frame, absent, is_number, name_rows
 from mle_jax.formula.encoding.text import MOST_LEVELS
 from mle_jax.formula.encoding.variables import Variable
 from mle_jax.formula.evaluation.expressions import Expression
 from mle_jax.models.families.base import Kind
-from mle_jax.results import InputError, listing
+from mle_jax.results import Floats, InputError, listing
 
 
 def learn(kind: Kind, expression: Expression, rows: FormulaRows) -> Variable:
     """Learn the response from these rows, and refuse levels that this kind of model cannot take."""
+    if _may_be_infinite(expression, rows):
+        return Variable(expression, None)
     response, _ = Variable.learn(expression, rows, as_levels=kind in ("nominal", "ordinal"))
     if response.levels is None:
         return response
@@ -36,6 +38,18 @@ def learn(kind: Kind, expression: Expression, rows: FormulaRows) -> Variable:
     return response
 
 
+def values(response: Variable, rows: FormulaRows) -> Floats:
+    """The response as a number in each row."""
+    if _may_be_infinite(response.expression, rows):
+        return np.array(rows.columns[response.name], float)
+    return np.array(response.values(rows))
+
+
+def _may_be_infinite(expression: Expression, rows: FormulaRows) -> bool:
+    """Whether it is a column of lower ends, which are -inf in left-censored rows."""
+    return "upper" in rows.roles and expression.is_bare and is_number(rows.columns[expression.code])
+
+
 def notes(kind: Kind, response: Variable) -> list[str]:
     """The summary's sentence on which levels are modelled, if the response has levels."""
     name = response.name
@@ -54,5 +68,5 @@ def check_intervals(frame: Frame, response: Expression, upper: Any) -> None:
     if len(rows := np.flatnonzero(lacks_low != absent("upper", frame.beside("upper", upper)))):
         raise InputError(
             f"One end of the interval is missing in {name_rows(rows)}. A right-censored time has "
-            "an upper of np.inf, and a left-censored one a response of 0."
+            "an upper of np.inf, and a left-censored one a response of 0, or -np.inf on a line."
         )

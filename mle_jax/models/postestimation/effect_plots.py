@@ -1,6 +1,8 @@
 """The predictions that `plot_effect` draws: along one column, with the others at typical values."""
 
+import math
 from collections.abc import Callable, Iterator
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -87,7 +89,7 @@ def plot_effect(
             else [predicted[key] for key in ("estimate", "low", "high")]
         )
         lines.update(_lines(parts, {key: setting[key] for key in lists}, model.response.name))
-    held |= {r: v for r, v in options.items() if np.isscalar(v) and np.isfinite(v)}
+    held |= {r: v for r, v in options.items() if isinstance(v, Real) and math.isfinite(v)}
     title = f"At {listing(_equations(held), most=8)}" if held else ""
     band = "" if level is None else f", with a {100 * level:g}% interval"
     labels = name, _quantity(model, options) + band, title
@@ -111,7 +113,9 @@ def _quantity(model: FormulaModel, options: dict[str, Any]) -> str:
     name, levels = model.response.name, model.response.levels
     if "times" in options or model.has_levels:
         return "probability" + " of survival" * ("times" in options)
-    if model.family.base in ("logistic", "probit"):
+    if "parameter" in options:
+        return f"{options['parameter']} of {name}"
+    if model.family.kind == "binary" or "trials" in model.roles:
         return f"probability of {name}" + ("" if levels is None else f" = {levels[1]}")
     return f"{'quantile' if 'quantiles' in options else 'mean'} of {name}"
 

@@ -13,7 +13,7 @@ from mle_jax.fitting import Fit
 from mle_jax.latent import integrated_term_of
 from mle_jax.lazy import scipy_linalg
 from mle_jax.models.factors.random_terms import RandomTerms
-from mle_jax.models.families.base import Tree
+from mle_jax.models.families.linking import Tree
 from mle_jax.models.postestimation.prediction import in_entries
 from mle_jax.parameters import CovarianceParameters
 from mle_jax.results import Floats, InputError, Ints
@@ -60,7 +60,10 @@ class KnownLevels(NamedTuple):
             of_levels, scales = marginal.levels.design.of_rows(absorbed)
             codes = [*codes, *of_levels]
             loadings = np.dstack(
-                [loadings, *(s[:, None, None] * np.eye(len(design[0])) for s in scales)]
+                [
+                    loadings,
+                    *(s[:, None, None] * np.eye(len(design[0]), terms.width) for s in scales),
+                ]
             )
         moves = marginal.responses(point, basis)
         normal_moves = np.hstack([moves[k][..., at] for k, at in zip(factors, codes, strict=True)])

@@ -1,22 +1,29 @@
 """A formula fit as a model for the efficiency module, which needs its outcome's distribution."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
+from mle_jax.efficiency.quadrature.supports import Support
 from mle_jax.inference import Handle
 from mle_jax.likelihood import FormulaDensity
-from mle_jax.models.families.base import CENSORING, OFFSETS, Tree
-from mle_jax.models.formula_model import FormulaModel
-from mle_jax.results import InputError
+from mle_jax.models.families.base import (
+    CENSORING,
+    Family,
+    of_row,
+)
+from mle_jax.models.families.distribution import completed
+from mle_jax.models.families.linking import Tree, key_of
+from mle_jax.models.formula_model import FormulaModel, with_offsets_joined
+from mle_jax.results import Array, InputError
 
 
 def model_of(model: FormulaModel, handle: Handle) -> dict[str, Any]:
     """The keywords that describe the model at its estimates."""
     family, solution = model.family, handle.solution
     are_independent = handle.likelihood.data_terms[0].is_sum_over_rows
-    if not are_independent or family.outcome is None or model.roles.keys() & CENSORING:
+    if not are_independent or family.set_keys or model.roles.keys() & CENSORING:
         raise InputError(
             "Bounds, designs and studies need independent rows whose response the model describes "
             "in full: no random terms, absorb, sets or censoring. Write the density and a sampler, "
@@ -28,28 +35,40 @@ def model_of(model: FormulaModel, handle: Handle) -> dict[str, Any]:
     return {"params": params, "labels": model.labels()}
 
 
-def integrand_of(model: FormulaModel, params: Tree) -> dict[str, Any]:
+def integrand_of(model: FormulaModel) -> dict[str, Any]:
     """The keywords that an integral over the response needs."""
-    assert model.family.outcome is not None
-    outcome = model.family.outcome
-    return {
-        "log_density": FormulaDensity(outcome.integrand or model.family.log_density, True),
-        "support": outcome.support(params),
-        "outcome": "y",
-    }
+    family, levels = model.family, model.response.levels
+    support = Support(0, len(levels) - 1, True) if model.has_levels else family.support
+    log_density, support = family.integrand or (family.log_density, support)
+    if family.has_atom:
+        raise InputError(
+            "This response has a point mass beside its density, so its bound is no single "
+            "integral. fit.study simulates it."
+        )
+    density = FormulaDensity(of_row(family, log_density), True)
+    return {"log_density": density, "support": support, "outcome": "y"}
 
 
-def simulation_of(model: FormulaModel, params: Tree) -> dict[str, Any]:
+def simulation_of(model: FormulaModel, params: Tree, design: Tree) -> dict[str, Any]:
     """The keywords of a study. Its bound is exact if the fitted density is the integrand."""
-    family, outcome = model.family, model.family.outcome
-    assert outcome is not None
-    return ({} if outcome.integrand else integrand_of(model, params)) | {
-        "log_density": FormulaDensity(family.log_density, family.is_unimodal),
-        "sample": lambda key, params, row: {"y": outcome.sample(key, params, row)},
+    family = model.family
+    is_exact = family.integrand is None or family.integrand[0] is family.log_density
+    return (integrand_of(model) if is_exact and not family.has_atom else {}) | {
+        "log_density": FormulaDensity(
+            of_row(family), family.is_unimodal, is_trusted=family.is_smooth
+        ),
+        "sample": sampler_of(family, params, design),
     }
 
 
-def own_design(handle: Handle) -> Tree:
+def sampler_of(family: Family, params: Tree, data: Tree) -> Callable[[Array, Tree, Tree], Tree]:
+    """The family's sampler, in the form that studies and the bootstrap take."""
+    sample = completed(family, "sample", params, data).sample
+    assert sample is not None
+    return lambda key, params, row: {"y": sample(key, family.linking.at(params, row))}
+
+
+def own_design(family: Family, handle: Handle) -> Tree:
     """The rows that were fitted, each as often as it counts."""
     handle.require_independent_rows("A bound on the fit's own rows", "Pass a design as frame=.")
     handle.checked()
@@ -59,13 +78,12 @@ def own_design(handle: Handle) -> Tree:
     columns = {
         f.path: np.asarray(c)[chosen] for f, c in zip(term.schema.fields, rows.columns, strict=True)
     }
-    offsets = tuple(column for path, column in columns.items() if path[0] == "offsets")
-    return {path[0]: column for path, column in columns.items() if path[0] != "y"} | {
-        "offsets": offsets
-    }
+    design: Tree = {path[0]: column for path, column in columns.items() if not path[1:]}
+    for key in (key_of("offsets", leaf) for leaf in family.linking.matrices.values()):
+        design[key] = tuple(column for path, column in columns.items() if path[0] == key)
+    return {key: column for key, column in design.items() if key != "y"}
 
 
-def as_design(data: Mapping[str, Any]) -> Tree:
+def as_design(family: Family, data: Mapping[str, Any]) -> Tree:
     """The arrays of a new frame, as the covariates that the efficiency module takes."""
-    offsets = tuple(data[key] for key in OFFSETS if key in data)
-    return {k: np.asarray(v) for k, v in data.items() if k not in OFFSETS} | {"offsets": offsets}
+    return with_offsets_joined(family, {key: np.asarray(each) for key, each in data.items()})

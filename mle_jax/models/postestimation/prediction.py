@@ -1,9 +1,7 @@
-"""Predictions on the scale of the link, and their gradients for intervals.
-
-A link is compiled as a function of its linear predictors, so that no formula needs its own.
-"""
+"""Wald intervals of predictions, on the scale of their link."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,17 +11,21 @@ import numpy as np
 from mle_jax.data import SparseDesign
 from mle_jax.fitting import Fit
 from mle_jax.lazy import sparse
-from mle_jax.models.families.base import COEFFICIENTS, Family, Tree, predictor
-from mle_jax.results import Array, Covariance, Floats, InputError, Ints, trees
-from mle_jax.runtime import compiled
-from mle_jax.tracing import recently_made
-
-Link = Callable[[Tree, Tree], Array]
-# The rows of a block, for a small frame and a large one, and the most numbers that it may hold.
-_BLOCK_ROWS = (2**10, 2**14)
-_MOST_BLOCK_CELLS = 2**20
-# A link is our own code and cannot go stale, so later calls need not trace it again.
-_kernels = recently_made(64)
+from mle_jax.models.evaluation import (
+    blocks_of,
+    by_block,
+    evaluated,
+    reduced,
+    values_at,
+    where_defined,
+)
+from mle_jax.models.families.base import (
+    Family,
+    Quantity,
+    of_row,
+)
+from mle_jax.models.families.linking import OfRow, Tree, predictor
+from mle_jax.results import Covariance, Floats, InputError, Ints, trees
 
 
 class Estimates(NamedTuple):
@@ -66,42 +68,31 @@ def in_entries(fit: Fit, moves: Floats) -> Floats:
     return derivatives
 
 
-def links(link: Link, params: Tree, data: Tree) -> Floats:
-    """The link in each row. `data` may hold "effects", which add to the first predictor."""
-    params, data = reduced(params, data)
-    if link is predictor:
-        return np.asarray(predictor(params, data))
-    return in_each_row(link, params, data, 1)
-
-
-def means(family: Family, params: Tree, data: Tree) -> Floats:
-    """The prediction in each row, on the scale of the response."""
-    with np.errstate(over="ignore"):
-        return np.asarray(family.inverse(links(family.link, params, data), params, data))
-
-
-def with_intervals(family: Family, estimates: Estimates, data: Tree, level: float) -> list[Floats]:
+def with_intervals(
+    family: Family, quantity: Quantity, estimates: Estimates, data: Tree, level: float
+) -> list[Floats]:
     """The predictions, and the ends of their Wald intervals on the scale of the link."""
-    params, covariance, rank = estimates
-    link = links(family.link, params, data)
-    ends = np.empty((2, len(link), link[0].size))
-    for rows, gradients in _gradients(family.link, params, data, link[0].size, rank):
+    (params, covariance, rank), function = estimates, of_row(family, quantity.linked)
+    at = values_at(family, params, data)
+    link = where_defined(family, at, evaluated(function, params, data, quantity.nodes))
+    ends = np.empty((2, len(link), width := link[0].size))
+    for rows, gradients in _gradients(function, params, data, width, max(rank, quantity.nodes)):
         interval = covariance(gradients).interval(link[rows].ravel(), level)
-        ends[:, rows] = np.reshape(interval, (2, -1, link[0].size))
+        ends[:, rows] = np.reshape(interval, (2, -1, width))
     with np.errstate(over="ignore"):
-        return [family.inverse(e.reshape(link.shape), params, data) for e in (link, *ends)]
+        return [quantity.inverse(each.reshape(link.shape), at) for each in (link, *ends)]
 
 
 def _gradients(
-    link: Link, params: Tree, data: Tree, width: int, rank: int
+    link: OfRow, params: Tree, data: Tree, width: int, rank: int
 ) -> Iterator[tuple[slice, Any]]:
     """For blocks of rows, the gradients of their `width` links each in all entries.
 
     They are sparse if a design holds factors as codes.
     """
     places, size = places_of(params), sum(map(np.size, params.values()))
-    designs = {COEFFICIENTS[k]: SparseDesign.of(data[k]) for k in COEFFICIENTS.keys() & data.keys()}
-    for rows, slopes in _by_block(link, *reduced(params, data), width * rank, True):
+    designs = {leaf: SparseDesign.of(data[key]) for key, leaf in link.linking.matrices.items()}
+    for rows, slopes in _slopes(link, *reduced(link.linking, params, data), width * rank):
         count, values, columns = rows.stop - rows.start, [], []
         for name, slope in slopes.items():
             if not np.size(params[name]):
@@ -124,51 +115,22 @@ def _no_design(count: int) -> tuple[Floats, Ints]:
     return np.ones((count, 1)), np.zeros((count, 1), int)
 
 
-def in_each_row(function: Link, params: Tree, data: Tree, cells: int) -> Any:
-    """Apply a function, which gives about `cells` numbers, to each row of `reduced` data."""
-    blocks = [result for _, result in _by_block(function, params, data, cells)]
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *blocks)
+def _slopes(link: OfRow, params: Tree, data: Tree, cells: int) -> Iterator[tuple[slice, Tree]]:
+    """Yield blocks of rows with their `_Slopes`. Those of a plain predictor need no compiling."""
+    if link.function is not predictor or link.linking.is_relinked:
+        return by_block(_Slopes(link), params, data, cells)
+    blocks = blocks_of(len(data["x"]), cells)[1]
+    return ((rows, {"coef": np.ones((rows.stop - rows.start, 1))}) for rows in blocks)
 
 
-def reduced(params: Tree, data: Tree) -> tuple[Tree, Tree]:
-    """Replace each matrix by its predictors, and its coefficients by an identity."""
-    params, data = dict(params), dict(data)
-    for key, name in COEFFICIENTS.items():
-        if key in data:
-            predicted = data[key] @ params[name] + data.pop("effects", 0.0)
-            data[key] = predicted.reshape(len(predicted), -1)
-            params[name] = np.eye(predicted.shape[1]) if predicted.ndim > 1 else np.ones(1)
-    return params, data
+@dataclass(frozen=True)
+class _Slopes:
+    """A link's derivatives by parameter. For coefficients, they are in the predictors."""
 
+    link: OfRow
 
-def _by_block(
-    link: Link, params: Tree, data: Tree, cells: int, differentiate: bool = False
-) -> Iterator[tuple[slice, Any]]:
-    """Yield the link or its slopes by blocks. Their few sizes bound memory and compilation."""
-    total = len(data["x"])
-    size = min(_BLOCK_ROWS[total > _BLOCK_ROWS[1]], 1 << (_MOST_BLOCK_CELLS // cells).bit_length())
-
-    def block(start: int) -> Tree:
-        chosen = np.arange(start, start + size).clip(max=total - 1)
-        return {key: column.take(chosen, axis=0) for key, column in data.items()}
-
-    def slopes(params: Tree, row: Tree) -> Tree:
-        """The link's derivatives by parameter. For coefficients, they are in the predictors."""
-        in_params, in_row = jax.jacrev(link, (0, 1))(params, row)
-        return in_params | {name: in_row[key] for key, name in COEFFICIENTS.items() if key in row}
-
-    def kernel() -> Callable[[Tree, Tree], Array]:
-        return compiled(jax.vmap(slopes if differentiate else link, (None, 0)), params, block(0))
-
-    shapes = [(key, np.shape(value)) for key, value in params.items()]
-    shapes += [(key, column.shape[1:]) for key, column in data.items()]
-    for start in range(0, total, size):
-        count = min(size, total - start)
-        if differentiate and link is predictor:
-            yield slice(start, start + count), {"coef": np.ones((count, 1))}
-            continue
-        result = _kernels((link, differentiate, size, *shapes), kernel)(params, block(start))
-        yield (
-            slice(start, start + count),
-            jax.tree.map(lambda a, n=count: np.asarray(a)[:n], result),
-        )
+    def __call__(self, params: Tree, row: Tree) -> Tree:
+        matrices = self.link.linking.matrices
+        jacobians = jax.jacrev(lambda params, given: self.link(params, row | given), (0, 1))
+        in_params, in_row = jacobians(params, {key: row[key] for key in matrices})
+        return in_params | {leaf: in_row[key] for key, leaf in matrices.items()}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -10,8 +10,17 @@ from mle_jax.data import FormulaRows, name_rows
 from mle_jax.fitting import Fit, check_choice
 from mle_jax.lazy import scipy_special
 from mle_jax.likelihood import Absorbed, Observations
+from mle_jax.models.evaluation import (
+    predicted,
+    values_at,
+)
 from mle_jax.models.factors.random_terms import RandomTerms
-from mle_jax.models.families.base import Family, Tree
+from mle_jax.models.families.base import (
+    SHARE,
+    Family,
+    Quantity,
+)
+from mle_jax.models.families.linking import Tree
 from mle_jax.models.formula_model import FormulaModel
 from mle_jax.models.postestimation import prediction
 from mle_jax.models.postestimation.known_levels import KnownLevels
@@ -32,16 +41,21 @@ Average: TypeAlias = Literal["new", "all"] | None
 
 # In standard deviations: how far the nodes of an average reach beyond the peak of its integrand.
 _REACH = 7.0
-# The quasi-random points of an average over several predictors, as in `multinomial`.
+# The quasi-random points of an average over too many effects for a grid.
 _DRAWS = 2**10
+# An average does not converge if its furthest nodes hold more than this share of it.
+_DIVERGENT = 1e-3
+# A quantity whose scale is unknown is taken to be smooth over this share of its effects' spread.
+_FINEST = 1 / 8
 # In standard errors: the step of a forward difference, which is exact to about this share.
 _STEP = 1e-5
 # These leaves hold the variances behind a row that is averaged over effects, and behind any other.
 _PARTS = ("sd", "sigma"), ("sigma",)
 
 
-def predicted(
+def with_random_effects(
     model: FormulaModel,
+    quantity: Quantity,
     fit: Fit,
     rows: FormulaRows,
     data: Tree,
@@ -55,7 +69,7 @@ def predicted(
     codes = [np.full(len(rows), -1) for _ in terms.factors]
     if average != "all":
         codes = [factor.codes(rows) for factor in terms.factors]
-        data = data | {"effects": _at_modes(terms, fit, codes, data)}
+        data = terms.added(data, _at_modes(terms, fit, codes, data))
     are_new = [each < 0 for each in codes]
     if average is None and np.any(are_new):
         places = (
@@ -70,18 +84,16 @@ def predicted(
 
     def at(values: Floats, shifts: Floats | None = None) -> Floats:
         """The predictions at other entries, with the effects of known levels shifted."""
-        moved = data
-        if shifts is not None:
-            moved = data | {"effects": data["effects"] + shifts.reshape(data["effects"].shape)}
-        return _means(family, terms, trees.unravel(fit.template, values), moved, are_new)
+        moved = data if shifts is None else terms.added(data, shifts)
+        params = trees.unravel(fit.template, values)
+        return _means(family, quantity, terms, params, moved, are_new)
 
     if level is None:
         return [at(fit.values)]
     has_none = np.all(are_new) and not absorbed.size
     known = None if has_none else KnownLevels.of(fit, terms, codes, absorbed, data)
     centre, covariance = _with_errors(at, fit, known, np.any(are_new, axis=0))
-    floor = -np.inf if family.mean_link == "identity" else 0.0
-    ends = covariance.interval(centre.ravel(), level, floor, np.inf if family.mean_link else 1)
+    ends = covariance.interval(centre.ravel(), level, *quantity.limits)
     limits = data.get("left", -np.inf), data.get("right", np.inf)
     return [centre, *(end.reshape(centre.shape).clip(*limits) for end in ends)]
 
@@ -95,7 +107,7 @@ def with_modes(terms: RandomTerms, estimate: Estimate, rows: FormulaRows, data: 
     for factor, each in zip(terms.factors, codes, strict=True):
         rule = f"That level of {factor.name} is new, so its effect is unknown."
         rows.refuse(each < 0, factor.by[-1], rows.columns[factor.by[-1]], rule)
-    return data | {"effects": effects}
+    return terms.added(data, effects)
 
 
 def _with_errors(
@@ -116,7 +128,7 @@ def _with_errors(
     covariance = fit._covariance(np.transpose(slopes))
     if known is None:
         return centre, covariance
-    axes = np.moveaxis(_roots(known.covariances), -1, 0)
+    axes = np.moveaxis(roots_of(known.covariances), -1, 0)
     changes = [(at(fit.values, _STEP * axis) - centre).ravel() / _STEP for axis in axes]
     variances = np.square(changes).sum(axis=0)
     if not fit.absorbed:
@@ -148,63 +160,94 @@ def _is_in(estimate: Estimate, *leaves: str) -> Bools:
     return np.isin(np.arange(len(estimate.names)), np.concatenate([[], *chosen]))
 
 
-def _roots(covariances: Floats) -> Floats:
-    """For each row, a matrix whose outer product is its covariance, which may be singular."""
+def roots_of(covariances: Floats) -> Floats:
+    """A matrix whose outer product is the covariance, of which each row may have one."""
     sizes, axes = np.linalg.eigh(covariances)
-    return axes * np.sqrt(sizes.clip(0))[:, None]
+    return axes * np.sqrt(sizes.clip(0))[..., None, :]
 
 
 def _at_modes(terms: RandomTerms, estimate: Estimate, codes: list[Ints], data: Tree) -> Floats:
-    """What the modes of each row's known levels, and any absorbed ones, add to its predictors."""
+    """What the modes of each row's known levels add to its predictors."""
     if not estimate.random:
         raise InputError(
             "This fit found no modes of its random effects, so it predicts only with "
             'average="all". See print(fit).'
         )
     modes = np.hstack([each.modes[at] for each, at in zip(estimate.random, codes, strict=True)])
-    total = np.einsum("ipk,ik->ip", terms.known_design(codes, data), modes)
-    return data.get("effects", 0.0) + (total if terms.outcomes else total[:, 0])
+    return np.einsum("ipk,ik->ip", terms.known_design(codes, data), modes)
 
 
 def _means(
-    family: Family, terms: RandomTerms, params: Tree, data: Tree, are_new: Sequence[Bools]
+    family: Family,
+    quantity: Quantity,
+    terms: RandomTerms,
+    params: Tree,
+    data: Tree,
+    are_new: Sequence[Bools],
 ) -> Floats:
     """The predictions, averaged in each row over the factors whose level is new."""
     if (is_new := np.any(are_new, axis=0)).all():
-        return _averaged(family, terms, params, data, are_new)
-    means = np.array(prediction.means(family, params, data))
+        return _averaged(family, quantity, terms, params, data, are_new)
+    means = np.array(predicted(family, quantity, params, data))
     if is_new.any():
         chosen = {key: column[is_new] for key, column in data.items()}
-        means[is_new] = _averaged(family, terms, params, chosen, [e[is_new] for e in are_new])
+        means[is_new] = _averaged(
+            family, quantity, terms, params, chosen, [e[is_new] for e in are_new]
+        )
     return means
 
 
 def _averaged(
-    family: Family, terms: RandomTerms, params: Tree, data: Tree, are_new: Sequence[Bools]
+    family: Family,
+    quantity: Quantity,
+    terms: RandomTerms,
+    params: Tree,
+    data: Tree,
+    are_new: Sequence[Bools],
 ) -> Floats:
     """The predictions of rows that have a new level, averaged over its effects."""
-    if "noises" in data:
+    if SHARE in data:
         raise InputError("Quantiles need known levels. Over new ones, predict at times instead.")
-    covariance: Any = 0.0
     factors = zip(terms.factors, terms.covariances(params), are_new, strict=True)
-    for factor, of_level, is_new in factors:
-        design = terms.design(factor.effects, data) * is_new[:, None, None]
-        covariance = covariance + design @ of_level @ design.mT
-    if terms.outcomes:
-        from scipy.stats import qmc
-
-        roots = _roots(covariance)
-        nodes = scipy_special.ndtri(qmc.Sobol(len(terms.outcomes), seed=0).random(_DRAWS))
-        weights, shifts = np.full(_DRAWS, 1 / _DRAWS), (roots @ node for node in nodes)
-    else:
-        sd = np.sqrt(covariance[:, 0, 0].clip(0))
-        nodes, weights = normal_nodes(sd.max() / family.unit(params))
-        shifts = (sd * node for node in nodes)
-    known = data.get("effects", 0.0)
-    means = (
-        prediction.means(family, params, data | {"effects": known + shift}) for shift in shifts
+    loadings = np.dstack(
+        [terms.design(f.effects, data) * new[:, None, None] @ roots_of(c) for f, c, new in factors]
     )
-    return sum(w * mean for w, mean in zip(weights, means, strict=True))  # type: ignore[return-value]
+    # Only the rows of a set need the same draw of each effect. Others need it of each predictor.
+    if not family.set_keys and loadings.shape[2] > loadings.shape[1]:
+        loadings = roots_of(loadings @ loadings.mT)
+    spread = relative_spread(family, quantity, params, data, np.linalg.norm(loadings, axis=2))
+    nodes, weights = _nodes_in(loadings.shape[2], spread)
+    means = (predicted(family, quantity, params, terms.added(data, loadings @ n)) for n in nodes)
+    total, furthest, radii = 0.0, 0.0, np.linalg.norm(nodes, axis=1)
+    for weight, mean, radius in zip(weights, means, radii, strict=True):
+        total += weight * mean
+        furthest += weight * abs(mean) * (radius > max(radii.max() - 1, _REACH - 1))
+    # Effects on a later parameter, such as a lognormal's sigma, can leave no finite average.
+    return np.where(bool(terms.leaves) & (furthest > _DIVERGENT * abs(total)), np.nan, total)
+
+
+def relative_spread(
+    family: Family, quantity: Quantity, params: Tree, data: Tree, sds: Floats
+) -> float:
+    """The largest spread of effects, beside the scale on which a quantity is smooth.
+
+    `sds` has a standard deviation for each row and predictor.
+    """
+    unit = quantity.unit(values_at(family, params, data)) if quantity.unit else None
+    first = 1 / _FINEST if unit is None else np.nanmax(sds[:, 0] / unit, initial=0)
+    return float(sds[:, 1:].max(initial=first))
+
+
+def _nodes_in(count: int, sd: float) -> tuple[Floats, Floats]:
+    """Standard normal nodes in `count` dimensions and their weights, on a grid if that is small."""
+    nodes, weights = normal_nodes(sd)
+    if count == 1 or len(nodes) ** count <= 4 * _DRAWS:
+        places = np.indices([len(nodes)] * count).reshape(count, -1).T
+        places = places[np.linalg.norm(nodes[places], axis=1) <= nodes[-1]]
+        return nodes[places], weights[places].prod(axis=1)
+    from scipy.stats import qmc
+
+    return scipy_special.ndtri(qmc.Sobol(count, seed=0).random(_DRAWS)), np.full(_DRAWS, 1 / _DRAWS)
 
 
 def normal_nodes(sd: float) -> tuple[Floats, Floats]:
@@ -226,6 +269,10 @@ def held_out(
     assert isinstance(parameters, CovarianceParameters)
     mixed = replace(fitted.spec.log_density, groupings=terms.groupings(rows))
     spec = replace(fitted.spec, log_density=mixed)
+    if fitted.units:
+        raise InputError(
+            "Sets with random terms are scored only by their chances. Use fit.predict(frame)."
+        )
     if "effects" in data:
         spec = spec.absorbing(
             Absorbed.by_row(rows.expanded(data["effects"].reshape(len(rows), -1)))

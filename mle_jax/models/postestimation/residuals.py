@@ -7,9 +7,20 @@ import numpy as np
 from mle_jax import report
 from mle_jax.fitting import check_count
 from mle_jax.lazy import scipy_special
-from mle_jax.models.families.base import Family, Tails, Tree
-from mle_jax.models.postestimation import prediction
+from mle_jax.models.evaluation import (
+    evaluated,
+    predicted,
+    values_at,
+)
+from mle_jax.models.families.base import (
+    Family,
+    Tails,
+    of_row,
+)
+from mle_jax.models.families.distribution import completed, is_censored
+from mle_jax.models.families.linking import Tree
 from mle_jax.models.postestimation.samples import Sample
+from mle_jax.models.postestimation.targets import quantity_of
 from mle_jax.results import Floats
 
 _MOST_DRAWN = 100_000
@@ -19,12 +30,13 @@ _MOST_BARS = 30
 def residuals(family: Family, params: Tree, data: Tree, seed: int) -> Floats:
     """Each row's residual, from whichever of its tails keeps more digits."""
     shares = uniform_draws(seed, len(data["y"]))
-    if family.tails is None:
+    if family.kind != "number" and not family.set_keys:
         below, at, above = _among_levels(family, params, data)
         below, above, quantile = below + at * shares, above + at * (1 - shares), scipy_special.ndtri
     else:
+        family = completed(family, "tails", params, data)
         below, at, above = _tails(family, params, data)
-        at = prediction.links(family.log_density, params, data) if at is None else at
+        at = evaluated(of_row(family), params, data) if at is None else at
         below = np.logaddexp(below, at + np.log(shares))
         above, quantile = np.logaddexp(above, at + np.log1p(-shares)), scipy_special.ndtri_exp
     return np.copysign(quantile(np.minimum(below, above)), below - above)
@@ -40,10 +52,12 @@ def plot(family: Family, params: Tree, sample: Sample, name: str, seed: int, axe
     """Draw `ModelFit.plot_diagnostics`."""
     # Drawing rows would break up the choice sets.
     data = (sample if family.set_keys else sample.repeated(_MOST_DRAWN)).data
-    fitted, label = prediction.means(family, params, data), f"fitted {name}"
+    mean = quantity_of(family, "mean", params, data)
+    fitted, label = predicted(family, mean, params, data), f"fitted {name}"
     if fitted.ndim > 1:
         fitted, label = fitted @ np.arange(fitted.shape[1]), f"fitted mean level of {name}, from 0"
-    counts = _frequencies(family, params, data) if family.base == "poisson" else None
+    is_count = family.support and family.support.is_discrete and not is_censored(family, data)
+    counts = _frequencies(family, params, data) if is_count else None
     values = residuals(family, params, data, seed)
     return report.plot_diagnostics(values, fitted, label, counts, name, axes)
 
@@ -51,14 +65,19 @@ def plot(family: Family, params: Tree, sample: Sample, name: str, seed: int, axe
 def _tails(family: Family, params: Tree, data: Tree) -> Tails:
     assert family.tails is not None
     with np.errstate(all="ignore"):
-        return family.tails(params, data)
+        return family.tails(values_at(family, params, data))
 
 
 def _among_levels(family: Family, params: Tree, data: Tree) -> Tails:
     """The three probabilities of `Tails` for a response with levels, without their logarithms."""
-    link, level = prediction.links(family.link, params, data), data["y"]
-    with np.errstate(over="ignore"):
-        chances = family.inverse(link.T if link.ndim > 1 else np.array([-link, link]), params, data)
+    mean, level = quantity_of(family, "mean", params, data), data["y"]
+    link = evaluated(of_row(family, mean.linked), params, data)
+    with np.errstate(all="ignore"):
+        if link.ndim > 1:
+            chances = mean.inverse(link.T, {})
+        else:
+            binary = family.linking.own[0]
+            chances = np.exp([binary.log_complement(link), binary.log_inverse(link)])
     places = np.arange(len(chances))[:, None]
     sides = places < level, places == level, places > level
     below, at, above = ((chances * each).sum(axis=0) for each in sides)
@@ -67,6 +86,7 @@ def _among_levels(family: Family, params: Tree, data: Tree) -> Tails:
 
 def _frequencies(family: Family, params: Tree, data: Tree) -> report.Frequencies:
     """The observed and expected bars of a rootogram. The last holds all larger counts."""
+    family = completed(family, "tails", params, data)
     top = np.quantile(data["y"], 0.995) + 2
     bottom = data["y"].min() if data["y"].min() > top / 2 else 0
     firsts = np.arange(bottom, top, np.ceil((top - bottom) / _MOST_BARS))

@@ -1,6 +1,6 @@
 """The rows that effects and residuals are taken over: a fit's own, or those of another frame."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 from mle_jax.data import WEIGHTS, FormulaRows, Frame, SparseDesign, absent, check_total
 from mle_jax.formula.encoding.text import check_labels
 from mle_jax.inference import Handle
-from mle_jax.models.families.base import COEFFICIENTS, Tree
+from mle_jax.models.families.linking import Tree
 from mle_jax.results import Bools, Floats, InputError, Ints
 
 
@@ -78,11 +78,11 @@ class Sample:
         roles = {role: column for role, column in rows.roles.items() if role not in WEIGHTS}
         return replace(self, rows=replace(rows, roles=roles))[chosen]
 
-    def check_is_fitted(self, handle: Handle) -> None:
+    def check_is_fitted(self, handle: Handle, matrices: Collection[str]) -> None:
         """Refuse a frame that has changed since the fit, which keeps no copy of it."""
         term, ramp = handle.model.terms[0], np.sqrt(np.arange(1.0, len(self.rows) + 1))
         for field, column in zip(term.schema.fields, term.data.held.columns, strict=True):
-            if field.path[0] in self.data.keys() & {*COEFFICIENTS, "y"}:
+            if field.path[0] in self.data.keys() & {*matrices, "y"}:
                 then, now = (
                     ramp @ SparseDesign.of(x if x.ndim > 1 else x[:, None]).map(abs)
                     for x in (column, self.data[field.path[0]])

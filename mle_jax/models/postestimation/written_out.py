@@ -24,7 +24,11 @@ from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood import FormulaDensity
 from mle_jax.linalg import HESSIAN_UP_TO
 from mle_jax.models.factors.absorbing import Effects, clusterings, sorted_order
-from mle_jax.models.families.base import Tree
+from mle_jax.models.families.base import (
+    of_row,
+)
+from mle_jax.models.families.distribution import completed
+from mle_jax.models.families.linking import Tree
 from mle_jax.models.formula_fit import FormulaFit
 from mle_jax.models.formula_model import expanded
 from mle_jax.models.postestimation.prediction import Estimates, in_entries, places_of
@@ -212,7 +216,8 @@ class WrittenOut:
             handle.model.check_penalty(penalty, handle.solution.point)
             options["penalty"] = lambda params: penalty(params | {"coef": params["coef"][:count]})
         with warnings.catch_warnings(action="ignore", category=FitWarning):
-            density = FormulaDensity(family.log_density, is_unimodal=True)
+            family = completed(family, "log_density", fit.params, sample.data)
+            density = FormulaDensity(of_row(family), True, is_trusted=family.is_smooth)
             refit = fitting.fit(density, expanded(family, data, sample.rows), init, **options)
         # A linear model's conventions count the levels alike, whether they are absorbed or not.
         rule = refit.small_sample

@@ -17,7 +17,8 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, object] | None = 
     Args:
         path: The file.
         functions: Your own functions that the formula calls, by the names that it uses for them,
-            such as `{"dose": dose, "pd.cut": pd.cut}`.
+            such as `{"dose": dose, "pd.cut": pd.cut}`; and the log-density of your own family, by
+            its name, or as "log_density" if it is a lambda.
 
     Returns:
         The fit, without its function and data. A formula's fit still predicts.
@@ -44,7 +45,7 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, object] | None = 
 
     try:
         recipes.check_digest(record["_recipe"])
-        formula = recipes.restored(record["_recipe"], from_file(functions or {}))
+        formula = recipes.restored(record["_recipe"], from_file(functions or {}), functions or {})
         recipe_checks.check(formula["_model"], formula["_effects"], Fit(**record))
     except Exception as error:  # pandas, formulaic and the parser may raise anything on damage
         reason = f"{error!s:.300}" if isinstance(error, ValueError) else f"{error!r:.300}"

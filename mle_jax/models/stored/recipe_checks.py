@@ -8,54 +8,24 @@ import itertools
 import math
 import re
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from mle_jax.data import WEIGHTS, drops_missing
 from mle_jax.formula.encoding import stored_columns
 from mle_jax.models.factors.absorbing import Effects
-from mle_jax.models.factors.random_terms import Effect, RandomTerms
 from mle_jax.models.families import responses
+from mle_jax.models.families.base import simplest
 from mle_jax.models.formula_model import FormulaModel
+from mle_jax.models.keywords import allowed_columns
 from mle_jax.results import Estimate
 
 _SAME_NUMBER = 1e-6  # relative: a keyword in float32 is printed with its own few digits
 
 
-class _Traits(NamedTuple):
-    """A family's parameters that are single numbers, and the keywords that it needs and allows."""
-
-    scalars: tuple[str, ...] = ()
-    required: tuple[str, ...] = ()
-    optional: tuple[str, ...] = ("offset",)
-
-
-_COUNTS = ("offset", "exposure")
-_TIMES = ("offset", "event", "entry", "upper")
-TRAITS = {
-    "linear": _Traits(("sigma",)),
-    "gamma": _Traits(("shape",)),
-    "tobit": _Traits(("sigma",), ("left", "right")),
-    "weibull": _Traits(("shape",), optional=_TIMES),
-    "lognormal": _Traits(("sigma",), optional=_TIMES),
-    "poisson": _Traits(optional=_COUNTS),
-    "negative_binomial": _Traits(("dispersion",), optional=_COUNTS),
-    "zero_inflated_poisson": _Traits(optional=_COUNTS),
-    "zero_inflated_negative_binomial": _Traits(("dispersion",), optional=_COUNTS),
-    "logistic": _Traits(),
-    "probit": _Traits(),
-    "binomial_logistic": _Traits(required=("trials",)),
-    "binomial_probit": _Traits(required=("trials",)),
-    "multinomial": _Traits(optional=()),
-    "ordinal": _Traits(),
-    "conditional_logit": _Traits(required=("by",)),
-}
-
-
 def check(model: FormulaModel, effects: Effects, record: Estimate) -> None:
     """Raise `ValueError` unless the model and its effects are those that the record describes."""
-    _require(model.family.base == record.family, "the family")
+    _require(simplest(model.family) == record.family, "the family")
     _check_keywords(model, record)
     _check_response(model, record)
     _check_parameters(model, record)
@@ -72,15 +42,13 @@ def check(model: FormulaModel, effects: Effects, record: Estimate) -> None:
     _require(model.absorbed == record.absorbed, "the absorbed factors")
     outcomes = len(model.response.levels) - 1 if _is_nominal(model) else 0
     _check_absorbed(effects, outcomes or 1)
-    _check_random(model.random, outcomes, record)
+    _check_random(model, outcomes, record)
 
 
 def _check_keywords(model: FormulaModel, record: Estimate) -> None:
-    traits, roles = TRAITS[model.family.name], model.roles
+    family, roles = model.family, model.roles
     drops_missing(model.missing)
-    _require(
-        {*traits.required} <= roles.keys() <= {*traits.required, *traits.optional}, "a keyword"
-    )
+    _require({*family.required} <= roles.keys() <= {*allowed_columns(family)}, "a keyword")
     _require(all(isinstance(v, str | int | float | None) for v in roles.values()), "a keyword")
     _require(model.weights.keys() <= set(WEIGHTS), "the weights")
     _require(all(isinstance(v, str | None) for v in model.weights.values()), "the weights")
@@ -91,7 +59,7 @@ def _check_keywords(model: FormulaModel, record: Estimate) -> None:
         note, separator, shown = note.rpartition(f", {role}=")
         _require(separator and _is_shown(roles[role], shown), f"the keyword {role}")
     # In the formula itself, a closing bracket follows every comma.
-    _require(not re.search(r", \w+=[^,)\]}`]*$", note), "the keywords")
+    _require(not re.search(r", [\w:]+=[^,)\]}`]*$", note), "the keywords")
 
 
 def _is_shown(given: str | float | None, shown: str) -> bool:
@@ -131,7 +99,7 @@ def _check_parameters(model: FormulaModel, record: Estimate) -> None:
     labels = model.labels() | model.random.labels()
     axes = {k: v if _is_nominal(model) and k == "coef" else [v] for k, v in labels.items()}
     shapes = {leaf: tuple(map(len, each)) for leaf, each in axes.items()}
-    shapes |= dict.fromkeys(TRAITS[model.family.name].scalars, ())
+    shapes = dict.fromkeys(model.family.linking.names[1:], ()) | shapes
     _require({k: np.shape(v) for k, v in record.template.items()} == shapes, "the parameters")
     for leaf, leaf_axes in axes.items():
         expected = [f"{leaf}[{','.join(each)}]" for each in itertools.product(*leaf_axes)]
@@ -149,15 +117,16 @@ def _check_absorbed(effects: Effects, width: int) -> None:
             _require(is_matrix and each.shape == (len(labels), width), f"the effects of {name}")
 
 
-def _check_random(terms: RandomTerms, outcomes: int, record: Estimate) -> None:
+def _check_random(model: FormulaModel, outcomes: int, record: Estimate) -> None:
+    terms = model.random
     _require(len(terms.outcomes) == outcomes * bool(terms), "the outcomes of the random terms")
-    suffixes = [f" for {level}" for level in terms.outcomes] or [""]
-    names = [name for matrix in terms.matrices for name in matrix.names]
+    _require({*terms.owners} <= {*model.family.linking.matrices.values()}, "the random terms")
+    pairs = zip(terms.owners, terms.matrices, strict=True)
     columns = itertools.count()
     expected = []
-    for name in names:
-        column = None if name == "Intercept" else next(columns)
-        expected += [Effect(name + suffix, column, k) for k, suffix in enumerate(suffixes)]
+    for leaf, name in ((leaf, name) for leaf, matrix in pairs for name in matrix.names):
+        if name != "Intercept" or not model.family.set_keys:
+            expected += terms.effects_of(leaf, name, None if name == "Intercept" else next(columns))
     effects = [effect for factor in terms.factors for effect in factor.effects]
     # Compare them as text, since True is equal to 1 and indexes differently.
     _require(sorted(map(repr, effects)) == sorted(map(repr, expected)), "the random effects")

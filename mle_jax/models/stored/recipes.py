@@ -2,19 +2,22 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from mle_jax.formula.recipes import LEVELS, Scoping, from_file, matrix_codec, variable_codec
 from mle_jax.models.factors.absorbing import Effects
 from mle_jax.models.factors.random_terms import Effect, RandomFactor, RandomTerms
-from mle_jax.models.families.registry import FAMILIES
 from mle_jax.models.formula_model import FormulaModel
+from mle_jax.models.stored import families
 from mle_jax.report.storage.codec import (
     AS_IS,
     TEXT,
     TEXTS,
     Codec,
+    added,
     dict_of,
     expect,
     or_none,
@@ -34,28 +37,31 @@ def written(model: FormulaModel, effects: Effects) -> dict[str, Any]:
         SimpleNamespace(name=name, labels=labels, values=values, flat=flat)
         for (name, labels), values, flat in parts
     ]
-    renamed = {"family": model.family.name, "keywords": model.roles, "absorbed": absorbed}
+    renamed = {**families.written(model.family), "keywords": model.roles, "absorbed": absorbed}
     recipe = _codec(from_file({})).write(
         SimpleNamespace(**vars(model) | renamed | {"random": model.random or None})
     )
     return recipe | {"digest": _digest(recipe)}
 
 
-def restored(recipe: dict[str, Any], scoping: Scoping) -> dict[str, Any]:
+def restored(
+    recipe: dict[str, Any], scoping: Scoping, functions: Mapping[str, Any]
+) -> dict[str, Any]:
     """The fields `_model` and `_effects` of the fit that has this recipe."""
     stored = _codec(scoping).read(recipe)
-    family = FAMILIES[stored.family]
-    expect(stored.matrices.keys() == set(family.matrices), "the family's matrices", stored.matrices)
+    family = families.restored(stored, functions)
+    keys, random = family.linking.matrices, stored.random or RandomTerms()
+    expect(stored.matrices.keys() == keys.keys(), "the family's matrices", stored.matrices)
     labels = {each.name: each.labels for each in stored.absorbed}
     model = FormulaModel(
         family,
         stored.response,
-        {key: stored.matrices[key] for key in family.matrices},
+        {key: stored.matrices[key] for key in keys},
         roles=stored.keywords,
         missing=stored.missing,
         absorbed=tuple(labels),
-        as_dummies=bool(labels or family.for_data),
-        random=stored.random or RandomTerms(),
+        as_dummies=bool(labels or family.set_keys),
+        random=replace(random, owners=random.owners or ("coef",) * len(random.matrices)),
         weights=stored.weights,
     )
     values, flat = [f.values for f in stored.absorbed], [f.flat for f in stored.absorbed]
@@ -80,12 +86,16 @@ def _codec(scoping: Scoping) -> Codec:
     blocks = tuple_of(tuple_of(Codec(list, Effect._make)))
     factor = record(_random_factor, by=TEXTS, labels=LEVELS, blocks=blocks)
     random = record(
-        RandomTerms, factors=tuple_of(factor), matrices=tuple_of(matrix), outcomes=TEXTS
+        RandomTerms,
+        factors=tuple_of(factor),
+        matrices=tuple_of(matrix),
+        outcomes=TEXTS,
+        owners=added(TEXTS),
     )
     absorbed = record(SimpleNamespace, name=TEXT, labels=LEVELS, values=VALUE, flat=VALUE)
     return record(
         SimpleNamespace,
-        family=TEXT,
+        **families.KEYS,
         response=variable_codec(scoping),
         matrices=dict_of(matrix),
         keywords=dict_of(VALUE),

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mle_jax.released import family_facts
 from mle_jax.report.storage.codec import (
     AS_IS,
     BOOL,
@@ -41,6 +42,7 @@ from mle_jax.results import (
     Noise,
     Problem,
     RandomEffects,
+    RatioKind,
     Signature,
     Sketch,
     SmallSample,
@@ -103,6 +105,9 @@ def _checked_fields(**fields: Any) -> dict[str, Any]:
         expect(
             max(small_sample.sds, default=0) < size, "positions among the names", small_sample.sds
         )
+    fields = family_facts(fields) | fields
+    for ratio in fields["ratio_kinds"]:
+        expect(ratio.factor in (None, *fields["names"]), "a parameter as the factor", ratio)
     for term in fields.get("formula_terms", ()):
         expect(max(term.positions, default=size) < size, "positions among the names", term)
     for name, shape in shapes:
@@ -234,6 +239,9 @@ ESTIMATE = record(
     family=added(or_none(TEXT)),
     formula_terms=added(tuple_of(_FORMULA_TERM)),
     # The models package writes and checks the recipe.
+    ratio_kinds=added(tuple_of(record(RatioKind, leaf=TEXT, kind=TEXT, factor=or_none(TEXT)))),
+    has_intercept=added(BOOL),
+    changed_links=added(TEXTS),
     _recipe=added(AS_IS),
     absorbed=added(TEXTS),
     random=added(tuple_of(_EFFECTS)),

@@ -30,7 +30,7 @@ def check_start(term: IntegratedTerm, start: Floats) -> None:
     """Refuse a start at which some effects have no mode, or the function jumps in them."""
     if not (modes := term.marginal.modes(start)).are_found:
         raise InputError(f"At the start, {_failure(term, modes)} {_CAUSES} Or try another start.")
-    if not (isinstance(term.mixed.function, FormulaDensity) or term.marginal.is_gaussian):
+    if not (term.summand.is_trusted or term.marginal.is_gaussian):
         is_jump = _has_jump(term, modes)
         if levels := term.name_levels(
             [np.bincount(codes, is_jump) > 0 for codes in term.cells.codes]

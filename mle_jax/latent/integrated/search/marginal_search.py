@@ -95,7 +95,7 @@ def if_quartic(likelihood: Likelihood, before: NewtonState) -> Solution | None:
     )
     if not (is_steady & ~(likelihood.logarithmic & (errors > _LARGEST_ERROR))).all():
         return None
-    if not (term.summand.is_formula or hessian_holds(likelihood, state, 0.0)):
+    if not (term.summand.is_trusted or hessian_holds(likelihood, state, 0.0)):
         return None
     return Solution.of(likelihood, point, state.value[0], state.curvature.basis[0])
 
