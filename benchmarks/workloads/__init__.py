@@ -9,6 +9,7 @@ from benchmarks.workloads import (
     censored_weibull,
     conditional_logit,
     efficiency,
+    families,
     gamma,
     garch,
     kinks,
@@ -50,4 +51,5 @@ WORKLOADS = {
     "two_channels_small": _smaller(two_channels.WORKLOAD, 10_000),
     "two_channels": two_channels.WORKLOAD,
     **mixed.WORKLOADS,
+    **families.WORKLOADS,
 }
