@@ -23,6 +23,7 @@ nav:
       - problems.md
       - inference.md
       - models.md
+      - families.md
       - papers.md
       - factors.md
       - mixed.md
