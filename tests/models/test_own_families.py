@@ -326,6 +326,28 @@ def test_random_effects_in_a_second_parameter_are_integrated_and_averaged():
     assert_allclose(averaged, np.exp(level + sd**2 / 2))
 
 
+def test_marginal_effects_average_over_the_effects_of_both_parts():
+    rng = np.random.default_rng(6)
+    frame = pd.DataFrame({"g": np.arange(600) // 20, "x": rng.normal(size=600)})
+    first, second = rng.normal(size=(2, 30))[:, frame["g"]]
+    is_counted = rng.logistic(size=600) > first + second / 2 + frame["x"] / 2
+    frame["y"] = rng.poisson(np.exp(1.5 + frame["x"] / 3 + second / 2)) * is_counted
+    fit = models.zero_inflated("y ~ x + (1 | g) | x + (1 | g)", frame, nodes=1)
+    (nodes, weights), x = np.polynomial.hermite_e.hermegauss(40), frame[["x"]].to_numpy()
+
+    def effect(values):
+        (a, b), (c, d), (sd, sd_zero) = (
+            values[fit.locate(leaf)] for leaf in ("coef", "zero", "sd")
+        )
+        zero = special.expit(c + d * x + sd_zero * nodes)
+        slopes = np.exp(a + b * x + sd**2 / 2) * (1 - zero) * (b - d * zero)
+        return (slopes @ weights).mean() / weights.sum()
+
+    gradient = optimize.approx_fprime(fit.values, effect, 1e-7)
+    expected = effect(fit.values), np.sqrt(gradient @ fit.cov @ gradient)
+    assert_allclose(fit.marginal_effects().iloc[0, :2], expected, rtol=1e-4)
+
+
 @settings(max_examples=25, derandomize=True, deadline=None)
 @given(
     st.sampled_from(

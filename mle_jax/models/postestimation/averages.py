@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import WEIGHTS
-from mle_jax.models.evaluation import in_each_row, predicted, reduced
+from mle_jax.models.evaluation import FEW_ROWS, in_each_row, predicted, reduced
 from mle_jax.models.factors.absorbing import columns_of
 from mle_jax.models.families.base import Quantity, of_row
 from mle_jax.models.families.linking import OfRow, Tree, key_of
@@ -18,7 +18,11 @@ from mle_jax.models.formula_fit import FormulaFit
 from mle_jax.models.formula_model import FormulaModel
 from mle_jax.models.postestimation import prediction
 from mle_jax.models.postestimation.changes import Changes, Slope, Values
-from mle_jax.models.postestimation.random_predictions import normal_nodes, relative_spread
+from mle_jax.models.postestimation.random_predictions import (
+    nodes_in,
+    over_new_levels,
+    relative_spread,
+)
 from mle_jax.models.postestimation.samples import Sample
 from mle_jax.models.postestimation.targets import NO_MEAN, quantity_of
 from mle_jax.models.postestimation.written_out import WrittenOut
@@ -41,16 +45,31 @@ def _check_model(model: FormulaModel) -> None:
         raise InputError("multinomial has no marginal effects with random terms. Use predict.")
 
 
-def _check_other_effects(model: FormulaModel, mean: Quantity, params: Tree, data: Tree) -> None:
-    """Refuse a mean that moves with random effects in a parameter after the first."""
-    for leaf in model.random.leaves:
-        shifted = data | {key_of("effects", leaf): 1.0}
-        before, after = (predicted(model.family, mean, params, each) for each in (data, shifted))
-        if not np.allclose(before, after, rtol=1e-5, atol=0, equal_nan=True):
-            raise InputError(
-                f"The mean depends on the random effects of {leaf}, and these averages are only "
-                'over those of the main formula. Use fit.predict(frame, average="all").'
-            )
+def _varied(model: FormulaModel, mean: Quantity, params: Tree, data: Tree) -> tuple[str, ...]:
+    """The leaves whose random effects the mean must be averaged over, beginning with "coef"."""
+    family, terms = model.family, model.random
+    if not terms or family.mean_link == "identity":
+        return ()
+    few = {key: column[:FEW_ROWS] for key, column in data.items()}
+
+    def moves_mean(leaf: str) -> bool:
+        shifted = few | {key_of("effects", leaf): 1.0}
+        before, after = (predicted(family, mean, params, each) for each in (few, shifted))
+        return not np.allclose(before, after, rtol=1e-5, atol=0, equal_nan=True)
+
+    others = tuple(filter(moves_mean, terms.leaves))
+    are_new = [np.ones(len(few["x"]), bool)] * len(terms.factors)
+    if others and np.isnan(over_new_levels(family, mean, terms, params, few, are_new)).any():
+        raise InputError(
+            f"Averaged over the random effects of {listing(others)}, the response has no finite "
+            "mean. Use fit.predict for known levels."
+        )
+    return "coef", *others
+
+
+def _pairs(varied: Sequence[str]) -> dict[str, tuple[int, int]]:
+    """The lower triangle of the covariance of some predictors, by each entry's key in a row."""
+    return {f"covariance {i} {j}": (i, j) for i in range(len(varied)) for j in range(i + 1)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +86,7 @@ class Averages:
     sample: Sample
     changes: Changes
     quantity: Quantity
+    varied: tuple[str, ...]
     by: list[str]
     groups: Mapping[tuple[Any, ...], Ints | slice]
 
@@ -89,12 +109,12 @@ class Averages:
             sample = sample[~is_aside] if is_aside.any() else sample
             data = fit._with_absorbed(sample.rows, sample.data)
         quantity = quantity_of(model.family, "mean", fit.params, data)
-        _check_other_effects(model, quantity, fit.params, data)
+        varied = _varied(model, quantity, fit.params, data)
         original = None
         if fit._fitted and fit._fitted[0] is not sample.frame:
             original = Changes(model.all_matrices, fit._fitted[1])
         changes = Changes(model.all_matrices, sample.rows, original)
-        return Averages(fit, levels, model, sample, changes, quantity, *sample.groups(by))
+        return Averages(fit, levels, model, sample, changes, quantity, varied, *sample.groups(by))
 
     def at(self, setting: Mapping[str, Any]) -> "Averages":
         """The averages with some columns set to one value in every row."""
@@ -179,7 +199,7 @@ class Averages:
         return self._matrices(self.changes.values)
 
     def _matrices(self, values: Values) -> Tree:
-        """Build the design matrices, and that of the random effects' variance, from variables."""
+        """Build the design matrices from variables, and those of the effects' covariances."""
         model, changes = self.model, self.changes
         pairs = zip(changes.matrices, values, strict=True)
         built = (
@@ -189,12 +209,14 @@ class Averages:
         matrices = {key: model.fitted_columns(key, next(built)) for key in model.matrices}
         if self.levels:
             matrices["x"] = replace(self._of_levels["x"], dense=matrices["x"])
-        if (terms := model.random) and model.family.mean_link != "identity":
+        if self.varied:
+            terms = model.random
             data = matrices | terms.data_of(list(built))
-            designs = (terms.design(each.effects, data)[:, 0] for each in terms.factors)
-            matrices["variance"] = np.hstack(
-                [(z[:, None] * z[..., None]).reshape(len(z), -1) for z in designs]
-            )
+            places = [("coef", *terms.leaves).index(leaf) for leaf in self.varied]
+            designs = [terms.design(each.effects, data)[:, places] for each in terms.factors]
+            for key, (i, j) in _pairs(self.varied).items():
+                products = (z[:, i, None] * z[:, j, :, None] for z in designs)
+                matrices[key] = np.hstack([each.reshape(len(each), -1) for each in products])
         return matrices
 
     @cached_property
@@ -221,13 +243,12 @@ class Averages:
             name for name in params if name not in (*leaves.values(), *self.model.random.labels())
         ]
         small = {name: small[name] for name in (*leaves.values(), *others)}
-        if "variance" in matrices:
-            coefs["variance"] = self._covariances(fit.values)
-            data["variance"] = (matrices["variance"] @ coefs["variance"]).clip(0)[:, None]
-            widest = np.ceil(
-                relative_spread(family, self.quantity, small, data, data["variance"] ** 0.5)
-            )
-            small["nodes"] = np.array(normal_nodes(widest))
+        if pairs := _pairs(self.varied):
+            coefs |= dict.fromkeys(pairs, self._covariances(fit.values))
+            data |= {key: (matrices[key] @ coefs[key])[:, None] for key in pairs}
+            sds = np.hstack([data[key].clip(0) for key, (i, j) in pairs.items() if i == j]) ** 0.5
+            widest = np.ceil(relative_spread(family, self.quantity, small, data, sds))
+            small["nodes"], small["node weights"] = nodes_in(len(self.varied), widest)
         # A use is a matrix, its key, the key in a row that its product adds to, and a multiplier.
         uses = [(matrices[key], key, key, 1.0) for key in matrices]
         if slope:
@@ -237,8 +258,8 @@ class Averages:
                 data[f"d{key}"] = change.reshape(len(change), -1)
                 uses += [(ahead[key], key, f"d{key}", 1 / slope.step)]
                 uses += [(behind[key], key, f"d{key}", -1 / slope.step)]
-        kernel = _kernel(of_row(family, self.quantity.value), tuple(others))
-        cells = data["x"][0].size ** 2 * self.quantity.nodes * np.size(small.get("nodes", 1))
+        kernel = _kernel(of_row(family, self.quantity.value), tuple(others), self.varied)
+        cells = data["x"][0].size ** 2 * self.quantity.nodes * np.size(small.get("node weights", 1))
         values, in_params, in_row = in_each_row(kernel, small, data, cells)
 
         def of_group(rows: Ints | slice) -> Floats:
@@ -251,7 +272,7 @@ class Averages:
                 chosen = matrix[rows]
                 sums = np.array([[each @ chosen for each in outcome] for outcome in slopes])
                 sums = sums.mT.reshape(len(sums), -1)
-                if key == "variance":
+                if key not in leaves:
                     gradient[:, own] += sums @ self._in_entries
                 else:
                     gradient[:, places[leaves[key]].ravel()] += sums
@@ -271,16 +292,19 @@ class Averages:
 
 
 @lru_cache(64)
-def _kernel(mean: OfRow, others: tuple[str, ...]) -> Any:
+def _kernel(mean: OfRow, others: tuple[str, ...], varied: tuple[str, ...]) -> Any:
     """A row's prediction or its derivative, and the Jacobians of that."""
-    matrices = *mean.linking.matrices, "variance"
+    matrices = *mean.linking.matrices, *_pairs(varied)
 
     def averaged(params: Tree, row: Tree) -> Array:
-        if "variance" not in row:
+        if not varied:
             return jnp.atleast_1d(mean(params, row))
-        (nodes, weights), sd = params["nodes"], jnp.sqrt(row["variance"] + 1e-20)
-        means = jax.vmap(lambda node: mean(params, row | {"x": row["x"] + sd * node}))(nodes)
-        return jnp.atleast_1d(weights @ means)
+        shifts, keys = _root(row, varied) @ params["nodes"].T, [key_of("x", v) for v in varied]
+
+        def shifted(shift: Array) -> Array:
+            return mean(params, row | {key: row[key] + shift[k] for k, key in enumerate(keys)})
+
+        return jnp.atleast_1d(params["node weights"] @ jax.vmap(shifted)(shifts.T))
 
     def effect(params: Tree, row: Tree) -> Array:
         if "dx" not in row:
@@ -294,3 +318,12 @@ def _kernel(mean: OfRow, others: tuple[str, ...]) -> Any:
         return effect(params, row), *jacobians({name: params[name] for name in others}, inputs)
 
     return kernel
+
+
+def _root(row: Tree, varied: Sequence[str]) -> Array:
+    """The Cholesky factor of the covariance of a row's predictors, which may be singular."""
+    root = jnp.zeros((len(varied), len(varied)))
+    for key, (i, j) in _pairs(varied).items():
+        left = row[key][0] - root[i, :j] @ root[j, :j]
+        root = root.at[i, j].set(jnp.sqrt(left.clip(0) + 1e-20) if i == j else left / root[j, j])
+    return root

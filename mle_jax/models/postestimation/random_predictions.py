@@ -187,17 +187,17 @@ def _means(
 ) -> Floats:
     """The predictions, averaged in each row over the factors whose level is new."""
     if (is_new := np.any(are_new, axis=0)).all():
-        return _averaged(family, quantity, terms, params, data, are_new)
+        return over_new_levels(family, quantity, terms, params, data, are_new)
     means = np.array(predicted(family, quantity, params, data))
     if is_new.any():
         chosen = {key: column[is_new] for key, column in data.items()}
-        means[is_new] = _averaged(
+        means[is_new] = over_new_levels(
             family, quantity, terms, params, chosen, [e[is_new] for e in are_new]
         )
     return means
 
 
-def _averaged(
+def over_new_levels(
     family: Family,
     quantity: Quantity,
     terms: RandomTerms,
@@ -216,7 +216,7 @@ def _averaged(
     if not family.set_keys and loadings.shape[2] > loadings.shape[1]:
         loadings = roots_of(loadings @ loadings.mT)
     spread = relative_spread(family, quantity, params, data, np.linalg.norm(loadings, axis=2))
-    nodes, weights = _nodes_in(loadings.shape[2], spread)
+    nodes, weights = nodes_in(loadings.shape[2], spread)
     means = (predicted(family, quantity, params, terms.added(data, loadings @ n)) for n in nodes)
     total, furthest, radii = 0.0, 0.0, np.linalg.norm(nodes, axis=1)
     for weight, mean, radius in zip(weights, means, radii, strict=True):
@@ -238,9 +238,9 @@ def relative_spread(
     return float(sds[:, 1:].max(initial=first))
 
 
-def _nodes_in(count: int, sd: float) -> tuple[Floats, Floats]:
+def nodes_in(count: int, sd: float) -> tuple[Floats, Floats]:
     """Standard normal nodes in `count` dimensions and their weights, on a grid if that is small."""
-    nodes, weights = normal_nodes(sd)
+    nodes, weights = _normal_nodes(sd)
     if count == 1 or len(nodes) ** count <= 4 * _DRAWS:
         places = np.indices([len(nodes)] * count).reshape(count, -1).T
         places = places[np.linalg.norm(nodes[places], axis=1) <= nodes[-1]]
@@ -250,7 +250,7 @@ def _nodes_in(count: int, sd: float) -> tuple[Floats, Floats]:
     return scipy_special.ndtri(qmc.Sobol(count, seed=0).random(_DRAWS)), np.full(_DRAWS, 1 / _DRAWS)
 
 
-def normal_nodes(sd: float) -> tuple[Floats, Floats]:
+def _normal_nodes(sd: float) -> tuple[Floats, Floats]:
     """Standard normal nodes and their weights, for a function that is smooth over 1 / `sd`.
 
     For so smooth an integrand, the trapezoid rule is exact to rounding.
