@@ -7,9 +7,8 @@ from jax.scipy import stats
 from scipy import special
 
 import mle_jax as mle
-from benchmarks.r import in_r
 from benchmarks.workload import OURS, Answer, Call, Contender, Data, Size, Workload
-from benchmarks.workloads.mixed import FIXED, answer
+from benchmarks.workloads.mixed import FIXED, answer, of_r
 
 POWER = 1.4
 
@@ -53,12 +52,7 @@ def ours(family: Any, *modelled: str) -> Contender:
 
 
 def glmm_tmb(family: str) -> Contender:
-    def contender(data: Data, size: Size) -> Call:
-        fit = f"glmmTMB({FIXED}, frame, {family}, dispformula = ~ w)"
-        run = in_r("glmmTMB", f"fit <- {fit}; c(coef(summary(fit))$cond[, 1:2], logLik(fit))", data)
-        return lambda: answer(*np.split(run(), [4, 8]))
-
-    return contender
+    return of_r("glmmTMB", f"glmmTMB({FIXED}, frame, {family}, dispformula = ~ w)")
 
 
 def own_poisson(data: Data, size: Size) -> Call:

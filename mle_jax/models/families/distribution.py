@@ -122,15 +122,9 @@ def problems_of(family: Family, params: Tree, data: Tree) -> tuple[Problem, ...]
 
 def _check_shortcuts(family: Family, integrals: Integrals) -> None:
     rule = _rule(family._replace(log_tails=None), integrals.resolution)
-    params, data = (
-        integrals.params,
-        integrals.data
-        | {
-            "y": np.floor(integrals.means)
-            if family.support and family.support.is_discrete
-            else integrals.means
-        },
-    )
+    is_discrete = family.support and family.support.is_discrete
+    y = np.floor(integrals.means) if is_discrete else integrals.means
+    params, data = integrals.params, integrals.data | {"y": y}
     pairs = {}
     if family.mean:
         pairs["mean"] = evaluated(of_row(family, family.mean.value), params, data), integrals.means

@@ -218,12 +218,15 @@ def over_new_levels(
     spread = relative_spread(family, quantity, params, data, np.linalg.norm(loadings, axis=2))
     nodes, weights = nodes_in(loadings.shape[2], spread)
     means = (predicted(family, quantity, params, terms.added(data, loadings @ n)) for n in nodes)
-    total, furthest, radii = 0.0, 0.0, np.linalg.norm(nodes, axis=1)
-    for weight, mean, radius in zip(weights, means, radii, strict=True):
+    # Only effects on a later parameter, such as a lognormal's sigma, can leave no finite average.
+    radii = np.linalg.norm(nodes, axis=1)
+    are_far = (radii > max(radii.max(), _REACH) - 1) & bool(terms.leaves)
+    total, furthest = 0.0, 0.0
+    for weight, mean, is_far in zip(weights, means, are_far, strict=True):
         total += weight * mean
-        furthest += weight * abs(mean) * (radius > max(radii.max() - 1, _REACH - 1))
-    # Effects on a later parameter, such as a lognormal's sigma, can leave no finite average.
-    return np.where(bool(terms.leaves) & (furthest > _DIVERGENT * abs(total)), np.nan, total)
+        if is_far:
+            furthest += weight * abs(mean)
+    return np.where(furthest > _DIVERGENT * abs(total), np.nan, total)
 
 
 def relative_spread(
