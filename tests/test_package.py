@@ -15,7 +15,7 @@ import mle_jax
 
 LAYERS = (
     "lazy results parameters special data tracing runtime linalg likelihood solvers diagnostics "
-    "latent inference comparison report fitting efficiency dist formula models"
+    "latents inference comparison report fitting efficiency dist formula models"
 )
 PACKAGE = Path(mle_jax.__file__).parent
 PACKAGES = [
@@ -29,7 +29,7 @@ NEVER_NEEDED = {
     *(
         "mle_jax.data.readers.parquet",
         "mle_jax.solvers.optax.stepper",
-        "mle_jax.latent.integrated.search.marginal_maximum",
+        "mle_jax.latents.integrated.search.marginal_maximum",
     ),
     *(
         "mle_jax.inference.small_sample.adjustment",

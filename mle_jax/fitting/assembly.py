@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax import inference, latent
+from mle_jax import inference, latents
 from mle_jax.diagnostics import problems_of
 from mle_jax.fitting.options import ErrorOptions
 from mle_jax.fitting.remedies import remedies_for
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import Handle
-from mle_jax.latent import End
+from mle_jax.latents import End
 from mle_jax.likelihood import Grouped, Likelihood, Model, Observations
 from mle_jax.results import CovType, Floats, Problem, SmallSample, TermTotal
 from mle_jax.solvers import Solution
@@ -75,7 +75,7 @@ def _reduces_bias(likelihood: Likelihood) -> bool:
 
 
 def _beside_levels(
-    elimination: "latent.Elimination",
+    elimination: "latents.Elimination",
     shared: Floats,
     cov_type: CovType,
     problems: tuple[Problem, ...],
@@ -102,7 +102,7 @@ def _beside_levels(
     return factor, errors**2
 
 
-def _among_levels(elimination: "latent.Elimination", shared: SmallSample) -> SmallSample:
+def _among_levels(elimination: "latents.Elimination", shared: SmallSample) -> SmallSample:
     """Extend the small-sample rule to all entries, with rows of 0 for the levels."""
 
     def placed(rows: Floats) -> Floats:

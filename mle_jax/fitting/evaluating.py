@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mle_jax import inference, latent, report
+from mle_jax import inference, latents, report
 from mle_jax.data import WEIGHTS, Data, Roles, Source, check_total, drops_missing, unit_numbers
 from mle_jax.inference import Handle
-from mle_jax.latent import with_indexed_terms
+from mle_jax.latents import with_indexed_terms
 from mle_jax.likelihood import (
     BlockTerm,
     Grouped,
@@ -96,7 +96,7 @@ def log_densities(handle: Handle, term: Observations, data: Any) -> Floats:
 def cross_entropy(handle: Handle, term: Observations, source: Source) -> float:
     point = handle.solution.point
     if not handle.likelihood.named(term.name).has_row_densities:
-        return latent.held_out_loss(handle.checked(), point, term, in_memory(source))
+        return latents.held_out_loss(handle.checked(), point, term, in_memory(source))
     return float(held_out(handle.likelihood, point, term, source)[0](point))
 
 

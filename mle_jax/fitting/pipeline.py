@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax import latent
+from mle_jax import latents
 from mle_jax.data import check_total
 from mle_jax.diagnostics import misspecified
 from mle_jax.fitting import evaluating, options
@@ -20,7 +20,7 @@ from mle_jax.fitting.remedies import remedies_for_errors
 from mle_jax.fitting.result import Fit
 from mle_jax.fitting.route import Route
 from mle_jax.inference import disagreement, is_compared
-from mle_jax.latent import End
+from mle_jax.latents import End
 from mle_jax.lazy import optax
 from mle_jax.likelihood import (
     Likelihood,
@@ -85,7 +85,7 @@ def fit_terms(
             "Groups and series cannot be distributed, since one could span two processes. Pad them "
             "yourself, and give each a row."
         )
-    latent.check_keywords(
+    latents.check_keywords(
         specs.values(), optimizer=optimizer, max_steps=search.max_steps, distributed=distributed
     )
     placement = Placement.of(devices)
@@ -107,7 +107,7 @@ def fit_terms(
         """Take the model through the pipeline, and again as written if rewrites changed it."""
         plain = _checked(model, placement, processes)
         try:
-            likelihood = latent.without_latent(plain, model, errors.cov_type)
+            likelihood = latents.without_latent(plain, model, errors.cov_type)
             stopping = _stopping(model, likelihood, search)
             scans = model.needs_scan and likelihood.is_sum_over_rows
             exact, searcher = _searched_on(likelihood, placement, optimizer)
@@ -129,10 +129,10 @@ def fit_terms(
 
 def _checked(model: Model, placement: Placement, processes: ProcessGroup) -> Likelihood:
     """Return the model's likelihood in float64, once its rows and functions pass the checks."""
-    likelihood = latent.with_indexed_terms(model.likelihood(placement.with_float64(), processes))
+    likelihood = latents.with_indexed_terms(model.likelihood(placement.with_float64(), processes))
     _check_has_rows(model, likelihood)
     check_functions(likelihood)
-    latent.check_levels(likelihood)
+    latents.check_levels(likelihood)
     return likelihood
 
 

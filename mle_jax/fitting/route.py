@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from mle_jax import latent, solvers
+from mle_jax import latents, solvers
 from mle_jax.diagnostics import Maxima, diagnose, judge
 from mle_jax.fitting.options import SearchOptions
-from mle_jax.latent import End
+from mle_jax.latents import End
 from mle_jax.lazy import optax
 from mle_jax.likelihood import Likelihood, check_indices
 from mle_jax.linalg import HESSIAN_UP_TO
@@ -117,7 +117,7 @@ class Route:
     def _end(self, likelihood: Likelihood, start: Floats, monitor: Monitor) -> End:
         """Latent parameters have a search of their own, unless the user has chosen the steps."""
         is_default = self.search.optimizer is None and self.search.max_steps is None
-        end = latent.maximum(likelihood, start, monitor) if is_default else None
+        end = latents.maximum(likelihood, start, monitor) if is_default else None
         return end or End(likelihood, self.follow(start, monitor))
 
     def follow(self, start: Floats, monitor: Monitor) -> Solution:

@@ -11,7 +11,7 @@ import numpy as np
 
 from mle_jax.data import Data, Stack
 from mle_jax.diagnostics import Maxima, diagnose, diagnose_batch
-from mle_jax.latent import with_indexed_terms
+from mle_jax.latents import with_indexed_terms
 from mle_jax.likelihood import BatchTerm, Likelihood, Summand, common_scale, run_on_batch, tile_rows
 from mle_jax.results import Bools, Floats, InputError, Maximum
 from mle_jax.runtime import Placement, host_algebra, in_parallel

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from mle_jax import latent
+from mle_jax import latents
 from mle_jax.likelihood import Likelihood, Model, rounding
 from mle_jax.results import Floats, InputError, Path
 from mle_jax.runtime import host_algebra
@@ -33,7 +33,7 @@ class Handle:
     single_cluster: tuple[str, ...]
     seed: int
     outcome: Path | None = None
-    elimination: "latent.Elimination | None" = None
+    elimination: "latents.Elimination | None" = None
     is_serial: bool = False
     inflation: float = 1.0
     _kept: dict[Hashable, Any] = field(default_factory=dict, init=False)

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mle_jax as mle
-from mle_jax.latent import integrated_term_of
-from mle_jax.latent.integrated.cells import Cells
-from mle_jax.latent.integrated.precision import Precision
+from mle_jax.latents import integrated_term_of
+from mle_jax.latents.integrated.cells import Cells
+from mle_jax.latents.integrated.precision import Precision
 from tests.optional import given, st
 
 

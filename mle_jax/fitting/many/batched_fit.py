@@ -11,7 +11,7 @@ from mle_jax.fitting import options
 from mle_jax.fitting.many.fits import Fits
 from mle_jax.fitting.many.members import Members
 from mle_jax.fitting.single import term
-from mle_jax.latent import check_levels, with_indexed_terms
+from mle_jax.latents import check_levels, with_indexed_terms
 from mle_jax.likelihood import (
     LogDensity,
     Model,

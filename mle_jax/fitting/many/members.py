@@ -26,7 +26,7 @@ from mle_jax.inference import (
     is_compared,
     solve_chunks,
 )
-from mle_jax.latent import End, with_indexed_terms
+from mle_jax.latents import End, with_indexed_terms
 from mle_jax.likelihood import Grouped, Likelihood, Model, empty_rows, no_data, no_data_stack
 from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, Ints, Maximum, Problem, SmallSample, listing

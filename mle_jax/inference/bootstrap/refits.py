@@ -13,7 +13,7 @@ from mle_jax.inference.batches import FitChunk, Solved, chunk_load, solve_chunks
 from mle_jax.inference.bootstrap.replicates import Sampler, replicator, resampling
 from mle_jax.inference.covariance.of_one_fit import mostly_along, penalty_shares
 from mle_jax.inference.handle import Handle
-from mle_jax.latent import refitted
+from mle_jax.latents import refitted
 from mle_jax.likelihood import no_data_stack
 from mle_jax.parameters import Parameters
 from mle_jax.results import (

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mle_jax import latent
+from mle_jax import latents
 from mle_jax.inference.covariance.sandwich import Meat, Partition
 from mle_jax.inference.small_sample.leverage import EXACT_AXES, Jackknife, Leverages, Strata
 from mle_jax.inference.small_sample.leverage_sample import with_leverage
@@ -126,7 +126,7 @@ def _examples(term: Observations, part: Likelihood, space: WhitenedSpace, meat: 
     """Choose how a term's shares are computed, from its `part` of the likelihood."""
     first, *others = part.data_terms
     if not first.has_row_densities:
-        return IndependentGroups(latent.integrated_term_of(part), space, meat.sums[0])
+        return IndependentGroups(latents.integrated_term_of(part), space, meat.sums[0])
     program = first.density.program
     is_exact = part.mode == ("reverse", True)
     if program.predictors and is_exact and not (others or term.spec.is_series):

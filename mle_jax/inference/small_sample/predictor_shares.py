@@ -17,7 +17,7 @@ from mle_jax.inference.small_sample.shares import (
     joined,
     probes,
 )
-from mle_jax.latent import IndexedRows, LevelsTerm, with_designs
+from mle_jax.latents import IndexedRows, LevelsTerm, with_designs
 from mle_jax.lazy import scipy_linalg, sparse
 from mle_jax.likelihood import Term
 from mle_jax.linalg import BlockCurvature, Curvature, DenseCurvature, eigh, norm, squared

@@ -12,7 +12,7 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from mle_jax import latent
+from mle_jax import latents
 from mle_jax.data import Rows
 from mle_jax.inference.covariance.scores import ExampleScores, scores_in_memory
 from mle_jax.inference.small_sample.leverage import BY_DIFFERENCES, EXACT_AXES, Leverages
@@ -139,7 +139,7 @@ class IndependentGroups(Examples):
         sums: The score of each cluster of such groups.
     """
 
-    term: "latent.IntegratedTerm"
+    term: "latents.IntegratedTerm"
     space: WhitenedSpace
     sums: Floats
 

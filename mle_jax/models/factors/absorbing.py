@@ -11,7 +11,7 @@ from mle_jax.data import Factor, FormulaRows, check_spellings, combinations, lie
 from mle_jax.formula.encoding.variables import comparable, tidy
 from mle_jax.formula.limits import check_levels
 from mle_jax.inference import Handle
-from mle_jax.latent import fitted_levels
+from mle_jax.latents import fitted_levels
 from mle_jax.lazy import sparse
 from mle_jax.likelihood import Absorbed
 from mle_jax.models.factors.level_starts import matched

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mle_jax.data import Factor
-from mle_jax.latent import LevelDesign, integrated_term_of
+from mle_jax.latents import LevelDesign, integrated_term_of
 from mle_jax.linalg import norm
 from mle_jax.models.factors.absorbing import Levels
 from mle_jax.models.factors.random_terms import RandomTerms

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mle_jax.fitting import Fit
-from mle_jax.latent import integrated_term_of
+from mle_jax.latents import integrated_term_of
 from mle_jax.lazy import scipy_linalg
 from mle_jax.models.factors.random_terms import RandomTerms
 from mle_jax.models.families.linking import Tree

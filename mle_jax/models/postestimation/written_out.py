@@ -19,7 +19,7 @@ import numpy as np
 from mle_jax import fitting
 from mle_jax.data import Factor, FormulaRows, SparseDesign, lies_within
 from mle_jax.inference import Handle
-from mle_jax.latent import ProfiledTerm, fitted_levels
+from mle_jax.latents import ProfiledTerm, fitted_levels
 from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood import FormulaDensity
 from mle_jax.linalg import HESSIAN_UP_TO

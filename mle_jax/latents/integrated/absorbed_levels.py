@@ -12,11 +12,11 @@ from typing import final
 import numpy as np
 
 from mle_jax.data import Factor, lies_within
-from mle_jax.latent.integrated.cells import ByLevel, Cells, sums_by
-from mle_jax.latent.integrated.conditional import ConditionalRows
-from mle_jax.latent.integrated.modes import AT_WORST, NEAR, TOLERANCE, Modes, Solve
-from mle_jax.latent.integrated.precision import Precision
-from mle_jax.latent.levels import FADED
+from mle_jax.latents.integrated.cells import ByLevel, Cells, sums_by
+from mle_jax.latents.integrated.conditional import ConditionalRows
+from mle_jax.latents.integrated.modes import AT_WORST, NEAR, TOLERANCE, Modes, Solve
+from mle_jax.latents.integrated.precision import Precision
+from mle_jax.latents.levels import FADED
 from mle_jax.likelihood import Absorbed
 from mle_jax.results import Bools, Floats, Ints
 

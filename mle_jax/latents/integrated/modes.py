@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from mle_jax.latent.integrated.cells import ByLevel
-from mle_jax.latent.integrated.conditional import ConditionalRows, Expansion
-from mle_jax.latent.integrated.precision import Precision, times
+from mle_jax.latents.integrated.cells import ByLevel
+from mle_jax.latents.integrated.conditional import ConditionalRows, Expansion
+from mle_jax.latents.integrated.precision import Precision, times
 from mle_jax.results import Bools, Floats
 
 Solve: TypeAlias = Callable[[Floats], Floats]

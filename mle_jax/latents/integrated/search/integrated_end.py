@@ -5,9 +5,9 @@ from typing import final
 
 import numpy as np
 
-from mle_jax.latent.end import E, End
-from mle_jax.latent.integrated.few_groups import few_groups
-from mle_jax.latent.integrated.integrated_term import IntegratedTerm, integrated_term_of
+from mle_jax.latents.end import E, End
+from mle_jax.latents.integrated.few_groups import few_groups
+from mle_jax.latents.integrated.integrated_term import IntegratedTerm, integrated_term_of
 from mle_jax.likelihood import Likelihood
 from mle_jax.results import Floats, Ints, Problem, RandomEffects, listing
 from mle_jax.solvers import Solution

@@ -13,9 +13,9 @@ import numpy as np
 from mle_jax.diagnostics import classify
 from mle_jax.diagnostics.examine import pivots_of
 from mle_jax.diagnostics.ridge import typical_sizes
-from mle_jax.latent.integrated.integrated_term import integrated_term_of, with_integrated_term
-from mle_jax.latent.integrated.search.marginal_search import by_gradients
-from mle_jax.latent.integrated.search.singular import levelled_off
+from mle_jax.latents.integrated.integrated_term import integrated_term_of, with_integrated_term
+from mle_jax.latents.integrated.search.marginal_search import by_gradients
+from mle_jax.latents.integrated.search.singular import levelled_off
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import norm
 from mle_jax.results import Floats

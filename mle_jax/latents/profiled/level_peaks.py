@@ -6,8 +6,8 @@ Each row belongs to one level of a factor, so one pass tries a move of all its l
 import numpy as np
 
 from mle_jax.data import Factor
-from mle_jax.latent.profiled.indexed_rows import IndexedRows
-from mle_jax.latent.profiled.level_search import LevelState, search_levels
+from mle_jax.latents.profiled.indexed_rows import IndexedRows
+from mle_jax.latents.profiled.level_search import LevelState, search_levels
 from mle_jax.results import Array, Floats
 
 # Each level is tried at these distances on both sides, in standard errors of one row.

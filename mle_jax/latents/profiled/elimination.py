@@ -11,12 +11,12 @@ from typing import final
 import numpy as np
 
 from mle_jax.diagnostics import classify, moves_with_flat, nears_edge
-from mle_jax.latent.end import End
-from mle_jax.latent.profiled.indexed_rows import MOST_ROW_DERIVATIVES, IndexedRows
-from mle_jax.latent.profiled.indexed_terms import IndexedTerm, ProfiledTerm
-from mle_jax.latent.profiled.level_fits import LevelFits
-from mle_jax.latent.profiled.level_search import LevelState
-from mle_jax.latent.profiled.profiled_maximum import levels_of, profiled_maximum
+from mle_jax.latents.end import End
+from mle_jax.latents.profiled.indexed_rows import MOST_ROW_DERIVATIVES, IndexedRows
+from mle_jax.latents.profiled.indexed_terms import IndexedTerm, ProfiledTerm
+from mle_jax.latents.profiled.level_fits import LevelFits
+from mle_jax.latents.profiled.level_search import LevelState
+from mle_jax.latents.profiled.profiled_maximum import levels_of, profiled_maximum
 from mle_jax.likelihood import Likelihood, check_indices, rounding
 from mle_jax.linalg import HESSIAN_UP_TO, BlockCurvature, DenseCurvature, inverse_root
 from mle_jax.results import Bools, Floats, Ints

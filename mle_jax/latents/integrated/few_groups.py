@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mle_jax.latent.integrated.integrated_term import IntegratedTerm
-from mle_jax.latent.integrated.variance_components import (
+from mle_jax.latents.integrated.integrated_term import IntegratedTerm
+from mle_jax.latents.integrated.variance_components import (
     NO_RELIABILITY,
     FactorVariance,
     VarianceComponents,

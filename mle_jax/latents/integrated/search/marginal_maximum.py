@@ -3,18 +3,18 @@
 import numpy as np
 
 from mle_jax.diagnostics.diagnose import diagnose
-from mle_jax.latent.integrated.integrated_term import integrated_term_of, with_integrated_term
-from mle_jax.latent.integrated.search.flat_variances import if_flat
-from mle_jax.latent.integrated.search.group_modes import check_start, problems_of_modes
-from mle_jax.latent.integrated.search.integrated_end import IntegratedEnd
-from mle_jax.latent.integrated.search.marginal_search import (
+from mle_jax.latents.integrated.integrated_term import integrated_term_of, with_integrated_term
+from mle_jax.latents.integrated.search.flat_variances import if_flat
+from mle_jax.latents.integrated.search.group_modes import check_start, problems_of_modes
+from mle_jax.latents.integrated.search.integrated_end import IntegratedEnd
+from mle_jax.latents.integrated.search.marginal_search import (
     by_gradients,
     from_subsample,
     if_quartic,
     last_newton_steps,
 )
-from mle_jax.latent.integrated.search.singular import if_on_edge, with_singular_edges
-from mle_jax.latent.integrated.search.variance_scan import toward_other_maxima
+from mle_jax.latents.integrated.search.singular import if_on_edge, with_singular_edges
+from mle_jax.latents.integrated.search.variance_scan import toward_other_maxima
 from mle_jax.likelihood import DerivativeMode, Likelihood, check_indices
 from mle_jax.linalg import norm
 from mle_jax.results import Floats, Problem, listing

@@ -17,8 +17,8 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from mle_jax.latent.integrated.cells import ByLevel
-from mle_jax.latent.integrated.precision import Precision, times
+from mle_jax.latents.integrated.cells import ByLevel
+from mle_jax.latents.integrated.precision import Precision, times
 from mle_jax.lazy import scipy_linalg
 from mle_jax.results import Floats
 

@@ -4,11 +4,11 @@ from typing import final
 
 import numpy as np
 
-from mle_jax.latent.integrated.absorbed_levels import FLAT_PRIOR, AbsorbedLevels
-from mle_jax.latent.integrated.cells import sums_by
-from mle_jax.latent.integrated.conditional import ConditionalRows, upper
-from mle_jax.latent.integrated.modes import Modes
-from mle_jax.latent.integrated.precision import Precision
+from mle_jax.latents.integrated.absorbed_levels import FLAT_PRIOR, AbsorbedLevels
+from mle_jax.latents.integrated.cells import sums_by
+from mle_jax.latents.integrated.conditional import ConditionalRows, upper
+from mle_jax.latents.integrated.modes import Modes
+from mle_jax.latents.integrated.precision import Precision
 from mle_jax.likelihood.collinear import check_full_rank
 from mle_jax.linalg import norm
 from mle_jax.results import Floats

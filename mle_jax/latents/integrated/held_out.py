@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mle_jax.data import InputTable, Rows, checked_rows
-from mle_jax.latent.integrated.integrated_term import IntegratedTerm, integrated_term_of
+from mle_jax.latents.integrated.integrated_term import IntegratedTerm, integrated_term_of
 from mle_jax.likelihood import Absorbed, Grouping, Likelihood, Observations, check_indices, no_rows
 from mle_jax.results import Floats, InputError, Ints
 

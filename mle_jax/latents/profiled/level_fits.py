@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from mle_jax.latent.profiled.indexed_rows import IndexedRows
-from mle_jax.latent.profiled.level_peaks import higher_levels
-from mle_jax.latent.profiled.level_search import AT_WORST, TOLERANCE, LevelState, search_levels
+from mle_jax.latents.profiled.indexed_rows import IndexedRows
+from mle_jax.latents.profiled.level_peaks import higher_levels
+from mle_jax.latents.profiled.level_search import AT_WORST, TOLERANCE, LevelState, search_levels
 from mle_jax.linalg import BlockCurvature
 from mle_jax.results import Bools, Floats
 

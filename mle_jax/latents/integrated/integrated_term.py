@@ -7,13 +7,13 @@ from typing import TypeVar, final
 import numpy as np
 
 from mle_jax.data import Rows
-from mle_jax.latent.integrated.absorbed_levels import resampled_levels
-from mle_jax.latent.integrated.cells import Cells
-from mle_jax.latent.integrated.conditional import ConditionalRows
-from mle_jax.latent.integrated.marginal import Marginal
-from mle_jax.latent.integrated.modes import Modes
-from mle_jax.latent.integrated.quadrature import MOST_EFFECTS_ON_A_GRID, node_count
-from mle_jax.latent.levels import FittedLevels
+from mle_jax.latents.integrated.absorbed_levels import resampled_levels
+from mle_jax.latents.integrated.cells import Cells
+from mle_jax.latents.integrated.conditional import ConditionalRows
+from mle_jax.latents.integrated.marginal import Marginal
+from mle_jax.latents.integrated.modes import Modes
+from mle_jax.latents.integrated.quadrature import MOST_EFFECTS_ON_A_GRID, node_count
+from mle_jax.latents.levels import FittedLevels
 from mle_jax.lazy import scipy_linalg
 from mle_jax.likelihood import ClusterSums, OverRows, PointwiseTerm, RowSample, Term
 from mle_jax.likelihood.inputs.mixed import Grouping, Mixed

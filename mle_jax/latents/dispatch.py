@@ -7,10 +7,10 @@ latent parameters loads none of them.
 from collections.abc import Iterable
 from typing import Any
 
-from mle_jax import latent
+from mle_jax import latents
 from mle_jax.data import SparseDesign
 from mle_jax.diagnostics import diagnose
-from mle_jax.latent.levels import FittedLevels
+from mle_jax.latents.levels import FittedLevels
 from mle_jax.likelihood import Likelihood, Model, Term, TermSpec
 from mle_jax.results import CovType, Floats, InputError
 from mle_jax.solvers import Monitor, Solution, WarmStart, maximize
@@ -29,7 +29,7 @@ def check_keywords(specs: Iterable[TermSpec], **keywords: Any) -> None:
 def with_indexed_terms(likelihood: Likelihood) -> Likelihood:
     """The same likelihood, in which each term that has many levels works on all rows at once."""
     return likelihood.with_terms(
-        latent.IndexedTerm(**term.as_fields()) if _has_levels(term) else term
+        latents.IndexedTerm(**term.as_fields()) if _has_levels(term) else term
         for term in likelihood.terms
     )
 
@@ -48,7 +48,7 @@ def check_levels(likelihood: Likelihood) -> None:
     term, *others = likelihood.terms
     # A penalty or another term may bound a level that its own rows do not.
     if not (others or term is term.plain or term.summand.is_formula):
-        assert isinstance(term, latent.IndexedTerm)
+        assert isinstance(term, latents.IndexedTerm)
         term.check_totals()
 
 
@@ -56,35 +56,35 @@ def without_latent(likelihood: Likelihood, model: Model, cov_type: CovType) -> L
     """The likelihood with absorbed levels profiled out, and random effects integrated out."""
     for observations in model.terms:
         if observations.spec.mixed:
-            likelihood = latent.integrate(likelihood, observations, cov_type)
+            likelihood = latents.integrate(likelihood, observations, cov_type)
         elif observations.spec.absorbed:
-            likelihood = latent.absorb(likelihood, observations)
+            likelihood = latents.absorb(likelihood, observations)
     return likelihood
 
 
 def fitted_levels(likelihood: Likelihood, point: Floats) -> FittedLevels | None:
     """The absorbed levels at a point, or None if their search fails there."""
     term = likelihood.term
-    assert isinstance(term, latent.ProfiledTerm | latent.IntegratedTerm)
+    assert isinstance(term, latents.ProfiledTerm | latents.IntegratedTerm)
     return term.fitted_levels(point)
 
 
-def maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> "latent.End | None":
+def maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> "latents.End | None":
     """The end of the search that a term's latent parameters call for, or None if none does.
 
     Levels are searched in this way from the user's start alone, since they have no other start.
     """
     if not likelihood.has_row_densities:
-        return latent.marginal_maximum(likelihood, start, monitor)
+        return latents.marginal_maximum(likelihood, start, monitor)
     first = likelihood.terms[0]
     if start is not likelihood.parameters.start or first is first.plain:
         return None
     if first.n_levels:
-        solution = latent.profiled_maximum(
+        solution = latents.profiled_maximum(
             likelihood, lambda point, value: monitor.step(point[len(point) - len(start) :], value)
         )
-        return solution and latent.End(likelihood, solution)
-    return latent.Elimination.of(likelihood, monitor)
+        return solution and latents.End(likelihood, solution)
+    return latents.Elimination.of(likelihood, monitor)
 
 
 def refitted(likelihood: Likelihood, guess: WarmStart) -> Solution:
@@ -92,7 +92,7 @@ def refitted(likelihood: Likelihood, guess: WarmStart) -> Solution:
     start = likelihood.parameters.start
     monitor = Monitor(start)
     if not likelihood.has_row_densities:
-        return latent.marginal_solution(likelihood, start, guess, monitor)
-    if likelihood.terms[0].n_levels and (solution := latent.profiled_maximum(likelihood)):
+        return latents.marginal_solution(likelihood, start, guess, monitor)
+    if likelihood.terms[0].n_levels and (solution := latents.profiled_maximum(likelihood)):
         return solution
     return diagnose(maximize(likelihood, start, guess, monitor), monitor)

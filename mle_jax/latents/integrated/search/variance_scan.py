@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mle_jax.latent.integrated.integrated_term import integrated_term_of
+from mle_jax.latents.integrated.integrated_term import integrated_term_of
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import norm
 from mle_jax.parameters import CovarianceParameters

@@ -10,13 +10,13 @@ from typing import final
 
 import numpy as np
 
-from mle_jax.latent.integrated.absorbed_levels import FLAT_PRIOR, AbsorbedLevels
-from mle_jax.latent.integrated.cells import ByLevel
-from mle_jax.latent.integrated.conditional import ConditionalRows
-from mle_jax.latent.integrated.modes import Modes, find_modes
-from mle_jax.latent.integrated.precision import Precision
-from mle_jax.latent.integrated.quadrature import Correction
-from mle_jax.latent.integrated.restricted import Restriction
+from mle_jax.latents.integrated.absorbed_levels import FLAT_PRIOR, AbsorbedLevels
+from mle_jax.latents.integrated.cells import ByLevel
+from mle_jax.latents.integrated.conditional import ConditionalRows
+from mle_jax.latents.integrated.modes import Modes, find_modes
+from mle_jax.latents.integrated.precision import Precision
+from mle_jax.latents.integrated.quadrature import Correction
+from mle_jax.latents.integrated.restricted import Restriction
 from mle_jax.results import Bools, Floats, Integration, Ints
 
 # The modes at a point that is this many nats worse than the last do not start the next search.

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mle_jax.latent.integrated.integrated_term import integrated_term_of, with_integrated_term
+from mle_jax.latents.integrated.integrated_term import integrated_term_of, with_integrated_term
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import initial_whitening, norm, whiten
 from mle_jax.results import Floats

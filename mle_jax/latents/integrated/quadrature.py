@@ -10,10 +10,10 @@ from typing import NamedTuple, final
 
 import numpy as np
 
-from mle_jax.latent.integrated.cells import ByLevel
-from mle_jax.latent.integrated.conditional import ConditionalRows
-from mle_jax.latent.integrated.modes import Modes
-from mle_jax.latent.integrated.precision import Roots, times, transposed
+from mle_jax.latents.integrated.cells import ByLevel
+from mle_jax.latents.integrated.conditional import ConditionalRows
+from mle_jax.latents.integrated.modes import Modes
+from mle_jax.latents.integrated.precision import Roots, times, transposed
 from mle_jax.lazy import scipy_special
 from mle_jax.results import Floats
 

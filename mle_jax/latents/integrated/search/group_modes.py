@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mle_jax.latent.integrated.integrated_term import IntegratedTerm
-from mle_jax.latent.integrated.modes import Modes, find_modes
+from mle_jax.latents.integrated.integrated_term import IntegratedTerm
+from mle_jax.latents.integrated.modes import Modes, find_modes
 from mle_jax.likelihood import FormulaDensity
 from mle_jax.results import Bools, Floats, InputError, Problem
 from mle_jax.solvers import Solution

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from mle_jax.data import Rows, SparseDesign
-from mle_jax.latent.integrated.cells import Cells
-from mle_jax.latent.integrated.precision import times
-from mle_jax.latent.rows import (
+from mle_jax.latents.integrated.cells import Cells
+from mle_jax.latents.integrated.precision import times
+from mle_jax.latents.rows import (
     Part,
     designs_of,
     host,

@@ -9,9 +9,9 @@ from typing import Any, TypeVar, final
 import numpy as np
 
 from mle_jax.data import Rows, is_positive_total, no_total
-from mle_jax.latent.levels import FADED, FittedLevels
-from mle_jax.latent.profiled.indexed_rows import Derivatives, IndexedRows
-from mle_jax.latent.profiled.level_fits import LevelFits
+from mle_jax.latents.levels import FADED, FittedLevels
+from mle_jax.latents.profiled.indexed_rows import Derivatives, IndexedRows
+from mle_jax.latents.profiled.level_fits import LevelFits
 from mle_jax.likelihood import (
     BlockTerm,
     ClusterSums,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, final
 
 import numpy as np
 
-from mle_jax.latent.integrated.cells import ByLevel, Cells, sums_by
+from mle_jax.latents.integrated.cells import ByLevel, Cells, sums_by
 from mle_jax.lazy import scipy_linalg, sparse
 from mle_jax.linalg.curvature import sparse_gram
 from mle_jax.results import Bools, Floats, Ints

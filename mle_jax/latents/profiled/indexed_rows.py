@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from mle_jax.data import Factor, Rows, SparseDesign
-from mle_jax.latent.profiled.layout import LevelLayout
-from mle_jax.latent.rows import (
+from mle_jax.latents.profiled.layout import LevelLayout
+from mle_jax.latents.rows import (
     Part,
     designs_of,
     host,

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.latent.profiled.indexed_rows import MOST_ROW_DERIVATIVES, IndexedRows
-from mle_jax.latent.profiled.indexed_terms import ProfiledTerm
-from mle_jax.latent.profiled.level_fits import LevelFits
+from mle_jax.latents.profiled.indexed_rows import MOST_ROW_DERIVATIVES, IndexedRows
+from mle_jax.latents.profiled.indexed_terms import ProfiledTerm
+from mle_jax.latents.profiled.level_fits import LevelFits
 from mle_jax.likelihood import Likelihood, Observations
 from mle_jax.results import InputError
 
