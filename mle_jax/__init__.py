@@ -28,9 +28,17 @@ if TYPE_CHECKING:
     )
     from mle_jax.formula import design
     from mle_jax.inference import Bootstrap, TestResult
-    from mle_jax.likelihood import grouped, mixed, sequential
+    from mle_jax.likelihood import grouped, mixed, sequential, whole
     from mle_jax.models import load
-    from mle_jax.parameters import bounded, fixed, ordered, positive, positive_definite, simplex
+    from mle_jax.parameters import (
+        bounded,
+        fixed,
+        latent,
+        ordered,
+        positive,
+        positive_definite,
+        simplex,
+    )
     from mle_jax.report import Table, table
     from mle_jax.results import Estimate, FitWarning, InputError, Interval, Problem
     from mle_jax.solvers.optax.transformation import newton
@@ -61,6 +69,7 @@ __all__ = [
     "fit_many",
     "fixed",
     "grouped",
+    "latent",
     "load",
     "lr_test",
     "mixed",
@@ -75,6 +84,7 @@ __all__ = [
     "stream",
     "table",
     "term",
+    "whole",
 ]
 
 export_lazily(__name__)

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from mle_jax.data.readers.frames import Frame, absent, is_number, plain
     from mle_jax.data.readers.parquet import Parquet
     from mle_jax.data.readers.series import Index, Series
-    from mle_jax.data.readers.sources import Source, stream
-    from mle_jax.data.readers.table import InputTable
+    from mle_jax.data.readers.sources import Source, Stream, stream
+    from mle_jax.data.readers.table import InputTable, one_row
     from mle_jax.data.refusals import name_rows
     from mle_jax.data.rounding import check_rounding
     from mle_jax.data.rows import Field, Roles, Rows, Schema, checked_rows, drops_missing, ones

@@ -151,4 +151,6 @@ def _size(term: Observations, likelihood: Likelihood) -> tuple[int, int]:
     """Return a term's numbers of examples and of dropped rows."""
     part = likelihood.named(term.name)
     counts = part.counts if likelihood.processes.size > 1 else term.data.counts
+    if term.spec.whole:
+        return term.spec.whole.n, 0
     return round((counts if term.spec.is_series else part.counts).examples), counts.dropped

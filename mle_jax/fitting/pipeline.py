@@ -85,16 +85,19 @@ def fit_terms(
             "Groups and series cannot be distributed, since one could span two processes. Pad them "
             "yourself, and give each a row."
         )
-    latents.check_keywords(
-        specs.values(), optimizer=optimizer, max_steps=search.max_steps, distributed=distributed
-    )
     placement = Placement.of(devices)
-    parameters = init if isinstance(init, Parameters) else Parameters(init, labels)
+    parameters = init if isinstance(init, Parameters) else Parameters(init, labels, True)
+    solver = {"optimizer": optimizer, "max_steps": search.max_steps, "distributed": distributed}
+    latents.check_keywords(specs.values(), parameters, **solver)
     in_float32 = options.wants_float32(dtype) or not placement.has_float64
 
     sampling, searching = np.random.default_rng(errors.seed).spawn(2)
     tracing = Tracing(parameters, in_float32, with_steps=errors.cov_type != "observed")
     model, processes = Model.read(specs, penalty, tracing, sampling), ProcessGroup(distributed)
+    if errors.cov_type != "observed":
+        model.require_examples(f"cov_type={errors.cov_type!r}, which weights and clusters imply,")
+    if search.batch_size or search.validation is not None or distributed:
+        model.require_examples("batch_size, validation or distributed")
     if optimizer is None and not distributed:
         placement = placement.for_data(model.pass_bytes)
     if processes.size > 1:

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
         integrate,
         integrated_term_of,
     )
+    from mle_jax.latents.integrated.leaves.latent_maximum import latent_integral_of, latent_maximum
+    from mle_jax.latents.integrated.leaves.latent_term import integrate_leaves
     from mle_jax.latents.integrated.search.marginal_maximum import (
         marginal_maximum,
         marginal_solution,

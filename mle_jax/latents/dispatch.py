@@ -12,18 +12,25 @@ from mle_jax.data import SparseDesign
 from mle_jax.diagnostics import diagnose
 from mle_jax.latents.levels import FittedLevels
 from mle_jax.likelihood import Likelihood, Model, Term, TermSpec
+from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, InputError
 from mle_jax.solvers import Monitor, Solution, WarmStart, maximize
 
 
-def check_keywords(specs: Iterable[TermSpec], **keywords: Any) -> None:
-    """Refuse the keywords that choose another solver, in a fit with random effects."""
+def check_keywords(specs: Iterable[TermSpec], parameters: Parameters, **keywords: Any) -> None:
+    """Refuse the keywords that choose another solver, in a fit that integrates anything out."""
     count = sum(spec.mixed is not None for spec in specs)
     if count > 1:
         raise InputError("Only one term may have random effects. Stack the rows of those that do.")
+    if count and parameters.latent:
+        raise InputError(
+            "mle.mixed does not go with latent leaves. Make its effects a latent leaf too, with "
+            "their prior as another term."
+        )
+    what = "Random effects" if count else "Latent leaves"
     for keyword, given in keywords.items():
-        if count and given is not None and given is not False:
-            raise InputError(f"Random effects have a solver of their own. Leave out {keyword}=.")
+        if (count or parameters.latent) and given is not None and given is not False:
+            raise InputError(f"{what} have a solver of their own. Leave out {keyword}=.")
 
 
 def with_indexed_terms(likelihood: Likelihood) -> Likelihood:
@@ -37,6 +44,8 @@ def with_indexed_terms(likelihood: Likelihood) -> Likelihood:
 def _has_levels(term: Term) -> bool:
     """Whether its rows are in this process's memory, and reach many parameters by an index."""
     is_local = term.data.resident is not None and term.processes.size == 1 and term.counts.rows
+    if term.density.parameters.latent:
+        return False
     if not (is_local and term is term.plain and (predictors := term.density.program.predictors)):
         return False
     columns = term.data.head(0).columns
@@ -53,7 +62,9 @@ def check_levels(likelihood: Likelihood) -> None:
 
 
 def without_latent(likelihood: Likelihood, model: Model, cov_type: CovType) -> Likelihood:
-    """The likelihood with absorbed levels profiled out, and random effects integrated out."""
+    """The likelihood with absorbed levels profiled out, and the rest integrated out."""
+    if likelihood.parameters.latent:
+        return latents.integrate_leaves(likelihood)
     for observations in model.terms:
         if observations.spec.mixed:
             likelihood = latents.integrate(likelihood, observations, cov_type)
@@ -74,6 +85,8 @@ def maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> "latents
 
     Levels are searched in this way from the user's start alone, since they have no other start.
     """
+    if likelihood.parameters.latent:
+        return latents.latent_maximum(likelihood, start, monitor)
     if not likelihood.has_row_densities:
         return latents.marginal_maximum(likelihood, start, monitor)
     first = likelihood.terms[0]

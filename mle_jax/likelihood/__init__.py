@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         no_data,
         no_data_stack,
     )
+    from mle_jax.likelihood.inputs.whole import whole
     from mle_jax.likelihood.inputs.wrappers import (
         Absorbed,
         FormulaDensity,

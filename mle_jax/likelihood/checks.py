@@ -29,7 +29,7 @@ def check_functions(likelihood: Likelihood) -> None:
             part = likelihood.named(term.name)
             # An intensity may be constant, and may be above 1 everywhere.
             if not (count := part.of_kind("count")).terms:
-                _check_uses_its_row(term, part.n)
+                _check_uses_its_row(term, 1 if term.summand.kind == "whole" else part.n)
                 check_is_logarithm(term)
             elif count.at(likelihood.parameters.start) < 0:
                 raise InputError(
@@ -66,15 +66,16 @@ def _check_uses_its_row(term: Term, examples: float) -> None:
 
 def _check_constants(term: Term) -> None:
     """Refuse a closed-over array that belongs in the data, or that has lost its digits."""
-    rows = term.counts.rows
-    has_a_column = any(rows in np.shape(constant) for constant in term.density.constants)
+    rows, constants = term.counts.rows, term.density.constants
+    constants = constants[: len(constants) - len(term.density.parameters.latent)]
+    has_a_column = any(rows in np.shape(constant) for constant in constants)
     if rows >= _FEWEST_ROWS and has_a_column and rows in term.density.program.summed_lengths:
         raise InputError(
             f"The function sums over an array of its own with an entry for each of the {rows:,} "
             "rows, so it pairs every row with every entry. It is called once for each row: pass "
             "that array in the data, take its entry from the row, and do not sum."
         )
-    for constant in term.density.constants:
+    for constant in constants:
         if not jax.dtypes.issubdtype(constant.dtype, jax.dtypes.extended) and constant.ndim:
             # Small or equal constants are more likely written out than measured.
             values = np.asarray(constant)
@@ -84,7 +85,8 @@ def _check_constants(term: Term) -> None:
 
 def check_is_logarithm(term: Term) -> None:
     """Refuse a density in place of its log. A log-density is negative somewhere."""
-    if not term.density.program.may_be_density:
+    # A prior's part may be positive at the start of its latent leaves, which are not moved here.
+    if not term.density.program.may_be_density or term.density.parameters.latent:
         return
     parameters, rows = term.density.parameters, term.data.head(term.block_rows)
     start = parameters.start[None]

@@ -102,11 +102,12 @@ class Likelihood(Objective):
 
     def named(self, name: str | None) -> Self:
         """The part that belongs to one of the user's terms, without any penalty."""
-        terms = (term for term in self.terms if term.name == name)
+        terms = (part for term in self.terms for part in term.parts if part.name == name)
         return self.with_terms(term for term in terms if term.summand.kind != "penalty")
 
     def of_kind(self, kind: SummandKind) -> Self:
-        return self.with_terms(term for term in self.terms if term.summand.kind == kind)
+        parts = (part for term in self.terms for part in term.parts)
+        return self.with_terms(part for part in parts if part.summand.kind == kind)
 
     def hessian(self, point: Floats, basis: Floats) -> Floats:
         """The Hessian in a basis at one point. It is 0 if there are no terms."""

@@ -94,6 +94,16 @@ class Model:
     def is_joint(self) -> bool:
         return self.terms[0].name is not None
 
+    def require_examples(self, what: str) -> None:
+        """Refuse something that needs independent examples, if the model has none."""
+        if self.summands[0].density.parameters.latent:
+            reason = "latent leaves tie the rows together. mle.mixed has independent groups"
+        elif any(term.spec.whole for term in self.terms):
+            reason = "mle.whole gives one number for all the data. Write the density of a row"
+        else:
+            return
+        raise InputError(f"{what} needs independent examples, but {reason}.")
+
     def likelihood(
         self,
         placement: Placement,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
+    from mle_jax.linalg.banded import BandCholesky, BandLayout
     from mle_jax.linalg.batched import along, eigh, identities, in_basis, product, svd
     from mle_jax.linalg.curvature import (
         HESSIAN_UP_TO,

@@ -9,6 +9,7 @@ from mle_jax.parameters.wrappers import (
     as_floats,
     bounded,
     fixed,
+    latent,
     ordered,
     positive,
     positive_definite,

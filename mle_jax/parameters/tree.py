@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 
 from mle_jax.parameters.constraints import Box, Constraint, Fixed, Joint
 from mle_jax.parameters.modules import check_is_a_tree
-from mle_jax.parameters.wrappers import Constrained, as_floats, bounded, fixed
+from mle_jax.parameters.wrappers import Constrained, Latent, as_floats, bounded, fixed
 from mle_jax.results import Array, Bools, Floats, InputError, Ints, JointLeaf, Path, listing, trees
 
 # An imaginary step cancels nothing, so it can be small enough to leave no error.
@@ -46,9 +46,11 @@ def values_of(init: Any) -> Any:
 def with_values_of(params: Any, init: Any) -> Any:
     """`init` with the values of the like-named leaves of `params`, wherever they can be a start."""
     values = {trees.path_name(at, "params"): leaf for at, leaf in trees.leaves_with_path(params)}
+    init, latent = _without_latent(init)
     leaves = dict(_named_leaves(init))
     theirs = {name: np.shape(value) for name, value in values.items()}
     ours = {name: leaf.value.shape for name, leaf in leaves.items()}
+    ours |= {name: start.shape for name, start in latent.items()}
     for name in (name for name in ours | theirs if ours.get(name) != theirs.get(name)):
         raise InputError(
             f"init must have the names and shapes of the fit's parameters, but {name} is "
@@ -62,7 +64,20 @@ def with_values_of(params: Any, init: Any) -> Any:
         is_free = isinstance(leaf.constraint, Box) and not leaf.constraint.logarithmic(()).any()
         return new.value if is_free else new
 
-    return trees.with_leaves(values_of(init), (started(*each) for each in leaves.items()))
+    result = trees.with_leaves(values_of(init), (started(*each) for each in leaves.items()))
+    return trees.filled(result, "params", {name: Latent(np.array(values[name])) for name in latent})
+
+
+def _without_latent(init: Any) -> tuple[Any, dict[str, Floats]]:
+    """`init` with None in place of each latent leaf, and the starts of those by name."""
+    leaves = trees.leaves_with_path(init, _is_list_of_numbers)
+    latent = {trees.path_name(at, "params"): e.value for at, e in leaves if isinstance(e, Latent)}
+    for name in (name for name, start in latent.items() if not np.isfinite(start).all()):
+        raise InputError(f"The start of {name} must be finite.")
+    if not latent:
+        return init, {}
+    rest = (None if isinstance(leaf, Latent) else leaf for _, leaf in leaves)
+    return trees.map_with_path(lambda *_: next(rest), init, _is_list_of_numbers), latent
 
 
 def _is_list_of_numbers(node: Any) -> bool:
@@ -79,6 +94,11 @@ def _named_leaves(init: Any) -> list[tuple[str, Constrained]]:
     named = []
     for path, leaf in trees.leaves_with_path(init, _is_list_of_numbers):
         name = trees.path_name(path, "params")
+        if isinstance(leaf, Latent):
+            raise InputError(
+                f"{name} is latent, which works in mle.fit and mle.fit_joint, and not here. For "
+                "several data sets, call mle.fit on each. A formula takes random terms and s(x)."
+            )
         if not isinstance(leaf, Constrained):
             leaf = bounded(as_floats(leaf, f"The start of {name}"), -np.inf, np.inf)
         named.append((name, leaf))
@@ -104,10 +124,18 @@ class Parameters:
 
     "Entries" are the numbers that the user sees, in the order of `names`. "Coordinates" are
     those of the free vector. A simplex of three entries has two coordinates.
+
+    Attributes:
+        latent: The start of each latent leaf, by name. Such a leaf has no entries, is None in
+            `template`, and is refused without `takes_latent`.
+        labels: The labels along each axis of each leaf that has any.
     """
 
-    def __init__(self, init: Any, labels: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, init: Any, labels: Mapping[str, Any] | None = None, takes_latent: bool = False
+    ) -> None:
         check_is_a_tree(init)
+        init, self.latent = _without_latent(init) if takes_latent else (init, {})
         self.template = values_of(init)
         self._leaves: list[_Leaf] = []
         entry = coordinate = 0
@@ -124,10 +152,14 @@ class Parameters:
                 _Leaf(name, leaf.constraint, leaf.value.shape, free_shape, entries, coordinates)
             )
         if not entry:
-            raise InputError("init holds no parameter. Give a start such as {'mean': 0.0}.")
+            remedy = " A latent leaf is none, but mle.fixed(0.0) will do." * bool(self.latent)
+            raise InputError(
+                f"init holds no parameter. Give a start such as {{'mean': 0.0}}.{remedy}"
+            )
         self.size = coordinate
         self.start = self.free(trees.ravel(self.template))
-        self.names = trees.flat_names(self.template, "params", self._checked(labels or {}))
+        self.labels = self._checked(labels or {})
+        self.names = trees.flat_names(self.template, "params", self.labels)
         stems = {name.partition("[")[0] for name, _ in named}
         if (labels or len(stems) < len(named)) and len(set(self.names)) < len(self.names):
             twice = next(name for name in self.names if self.names.count(name) > 1)
@@ -136,6 +168,7 @@ class Parameters:
     def _checked(self, labels: Mapping[str, Any]) -> dict[str, list[list[Any]]]:
         """The labels as one list for each axis of each leaf."""
         shapes = {leaf.name: leaf.shape for leaf in self._leaves}
+        shapes |= {name: start.shape for name, start in self.latent.items()}
         if not isinstance(labels, Mapping) or not labels.keys() <= shapes.keys():
             raise InputError(
                 f"labels must map some of {listing(shapes)} to lists of names; got {labels!r:.80}."
@@ -184,7 +217,7 @@ class Parameters:
     @property
     def form(self) -> tuple[Any, ...]:
         """A key that is equal for parameters with the same names, shapes and constraints."""
-        return tuple(self._descriptions)
+        return *self._descriptions, *((name, each.shape) for name, each in self.latent.items())
 
     @property
     def digest(self) -> str:
@@ -195,7 +228,12 @@ class Parameters:
         """A tree like `init` that starts at this free vector, with the same constraints."""
         values = self.values(free)
         leaves = (Constrained(leaf.part(values), leaf.constraint) for leaf in self._leaves)
-        return trees.with_leaves(self.template, leaves)
+        latent = {name: Latent(start) for name, start in self.latent.items()}
+        return trees.filled(trees.with_leaves(self.template, leaves), "params", latent)
+
+    def with_latent(self, params: Any, leaves: Sequence[Array]) -> Any:
+        """A result of `tree`, with an array put in for each latent leaf."""
+        return trees.filled(params, "params", dict(zip(self.latent, leaves, strict=True)))
 
     def of_coordinates(self, chosen: Ints) -> tuple["Parameters", Ints]:
         """The parameters of some coordinates, in rising order, and where their entries are here.

@@ -31,6 +31,13 @@ class Constrained:
         return not is_joint and bool(np.all(floor == low) and np.all(ceiling == high))
 
 
+@dataclass(frozen=True, eq=False)
+class Latent:
+    """A leaf of `init` that is integrated out, with the start of the search for its modes."""
+
+    value: Floats
+
+
 def as_floats(value: object, what: str) -> Floats:
     """A float64 copy of a number or an array."""
     refuse_traced(what, value)
@@ -184,3 +191,35 @@ def fixed(x: ArrayLike) -> Constrained:
     """
     value = as_floats(x, "A fixed value")
     return Constrained(value, Fixed(value))
+
+
+def latent(x: ArrayLike) -> Latent:
+    """A leaf that is integrated out by Laplace's method, such as the states of a time series.
+
+    Its prior is part of your density: in each row, as another term of `fit_joint`, or as the
+    `penalty`. Without one it is flat, which gives REML. The fit's `names`, `values` and `errors`
+    leave it out, and `Fit.effects` gives its modes.
+
+    Args:
+        x: An array of the leaf's shape, from which the search for the modes starts. Its entries
+            take no constraint, so transform them in the function.
+
+    Returns:
+        A leaf for `init`, in `fit` or `fit_joint`. The log-density gets a plain array in its place.
+
+    Examples:
+        Integrating out a normal mean gives the unbiased variance, 20 / 3.
+
+        >>> def normal(params, x):
+        ...     return stats.norm.logpdf(x, params["mean"], jnp.sqrt(params["variance"]))
+        >>> init = {"mean": mle.latent(0.0), "variance": mle.positive(1.0)}
+        >>> fit = mle.fit(normal, np.array([1.0, 3.0, 5.0, 7.0]), init)
+        >>> print(fit.names, fit.values.round(3))
+        ('variance',) [6.667]
+    """
+    if isinstance(x, Constrained):
+        raise InputError(
+            "A latent leaf takes no constraint. Integrate over its logarithm or logit, give that "
+            "a prior, and transform it in the function."
+        )
+    return Latent(as_floats(x, "The start of a latent leaf"))

@@ -22,6 +22,7 @@ from mle_jax.results.intervals import (
     shifted,
     wald_interval,
 )
+from mle_jax.results.latent import LatentLeaf
 from mle_jax.results.problems import (
     FitWarning,
     InputError,

@@ -13,6 +13,7 @@ from mle_jax.results.comparable import Edge, Signature, Sketch
 from mle_jax.results.covariance import Covariance, factor_of, picks, propagated
 from mle_jax.results.formula_terms import FormulaTerm, RatioKind, find
 from mle_jax.results.intervals import Interval, wald_interval
+from mle_jax.results.latent import LatentLeaf
 from mle_jax.results.problems import InputError, Problem, listing
 from mle_jax.results.random import Integration, RandomEffects
 from mle_jax.results.small_sample import SmallSample, sd_intervals
@@ -119,7 +120,8 @@ class Estimate:
         has_intercept: False if cut points, sets or absorbed levels stand in for a formula's.
         absorbed: For a formula, the names of the factors that it absorbed.
         random: The random effects of each grouping factor.
-        integration: How the random effects were integrated out.
+        latent: The latent leaves. `template` has None in their places.
+        integration: How the random effects or latent leaves were integrated out.
         small_sample: The adjusted covariance and the degrees of freedom that intervals and tests
             use, if the fit has a sandwich or random effects.
     """
@@ -160,6 +162,7 @@ class Estimate:
     changed_links: tuple[str, ...] = ()
     absorbed: tuple[str, ...] = ()
     random: tuple[RandomEffects, ...] = ()
+    latent: tuple[LatentLeaf, ...] = ()
     integration: Integration | None = None
     small_sample: SmallSample | None = None
     # Storing a fit fills in the rest, which stand in for its formula and its data.
@@ -175,13 +178,15 @@ class Estimate:
 
     @property
     def params(self) -> Any:
-        """The estimates, as a tree shaped like `init`."""
-        return trees.unravel(self.template, self.values.copy())
+        """The estimates, as a tree shaped like `init`. A latent leaf has its modes."""
+        modes = {leaf.name: leaf.modes.copy()[()] for leaf in self.latent}
+        return trees.filled(trees.unravel(self.template, self.values.copy()), "params", modes)
 
     @property
     def stderr(self) -> Any:
-        """The standard errors, as a tree shaped like `init`."""
-        return trees.unravel(self.template, self.errors)
+        """The standard errors, as a tree like `init`. A latent leaf has its conditional ones."""
+        sds = {leaf.name: leaf.sds.copy()[()] for leaf in self.latent}
+        return trees.filled(trees.unravel(self.template, self.errors), "params", sds)
 
     @property
     def errors(self) -> Floats:
@@ -272,9 +277,13 @@ class Estimate:
     def _random_effects(self, name: Hashable) -> RandomEffects:
         """The random effects of one grouping factor."""
         named = {each.name: each for each in self.random}
+        named |= {leaf.name: leaf.as_effects() for leaf in self.latent}
         if (key := ":".join(map(str, name if isinstance(name, tuple) else [name]))) not in named:
             names = listing(map(repr, [*named, *self.absorbed])) or "none"
-            raise InputError(f"{name!r} is not among the absorbed or random factors: {names}.")
+            raise InputError(
+                f"{name!r} is not among the latent leaves, or the absorbed or random factors: "
+                f"{names}."
+            )
         return named[key]
 
     @property

@@ -112,6 +112,17 @@ def with_leaves(tree: Any, leaves: Iterable[Any]) -> Any:
     return map_with_path(lambda path, leaf: next(supply), tree)
 
 
+def filled(tree: Any, root: str, leaves: Mapping[str, Any]) -> Any:
+    """The tree with these leaves, each under its `path_name`, where it has None."""
+    if not leaves:
+        return tree
+
+    def visit(path: Path, leaf: Any) -> Any:
+        return leaves.get(path_name(path, root)) if leaf is None else leaf
+
+    return map_with_path(visit, tree, lambda node: node is None)
+
+
 def ravel(tree: Any, xp: Any = np) -> Array:
     """Join all entries of a tree into one vector."""
     return xp.concatenate([xp.ravel(xp.asarray(leaf)) for _, leaf in leaves_with_path(tree)])

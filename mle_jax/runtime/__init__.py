@@ -8,6 +8,7 @@ from mle_jax.runtime.compilation import compiled
 from mle_jax.runtime.effect_kernels import NODES_A_CALL, EffectKernels
 from mle_jax.runtime.executables import Executables, Undifferentiable
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, GradientMode, Kernels, unpacked
+from mle_jax.runtime.latent_kernels import LatentKernels
 from mle_jax.runtime.linear import PER_ROW, from_slots, gram, is_well_conditioned, raw_designs
 from mle_jax.runtime.placement import Placement
 from mle_jax.runtime.processes import ProcessGroup

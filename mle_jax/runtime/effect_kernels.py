@@ -16,7 +16,8 @@ import jax
 import jax.numpy as jnp
 
 from mle_jax.results import Array
-from mle_jax.runtime.kernels import Block, Constants, Kernels
+from mle_jax.runtime.kernels import Block, Constants, GradientMode, Kernels
+from mle_jax.runtime.row_slopes import row_slopes
 from mle_jax.tracing import FLOAT64, Program, jaxprs
 
 # Each number of a row is one array over the rows. XLA fuses work on these better than on small
@@ -36,12 +37,14 @@ class EffectKernels:
         slots: The positions, in the program's row, of the columns that come from `inputs`.
         predictors: How many of the numbers in those columns are linear predictors.
         held: How many of the first numbers the Hessians leave out.
+        mode: How `slopes` and `over_nodes` are differentiated.
     """
 
     program: Program
     slots: tuple[int, ...]
     predictors: int
     held: int
+    mode: GradientMode = "reverse"
 
     @property
     def width(self) -> int:
@@ -53,6 +56,7 @@ class EffectKernels:
         moving, effects = self.width - self.held, self.width - self.predictors
         triangle, nodes = moving * (moving + 1) // 2, (NODES_A_CALL, effects)
         by_kernel: dict[str, tuple[int, list[tuple[int, ...]]]] = {
+            "slopes": (0, []),
             "expansion": (0, []),
             "laplace": (triangle, [()]),
             "shift": (effects, []),
@@ -63,6 +67,10 @@ class EffectKernels:
         return [
             jax.ShapeDtypeStruct(each, FLOAT64) for each in [(self.width + further, rows), *rest]
         ]
+
+    def slopes(self, constants: Constants, block: Block, direct: Array, inputs: Array) -> Any:
+        """Each row's loss, the gradient of their sum in `direct`, and each row's in its inputs."""
+        return row_slopes(self._losses(constants, block), direct, inputs, self.mode)
 
     def expansion(self, constants: Constants, block: Block, direct: Array, inputs: Array) -> Any:
         """Each row's loss, gradient and Hessian."""
@@ -123,9 +131,9 @@ class EffectKernels:
             moves = [jnp.where(share > 0, entry, 0.0) for entry in node]
 
             def at(direct: Array, numbers: Numbers) -> Array:
-                return share @ self._at_node(self._losses(constants, block), direct, numbers, moves)
+                return share * self._at_node(self._losses(constants, block), direct, numbers, moves)
 
-            return jax.tree.map(jnp.add, total, _gradient(at, direct, inputs))
+            return jax.tree.map(jnp.add, total, row_slopes(at, direct, [*inputs], self.mode)[1:])
 
         zeros = jax.tree.map(jnp.zeros_like, (direct, [*inputs]))
         return jax.lax.fori_loop(0, jnp.isfinite(nodes[:, 0]).sum(), add, zeros)
@@ -169,7 +177,7 @@ class EffectKernels:
             count = len(self.program.row)
             columns = tuple(filled[k] if k in filled else next(given) for k in range(count))
             whole = block._replace(columns=columns)
-            return -block.weights * Kernels(self.program).rows(constants, whole, direct)
+            return -block.weights * Kernels(self.program, self.mode).rows(constants, whole, direct)
 
         return losses
 

@@ -16,6 +16,7 @@ from mle_jax.runtime.backends.kernel import Kernel
 from mle_jax.runtime.effect_kernels import EffectKernels
 from mle_jax.runtime.failures import rejecting_failures
 from mle_jax.runtime.kernels import POINTS_A_LINE, Block, Constants, GradientMode, Kernels
+from mle_jax.runtime.latent_kernels import LatentKernels
 from mle_jax.runtime.linear import PER_ROW, LinearKernels, RowKernels, designs, raw_designs
 from mle_jax.runtime.placement import Placement
 from mle_jax.runtime.tiling import fit_by_fit, summed_over_tiles
@@ -39,14 +40,14 @@ class Executables:
         shape: The shape of a block: `(rows,)`, or `(fits, rows)` with a point for each fit.
         on_cpu: Whether to work in tiles, and leave the products with a design matrix to NumPy.
         compiles: Whether to compile even kernels that NumPy would finish sooner.
-        effects: For a density with random effects, the kernels that take the place of those.
+        effects: The kernels that replace those, for random effects or latent leaves.
     """
 
     density: Density
     shape: tuple[int, ...]
     on_cpu: bool = False
     compiles: bool = False
-    effects: EffectKernels | None = None
+    effects: EffectKernels | LatentKernels | None = None
     _constants: dict[jax.Device, list[Array]] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -71,13 +72,18 @@ class Executables:
         run = rejecting_failures(run, self.density, otherwise)
         return partial(run, self._constants_on(device))
 
-    def begin(self, kernel: str, mode: GradientMode, device: jax.Device, calls: int = 1) -> None:
-        """Start compiling in the background, if a pass of so many calls would be compiled."""
+    def begin(self, kernel: str, mode: GradientMode, device: jax.Device, calls: int = 1) -> bool:
+        """Start compiling in the background, if a pass of so many calls would be compiled.
+
+        The result is False if JAX turned out to lack the kernel's derivatives.
+        """
         if self.on_cpu and kernel in PER_ROW:
-            self.reduced.begin(PER_ROW[kernel], mode, device, calls)
-        else:
-            with suppress(Undifferentiable), self._kernel(kernel, mode, device) as chosen:
+            return self.reduced.begin(PER_ROW[kernel], mode, device, calls)
+        with suppress(Undifferentiable):
+            with self._kernel(kernel, mode, device) as chosen:
                 chosen.prepare(calls, self.density.parameters, self.compiles)
+            return True
+        return False
 
     @cached_property
     def reduced(self) -> "Executables":

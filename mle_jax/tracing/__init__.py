@@ -7,9 +7,11 @@ from mle_jax.lazy import export_lazily
 if TYPE_CHECKING:
     from mle_jax.tracing.analysis.entrywise import entrywise
     from mle_jax.tracing.analysis.index_ranges import looks_up, marking_bad_indices
+    from mle_jax.tracing.analysis.latent_reads import LatentReads, summed_over_rows
     from mle_jax.tracing.analysis.predictors import Predictors
     from mle_jax.tracing.analysis.reduced import reduced
     from mle_jax.tracing.analysis.rounding_bound import rounding_effects
+    from mle_jax.tracing.analysis.sparsity import sparsity
     from mle_jax.tracing.analysis.switches import gain_from_switching, has_switches, smoothed
     from mle_jax.tracing.complaints import check_is_not_scipys
     from mle_jax.tracing.density import Density, one_number

@@ -34,7 +34,7 @@ class Density:
 
     Attributes:
         program: What it computes.
-        constants: The arrays that it closes over.
+        constants: The arrays that it closes over, and then the start of each latent leaf.
         fields: The columns that it uses.
         parameters: Its parameters.
         structure: A tree like one row of the data.
@@ -171,11 +171,12 @@ class _Tracer:
             if text_as_numbers or column.content != "text"
         ]
 
-        def log_density(point: Array, *values: Array) -> Array:
+        def log_density(latent: list[Array], point: Array, *values: Array) -> Array:
             given = _by_path(fields, values)
             leaves = (given.get(path, Text(c.name)) for path, c in self.table.columns.items())
             row = trees.with_leaves(self.table.row, leaves)
-            with refusing_training_mode(params := self.parameters.tree(point)):
+            params = self.parameters.with_latent(self.parameters.tree(point), latent)
+            with refusing_training_mode(params):
                 result = self.function(params, row)
             return (result if self.is_vector else one_number(result)).astype(self.dtype)
 
@@ -184,13 +185,18 @@ class _Tracer:
         shells = trees.map_with_path(lambda *_: 0.0, (self.parameters.template, self.table.row))
         state = snapshot(self.function, shells)
         key = state and (state, self.parameters.form, *fields, self.dtype, self.is_vector)
-        users = self.function
-        program, constants, is_used = _unchanged(
-            key, lambda: recognize(trace(log_density, point, *row, users=users)[0], users)
-        )
+        users, starts = self.function, list(self.parameters.latent.values())
+        latent = [jax.ShapeDtypeStruct(start.shape, self.dtype) for start in starts]
+
+        def recognized() -> tuple[Program, list[Array], list[bool]]:
+            traced = trace(log_density, latent, point, *row, users=users)[0]
+            return recognize(traced, users, len(latent))
+
+        program, constants, is_used = _unchanged(key, recognized)
         for constant in constants:
             refuse_traced("A value that the function closes over", constant)
         used = tuple(compress(fields, is_used))
+        constants = [*constants, *(start.astype(self.dtype) for start in starts)]
         return Density(program, constants, used, self.parameters, self.table.row)
 
     def _dtype(self, column: Column, keep_kind: bool) -> np.dtype:

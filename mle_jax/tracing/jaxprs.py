@@ -276,6 +276,11 @@ def has_library_rule(eqn: JaxprEqn) -> bool:
     return source.func_filename == rule.func_filename and "control_flow" not in source.func_filename
 
 
+def has_users_rules(callers: Iterable[JaxprEqn]) -> bool:
+    """Whether any call has derivatives of the user's own. JAX's and this package's never change."""
+    return not all(map(has_library_rule, filter(has_rule, callers)))
+
+
 def is_defined_in(closed: Jaxpr, folder: str) -> bool:
     """Whether a nested program was traced from a function in this folder."""
     return (closed.jaxpr.debug_info.func_filename or "").startswith(os.path.join(folder, ""))

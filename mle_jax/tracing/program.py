@@ -191,6 +191,11 @@ class Program:
         return not (has_open_loop or self.calls_python)
 
     @cached_property
+    def has_users_rules(self) -> bool:
+        """Whether it has derivative rules other than JAX's and this package's."""
+        return jaxprs.has_users_rules(jaxprs.calls(self.eqns))
+
+    @cached_property
     def has_ties(self) -> bool:
         """Whether rounding decides some row's bin or branch, so that one back end must run it."""
         return rounding_decides(self.eqns, self.point, self.row)

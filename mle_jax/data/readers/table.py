@@ -32,7 +32,10 @@ class InputTable:
         tree = _as_columns(data, ())
         columns = dict(trees.leaves_with_path(tree))
         if not columns:
-            raise InputError("The data holds no column.")
+            raise InputError(
+                "The data holds no column. For a function of the parameters alone, or of data that "
+                "it closes over, use mle.whole."
+            )
         table = InputTable(trees.with_leaves(tree, [0.0] * len(columns)), columns, {})
         for role, given in roles.items():
             is_name = isinstance(given, str)
@@ -113,6 +116,34 @@ def _as_columns(data: Any, prefix: Path) -> Any:
     return trees.map_with_path(convert, data, is_leaf, prefix)
 
 
+def one_row(data: Any) -> tuple[InputTable, dict[str, Any]]:
+    """A table whose one row holds each array of some data, and by name its other leaves.
+
+    The row has None in place of those.
+    """
+    settings: dict[str, Any] = {}
+
+    def is_numbers(node: Any) -> bool:
+        return isinstance(node, list) and bool(node) and all(map(np.isscalar, node))
+
+    def convert(path: Path, node: Any) -> Any:
+        name = trees.path_name(path, "data")
+        if isinstance(node, float | np.floating) or getattr(node, "shape", None) == ():
+            return read_column(name, np.asarray(node)[None])
+        if not (is_numbers(node) or hasattr(node, "shape") or hasattr(node, "to_pandas")):
+            settings[name] = node
+            return None
+        return trees.map_with_path(lambda _, column: _as_one(column), _as_columns(node, path))
+
+    tree = trees.map_with_path(convert, data, is_numbers)
+    columns = dict(trees.leaves_with_path(tree))
+    return InputTable(trees.with_leaves(tree, [0.0] * len(columns)), columns, {}), settings
+
+
+def _as_one(column: Column) -> Column:
+    return Column(column.name, column.content, (1, *column.shape), lambda: column.values()[None])
+
+
 def as_frame(source: Any, **options: bool) -> Any:
     """Wrap a table by `narwhals.from_native`. A pandas frame is returned as it is.
 
@@ -163,7 +194,8 @@ def _check_aligned(columns: list[Column]) -> None:
         if column.shape[0] != first.shape[0]:
             raise InputError(
                 f"{first.name} has {first.shape[0]:,} rows but {column.name} has "
-                f"{column.shape[0]:,}. Every array needs one row for each example, along axis 0."
+                f"{column.shape[0]:,}. Every array needs one row for each example, along axis 0. "
+                "For a function of all the data at once, use mle.whole."
             )
     indexed = [column for column in columns if column.index is not None]
     for column in indexed[1:]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from mle_jax.data import Rows, SparseDesign
 from mle_jax.latents.integrated.cells import Cells
+from mle_jax.latents.integrated.derivatives import EffectDifferences, differentiable
 from mle_jax.latents.integrated.precision import times
 from mle_jax.latents.rows import (
     Part,
@@ -27,7 +28,6 @@ from mle_jax.runtime import (
     EffectKernels,
     Executables,
     Placement,
-    Undifferentiable,
     aligned,
     raw_designs,
 )
@@ -93,6 +93,7 @@ class ConditionalRows:
         absorbed: Any absorbed factors. A point then holds their levels after the coordinates.
         compiles: Whether even small work is compiled.
         size: The number of rows in a block.
+        is_by_differences: Whether second and third derivatives are differences.
     """
 
     def __init__(
@@ -130,8 +131,11 @@ class ConditionalRows:
         row_bytes = inner.program.row_bytes() * self._width
         self.size = size or Placement.of_host().block_rows(count, row_bytes)
         self._given, inner = without_fields(inner_rows, inner, slots)
-        self._executables = Executables(inner, (self.size,), True, compiles, self._kernels)
-        self._in_predictors = replace(self._executables, effects=replace(self._kernels, held=0))
+        executables = Executables(inner, (self.size,), True, compiles, self._kernels)
+        self._executables, self.is_by_differences = differentiable(
+            executables, -(-len(rows) // self.size)
+        )
+        self._in_predictors = replace(executables, effects=replace(self._kernels, held=0))
 
     def _designs_with(self, absorbed: Absorbed) -> list[SparseDesign]:
         """The designs with columns for the levels, which add to the first predictors."""
@@ -158,6 +162,8 @@ class ConditionalRows:
 
     def prepare(self, *kernels: str) -> None:
         for kernel in kernels:
+            if self.is_by_differences and hasattr(EffectDifferences, kernel):
+                continue
             self._executables.begin(kernel, "reverse", host(), len(self._parts))
 
     def expansion(self, point: Floats, effects: Floats) -> Expansion:
@@ -279,12 +285,11 @@ class ConditionalRows:
         """Call `work` on each block, with a function that runs the kernel up to `calls` times."""
         self.counter.rows += len(self.rows)
         executables = self._in_predictors if in_predictors else self._executables
-        try:
+        if self.is_by_differences and hasattr(EffectDifferences, kernel):
+            slopes = self._executables.get("slopes", "reverse", host(), len(self._parts))
+            executable = getattr(EffectDifferences(executables.effects, slopes), kernel)
+        else:
             executable = executables.get(kernel, "reverse", host(), calls * len(self._parts))
-        except Undifferentiable as error:
-            raise InputError(
-                f"Random effects need three derivatives of the function, which JAX lacks: {error}"
-            ) from error
         direct, count = point[self.direct], len(self.designs)
 
         def of_part(part: _CellPart) -> T:

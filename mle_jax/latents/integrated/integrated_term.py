@@ -11,11 +11,10 @@ from mle_jax.latents.integrated.absorbed_levels import resampled_levels
 from mle_jax.latents.integrated.cells import Cells
 from mle_jax.latents.integrated.conditional import ConditionalRows
 from mle_jax.latents.integrated.marginal import Marginal
-from mle_jax.latents.integrated.modes import Modes
+from mle_jax.latents.integrated.marginal_term import STEP, MarginalTerm
 from mle_jax.latents.integrated.quadrature import MOST_EFFECTS_ON_A_GRID, node_count
 from mle_jax.latents.levels import FittedLevels
-from mle_jax.lazy import scipy_linalg
-from mle_jax.likelihood import ClusterSums, OverRows, PointwiseTerm, RowSample, Term
+from mle_jax.likelihood import ClusterSums, OverRows, RowSample, Term
 from mle_jax.likelihood.inputs.mixed import Grouping, Mixed
 from mle_jax.likelihood.inputs.observations import Observations
 from mle_jax.likelihood.likelihood import Likelihood
@@ -24,12 +23,8 @@ from mle_jax.results import Bools, CovType, Floats, InputError, Ints, listing
 from mle_jax.runtime import GradientMode
 
 T = TypeVar("T")
-# These are the steps, in standard errors, of a forward difference of gradients and of a central
-# difference of values.
-_STEP, _STEP_OF_VALUES = 1e-4, 1e-3
-# This is the step of a central difference of gradients, in standard errors.
-_FINE_STEP = 1e-5
-_MOST_SHRINKS = 8
+# This is the step of a central difference of values, in standard errors.
+_STEP_OF_VALUES = 1e-3
 # A subsample needs this many groups for each parameter to give a useful start.
 _GROUPS_A_PARAMETER = 20
 # At most this many entries have their errors compared, since each takes a search for the modes.
@@ -40,23 +35,19 @@ _MOST_NODES = 2**15, 2**25, 2**29
 
 
 @final
-@dataclass(frozen=True, eq=False)
-class IntegratedTerm(PointwiseTerm):
+@dataclass(frozen=True, eq=False, kw_only=True)
+class IntegratedTerm(MarginalTerm):
     """A term with its random effects integrated out. Results for single rows have them at 0.
 
     Attributes:
         groupings: The factors in the order of the cells, where the one with most levels is first.
         places: The index in `groupings` of each factor, in the order that the user wrote them.
-        is_fine: Whether its Hessian is from central differences over shorter steps.
     """
 
     mixed: Mixed
     groupings: tuple[Grouping, ...]
     places: Ints
     marginal: Marginal
-    is_fine: bool = False
-
-    is_sum_over_rows = has_row_densities = False
 
     @staticmethod
     def over(
@@ -77,10 +68,9 @@ class IntegratedTerm(PointwiseTerm):
             term.density, held, paths, codes, absorbed, term.counter, term.placement.compiles
         )
         _check_size(rows, groupings)
-        rows.prepare("expansion", "laplace")
         if not (is_gaussian := rows.is_quadratic(term.density.parameters.start)):
             rows.prepare("shift")
-        marginal, places = Marginal(rows, 1, is_gaussian), np.argsort(order)
+        marginal, places = Marginal(rows, is_gaussian), np.argsort(order)
         marginal = marginal.completed(mixed.is_restricted) if refits_levels else marginal
         result = IntegratedTerm(
             **term.as_fields(), mixed=mixed, groupings=groupings, places=places, marginal=marginal
@@ -98,8 +88,12 @@ class IntegratedTerm(PointwiseTerm):
         return self.marginal.rows.cells
 
     @property
+    def direct(self) -> Ints:
+        return self.marginal.rows.direct
+
+    @property
     def dispersion_coordinates(self) -> Bools:
-        return np.isin(np.arange(self.density.parameters.size), self.marginal.rows.direct)
+        return np.isin(np.arange(self.density.parameters.size), self.direct)
 
     @property
     def n_levels(self) -> int:
@@ -112,8 +106,8 @@ class IntegratedTerm(PointwiseTerm):
         precision, (count, width) = levels.precision(modes), levels.shape
 
         def responses(basis: Floats) -> Floats:
-            moved = (self.marginal.modes(point + _STEP * axis, modes).point for axis in basis.T)
-            return np.transpose([(each - modes.point)[len(point) :] / _STEP for each in moved])
+            moved = (self.marginal.modes(point + STEP * axis, modes).point for axis in basis.T)
+            return np.transpose([(each - modes.point)[len(point) :] / STEP for each in moved])
 
         return FittedLevels(
             np.arange(count * width),
@@ -173,10 +167,10 @@ class IntegratedTerm(PointwiseTerm):
         codes, old = [np.unique(each, return_inverse=True)[1] for each in levels], self.marginal
         absorbed = rows.absorbed and resampled_levels(rows.absorbed, unit, chosen, copy)
         rows = rows.resampled(chosen, codes, absorbed)
-        marginal = Marginal(rows, old.nodes, old.is_gaussian).completed(bool(old.restriction))
+        marginal = Marginal(rows, old.is_gaussian, nodes=old.nodes).completed(bool(old.restriction))
         return replace(self, marginal=marginal)
 
-    def subsample(self) -> "IntegratedTerm | None":
+    def subsample(self) -> "tuple[IntegratedTerm, float] | None":
         """The term of random groups, about a block or a twelfth of the rows, if that saves time."""
         rows, units = self.marginal.rows, self.independent_units().max() + 1
         parameters = self.density.program.size + self.n_levels
@@ -184,7 +178,8 @@ class IntegratedTerm(PointwiseTerm):
         if share > 1 / 3 or share * units < _GROUPS_A_PARAMETER * parameters:
             return None
         drawn = np.random.default_rng(0).permutation(units)[: int(share * units)]
-        return self.unrestricted()._of_units(np.sort(drawn))
+        some = self.unrestricted()._of_units(np.sort(drawn))
+        return some, len(some.marginal.rows.rows) / self.counts.rows
 
     def of_groups(self, is_chosen: Bools) -> tuple["IntegratedTerm", Ints]:
         """The term of the units that hold the chosen groups, and its groups' numbers here."""
@@ -254,7 +249,7 @@ class IntegratedTerm(PointwiseTerm):
         return self.cells.group_count if entries <= _MOST_JUDGED else 0
 
     def row_sample(self, mode: GradientMode, point: Floats) -> RowSample:
-        some = self.subsample() or self
+        some, _ = self.subsample() or (self, 1.0)
         return _GroupSample(self.cells.group_count / some.cells.group_count, some, point)
 
     def name_levels(self, marks: Sequence[Bools]) -> str:
@@ -285,39 +280,6 @@ class IntegratedTerm(PointwiseTerm):
             for moves in (-_STEP_OF_VALUES * basis, _STEP_OF_VALUES * basis)
         )
         return (behind - ahead) / (2 * _STEP_OF_VALUES)
-
-    def _derivatives_at(self, point: Floats, basis: Floats | None = None) -> Floats:
-        """The gradient is exact, and the Hessian is from its forward differences."""
-        value, gradient = self.marginal.value_and_gradient(point)
-        if basis is None:
-            return np.append(value, gradient)
-        hessian, used = np.zeros((basis.shape[1],) * 2), np.flatnonzero(basis.any(axis=0))
-        if np.isfinite(value + gradient.sum() + basis.sum()) and len(used):
-            # The first axes move only coefficients. A Gaussian model then needs no new factor.
-            moving = np.flatnonzero(basis.any(axis=1))
-            moving = moving[np.argsort(np.isin(moving, self.marginal.rows.direct), kind="stable")]
-            triangle, turn = scipy_linalg.rq(basis[np.ix_(moving, used)], mode="economic")
-            axes, near = np.zeros((len(point), len(turn))), self.marginal.modes(point)
-            axes[moving] = triangle
-            changes = [self._change(point, gradient, axis, near) for axis in axes.T]
-            hessian[np.ix_(used, used)] = turn.T @ (changes @ axes) @ turn
-        return np.concatenate([[value], gradient @ basis, hessian.ravel()])
-
-    def _change(self, point: Floats, gradient: Floats, axis: Floats, near: Modes) -> Floats:
-        """The gradient's derivative along an axis, by a step well below a standard error."""
-        step = _STEP
-        if self.is_fine:
-            ahead, behind = (
-                self.marginal.value_and_gradient(point + s * axis, near)[1]
-                for s in (_FINE_STEP, -_FINE_STEP)
-            )
-            return (ahead - behind) / (2 * _FINE_STEP)
-        for _ in range(_MOST_SHRINKS):
-            change = self.marginal.value_and_gradient(point + step * axis, near)[1] - gradient
-            if (excess := abs(change @ axis) * step / _STEP**2) < 100:
-                break
-            step /= np.nan_to_num(excess, nan=1e4).clip(max=1e8) ** 0.5
-        return change / step
 
 
 @final
@@ -359,8 +321,3 @@ def integrate(likelihood: Likelihood, observations: Observations, cov_type: CovT
 def integrated_term_of(likelihood: Likelihood) -> IntegratedTerm:
     """The likelihood's one term with random effects."""
     return next(term for term in likelihood.terms if isinstance(term, IntegratedTerm))
-
-
-def with_integrated_term(likelihood: Likelihood, term: IntegratedTerm) -> Likelihood:
-    """The likelihood with its term with random effects replaced."""
-    return likelihood.replacing(integrated_term_of(likelihood), term)

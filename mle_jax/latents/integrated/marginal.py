@@ -5,7 +5,7 @@ One pass gives the partial derivatives, and the implicit function theorem adds t
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import final
 
 import numpy as np
@@ -13,14 +13,13 @@ import numpy as np
 from mle_jax.latents.integrated.absorbed_levels import FLAT_PRIOR, AbsorbedLevels
 from mle_jax.latents.integrated.cells import ByLevel
 from mle_jax.latents.integrated.conditional import ConditionalRows
+from mle_jax.latents.integrated.marginal_term import Integral
 from mle_jax.latents.integrated.modes import Modes, find_modes
 from mle_jax.latents.integrated.precision import Precision
 from mle_jax.latents.integrated.quadrature import Correction
 from mle_jax.latents.integrated.restricted import Restriction
 from mle_jax.results import Bools, Floats, Integration, Ints
 
-# The modes at a point that is this many nats worse than the last do not start the next search.
-_FAR_WORSE = 100.0
 # This is the step of a forward difference, in standard errors.
 _STEP = 1e-3
 # A derivative in the effects that changes by less than this share of itself has only been rounded.
@@ -29,24 +28,18 @@ _UNCHANGED = 1e-10
 
 @final
 @dataclass(frozen=True, eq=False)
-class Marginal:
-    """The negative marginal log-likelihood. It is NaN where some group has no mode.
+class Marginal(Integral[Modes]):
+    """The integral of a term over its random effects.
 
     Attributes:
-        nodes: The number of quadrature nodes along each effect. 1 is Laplace's method.
         is_gaussian: Whether the loss is quadratic in the effects.
         levels: Any absorbed levels, which are refitted together with the modes.
-        latest: At most one pair of a point's key and its modes, from which the next search starts.
-        failures: At most one search: the latest that failed.
     """
 
     rows: ConditionalRows
-    nodes: int
     is_gaussian: bool
     restriction: Restriction | None = None
     levels: AbsorbedLevels | None = None
-    latest: list[tuple[Hashable, Modes]] = field(default_factory=list)
-    failures: list[Modes] = field(default_factory=list)
 
     def completed(self, reml: bool) -> "Marginal":
         """The likelihood that refits any absorbed levels, and with `reml` is the restricted one."""
@@ -61,25 +54,13 @@ class Marginal:
             return "reml" if self.restriction else "exact"
         return "laplace" if self.nodes == 1 else "quadrature"
 
-    def modes(self, point: Floats, near: Modes | None = None) -> Modes:
-        """The modes at a point. A search that starts from `near` is not remembered."""
-        if near is not None:
-            return self._search(point, near)
+    @property
+    def is_by_differences(self) -> bool:
+        return self.rows.is_by_differences
+
+    def _key(self, point: Floats) -> Hashable:
         # The best levels depend on the nodes, and the modes at given levels do not.
-        key, modes = (point.tobytes(), self.levels and self.nodes), None
-        for known, last in self.latest[:]:
-            if known == key:
-                return last
-            modes = self.modes(point, last)
-            if modes.are_found and modes.values.sum() > last.values.sum() + _FAR_WORSE:
-                return modes
-        if modes is None or not modes.are_found:
-            modes = self._search(point, None)
-        if modes.are_found:
-            self.latest[:] = [(key, modes)]
-        else:
-            self.failures[:] = [modes]
-        return modes
+        return point.tobytes(), self.levels and self.nodes
 
     def _search(self, point: Floats, near: Modes | None) -> Modes:
         if self.levels is None:

@@ -52,9 +52,18 @@ class Modes(NamedTuple):
         return not self.is_lost.any() and all(each.all() for each in self.precision.is_definite)
 
     @property
+    def loss(self) -> float:
+        return self.values.sum()
+
+    @property
     def laplace(self) -> Floats:
         """Each group's negative log-likelihood by Laplace's method."""
         return self.values + self.precision.cells.by_group(self.precision.logdets) / 2
+
+
+def tolerances(is_by_differences: bool) -> tuple[float, float]:
+    """`NEAR` and `AT_WORST`, which are larger where the jumps of a solver may stop progress."""
+    return (1e-2, 1e-6) if is_by_differences else (NEAR, AT_WORST)
 
 
 def find_modes(
@@ -65,7 +74,7 @@ def find_modes(
     is_quadratic: bool = False,
 ) -> Modes:
     """Search from `effects`. `known` is a Hessian nearby, which may save factoring one."""
-    cells = rows.cells
+    cells, (near, at_worst) = rows.cells, tolerances(rows.is_by_differences)
 
     def evaluated(effects: ByLevel) -> tuple[Expansion, Floats]:
         at = rows.expansion(point, cells.gathered(effects))
@@ -92,7 +101,7 @@ def find_modes(
             known = Precision(cells, np.nan_to_num(at.hessians) if number == 0 else at.hessians)
             step, decrements = newton_step(known)
         total, is_lost = decrements.sum(), ~np.isfinite(values + decrements)
-        has_stalled = total > last / 4 and decrements.max() < AT_WORST
+        has_stalled = total > last / 4 and decrements.max() < at_worst
         if is_lost.any() or total < TOLERANCE or has_stalled:
             return Modes(point, effects, at, values, known, is_lost)
         if is_quadratic and total < _IN_REACH:
@@ -105,7 +114,7 @@ def find_modes(
             trial = [each + move * lengths[groups] for each, move, groups in parts]
             there, reached = evaluated(trial)
             armijo = 1e-15 * abs(values) - 1e-4 * lengths * decrements
-            slack = np.where(decrements < NEAR, 1.0, armijo)
+            slack = np.where(decrements < near, 1.0, armijo)
             if not (is_lost := ~(reached <= values + slack)).any():
                 break
             lengths[is_lost] /= 4
@@ -113,4 +122,4 @@ def find_modes(
             return Modes(point, effects, at, values, known, is_lost)
         effects, at, values, last = trial, there, reached, total
     assert known is not None
-    return Modes(point, effects, at, values, known, decrements >= min(AT_WORST, decrements.max()))
+    return Modes(point, effects, at, values, known, decrements >= min(at_worst, decrements.max()))

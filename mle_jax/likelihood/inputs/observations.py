@@ -27,6 +27,7 @@ from mle_jax.likelihood.inputs.padding import (
     sets_with_effects,
 )
 from mle_jax.likelihood.inputs.summands import Summand, Tracing, no_data
+from mle_jax.likelihood.inputs.whole import Whole, check_complete
 from mle_jax.likelihood.inputs.wrappers import (
     Absorbed,
     FormulaDensity,
@@ -34,7 +35,7 @@ from mle_jax.likelihood.inputs.wrappers import (
     Sequential,
     Wrapper,
 )
-from mle_jax.results import Floats, InputError
+from mle_jax.results import Floats, InputError, listing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,6 +78,10 @@ class TermSpec:
         return self.log_density if isinstance(self.log_density, Mixed) else None
 
     @property
+    def whole(self) -> Whole | None:
+        return self.log_density if isinstance(self.log_density, Whole) else None
+
+    @property
     def has_groups(self) -> bool:
         """Whether its function ties rows together: in groups, in series or by random effects."""
         return isinstance(self.log_density, Wrapper | Mixed)
@@ -116,6 +121,8 @@ class Observations:
         name: str | None, spec: TermSpec, tracing: Tracing, rng: np.random.Generator
     ) -> "Observations":
         """Read a term from any kind of data, with its two-way clusters or strata."""
+        if spec.whole:
+            return Observations._of_whole(name, spec, tracing)
         source = Source(spec.data, spec.roles.given())
         if spec.roles.is_complex and (spec.mixed or not source.in_memory):
             raise InputError(
@@ -138,6 +145,19 @@ class Observations:
             for codes in sampling.ways:
                 units.check_constant("A cluster or stratum", "group", codes[units.rows.positions])
         return replace(self, sampling=sampling)
+
+    @staticmethod
+    def _of_whole(name: str | None, spec: TermSpec, tracing: Tracing) -> "Observations":
+        """Read a term whose one example is all of its data."""
+        if roles := spec.roles.given():
+            raise InputError(f"mle.whole has no rows for {listing(roles)} to apply to.")
+        function, table = spec.log_density.of_one_row(spec.data)
+        fields = {"name": name, "kind": "whole", "examples_a_row": spec.log_density.n}
+        summand = tracing.summand(function, table, **fields)
+        check_complete([table.columns[field.path] for field in summand.density.fields])
+        schema = Schema(summand.density.fields, False)
+        data = Data.of(*checked_rows(table, schema))
+        return Observations(name, spec, schema, data, (summand,), (data,))._with_count(tracing)
 
     @staticmethod
     def _of_stream(

@@ -13,7 +13,7 @@ from mle_jax.results import InputError, Path
 from mle_jax.tracing import Density, has_switches, recently_made, unjitted
 
 # The kind says what one row of a summand's data is. The last two have one row without columns.
-SummandKind: TypeAlias = Literal["example", "group", "series", "count", "penalty"]
+SummandKind: TypeAlias = Literal["example", "group", "series", "whole", "count", "penalty"]
 
 _traced = recently_made(64)
 
@@ -23,7 +23,7 @@ class Summand(NamedTuple):
 
     Attributes:
         name: The name of the user's term, which its padded lengths and expected count share.
-        examples_a_row: The mean length of a series, and otherwise 1.
+        examples_a_row: The mean length of a series, the `n` of `whole`, and otherwise 1.
         float32: The same function traced in float32, if the search runs in that.
         steps: The log-density of each step of a series, if the errors will need it.
         retraced: For groups or series, a call that traces the function as it now stands.

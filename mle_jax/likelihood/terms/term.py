@@ -67,6 +67,11 @@ class Term(ABC):
         """The same summand as a sum over blocks of rows, with no latent parameter taken out."""
 
     @property
+    def parts(self) -> Sequence["Term"]:
+        """The user's terms that it stands for. Only latent leaves join several into one."""
+        return [self]
+
+    @property
     def name(self) -> str | None:
         return self.summand.name
 

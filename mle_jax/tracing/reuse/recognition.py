@@ -30,17 +30,20 @@ _programs = recently_made(64)
 _without_second_derivative: deque[Hashable] = deque(maxlen=16)
 
 
-def recognize(traced: Jaxpr, users: object = None) -> tuple[Program, list[Array], list[bool]]:
+def recognize(
+    traced: Jaxpr, users: object = None, latent: int = 0
+) -> tuple[Program, list[Array], list[bool]]:
     """Look up a trace of `(point, *columns) -> log-density` among the programs met before.
 
     It returns the program, the constants of this trace, and whether the program uses each column.
-    `users` is the user's own function, as for `trace`.
+    `users` is the user's own function, as for `trace`. Before the point stand `latent` latent
+    leaves, which become the program's last constants.
     """
     jaxpr = traced.jaxpr
-    point, *offered = jaxpr.invars
+    inputs, (point, *offered) = [*jaxpr.constvars, *jaxpr.invars[:latent]], jaxpr.invars[latent:]
     read = jaxprs.read_by(jaxpr.eqns, jaxpr.outvars)
     columns = [var for var in offered if var in read]
-    program, constants = shared_program(traced, list(jaxpr.constvars), point, columns, users)
+    program, constants = shared_program(traced, inputs, point, columns, users)
     used = {var for var, is_used in zip(columns, program.used, strict=True) if is_used}
     return program, constants, [var in used for var in offered]
 
@@ -53,7 +56,7 @@ def shared_program(
     Those are the hoisted arrays, then the lifted literals, then the trace's own arrays.
     """
     jaxpr, inputs = traced.jaxpr, [*constants, point, *columns]
-    form, has_rules = form_of(jaxpr, inputs), _has_users_rules(traced)
+    form, has_rules = form_of(jaxpr, inputs), jaxprs.has_users_rules(jaxprs.calls_in(traced))
 
     def with_pattern(pattern: Pattern) -> tuple[Program, list[Array]]:
         lifted = lifted_constants(form, pattern)
@@ -85,11 +88,6 @@ def shared_program(
     return program, [*program.hoisted, *lifted, *map(detached, traced.consts)]
 
 
-def _has_users_rules(traced: Jaxpr) -> bool:
-    """Whether it has derivatives of the user's own. JAX's and this package's never change."""
-    return not all(map(jaxprs.has_library_rule, filter(jaxprs.has_rule, jaxprs.calls_in(traced))))
-
-
 def _rules(
     function: Callable[..., Array], shapes: list[Any], point: int, users: object
 ) -> Hashable:
@@ -113,7 +111,7 @@ def _rules(
         return None
     key = key_of(first)
     # No code holds the rules of a second derivative that could not be traced.
-    if not _has_users_rules(first) or key in [*_without_second_derivative]:
+    if not jaxprs.has_users_rules(jaxprs.calls_in(first)) or key in [*_without_second_derivative]:
         return key
     if (second := differentiated(derivative)[1]) is not None:
         return key, key_of(second)

@@ -13,7 +13,8 @@ import numpy as np
 from mle_jax.diagnostics import classify
 from mle_jax.diagnostics.examine import pivots_of
 from mle_jax.diagnostics.ridge import typical_sizes
-from mle_jax.latents.integrated.integrated_term import integrated_term_of, with_integrated_term
+from mle_jax.latents.integrated.integrated_term import integrated_term_of
+from mle_jax.latents.integrated.marginal_term import marginal_term_of, with_marginal_term
 from mle_jax.latents.integrated.search.marginal_search import by_gradients
 from mle_jax.latents.integrated.search.singular import levelled_off
 from mle_jax.likelihood import Likelihood
@@ -34,17 +35,17 @@ _MOST_STEPS = 60
 
 def if_flat(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | None:
     """The maximum with a coordinate held for each flat direction, if there is any."""
-    term, parameters = integrated_term_of(likelihood), likelihood.parameters
+    term, parameters = marginal_term_of(likelihood), likelihood.parameters
     if term.marginal.nodes > 1:
         return _if_flat_by_laplace(likelihood, start, point)
     on_edge, edges = levelled_off(likelihood, start, point)
-    may_be_flat = np.isin(np.arange(len(point)), term.marginal.rows.direct) & ~on_edge
+    may_be_flat = np.isin(np.arange(len(point)), term.direct) & ~on_edge
     sizes = typical_sizes(likelihood, point[None], start[None])[0]
     # A coordinate that is level on its own is on a plateau, or was moved too little to tell.
     alone = (_MOVES[0] * np.diag(sizes))[may_be_flat]
     rises = np.fmax(likelihood.value(point + alone), likelihood.value(point - alone))
     may_be_flat[may_be_flat] = rises > likelihood.at(point) + 100 * LEVEL
-    fine = with_integrated_term(likelihood, replace(term, is_fine=True))
+    fine = with_marginal_term(likelihood, replace(term, is_fine=True))
     hessian = fine.hessian(point, np.diag(sizes * may_be_flat))[np.ix_(may_be_flat, may_be_flat)]
     curvatures, axes = np.linalg.eigh(np.nan_to_num(hessian))
     axes = np.eye(len(point))[:, may_be_flat] @ axes[:, np.argsort(abs(curvatures))]
@@ -62,7 +63,7 @@ def if_flat(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | 
 
 def _if_flat_by_laplace(likelihood: Likelihood, start: Floats, point: Floats) -> Solution | None:
     """Look for the valley by Laplace's method, since the error of quadrature would tilt it."""
-    laplace = with_integrated_term(likelihood, integrated_term_of(likelihood).with_nodes(1))
+    laplace = with_marginal_term(likelihood, integrated_term_of(likelihood).with_nodes(1))
     nearby = by_gradients(laplace, WarmStart(point), Monitor(point)).point
     if not (flat := if_flat(laplace, start, nearby)):
         return None

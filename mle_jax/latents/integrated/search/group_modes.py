@@ -3,6 +3,7 @@
 import numpy as np
 
 from mle_jax.latents.integrated.integrated_term import IntegratedTerm
+from mle_jax.latents.integrated.jumps import has_jump
 from mle_jax.latents.integrated.modes import Modes, find_modes
 from mle_jax.likelihood import FormulaDensity
 from mle_jax.results import Bools, Floats, InputError, Problem
@@ -17,8 +18,6 @@ _SAME = 0.01
 _NEGLIGIBLE = 5.0
 # A level whose squared gradient is above this is not at its mode.
 _UNSETTLED = 1e-10
-# After `_BISECTIONS`, an unexplained change above this share of the loss and its slope is a jump.
-_JUMP, _BISECTIONS = 1e-4, 16
 _CAUSES = (
     "The function must be smooth in the effects, and have one peak in them for each level. Look "
     "for abs, where, a square or a periodic function of an effect, and for outliers under heavy "
@@ -39,26 +38,16 @@ def check_start(term: IntegratedTerm, start: Floats) -> None:
 
 
 def _has_jump(term: IntegratedTerm, modes: Modes) -> Bools:
-    """Whether each cell's loss jumps. It bisects toward the change that slopes explain least."""
+    """Whether each cell's loss jumps near its modes."""
     centre = term.cells.gathered(modes.effects)
     sds = np.sqrt(np.diagonal(modes.precision.covariances)).T
     direction = _REACH * sds * np.random.default_rng(0).choice([-1, 1], sds.shape)
 
-    def at(place: Floats) -> Floats:
+    def along(place: Floats) -> Floats:
         local = term.marginal.rows.expansion(modes.point, centre + place * direction)
-        return np.array([place, local.losses, (local.gradients * direction).sum(axis=0)])
+        return np.array([local.losses, (local.gradients * direction).sum(axis=0)])
 
-    def unexplained(low: Floats, high: Floats) -> Floats:
-        length, change, _ = high - low
-        return np.nan_to_num(abs(change - length * (low[2] + high[2]) / 2), posinf=0)
-
-    low, high = (at(np.full(len(term.cells), end)) for end in (-1.0, 1.0))
-    with np.errstate(invalid="ignore"):
-        for _ in range(_BISECTIONS):
-            middle = at((low[0] + high[0]) / 2)
-            is_below = unexplained(low, middle) > unexplained(middle, high)
-            low, high = np.where(is_below, low, middle), np.where(is_below, middle, high)
-        return unexplained(low, high) > _JUMP * (1 + abs(low[1:]).sum(axis=0))
+    return has_jump(along, (len(term.cells),))
 
 
 def problems_of_modes(term: IntegratedTerm, solution: Solution) -> tuple[Problem, ...]:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from mle_jax.diagnostics.diagnose import diagnose
-from mle_jax.latents.integrated.integrated_term import integrated_term_of, with_integrated_term
+from mle_jax.latents.integrated.integrated_term import integrated_term_of
+from mle_jax.latents.integrated.marginal_term import with_marginal_term
 from mle_jax.latents.integrated.search.flat_variances import if_flat
 from mle_jax.latents.integrated.search.group_modes import check_start, problems_of_modes
 from mle_jax.latents.integrated.search.integrated_end import IntegratedEnd
@@ -25,8 +26,8 @@ _NODES = 1, 3, 5, 8, 12, 18, 27, 40, 60, 90
 # Laplace's method is checked against a quadrature of this many nodes.
 _NODES_OF_A_CHECK = 5
 # The nodes suffice if more would move the estimate by less than `_SETTLED` standard errors. A bias
-# of `_MATTERS` standard errors is reported as a problem.
-_SETTLED, _MATTERS = 1e-3, 0.25
+# of `BIAS_THAT_MATTERS` standard errors is reported as a problem.
+_SETTLED, BIAS_THAT_MATTERS = 1e-3, 0.25
 # More nodes must also move the log-likelihood by less than these nats plus this share of it.
 _IN_NATS, _OF_VALUE = 2e-4, 1e-7
 # The nodes are first chosen when the decrement is this small, in squared standard errors.
@@ -131,9 +132,16 @@ def _inaccuracy(likelihood: Likelihood, solution: Solution, refines: bool) -> tu
             "one factor of up to three effects gets quadrature. nodes=1 accepts it as it is."
         )
     move = _difference(likelihood, _with_nodes(likelihood, other), at)[2]
+    return biased_parameters(likelihood, solution, move, method, remedy)
+
+
+def biased_parameters(
+    likelihood: Likelihood, solution: Solution, move: Floats, method: str, remedy: str
+) -> tuple[Problem, ...]:
+    """Report the parameters that a move of the maximum, in its basis, changes by much."""
     factor = likelihood.parameters.jacobian(solution.point, solution.basis)
     sizes = np.where(solution.status == 0, abs(factor @ move) / norm(factor).clip(1e-300), 0.0)
-    if not (is_off := ~(sizes < _MATTERS)).any():
+    if not (is_off := ~(sizes < BIAS_THAT_MATTERS)).any():
         return ()
     names = tuple(np.array(likelihood.parameters.names)[is_off].tolist())
     amount = f"up to about {sizes.max():.2g} standard errors" if sizes.max() > 0 else "any amount"
@@ -142,4 +150,4 @@ def _inaccuracy(likelihood: Likelihood, solution: Solution, refines: bool) -> tu
 
 
 def _with_nodes(likelihood: Likelihood, nodes: int) -> Likelihood:
-    return with_integrated_term(likelihood, integrated_term_of(likelihood).with_nodes(nodes))
+    return with_marginal_term(likelihood, integrated_term_of(likelihood).with_nodes(nodes))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mle_jax.latents.integrated.integrated_term import integrated_term_of, with_integrated_term
+from mle_jax.latents.integrated.marginal_term import marginal_term_of, with_marginal_term
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import initial_whitening, norm, whiten
 from mle_jax.results import Floats
@@ -60,12 +60,12 @@ def by_gradients(
 
 def from_subsample(likelihood: Likelihood, start: Floats) -> WarmStart | None:
     """The maximum of some of the groups, with its Hessian, if there are many."""
-    term = integrated_term_of(likelihood)
-    if len(likelihood.terms) > 1 or (some := term.subsample()) is None:
+    term = marginal_term_of(likelihood)
+    if len(likelihood.terms) > 1 or (subsample := term.subsample()) is None:
         return None
+    some, share = subsample
     own = likelihood.with_terms([some])
     guess = by_gradients(own, WarmStart(start), Monitor(start), _ON_SUBSAMPLE)
-    share = len(some.marginal.rows.rows) / term.counts.rows
     return WarmStart(guess.point, _whitened(own, *guess[:2]) * share**0.5)
 
 
@@ -81,8 +81,8 @@ def if_quartic(likelihood: Likelihood, before: NewtonState) -> Solution | None:
     """
     if not (np.isfinite(before.value[0]) and before.decrement[0] < NEAR):
         return None
-    term = integrated_term_of(likelihood)
-    fine = with_integrated_term(likelihood, replace(term, is_fine=True))
+    term = marginal_term_of(likelihood)
+    fine = with_marginal_term(likelihood, replace(term, is_fine=True))
     state = minimize(
         fine, before.point, before.curvature.basis, steps=_QUARTIC_STEPS, stagnation=0.0
     )

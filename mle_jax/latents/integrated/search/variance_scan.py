@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mle_jax.latents.integrated.integrated_term import integrated_term_of
+from mle_jax.latents.integrated.marginal_term import marginal_term_of
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import norm
 from mle_jax.parameters import CovarianceParameters
@@ -40,7 +40,7 @@ def _uncertain_variances(likelihood: Likelihood, solution: Solution) -> Ints:
     if isinstance(parameters, CovarianceParameters):
         return parameters.diagonals[is_near[parameters.diagonals]]
     if (is_near := is_near & is_log).any():
-        is_near &= np.any(integrated_term_of(likelihood).scale_coordinates(solution.point), axis=0)
+        is_near &= np.any(marginal_term_of(likelihood).scale_coordinates(solution.point), axis=0)
     return np.flatnonzero(is_near)
 
 
