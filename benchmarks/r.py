@@ -16,8 +16,9 @@ from mle_jax.results import Floats
 _SERVER = """
 if (!suppressMessages(require({package}))) quit()
 frame <- read.csv("{file}")
-setwd("{folder}")
+home <- setwd("{folder}")
 invisible(capture.output({{ {setup} }}))
+setwd(home)
 input <- file("stdin", "r")
 cat("ready\\n")
 while (length(readLines(input, 1))) cat(sprintf("%.17g", {{ {code} }}), "\\n")

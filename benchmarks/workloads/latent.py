@@ -93,7 +93,7 @@ def volatility(data: Data, size: Size) -> Call:
 
 
 def counts_on_a_grid(rng: np.random.Generator, size: Size) -> Data:
-    """The field's precision is (kappa + the grid's Laplacian) / sigma², which cosines diagonalize."""
+    """The precision is (kappa + the grid's Laplacian) / sigma², which cosines diagonalize."""
     side = round(size.rows**0.5)
     along = 2 - 2 * np.cos(np.pi * np.arange(side) / side)
     eigenvalues = along[:, None] + along

@@ -38,23 +38,26 @@ def _absorbed_sums(fit: Estimate) -> list[Floats]:
 
 def check_restricted(fits: Mapping[Any, Estimate]) -> None:
     """Refuse REML fits of different designs, since REML depends on the columns and their units."""
-    if not (restricted := [name for name, fit in fits.items() if fit.integration == "reml"]):
+    flat = {name: sum(e.modes.size for e in fit.latent if e.is_flat) for name, fit in fits.items()}
+    if not (restricted := [k for k, fit in fits.items() if fit.integration == "reml" or flat[k]]):
         return
 
     def design(fit: Estimate) -> Floats:
-        columns = fit._signature.columns if fit._signature else ()
+        signatures = filter(None, [fit._signature, *(term.signature for term in fit.terms)])
+        columns = [column for each in signatures for column in each.columns]
         sums = [
-            *(c.sums for c in columns if c.name == "x"),
+            *(c.sums for c in columns if (len(c.sums) > 1 if fit.latent else c.name == "x")),
             *sorted(_absorbed_sums(fit), key=tuple),
         ]
         return np.vstack([np.zeros((0, 5)), *sums])
 
     first, *others = map(design, fits.values())
     is_alike = (sums.shape == first.shape and have_same_values(sums, first) for sums in others)
-    if len(restricted) < len(fits) or not all(is_alike):
+    if len(restricted) < len(fits) or len({*flat.values()}) > 1 or not all(is_alike):
         raise InputError(
             f"Model {restricted[0]} was fitted by REML, whose likelihood compares only with that "
-            "of another such fit with the same fixed terms. Fit both without reml."
+            "of another such fit with the same fixed terms. Fit both without reml, or with the "
+            "coefficients as ordinary parameters."
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mle_jax.comparison.outcomes import outcomes
-from mle_jax.data import SparseDesign
+from mle_jax.data import Data, Field, Rows, SparseDesign, ones
 from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import Likelihood, Observations, naming_term
 from mle_jax.linalg import HESSIAN_UP_TO
@@ -26,23 +26,55 @@ _ROWS_AT_ONCE = 2**13
 def signed(fit: E, handle: Handle) -> E:
     """Return the fit with its signature, or with one for each of its terms."""
 
-    def signatures() -> list[Signature]:
+    def signatures() -> dict[str | None, Signature]:
         likelihood = handle.checked()
-        return [_signature(handle, t, likelihood.named(t.name)) for t in handle.model.terms]
+        return {t.name: _signature(handle, t, likelihood.named(t.name)) for t in handle.model.terms}
 
     of_terms = handle.once(signed, signatures)
     if not fit.terms:
-        return replace(fit, _signature=of_terms[0])
-    pairs = zip(fit.terms, of_terms, strict=True)
-    return replace(fit, terms=tuple(replace(term, signature=each) for term, each in pairs))
+        return replace(fit, _signature=of_terms[None])
+    return replace(fit, terms=tuple(replace(t, signature=of_terms[t.name]) for t in fit.terms))
 
 
 def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Signature:
     """Compute a few sums of each of a term's columns, by which other fits' rows are recognized."""
     fields = term.schema.fields
-    sums = [np.zeros((5, _as_matrix(column).shape[1])) for column in term.data.head(1).columns]
+    if term.spec.whole:
+        return Signature(tuple(map(_of_whole_array, fields, term.data.held.columns)), np.zeros(2))
+    sums, kept = _sums(term.data)
+    described: list[tuple[int, ...]] = [(0,) if f.path == handle.outcome else () for f in fields]
+    has_own_density = term.spec.wrapper is None and not term.summands[0].density.parameters.latent
+    if handle.outcome is None and has_own_density and likelihood.data_terms:
+        described = outcomes(likelihood.term, handle.solution.point)
+    columns = [
+        ColumnSums(
+            field.name,
+            not field.shape and _has_key(field),
+            likelihood.processes.sum(total.T),
+            entries,
+        )
+        for field, total, entries in zip(fields, sums, described, strict=True)
+    ]
+    filled = tuple(column for column in (*columns, *_absorbed(term)) if len(column.sums))
+    return Signature(filled, likelihood.processes.sum(kept))
+
+
+def _of_whole_array(field: Field, column: Floats) -> ColumnSums:
+    """The sums of an array of `mle.whole`, as if each of its entries were a row."""
+    count = column.size
+    (sums,), _ = _sums(Data.of(Rows((np.ravel(column),), ones(count), ones(count), range(count))))
+    return ColumnSums(field.name, len(field.shape) == 1 and _has_key(field), sums.T)
+
+
+def _has_key(field: Field) -> bool:
+    return bool(field.path) and isinstance(field.path[-1], str)
+
+
+def _sums(data: Data) -> tuple[list[Floats], Floats]:
+    """Five sums of each entry of each column, and two of the rows' positions."""
+    sums = [np.zeros((5, _as_matrix(column).shape[1])) for column in data.head(1).columns]
     kept, done = np.zeros(2), 0
-    for rows in term.data.batches(_ROWS_AT_ONCE):
+    for rows in data.batches(_ROWS_AT_ONCE):
         kept += np.sqrt(rows.positions).sum(), rows.positions.sum()
         weights = np.ascontiguousarray(rows.weights)
         ranked = weights * np.sqrt(np.arange(done, done := done + len(rows)))
@@ -56,20 +88,7 @@ def _signature(handle: Handle, term: Observations, likelihood: Likelihood) -> Si
                 weights @ values.map(lambda x: x.clip(0)),
                 ranked @ sizes,
             )
-    described: list[tuple[int, ...]] = [(0,) if f.path == handle.outcome else () for f in fields]
-    if handle.outcome is None and term.spec.wrapper is None and likelihood.data_terms:
-        described = outcomes(likelihood.term, handle.solution.point)
-    columns = [
-        ColumnSums(
-            field.name,
-            not field.shape and bool(field.path) and isinstance(field.path[-1], str),
-            likelihood.processes.sum(total.T),
-            entries,
-        )
-        for field, total, entries in zip(fields, sums, described, strict=True)
-    ]
-    filled = tuple(column for column in (*columns, *_absorbed(term)) if len(column.sums))
-    return Signature(filled, likelihood.processes.sum(kept))
+    return sums, kept
 
 
 def _absorbed(term: Observations) -> Iterator[ColumnSums]:

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
+import jax.numpy as jnp
 import numpy as np
 
+from mle_jax import latents
 from mle_jax.fitting.handled import Handled
 from mle_jax.fitting.options import check_choice
 from mle_jax.inference import (
@@ -19,6 +21,7 @@ from mle_jax.inference import (
 )
 from mle_jax.released import Pickled
 from mle_jax.results import (
+    Array,
     Bools,
     Floats,
     InputError,
@@ -26,8 +29,10 @@ from mle_jax.results import (
     check_level,
     listing,
     trees,
+    wald_interval,
     warn,
 )
+from mle_jax.runtime import host_algebra
 
 Method: TypeAlias = Literal["wald", "profile", "bootstrap"]
 
@@ -114,18 +119,22 @@ class Derived(Pickled):
 
     Attributes:
         value: What the function returns, as NumPy values.
-        factor: A matrix whose outer product is `cov`.
+        factor: A matrix whose outer product is `cov`, but for any `_variances`.
     """
 
     value: Any
     factor: Floats
     _function: "_Function | None"
     _wald: dict[float, Interval] = field(default_factory=dict)
+    # Of many functions of latent leaves, the covariance given the parameters has only a diagonal.
+    _variances: Floats | None = None
     _KIND = "derived"
 
     @staticmethod
     def _of(fit: Handled, function: Callable[[Any], Any]) -> "Derived":
-        values = fit.values[None]
+        if fit._reads_latent(function):
+            return Derived._of_latent(fit, function)
+        values, function = fit.values[None], fit._by_name(function)
         quantities, template = Quantities.derived(fit.template, fit.values, function)
         covariance = fit._covariance(quantities.gradients(values)[0])
         value = trees.unravel(template, quantities.values(values)[0])
@@ -133,21 +142,55 @@ class Derived(Pickled):
         wald = partial(delta_interval, fit, covariance, entry)
         return Derived(value, covariance.factor, _Function(fit, quantities, wald))
 
+    @staticmethod
+    def _of_latent(fit: Handled, function: Callable[[Any], Any]) -> "Derived":
+        """The variance is that given the parameters, plus theirs as it moves value and modes."""
+        handle = fit._handle_for("A function of latent leaves")
+        likelihood, at = handle.at_maximum("A function of latent leaves"), fit._at_modes(function)
+        integral, params = (
+            latents.latent_integral_of(likelihood),
+            trees.unravel(fit.template, fit.values),
+        )
+        quantities, template = Quantities.derived(fit.template, fit.values, at)
+        (values,), (gradients,) = (
+            quantities.values(fit.values[None]),
+            quantities.gradients(fit.values[None]),
+        )
+
+        def of_latent(vector: Array) -> Array:
+            return trees.ravel(at(params, integral.joint.leaves(vector)), jnp).astype(float)
+
+        with host_algebra(len(fit.values)):
+            slopes, given, variances = latents.latent_errors(
+                integral, handle.solution, of_latent, len(values)
+            )
+        factor = fit._covariance(gradients).factor + (slopes if slopes.size else 0.0)
+        factor = factor if given is None else np.hstack([factor, given])
+        # The modes are as undetermined as any parameter that they depend on.
+        if any(problem.kind in ("unidentified", "no_maximum") for problem in fit.problems):
+            factor = factor * np.nan
+        errors = _lengths(factor, variances)
+        wald = _Function(fit, None, partial(wald_interval, values, errors))
+        return Derived(trees.unravel(template, values), factor, wald, {}, variances)
+
     @property
     def stderr(self) -> Any:
         """The standard errors, shaped like `value`. They are NaN where a problem affects them."""
-        return trees.unravel(self.value, np.linalg.norm(self.factor, axis=1))
+        return trees.unravel(self.value, _lengths(self.factor, self._variances))
 
     @property
     def cov(self) -> Floats:
         """The covariance of the flattened `value`."""
+        if self._variances is not None:
+            raise InputError("So many functions of latent leaves have only errors. Derive fewer.")
         return self.factor @ self.factor.T
 
     def confint(self, level: float = 0.95, method: Method = "wald", **bootstrap: Any) -> Interval:
         """Confidence intervals of the function's value.
 
         The Wald interval is the function's range along the delta method's line through the
-        parameters. So an odds ratio's interval is the exponential of its coefficient's.
+        parameters. So an odds ratio's interval is the exponential of its coefficient's. That of
+        a function of latent leaves is symmetric, and is the only kind that it has.
 
         Args:
             level: The coverage of the intervals.
@@ -167,9 +210,7 @@ class Derived(Pickled):
         """
         if (function := self._function) is not None:
             wald = partial(self._wald_interval, function, level)
-            ends = intervals(
-                function.fit, lambda: function.quantities, wald, level, method, bootstrap
-            )
+            ends = intervals(function.fit, function.of_parameters, wald, level, method, bootstrap)
         elif method == "wald" and level in self._wald:
             ends = self._wald[level]
         else:
@@ -188,12 +229,17 @@ class Derived(Pickled):
         for level in _PICKLED_LEVELS:
             self.confint(level)
         wald = {level: tuple(ends) for level, ends in self._wald.items()}
-        return {"value": self.value, "factor": self.factor, "wald": wald}
+        return {
+            "value": self.value,
+            "factor": self.factor,
+            "wald": wald,
+            "variances": self._variances,
+        }
 
     @classmethod
     def _unpacked(cls, stored: dict[str, Any]) -> "Derived":
         wald = {level: Interval(*ends) for level, ends in stored["wald"].items()}
-        return cls(stored["value"], stored["factor"], None, wald)
+        return cls(stored["value"], stored["factor"], None, wald, stored.get("variances"))
 
     def __repr__(self) -> str:
         with np.printoptions(legacy="1.25"):
@@ -204,5 +250,15 @@ class _Function(NamedTuple):
     """The user's function, compiled, with its fit and its Wald interval at any level."""
 
     fit: Handled
-    quantities: Quantities
+    quantities: Quantities | None
     wald: Callable[[float], Interval]
+
+    def of_parameters(self) -> Quantities:
+        if self.quantities is None:
+            raise InputError('A function of latent leaves has only method="wald".')
+        return self.quantities
+
+
+def _lengths(factor: Floats, variances: Floats | None) -> Floats:
+    lengths = np.linalg.norm(factor, axis=1)
+    return lengths if variances is None else np.sqrt(lengths**2 + variances)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,7 +13,7 @@ from mle_jax import inference
 from mle_jax.inference import Handle
 from mle_jax.lazy import sparse
 from mle_jax.results import Covariance, Estimate, Floats, InputError, trees
-from mle_jax.tracing import unjitted
+from mle_jax.tracing import jaxprs, precision, trace, unjitted
 
 
 class _Named(dict[Any, Any]):
@@ -47,6 +48,13 @@ class Handled(Estimate):
 
     def _by_name(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """Wrap a function so that it may look up parameters by any name that `locate` takes."""
+        if self._reads_latent(function):
+            raise InputError(
+                "The function reads a latent leaf, which is no parameter to test or profile. "
+                "fit.derive gives its value, error and Wald interval."
+            )
+        if self.latent:
+            return self._at_modes(function)
         if not self.formula_terms:
             return function
         function = unjitted(function)
@@ -59,6 +67,28 @@ class Handled(Estimate):
             return function(_Named(params, lambda name: entries[self.locate(name)]))
 
         return named
+
+    def _at_modes(self, function: Callable[[Any], Any]) -> Callable[..., Any]:
+        """`(params, leaves) -> value`, in which the latent leaves default to their modes."""
+        function, modes = unjitted(function), {leaf.name: leaf.modes for leaf in self.latent}
+
+        def at(params: Any, leaves: dict[str, Any] = modes) -> Any:
+            return function(trees.filled(params, "params", jax.tree.map(jnp.asarray, leaves)))
+
+        return at
+
+    def _reads_latent(self, function: Callable[[Any], Any]) -> bool:
+        """Whether a function's value depends on a latent leaf. A faulty one fails later."""
+        if not self.latent:
+            return False
+        at, params = self._at_modes(function), trees.unravel(self.template, self.values)
+        with precision(), suppress(TypeError, LookupError, ValueError):
+            leaves = {leaf.name: leaf.modes.copy() for leaf in self.latent}
+            jaxpr = trace(lambda given: at(params, given), leaves, users=function)[0].jaxpr
+            return not jaxprs.downstream(jaxpr.eqns, jaxpr.invars).isdisjoint(
+                jaxprs.variables(jaxpr.outvars)
+            )
+        return False
 
     @property
     def _cov_factor(self) -> Floats:

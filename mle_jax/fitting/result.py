@@ -96,7 +96,8 @@ class Fit(Handled, Pickled):
 
         Args:
             function: `params -> value`, written with `jax.numpy`. For a formula's fit, it may look
-                up a coefficient or a term by name, as in `params["age"]`.
+                up a coefficient or a term by name, as in `params["age"]`. If it reads latent
+                leaves, its error includes their own uncertainty and that of the parameters.
 
         Returns:
             A `Derived`, which has `value`, `stderr`, `cov` and `confint`.
@@ -109,7 +110,7 @@ class Fit(Handled, Pickled):
             >>> print(f"{square.value:.2f} ± {square.stderr:.2f}")  # the error is 2 · 3 · 0.5
             9.00 ± 3.00
         """
-        return fitting.Derived._of(self, self._by_name(function))
+        return fitting.Derived._of(self, function)
 
     def bootstrap(
         self,
@@ -253,6 +254,7 @@ class Fit(Handled, Pickled):
             0.01
         """
         handle = self._handle_for("The information matrix test")
+        handle.model.require_examples("The information matrix test")
         return inference.information_matrix(handle, sample, replicates, seed, progress)
 
     def log_density(self, data: Any, *, term: str | None = None, missing: Missing = None) -> Floats:
@@ -276,6 +278,7 @@ class Fit(Handled, Pickled):
             array([-0.919, -1.419])
         """
         handle = self._handle_for("log_density")
+        handle.model.require_examples("log_density")
         return evaluating.log_densities(
             handle, evaluating.with_missing(handle.model.term(term), missing), data
         )
@@ -311,6 +314,7 @@ class Fit(Handled, Pickled):
             1.419
         """
         handle = self._handle_for("cross_entropy")
+        handle.model.require_examples("cross_entropy")
         chosen = evaluating.with_missing(handle.model.term(term), missing)
         source = evaluating.weighted_source(chosen, data, freq_weights)
         return evaluating.cross_entropy(handle, chosen, source)
@@ -338,6 +342,7 @@ class Fit(Handled, Pickled):
         import pandas as pd
 
         handle = self._handle_for("A score")
+        handle.model.require_examples("A score")
         positions, *parts = inference.scores_and_influences(handle, handle.model.term(term))
         columns = pd.MultiIndex.from_product([["score", "influence"], self.names])
         return pd.DataFrame(np.hstack(parts), pd.Index(positions, name="row"), columns, copy=False)
@@ -381,10 +386,11 @@ class Fit(Handled, Pickled):
     def effects(self, name: str) -> "pd.Series | pd.DataFrame":
         """The random effect of each level of a grouping factor, given the data and the estimates.
 
-        The effects of `mle.mixed` are in the units of their standard normal prior.
+        The effects of `mle.mixed` are in the units of their standard normal prior. A latent leaf
+        has a level for each place along its first axis.
 
         Args:
-            name: The grouping factor.
+            name: The grouping factor, or the latent leaf.
 
         Returns:
             A data frame of each level's "mode" and "sd". If the effect is a vector, each of the two
@@ -463,6 +469,7 @@ class Fit(Handled, Pickled):
     plot_convergence = report.plot_convergence
     plot_estimates = report.plot_estimates
     plot_caterpillar = report.plot_caterpillar
+    plot_latent = report.plot_latent
 
     def plot_density(
         self,
@@ -491,6 +498,7 @@ class Fit(Handled, Pickled):
             'density'
         """
         handle = self._handle_for("plot_density")
+        handle.model.require_examples("plot_density")
         return evaluating.plot_density(handle, handle.model.term(term), data, discrete, ax)
 
     def plot_profile(
@@ -551,8 +559,9 @@ class Fit(Handled, Pickled):
             return self  # The data has changed since the fit. The record is whole without it.
         always_ends = all(term.density.program.always_ends for term in handle.likelihood.terms)
         is_safe = always_ends and not self.is_robust and self.penalty is None
+        # The search for an edge takes as long as several fits with latent leaves.
         return replace(
             signed,
             _sketches=comparison.sketches(handle) if self.family else (),
-            _edges=comparison.edges_to_store(self, handle) if is_safe else None,
+            _edges=comparison.edges_to_store(self, handle) if is_safe and not self.latent else None,
         )

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         integrate,
         integrated_term_of,
     )
+    from mle_jax.latents.integrated.leaves.functions import latent_errors
     from mle_jax.latents.integrated.leaves.latent_maximum import latent_integral_of, latent_maximum
     from mle_jax.latents.integrated.leaves.latent_term import integrate_leaves
     from mle_jax.latents.integrated.search.marginal_maximum import (

@@ -20,6 +20,9 @@ from mle_jax.tracing import Density, Program, precision
 
 P = TypeVar("P")
 T = TypeVar("T")
+# Each call of a kernel for modes has much work around it. So beyond `_FEWEST_ROWS`, its blocks are
+# sized as if the data were `_LONGER_BLOCKS` times as long.
+_LONGER_BLOCKS, _FEWEST_ROWS = 4, 2**12
 
 
 class Part(NamedTuple):
@@ -69,6 +72,12 @@ def designs_of(program: Program, matrices: Sequence[Floats | SparseDesign]) -> l
 def host() -> jax.Device:
     """The device on which the kernels of these passes run."""
     return Placement.of_host().devices[0]
+
+
+def block_rows(count: int, row_bytes: int) -> int:
+    """The number of rows in a block, for the many passes of a search for modes."""
+    count *= _LONGER_BLOCKS if count > _FEWEST_ROWS else 1
+    return Placement.of_host().block_rows(count, row_bytes)
 
 
 def without_fields(rows: Rows, density: Density, filled: Collection[int]) -> tuple[Rows, Density]:

@@ -17,8 +17,8 @@ from mle_jax.results import Floats, Ints
 _DEGREES = 4.0 ** np.arange(1, 8)
 # Up to this bandwidth, one triangular solve gives the band of the inverse sooner than blocks do.
 _NARROW = 3
-# A block of the inverse has at least this many rows, so that Python's loop costs little.
-_LEAST_BLOCK = 32
+# A block of the inverse has this many rows, which balances Python's loop against idle arithmetic.
+_BLOCK = 40
 
 
 @final
@@ -65,6 +65,11 @@ class BandLayout:
         return self._band_length + self.border * self.size + 1
 
     @cached_property
+    def is_chain(self) -> bool:
+        """Whether the matrix is tridiagonal as it stands."""
+        return self.bandwidth == 1 and not self.border and bool((np.diff(self.order) == 1).all())
+
+    @cached_property
     def ranks(self) -> Ints:
         """The place of each row in `order`."""
         ranks = np.empty_like(self.order)
@@ -92,10 +97,6 @@ class BandLayout:
         """Views of the band, with a row for each of its columns, and of the border's rows."""
         band, border = flat[: self._band_length], flat[self._band_length : -1]
         return band.reshape(-1, self.bandwidth + 1), border.reshape(self.border, self.size)
-
-    def trace_of_product(self, first: Floats, second: Floats) -> float:
-        """The trace of the product of two matrices."""
-        return float(2 * first[:-1] @ second[:-1] - first[self.diagonal] @ second[self.diagonal])
 
     def colours(self) -> tuple[Ints, Ints]:
         """A colour for each column, and each column's precedence.
@@ -151,10 +152,10 @@ class BandCholesky:
 
     @staticmethod
     def of(layout: BandLayout, flat: Floats) -> "BandCholesky | None":
-        """Factor a matrix, or give None if it is not positive definite."""
+        """Factor a matrix, which is overwritten, or give None if it is not positive definite."""
         band, border = layout.parts(flat)
         inside, corner = len(band), border[:, len(band) :]
-        band, failed = scipy_linalg.lapack.dpbtrf(band.T, lower=True) if inside else (band.T, 0)
+        band, failed = _factored(band)
         border = border[:, :inside].T
         if layout.border and not failed:
             border = _solved(band, border)
@@ -167,7 +168,9 @@ class BandCholesky:
 
     def solve(self, vectors: Floats) -> Floats:
         """The inverse of the matrix times a vector, or times each column of a matrix."""
-        return self.coloured(self.whitened(vectors))
+        if self._chain is None:
+            return self.coloured(self.whitened(vectors))
+        return scipy_linalg.lapack.dpttrs(*self._chain, vectors)[0]
 
     def whitened(self, vectors: Floats) -> Floats:
         """The inverse of the factor times vectors. Its square is the inverse's quadratic form."""
@@ -202,8 +205,30 @@ class BandCholesky:
                 band[:count, offset] += np.einsum("ij,ij->i", through[:count], through[offset:])
         return flat
 
+    @cached_property
+    def _chain(self) -> tuple[Floats, Floats] | None:
+        """The factor as LAPACK's faster tridiagonal solver takes it, if that applies."""
+        if self.layout.is_chain:
+            return self.band[0] ** 2, self.band[1, :-1] / self.band[0, :-1]
+        return None
+
     def _in_corner(self, vectors: Floats, trans: str) -> Floats:
         return scipy_linalg.solve_triangular(self.corner, vectors, trans, True, check_finite=False)
+
+
+def _factored(band: Floats) -> tuple[Floats, int]:
+    """The Cholesky factor of a band, and LAPACK's code for a failure."""
+    if band.shape[1] != 2:
+        return (
+            scipy_linalg.lapack.dpbtrf(band.T, lower=True, overwrite_ab=True)
+            if len(band)
+            else (band.T, 0)
+        )
+    pivots, ratios, failed = scipy_linalg.lapack.dpttrf(band[:, 0], band[:-1, 1])
+    factor = np.zeros_like(band)
+    factor[:, 0] = roots = np.sqrt(abs(pivots))
+    factor[:-1, 1] = ratios * roots[:-1]
+    return factor.T, failed
 
 
 def _solved(band: Floats, vectors: Floats, trans: str = "N", diag: str = "N") -> Floats:
@@ -230,19 +255,18 @@ def _inverse_by_recurrence(factor: Floats) -> Floats:
 def _inverse_by_blocks(factor: Floats) -> Floats:
     """The band of the inverse, by Takahashi's equations for one block of rows after another."""
     size, bandwidth = len(factor), factor.shape[1] - 1
-    rows, lapack = max(bandwidth, _LEAST_BLOCK), scipy_linalg.lapack
+    rows = _BLOCK
     inverse = np.vstack([factor, np.eye(1, bandwidth + 1).repeat(-size % rows, axis=0)])
-    # Rows that are one entry longer turn a dense block's diagonals into columns.
-    skewed = np.zeros((2, rows, rows + bandwidth + 1))
-    ours, theirs = (each.ravel()[:-rows].reshape(rows, -1) for each in skewed)
-    later = np.zeros((bandwidth, bandwidth))
-    for block in inverse.reshape(-1, rows, bandwidth + 1)[::-1]:
-        skewed[0, :, : bandwidth + 1] = block
-        root = lapack.dtrtri(ours[:, :rows].T, lower=True)[0].T
-        slopes = root @ ours[:, rows:]
-        theirs[:, rows:] = between = -slopes @ later
-        theirs[:, :rows] = root @ root.T - between @ slopes.T
-        later = np.triu(theirs[:bandwidth, :bandwidth])
-        later += np.triu(later, 1).T
-        block[:] = skewed[1, :, : bandwidth + 1]
+    # Rows that are one entry longer turn the diagonals of a dense block into columns.
+    skewed, width = np.zeros((3, rows + bandwidth, rows + bandwidth + 1)), rows + bandwidth
+    ours, *windows = (each.ravel()[: width**2].reshape(width, width) for each in skewed)
+    for number, block in enumerate(inverse.reshape(-1, rows, bandwidth + 1)[::-1]):
+        window, later = windows[number % 2], windows[1 - number % 2][:bandwidth, :bandwidth]
+        skewed[0, :rows, : bandwidth + 1] = block
+        root = scipy_linalg.lapack.dtrtri(ours[:rows, :rows].T, lower=True)[0].T
+        slopes = -root @ ours[:rows, rows:]
+        between = np.matmul(slopes, later, out=window[:rows, rows:])
+        window[:rows, :rows] = root @ root.T + between @ slopes.T
+        window[rows:, :rows], window[rows:, rows:] = between.T, later
+        block[:] = skewed[1 + number % 2, :rows, : bandwidth + 1]
     return inverse[:size]

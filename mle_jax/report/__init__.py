@@ -10,7 +10,12 @@ if TYPE_CHECKING:
     from mle_jax.report.plots.fitted_density import plot_density
     from mle_jax.report.plots.formula_plots import Frequencies, plot_diagnostics, plot_effect
     from mle_jax.report.plots.profile_plots import plot_contour, plot_profile
-    from mle_jax.report.plots.record_plots import plot_caterpillar, plot_convergence, plot_estimates
+    from mle_jax.report.plots.record_plots import (
+        plot_caterpillar,
+        plot_convergence,
+        plot_estimates,
+        plot_latent,
+    )
     from mle_jax.report.ratios import ratios
     from mle_jax.report.storage.estimates import ESTIMATE, MAXIMA, PROBLEMS, SMALL_SAMPLE
     from mle_jax.report.storage.saving import load, save

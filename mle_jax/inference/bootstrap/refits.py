@@ -101,6 +101,8 @@ def run_bootstrap(
     """Refit to resamples of the fit's units, or with `sample` to data simulated from the fit."""
     parameters = handle.likelihood.parameters
     _check_replicates(replicates)
+    if sample is None or parameters.latent:
+        handle.model.require_examples("The bootstrap")
     if sample is None and not handle.likelihood.is_sum_over_rows:
         ends = _one_at_a_time(handle, replicates, seed, progress)
     else:
@@ -273,6 +275,7 @@ def _one_at_a_time(
 def can_resample(handle: Handle) -> bool:
     """Whether the bootstrap would resample the rows of this fit, if it reached a maximum."""
     try:
+        handle.model.require_examples("The bootstrap")
         _check_refittable(handle)
         for term in handle.model.terms:
             resampling(handle, term)

@@ -33,6 +33,8 @@ def replicator(handle: Handle, term: Observations, sample: Sampler | None) -> Dr
         raise InputError(
             f"A simulated data set may hold at most {_MOST_SIMULATED_ROWS:,} examples."
         )
+    if term.spec.whole and term.spec.expected_count:
+        raise InputError("A sampler draws arrays of fixed lengths, so it cannot vary their count.")
     point = handle.solution.point
     # A group or an event stands for the same share of the expected count as of the rows.
     rate = expected_count(likelihood, point) / likelihood.n if term.spec.expected_count else None
@@ -145,7 +147,7 @@ def _simulator(
     term: Term, point: Floats, sample: Sampler, rate: float | None
 ) -> Callable[[np.random.Generator, int], Stack]:
     """Return a function that draws each example once, or a Poisson number of times at `rate`."""
-    density, rows, is_unit = term.density, term.data.held, term.summand.kind != "example"
+    density, rows, is_unit = term.density, term.data.held, term.summand.kind in ("group", "series")
     columns = [
         np.asarray(c, field.dtype) for c, field in zip(rows.columns, density.fields, strict=True)
     ]

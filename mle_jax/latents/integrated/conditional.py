@@ -14,6 +14,7 @@ from mle_jax.latents.integrated.derivatives import EffectDifferences, differenti
 from mle_jax.latents.integrated.precision import times
 from mle_jax.latents.rows import (
     Part,
+    block_rows,
     designs_of,
     host,
     in_parts,
@@ -27,16 +28,12 @@ from mle_jax.runtime import (
     NODES_A_CALL,
     EffectKernels,
     Executables,
-    Placement,
     aligned,
     raw_designs,
 )
 from mle_jax.tracing import FLOAT64, Density, precision, reduced
 
 T = TypeVar("T")
-# Each call has much work around it. So beyond `_FEWEST_ROWS`, blocks are sized as if the data were
-# `_LONGER_BLOCKS` times as long.
-_LONGER_BLOCKS, _FEWEST_ROWS = 4, 2**12
 
 
 class Expansion(NamedTuple):
@@ -127,9 +124,7 @@ class ConditionalRows:
         slots = (*[0] * bool(count), *map(paths.index, numbers))
         self._kernels = EffectKernels(inner.program, slots, count, count)
         self._width = sum(self.cells.widths)
-        count = len(rows) * (_LONGER_BLOCKS if len(rows) > _FEWEST_ROWS else 1)
-        row_bytes = inner.program.row_bytes() * self._width
-        self.size = size or Placement.of_host().block_rows(count, row_bytes)
+        self.size = size or block_rows(len(rows), inner.program.row_bytes() * self._width)
         self._given, inner = without_fields(inner_rows, inner, slots)
         executables = Executables(inner, (self.size,), True, compiles, self._kernels)
         self._executables, self.is_by_differences = differentiable(

@@ -1,7 +1,7 @@
 """Plots that need only the record: the path to the maximum, and the estimates."""
 
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -139,9 +139,7 @@ def plot_caterpillar(
     """
     effects = estimate._random_effects(name)
     columns = effects.columns or ("effect",)
-    if effect not in (*columns, *range(len(columns))):
-        raise InputError(f"effect must be one of {listing(map(repr, columns))}; got {effect!r}.")
-    column = columns.index(effect) if isinstance(effect, str) else effect
+    column = _column_of(columns, "effect", effect)
     order = np.argsort(effects.modes[:, column])
     modes, rows = effects.modes[order, column], np.arange(len(order))
     ends = wald_interval(modes, effects.sds[order, column], level)
@@ -157,6 +155,59 @@ def plot_caterpillar(
     ax.set_ylabel(literal(effects.name + ", ranked" * (not is_few)))
     ax.set_xlabel(literal(f"{columns[column]}: mode and {100 * level:g}% conditional interval"))
     return ax
+
+
+def plot_latent(
+    estimate: Estimate,
+    name: str,
+    x: Any = None,
+    column: str | int = 0,
+    level: float = 0.95,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Plot the modes of a latent leaf in order, with their conditional band.
+
+    Args:
+        estimate: The fit.
+        name: The latent leaf.
+        x: Where to draw each place along its first axis, such as dates. The default counts them.
+        column: The label or position of the column to draw, if the leaf is a matrix.
+        level: The band's coverage at each point.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> def walk(params, y):
+        ...     steps = stats.norm.logpdf(jnp.diff(params["level"]), 0, params["sd"])
+        ...     return steps.sum() + stats.norm.logpdf(y, params["level"]).sum()
+        >>> init = {"sd": mle.positive(1.0), "level": mle.latent(np.zeros(5))}
+        >>> fit = mle.fit(mle.whole(walk), np.array([0.0, 3.0, 4.0, 9.0, 8.0]), init)
+        >>> fit.plot_latent("level").get_ylabel()
+        'level: mode and 95% conditional band'
+    """
+    effects = estimate._random_effects(name)
+    place = _column_of(effects.columns or ("",), "column", column)
+    x = np.arange(len(effects.modes)) if x is None else np.asarray(x)
+    if x.shape != (len(effects.modes),):
+        raise InputError(f"x needs {len(effects.modes):,} values, as {name} has; got {x.shape}.")
+    order = np.argsort(x, kind="stable")
+    x, modes, sds = x[order], effects.modes[order, place], effects.sds[order, place]
+
+    ax = get_axes(ax)
+    colour = ax.plot(x, modes)[0].get_color()
+    ends = wald_interval(modes, sds, level)
+    ax.fill_between(x, *ends, color=colour, alpha=0.25, linewidth=0, rasterized=len(x) > 10**4)
+    shown = f"{name}[{effects.columns[place]}]" if effects.columns else name
+    ax.set_ylabel(literal(f"{shown}: mode and {100 * level:g}% conditional band"))
+    return ax
+
+
+def _column_of(columns: tuple[str, ...], keyword: str, given: str | int) -> int:
+    if given not in (*columns, *range(len(columns))):
+        raise InputError(f"{keyword} must be one of {listing(map(repr, columns))}; got {given!r}.")
+    return columns.index(given) if isinstance(given, str) else given
 
 
 def _positions(estimate: Estimate, names: str | Iterable[str] | None) -> Ints:

@@ -1,6 +1,7 @@
 """The codec of an `Estimate`: the keys of the saved format, and the checks on a file's values."""
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ from mle_jax.results import (
     Integration,
     JointLeaf,
     Kind,
+    LatentLeaf,
     Maximum,
     Noise,
     Problem,
@@ -136,6 +138,21 @@ def _checked_effects(**fields: Any) -> RandomEffects:
     return effects
 
 
+def _flat_arrays(leaf: LatentLeaf) -> dict[str, Any]:
+    return {"shape": leaf.modes.shape, "modes": leaf.modes.ravel(), "sds": leaf.sds.ravel()}
+
+
+def _latent_leaf(shape: tuple[int, ...], modes: Floats, sds: Floats, **fields: Any) -> LatentLeaf:
+    return LatentLeaf(modes=modes.reshape(shape), sds=sds.reshape(shape), **fields)
+
+
+def _checked_latent_leaf(**fields: Any) -> LatentLeaf:
+    leaf = _latent_leaf(**fields)
+    return expect(
+        tuple(map(len, leaf.labels)) in ((), leaf.modes.shape), "labels of its shape", leaf
+    )
+
+
 def _checked_noise(
     axes: Floats, deviations: tuple[Floats, ...], moments: Floats | None, corrections: Floats | None
 ) -> Noise:
@@ -163,6 +180,17 @@ _EFFECTS = record(
     columns=TEXTS,
     modes=MATRIX,
     sds=MATRIX,
+)
+_LATENT = record(
+    _latent_leaf,
+    _checked_latent_leaf,
+    lambda leaf: SimpleNamespace(**vars(leaf) | _flat_arrays(leaf)),
+    name=TEXT,
+    shape=COUNTS,
+    modes=VECTOR,
+    sds=VECTOR,
+    labels=tuple_of(tuple_of(KEY)),
+    is_flat=BOOL,
 )
 _FEW_GROUPS = record(
     FewGroups,
@@ -245,6 +273,7 @@ ESTIMATE = record(
     _recipe=added(AS_IS),
     absorbed=added(TEXTS),
     random=added(tuple_of(_EFFECTS)),
+    latent=added(tuple_of(_LATENT)),
     integration=added(or_none(one_of(Integration))),
     few_groups=added(or_none(_FEW_GROUPS))._replace(is_written=False),
     small_sample=added(or_none(SMALL_SAMPLE)),

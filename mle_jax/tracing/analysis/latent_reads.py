@@ -150,6 +150,10 @@ def _derived(
             traced = jax.make_jaxpr(function)(shapes, source.point.aval, *row)
             invars = traced.jaxpr.invars
             inputs = [*traced.jaxpr.constvars, *invars[:count]]
+            if source.has_users_rules:
+                # Recognizing such rules again would take longer than sharing their code saves.
+                program = Program.of(traced.jaxpr, [*inputs, *invars[count:]], len(inputs))
+                return program, [*program.hoisted, *map(jaxprs.detached, traced.consts)]
             program, first = shared_program(traced, inputs, invars[count], invars[count + 1 :])
         program.is_repeated |= source.is_repeated
         return program, first

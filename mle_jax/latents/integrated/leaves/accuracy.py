@@ -9,8 +9,9 @@ from mle_jax.results import Floats, Ints
 
 # Third and fourth derivatives are differences over this share of a draw from the approximation.
 _STEP = 0.1
-# The error of the log-likelihood is differenced over this many standard errors.
-_STEP_OF_PARAMETERS = 0.1
+# The error of the log-likelihood is differenced over this many standard errors, and over more
+# if the derivatives are differences.
+_STEP_OF_PARAMETERS = {False: 1e-3, True: 0.5}
 # The searches for jumps and other modes start this many standard deviations out.
 _REACH = 2.0
 # Modes differ in an entry if they are this many of its standard deviations apart.
@@ -19,21 +20,19 @@ _APART = 0.5
 _NEGLIGIBLE = 5.0
 
 
-def _normals(modes: LatentModes, count: int) -> Floats:
-    """Draws around 0 with the covariance of Laplace's method, in rows. They vary smoothly."""
+def _draw(modes: LatentModes) -> Floats:
+    """A draw around 0 with the covariance of Laplace's method."""
     assert modes.factor is not None
-    return modes.factor.coloured(
-        np.random.default_rng(0).normal(size=(count, len(modes.vector))).T
-    ).T
+    return modes.factor.coloured(np.random.default_rng(0).normal(size=len(modes.vector)))
 
 
 def is_gaussian(integral: LatentIntegral, point: Floats) -> bool:
     """Whether the loss is quadratic in the latent leaves, so that Laplace's method is exact."""
     modes = integral.modes(point)
-    (move,) = _REACH * _normals(modes, 1)
+    move = _REACH * _draw(modes)
     there = integral.joint.expansion(point, modes.vector + move)
     rise = there.losses.sum() - modes.at.losses.sum()
-    has_same_hessian = np.allclose(there.hessian[:-1], modes.at.hessian[:-1], rtol=1e-9, atol=0)
+    has_same_hessian = np.allclose(there.hessians, modes.at.hessians, rtol=1e-9, atol=0)
     return has_same_hessian and bool(np.isclose(rise, there.gradient @ move / 2, rtol=1e-6))
 
 
@@ -43,30 +42,31 @@ def log_correction(
     """What the next order of Laplace's expansion adds to the log-likelihood.
 
     That is a term in the fourth derivatives and two in the third (Shun and McCullagh 1995). Their
-    sums over all pairs of entries are estimated from some draws.
+    sums over all entries are estimated from gradients at some draws, of which there are several.
     """
-    joint, factor, at = integral.joint, modes.factor, modes.at
-    if factor is None:
+    if (factor := modes.factor) is None:
         return np.nan
-    inverse, total = factor.selected_inverse, 0.0
-    # This is the mean over draws of the gradient's second difference.
-    skew = 2 * (joint.laplace(point, modes.vector, inverse)[1] - at.gradient)
-    for move in _STEP * _normals(modes, draws):
-        ahead, behind = (joint.expansion(point, modes.vector + sign * move) for sign in (1, -1))
-        third = (ahead.gradient + behind.gradient - 2 * at.gradient) / _STEP**2
-        fourth = (ahead.hessian + behind.hessian - 2 * at.hessian) / _STEP**2
-        total += np.sum(factor.whitened(third - skew) ** 2) / 24
-        total -= joint.layout.trace_of_product(fourth, inverse) / 8
-    return total / draws + np.sum(factor.whitened(skew) ** 2) / 8
+    at, thirds, fourths = modes.at, [], []
+    for normal in _STEP * np.random.default_rng(0).normal(size=(draws, len(modes.vector))):
+        move = factor.coloured(normal)
+        ahead, behind = (integral.joint.gradient(point, modes.vector + s * move) for s in (1, -1))
+        thirds.append((ahead + behind - 2 * at.gradient) / _STEP**2)
+        change = (ahead - behind) @ move
+        fourths.append(3 * (change - 2 * normal @ normal) / _STEP**4)
+    whitened = factor.whitened(np.transpose(thirds))
+    spread = whitened.var(axis=1, ddof=1).sum()
+    mean_square = np.sum(whitened.mean(axis=1) ** 2) - spread / draws
+    return mean_square / 8 + spread / 24 - np.mean(fourths) / 24
 
 
 def correction_slopes(integral: LatentIntegral, point: Floats, axes: Floats, draws: int) -> Floats:
     """The slopes of `log_correction` along whitened axes, which is how far it moves the maximum."""
     near = integral.modes(point)
     centre = log_correction(integral, point, near, draws)
-    points = point + _STEP_OF_PARAMETERS * axes.T
+    step = _STEP_OF_PARAMETERS[integral.is_by_differences]
+    points = point + step * axes.T
     moved = [log_correction(integral, at, integral.modes(at, near), draws) for at in points]
-    return (np.array(moved) - centre) / _STEP_OF_PARAMETERS
+    return (np.array(moved) - centre) / step
 
 
 def rough_entries(integral: LatentIntegral, point: Floats) -> Ints:
@@ -80,8 +80,10 @@ def rough_entries(integral: LatentIntegral, point: Floats) -> Ints:
 
         def along(place: Floats) -> Floats:
             there = rows.expansion(point, centre + place[:, None] * move, joint.units)
-            slopes = (there.gradients * move).sum(axis=1)
-            return np.array([there.losses, slopes, (there.hessians * products).sum(axis=1)])
+            losses, gradients, hessians = map(np.array, there)
+            return np.array(
+                [losses, (gradients * move).sum(axis=1), (hessians * products).sum(axis=1)]
+            )
 
         shape = centre[:, 0].shape
         is_rough = has_jump(lambda at: along(at)[:2], shape) | has_jump(
@@ -99,11 +101,11 @@ def rough_entries(integral: LatentIntegral, point: Floats) -> Ints:
 def entries_with_other_modes(integral: LatentIntegral, point: Floats) -> Ints:
     """The entries in which other starts lead to another mode that counts."""
     joint, modes = integral.joint, integral.modes(point)
-    (move,) = _REACH * _normals(modes, 1)
+    move = _REACH * _draw(modes)
     starts = [-modes.vector, modes.vector + move, modes.vector - move]
     # Between two modes the Hessian is somewhere indefinite, which is cheaper to look for.
-    probes = (joint.expansion(point, each).hessian for each in (*starts, 0 * move, joint.start))
-    if all(not np.isfinite(h).all() or integral.factored(h)[1] for h in probes):
+    probes = (joint.expansion(point, each) for each in (*starts, 0 * move, joint.start))
+    if all(not np.isfinite(at.hessians).all() or integral.factored(at) for at in probes):
         return np.zeros(0, int)
     for start in (*starts, joint.start, joint.start + move):
         other = integral.search_from(point, start)

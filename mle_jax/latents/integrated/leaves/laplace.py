@@ -8,13 +8,17 @@ import numpy as np
 
 from mle_jax.latents.integrated.leaves.joint import Joint, JointExpansion
 from mle_jax.latents.integrated.marginal_term import Integral
-from mle_jax.latents.integrated.modes import NEAR, TOLERANCE, tolerances
+from mle_jax.latents.integrated.modes import TOLERANCE, tolerances
 from mle_jax.linalg import BandCholesky
 from mle_jax.results import Floats
 
 _MOST_STEPS, _MOST_SHORTENINGS = 200, 20
+# A search fails after more steps than this that gain less than this share of the loss.
+_MOST_IDLE_STEPS, _NO_GAIN = 2, 1e-9
 # An old factor goes on serving while each step shrinks the decrement to this share.
 _CONTRACTION = 1e-4
+# It is tried only if the Hessian's size has changed by less than this share.
+_ALIKE = 0.02
 # An indefinite Hessian gets these multiples of its diagonal added, until it can be factored.
 _DAMPINGS = 4.0 ** np.arange(-5, 20)
 # This is the step of a forward difference, in standard errors.
@@ -73,14 +77,17 @@ class LatentIntegral(Integral[LatentModes]):
         if (factor := modes.factor) is None:
             return np.nan, point * np.nan
         in_point, in_modes = self.joint.laplace(point, modes.vector, factor.selected_inverse)
-        return modes.loss, in_point - self.joint.shift(point, modes.vector, factor.solve(in_modes))
+        change = factor.solve(in_modes)
+        # The search ends a little off the modes, which changes the determinant to first order.
+        value = modes.loss - float(change @ modes.at.gradient)
+        return value, in_point - self.joint.shift(point, modes.vector, change)
 
     def responses(self, point: Floats, axes: Floats) -> Floats:
         """How the modes move along each column of `axes`, which is about a standard error long."""
         modes = self.modes(point)
         assert modes.factor is not None
         ahead, behind = (
-            [self.joint.expansion(point + move, modes.vector).gradient for move in moves.T]
+            [self.joint.gradient(point + move, modes.vector) for move in moves.T]
             for moves in (_STEP * axes, -_STEP * axes)
         )
         changes = np.reshape(np.subtract(behind, ahead), (-1, len(modes.vector)))
@@ -93,43 +100,55 @@ class LatentIntegral(Integral[LatentModes]):
         self, point: Floats, vector: Floats, near: LatentModes | None = None
     ) -> LatentModes:
         """Take Newton steps. The factor of `near` may save factoring a Hessian."""
-        at, last = self.joint.expansion(point, vector), np.inf
-        factor, factored = (near.factor, near.at.hessian) if near else (None, None)
+        at, last, idle = self.joint.expansion(point, vector), np.inf, 0
+        factor, factored = (near.factor, near.at.hessians) if near else (None, None)
         at_worst = tolerances(self.is_by_differences)[1]
         for _ in range(_MOST_STEPS):
             if not _is_finite(at):
                 break
-            is_own = bool(factor) and factored is not None and np.array_equal(factored, at.hessian)
-            whitened = factor.whitened(at.gradient) if factor else vector + np.inf
-            if not (is_own or TOLERANCE < whitened @ whitened < min(NEAR, _CONTRACTION * last)):
-                factor, is_own = self.factored(at.hessian)
-                if factor is None:
+            is_own = bool(factor) and factored is not None and np.array_equal(factored, at.hessians)
+            # An old factor predicts the modes, and takes the last small steps that it can.
+            may_serve = is_own or (factored is not None and _is_alike(factored, at.hessians))
+            step = -factor.solve(at.gradient) if factor and may_serve else None
+            if step is None or not (
+                is_own or TOLERANCE < -at.gradient @ step < _CONTRACTION * last
+            ):
+                is_own = (factor := self.factored(at)) is not None
+                if (factor := factor or self._damped(at)) is None:
                     break
-                factored, whitened = at.hessian if is_own else None, factor.whitened(at.gradient)
-            decrement = float(whitened @ whitened)
+                factored, step = at.hessians if is_own else None, -factor.solve(at.gradient)
+            decrement = -float(at.gradient @ step)
             if decrement < TOLERANCE or last / 4 < decrement < at_worst:
-                if is_own or factored is None:
-                    return LatentModes(vector, at, factor if is_own else None)
-                factor = None
-                continue
-            assert factor is not None
-            if not (moved := self._line_search(point, vector, at, -factor.coloured(whitened))):
+                return LatentModes(vector, at, factor if is_own else None)
+            if not (moved := self._line_search(point, vector, at, step)):
+                break
+            # Far from any sensible parameters, rounding leaves the steps without gain or end.
+            idle += (
+                at.losses.sum() - moved[1].losses.sum() < _NO_GAIN * abs(at.losses).sum()
+                and decrement > last / 2
+            )
+            if idle > _MOST_IDLE_STEPS:
                 break
             (vector, at), last = moved, decrement
         return LatentModes(vector, at, None)
 
-    def factored(self, hessian: Floats) -> tuple[BandCholesky | None, bool]:
-        """The factor of the Hessian, or else of a damped one, and whether it is the Hessian's."""
-        layout = self.joint.layout
-        if factor := BandCholesky.of(layout, hessian):
-            return factor, True
-        diagonal, damped = hessian[layout.diagonal], hessian.copy()
-        sizes = abs(diagonal) + (abs(diagonal).mean() or 1.0) / 100
+    def factored(self, at: JointExpansion, ridge: float = 0.0) -> BandCholesky | None:
+        """The factor of the Hessian with a share of its diagonal added, if that is definite."""
+        layout, hessian = self.joint.layout, self.joint.hessian(at)
+        if ridge:
+            hessian[layout.diagonal] *= 1 + ridge
+        return BandCholesky.of(layout, hessian)
+
+    def _damped(self, at: JointExpansion) -> BandCholesky | None:
+        """The factor of an indefinite Hessian with a diagonal that makes it definite."""
+        layout, diagonal = self.joint.layout, abs(self.joint.diagonal(at))
+        sizes = diagonal + (diagonal.mean() or 1.0) / 100
         for damping in _DAMPINGS:
-            damped[layout.diagonal] = abs(diagonal) + damping * sizes
-            if factor := BandCholesky.of(layout, damped):
-                break
-        return factor, False
+            hessian = self.joint.hessian(at)
+            hessian[layout.diagonal] = diagonal + damping * sizes
+            if factor := BandCholesky.of(layout, hessian):
+                return factor
+        return None
 
     def _line_search(
         self, point: Floats, vector: Floats, at: JointExpansion, step: Floats
@@ -146,4 +165,9 @@ class LatentIntegral(Integral[LatentModes]):
 
 
 def _is_finite(at: JointExpansion) -> bool:
-    return bool(np.isfinite(at.losses.sum() + at.gradient.sum() + at.hessian.sum()))
+    return bool(np.isfinite(at.losses.sum() + at.gradient.sum() + at.hessians.sum()))
+
+
+def _is_alike(first: Floats, second: Floats) -> bool:
+    """Whether two Hessians are so alike that the factor of one is worth trying for the other."""
+    return bool(abs(1 - second @ first / (first @ first)) < _ALIKE)

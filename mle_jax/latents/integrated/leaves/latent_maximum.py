@@ -16,17 +16,18 @@ from mle_jax.latents.integrated.search.marginal_maximum import (
     biased_parameters,
     marginal_solution,
 )
+from mle_jax.latents.integrated.search.marginal_search import from_afar
 from mle_jax.likelihood import DerivativeMode, Likelihood, check_indices
 from mle_jax.linalg import norm
 from mle_jax.results import Floats, InputError, Ints, LatentLeaf, Problem, listing
-from mle_jax.solvers import Monitor, Solution, WarmStart, feasible
+from mle_jax.solvers import Monitor, Solution, feasible
 
 # With its diagonal scaled to 1, a Hessian that has an eigenvalue below this is singular.
 _SINGULAR = 1e-14
 # An entry has run off if the log-determinant changes by this much over one of its deviations.
 _RAN_OFF = 1e3
-# Laplace's error is estimated from one draw, and if in doubt from about this many entries.
-_ENTRIES_DRAWN, _MOST_DRAWS = 2**15, 32
+# Laplace's error is estimated from few draws, and if in doubt from about this many entries.
+_ENTRIES_DRAWN, _FEWEST_DRAWS, _MOST_DRAWS = 2**14, 2, 128
 _CAUSES = (
     "The function must be smooth in its latent leaves, and have one peak in them. Look for abs, "
     "where, a square, a product or a periodic function of them, and for outliers under heavy tails."
@@ -92,7 +93,9 @@ def latent_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> L
     integral = latent_integral_of(likelihood)
     start = _checked_start(likelihood, start)
     if len(start):
-        solution = marginal_solution(likelihood, start, WarmStart(start), monitor)
+        solution = marginal_solution(
+            likelihood, start, from_afar(likelihood, start, monitor), monitor
+        )
     else:
         solution = Solution.of(likelihood, start, likelihood.at(start), np.zeros((0, 0)))
     if solution.stopped_short or not integral.modes(solution.point).are_found:
@@ -113,7 +116,7 @@ def _checked_start(likelihood: Likelihood, start: Floats) -> Floats:
     plain = likelihood.with_terms([*(each.term for each in joint.rows), *others])
     check_indices(plain, start)
     if integral.is_by_differences and not integral.latest:
-        curvatures = abs(joint.expansion(start, joint.start).hessian[joint.layout.diagonal])
+        curvatures = abs(joint.diagonal(joint.expansion(start, joint.start)))
         joint.units[:-1] = np.fmin(joint.units[:-1], 10 / np.sqrt(curvatures))
     if not np.isfinite(likelihood.at(start)):
         start = feasible(plain, start)
@@ -129,13 +132,10 @@ def _checked_start(likelihood: Likelihood, start: Floats) -> Floats:
 
 def _undetermined(integral: LatentIntegral, point: Floats, modes: LatentModes) -> Ints:
     """The entries along which the loss is level, or falls without end."""
-    joint, hessian = integral.joint, modes.at.hessian.copy()
-    diagonal = hessian[joint.layout.diagonal]
-    if not np.isfinite(hessian).all() or (diagonal == 0).any():
+    joint, diagonal = integral.joint, integral.joint.diagonal(modes.at)
+    if not np.isfinite(modes.at.hessians).all() or (diagonal == 0).any():
         return np.flatnonzero(diagonal == 0)
-    hessian[joint.layout.diagonal] *= 1 + 100 * _SINGULAR
-    factor, is_definite = (modes.factor, True) if modes.factor else integral.factored(hessian)
-    if factor is None or not is_definite:
+    if (factor := modes.factor or integral.factored(modes.at, 100 * _SINGULAR)) is None:
         return np.zeros(0, int)
     # Inverse iteration finds the flattest direction.
     direction, roots = np.cos(np.arange(len(diagonal)) ** 2.0), np.sqrt(diagonal)
@@ -151,7 +151,7 @@ def _undetermined(integral: LatentIntegral, point: Floats, modes: LatentModes) -
 
 def _failure(integral: LatentIntegral, modes: LatentModes) -> str:
     """The clause of a message that says for which entries the search for modes failed."""
-    diagonal = modes.at.hessian[integral.joint.layout.diagonal]
+    diagonal = integral.joint.diagonal(modes.at)
     with np.errstate(all="ignore"):
         is_off = ~((diagonal > 0) & (modes.at.gradient**2 < 1e-10 * diagonal))
     names = integral.joint.name(np.flatnonzero(is_off)) or listing(integral.joint.parameters.latent)
@@ -176,11 +176,11 @@ def _problems_of_modes(integral: LatentIntegral, point: Floats) -> tuple[Problem
 def _inaccuracy(likelihood: Likelihood, solution: Solution) -> tuple[Problem, ...]:
     """Report the parameters that the error of Laplace's method biases, if there are any."""
     integral, move = latent_integral_of(likelihood), np.zeros(len(solution.point))
-    most = int(np.clip(_ENTRIES_DRAWN // len(integral.joint.start), 1, _MOST_DRAWS))
-    for draws in sorted({1, most}) if solution.rank else ():
+    draws = int(np.clip(_ENTRIES_DRAWN // len(integral.joint.start), _FEWEST_DRAWS, _MOST_DRAWS))
+    for count in sorted({max(draws // 16, _FEWEST_DRAWS), draws}) if solution.rank else ():
         axes = solution.basis[:, : solution.rank]
-        move[: solution.rank] = accuracy.correction_slopes(integral, solution.point, axes, draws)
-        if norm(move) < BIAS_THAT_MATTERS / 10:
+        move[: solution.rank] = accuracy.correction_slopes(integral, solution.point, axes, count)
+        if norm(move) < BIAS_THAT_MATTERS / 3:
             break
     remedy = (
         "It is poor where each latent entry has little data, as for binary outcomes or low counts. "

@@ -4,22 +4,25 @@ Arrays have the shape (blocks, ..., rows of a block). A latent entry's number co
 leaf, and the number -1 stands for a constant 0.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any, NamedTuple, final
+from typing import Any, NamedTuple, TypeAlias, final
 
 import jax
 import numpy as np
 
 from mle_jax.data import Rows, ones
 from mle_jax.latents.integrated.derivatives import Differences, differentiable
-from mle_jax.latents.rows import host, in_parts, over_parts, without_fields
+from mle_jax.latents.rows import block_rows, host, in_parts, over_parts, without_fields
 from mle_jax.likelihood import Term, naming_term
 from mle_jax.linalg import BandLayout
 from mle_jax.results import Floats, InputError, Ints
-from mle_jax.runtime import Block, Executables, LatentKernels, Placement, compiled
+from mle_jax.runtime import Block, Executables, LatentKernels, compiled
 from mle_jax.tracing import Density, LatentReads, jaxprs, precision, sparsity, summed_over_rows
+
+# This has an array for each block.
+ByBlock: TypeAlias = Sequence[Floats]
 
 # If all rows read more than this many entries alike, their sum is analysed as one function.
 _MOST_SHARED = 16
@@ -34,9 +37,9 @@ _NUMBERS_A_CALL = 2**22
 class RowExpansion(NamedTuple):
     """Each row's loss, its gradient, and the entries of its Hessian that `pairs` lists."""
 
-    losses: Floats
-    gradients: Floats
-    hessians: Floats
+    losses: ByBlock
+    gradients: ByBlock
+    hessians: ByBlock
 
 
 @final
@@ -63,7 +66,7 @@ class ReadingRows:
         kept = replace(rows, columns=(None, *compress(rows.columns, reads.columns)))
         given, inner = without_fields(kept, local, [0])
         row_bytes = local.program.row_bytes() * reads.width
-        size = 1 if len(rows) == 1 else Placement.of_host().block_rows(len(rows), row_bytes)
+        size = _block_size(len(rows), row_bytes)
         with precision():
             self._blocks = jax.device_put(
                 [p.block for p in in_parts(given, inner, [], size)], host()
@@ -93,12 +96,20 @@ class ReadingRows:
             else:
                 (losses, gradients, products), *others = map(run, self._seeds)
                 products = np.vstack([products, *(e[2] for e in others)]) if others else products
-            hessians = np.reshape(products, (-1, len(losses))).take(self._picks, axis=0)
-            return [losses, gradients, hessians]
+            hessians = np.reshape(products, (-1, len(losses)))
+            return [losses, gradients, hessians[self._picks]]
 
         return RowExpansion(*self._pass("expansion", point, entries, of_block, len(self._seeds)))
 
-    def laplace(self, point: Floats, entries: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    def gradients(self, point: Floats, entries: Floats) -> ByBlock:
+        """Each row's gradient alone, which saves much only where its Hessian is differences."""
+
+        def of_block(k: int, run: Callable[..., Any], rough: Differences) -> list[Floats]:
+            return [rough.slopes()[2] if self.is_by_differences else run(self._seeds[0])[1]]
+
+        return self._pass("expansion", point, entries, of_block)[0]
+
+    def laplace(self, point: Floats, entries: Floats, weights: Floats) -> tuple[Floats, ByBlock]:
         """The gradient of the loss plus the weighted Hessians: in the point, and in each read."""
 
         def of_block(k: int, run: Callable[..., Any], rough: Differences) -> list[Floats]:
@@ -111,7 +122,7 @@ class ReadingRows:
             return [sum(parts, total) for total, *parts in zip(first, *others, strict=True)]
 
         in_point, in_reads = self._pass("laplace", point, entries, of_block, len(self._seeds))
-        return in_point.sum(axis=0), in_reads
+        return np.sum(in_point, axis=0), in_reads
 
     def shift(self, point: Floats, entries: Floats, change: Floats, units: Floats) -> Floats:
         """The gradient in the point of the loss's slope along a change of the entries."""
@@ -121,7 +132,7 @@ class ReadingRows:
                 return rough.shift(change[k], units[self.places[k]])[:1]
             return [run(change[k])]
 
-        return self._pass("shift", point, entries, of_block)[0].sum(axis=0)
+        return np.sum(self._pass("shift", point, entries, of_block)[0], axis=0)
 
     def _each_seed(self) -> list[Floats]:
         return list(self._seeds.reshape(-1, self._seeds.shape[-1], 1))
@@ -133,8 +144,8 @@ class ReadingRows:
         entries: Floats,
         of_block: Callable[[int, Callable[..., Any], Differences], list[Floats]],
         calls: int = 1,
-    ) -> list[Floats]:
-        """Call `of_block` with each block's number and kernel, and stack each of its results."""
+    ) -> list[ByBlock]:
+        """Call `of_block` with each block's number and kernel, and list each of its results."""
         self.term.counter.rows += self.term.counts.rows * self.term.summand.has_data
         name = "slopes" if self.is_by_differences else kernel
         executable = self._executables.get(name, "reverse", host(), calls * len(self._blocks))
@@ -147,7 +158,16 @@ class ReadingRows:
 
             return of_block(k, run, Differences(executable, *arguments))
 
-        return list(map(np.stack, zip(*over_parts(work, range(len(self._blocks))), strict=True)))
+        return list(zip(*over_parts(work, range(len(self._blocks))), strict=True))
+
+
+def _block_size(count: int, row_bytes: int) -> int:
+    """The rows in a block. Several blocks are shortened alike, to leave little padding."""
+    size = block_rows(count, row_bytes) if count > 1 else 1
+    if count <= size:
+        return size
+    blocks, step = -(-count // size), max(size // 16, 1)
+    return -(-count // (blocks * step)) * step
 
 
 def _as_one_row(rows: Rows, density: Density) -> tuple[Rows, Density]:

@@ -4,7 +4,8 @@ import numpy as np
 
 from mle_jax.diagnostics.diagnose import diagnose
 from mle_jax.latents.integrated.integrated_term import integrated_term_of
-from mle_jax.latents.integrated.marginal_term import with_marginal_term
+from mle_jax.latents.integrated.marginal_term import marginal_term_of, with_marginal_term
+from mle_jax.latents.integrated.search import rough
 from mle_jax.latents.integrated.search.flat_variances import if_flat
 from mle_jax.latents.integrated.search.group_modes import check_start, problems_of_modes
 from mle_jax.latents.integrated.search.integrated_end import IntegratedEnd
@@ -73,8 +74,12 @@ def marginal_solution(
     likelihood: Likelihood, start: Floats, guess: WarmStart, monitor: Monitor
 ) -> Solution:
     """Find the maximum with the nodes that the likelihood already has."""
-    guess = by_gradients(likelihood, guess, monitor)
-    solution = if_on_edge(likelihood, start, guess.point) or _if_near(likelihood, start, guess)
+    if marginal_term_of(likelihood).marginal.is_by_differences:
+        guess = by_gradients(likelihood, guess, monitor, rough.ROUGHLY)
+        solution = rough.if_roughly_regular(likelihood, start, guess)
+    else:
+        guess = by_gradients(likelihood, guess, monitor)
+        solution = if_on_edge(likelihood, start, guess.point) or _if_near(likelihood, start, guess)
     if not solution:
         # The diagnosis reads curvatures that only central differences resolve.
         central = likelihood.with_mode(DerivativeMode("reverse"))

@@ -24,6 +24,8 @@ _LAST_STEP = 1e-7
 _RESOLUTION = 1e-12
 # The search on a subsample ends at this decrement, since its maximum is further off anyway.
 _ON_SUBSAMPLE = 0.3
+# A Hessian from the start has gone stale by this decrement.
+_AFAR = 2.0
 # A decrement this small shows that Newton's method converged as it does on a quadratic.
 _QUADRATIC = 1e-15
 # A logarithm with a larger standard error is on its way to an edge.
@@ -69,6 +71,12 @@ def from_subsample(likelihood: Likelihood, start: Floats) -> WarmStart | None:
     return WarmStart(guess.point, _whitened(own, *guess[:2]) * share**0.5)
 
 
+def from_afar(likelihood: Likelihood, start: Floats, monitor: Monitor) -> WarmStart:
+    """A point about a standard error from the maximum, and a Hessian that holds there."""
+    guess = by_gradients(likelihood, WarmStart(start), monitor, _AFAR)
+    return WarmStart(guess.point, _whitened(likelihood, *guess[:2]))
+
+
 def last_newton_steps(likelihood: Likelihood, guess: WarmStart) -> NewtonState:
     bases = None if guess.basis is None else guess.basis[None]
     return minimize(likelihood, guess.point[None], bases, steps=6, tolerance=_LAST_STEP)
@@ -104,7 +112,9 @@ def _whitened(likelihood: Likelihood, point: Floats, basis: Floats | None) -> Fl
     """A basis that whitens the Hessian at a point, from an earlier basis or from none."""
     if basis is None:
         basis = np.diag(np.where(likelihood.logarithmic, 1.0, abs(point).clip(1)))
-        basis /= np.sqrt(likelihood.n)
+        basis /= np.sqrt(
+            max(likelihood.n, 10 * sum(map(np.size, likelihood.parameters.latent.values())))
+        )
     _, gradient, hessian = likelihood.value_grad_hessian(point[None], basis[None])
     if not np.isfinite(hessian).all():
         return basis

@@ -49,8 +49,11 @@ def _first_rise(
 ) -> Iterator[Floats]:
     held = np.arange(len(solution.point)) == coordinate
     point, axes, last = solution.point, solution.axes_holding(held), 0.0
+    # The others start where their covariance with this coordinate takes them.
+    moves = solution.basis @ solution.basis[coordinate]
+    slopes = moves / moves[coordinate] if moves[coordinate] else 1.0 * held
     for place in places:
-        moved = np.where(held, place, point)
+        moved = point + (place - point[coordinate]) * slopes
         end = minimize_by_descent(
             likelihood, moved, axes, steps=_MOST_STEPS, tolerance=_ROUGHLY, rival=solution.value
         )
