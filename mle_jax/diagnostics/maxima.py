@@ -78,14 +78,18 @@ class Maxima:
         if restarts:
             self._restart_redundant()
 
+    def scatter(self, fits: Ints) -> Ints:
+        """Restart some fits from points around their starts. Returns the fits that gained."""
+        points = scattered_starts(self.pilot.only(fits), self.starts[fits])
+        return self.restart(fits.repeat(RESTARTS), points, counts_repeats=False)
+
     def _restart_redundant(self) -> None:
         """Restart a sample of the nearly redundant fits, and the others if one of those gains."""
         is_redundant = is_nearly_redundant(self.likelihood, self.sample, self.best, self.starts)
         fits = np.flatnonzero(is_redundant)
         first = fits[:: max(1, len(fits) // _SAMPLED_FITS)]
         for some in filter(len, (first, np.setdiff1d(fits, first))):
-            points = scattered_starts(self.pilot.only(some), self.starts[some])
-            if not len(gained := self.restart(some.repeat(RESTARTS), points, counts_repeats=False)):
+            if not len(gained := self.scatter(some)):
                 break
             self._search(gained, np.ones(self.starts.shape[1], bool), restarts=True)
 

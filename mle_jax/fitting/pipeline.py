@@ -112,9 +112,9 @@ def fit_terms(
         try:
             likelihood = latents.without_latent(plain, model, errors.cov_type)
             stopping = _stopping(model, likelihood, search)
-            scans = model.needs_scan and likelihood.is_sum_over_rows
+            has_others = likelihood.is_sum_over_rows and not model.is_unimodal
             exact, searcher = _searched_on(likelihood, placement, optimizer)
-            route = Route(exact, searcher, search, searching, scans, stopping)
+            route = Route(exact, searcher, search, searching, has_others, stopping)
             end, result = _searched(model, likelihood, route, errors)
         except InputError:
             if is_as_written(plain, parameters.start):

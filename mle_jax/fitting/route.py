@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mle_jax import latents, solvers
-from mle_jax.diagnostics import Maxima, diagnose, judge
+from mle_jax.diagnostics import Maxima, diagnose, judge, turns_allowed, with_turns
 from mle_jax.fitting.options import SearchOptions
 from mle_jax.latents import End
 from mle_jax.lazy import optax
@@ -50,38 +50,46 @@ class Route:
         likelihood: The likelihood in float64, from which the last steps and the solution come.
         searcher: The likelihood of the earlier steps, which may be in float32.
         search: The user's checked keywords. The optimizer is None for the default.
-        needs_scan: Whether to look for other maxima, which may be needless or unsafe.
+        may_have_others: Whether to look for other maxima.
     """
 
     likelihood: Likelihood
     searcher: Likelihood
     search: SearchOptions
     rng: np.random.Generator
-    needs_scan: bool
+    may_have_others: bool
     stopping: EarlyStopping | None = None
 
     def best_of(self, monitor: Monitor) -> tuple[End, tuple[Maximum, ...]]:
         """The best end from the user's start and others around it, and the maxima met."""
         start, is_default = self.likelihood.parameters.start, self.search.optimizer is None
         starts = self.search.starts
-        scans = self.needs_scan and 0 < len(start) <= HESSIAN_UP_TO
+        looks = self.may_have_others and 0 < len(start) <= HESSIAN_UP_TO
+        programs = [t.density.program for t in self.likelihood.terms if not t.summand.is_trusted]
+        # Nothing can stop a user's Python at the extreme values of a scan.
+        scans = looks and not any(program.calls_python for program in programs)
+        scatters = looks and is_default and any(program.simulates for program in programs)
         if scans:
             sample = scan_sample(self.likelihood)
             sample.prepare("line")
         ends = [self._end(self.likelihood, start, monitor)]
         likelihood, first = ends[0].likelihood, ends[0].solution
-        if not len(start) or not (scans or starts > 1):
+        if not len(start) or not (scans or scatters or starts > 1):
             return ends[0], ()
 
         def followed(start: Floats) -> Solution:
             ends.append(self._other_end(ends[0].likelihood, start, monitor))
             return ends[-1].solution
 
-        likelihood, pilot = (each.with_mode(first.mode) for each in (likelihood, self._pilot))
+        likelihood = likelihood.with_mode(first.mode)
+        limit = turns_allowed(likelihood, first.point) if likelihood.is_sum_over_rows else None
+        limited, pilot = (
+            with_turns(e.with_mode(first.mode), limit) for e in (likelihood, self._pilot)
+        )
         maxima = Maxima(
-            likelihood,
-            likelihood if pilot.share == 1 else pilot,
-            sample if scans and sample.share < 1 else likelihood,
+            limited,
+            limited if pilot.share == 1 else pilot,
+            with_turns(sample, limit) if scans and sample.share < 1 else limited,
             batch_of(first),
             start[None],
             lambda _, end: followed(end.point),
@@ -97,6 +105,8 @@ class Route:
                 maxima.restart(np.zeros(len(others), int), others)
             else:
                 maxima.add(0, list(map(followed, others)))
+        if scatters:
+            maxima.scatter(np.zeros(1, int))
         if scans:
             maxima.search(restarts=is_default)
         best = take(maxima.best, 0)

@@ -82,13 +82,16 @@ class Model:
         return sum(each.density.program.row_bytes() * part.counts.rows for each, part in pairs)
 
     @property
-    def needs_scan(self) -> bool:
-        """Whether to scan for higher maxima: not if it has just one, or may hang or raise."""
-        if not all(summand.density.program.always_ends for summand in self.summands):
-            return False
+    def is_unimodal(self) -> bool:
+        """Whether it is known to have just one maximum."""
         density = self.terms[0].spec.log_density
         is_unimodal = isinstance(density, FormulaDensity) and density.is_unimodal
-        return not (is_unimodal and len(self.summands) == 1)
+        return is_unimodal and len(self.summands) == 1
+
+    @property
+    def needs_scan(self) -> bool:
+        """Whether a batch of fits is scanned: not if it has one maximum, or may hang or raise."""
+        return not self.is_unimodal and all(e.density.program.always_ends for e in self.summands)
 
     @property
     def is_joint(self) -> bool:

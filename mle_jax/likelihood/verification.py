@@ -48,11 +48,13 @@ def is_as_written(
     failures = 0
     for term in filter(_can_be_checked, likelihood.terms):
         agree = partial(_agree, *_pair(term, mode is not None))
+        # A solver's gradient takes seconds to compile, and is not the one that such a fit used.
+        asked = mode or ("reverse" if term.density.program.always_ends else "differences")
         with np.errstate(all="ignore"):
             # Far out, JAX's own slopes may lack digits, so the start decides if values agree.
             failures += not (
-                agree(at_point, mode or "reverse")
-                or (agree(at_point, "differences") and agree(at_start, mode or "reverse"))
+                agree(at_point, asked)
+                or (agree(at_point, "differences") and agree(at_start, asked))
             )
     return not likelihood.processes.sum(np.array(failures))
 

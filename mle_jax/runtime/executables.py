@@ -20,7 +20,7 @@ from mle_jax.runtime.latent_kernels import LatentKernels
 from mle_jax.runtime.linear import PER_ROW, LinearKernels, RowKernels, designs, raw_designs
 from mle_jax.runtime.placement import Placement
 from mle_jax.runtime.tiling import fit_by_fit, summed_over_tiles
-from mle_jax.tracing import NOT_DIFFERENTIABLE, Density, precision, reduced
+from mle_jax.tracing import NOT_DIFFERENTIABLE, Density, precision, reduced, with_loop_limit
 
 _TAKE_A_BASIS = ("hessian", "scores", "score_powers")
 _NEED_NO_DERIVATIVE = ("rows", "line", "bad_indices", "designs")
@@ -91,10 +91,16 @@ class Executables:
         return replace(self, density=reduced(self.density))
 
     def _constants_on(self, device: jax.Device) -> list[Array]:
-        if self.density.constants and device not in self._constants:
+        if self._all_constants and device not in self._constants:
             with precision(self.density.program.dtype):
-                self._constants[device] = jax.device_put(self.density.constants, device)
+                self._constants[device] = jax.device_put(self._all_constants, device)
         return self._constants.get(device, [])
+
+    @property
+    def _all_constants(self) -> list[Array]:
+        """The density's constants, and then the limit on any open-ended loops."""
+        density = self.density
+        return [*density.constants, *[np.int32(density.most_turns)] * density.program.has_open_loop]
 
     def _one_at_a_time(
         self, kernel: str, mode: GradientMode, device: jax.Device, _: Constants, *arguments: Any
@@ -118,15 +124,17 @@ class Executables:
 
     def _made(self, kernel: str, mode: GradientMode, device: jax.Device) -> Kernel:
         program, (function, arguments) = self.density.program, self._signature(kernel, mode)
-        for_xla = None
+        for_xla: Any = None
         if self.shape[:-1]:
             for_xla = partial(fit_by_fit, function) if self.on_cpu else None
             function = jax.vmap(function, (None, *[0] * len(arguments)))
         elif self.on_cpu and kernel in ("gradient", "hessian") and program.is_rewritten:
             for_xla = partial(summed_over_tiles, function)
+        if program.has_open_loop:
+            function, for_xla = with_loop_limit(function), for_xla and with_loop_limit(for_xla)
         return Kernel(
             function,
-            [self.density.constants, *arguments],
+            [self._all_constants, *arguments],
             device,
             program.dtype,
             program,

@@ -40,6 +40,7 @@ class Density:
         structure: A tree like one row of the data.
         failures: The latest exception that a kernel raised, as text. Other fits may share the
             program, so it is kept here.
+        most_turns: An open-ended loop that would take more turns than this gives NaN.
     """
 
     program: Program
@@ -48,6 +49,7 @@ class Density:
     parameters: Parameters
     structure: Any
     failures: list[str] = field(default_factory=list)
+    most_turns: int = 2**31 - 1
 
     @property
     def as_written(self) -> "Density":

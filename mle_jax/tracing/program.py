@@ -21,8 +21,8 @@ from mle_jax.tracing.rewrites.long_integers import without_overflow
 from mle_jax.tracing.rewrites.lookups import with_plain_lookups
 from mle_jax.tracing.rewrites.short_forms import is_betaln
 
-# JAX raises these for an operation that has no derivative in the mode asked for.
-NOT_DIFFERENTIABLE = (NotImplementedError, TypeError, ValueError)
+# JAX and equinox raise these for an operation that has no derivative in the mode asked for.
+NOT_DIFFERENTIABLE = (RuntimeError, TypeError, ValueError)
 
 # The incomplete gamma function holds about this many terms for each entry of its result.
 _TERMS_OF_IGAMMA = 24
@@ -185,10 +185,33 @@ class Program:
         return any("callback" in name for name in self.primitives)
 
     @cached_property
+    def has_open_loop(self) -> bool:
+        return any(eqn.primitive.name == "while" for eqn in jaxprs.calls(self.eqns))
+
+    @cached_property
+    def simulates(self) -> bool:
+        """Whether it solves for a path that the outcome does not correct, as of an ODE.
+
+        That is a loop within a loop, or a loop or callback that some column does not enter.
+        """
+        floats = (var for var in self.row if jnp.issubdtype(var.aval.dtype, jnp.inexact))
+        reached = [jaxprs.downstream(self.eqns, [var]) for var in floats] or [set()]
+
+        def loops(eqns: Sequence[JaxprEqn]) -> int:
+            names = (eqn.primitive.name for eqn in jaxprs.calls(eqns))
+            return sum(name in ("scan", "while") or "callback" in name for name in names)
+
+        return any(
+            count > 1 or not all(eqn.outvars[0] in each for each in reached)
+            for eqn in self.eqns
+            if eqn.outvars[0] in self.from_point and not jaxprs.has_library_rule(eqn)
+            if (count := loops([eqn]))
+        )
+
+    @property
     def always_ends(self) -> bool:
         """Whether it is safe on extreme inputs: it has no open-ended loop and calls no Python."""
-        has_open_loop = any(eqn.primitive.name == "while" for eqn in jaxprs.calls(self.eqns))
-        return not (has_open_loop or self.calls_python)
+        return not (self.has_open_loop or self.calls_python)
 
     @cached_property
     def has_users_rules(self) -> bool:

@@ -91,7 +91,7 @@ def _evaluate(
             continue
         if any(value is not None for share in shares for value in share):
             runs = [partial(_call, *pair, rule) for pair in zip(bodies, shares, strict=True)]
-            results = _made_anew(eqn, inputs, runs)
+            results = made_anew(eqn, inputs, runs)
         else:
             results = rule(eqn, inputs)
         known.update(zip(eqn.outvars, results, strict=True))
@@ -110,7 +110,7 @@ def _call(body: Jaxpr, given: list[Array], rule: EquationRule, *inputs: Array) -
     return _evaluate(jaxpr, known, given[len(constants) :], rule, set(jaxpr.eqns))
 
 
-def _made_anew(eqn: JaxprEqn, inputs: list[Array], runs: Sequence[Callable]) -> list[Array]:
+def made_anew(eqn: JaxprEqn, inputs: list[Array], runs: Sequence[Callable]) -> list[Array]:
     """Apply a call with these functions for its bodies. JAX passes in what they close over."""
     name, params = eqn.primitive.name, eqn.params
     if name == "scan":

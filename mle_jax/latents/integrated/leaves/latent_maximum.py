@@ -11,6 +11,7 @@ from mle_jax.latents.integrated.leaves.joint import without_information
 from mle_jax.latents.integrated.leaves.laplace import LatentIntegral, LatentModes
 from mle_jax.latents.integrated.leaves.latent_term import LatentTerm
 from mle_jax.latents.integrated.marginal_term import marginal_term_of
+from mle_jax.latents.integrated.search import rough
 from mle_jax.latents.integrated.search.marginal_maximum import (
     BIAS_THAT_MATTERS,
     biased_parameters,
@@ -101,7 +102,9 @@ def latent_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> L
     if solution.stopped_short or not integral.modes(solution.point).are_found:
         failures = (f"During the search, {_failure(integral, each)}" for each in integral.failures)
         problems = tuple(Problem("approximation", (), f"{each} {_CAUSES}") for each in failures)
-        return LatentEnd(likelihood, solution, False, problems)
+        return LatentEnd(
+            likelihood, solution, False, rough.advice(likelihood, solution) or problems
+        )
     if accuracy.is_gaussian(integral, solution.point):
         return LatentEnd(likelihood, solution, True, ())
     problems = _problems_of_modes(integral, solution.point) or _inaccuracy(likelihood, solution)

@@ -62,6 +62,8 @@ def marginal_maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) ->
         likelihood, guess = finer, guess if solution.rank == len(start) else WarmStart(guess.point)
         solution = marginal_solution(likelihood, start, guess, monitor)
 
+    if problems := rough.advice(likelihood, solution):
+        return IntegratedEnd.of(likelihood, solution, problems)
     if is_gaussian:
         return IntegratedEnd.of(likelihood, solution)
     problems = problems_of_modes(integrated_term_of(likelihood), solution)
@@ -76,7 +78,7 @@ def marginal_solution(
     """Find the maximum with the nodes that the likelihood already has."""
     if marginal_term_of(likelihood).marginal.is_by_differences:
         guess = by_gradients(likelihood, guess, monitor, rough.ROUGHLY)
-        solution = rough.if_roughly_regular(likelihood, start, guess)
+        solution: Solution | None = rough.last_steps(likelihood, start, guess)
     else:
         guess = by_gradients(likelihood, guess, monitor)
         solution = if_on_edge(likelihood, start, guess.point) or _if_near(likelihood, start, guess)

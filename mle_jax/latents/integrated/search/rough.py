@@ -7,10 +7,11 @@ stays the same from one step to the next.
 
 import numpy as np
 
+from mle_jax.latents.integrated.marginal_term import marginal_term_of
 from mle_jax.latents.integrated.search.singular import levelled_off
 from mle_jax.likelihood import Likelihood
 from mle_jax.linalg import norm
-from mle_jax.results import Floats
+from mle_jax.results import Floats, Problem
 from mle_jax.solvers import Solution, Status, WarmStart
 
 # Quasi-Newton steps end at the first of these decrements, and Newton's steps at the second.
@@ -22,8 +23,11 @@ _LEAST_CURVATURE = 1e-2
 _MOST_STEPS = 30
 
 
-def if_roughly_regular(likelihood: Likelihood, start: Floats, guess: WarmStart) -> Solution | None:
-    """The maximum near a guess, with any logarithms held that have levelled off."""
+def last_steps(likelihood: Likelihood, start: Floats, guess: WarmStart) -> Solution:
+    """The maximum near a guess, with any logarithms held that have levelled off.
+
+    The diagnosis needs more digits than there are, so any other end is only `LOST`.
+    """
     point, basis, size = guess.point, guess.basis, len(start)
     for _ in range(_MOST_STEPS):
         held, edges = levelled_off(likelihood, start, point)
@@ -45,4 +49,16 @@ def if_roughly_regular(likelihood: Likelihood, start: Floats, guess: WarmStart) 
             return solution._replace(
                 point=point, value=likelihood.at(point), basis=basis, status=status
             )
-    return None
+    return Solution.unconverged(likelihood, guess.point, likelihood.at(guess.point), Status.LOST)
+
+
+def advice(likelihood: Likelihood, solution: Solution) -> tuple[Problem, ...]:
+    """The likely cause, if such a likelihood has stopped short of a maximum."""
+    if not (solution.stopped_short and marginal_term_of(likelihood).marginal.is_by_differences):
+        return ()
+    message = (
+        "JAX has no higher derivatives of this function, so they are differences, which magnify a "
+        "solver's error. Lower its tolerances to 1e-6 or less, or give it constant steps. If that "
+        "changes nothing, look for parameters that the data do not determine."
+    )
+    return (Problem("approximation", (), message),)
