@@ -13,6 +13,7 @@ from benchmarks.workloads import (
     gamma,
     garch,
     kinks,
+    latent,
     logistic,
     many_fits,
     mixed,
@@ -52,4 +53,5 @@ WORKLOADS = {
     "two_channels": two_channels.WORKLOAD,
     **mixed.WORKLOADS,
     **families.WORKLOADS,
+    **latent.WORKLOADS,
 }

@@ -187,9 +187,11 @@ class Fit(Handled, Pickled):
             raise InputError(
                 f"Each value must be a number, or shaped like its parameter: {error}"
             ) from None
-        covariance = self._covariance(picks(trees.ravel(positions), len(self.names)))
+        gradients, departures = self._tested(flat := trees.ravel(positions)), trees.ravel(gaps)
+        if self.smooths:
+            departures = gradients[:, flat] @ departures
         self._warn_of_interactions(positions)
-        return inference.wald(self, trees.ravel(gaps), covariance)
+        return inference.wald(self, departures, self._covariance(gradients))
 
     def _warn_of_interactions(self, tested: Sequence[Ints]) -> None:
         """Say so if a term is tested, and an interaction that contains it is not."""

@@ -10,6 +10,7 @@ from mle_jax.data import FormulaRows, Frame
 from mle_jax.formula.encoding.variables import Variable
 from mle_jax.formula.matrices import Formula, Matrix
 from mle_jax.formula.recipes import from_pickle, matrix_codec, pickled_scopes
+from mle_jax.formula.smooth_terms import calls_smooth
 from mle_jax.released import Pickled
 from mle_jax.results import Floats, InputError
 
@@ -112,6 +113,11 @@ def design(formula: str, frame: Any, *, missing: Literal["raise", "drop"] = "rai
         raise InputError(
             f"{formula!r} has a random term, which makes no columns. Leave it out here, and give "
             "your density its effects with mle.mixed."
+        )
+    if any(map(calls_smooth, parsed.expressions.values())):
+        raise InputError(
+            f"{formula!r} has a smooth term, whose penalty only mle.models fits. For the columns "
+            "of a spline, write cr(x, df=5)."
         )
     rows = FormulaRows.of(table, parsed.columns(), {}, missing)
     rows.check_rounding(table)

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
         sequential,
     )
     from mle_jax.likelihood.likelihood import Likelihood, common_scale
-    from mle_jax.likelihood.model import Model, naming_term
+    from mle_jax.likelihood.model import Model, Prior, naming_term
     from mle_jax.likelihood.objective import (
         LOG_STRIDE,
         MODES,

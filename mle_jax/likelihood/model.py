@@ -17,6 +17,24 @@ from mle_jax.likelihood.terms.firth import Firth
 from mle_jax.results import Floats, InputError, listing
 from mle_jax.runtime import Placement, ProcessGroup
 
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """A penalty that is the negative log of a normal prior, as the roughness of a curve is.
+
+    Robust errors then include the bias that it causes, as observed errors do.
+
+    Attributes:
+        dispersion: The factor by which it was scaled, to suit a likelihood that is not in nats.
+    """
+
+    function: Callable[[Any], Any]
+    dispersion: float = 1.0
+
+    def __call__(self, params: Any) -> Any:
+        return self.function(params)
+
+
 Penalty: TypeAlias = Callable[[Any], Any] | Firth | None
 
 
@@ -27,11 +45,13 @@ class Model:
     Attributes:
         penalty: The user's function to subtract, traced.
         firth: Firth's penalty, which needs no trace.
+        prior: The penalty as it was given, if it is a prior.
     """
 
     terms: tuple[Observations, ...]
     penalty: Summand | None = None
     firth: Firth | None = None
+    prior: Prior | None = None
 
     @staticmethod
     def read(
@@ -56,7 +76,8 @@ class Model:
         kept = tuple(replace(term, spec=replace(term.spec, data=None)) for term in terms)
         if penalty is None or isinstance(penalty, Firth):
             return Model(kept, firth=penalty)
-        return Model(kept, tracing.subtracted(penalty, "penalty"))
+        prior = penalty if isinstance(penalty, Prior) else None
+        return Model(kept, tracing.subtracted(penalty, "penalty"), prior=prior)
 
     @property
     def summands(self) -> list[Summand]:
@@ -86,7 +107,7 @@ class Model:
         """Whether it is known to have just one maximum."""
         density = self.terms[0].spec.log_density
         is_unimodal = isinstance(density, FormulaDensity) and density.is_unimodal
-        return is_unimodal and len(self.summands) == 1
+        return is_unimodal and len(self.summands) == 1 + bool(self.prior)
 
     @property
     def needs_scan(self) -> bool:

@@ -10,9 +10,10 @@ import numpy as np
 from mle_jax.data import WEIGHTS, FormulaRows, Frame, Roles
 from mle_jax.fitting import Fit, checked_roles, covariance_for, fit
 from mle_jax.formula.matrices import Formula
+from mle_jax.formula.smooth_terms import with_smooths_checked
 from mle_jax.likelihood import Absorbed, FormulaDensity, Grouped, TermSpec
 from mle_jax.models import bias_reduction as firth
-from mle_jax.models import keywords, signed_weights, starts
+from mle_jax.models import keywords, signed_weights, smooths, starts
 from mle_jax.models.factors import absorbing, random_fits
 from mle_jax.models.factors.absorbing import Effects, Levels
 from mle_jax.models.factors.incidental import few_rows
@@ -81,6 +82,7 @@ def regress(family: Family, formula: str, frame: Any, options: Mapping[str, Any]
     read = dict.fromkeys(name for each in parsed.values() for name in each.columns())
     rows = FormulaRows.of(table, [*read, *labelling], extras | passed, missing)
     rows.check_rounding(table)
+    parsed = {leaf: with_smooths_checked(each, table, rows, names) for leaf, each in parsed.items()}
     request = _Request(family, formula, parsed, table, rows, extras, passed, names, options)
     return _fitted(request)
 
@@ -133,7 +135,10 @@ def _fitted(request: _Request, drawn: Floats | None = None) -> ModelFit:
         absorbed = levels.for_fit(rows, family, effects)
     else:
         start = with_levels(family, start, data)
-    leaves, labels = tuple(start), model.labels()
+    leaves, labels, curves = tuple(start), model.labels(), smooths.curves(model, data)
+    typical = random_fits.typical_size(family, start, data) if curves else 1.0
+    if curves:
+        smooths.check_options(starts.constrains(init, *parsed), reml, is_firth, options)
     if is_random:
         outcomes = model.response.levels[1:] if family.kind == "nominal" else ()
         terms, slopes, codes = RandomTerms.learn(parsed, rows, outcomes, family)
@@ -147,18 +152,27 @@ def _fitted(request: _Request, drawn: Floats | None = None) -> ModelFit:
     advice = "" if is_quasi else firth.advice(family, options, extras, bool(names) or is_random)
     if is_firth:
         options["penalty"] = firth.penalty(family, data, rows)
+    penalty = options.get("penalty")
     data, bases = data | {"y": y}, model.random.bases(data)
     fitted_data = expanded(family, model.random.in_bases(data, bases), rows)
 
-    def fitted(complete: Family, init: Tree) -> Fit:
+    def penalized(complete: Family, init: Tree, penalty: Any) -> Fit:
         """The plain fit of the family, once its density allows for any censoring."""
         density = _density(complete, data, absorbed, advice, is_firth)
+        options["penalty"] = penalty
         if not is_random:
             return fit(density, fitted_data, init, **options)
         mixed = terms.density(family, density, rows, codes, nodes, reml)
         parameters = CovarianceParameters(init, options["labels"], bases)
         unlabelled: dict[str, Any] = options | {"labels": None}
         return fit(mixed, fitted_data, parameters, **unlabelled)
+
+    def fitted(complete: Family, init: Tree) -> Fit:
+        if not curves:
+            return penalized(complete, init, penalty)
+        is_in_nats = not (is_quasi or spec.roles.weighting)
+        given = list(parsed), typical, penalty, is_in_nats
+        return smooths.fit_smooths(partial(penalized, complete), init, curves, *given)
 
     at_levels = data | _level_sums(absorbed, rows)
     complete = distribution.completed(family, "log_density", values_of(init), at_levels)

@@ -17,10 +17,14 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
     # A sigma that is known, or held back by a limit, has lost no degrees of freedom.
     if not (fit.errors[sigma] > 0 or "sigma" in handle.single_cluster):
         return fit
-    if fit.penalty is not None or not handle.likelihood.has_row_densities:
+    if (fit.penalty is not None and not fit.smooths) or not handle.likelihood.has_row_densities:
         return fit  # With a penalty or random effects, no t distribution is exact.
     rank = handle.elimination.rank if handle.elimination else handle.solution.rank
     absorbed, nested = fit._effects.rank, fit._effects.nested
+    # A curve uses only its effective degrees of freedom.
+    rank -= (
+        np.nansum([len(each.positions) - each.edf for each in fit.smooths]) if fit.smooths else 0
+    )
     df = fit.n - (rank - 1) - absorbed
     singletons = len(handle.likelihood.term.singletons) * fit.is_robust
     inflation, df_resid = (fit.n - singletons) / df, df
@@ -40,7 +44,7 @@ def with_residual_df(fit: ModelFit) -> ModelFit:
         fit,
         cov=None if fit.cov is None else fit.cov * inflation,
         variances=None if fit.variances is None else fit.variances * inflation,
-        df_resid=df_resid,
+        df_resid=max(round(df_resid), 1),
         small_sample=(rule := fit.small_sample) and replace(rule, most_df=min(rule.most_df, df)),
         bias_factors=bias_factors,
         notes=(*fit.notes, note),

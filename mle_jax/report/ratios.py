@@ -24,7 +24,9 @@ def ratio_columns(estimate: Estimate, level: float = 0.95) -> dict[str, Any] | N
     """The columns of `ratios`, with its index as the column "parameter"."""
     if not (by_leaf := {each.leaf: each for each in estimate.ratio_kinds}):
         return None
+    curved = {position for each in estimate.smooths for position in each.positions}
     terms = [t for t in estimate.formula_terms if t.leaf in by_leaf and not t.is_baseline]
+    terms = [term for term in terms if curved.isdisjoint(term.positions)]
     at = np.array([position for term in terms for position in term.positions], int)
     kinds = [by_leaf[term.leaf].kind for term in terms for _ in term.positions]
     logs, size = estimate.values[at], len(estimate.names)

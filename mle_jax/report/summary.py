@@ -8,7 +8,7 @@ import numpy as np
 from mle_jax.report import markup, wording
 from mle_jax.report.markup import Grid
 from mle_jax.report.ratios import ratio_columns
-from mle_jax.results import Estimate, Problem, listing
+from mle_jax.results import Estimate, Ints, Problem, listing
 
 _MOST_ROWS = 60
 _HEAD_ROWS, _TAIL_ROWS = 15, 5
@@ -22,9 +22,7 @@ def summary_text(estimate: Estimate) -> str:
     """The summary for a terminal. It is ASCII, apart from the user's own names."""
     blocks = [
         [wording.status(estimate), *_totals(estimate)],
-        *map(markup.text_grid, _terms(estimate)),
-        markup.text_grid(_parameters(estimate)),
-        *map(markup.text_grid, _ratios(estimate)),
+        *map(markup.text_grid, _grids(estimate)),
         *(_wrap(_describe(problem)) for problem in estimate.problems),
     ]
     if len(estimate.maxima) > 1:
@@ -39,9 +37,7 @@ def summary_html(estimate: Estimate) -> str:
     parts = [
         markup.html_paragraph(wording.status(estimate), accent),
         *map(markup.html_paragraph, _totals(estimate)),
-        *map(markup.html_grid, _terms(estimate)),
-        markup.html_grid(_parameters(estimate)),
-        *map(markup.html_grid, _ratios(estimate)),
+        *map(markup.html_grid, _grids(estimate)),
         *(markup.html_paragraph(_describe(problem), accent) for problem in estimate.problems),
     ]
     if len(estimate.maxima) > 1:
@@ -75,6 +71,11 @@ def _totals(estimate: Estimate) -> list[str]:
     ]
 
 
+def _grids(estimate: Estimate) -> list[Grid]:
+    parameters = [_parameters(estimate)] if len(_listed(estimate)) else []
+    return [*_terms(estimate), *parameters, *_smooths(estimate), *_ratios(estimate)]
+
+
 def _terms(estimate: Estimate) -> list[Grid]:
     """A table of the terms, if there are any."""
     width = 4 if estimate.n_dropped else 3
@@ -85,11 +86,23 @@ def _terms(estimate: Estimate) -> list[Grid]:
     return [[[["term", "n", "loglik", "dropped"][:width]], rows]] if rows else []
 
 
+def _listed(estimate: Estimate) -> Ints:
+    """The entries that have a row. The coefficients of a curve mean little one by one."""
+    curved = [position for each in estimate.smooths for position in each.positions]
+    return np.delete(np.arange(len(estimate.names)), np.array(curved, int))
+
+
+def _smooths(estimate: Estimate) -> list[Grid]:
+    """The table of curves, if there are any."""
+    rows = [[each.name, f"{each.edf:.2f}", str(len(each.positions))] for each in estimate.smooths]
+    return [[[["smooth", "effective df", "coefficients"]], rows]] if rows else []
+
+
 def _parameters(estimate: Estimate) -> Grid:
     """The table of estimates. A column that is empty throughout is left out."""
-    count = len(estimate.names)
-    is_cut = count > _MOST_ROWS
-    shown = np.r_[:_HEAD_ROWS, count - _TAIL_ROWS : count] if is_cut else np.arange(count)
+    listed = _listed(estimate)
+    count, is_cut = len(listed), len(listed) > _MOST_ROWS
+    shown = listed[np.r_[:_HEAD_ROWS, count - _TAIL_ROWS : count]] if is_cut else listed
     numbers = {title: column[shown].tolist() for title, column in estimate._wald_columns().items()}
     touched = [(problem.kind, set(problem.parameters)) for problem in estimate.problems]
 
@@ -124,7 +137,7 @@ def _parameters(estimate: Estimate) -> Grid:
 
 def _ratios(estimate: Estimate) -> list[Grid]:
     """A table for each kind of ratio."""
-    if len(estimate.names) > _MOST_ROWS or (columns := ratio_columns(estimate)) is None:
+    if len(_listed(estimate)) > _MOST_ROWS or (columns := ratio_columns(estimate)) is None:
         return []
     grids: list[Grid] = []
     numbers = np.column_stack([columns["ratio"], columns["low"], columns["high"]])
@@ -182,9 +195,11 @@ def _notes(estimate: Estimate) -> list[str]:
         if np.isinf(checks.cross_entropy[-1]):
             notes.append("At the end the loss was not finite. Lower the learning rate.")
     if estimate.n_effective is not None:
+        note = "Errors come from the penalized curvature, and do not allow for the penalty's bias."
+        if estimate.smooths:
+            note = "Errors allow for the bias of smoothing, and take the smoothness as known."
         notes.append(
-            "Errors come from the penalized curvature, and do not allow for the penalty's bias."
-            + " AIC and BIC count the effective parameters." * bool(np.isfinite(estimate.aic))
+            note + " AIC and BIC count the effective parameters." * bool(np.isfinite(estimate.aic))
         )
     if wording.is_adjusted(estimate):
         units = "groups" if estimate.integration else "clusters" if estimate.n_clusters else "rows"
@@ -192,6 +207,6 @@ def _notes(estimate: Estimate) -> list[str]:
             "Intervals and p-values take the adjusted error, and t with its df. Those allow for "
             f"how many {units} decide each estimate. small_sample=False turns that off."
         )
-    if len(estimate.names) > _MOST_ROWS:
+    if len(_listed(estimate)) > _MOST_ROWS:
         notes.append(f"to_frame() lists all {len(estimate.names):,} parameters.")
     return [f"Note: {note}" for note in notes]

@@ -13,7 +13,7 @@ from mle_jax.results.estimate import (
     TermTotal,
     Validation,
 )
-from mle_jax.results.formula_terms import FormulaTerm, RatioKind
+from mle_jax.results.formula_terms import FormulaTerm, RatioKind, Smooth
 from mle_jax.results.intervals import (
     Interval,
     check_level,

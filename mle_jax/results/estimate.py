@@ -11,7 +11,7 @@ from mle_jax.results import trees
 from mle_jax.results.arrays import Bools, Floats, Ints
 from mle_jax.results.comparable import Edge, Signature, Sketch
 from mle_jax.results.covariance import Covariance, factor_of, picks, propagated
-from mle_jax.results.formula_terms import FormulaTerm, RatioKind, find
+from mle_jax.results.formula_terms import FormulaTerm, RatioKind, Smooth, find
 from mle_jax.results.intervals import Interval, wald_interval
 from mle_jax.results.latent import LatentLeaf
 from mle_jax.results.problems import InputError, Problem, listing
@@ -115,6 +115,7 @@ class Estimate:
         constraints: The leaves that `floor` and `ceiling` do not describe in full.
         family: For a formula, the simplest model that this one reduces to, such as "poisson".
         formula_terms: For a formula, the coefficients of each term.
+        smooths: For a formula, the curves of its terms `s(...)`.
         ratio_kinds: For a formula, the leaves whose coefficients are logs of ratios.
         changed_links: The links of later formulas, as "sigma: softplus", if not the family's own.
         has_intercept: False if cut points, sets or absorbed levels stand in for a formula's.
@@ -157,6 +158,7 @@ class Estimate:
     constraints: tuple[JointLeaf, ...] = ()
     family: str | None = None
     formula_terms: tuple[FormulaTerm, ...] = ()
+    smooths: tuple[Smooth, ...] = ()
     ratio_kinds: tuple[RatioKind, ...] = ()
     has_intercept: bool = True
     changed_links: tuple[str, ...] = ()
@@ -306,6 +308,23 @@ class Estimate:
             gradients = gradients @ picks(np.arange(len(self.names)), len(self.names), ~self.fixed)
         carried = propagated(gradients, factor)
         return Covariance(gradients, carried, self.df_resid, self.small_sample, factor)
+
+    def _tested(self, positions: Ints) -> Any:
+        """The gradients that a test of some entries takes.
+
+        Of a whole curve those are only its least certain shapes, which the penalty has left free
+        (Wood 2013). The others would add degrees of freedom, and nothing to the statistic.
+        """
+        curves = [s for s in self.smooths if {*s.positions} <= {*positions.tolist()}]
+        if not curves or self.cov is None:
+            return picks(positions, len(self.names))
+        alone = positions[~np.isin(positions, [at for each in curves for at in each.positions])]
+        rows = [np.eye(len(self.names))[alone]]
+        for each in curves:
+            at = np.array(each.positions)
+            axes = np.linalg.eigh(np.nan_to_num(self.cov[np.ix_(at, at)]))[1][:, -each.rank :]
+            rows.append(axes.T @ np.eye(len(self.names))[at])
+        return np.vstack(rows)
 
     def _each_entry(self, positions: Ints | None = None) -> Covariance:
         """The variances of some entries or all, for intervals and tests of one entry at a time."""

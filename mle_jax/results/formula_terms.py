@@ -37,6 +37,24 @@ class FormulaTerm(NamedTuple):
         return [t for t in terms if t.leaf == self.leaf and {*self.pieces} < {*t.pieces}]
 
 
+class Smooth(NamedTuple):
+    """One penalized curve of a formula.
+
+    Attributes:
+        name: Its term, with its level if the term has a curve for each.
+        positions: Its coefficients among the fit's names.
+        edf: Its effective degrees of freedom. A straight line has 1.
+        rank: The degrees of freedom of its test.
+        multiplier: The fitted multiplier of its roughness, in the penalty.
+    """
+
+    name: str
+    positions: tuple[int, ...]
+    edf: float
+    rank: int
+    multiplier: float
+
+
 class RatioKind(NamedTuple):
     """What the exponentials of one leaf's coefficients are ratios of.
 

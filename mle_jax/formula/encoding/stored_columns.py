@@ -9,7 +9,7 @@ import builtins
 import contextlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -45,7 +45,7 @@ class StoredVariable:
 
     def __init__(self, variable: Variable) -> None:
         self._variable, expression = variable, variable.expression
-        self.keys: range | None = None
+        self.keys: Sequence[Any] | None = None
         self.mark: Marked | None = Marked(None)
         if not expression.is_bare:
             self._read_code(expression)

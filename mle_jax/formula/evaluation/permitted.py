@@ -40,6 +40,7 @@ TRANSFORMS = {
     **dict.fromkeys(["cr", "cs", "cc"], _CUBIC_SPLINE),
     "bs": "data df knots degree include_intercept lower_bound upper_bound extrapolation",
     "poly": "data degree raw",
+    "s": "data * k by",
     "center": "data",
     "scale": "data center scale ddof",
     "standardize": "data center rescale ddof",

@@ -4,10 +4,12 @@ formulaic's transforms learn any entry that is absent from the rows at hand, so 
 checked can change predictions silently.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from mle_jax.formula.evaluation import smooth
 
 _CUBIC = {"df": None, "knots": None, "lower_bound": None, "upper_bound": None}
 # The arguments after the data that decide each transform's state, with their defaults.
@@ -16,6 +18,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "scale": {"center": True, "scale": True},
     "standardize": {"center": True, "rescale": True},
     "poly": {"degree": 1, "raw": False},
+    "s": {},
     "bs": _CUBIC | {"degree": 3, "include_intercept": False},
     "cr": _CUBIC | {"constraints": None, "cyclic": False},
     "cs": _CUBIC | {"constraints": None, "cyclic": False},
@@ -35,7 +38,7 @@ class Basis(NamedTuple):
         passes: How often the transform goes over them.
     """
 
-    keys: range | None = None
+    keys: Sequence[Any] | None = None
     passes: int = 1
 
 
@@ -46,12 +49,27 @@ def checked(name: str, state: Any, arguments: Mapping[str, Any]) -> Basis:
         # The data was itself several columns by name, and each has a state.
         bases = [checked(name, each, arguments) for each in state.values()]
         return Basis(None, sum(len(each.keys or [0]) * each.passes for each in bases))
+    if name == "s":
+        return _smooth(state)
     if name == "bs":
         return _b_spline(state, arguments)
     if name in ("cr", "cs", "cc"):
         return _cubic_spline(state, arguments)
     _require(type(state.get("origin")) is int, "origin")
     return _polynomial(state, arguments) if name == "poly" else _scaling(state, arguments)
+
+
+def _smooth(state: dict[Any, Any]) -> Basis:
+    _require(state.keys() - {"levels"} == {"knots", "values", "roughness"}, "entries")
+    knots, values, roughness = (_numbers(state[k], k) for k in ("knots", "values", "roughness"))
+    _require(all(isinstance(state[key], np.ndarray) for key in ("knots", "values")), "knots")
+    _require(knots.ndim == 1 and 3 <= len(knots) <= smooth.MOST_KNOTS, "knots")
+    _require((np.diff(knots) > 0).all(), "knots")
+    _require(
+        values.shape == (len(knots), *roughness.shape) == (len(knots), len(knots) - 1), "values"
+    )
+    _require(isinstance(state.get("levels", []), list), "levels")
+    return Basis(smooth.keys(state))
 
 
 def _scaling(state: dict[Any, Any], arguments: Mapping[str, Any]) -> Basis:

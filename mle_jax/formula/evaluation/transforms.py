@@ -9,6 +9,7 @@ from formulaic.transforms import TRANSFORMS, stateful_transform
 
 from mle_jax.formula.evaluation.arithmetic import compute, is_long
 from mle_jax.formula.evaluation.marked import Marked
+from mle_jax.formula.evaluation.smooth import smooth
 
 
 def _from_origin(transform: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,6 +35,7 @@ FUNCTIONS = {
     **TRANSFORMS,
     **{name: _from_origin(TRANSFORMS[name]) for name in ("center", "scale", "standardize", "poly")},
     "C": Marked,
+    "s": stateful_transform(smooth),
     "exp10": _exp10,
 }
 

@@ -115,7 +115,7 @@ def run_bootstrap(
         # Resampling shows no more of what one cluster decides than the sandwich does.
         values[:, np.isin(parameters.names, handle.single_cluster)] = np.nan
         values[:, _decided_by_one_unit(handle, is_flat)] = np.nan
-    if handle.likelihood.of_kind("penalty").terms:
+    if handle.likelihood.of_kind("penalty").terms and not handle.model.prior:
         values[:, np.isin(parameters.names, _decided_by_penalty(handle))] = np.nan
     kinds = {"parametric": sample is not None, "clusters": handle.is_clustered}
     first = handle.likelihood.data_terms[0]

@@ -49,8 +49,11 @@ def fit_covariance(
     regular, point, square = basis.shape[1], solution.point, solution.basis
     parts = [(term, likelihood.named(term.name)) for term in model.terms]
     meats = [_meat(term, part, solution, cov_type, len(parts) > 1) for term, part in parts]
-    meat: Any = sum(each.matrix for each in meats)
-    if cov_type == "opg":
+    prior = (
+        [Meat(model.prior.dispersion * penalty_shares(likelihood, solution))] if model.prior else []
+    )
+    meat: Any = sum(each.matrix for each in meats + prior)
+    if cov_type == "opg" and not prior:
         meat = meat + penalty_shares(likelihood, solution)
     meat, counts = meat[:regular, :regular], [len(each.sums[0]) for each in meats if each.sums]
 
@@ -82,7 +85,7 @@ def fit_covariance(
     if small_sample and cov_type != "opg":
         # The rule is many small products, on which BLAS's threads only wait for each other.
         with host_algebra(0):
-            adjusted = inference.adjustment(model, likelihood, solution, meats, cov_type)
+            adjusted = inference.adjustment(model, likelihood, solution, meats + prior, cov_type)
     if adjusted:
         names += mostly_along(parameters, solution, basis @ adjusted.decided, basis)
     unit = "cluster" if counts else "stretch of time" if cov_type == "hac" else "row"

@@ -49,7 +49,8 @@ def adjustment(
         return None
     sample, basis = with_leverage(likelihood, solution)
     space = WhitenedSpace.of(solution.point, basis, rank, _scale_coordinates(sample, solution))
-    pairs = list(zip(model.terms, meats, strict=True))
+    # A prior's meat comes after those of the terms.
+    pairs = list(zip(model.terms, meats, strict=False))
     examples = [
         (_examples(term, sample.named(term.name), space, meat), meat.partitions)
         for term, meat in pairs

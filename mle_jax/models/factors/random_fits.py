@@ -90,16 +90,28 @@ def check_distinct(
             )
 
 
+def typical_size(family: Family, fixed: Tree, data: Tree) -> float:
+    """About how much random effects or a curve may add to the first predictor, for a start."""
+    own, link = family.linking.links_of("coef")
+    if _has_residual_variance(family, fixed):
+        return float(fixed["sigma"].value) / np.sqrt(2)
+    if not (link.low < 0 or link.is_partial):
+        return _TYPICAL_SD
+    # Such a predictor has units, so its effects start small beside its own size and spread.
+    predictor = linear_predictor(fixed, data)
+    return data["y"].std() / 2 if own == link else abs(predictor).min() / 10 or _TYPICAL_SD
+
+
+def _has_residual_variance(family: Family, fixed: Tree) -> bool:
+    is_plain = not (family.linking.is_relinked or family.functions)
+    return is_plain and isinstance(fixed.get("sigma"), Constrained)
+
+
 def start(family: Family, terms: RandomTerms, fixed: Tree, data: Tree) -> Tree:
     """Extend the start of the fixed terms. The effects take half of any residual variance."""
-    size, (own, link) = _TYPICAL_SD, family.linking.links_of("coef")
-    if isinstance(fixed.get("sigma"), Constrained) and own == link and not family.functions:
-        size = float(fixed["sigma"].value) / np.sqrt(2)
+    size = typical_size(family, fixed, data)
+    if _has_residual_variance(family, fixed):
         fixed = fixed | {"sigma": positive(size)}
-    elif link.low < 0 or link.is_partial:
-        # Such a predictor has units, so its effects start small beside its own size and spread.
-        predictor = linear_predictor(fixed, data)
-        size = data["y"].std() / 2 if own == link else abs(predictor).min() / 10 or size
     random = terms.start(data, size / np.sqrt(len(terms.factors)))
     return {"coef": fixed["coef"], **random, **fixed}
 

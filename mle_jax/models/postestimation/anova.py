@@ -6,7 +6,8 @@ import numpy as np
 
 from mle_jax import inference
 from mle_jax.fitting import Fit
-from mle_jax.results import FormulaTerm, InputError, picks
+from mle_jax.lazy import sparse
+from mle_jax.results import FormulaTerm, InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +29,8 @@ def _test(fit: Fit, term: FormulaTerm) -> tuple[Any, ...]:
     """Test what is left of a term's coefficients once they are regressed on its interactions'."""
     higher = [place for each in term.interactions(fit.formula_terms) for place in each.positions]
     free = [[p for p in places if not fit.fixed[p]] for places in (term.positions, higher)]
-    count, gradients = len(free[0]), picks(np.array([*free[0], *free[1]], int), len(fit.names))
+    own, others = (sparse.csr_array(fit._tested(np.array(each, int))) for each in free)
+    count, gradients = own.shape[0], sparse.vstack([own, others], format="csr")
     factor = fit._covariance(gradients).factor
     if not count or not np.isfinite(factor).all():
         return count, np.nan, np.nan, "none, since it has no standard errors"

@@ -29,6 +29,11 @@ def model_of(model: FormulaModel, handle: Handle) -> dict[str, Any]:
             "in full: no random terms, absorb, sets or censoring. Write the density and a sampler, "
             "and use mle.efficiency."
         )
+    if handle.model.prior:
+        raise InputError(
+            "Bounds, designs and studies are for estimates without bias, which a smooth term has "
+            "by design. Plan with a spline of fixed size, such as cr(x, df=5)."
+        )
     if not solution.is_regular:
         raise InputError("A plan needs estimates at a regular maximum. See print(fit).")
     params = handle.likelihood.parameters.init_at(solution.point)

@@ -214,7 +214,12 @@ class WrittenOut:
         }
         if penalty := options.get("penalty"):
             handle.model.check_penalty(penalty, handle.solution.point)
-            options["penalty"] = lambda params: penalty(params | {"coef": params["coef"][:count]})
+
+            def of_own(params: Tree) -> Any:
+                return penalty(params | {"coef": params["coef"][:count]})
+
+            prior = handle.model.prior
+            options["penalty"] = replace(prior, function=of_own) if prior else of_own
         with warnings.catch_warnings(action="ignore", category=FitWarning):
             family = completed(family, "log_density", fit.params, sample.data)
             density = FormulaDensity(of_row(family), True, is_trusted=family.is_smooth)

@@ -48,6 +48,7 @@ from mle_jax.results import (
     Signature,
     Sketch,
     SmallSample,
+    Smooth,
     TermTotal,
     Validation,
     trees,
@@ -110,7 +111,7 @@ def _checked_fields(**fields: Any) -> dict[str, Any]:
     fields = family_facts(fields) | fields
     for ratio in fields["ratio_kinds"]:
         expect(ratio.factor in (None, *fields["names"]), "a parameter as the factor", ratio)
-    for term in fields.get("formula_terms", ()):
+    for term in (*fields.get("formula_terms", ()), *fields.get("smooths", ())):
         expect(max(term.positions, default=size) < size, "positions among the names", term)
     for name, shape in shapes:
         if set(shape) != {size}:
@@ -228,6 +229,7 @@ _FORMULA_TERM = record(
     positions=COUNTS,
     is_baseline=BOOL,
 )
+_SMOOTH = record(Smooth, name=TEXT, positions=COUNTS, edf=FLOAT, rank=whole(1), multiplier=FLOAT)
 _VALIDATION = record(Validation, _checked_validation, steps=COUNTS, cross_entropy=VECTOR)
 _COLUMN = record(ColumnSums, name=TEXT, is_named=BOOL, sums=MATRIX, outcomes=COUNTS)
 _SIGNATURE = or_none(record(Signature, _checked_signature, columns=tuple_of(_COLUMN), kept=VECTOR))
@@ -266,10 +268,11 @@ ESTIMATE = record(
     constraints=added(tuple_of(record(JointLeaf, name=TEXT, kind=one_of(ConstraintKind)))),
     family=added(or_none(TEXT)),
     formula_terms=added(tuple_of(_FORMULA_TERM)),
-    # The models package writes and checks the recipe.
+    smooths=added(tuple_of(_SMOOTH)),
     ratio_kinds=added(tuple_of(record(RatioKind, leaf=TEXT, kind=TEXT, factor=or_none(TEXT)))),
     has_intercept=added(BOOL),
     changed_links=added(TEXTS),
+    # The models package writes and checks the recipe.
     _recipe=added(AS_IS),
     absorbed=added(TEXTS),
     random=added(tuple_of(_EFFECTS)),
