@@ -27,6 +27,7 @@ nav:
       - papers.md
       - factors.md
       - mixed.md
+      - latent.md
       - terms.md
       - recipes.md
       - many.md

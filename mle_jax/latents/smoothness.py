@@ -113,9 +113,8 @@ class _Unpenalized(NamedTuple):
 
         def loss(at: Floats) -> float:
             roughness = [weights @ at[places] ** 2 / 2 for places, weights in self.penalties]
-            return (
-                self.likelihood.at(at) / self.dispersion + (multipliers - self.included) @ roughness
-            )
+            added = float((multipliers - self.included) @ roughness)
+            return self.likelihood.at(at) / self.dispersion + added
 
         step = step / max(1.0, abs(step * self.likelihood.logarithmic).max() / LOG_STRIDE)
         trials, before = (point + step / 2**k for k in range(_MOST_HALVINGS)), loss(point)

@@ -20,8 +20,8 @@ _NEGLIGIBLE = 5.0
 _UNSETTLED = 1e-10
 _CAUSES = (
     "The function must be smooth in the effects, and have one peak in them for each level. Look "
-    "for abs, where, a square or a periodic function of an effect, and for outliers under heavy "
-    "tails."
+    "for abs, where, a square or a periodic function of an effect, for outliers under heavy "
+    "tails, and for a solver whose gradient is inaccurate."
 )
 
 
