@@ -39,6 +39,6 @@ if TYPE_CHECKING:
         with_designs,
     )
     from mle_jax.latents.profiled.profiled_maximum import profiled_maximum
-    from mle_jax.latents.smoothness import Roughness, Smoothness, best_smoothness
+    from mle_jax.latents.smoothness import Roughness, best_smoothness
 
 export_lazily(__name__)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
-    from mle_jax.linalg.banded import BandCholesky, BandLayout
+    from mle_jax.linalg.banded import BandLayout
     from mle_jax.linalg.batched import along, eigh, identities, in_basis, product, svd
     from mle_jax.linalg.curvature import (
         HESSIAN_UP_TO,
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         inverse_factor,
         inverse_root,
     )
+    from mle_jax.linalg.eliminated import Cholesky, with_elimination
     from mle_jax.linalg.rank import dependent_columns
     from mle_jax.linalg.whitening import Whitening, initial_whitening, norm, squared, whiten
 

@@ -39,8 +39,7 @@ class BandLayout:
     @staticmethod
     def of(size: int, rows: Ints, columns: Ints) -> "BandLayout":
         """The layout that is cheapest to factor, for a matrix with these entries."""
-        pattern = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), (size, size))
-        pattern = pattern + pattern.T
+        pattern = symmetric_pattern(size, rows, columns)
         degrees = np.diff(pattern.indptr) - pattern.diagonal()
         best, borders = BandLayout(np.arange(size), 0, size), {size}
         for is_dense in (degrees > most for most in (*_DEGREES, np.inf)):
@@ -98,6 +97,17 @@ class BandLayout:
         band, border = flat[: self._band_length], flat[self._band_length : -1]
         return band.reshape(-1, self.bandwidth + 1), border.reshape(self.border, self.size)
 
+    def factored(self, flat: Floats) -> "BandCholesky | None":
+        """Factor a matrix, which is overwritten, or give None if it is not positive definite."""
+        band, border = self.parts(flat)
+        inside, corner = len(band), border[:, len(band) :]
+        band, failed = _factored(band)
+        border = border[:, :inside].T
+        if self.border and not failed:
+            border = _solved(band, border)
+            corner, failed = scipy_linalg.lapack.dpotrf(corner - border.T @ border, lower=True)
+        return None if failed else BandCholesky(self, band, border, corner)
+
     def colours(self) -> tuple[Ints, Ints]:
         """A colour for each column, and each column's precedence.
 
@@ -118,6 +128,12 @@ class BandLayout:
         return (self.size - self.border) * (
             self.bandwidth + self.border + 1
         ) ** 2 + self.border**3 / 3
+
+
+def symmetric_pattern(size: int, rows: Ints, columns: Ints) -> Any:
+    """The sparse matrix that marks these entries and their transposes."""
+    pattern = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), (size, size))
+    return pattern + pattern.T
 
 
 def _narrowest(pattern: Any) -> tuple[Ints, int]:
@@ -149,18 +165,6 @@ class BandCholesky:
     band: Floats
     border: Floats
     corner: Floats
-
-    @staticmethod
-    def of(layout: BandLayout, flat: Floats) -> "BandCholesky | None":
-        """Factor a matrix, which is overwritten, or give None if it is not positive definite."""
-        band, border = layout.parts(flat)
-        inside, corner = len(band), border[:, len(band) :]
-        band, failed = _factored(band)
-        border = border[:, :inside].T
-        if layout.border and not failed:
-            border = _solved(band, border)
-            corner, failed = scipy_linalg.lapack.dpotrf(corner - border.T @ border, lower=True)
-        return None if failed else BandCholesky(layout, band, border, corner)
 
     @cached_property
     def logdet(self) -> float:

@@ -177,7 +177,7 @@ def _coordinates(fit: Fit, leaf: str) -> Ints:
 
 def _searched(
     fit: Fit, found: list[Curve], leaves: list[str], multipliers: Floats, dispersion: float
-) -> "latents.Smoothness":
+) -> tuple[Floats, Floats, bool]:
     handle = fit._handle_for("A smooth")
     penalties = [
         latents.Roughness(

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -130,6 +131,9 @@ class Parameters:
             `template`, and is refused without `takes_latent`.
         labels: The labels along each axis of each leaf that has any.
     """
+
+    # A released pickle of `Interrupted` holds parameters without this attribute.
+    latent: Mapping[str, Floats] = MappingProxyType({})
 
     def __init__(
         self, init: Any, labels: Mapping[str, Any] | None = None, takes_latent: bool = False

@@ -6,12 +6,17 @@ import numpy as np
 
 from mle_jax.results import Bools, Floats
 
-# After `_BISECTIONS`, an unexplained change above this share of the value and its slope is a jump.
+# After `_BISECTIONS`, an unexplained change of more than this many nats is a jump.
 _JUMP, _BISECTIONS = 1e-4, 16
 
 
-def has_jump(values_and_slopes: Callable[[Floats], Floats], shape: tuple[int, ...]) -> Bools:
-    """Whether each function jumps between -1 and 1, where its slopes explain its change least."""
+def has_jump(
+    values_and_slopes: Callable[[Floats], Floats], shape: tuple[int, ...], share: float = _JUMP
+) -> Bools:
+    """Whether each function jumps between -1 and 1, where its slopes explain its change least.
+
+    A jump counts from `_JUMP` on, plus this share of the function's value and slope.
+    """
 
     def at(place: Floats) -> Floats:
         return np.array([place, *values_and_slopes(place)])
@@ -26,4 +31,4 @@ def has_jump(values_and_slopes: Callable[[Floats], Floats], shape: tuple[int, ..
             middle = at((low[0] + high[0]) / 2)
             is_below = unexplained(low, middle) > unexplained(middle, high)
             low, high = np.where(is_below, low, middle), np.where(is_below, middle, high)
-        return unexplained(low, high) > _JUMP * (1 + abs(low[1:]).sum(axis=0))
+        return unexplained(low, high) > _JUMP + share * abs(low[1:]).sum(axis=0)

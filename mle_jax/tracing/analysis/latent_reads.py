@@ -24,6 +24,7 @@ from mle_jax.tracing.traces import precision
 
 # These operations change from one branch to another, or jump.
 _SWITCHES = {"abs", "sign", "max", "min", "relu", "lt", "le", "gt", "ge", "floor", "ceil", "round"}
+_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _SUMS = {"add", "sub", "neg", "reshape", "convert_element_type"}
 
 
@@ -63,6 +64,15 @@ class LatentReads:
         """Whether each column of the row is used for anything but the index of a read."""
         read = jaxprs.read_by(self.rest, [self.program.output])
         return [var in read for var in self.program.row]
+
+    @property
+    def has_only_indices(self) -> bool:
+        """Whether each column is the index of a read, and otherwise at most compared."""
+        eqns, row = self.program.eqns, set(self.program.row)
+        compared = (eqn.outvars[0] for eqn in eqns if eqn.primitive.name in _COMPARISONS)
+        numeric = jaxprs.needed(eqns, [self.program.output], {*self.reads, *compared})
+        indices = jaxprs.read_by(jaxprs.needed(eqns, self.reads), [])
+        return row <= indices and row.isdisjoint(jaxprs.read_by(numeric, []))
 
     @property
     def has_switches(self) -> bool:

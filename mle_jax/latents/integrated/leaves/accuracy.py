@@ -1,5 +1,7 @@
 """How far Laplace's method is from the integral over latent leaves."""
 
+from functools import partial
+
 import numpy as np
 
 from mle_jax.latents.integrated.jumps import has_jump
@@ -18,6 +20,8 @@ _REACH = 2.0
 _APART = 0.5
 # A mode does not count if its log-mass is this many nats lower for each entry that differs.
 _NEGLIGIBLE = 5.0
+# A jump below this share of a row's loss or slope may be rounding.
+_ROUNDING = 1e-10
 
 
 def _draw(modes: LatentModes) -> Floats:
@@ -85,10 +89,9 @@ def rough_entries(integral: LatentIntegral, point: Floats) -> Ints:
                 [losses, (gradients * move).sum(axis=1), (hessians * products).sum(axis=1)]
             )
 
-        shape = centre[:, 0].shape
-        is_rough = has_jump(lambda at: along(at)[:2], shape) | has_jump(
-            lambda at: along(at)[1:], shape
-        )
+        # A kink is a jump of the slope. One row may sum many, so its size excuses only rounding.
+        jumps = partial(has_jump, shape=centre[:, 0].shape, share=_ROUNDING)
+        is_rough = jumps(lambda at: along(at)[:2]) | jumps(lambda at: along(at)[1:])
         return rows.places.transpose(0, 2, 1)[is_rough].ravel()
 
     each = zip(

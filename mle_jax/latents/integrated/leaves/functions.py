@@ -9,7 +9,7 @@ import numpy as np
 from mle_jax.latents.integrated.leaves.laplace import LatentIntegral
 from mle_jax.latents.integrated.leaves.reading_rows import MOST_NUMBERS
 from mle_jax.lazy import sparse
-from mle_jax.linalg import BandCholesky, BandLayout
+from mle_jax.linalg import BandLayout, Cholesky
 from mle_jax.results import Array, Floats, InputError
 from mle_jax.runtime import compiled
 from mle_jax.solvers import Solution
@@ -53,7 +53,7 @@ def latent_errors(
 
 
 def _sparse_jacobian(
-    function: Callable[[Array], Array], vector: Floats, factor: BandCholesky
+    function: Callable[[Array], Array], vector: Floats, factor: Cholesky
 ) -> tuple[Any, Any]:
     """The Jacobian, and the pairs of entries that any one of its rows reads together."""
     with precision():

@@ -9,7 +9,7 @@ import numpy as np
 from mle_jax.latents.integrated.leaves.reading_rows import MOST_NUMBERS, ReadingRows
 from mle_jax.lazy import sparse
 from mle_jax.likelihood import Term
-from mle_jax.linalg import BandLayout
+from mle_jax.linalg import BandLayout, with_elimination
 from mle_jax.results import Array, Floats, InputError, Ints, listing
 
 # A matrix may take this many multiplications to factor, which is some seconds.
@@ -49,8 +49,8 @@ class Joint:
         pairs = [each.places[:, each.pairs].swapaxes(0, 1) for each in self.rows]
         first, second = (_joined([each[k] for each in pairs]) for k in (0, 1))
         is_real, self._shapes = (first >= 0) & (second >= 0), [each.shape[1:] for each in pairs]
-        self.layout = layout = BandLayout.of(size, first[is_real], second[is_real])
-        _check_size(layout)
+        _check_size(band := BandLayout.of(size, first[is_real], second[is_real]))
+        self.layout = layout = with_elimination(band, first[is_real], second[is_real])
         # A pair of two reads stands for both triangles of a row's Hessian.
         is_twice = _joined(
             [

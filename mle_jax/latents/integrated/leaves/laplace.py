@@ -9,7 +9,7 @@ import numpy as np
 from mle_jax.latents.integrated.leaves.joint import Joint, JointExpansion
 from mle_jax.latents.integrated.marginal_term import Integral
 from mle_jax.latents.integrated.modes import TOLERANCE, tolerances
-from mle_jax.linalg import BandCholesky
+from mle_jax.linalg import Cholesky
 from mle_jax.results import Floats
 
 _MOST_STEPS, _MOST_SHORTENINGS = 200, 20
@@ -36,7 +36,7 @@ class LatentModes:
 
     vector: Floats
     at: JointExpansion
-    factor: BandCholesky | None
+    factor: Cholesky | None
 
     @property
     def are_found(self) -> bool:
@@ -132,21 +132,21 @@ class LatentIntegral(Integral[LatentModes]):
             (vector, at), last = moved, decrement
         return LatentModes(vector, at, None)
 
-    def factored(self, at: JointExpansion, ridge: float = 0.0) -> BandCholesky | None:
+    def factored(self, at: JointExpansion, ridge: float = 0.0) -> Cholesky | None:
         """The factor of the Hessian with a share of its diagonal added, if that is definite."""
         layout, hessian = self.joint.layout, self.joint.hessian(at)
         if ridge:
             hessian[layout.diagonal] *= 1 + ridge
-        return BandCholesky.of(layout, hessian)
+        return layout.factored(hessian)
 
-    def _damped(self, at: JointExpansion) -> BandCholesky | None:
+    def _damped(self, at: JointExpansion) -> Cholesky | None:
         """The factor of an indefinite Hessian with a diagonal that makes it definite."""
         layout, diagonal = self.joint.layout, abs(self.joint.diagonal(at))
         sizes = diagonal + (diagonal.mean() or 1.0) / 100
         for damping in _DAMPINGS:
             hessian = self.joint.hessian(at)
             hessian[layout.diagonal] = diagonal + damping * sizes
-            if factor := BandCholesky.of(layout, hessian):
+            if factor := layout.factored(hessian):
                 return factor
         return None
 

@@ -68,7 +68,9 @@ class LatentEnd(End):
         note += " Each term's loglik is that at their modes." * bool(estimate.terms)
         # The rows of a term that reads nothing but indices are no observations.
         priors = {r.term.name for r in joint.rows if r.term.summand.has_data} - {
-            r.term.name for r in joint.rows if any(r.reads.columns) or not r.term.summand.has_data
+            r.term.name
+            for r in joint.rows
+            if not (r.reads.has_only_indices and r.term.summand.has_data)
         }
         if terms := tuple(each for each in estimate.terms if each.name not in priors):
             estimate = replace(estimate, terms=terms, n=sum(each.n for each in terms))

@@ -9,7 +9,7 @@ import numpy as np
 
 from mle_jax.latents.integrated.marginal_term import marginal_term_of
 from mle_jax.latents.integrated.search.singular import levelled_off
-from mle_jax.likelihood import Likelihood
+from mle_jax.likelihood import LOG_STRIDE, Likelihood
 from mle_jax.linalg import norm
 from mle_jax.results import Floats, Problem
 from mle_jax.solvers import Solution, Status, WarmStart
@@ -20,6 +20,8 @@ ROUGHLY, _SETTLED = 1e-3, 1e-4
 _SAME = 0.1
 # A curvature below this share of the last is taken for that much, so that no step is endless.
 _LEAST_CURVATURE = 1e-2
+# A logarithm with a larger standard error may be on its way to an edge.
+_LARGEST_ERROR = 5.0
 _MOST_STEPS = 30
 
 
@@ -44,6 +46,12 @@ def last_steps(likelihood: Likelihood, start: Floats, guess: WarmStart) -> Solut
         basis[:, :count], slopes = axes @ whitening, gradient[:count] @ whitening
         step = -basis[:, :count] @ slopes
         point = point + step / max(1, norm(slopes), abs(step * likelihood.logarithmic).max())
+        # Differences over a part of such an error cannot follow a logarithm toward its edge.
+        if (is_far := likelihood.logarithmic & (norm(basis) > _LARGEST_ERROR)).any():
+            trial = point + LOG_STRIDE * np.sign(step) * is_far
+            if likelihood.at(trial) < value:
+                point = trial
+                continue
         if slopes @ slopes < _SETTLED and (abs(curvatures - 1) < _SAME).all():
             status = (edges * Status.EDGE).astype(np.int8)
             return solution._replace(
