@@ -25,6 +25,7 @@ SLOPE = 0.5
 SIGNAL, BACKGROUND = 50, 200
 STEPS = 2000
 SD = "sd[Intercept | g]"
+STATES = {"mean": 1.0, "rho": 0.8, "sd": 0.4}
 
 
 def _line(p: Any, row: Any) -> Any:
@@ -256,6 +257,67 @@ def _at_zero(rng: Rng, truth: float, **options: Any) -> Outcome:
     return _in_frame(partial(_times(rng).predict, {"x": [0.0]}, **options), truth)
 
 
+def _autoregression(p: Any) -> Any:
+    h, rho, sd = p["h"], p["rho"], p["sd"]
+    first = stats.norm.logpdf(h[0], 0, sd / jnp.sqrt(1 - rho**2))
+    return first + stats.norm.logpdf(h[1:], rho * h[:-1], sd).sum()
+
+
+def _states_in_noise(p: Any, y: Any) -> Any:
+    return _autoregression(p) + stats.norm.logpdf(y, p["mean"] + p["h"], p["noise"]).sum()
+
+
+def _states_under_counts(p: Any, y: Any) -> Any:
+    return _autoregression(p) + stats.poisson.logpmf(y, jnp.exp(p["mean"] + p["h"])).sum()
+
+
+def _with_states(model: str, name: str) -> Callable[[Rng, int], Outcome]:
+    """The interval of a parameter, or of the mean plus the state at a random step."""
+
+    def outcome(rng: Rng, seed: int) -> Outcome:
+        shocks = STATES["sd"] * rng.normal(size=ROWS)
+        shocks[0] /= np.sqrt(1 - STATES["rho"] ** 2)
+        eta = STATES["mean"] + signal.lfilter([1], [1, -STATES["rho"]], shocks)
+        init = {"mean": 0.0, "rho": mle.bounded(0.5, -1, 1), "sd": mle.positive(1.0)}
+        init |= {"h": mle.latent(np.zeros(ROWS))}
+        if model == "linear":
+            density, y = _states_in_noise, rng.normal(eta, 0.5)
+            init |= {"noise": mle.positive(1.0)}
+        else:
+            density, y = _states_under_counts, rng.poisson(np.exp(eta))
+        fit = mle.fit(mle.whole(density, n=ROWS), y, init)
+        if name in STATES:
+            return _interval(partial(fit.confint, name), STATES[name])
+        step = rng.integers(ROWS)
+        return _interval(fit.derive(lambda p: p["mean"] + p["h"][step]).confint, eta[step])
+
+    return outcome
+
+
+def _with_a_smooth(rng: Rng, model: str, height: float) -> tuple[Any, np.ndarray, np.ndarray]:
+    """The fit to one period of a sine, with x and the true mean of each row."""
+    x = rng.random(ROWS)
+    eta = SLOPE + height * np.sin(2 * np.pi * x)
+    if model == "linear":
+        mean, y = eta, rng.normal(eta)
+    elif model == "poisson":
+        mean, y = np.exp(eta), rng.poisson(np.exp(eta))
+    else:
+        mean, y = special.expit(eta), eta + rng.logistic(size=ROWS) > 0
+    return getattr(mle.models, model)("y ~ s(x)", {"x": x, "y": y}), x, mean
+
+
+def _band(rng: Rng, model: str) -> Outcome:
+    """The first row's x is random, so the rate is the average along the curve."""
+    fit, x, mean = _with_a_smooth(rng, model, 1.0)
+    return _in_frame(partial(fit.predict, {"x": x[:1]}), mean[0])
+
+
+def _no_curve(rng: Rng, model: str) -> Outcome:
+    pvalue = _with_a_smooth(rng, model, 0.0)[0].anova()["pvalue"].item()
+    return lambda level: not pvalue > 1 - level
+
+
 _UNEQUAL = 5, 8, 10, 14, 18, 24, 32, 44, 60, 85
 # These may cover more often than they say, so only their misses are bounded.
 FEW_CLUSTERS = {
@@ -313,6 +375,16 @@ METHODS: dict[str, Callable[[Rng, int], Outcome]] = {
     "mixed_10_profile": _mixed("linear", 10, "coef[w]", "profile"),
     "mixed_10_profile_of_sd": _mixed("linear", 10, SD, "profile"),
     "lr_test_for_a_variance": lambda rng, seed: _no_random_effects(rng),
+    **{
+        f"latent_{model}_{name}": _with_states(model, name)
+        for model in ("linear", "poisson")
+        for name in (*STATES, "state")
+    },
+    **{
+        f"smooth_{model}_{name}": lambda rng, seed, of=of, model=model: of(rng, model)
+        for name, of in {"band": _band, "test": _no_curve}.items()
+        for model in ("linear", "poisson", "logistic")
+    },
 }
 # These take the number of replicates, and fit them all at once.
 BATCHED: dict[str, Callable[[Rng, int], Iterator[Outcome]]] = {"robust_garch": _heavy_tailed_garch}

@@ -10,7 +10,7 @@ import sys
 import time
 from collections import Counter
 
-from benchmarks.sweep import broken, by_hand, healthy, mixed, multimodal, rough
+from benchmarks.sweep import broken, by_hand, healthy, latent, mixed, multimodal, rough
 from benchmarks.sweep.peers import PEERS
 from benchmarks.sweep.scoring import OUTCOMES, draw, judge, judge_peer
 
@@ -26,6 +26,7 @@ def main() -> int:
         "healthy": healthy.FAMILIES + multimodal.FAMILIES + by_hand.HEALTHY,
         "broken": broken.FAMILIES + rough.FAMILIES + by_hand.BROKEN,
         "mixed": [] if args.peer else mixed.FAMILIES,
+        "latent": [] if args.peer else latent.FAMILIES,
     }
     totals = {group: Counter[str]() for group in groups}
     for group, families in groups.items():
@@ -43,7 +44,7 @@ def main() -> int:
             print(f"{family.__name__:26}{time.perf_counter() - began:5.1f} s  {_counts(tally)}")
     for group, tally in totals.items():
         print(f"{tally.total()} {group}: {_counts(tally)}")
-    judged = totals["healthy"] + totals["mixed"]
+    judged = totals["healthy"] + totals["mixed"] + totals["latent"]
     alarms = judged["false_alarm"] + judged["flagged"]
     is_silent = any(tally["silent"] for tally in totals.values())
     return int(is_silent or alarms > 0.01 * judged.total())

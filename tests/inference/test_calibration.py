@@ -9,6 +9,8 @@ pytestmark = pytest.mark.slow
 REPLICATES = 80
 # At 95 %, so few replicates cannot show that an interval is too wide. At 60 % they can.
 LEVELS = (0.95, 0.6)
+# The manual states this shortfall. The mark is strict, so a band that covers must remove it.
+KNOWN = {"smooth_logistic_band": pytest.mark.xfail(reason="weak data flatten a curve", strict=True)}
 
 
 def is_calibrated(method):
@@ -17,7 +19,7 @@ def is_calibrated(method):
     return all(test.pvalue > 1e-3 for test in tests)
 
 
-@pytest.mark.parametrize("method", NAMES)
+@pytest.mark.parametrize("method", [pytest.param(n, marks=KNOWN.get(n, ())) for n in NAMES])
 def test_within_monte_carlo_error(method):
     assert is_calibrated(method)
 
