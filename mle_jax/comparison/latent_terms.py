@@ -45,10 +45,10 @@ def check_restricted(fits: Mapping[Any, Estimate]) -> None:
     def design(fit: Estimate) -> Floats:
         signatures = filter(None, [fit._signature, *(term.signature for term in fit.terms)])
         columns = [column for each in signatures for column in each.columns]
-        sums = [
-            *(c.sums for c in columns if (len(c.sums) > 1 if fit.latent else c.name == "x")),
-            *sorted(_absorbed_sums(fit), key=tuple),
-        ]
+        matrices = [c for c in columns if (len(c.sums) > 1 if fit.latent else c.name == "x")]
+        # Without a design matrix, any column may multiply a latent coefficient.
+        columns = matrices or columns * bool(fit.latent)
+        sums = [*(c.sums for c in columns), *sorted(_absorbed_sums(fit), key=tuple)]
         return np.vstack([np.zeros((0, 5)), *sums])
 
     first, *others = map(design, fits.values())

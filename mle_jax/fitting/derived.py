@@ -164,7 +164,8 @@ class Derived(Pickled):
             slopes, given, variances = latents.latent_errors(
                 integral, handle.solution, of_latent, len(values)
             )
-        factor = fit._covariance(gradients).factor + (slopes if slopes.size else 0.0)
+        factor = fit._covariance(gradients).factor
+        factor = factor + slopes[:, : factor.shape[1]]
         factor = factor if given is None else np.hstack([factor, given])
         # The modes are as undetermined as any parameter that they depend on.
         if any(problem.kind in ("unidentified", "no_maximum") for problem in fit.problems):

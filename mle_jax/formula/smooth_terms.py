@@ -24,12 +24,12 @@ def calls_smooth(expression: Expression) -> bool:
 
 
 def with_smooths_checked(
-    formula: Formula, frame: Frame, rows: FormulaRows, absorbed: Collection[str]
+    formula: Formula, frame: Frame, rows: FormulaRows, absorbed: Collection[list[str]]
 ) -> Formula:
     """Refuse a smooth that is not a term by itself, and give each level of `by` its intercept.
 
-    The curves have a mean of 0. Another term, a random one or an absorbed factor may already give
-    the levels their means.
+    The curves have a mean of 0. Another term, a random intercept or an absorbed factor may already
+    give the levels their means. `absorbed` has the columns of each such factor.
     """
     from formulaic import SimpleFormula
     from formulaic.parser.types import Factor, Term
@@ -42,7 +42,11 @@ def with_smooths_checked(
         dict(formula.expressions),
     )
     alone = [expressions.get(term.factors[0].expr) for term in terms if len(term.factors) == 1]
-    with_means = {*absorbed, *(term.by[0] for term, _ in formula.random if not term.by[1:])}
+    with_means = {
+        term.by[0]
+        for term, effects in formula.random
+        if not term.by[1:] and any(str(each) == "1" for each in effects.parts[0])
+    }
     with_means |= {each.columns[0] for each in filter(None, alone) if each.is_column}
     for term in list(terms):
         pieces = filter(None, (expressions.get(factor.expr) for factor in term.factors))
@@ -50,7 +54,9 @@ def with_smooths_checked(
             if len(term.factors) > 1:
                 raise _misplaced(expression)
             by, is_marked = _by(expression)
-            if by and by not in with_means and (is_marked or is_factor(rows.columns[by])):
+            if by is None or by in with_means or not (is_marked or is_factor(rows.columns[by])):
+                continue
+            if not any(_is_constant_within(rows, by, factor) for factor in absorbed):
                 code = f"C({by if by.isidentifier() else f'`{by}`'})" if is_marked else by
                 factor = Factor(code, eval_method="python" if is_marked else "lookup")
                 terms, expressions[code] = (
@@ -58,9 +64,14 @@ def with_smooths_checked(
                     Expression.of(factor, frame, {}),
                 )
                 with_means.add(by)
-    if len(expressions) == len(formula.expressions):
+    if len(terms) == sum(map(len, formula.parts)):
         return formula
     return replace(formula, parts=(SimpleFormula(terms),), expressions=expressions)
+
+
+def _is_constant_within(rows: FormulaRows, column: str, factor: list[str]) -> bool:
+    codes = np.array([rows.columns[each].factorize()[0] for each in (column, *factor)])
+    return np.unique(codes, axis=1).shape[1] == np.unique(codes[1:], axis=1).shape[1]
 
 
 def curves_of(matrix: Matrix) -> Iterator[tuple[str, Curve]]:

@@ -9,12 +9,15 @@ from typing import Any
 
 from mle_jax import latents
 from mle_jax.data import SparseDesign
-from mle_jax.diagnostics import diagnose
+from mle_jax.diagnostics import diagnose, turns_allowed, with_turns
 from mle_jax.latents.levels import FittedLevels
 from mle_jax.likelihood import Likelihood, Model, Term, TermSpec
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, InputError
 from mle_jax.solvers import Monitor, Solution, WarmStart, maximize
+
+# A loop at the maximum may need this many times the turns that are allowed around the start.
+_MARGIN = 4
 
 
 def check_keywords(specs: Iterable[TermSpec], parameters: Parameters, **keywords: Any) -> None:
@@ -63,6 +66,10 @@ def check_levels(likelihood: Likelihood) -> None:
 
 def without_latent(likelihood: Likelihood, model: Model, cov_type: CovType) -> Likelihood:
     """The likelihood with absorbed levels profiled out, and the rest integrated out."""
+    if likelihood.parameters.latent or any(term.spec.mixed for term in model.terms):
+        # The search for modes tries extreme effects, at which a solver might never end.
+        turns = turns_allowed(likelihood, likelihood.parameters.start)
+        likelihood = with_turns(likelihood, turns and min(_MARGIN * turns, 2**31 - 1))
     if likelihood.parameters.latent:
         return latents.integrate_leaves(likelihood)
     for observations in model.terms:

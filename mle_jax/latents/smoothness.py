@@ -28,6 +28,8 @@ _NEAR = 0.5
 _STEP = 0.1
 # A curvature counts as at least this share of the largest, in a Newton step.
 _LEAST_CURVATURE = 1e-13
+# Each of two maxima may look higher from the other. After so many rounds, the search stays at one.
+_GLOBAL_ROUNDS = 10
 _MOST_ROUNDS, _MOST_SWEEPS, _MOST_HALVINGS, _MOST_TILTS = 100, 30, 30, 2
 
 
@@ -63,16 +65,17 @@ def best_smoothness(
     point, unit = solution.point, likelihood.unit / dispersion
     data = _Unpenalized(likelihood, dispersion, basis, solution.rank, penalties, unit * multipliers)
     scaled, tilt, tilts_left = data.included, np.zeros(count), _MOST_TILTS
-    for _ in range(_MOST_ROUNDS):
+    for number in range(_MOST_ROUNDS):
+        reach = np.inf if number < _GLOBAL_ROUNDS else 1.0
         if not np.isfinite((whole := data.at(point)).hessian).all():
             break
         of_coefficients = whole.along_first(count)
-        scaled = of_coefficients.best_multipliers(scaled, tilt)
+        scaled = of_coefficients.best_multipliers(scaled, tilt, reach)
         move, length = whole.newton_step(scaled)
         # The tilt changes little, so it is taken nearby, and at the end again if it mattered.
         if tilts_left and length < (_NEAR if tilts_left == _MOST_TILTS else _SETTLED):
             tilt = of_coefficients.tilt(scaled, partial(data.hessian_beside, point))
-            scaled, before = of_coefficients.best_multipliers(scaled, tilt), move
+            scaled, before = of_coefficients.best_multipliers(scaled, tilt, reach), move
             move, length = whole.newton_step(scaled)
             tilts_left = (tilts_left - 1) * (norm(move - before) > _SETTLED)
         step = basis[:, : len(move)] @ move
@@ -156,9 +159,12 @@ class _Quadratic(NamedTuple):
         move = self._posterior(multipliers)[1]
         return move, abs(float(self.plus(multipliers).gradient @ move)) ** 0.5
 
-    def best_multipliers(self, multipliers: Floats, tilt: Floats) -> Floats:
-        """Maximize the marginal likelihood, less `tilt @ move`, in one multiplier after another."""
-        multipliers = multipliers.copy()
+    def best_multipliers(self, multipliers: Floats, tilt: Floats, reach: float) -> Floats:
+        """Maximize the marginal likelihood, less `tilt @ move`, in one multiplier after another.
+
+        No logarithm of one changes by more than `reach`.
+        """
+        multipliers, limits = multipliers.copy(), np.log(multipliers)[:, None] + [-reach, reach]
         for _ in range(_MOST_SWEEPS):
             (factor, move), largest = self._posterior(multipliers), 0.0
             # This is the posterior of all the roots together, and their covariance with the tilt.
@@ -174,7 +180,9 @@ class _Quadratic(NamedTuple):
                 variances = variances.clip(variances[-1] * 1e-15)
                 informations = (1 / variances - old).clip(old * 1e-14)
                 scores, slopes = (each[own] @ axes / variances for each in (means, pulls))
-                multipliers[j] = new = _best_multiplier(informations, scores, slopes, old)
+                multipliers[j] = new = _best_multiplier(
+                    informations, scores, slopes, old, limits[j]
+                )
                 largest = max(
                     largest,
                     abs(
@@ -211,9 +219,11 @@ class _Quadratic(NamedTuple):
         return (factor := _inverse_root(hessian)), -factor @ (gradient @ factor)
 
 
-def _best_multiplier(informations: Floats, scores: Floats, slopes: Floats, centre: float) -> float:
+def _best_multiplier(
+    informations: Floats, scores: Floats, slopes: Floats, centre: float, limits: Floats
+) -> float:
     """The best multiplier for independent coefficients, by ever finer grids of its logarithm."""
-    ends = np.log([_FREEST * informations.min(), _STIFFEST * informations.max()])
+    ends = np.log([_FREEST * informations.min(), _STIFFEST * informations.max()]).clip(*limits)
     for count in (200, 21, 21, 21, 21):
         logs = np.linspace(ends[0], ends[1], count)
         totals = informations + (sizes := np.exp(logs)[:, None])

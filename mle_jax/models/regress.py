@@ -82,7 +82,11 @@ def regress(family: Family, formula: str, frame: Any, options: Mapping[str, Any]
     read = dict.fromkeys(name for each in parsed.values() for name in each.columns())
     rows = FormulaRows.of(table, [*read, *labelling], extras | passed, missing)
     rows.check_rounding(table)
-    parsed = {leaf: with_smooths_checked(each, table, rows, names) for leaf, each in parsed.items()}
+    absorbed = {"coef": [absorbing.columns_of([name], table.names) for name in names]}
+    parsed = {
+        leaf: with_smooths_checked(each, table, rows, absorbed.get(leaf, ()))
+        for leaf, each in parsed.items()
+    }
     request = _Request(family, formula, parsed, table, rows, extras, passed, names, options)
     return _fitted(request)
 

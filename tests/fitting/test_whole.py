@@ -90,3 +90,16 @@ REFUSED = {
 def test_what_needs_rows_is_refused_with_its_reason(message):
     with pytest.raises(mle.InputError, match=message):
         REFUSED[message]()
+
+
+def test_the_length_of_a_table_is_its_number_of_rows():
+    def total(p, table):
+        return -len(table) * jnp.log(p["sd"]) - jnp.sum(table["y"] ** 2) / (2 * p["sd"] ** 2)
+
+    fit = mle.fit(mle.whole(total), pd.DataFrame({"name": "a", "y": Y}), {"sd": mle.positive(1.0)})
+    assert_allclose(fit.params["sd"], np.sqrt(np.mean(Y**2)))
+
+
+def test_a_missing_sum_is_named():
+    with pytest.raises(mle.InputError, match="Return the sum"):
+        mle.fit(mle.whole(normal), Y, NORMAL_START)

@@ -203,3 +203,25 @@ def test_a_new_level_a_plan_and_a_bare_design_are_refused():
         by_level().cramer_rao()
     with pytest.raises(mle.InputError, match="smooth term"):
         mle.design("y ~ s(x)", FRAME)
+
+
+@pytest.mark.parametrize("other", ["z:g", "(0 + z | g)"])
+def test_a_term_without_intercepts_does_not_stand_in_for_those_of_by(other):
+    frame = FRAME.assign(y=FRAME.y + 5 * (FRAME.g == "a") + FRAME.z * (FRAME.g == "b"))
+    implied, written = (models.linear(f"y ~ {g} s(x, by=g) + {other}", frame) for g in ("", "g +"))
+    assert_allclose(implied.predict(frame), written.predict(frame), atol=1e-3)
+
+
+def test_an_absorbed_factor_gives_intercepts_only_to_the_mean_of_levels_that_hold_it():
+    frame = FRAME.assign(subject=FRAME.g + (FRAME.id % 3).astype(str))
+    fit = models.linear(
+        "y ~ s(x, by=g)", frame, absorb="subject", formulas={"sigma": "~s(x, by=g)"}
+    )
+    assert not fit.problems
+    assert [name for name in fit.names if "[g[" in name] == ["sigma[g[T.b]]", "sigma[g[T.c]]"]
+
+
+def test_the_smoothness_settles_where_a_line_and_a_curve_are_almost_equally_likely():
+    x = (rng := np.random.default_rng(444)).random(250)
+    flag = 0.5 + np.sin(2 * np.pi * x) + rng.logistic(size=250) > 0
+    assert models.logistic("flag ~ s(x)", {"x": x, "flag": flag}).converged

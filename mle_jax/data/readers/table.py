@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+import jax
 import numpy as np
 
 from mle_jax.data.columns import Column, missing_rows
@@ -116,6 +117,22 @@ def _as_columns(data: Any, prefix: Path) -> Any:
     return trees.map_with_path(convert, data, is_leaf, prefix)
 
 
+@jax.tree_util.register_pytree_with_keys_class
+class _WholeTable(dict[Any, Any]):
+    """The columns of a table. As in a data frame, its length is the number of rows."""
+
+    def __len__(self) -> int:
+        lengths = (len(column) for column in self.values() if isinstance(column, jax.Array))
+        return next(lengths, super().__len__())
+
+    def tree_flatten_with_keys(self) -> tuple[list[Any], tuple[Any, ...]]:
+        return [(jax.tree_util.DictKey(k), v) for k, v in self.items()], tuple(self.keys())
+
+    @classmethod
+    def tree_unflatten(cls, keys: tuple[Any, ...], columns: Any) -> "_WholeTable":
+        return cls(zip(keys, columns, strict=True))
+
+
 def one_row(data: Any) -> tuple[InputTable, dict[str, Any]]:
     """A table whose one row holds each array of some data, and by name its other leaves.
 
@@ -133,7 +150,8 @@ def one_row(data: Any) -> tuple[InputTable, dict[str, Any]]:
         if not (is_numbers(node) or hasattr(node, "shape") or hasattr(node, "to_pandas")):
             settings[name] = node
             return None
-        return trees.map_with_path(lambda _, column: _as_one(column), _as_columns(node, path))
+        columns = trees.map_with_path(lambda _, column: _as_one(column), _as_columns(node, path))
+        return _WholeTable(columns) if isinstance(columns, dict) else columns
 
     tree = trees.map_with_path(convert, data, is_numbers)
     columns = dict(trees.leaves_with_path(tree))

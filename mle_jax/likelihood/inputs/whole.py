@@ -34,7 +34,13 @@ class Whole:
             return lambda params, _: self.function(params, data), InputTable.read(np.zeros(1), {})
 
         def log_density(params: Any, row: Any) -> Any:
-            return self.function(params, trees.filled(row, "data", settings))
+            total = self.function(params, trees.filled(row, "data", settings))
+            if getattr(total, "size", 1) != 1:
+                raise InputError(
+                    f"The function of mle.whole must return one number, but returned shape "
+                    f"{total.shape}. Return the sum."
+                )
+            return total
 
         return log_density, table
 

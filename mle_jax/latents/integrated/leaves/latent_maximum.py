@@ -10,6 +10,7 @@ from mle_jax.latents.integrated.leaves import accuracy
 from mle_jax.latents.integrated.leaves.joint import without_information
 from mle_jax.latents.integrated.leaves.laplace import LatentIntegral, LatentModes
 from mle_jax.latents.integrated.leaves.latent_term import LatentTerm
+from mle_jax.latents.integrated.leaves.priors import flat_leaves
 from mle_jax.latents.integrated.marginal_term import marginal_term_of
 from mle_jax.latents.integrated.search import rough
 from mle_jax.latents.integrated.search.marginal_maximum import (
@@ -31,7 +32,8 @@ _RAN_OFF = 1e3
 _ENTRIES_DRAWN, _FEWEST_DRAWS, _MOST_DRAWS = 2**14, 2, 128
 _CAUSES = (
     "The function must be smooth in its latent leaves, and have one peak in them. Look for abs, "
-    "where, a square, a product or a periodic function of them, and for outliers under heavy tails."
+    "where, a square, a product or a periodic function of them, and for outliers under heavy "
+    "tails. Centre any column that they multiply, and make a positive effect latent as its log."
 )
 
 
@@ -52,19 +54,18 @@ class LatentEnd(End):
         integral = latent_integral_of(self.likelihood)
         joint, modes = integral.joint, integral.modes(self.solution.point)
         sds = joint.leaves(modes.sds if modes.are_found else np.nan * modes.vector)
-        # A prior reads its leaf by some other operation than a product with a design.
-        uses = zip(*(each.reads.uses() for each in joint.rows), strict=True)
-        is_flat = (set().union(*each) == {"dot_general"} for each in uses)
         labels = {name: tuple(map(tuple, axes)) for name, axes in joint.parameters.labels.items()}
         leaves = tuple(
             LatentLeaf(name, values, sds[name], labels.get(name, ()), flat)
             for (name, values), flat in zip(
-                joint.leaves(modes.vector).items(), is_flat, strict=True
+                joint.leaves(modes.vector).items(), flat_leaves(joint), strict=True
             )
         )
         sizes = listing(f"{each.name} ({each.modes.size:,})" for each in leaves)
         note = f"The latent entries of {sizes} are integrated out "
         note += "exactly." if self.is_gaussian else "by Laplace's method."
+        if flat := [each.name for each in leaves if each.is_flat]:
+            note += f" No prior was found for {listing(flat)}, which makes this REML."
         note += " Each term's loglik is that at their modes." * bool(estimate.terms)
         # The rows of a term that reads nothing but indices are no observations.
         priors = {r.term.name for r in joint.rows if r.term.summand.has_data} - {

@@ -9,8 +9,9 @@ import numpy as np
 from mle_jax.data import Counts
 from mle_jax.latents.integrated.leaves.joint import Joint, without_information
 from mle_jax.latents.integrated.leaves.laplace import LatentIntegral
+from mle_jax.latents.integrated.leaves.priors import check_counted_once
 from mle_jax.latents.integrated.marginal_term import MarginalTerm
-from mle_jax.likelihood import Likelihood, PointwiseTerm, Term, naming_term
+from mle_jax.likelihood import Likelihood, PointwiseTerm, Term
 from mle_jax.results import Bools, Floats, InputError, Ints, listing
 from mle_jax.tracing import LatentReads
 
@@ -72,26 +73,15 @@ def integrate_leaves(likelihood: Likelihood) -> Likelihood:
     reading = [term for term in likelihood.terms if LatentReads.of(term.density).width]
     if not reading:
         raise InputError(without_information(listing(likelihood.parameters.latent)))
-    for term in reading:
-        with naming_term(term.name):
-            _check_rows(term)
+    if any(term.data.resident is None for term in reading):
+        raise InputError("Latent leaves need their data in memory, and not as a stream.")
+    check_counted_once(joint := Joint(reading))
     counts = np.sum(
         [Counts(0, 0, 0, 0), *(t.counts for t in reading if t.summand.has_data)], axis=0
     )
     rows, examples, weight, squares, dropped = counts.tolist()
     fields = reading[0].as_fields()
     fields["counts"] = Counts(int(rows), examples, weight, squares, int(dropped))
-    term = LatentTerm(**fields, marginal=LatentIntegral(Joint(reading)))
+    term = LatentTerm(**fields, marginal=LatentIntegral(joint))
     others = (each for each in likelihood.terms if each is reading[0] or each not in reading)
     return likelihood.with_terms(others).replacing(reading[0], term)
-
-
-def _check_rows(term: Term) -> None:
-    if term.data.resident is None:
-        raise InputError("Latent leaves need their data in memory, and not as a stream.")
-    if term.counts.rows > 1 and LatentReads.of(term.density).adds_shared_sum:
-        raise InputError(
-            f"Each of the {term.counts.rows:,} rows adds the same sum over a latent leaf, so its "
-            "prior would count that many times. Make the prior a term of its own, "
-            "mle.term(mle.whole(prior), None), or pass its negative as penalty=."
-        )

@@ -15,6 +15,7 @@ from mle_jax.latents.integrated.search.marginal_search import (
     if_quartic,
     last_newton_steps,
 )
+from mle_jax.latents.integrated.search.plateaus import off_plateaus
 from mle_jax.latents.integrated.search.singular import if_on_edge, with_singular_edges
 from mle_jax.latents.integrated.search.variance_scan import toward_other_maxima
 from mle_jax.likelihood import DerivativeMode, Likelihood, check_indices
@@ -81,7 +82,7 @@ def marginal_solution(
         solution: Solution | None = rough.last_steps(likelihood, start, guess)
     else:
         guess = by_gradients(likelihood, guess, monitor)
-        solution = if_on_edge(likelihood, start, guess.point) or _if_near(likelihood, start, guess)
+        solution = _if_plain(likelihood, start, guess, monitor)
     if not solution:
         # The diagnosis reads curvatures that only central differences resolve.
         central = likelihood.with_mode(DerivativeMode("reverse"))
@@ -92,6 +93,22 @@ def marginal_solution(
         if likelihood.at(other.point) < solution.value - _IN_NATS:
             return marginal_solution(likelihood, start, other, monitor)
     return solution
+
+
+def _if_plain(
+    likelihood: Likelihood, start: Floats, guess: WarmStart, monitor: Monitor
+) -> Solution | None:
+    """A maximum that needs no diagnosis: one on an edge, or near the guess."""
+    if not likelihood.parameters.latent:
+        return if_on_edge(likelihood, start, guess.point) or _if_near(likelihood, start, guess)
+    for trusts_values in (True, False):
+        if isinstance(end := off_plateaus(likelihood, start, guess.point, trusts_values), Solution):
+            return end
+        if has_moved := end is not guess.point:
+            guess = by_gradients(likelihood, WarmStart(end), monitor)
+        if (trusts_values or has_moved) and (near := _if_near(likelihood, start, guess)):
+            return near
+    return None
 
 
 def _if_near(likelihood: Likelihood, start: Floats, guess: WarmStart) -> Solution | None:
