@@ -1,5 +1,8 @@
 """Latent states beside TMB, whose C++ compiling is left out, and smooths beside mgcv."""
 
+import warnings
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy import stats
@@ -63,6 +66,14 @@ def by_tmb(body: str, free: float) -> Contender:
     return contender
 
 
+def as_laplace_gives(fit: Callable[[], mle.Fit]) -> Answer:
+    """TMB has the same bias of Laplace's method, so the report of it is no failure here."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "approximation: Laplace's method biases")
+        done = fit()
+    return answer(done.values, done.errors, done.loglik, done.passes)
+
+
 def returns(rng: np.random.Generator, size: Size) -> Data:
     h = signal.lfilter([0.2], [1, -0.95], rng.normal(size=size.rows + 200))[200:]
     return {"y": rng.normal(0, np.exp((0.3 + h) / 2))}
@@ -86,8 +97,8 @@ def volatility(data: Data, size: Size) -> Call:
             "later": mle.term(later, steps[1:]),
         }
         init = {"mean": 0.0, "sigma": mle.positive(0.5), "rho": mle.bounded(0.5, -1, 1)}
-        fit = mle.fit_joint(terms, init | {"h": mle.latent(np.zeros(size.rows))})
-        return answer(fit.values, fit.errors, fit.loglik, fit.passes)
+        init["h"] = mle.latent(np.zeros(size.rows))
+        return as_laplace_gives(lambda: mle.fit_joint(terms, init))
 
     return call
 
@@ -116,8 +127,7 @@ def field(data: Data, size: Size) -> Call:
     def call() -> Answer:
         init = {"mean": 0.0, "sigma": mle.positive(0.5), "kappa": mle.positive(1.0)}
         init["h"] = mle.latent(np.zeros((side, side)))
-        fit = mle.fit(mle.whole(log_likelihood), data, init)
-        return answer(fit.values, fit.errors, fit.loglik, fit.passes)
+        return as_laplace_gives(lambda: mle.fit(mle.whole(log_likelihood), data, init))
 
     return call
 
