@@ -15,7 +15,7 @@ import mle_jax
 
 LAYERS = (
     "lazy results parameters special data tracing runtime linalg likelihood solvers diagnostics "
-    "latents inference comparison report fitting efficiency dist formula models"
+    "latents quadrature inference comparison report fitting efficiency dist formula models"
 )
 PACKAGE = Path(mle_jax.__file__).parent
 PACKAGES = [

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from mle_jax.efficiency.bounds import Bound, Information
-from mle_jax.efficiency.quadrature import traced_information as traced
-from mle_jax.efficiency.quadrature.exact import ExactModel
-from mle_jax.efficiency.quadrature.exact_measure import measure_exactly
-from mle_jax.efficiency.quadrature.supports import SupportLike
+from mle_jax.efficiency.exact import traced_information as traced
+from mle_jax.quadrature.exact import ExactModel
+from mle_jax.efficiency.exact.measure import measure_exactly
+from mle_jax.quadrature.supports import SupportLike
 from mle_jax.efficiency.reasons import Measurement, entry_gradients
 from mle_jax.efficiency.simulated.known_model import Sampler, SimulationModel
 from mle_jax.efficiency.simulated.measure import MAX_DRAWS, TOLERANCE, DrawBudget, measure

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from mle_jax.fitting.comparing import compare, lr_test
     from mle_jax.fitting.derived import Derived
     from mle_jax.fitting.evaluating import weighted_source
+    from mle_jax.fitting.limits import UpperLimit, upper_limit
     from mle_jax.fitting.many.batched_fit import fit_many
     from mle_jax.fitting.many.fits import Fits
     from mle_jax.fitting.options import (

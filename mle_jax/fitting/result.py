@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from mle_jax.fitting.derived import Derived, Method
     from mle_jax.fitting.profiles import Quantity
+    from mle_jax.fitting.limits import UpperLimit
     from mle_jax.inference import Bootstrap, TestResult
 
 Missing: TypeAlias = Literal["raise", "drop"] | None
@@ -258,6 +259,47 @@ class Fit(Handled, Pickled):
         handle = self._handle_for("The information matrix test")
         handle.model.require_examples("The information matrix test")
         return inference.information_matrix(handle, sample, replicates, seed, progress)
+
+    def upper_limit(
+        self,
+        name: str,
+        level: float = 0.95,
+        *,
+        support: Any = None,
+        outcome: str | Mapping[str, str] | None = None,
+        sample: Callable[..., Any] | Mapping[str, Callable[..., Any]] | None = None,
+        replicates: int = 5000,
+        seed: int | None = None,
+        progress: bool | None = None,
+    ) -> "UpperLimit":
+        """The CLs upper limit on the size of a signal, and the limits expected without a signal.
+
+        Give `support` for the asymptotic formulae, or `sample` for toys, which small counts need.
+
+        Args:
+            name: The entry that scales the signal, such as "mu". There is no signal where it is 0.
+            level: The confidence level.
+            support: The values that the outcome can take: `(low, high)`, or
+                `mle.efficiency.integers(low, high)`. A joint fit takes a dict, by term.
+            outcome: The column that holds the outcome, if the density reads several. A joint fit
+                takes a dict, by term.
+            sample: The sampler that draws the toys, as in `Fit.bootstrap`.
+            replicates: The number of toys with and without the signal, at each size that is tried.
+            seed: The seed of the toys. The default is the fit's own.
+            progress: Whether to show a progress bar for toys, as in `mle.fit`.
+
+        Returns:
+            An `UpperLimit`, which has `observed`, `expected` and `plot`.
+
+        Examples:
+            >>> def normal(params, x):
+            ...     return stats.norm.logpdf(x, params["mu"])
+            >>> fit = mle.fit(normal, np.array([-1.0, 1.0, -2.0, 2.0]), {"mu": 0.0})
+            >>> print(round(fit.upper_limit("mu", support=(-np.inf, np.inf)).observed, 2))  # 1.96/√4
+            0.98
+        """
+        toys = None if sample is None else inference.Toys(sample, replicates, seed, progress)
+        return fitting.upper_limit(self, name, level, support, outcome, toys)
 
     def log_density(self, data: Any, *, term: str | None = None, missing: Missing = None) -> Floats:
         """The fitted log-density of each row of some data.

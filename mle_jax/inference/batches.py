@@ -114,6 +114,24 @@ def batch_units(summands: Sequence[Summand], stacks: Sequence[Stack]) -> Floats:
     )
 
 
+def batch_likelihood(
+    summands: Sequence[Summand],
+    placement: Placement,
+    lengths: Sequence[int],
+    chunk: FitChunk,
+    device: jax.Device,
+) -> Likelihood:
+    """Return the likelihoods of a chunk's data sets, in a derivative mode that suits its starts."""
+    units = batch_units(summands, chunk.stacks)
+    batch = Likelihood.summing(
+        BatchTerm.of(summand, stack, units, length, placement, device)
+        for summand, stack, length in zip(summands, chunk.stacks, lengths, strict=True)
+        if len(stack.rows)
+    )
+    some = np.arange(min(len(chunk.starts), 8))
+    return batch.with_mode(finite_mode(batch.only(some), chunk.starts[some], hessian=True))
+
+
 def _together(
     summands: Sequence[Summand],
     placement: Placement,
@@ -124,13 +142,7 @@ def _together(
     """Take Newton steps on all the data sets of a chunk at once."""
     with host_algebra(chunk.starts.shape[1]):
         units = batch_units(summands, chunk.stacks)
-        batch = Likelihood.summing(
-            BatchTerm.of(summand, stack, units, length, placement, device)
-            for summand, stack, length in zip(summands, chunk.stacks, lengths, strict=True)
-            if len(stack.rows)
-        )
-        some = np.arange(min(len(chunk.starts), 8))
-        batch = batch.with_mode(finite_mode(batch.only(some), chunk.starts[some], hessian=True))
+        batch = batch_likelihood(summands, placement, lengths, chunk, device)
         solutions = run_on_batch(_first_attempt, batch, chunk.starts, chunk.bases)
         if (is_lost := np.isinf(solutions.value)).sum() >= _FEWEST_LOST:
             pooled = _single(summands, chunk, batch, is_lost)

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from mle_jax.report.plots.axes import get_axes, literal, new_axes
     from mle_jax.report.plots.fitted_density import plot_density
     from mle_jax.report.plots.formula_plots import Frequencies, plot_diagnostics, plot_effect
-    from mle_jax.report.plots.profile_plots import plot_contour, plot_profile
+    from mle_jax.report.plots.profile_plots import plot_contour, plot_limit, plot_profile
     from mle_jax.report.plots.record_plots import (
         plot_caterpillar,
         plot_convergence,

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mle_jax.data import Stack
-from mle_jax.efficiency.quadrature.exact import ExactModel
-from mle_jax.efficiency.quadrature.exact_measure import measure_exactly
+from mle_jax.quadrature.exact import ExactModel
+from mle_jax.efficiency.exact.measure import measure_exactly
 from mle_jax.efficiency.reasons import entry_gradients
 from mle_jax.efficiency.simulated.known_model import SimulationModel
 from mle_jax.efficiency.simulated.measure import PATIENCE, DrawBudget, measure

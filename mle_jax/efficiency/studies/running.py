@@ -8,8 +8,8 @@ from typing import Any, cast
 import numpy as np
 
 from mle_jax.efficiency.bounds import ByName, by_entry
-from mle_jax.efficiency.quadrature.exact import ExactModel
-from mle_jax.efficiency.quadrature.supports import SupportLike
+from mle_jax.quadrature.exact import ExactModel
+from mle_jax.quadrature.supports import SupportLike
 from mle_jax.efficiency.simulated.known_model import Sampler, SimulationModel
 from mle_jax.efficiency.simulated.measure import MAX_DRAWS, TOLERANCE, DrawBudget
 from mle_jax.efficiency.studies.estimators import MLE, Estimator, checked_estimators, run_estimators

@@ -210,6 +210,23 @@ def refits(
     progress: bool | None,
 ) -> Iterator[Solved]:
     """Draw and refit the replicates, a chunk at a time, each from the fit's own maximum."""
+    chunks = drawn_chunks(handle, replicates, sample, seed, handle.solution.point)
+    likelihood = handle.likelihood
+    summands = [term.summand for term in likelihood.terms]
+    with Progress(progress, "replicates", replicates) as bar:
+        for solved in solve_chunks(summands, likelihood.placement, chunks):
+            bar.advance(len(solved.chunk.starts))
+            yield solved
+
+
+def drawn_chunks(
+    handle: Handle,
+    replicates: int,
+    sample: Sampler | Mapping[str, Sampler] | None,
+    seed: int | None,
+    truth: Floats,
+) -> list[Callable[[], FitChunk]]:
+    """Return a function that draws each chunk of replicates. A sampler draws them at `truth`."""
     _check_replicates(replicates)
     _check_refittable(handle)
     if not handle.likelihood.is_sum_over_rows:
@@ -219,7 +236,7 @@ def refits(
         )
     likelihood, solution = handle.at_maximum("The bootstrap"), handle.solution
     draws = [
-        replicator(handle, term, sampler)
+        replicator(handle, term, sampler, truth)
         for term, sampler in zip(handle.model.terms, _samplers(handle, sample), strict=True)
     ]
     summands, placement = [term.summand for term in likelihood.terms], likelihood.placement
@@ -239,11 +256,7 @@ def refits(
 
     rng = np.random.default_rng(handle.seed if seed is None else seed)
     counts = (min(at_once, replicates - done) for done in range(0, replicates, at_once))
-    chunks = (partial(chunk, rng.spawn(1)[0], count) for count in counts)
-    with Progress(progress, "replicates", replicates) as bar:
-        for solved in solve_chunks(summands, placement, chunks):
-            bar.advance(len(solved.chunk.starts))
-            yield solved
+    return [partial(chunk, rng.spawn(1)[0], count) for count in counts]
 
 
 def _one_at_a_time(

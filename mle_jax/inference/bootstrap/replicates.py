@@ -23,8 +23,8 @@ Draw: TypeAlias = Callable[[np.random.Generator, int], list[Stack]]
 _MOST_SIMULATED_ROWS = 10**8
 
 
-def replicator(handle: Handle, term: Observations, sample: Sampler | None) -> Draw:
-    """Return a function that draws replicates of one term: resampled, or simulated by `sample`."""
+def replicator(handle: Handle, term: Observations, sample: Sampler | None, point: Floats) -> Draw:
+    """Return a function that draws replicates of one term: resampled, or simulated at `point`."""
     if sample is None:
         return _resampler(handle, term)
     likelihood = _likelihood_of(handle, term)
@@ -35,7 +35,6 @@ def replicator(handle: Handle, term: Observations, sample: Sampler | None) -> Dr
         )
     if term.spec.whole and term.spec.expected_count:
         raise InputError("A sampler draws arrays of fixed lengths, so it cannot vary their count.")
-    point = handle.solution.point
     # A group or an event stands for the same share of the expected count as of the rows.
     rate = expected_count(likelihood, point) / likelihood.n if term.spec.expected_count else None
     with naming_term(term.name):

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mle_jax.efficiency.quadrature.supports import Support
+from mle_jax.quadrature.supports import Support
 from mle_jax.models.families.linking import Linking, OfRow, Tree, predictor
 from mle_jax.models.families.links import LOG, LOGIT, Link, link_of
 from mle_jax.results import Array, Bools, Floats, InputError, RatioKind, listing

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.nn import log_softmax, logsumexp
 
-from mle_jax.efficiency.quadrature.supports import Support
+from mle_jax.quadrature.supports import Support
 from mle_jax.lazy import scipy_special
 from mle_jax.models.families.base import (
     COUNTS,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.efficiency.quadrature.distribution import RESOLUTIONS, Distribution, node_count
+from mle_jax.quadrature.distribution import RESOLUTIONS, Distribution, node_count
 from mle_jax.models.evaluation import FEW_ROWS, evaluated, in_each_row, reduced, values_at
 from mle_jax.models.families.base import (
     CENSORING,

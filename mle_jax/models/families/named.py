@@ -6,7 +6,7 @@ import numpy as np
 from jax.scipy import stats
 
 from mle_jax import dist
-from mle_jax.efficiency.quadrature.supports import Support
+from mle_jax.quadrature.supports import Support
 from mle_jax.models.families import choices, counts, survival
 from mle_jax.models.families.base import COUNTS, LINE, POSITIVE, SHARE, Faults, through
 from mle_jax.models.families.continuous import LINEAR

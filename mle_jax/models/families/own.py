@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.efficiency.quadrature.supports import Support, SupportLike
+from mle_jax.quadrature.supports import Support, SupportLike
 from mle_jax.models.evaluation import in_each_row
 from mle_jax.models.families.base import CENSORING, Family, through
 from mle_jax.models.families.linking import Linking, OfValues, Tree

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.efficiency.quadrature.supports import Support
+from mle_jax.quadrature.supports import Support
 from mle_jax.inference import Handle
 from mle_jax.likelihood import FormulaDensity
 from mle_jax.models.families.base import (

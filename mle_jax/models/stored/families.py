@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from mle_jax.efficiency.quadrature.supports import Support
+from mle_jax.quadrature.supports import Support
 from mle_jax.models.families import own
 from mle_jax.models.families.base import Family, configured
 from mle_jax.models.families.linking import Linking

@@ -52,3 +52,20 @@ def plot_contour(
     ax.plot(*estimates, "+", color="C0")
     ax.set(xlabel=literal(labels[0]), ylabel=literal(labels[1]))
     return ax
+
+
+def plot_limit(
+    sizes: Floats, curves: Floats, limit: float, level: float, label: str, ax: "Axes | None"
+) -> "Axes":
+    """Draw CLs against the signal's size: observed in column 0, and then the five expected."""
+    ax = get_axes(ax)
+    observed, *expected = curves.T
+    for band, colour in ((2, "gold"), (1, "limegreen")):
+        name = f"expected ± {band} sd"
+        ax.fill_between(sizes, expected[2 - band], expected[2 + band], color=colour, label=name)
+    ax.plot(sizes, expected[2], "k--", label="expected")
+    ax.plot(sizes, observed, "k", label="observed")
+    ax.axhline(1 - level, color="red", linewidth=0.8, label=f"{100 * level:g}% limit: {limit:.4g}")
+    ax.set(xlabel=literal(label), ylabel="CLs", xlim=sizes[[0, -1]], ylim=(0, 1))
+    ax.legend()
+    return ax

@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import as_parts
-from mle_jax.efficiency.quadrature.exact import (
+from mle_jax.quadrature.exact import (
     MOST_HINTS,
     outcome_field,
     row_integrand,
     with_outcome,
 )
-from mle_jax.efficiency.quadrature.integration import (
+from mle_jax.quadrature.integration import (
     ERROR_POWER,
     PanelBudget,
     ScoreIntegrals,
     lost_at_edges,
 )
-from mle_jax.efficiency.quadrature.supports import Support, SupportLike
+from mle_jax.quadrature.supports import Support, SupportLike
 from mle_jax.efficiency.ties import generic_direction
 from mle_jax.parameters import Parameters
 from mle_jax.results import Array, Path, trees

@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.efficiency.quadrature.panels import NODES, whole_number_rules
-from mle_jax.efficiency.quadrature.supports import Support
+from mle_jax.quadrature.panels import NODES, whole_number_rules
+from mle_jax.quadrature.supports import Support
 from mle_jax.results import Array, Bools, Floats
 from mle_jax.special import IMPOSSIBLE, log_complement
 

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.efficiency.quadrature.panels import ContinuousPanels, DiscretePanels, Panel, PanelRule
-from mle_jax.efficiency.quadrature.peaks import find_peaks
-from mle_jax.efficiency.quadrature.supports import Support
+from mle_jax.quadrature.panels import ContinuousPanels, DiscretePanels, Panel, PanelRule
+from mle_jax.quadrature.peaks import find_peaks
+from mle_jax.quadrature.supports import Support
 from mle_jax.results import Array
 
 # A move of this many standard errors of one example tests whether the density jumps.
@@ -90,18 +90,13 @@ class Integrand:
 
     def moments(self, support: Support, hints: Array, budget: PanelBudget) -> ScoreIntegrals:
         """Integrate over the support. `hints` are outcomes where a narrow peak may lie."""
-        dtype = self.point.dtype
         if support.is_summed:
-            nodes = support.low + jnp.arange(support.high - support.low + 1, dtype=dtype)
-            rule = PanelRule(nodes, np.eye(3, 1, dtype=dtype) * jnp.ones_like(nodes))
+            rule = self._every_outcome(support)
             sizes, errors = self._sizes(rule)
-            return self._of_rule(rule, sizes, nodes[self._logs(nodes).argmax()])._replace(
+            return self._of_rule(rule, sizes, rule.nodes[self._logs(rule.nodes).argmax()])._replace(
                 sizes=sizes, errors=errors, at_edges=0 * self.point
             )
-        peaks, widths = jax.lax.stop_gradient(find_peaks(self._logs, support, hints, budget.peaks))
-        kind = DiscretePanels if support.is_discrete else ContinuousPanels
-        layout = kind(support, peaks, widths)
-        partition = jax.lax.stop_gradient(self._partition(layout, budget.panels))
+        peaks, layout, partition = self._adapted(support, hints, budget)
         sizes, errors = partition.sizes.sum(axis=0), partition.errors.sum(axis=0)
 
         def add(number: Array, total: ScoreIntegrals) -> ScoreIntegrals:
@@ -119,6 +114,36 @@ class Integrand:
         # Whole numbers are summed exactly, however rare and informative some are.
         total = total._replace(at_edges=total.at_edges * (not support.is_discrete))
         return total._replace(sizes=total.sizes + sizes, errors=total.errors + errors)
+
+    def nodes(self, support: Support, hints: Array, budget: PanelBudget) -> tuple[Array, Array]:
+        """The outcomes at which `moments` evaluates the density, and their weights. Some are 0."""
+        if support.is_summed:
+            nodes, weights = self._every_outcome(support)
+            return nodes, weights[0]
+        _, layout, partition = self._adapted(support, hints, budget)
+        nodes, weights = jax.vmap(layout.rule)(partition.panels)
+        is_used = jnp.arange(len(nodes)) < partition.used
+        weights = jnp.where(is_used[:, None], weights[:, 0], 0.0)
+        if isinstance(layout, DiscretePanels):
+            return nodes.ravel(), weights.ravel()
+        # One more node on each ray stands for the gap between its anchor and its first panel.
+        first, last = layout.ends.T
+        inner, gaps = layout.at(jnp.arange(len(first)), first)
+        return jnp.append(nodes, inner), jnp.append(weights, jnp.where(last > first, gaps, 0.0))
+
+    def _every_outcome(self, support: Support) -> PanelRule:
+        dtype = self.point.dtype
+        nodes = support.low + jnp.arange(support.high - support.low + 1, dtype=dtype)
+        return PanelRule(nodes, np.eye(3, 1, dtype=dtype) * jnp.ones_like(nodes))
+
+    def _adapted(
+        self, support: Support, hints: Array, budget: PanelBudget
+    ) -> tuple[Array, ContinuousPanels | DiscretePanels, _Partition]:
+        """Find the density's peaks, lay panels around them, and halve those as needed."""
+        peaks, widths = jax.lax.stop_gradient(find_peaks(self._logs, support, hints, budget.peaks))
+        kind = DiscretePanels if support.is_discrete else ContinuousPanels
+        layout = kind(support, peaks, widths)
+        return peaks, layout, jax.lax.stop_gradient(self._partition(layout, budget.panels))
 
     def _logs(self, nodes: Array, point: Array | None = None) -> Array:
         return jax.vmap(self.log_density, (None, 0))(self.point if point is None else point, nodes)

@@ -1,17 +1,17 @@
 """The exact information of a model with a scalar outcome, for each row of a design."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, final
+from typing import Any, TypeVar, final
 
 import jax
 import numpy as np
 
 from mle_jax.data import Column, InputTable, Schema, checked_rows
-from mle_jax.efficiency.quadrature.integration import Integrand, PanelBudget, ScoreIntegrals
-from mle_jax.efficiency.quadrature.supports import Support, SupportLike
+from mle_jax.quadrature.integration import Integrand, PanelBudget, ScoreIntegrals
+from mle_jax.quadrature.supports import Support, SupportLike
 from mle_jax.likelihood import LogDensity, Tracing, Wrapper
 from mle_jax.parameters import Parameters
 from mle_jax.results import Array, Floats, InputError, Ints, Path
@@ -19,9 +19,11 @@ from mle_jax.runtime import Kernel, Placement, in_parallel
 from mle_jax.solvers import write
 from mle_jax.tracing import Density, has_switches, precision, with_short_forms
 
+T = TypeVar("T")
+
 # The integrals aim at this relative error. A row that misses it is integrated again, thoroughly.
 ACCURACY = 1e-6
-_QUICK, _THOROUGH = PanelBudget(peaks=1, panels=24), PanelBudget(peaks=6, panels=400)
+QUICK, THOROUGH = PanelBudget(peaks=1, panels=24), PanelBudget(peaks=6, panels=400)
 # A total probability further than this from 1 is wrong, however inexact the integral may be.
 WRONG_MASS = 1e-3
 _ROWS_AT_ONCE, _SUMMED_ROWS_AT_ONCE = 64, 1024
@@ -127,11 +129,11 @@ class ExactModel:
         size = 1 if len(self) == 1 else _SUMMED_ROWS_AT_ONCE if is_summed else _ROWS_AT_ONCE
 
         def of_rows(rows: Ints) -> ScoreIntegrals:
-            integrals = self._integrated(rows, basis, _QUICK, size)
+            integrals = self._of_rows(Integrand.moments, rows, basis, QUICK, size)
             is_good = (integrals.errors <= ACCURACY * integrals.sizes).all(axis=1)
             is_good &= abs(integrals.sizes[:, 0] - 1) < ACCURACY / 10
             for row in () if is_summed else np.flatnonzero(~is_good):
-                again = self._integrated(rows[[row]], basis, _THOROUGH, 1)
+                again = self._of_rows(Integrand.moments, rows[[row]], basis, THOROUGH, 1)
                 write(integrals, [row], again)
                 if not abs(again.sizes[0, 0] - 1) < WRONG_MASS:
                     break  # One such row already rules out the bound.
@@ -144,31 +146,39 @@ class ExactModel:
             runs = [batch[:half], batch[half:]]
             yield from chain(*in_parallel([partial(list, map(of_rows, r)) for r in runs if r]))
 
-    def _integrated(
-        self, rows: Ints, basis: Floats, budget: PanelBudget, size: int
-    ) -> ScoreIntegrals:
-        """Integrate some rows. They are repeated up to `size`, so that one kernel serves all."""
+    def nodes(self, rows: Ints, budget: PanelBudget) -> tuple[Floats, Floats]:
+        """The outcomes and the weights of a quadrature rule for each of some rows."""
+        size, basis = min(len(self), _ROWS_AT_ONCE) if budget == QUICK else 1, np.eye(len(self.point))
+        blocks = np.split(rows, np.arange(size, len(rows), size))
+        parts = [self._of_rows(Integrand.nodes, block, basis, budget, size) for block in blocks]
+        nodes, weights = map(np.concatenate, zip(*parts, strict=True))
+        return nodes, weights
+
+    def _of_rows(
+        self, method: Callable[..., T], rows: Ints, basis: Floats, budget: PanelBudget, size: int
+    ) -> T:
+        """Apply a method of `Integrand` to some rows, repeated up to `size` to share one kernel."""
         density, chosen = self.density, np.resize(rows, size)
         pairs = zip(self.columns, density.fields, strict=True)
         columns = [np.asarray(column[chosen], field.dtype) for column, field in pairs]
         values = np.resize(self.parameters.values(self.point), MOST_HINTS)
         arguments = density.constants, columns, self.point.view(), basis.view(), values
 
-        def moments(
+        def applied(
             constants: list[Array], columns: list[Array], point: Array, basis: Array, hints: Array
-        ) -> ScoreIntegrals:
-            def of_row(row: list[Array]) -> ScoreIntegrals:
+        ) -> T:
+            def of_row(row: list[Array]) -> T:
                 traced = replace(density, constants=constants)
                 integrand = row_integrand(traced, self.slot, row, point, basis)
-                return integrand.moments(self.support, hints, budget)
+                return method(integrand, self.support, hints, budget)
 
             return jax.vmap(of_row)(columns)
 
         def made() -> Kernel:
             host = Placement.of_host().devices[0]
-            return Kernel(moments, arguments, host, source=density.program, one_core=True)
+            return Kernel(applied, arguments, host, source=density.program, one_core=True)
 
-        kernel = density.program.kernels((Integrand, self.slot, self.support, budget, size), made)
+        kernel = density.program.kernels((method, self.slot, self.support, budget, size), made)
         with precision():
             run = kernel.for_pass(fit=self.parameters)
             return jax.tree.map(lambda each: np.array(each)[: len(rows)], run(*arguments))

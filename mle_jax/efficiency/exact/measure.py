@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.efficiency.quadrature.exact import ACCURACY, WRONG_MASS, ExactModel
-from mle_jax.efficiency.quadrature.integration import ScoreIntegrals, lost_at_edges
+from mle_jax.quadrature.exact import ACCURACY, WRONG_MASS, ExactModel
+from mle_jax.quadrature.integration import ScoreIntegrals, lost_at_edges
 from mle_jax.efficiency.reasons import JUMPS, Measurement, check_size, naming
 from mle_jax.efficiency.score_sums import RESOLUTION, ScoreSums, square_root, whitening
 from mle_jax.efficiency.ties import nudge

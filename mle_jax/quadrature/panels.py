@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import legendre
 
-from mle_jax.efficiency.quadrature.supports import Support
+from mle_jax.quadrature.supports import Support
 from mle_jax.results import Array, Floats
 
 NODES = 16

@@ -1,0 +1,1 @@
+"""The information of a scalar outcome, by integration over its support."""

@@ -1,1 +1,0 @@
-"""The Fisher information as an integral over a scalar outcome."""

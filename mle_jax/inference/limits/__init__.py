@@ -1,0 +1,1 @@
+"""CLs upper limits on the size of a signal (Read, 2002)."""

@@ -1,0 +1,1 @@
+"""Integrals over one scalar outcome: its mean, tails, quantiles and scores."""
