@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from mle_jax.inference import Toys
 
 # A limit is interpolated from a size that was tried within this share of it.
-_NEAR_BY_FORMULAE, _NEAR_BY_TOYS = 0.01, 0.15
+_NEAR_BY_FORMULAE, _NEAR_BY_TOYS = 0.002, 0.15
 _FEWEST_TOYS = 100
 _CURVE_POINTS = 201
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
+from scipy.optimize import brentq
 
 from mle_jax.results import Floats, InputError
 
@@ -65,6 +66,10 @@ class Crossings:
     @cached_property
     def limits(self) -> Floats:
         """The last crossing of each curve, or the ceiling if it ends below the target."""
-        roots = self.interpolated.solve(self.target, extrapolate=False)
-        pairs = zip(roots, self.heights[-1], strict=True)
-        return np.array([np.nanmax(at) if end > self.target else self.ceiling for at, end in pairs])
+        return np.array(list(map(self._last_crossing, range(self.heights.shape[1]))))
+
+    def _last_crossing(self, curve: int) -> float:
+        below = np.flatnonzero(self.heights[:, curve] <= self.target)[-1]
+        if len(ends := self.sizes[below : below + 2]) == 1:
+            return self.ceiling
+        return brentq(lambda size: self.interpolated(size)[curve] - self.target, *ends, xtol=1e-12 * ends[1])

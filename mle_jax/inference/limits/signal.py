@@ -65,7 +65,7 @@ class Signal:
         if not is_free.any():
             return likelihood.value(starts), starts
         pinned = Pinned(likelihood, starts, is_free)
-        state = minimize(pinned, starts[:, is_free], steps=100, tolerance=1e-9)
+        state = minimize(pinned, starts[:, is_free], steps=100, tolerance=1e-9, stagnation=1e-7)
         return np.where(state.decrement < _CONVERGED, state.value, np.nan), pinned.points(state.point)
 
     def nonnegative(
