@@ -22,6 +22,7 @@ nav:
       - data.md
       - problems.md
       - inference.md
+      - limits.md
       - models.md
       - families.md
       - papers.md

@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from mle_jax.efficiency.designs.optimal import OptimalDesign, optimal_design
     from mle_jax.efficiency.divergence import Divergence, empirical_kl_divergence, kl_divergence
     from mle_jax.efficiency.information import cramer_rao, fisher_information
-    from mle_jax.quadrature.supports import integers
     from mle_jax.efficiency.studies.running import study
     from mle_jax.efficiency.studies.study_tables import Study
+    from mle_jax.quadrature.supports import integers
 
 __all__ = [
     "Bound",

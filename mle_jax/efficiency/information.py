@@ -7,9 +7,7 @@ import numpy as np
 
 from mle_jax.efficiency.bounds import Bound, Information
 from mle_jax.efficiency.exact import traced_information as traced
-from mle_jax.quadrature.exact import ExactModel
 from mle_jax.efficiency.exact.measure import measure_exactly
-from mle_jax.quadrature.supports import SupportLike
 from mle_jax.efficiency.reasons import Measurement, entry_gradients
 from mle_jax.efficiency.simulated.known_model import Sampler, SimulationModel
 from mle_jax.efficiency.simulated.measure import MAX_DRAWS, TOLERANCE, DrawBudget, measure
@@ -17,6 +15,8 @@ from mle_jax.fitting import check_count
 from mle_jax.inference import Quantities
 from mle_jax.likelihood import LogDensity
 from mle_jax.parameters import Parameters
+from mle_jax.quadrature.exact import ExactModel
+from mle_jax.quadrature.supports import SupportLike
 from mle_jax.results import Floats, InputError, trees
 
 

@@ -1,5 +1,6 @@
 """`Fit.upper_limit`, and its result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -122,8 +123,7 @@ def _checked_handle(fit: Handled) -> Handle:
             "An upper limit cannot simulate a penalty. Write each constraint as a measurement, in "
             "a term of mle.fit_joint."
         )
-    is_plain = handle.can_simulate and handle.is_local and handle.likelihood.is_sum_over_rows
-    if fit.is_robust or fit.formula_terms or not is_plain:
+    if fit.is_robust or fit.family or not (handle.can_simulate and handle.is_local):
         raise InputError(
             "An upper limit needs a density of your own and rows in memory, with no robust errors "
             "and nothing integrated out. Use one end of fit.confint."
@@ -161,7 +161,7 @@ def _by_toys(
     limits = crossings.limits
     of_null = np.array([np.interp(at, sizes, of) for at, of in zip(limits, tails.T, strict=True)])
     in_tail = count * (1 - level) * of_null
-    # The relative error of CLs moves its score, whose slope is taken from where the curve leaves 0.
+    # The relative error of CLs moves its score, whose slope is taken over a fifth each way.
     relative = np.sqrt(1 / in_tail + (1 / of_null - 2) / count)
     density = np.exp(-(crossings.target**2) / 2) / np.sqrt(2 * np.pi)
     around = [crossings.interpolated((limits * each).clip(max=sizes[-1])) for each in (0.8, 1.2)]
@@ -169,11 +169,15 @@ def _by_toys(
     errors = relative * (1 - level) / (2 * density) / slopes
     doubts = []
     if in_tail[0] < 10:
-        doubts.append(f"Only about {in_tail[0]:.0f} toys decide the observed limit. Raise replicates.")
+        doubts.append(
+            f"Only about {in_tail[0]:.0f} toys decide the observed limit. Raise replicates."
+        )
     return crossings, np.where(limits < crossings.ceiling, errors, np.nan), doubts
 
 
-def _crossings(log_cls: Any, profile: SignalProfile, level: float, near: float) -> Crossings:
+def _crossings(
+    log_cls: Callable[[Floats], Floats], profile: SignalProfile, level: float, near: float
+) -> Crossings:
     """Find the limits on the scale of normal scores, where each curve of CLs is almost straight."""
     spread = profile.spread
     return Crossings.of(

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from mle_jax.fitting.derived import Derived, Method
-    from mle_jax.fitting.profiles import Quantity
     from mle_jax.fitting.limits import UpperLimit
+    from mle_jax.fitting.profiles import Quantity
     from mle_jax.inference import Bootstrap, TestResult
 
 Missing: TypeAlias = Literal["raise", "drop"] | None

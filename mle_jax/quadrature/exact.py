@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from mle_jax.data import Column, InputTable, Schema, checked_rows
-from mle_jax.quadrature.integration import Integrand, PanelBudget, ScoreIntegrals
-from mle_jax.quadrature.supports import Support, SupportLike
 from mle_jax.likelihood import LogDensity, Tracing, Wrapper
 from mle_jax.parameters import Parameters
+from mle_jax.quadrature.integration import Integrand, PanelBudget, ScoreIntegrals
+from mle_jax.quadrature.supports import Support, SupportLike
 from mle_jax.results import Array, Floats, InputError, Ints, Path
 from mle_jax.runtime import Kernel, Placement, in_parallel
 from mle_jax.solvers import write
@@ -148,7 +148,10 @@ class ExactModel:
 
     def nodes(self, rows: Ints, budget: PanelBudget) -> tuple[Floats, Floats]:
         """The outcomes and the weights of a quadrature rule for each of some rows."""
-        size, basis = min(len(self), _ROWS_AT_ONCE) if budget == QUICK else 1, np.eye(len(self.point))
+        size, basis = (
+            min(len(self), _ROWS_AT_ONCE) if budget == QUICK else 1,
+            np.eye(len(self.point)),
+        )
         blocks = np.split(rows, np.arange(size, len(rows), size))
         parts = [self._of_rows(Integrand.nodes, block, basis, budget, size) for block in blocks]
         nodes, weights = map(np.concatenate, zip(*parts, strict=True))

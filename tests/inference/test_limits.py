@@ -131,7 +131,7 @@ def test_toys_give_the_exact_limit_of_a_small_count(n, b):
         return optimize.brentq(lambda s: poisson.cdf(n, s + b) / poisson.cdf(n, b) - 0.05, 0, 50)
 
     fit, sample = counting(n, b)
-    limit = fit.upper_limit("s", sample=sample, replicates=4000)
+    limit = fit.upper_limit("s", sample=sample, replicates=6000)
     assert abs(limit.observed - exact(n)) < 3 * limit.observed_se < 0.1 * limit.observed
     assert abs(limit.expected[2] - exact(poisson.median(b))) < 3 * limit.expected_se[2]
     assert "Monte Carlo" in repr(limit)
@@ -150,7 +150,9 @@ def test_toys_of_a_joint_fit_agree_with_a_closed_form():
     limit = mle.fit_joint(terms, {"mu": 0.0, "b": 0.0}).upper_limit("mu", sample=sample)
     centres = np.append(-0.7 / 2**0.5, BANDS)
     wanted = 2**0.5 * (centres + norm.isf(0.05 * norm.cdf(centres)))
-    assert (abs(limits(limit) - wanted) < 3.5 * np.append(limit.observed_se, limit.expected_se)).all()
+    assert (
+        abs(limits(limit) - wanted) < 3.5 * np.append(limit.observed_se, limit.expected_se)
+    ).all()
 
 
 def test_the_formulae_are_doubted_for_few_events():

@@ -8,12 +8,12 @@ import numpy as np
 
 from mle_jax.data import InputTable
 from mle_jax.efficiency.designs.criteria import Criterion, best_weights, rounded
-from mle_jax.efficiency.information import quantities_of
-from mle_jax.quadrature.exact import ExactModel
 from mle_jax.efficiency.exact.measure import measure_exactly, row_informations
-from mle_jax.quadrature.supports import SupportLike
+from mle_jax.efficiency.information import quantities_of
 from mle_jax.fitting import check_choice, check_count
 from mle_jax.parameters import Parameters
+from mle_jax.quadrature.exact import ExactModel
+from mle_jax.quadrature.supports import SupportLike
 from mle_jax.report import get_axes, literal
 from mle_jax.results import Floats, InputError, Ints, trees, warn
 from mle_jax.runtime import host_algebra

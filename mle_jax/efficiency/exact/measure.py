@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.quadrature.exact import ACCURACY, WRONG_MASS, ExactModel
-from mle_jax.quadrature.integration import ScoreIntegrals, lost_at_edges
 from mle_jax.efficiency.reasons import JUMPS, Measurement, check_size, naming
 from mle_jax.efficiency.score_sums import RESOLUTION, ScoreSums, square_root, whitening
 from mle_jax.efficiency.ties import nudge
+from mle_jax.quadrature.exact import ACCURACY, WRONG_MASS, ExactModel
+from mle_jax.quadrature.integration import ScoreIntegrals, lost_at_edges
 from mle_jax.results import Bools, Floats, warn
 
 # An integral with a larger relative error is taken not to exist.

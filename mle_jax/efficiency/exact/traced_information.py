@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import as_parts
+from mle_jax.efficiency.ties import generic_direction
+from mle_jax.parameters import Parameters
 from mle_jax.quadrature.exact import (
     MOST_HINTS,
     outcome_field,
@@ -21,8 +23,6 @@ from mle_jax.quadrature.integration import (
     lost_at_edges,
 )
 from mle_jax.quadrature.supports import Support, SupportLike
-from mle_jax.efficiency.ties import generic_direction
-from mle_jax.parameters import Parameters
 from mle_jax.results import Array, Path, trees
 from mle_jax.tracing import Density, has_switches
 

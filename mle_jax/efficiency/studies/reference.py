@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mle_jax.data import Stack
-from mle_jax.quadrature.exact import ExactModel
 from mle_jax.efficiency.exact.measure import measure_exactly
 from mle_jax.efficiency.reasons import entry_gradients
 from mle_jax.efficiency.simulated.known_model import SimulationModel
@@ -13,6 +12,7 @@ from mle_jax.efficiency.simulated.measure import PATIENCE, DrawBudget, measure
 from mle_jax.efficiency.simulated.scorer import Scorer
 from mle_jax.fitting import fit
 from mle_jax.likelihood import BatchTerm, LogDensity, Scores
+from mle_jax.quadrature.exact import ExactModel
 from mle_jax.results import Floats, InputError, warn
 
 # The draws that a target outside the family is fitted to take at most this much memory.

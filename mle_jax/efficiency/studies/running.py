@@ -8,8 +8,6 @@ from typing import Any, cast
 import numpy as np
 
 from mle_jax.efficiency.bounds import ByName, by_entry
-from mle_jax.quadrature.exact import ExactModel
-from mle_jax.quadrature.supports import SupportLike
 from mle_jax.efficiency.simulated.known_model import Sampler, SimulationModel
 from mle_jax.efficiency.simulated.measure import MAX_DRAWS, TOLERANCE, DrawBudget
 from mle_jax.efficiency.studies.estimators import MLE, Estimator, checked_estimators, run_estimators
@@ -20,6 +18,8 @@ from mle_jax.fitting import Fits, check_choice, check_count, fit_many
 from mle_jax.inference import without_comparison
 from mle_jax.likelihood import LogDensity, per_example
 from mle_jax.parameters import Parameters
+from mle_jax.quadrature.exact import ExactModel
+from mle_jax.quadrature.supports import SupportLike
 from mle_jax.results import CovType, FitWarning, InputError, check_level, listing, warn
 from mle_jax.solvers import Progress
 

@@ -21,7 +21,7 @@ from mle_jax.results import Floats, InputError, Ints, listing
 _ACCURACY = 1e-6
 # An outcome that has less than this share of its row's probability is left out.
 _NEGLIGIBLE = 1e-13
-MOST_ROWS = 100_000
+_MOST_ROWS = 100_000
 
 
 def asimov(handle: Handle, support: Any, outcome: Any, null: Floats, other: Floats) -> Likelihood:
@@ -66,8 +66,10 @@ def _expected_rows(
     if len(design.columns) == 1:
         count = design.frequencies.sum(keepdims=True)
         design = Rows((np.zeros(1),), count, count, range(1))
-    if len(design) > MOST_ROWS:
-        raise InputError(f"support= integrates at most {MOST_ROWS:,} rows. Bin them, or use sample=.")
+    if len(design) > _MOST_ROWS:
+        raise InputError(
+            f"support= integrates at most {_MOST_ROWS:,} rows. Bin them, or use sample=."
+        )
     model = ExactModel(density, other, support, outcome, design.columns, slot)
 
     def with_outcomes(chosen: Ints, nodes: Floats, weights: Floats) -> Rows:

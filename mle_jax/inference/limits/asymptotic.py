@@ -40,7 +40,9 @@ class Asymptotic:
         # This is how many errors the estimate lies below 0, were it free to be negative.
         deficit = np.where(q <= q_asimov, np.sqrt(q) - distance, (q - q_asimov) / (2 * distance))
         excesses = np.column_stack([-deficit.clip(max=1e6), np.tile(BANDS, (len(sizes), 1))])
-        return scipy_special.log_ndtr(excesses - distance[:, None]) - scipy_special.log_ndtr(excesses)
+        return scipy_special.log_ndtr(excesses - distance[:, None]) - scipy_special.log_ndtr(
+            excesses
+        )
 
     def doubts(self, sizes: Floats) -> list[str]:
         """Say why the formulae may not hold, from the profile at the two outer expected limits."""

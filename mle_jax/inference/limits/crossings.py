@@ -72,4 +72,6 @@ class Crossings:
         below = np.flatnonzero(self.heights[:, curve] <= self.target)[-1]
         if len(ends := self.sizes[below : below + 2]) == 1:
             return self.ceiling
-        return brentq(lambda size: self.interpolated(size)[curve] - self.target, *ends, xtol=1e-12 * ends[1])
+        return brentq(
+            lambda size: self.interpolated(size)[curve] - self.target, *ends, xtol=1e-12 * ends[1]
+        )

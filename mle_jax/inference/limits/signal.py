@@ -66,7 +66,9 @@ class Signal:
             return likelihood.value(starts), starts
         pinned = Pinned(likelihood, starts, is_free)
         state = minimize(pinned, starts[:, is_free], steps=100, tolerance=1e-9, stagnation=1e-7)
-        return np.where(state.decrement < _CONVERGED, state.value, np.nan), pinned.points(state.point)
+        return np.where(state.decrement < _CONVERGED, state.value, np.nan), pinned.points(
+            state.point
+        )
 
     def nonnegative(
         self, batch: Likelihood, starts: Floats, with_signal: Floats
@@ -80,7 +82,9 @@ class Signal:
         coordinate = self.parameters.coordinate_of(self.entry)
         slopes = batch.value_and_grad(points)[1][:, coordinate]
         if len(rising := np.flatnonzero(~(slopes >= 0) | np.isnan(values))):
-            values[rising], points[rising] = self.fitted(batch.only(rising), with_signal[rising], None)
+            values[rising], points[rising] = self.fitted(
+                batch.only(rising), with_signal[rising], None
+            )
         return values, points
 
     def _points(self, sizes: Floats | float) -> Floats:

@@ -74,11 +74,12 @@ class Toys:
 
         def of_chunk(draw: Callable[[], FitChunk], device: jax.Device) -> Floats:
             stacks = draw().stacks
-            starts = np.tile(held[0], (len(stacks[0].sizes), 1))
+            each = np.ones((len(stacks[0].sizes), 1))
+            starts = each * held[0]
             lengths = list(map(partial(tile_length, placement), summands, stacks))
             batch = batch_likelihood(summands, placement, lengths, FitChunk(stacks, starts), device)
-            fits = [signal.fitted(batch, starts * 0 + at, s) for at, s in zip(held, sizes, strict=True)]
-            least, best = signal.nonnegative(batch, starts * 0 + truth, fits[0][1])
+            fits = [signal.fitted(batch, each * at, s) for at, s in zip(held, sizes, strict=True)]
+            least, best = signal.nonnegative(batch, each * truth, fits[0][1])
             rises = np.array([value for value, _ in fits]) - least
             return 2 * rises.clip(0) * (sizes[:, None] > signal.sizes(best))
 

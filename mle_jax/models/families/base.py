@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mle_jax.quadrature.supports import Support
 from mle_jax.models.families.linking import Linking, OfRow, Tree, predictor
 from mle_jax.models.families.links import LOG, LOGIT, Link, link_of
+from mle_jax.quadrature.supports import Support
 from mle_jax.results import Array, Bools, Floats, InputError, RatioKind, listing
 
 Kind: TypeAlias = Literal["number", "binary", "nominal", "ordinal"]

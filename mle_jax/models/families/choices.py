@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.nn import log_softmax, logsumexp
 
-from mle_jax.quadrature.supports import Support
 from mle_jax.lazy import scipy_special
 from mle_jax.models.families.base import (
     COUNTS,
@@ -24,6 +23,7 @@ from mle_jax.models.families.lines import least_squares, sampled
 from mle_jax.models.families.linking import Linking, Tree, offset
 from mle_jax.models.families.links import CLOGLOG, LOGIT, LOGLOG, PROBIT, Link
 from mle_jax.parameters import ordered
+from mle_jax.quadrature.supports import Support
 from mle_jax.results import Array, Floats, InputError
 from mle_jax.special import log_complement, log_factorial
 

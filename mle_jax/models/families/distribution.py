@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.quadrature.distribution import RESOLUTIONS, Distribution, node_count
 from mle_jax.models.evaluation import FEW_ROWS, evaluated, in_each_row, reduced, values_at
 from mle_jax.models.families.base import (
     CENSORING,
@@ -23,6 +22,7 @@ from mle_jax.models.families.base import (
 )
 from mle_jax.models.families.linking import OfValues, Tree, linked
 from mle_jax.models.families.links import IDENTITY, LOGLOG, Link, link_within
+from mle_jax.quadrature.distribution import RESOLUTIONS, Distribution, node_count
 from mle_jax.results import Array, Floats, InputError, Problem
 from mle_jax.special import IMPOSSIBLE, log_complement
 

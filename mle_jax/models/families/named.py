@@ -6,7 +6,6 @@ import numpy as np
 from jax.scipy import stats
 
 from mle_jax import dist
-from mle_jax.quadrature.supports import Support
 from mle_jax.models.families import choices, counts, survival
 from mle_jax.models.families.base import COUNTS, LINE, POSITIVE, SHARE, Faults, through
 from mle_jax.models.families.continuous import LINEAR
@@ -15,6 +14,7 @@ from mle_jax.models.families.linking import Linking, Tree
 from mle_jax.models.families.links import IDENTITY, LOG, LOGIT, between
 from mle_jax.models.families.own import from_density
 from mle_jax.parameters import bounded, positive
+from mle_jax.quadrature.supports import Support
 from mle_jax.results import Array
 from mle_jax.special import LOG_SQRT_2PI, log_complement, log_normal_cdf, stirling_error
 from mle_jax.special.elementary import expm1_remainder, log1p_remainder, scaled_expm1

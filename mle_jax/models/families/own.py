@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax.quadrature.supports import Support, SupportLike
 from mle_jax.models.evaluation import in_each_row
 from mle_jax.models.families.base import CENSORING, Family, through
 from mle_jax.models.families.linking import Linking, OfValues, Tree
 from mle_jax.models.families.links import Link, link_of, link_within
+from mle_jax.quadrature.supports import Support, SupportLike
 from mle_jax.results import Array, Floats, InputError, listing
 from mle_jax.tracing import Frozen, check_is_not_scipys
 

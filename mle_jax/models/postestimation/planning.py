@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.quadrature.supports import Support
 from mle_jax.inference import Handle
 from mle_jax.likelihood import FormulaDensity
 from mle_jax.models.families.base import (
@@ -16,6 +15,7 @@ from mle_jax.models.families.base import (
 from mle_jax.models.families.distribution import completed
 from mle_jax.models.families.linking import Tree, key_of
 from mle_jax.models.formula_model import FormulaModel, with_offsets_joined
+from mle_jax.quadrature.supports import Support
 from mle_jax.results import Array, InputError
 
 

@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from mle_jax.quadrature.supports import Support
 from mle_jax.models.families import own
 from mle_jax.models.families.base import Family, configured
 from mle_jax.models.families.linking import Linking
 from mle_jax.models.families.links import link_of
 from mle_jax.models.families.registry import FAMILIES
+from mle_jax.quadrature.supports import Support
 from mle_jax.report.storage.codec import (
     BOOL,
     FLOAT,
