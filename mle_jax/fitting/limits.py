@@ -94,8 +94,8 @@ def upper_limit(
         raise InputError(f"A limit is on one number, such as {fit.names[entries[0]]}.")
     if (support is None) == (toys is None):
         raise InputError(
-            "Give either support=, such as mle.efficiency.integers(0), for the asymptotic formulae, "
-            "or sample= for toys."
+            "Give either support=, such as mle.efficiency.integers(0), for the asymptotic "
+            "formulae, or sample= for toys."
         )
     with np.errstate(all="ignore"), host_algebra(fit.n_free):
         profile = SignalProfile.of(handle, int(entries[0]))

@@ -295,7 +295,8 @@ class Fit(Handled, Pickled):
             >>> def normal(params, x):
             ...     return stats.norm.logpdf(x, params["mu"])
             >>> fit = mle.fit(normal, np.array([-1.0, 1.0, -2.0, 2.0]), {"mu": 0.0})
-            >>> print(round(fit.upper_limit("mu", support=(-np.inf, np.inf)).observed, 2))  # 1.96/√4
+            >>> limit = fit.upper_limit("mu", support=(-np.inf, np.inf))
+            >>> print(round(limit.observed, 2))  # 1.96 / √4
             0.98
         """
         toys = None if sample is None else inference.Toys(sample, replicates, seed, progress)

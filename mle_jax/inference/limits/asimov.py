@@ -119,5 +119,5 @@ def _outcome_slot(term: Observations, outcome: str | None) -> int:
         if not fields[slot].shape:
             return slot
     raise InputError(
-        "support= integrates over one number in each row, and this outcome has several. Use sample=."
+        "support= integrates over one number in each row, and this term has more. Use sample=."
     )

@@ -41,7 +41,7 @@ class Crossings:
         ceiling: float,
         tolerance: Callable[[Floats], Floats],
     ) -> "Crossings":
-        """Evaluate the curves at each estimated crossing, until each is near a size already tried."""
+        """Evaluate the curves at each estimated crossing, until all are near sizes tried."""
         last = min(_FURTHEST * first.max(), _BELOW_CEILING * ceiling)
         sizes = np.append(0.0, np.unique(first.clip(max=last)))
         heights = np.pad(curves(sizes[1:]), [(1, 0), (0, 0)])

@@ -116,7 +116,7 @@ class SignalProfile:
         signal = Signal(likelihood.parameters, entry)
         profile = SignalProfile(signal, likelihood, solution.point, float(solution.value))
         (value,), (point,) = profile.at(np.zeros(1))
-        # A maximum on an edge is approached and not reached, so the fit at 0 may be a little better.
+        # A maximum on an edge is only approached, so the fit at 0 may be a little better.
         if profile.estimate < 0 or value < profile.least:
             return SignalProfile(signal, likelihood, point, value, profile._fits)
         return profile
