@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from mle_jax.inference.intervals.quantities import Quantities, each_at_its_own_point
     from mle_jax.inference.limits.asymptotic import Asymptotic
     from mle_jax.inference.limits.crossings import Crossings
-    from mle_jax.inference.limits.signal import BANDS, Signal, SignalProfile
+    from mle_jax.inference.limits.signal import BANDS, SignalProfile
     from mle_jax.inference.limits.toys import Toys
     from mle_jax.inference.small_sample.adjustment import adjustment
     from mle_jax.inference.small_sample.batch_adjustment import adjustments

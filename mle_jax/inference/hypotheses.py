@@ -8,6 +8,7 @@ import numpy as np
 
 from mle_jax.inference.bootstrap.refits import refits
 from mle_jax.inference.handle import Handle
+from mle_jax.lazy import scipy_special
 from mle_jax.likelihood import batch_terms
 from mle_jax.results import Covariance, Estimate, Floats, InputError, warn
 
@@ -34,6 +35,11 @@ class TestResult:
     df: int
     pvalue: float
     reference: str
+
+    @property
+    def significance(self) -> float:
+        """The p-value in standard deviations: the z above which a normal has that chance."""
+        return float(-scipy_special.ndtri(self.pvalue))
 
     def __str__(self) -> str:
         return (

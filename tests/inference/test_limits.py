@@ -214,3 +214,9 @@ def test_the_outcome_must_be_named_and_be_the_random_column():
         fit.upper_limit("s", support=COUNTS)
     with pytest.raises(mle.InputError, match="total over"):
         fit.upper_limit("s", support=COUNTS, outcome="exposure")
+
+
+def test_the_significance_of_an_excess_is_its_number_of_errors():
+    x = np.array([1.5, 2.5, 2.5, 3.5])
+    null, full = (mle.fit(normal, x, {"mu": mu}) for mu in (mle.fixed(0.0), mle.positive(1.0)))
+    assert_allclose(mle.lr_test(null, full).significance, 5.0)
