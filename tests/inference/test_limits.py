@@ -220,3 +220,11 @@ def test_the_significance_of_an_excess_is_its_number_of_errors():
     x = np.array([1.5, 2.5, 2.5, 3.5])
     null, full = (mle.fit(normal, x, {"mu": mu}) for mu in (mle.fixed(0.0), mle.positive(1.0)))
     assert_allclose(mle.lr_test(null, full).significance, 5.0)
+
+
+@pytest.mark.parametrize("factor", [0, 2])
+def test_a_sampler_with_another_signal_is_refused(factor):
+    with pytest.raises(mle.InputError, match="does not draw from the density"):
+        counting(22, 20.0)[0].upper_limit(
+            "s", sample=lambda key, p: jax.random.poisson(key, factor * p["s"] + 20)
+        )

@@ -101,7 +101,8 @@ def _expected_rows(
         raise InputError(
             f"The density's total over {support} is {sums[0, worst]:.7g}, and should be "
             f"{totals[worst]:.7g}. Check that the function has all its constants, and that support "
-            "covers every outcome and no more. If a narrow peak is missed, use sample=."
+            "covers every outcome and no more. With expected_count it must be the intensity. If a "
+            "narrow peak is missed, use sample=."
         )
     rows = Rows.joined(settled)
     return replace(rows, numbers=range(len(rows)))

@@ -50,14 +50,14 @@ class Asymptotic:
         low, high = sizes / np.sqrt(profile.statistics(sizes))
         if not 1 / _MOST_GROWTH < high / low < _MOST_GROWTH:
             doubts.append(
-                f"The error of {signal.name} changes by a factor of {high / low:.2g} over the "
-                "expected limits, as it does with few events."
+                f"The error of {signal.name} changes by over 30% across the expected limits. The "
+                "usual causes are few events, a very uncertain signal, or one not linear in it."
             )
         points = np.array([profile.best, profile.at(sizes)[1][0], signal.parameters.start])
         hessians = profile.likelihood.value_grad_hessian(points, identities(points))[2]
         information = abs(hessians.diagonal(axis1=1, axis2=2))
         is_lost = information[0] < _NO_INFORMATION * np.nanmax(information[1:], axis=0)
-        is_lost[signal.parameters.coordinate_of(signal.entry)] = False
+        is_lost[signal.coordinate] = False
         if is_lost.any():
             names = np.array(signal.parameters.names)[signal.parameters.entries_of(is_lost)]
             doubts.append(

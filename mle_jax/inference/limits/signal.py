@@ -46,6 +46,10 @@ class Signal:
     def ceiling(self) -> float:
         return float(self.parameters.ceiling[self.entry])
 
+    @property
+    def coordinate(self) -> int:
+        return self.parameters.coordinate_of(self.entry)
+
     def sizes(self, points: Floats) -> Floats:
         return self.parameters.values(points)[..., self.entry]
 
@@ -60,8 +64,8 @@ class Signal:
         near = starts.clip(first - _FURTHEST_START, first + _FURTHEST_START)
         starts = np.where(self.parameters.logarithmic, near, starts)
         if sizes is not None:
-            coordinate = self.parameters.coordinate_of(self.entry)
-            is_free[coordinate], starts[:, coordinate] = False, self._points(sizes)[:, coordinate]
+            is_free[self.coordinate] = False
+            starts[:, self.coordinate] = self._points(sizes)[:, self.coordinate]
         if not is_free.any():
             return likelihood.value(starts), starts
         pinned = Pinned(likelihood, starts, is_free)
@@ -79,8 +83,7 @@ class Signal:
         `with_signal`.
         """
         values, points = self.fitted(batch, starts, 0.0)
-        coordinate = self.parameters.coordinate_of(self.entry)
-        slopes = batch.value_and_grad(points)[1][:, coordinate]
+        slopes = batch.value_and_grad(points)[1][:, self.coordinate]
         if len(rising := np.flatnonzero(~(slopes >= 0) | np.isnan(values))):
             values[rising], points[rising] = self.fitted(
                 batch.only(rising), with_signal[rising], None

@@ -21,6 +21,8 @@ from mle_jax.solvers import Progress
 _TIE = 1e-4
 # A larger share of toys without a maximum would bias the tails that remain.
 _MOST_FAILED = 0.01
+# A mean score is not 0 if it exceeds this many of its standard errors.
+_OFF_CENTRE = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,7 +74,7 @@ class Toys:
         summands = [term.summand for term in handle.likelihood.terms]
         held = profile.at(sizes)[1]
 
-        def of_chunk(draw: Callable[[], FitChunk], device: jax.Device) -> Floats:
+        def of_chunk(draw: Callable[[], FitChunk], device: jax.Device) -> tuple[Floats, Floats]:
             stacks = draw().stacks
             each = np.ones((len(stacks[0].sizes), 1))
             starts = each * held[0]
@@ -81,15 +83,23 @@ class Toys:
             fits = [signal.fitted(batch, each * at, s) for at, s in zip(held, sizes, strict=True)]
             least, best = signal.nonnegative(batch, each * truth, fits[0][1])
             rises = np.array([value for value, _ in fits]) - least
-            return 2 * rises.clip(0) * (sizes[:, None] > signal.sizes(best))
+            scores = batch.value_and_grad(each * truth)[1][:, signal.coordinate]
+            return 2 * rises.clip(0) * (sizes[:, None] > signal.sizes(best)), scores
 
         draws, parts = drawn_chunks(handle, self.replicates, self.sample, seed, truth), []
         for first in range(0, len(draws), len(placement.feeders)):
             wave = zip(draws[first:], placement.feeders, strict=False)
             for part in in_parallel([partial(of_chunk, *pair) for pair in wave]):
                 parts.append(part)
-                bar.advance(part.shape[1])
-        statistics = np.hstack(parts)
+                bar.advance(len(part[1]))
+        statistics, scores = map(np.hstack, zip(*parts, strict=True))
+        # Without a signal, the score's mean may rest on events too rare to be drawn.
+        is_off = abs(scores.mean()) > _OFF_CENTRE * scores.std() / len(scores) ** 0.5
+        if is_off and signal.sizes(truth) > sizes[0] / 2:
+            raise InputError(
+                f"The sampler does not draw from the density: in its toys, the score of "
+                f"{signal.name} does not have a mean of 0. Check how each uses {signal.name}."
+            )
         if (failed := np.isnan(statistics).mean(axis=1).max()) > _MOST_FAILED:
             raise InputError(
                 f"The fits of {failed:.0%} of the toys found no maximum. Use mle.bounded or "

@@ -29,7 +29,7 @@ def _miscount(joint: Joint, rows: ReadingRows) -> str:
     if counts.rows > 1 and reads.adds_shared_sum:
         return (
             f"Each of the {counts.rows:,} rows adds the same sum over a latent leaf, so its prior "
-            "would count that many times."
+            "would count that many times. Dividing it by their number cannot be checked."
         )
     if rows.places.shape[1] != reads.width or rows.places[:, 0].size < counts.rows:
         return ""
@@ -48,7 +48,8 @@ def _miscount(joint: Joint, rows: ReadingRows) -> str:
             if times.max() > 1:
                 names = joint.name(distinct[times.argmax()])
                 return (
-                    f"The prior of {names} stands in {times.max():,} rows, and would count in each."
+                    f"The prior of {names} stands in {times.max():,} rows. It would count in each, "
+                    "and dividing it by their number cannot be checked."
                 )
     return ""
 
