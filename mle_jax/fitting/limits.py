@@ -1,7 +1,7 @@
 """`Fit.upper_limit`, and its result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -51,8 +51,8 @@ class UpperLimit:
     expected_se: Floats
     replicates: int
     doubt: str
-    sizes: Floats = field(kw_only=True)
-    curves: Floats = field(kw_only=True)
+    sizes: Floats
+    curves: Floats
 
     def __repr__(self) -> str:
         method = f"from {self.replicates:,} toys" if self.replicates else "asymptotic"
@@ -112,7 +112,7 @@ def upper_limit(
     curves = 2 * scipy_special.ndtr(-crossings.interpolated(sizes))
     replicates, observed = 0 if toys is None else toys.replicates, float(limits[0])
     values = observed, limits[1:], float(errors[0]), errors[1:]
-    return UpperLimit(name, level, *values, replicates, doubt, sizes=sizes, curves=curves)
+    return UpperLimit(name, level, *values, replicates, doubt, sizes, curves)
 
 
 def _checked_handle(fit: Handled) -> Handle:

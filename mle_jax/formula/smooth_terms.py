@@ -3,10 +3,11 @@
 import ast
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
-from mle_jax.data import FormulaRows, Frame
+from mle_jax.data import FormulaRows, Frame, combinations, lies_within
 from mle_jax.formula.evaluation.expressions import Expression
 from mle_jax.formula.evaluation.smooth import Curve, curves, is_factor
 from mle_jax.formula.matrices import Formula, Matrix
@@ -70,8 +71,8 @@ def with_smooths_checked(
 
 
 def _is_constant_within(rows: FormulaRows, column: str, factor: list[str]) -> bool:
-    codes = np.array([rows.columns[each].factorize()[0] for each in (column, *factor)])
-    return np.unique(codes, axis=1).shape[1] == np.unique(codes[1:], axis=1).shape[1]
+    coarser, *parts = (rows.columns[each].factorize()[0] for each in (column, *factor))
+    return lies_within(reduce(combinations, parts), coarser)
 
 
 def curves_of(matrix: Matrix) -> Iterator[tuple[str, Curve]]:

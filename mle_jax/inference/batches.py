@@ -120,8 +120,8 @@ def batch_likelihood(
     lengths: Sequence[int],
     chunk: FitChunk,
     device: jax.Device,
-) -> Likelihood:
-    """Return the likelihoods of a chunk's data sets, in a derivative mode that suits its starts."""
+) -> tuple[Likelihood, Floats]:
+    """Return a chunk's likelihoods, in a derivative mode that suits its starts, and their units."""
     units = batch_units(summands, chunk.stacks)
     batch = Likelihood.summing(
         BatchTerm.of(summand, stack, units, length, placement, device)
@@ -129,7 +129,7 @@ def batch_likelihood(
         if len(stack.rows)
     )
     some = np.arange(min(len(chunk.starts), 8))
-    return batch.with_mode(finite_mode(batch.only(some), chunk.starts[some], hessian=True))
+    return batch.with_mode(finite_mode(batch.only(some), chunk.starts[some], hessian=True)), units
 
 
 def _together(
@@ -141,8 +141,7 @@ def _together(
 ) -> Solved:
     """Take Newton steps on all the data sets of a chunk at once."""
     with host_algebra(chunk.starts.shape[1]):
-        units = batch_units(summands, chunk.stacks)
-        batch = batch_likelihood(summands, placement, lengths, chunk, device)
+        batch, units = batch_likelihood(summands, placement, lengths, chunk, device)
         solutions = run_on_batch(_first_attempt, batch, chunk.starts, chunk.bases)
         if (is_lost := np.isinf(solutions.value)).sum() >= _FEWEST_LOST:
             pooled = _single(summands, chunk, batch, is_lost)

@@ -7,7 +7,7 @@ from mle_jax.lazy import export_lazily
 if TYPE_CHECKING:
     from mle_jax.tracing.analysis.entrywise import entrywise
     from mle_jax.tracing.analysis.index_ranges import looks_up, marking_bad_indices
-    from mle_jax.tracing.analysis.latent_priors import normal_priors
+    from mle_jax.tracing.analysis.latent_priors import adds_shared_sum, normal_priors
     from mle_jax.tracing.analysis.latent_reads import LatentReads, summed_over_rows
     from mle_jax.tracing.analysis.predictors import Predictors
     from mle_jax.tracing.analysis.reduced import reduced

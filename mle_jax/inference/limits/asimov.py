@@ -13,12 +13,10 @@ from mle_jax.data import Data, Rows, ones
 from mle_jax.inference.bootstrap.replicates import expected_count
 from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import Likelihood, Observations, naming_term
-from mle_jax.quadrature.exact import QUICK, THOROUGH, ExactModel, outcome_field
+from mle_jax.quadrature.exact import ACCURACY, QUICK, THOROUGH, ExactModel, outcome_field
 from mle_jax.quadrature.supports import Support
 from mle_jax.results import Floats, InputError, Ints, listing
 
-# A total probability must be this near to 1, so that no faint peak of the signal is missed.
-_ACCURACY = 1e-6
 # An outcome that has less than this share of its row's probability is left out.
 _NEGLIGIBLE = 1e-13
 _MOST_ROWS = 100_000
@@ -88,7 +86,8 @@ def _expected_rows(
         nodes, chosen = nodes[is_used], pending[places]
         masses = weights[is_used] * masses_at(with_outcomes(chosen, nodes, ones(len(nodes))))
         sums = np.array([np.bincount(places, each, len(pending)) for each in masses]).T
-        is_good = (abs(sums - totals) <= _ACCURACY * totals.max()).all(axis=1)
+        # A looser check of the totals would miss a faint peak of the signal.
+        is_good = (abs(sums - totals) <= ACCURACY * totals.max()).all(axis=1)
         kept = is_good[places] & (abs(masses[0]) > _NEGLIGIBLE * totals[0])
         shares = (masses[0] * design.frequencies[chosen])[kept]
         settled.append(with_outcomes(chosen[kept], nodes[kept], shares))

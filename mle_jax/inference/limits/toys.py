@@ -79,7 +79,8 @@ class Toys:
             each = np.ones((len(stacks[0].sizes), 1))
             starts = each * held[0]
             lengths = list(map(partial(tile_length, placement), summands, stacks))
-            batch = batch_likelihood(summands, placement, lengths, FitChunk(stacks, starts), device)
+            chunk = FitChunk(stacks, starts)
+            batch, _ = batch_likelihood(summands, placement, lengths, chunk, device)
             fits = [signal.fitted(batch, each * at, s) for at, s in zip(held, sizes, strict=True)]
             least, best = signal.nonnegative(batch, each * truth, fits[0][1])
             rises = np.array([value for value, _ in fits]) - least

@@ -1,4 +1,4 @@
-"""The normal priors in a log-density: the squares of latent entries that it adds without data."""
+"""The priors in a log-density: sums and squares of latent entries that it adds without data."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from mle_jax.tracing import jaxprs
 from mle_jax.tracing.analysis.latent_reads import LatentReads
 from mle_jax.tracing.nodes import JaxprEqn
 
-_SUMS = {"add", "sub", "neg", "reshape", "squeeze", "convert_element_type", "reduce_sum"}
+_ADDITIONS = {"add", "sub", "neg", "reshape", "convert_element_type"}
+_SUMS = {*_ADDITIONS, "squeeze", "reduce_sum"}
 _SCALINGS = {"mul", "div", "select_n"}
 _LINEAR = {*_SUMS, *_SCALINGS, "slice", "broadcast_in_dim", "dot_general", "triangular_solve"}
 
@@ -50,6 +51,19 @@ def normal_priors(reads: LatentReads) -> Iterator[NormalPrior]:
             addends += [(each, is_in_every_row) for each in inputs]
         elif name == "select_n" or (name in _SCALINGS and len(inputs) - len(factors) == 1):
             addends += [(each, is_in_every_row and of_row.isdisjoint(factors)) for each in inputs]
+
+
+def adds_shared_sum(reads: LatentReads) -> bool:
+    """Whether every row adds the same sum over latent entries, as a misplaced prior does."""
+    moved = jaxprs.downstream(reads.rest, reads.reads)
+    makers, addends = {eqn.outvars[0]: eqn for eqn in reads.rest}, [reads.program.output]
+    while addends:
+        if (var := addends.pop()) not in moved or (eqn := makers.get(var)) is None:
+            continue
+        if eqn.primitive.name == "reduce_sum" and var not in reads.program.from_row:
+            return True
+        addends += jaxprs.variables(eqn.invars) if eqn.primitive.name in _ADDITIONS else []
+    return False
 
 
 def _is_square(eqn: JaxprEqn) -> bool:

@@ -25,7 +25,6 @@ from mle_jax.tracing.traces import precision
 # These operations change from one branch to another, or jump.
 _SWITCHES = {"abs", "sign", "max", "min", "relu", "lt", "le", "gt", "ge", "floor", "ceil", "round"}
 _COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
-_SUMS = {"add", "sub", "neg", "reshape", "convert_element_type"}
 
 
 @final
@@ -80,19 +79,6 @@ class LatentReads:
         moved = jaxprs.downstream(self.rest, self.reads)
         eqns = (eqn for eqn in self.rest if not moved.isdisjoint(jaxprs.variables(eqn.invars)))
         return any((jaxprs.library_function(e) or e.primitive.name) in _SWITCHES for e in eqns)
-
-    @property
-    def adds_shared_sum(self) -> bool:
-        """Whether every row adds the same sum over latent entries, as a misplaced prior does."""
-        moved = jaxprs.downstream(self.rest, self.reads)
-        makers, addends = {eqn.outvars[0]: eqn for eqn in self.rest}, [self.program.output]
-        while addends:
-            if (var := addends.pop()) not in moved or (eqn := makers.get(var)) is None:
-                continue
-            if eqn.primitive.name == "reduce_sum" and var not in self.program.from_row:
-                return True
-            addends += jaxprs.variables(eqn.invars) if eqn.primitive.name in _SUMS else []
-        return False
 
     def uses(self) -> list[set[str]]:
         """For each leaf, the names of the operations that take its entries."""

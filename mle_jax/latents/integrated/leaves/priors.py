@@ -6,7 +6,7 @@ from mle_jax.latents.integrated.leaves.joint import Joint
 from mle_jax.latents.integrated.leaves.reading_rows import ReadingRows
 from mle_jax.likelihood import naming_term
 from mle_jax.results import Bools, InputError
-from mle_jax.tracing import LatentReads, jaxprs, normal_priors
+from mle_jax.tracing import LatentReads, adds_shared_sum, jaxprs, normal_priors
 
 # A leaf of at most this many entries, which has no prior, is taken for coefficients.
 _MOST_COEFFICIENTS = 16
@@ -26,14 +26,13 @@ def check_counted_once(joint: Joint) -> None:
 
 def _miscount(joint: Joint, rows: ReadingRows) -> str:
     counts, reads = rows.term.counts, rows.reads
-    if counts.rows > 1 and reads.adds_shared_sum:
+    if counts.rows > 1 and adds_shared_sum(reads):
         return (
             f"Each of the {counts.rows:,} rows adds the same sum over a latent leaf, so its prior "
             "would count that many times. Dividing it by their number cannot be checked."
         )
     if rows.places.shape[1] != reads.width or rows.places[:, 0].size < counts.rows:
         return ""
-    places = rows.places.swapaxes(1, 2).reshape(-1, reads.width)[: counts.rows]
     for prior in normal_priors(reads):
         if counts.examples != counts.rows:
             return "The rows hold a prior of latent entries, which freq_weights would repeat."
@@ -41,9 +40,12 @@ def _miscount(joint: Joint, rows: ReadingRows) -> str:
             return (
                 'The rows hold a prior that links latent entries, which missing="drop" would cut.'
             )
-        own = places[:, prior.reads]
+        if not prior.is_in_every_row:
+            continue
+        own = rows.places[:, prior.reads].swapaxes(1, 2).reshape(-1, prior.reads.sum())
+        own = own[: counts.rows]
         # Sorting is needed only where some entry leads several rows.
-        if prior.is_in_every_row and np.bincount(own[:, 0] + 1).max() > 1:
+        if np.bincount(own[:, 0] + 1).max() > 1:
             distinct, times = np.unique(own, axis=0, return_counts=True)
             if times.max() > 1:
                 names = joint.name(distinct[times.argmax()])
