@@ -69,8 +69,15 @@ def loaded_by(script):
 
 
 def imports(path):
-    """The modules that a file uses, each as a tuple of names."""
-    return set(map(defining_module, names_in(path)))
+    """The modules that a file uses, each as a tuple of names.
+
+    Every fit has `cramer_rao` and `study`, and a study makes fits. So the file of those methods
+    alone may call the public functions of `efficiency`.
+    """
+    names = names_in(path)
+    if path == PACKAGE / "fitting" / "planning.py":
+        names -= {f"mle_jax.efficiency.{name}" for name in mle_jax.efficiency.__all__}
+    return set(map(defining_module, names))
 
 
 @cache

@@ -11,5 +11,6 @@ if TYPE_CHECKING:
     from mle_jax.comparison.likelihood_ratio import likelihood_ratio
     from mle_jax.comparison.nesting import check_nested, sketches
     from mle_jax.comparison.same_rows import check_same_rows, signed
+    from mle_jax.comparison.simulated_ratio import gain, gains_by_sampler, simulated_ratio
 
 export_lazily(__name__)

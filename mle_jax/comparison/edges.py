@@ -47,7 +47,7 @@ def _vanishing_parts(null: Estimate, full: Estimate) -> int:
             raise InputError(
                 f"Under the null, the slopes in {leaf} mean nothing, and the chi-squared test "
                 "rejects too often. Test against a full model without them, as in 'y ~ x | 1', or "
-                "use mle.compare."
+                "simulate the p-value with replicates=999."
             )
     return len(free) + len({*covariance_names(full, ("sd",))} - {*null.names})
 

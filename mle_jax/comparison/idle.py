@@ -38,7 +38,7 @@ def check_none_is_idle(
             f"Under the null, {listing(names)} {has} no effect, so the likelihood ratio is not "
             f"chi-squared: the search over {them} would reject too many true nulls. Hold {them} in "
             "the full model too, with mle.fixed, at values chosen without the data. Or simulate "
-            "data sets from the null, and compare the ratio with theirs."
+            "the p-value: mle.lr_test(null, full, replicates=999, sample=...)."
         )
 
 

@@ -8,9 +8,11 @@ from mle_jax.inference.hypotheses import TestResult
 from mle_jax.lazy import scipy_special
 from mle_jax.results import Estimate, InputError
 
+NAME = "Likelihood-ratio test"
 
-def likelihood_ratio(null: Estimate, full: Estimate, boundary: bool | None) -> TestResult:
-    """Compute the statistic of two nested fits, and choose the distribution of its p-value."""
+
+def ratio_statistic(null: Estimate, full: Estimate) -> tuple[float, int]:
+    """Return twice the gain in log-likelihood of two nested fits, and their difference in df."""
     df, statistic = full.n_free - null.n_free, 2 * (full.loglik - null.loglik)
     if df < 1:
         raise InputError(
@@ -23,7 +25,15 @@ def likelihood_ratio(null: Estimate, full: Estimate, boundary: bool | None) -> T
             "The full model fits worse than the null, so the null is not nested in it or its fit "
             "is only a local maximum. Fit it again from the null's estimates."
         )
-    statistic, df_resid = max(statistic, 0.0), full.df_resid if null.df_resid else None
+    return max(statistic, 0.0), df
+
+
+def likelihood_ratio(null: Estimate, full: Estimate, boundary: bool | None) -> TestResult:
+    """Compute the statistic of two nested fits, and choose the distribution of its p-value."""
+    (statistic, df), df_resid = (
+        ratio_statistic(null, full),
+        full.df_resid if null.df_resid else None,
+    )
 
     def tail(count: int) -> float:
         if not count:
@@ -44,7 +54,7 @@ def likelihood_ratio(null: Estimate, full: Estimate, boundary: bool | None) -> T
         pvalue = (pvalue + tail(df - 1)) / 2
         reference = f"equal mixture of {family}, {df - 1} and {df} df{rest}"
     elif edges:
-        reference += f"; conservative, as the null is on {edges} edges"
+        reference += f"; conservative, as the null is on {edges} edges; replicates= simulates it"
     elif boundary is None and full._edges is None and candidates(full, null):
         reference += "; if the null is on an edge of the full model, pass boundary=True"
-    return TestResult("Likelihood-ratio test", statistic, df, pvalue, reference)
+    return TestResult(NAME, statistic, df, pvalue, reference)

@@ -40,7 +40,11 @@ class Stack:
         """Give the rows of one data set, or of all that a mask marks."""
         if isinstance(chosen, np.ndarray):
             return self.rows[np.repeat(chosen, self.sizes)]
-        return self.rows[self._bounds[chosen] : self._bounds[chosen + 1]]
+        return self.rows[self.span(chosen)]
+
+    def span(self, number: int) -> slice:
+        """Give the place of one data set among the rows."""
+        return slice(self._bounds[number], self._bounds[number + 1])
 
     def totals(self, values: Floats) -> Floats:
         """Add up a value of each row by data set."""

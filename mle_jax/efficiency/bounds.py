@@ -34,6 +34,7 @@ class Information:
         matrix_se: The Monte Carlo error of each entry.
         reason: Why the Cramér-Rao bound does not apply, or "".
         draws: How many examples were simulated. It is 0 with `support`.
+        unit: What the information is that of: an "example", a "group" or an "experiment".
     """
 
     names: tuple[str, ...]
@@ -41,6 +42,7 @@ class Information:
     matrix_se: Floats
     reason: str
     draws: int
+    unit: str = "example"
 
     @property
     def applies(self) -> bool:
@@ -51,7 +53,7 @@ class Information:
         return np.array(self.matrix, dtype, copy=copy)
 
     def __repr__(self) -> str:
-        title = f"Fisher information in one example, {_method(self.draws)}"
+        title = f"Fisher information in one {self.unit}, {_method(self.draws)}"
         return _described(title, self.reason, self.names, self.names, self.matrix)
 
 
@@ -70,6 +72,9 @@ class Bound:
         reason: Why the bound does not apply, or "".
         n: The number of examples that it is for.
         draws: How many examples were simulated. It is 0 with `support`.
+        unit: What `n` and the methods count as an example: an "example", an independent "group",
+            or a repeat of the whole "experiment".
+        has_penalty: Whether a penalty counts in it, as one more measurement.
     """
 
     variance: Any
@@ -80,6 +85,8 @@ class Bound:
     n: int
     draws: int
     value: Any = None
+    unit: str = "example"
+    has_penalty: bool = False
 
     @property
     def applies(self) -> bool:
@@ -148,8 +155,8 @@ class Bound:
 
     def __repr__(self) -> str:
         title = (
-            f"Cramer-Rao bound for unbiased estimators from {counted(self.n, 'example')}, "
-            f"{_method(self.draws)}"
+            f"Cramer-Rao bound for unbiased estimators from {counted(self.n, self.unit)}"
+            f"{' and a penalty' * self.has_penalty}, {_method(self.draws)}"
         )
         variance = trees.ravel(self.variance)
         cells = np.column_stack([variance, trees.ravel(self.variance_se), np.sqrt(variance)])
@@ -161,6 +168,10 @@ class Bound:
         """Round numbers of examples up, and arrange them as a tree like `variance`."""
         if np.isnan(trees.ravel(self.variance)).all():
             raise InputError(f"The bound does not apply. {self.reason}")
+        if self.has_penalty:
+            raise InputError(
+                "With a penalty the bound does not fall as 1 / n. Compute it for several n."
+            )
         return trees.unravel(self.variance, np.ceil(examples * (1 - _EXCESS)))
 
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mle_jax.data import Data
-from mle_jax.efficiency.simulated.known_model import Sampler, SimulationModel
+from mle_jax.efficiency.simulated.known_model import SimulationModel
 from mle_jax.efficiency.simulated.measure import MAX_DRAWS, PATIENCE, TOLERANCE, DrawBudget
 from mle_jax.efficiency.simulated.moments import RunningMoments
 from mle_jax.fitting import Fit, weighted_source
+from mle_jax.inference import Sampler
 from mle_jax.likelihood import LogDensity, check_indices, check_is_logarithm
 from mle_jax.parameters import Parameters
 from mle_jax.results import Estimate, Floats, InputError

@@ -1,5 +1,6 @@
 """The second moments of the score, kept as square roots so that no condition number is squared."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,12 +27,15 @@ class ScoreSums:
         total: The sum of the scores.
         count: The number of scores.
         resolution: The relative size below which a combination of scores is only their error.
+        noise: If the sums do not come in groups, matrices whose squares add up to the variance of
+            the information's error.
     """
 
     roots: Floats
     total: Floats
     count: int
     resolution: float
+    noise: Floats | None = None
 
     @staticmethod
     def none(size: int, resolution: float) -> "ScoreSums":
@@ -41,6 +45,19 @@ class ScoreSums:
     def exact(root: Floats, resolution: float) -> "ScoreSums":
         """Sums that give the information `root.T @ root`, in two equal groups, so with no error."""
         return ScoreSums(np.array([root, root]), np.zeros(len(root)), 2, resolution)
+
+    @staticmethod
+    def weighted(
+        parts: Sequence["ScoreSums"], weights: Sequence[float], known: Floats
+    ) -> "ScoreSums":
+        """Sums whose information is a weighted total of that of others, plus `known.T @ known`."""
+        groups, size, _ = parts[0].roots.shape
+        pairs = zip(parts, weights, strict=True)
+        roots = [part.roots * np.sqrt(weight * groups / part.count) for part, weight in pairs]
+        stacked = np.concatenate([*roots, np.broadcast_to(known, (groups, *known.shape))], axis=1)
+        resolution = max(part.resolution for part in parts)
+        joined: Array = np.linalg.qr(stacked, mode="r")
+        return ScoreSums(joined, np.zeros(size), groups, resolution, parts[0].noise)
 
     def plus(self, scores: Floats) -> "ScoreSums":
         """These sums with more scores added, given as a row for each draw."""
@@ -60,7 +77,10 @@ class ScoreSums:
     def information(self, directions: Floats) -> tuple[Floats, Floats]:
         """One example's information along some columns, and its Monte Carlo error."""
         along = self.roots @ directions
-        return self._averaged(along.mT @ along)
+        value, error = self._averaged(along.mT @ along)
+        if self.noise is not None:
+            error = np.linalg.norm(directions.T @ self.noise @ directions, axis=0)
+        return value, error
 
     def _averaged(self, sums: Floats) -> tuple[Floats, Floats]:
         """The mean over all draws, and its Monte Carlo error, from each group's sum."""
@@ -80,6 +100,8 @@ class ScoreSums:
     def relative_errors(self, directions: Floats) -> Floats:
         """The relative Monte Carlo error of the information along each column, or 0 without any."""
         value, error = self._averaged(((self.roots @ directions) ** 2).sum(axis=1))
+        if self.noise is not None:
+            error = np.linalg.norm(((self.noise @ directions) * directions).sum(axis=1), axis=0)
         return np.where(value > 0, error / value, 0.0)
 
 

@@ -12,13 +12,18 @@ if TYPE_CHECKING:
     from mle_jax.fitting.limits import UpperLimit, upper_limit
     from mle_jax.fitting.many.batched_fit import fit_many
     from mle_jax.fitting.many.fits import Fits
+    from mle_jax.fitting.many.in_turn import collected
+    from mle_jax.fitting.many.members import Members
+    from mle_jax.fitting.many.starts import first_parameters, starts_of
     from mle_jax.fitting.options import (
+        ErrorOptions,
         check_choice,
         check_count,
+        check_terms,
         checked_roles,
         covariance_for,
     )
-    from mle_jax.fitting.pipeline import Interrupted
+    from mle_jax.fitting.pipeline import Interrupted, refitted
     from mle_jax.fitting.pure import PureFit, solve
     from mle_jax.fitting.result import Fit, Missing
     from mle_jax.fitting.single import fit, fit_joint, term

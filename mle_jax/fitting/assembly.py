@@ -137,7 +137,7 @@ def _totals(model: Model, likelihood: Likelihood, solution: Solution) -> dict[st
             TermTotal(str(term.name), n, -likelihood.named(term.name).at(point) / unit, dropped)
             for term, (n, dropped) in zip(model.terms, sizes, strict=True)
         )
-    if likelihood.of_kind("count").terms:
+    if any(term.spec.is_extended for term in model.terms):
         totals["expected_count"] = inference.expected_count(likelihood, point)
     if likelihood.of_kind("penalty").terms:
         totals["penalty"] = penalty = likelihood.of_kind("penalty").at(point) / unit

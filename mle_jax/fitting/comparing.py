@@ -1,7 +1,8 @@
 """Setting fits of the same rows against each other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from mle_jax.comparison import (
     find_edges,
     likelihood_ratio,
     signed,
+    simulated_ratio,
     sketches,
 )
+from mle_jax.fitting.options import check_count
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import TestResult, can_resample
 from mle_jax.lazy import scipy_special
@@ -26,12 +29,22 @@ if TYPE_CHECKING:
 
 
 def lr_test(
-    null: Fit, full: Fit, *, boundary: bool | None = None, nested: bool = False
+    null: Fit,
+    full: Fit,
+    *,
+    boundary: bool | None = None,
+    nested: bool = False,
+    replicates: int | None = None,
+    sample: Callable[..., Any] | Mapping[str, Callable[..., Any]] | None = None,
+    seed: int | None = None,
+    progress: bool | None = None,
 ) -> TestResult:
     """The likelihood-ratio test of a model against a larger one that contains it.
 
-    It is refused if a parameter that the full model frees has no effect under the null, as the
-    position of a peak of size 0 has none. No chi-squared distribution applies there.
+    No chi-squared distribution applies if a parameter that the full model frees has no effect under
+    the null, as the position of a peak of size 0 has none. The test is then refused, unless
+    `replicates` or `sample` asks for a p-value by simulation. That draws data sets from the fitted
+    null, and fits both models to each by the search that the data got.
 
     A test of fixed terms between two fits with random effects allows for the number of groups: its
     p-value comes from F. With `small_sample=False` in either fit, it comes from the chi-squared.
@@ -43,9 +56,14 @@ def lr_test(
             which calls for a mixed chi-squared p-value. By default this is worked out.
         nested: Whether to skip the check that one formula model contains the other. That is needed
             to test an exponential model, written with `weibull`, against `gamma`.
+        replicates: The number of simulated data sets. With `sample` the default is 999.
+        sample: The sampler of the null model, as in `Fit.bootstrap`. A formula needs none.
+        seed: The seed of the draws. The default is the null fit's own.
+        progress: Whether to show a progress bar for the simulation, as in `mle.fit`.
 
     Returns:
         The statistic, its degrees of freedom, the p-value and the distribution that it comes from.
+        A simulated p-value has its Monte Carlo error in `pvalue_se`.
 
     Examples:
         For a normal mean of known variance 1, the statistic is n times the squared mean.
@@ -58,6 +76,7 @@ def lr_test(
         Likelihood-ratio test: statistic 4, p = 0.0455 (chi-squared, 1 df)
     """
     fits = _comparable({"null": null, "full": full})
+    is_simulated = replicates is not None or sample is not None
     for name, fit in fits.items():
         if fit.penalty is not None:
             raise InputError(
@@ -71,11 +90,11 @@ def lr_test(
                 f"The {name} model has robust errors, clusters or sampling weights, so its "
                 f"likelihood ratio is not chi-squared. Use the Wald test, fit.wald_test{other}."
             )
-        for problem in (each for each in fit.problems if each.kind == "unidentified"):
+        for problem in (p for p in fit.problems if p.kind == "unidentified" and not is_simulated):
             raise InputError(
                 f"The {name} model has parameters that the data do not determine "
                 f"({listing(problem.parameters)}), so the degrees of freedom would be wrong. Drop "
-                "or fix them in both models; see its problems."
+                "or fix them in both models, or simulate the p-value with replicates=999."
             )
     null, full = fits.values()
     # The sketches show whether the models are nested, and which contrasts a mixed one tests.
@@ -86,6 +105,12 @@ def lr_test(
         )
         if not nested:
             check_nested(null, full)
+    if is_simulated:
+        gains = partial(null._simulated_gains, full, sample)
+        seed = null._handle_for("A simulated test").seed if seed is None else seed
+        check_count("seed", seed, 0)
+        check_count("replicates", replicates := 999 if replicates is None else replicates, 1)
+        return simulated_ratio(null, full, gains, replicates, seed, progress)
     check_none_is_idle(null, null._handle, full, full._handle)
     if full._handle and boundary is None:
         full = replace(full, _edges=find_edges(full, full._handle, null))

@@ -110,7 +110,7 @@ def held_out(
 
     def at(point: Floats) -> float:
         mean = likelihood.at(point) / likelihood.n
-        if term.spec.expected_count is None:
+        if term.spec.is_series or not term.spec.is_extended:
             return mean
         return mean + float(np.log(inference.expected_count(fitted.named(term.name), point)))
 

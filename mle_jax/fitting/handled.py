@@ -1,6 +1,6 @@
 """An estimate that may still have its likelihood."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mle_jax import inference
+from mle_jax import comparison, inference
 from mle_jax.inference import Handle
 from mle_jax.lazy import sparse
 from mle_jax.results import Covariance, Estimate, Floats, InputError, trees
@@ -45,6 +45,17 @@ class Handled(Estimate):
     def _refits(self, **options: Any) -> "inference.Bootstrap":
         """The bootstrap behind an interval."""
         return inference.run_bootstrap(self._handle_for("The bootstrap"), **options)
+
+    def _simulated_gains(
+        self, full: "Handled", sample: Any, replicates: int, seed: int
+    ) -> Iterator[Floats]:
+        """Yield how much better a larger model fits each data set that is drawn from this one."""
+        if sample is None:
+            raise InputError(
+                "A simulated test needs sample=, which draws from the null as in fit.bootstrap."
+            )
+        null, larger = (fit._handle_for("A simulated test") for fit in (self, full))
+        return comparison.gains_by_sampler(null, larger, sample, replicates, seed)
 
     def _by_name(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """Wrap a function so that it may look up parameters by any name that `locate` takes."""

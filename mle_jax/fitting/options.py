@@ -1,6 +1,6 @@
 """Checking the keywords of `fit` and `fit_many`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
@@ -69,6 +69,12 @@ def checked_errors(
     return ErrorOptions(cov_type, bool(small_sample), seed)
 
 
+def check_terms(terms: Any) -> None:
+    pairs = terms.items() if isinstance(terms, Mapping) else ()
+    if not (pairs and all(isinstance(k, str) and isinstance(v, TermSpec) for k, v in pairs)):
+        raise InputError('terms must map text to terms: {"name": mle.term(log_density, data)}.')
+
+
 def check_choice(keyword: str, value: Any, choices: Sequence[Any]) -> None:
     if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
         raise InputError(f"{keyword} must be one of {listing(map(repr, choices))}; got {value!r}.")
@@ -122,6 +128,11 @@ def covariance_for(cov_type: CovType | None, *specs: TermSpec) -> CovType:
         raise InputError('cov_type="cluster" needs clusters=, an array or the name of a column.')
     if has_lags and cov_type != "hac":
         raise InputError('lags applies to cov_type="hac".')
+    if cov_type != "observed" and any(each.is_series and each.is_extended for each in specs):
+        raise InputError(
+            "A series with an expected_count has observed errors only, since its steps do not "
+            "share that count. For others, subtract each step's expected count in the step."
+        )
     if cov_type == "hac" and (is_clustered or any(each.expected_count for each in specs)):
         raise InputError(
             "HAC errors are for rows in the order of time, without clusters, strata or an "

@@ -6,6 +6,7 @@ assembles the record, verifies it against the function as written, and compares 
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from mle_jax.fitting.options import ErrorOptions, SearchOptions
 from mle_jax.fitting.remedies import remedies_for_errors
 from mle_jax.fitting.result import Fit
 from mle_jax.fitting.route import Route
-from mle_jax.inference import disagreement, is_compared
+from mle_jax.inference import Handle, disagreement, is_compared, without_comparison
 from mle_jax.latents import End
 from mle_jax.lazy import optax
 from mle_jax.likelihood import (
@@ -106,28 +107,61 @@ def fit_terms(
         settings = errors, keywords, roles, [each.kind for each in model.summands]
         processes.agree("init and keywords", repr((parameters.names, parameters.digest, settings)))
 
-    def fitted(model: Model) -> Fit:
-        """Take the model through the pipeline, and again as written if rewrites changed it."""
-        plain = _checked(model, placement, processes)
-        try:
-            likelihood = latents.without_latent(plain, model, errors.cov_type)
-            stopping = _stopping(model, likelihood, search)
-            has_others = likelihood.is_sum_over_rows and not model.is_unimodal
-            exact, searcher = _searched_on(likelihood, placement, optimizer)
-            route = Route(exact, searcher, search, searching, has_others, stopping)
-            end, result = _searched(model, likelihood, route, errors)
-        except InputError:
-            if is_as_written(plain, parameters.start):
-                raise
-            return fitted(model.as_written)
-        solution = end.solution
-        widths = 0.0 if solution.basis is None else norm(solution.basis)
-        mode = solution.mode.gradient if likelihood.is_sum_over_rows else None
-        if not is_as_written(plain, solution.point, widths, mode):
-            return fitted(model.as_written)
-        return _with_errors_compared(result, end.likelihood)
+    return _fitted(model, placement, processes, search, errors, searching)
 
-    return fitted(model)
+
+def refitted(
+    model: Model, placement: Placement, errors: ErrorOptions, starts: int = 1
+) -> Fit | InputError:
+    """Fit simulated data by the default search and without warnings, or return why that fails."""
+    search = SearchOptions(None, None, None, True, starts, False)
+    try:
+        with without_comparison():
+            rng = np.random.default_rng(errors.seed)
+            return _fitted(model, placement, ProcessGroup(), search, errors, rng)
+    except InputError as error:
+        return error
+
+
+def _fitted(
+    model: Model,
+    placement: Placement,
+    processes: ProcessGroup,
+    search: SearchOptions,
+    errors: ErrorOptions,
+    rng: np.random.Generator,
+) -> Fit:
+    """Take the model through the pipeline, and again as written if rewrites changed it."""
+    plain = _checked(model, placement, processes)
+    try:
+        likelihood = latents.without_latent(plain, model, errors.cov_type)
+        stopping = _stopping(model, likelihood, search)
+        has_others = likelihood.is_sum_over_rows and not model.is_unimodal
+        exact, searcher = _searched_on(likelihood, placement, search.optimizer)
+        route = Route(exact, searcher, search, rng, has_others, stopping)
+        end, result = _searched(model, likelihood, route, errors)
+    except InputError:
+        if is_as_written(plain, model.parameters.start):
+            raise
+        return _fitted(model.as_written, placement, processes, search, errors, rng)
+    solution = end.solution
+    widths = 0.0 if solution.basis is None else norm(solution.basis)
+    mode = solution.mode.gradient if likelihood.is_sum_over_rows else None
+    if not is_as_written(plain, solution.point, widths, mode):
+        return _fitted(model.as_written, placement, processes, search, errors, rng)
+    return _with_errors_compared(with_refit(result, placement, search.starts), end.likelihood)
+
+
+def with_refit(fit: Fit, placement: Placement, starts: int = 1) -> Fit:
+    """The fit with a handle that can send simulated data through the pipeline."""
+    handle = fit._handle_for("A fit")
+    refit = partial(_handle_of, placement, handle.seed, starts)
+    return replace(fit, _handle=replace(handle, starts=starts, refit=refit))
+
+
+def _handle_of(placement: Placement, seed: int, starts: int, model: Model) -> Handle | None:
+    fit = refitted(model, placement, ErrorOptions("observed", False, seed), starts)
+    return fit._handle if isinstance(fit, Fit) else None
 
 
 def _checked(model: Model, placement: Placement, processes: ProcessGroup) -> Likelihood:

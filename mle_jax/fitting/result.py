@@ -10,7 +10,7 @@ import numpy as np
 
 from mle_jax import comparison, fitting, inference, report
 from mle_jax.fitting import evaluating
-from mle_jax.fitting.handled import Handled
+from mle_jax.fitting.planning import Planning
 from mle_jax.parameters import with_values_of
 from mle_jax.released import Pickled
 from mle_jax.results import Floats, InputError, Interval, Ints, listing, picks, trees, warn
@@ -28,7 +28,7 @@ Missing: TypeAlias = Literal["raise", "drop"] | None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Fit(Handled, Pickled):
+class Fit(Planning, Pickled):
     """An `Estimate`, with a handle on its likelihood for what is computed later.
 
     The handle refers to your arrays without copying them, and refuses if they have changed. A
@@ -127,7 +127,9 @@ class Fit(Handled, Pickled):
             sample: For the parametric bootstrap, `sample(key, params)` draws one example. A
                 conditional model's sampler takes a third argument, the row whose covariates it
                 keeps. A sampler of groups or series takes `(key, params, rows, mask)` and draws all
-                the rows of one. A joint fit needs a dict with a sampler for each term.
+                the rows of one. That of random effects takes `(key, params, effects, row)`. A joint
+                fit needs a dict with a sampler for each term. With latent leaves, one function
+                `(key, params, data)` draws those and then all the data.
             seed: The seed of the draws. The default is the fit's own.
             progress: Whether to show a progress bar, as in `mle.fit`.
 

@@ -10,7 +10,7 @@ from mle_jax.fitting.pipeline import fit_terms
 from mle_jax.fitting.result import Fit
 from mle_jax.lazy import optax
 from mle_jax.likelihood import LogDensity, TermSpec
-from mle_jax.results import CovType, InputError, warn
+from mle_jax.results import CovType, warn
 from mle_jax.runtime import ProcessGroup
 
 
@@ -19,7 +19,7 @@ def fit(
     data: Any,
     init: Any,
     *,
-    expected_count: Callable[[Any], Any] | None = None,
+    expected_count: Callable[..., Any] | None = None,
     penalty: Callable[[Any], Any] | None = None,
     optimizer: "optax.GradientTransformation | None" = None,
     batch_size: int | None = None,
@@ -56,7 +56,8 @@ def fit(
             `positive`, `bounded`, `simplex`, `ordered`, `positive_definite` or `fixed`. An
             equinox module is one.
         expected_count: `params -> number`, for an extended likelihood or a point process. The
-            function is then the log of an intensity, and this is its integral.
+            function is then the log of an intensity, and this is its integral. That of a series may
+            take the last state as a second argument.
         penalty: A smooth `params -> number`, which is subtracted from the total log-likelihood.
         optimizer: Any optax optimizer, stepped on the mean negative log-likelihood. The default
             is `mle.newton()`, after L-BFGS above 300 free parameters.
@@ -139,7 +140,7 @@ def term(
     log_density: LogDensity,
     data: Any,
     *,
-    expected_count: Callable[[Any], Any] | None = None,
+    expected_count: Callable[..., Any] | None = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
     signed_weights: Any = None,
@@ -240,9 +241,7 @@ def fit_joint(
         >>> print(f"{fit.params['mu']:.3f} ± {fit.stderr['mu']:.3f}")
         2.000 ± 0.894
     """
-    pairs = terms.items() if isinstance(terms, Mapping) else ()
-    if not (pairs and all(isinstance(k, str) and isinstance(v, TermSpec) for k, v in pairs)):
-        raise InputError('terms must map text to terms: {"name": mle.term(log_density, data)}.')
+    options.check_terms(terms)
     search = SearchOptions(optimizer, batch_size, max_steps, polish, starts, progress)
     errors = options.checked_errors(cov_type, small_sample, seed, *terms.values())
     result = fit_terms(terms, init, penalty, search, errors, labels, devices, dtype)

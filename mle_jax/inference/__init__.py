@@ -14,8 +14,6 @@ if TYPE_CHECKING:
         percentile_interval,
         run_bootstrap,
     )
-    from mle_jax.inference.bootstrap.replicates import expected_count
-    from mle_jax.inference.bootstrap.simulate import Simulator
     from mle_jax.inference.covariance.influence import scores_and_influences
     from mle_jax.inference.covariance.misspecification import (
         disagreement,
@@ -37,7 +35,7 @@ if TYPE_CHECKING:
         errors_on_request,
     )
     from mle_jax.inference.handle import Handle
-    from mle_jax.inference.hypotheses import TestResult, information_matrix, wald
+    from mle_jax.inference.hypotheses import TestResult, by_simulation, information_matrix, wald
     from mle_jax.inference.intervals.delta import delta_interval
     from mle_jax.inference.intervals.profile import Profiler
     from mle_jax.inference.intervals.quantities import Quantities, each_at_its_own_point
@@ -45,6 +43,10 @@ if TYPE_CHECKING:
     from mle_jax.inference.limits.crossings import Crossings
     from mle_jax.inference.limits.signal import BANDS, SignalProfile
     from mle_jax.inference.limits.toys import Toys
+    from mle_jax.inference.simulation.experiment import Experiment, Source, expected_count, numeric
+    from mle_jax.inference.simulation.replicates import Replicates
+    from mle_jax.inference.simulation.samplers import by_term, of_all_data, of_summand, samplers_of
+    from mle_jax.inference.simulation.simulator import Sampler, Simulator, calling
     from mle_jax.inference.small_sample.adjustment import adjustment
     from mle_jax.inference.small_sample.batch_adjustment import adjustments
 

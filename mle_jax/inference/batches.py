@@ -46,11 +46,13 @@ class FitChunk(NamedTuple):
 
     Attributes:
         stacks: The rows of those data sets, for each summand.
+        others: Further starts that every fit is tried from, if other maxima are sought.
     """
 
     stacks: Sequence[Stack]
     starts: Floats
     bases: Floats | None = None
+    others: Floats | None = None
 
 
 class Solved(NamedTuple):
@@ -191,6 +193,9 @@ def _seek_higher(solved: Solved) -> None:
 
     batch, starts = solved.batch, solved.chunk.starts
     maxima = Maxima(batch, batch, batch, solved.solutions, starts, finish)
+    if (others := solved.chunk.others) is not None:
+        fits = np.arange(len(starts)).repeat(len(others))
+        maxima.restart(fits, np.tile(others, (len(starts), 1)), counts_repeats=False)
     maxima.search()
     solved.maxima.update({fit: maxima.listed(fit, solved.units[fit]) for fit in maxima.met})
 

@@ -1,14 +1,17 @@
 """What a fit keeps so that profiles, bootstraps and tests can be computed later."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from mle_jax import latents
 from mle_jax.likelihood import Likelihood, Model, rounding
 from mle_jax.results import Floats, InputError, Path
 from mle_jax.runtime import host_algebra
 from mle_jax.solvers import Solution, noise
+
+if TYPE_CHECKING:
+    from mle_jax.inference.simulation.replicates import Replicates
 
 T = TypeVar("T")
 
@@ -24,6 +27,8 @@ class Handle:
         elimination: The solver of the Hessian, in a fit with levels that is too large for a basis.
         is_serial: Whether its errors allow for dependence in time.
         inflation: The factor by which a linear model multiplies its variances.
+        starts: How many starting points its search tried.
+        refit: A call that gives other data the same search. It returns None if that fails.
     """
 
     likelihood: Likelihood
@@ -36,6 +41,8 @@ class Handle:
     elimination: "latents.Elimination | None" = None
     is_serial: bool = False
     inflation: float = 1.0
+    starts: int = 1
+    refit: Callable[[Model], "Handle | None"] | None = None
     _kept: dict[Hashable, Any] = field(default_factory=dict, init=False)
 
     @property
@@ -91,6 +98,11 @@ class Handle:
     def can_simulate(self) -> bool:
         """Whether a sampler of single rows can stand for the data."""
         return not self.dependence and self.likelihood.is_sum_over_rows
+
+    def refits(self, replicates: Iterable["Replicates"]) -> Iterator["Handle | None"]:
+        """Fit the model to each of some simulated data sets in turn."""
+        assert self.refit is not None
+        return (self.refit(model) for chunk in replicates for model in chunk.models())
 
     def require_independent_rows(self, what: str, remedy: str) -> None:
         if cause := self.dependence:

@@ -14,6 +14,8 @@ from mle_jax.results import Covariance, Estimate, Floats, InputError, warn
 
 # A singular value of the standardized restrictions below this marks one that the others imply.
 _REDUNDANT = 1e-10
+# Statistics that differ by less are ties, which counts and maxima on an edge make common.
+TIE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class TestResult:
         df: The number of restrictions tested.
         pvalue: The chance of a statistic at least this large under the null.
         reference: The distribution that the p-value comes from.
+        pvalue_se: The Monte Carlo error of a p-value that comes from simulation, and otherwise 0.
     """
 
     __test__ = False  # Not a pytest class.
@@ -35,6 +38,7 @@ class TestResult:
     df: int
     pvalue: float
     reference: str
+    pvalue_se: float = 0.0
 
     @property
     def significance(self) -> float:
@@ -42,9 +46,20 @@ class TestResult:
         return float(-scipy_special.ndtri(self.pvalue))
 
     def __str__(self) -> str:
-        return (
-            f"{self.name}: statistic {self.statistic:.4g}, p = {self.pvalue:.3g} ({self.reference})"
-        )
+        pvalue = f"{self.pvalue:.3g}" + f" ± {self.pvalue_se:.2g}" * bool(self.pvalue_se)
+        return f"{self.name}: statistic {self.statistic:.4g}, p = {pvalue} ({self.reference})"
+
+
+def by_simulation(name: str, observed: float, df: int, simulated: Floats) -> TestResult:
+    """Rank a statistic among those of simulated data sets, in which NaN marks a failed fit."""
+    kept = simulated[~np.isnan(simulated)]
+    reference = f"{len(kept):,} simulated data sets"
+    if failed := len(simulated) - len(kept):
+        reference += f", {failed:,} more failed"
+        warn(f"{failed:,} of {len(simulated):,} simulated data sets had no usable fit; left out.")
+    pvalue = float((1 + np.sum(kept >= observed - TIE)) / (1 + len(kept)))
+    error = (pvalue * (1 - pvalue) / max(len(kept), 1)) ** 0.5
+    return TestResult(name, observed, df, pvalue, reference, error)
 
 
 def wald(estimate: Estimate, departures: Floats, covariance: Covariance) -> TestResult:
@@ -89,7 +104,8 @@ def information_matrix(
     """White's test that the two forms of the information agree, by parametric bootstrap."""
     name, solution = "The information matrix test", handle.solution
     handle.require_independent_rows(name, "Test a larger model with fit.wald_test.")
-    if [term.summand.kind for term in handle.likelihood.terms] != ["example"]:
+    kinds = [term.summand.kind for term in handle.likelihood.terms]
+    if kinds != ["example"] or not handle.model.is_sum_over_rows:
         raise InputError(
             f"{name} is for one data set of independent rows, with no penalty or expected count. "
             'Compare the errors with those of cov_type="robust".'
@@ -98,21 +114,17 @@ def information_matrix(
         raise InputError(f"{name} needs a fit with free parameters and no problems.")
     products = handle.at_maximum(name).outer_products(solution.point, solution.basis)
     observed = float(_information_gap(products[0]))
-    simulated: list[float] = []
+    simulated = []
     for solved in refits(handle, replicates, sample, seed, progress):
         ends = solved.solutions
+        simulated.append(gaps := np.full(len(ends.point), np.nan))
         if len(regular := np.flatnonzero(ends.is_regular)):
             (term,), at = batch_terms(solved.batch.only(regular)), (ends.point, ends.basis)
             outer = term.score_products(solved.batch.mode.gradient, *(a[regular] for a in at))
-            simulated.extend(_information_gap(outer))
-    reference = f"{len(simulated):,} simulated data sets"
-    if failed := replicates - len(simulated):
-        reference += f", {failed:,} more failed"
-        warn(f"{failed:,} of {replicates:,} simulated data sets had no regular fit; left out.")
-    pvalue = (1 + np.sum(np.array(simulated) >= observed)) / (1 + len(simulated))
+            gaps[regular] = _information_gap(outer)
     size = len(solution.point)
-    return TestResult(
-        "Information matrix test", observed, size * (size + 1) // 2, float(pvalue), reference
+    return by_simulation(
+        "Information matrix test", observed, size * (size + 1) // 2, np.concatenate(simulated)
     )
 
 

@@ -7,17 +7,19 @@ latent parameters loads none of them.
 from collections.abc import Iterable
 from typing import Any
 
-from mle_jax import latents
+from mle_jax import latents, tracing
 from mle_jax.data import SparseDesign
 from mle_jax.diagnostics import diagnose, turns_allowed, with_turns
 from mle_jax.latents.levels import FittedLevels
-from mle_jax.likelihood import Likelihood, Model, Term, TermSpec
+from mle_jax.likelihood import Likelihood, Model, Summand, Term, TermSpec
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, Floats, InputError
 from mle_jax.solvers import Monitor, Solution, WarmStart, maximize
 
 # A loop at the maximum may need this many times the turns that are allowed around the start.
 _MARGIN = 4
+# The quadrature nodes of a plan, by the number of effects that a level has.
+_NODES_OF_A_PLAN = {1: 12, 2: 7, 3: 5}
 
 
 def check_keywords(specs: Iterable[TermSpec], parameters: Parameters, **keywords: Any) -> None:
@@ -66,7 +68,7 @@ def check_levels(likelihood: Likelihood) -> None:
 
 def without_latent(likelihood: Likelihood, model: Model, cov_type: CovType) -> Likelihood:
     """The likelihood with absorbed levels profiled out, and the rest integrated out."""
-    if likelihood.parameters.latent or any(term.spec.mixed for term in model.terms):
+    if model.integrates:
         # The search for modes tries extreme effects, at which a solver might never end.
         turns = turns_allowed(likelihood, likelihood.parameters.start)
         likelihood = with_turns(likelihood, turns and min(_MARGIN * turns, 2**31 - 1))
@@ -78,6 +80,31 @@ def without_latent(likelihood: Likelihood, model: Model, cov_type: CovType) -> L
         elif observations.spec.absorbed:
             likelihood = latents.absorb(likelihood, observations)
     return likelihood
+
+
+def for_information(likelihood: Likelihood, model: Model) -> Likelihood:
+    """The marginal likelihood as a plan takes it: without REML, and by quadrature if it can."""
+    likelihood = without_latent(likelihood, model, "observed")
+    if likelihood.parameters.latent:
+        return likelihood
+    term = latents.integrated_term_of(likelihood)
+    nodes = term.mixed.nodes or (
+        _NODES_OF_A_PLAN[term.cells.widths[0]] if term.suits_quadrature else 1
+    )
+    is_needed = not term.marginal.is_gaussian and term.fits(nodes)
+    return likelihood.replacing(term, term.unrestricted().with_nodes(nodes if is_needed else 1))
+
+
+def is_laplace(likelihood: Likelihood) -> bool:
+    """Whether a marginal likelihood may be only Laplace's approximation."""
+    if likelihood.parameters.latent:
+        return True
+    return latents.integrated_term_of(likelihood).marginal.integration == "laplace"
+
+
+def reads_leaves(summand: Summand) -> bool:
+    """Whether a summand depends on a latent leaf."""
+    return bool(summand.density.parameters.latent and tracing.LatentReads.of(summand.density).width)
 
 
 def fitted_levels(likelihood: Likelihood, point: Floats) -> FittedLevels | None:

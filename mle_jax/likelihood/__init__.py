@@ -6,7 +6,7 @@ from mle_jax.lazy import export_lazily
 
 if TYPE_CHECKING:
     from mle_jax.likelihood.checks import check_functions, check_indices, check_is_logarithm
-    from mle_jax.likelihood.inputs.mixed import Grouping, Mixed, mixed
+    from mle_jax.likelihood.inputs.mixed import Grouping, Mixed, is_effect, mixed
     from mle_jax.likelihood.inputs.observations import Observations, TermSpec, in_memory, no_rows
     from mle_jax.likelihood.inputs.summands import (
         Summand,

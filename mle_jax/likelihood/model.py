@@ -14,6 +14,7 @@ from mle_jax.likelihood.inputs.summands import Summand, Tracing, empty_rows, no_
 from mle_jax.likelihood.inputs.wrappers import FormulaDensity
 from mle_jax.likelihood.likelihood import Likelihood
 from mle_jax.likelihood.terms.firth import Firth
+from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, InputError, listing
 from mle_jax.runtime import Placement, ProcessGroup
 
@@ -35,7 +36,7 @@ class Prior:
         return self.function(params)
 
 
-Penalty: TypeAlias = Callable[[Any], Any] | Firth | None
+Penalty: TypeAlias = Callable[[Any], Any] | Firth | Summand | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,8 @@ class Model:
         kept = tuple(replace(term, spec=replace(term.spec, data=None)) for term in terms)
         if penalty is None or isinstance(penalty, Firth):
             return Model(kept, firth=penalty)
+        if isinstance(penalty, Summand):
+            return Model(kept, penalty)
         prior = penalty if isinstance(penalty, Prior) else None
         return Model(kept, tracing.subtracted(penalty, "penalty"), prior=prior)
 
@@ -83,6 +86,33 @@ class Model:
     def summands(self) -> list[Summand]:
         of_terms = [summand for term in self.terms for summand in term.summands]
         return of_terms if self.penalty is None else [*of_terms, self.penalty]
+
+    @property
+    def names(self) -> list[str | None]:
+        return [term.name for term in self.terms]
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.terms[0].summands[0].density.parameters
+
+    @property
+    def is_sum_over_rows(self) -> bool:
+        """Whether its likelihood is the plain sum of its summands, as a batch of fits needs."""
+        return not (self.integrates or self.firth or any(t.spec.absorbed for t in self.terms))
+
+    @property
+    def integrates(self) -> bool:
+        """Whether it has random effects or latent leaves."""
+        return bool(self.parameters.latent) or any(term.spec.mixed for term in self.terms)
+
+    def with_parameters(self, parameters: Parameters) -> "Model":
+        """The same model with parameters that differ only in their start."""
+
+        def moved(summand: Summand) -> Summand:
+            return summand._replace(density=replace(summand.density, parameters=parameters))
+
+        terms = (replace(term, summands=tuple(map(moved, term.summands))) for term in self.terms)
+        return replace(self, terms=tuple(terms), penalty=self.penalty and moved(self.penalty))
 
     @property
     def as_written(self) -> "Model":
@@ -120,7 +150,7 @@ class Model:
 
     def require_examples(self, what: str) -> None:
         """Refuse something that needs independent examples, if the model has none."""
-        if self.summands[0].density.parameters.latent:
+        if self.parameters.latent:
             reason = "latent leaves tie the rows together. mle.mixed has independent groups"
         elif any(term.spec.whole for term in self.terms):
             reason = "mle.whole gives one number for all the data. Write the density of a row"

@@ -11,12 +11,13 @@ import numpy as np
 from mle_jax.data import WEIGHTS, FormulaRows, Frame, SparseDesign, check_spellings
 from mle_jax.formula.encoding.variables import Variable, check_finite
 from mle_jax.formula.matrices import Formula, Matrix
+from mle_jax.likelihood import Absorbed, FormulaDensity, Grouped
 from mle_jax.models import keywords
 from mle_jax.models.factors.absorbing import columns_of
 from mle_jax.models.factors.random_terms import RandomTerms
-from mle_jax.models.families import distribution, responses
-from mle_jax.models.families.base import CENSORING, Family
-from mle_jax.models.families.linking import OFFSETS, Tree, key_of
+from mle_jax.models.families import distribution, responses, trials
+from mle_jax.models.families.base import CENSORING, Family, of_row
+from mle_jax.models.families.linking import OFFSETS, OfSet, Tree, key_of
 from mle_jax.results import Estimate, Floats, FormulaTerm, InputError, listing
 
 
@@ -229,6 +230,22 @@ def _numbers(family: Family, role: str, rows: FormulaRows) -> tuple[str, Floats]
         rows.refuse(values <= 0, role, values, "It must be above 0. Correct or remove those rows.")
         return (role, values) if family.linking.is_relinked else ("log_exposure", np.log(values))
     return role, values
+
+
+def density_of(
+    family: Family, data: Tree, absorbed: Absorbed | None, advice: str, is_firth: bool
+) -> FormulaDensity | Grouped:
+    """The family's density as `mle.fit` takes it, with all that the engine may know of it."""
+    if family.set_keys:
+        return Grouped(OfSet(of_row(family)), family.set_keys, absorbed, is_formula=True)
+    is_plain = not data.keys() & {*CENSORING}
+    # With `entry`, the likelihood divides by the chance of reaching it, and is not concave.
+    is_unimodal = family.is_unimodal and "entry" not in data
+    is_unimodal |= bool(family.functions) and is_plain and trials.is_concave(family, data)
+    is_poisson = family.canonical == "poisson" and not is_firth
+    return FormulaDensity(
+        of_row(family), is_unimodal, absorbed, advice, is_poisson, family.is_smooth
+    )
 
 
 def expanded(family: Family, data: Tree, rows: FormulaRows) -> Tree:

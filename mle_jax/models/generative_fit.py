@@ -1,26 +1,30 @@
 """A formula's fit as a source of new data: simulations, bounds, designs and studies."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mle_jax import efficiency
-from mle_jax.data import Frame
 from mle_jax.fitting import check_choice, check_count
 from mle_jax.models.families import quasi
-from mle_jax.models.families.linking import Tree
 from mle_jax.models.formula_fit import FormulaFit
 from mle_jax.models.formula_model import FormulaModel
 from mle_jax.models.options import Column
 from mle_jax.models.postestimation import planning
-from mle_jax.models.postestimation.simulation import Simulation, WhichEffects, parametric_bootstrap
+from mle_jax.models.postestimation.simulation import (
+    Simulation,
+    WhichEffects,
+    parametric_bootstrap,
+    simulated_gains,
+)
+from mle_jax.results import Floats
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from mle_jax.efficiency import Bound, OptimalDesign, Study
+    from mle_jax.efficiency import OptimalDesign
     from mle_jax.inference import Bootstrap
 
 
@@ -107,105 +111,34 @@ class GenerativeFit(FormulaFit):
     def _refits(self, **options: Any) -> "Bootstrap":
         return self.bootstrap(**options) if "parametric" in options else super()._refits(**options)
 
-    def cramer_rao(self, frame: Any = None, n: int | None = None, **options: Any) -> "Bound":
-        """Compute the Cramér-Rao bound of a design, with the estimates as the truth.
-
-        Args:
-            frame: The design, with the columns of the formula's right side. The default is the
-                rows that were fitted.
-            n: The number of examples. The default is that of the design's rows.
-            **options: `function`, as in `mle.efficiency.cramer_rao`; and `offset`, `exposure`,
-                `trials`, `left` or `right`, as in `predict`.
-
-        Returns:
-            The least covariance that an unbiased estimator can have.
-
-        Examples:
-            >>> fit = mle.models.poisson("y ~ 1", {"y": [3, 5]})
-            >>> print(fit.cramer_rao(n=100).cov.round(5))  # 1 / (100 * 4)
-            [[0.0025]]
-        """
-        design, options = self._design(frame, options)
-        truth = self._truth() | planning.integrand_of(self._formula_model("A bound"))
-        return efficiency.cramer_rao(sample=None, n=n, covariates=design, **truth, **options)
+    def _simulated_gains(
+        self, full: Any, sample: Any, replicates: int, seed: int
+    ) -> Iterator[Floats]:
+        if sample is not None:
+            return super()._simulated_gains(full, sample, replicates, seed)
+        self._with_distribution("A simulated test needs")
+        return simulated_gains(self, full, replicates, seed)
 
     def optimal_design(self, candidates: Any, **options: Any) -> "OptimalDesign":
-        """Choose the most informative rows to observe, with the estimates as the truth.
+        def read(frame: Any) -> Any:
+            return self._plan(frame, options, False)["log_density"].data
 
-        Args:
-            candidates: A frame of the rows to choose among, with the formula's right side.
-            **options: The keywords of `mle.efficiency.optimal_design`; and `offset`, `exposure`,
-                `trials`, `left` or `right`, as in `predict`.
-
-        Returns:
-            The design, which gives each candidate its share of the observations.
-
-        Examples:
-            >>> fit = mle.models.linear("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 4, 6]})
-            >>> print(fit.optimal_design({"x": [0.0, 0.5, 1.0]}).weights.round(2))  # the two ends
-            [0.5 0.  0.5]
-        """
-        design, rest = self._design(candidates, options)
-        truth = self._truth() | planning.integrand_of(self._formula_model("A design"))
-        best = efficiency.optimal_design(candidates=design, **truth, **rest)
+        plan = self._plan(candidates, options, False)
+        best = efficiency.optimal_design(candidates=plan["log_density"].data, **plan)
         return replace(
-            best,
-            candidates=candidates,
-            _informations=lambda frame: best._informations(self._design(frame, options)[0]),
+            best, candidates=candidates, _informations=lambda frame: best._informations(read(frame))
         )
 
-    def study(
-        self,
-        sizes: Any = None,
-        replicates: int = 2000,
-        frame: Any = None,
-        **options: Any,
-    ) -> "Study":
-        """Simulate responses from the fitted model, refit each, and compare with the bound.
-
-        Args:
-            sizes: The number of rows in a data set, or a list of such. The default is the design's.
-            replicates: The number of data sets of each size.
-            frame: The design, with the columns of the formula's right side. The default is the
-                rows that were fitted.
-            **options: The keywords of `mle.efficiency.study`; and `offset`, `exposure`, `trials`,
-                `left` or `right`, as in `predict`.
-
-        Returns:
-            The study, with the bias, efficiency and coverage of each estimate.
-
-        Examples:
-            >>> fit = mle.models.poisson("y ~ 1", {"y": [3, 5]})
-            >>> table = fit.study(sizes=100, replicates=200).to_frame()
-            >>> bool(table["coverage"].between(0.9, 1).all())
-            True
-        """
-        model, (design, options) = self._formula_model("A study"), self._design(frame, options)
-        truth = self._truth() | planning.simulation_of(model, self.params, design)
-        sizes = len(design["x"]) if sizes is None else sizes
-        return efficiency.study(
-            sizes=sizes, replicates=replicates, covariates=design, **truth, **options
-        )
-
-    def _truth(self) -> dict[str, Any]:
-        """The keywords that give the efficiency module this model at its estimates."""
-        return planning.model_of(
-            self._with_distribution("A plan needs"), self._handle_for("A plan")
-        )
+    def _plan(self, frame: Any, options: dict[str, Any], draws: bool) -> dict[str, Any]:
+        model = self._with_distribution("A plan needs")
+        options, truth = dict(options), self._truth(options.get("params"))
+        columns = {k: options.pop(k) for k in (*model.roles, "offset", "censor") if k in options}
+        if frame is None:
+            self._check_own_rows()
+        return planning.keywords(self, truth, frame, columns, draws) | options | {"params": truth}
 
     def _with_distribution(self, what_needs: str) -> FormulaModel:
         """The model, unless it is a pseudo-likelihood. `what_needs` begins the refusal."""
         if self.is_quasi:
             raise quasi.no_distribution(what_needs)
         return self._formula_model("This")
-
-    def _design(self, frame: Any, options: Mapping[str, Any]) -> tuple[Tree, dict[str, Any]]:
-        """The arrays of a design, and the options that are not its columns."""
-        self._truth()
-        model = self._formula_model("A plan")
-        columns = {key: given for key, given in options.items() if key in (*model.roles, "offset")}
-        rest = {key: given for key, given in options.items() if key not in columns}
-        if frame is None and not columns:
-            return planning.own_design(model.family, self._handle_for("A plan")), rest
-        data = model.read(Frame(frame), columns, "raise", with_response=False, also=["trials"])[1]
-        return planning.as_design(model.family, data), rest

@@ -11,7 +11,7 @@ from mle_jax.data import WEIGHTS, FormulaRows, Frame, Roles
 from mle_jax.fitting import Fit, checked_roles, covariance_for, fit
 from mle_jax.formula.matrices import Formula
 from mle_jax.formula.smooth_terms import with_smooths_checked
-from mle_jax.likelihood import Absorbed, FormulaDensity, Grouped, TermSpec
+from mle_jax.likelihood import Absorbed, TermSpec
 from mle_jax.models import bias_reduction as firth
 from mle_jax.models import keywords, signed_weights, smooths, starts
 from mle_jax.models.factors import absorbing, random_fits
@@ -19,19 +19,17 @@ from mle_jax.models.factors.absorbing import Effects, Levels
 from mle_jax.models.factors.incidental import few_rows
 from mle_jax.models.factors.level_starts import with_levels
 from mle_jax.models.factors.random_terms import RandomTerms
-from mle_jax.models.families import distribution, own, quasi, responses, trials
+from mle_jax.models.families import distribution, own, quasi, responses
 from mle_jax.models.families.base import (
-    CENSORING,
     Family,
     configured,
-    of_row,
     ratio_kinds,
     simplest,
 )
 from mle_jax.models.families.lines import sampled
-from mle_jax.models.families.linking import OfSet, Tree
+from mle_jax.models.families.linking import Tree
 from mle_jax.models.fitted import ModelFit
-from mle_jax.models.formula_model import FormulaModel, expanded
+from mle_jax.models.formula_model import FormulaModel, density_of, expanded
 from mle_jax.models.parameter_formulas import parsed_formulas
 from mle_jax.models.residual_df import with_residual_df
 from mle_jax.parameters import CovarianceParameters, values_of
@@ -162,7 +160,7 @@ def _fitted(request: _Request, drawn: Floats | None = None) -> ModelFit:
 
     def penalized(complete: Family, init: Tree, penalty: Any) -> Fit:
         """The plain fit of the family, once its density allows for any censoring."""
-        density = _density(complete, data, absorbed, advice, is_firth)
+        density = density_of(complete, data, absorbed, advice, is_firth)
         options["penalty"] = penalty
         if not is_random:
             return fit(density, fitted_data, init, **options)
@@ -216,22 +214,6 @@ def _refuse_unsupported(options: Mapping[str, Any]) -> None:
             "A formula model is fitted to its maximum, and does not stop early. Score it on "
             "held-out rows with fit.cross_entropy(frame)."
         )
-
-
-def _density(
-    family: Family, data: Tree, absorbed: Absorbed | None, advice: str, is_firth: bool
-) -> FormulaDensity | Grouped:
-    """The family's density as `mle.fit` takes it, with all that the engine may know of it."""
-    if family.set_keys:
-        return Grouped(OfSet(of_row(family)), family.set_keys, absorbed, is_formula=True)
-    is_plain = not data.keys() & {*CENSORING}
-    # With `entry`, the likelihood divides by the chance of reaching it, and is not concave.
-    is_unimodal = family.is_unimodal and "entry" not in data
-    is_unimodal |= bool(family.functions) and is_plain and trials.is_concave(family, data)
-    is_poisson = family.canonical == "poisson" and not is_firth
-    return FormulaDensity(
-        of_row(family), is_unimodal, absorbed, advice, is_poisson, family.is_smooth
-    )
 
 
 def _level_sums(absorbed: Absorbed | None, rows: FormulaRows) -> Tree:

@@ -1,5 +1,6 @@
 """Where each leaf of `init` lies in the free vector, and the way there and back."""
 
+import copy
 import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -17,6 +18,8 @@ from mle_jax.results import Array, Bools, Floats, InputError, Ints, JointLeaf, P
 
 # An imaginary step cancels nothing, so it can be small enough to leave no error.
 _COMPLEX_STEP = 1e-100
+# This is the step of a central difference in coordinates that are logarithms.
+_STEP = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,7 +210,7 @@ class Parameters:
 
     def free_from(self, init: Any) -> Floats | None:
         """The free vector of another start, or None if it lies outside the constraints."""
-        others = _named_leaves(init)
+        others = _named_leaves(_without_latent(init)[0] if self.latent else init)
         if list(map(_description, others)) != self._descriptions:
             raise InputError(
                 "Every start must have the same names, shapes, constraints and fixed values. "
@@ -227,6 +230,12 @@ class Parameters:
     def digest(self) -> str:
         """A hash that is equal for parameters with the same form and the same start."""
         return hashlib.sha256(repr(self._descriptions).encode() + self.start.tobytes()).hexdigest()
+
+    def starting_at(self, free: Floats) -> "Parameters":
+        """The same parameters with another start."""
+        moved = copy.copy(self)
+        moved.start, moved.template = free, trees.unravel(self.template, self.values(free))
+        return moved
 
     def init_at(self, free: Floats) -> Any:
         """A tree like `init` that starts at this free vector, with the same constraints."""
@@ -272,6 +281,13 @@ class Parameters:
         """The change of each entry (rows) along each column of `directions`."""
         moved = free[..., None, :] + 1j * _COMPLEX_STEP * directions.mT
         return self.values(moved).imag.mT / _COMPLEX_STEP
+
+    def bending(self, free: Floats, gradient: Floats) -> Floats:
+        """The part of a Hessian in the coordinates that the constraints add, given its gradient."""
+        axes = np.eye(self.size)
+        natural = np.linalg.lstsq(self.jacobian(free, axes).T, gradient)[0]
+        ahead, behind = (natural @ self.jacobian(free + h * axes, axes) for h in (_STEP, -_STEP))
+        return (ahead - behind) / (2 * _STEP)
 
     def slack(self, free: Floats) -> Floats:
         """How far each entry is from the edge of its constraint."""

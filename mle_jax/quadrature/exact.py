@@ -9,12 +9,12 @@ from typing import Any, TypeVar, final
 import jax
 import numpy as np
 
-from mle_jax.data import Column, InputTable, Schema, checked_rows
-from mle_jax.likelihood import LogDensity, Tracing, Wrapper
+from mle_jax.data import Column, InputTable
+from mle_jax.likelihood import Observations
 from mle_jax.parameters import Parameters
 from mle_jax.quadrature.integration import Integrand, PanelBudget, ScoreIntegrals
-from mle_jax.quadrature.supports import Support, SupportLike
-from mle_jax.results import Array, Floats, InputError, Ints, Path
+from mle_jax.quadrature.supports import Support
+from mle_jax.results import Array, Floats, InputError, Ints, Path, listing
 from mle_jax.runtime import Kernel, Placement, in_parallel
 from mle_jax.solvers import write
 from mle_jax.tracing import Density, has_switches, precision, with_short_forms
@@ -60,6 +60,22 @@ def outcome_field(density: Density, path: Path) -> int:
     return paths.index(path)
 
 
+def outcome_slot(term: Observations, outcome: str | None) -> int:
+    """Return the outcome's place among the columns that the density reads."""
+    density, is_intensity = term.summands[0].density, term.spec.is_extended
+    fields = density.fields
+    if term.summands[0].kind == "example" and not (is_intensity and len(fields) > 1):
+        if outcome is None and len(fields) != 1:
+            names = listing(repr(field.path[0]) for field in fields if field.path)
+            raise InputError(f"outcome= must name the column that is random, among {names}.")
+        slot = 0 if outcome is None else outcome_field(density, (outcome,))
+        if not fields[slot].shape:
+            return slot
+    raise InputError(
+        "support= integrates over one number in each row, and this term has more. Use sample=."
+    )
+
+
 def row_integrand(
     density: Density, slot: int, row: list[Array], point: Array, basis: Array
 ) -> Integrand:
@@ -79,42 +95,15 @@ class ExactModel:
 
     Attributes:
         point: The true parameters, in free coordinates.
-        outcome: The outcome's name in a row, or None if an example is a bare number.
-        columns: The design's columns that the density reads, with zeros for the outcome.
+        columns: The design's columns that the density reads, with any numbers for the outcome.
         slot: The outcome's place among those columns.
     """
 
     density: Density
     point: Floats
     support: Support
-    outcome: str | None
     columns: tuple[Array, ...]
     slot: int
-
-    @staticmethod
-    def of(
-        log_density: LogDensity,
-        parameters: Parameters,
-        covariates: Any,
-        support: SupportLike,
-        outcome: str | None,
-    ) -> "ExactModel":
-        if isinstance(log_density, Wrapper):
-            raise InputError(
-                "A group or a series is no scalar outcome. Give a sampler, not support=."
-            )
-        table, path = with_outcome(covariates, outcome, support := Support.of(support))
-        density = Tracing(parameters).summand(log_density, table).density
-        slot = outcome_field(density, path)
-        return ExactModel(density, parameters.start, support, outcome, (), slot)._of_table(table)
-
-    def on(self, covariates: Any) -> "ExactModel":
-        """The same model on another design."""
-        return self._of_table(with_outcome(covariates, self.outcome, self.support)[0])
-
-    def _of_table(self, table: InputTable) -> "ExactModel":
-        rows = checked_rows(table, Schema(self.density.fields, False))[0]
-        return replace(self, columns=rows.on_host().columns)
 
     @property
     def parameters(self) -> Parameters:

@@ -25,6 +25,6 @@ if TYPE_CHECKING:
     from mle_jax.tracing.rewrites.long_integers import noting_long_integers, without_overflow
     from mle_jax.tracing.rewrites.loop_limits import with_loop_limit
     from mle_jax.tracing.rewrites.short_forms import with_short_forms
-    from mle_jax.tracing.traces import FLOAT64, precision, trace, unjitted
+    from mle_jax.tracing.traces import FLOAT64, precision, takes, trace, unjitted
 
 export_lazily(__name__)

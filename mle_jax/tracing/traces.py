@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import inspect
 import itertools
 import threading
 from collections.abc import Callable, Iterator
@@ -44,6 +45,15 @@ def unjitted(function: Callable[..., Any]) -> Callable[..., Any]:
     if is_jitted(function) and hasattr(function, "__wrapped__"):
         return function if hasattr(function, "__self__") else unjitted(function.__wrapped__)
     return function
+
+
+def takes(function: Callable[..., Any], count: int) -> bool:
+    """Whether a function can be called with so many arguments."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    return True
 
 
 def trace(function: Callable[..., Any], *arguments: Any, users: object = None) -> tuple[Jaxpr, Any]:

@@ -156,7 +156,7 @@ def test_a_formula_plans_on_a_frame():
     design = fit.optimal_design(pd.DataFrame({"x": GRID}), function=lambda p: p["coef"][2])
     assert_design(design, GRID, np.array([-1, 0, 1]), [0.25, 0.5, 0.25])
     assert_allclose(design.gain({"x": [-1, 0, 1]}), 4.5 / 4)
-    with pytest.raises(mle.InputError, match="describes in full"):
+    with pytest.raises(mle.InputError, match="as censor="):
         models.weibull("time ~ x", FRAME, event=FRAME.n > 50).cramer_rao()
 
 

@@ -2,7 +2,6 @@
 
 import pickle
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -189,10 +188,9 @@ def test_a_level_with_two_modes_is_named():
         (lambda: mle.fit(MODEL, FRAME, INIT, clusters=np.arange(60)), "lie in one cluster"),
         (lambda: mle.fit(MODEL, FRAME, INIT, max_steps=3), "Leave out max_steps"),
         (lambda: mle.fit(MODEL, mle.stream(lambda: iter([FRAME])), INIT), "in memory"),
-        (lambda: mle.fit_many(MODEL, FRAME, INIT, by="g"), "work in mle.fit"),
-        (lambda: mle.solve(MODEL, {"g": np.arange(3), "y": np.ones(3)}, INIT), "work in mle.fit"),
+        (lambda: mle.solve(MODEL, {"g": np.arange(3), "y": np.ones(3)}, INIT), "and not here"),
         (lambda: mle.fit(MODEL, FRAME, INIT).log_density(FRAME), "no density of their own"),
-        (lambda: mle.fit(MODEL, FRAME, INIT).bootstrap(sample=jax.random.normal), "sample="),
+        (lambda: mle.fit(MODEL, FRAME, INIT).bootstrap(sample=lambda k, p: 0), "effects, row"),
     ],
 )
 def test_what_cannot_work_is_refused(call, message):

@@ -80,7 +80,7 @@ REFUSED = {
     "A score needs independent": lambda: fitted().scores(),
     r"missing value at \[50\]": lambda: mle.fit(mle.whole(summed), np.r_[Y, np.nan], NORMAL_START),
     "n must be": lambda: mle.whole(summed, n=2.5),
-    "not here": lambda: mle.fit_many(mle.whole(summed), Y.reshape(5, 10), NORMAL_START),
+    "not here": lambda: mle.solve(mle.whole(summed), Y, NORMAL_START),
     "no column.*mle.whole": lambda: mle.fit(summed, None, NORMAL_START),
     "has 49.*mle.whole": lambda: mle.fit(summed, (Y, Y[1:]), NORMAL_START),
 }

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from mle_jax.data import InputTable
+from mle_jax.efficiency.designs.candidates import Candidates
 from mle_jax.efficiency.designs.criteria import Criterion, best_weights, rounded
-from mle_jax.efficiency.exact.measure import measure_exactly, row_informations
-from mle_jax.efficiency.information import quantities_of
+from mle_jax.efficiency.experiments.plan import Plan
+from mle_jax.efficiency.information import check_has_one, quantities_of
+from mle_jax.efficiency.simulated.measure import MAX_DRAWS, DrawBudget
 from mle_jax.fitting import check_choice, check_count
-from mle_jax.parameters import Parameters
-from mle_jax.quadrature.exact import ExactModel
-from mle_jax.quadrature.supports import SupportLike
+from mle_jax.inference import Sampler
 from mle_jax.report import get_axes, literal
 from mle_jax.results import Floats, InputError, Ints, trees, warn
 from mle_jax.runtime import host_algebra
@@ -30,6 +30,8 @@ _HOPELESS = 1e8
 _SINGULAR = 1e-12
 # The candidates' informations may hold this many numbers, which take a gigabyte.
 _MOST_ENTRIES = 2**27
+# A simulated information of all candidates together needs only this relative accuracy.
+_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +45,7 @@ class OptimalDesign:
         sensitivities: How useful more runs would be at each candidate. None exceeds
             `1 / efficiency`, and the candidates that get runs have 1.
         goal: What the design is best for, in words.
-        candidates: The candidates, as they were given.
+        candidates: The candidates, as they were given. A group is shown by its first row.
     """
 
     weights: Floats
@@ -53,6 +55,7 @@ class OptimalDesign:
     candidates: Any
     _criterion: Criterion = field(kw_only=True)
     _rows: Floats = field(kw_only=True)
+    _firsts: Ints = field(kw_only=True)
     _informations: Callable[[Any], Floats] = field(kw_only=True)
 
     def runs(self, n: int) -> Ints:
@@ -197,7 +200,9 @@ class OptimalDesign:
 
     def _columns(self, rows: Ints) -> dict[str, np.ndarray]:
         """Some rows of the candidates, with a flat column for each entry of an array."""
-        arrays = trees.leaves_with_path(InputTable.read(self.candidates, {}).arrays(rows))
+        arrays = trees.leaves_with_path(
+            InputTable.read(self.candidates, {}).arrays(self._firsts[rows])
+        )
         return {
             trees.path_name(path, "") + "".join(f"[{k}]" for k in place): column[:, *place]
             for path, column in arrays
@@ -214,31 +219,41 @@ class OptimalDesign:
 
 
 def optimal_design(
-    log_density: Callable[[Any, Any], Any],
+    log_density: Any,
     params: Any,
     candidates: Any,
     *,
-    support: SupportLike,
-    outcome: str,
+    support: Any = None,
+    outcome: str | Mapping[str, str] | None = None,
+    sample: Sampler | Mapping[str, Sampler] | None = None,
     criterion: Literal["D", "A"] | None = None,
     function: Callable[[Any], Any] | None = None,
+    penalty: Callable[[Any], Any] | None = None,
+    n: int | None = None,
     labels: Mapping[str, Any] | None = None,
+    seed: int = 0,
 ) -> OptimalDesign:
     """Find the shares of the runs, among candidate rows, that make the Cramér-Rao bound least.
 
     For a nonlinear model the design is best only at `params`.
 
     Args:
-        log_density: `(params, row) -> number`, with all its constants.
+        log_density: `(params, row) -> number` with all its constants, a wrapped density, or terms.
         params: A guess at the true parameters, like `init` in `mle.fit`.
         candidates: A table or a dict of columns, with a row for each run that is possible.
+            With groups or random effects, each independent group of rows is one candidate. For
+            terms it is `{name: table}`, and the other terms keep their designs.
         support: The values of the scalar outcome: `(low, high)` or `integers(low, high)`.
         outcome: The name under which a row holds the outcome.
+        sample: A sampler as in `cramer_rao`, in place of `support`, to simulate informations.
         criterion: "D", the default, minimizes the determinant of the covariance. "A" minimizes the
             sum of the variances, which depends on the parameters' units.
         function: Minimize the variance of this function of the parameters instead, or the sum of
             the variances of its entries.
+        penalty: `params -> number`. Its curvature counts as that of one more measurement.
+        n: The total number of runs, which matters only beside a penalty or other terms.
         labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
+        seed: The seed of any draws.
 
     Returns:
         The design.
@@ -257,20 +272,30 @@ def optimal_design(
     check_choice("criterion", criterion, [None, "A", *["D"] * (function is None)])
     if candidates is None:
         raise InputError("candidates must be a table or a dict of columns.")
-    model = ExactModel.of(log_density, Parameters(params, labels), candidates, support, outcome)
-    if len(model) * len(model.point) ** 2 > _MOST_ENTRIES:
-        raise InputError(
-            f"The candidates times the squared parameters may be {_MOST_ENTRIES:,}. Use fewer."
-        )
-    with host_algebra(len(model.point)):
-        measured, gradients = measure_exactly(model), quantities_of(model.parameters, function)[2]
+    check_has_one(sample, support)
+    budget = DrawBudget(_TOLERANCE, MAX_DRAWS, seed, None)
+
+    def planned(model: Any, design: Any) -> Plan:
+        return Plan.of(model, sample, params, design, support, outcome, labels, penalty=penalty)
+
+    with np.errstate(all="ignore"):
+        offered = Candidates.of(planned, log_density, candidates, n, budget)
+        parameters = offered.plan.parameters
+        if len(offered) * parameters.size**2 > _MOST_ENTRIES:
+            raise InputError(
+                f"The candidates times the squared parameters may be {_MOST_ENTRIES:,}. Use fewer."
+            )
+        gradients = quantities_of(parameters, function)[2]
+        measured = offered.evenly(gradients)
         if measured.inverse is None or measured.inverse.undetermined(gradients).any():
             raise InputError(f"No design of these candidates has a bound. {measured.reason}")
         if not gradients.any():
             raise InputError("function does not change with any free parameter here.")
         basis = measured.inverse.factor
         chosen = Criterion(gradients @ basis if function or criterion == "A" else None)
-        weights, sensitivities = best_weights(chosen, rows := row_informations(model, basis))
+        rows = offered.informations(basis)
+    with host_algebra(parameters.size):
+        weights, sensitivities = best_weights(chosen, rows)
     weights = np.where(weights < _NO_WEIGHT, 0.0, weights)
     if (efficiency := min(1 / sensitivities.max(), 1.0)) < 0.99:
         warn(
@@ -281,8 +306,9 @@ def optimal_design(
         float(efficiency),
         sensitivities,
         "the variance of a function" if function else f"the {criterion or 'D'} criterion",
-        candidates,
+        offered.table,
         _criterion=chosen,
         _rows=rows,
-        _informations=lambda design: row_informations(model.on(design), basis),
+        _firsts=np.sort(offered.first_rows),
+        _informations=lambda design: offered.on(design).informations(basis),
     )

@@ -56,15 +56,18 @@ class _Summary(NamedTuple):
     is_off_centre: Bools
 
 
-def measure_exactly(model: ExactModel) -> Measurement:
-    """Integrate the information of a design, and check the conditions of the bound."""
+def measure_exactly(model: ExactModel, centre: Floats | float = 0.0) -> Measurement:
+    """Integrate the information of a design, and check the conditions of the bound.
+
+    `centre` is the mean that the score must have, which is not 0 for an intensity.
+    """
     check_size(model.parameters)
     basis = np.eye(len(model.point))
-    summary = _summary(model, basis)
+    summary = _summary(model, basis, centre)
     if summary.is_off_centre.any():
         # The derivative may be wrong only at a tie.
         model = replace(model, point=model.point + nudge(np.sqrt(summary.mean.sizes[1:])))
-        summary = _summary(model, basis)
+        summary = _summary(model, basis, centre)
     errors = summary.mean.errors / summary.mean.sizes.clip(1e-300)
     if not abs(summary.mass - 1) < ACCURACY + min(10 * errors[0], WRONG_MASS):
         verb = "sums" if model.support.is_discrete else "integrates"
@@ -103,14 +106,14 @@ def row_informations(model: ExactModel, basis: Floats) -> Floats:
     return np.concatenate([each.information[:, :rank, :rank] for each in model.moments(square)])
 
 
-def _summary(model: ExactModel, basis: Floats) -> _Summary:
+def _summary(model: ExactModel, basis: Floats, centre: Floats | float = 0.0) -> _Summary:
     """Integrate all rows, or stop at the first block in which a total probability is wrong."""
     total, masses, offsets = None, [], np.zeros(len(basis))
     for block in model.moments(basis):
         sums = [each.sum(axis=0) / len(model) for each in block]
         total = sums if total is None else list(map(np.add, total, sums))
         masses.append(block.sizes[:, 0])
-        offsets += (block.mean**2).sum(axis=0) / len(model)
+        offsets += ((block.mean - centre) ** 2).sum(axis=0) / len(model)
         if not (abs(masses[-1] - 1) < WRONG_MASS).all():
             break
     assert total is not None

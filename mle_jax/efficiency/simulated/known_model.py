@@ -1,23 +1,20 @@
 """A model at known parameters: examples drawn from it, and their log-densities."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 
 from mle_jax.data import Data, InputTable, Rows, Schema, checked_rows
-from mle_jax.inference import Simulator
+from mle_jax.inference import Sampler, Simulator, numeric
 from mle_jax.likelihood import Likelihood, LogDensity, per_example
 from mle_jax.parameters import Parameters
-from mle_jax.results import Floats, InputError, Ints, trees
+from mle_jax.results import Floats, InputError, Ints
 from mle_jax.runtime import Placement
 from mle_jax.tracing import Density
-
-# A user's function `(key, params) -> example`, or `(key, params, row) -> example`.
-Sampler: TypeAlias = Callable[..., Any]
 
 _BLOCKS_A_BATCH = 4
 _MOST_ROWS_A_BATCH = 2**16
@@ -81,20 +78,6 @@ class SimulationModel:
     def __len__(self) -> int:
         return len(self.design)
 
-    def data_sets(self, count: int, n: int, rng: np.random.Generator) -> Any:
-        """Draw `count` data sets of `n` examples, as columns with those two leading axes.
-
-        Each data set takes the whole design as often as it fits, and then rows of it at random.
-        """
-        repeats, left = divmod(n, len(self.design))
-        positions = np.tile(self.design, (count, repeats))
-        if left:
-            extra = [np.sort(rng.choice(self.design, left, replace=False)) for _ in range(count)]
-            positions = np.hstack([positions, extra])
-        data = self.simulator.draw(rng, positions.ravel())
-        self.rows(data)
-        return trees.map_with_path(lambda _, c: c.reshape(count, n, *c.shape[1:]), data)
-
     @cached_property
     def _block(self) -> int:
         """The number of rows that one call of a kernel takes."""
@@ -140,8 +123,4 @@ def _read(covariates: Any) -> tuple[Any, Ints]:
     if not len(table):
         raise InputError("covariates has no rows.")
     design = np.arange(len(table))
-
-    def numeric(_: Any, column: np.ndarray) -> np.ndarray | None:
-        return column if column.dtype.kind in "fibc" else None
-
-    return trees.map_with_path(numeric, table.arrays(design)), design
+    return numeric(table.arrays(design)), design

@@ -53,14 +53,16 @@ _OFF_CENTRE = (
 class DrawBudget:
     """The keywords of `cramer_rao` that govern its draws, checked."""
 
-    tolerance: float
+    tolerance: float | None
     max_draws: int
     seed: int
     progress: bool | None
 
     def __post_init__(self) -> None:
         check_count("seed", self.seed, 0)
-        if not (isinstance(self.tolerance, Real) and 0 < self.tolerance < 1):
+        if not (
+            self.tolerance is None or (isinstance(self.tolerance, Real) and 0 < self.tolerance < 1)
+        ):
             raise InputError(
                 f"tolerance must lie between 0 and 1, such as 0.01; got {self.tolerance!r}."
             )
@@ -70,7 +72,7 @@ class DrawBudget:
 def measure(model: SimulationModel, gradients: Floats, budget: DrawBudget) -> Measurement:
     """Measure the information, for bounds on quantities with these gradients."""
     check_size(parameters := model.parameters)
-    rng = np.random.default_rng(budget.seed)
+    rng, tolerance = np.random.default_rng(budget.seed), budget.tolerance or TOLERANCE
     positions = np.resize(next(model.sweep(rng)), model.batch)
     drawn = model.draw(rng, positions)
     is_possible = np.isfinite(drawn.log_densities(model.point))
@@ -90,17 +92,22 @@ def measure(model: SimulationModel, gradients: Floats, budget: DrawBudget) -> Me
     if not _is_rounding(draws - inverse.sums.count, draws):
         return Measurement(draws, _IMPOSSIBLE, is_contradicted=True)
     coordinate_errors = inverse.sums.relative_errors(np.eye(parameters.size))
-    unsettled = max(_UNSETTLED * max(1.0, PATIENCE / draws) ** 0.5, budget.tolerance)
+    unsettled = max(_UNSETTLED * max(1.0, PATIENCE / draws) ** 0.5, tolerance)
     if (is_steep := has_edge & (coordinate_errors > unsettled)).any():
         return Measurement(draws, naming(_STEEP, parameters, is_steep))
     if not inverse.is_centred:
         return Measurement(draws, _OFF_CENTRE.format(draws=draws), is_contradicted=True)
-    if error > max(_ROUGH, budget.tolerance):
+    warn_if_rough(error, tolerance, draws)
+    return Measurement.of(draws, inverse, parameters, pilot.scorer)
+
+
+def warn_if_rough(error: float, tolerance: float, draws: int) -> None:
+    """Warn if the draws have run out far short of the tolerance."""
+    if error > max(_ROUGH, tolerance):
         warn(
             f"After {draws:,} draws the information still has a Monte Carlo error of {error:.0%}, "
             "because a few rare draws carry most of it. Raise max_draws."
         )
-    return Measurement.of(draws, inverse, parameters, pilot.scorer)
 
 
 def _is_rounding(lost: int, draws: int) -> bool:
@@ -143,7 +150,7 @@ def _settle(
             inverse = sums.inverse()
             coordinate_errors = sums.relative_errors(np.eye(model.parameters.size))
             error = float(np.append(coordinate_errors, inverse.relative_errors(gradients)).max())
-            is_known = 2 * error <= budget.tolerance and inverse.is_centred
+            is_known = 2 * error <= (budget.tolerance or TOLERANCE) and inverse.is_centred
             is_known &= draws >= PATIENCE or not inverse.is_singular
             if is_known or draws >= budget.max_draws or not _is_rounding(draws - sums.count, draws):
                 return inverse, error, draws

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from mle_jax.inference import Replicates
 from mle_jax.parameters import Parameters, values_of
 from mle_jax.results import Bools, Floats, InputError, Ints, Path, listing, trees
 from mle_jax.tracing import precision
@@ -31,22 +32,20 @@ def checked_estimators(estimators: Mapping[str, Estimator] | None) -> dict[str, 
 
 
 def run_estimators(
-    estimators: Mapping[str, Estimator], stack: Any, count: int, parameters: Parameters
+    estimators: Mapping[str, Estimator], drawn: Replicates, parameters: Parameters
 ) -> tuple[Floats, Bools]:
     """Return the estimates, with NaN for a failure, and the entries that each estimator gives.
 
     The estimates have axes of estimators, data sets and entries.
     """
-    size = len(parameters.names)
+    size, count = len(parameters.names), len(drawn)
     positions = trees.unravel(parameters.template, np.arange(size, dtype=float))
     places = {path: np.asarray(leaf, int) for path, leaf in trees.leaves_with_path(positions)}
-    columns = [column for _, column in trees.leaves_with_path(stack)]
     estimates = np.full((len(estimators), count, size), np.nan)
     is_given = np.zeros((len(estimators), size), bool)
     with precision():
         for (k, name), row in product(enumerate(estimators), range(count)):
-            # Pass copies, so that an estimator that sorts in place changes nothing for the next.
-            result = estimators[name](trees.with_leaves(stack, (c[row].copy() for c in columns)))
+            result = estimators[name](drawn.examples(row))
             for path, value in _leaves(name, result):
                 if path not in places or value.size != places[path].size:
                     raise _misshapen(name, path, value, places)

@@ -1,18 +1,21 @@
 """What a study's estimates are held against: a target, and the errors that theory expects."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mle_jax.data import Stack
-from mle_jax.efficiency.exact.measure import measure_exactly
+from mle_jax.efficiency.experiments.plan import Plan
+from mle_jax.efficiency.experiments.terms import simulation_model
+from mle_jax.efficiency.experiments.total import Total
 from mle_jax.efficiency.reasons import entry_gradients
 from mle_jax.efficiency.simulated.known_model import SimulationModel
-from mle_jax.efficiency.simulated.measure import PATIENCE, DrawBudget, measure
+from mle_jax.efficiency.simulated.measure import PATIENCE, DrawBudget
 from mle_jax.efficiency.simulated.scorer import Scorer
-from mle_jax.fitting import fit
-from mle_jax.likelihood import BatchTerm, LogDensity, Scores
-from mle_jax.quadrature.exact import ExactModel
+from mle_jax.fitting import ErrorOptions, refitted
+from mle_jax.likelihood import BatchTerm, Scores
+from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, InputError, warn
 
 # The draws that a target outside the family is fitted to take at most this much memory.
@@ -31,54 +34,72 @@ class Reference:
 
     Attributes:
         point: The target, in free coordinates.
-        variance: The bound or the sandwich variance of each entry, for one example.
+        variance: A function from a size to the bound or the sandwich variance of each entry.
         dimension: The limit of 2n times the MLE's generalization error. Inside the family it is
             the rank of the information.
-        scorer: What gives the scores at the target, or None if they may not have mean 0.
         reason: Why the bound does not apply, or "".
+        model: What draws new examples to score estimates on, if the model is of single examples.
+        scorer: What gives their scores at the target, or None if those may not have mean 0.
     """
 
-    model: SimulationModel
+    parameters: Parameters
+    unit: str
     point: Floats
-    variance: Floats
+    variance: Callable[[int], Floats]
     dimension: float
-    scorer: Scorer | None
     reason: str
+    model: SimulationModel | None
+    scorer: Scorer | None
 
     @staticmethod
-    def inside(model: SimulationModel, budget: DrawBudget, exact: ExactModel | None) -> "Reference":
-        """The reference for data from the model. With `exact`, draws only check the sampler."""
-        gradients = entry_gradients(model.parameters)
-        budget = replace(budget, tolerance=0.5, max_draws=1, progress=False) if exact else budget
-        measured = drawn = measure(model, gradients, budget)
-        if drawn.is_contradicted:
-            warn(f"The study's errors may mean nothing. {drawn.reason}")
-        elif exact:
-            measured = measure_exactly(exact)
-        variance = np.diag(measured.least_covariance(gradients)[0])
+    def inside(plan: Plan, budget: DrawBudget) -> "Reference":
+        """The reference for data from the model. With a support, draws only check the sampler."""
+        parameters, experiment = plan.parameters, plan.experiment
+        gradients, is_exact = entry_gradients(parameters), plan.support is not None
+        quick = replace(budget, tolerance=0.5, max_draws=1, progress=False)
+        total = drawn = Total.of(
+            replace(plan, support=None), gradients, quick if is_exact else budget
+        )
+        if drawn.of_unit.is_contradicted:
+            warn(f"The study's errors may mean nothing. {drawn.of_unit.reason}")
+        elif is_exact:
+            total = Total.of(plan, gradients, budget)
+        measured = total.of_size(len(experiment))
+
+        def variance(n: int) -> Floats:
+            return np.diag(total.of_size(n).least_covariance(gradients)[0]) / n
+
         rank = np.nan if measured.inverse is None else measured.inverse.factor.shape[1]
-        return Reference(model, model.point, variance, rank, drawn.scorer, measured.reason)
+        scorer = drawn.of_unit.scorer
+        model = simulation_model(experiment, experiment.sources[0]) if scorer else None
+        about = parameters, experiment.unit, experiment.point
+        return Reference(*about, variance, rank, measured.reason, model, scorer)
 
     @staticmethod
-    def outside(
-        model: SimulationModel, log_density: LogDensity, largest: int, seed: int
-    ) -> "Reference":
+    def outside(plan: Plan, largest: int, seed: int) -> "Reference":
         """The reference for data from outside the family: its KL-closest member, by a large fit."""
+        if (experiment := plan.experiment).unit != "example":
+            raise InputError("truth= is for one data set of independent examples.")
+        model = simulation_model(experiment, experiment.sources[0])
         rng = np.random.default_rng(seed)
         wanted = max(PATIENCE, _TARGET_DRAWS_AN_EXAMPLE * largest)
         sweeps = max(1, min(wanted, _TARGET_BYTES // model.example_bytes) // len(model.design))
-        data = model.simulator.draw(rng, np.tile(model.design, sweeps))
-        model.rows(data)
-        start, devices = model.parameters.init_at(model.point), list(model.placement.devices)
-        best = fit(log_density, data, start, cov_type="robust", devices=devices, progress=False)
+        (large,) = experiment.draw(rng, 1, sweeps * len(model.design)).models()
+        errors = ErrorOptions("robust", False, seed)
+        best = refitted(replace(large, penalty=None, firth=None), experiment.placement, errors)
+        if isinstance(best, InputError):
+            raise best
         if not best.converged:
             raise InputError(
                 f"No member of the family is closest to this truth. {best.problems[0].message}"
             )
         handle = best._handle_for("A study")
         point, variance = handle.solution.point, best.n * best.errors**2
+        target = Reference(
+            plan.parameters, "example", point, lambda n: variance / n, np.nan, _OUTSIDE, model, None
+        )
         if best.problems:
-            return Reference(model, point, variance, np.nan, None, _OUTSIDE)
+            return target
 
         def squares(blocks: Scores) -> float:
             return sum(np.sum(scores**2) for _, scores in blocks)
@@ -87,7 +108,7 @@ class Reference:
         at = handle.solution.mode.gradient, point, handle.solution.basis
         dimension = sum(handle.likelihood.term.scores(*at, squares))
         scorer = Scorer.of(model.draw(rng, next(model.sweep(rng))), point)
-        return Reference(model, point, variance, dimension, scorer, _OUTSIDE)
+        return replace(target, dimension=dimension, scorer=scorer)
 
     @property
     def is_outside(self) -> bool:
@@ -97,7 +118,7 @@ class Reference:
     @property
     def values(self) -> Floats:
         """The target's entries, on the natural scale."""
-        return self.model.parameters.values(self.point)
+        return self.parameters.values(self.point)
 
     def excess_losses(self, estimates: Floats, rng: np.random.Generator) -> Floats:
         """How much worse than the target each estimate predicts new examples, in nats for each.
@@ -106,7 +127,7 @@ class Reference:
         mean 0 and nearly all of the noise, so it is taken out.
         """
         model, count = self.model, estimates.shape[1]
-        if self.scorer is None:
+        if model is None or self.scorer is None:
             return np.full(estimates.shape[:2], np.nan)
         drawn = model.draw(rng, rng.choice(model.design, count * NEW_EXAMPLES))
         best = -drawn.log_densities(self.point).reshape(count, -1).sum(axis=1)

@@ -1,52 +1,54 @@
 """`study`: simulate, estimate, and tally the errors."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from mle_jax.efficiency.bounds import ByName, by_entry
-from mle_jax.efficiency.simulated.known_model import Sampler, SimulationModel
-from mle_jax.efficiency.simulated.measure import MAX_DRAWS, TOLERANCE, DrawBudget
+from mle_jax.efficiency.experiments.plan import Plan
+from mle_jax.efficiency.simulated.measure import MAX_DRAWS, DrawBudget
 from mle_jax.efficiency.studies.estimators import MLE, Estimator, checked_estimators, run_estimators
+from mle_jax.efficiency.studies.fitter import Fitter
 from mle_jax.efficiency.studies.reference import NEW_EXAMPLES, Reference
 from mle_jax.efficiency.studies.study_tables import Study
 from mle_jax.efficiency.studies.tally import ErrorTally
-from mle_jax.fitting import Fits, check_choice, check_count, fit_many
-from mle_jax.inference import without_comparison
-from mle_jax.likelihood import LogDensity, per_example
-from mle_jax.parameters import Parameters
-from mle_jax.quadrature.exact import ExactModel
-from mle_jax.quadrature.supports import SupportLike
-from mle_jax.results import CovType, FitWarning, InputError, check_level, listing, warn
+from mle_jax.fitting import ErrorOptions, check_choice, check_count
+from mle_jax.inference import Experiment, Sampler
+from mle_jax.likelihood import TermSpec
+from mle_jax.results import CovType, InputError, check_level, warn
 from mle_jax.solvers import Progress
+from mle_jax.tracing import takes
 
 # The data sets that are fitted together take about this much memory.
 _STACK_BYTES = 2**26
 # A fit keeps this many bytes for each row, beside the data.
 _ROW_BYTES = 48
+# Fits that are made one at a time keep their likelihoods, so at most this many are held.
+_IN_TURN = 20
+_SIZES = 10, 100, 1000
 
 
 def study(
-    log_density: LogDensity,
-    sample: Sampler | None,
+    log_density: Any,
+    sample: Sampler | Mapping[str, Sampler] | None,
     params: Any,
-    sizes: Sequence[int] = (10, 100, 1000),
+    sizes: int | Sequence[int] | None = None,
     replicates: int = 2000,
     estimators: Mapping[str, Estimator] | None = None,
     *,
     covariates: Any = None,
-    support: SupportLike | None = None,
-    outcome: str | None = None,
+    support: Any = None,
+    outcome: str | Mapping[str, str] | None = None,
+    expected_count: Callable[[Any], Any] | None = None,
+    penalty: Callable[[Any], Any] | None = None,
     labels: Mapping[str, Any] | None = None,
     null: ByName | None = None,
     truth: Sampler | None = None,
     init: Any = None,
     level: float = 0.95,
     cov_type: CovType = "observed",
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     max_draws: int = MAX_DRAWS,
     seed: int = 0,
     devices: Any = None,
@@ -59,10 +61,12 @@ def study(
     enter the MSE.
 
     Args:
-        log_density: `(params, example) -> number`, as in `mle.fit`.
-        sample: `(key, params) -> example`, written with `jax.random`. It may be None with `truth`.
+        log_density: `(params, example) -> number`, or any other model that `cramer_rao` takes.
+        sample: `(key, params) -> example`, or another sampler as in `cramer_rao`. It may be None
+            with `truth`.
         params: The true parameters, like `init` in `mle.fit`.
-        sizes: The numbers of examples in a data set.
+        sizes: The numbers of examples in a data set, by default 10, 100 and 1,000. For other
+            models they count what `n` does in `cramer_rao`, and the default is the design's.
         replicates: How many data sets of each size to draw.
         estimators: Other estimators, by name. Each takes one data set, as NumPy arrays in the
             structure of the data, and returns a tree like `params`. It may use NumPy or JAX, and
@@ -72,6 +76,8 @@ def study(
         support: The values of a scalar outcome, which make the bound exact: `(low, high)` or
             `integers(low, high)`. The sampler is still needed. With `truth` it has no effect.
         outcome: With `support`, the name under which a row holds the outcome.
+        expected_count: `params -> number`, the integral of an intensity, as in `mle.fit`.
+        penalty: `params -> number`. Every fit has it, and the bound too, as in `cramer_rao`.
         labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
         null: One null value for all entries, or a mapping from some names to theirs. The column
             "power" is then the share of the MLE's fits whose Wald test rejects it.
@@ -102,34 +108,45 @@ def study(
         >>> print(study.to_frame()["efficiency"].round(1).tolist())
         [1.0, 0.6]
     """
-    sizes, others = _checked_sizes(sizes), checked_estimators(estimators)
+    others = checked_estimators(estimators)
     check_count("replicates", replicates, 2)
     check_level(level)
     check_choice("cov_type", cov_type, ["observed", "opg", "robust"])
     budget = DrawBudget(tolerance, max_draws, seed, progress)
     with np.errstate(all="ignore"):
-        parameters = Parameters(params, labels)
-        sampler, nulls, exact = _sampler(sample, truth), None, None
-        model = SimulationModel.of(log_density, sampler, parameters, covariates, devices)
+        sampler, nulls = _sampler(sample, truth, covariates), None
+        exact: tuple[Any, Any] = (support, outcome) if truth is None else (None, None)
+        plan = Plan.of(
+            log_density,
+            sampler,
+            params,
+            covariates,
+            *exact,
+            labels,
+            devices,
+            expected_count,
+            penalty,
+        )
+        experiment, parameters = plan.experiment, plan.parameters
+        if sizes is None:
+            is_open = experiment.unit == "example" and not isinstance(log_density, TermSpec)
+            sizes = _SIZES if is_open else len(experiment)
+        sizes = _checked_sizes(sizes)
         if null is not None:
             nulls = by_entry("null", null, parameters.template, parameters.names)
-        if truth is not None:
-            reference = Reference.outside(model, per_example(log_density), sizes[-1], seed)
+        if truth is None:
+            reference = Reference.inside(plan, budget)
         else:
-            if support is not None:
-                exact = ExactModel.of(log_density, parameters, covariates, support, outcome)
-            reference = Reference.inside(model, budget, exact)
-        start = parameters.init_at(reference.point) if init is None else init
-        keywords = {"cov_type": cov_type, "labels": labels, "devices": devices, "progress": False}
-        fitter = partial(fit_many, per_example(log_density), init=start, **keywords)
+            reference = Reference.outside(plan, sizes[-1], seed)
+        fitter = Fitter(plan, reference.point, init, labels, ErrorOptions(cov_type, True, seed))
         tallies = [ErrorTally(n, reference, [MLE, *others], level, nulls) for n in sizes]
         with Progress(progress, "replicates", replicates * len(sizes)) as bar:
             for n, tally in zip(sizes, tallies, strict=True):
                 rng = np.random.default_rng([seed, n])
-                for count in _stacks(model, n, replicates):
-                    stack = model.data_sets(count, n, rng)
-                    estimates, is_given = run_estimators(others, stack, count, parameters)
-                    tally.add(_fits(fitter, stack, parameters), estimates, is_given, rng)
+                for count in _stacks(experiment, n, replicates):
+                    drawn = experiment.draw(rng, count, n)
+                    estimates, is_given = run_estimators(others, drawn, parameters)
+                    tally.add(fitter(drawn), estimates, is_given, rng)
                     bar.advance(count, f"n = {n:,}")
         result = Study._of(tallies)
     if trouble := result.trouble():
@@ -144,31 +161,26 @@ def _checked_sizes(sizes: Any) -> list[int]:
     return sorted({int(size) for size in listed})
 
 
-def _sampler(sample: Sampler | None, truth: Sampler | None) -> Sampler:
+def _sampler(sample: Any, truth: Sampler | None, covariates: Any) -> Any:
     """The sampler, or else `truth` in the form of a sampler that ignores the parameters."""
     if truth is None:
-        return cast(Sampler, sample)  # `Simulator` refuses None.
+        if sample is None:
+            raise InputError("sample must be a function (key, params) that draws one example.")
+        return sample
     if not callable(truth):
         raise InputError("truth must be a function from a key to one example.")
-    return lambda key, params, *row: truth(key, *row)
+    if covariates is None and takes(truth, 1):
+        return lambda key, params: truth(key)
+    return lambda key, params, row: truth(key, row)
 
 
-def _stacks(model: SimulationModel, n: int, replicates: int) -> Iterator[int]:
+def _stacks(experiment: Experiment, n: int, replicates: int) -> Iterator[int]:
     """Split the replicates into stacks that fit in memory, and yield the size of each."""
-    row_bytes = model.example_bytes + _ROW_BYTES
-    size = model.parameters.size
-    each = n * row_bytes + NEW_EXAMPLES * (row_bytes + 8 * size) + 32 * size**2
-    parts = -(-replicates // max(1, _STACK_BYTES // each))
+    size, each = experiment.parameters.size, 0.0
+    for source in experiment.sources:
+        row_bytes = source.row_bytes + _ROW_BYTES
+        rows = experiment.examples(source) * n / len(experiment)
+        each += rows * row_bytes + NEW_EXAMPLES * (row_bytes + 8 * size) + 32 * size**2
+    most = max(1, int(_STACK_BYTES / each))
+    parts = -(-replicates // (most if experiment.model.is_sum_over_rows else min(most, _IN_TURN)))
     return (replicates // parts + (part < replicates % parts) for part in range(parts))
-
-
-def _fits(fitter: Callable[[Any], Fits], stack: Any, parameters: Parameters) -> Fits:
-    """Fit each data set of a stack."""
-    # One warning for the whole study replaces that of each stack.
-    with warnings.catch_warnings(action="ignore", category=FitWarning), without_comparison():
-        fits = fitter(stack)
-    if fits.names != parameters.names:
-        raise InputError(
-            f"init must hold {listing(parameters.names)}, in that order, as params does."
-        )
-    return fits

@@ -28,6 +28,7 @@ class Study:
         replicates: How many data sets of each size were drawn.
         reason: Why the bound does not apply, or "".
         problems: How many of the MLE's fits, over all sizes, had each kind of problem.
+        unit: What n counts: an "example", an independent "group", or a whole "experiment".
     """
 
     target: Any
@@ -36,6 +37,7 @@ class Study:
     problems: Mapping[str, int]
     _errors: "pd.DataFrame"
     _losses: "pd.DataFrame"
+    unit: str = "example"
 
     @staticmethod
     def _of(tallies: list[ErrorTally]) -> "Study":
@@ -43,7 +45,7 @@ class Study:
         import pandas as pd
 
         reference, estimators = tallies[0].reference, range(len(tallies[0].estimators))
-        parameters = reference.model.parameters
+        parameters = reference.parameters
         free = np.flatnonzero(parameters.floor < parameters.ceiling).tolist()
         cells = product(estimators, free, tallies)
         problems = sum((tally.problems for tally in tallies), Counter[str]())
@@ -54,6 +56,7 @@ class Study:
             dict(sorted(problems.items())),
             pd.DataFrame(tally.errors(k, at) for k, at, tally in cells if tally.is_given[k, at]),
             pd.DataFrame(tally.losses(k) for k in estimators for tally in tallies),
+            reference.unit,
         )
 
     @property
@@ -91,7 +94,8 @@ class Study:
             A table in which kl is the expected KL divergence from the truth to the fitted model,
             less that of the target, and kl_se is its Monte Carlo error. The column asymptote is
             what the MLE's kl tends to: p / 2n inside the family. All three are NaN for an irregular
-            model, and kl is NaN for an estimator that leaves out a parameter.
+            model. kl is NaN too for an estimator that leaves out a parameter, and unless n counts
+            examples.
 
         Examples:
             >>> def normal(mean, y):
@@ -201,7 +205,8 @@ class Study:
     def _notes(self) -> list[str]:
         kinds = listing(f"{count:,} {kind}" for kind, count in self.problems.items())
         notes = [
-            f"{self.replicates:,} replicates of each size.",
+            f"{self.replicates:,} replicates of each size."
+            + f" n counts {self.unit}s." * (self.unit != "example"),
             self.reason and f"The bound does not apply. {self.reason}",
             kinds and f"Problems among the MLE's fits: {kinds}.",
             self.trouble(),

@@ -27,7 +27,7 @@ class ErrorTally:
         self, n: int, reference: Reference, names: list[str], level: float, nulls: Floats | None
     ) -> None:
         self.n, self.reference, self.estimators = n, reference, names
-        self._level, self._nulls = level, nulls
+        self._level, self._nulls, self._variance = level, nulls, reference.variance(n)
         shape = len(names), len(reference.values)
         self._errors, self._squares = RunningMoments(*shape), RunningMoments(*shape)
         self._covered, self._losses = RunningMoments(shape[1]), RunningMoments(shape[0])
@@ -59,12 +59,12 @@ class ErrorTally:
 
     def errors(self, k: int, entry: int) -> dict[str, Any]:
         """The row of `Study.to_frame` for the estimator numbered `k`, and one entry."""
-        theory = self.reference.variance[entry] / self.n
+        theory = self._variance[entry]
         bound = np.nan if self.reference.is_outside else theory
         mse = self._squares.mean[k, entry]
         row = {
             "estimator": self.estimators[k],
-            "parameter": self.reference.model.parameters.names[entry],
+            "parameter": self.reference.parameters.names[entry],
             "n": self.n,
             "bias": self._errors.mean[k, entry],
             "variance": self._errors.variance[k, entry],
@@ -93,7 +93,7 @@ def _on_edges(fits: Fits, reference: Reference) -> Floats:
 
     A probability of 1e-16 would have a finite generalization error, where that of 0 is infinite.
     """
-    parameters, estimates = reference.model.parameters, fits.estimates
+    parameters, estimates = reference.parameters, fits.estimates
     at_edge = np.array([[any(p.kind == "boundary" for p in each)] for each in fits.problems])
     for edge in (parameters.floor, parameters.ceiling):
         is_near = abs(estimates - edge) < _ON_EDGE * abs(reference.values - edge)

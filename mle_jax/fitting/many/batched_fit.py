@@ -1,44 +1,41 @@
 """`fit_many`: one model, many data sets."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 
-from mle_jax.data import Data, Groups, InputTable, split
+from mle_jax.data import Data
 from mle_jax.fitting import options
+from mle_jax.fitting.many.data_sets import DataSets
 from mle_jax.fitting.many.fits import Fits
+from mle_jax.fitting.many.in_turn import in_turn
 from mle_jax.fitting.many.members import Members
+from mle_jax.fitting.many.starts import first_parameters, given_starts, starts_of
+from mle_jax.fitting.options import ErrorOptions
 from mle_jax.fitting.single import term
-from mle_jax.latents import check_levels, with_indexed_terms
 from mle_jax.likelihood import (
-    LogDensity,
     Model,
     Observations,
+    TermSpec,
     Tracing,
-    check_functions,
-    check_indices,
-    is_as_written,
+    naming_term,
 )
-from mle_jax.parameters import Parameters, as_floats
-from mle_jax.results import CovType, Floats, InputError, listing, trees, warn
+from mle_jax.parameters import Parameters
+from mle_jax.results import CovType, InputError, trees, warn
 from mle_jax.runtime import Placement
 from mle_jax.solvers import LBFGS_ABOVE
 
-# What a function of a group's data may raise on a group that is tiny or constant.
-_FAILURES_OF_INIT = (ValueError, ArithmeticError, LookupError, RuntimeError)
-
 
 def fit_many(
-    log_density: LogDensity,
-    data: Any,
-    init: Any,
+    log_density: Any,
+    data: Any = None,
+    init: Any = None,
     *,
     by: Any = None,
     shared: Any = None,
     starts: Any = None,
-    expected_count: Callable[[Any], Any] | None = None,
+    expected_count: Callable[..., Any] | None = None,
     penalty: Callable[[Any], Any] | None = None,
     freq_weights: Any = None,
     sampling_weights: Any = None,
@@ -60,14 +57,20 @@ def fit_many(
     A data set that has no regular maximum stays in the result with its problem, and one
     `FitWarning` sums those up. `fit` describes the keywords that it shares in more detail.
 
+    Models with random effects, latent leaves or `whole` are fitted one at a time.
+
     Args:
-        log_density: `(params, example) -> number`, or the result of `grouped` or `sequential`.
+        log_density: `(params, example) -> number`, or the result of `grouped`, `sequential`,
+            `mixed` or `whole`. For joint fits it is a mapping of terms, which hold the data and its
+            keywords: `fit_many(terms, init)`.
         data: With `by`, one long table. Without, arrays whose axis 0 counts the data sets and
             whose axis 1 counts the examples.
         init: One start for all, or a function from a group's data, as NumPy arrays, to its start.
         by: The name of a column, a list of names, or an array: rows that agree in it form a group.
+            Terms may take a dict, by term.
         shared: Without `by`, a dict or a table of columns that are the same in every data set,
             with examples along axis 0. They join each row, and are not copied for each data set.
+            Terms take a dict, by term. A term whose data is None has just these rows in every fit.
         starts: A tree like `init`, or a dict with some of its keys, whose arrays have a leading
             axis of fits, in sorted order of the keys. A pandas table or series goes by its index.
             `init` then gives the constraints, and any start that is not usable.
@@ -114,117 +117,77 @@ def fit_many(
         missing=missing,
         weights=weights,
     )
-    errors = options.checked_errors(cov_type, small_sample, seed, spec)
-    if spec.roles.is_complex or (errors.cov_type == "hac" and spec.is_series):
+    specs, init = _terms(spec, init)
+    errors = options.checked_errors(cov_type, small_sample, seed, *specs.values())
+    if any(
+        e.roles.is_complex or (errors.cov_type == "hac" and e.is_series) for e in specs.values()
+    ):
         raise InputError(
             "fit_many has no strata, two-way clusters or HAC errors of a series. Loop over mle.fit."
         )
-    placement = Placement.of(devices).with_float64()
-    table, groups = split(data, spec.roles.given(), by, shared)
+    placement, sets = Placement.of(devices).with_float64(), DataSets.of(specs, by, shared)
     is_function = callable(init) and trees.is_leaf(init)
     if is_function and starts is not None:
         raise InputError("With starts, init must be one start that gives the constraints.")
     with np.errstate(all="ignore"):
         parameters = (
-            _first_parameters(init, labels, table, groups)
+            first_parameters(init, labels, sets.samples())
             if is_function
-            else Parameters(init, labels)
+            else Parameters(init, labels, True)
         )
         if not 0 < parameters.size <= LBFGS_ABOVE:
             raise InputError(
                 f"fit_many takes 1 to {LBFGS_ABOVE} free parameters. Loop over mle.fit."
             )
-        tracing = Tracing(parameters, with_steps=errors.cov_type != "observed")
-        read = Observations.of_table(None, spec, tracing, table, within=groups)
-        model = Model.of([read], penalty, tracing)
-        members = Members.of(model, placement, groups, errors)
-        if signed_weights is not None:
-            members.check_totals()
-        Data.of(members.rows.rows).check_rounding(read.schema, members.rows.sizes)
-        pooled = with_indexed_terms(model.likelihood(placement))
-        check_functions(pooled)
-        check_levels(pooled)
-        check_indices(pooled, parameters.start)
-        points = np.broadcast_to(parameters.start, (len(groups.keys), parameters.size))
+        points = np.broadcast_to(parameters.start, (len(sets), parameters.size))
         if starts is not None:
-            points = _given_starts(starts, parameters, groups.keys)
-        elif is_function:
-            points = _starts_by_group(init, parameters, table, members)
-        solved = members.solve(points, progress)
-        ends = solved.solutions.point[np.isfinite(solved.solutions.value)]
-        if not is_as_written(pooled, ends[0] if len(ends) else parameters.start):
-            members = replace(members, model=model.as_written)
-            solved = members.solve(points, progress)
-        fits = Fits(members, solved)
+            points = given_starts(starts, parameters, sets.keys)
+        if parameters.latent or any(each.mixed or each.whole for each in specs.values()):
+            if is_function:
+                points = starts_of(init, parameters, map(sets.complete, range(len(sets))))
+            fits = in_turn(sets, parameters, points, penalty, errors, devices, progress)
+        else:
+            members = _members(sets, parameters, penalty, placement, errors)
+            if is_function:
+                kept = (
+                    [stack.rows_of(k).positions for stack in members.rows] for k in range(len(sets))
+                )
+                points = starts_of(init, parameters, map(sets.arrays, kept))
+            fits = Fits(*members.verified(points, progress))
     if trouble := fits.trouble():
         warn(trouble)
     return fits
 
 
-def _first_parameters(
-    init: Callable[[Any], Any], labels: Mapping[str, Any] | None, table: InputTable, groups: Groups
-) -> Parameters:
-    """Return the parameters of the first group whose rows, or complete rows, give a start."""
-    errors = []
-    for group in range(len(groups.keys)):
-        rows = groups.rows_of(group)
-        for chosen in (rows, table.complete(rows)):
-            try:
-                return Parameters(init(table.arrays(chosen)), labels)
-            except _FAILURES_OF_INIT as error:
-                errors.append(error)
-    raise InputError(f"init gave no usable start for any group. For the first: {errors[0]!r}")
+def _terms(spec: TermSpec, init: Any) -> tuple[Mapping[Any, TermSpec], Any]:
+    """Return the terms by name, and `init`, which beside terms may have come in place of `data`."""
+    if not isinstance(terms := spec.log_density, Mapping):
+        if init is None:
+            raise InputError("fit_many takes the function, the data, and then init.")
+        return {None: spec}, init
+    options.check_terms(terms)
+    has_keywords = spec.roles.given() or spec.is_extended or spec.drops_missing or spec.lags
+    if has_keywords or (spec.data is None) == (init is None):
+        raise InputError(
+            "Call fit_many(terms, init). Each term takes its own data, weights, missing= and "
+            "expected_count, in mle.term."
+        )
+    return terms, spec.data if init is None else init
 
 
-def _in_order(starts: Any, keys: Sequence[Any]) -> Any:
-    """Order pandas starts as the keys are, by their index, unless it only counts the rows."""
-    import pandas as pd
-
-    if isinstance(starts, dict | pd.DataFrame):
-        return {name: _in_order(starts[name], keys) for name in starts}
-    if not isinstance(starts, pd.Series):
-        return starts
-    if starts.index.is_unique and (places := starts.index.get_indexer(keys)).min() >= 0:
-        return starts.to_numpy(float, na_value=np.nan)[places]
-    if not starts.index.equals(pd.RangeIndex(len(starts))):
-        raise InputError(f"The index of starts must hold the groups' keys: {listing(keys)}.")
-    return starts.to_numpy(float, na_value=np.nan)
-
-
-def _given_starts(starts: Any, parameters: Parameters, keys: Sequence[Any]) -> Floats:
-    """Return each fit's free start from `starts`, or that of `init` where it is not usable."""
-    starts, count = _in_order(starts, keys), len(keys)
-    places = trees.unravel(parameters.template, np.arange(len(parameters.names), dtype=float))
-    places, values = dict(trees.leaves_with_path(places)), parameters.values(parameters.start)
-    values = np.tile(values, (count, 1))
-    for path, leaf in trees.leaves_with_path(
-        starts, lambda node: isinstance(node, list) and () in places
-    ):
-        name, given = trees.path_name(path, "params"), as_floats(leaf, "Each of starts")
-        if path not in places:
-            raise InputError(f"starts has {name}, and init has {listing(parameters.names)}.")
-        if given.shape != (count, *np.shape(places[path])):
-            raise InputError(
-                f"starts must hold leaves of init, each with a leading axis of {count:,} fits; "
-                f"{name} has shape {given.shape}."
+def _members(
+    sets: DataSets, parameters: Parameters, penalty: Any, placement: Placement, errors: ErrorOptions
+) -> Members:
+    """Read and check the rows of all data sets together."""
+    tracing, terms = Tracing(parameters, with_steps=errors.cov_type != "observed"), []
+    for name, spec in sets.specs.items():
+        with naming_term(name):
+            terms.append(
+                Observations.of_table(name, spec, tracing, sets.tables[name], sets.groups.get(name))
             )
-        if (parameters.floor == parameters.ceiling)[entries := np.asarray(places[path], int)].any():
-            raise InputError(f"{name} is fixed, so it has no start. Put its values in the data.")
-        values[:, entries] = given
-    points = parameters.free(values)
-    return np.where(np.isfinite(points).all(axis=1, keepdims=True), points, parameters.start)
-
-
-def _starts_by_group(
-    init: Callable[[Any], Any], parameters: Parameters, table: InputTable, members: Members
-) -> Floats:
-    """Return the start that `init` gives each group, or the first usable one where it fails."""
-    starts = np.tile(parameters.start, (len(members.rows.sizes), 1))
-    for group in np.flatnonzero(members.rows.sizes).tolist():
-        try:
-            proposed = init(table.arrays(members.rows.rows_of(group).positions))
-        except _FAILURES_OF_INIT:
-            continue
-        if (start := parameters.free_from(proposed)) is not None:
-            starts[group] = start
-    return starts
+    members = Members.of(Model.of(terms, penalty, tracing), placement, sets, errors)
+    if any(spec.roles.signed_weights is not None for spec in sets.specs.values()):
+        members.check_totals()
+    for each, stack in zip(terms, members.rows, strict=True):
+        Data.of(stack.rows).check_rounding(each.schema, stack.sizes)
+    return members

@@ -1,7 +1,7 @@
 """`Fits`: the results of `fit_many`, as arrays and one at a time."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import compress
@@ -70,10 +70,10 @@ class Fits(Mapping[Any, Fit], Pickled):
         self._members: Members | None = members
         self._solutions, self._covariances = solutions, covariances
         self._n_clusters, self._maxima = covariances.n_clusters, results.maxima
-        self._keys, self._key_names = members.groups.keys, members.groups.key_names
+        self._keys, self._key_names = members.keys, members.key_names
         # These are the records of fits that the arrays do not describe in full.
         self._records: dict[int, Fit] = {}
-        self._dropped = members.dropped.sizes
+        self._dropped = np.sum([stack.sizes for stack in members.dropped], axis=0)
         self.names: tuple[str, ...] = members.parameters.names
         self.estimates, self.errors = _natural(members.parameters, solutions, covariances.factors)
         self.loglik: Floats = members.logliks(solutions)
@@ -94,6 +94,28 @@ class Fits(Mapping[Any, Fit], Pickled):
         for group, problem in results.misspecified.items():
             problems[group] += (problem,)
         self.problems: tuple[tuple[Problem, ...], ...] = tuple(problems)
+        self._freeze()
+
+    @classmethod
+    def _of_single(
+        cls, keys: Sequence[Any], key_names: tuple[str, ...], single: list[Fit]
+    ) -> "Fits":
+        """Collect fits that were made one at a time."""
+        fits, size = cls.__new__(cls), len(single[0].names)
+        fits._members, fits._keys, fits._key_names = None, keys, key_names
+        fits._records, fits.names = dict(enumerate(single)), single[0].names
+        fits.estimates, fits.errors, fits.loglik, fits.n, fits.converged, fits._dropped = (
+            np.array([getattr(fit, name) for fit in single])
+            for name in ("values", "errors", "loglik", "n", "converged", "n_dropped")
+        )
+        fits.problems = tuple(fit.problems for fit in single)
+        fits._maxima = {number: fit.maxima for number, fit in enumerate(single) if fit.maxima}
+        # Every fit has a record of its own, so the arrays that stand in for records are empty.
+        fits._n_clusters, fits._factors = np.zeros(0, int), np.zeros((0, size, size))
+        fits._freeze()
+        return fits
+
+    def _freeze(self) -> None:
         for array in (self.estimates, self.errors, self.loglik, self.n, self.converged):
             array.setflags(write=False)
 
@@ -222,9 +244,12 @@ class Fits(Mapping[Any, Fit], Pickled):
         )
 
     def _packed(self) -> dict[str, Any]:
-        records = self._all_records
-        if self._members and not all(each.has_data for each in self._members.model.summands):
-            # The arrays do not hold each fit's expected count or penalty.
+        records = {group: replace(fit, _handle=None) for group, fit in self._all_records.items()}
+        model = self._members and self._members.model
+        if model and (
+            model.is_joint or any(t.spec.is_extended for t in model.terms) or model.penalty
+        ):
+            # The arrays do not hold each fit's terms, expected count or penalty.
             records = dict(enumerate(replace(f, _handle=None) for f in self.values()))
         problems, maxima, rule = _codecs()
         return {key: getattr(self, name) for key, name in _PICKLED_AS_IS.items()} | {

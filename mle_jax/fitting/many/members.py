@@ -1,23 +1,26 @@
 """The data sets of `fit_many`: cut into chunks, solved, and opened one at a time as a `Fit`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from mle_jax.data import Data, Groups, Stack, is_positive_total, no_total
+from mle_jax.data import Data, Stack, is_positive_total, no_total
 from mle_jax.diagnostics import Disagreement, misspecified
 from mle_jax.fitting.assembly import assemble
+from mle_jax.fitting.many.data_sets import DataSets
 from mle_jax.fitting.options import ErrorOptions
+from mle_jax.fitting.pipeline import with_refit
 from mle_jax.fitting.remedies import remedies_for_errors
 from mle_jax.fitting.result import Fit
 from mle_jax.inference import (
     Covariances,
     FitChunk,
+    Replicates,
     adjustments,
     batch_units,
     chunk_load,
@@ -26,10 +29,19 @@ from mle_jax.inference import (
     is_compared,
     solve_chunks,
 )
-from mle_jax.latents import End, with_indexed_terms
-from mle_jax.likelihood import Grouped, Likelihood, Model, empty_rows, no_data, no_data_stack
+from mle_jax.latents import End, check_levels, with_indexed_terms
+from mle_jax.likelihood import (
+    Likelihood,
+    Model,
+    check_functions,
+    check_indices,
+    empty_rows,
+    is_as_written,
+    no_data,
+    no_data_stack,
+)
 from mle_jax.parameters import Parameters
-from mle_jax.results import Floats, Ints, Maximum, Problem, SmallSample, listing
+from mle_jax.results import Bools, Floats, Ints, Maximum, Problem, SmallSample, listing
 from mle_jax.runtime import Placement, ProcessGroup, host_algebra, in_parallel
 from mle_jax.solvers import Progress, Solution, Status, write
 
@@ -54,37 +66,56 @@ class Members:
 
     Attributes:
         model: The model of all rows together.
-        rows: The rows of the user's table.
         stacks: The rows of each summand.
-        dropped: The positions of the rows that were dropped.
+        rows: The rows of each term's table.
+        dropped: The positions of the rows that each term dropped.
     """
 
     model: Model
     placement: Placement
-    groups: Groups
-    rows: Stack
+    keys: Sequence[Any]
+    key_names: tuple[str, ...]
     stacks: list[Stack]
-    dropped: Stack
+    rows: list[Stack]
+    dropped: list[Stack]
     inference: ErrorOptions
 
     @staticmethod
     def of(
-        model: Model, placement: Placement, groups: Groups, inference: ErrorOptions
+        model: Model, placement: Placement, sets: DataSets, inference: ErrorOptions
     ) -> "Members":
-        data, count = model.terms[0].data, len(groups.keys)
-        stacked = cache(lambda data: groups.stack(data.resident))
-        stacks = [
-            stacked(part) if summand.has_data else no_data_stack(count)
-            for summand, part in zip(model.summands, model.parts, strict=True)
-        ]
-        lost = replace(empty_rows(len(data.dropped)), numbers=np.asarray(data.dropped, int))
+        stacks, rows, dropped = [], [], []
+        for term in model.terms:
+            stacked = cache(lambda data, name=term.name: sets.stack(name, data.resident))
+            pairs = zip(term.summands, term.parts, strict=True)
+            stacks += [stacked(p) if s.has_data else no_data_stack(len(sets)) for s, p in pairs]
+            lost = np.asarray(term.data.dropped, int)
+            rows.append(stacked(term.data))
+            dropped.append(sets.stack(term.name, replace(empty_rows(len(lost)), numbers=lost)))
+        stacks += [no_data_stack(len(sets))] * (model.penalty is not None)
         return Members(
-            model, placement, groups, stacked(data), stacks, groups.stack(lost), inference
+            model, placement, sets.keys, sets.key_names, stacks, rows, dropped, inference
+        )
+
+    @staticmethod
+    def of_replicates(
+        drawn: Replicates, placement: Placement, inference: ErrorOptions
+    ) -> "Members":
+        """The members of data sets that were simulated."""
+        rows = [first.stack for first, *_ in drawn.drawn.values()]
+        dropped = [Stack(empty_rows(0), np.zeros(len(drawn), int))] * len(rows)
+        keys = range(len(drawn))
+        return Members(
+            drawn.pooled(), placement, keys, ("fit",), drawn.stacks, rows, dropped, inference
         )
 
     @property
     def parameters(self) -> Parameters:
-        return self.model.summands[0].density.parameters
+        return self.model.parameters
+
+    @cached_property
+    def has_rows(self) -> Bools:
+        return np.any([stack.sizes for stack in self._data_stacks], axis=0)
 
     @property
     def is_adjusted(self) -> bool:
@@ -108,9 +139,9 @@ class Members:
         """Refuse the data sets whose signed weights do not add up to more than 0."""
         stacks = self._data_stacks
         totals, squares = (sum(s.totals(s.rows.weights**power) for s in stacks) for power in (1, 2))
-        wrong = np.flatnonzero(~is_positive_total(totals, squares) & (self.rows.sizes > 0))
+        wrong = np.flatnonzero(~is_positive_total(totals, squares) & self.has_rows)
         if len(wrong):
-            keys = (str(self.groups.keys[group]) for group in wrong.tolist())
+            keys = (str(self.keys[group]) for group in wrong.tolist())
             raise no_total(f" in data set{'s' * (len(wrong) > 1)} {listing(keys, most=5)}")
 
     def logliks(self, solutions: Solution) -> Floats:
@@ -123,8 +154,11 @@ class Members:
 
     def examples(self) -> Floats:
         """Return each fit's number of examples, in which a group counts once."""
-        is_grouped = isinstance(self.model.terms[0].spec.wrapper, Grouped)
-        counted = self._data_stacks if is_grouped else [self.rows]
+        pairs = zip(self.model.summands, self.stacks, strict=True)
+        counted = [stack for summand, stack in pairs if summand.kind in ("example", "group")]
+        counted += [
+            e for term, e in zip(self.model.terms, self.rows, strict=True) if term.spec.is_series
+        ]
         return np.sum([stack.totals(stack.rows.frequencies) for stack in counted], axis=0)
 
     def solve(self, starts: Floats, progress: bool | None) -> MemberResults:
@@ -132,11 +166,24 @@ class Members:
         with Progress(progress, "fits", len(starts)) as bar:
             return self._solve(starts, bar)
 
+    def verified(self, starts: Floats, progress: bool | None) -> tuple["Members", MemberResults]:
+        """Check the functions and solve, and solve again as written if rewrites changed them."""
+        pooled = with_indexed_terms(self.model.likelihood(self.placement))
+        check_functions(pooled)
+        check_levels(pooled)
+        check_indices(pooled, self.parameters.start)
+        solved = self.solve(starts, progress)
+        ends = solved.solutions.point[np.isfinite(solved.solutions.value)]
+        if is_as_written(pooled, ends[0] if len(ends) else self.parameters.start):
+            return self, solved
+        members = replace(self, model=self.model.as_written)
+        return members, members.solve(starts, progress)
+
     def _solve(self, starts: Floats, bar: Progress) -> MemberResults:
         pooled, nowhere = self.model.likelihood(self.placement), starts[0] * np.nan
         empty = Solution.unconverged(pooled, nowhere, np.float64(np.nan), Status.NO_ROWS)
         solutions = jax.tree.map(lambda one: np.empty((len(starts), *one.shape), one.dtype), empty)
-        write(solutions, self.rows.sizes == 0, empty)
+        write(solutions, ~self.has_rows, empty)
 
         is_observed = self.inference.cov_type == "observed"
         factors = solutions.basis if is_observed else np.full_like(solutions.basis, np.nan)
@@ -174,7 +221,7 @@ class Members:
 
     def _runs(self) -> Iterator[Ints]:
         """Yield the groups of each chunk. Chunks are even, and so many that no worker is idle."""
-        filled, workers = np.flatnonzero(self.rows.sizes), len(self.placement.workers)
+        filled, workers = np.flatnonzero(self.has_rows), len(self.placement.workers)
         sizes = [stack.sizes[filled] for stack in self.stacks]
         load = np.cumsum(chunk_load(self.model.summands, sizes, self.placement))
         if len(filled):
@@ -184,11 +231,13 @@ class Members:
 
     def open(self, group: int, solution: Solution) -> Fit:
         """Build the full `Fit` of one data set from its solution."""
-        (term,) = self.model.terms
-        data = Data.of(self.rows.rows_of(group), self.dropped.rows_of(group).positions)
-        parts = [Data.of(stack.rows_of(group)) for stack in self.stacks[: len(term.parts)]]
-        single = replace(term, data=data, parts=tuple(parts), units=None)
-        model = replace(self.model, terms=(single,))
+        parts, terms = (Data.of(stack.rows_of(group)) for stack in self.stacks), []
+        for term, rows, dropped in zip(self.model.terms, self.rows, self.dropped, strict=True):
+            data = Data.of(rows.rows_of(group), dropped.rows_of(group).positions)
+            own = tuple(islice(parts, len(term.parts)))
+            terms.append(replace(term, data=data, parts=own, units=None))
+        model = replace(self.model, terms=tuple(terms))
         with host_algebra(len(solution.point)):
             likelihood = with_indexed_terms(model.likelihood(self.placement))
-            return assemble(model, End(likelihood, solution), self.inference, is_one_of_many=True)
+            fit = assemble(model, End(likelihood, solution), self.inference, is_one_of_many=True)
+        return with_refit(fit, self.placement)

@@ -1,24 +1,24 @@
 """The bootstrap: refits to resampled or simulated data, in batches where the likelihood allows."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from mle_jax.data import Stack
 from mle_jax.inference.batches import FitChunk, Solved, chunk_load, solve_chunks
-from mle_jax.inference.bootstrap.replicates import Sampler, replicator, resampling
+from mle_jax.inference.bootstrap.resampling import resampler, resampling
 from mle_jax.inference.covariance.of_one_fit import mostly_along, penalty_shares
 from mle_jax.inference.handle import Handle
+from mle_jax.inference.simulation.experiment import Experiment
+from mle_jax.inference.simulation.simulator import Sampler
 from mle_jax.latents import refitted
 from mle_jax.likelihood import no_data_stack
 from mle_jax.parameters import Parameters
 from mle_jax.results import (
     Bools,
-    FitWarning,
     Floats,
     InputError,
     Interval,
@@ -101,9 +101,18 @@ def run_bootstrap(
     """Refit to resamples of the fit's units, or with `sample` to data simulated from the fit."""
     parameters = handle.likelihood.parameters
     _check_replicates(replicates)
-    if sample is None or parameters.latent:
+    if sample is None:
         handle.model.require_examples("The bootstrap")
-    if sample is None and not handle.likelihood.is_sum_over_rows:
+    elif not handle.model.is_sum_over_rows:
+        experiment = Experiment.of(handle, sample)
+        return bootstrap_of_refits(
+            handle,
+            lambda rng: handle.refits(experiment.in_chunks(rng, replicates)),
+            replicates,
+            seed,
+            progress,
+        )
+    if not handle.likelihood.is_sum_over_rows:
         ends = _one_at_a_time(handle, replicates, seed, progress)
     else:
         chunks = refits(handle, replicates, sample, seed, progress)
@@ -127,25 +136,20 @@ def run_bootstrap(
 
 def bootstrap_of_refits(
     handle: Handle,
-    refit: Callable[[np.random.Generator], Handle],
+    refits: Callable[[np.random.Generator], Iterator[Handle | None]],
     replicates: int,
     seed: int | None,
     progress: bool | None,
 ) -> Bootstrap:
-    """The parametric bootstrap of a model whose `refit` draws and fits one whole data set."""
+    """The parametric bootstrap of a model whose data sets are drawn and fitted one at a time."""
     _check_replicates(replicates)
     parameters = handle.at_maximum("The bootstrap").parameters
     rng = np.random.default_rng([handle.seed if seed is None else seed, *b"refits"])
     values = np.full((replicates, len(parameters.names)), np.nan)
     with Progress(progress, "replicates", replicates) as bar:
-        for row in values:
-            with (
-                suppress(InputError),
-                warnings.catch_warnings(action="ignore", category=FitWarning),
-            ):
-                own = (new := refit(rng)).likelihood.parameters
-                if own.names == parameters.names:
-                    row[:] = _estimates(own, batch_of(new.solution), own.start[None])[0]
+        for row, new in zip(values, refits(rng), strict=False):
+            if new and (own := new.likelihood.parameters).names == parameters.names:
+                row[:] = _estimates(own, batch_of(new.solution), own.start[None])[0]
             bar.advance()
     return Bootstrap("parametric", parameters.names, values, _failures(parameters, values))
 
@@ -229,27 +233,22 @@ def drawn_chunks(
     """Return a function that draws each chunk of replicates. A sampler draws them at `truth`."""
     _check_replicates(replicates)
     _check_refittable(handle)
-    if not handle.likelihood.is_sum_over_rows:
-        raise InputError(
-            "A sampler draws each row by itself from the parameters, which do not hold the levels, "
-            "random effects or design that these rows share. The bootstrap works without sample=."
-        )
     likelihood, solution = handle.at_maximum("The bootstrap"), handle.solution
-    draws = [
-        replicator(handle, term, sampler, truth)
-        for term, sampler in zip(handle.model.terms, _samplers(handle, sample), strict=True)
-    ]
-    summands, placement = [term.summand for term in likelihood.terms], likelihood.placement
-    sizes = [t.counts.rows if sample is None else t.counts.examples for t in likelihood.terms]
+    summands, placement = handle.model.summands, likelihood.placement
+    sizes: list[float]
+    if sample is None:
+        draw, sizes = _resamples(handle), [part.counts.rows for part in handle.model.parts]
+    else:
+        experiment = Experiment.of(handle, sample, truth)
+        draw, sizes = lambda *given: experiment.draw(*given).stacks, experiment.sizes
     at_once = int(np.clip(1 / chunk_load(summands, sizes, placement), 1, _REPLICATES_A_CHUNK))
     # Refits would take long to leave an edge or a flat direction, so use the user's own start.
     is_stuck = not np.isin(solution.status, (Status.REGULAR, Status.KINK)).all()
     start = likelihood.parameters.start if is_stuck else solution.point
 
     def chunk(rng: np.random.Generator, count: int) -> FitChunk:
-        stacks = iter([stack for draw in draws for stack in draw(rng, count)])
         return FitChunk(
-            [next(stacks) if each.has_data else no_data_stack(count) for each in summands],
+            draw(rng, count),
             np.tile(start, (count, 1)),
             np.tile(solution.basis, (count, 1, 1)) if solution.is_regular else None,
         )
@@ -257,6 +256,20 @@ def drawn_chunks(
     rng = np.random.default_rng(handle.seed if seed is None else seed)
     counts = (min(at_once, replicates - done) for done in range(0, replicates, at_once))
     return [partial(chunk, rng.spawn(1)[0], count) for count in counts]
+
+
+def _resamples(handle: Handle) -> Callable[[np.random.Generator, int], list[Stack]]:
+    """Return a function that draws the rows of each summand, for some resamples."""
+    draws, summands = (
+        [resampler(handle, term) for term in handle.model.terms],
+        handle.model.summands,
+    )
+
+    def draw(rng: np.random.Generator, count: int) -> list[Stack]:
+        stacks = iter([stack for of_term in draws for stack in of_term(rng, count)])
+        return [next(stacks) if each.has_data else no_data_stack(count) for each in summands]
+
+    return draw
 
 
 def _one_at_a_time(
@@ -313,15 +326,3 @@ def _check_refittable(handle: Handle) -> None:
 def _check_replicates(replicates: Any) -> None:
     if not (isinstance(replicates, int | np.integer) and replicates >= 2):
         raise InputError(f"replicates must be a whole number of at least 2; got {replicates!r}.")
-
-
-def _samplers(handle: Handle, sample: Any) -> list[Sampler | None]:
-    """Return each term's sampler, which is None if the rows are to be resampled."""
-    names = [term.name for term in handle.model.terms]
-    if sample is None or (len(names) == 1 and not isinstance(sample, Mapping)):
-        return [sample] * len(names)
-    is_whole = isinstance(sample, Mapping) and sample.keys() == set(names)
-    if not (is_whole and all(map(callable, sample.values()))):
-        wanted = f"a dict with a sampler for each of {listing(map(repr, names))}"
-        raise InputError(f"sample must be {wanted if handle.model.is_joint else 'a function'}.")
-    return [sample[name] for name in names]

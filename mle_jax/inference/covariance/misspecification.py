@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from mle_jax.data import Stack
 from mle_jax.diagnostics import Disagreement
 from mle_jax.inference.handle import Handle
 from mle_jax.likelihood import Likelihood, RowSample, Summand
@@ -107,8 +106,11 @@ def disagreement(handle: Handle, likelihood: Likelihood) -> Disagreement | None:
 def disagreements(solved: "Solved") -> dict[int, Disagreement]:
     """Compare the observed errors of a chunk's fits, and return those that are off by position."""
     pairs = zip(solved.summands, solved.chunk.stacks, strict=True)
-    stacks: list[Stack] = [stack for summand, stack in pairs if summand.has_data]
-    examples = np.sum([stack.totals(stack.rows.frequencies) for stack in stacks], axis=0)
+    counts: dict[str | None, Floats] = {}
+    for summand, stack in (pair for pair in pairs if pair[0].has_data):
+        counts[summand.name] = counts.get(summand.name, 0.0) + stack.totals(stack.rows.frequencies)
+    counts = {name: each for name, each in counts.items() if each.max() >= _FEWEST_EXAMPLES}
+    examples = sum(counts.values(), np.zeros(len(solved.units)))
     fits = np.flatnonzero(_is_smooth(solved.solutions) & (examples >= _FEWEST_EXAMPLES))
     if not len(fits):
         return {}
@@ -120,10 +122,14 @@ def disagreements(solved: "Solved") -> dict[int, Disagreement]:
     natural[ends.status > 0] = 0.0
     axes = _unit_rows(natural[:, entries])
     trusted = np.zeros(axes.shape[:2])
-    if (penalty := batch.of_kind("penalty")).terms:
-        trusted = np.vecdot(axes @ penalty.value_grad_hessian(ends.point, ends.basis)[2], axes)
+    others = batch.with_terms(
+        t for t in batch.terms if t.summand.kind == "penalty" or t.name not in counts
+    )
+    terms = [term for term in batch.data_terms if term.name in counts]
+    if others.terms:
+        trusted = np.vecdot(axes @ others.value_grad_hessian(ends.point, ends.basis)[2], axes)
     comparison = _Comparison(
-        samples=[*filter(None, (term.row_sample(mode, ends.point) for term in batch.data_terms))],
+        samples=[*filter(None, (term.row_sample(mode, ends.point) for term in terms))],
         processes=ProcessGroup(),
         directions=axes @ ends.basis.mT,
         trusted=trusted,

@@ -3,19 +3,19 @@
 Its log-likelihood is the expected one, so it serves any density, binned or not.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from mle_jax.data import Data, Rows, ones
-from mle_jax.inference.bootstrap.replicates import expected_count
 from mle_jax.inference.handle import Handle
+from mle_jax.inference.simulation.experiment import expected_count
+from mle_jax.inference.simulation.samplers import by_term
 from mle_jax.likelihood import Likelihood, Observations, naming_term
-from mle_jax.quadrature.exact import ACCURACY, QUICK, THOROUGH, ExactModel, outcome_field
+from mle_jax.quadrature.exact import ACCURACY, QUICK, THOROUGH, ExactModel, outcome_slot
 from mle_jax.quadrature.supports import Support
-from mle_jax.results import Floats, InputError, Ints, listing
+from mle_jax.results import Floats, InputError, Ints
 
 # An outcome that has less than this share of its row's probability is left out.
 _NEGLIGIBLE = 1e-13
@@ -24,25 +24,14 @@ _MOST_ROWS = 100_000
 
 def asimov(handle: Handle, support: Any, outcome: Any, null: Floats, other: Floats) -> Likelihood:
     """Return the expected likelihood at `null`. Its nodes also suit `other`, which has a signal."""
-    terms, parts = handle.model.terms, []
-    supports, outcomes = _by_term("support", support, terms), _by_term("outcome", outcome, terms)
+    terms, names, parts = handle.model.terms, handle.model.names, []
+    supports, outcomes = by_term("support", support, names), by_term("outcome", outcome, names)
     for term, given, name in zip(terms, supports, outcomes, strict=True):
         with naming_term(term.name):
             rows = _expected_rows(handle, term, Support.of(given), name, null, other)
         parts += [Data.of(rows), *term.parts[1:]]
     likelihood = Likelihood.of_parts(handle.model.summands, parts, handle.likelihood.placement)
     return likelihood.with_mode(handle.likelihood.mode)
-
-
-def _by_term(keyword: str, given: Any, terms: tuple[Observations, ...]) -> list[Any]:
-    """Read a keyword that has one value for all terms, or is a dict by term."""
-    names = [term.name for term in terms]
-    if not isinstance(given, Mapping):
-        return [given] * len(names)
-    if unknown := [name for name in given if name not in names]:
-        known = listing(map(repr, names)) if names[0] is not None else "none"
-        raise InputError(f"{keyword} names {unknown[0]!r}, but this fit's terms are: {known}.")
-    return list(map(given.get, names))
 
 
 def _expected_rows(
@@ -54,7 +43,7 @@ def _expected_rows(
     other: Floats,
 ) -> Rows:
     """Return a row for each node of each of a term's rows, weighted by its probability."""
-    slot, density = _outcome_slot(term, outcome), term.summands[0].density
+    slot, density = outcome_slot(term, outcome), term.summands[0].density
     points, part = (null, other), handle.likelihood.named(term.name)
     if term.spec.expected_count:
         design = Rows((np.zeros(1),), ones(1), ones(1), range(1))
@@ -68,7 +57,7 @@ def _expected_rows(
         raise InputError(
             f"support= integrates at most {_MOST_ROWS:,} rows. Bin them, or use sample=."
         )
-    model = ExactModel(density, other, support, outcome, design.columns, slot)
+    model = ExactModel(density, other, support, design.columns, slot)
 
     def with_outcomes(chosen: Ints, nodes: Floats, weights: Floats) -> Rows:
         columns = [column[chosen] for column in design.columns]
@@ -105,19 +94,3 @@ def _expected_rows(
         )
     rows = Rows.joined(settled)
     return replace(rows, numbers=range(len(rows)))
-
-
-def _outcome_slot(term: Observations, outcome: str | None) -> int:
-    """Return the outcome's place among the columns that the density reads."""
-    density, is_intensity = term.summands[0].density, term.spec.expected_count is not None
-    fields = density.fields
-    if term.summands[0].kind == "example" and not (is_intensity and len(fields) > 1):
-        if outcome is None and len(fields) != 1:
-            names = listing(repr(field.path[0]) for field in fields if field.path)
-            raise InputError(f"outcome= must name the column that is random, among {names}.")
-        slot = 0 if outcome is None else outcome_field(density, (outcome,))
-        if not fields[slot].shape:
-            return slot
-    raise InputError(
-        "support= integrates over one number in each row, and this term has more. Use sample=."
-    )

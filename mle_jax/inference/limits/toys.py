@@ -9,16 +9,15 @@ import numpy as np
 
 from mle_jax.inference.batches import FitChunk, batch_likelihood, tile_length
 from mle_jax.inference.bootstrap.refits import drawn_chunks
-from mle_jax.inference.bootstrap.replicates import Sampler
 from mle_jax.inference.handle import Handle
+from mle_jax.inference.hypotheses import TIE
 from mle_jax.inference.limits.signal import BANDS, SignalProfile
+from mle_jax.inference.simulation.simulator import Sampler
 from mle_jax.lazy import scipy_special
 from mle_jax.results import Floats, InputError
 from mle_jax.runtime import in_parallel
 from mle_jax.solvers import Progress
 
-# Statistics that differ by less are ties, which counts make common.
-_TIE = 1e-4
 # A larger share of toys without a maximum would bias the tails that remain.
 _MOST_FAILED = 0.01
 # A mean score is not 0 if it exceeds this many of its standard errors.
@@ -48,7 +47,7 @@ class Toys:
             pairs = zip(truths, sizes[:, None], strict=True)
             with_signal = np.vstack([statistics(*pair, 2 * seed + 1) for pair in pairs])
         bands = np.nanquantile(without, scipy_special.ndtr(-BANDS), axis=1, method="inverted_cdf")
-        cuts = np.column_stack([profile.statistics(sizes), bands.T])[..., None] - _TIE
+        cuts = np.column_stack([profile.statistics(sizes), bands.T])[..., None] - TIE
         above, of_null = (
             (each[:, None] >= cuts).sum(axis=-1) / np.isfinite(each).sum(axis=1, keepdims=True)
             for each in (with_signal, without)

@@ -60,10 +60,7 @@ class Mixed:
     is_restricted: bool = False
 
     def __call__(self, *arguments: Any) -> Array:
-        raise InputError(
-            "Random effects work in mle.fit and mle.fit_joint, and not here. For several data "
-            "sets, call mle.fit on each."
-        )
+        raise InputError("Random effects work in fits, bounds, designs and studies, and not here.")
 
     @property
     def paths(self) -> list[list[Path]]:

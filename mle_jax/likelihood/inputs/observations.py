@@ -40,14 +40,20 @@ from mle_jax.results import Floats, InputError, listing
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TermSpec:
-    """A log-density with its data, as `mle.term` makes it."""
+    """A log-density with its data, as `mle.term` makes it.
+
+    Attributes:
+        fitted: The term as a fit has read it, if this is a plan for that fit. Without data of its
+            own, the plan takes that term's rows.
+    """
 
     log_density: Any
     data: Any
     roles: Roles = Roles()  # noqa: RUF009
     drops_missing: bool = False
-    expected_count: Callable[[Any], Any] | None = None
+    expected_count: Callable[..., Any] | None = None
     lags: int | None = None
+    fitted: "Observations | None" = None
 
     @property
     def wrapper(self) -> Wrapper | None:
@@ -87,6 +93,16 @@ class TermSpec:
         return isinstance(self.log_density, Wrapper | Mixed)
 
     @property
+    def has_sets(self) -> bool:
+        """Whether its function takes several rows at once: a group, a series or a choice set."""
+        return isinstance(self.mixed.function if self.mixed else self.log_density, Wrapper)
+
+    @property
+    def is_extended(self) -> bool:
+        """Whether the number of its rows is random too."""
+        return self.expected_count is not None
+
+    @property
     def is_series(self) -> bool:
         return isinstance(self.log_density, Sequential)
 
@@ -121,6 +137,8 @@ class Observations:
         name: str | None, spec: TermSpec, tracing: Tracing, rng: np.random.Generator
     ) -> "Observations":
         """Read a term from any kind of data, with its two-way clusters or strata."""
+        if spec.fitted and spec.data is None:
+            return spec.fitted
         if spec.whole:
             return Observations._of_whole(name, spec, tracing)
         source = Source(spec.data, spec.roles.given())
@@ -191,8 +209,8 @@ class Observations:
             rows, dropped = checked_rows(table, schema)
             data = Data.of(rows, dropped)
             return Observations(name, spec, schema, data, (summand,), (data,))._with_count(tracing)
-        if spec.is_series and spec.expected_count is not None:
-            raise InputError("A series has no expected_count. Subtract each step's in the step.")
+        if isinstance(wrapper, Sequential) and spec.is_extended:
+            wrapper = wrapper.counting(spec.expected_count)
         member = unit_numbers(table, wrapper.by, None if within is None else within.member)
         schema = Schema(row_fields(wrapper, tracing, table, member), spec.drops_missing)
         rows, dropped = checked_rows(table, schema)
@@ -254,8 +272,8 @@ class Observations:
         return replace(term, summands=(summand,), parts=(Data.of(rows),))
 
     def _with_count(self, tracing: Tracing) -> "Observations":
-        """The term with a summand added for its expected count, if it has one."""
-        if self.spec.expected_count is None:
+        """The term with a summand added for any expected count. A series holds its own."""
+        if not self.spec.is_extended or self.spec.is_series:
             return self
         if self.is_clustered:
             raise InputError(
@@ -266,17 +284,38 @@ class Observations:
         return replace(self, summands=(*self.summands, count), parts=(*self.parts, no_data()))
 
     def on_units_of(self, table: InputTable, point: Floats) -> "Observations":
-        """The fitted term of groups or series on other rows, without any expected count."""
-        pairs = (pair for pair in zip(self.summands, self.parts, strict=True) if pair[0].has_data)
-        summand, part = max(pairs, key=lambda pair: pair[1].counts.rows)
-        wrapper = self.spec.wrapper
-        if part.counts.rows and not (isinstance(wrapper, Grouped) and wrapper.is_formula):
+        """The fitted term of groups or series on other rows, without a count's own summand."""
+        summand, wrapper = self.summands[0], self.spec.wrapper
+        if not (isinstance(wrapper, Grouped) and wrapper.is_formula):
             # New groups or series have other lengths, so the function is traced again for them.
-            assert summand.retraced is not None
-            retraced = summand.retraced()
-            check_unchanged("The log-density", summand.density, retraced, part.held, point)
+            self._check_units_unchanged(point)
         tracing = Tracing(summand.density.parameters, with_steps=True)
-        return Observations.of_table(None, replace(self.spec, expected_count=None), tracing, table)
+        spec = self.spec if self.spec.is_series else replace(self.spec, expected_count=None)
+        return Observations.of_table(None, spec, tracing, table)
+
+    def check_unchanged(self, again: "Observations", point: Floats) -> None:
+        """Refuse the same term read on other data, if its functions have changed since."""
+        if self.spec.wrapper:
+            self._check_units_unchanged(point)
+        elif not self.spec.whole:
+            old, new = (term.summands[0].density for term in (self, again))
+            check_unchanged("The log-density", old, new, self.parts[0].held, point)
+        if not self.summands[-1].has_data:
+            old, new = (term.summands[-1].density for term in (self, again))
+            check_unchanged("The expected count", old, new, self.parts[-1].held, point)
+
+    def _check_units_unchanged(self, point: Floats) -> None:
+        summand, part = max(self.with_data, key=lambda pair: pair[1].counts.rows)
+        if part.counts.rows:
+            assert summand.retraced is not None
+            check_unchanged(
+                "The log-density", summand.density, summand.retraced(), part.held, point
+            )
+
+    @property
+    def with_data(self) -> list[tuple[Summand, Data]]:
+        """Each summand that has data, with that data."""
+        return [pair for pair in zip(self.summands, self.parts, strict=True) if pair[0].has_data]
 
     @property
     def is_clustered(self) -> bool:

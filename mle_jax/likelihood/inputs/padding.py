@@ -58,6 +58,9 @@ def padded_summands(
         kind = "series" if isinstance(wrapper, Sequential) else "group"
         summand = tracing.summand(function, example, name=name, kind=kind)
         summand = summand._replace(retraced=summand.density.retracer(function, example))
+        if isinstance(wrapper, Sequential) and wrapper.count:
+            count = _of_example(wrapper.count_of_unit, length, unused)
+            summand = summand._replace(expected=Density.trace(count, tracing.parameters, example))
         if not (isinstance(wrapper, Sequential) and tracing.with_steps):
             return summand
         steps = _of_example(wrapper.of_steps, length, unused)

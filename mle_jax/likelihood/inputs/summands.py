@@ -26,6 +26,7 @@ class Summand(NamedTuple):
         examples_a_row: The mean length of a series, the `n` of `whole`, and otherwise 1.
         float32: The same function traced in float32, if the search runs in that.
         steps: The log-density of each step of a series, if the errors will need it.
+        expected: The expected count of a series that has one.
         retraced: For groups or series, a call that traces the function as it now stands.
         is_formula: Whether it is the density of a formula model.
         is_trusted: Whether it is one of the package's own, which need no checks.
@@ -39,6 +40,7 @@ class Summand(NamedTuple):
     examples_a_row: float = 1.0
     float32: Density | None = None
     steps: Density | None = None
+    expected: Density | None = None
     retraced: Callable[[], Density] | None = None
     is_formula: bool = False
     is_trusted: bool = False

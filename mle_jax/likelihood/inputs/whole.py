@@ -21,7 +21,7 @@ class Whole:
 
     def __call__(self, *arguments: Any) -> Array:
         raise InputError(
-            "mle.whole works in mle.fit and mle.term, and not here. Pass the function itself, "
+            "mle.whole works in mle.fit, mle.fit_many and mle.term, and not here. Pass the function itself, "
             "with data in which each row is a whole data set."
         )
 

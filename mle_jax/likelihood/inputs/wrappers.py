@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias, final
 
 import jax
@@ -11,7 +11,7 @@ import numpy as np
 
 from mle_jax.data import Factor
 from mle_jax.results import Array, Floats, InputError, Ints
-from mle_jax.tracing import one_number, unjitted
+from mle_jax.tracing import one_number, takes, unjitted
 
 
 class Absorbed(NamedTuple):
@@ -81,19 +81,48 @@ class Grouped(Wrapper):
 @final
 @dataclass(frozen=True, eq=False)
 class Sequential(Wrapper):
-    """A log-density of the steps of a series, as `sequential` returns it."""
+    """A log-density of the steps of a series, as `sequential` returns it.
+
+    Attributes:
+        count: The expected count of a series, from the parameters and its last state.
+    """
 
     step: Callable[[Any, Any, Any], tuple[Any, Any]]
     start: Callable[[Any], Any]
     by: tuple[Any, ...]
+    count: Callable[[Any, Any], Any] | None = None
+
+    def counting(self, function: Any) -> "Sequential":
+        """The series from whose log-density a user's `expected_count` is subtracted."""
+        function = checked_function("expected_count", function)
+        if not takes(function, 1):
+            return replace(self, count=function)
+        if self.by:
+            raise InputError(
+                "With several series, write expected_count(params, state). It is subtracted for "
+                "each series, and gets the state after its last step."
+            )
+        return replace(self, count=lambda params, _: function(params))
 
     def of_unit(self, params: Any, rows: Any, mask: Array) -> Array:
+        state, total = self._at_end(params, rows, mask)
+        return total if self.count is None else total - one_number(self.count(params, state))
+
+    def count_of_unit(self, params: Any, rows: Any, mask: Array) -> Array:
+        """The expected count, as a function that reads the same columns as `of_unit`."""
+        assert self.count is not None
+        state, total = self._at_end(params, rows, mask)
+        return one_number(self.count(params, state)) + 0 * total
+
+    def _at_end(self, params: Any, rows: Any, mask: Array) -> tuple[Any, Array]:
+        """The last state, and the sum of the steps' log-densities."""
+
         # A loop that only carries its total compiles to far faster code than one that stacks.
         def add(carry: tuple[Any, Array], step: tuple[Any, Array]) -> tuple[Any, None]:
             state, log_density = self._masked_step(params, carry[0], *step)
             return (state, carry[1] + log_density), None
 
-        return jax.lax.scan(add, (self._first_state(params), 0.0), (rows, mask))[0][1]
+        return jax.lax.scan(add, (self._first_state(params), 0.0), (rows, mask))[0]
 
     def of_steps(self, params: Any, rows: Any, mask: Array) -> Array:
         """Each step's log-density, and 0 for padding."""
@@ -168,8 +197,8 @@ def sequential(
     """A log-density of rows that each depend on those before, through a state.
 
     Rows are taken in the order of the data. `n` counts rows, and each has its own score.
-    Values may be missing only at the ends of a series. For a point process, subtract each step's
-    expected count in the step.
+    Values may be missing only at the ends of a series. For a point process, each row is an event,
+    the step gives its log-intensity, and the fit takes `expected_count(params, state)`.
 
     Args:
         step: `(params, state, row) -> (state, number)`, where the number is the log-density of

@@ -13,7 +13,7 @@ from mle_jax.likelihood.collinear import check_full_rank
 from mle_jax.likelihood.inputs.summands import no_data
 from mle_jax.likelihood.terms.pointwise import PointwiseTerm
 from mle_jax.likelihood.terms.term import Term
-from mle_jax.results import Floats
+from mle_jax.results import Floats, Ints
 
 # The Hessian is from differences of gradients over this many standard errors.
 _STEP = 1e-5
@@ -69,6 +69,13 @@ class Firth:
     frequencies: Floats | float
     trials: Floats | float
     is_poisson: bool
+
+    def of_rows(self, chosen: Ints) -> "Firth":
+        """The penalty of a data set that has one example for each of these rows."""
+        offset, trials = (
+            np.broadcast_to(e, len(self.design))[chosen] for e in (self.offset, self.trials)
+        )
+        return Firth(self.design[chosen], offset, 1.0, trials, self.is_poisson)
 
     def beside(self, rows: Term) -> "FirthTerm":
         """The penalty as a term, with the parameters and the scale of the term of its rows."""

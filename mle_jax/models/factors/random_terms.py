@@ -245,6 +245,14 @@ class RandomTerms:
             for factor in self.factors
         )
 
+    def shifted(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Turn a function of a row into one of a row and its standard normal effects."""
+        structure = tuple(
+            tuple(tuple(effect[1:] for effect in block) for block in factor.blocks)
+            for factor in self.factors
+        )
+        return _Shifted(function, structure, len(self.outcomes), self.leaves)
+
     def density(
         self,
         family: Family,
@@ -256,11 +264,7 @@ class RandomTerms:
     ) -> Mixed:
         """The family's `plain` density with these effects added, as `mle.fit` takes it."""
         _check_levels(self.factors, codes, family)
-        structure = tuple(
-            tuple(tuple(effect[1:] for effect in block) for block in factor.blocks)
-            for factor in self.factors
-        )
-        function = _Shifted(plain.function, structure, len(self.outcomes), self.leaves)
+        function = self.shifted(plain.function)
         shapes = {number: len(factor.effects) for number, factor in enumerate(self.factors)}
         pairs = zip(self.factors, codes, strict=True)
         groupings = tuple(_grouping(factor, rows, own, factor.labels) for factor, own in pairs)

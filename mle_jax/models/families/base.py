@@ -92,7 +92,7 @@ class Family(NamedTuple):
         log_tails: `at ->` the logs of the chances to be at most "y", and above it, in JAX.
         tails: `at ->` the `Tails` of all rows, in NumPy.
         sample: `(key, at) ->` a response.
-        sample_sets: In place of `sample` for sets, a draw of all rows in NumPy.
+        sample_sets: For sets, whose `sample` draws a padded one, a draw of all rows in NumPy.
         integrand: If the density has point masses, one that has none and gives the same
             information, with its support.
         faults: `data ->` marks on the responses that the family cannot have, each with the rule

@@ -25,7 +25,8 @@ def _for_sets(family: Family, data: Tree) -> Family:
         yield from not_binary(data)
         yield _cases(data) > most, f"Its set has more cases than the {most} that the fit allows."
 
-    return family._replace(log_density=partial(_given_cases, most=most), faults=faults)
+    given, drawn = (partial(each, most=most) for each in (_given_cases, _drawn_set))
+    return family._replace(log_density=given, sample=drawn, faults=faults)
 
 
 def _cases(data: Tree) -> Floats:
@@ -41,15 +42,30 @@ def _given_cases(at: Tree, most: int) -> Array:
     chosen = jnp.sum(utility * at["y"], where=mask)
     if most == 1:
         return chosen - cases * logsumexp(utility, where=mask)
+    return chosen - pick(_ways(jnp.where(mask, utility, IMPOSSIBLE), most)[0], cases)
 
-    def add_row(ways: Array, utility: Array) -> tuple[Array, None]:
-        """`ways[k]` is the log of the sum over all choices of k rows so far."""
-        return jnp.append(0.0, jnp.logaddexp(ways[1:], ways[:-1] + utility)), None
 
-    none = jnp.append(0.0, jnp.full(most, IMPOSSIBLE))
-    return chosen - pick(
-        jax.lax.scan(add_row, none, jnp.where(mask, utility, IMPOSSIBLE))[0], cases
-    )
+def _ways(utility: Array, most: int) -> tuple[Array, Array]:
+    """For each k, the log of the sum over choices of k rows: among all, and before each row."""
+
+    def add_row(ways: Array, utility: Array) -> tuple[Array, Array]:
+        return jnp.append(0.0, jnp.logaddexp(ways[1:], ways[:-1] + utility)), ways
+
+    return jax.lax.scan(add_row, jnp.append(0.0, jnp.full(most, IMPOSSIBLE)), utility)
+
+
+def _drawn_set(key: Array, at: Tree, most: int) -> Array:
+    """Draw as many cases as one padded set has, deciding its rows from the last to the first."""
+    utility = jnp.where(at["mask"], at["predictor"], IMPOSSIBLE)
+
+    def decide(left: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        utility, before, noise = row
+        is_case = (left > 0) & (noise < utility + before[left - 1] - before[left])
+        return left - is_case, is_case
+
+    cases = jnp.sum(at["y"], where=at["mask"]).astype(int)
+    rows = utility, _ways(utility, most)[1], jax.random.logistic(key, utility.shape)
+    return jax.lax.scan(decide, cases, rows, reverse=True)[1]
 
 
 def _shares_of_set(link: Floats, data: Tree) -> Floats:

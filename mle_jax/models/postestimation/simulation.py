@@ -1,26 +1,27 @@
 """New responses from a fitted formula, and the bootstrap that refits them."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import jax
 import numpy as np
 
-from mle_jax import inference
+from mle_jax import comparison, inference
 from mle_jax.data import Frame
 from mle_jax.inference import Handle
 from mle_jax.models.evaluation import evaluated, predicted, values_at, where_defined
-from mle_jax.models.families.base import SHARE, TIME, of_row
-from mle_jax.models.families.distribution import completed
+from mle_jax.models.families.base import of_row
 from mle_jax.models.families.linking import Tree
 from mle_jax.models.formula_fit import FormulaFit
 from mle_jax.models.formula_model import FormulaModel
-from mle_jax.models.postestimation.planning import sampler_of
 from mle_jax.models.postestimation.random_predictions import roots_of, with_modes
+from mle_jax.models.postestimation.responses import Response, sampler_of
 from mle_jax.models.postestimation.samples import Sample
 from mle_jax.models.postestimation.targets import quantity_of
-from mle_jax.results import Array, Floats, InputError, Ints
+from mle_jax.results import Array, FitWarning, Floats, InputError, Ints
 
 if TYPE_CHECKING:
     from mle_jax.inference import Bootstrap
@@ -75,6 +76,14 @@ class Simulation:
         drawn = np.concatenate([self._responses(rng, data) for data in stacks])
         return rows.expanded(drawn.reshape(count, -1).T).T
 
+    def draw_used(self, rng: np.random.Generator) -> Floats:
+        """One response for each row that is in use."""
+        if (self.sample.weights > 1).any():
+            raise InputError(
+                "Rows that freq_weights count together each need a draw. Repeat them in the frame."
+            )
+        return self._responses(rng, self._stacked(rng, 1))
+
     def _stacked(self, rng: np.random.Generator, count: int) -> Tree:
         """The rows `count` times over, each time with effects of their own."""
         terms, again = self.model.random, np.tile(np.arange(len(self.sample.rows)), count)
@@ -96,21 +105,13 @@ class Simulation:
         at = values_at(family, params, data)
         if family.sample_sets:
             return family.sample_sets(rng, at)
-        if "entry" in data:
-            survival, quantile = (
-                quantity_of(family, q, params, data) for q in ("survival", "quantile")
-            )
-            left = predicted(family, survival, params, data | {TIME: data["entry"]})
-            shares = (1 - left * rng.random(count)).clip(1e-16, 1 - 1e-16)
-            drawn = predicted(family, quantile, params, data | {SHARE: shares})
-            drawn = np.maximum(drawn, data["entry"])
-        else:
-            family = completed(family, "sample", params, data)
-            assert family.sample is not None
-            seeds = {_SEED: rng.integers(2**63, size=count)}
-            drawn = evaluated(
-                of_row(family, _Seeded(family.sample)), params, data | seeds, family.nodes
-            )
+        response, seeds = (
+            Response.of(family, params, data),
+            {_SEED: rng.integers(2**63, size=count)},
+        )
+        drawn = evaluated(
+            of_row(family, _Seeded(response)), params, data | seeds, response.family.nodes
+        )
         if family.kind == "binary" or "trials" in data:
             chances = predicted(family, quantity_of(family, "mean", params, data), params, data)
             drawn = np.where(np.isnan(chances), np.nan, drawn)
@@ -128,25 +129,48 @@ class _Seeded:
 def parametric_bootstrap(
     fit: FormulaFit, replicates: int, seed: int | None, progress: bool | None
 ) -> "Bootstrap":
-    """Refit drawn responses: in batches if the rows are independent, and else one at a time."""
-    model, handle = fit._formula_model("This"), fit._handle_for("The bootstrap")
-    handle.require_independent_rows("Simulating from the model", "Leave out parametric=True.")
+    """Refit drawn responses."""
+    model, handle = _drawn_from(fit, "Leave out parametric=True.")
+    simulation = Simulation.of(fit, None, {}, "new")
+    if not model.absorbed:
+        sampler = sampler_of(model, fit.params, simulation.sample.data)
+        return inference.run_bootstrap(handle, replicates, sampler, seed, progress)
+
+    def refits(rng: np.random.Generator) -> Iterator[Handle | None]:
+        return (_refitted(fit, simulation.draw_used(rng)) for _ in range(replicates))
+
+    return inference.bootstrap_of_refits(handle, refits, replicates, seed, progress)
+
+
+def simulated_gains(null: FormulaFit, full: Any, replicates: int, seed: int) -> Iterator[Floats]:
+    """Yield how much better a larger model fits each set of responses that the null draws."""
+    model, handle = _drawn_from(null, "Give a sampler of your own as sample=.")
+    simulation, larger = Simulation.of(null, None, {}, "new"), full._handle_for("A simulated test")
+    if not (model.absorbed or full.absorbed):
+        sampler = sampler_of(model, null.params, simulation.sample.data)
+        return comparison.gains_by_sampler(handle, larger, sampler, replicates, seed)
+    if not np.array_equal(simulation.sample.data["y"], full._own_sample({}, True).data["y"]):
+        raise InputError("Both models get the same draws, so fit them to rows in the same order.")
+    rng = np.random.default_rng([seed, *b"ratio"])
+    draws = (simulation.draw_used(rng) for _ in range(replicates))
+    return (comparison.gain(_refitted(null, each), _refitted(full, each)) for each in draws)
+
+
+def _drawn_from(fit: FormulaFit, remedy: str) -> tuple[FormulaModel, Handle]:
+    """The model and the handle of a fit whose own data can be drawn again."""
+    model, handle = fit._formula_model("This"), fit._handle_for("A simulation")
+    handle.require_independent_rows("Simulating from the model", remedy)
     if model.roles.keys() & {"event", "upper"}:
         raise InputError(
             "The model does not say how its responses come to be censored, so it cannot draw data "
-            "like these. Leave out parametric=True."
+            f"like these. {remedy}"
         )
-    simulation = Simulation.of(fit, None, {}, "new")
-    if handle.can_simulate and not (model.family.set_keys or "entry" in model.roles):
-        sampler = sampler_of(model.family, fit.params, simulation.sample.data)
-        return inference.run_bootstrap(handle, replicates, sampler, seed, progress)
-    if (simulation.sample.weights > 1).any():
-        raise InputError(
-            "Rows that freq_weights count together each need a draw. Repeat them in the frame."
-        )
+    return model, handle
 
-    def refitted(rng: np.random.Generator) -> Handle:
-        assert fit._refit is not None
-        return fit._refit(simulation.draw(rng, 1)[0])._handle_for("The bootstrap")
 
-    return inference.bootstrap_of_refits(handle, refitted, replicates, seed, progress)
+def _refitted(fit: FormulaFit, responses: Floats) -> Handle | None:
+    """Fit a formula with absorbed levels to other responses, from the choice of its levels on."""
+    assert fit._refit is not None and fit._fitted is not None
+    with suppress(InputError), warnings.catch_warnings(action="ignore", category=FitWarning):
+        return fit._refit(fit._fitted[1].expanded(responses))._handle
+    return None
