@@ -21,8 +21,8 @@ class Whole:
 
     def __call__(self, *arguments: Any) -> Array:
         raise InputError(
-            "mle.whole works in mle.fit, mle.fit_many and mle.term, and not here. Pass the function itself, "
-            "with data in which each row is a whole data set."
+            "mle.whole works in mle.fit, mle.fit_many and mle.term, and not here. Pass the "
+            "function itself, with data in which each row is a whole data set."
         )
 
     def of_one_row(self, data: Any) -> tuple[Callable[[Any, Any], Any], InputTable]:
