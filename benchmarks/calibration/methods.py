@@ -149,6 +149,42 @@ def _extended(rng: Rng) -> Outcome:
     return _test(fit.wald_test({"signal": SIGNAL}))
 
 
+def _bump(p: Any, row: Any) -> Any:
+    peak = jnp.exp(-(((row["x"] - p["position"]) / 0.02) ** 2) / 2)
+    return stats.poisson.logpmf(row["y"], p["level"] + p["height"] * peak)
+
+
+def _draw_level(key: Any, p: Any) -> Any:
+    return {"y": jax.random.poisson(key, p["level"])}
+
+
+def _searched_peak(rng: Rng, seed: int) -> Outcome:
+    """There is no peak in these 50 bins. The search starts at the highest, as an eye would."""
+    data = {"x": (np.arange(50) + 0.5) / 50, "y": rng.poisson(30, 50)}
+    level, highest = {"level": mle.positive(20.0)}, data["x"][data["y"].argmax()]
+    null = mle.fit(_bump, data, level | {"height": mle.fixed(0.0), "position": mle.fixed(0.5)})
+    peak = {"height": mle.positive(10.0), "position": mle.bounded(highest, 0, 1)}
+    full = mle.fit(_bump, data, level | peak)
+    return _test(mle.lr_test(null, full, sample=_draw_level, replicates=19, seed=seed))
+
+
+def _on(p: Any, count: Any) -> Any:
+    return stats.poisson.logpmf(count, p["signal"] + p["background"])
+
+
+def _off(p: Any, count: Any) -> Any:
+    return stats.poisson.logpmf(count, 3 * p["background"])
+
+
+def _limit(rng: Rng, signal: float) -> Outcome:
+    """A count over a background of 30, which a control region three times as large measures."""
+    on, off = rng.poisson([[signal + 30], [90]])
+    terms = {"on": mle.term(_on, on), "off": mle.term(_off, off)}
+    fit = mle.fit_joint(terms, {"signal": mle.positive(10.0), "background": mle.positive(20.0)})
+    counts = mle.efficiency.integers(0)
+    return lambda level: fit.upper_limit("signal", level, support=counts).observed < signal
+
+
 def _heavy_tailed_garch(rng: Rng, replicates: int) -> Iterator[Outcome]:
     """The interval for alpha from the normal likelihood, where the shocks are Student t(8)."""
     shocks = rng.standard_t(8, (replicates, STEPS)) * np.sqrt(6 / 8)
@@ -319,7 +355,6 @@ def _no_curve(rng: Rng, model: str) -> Outcome:
 
 
 _UNEQUAL = 5, 8, 10, 14, 18, 24, 32, 44, 60, 85
-# These may cover more often than they say, so only their misses are bounded.
 FEW_CLUSTERS = {
     "linear_10_clusters": ("linear", [25] * 10),
     "linear_10_unequal_clusters": ("linear", _UNEQUAL),
@@ -327,6 +362,8 @@ FEW_CLUSTERS = {
     "poisson_10_unequal_clusters": ("poisson", _UNEQUAL),
     "poisson_40_clusters": ("poisson", [10] * 40),
 }
+# These may cover more often than they say, so only their misses are bounded.
+CONSERVATIVE = {*FEW_CLUSTERS, "limit_on_a_weak_signal"}
 _RESAMPLED = {"method": "bootstrap", "replicates": RESAMPLES}
 
 METHODS: dict[str, Callable[[Rng, int], Outcome]] = {
@@ -355,6 +392,9 @@ METHODS: dict[str, Callable[[Rng, int], Outcome]] = {
         _poisson(rng)[0].information_matrix_test(_draw_count, 99, seed)
     ),
     "extended_with_constraint": lambda rng, seed: _extended(rng),
+    "simulated_test_for_a_peak": _searched_peak,
+    "limit_on_a_strong_signal": lambda rng, seed: _limit(rng, 30),
+    "limit_on_a_weak_signal": lambda rng, seed: _limit(rng, 15),
     "newey_west": lambda rng, seed: _slope(_in_time(rng)),
     "two_way": lambda rng, seed: _slope(_two_way(rng)),
     "strata": lambda rng, seed: _slope(_stratified(rng)),
@@ -413,12 +453,12 @@ COLUMNS = "Method", "Misses or rejects"
 def legend(replicates: int) -> str:
     return (
         f"Each method has {replicates:,} data sets of {ROWS} rows, or series of {STEPS:,} steps. "
-        "A rate fails, in bold, unless it is 3 to 7%, or with few clusters at most 7%."
+        "A rate fails, in bold, unless it is 3 to 7%, or for a conservative method at most 7%."
     )
 
 
 def judged(method: str, replicates: int, seed: int) -> tuple[list[str], bool]:
     """The method's entries in the table, and whether it holds its level."""
     rate = misses(method, replicates, seed=seed)[0] / replicates
-    holds = 0.03 * (method not in FEW_CLUSTERS) <= rate <= 0.07
+    holds = 0.03 * (method not in CONSERVATIVE) <= rate <= 0.07
     return [method, f"{rate:.1%}" if holds else f"**{rate:.1%}**"], holds

@@ -53,6 +53,7 @@ WORKLOADS = {
     "two_channels_small": _smaller(two_channels.WORKLOAD, 10_000),
     "two_channels": two_channels.WORKLOAD,
     "limit": limits.WORKLOAD,
+    "toys": limits.TOYS,
     **mixed.WORKLOADS,
     **families.WORKLOADS,
     **latent.WORKLOADS,

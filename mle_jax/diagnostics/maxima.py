@@ -41,6 +41,14 @@ _ROUNDS = 4
 _SAMPLED_FITS = 32
 
 
+@dataclass
+class Scanned:
+    """How many regular fits were scanned in full, and the coordinates that they left in doubt."""
+
+    fits: int = 0
+    in_doubt: Bools = field(default_factory=lambda: np.zeros(1, bool))
+
+
 @dataclass(frozen=True, eq=False)
 class Maxima:
     """The search for other maxima of a batch of fits.
@@ -63,18 +71,22 @@ class Maxima:
     finish: Callable[[int, Solution], Solution]
     met: dict[int, list[Solution]] = field(default_factory=lambda: defaultdict(list))
 
-    def search(self, restarts: bool = True) -> None:
+    def search(self, restarts: bool = True, before: Scanned | None = None) -> None:
         """Scan the fits, restart from their other peaks, and do so again wherever that gains.
 
         A sample of the regular fits goes first, and shows which coordinates are worth a scan.
+        Data sets that were drawn alike share that sample with those `before`, which is updated.
         """
+        before = before or Scanned()
         is_regular, size = self.best.is_regular, self.starts.shape[1]
         is_first = ~(is_regular | self.best.stopped_short | self.best.is_unbounded)
         regular = np.flatnonzero(is_regular)
-        is_first[regular[:: max(1, len(regular) // _SAMPLED_FITS)]] = True
+        sample = regular[:: max(1, len(regular) // max(1, _SAMPLED_FITS - before.fits))]
+        is_first[sample] = True
         in_doubt = self._search(np.flatnonzero(is_first), np.ones(size, bool), restarts)
-        if in_doubt.any():
-            self._search(np.flatnonzero(is_regular & ~is_first), in_doubt, restarts)
+        before.fits, before.in_doubt = before.fits + len(sample), in_doubt | before.in_doubt
+        if before.in_doubt.any():
+            self._search(np.flatnonzero(is_regular & ~is_first), before.in_doubt, restarts)
         if restarts:
             self._restart_redundant()
 

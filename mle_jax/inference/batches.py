@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from mle_jax.data import Data, Stack
-from mle_jax.diagnostics import Maxima, diagnose, diagnose_batch
+from mle_jax.diagnostics import Maxima, Scanned, diagnose, diagnose_batch
 from mle_jax.latents import with_indexed_terms
 from mle_jax.likelihood import BatchTerm, Likelihood, Summand, common_scale, run_on_batch, tile_rows
 from mle_jax.results import Bools, Floats, InputError, Maximum
@@ -85,8 +85,12 @@ def solve_chunks(
     placement: Placement,
     makers: Iterable[Callable[[], FitChunk]],
     scans: bool = False,
+    before: Scanned | None = None,
 ) -> Iterator[Solved]:
-    """Make and solve chunks in order, one on each core at a time. `scans` seeks other maxima."""
+    """Make and solve chunks in order, one on each core at a time.
+
+    `scans` seeks other maxima. Data sets that were drawn alike pass what the scans `before` showed.
+    """
     makers, workers = iter(makers), placement.feeders
     lengths: list[int] = []
     while wave := in_parallel(list(islice(makers, len(workers)))):
@@ -98,7 +102,7 @@ def solve_chunks(
             for each in solved:
                 _diagnose(each)
                 if scans:
-                    _seek_higher(each)
+                    _seek_higher(each, before)
         yield from solved
 
 
@@ -183,7 +187,7 @@ def _diagnose(solved: Solved) -> None:
     write(solutions, suspects, signed)
 
 
-def _seek_higher(solved: Solved) -> None:
+def _seek_higher(solved: Solved, before: Scanned | None) -> None:
     """Scan each fit for a higher maximum, and write any into `solved`."""
 
     def finish(fit: int, end: Solution) -> Solution:
@@ -196,7 +200,7 @@ def _seek_higher(solved: Solved) -> None:
     if (others := solved.chunk.others) is not None:
         fits = np.arange(len(starts)).repeat(len(others))
         maxima.restart(fits, np.tile(others, (len(starts), 1)), counts_repeats=False)
-    maxima.search()
+    maxima.search(before=before)
     solved.maxima.update({fit: maxima.listed(fit, solved.units[fit]) for fit in maxima.met})
 
 

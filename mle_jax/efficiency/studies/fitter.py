@@ -1,10 +1,11 @@
 """The maximum-likelihood fits of a study's data sets."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from mle_jax.diagnostics import Scanned
 from mle_jax.efficiency.experiments.plan import Plan
 from mle_jax.fitting import (
     ErrorOptions,
@@ -23,7 +24,7 @@ from mle_jax.results import Floats, InputError, listing, trees
 
 @dataclass(frozen=True, eq=False)
 class Fitter:
-    """Fits simulated data sets: in a batch where the model allows, and else one at a time.
+    """Fits simulated data sets of one size: in a batch if the model allows, and else in turn.
 
     Attributes:
         target: Where each fit starts, unless there is an `init`.
@@ -35,13 +36,14 @@ class Fitter:
     init: Any
     labels: Any
     errors: ErrorOptions
+    _scanned: Scanned = field(default_factory=Scanned)
 
     def __call__(self, drawn: Replicates) -> Fits:
         model, starts = self._started(drawn)
         drawn, placement = replace(drawn, model=model), self.plan.experiment.placement
         if model.is_sum_over_rows:
             with without_comparison():
-                members = Members.of_replicates(drawn, placement, self.errors)
+                members = Members.of_replicates(drawn, placement, self.errors, self._scanned)
                 return Fits(*members.verified(starts, False))
         pairs = zip(drawn.models(), map(model.parameters.starting_at, starts), strict=True)
         fits = [refitted(each.with_parameters(own), placement, self.errors) for each, own in pairs]

@@ -138,11 +138,12 @@ def study(
             reference = Reference.inside(plan, budget)
         else:
             reference = Reference.outside(plan, sizes[-1], seed)
-        fitter = Fitter(plan, reference.point, init, labels, ErrorOptions(cov_type, True, seed))
+        errors = ErrorOptions(cov_type, True, seed)
         tallies = [ErrorTally(n, reference, [MLE, *others], level, nulls) for n in sizes]
         with Progress(progress, "replicates", replicates * len(sizes)) as bar:
             for n, tally in zip(sizes, tallies, strict=True):
                 rng = np.random.default_rng([seed, n])
+                fitter = Fitter(plan, reference.point, init, labels, errors)
                 for count in _stacks(experiment, n, replicates):
                     drawn = experiment.draw(rng, count, n)
                     estimates, is_given = run_estimators(others, drawn, parameters)

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from mle_jax.data import Data, Stack, is_positive_total, no_total
-from mle_jax.diagnostics import Disagreement, misspecified
+from mle_jax.diagnostics import Disagreement, Scanned, misspecified
 from mle_jax.fitting.assembly import assemble
 from mle_jax.fitting.many.data_sets import DataSets
 from mle_jax.fitting.options import ErrorOptions
@@ -69,6 +69,7 @@ class Members:
         stacks: The rows of each summand.
         rows: The rows of each term's table.
         dropped: The positions of the rows that each term dropped.
+        scanned: For simulated data sets, what the scans of those drawn before them have shown.
     """
 
     model: Model
@@ -79,6 +80,7 @@ class Members:
     rows: list[Stack]
     dropped: list[Stack]
     inference: ErrorOptions
+    scanned: Scanned | None = None
 
     @staticmethod
     def of(
@@ -99,14 +101,22 @@ class Members:
 
     @staticmethod
     def of_replicates(
-        drawn: Replicates, placement: Placement, inference: ErrorOptions
+        drawn: Replicates, placement: Placement, inference: ErrorOptions, scanned: Scanned
     ) -> "Members":
         """The members of data sets that were simulated."""
         rows = [first.stack for first, *_ in drawn.drawn.values()]
         dropped = [Stack(empty_rows(0), np.zeros(len(drawn), int))] * len(rows)
         keys = range(len(drawn))
         return Members(
-            drawn.pooled(), placement, keys, ("fit",), drawn.stacks, rows, dropped, inference
+            drawn.pooled(),
+            placement,
+            keys,
+            ("fit",),
+            drawn.stacks,
+            rows,
+            dropped,
+            inference,
+            scanned,
         )
 
     @property
@@ -195,7 +205,9 @@ class Members:
         runs = list(self._runs())
         maxima: dict[int, tuple[Maximum, ...]] = {}
         makers = (partial(chunk, run) for run in runs)
-        chunks = solve_chunks(self.model.summands, self.placement, makers, self.model.needs_scan)
+        chunks = solve_chunks(
+            self.model.summands, self.placement, makers, self.model.needs_scan, self.scanned
+        )
         pairs = zip(runs, chunks, strict=True)
         doubts: dict[int, Disagreement] = {}
         while wave := list(islice(pairs, len(self.placement.feeders))):
