@@ -33,6 +33,7 @@ nav:
       - recipes.md
       - many.md
       - efficiency.md
+      - simulation.md
       - optimizers.md
       - scale.md
       - reporting.md

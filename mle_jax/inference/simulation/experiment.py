@@ -13,7 +13,6 @@ from mle_jax.inference.handle import Handle
 from mle_jax.inference.simulation.replicates import Drawn, Replicates
 from mle_jax.inference.simulation.samplers import (
     drawing_any,
-    is_conditional,
     of_all_data,
     of_summand,
     samplers_of,
@@ -32,6 +31,7 @@ from mle_jax.likelihood import (
 from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, InputError, Ints, trees
 from mle_jax.runtime import Placement
+from mle_jax.tracing import takes
 
 _MOST_ROWS = 10**8
 _ROWS_A_CHUNK = 2**14
@@ -74,9 +74,10 @@ class Source:
         try:
             return checked_rows(table, Schema(fields, False))[0]
         except InputError as error:
+            fault = str(error).partition(". ")[0].rstrip(".")
             raise InputError(
                 "The sampler must return one whole example, with no NaN. Check that the parameters "
-                f"are valid and the covariates complete. {str(error).partition('. ')[0]}."
+                f"are valid and the covariates complete. {fault}."
             ) from None
 
     @property
@@ -218,7 +219,16 @@ class Experiment:
             f.path[0] for f in source.term.schema.fields if f.path and not is_effect(f)
         )
         sample = drawing_any(sample, list(used))
-        return of_summand(spec, sample), source.covariates if is_conditional(spec, sample) else None
+        # A sampler that takes no row may still leave a table's covariates as they are.
+        has_others = isinstance(source.covariates, Mapping) and len(source.rows) > 1
+        if (
+            spec.has_groups
+            or spec.whole
+            or not takes(sample, 2)
+            or (has_others and not spec.is_extended)
+        ):
+            return of_summand(spec, sample), source.covariates
+        return sample, None
 
     def draw(self, rng: np.random.Generator, count: int, size: int | None = None) -> Replicates:
         """Draw `count` data sets of `size` units, by default those of the design.

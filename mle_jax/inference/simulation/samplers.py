@@ -36,18 +36,13 @@ def samplers_of(sample: Any, names: Sequence[str | None]) -> list[Sampler]:
     return [unjitted(sample[name]) for name in names]
 
 
-def is_conditional(spec: TermSpec, sample: Sampler) -> bool:
-    """Whether the sampler of a term's rows is given the row that it draws for."""
-    return bool(spec.has_groups or spec.whole) or not takes(sample, 2)
-
-
 def of_summand(spec: TermSpec, sample: Sampler) -> Sampler:
     """Wrap a term's sampler as that of one row of its summands, in the form of `Simulator`."""
     if mixed := spec.mixed:
         return partial(_with_effects, mixed, sample)
     if spec.wrapper:
         return partial(_of_unit, sample)
-    return partial(_of_row, sample) if is_conditional(spec, sample) else sample
+    return partial(_of_row, sample)
 
 
 def _of_row(sample: Sampler, key: Array, params: Any, row: Any) -> Any:

@@ -132,7 +132,7 @@ def parametric_bootstrap(
     """Refit drawn responses."""
     model, handle = _drawn_from(fit, "Leave out parametric=True.")
     simulation = Simulation.of(fit, None, {}, "new")
-    if not model.absorbed:
+    if not (model.absorbed or fit.smooths):
         sampler = sampler_of(model, fit.params, simulation.sample.data)
         return inference.run_bootstrap(handle, replicates, sampler, seed, progress)
 
@@ -169,7 +169,7 @@ def _drawn_from(fit: FormulaFit, remedy: str) -> tuple[FormulaModel, Handle]:
 
 
 def _refitted(fit: FormulaFit, responses: Floats) -> Handle | None:
-    """Fit a formula with absorbed levels to other responses, from the choice of its levels on."""
+    """Fit a formula to other responses, with a new choice of absorbed levels and of smoothness."""
     assert fit._refit is not None and fit._fitted is not None
     with suppress(InputError), warnings.catch_warnings(action="ignore", category=FitWarning):
         return fit._refit(fit._fitted[1].expanded(responses))._handle
