@@ -56,7 +56,7 @@ def fisher_information(
         penalty: `params -> number`. Its curvature counts as that of one more measurement.
         labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
         tolerance: Draw until two Monte Carlo errors are within this share of each variance. The
-            default is 0.5%, or 2% with random effects or latent leaves.
+            default is 0.5%, or 2% with series, `whole`, random effects or latent leaves.
         max_draws: Stop after about this many draws even so.
         seed: The seed of all random draws.
         devices: "cpu", "gpu", "tpu" or a list of devices. The default is JAX's.
@@ -161,7 +161,7 @@ def cramer_rao(
         penalty: `params -> number`. Its curvature counts as that of one more measurement.
         labels: Names for the entries of array parameters: `{"coef": ["age", "dose"]}`.
         tolerance: Draw until two Monte Carlo errors are within this share of each variance. The
-            default is 0.5%, or 2% with random effects or latent leaves.
+            default is 0.5%, or 2% with series, `whole`, random effects or latent leaves.
         max_draws: Stop after about this many draws even so.
         seed: The seed of all random draws.
         devices: "cpu", "gpu", "tpu" or a list of devices. The default is JAX's.

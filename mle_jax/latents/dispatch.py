@@ -83,9 +83,9 @@ def without_latent(likelihood: Likelihood, model: Model, cov_type: CovType) -> L
 
 
 def for_information(likelihood: Likelihood, model: Model) -> Likelihood:
-    """The marginal likelihood as a plan takes it: without REML, and by quadrature if it can."""
+    """The likelihood as a plan takes it: without REML, and by quadrature if that suits."""
     likelihood = without_latent(likelihood, model, "observed")
-    if likelihood.parameters.latent:
+    if not any(term.spec.mixed for term in model.terms):
         return likelihood
     term = latents.integrated_term_of(likelihood)
     nodes = term.mixed.nodes or (
@@ -96,9 +96,9 @@ def for_information(likelihood: Likelihood, model: Model) -> Likelihood:
 
 
 def is_laplace(likelihood: Likelihood) -> bool:
-    """Whether a marginal likelihood may be only Laplace's approximation."""
-    if likelihood.parameters.latent:
-        return True
+    """Whether a likelihood may be only Laplace's approximation."""
+    if likelihood.has_row_densities or likelihood.parameters.latent:
+        return not likelihood.has_row_densities
     return latents.integrated_term_of(likelihood).marginal.integration == "laplace"
 
 

@@ -383,6 +383,36 @@ def test_groups_of_several_sizes_take_the_sampler_of_the_bootstrap():
     assert_allclose(*table["mse"], rtol=1e-6)
 
 
+def test_a_long_series_and_a_whole_function_have_the_bound_of_an_autoregression():
+    def step(slope, last, y):
+        return y, stats.norm.logpdf(y, slope * last)
+
+    def draw(key, slope, rows, mask=None):
+        def advance(last, noise):
+            return (slope * last + noise,) * 2
+
+        return jax.lax.scan(advance, 0.0, jax.random.normal(key, rows.shape))[1]
+
+    def total(slope, y):
+        return stats.norm.logpdf(y[1:], slope * y[:-1]).sum() + stats.norm.logpdf(y[0])
+
+    information = np.sum((1 - 0.36 ** np.arange(2000)) / (1 - 0.36))
+    for model in (mle.sequential(step, lambda slope: 0.0), mle.whole(total)):
+        fit = mle.fit(model, np.random.default_rng(0).normal(size=2000), 0.0)
+        bound = fit.cramer_rao(sample=draw, params={"params": 0.6})
+        assert bound.n == 1 and bound.variance == pytest.approx(1 / information, rel=0.03)
+        assert not fit.cramer_rao(sample=lambda k, s, y, mask=None: draw(k, s + 0.1, y)).applies
+
+
+def test_a_formula_study_takes_a_start_of_plain_numbers():
+    fit = mle.models.linear("y ~ x", clustered())
+    given, default = (
+        fit.study(replicates=20, init=init).to_frame()
+        for init in ({"coef": np.zeros(2), "sigma": 2.0}, None)
+    )
+    assert_allclose(given["mse"], default["mse"], rtol=1e-5)
+
+
 def test_a_plan_refuses_a_function_that_has_changed_since_the_fit():
     scale = [1.0]
 

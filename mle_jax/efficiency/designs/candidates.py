@@ -9,7 +9,7 @@ import numpy as np
 
 from mle_jax import latents
 from mle_jax.efficiency.exact.measure import row_informations
-from mle_jax.efficiency.experiments.marginal import data_set_size, integrated
+from mle_jax.efficiency.experiments.hessians import data_set_size, integrated
 from mle_jax.efficiency.experiments.plan import Plan
 from mle_jax.efficiency.experiments.terms import exact_model, simulation_model
 from mle_jax.efficiency.experiments.total import Total, penalty_root

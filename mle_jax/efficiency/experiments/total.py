@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mle_jax import latents
-from mle_jax.efficiency.experiments.marginal import measure_marginal
+from mle_jax.efficiency.experiments.hessians import measure_by_hessians, suits_hessians
 from mle_jax.efficiency.experiments.plan import Plan
 from mle_jax.efficiency.experiments.terms import term_information
 from mle_jax.efficiency.reasons import Measurement, check_size
@@ -36,12 +36,12 @@ class Total:
         """Measure a plan, for bounds on quantities with these gradients."""
         experiment = plan.experiment
         check_size(plan.parameters)
-        if not experiment.model.integrates:
+        if not suits_hessians(experiment.model):
             measured = _of_terms(plan, gradients, budget)
         elif experiment.sample is None:
-            raise InputError("Random effects and latent leaves need a sampler, and not support=.")
+            raise InputError("Series, mle.whole, random effects and latent leaves need a sampler.")
         else:
-            measured = measure_marginal(experiment, gradients, budget)
+            measured = measure_by_hessians(experiment, gradients, budget)
         return Total(plan.parameters, measured, penalty_root(experiment))
 
     def of_size(self, n: int) -> Measurement:

@@ -60,7 +60,7 @@ class Fitter:
         else:
             own = Parameters(self.init, self.labels, True)
             starts = np.tile(own.start, (len(drawn), 1))
-        if own.names != truth.names:
+        if _plain_names(own) != _plain_names(truth):
             raise InputError(
                 f"init must hold {listing(truth.names)}, in that order, as params does."
             )
@@ -69,3 +69,8 @@ class Fitter:
         if own.size != truth.size:
             raise InputError("init must fix the same parameters as the fit does.")
         return model, truth.free(own.values(starts))
+
+
+def _plain_names(parameters: Parameters) -> tuple[str, ...]:
+    """The names of the entries without any labels, which a fit has and its `init` does not."""
+    return trees.flat_names(parameters.template, "params")

@@ -34,7 +34,7 @@ from mle_jax.runtime import Placement
 from mle_jax.tracing import takes
 
 _MOST_ROWS = 10**8
-_ROWS_A_CHUNK = 2**14
+_BYTES_A_CHUNK = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,8 +256,8 @@ class Experiment:
         self, rng: np.random.Generator, count: int, size: int | None = None
     ) -> Iterator[Replicates]:
         """Draw data sets that are to be fitted in turn, a few at a time."""
-        rows = sum(self.sizes) * (size or len(self)) / len(self)
-        step = max(1, int(_ROWS_A_CHUNK / rows))
+        each = sum(self.examples(source) * source.row_bytes for source in self.sources)
+        step = max(1, int(_BYTES_A_CHUNK / (1 + each * (size or len(self)) / len(self))))
         return (self.draw(rng, min(step, count - done), size) for done in range(0, count, step))
 
     def _of_source(self, rng: np.random.Generator, number: int, chosen: Ints) -> Drawn:

@@ -1,7 +1,8 @@
-"""The information of a likelihood with something integrated out, as a mean of simulated Hessians.
+"""The information as a mean of simulated Hessians, for models whose data sets are costly to draw.
 
-The scores have a mean of 0, and explain most of a Hessian's noise. So the Hessians are regressed on
-them, and the intercept is the estimate. In a balanced normal model no noise is left.
+A Hessian varies far less than a squared score does, if the data set is long. The scores have a
+mean of 0, and explain most of that noise. So the Hessians are regressed on them, and the intercept
+is the estimate. In a balanced normal model no noise is left.
 """
 
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from mle_jax.results import Floats
 from mle_jax.runtime import host_algebra
 from mle_jax.solvers import Progress, widths
 
-# Each draw takes a search for modes, so the default tolerance is wider than that of plain rows.
+# Each draw is costly, so the default tolerance is wider than that of plain rows.
 _TOLERANCE = 0.02
 # A data set repeats independent groups up to about this many rows, and counts as so many draws.
 ROWS_A_DATA_SET = 2**13
@@ -43,6 +44,12 @@ _FAILED = (
 )
 
 
+def suits_hessians(model: Model) -> bool:
+    """Whether a model has long examples, and no kink or moving edge that only scores would show."""
+    is_long = any(summand.kind in ("series", "whole") for summand in model.summands)
+    return model.integrates or (is_long and not any(each.has_switches for each in model.summands))
+
+
 def integrated(experiment: Experiment, model: Model) -> Likelihood:
     """The likelihood of a drawn data set, as exactly as it can be had and without any penalty."""
     likelihood = latents.for_information(model.likelihood(experiment.placement), model)
@@ -52,7 +59,9 @@ def integrated(experiment: Experiment, model: Model) -> Likelihood:
     )
 
 
-def measure_marginal(experiment: Experiment, gradients: Floats, budget: DrawBudget) -> Measurement:
+def measure_by_hessians(
+    experiment: Experiment, gradients: Floats, budget: DrawBudget
+) -> Measurement:
     """Measure the information in one unit, for bounds on quantities with these gradients."""
     point, rng = experiment.point, np.random.default_rng(budget.seed)
     size, tolerance = data_set_size(experiment), budget.tolerance or _TOLERANCE
@@ -88,7 +97,8 @@ def data_set_size(experiment: Experiment, rows: int = ROWS_A_DATA_SET) -> int:
     """The units of a data set: copies of a design of independent groups, or the one design."""
     if experiment.unit != "group":
         return 1
-    return len(experiment) * max(1, int(rows / sum(experiment.sizes)))
+    each = sum(len(s.design) * s.summand.examples_a_row for s in experiment.sources)
+    return len(experiment) * max(1, int(rows / each))
 
 
 def _whitening(likelihood: Likelihood, point: Floats) -> Floats | None:
