@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench wide first_calls accelerator sweep calibration scale docs notebooks clean
+.PHONY: demo test lint bench wide growth first_calls accelerator sweep calibration scale docs notebooks clean
 
 demo: $(VENV)/.with-base
 	$(BIN)/python examples/quickstart.py
@@ -25,7 +25,7 @@ bench: $(VENV)/.with-bench
 accelerator:
 	$(PYTHON) -m benchmarks.accelerator $(ARGS)
 
-wide first_calls sweep calibration scale: $(VENV)/.with-bench
+wide growth first_calls sweep calibration scale: $(VENV)/.with-bench
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 docs: $(VENV)/.with-docs

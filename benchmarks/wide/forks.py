@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import time
 import traceback
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from unittest.mock import patch
 
@@ -17,18 +18,22 @@ from benchmarks.processes import environment
 from benchmarks.records import Cell
 from benchmarks.timing import Job, measure, prepare_process
 from benchmarks.wide.cases import CASES
-from benchmarks.workload import OURS
+from benchmarks.workload import OURS, Workload
 
 # Some calls would import these while being timed.
 _IMPORTED_LATE = ["formulaic", "pandas", "scipy.stats"]
 
 
-def run_cell(job: Job, limit: float) -> Cell:
-    """Measure one cell, and keep what it had when `limit` seconds ran out."""
+def case_named(name: str) -> Workload:
+    return CASES[name]
+
+
+def run_cell(job: Job, limit: float, named: Callable[[str], Workload] = case_named) -> Cell:
+    """Measure one cell of the workload that `named` gives, for at most `limit` seconds."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__, *_IMPORTED_LATE])
     inbox, outbox = context.Pipe(duplex=False)
-    process = context.Process(target=_send_cells, args=(job, outbox))
+    process = context.Process(target=_send_cells, args=(job, named, outbox))
     with outbox, patch.dict(os.environ, environment("cpu"), clear=True):
         process.start()
     cell, deadline = Cell("timed out", f"after {limit:g} s"), time.monotonic() + limit
@@ -44,12 +49,12 @@ def run_cell(job: Job, limit: float) -> Cell:
     return cell
 
 
-def _send_cells(job: Job, outbox: Connection) -> None:
+def _send_cells(job: Job, named: Callable[[str], Workload], outbox: Connection) -> None:
     prepare_process()
     if job.contender != OURS:
         _limit_scipy_threads()
     try:
-        for cell in measure(CASES[job.workload], job):
+        for cell in measure(named(job.workload), job):
             outbox.send(cell)
     except Exception as error:
         traceback.print_exc()

@@ -32,7 +32,9 @@ def evaluate(formula: ArrayFunction, /, *args: Array, **kwargs: Array) -> Array:
         convert = functools.partial(jnp.asarray, dtype=jnp.result_type(float, *floating))
         return formula(*map(convert, args), **{k: convert(v) for k, v in kwargs.items()})
     args, kwargs = _in_float64(args, kwargs)
-    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+    # The default device may be a TPU, which has no float64.
+    host = Placement.of_host().devices[0]
+    with jax.enable_x64(True), jax.default_device(host), jax.ensure_compile_time_eval():
         result = formula(*args, **kwargs)
     # A formula may close over a traced value.
     return result if isinstance(result, jax.core.Tracer) else np.array(result)[()]

@@ -111,3 +111,22 @@ def test_the_accelerator_report_has_the_card_the_tests_and_the_rows(
     assert "2 passed, 2 skipped." in text
     assert "100,000,000 rows, already on the device | 0.5 s | – | 10× faster" in text
     assert "16× faster (mle_jax on the CPU, 8 s)" in text
+
+
+def test_the_accelerator_report_names_what_its_time_left_out(monkeypatch, tmp_path):
+    clock, limits = [0.0], []
+
+    def slow_cell(job, device, limit):
+        limits.append(limit)
+        clock[0] += min(limit, 50)
+        return CELLS[OURS] if limit >= 50 else Cell("timed out")
+
+    monkeypatch.setattr(accelerator.time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(processes, "default_device", lambda: "cpu")
+    monkeypatch.setattr(processes, "describe_machine", lambda _: MACHINE)
+    monkeypatch.setattr(processes, "run_cell", slow_cell)
+    parts = ["student_t_large", "logistic_large", "bootstrap"]
+    assert accelerator.main(["--only", *parts, "--minutes", "2.5", "--output", str(tmp_path)]) == 0
+    text = (tmp_path / "accelerator.md").read_text("utf-8")
+    assert limits == [90, 90, 40] and "2,000,000 rows" in text
+    assert "no time was left" in text and "Not run, for lack of time: bootstrap." in text
