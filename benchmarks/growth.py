@@ -6,6 +6,7 @@ The exit status is 1 if a call failed or ran out of time.
 import argparse
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -94,7 +95,7 @@ CALLS: dict[str, Callable[[Counts], Callable[[], Any]]] = {
     "smooth": lambda c: c.poisson(c.formula.replace("x0", "s(x0)")),
     "fit": lambda c: partial(mle.fit, _density, c.arrays, c.init),
     "fit_many": lambda c: partial(
-        mle.fit_many, _of_one_level, c.arrays, c.init | {"level": 0.0}, by=c.arrays["g"] // 100
+        mle.fit_many, _of_one_level, c.arrays, c.init | {"level": 0.0}, by=c.arrays["g"] // 10
     ),
     "summary": lambda c: partial(repr, c.fit),
     "table": lambda c: partial(lambda fit: str(mle.table([fit])), c.fit),
@@ -122,6 +123,8 @@ CALLS: dict[str, Callable[[Counts], Callable[[], Any]]] = {
 
 def workload(shape: Shape, name: str) -> Workload:
     def ours(data: Data, size: Size) -> Call:
+        # Some of these models leave terms out on purpose.
+        warnings.filterwarnings("ignore", ".*misspecified", mle.FitWarning)
         call = CALLS[name](Counts(data))
         # There is no peer, and so no answer to check.
         return lambda: (call(), None)[1]
@@ -139,7 +142,7 @@ def measured(name: str, shape: Shape, seed: int) -> Cell:
 def ratios(base: Cell, larger: Cell) -> str:
     """The ratios of warm time and of peak memory, in bold if either is above the growth itself."""
     if not (base.warm and larger.warm):
-        return f"**{outcome(larger)}**"
+        return f"**{duration(larger.first)} at first**" if larger.first else outcome(larger)
     time = larger.warm / base.warm
     memory = max(larger.peak_bytes or 0, _LEAST_BYTES) / max(base.peak_bytes or 0, _LEAST_BYTES)
     entry = f"{duration(larger.warm)}: {float(f'{time:.2g}'):g}×, {float(f'{memory:.2g}'):g}×"

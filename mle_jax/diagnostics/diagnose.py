@@ -135,8 +135,11 @@ def diagnose_batch(likelihood: Likelihood, points: Floats, starts: Floats) -> So
     if len(fits := np.flatnonzero(solutions.stopped_short)):
         batch, none_held = likelihood.only(fits), np.zeros(points.shape[1], bool)
         write(solutions, fits, examine(batch, solutions.point[fits], starts[fits], none_held))
-    is_led_by_rounding = without_true_gradient(likelihood, starts)[0].any(axis=1)
-    solutions.status[is_led_by_rounding & ~solutions.is_regular] = Status.LOST
+    # Only the full search gets past a gradient that is rounding, or that is 0 between two steps.
+    is_noise, is_zero = without_true_gradient(likelihood, starts)
+    may_step = any(term.summand.has_switches for term in likelihood.terms)
+    is_misled = (is_noise | (is_zero & may_step)).any(axis=1)
+    solutions.status[is_misled & ~solutions.is_regular] = Status.LOST
     return solutions
 
 

@@ -36,16 +36,16 @@ def pool(purpose: str) -> ThreadPoolExecutor:
 
 def in_parallel(tasks: Sequence[Callable[[], T]]) -> list[T]:
     """Run tasks at once, the first in this thread so that Ctrl-C reaches it."""
-    # A worker that waited for other workers could wait for itself.
-    if len(tasks) < 2 or _is_worker():
+    # A task that waited for the workers could wait for itself, or hold a lock that they need.
+    if len(tasks) < 2 or is_in_parallel():
         return [task() for task in tasks]
-    was_in_parallel, _this_thread.is_in_parallel = is_in_parallel(), True
+    _this_thread.is_in_parallel = True
     try:
         with single_threaded_blas():
             others = [pool("workers").submit(task) for task in tasks[1:]]
             return [tasks[0](), *(future.result() for future in others)]
     finally:
-        _this_thread.is_in_parallel = was_in_parallel
+        _this_thread.is_in_parallel = False
 
 
 def is_in_parallel() -> bool:

@@ -20,4 +20,4 @@ def test_a_cost_that_outgrows_the_job_is_in_bold():
 
     assert growth.ratios(cell(0.1, 32), cell(0.5, 64)) == "0.5 s: 5×, 2×"
     assert growth.ratios(cell(0.1, 1), cell(2.0, 2)) == "**2 s: 20×, 1×**"
-    assert growth.ratios(cell(0.1, 1), Cell("timed out", "after 60 s")).startswith("**timed out")
+    assert growth.ratios(cell(0.1, 1), Cell("timed out", "after 60 s")).startswith("timed out")

@@ -316,7 +316,9 @@ def test_choice_sets_have_designs_and_studies():
     gaps = np.array([0.5, 2.4, 8]) / fit.values[0]
     pairs = {"set": np.repeat([0, 1, 2], 2), "x": np.column_stack([0 * gaps, gaps]).ravel()}
     # A pair is most informative where the gap in utility is 2.4.
-    assert_allclose(fit.optimal_design(pairs).weights, [0, 1, 0], atol=1e-3)
+    best = fit.optimal_design(pairs)
+    assert_allclose(best.weights, [0, 1, 0], atol=1e-3)
+    assert best.to_frame().columns.tolist() == ["set", "weight"]
     (row,) = fit.study(400, 300, tolerance=0.05).to_frame().itertuples()
     assert abs(row.mse - row.bound) < 4 * row.mse_se
 
@@ -404,6 +406,18 @@ def test_a_long_series_and_a_whole_function_have_the_bound_of_an_autoregression(
         assert not fit.cramer_rao(sample=lambda k, s, y, mask=None: draw(k, s + 0.1, y)).applies
 
 
+def test_the_design_of_a_whole_function_may_lack_its_outcome():
+    def total(slope, data):
+        return stats.norm.logpdf(data["y"], slope * data["x"]).sum()
+
+    def draw(key, slope, data):
+        return {"y": slope * data["x"] + jax.random.normal(key, data["x"].shape)}
+
+    for design in ({"x": np.arange(4.0)}, pd.DataFrame({"x": range(4)})):
+        bound = cramer_rao(mle.whole(total), draw, 1.0, covariates=design)
+        assert bound.variance == pytest.approx(1 / 14)
+
+
 def test_a_formula_study_takes_a_start_of_plain_numbers():
     fit = mle.models.linear("y ~ x", clustered())
     given, default = (
@@ -419,7 +433,7 @@ def test_a_plan_refuses_a_function_that_has_changed_since_the_fit():
     def regression(slope, row):
         return stats.norm.logpdf(row["y"], slope * row["x"], scale[0])
 
-    fit = mle.fit(regression, {"x": np.array([1.0, 2]), "y": np.array([1.0, 3])}, 0.0)
+    fit = mle.fit(regression, {"y": np.array([1.0, 3]), "x": np.array([1.0, 2])}, 0.0)
     asked = {"support": LINE, "outcome": "y"}
     assert fit.cramer_rao({"x": [3.0]}, **asked).variance == pytest.approx(1 / 9)
     scale[0] = 2.0

@@ -52,6 +52,8 @@ def test_terms_may_lack_a_key_and_one_may_be_shared():
     assert list(fits) == list("abcd") and fits.n.tolist() == [4, 4, 1, 1]
     assert_allclose(fits.params["mean"], [5, 8, 2, 4])
     assert fits["b"].n_dropped == 1
+    assert pickle.loads(pickle.dumps(fits))["d"].params["mean"] == pytest.approx(4)
+    assert [term.name for term in fits["c"].terms] == ["first"]
     terms = long_terms(outside=mle.term(level, None))
     shared = mle.fit_many(terms, {"mean": 0.0}, by="site", shared={"outside": {"y": [0.0]}})
     assert_allclose(shared.params["mean"], [4, 6.4, 1, 2])
@@ -112,6 +114,31 @@ def test_latent_leaves_and_whole_functions_are_fitted_in_turn():
     fits = mle.fit_many(terms, {"mean": 0.0, "u": mle.latent(np.zeros(8))})
     assert_allclose(fits.params["mean"], y.mean(axis=1), atol=1e-6)
     assert_allclose(fits.stderr["mean"], np.sqrt(2 / 8), rtol=1e-4)
+    assert_allclose(fits.params["u"], (y - y.mean(axis=1, keepdims=True)) / 2, atol=1e-6)
+
+
+def test_beside_random_effects_a_term_may_lack_a_key_but_not_a_value():
+    frame = pd.DataFrame({"site": np.repeat(["a", "b"], 12), "g": np.arange(24) % 3})
+    frame["y"] = RNG.normal(size=24)
+    model, init = mle.mixed(one_way, {"g": ()}), {"mean": 0.0, "sd": mle.fixed(1.0)}
+    terms = {"rows": mle.term(model, frame), "more": mle.term(level, frame[:1])}
+    fits = mle.fit_many(terms, init, by="site")
+    assert fits["b"].params["mean"] == pytest.approx(frame["y"][12:].mean(), abs=1e-6)
+    with pytest.raises(mle.InputError, match="row 13"):
+        mle.fit_many(model, frame.assign(y=frame["y"].mask(frame.index == 13)), init, by="site")
+
+
+def test_a_change_point_that_starts_on_a_value_of_the_data_reaches_the_best_split():
+    def shifted(params, row):
+        return stats.norm.logpdf(row["y"], params["a"] + params["d"] * (row["t"] > params["c"]))
+
+    y, init = np.random.default_rng(1).normal(size=(20, 30)), {"a": 0.0, "d": 0.1}
+    with pytest.warns(mle.FitWarning):
+        fits = mle.fit_many(
+            shifted, {"y": y}, init | {"c": mle.bounded(15.0, 5, 25)}, shared={"t": np.arange(30)}
+        )
+    squares = [k * y[:, :k].var(axis=1) + (30 - k) * y[:, k:].var(axis=1) for k in range(6, 26)]
+    assert_allclose(fits.loglik, -np.min(squares, axis=0) / 2 - 15 * np.log(2 * np.pi), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -196,11 +196,15 @@ def test_what_cannot_work_is_refused(formula, options, message):
         models.linear(formula, FRAME, **options)
 
 
-def test_a_new_level_a_plan_and_a_bare_design_are_refused():
+def test_a_bound_holds_the_smoothness_and_counts_its_penalty():
+    # With the log link, the expected information is the observed one.
+    fit = models.poisson("count ~ s(x)", FRAME)
+    assert_allclose(fit.cramer_rao().cov, fit.cov, rtol=1e-4, atol=1e-9)
+
+
+def test_a_new_level_and_a_bare_design_are_refused():
     with pytest.raises(mle.InputError, match="'d'"):
         by_level().predict({"x": [0.5], "g": ["d"]})
-    with pytest.raises(mle.InputError, match="smooth term"):
-        by_level().cramer_rao()
     with pytest.raises(mle.InputError, match="smooth term"):
         mle.design("y ~ s(x)", FRAME)
 

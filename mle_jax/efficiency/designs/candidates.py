@@ -109,16 +109,33 @@ class Candidates:
         else:
             rows = np.vstack([_of_rows(experiment, s, basis, rng) for s in experiment.sources])
         known = self.known @ basis
-        return rows[np.argsort(self.first_rows, kind="stable")] + known.T @ known
+        return rows[np.argsort(self._first_rows, kind="stable")] + known.T @ known
+
+    @property
+    def members(self) -> tuple[Ints, Ints, Ints]:
+        """Places in the table: of each candidate's first row, of all rows, and of their first."""
+        places, units = self._rows
+        return np.sort(self._first_rows), places, self._first_rows[units]
 
     @cached_property
-    def first_rows(self) -> Ints:
-        """The place of each candidate's first row in the table."""
-        experiment = self.plan.experiment
-        firsts = np.full(len(self), np.iinfo(int).max)
-        for source, units in zip(experiment.sources, experiment.units, strict=True):
-            np.minimum.at(firsts, units, source.rows.positions[source.design])
+    def _first_rows(self) -> Ints:
+        """The place of each unit's first row in the table. Candidates come in that order."""
+        (places, units), firsts = self._rows, np.full(len(self), np.iinfo(int).max)
+        np.minimum.at(firsts, units, places)
         return firsts
+
+    @cached_property
+    def _rows(self) -> tuple[Ints, Ints]:
+        """The place in the table of each row that is in use, and its unit."""
+        experiment, parts = self.plan.experiment, []
+        for source, units in zip(experiment.sources, experiment.units, strict=True):
+            places = source.rows.positions[source.design]
+            if sets := source.term.units:
+                padded, is_real = sets.positions_from(places, sets.sizes.max())
+                places, units = padded[is_real], units.repeat(is_real.sum(axis=1))
+            parts.append((places, units))
+        places, units = map(np.concatenate, zip(*parts, strict=True))
+        return places, units
 
 
 def _known(plan: Plan, name: str | None, n: int | None, budget: DrawBudget) -> Floats:

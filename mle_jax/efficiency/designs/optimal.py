@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -45,7 +46,8 @@ class OptimalDesign:
         sensitivities: How useful more runs would be at each candidate. None exceeds
             `1 / efficiency`, and the candidates that get runs have 1.
         goal: What the design is best for, in words.
-        candidates: The candidates, as they were given. A group is shown by its first row.
+        candidates: The candidates, as they were given. Tables show a group by the columns that
+            are constant within every group.
     """
 
     weights: Floats
@@ -55,7 +57,7 @@ class OptimalDesign:
     candidates: Any
     _criterion: Criterion = field(kw_only=True)
     _rows: Floats = field(kw_only=True)
-    _firsts: Ints = field(kw_only=True)
+    _members: tuple[Ints, Ints, Ints] = field(kw_only=True)
     _informations: Callable[[Any], Floats] = field(kw_only=True)
 
     def runs(self, n: int) -> Ints:
@@ -199,10 +201,15 @@ class OptimalDesign:
         return [f"design_{name}" if (name,) in taken else name for name in ("weight", "runs")]
 
     def _columns(self, rows: Ints) -> dict[str, np.ndarray]:
-        """Some rows of the candidates, with a flat column for each entry of an array."""
-        arrays = trees.leaves_with_path(
-            InputTable.read(self.candidates, {}).arrays(self._firsts[rows])
-        )
+        """Some candidates, with a flat column for each entry of an array."""
+        table, (firsts, places, leaders) = InputTable.read(self.candidates, {}), self._members
+        arrays = trees.leaves_with_path(table.arrays(firsts[rows]))
+        if len(others := np.flatnonzero(places != leaders)):
+            ours, theirs = (
+                trees.leaves_with_path(table.arrays(at[others])) for at in (places, leaders)
+            )
+            is_same = (np.array_equal(a, b) for (_, a), (_, b) in zip(ours, theirs, strict=True))
+            arrays = list(compress(arrays, is_same))
         return {
             trees.path_name(path, "") + "".join(f"[{k}]" for k in place): column[:, *place]
             for path, column in arrays
@@ -309,6 +316,6 @@ def optimal_design(
         offered.table,
         _criterion=chosen,
         _rows=rows,
-        _firsts=np.sort(offered.first_rows),
+        _members=offered.members,
         _informations=lambda design: offered.on(design).informations(basis),
     )

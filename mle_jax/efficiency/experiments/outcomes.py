@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from mle_jax.data import InputTable
+from mle_jax.data import InputTable, one_row
 from mle_jax.inference import (
     by_term,
     calling,
@@ -52,7 +52,9 @@ def _outcome(
                 "A group or a series is no scalar outcome. Give a sampler, not support=."
             )
         zeros = np.zeros(len(table or [0]), int if Support.of(support).is_discrete else float)
-        if table is None or (outcome is None and len(table.columns) == 1 and name is not None):
+        if table is None or (
+            outcome is None and len(table.columns) == 1 and (name or () in table.columns)
+        ):
             return None if table else zeros if outcome is None else {outcome: zeros}
         if outcome is None:
             raise InputError(
@@ -71,7 +73,7 @@ def _drawn_columns(
 ) -> dict[str | None, Any]:
     """Zeros in the shape of the data that the samplers draw, by term."""
     params = parameters.tree(parameters.start)
-    designs = {k: t and numeric(t.arrays(np.arange(len(t)))) for k, t in tables.items()}
+    designs = {name: _design(specs[name], table) for name, table in tables.items()}
 
     def zeros(function: Callable[..., Any], *given: Any) -> Any:
         with calling("sample(key, params" + ", row" * bool(given) + ")"), precision():
@@ -91,12 +93,22 @@ def _drawn_columns(
         with naming_term(name):
             if spec.has_sets:
                 columns[name] = zeros(draw, (design, None), *effects)[0]
-            elif not spec.whole:
+            elif spec.whole:
+                columns[name] = zeros(draw, design)
+            else:
                 row = trees.map_with_path(lambda _, column: column[0], design)
                 one = zeros(own) if takes(own, 2) or row is None else zeros(draw, row, *effects)
                 count = len(tables[name] or [0])
                 columns[name] = jax.tree.map(partial(_repeated, count), one)
     return columns
+
+
+def _design(spec: TermSpec, table: InputTable | None) -> Any:
+    """The numbers of a term's design, in the structure of its data."""
+    if spec.whole and spec.data is not None:
+        row = one_row(spec.data)[0].arrays(np.zeros(1, int))
+        return trees.map_with_path(lambda _, column: column[0], numeric(row))
+    return table and numeric(table.arrays(np.arange(len(table))))
 
 
 def _repeated(count: int, zeros: np.ndarray) -> np.ndarray:
@@ -105,11 +117,19 @@ def _repeated(count: int, zeros: np.ndarray) -> np.ndarray:
 
 def completed(spec: TermSpec, table: InputTable | None, outcomes: Any) -> TermSpec:
     """The term with zeros for the outcomes that its design lacks, so that it can be traced."""
-    if outcomes is None or spec.whole:
+    if outcomes is None:
         return spec
+    if spec.whole and spec.data is not None:
+        if not isinstance(outcomes, Mapping):
+            return spec
+        given = spec.data if isinstance(spec.data, Mapping) else _design(spec, None)
+        return replace(spec, data={**outcomes, **given})
     if not (table and isinstance(table.row, Mapping) and isinstance(outcomes, Mapping)):
         return replace(spec, data=outcomes)
     given = table.arrays(np.arange(len(table)))
-    gaps = {path[0] for path, column in table.columns.items() if column.missing() is not None}
-    lacking = {k: v for k, v in outcomes.items() if v is not None and (k not in given or k in gaps)}
-    return replace(spec, data=given | lacking)
+    drawn = {key: column for key, column in outcomes.items() if column is not None}
+    columns = ((path[0], column) for path, column in table.columns.items() if path[0] in drawn)
+    gaps = {key for key, column in columns if column.missing() is not None}
+    return replace(
+        spec, data=given | {k: v for k, v in drawn.items() if k not in given or k in gaps}
+    )

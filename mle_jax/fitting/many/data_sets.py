@@ -47,7 +47,15 @@ class DataSets:
                     tables[name] = InputTable.read(common, spec.roles.given())
         if not groups:
             raise InputError("At least one term needs data that differs between the data sets.")
-        return DataSets(specs, tables, _with_same_keys(groups))
+        groups = _with_same_keys(groups)
+        for name, each in groups.items():
+            spec, count = specs[name], len(each.keys)
+            if spec.is_series and spec.is_extended and len(np.unique(each.member)) < count:
+                raise InputError(
+                    f"Term {name!r} has no events in some data sets, and the expected_count of a "
+                    "series needs at least one. Leave those data sets out."
+                )
+        return DataSets(specs, tables, groups)
 
     @property
     def keys(self) -> Sequence[Any]:
@@ -85,13 +93,16 @@ class DataSets:
             yield self.arrays([self._rows(name, number) for name in self.tables])
             yield self.complete(number)
 
-    def terms(self, number: int) -> dict[Any, TermSpec]:
-        """The terms of one data set."""
+    def terms(self, number: int | None) -> dict[Any, TermSpec]:
+        """The terms that have a part in one data set, or with None the terms on all their rows."""
         terms = dict(self.specs)
         for name, groups in self.groups.items():
-            table, rows = self.tables[name], groups.rows_of(number)
+            table = self.tables[name]
+            rows = np.arange(len(table)) if number is None else groups.rows_of(number)
             roles = Roles(**{role: column.values()[rows] for role, column in table.roles.items()})
             terms[name] = replace(terms[name], data=table.arrays(rows), roles=roles)
+            if not (len(rows) or terms[name].is_extended):
+                del terms[name]
         return terms
 
     def _rows(self, name: Any, number: int) -> Ints:

@@ -122,12 +122,22 @@ class Fits(Mapping[Any, Fit], Pickled):
     @property
     def params(self) -> Any:
         """The estimates, as a tree like `init`."""
-        return trees.unravel(self._layout.template, self.estimates.copy())
+        return self._as_tree(self.estimates, "modes")
 
     @property
     def stderr(self) -> Any:
         """The standard errors, as a tree like `init`."""
-        return trees.unravel(self._layout.template, self.errors.copy())
+        return self._as_tree(self.errors, "sds")
+
+    def _as_tree(self, entries: Floats, of_leaves: str) -> Any:
+        """Arrange entries like `init`, with that field of each fit's latent leaves."""
+        leaves: dict[str, Floats] = {}
+        for number, fit in self._records.items():
+            for leaf in fit.latent:
+                if leaf.name not in leaves:
+                    leaves[leaf.name] = np.full((len(self), *leaf.modes.shape), np.nan)
+                leaves[leaf.name][number] = getattr(leaf, of_leaves)
+        return trees.filled(trees.unravel(self._layout.template, entries.copy()), "params", leaves)
 
     def wald(self, level: float = 0.95) -> Interval:
         """Wald intervals of every fit, which stay inside the constraints.

@@ -11,6 +11,7 @@ from mle_jax.fitting.many.fits import Fits
 from mle_jax.fitting.options import ErrorOptions, SearchOptions
 from mle_jax.fitting.pipeline import fit_terms
 from mle_jax.fitting.result import Fit
+from mle_jax.likelihood import Model, Tracing
 from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, InputError, Problem
 from mle_jax.solvers import Progress
@@ -28,6 +29,9 @@ def in_turn(
     progress: bool | None,
 ) -> Fits:
     """Send each data set through the pipeline, from its own start."""
+    # A missing value or a faulty function is refused for the whole call, with the table's own rows.
+    rows = {k: spec for k, spec in sets.terms(None).items() if not (spec.whole or spec.wrapper)}
+    Model.read(rows, None, Tracing(parameters), np.random.default_rng(0))
     fits: list[Fit | InputError] = []
     with Progress(progress, "fits", len(sets)) as bar:
         for number, start in enumerate(starts):

@@ -248,7 +248,8 @@ class Members:
             data = Data.of(rows.rows_of(group), dropped.rows_of(group).positions)
             own = tuple(islice(parts, len(term.parts)))
             terms.append(replace(term, data=data, parts=own, units=None))
-        model = replace(self.model, terms=tuple(terms))
+        filled = [term for term in terms if term.data.counts.rows or term.spec.is_extended]
+        model = replace(self.model, terms=tuple(filled or terms))
         with host_algebra(len(solution.point)):
             likelihood = with_indexed_terms(model.likelihood(self.placement))
             fit = assemble(model, End(likelihood, solution), self.inference, is_one_of_many=True)

@@ -146,7 +146,9 @@ class Experiment:
             is_fixed = spec.whole or spec.is_series or self.parameters.latent
             if spec.is_extended and is_fixed:
                 raise InputError(
-                    "A sampler draws arrays of fixed lengths, so it cannot vary their count."
+                    "An expected_count beside a series, mle.whole or latent leaves cannot be "
+                    "simulated, since their sampler draws arrays of fixed lengths. Draw the data "
+                    "sets yourself, and fit them with mle.fit_many."
                 )
             if not term.data.counts.rows:
                 raise InputError(

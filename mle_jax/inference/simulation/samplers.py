@@ -96,9 +96,15 @@ def of_all_data(sample: Any, is_joint: bool) -> Sampler:
     sample = unjitted(sample)
 
     def of_terms(key: Array, params: Any, data: dict[Any, Any]) -> dict[Any, Any]:
-        if not is_joint:
-            return {name: _of_row(sample, key, params, rows) for name, rows in data.items()}
-        drawn = sample(key, params) if takes(sample, 2) else sample(key, params, data)
+        try:
+            if not is_joint:
+                return {name: _of_row(sample, key, params, rows) for name, rows in data.items()}
+            drawn = sample(key, params) if takes(sample, 2) else sample(key, params, data)
+        except (TypeError, LookupError) as error:
+            raise InputError(
+                "With latent leaves, sample(key, params, data) draws those leaves, which params "
+                f"does not hold, and then all the data. It failed with {error!r}."
+            ) from error
         if not (isinstance(drawn, Mapping) and drawn and drawn.keys() <= data.keys()):
             raise InputError(
                 "With latent leaves, the sampler returns a dict from some of "

@@ -123,10 +123,13 @@ def check_unchanged(what: str, old: Density, new: Density, rows: Rows, point: Fl
 
     A function that is traced again reads the present values of its globals. `what` names it.
     """
-    rows = rows[:_UNITS_TO_COMPARE]
-    if [f.path for f in old.fields] != [f.path for f in new.fields] or not np.allclose(
-        _logs(old, rows, point), _logs(new, rows, point), rtol=1e-9, atol=1e-11, equal_nan=True
-    ):
+    rows, paths = rows[:_UNITS_TO_COMPARE], [field.path for field in old.fields]
+    is_same = {*paths} == {field.path for field in new.fields}
+    if is_same:
+        columns = tuple(rows.columns[paths.index(field.path)] for field in new.fields)
+        logs = _logs(old, rows, point), _logs(new, replace(rows, columns=columns), point)
+        is_same = np.allclose(*logs, rtol=1e-9, atol=1e-11, equal_nan=True)
+    if not is_same:
         raise InputError(
             f"{what} has changed since this fit was made, through a global or a variable that it "
             "closes over. Restore that value, or bind it with functools.partial and fit again."
