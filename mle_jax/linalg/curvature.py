@@ -13,14 +13,17 @@ from typing import Any, final
 import numpy as np
 
 from mle_jax.lazy import scipy_linalg, sparse
+from mle_jax.linalg.banded import BandCholesky, BandLayout
 from mle_jax.linalg.batched import eigh, product
 from mle_jax.results import Floats
 from mle_jax.runtime import cores, in_parallel
 
 # A matrix is formed and factored for at most this many coordinates.
 HESSIAN_UP_TO = 2000
-# Conjugate gradients give up after this many steps.
-_MOST_ITERATIONS = 5000
+# Conjugate gradients ask for a factor after the first of these steps, and give up after the second.
+_PLAIN_ITERATIONS, _MOST_ITERATIONS = 200, 5000
+# As a share of the diagonal: the ridge that lets a singular matrix be factored as a preconditioner.
+_RIDGE = 1e-10
 # In a Hessian scaled to a unit diagonal, a curvature below the first counts as 0 if derivatives are
 # exact, and one below the second if they are from differences.
 _FLAT, _SINGULAR = 1e-11, 1e-7
@@ -214,9 +217,9 @@ class BlockCurvature(Curvature):
         if not sparse.issparse(self.border):
             matrix = self.corner + self.border.T @ self.response
         elif len(diagonal) <= HESSIAN_UP_TO:
-            matrix = self.corner.toarray() - self._through_blocks()
+            matrix = self.corner.toarray() - sparse_gram(self._whitened_border())
         else:
-            return ImplicitCurvature(self._schur_times, diagonal, self.tolerance)
+            return ImplicitCurvature(self._schur_times, diagonal, self.tolerance, self._as_band)
         return DenseCurvature(matrix[None], diagonal[None])
 
     def _schur_times(self, rest: Floats) -> Floats:
@@ -224,12 +227,30 @@ class BlockCurvature(Curvature):
         ridge = _FLAT / 100 * abs(self.corner.diagonal())[:, None] * rest
         return self.corner @ rest + ridge - self.border.T @ self.inner.solve(self.border @ rest)
 
-    def _through_blocks(self) -> Floats:
-        """`border.T @ inverse(inner) @ border`, which the Schur complement takes away."""
+    def _as_band(self) -> BandCholesky | None:
+        """A factor of the Schur complement, or None if that costs more than a dense one may.
+
+        Conjugate gradients are slow where levels are linked as in a chain, and there the band is
+        narrow.
+        """
+        border, affordable = self._whitened_border(), HESSIAN_UP_TO**3 / 3
+        if (np.diff(border.indptr).astype(float) ** 2).sum() > affordable / _FEW:
+            return None
+        schur = (self.corner - border.T @ border).tocoo()
+        layout = BandLayout.of(schur.shape[0], *schur.coords)
+        if layout.cost > affordable:
+            return None
+        flat, sizes = np.zeros(layout.length), abs(self.corner.diagonal())
+        flat[layout.slots(*(each.astype(int) for each in schur.coords))] = schur.data
+        flat[layout.diagonal] += np.where(sizes > 0, _RIDGE * sizes, 1.0)
+        return layout.factored(flat)
+
+    def _whitened_border(self) -> Any:
+        """The sparse matrix whose Gram matrix the Schur complement takes from the corner."""
         assert isinstance(self.inner, DenseCurvature)
         places, size = np.arange(len(self.inner.blocks) + 1), self.border.shape[0]
         roots = sparse.bsr_array((self.inner.basis.mT, places[:-1], places), (size, size))
-        return sparse_gram(roots.tocsr() @ self.border)
+        return roots.tocsr() @ self.border
 
 
 def sparse_gram(matrix: Any) -> Floats:
@@ -260,13 +281,16 @@ class ImplicitCurvature(Curvature):
 
     Attributes:
         product: The function that multiplies vectors by the Hessian.
-        sizes: An estimate of the Hessian's diagonal, which is the preconditioner.
+        sizes: An estimate of the Hessian's diagonal, which is the first preconditioner.
         tolerance: The residual that may be left, as a share of the right-hand side.
+        factor: A function that may give a better preconditioner. It is called once, and only if
+            the first is slow.
     """
 
     product: Callable[[Floats], Floats]
     sizes: Floats
     tolerance: float
+    factor: Callable[[], BandCholesky | None] = lambda: None
 
     def matvec(self, vectors: Floats) -> Floats:
         return self.product(vectors)
@@ -274,16 +298,27 @@ class ImplicitCurvature(Curvature):
     def solve(self, vectors: Floats) -> Floats:
         from scipy.sparse.linalg import LinearOperator, cg
 
-        units = np.where(self.sizes != 0, abs(self.sizes), np.inf)[:, None] ** -0.5
-        shape = (len(vectors),) * 2
-        scaled = LinearOperator(
-            shape, lambda v: units * self.product(units * v[:, None]), dtype=float
-        )
-        solved = np.empty_like(vectors)
+        roots = np.sqrt(abs(self.sizes))[:, None]
+        units = 1 / np.where(roots != 0, roots, np.inf)
+
+        def scaled(times: Callable[[Floats], Floats], by: Floats) -> Any:
+            return LinearOperator(
+                (len(by),) * 2, lambda v: by * times(by * v[:, None]), dtype=float
+            )
+
+        run = partial(cg, scaled(self.product, units), rtol=self.tolerance)
+        solved, inverse = np.empty_like(vectors), None
         for column, each in enumerate((units * vectors).T):
-            solution, failed = cg(scaled, each, rtol=self.tolerance, maxiter=_MOST_ITERATIONS)
+            solution, failed = run(each, maxiter=_PLAIN_ITERATIONS, M=inverse)
+            if failed:
+                inverse = scaled(self._factor.solve, roots) if self._factor else None
+                solution, failed = run(each, solution, maxiter=_MOST_ITERATIONS, M=inverse)
             solved[:, column] = np.nan if failed else solution
         return units * solved
+
+    @cached_property
+    def _factor(self) -> BandCholesky | None:
+        return self.factor()
 
     def diagonal(self) -> Floats:
         return self.sizes

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from jax.scipy import stats
 from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 import mle_jax as mle
 from mle_jax.linalg import BlockCurvature, DenseCurvature, ImplicitCurvature, inverse_factor
@@ -53,6 +54,20 @@ def test_every_form_agrees_with_the_matrix(seed, width, shared):
         assert not form.flat_direction().any()
     for form in factored:
         np.testing.assert_allclose(form.variances(), np.diag(np.linalg.inv(matrix)))
+
+
+def test_levels_linked_as_in_a_chain_are_solved():
+    """Plain conjugate gradients would need a step for each level, which is more than they get."""
+    rng, first = np.random.default_rng(1), np.arange(20_000).repeat(4)
+    links = first // 2 + np.tile([0, 0, 1, 1], 20_000)
+    x = rng.normal(size=len(first))
+    y = 2 * x + np.cos(first) + links / 100 + rng.normal(size=len(x))
+    frame = {"y": y, "x": x, "a": first, "b": rng.permutation(10_001)[links]}
+    fit = mle.models.linear("y ~ x", frame, absorb=["a", "b"], cov_type="robust")
+    levels = sparse.hstack([dummies(first), dummies(links)[:, 1:]]).tocsc()
+    within = x - levels @ spsolve(levels.T @ levels, levels.T @ x)
+    assert not fit.problems
+    np.testing.assert_allclose(fit.values[0], within @ y / (within @ x), 1e-7)
 
 
 def test_one_factor_is_solved_in_blocks(monkeypatch):
