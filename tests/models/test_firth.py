@@ -1,5 +1,7 @@
 """Firth's penalty, against its closed form in a table and against SciPy on its definition."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from scipy import optimize, special
 
 import mle_jax as mle
 from mle_jax import models
+from mle_jax.likelihood import Firth
 from tests.common import unwarned
 from tests.models.families import FRAME, draw
 
@@ -50,6 +53,25 @@ def test_the_maximum_and_its_profile_are_those_of_the_penalized_likelihood(frame
     for end in fit.confint("x", method="profile"):
         lowest = optimize.minimize_scalar(lambda a, end=end: loss([a, end]), (0, 0.1)).fun
         assert_allclose(2 * (lowest - best.fun), 3.841459, atol=1e-3)
+
+
+@pytest.mark.parametrize("is_poisson", [False, True])
+def test_the_hessian_over_pairs_of_rows_is_that_of_the_definition(is_poisson):
+    rng = np.random.default_rng(3)
+    x = np.c_[np.eye(9)[np.arange(300) % 9], rng.normal(5, 2, 300)]
+    offset, counts, coef = rng.normal(size=300), rng.integers(4, size=300), rng.normal(0, 0.2, 10)
+
+    def penalty(coef):
+        predictor = x @ coef + offset
+        odds = jnp.exp(predictor)
+        weights = 2 * counts * (odds if is_poisson else odds / (1 + odds) ** 2)
+        return -jnp.linalg.slogdet(x.T * weights @ x)[1] / 2
+
+    with jax.enable_x64(True):
+        expected = jax.hessian(penalty)(coef)
+    firth = Firth(x, offset, counts, 2.0, is_poisson)
+    assert firth.has_few_rows(coef)
+    assert_allclose(firth.hessian(coef), expected, atol=1e-10)
 
 
 def test_the_message_for_separation_offers_it():

@@ -15,7 +15,7 @@ from mle_jax.likelihood.terms.pointwise import PointwiseTerm
 from mle_jax.likelihood.terms.term import Term
 from mle_jax.results import Floats, Ints
 
-# The Hessian is from differences of gradients over this many standard errors.
+# A Hessian from differences of gradients takes them over this many standard errors.
 _STEP = 1e-5
 # A predictor's variance bounds the penalty's share of the curvature. Below this, Newton's method
 # does without that share.
@@ -24,6 +24,8 @@ _NEGLIGIBLE = 0.02
 _NO_SHARE = 1e-10
 # This many rows stay in the cache.
 _BLOCK_ROWS = 2**13
+# This many rows at a time are paired with all rows before them.
+_PAIRED_ROWS = 2**8
 
 
 class _Block(NamedTuple):
@@ -50,6 +52,17 @@ class _Block(NamedTuple):
         variances = np.diagonal(covs).T
         changes = self.counts * first * (variances - 2 * (covs * second).sum(axis=1))
         return self.columns @ (changes - second * changes.sum(axis=0)).T, variances.max()
+
+
+def _over_pairs(whitened: Floats, slopes: Floats) -> Floats:
+    """The sum over pairs of rows of their slopes' outer product, times their covariance squared."""
+    half = np.zeros((len(slopes),) * 2)
+    for start in range(0, slopes.shape[1], _PAIRED_ROWS):
+        end = start + _PAIRED_ROWS
+        squares = (whitened[:, start:end].T @ whitened[:, :end]) ** 2
+        squares[:, start:] /= 2
+        half += slopes[:, start:end] @ (squares @ slopes[:, :end].T)
+    return half + half.T
 
 
 @final
@@ -128,6 +141,25 @@ class Firth:
         gradient = self._triangle.T @ np.sum(changes, axis=0)
         return -np.log(root.diagonal()).sum() - log_scale, -gradient.ravel() / 2, max(variances)
 
+    def has_few_rows(self, coef: Floats) -> bool:
+        """Whether `hessian` applies, and costs less than a gradient for each coefficient."""
+        count, columns = self.design.shape
+        return coef.size == columns and count < 4 * columns**2
+
+    def hessian(self, coef: Floats) -> Floats:
+        """The penalty's Hessian for one predictor, from a sum over pairs of rows."""
+        columns, offset, counts = map(np.hstack, zip(*self._blocks, strict=True))
+        (mean,), (chance,) = self._means((self._triangle @ coef @ columns + offset)[None])
+        # These are each row's weight in the information, and its derivatives in the predictor.
+        weights = counts * mean * (1 - chance)
+        first, second = weights * (1 - 2 * chance), weights * (1 - 6 * chance * (1 - chance))
+        root = np.linalg.cholesky(columns * weights @ columns.T + self._undetermined)
+        whitened = np.linalg.inv(root) @ columns
+        own = columns * (second * (whitened**2).sum(axis=0)) @ columns.T
+        return (
+            self._triangle.T @ (_over_pairs(whitened, columns * first) - own) @ self._triangle / 2
+        )
+
     def _means(self, predictors: Floats) -> tuple[Floats, Floats]:
         """A row's information in predictors a and b is first[a] * ((a == b) - second[b])."""
         if self.is_poisson:
@@ -166,9 +198,18 @@ class FirthTerm(PointwiseTerm):
             return np.append(value, gradient)
         hessian = np.zeros((basis.shape[1],) * 2)
         if variance > _NEGLIGIBLE and np.isfinite(value):
-            changes = [self._at(point + _STEP * axis)[1] - gradient for axis in basis.T]
-            hessian = changes @ basis / _STEP
+            hessian = self._hessian(point, gradient, basis)
         return np.concatenate([[value], gradient @ basis, (hessian + hessian.T).ravel() / 2])
+
+    def _hessian(self, point: Floats, gradient: Floats, basis: Floats) -> Floats:
+        parameters = self.density.parameters
+        coef = parameters.values(point)
+        is_linear = not (parameters.is_bounded | parameters.logarithmic).any()
+        if is_linear and self.firth.has_few_rows(coef):
+            axes = parameters.jacobian(point, basis)
+            return self.scale * axes.T @ self.firth.hessian(coef) @ axes
+        changes = [self._at(point + _STEP * axis)[1] - gradient for axis in basis.T]
+        return changes @ basis / _STEP
 
     def _at(self, point: Floats) -> tuple[float, Floats, float]:
         """The result of `Firth.at`, scaled, with the gradient in the free coordinates."""
