@@ -189,6 +189,11 @@ class Likelihood(Objective):
         return any(term.is_large for term in self.terms)
 
     @property
+    def has_costly_rows(self) -> bool:
+        """Whether Hessians are worth saving for the sake of single rows, such as whole series."""
+        return self.hessian_cost > 1 and any(term.has_costly_rows for term in self.terms)
+
+    @property
     def is_sum_over_rows(self) -> bool:
         return all(term.is_sum_over_rows for term in self.terms)
 

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
         ("conditional_logit", "statsmodels", 200),
         ("garch", "arch", 1000),
         ("two_channels", "iminuit-serial", 2000),
+        ("gaussian_process", "scipy", 300),
         ("mixed_linear", "lmer", 1000),
     ],
 )

@@ -44,6 +44,8 @@ T = TypeVar("T")
 
 # From this many blocks on, starting on a subsample saves more than it costs.
 _BLOCKS_OF_LARGE_DATA = 6
+# One row's Hessian of this size overflows the cache, and costs more than BFGS takes to replace it.
+_COSTLY_ROW_BYTES = 2**20
 
 
 @final
@@ -103,6 +105,11 @@ class BlockTerm(Term):
     @property
     def is_large(self) -> bool:
         return self.counts.rows >= _BLOCKS_OF_LARGE_DATA * self.rows_at_once
+
+    @property
+    def has_costly_rows(self) -> bool:
+        program = self.density.program
+        return program.size * program.row_bytes() >= _COSTLY_ROW_BYTES
 
     @cached_property
     def rows_at_once(self) -> int:

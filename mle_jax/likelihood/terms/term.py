@@ -130,6 +130,11 @@ class Term(ABC):
         return False
 
     @property
+    def has_costly_rows(self) -> bool:
+        """Whether to save Hessians although the rows are too few for a subsample."""
+        return False
+
+    @property
     def hessian_cost(self) -> int:
         """Roughly how many gradients take as long as one Hessian."""
         return self.plain.hessian_cost

@@ -123,10 +123,10 @@ def newton_attempt(
 ) -> tuple[NewtonState, Solution | None]:
     """Run Newton's method, and return its state with the solution if that is healthy.
 
-    On large data it stops early, and goes on only if the health check fails.
+    Where Hessians are costly it stops early, and goes on only if the health check fails.
     """
-    state = None
-    for tolerance in (NEAR, NEAR, EXACT) if likelihood.is_large else (EXACT,):
+    state, is_costly = None, likelihood.is_large or likelihood.has_costly_rows
+    for tolerance in (NEAR, NEAR, EXACT) if is_costly else (EXACT,):
         bases = None if guess.basis is None else guess.basis[None]
         end = minimize(
             likelihood, guess.point[None], bases, steps=steps, monitor=monitor, tolerance=tolerance

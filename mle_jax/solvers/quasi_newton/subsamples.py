@@ -25,6 +25,8 @@ _FEW_ROWS = 2**10
 # A Hessian is costly from this many gradients. BFGS takes about 30 to save four or more Hessians.
 _COSTLY_HESSIAN = 10
 _MOST_BFGS_STEPS = 100
+# From this decrement, the Hessian of even a small sample is that of the maximum.
+_FRESH = 1e-8
 
 
 class WarmStart(NamedTuple):
@@ -92,10 +94,13 @@ def warm_start(
 ) -> WarmStart:
     """Fit each subsample roughly, then step on all rows with the last one's Hessian.
 
-    `searcher` is the likelihood in float32, or else the likelihood itself.
+    Rows that are few but costly are fitted by BFGS. `searcher` is the likelihood in float32, or
+    else the likelihood itself.
     """
     in_float32 = searcher.dtype != likelihood.dtype
     stages = subsamples or [searcher] * in_float32
+    if not stages and likelihood.has_costly_rows:
+        return WarmStart(_by_bfgs(likelihood, start, _FRESH, monitor))
     point, basis = start, None
     for stage, above in zip(stages, [*stages[1:], likelihood], strict=False):
         # A subsample's maximum is many times this far from that of all rows anyway.
