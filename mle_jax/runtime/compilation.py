@@ -25,6 +25,7 @@ def compiled(
     function: Callable[..., Any],
     *example: Any,
     users: Callable[..., Any] | None = None,
+    reads: object = None,
     dtype: np.dtype = FLOAT64,
     device: jax.Device | None = None,
     runs_long: bool = False,
@@ -33,11 +34,12 @@ def compiled(
 
     It runs at its own precision, is traced afresh, and shares the kernel of any equal program.
     If it calls a function of the user's, pass that as `users`: its integers then never overflow.
+    `reads` is any other object of the user's that it runs, which must not be stale either.
     `runs_long` compiles it at once, and trades a slower compilation for faster code.
     """
     device = device or Placement.of_host().devices[0]
     with precision(dtype):
-        traced, shapes = trace(function, *example, users=users)
+        traced, shapes = trace(function, *example, users=users or reads)
         jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
         inputs = [*jaxpr.constvars, *jaxpr.invars]
         constants = jax.device_put(list(map(jaxprs.detached, traced.consts)), device)

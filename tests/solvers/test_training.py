@@ -13,7 +13,7 @@ from scipy import stats
 
 import mle_jax as mle
 from mle_jax.likelihood import Likelihood
-from tests.common import NORMAL_START, assert_is_normal_fit, normal, sample
+from tests.common import NORMAL_START, assert_is_normal_fit, normal, sample, unwarned
 from tests.optional import eqx, figure
 
 # Descent takes the mean from 0 to 4, and passes that of the held-out rows on the way.
@@ -204,3 +204,14 @@ def test_a_blow_up_after_the_best_point_is_mentioned():
     fit = stopped(optimizer=optax.sgd(rate))
     assert fit.params == pytest.approx(4 * (1 - (1 - RATE) ** 10))
     assert "Lower the learning rate" in str(fit)
+
+
+@pytest.mark.parametrize("wrapped", [lambda f: f, jax.jit, lambda f: jax.jit(f, inline=True)])
+def test_an_optimizer_that_is_used_again_reads_its_globals_anew(wrapped):
+    settings = {}
+    optimizer = optax.chain(optax.scale_by_adam(), optax.sgd(wrapped(lambda _: settings["rate"])))
+    for settings["rate"] in (0.25, 0.5):
+        with unwarned():
+            fit = mle.fit(located, TRAIN, 0.0, optimizer=optimizer, max_steps=1, polish=False)
+        # Adam's first step is as long as the rate.
+        assert fit.params == pytest.approx(settings["rate"])

@@ -68,7 +68,8 @@ class Stepper:
         if nodes(carry[1], NewtonState) or not steps:
             return True
         at = self._tree(self.likelihood.parameters.start), np.int32(min(steps, _MOST_PROBED_STEPS))
-        return bool(compiled(partial(seeks_the_maximum, self.optimizer), *at)(*at))
+        probe = partial(seeks_the_maximum, self.optimizer)
+        return bool(compiled(probe, *at, reads=self.optimizer)(*at))
 
     def on_all_rows(self, carry: Carry) -> Advance:
         """Step on all rows, which stay on the device."""
@@ -233,8 +234,8 @@ class Stepper:
 
     def _compiled(self, function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
         try:
-            dtype = self.likelihood.dtype
-            return compiled(function, *example, dtype=dtype, device=self._device, runs_long=True)
+            where: Any = {"dtype": self.likelihood.dtype, "device": self._device}
+            return compiled(function, *example, reads=self.optimizer, runs_long=True, **where)
         except InputError:
             raise
         except UNDRIVABLE as error:

@@ -14,13 +14,15 @@ from mle_jax.tracing import jaxprs
 from mle_jax.tracing.jaxprs import Jaxpr
 from mle_jax.tracing.nodes import JaxprEqn
 
-_CACHED_BODIES = ("while", "cond", "checkpoint", "remat", "remat2")
+_LOOP_BODIES = {"scan": "jaxpr", "while": "body_jaxpr"}
+_CACHED_BODIES = ("cond", "checkpoint", "remat", "remat2")
 _CACHING = (jax.jit, jax.closure_convert, jax.make_jaxpr, jax.lax.custom_root, jnp.frompyfunc)
 # The calls of these show in a trace, but knowing of them beforehand saves a second one.
 _LOOPS = (jax.lax.scan, jax.lax.while_loop, jax.lax.fori_loop, jax.checkpoint)
 _CACHING_IDS = set(map(id, _CACHING + _LOOPS))
 # The code of these libraries reads none of the user's globals.
-_LIBRARIES = {"jax", "jaxlib", "mle_jax", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
+_JITTING = {"jax", "mle_jax", "optax"}
+_LIBRARIES = {*_JITTING, "jaxlib", "numpy", "pandas", "scipy", *sys.stdlib_module_names}
 _PLAIN_VALUES = (int, float, str, bytes, np.ndarray, np.generic, jax.Array, type(None))
 # A search that meets more objects than this gives up, and assumes the worst.
 _MOST_OBJECTS = 2000
@@ -45,8 +47,8 @@ def _is_cached_call(eqn: JaxprEqn) -> bool:
     if eqn.params.get("branches_platforms") and all(map(jaxprs.is_jaxs_own, jaxprs.called_by(eqn))):
         return False
     # The loops of this package are made afresh for each trace.
-    if eqn.primitive.name == "scan":
-        return not jaxprs.is_defined_in(eqn.params["jaxpr"], PACKAGE_FOLDER)
+    if body := _LOOP_BODIES.get(eqn.primitive.name):
+        return not jaxprs.is_defined_in(eqn.params[body], PACKAGE_FOLDER)
     return eqn.primitive.name in _CACHED_BODIES
 
 
@@ -99,7 +101,7 @@ def is_jitted(item: object) -> bool:
 def _caches(item: object) -> bool:
     """Whether an object may keep a trace of the user's code."""
     if is_jitted(item):
-        return not is_in_library(getattr(item, "__module__", None), {"jax", "mle_jax"})
+        return not is_in_library(getattr(item, "__module__", None), _JITTING)
     if isinstance(item, jnp.ufunc):
         return not any(item is builtin for builtin in vars(jnp).values())
     return id(item) in _CACHING_IDS
