@@ -18,7 +18,8 @@ from mle_jax.inference import (
     solve_chunks,
 )
 from mle_jax.results import Estimate, Floats
-from mle_jax.solvers import LBFGS_ABOVE, Progress, Solution, scattered
+from mle_jax.runtime import Progress
+from mle_jax.solvers import LBFGS_ABOVE, Solution, scattered
 
 _REPLICATES_A_CHUNK = 500
 

@@ -13,7 +13,7 @@ from mle_jax.inference import Sampler
 from mle_jax.likelihood import LogDensity, check_indices, check_is_logarithm
 from mle_jax.parameters import Parameters
 from mle_jax.results import Estimate, Floats, InputError
-from mle_jax.solvers import Progress
+from mle_jax.runtime import Progress
 
 # A sum of probabilities may be this far from 1 by rounding alone.
 _ROUNDING = 1e-6

@@ -23,11 +23,13 @@ from mle_jax.fitting.result import Fit
 from mle_jax.inference import TestResult, can_resample
 from mle_jax.lazy import scipy_special
 from mle_jax.results import InputError, listing
+from mle_jax.runtime import with_progress
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+@with_progress
 def lr_test(
     null: Fit,
     full: Fit,

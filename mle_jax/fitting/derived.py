@@ -32,7 +32,7 @@ from mle_jax.results import (
     wald_interval,
     warn,
 )
-from mle_jax.runtime import host_algebra
+from mle_jax.runtime import host_algebra, with_progress
 
 Method: TypeAlias = Literal["wald", "profile", "bootstrap"]
 
@@ -186,6 +186,7 @@ class Derived(Pickled):
             raise InputError("So many functions of latent leaves have only errors. Derive fewer.")
         return self.factor @ self.factor.T
 
+    @with_progress
     def confint(self, level: float = 0.95, method: Method = "wald", **bootstrap: Any) -> Interval:
         """Confidence intervals of the function's value.
 

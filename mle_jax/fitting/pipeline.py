@@ -37,8 +37,8 @@ from mle_jax.likelihood import (
 from mle_jax.linalg import norm
 from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, InputError, trees
-from mle_jax.runtime import Placement, ProcessGroup, host_algebra
-from mle_jax.solvers import EarlyStopping, Monitor, Progress
+from mle_jax.runtime import Placement, ProcessGroup, Progress, host_algebra
+from mle_jax.solvers import EarlyStopping, Monitor
 
 
 class Interrupted(KeyboardInterrupt):

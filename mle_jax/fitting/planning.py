@@ -15,6 +15,7 @@ from mle_jax.data import Roles
 from mle_jax.fitting.handled import Handled
 from mle_jax.parameters import Parameters
 from mle_jax.results import InputError, listing
+from mle_jax.runtime import with_progress
 from mle_jax.solvers import Status
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ _USABLE = Status.REGULAR, Status.SUPPORT, Status.KINK, Status.STEP
 class Planning(Handled):
     """The part of a `Fit` that takes its estimates as the truth."""
 
+    @with_progress
     def cramer_rao(self, frame: Any = None, n: int | None = None, **options: Any) -> "Bound":
         """Compute the Cramér-Rao bound of a design, with the estimates as the truth.
 
@@ -54,6 +56,7 @@ class Planning(Handled):
         plan = self._plan(frame, options, False)
         return cramer_rao(sample=plan.pop("sample", None), n=n, **plan)
 
+    @with_progress
     def optimal_design(self, candidates: Any, **options: Any) -> "OptimalDesign":
         """Choose the most informative rows or groups to observe, with the estimates as the truth.
 
@@ -74,6 +77,7 @@ class Planning(Handled):
 
         return optimal_design(candidates=candidates, **self._plan(candidates, options, False))
 
+    @with_progress
     def study(
         self, sizes: Any = None, replicates: int = 2000, frame: Any = None, **options: Any
     ) -> "Study":

@@ -14,6 +14,7 @@ from mle_jax.fitting.planning import Planning
 from mle_jax.parameters import with_values_of
 from mle_jax.released import Pickled
 from mle_jax.results import Floats, InputError, Interval, Ints, listing, picks, trees, warn
+from mle_jax.runtime import with_progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,6 +51,7 @@ class Fit(Planning, Pickled):
     def _unpacked(cls, stored: dict[str, Any]) -> Self:
         return cls(**report.ESTIMATE.in_pickle.read(stored))
 
+    @with_progress
     def confint(
         self,
         name: str | None = None,
@@ -92,6 +94,7 @@ class Fit(Planning, Pickled):
 
         return pd.DataFrame({"low": low, "high": high}, pd.Index(self.names, name="parameter"))
 
+    @with_progress
     def derive(self, function: Callable[[Any], Any]) -> "Derived":
         """Estimate a function of the parameters, with errors by the delta method.
 
@@ -113,6 +116,7 @@ class Fit(Planning, Pickled):
         """
         return fitting.Derived._of(self, function)
 
+    @with_progress
     def bootstrap(
         self,
         replicates: int = 1000,
@@ -148,6 +152,7 @@ class Fit(Planning, Pickled):
             inference.check_inside_support(handle, ~self.fixed)
         return inference.run_bootstrap(handle, replicates, sample, seed, progress)
 
+    @with_progress
     def wald_test(
         self, hypothesis: str | Sequence[str] | Mapping[str, Any] | Callable[[Any], Any]
     ) -> "TestResult":
@@ -227,6 +232,7 @@ class Fit(Planning, Pickled):
             )
         return Interval(*(end[positions] for end in self.wald(level)))
 
+    @with_progress
     def information_matrix_test(
         self,
         sample: Callable[..., Any],
@@ -262,6 +268,7 @@ class Fit(Planning, Pickled):
         handle.model.require_examples("The information matrix test")
         return inference.information_matrix(handle, sample, replicates, seed, progress)
 
+    @with_progress
     def upper_limit(
         self,
         name: str,
@@ -304,6 +311,7 @@ class Fit(Planning, Pickled):
         toys = None if sample is None else inference.Toys(sample, replicates, seed, progress)
         return fitting.upper_limit(self, name, level, support, outcome, toys)
 
+    @with_progress
     def log_density(self, data: Any, *, term: str | None = None, missing: Missing = None) -> Floats:
         """The fitted log-density of each row of some data.
 
@@ -330,6 +338,7 @@ class Fit(Planning, Pickled):
             handle, evaluating.with_missing(handle.model.term(term), missing), data
         )
 
+    @with_progress
     def cross_entropy(
         self,
         data: Any,
@@ -366,6 +375,7 @@ class Fit(Planning, Pickled):
         source = evaluating.weighted_source(chosen, data, freq_weights)
         return evaluating.cross_entropy(handle, chosen, source)
 
+    @with_progress
     def scores(self, *, term: str | None = None) -> "pd.DataFrame":
         """Each example's score, and its influence on the estimates.
 
@@ -394,6 +404,7 @@ class Fit(Planning, Pickled):
         columns = pd.MultiIndex.from_product([["score", "influence"], self.names])
         return pd.DataFrame(np.hstack(parts), pd.Index(positions, name="row"), columns, copy=False)
 
+    @with_progress
     def ratios(
         self, level: float = 0.95, method: "Method" = "wald", **bootstrap: Any
     ) -> "pd.DataFrame":
@@ -518,6 +529,7 @@ class Fit(Planning, Pickled):
     plot_caterpillar = report.plot_caterpillar
     plot_latent = report.plot_latent
 
+    @with_progress
     def plot_density(
         self,
         data: Any = None,
@@ -548,6 +560,7 @@ class Fit(Planning, Pickled):
         handle.model.require_examples("plot_density")
         return evaluating.plot_density(handle, handle.model.term(term), data, discrete, ax)
 
+    @with_progress
     def plot_profile(
         self, quantity: "Quantity", level: float = 0.95, ax: "Axes | None" = None
     ) -> "Axes":
@@ -570,6 +583,7 @@ class Fit(Planning, Pickled):
         """
         return fitting.profiles.plot_profile(self, quantity, level, ax)
 
+    @with_progress
     def plot_contour(
         self,
         x: "Quantity",

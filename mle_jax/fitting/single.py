@@ -11,9 +11,10 @@ from mle_jax.fitting.result import Fit
 from mle_jax.lazy import optax
 from mle_jax.likelihood import LogDensity, TermSpec
 from mle_jax.results import CovType, warn
-from mle_jax.runtime import ProcessGroup
+from mle_jax.runtime import ProcessGroup, with_progress
 
 
+@with_progress
 def fit(
     log_density: LogDensity,
     data: Any,
@@ -185,6 +186,7 @@ def term(
     return TermSpec(log_density, data, roles, drops_missing(missing), expected_count, lags)
 
 
+@with_progress
 def fit_joint(
     terms: Mapping[str, TermSpec],
     init: Any,

@@ -27,6 +27,7 @@ from mle_jax.models.postestimation.random_predictions import Average
 from mle_jax.models.postestimation.targets import NO_MEAN, target_of
 from mle_jax.models.postestimation.written_out import WrittenOut
 from mle_jax.results import Floats, InputError, warn
+from mle_jax.runtime import with_progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,6 +44,7 @@ class ModelFit(GenerativeFit):
     had an array.
     """
 
+    @with_progress
     def predict(
         self,
         frame: Any = None,
@@ -133,6 +135,7 @@ class ModelFit(GenerativeFit):
             return labelled(ends[0])
         return pd.concat(map(labelled, ends), axis=1, keys=["estimate", "low", "high"])
 
+    @with_progress
     def marginal_effects(
         self,
         names: str | Sequence[str] | None = None,
@@ -174,6 +177,7 @@ class ModelFit(GenerativeFit):
         sample = self._sample(frame, columns, False)
         return marginal_effects(self, model, sample, names, at, by, level)
 
+    @with_progress
     def means(
         self,
         factor: str,
@@ -204,6 +208,7 @@ class ModelFit(GenerativeFit):
         model.check_keywords(columns, "means")
         return means(self, model, self._sample(frame, columns, False), factor, by, level)
 
+    @with_progress
     def contrasts(
         self,
         factor: str,
@@ -235,6 +240,7 @@ class ModelFit(GenerativeFit):
         model.check_keywords(columns, "contrasts")
         return contrasts(self, model, self._sample(frame, columns, False), factor, by, level)
 
+    @with_progress
     def anova(self) -> "pd.DataFrame":
         """Test each term of each formula, by a type II Wald test with the fit's own covariance.
 
@@ -252,6 +258,7 @@ class ModelFit(GenerativeFit):
         """
         return anova(self)
 
+    @with_progress
     def plot_effect(
         self,
         name: str,
@@ -292,6 +299,7 @@ class ModelFit(GenerativeFit):
         predict = partial(self.predict, average="all" if model.random else None)
         return plot_effect(predict, model, sample, name, at, by, shown, options, ax)
 
+    @with_progress
     def residuals(self, frame: Any = None, *, seed: int = 0, **columns: Column) -> "pd.Series":
         """Compute randomized quantile residuals, which are standard normal if the model is right.
 
@@ -320,6 +328,7 @@ class ModelFit(GenerativeFit):
         values = residuals.residuals(model.family, self.params, sample.data, seed)
         return pd.Series(sample.rows.expanded(values), sample.frame.index, name="residual")
 
+    @with_progress
     def plot_diagnostics(
         self,
         frame: Any = None,
@@ -372,6 +381,7 @@ class ModelFit(GenerativeFit):
         scores.index = index if len(index) == len(scores) else index[scores.index]
         return scores
 
+    @with_progress
     def log_density(
         self, data: Any, *, term: str | None = None, missing: Missing = None, **columns: Column
     ) -> Floats:
@@ -400,6 +410,7 @@ class ModelFit(GenerativeFit):
             return super().log_density(arrays)
         return rows.expanded(self._log_densities(arrays))
 
+    @with_progress
     def cross_entropy(
         self,
         data: Any,

@@ -20,6 +20,7 @@ from mle_jax.models.postestimation.simulation import (
     simulated_gains,
 )
 from mle_jax.results import Floats
+from mle_jax.runtime import with_progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 class GenerativeFit(FormulaFit):
     """The part of `ModelFit` that takes the estimates as the truth."""
 
+    @with_progress
     def simulate(
         self,
         frame: Any = None,

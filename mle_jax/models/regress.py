@@ -34,6 +34,7 @@ from mle_jax.models.parameter_formulas import parsed_formulas
 from mle_jax.models.residual_df import with_residual_df
 from mle_jax.parameters import CovarianceParameters, values_of
 from mle_jax.results import Floats, InputError, warn
+from mle_jax.runtime import Progress
 
 _ROLES = *WEIGHTS, "clusters", "strata"
 
@@ -86,7 +87,8 @@ def regress(family: Family, formula: str, frame: Any, options: Mapping[str, Any]
         for leaf, each in parsed.items()
     }
     request = _Request(family, formula, parsed, table, rows, extras, passed, names, options)
-    return _fitted(request)
+    with Progress(options.get("progress")):
+        return _fitted(request)
 
 
 def _fitted(request: _Request, drawn: Floats | None = None) -> ModelFit:

@@ -12,6 +12,7 @@ from mle_jax.runtime.latent_kernels import LatentKernels
 from mle_jax.runtime.linear import PER_ROW, from_slots, gram, is_well_conditioned, raw_designs
 from mle_jax.runtime.placement import Placement
 from mle_jax.runtime.processes import ProcessGroup
+from mle_jax.runtime.progress import Progress, with_progress
 from mle_jax.runtime.reductions import (
     failures_and_loss,
     score_powers,

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from mle_jax.solvers.derivatives import correct_mode, finite_mode
     from mle_jax.solvers.feasible import feasible, impossible, infinite_rows
     from mle_jax.solvers.lines import noise, noises, widths
-    from mle_jax.solvers.monitor import Monitor, Progress
+    from mle_jax.solvers.monitor import Monitor
     from mle_jax.solvers.newton.driver import batch_of, final_newton_step, minimize, take, write
     from mle_jax.solvers.newton.health import typical_weights
     from mle_jax.solvers.newton.regular import attempt, holding, if_regular

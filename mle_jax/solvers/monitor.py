@@ -1,48 +1,11 @@
-"""What follows a fit as it runs: its history, its best point, its budget and a progress bar."""
+"""What follows a fit as it runs: its history, its best point and its budget."""
 
-import sys
-import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from mle_jax.results import Floats
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
-
-# Work that ends sooner than this shows no progress bar, unless one was asked for.
-_PATIENCE_SECONDS = 2.0
-
-
-class Progress:
-    """A bar that by default appears only for long work, in a terminal or a notebook."""
-
-    def __init__(self, show: bool | None, unit: str, total: int | None = None) -> None:
-        is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        wait = 0.0 if show else _PATIENCE_SECONDS if show is None and is_watched else np.inf
-        self._due = time.monotonic() + wait
-        self._unit, self._total, self._done = unit, total, 0
-        self._bar: tqdm | None = None
-
-    def advance(self, count: int = 1, note: str = "") -> None:
-        """Count finished units of work, and show `note` beside the bar."""
-        self._done += count
-        if self._bar is None and time.monotonic() >= self._due:
-            from tqdm import tqdm
-
-            self._bar = tqdm(total=self._total, unit=f" {self._unit}", leave=False)
-        if self._bar is not None:
-            self._bar.set_postfix_str(note, refresh=False)
-            self._bar.update(self._done - self._bar.n)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._bar is not None:
-            self._bar.close()
+from mle_jax.runtime import Progress
 
 
 class Monitor:

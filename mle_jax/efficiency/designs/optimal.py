@@ -17,7 +17,7 @@ from mle_jax.fitting import check_choice, check_count
 from mle_jax.inference import Sampler
 from mle_jax.report import get_axes, literal
 from mle_jax.results import Floats, InputError, Ints, trees, warn
-from mle_jax.runtime import host_algebra
+from mle_jax.runtime import host_algebra, with_progress
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -225,6 +225,7 @@ class OptimalDesign:
         )
 
 
+@with_progress
 def optimal_design(
     log_density: Any,
     params: Any,

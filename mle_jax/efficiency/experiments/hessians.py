@@ -18,8 +18,8 @@ from mle_jax.inference import Experiment
 from mle_jax.lazy import scipy_special
 from mle_jax.likelihood import Likelihood, Model
 from mle_jax.results import Floats
-from mle_jax.runtime import host_algebra
-from mle_jax.solvers import Progress, widths
+from mle_jax.runtime import Progress, host_algebra
+from mle_jax.solvers import widths
 
 # Each draw is costly, so the default tolerance is wider than that of plain rows.
 _TOLERANCE = 0.02

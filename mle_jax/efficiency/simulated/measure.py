@@ -14,8 +14,7 @@ from mle_jax.efficiency.simulated.regularity import Pilot
 from mle_jax.efficiency.simulated.scorer import Scorer
 from mle_jax.fitting import check_count
 from mle_jax.results import Floats, InputError, Ints, warn
-from mle_jax.runtime import in_parallel
-from mle_jax.solvers import Progress
+from mle_jax.runtime import Progress, in_parallel
 
 TOLERANCE = 0.005
 MAX_DRAWS = 2**24

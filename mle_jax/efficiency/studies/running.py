@@ -17,7 +17,7 @@ from mle_jax.fitting import ErrorOptions, check_choice, check_count
 from mle_jax.inference import Experiment, Sampler
 from mle_jax.likelihood import TermSpec
 from mle_jax.results import CovType, InputError, check_level, warn
-from mle_jax.solvers import Progress
+from mle_jax.runtime import Progress
 from mle_jax.tracing import takes
 
 # The data sets that are fitted together take about this much memory.

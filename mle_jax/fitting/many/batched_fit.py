@@ -23,10 +23,11 @@ from mle_jax.likelihood import (
 )
 from mle_jax.parameters import Parameters
 from mle_jax.results import CovType, InputError, trees, warn
-from mle_jax.runtime import Placement
+from mle_jax.runtime import Placement, with_progress
 from mle_jax.solvers import LBFGS_ABOVE
 
 
+@with_progress
 def fit_many(
     log_density: Any,
     data: Any = None,

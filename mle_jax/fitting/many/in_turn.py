@@ -14,7 +14,7 @@ from mle_jax.fitting.result import Fit
 from mle_jax.likelihood import Model, Tracing
 from mle_jax.parameters import Parameters
 from mle_jax.results import Floats, InputError, Problem
-from mle_jax.solvers import Progress
+from mle_jax.runtime import Progress
 
 _SEARCH = SearchOptions(None, None, None, True, 1, False)
 

@@ -42,8 +42,8 @@ from mle_jax.likelihood import (
 )
 from mle_jax.parameters import Parameters
 from mle_jax.results import Bools, Floats, Ints, Maximum, Problem, SmallSample, listing
-from mle_jax.runtime import Placement, ProcessGroup, host_algebra, in_parallel
-from mle_jax.solvers import Progress, Solution, Status, write
+from mle_jax.runtime import Placement, ProcessGroup, Progress, host_algebra, in_parallel
+from mle_jax.solvers import Solution, Status, write
 
 
 class MemberResults(NamedTuple):

@@ -26,8 +26,8 @@ from mle_jax.results import (
     listing,
     warn,
 )
-from mle_jax.runtime import host_algebra
-from mle_jax.solvers import Progress, Solution, Status, WarmStart, batch_of
+from mle_jax.runtime import Progress, host_algebra
+from mle_jax.solvers import Solution, Status, WarmStart, batch_of
 
 _REPLICATES_A_CHUNK = 500
 # An entry is on a limit once it is within this share of the start's distance from it.

@@ -15,8 +15,7 @@ from mle_jax.inference.limits.signal import BANDS, SignalProfile
 from mle_jax.inference.simulation.simulator import Sampler
 from mle_jax.lazy import scipy_special
 from mle_jax.results import Floats, InputError
-from mle_jax.runtime import in_parallel
-from mle_jax.solvers import Progress
+from mle_jax.runtime import Progress, in_parallel
 
 # A larger share of toys without a maximum would bias the tails that remain.
 _MOST_FAILED = 0.01
