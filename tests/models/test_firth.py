@@ -74,6 +74,19 @@ def test_the_hessian_over_pairs_of_rows_is_that_of_the_definition(is_poisson):
     assert_allclose(firth.hessian(coef), expected, atol=1e-10)
 
 
+def test_many_columns_of_little_leverage_need_no_diagnosis(monkeypatch):
+    """The penalty's curvature is small here, but not too small for the test of a maximum."""
+    monkeypatch.delattr("mle_jax.diagnostics.examine.ridge_path")
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=(2000, 25))
+    frame = pd.DataFrame(x).add_prefix("x").assign(y=rng.poisson(np.exp(2 + x.sum(axis=1) / 20)))
+    fit = models.poisson("y ~ .", frame, penalty="firth")
+    design = np.c_[np.ones(len(x)), x]
+    means = np.exp(design @ fit.values)
+    leverages = (np.linalg.qr(design * means[:, None] ** 0.5)[0] ** 2).sum(axis=1)
+    assert_allclose((frame.y + leverages / 2 - means) @ design * fit.errors, 0, atol=1e-5)
+
+
 def test_the_message_for_separation_offers_it():
     with unwarned():
         fit = models.logistic("I(x > 0) ~ x", FRAME[:30])

@@ -17,9 +17,9 @@ from mle_jax.results import Floats, Ints
 
 # A Hessian from differences of gradients takes them over this many standard errors.
 _STEP = 1e-5
-# A predictor's variance bounds the penalty's share of the curvature. Below this, Newton's method
-# does without that share.
-_NEGLIGIBLE = 0.02
+# The test of a maximum does not notice the first of these shares of the curvature, and Newton's
+# method converges without the second.
+_NEGLIGIBLE, _SMALL = 4e-4, 0.01
 # Rows say nothing about a direction of which they hold less than this share.
 _NO_SHARE = 1e-10
 # This many rows stay in the cache.
@@ -44,14 +44,15 @@ class _Block(NamedTuple):
         return total
 
     def change(self, inverse: Floats, first: Floats, second: Floats) -> tuple[Floats, float]:
-        """Its part of the log-determinant's gradient, and the largest variance of a predictor."""
+        """Its part of the log-determinant's gradient, and its sum of leverage times variance²."""
         covs = np.empty((len(first), *first.shape))
         for a, b in combinations_with_replacement(range(len(first)), 2):
             products = inverse[a, :, b] @ self.columns
             covs[a, b] = covs[b, a] = np.einsum("ji,ji->i", products, self.columns)
         variances = np.diagonal(covs).T
         changes = self.counts * first * (variances - 2 * (covs * second).sum(axis=1))
-        return self.columns @ (changes - second * changes.sum(axis=0)).T, variances.max()
+        squares = float(np.vdot(self.counts * first * (1 - second) * variances, variances**2))
+        return self.columns @ (changes - second * changes.sum(axis=0)).T, squares
 
 
 def _over_pairs(whitened: Floats, slopes: Floats) -> Floats:
@@ -122,7 +123,10 @@ class Firth:
         return axes @ axes.T
 
     def at(self, coef: Floats) -> tuple[float, Floats, float]:
-        """The penalty's value, its gradient, and the largest variance of any row's predictor."""
+        """The penalty's value, its gradient, and roughly a bound on its share of the curvature.
+
+        In any direction, that share is at most half the variance of the predictors that decide it.
+        """
         turned = self._triangle @ coef.reshape(len(self._triangle), -1)
         pairs = [
             (block, self._means(turned.T @ block.columns + block.offset)) for block in self._blocks
@@ -136,10 +140,11 @@ class Firth:
             return np.inf, coef * np.nan, np.inf
         inverse = ((whitening := np.linalg.inv(root)).T @ whitening).reshape(information.shape)
         by_block = (block.change(inverse, *means) for block, means in pairs)
-        changes, variances = zip(*by_block, strict=True)
+        changes, squares = zip(*by_block, strict=True)
         log_scale = turned.shape[1] * np.log(abs(self._triangle.diagonal())).sum()
         gradient = self._triangle.T @ np.sum(changes, axis=0)
-        return -np.log(root.diagonal()).sum() - log_scale, -gradient.ravel() / 2, max(variances)
+        share = np.sqrt(sum(squares) / coef.size) / 2
+        return -np.log(root.diagonal()).sum() - log_scale, -gradient.ravel() / 2, share
 
     def has_few_rows(self, coef: Floats) -> bool:
         """Whether `hessian` applies, and costs less than a gradient for each coefficient."""
@@ -193,13 +198,22 @@ class FirthTerm(PointwiseTerm):
         return self._at(point)[0]
 
     def _derivatives_at(self, point: Floats, basis: Floats | None = None) -> Floats:
-        value, gradient, variance = self._at(point)
+        value, gradient, share = self._at(point)
         if basis is None:
             return np.append(value, gradient)
         hessian = np.zeros((basis.shape[1],) * 2)
-        if variance > _NEGLIGIBLE and np.isfinite(value):
+        if np.isfinite(value) and self._curves(point, gradient, basis, share):
             hessian = self._hessian(point, gradient, basis)
         return np.concatenate([[value], gradient @ basis, (hessian + hessian.T).ravel() / 2])
+
+    def _curves(self, point: Floats, gradient: Floats, basis: Floats, bound: float) -> bool:
+        """Whether the penalty's Hessian matters. Between levels, most of its `bound` cancels."""
+        if not _NEGLIGIBLE < bound < _SMALL:
+            return bound > _NEGLIGIBLE
+        mix = np.random.default_rng(0).choice([-1, 1], count := basis.shape[1]) / count**0.5
+        change = (self._at(point + _STEP * basis @ mix)[1] - gradient) @ basis / _STEP
+        # A larger change shows a basis that is not yet whitened, as at the start.
+        return bool(_NEGLIGIBLE < np.linalg.norm(change) < _SMALL)
 
     def _hessian(self, point: Floats, gradient: Floats, basis: Floats) -> Floats:
         parameters = self.density.parameters
@@ -215,6 +229,6 @@ class FirthTerm(PointwiseTerm):
         """The result of `Firth.at`, scaled, with the gradient in the free coordinates."""
         parameters = self.density.parameters
         with np.errstate(all="ignore"):
-            value, gradient, variance = self.firth.at(parameters.values(point))
+            value, gradient, share = self.firth.at(parameters.values(point))
             gradient = gradient @ parameters.jacobian(point, np.eye(len(point)))
-        return self.scale * value, self.scale * gradient, variance
+        return self.scale * value, self.scale * gradient, share
