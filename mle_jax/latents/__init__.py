@@ -10,6 +10,7 @@ if TYPE_CHECKING:
         check_levels,
         fitted_levels,
         for_information,
+        has_many_levels,
         is_laplace,
         maximum,
         reads_leaves,

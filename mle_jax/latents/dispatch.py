@@ -20,6 +20,8 @@ from mle_jax.solvers import Monitor, Solution, WarmStart, maximize
 _MARGIN = 4
 # The quadrature nodes of a plan, by the number of effects that a level has.
 _NODES_OF_A_PLAN = {1: 12, 2: 7, 3: 5}
+# With more levels, the dense Hessians of one refit cost more than a whole search on its own does.
+_MOST_LEVELS_IN_A_BATCH = 64
 
 
 def check_keywords(specs: Iterable[TermSpec], parameters: Parameters, **keywords: Any) -> None:
@@ -131,7 +133,15 @@ def maximum(likelihood: Likelihood, start: Floats, monitor: Monitor) -> "latents
             likelihood, lambda point, value: monitor.step(point[len(point) - len(start) :], value)
         )
         return solution and latents.End(likelihood, solution)
-    return latents.Elimination.of(likelihood, monitor)
+    return latents.Elimination.of(likelihood, start, monitor)
+
+
+def has_many_levels(likelihood: Likelihood) -> bool:
+    """Whether one refit after another, on sparse Hessians, is faster than a batch on dense ones."""
+    term, *others = likelihood.terms
+    if others or term is term.plain or not isinstance(term, latents.IndexedTerm):
+        return False
+    return len(term.indexed.layout) > _MOST_LEVELS_IN_A_BATCH
 
 
 def refitted(likelihood: Likelihood, guess: WarmStart) -> Solution:
@@ -142,4 +152,8 @@ def refitted(likelihood: Likelihood, guess: WarmStart) -> Solution:
         return latents.marginal_solution(likelihood, start, guess, monitor)
     if likelihood.terms[0].n_levels and (solution := latents.profiled_maximum(likelihood)):
         return solution
+    if has_many_levels(likelihood) and (
+        end := latents.Elimination.of(likelihood, guess.point, monitor)
+    ):
+        return end.solution
     return diagnose(maximize(likelihood, start, guess, monitor), monitor)

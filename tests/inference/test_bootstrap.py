@@ -5,6 +5,7 @@ from jax.scipy import stats as jstats
 from scipy import stats
 
 import mle_jax as mle
+from mle_jax.likelihood import Likelihood
 from tests.common import (
     NORMAL_START,
     draw_normal,
@@ -252,3 +253,20 @@ def test_firths_refits_go_on_without_a_cell_that_was_not_drawn():
     logits[drawn[:, 4:].sum(axis=1) == 0, 2] = np.nan
     assert np.isnan(logits).any()
     np.testing.assert_allclose(refits[:, 1:], logits[:, 1:] - logits[:, :1], atol=1e-6)
+
+
+def test_refits_of_many_levels_are_the_logs_of_each_resamples_means(monkeypatch):
+    """Some resamples lack a level, and some have only its zeros."""
+    rng, level, drawn = np.random.default_rng(2), np.arange(280) % 70, []
+    y = np.r_[np.ones(70, int), rng.poisson(1.0, 210)]
+    fit, resampled = mle.models.poisson("y ~ 0 + C(g)", {"y": y, "g": level}), Likelihood.resampled
+    monkeypatch.setattr(
+        Likelihood, "resampled", lambda self, times: drawn.append(times) or resampled(self, times)
+    )
+    with unwarned():
+        values = fit.bootstrap(12).values
+    with np.errstate(all="ignore"):
+        means = [np.bincount(level, y * t[None]) / np.bincount(level, t[None]) for t in drawn]
+        expected = np.log(means)
+    assert np.isnan(expected).any() and np.isinf(expected).any()
+    np.testing.assert_allclose(values, expected, atol=1e-6)

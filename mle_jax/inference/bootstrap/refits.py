@@ -14,7 +14,7 @@ from mle_jax.inference.covariance.of_one_fit import mostly_along, penalty_shares
 from mle_jax.inference.handle import Handle
 from mle_jax.inference.simulation.experiment import Experiment
 from mle_jax.inference.simulation.simulator import Sampler
-from mle_jax.latents import refitted
+from mle_jax.latents import has_many_levels, refitted
 from mle_jax.likelihood import no_data_stack
 from mle_jax.parameters import Parameters
 from mle_jax.results import (
@@ -112,7 +112,8 @@ def run_bootstrap(
             seed,
             progress,
         )
-    if not handle.likelihood.is_sum_over_rows:
+    is_sparse = sample is None and has_many_levels(handle.likelihood)
+    if is_sparse or not handle.likelihood.is_sum_over_rows:
         ends = _one_at_a_time(handle, replicates, seed, progress)
     else:
         chunks = refits(handle, replicates, sample, seed, progress)
@@ -275,7 +276,7 @@ def _resamples(handle: Handle) -> Callable[[np.random.Generator, int], list[Stac
 def _one_at_a_time(
     handle: Handle, replicates: int, seed: int | None, progress: bool | None
 ) -> Iterator[tuple[Solution, Floats]]:
-    """Refit resamples in turn, for a likelihood that is no sum over rows and so has no batch.
+    """Refit resamples in turn, for a likelihood that is no sum over rows or has many levels.
 
     Each solution comes with its start, as a batch of one.
     """

@@ -53,9 +53,9 @@ class Elimination(End):
     curvature: BlockCurvature
 
     @staticmethod
-    def of(likelihood: Likelihood, monitor: Monitor) -> "Elimination | None":
+    def of(likelihood: Likelihood, start: Floats, monitor: Monitor) -> "Elimination | None":
         """Search in this way, if the likelihood is one term, smooth and bounded in its levels."""
-        term, parameters = likelihood.terms[0], likelihood.parameters
+        term, parameters = likelihood.terms[0], likelihood.parameters.starting_at(start)
         if len(likelihood.terms) > 1 or not isinstance(term, IndexedTerm):
             return None
         check_indices(likelihood, parameters.start)

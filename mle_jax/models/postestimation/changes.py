@@ -225,13 +225,17 @@ class Changes:
             for matrix, values in zip(self.matrices, self.values, strict=True)
         ]
 
+    @cached_property
+    def _first_row(self) -> FormulaRows:
+        return self.rows[[0]]
+
     def _at_level(self, name: str, level: Any) -> Values:
         """The values with a column set to one level in every row."""
 
         def change(variable: Variable, _: Value) -> Value:
             if not variable.expression.is_column:
                 return variable.value(with_columns(self.rows, {name: level}))
-            one = variable.value(with_columns(self.rows[[0]], {name: level}))
+            one = variable.value(with_columns(self._first_row, {name: level}))
             return one._replace(numbers=np.repeat(one.numbers, len(self.rows)))
 
         return self._changed(name, change)
