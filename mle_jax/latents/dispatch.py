@@ -152,8 +152,6 @@ def refitted(likelihood: Likelihood, guess: WarmStart) -> Solution:
         return latents.marginal_solution(likelihood, start, guess, monitor)
     if likelihood.terms[0].n_levels and (solution := latents.profiled_maximum(likelihood)):
         return solution
-    if has_many_levels(likelihood) and (
-        end := latents.Elimination.of(likelihood, guess.point, monitor)
-    ):
+    if end := latents.Elimination.of(likelihood, guess.point, monitor):
         return end.solution
     return diagnose(maximize(likelihood, start, guess, monitor), monitor)

@@ -145,6 +145,11 @@ class IndexedTerm(LevelsTerm):
     def with_rows(self, rows: Rows) -> "IndexedTerm":
         return IndexedTerm(**super().with_rows(rows).as_fields())
 
+    def resampled(self, times: Floats) -> "IndexedTerm":
+        """A row that was not drawn is left out, since it may be impossible at the refit."""
+        rows = super().resampled(times).data.held
+        return self.with_rows(rows[np.flatnonzero(times)])
+
     def check_totals(self) -> None:
         """Refuse a level whose signed weights have no positive total, and so no maximum."""
         if (weights := self.data.held.weights).min() >= 0:
