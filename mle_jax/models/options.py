@@ -92,7 +92,7 @@ class Options(TypedDict, total=False):
 
 def with_options(model: Function) -> Function:
     """Spell out a model's `**options` in its signature and docstring. Calls are not affected."""
-    signature, defaults = inspect.signature(model), fit.__kwdefaults__ or {}
+    signature, defaults = inspect.signature(model), inspect.unwrap(fit).__kwdefaults__
     *named, _ = signature.parameters.values()
     shared = (
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=defaults.get(name))
