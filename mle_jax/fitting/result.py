@@ -400,9 +400,9 @@ class Fit(Planning, Pickled):
 
         handle = self._handle_for("A score")
         handle.model.require_examples("A score")
-        positions, *parts = inference.scores_and_influences(handle, handle.model.term(term))
+        positions, both = inference.scores_and_influences(handle, handle.model.term(term))
         columns = pd.MultiIndex.from_product([["score", "influence"], self.names])
-        return pd.DataFrame(np.hstack(parts), pd.Index(positions, name="row"), columns, copy=False)
+        return pd.DataFrame(both, pd.Index(positions, name="row"), columns, copy=False)
 
     @with_progress
     def ratios(

@@ -10,8 +10,8 @@ from mle_jax.results import Floats, Ints
 from mle_jax.runtime import host_algebra
 
 
-def scores_and_influences(handle: Handle, term: Observations) -> tuple[Ints, Floats, Floats]:
-    """Return the examples' positions, their scores in the entries, and their influences on those.
+def scores_and_influences(handle: Handle, term: Observations) -> tuple[Ints, Floats]:
+    """Return the examples' positions, and their scores in the entries beside their influences.
 
     An entry that is not regular has NaN in both.
     """
@@ -21,7 +21,10 @@ def scores_and_influences(handle: Handle, term: Observations) -> tuple[Ints, Flo
         examples = scores_of(term, likelihood, point, eye)
         jacobian = parameters.jacobian(point, eye)
         sizes = norm(jacobian.T).clip(1e-300)
-        scores = examples.values @ (np.linalg.pinv(jacobian / sizes) / sizes[:, None])
-        influences = examples.weighted @ (solution.basis @ (jacobian @ solution.basis).T)
-    scores[:, solution.status > 0] = influences[:, solution.status > 0] = np.nan
-    return examples.positions, scores, influences
+        to_scores = np.linalg.pinv(jacobian / sizes) / sizes[:, None]
+        to_influences = solution.basis @ (jacobian @ solution.basis).T
+        both = examples.values @ np.hstack([to_scores, to_influences])
+        if (examples.weights != 1).any():
+            both[:, len(jacobian) :] *= examples.weights[:, None]
+    both[:, np.tile(solution.status > 0, 2)] = np.nan
+    return examples.positions, both

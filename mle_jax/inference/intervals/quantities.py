@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -87,8 +88,13 @@ class Quantities:
                 f"them with jax.numpy. It failed with {type(error).__name__}: {error}"
             ) from error
 
+        # The values and the gradients are usually asked for at one point in turn.
+        at_point = lru_cache(1)(lambda point: both(np.frombuffer(point).copy()))
+
         def part(index: int) -> Callable[[Floats], Floats]:
-            return lambda points: np.array([both(np.array(point))[index] for point in points])
+            return lambda points: np.array(
+                [at_point(np.asarray(p, float).tobytes())[index] for p in points]
+            )
 
         unlimited = np.full(len(trees.ravel(templates[0])), np.inf)
         return Quantities(part(1), part(0), -unlimited, unlimited), templates[0]
