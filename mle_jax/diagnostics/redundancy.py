@@ -34,6 +34,8 @@ def is_nearly_redundant(
     if starts.shape[1] > _MOST_PARAMETERS:
         return np.zeros(len(starts), bool)
     inflation = norm(solutions.basis) / conditional_errors(solutions)
+    # The log odds of a simplex all share the error of its last entry, which is no redundancy.
+    inflation[:, likelihood.parameters.in_simplex] = 0
     is_curved = (inflation > _INFLATED).any(axis=1)
     for rows in dict.fromkeys([sample, likelihood]):
         if len(fits := np.flatnonzero(is_curved)):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mle_jax.parameters.constraints import Box, Constraint, Fixed, Joint
+from mle_jax.parameters.constraints import Box, Constraint, Fixed, Joint, Simplex
 from mle_jax.parameters.modules import check_is_a_tree
 from mle_jax.parameters.wrappers import Constrained, Latent, as_floats, bounded, fixed
 from mle_jax.results import Array, Bools, Floats, InputError, Ints, JointLeaf, Path, listing, trees
@@ -358,6 +358,14 @@ class Parameters:
         parts = [
             np.broadcast_to(leaf.constraint.logarithmic(leaf.free_shape), leaf.free_shape)
             for leaf in self._leaves
+        ]
+        return _joined(parts, ())
+
+    @cached_property
+    def in_simplex(self) -> Bools:
+        """Which coordinates are log odds against the last entry of a simplex."""
+        parts = [
+            np.full(each.free_shape, isinstance(each.constraint, Simplex)) for each in self._leaves
         ]
         return _joined(parts, ())
 

@@ -120,3 +120,10 @@ def test_a_frequency_is_found_among_hundreds_of_peaks():
         init,
     )
     assert abs(fit.params["rate"] - 2.6) < 0.003
+
+
+def test_a_rare_last_entry_of_a_simplex_is_no_reason_to_restart(monkeypatch):
+    monkeypatch.delattr("mle_jax.diagnostics.maxima.scattered_starts")
+    counts = np.array([300.0, 200.0, 0.04])
+    fit = mle.fit(lambda p, n: n @ jnp.log(p), counts[None], mle.simplex(np.full(3, 1 / 3)))
+    np.testing.assert_allclose(fit.params, counts / counts.sum(), rtol=1e-6)
