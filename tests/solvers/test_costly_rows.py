@@ -7,6 +7,7 @@ from scipy import optimize, stats
 
 import mle_jax as mle
 from mle_jax.likelihood import Likelihood
+from tests.common import unwarned
 from tests.optional import sm
 
 
@@ -40,3 +41,7 @@ def test_a_gaussian_process_takes_few_hessians(monkeypatch):
     errors = np.sqrt(np.diag(np.linalg.inv(sm.tools.numdiff.approx_hess(best, loss))))
     np.testing.assert_allclose((fit.values - best) / errors, 0, atol=1e-3)
     np.testing.assert_allclose(fit.errors, errors, rtol=1e-3)
+    with unwarned():
+        short = mle.fit(mle.whole(loglik), {"x": x, "y": y}, np.zeros(3), max_steps=2)
+    assert not short.converged and len(short.history) < len(fit.history)
+    assert -loss(np.zeros(3)) < short.loglik < fit.loglik - 0.01

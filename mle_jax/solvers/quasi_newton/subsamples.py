@@ -100,7 +100,8 @@ def warm_start(
     in_float32 = searcher.dtype != likelihood.dtype
     stages = subsamples or [searcher] * in_float32
     if not stages and likelihood.has_costly_rows:
-        return WarmStart(_by_bfgs(likelihood, start, _FRESH, monitor))
+        basis = minimize(likelihood, start[None], steps=1).curvature.basis[0]
+        return WarmStart(_by_bfgs(likelihood, start, basis, _FRESH, monitor))
     point, basis = start, None
     for stage, above in zip(stages, [*stages[1:], likelihood], strict=False):
         # A subsample's maximum is many times this far from that of all rows anyway.
@@ -109,7 +110,9 @@ def warm_start(
         tolerance = max(1.0, len(start) / 2, value_rounding)
         stage, near = stage.with_mode(likelihood.mode), point
         if basis is None and stage.hessian_cost > _COSTLY_HESSIAN:
-            near = _by_bfgs(stage, point, tolerance, monitor)
+            # The Hessian at the start counts as one step, and BFGS on a subsample as none.
+            axes = minimize(stage, point[None], steps=1, monitor=monitor).curvature.basis[0]
+            near = _by_bfgs(stage, point, axes, tolerance)
         state = minimize(
             stage,
             near[None],
@@ -135,12 +138,19 @@ def warm_start(
     return _approach(likelihood, point, basis, monitor)
 
 
-def _by_bfgs(likelihood: Likelihood, start: Floats, tolerance: float, monitor: Monitor) -> Floats:
-    """Descend from the Hessian at the start, which counts as one step."""
-    basis = minimize(likelihood, start[None], steps=1, monitor=monitor).curvature.basis[0]
+def _by_bfgs(
+    likelihood: Likelihood,
+    start: Floats,
+    basis: Floats,
+    tolerance: float,
+    monitor: Monitor | None = None,
+) -> Floats:
+    """The end of a descent in the start's whitened basis, or the start if it does not converge."""
     # BFGS underestimates the decrement along directions that it has not yet taken.
     aim = tolerance / 20
-    end = minimize_by_descent(likelihood, start, basis, steps=_MOST_BFGS_STEPS, tolerance=aim)
+    end = minimize_by_descent(
+        likelihood, start, basis, steps=_MOST_BFGS_STEPS, tolerance=aim, monitor=monitor
+    )
     return end.point if end.has_converged else start
 
 
