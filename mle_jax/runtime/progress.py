@@ -1,6 +1,7 @@
 """One progress bar for each public call, drawn by a thread so that no long step can hide it."""
 
 import functools
+import inspect
 import sys
 import threading
 import time
@@ -60,22 +61,25 @@ class Progress:
         from tqdm import tqdm
 
         with tqdm(bar_format="{desc}", leave=False) as bar:
-            is_over = False
+            is_over, width = False, (bar.ncols or 80) - 1
             while not is_over:
                 is_over, shown = self._is_over.wait(_SECONDS_A_FRAME), self._shown
                 meter = shown._done, shown._total, time.monotonic() - shown._began
                 form = None if shown._unit else "working [{elapsed}]"
                 labels = {"unit": f" {shown._unit}", "postfix": shown._note, "bar_format": form}
-                bar.set_description_str(tqdm.format_meter(*meter, **labels))
+                # The cursor goes back to the left, so that a warning is written over the bar.
+                line = tqdm.format_meter(*meter, width, **labels)
+                bar.set_description_str(f"{line:{width}}\r")
 
 
 def with_progress(function: Callable[P, T]) -> Callable[P, T]:
-    """Make a public call a `Progress` context, which obeys any `progress` keyword that it gets."""
+    """Make a public call a `Progress` context, which obeys any `progress` that it is given."""
+    names = list(inspect.signature(function).parameters)
 
     @functools.wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
-        show: Any = keywords.get("progress")
-        with Progress(show):
+        given: dict[str, Any] = dict(zip(names, arguments, strict=False)) | keywords
+        with Progress(given.get("progress")):
             return function(*arguments, **keywords)
 
     return call

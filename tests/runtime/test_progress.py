@@ -44,6 +44,14 @@ def test_the_keyword_silences_all_that_a_call_does(shown):
     assert not shown()
 
 
+def test_a_formulas_bootstrap_obeys_the_keyword(shown):
+    fit = mle.models.poisson("y ~ 1", {"y": np.arange(40) % 5}, progress=False)
+    fit.bootstrap(5, progress=False)
+    assert not shown()
+    fit.bootstrap(5, progress=True)
+    assert "5/5" in shown()
+
+
 def test_an_error_leaves_no_thread_and_no_claim_on_the_bar(shown):
     with pytest.raises(mle.InputError):
         mle.fit(normal, np.array([1.0, np.nan]), NORMAL_START, progress=True)
