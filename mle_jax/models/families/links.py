@@ -73,12 +73,12 @@ def same(x: Array) -> Array:
 
 
 _exp, _expm1, _log, _log1p = map(_named, ("exp", "expm1", "log", "log1p"))
-_log_expit = _either(lambda x: scipy_special.log_expit(x), jax.nn.log_sigmoid)
+# In NumPy these two forms are three times as fast as SciPy's, which are not vectorized.
+_expit = _either(lambda x: 1 / (1 + np.exp(-x)), jax.nn.sigmoid)
+_log_expit = _either(lambda x: np.minimum(x, 0) - np.log1p(np.exp(-abs(x))), jax.nn.log_sigmoid)
 
 IDENTITY = Link("identity", same, same)
 LOG = Link("log", _log, _exp, 0.0, logs=(same, lambda x: _log(-_expm1(x))))
-# In NumPy this form is three times as fast as SciPy's expit, which is not vectorized.
-_expit = _either(lambda x: 1 / (1 + np.exp(-x)), jax.nn.sigmoid)
 LOGIT = Link("logit", _special("logit"), _expit, 0.0, 1.0, (_log_expit, lambda x: _log_expit(-x)))
 _normal_logs = log_normal_cdf, lambda x: log_normal_cdf(-x)
 PROBIT = Link("probit", _special("ndtri"), _special("ndtr"), 0.0, 1.0, _normal_logs)
