@@ -125,6 +125,8 @@ def workload(shape: Shape, name: str) -> Workload:
     def ours(data: Data, size: Size) -> Call:
         # Some of these models leave terms out on purpose.
         warnings.filterwarnings("ignore", ".*misspecified", mle.FitWarning)
+        # A resample of short levels is sure to lack a few of them.
+        warnings.filterwarnings("ignore", ".*bootstrap replicates failed", mle.FitWarning)
         call = CALLS[name](Counts(data))
         # There is no peer, and so no answer to check.
         return lambda: (call(), None)[1]
