@@ -1,6 +1,8 @@
 import os
+from functools import partial
 
 import jax
+import numpy as np
 import pytest
 
 from tests.optional import settings
@@ -28,6 +30,22 @@ def accelerator(monkeypatch):
         for module in ("mle_jax.data.readers.device", "mle_jax.runtime.placement"):
             monkeypatch.setattr(f"{module}.is_accelerator", lambda device: True)
     return jax.devices()[0]
+
+
+@pytest.fixture
+def transfers(monkeypatch):
+    """The bytes of each upload from NumPy, and of each download that is waited for."""
+    found = {"device_put": [], "device_get": []}
+
+    def spy(name, kind, real, tree, *device):
+        # The tests' own uploads name no device.
+        if device or name == "device_get":
+            found[name].append(sum(a.nbytes for a in jax.tree.leaves(tree) if isinstance(a, kind)))
+        return real(tree, *device)
+
+    for name, kind in (("device_put", np.ndarray), ("device_get", jax.Array)):
+        monkeypatch.setattr(jax, name, partial(spy, name, kind, getattr(jax, name)))
+    return found
 
 
 @pytest.fixture(autouse=True)

@@ -70,7 +70,7 @@ def designs_of(program: Program, matrices: Sequence[Floats | SparseDesign]) -> l
 
 
 def host() -> jax.Device:
-    """The device on which the kernels of these passes run."""
+    """The device on which the kernels run when the rows are not on an accelerator."""
     return Placement.of_host().devices[0]
 
 

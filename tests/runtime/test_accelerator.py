@@ -1,7 +1,6 @@
 """Fits on the default device, or on CPUs that stand in for an accelerator, against closed forms."""
 
 import gc
-from functools import partial
 
 import chex
 import jax
@@ -34,22 +33,6 @@ from tests.common import (
 pytestmark = pytest.mark.usefixtures("accelerator")
 
 Y = sample(600_000)
-
-
-@pytest.fixture
-def transfers(monkeypatch):
-    """The bytes of each upload from NumPy, and of each download that is waited for."""
-    found = {"device_put": [], "device_get": []}
-
-    def spy(name, kind, real, tree, *device):
-        # The tests' own uploads name no device.
-        if device or name == "device_get":
-            found[name].append(sum(a.nbytes for a in jax.tree.leaves(tree) if isinstance(a, kind)))
-        return real(tree, *device)
-
-    for name, kind in (("device_put", np.ndarray), ("device_get", jax.Array)):
-        monkeypatch.setattr(jax, name, partial(spy, name, kind, getattr(jax, name)))
-    return found
 
 
 @pytest.fixture

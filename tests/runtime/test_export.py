@@ -43,6 +43,8 @@ JOBS = {
     ),
     "groups": lambda **on: mle.fit(mle.grouped(totals, "g"), FRAME, NORMAL_START, **on),
     "formula": lambda **on: mle.models.negative_binomial("y ~ x", FRAME, clusters="g", **on),
+    "absorbed": lambda **on: mle.models.poisson("y ~ x", FRAME, absorb="g", **on),
+    "random": lambda **on: mle.models.poisson("y ~ x + (1 | g)", FRAME, **on),
     "optax": lambda **on: mle.fit(normal, sample(), NORMAL_START, batch_size=32, **ADAM, **on),
     "many": lambda **on: mle.fit_many(normal, sample((2**13, 8)), NORMAL_START, **on),
     "draws": lambda **on: mle.fit(normal, sample(), NORMAL_START, **on).bootstrap(9, draw_normal),
@@ -94,10 +96,12 @@ def test_kernels_lower_for_cuda(name, exported):
 
 
 @pytest.mark.filterwarnings("ignore::mle_jax.FitWarning")
-@pytest.mark.parametrize("name", [name for name in JOBS if name != "many"])
+@pytest.mark.parametrize("name", JOBS)
 def test_nothing_that_runs_on_a_tpu_holds_float64(name, exported):
     modules = exported(JOBS[name], "tpu")
-    assert modules and not any("f64" in module for module in modules)
+    assert not any("f64" in module for module in modules)
+    # These need float64 throughout, so they stay on the CPU.
+    assert modules or name in ("many", "absorbed", "random")
 
 
 def test_an_eager_density_runs_on_the_host(monkeypatch):

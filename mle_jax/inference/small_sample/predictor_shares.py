@@ -69,7 +69,7 @@ class RegressionRows(Examples):
     def leverages(self, codes: Ints, count: int) -> tuple[Floats, Floats]:
         directions, weights = self._directions(probes(self.space.blocks[0])), self._weights
         leverages: Any = np.bincount(
-            codes, abs(self._with_shifts.leverages(weights, directions)), count
+            codes, abs(self._with_shifts.on_host.leverages(weights, directions)), count
         )
         if self._levels is None:
             return leverages, np.zeros(count)
@@ -105,11 +105,11 @@ class RegressionRows(Examples):
         reported, extra = self._directions(np.eye(self.space.rank)), levels.shape[1]
         directions, (first, second) = np.hstack([reported, levels]), self.space.blocks
         at, weights = self.term.placed(self.space.point), self.term.scale * rows.rows.weights
-        scores = rows.scores(at) * weights
+        scores = rows.passes.scores(at) * weights
 
         def change(axis: Floats) -> Floats:
-            there = rows.scores(at + STEP * reported @ axis) * weights
-            return rows.sums_by_code((scores - there) / STEP, units, count, reported)
+            there = rows.passes.scores(at + STEP * reported @ axis) * weights
+            return rows.on_host.sums_by_code((scores - there) / STEP, units, count, reported)
 
         axes = scipy_linalg.block_diag(first, np.eye(extra))
         sizes, vectors = _of_predictors(
@@ -119,7 +119,7 @@ class RegressionRows(Examples):
         vectors = vectors.reshape(*sizes.shape, len(axes))
         scale_sizes, scale_vectors = differenced(change, second, (count,))
         scale_vectors = np.pad(scale_vectors, [(0, 0), (0, 0), (0, extra)])
-        sums = rows.sums_by_code(scores, units, count, directions)
+        sums = rows.on_host.sums_by_code(scores, units, count, directions)
         shares = joined([(sizes, vectors), (scale_sizes, scale_vectors)], sums)
         if in_levels is None or self._levels is None:
             return shares
@@ -133,7 +133,7 @@ class RegressionRows(Examples):
     def _weights(self) -> Floats:
         """Each row's second derivatives in its predictors, with rows along the last axis."""
         indexed, point = self.indexed, self.term.placed(self.space.point)
-        in_each = self.term.row_derivatives(self.space.point).in_each
+        in_each = self.term.row_hessians(self.space.point)
         count = len(indexed.designs)
         if not len(self.shifts):
             return np.nan_to_num(in_each[:count])
@@ -144,7 +144,9 @@ class RegressionRows(Examples):
         errors = norm(self._directions(np.eye(self.space.rank)))
         for k, place in enumerate(indexed.direct[self.shifts]):
             move = np.where(np.arange(len(point)) == place, 10 * STEP * errors[place], 0.0)
-            change = (indexed.scores(point - move) - indexed.scores(point + move))[slots[count:]]
+            change = (indexed.passes.scores(point - move) - indexed.passes.scores(point + move))[
+                slots[count:]
+            ]
             weights[count + k, count:] = self.term.scale * self.rows.weights * change
             weights[count + k, count:] /= 2 * move[place] or 1
         return np.nan_to_num(weights)

@@ -1,19 +1,21 @@
 """Passes over the rows of a term, given their random effects. Results are summed by cell."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, TypeVar, final
 
 import jax
 import numpy as np
 
 from mle_jax.data import Rows, SparseDesign
+from mle_jax.latents.device_rows import DeviceBlocks
+from mle_jax.latents.integrated.cell_parts import CellPart, DeviceCells, HostCells
 from mle_jax.latents.integrated.cells import Cells
 from mle_jax.latents.integrated.derivatives import EffectDifferences, differentiable
 from mle_jax.latents.integrated.precision import times
 from mle_jax.latents.rows import (
-    Part,
     block_rows,
     designs_of,
     host,
@@ -28,10 +30,10 @@ from mle_jax.runtime import (
     NODES_A_CALL,
     EffectKernels,
     Executables,
-    aligned,
+    Placement,
     raw_designs,
 )
-from mle_jax.tracing import FLOAT64, Density, precision, reduced
+from mle_jax.tracing import Density, reduced
 
 T = TypeVar("T")
 
@@ -50,30 +52,6 @@ class Expansion(NamedTuple):
         return Expansion(packed[0], packed[1 : 1 + width], packed[np.maximum(places, places.T)])
 
 
-class _CellPart(NamedTuple):
-    """One block of rows, with their cells.
-
-    Attributes:
-        cells: The cell of each row, and of the padding.
-        starts: The first row of each cell.
-    """
-
-    rows: Part
-    cells: Ints
-    starts: Ints
-
-    def sums(self, by_row: Sequence[Floats]) -> Floats:
-        """Sum each of some arrays over the rows of each cell in the block."""
-        count = self.rows.length
-        if count == len(self.starts):
-            return np.array([each[:count] for each in by_row])
-        # `bincount` is faster than `reduceat` where cells are short.
-        if count < 8 * len(self.starts):
-            cells = self.cells[:count] - self.cells[0]
-            return np.array([np.bincount(cells, each[:count]) for each in by_row])
-        return np.array([np.add.reduceat(each[:count], self.starts) for each in by_row])
-
-
 def upper(matrices: Floats) -> Floats:
     """The entries on and above the diagonal, for each place on the last axis."""
     return matrices[np.triu_indices(len(matrices))]
@@ -88,7 +66,7 @@ class ConditionalRows:
         cell: The cell of each row.
         designs: The design of each linear predictor, if the kernels take those for their columns.
         absorbed: Any absorbed factors. A point then holds their levels after the coordinates.
-        compiles: Whether even small work is compiled.
+        placement: The fit's devices.
         size: The number of rows in a block.
         is_by_differences: Whether second and third derivatives are differences.
     """
@@ -101,14 +79,14 @@ class ConditionalRows:
         codes: Sequence[Ints],
         absorbed: Absorbed | None,
         counter: RowCounter,
-        compiles: bool,
+        placement: Placement,
         size: int | None = None,
     ) -> None:
         numbers = [path for of_factor in effects for path in of_factor]
         self.cells, cell = Cells.of(codes, list(map(len, effects)))
         order = slice(None) if (np.diff(cell) >= 0).all() else np.argsort(cell, kind="stable")
         self.density, self.effects, self.counter = density, effects, counter
-        self.compiles = compiles
+        self.placement = placement
         self.rows, self.cell = rows[order], cell[order]
         self.designs: list[SparseDesign] = []
         program, predictors = density.program, density.program.predictors
@@ -124,11 +102,17 @@ class ConditionalRows:
         slots = (*[0] * bool(count), *map(paths.index, numbers))
         self._kernels = EffectKernels(inner.program, slots, count, count)
         self._width = sum(self.cells.widths)
-        self.size = size or block_rows(len(rows), inner.program.row_bytes() * self._width)
+        row_bytes = inner.program.row_bytes() * self._width
+        self._blocks = DeviceBlocks.of(placement, len(rows), row_bytes, self._with_levels)
+        if self._blocks:
+            self.size, self._device = self._blocks.size, self._blocks.device
+        else:
+            self.size, self._device = size or block_rows(len(rows), row_bytes), host()
         self._given, inner = without_fields(inner_rows, inner, slots)
-        executables = Executables(inner, (self.size,), True, compiles, self._kernels)
+        compiles = placement.compiles or self._blocks is not None
+        executables = Executables(inner, (self.size,), not self._blocks, compiles, self._kernels)
         self._executables, self.is_by_differences = differentiable(
-            executables, -(-len(rows) // self.size)
+            executables, self._device, -(-len(rows) // self.size)
         )
         self._in_predictors = replace(executables, effects=replace(self._kernels, held=0))
 
@@ -152,14 +136,14 @@ class ConditionalRows:
         self, chosen: Ints, codes: Sequence[Ints], absorbed: Absorbed | None
     ) -> "ConditionalRows":
         """Some of these rows with other levels, on the same compiled code."""
-        rows, kernels = self.rows[chosen], (self.counter, self.compiles, self.size)
+        rows, kernels = self.rows[chosen], (self.counter, self.placement, self.size)
         return ConditionalRows(self.density, rows, self.effects, codes, absorbed, *kernels)
 
     def prepare(self, *kernels: str) -> None:
         for kernel in kernels:
             if self.is_by_differences and hasattr(EffectDifferences, kernel):
                 continue
-            self._executables.begin(kernel, "reverse", host(), len(self._parts))
+            self._executables.begin(kernel, "reverse", self._device, len(self._parts))
 
     def expansion(self, point: Floats, effects: Floats) -> Expansion:
         """Each cell's loss at its effects, with the gradient and Hessian in those."""
@@ -182,10 +166,9 @@ class ConditionalRows:
 
     def row_hessians(self, point: Floats, effects: Floats) -> Floats:
         """Each row's Hessian in its predictors and then its effects."""
-        parts = self._pass(
-            "expansion", point, effects, lambda part, run: np.array(run()), in_predictors=True
-        )
-        return Expansion.of(np.hstack(parts)[:, : len(self.rows)], self._kernels.width).hessians
+        parts = self._pass("expansion", point, effects, lambda part, run: run(), in_predictors=True)
+        packed = np.hstack(jax.device_get(parts))[:, : len(self.rows)]
+        return Expansion.of(packed, self._kernels.width).hessians
 
     def laplace(
         self,
@@ -215,7 +198,7 @@ class ConditionalRows:
     def shift(self, point: Floats, effects: Floats, change: Floats) -> Floats:
         """The gradient that `EffectKernels.shift` gives, in the coordinates."""
 
-        def work(part: _CellPart, run: Any) -> Floats:
+        def work(part: CellPart, run: Any) -> Floats:
             return self._in_coordinates(part, *run())
 
         return np.sum(self._pass("shift", point, np.vstack([effects, change]), work), axis=0)
@@ -223,7 +206,7 @@ class ConditionalRows:
     def at_nodes(self, point: Floats, effects: Floats, roots: Floats, nodes: Floats) -> Floats:
         """Each cell's loss at `effects + roots @ node`, for each node."""
 
-        def work(part: _CellPart, run: Any) -> Floats:
+        def work(part: CellPart, run: Any) -> Floats:
             return np.vstack([part.sums(run(c)[: np.isfinite(c[:, 0]).sum()]) for c in calls])
 
         inputs, calls = np.vstack([effects, upper(roots)]), _in_calls(nodes)
@@ -234,28 +217,22 @@ class ConditionalRows:
     ) -> tuple[Floats, Floats]:
         """The gradient of `at_nodes`, weighted by `shares`: in coordinates, effects and roots."""
 
-        def work(part: _CellPart, run: Any) -> tuple[Floats, Floats]:
+        def work(part: CellPart, run: Any) -> tuple[Floats, Floats]:
             calls = zip(_in_calls(nodes), by_call, strict=True)
-            results = (run(some, weights.take(part.cells, axis=1)) for some, weights in calls)
-            direct, by_row = map(np.array, next(results))
-            for more in results:
-                direct += more[0]
-                by_row += np.array(more[1])
-            return self._gradient(part, direct, by_row)
+            results = (run(some, part.spread(weights)) for some, weights in calls)
+            return self._gradient(part, *reduce(partial(jax.tree.map, operator.add), results))
 
         inputs, by_call = np.vstack([effects, upper(roots)]), _in_calls(shares)
         return self._total(self._pass("over_nodes", point, inputs, work, calls=len(by_call)))
 
-    def _gradient(self, part: _CellPart, direct: Floats, by_row: Any) -> tuple[Floats, Floats]:
+    def _gradient(self, part: CellPart, direct: Floats, by_row: Any) -> tuple[Floats, Floats]:
         by_cell = part.sums(by_row[self._kernels.predictors :])
         return self._in_coordinates(part, direct, by_row), by_cell
 
-    def _in_coordinates(self, part: _CellPart, direct: Floats, by_row: Any) -> Floats:
+    def _in_coordinates(self, part: CellPart, direct: Floats, by_row: Any) -> Floats:
         gradient = np.zeros(self._with_levels[0].width if self.designs else len(direct))
         gradient[self.direct] = direct
-        for design, in_predictor in zip(part.rows.designs, by_row, strict=False):
-            gradient += in_predictor[: len(design)] @ design
-        return gradient
+        return sum(part.products(by_row), gradient)
 
     def _total(self, parts: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
         gradients, by_cell = zip(*parts, strict=True)
@@ -264,7 +241,7 @@ class ConditionalRows:
     def _by_cell(self, sums: Sequence[Floats]) -> Floats:
         total = np.zeros((len(sums[0]), len(self.cells)))
         for part, of_part in zip(self._parts, sums, strict=True):
-            total[:, part.cells[0] : part.cells[-1] + 1] += of_part
+            total[:, part.reach] += of_part
         return total
 
     def _pass(
@@ -272,7 +249,7 @@ class ConditionalRows:
         kernel: str,
         point: Floats,
         by_cell: Floats,
-        work: Callable[[_CellPart, Any], T],
+        work: Callable[[CellPart, Any], T],
         in_predictors: bool = False,
         added: Floats | None = None,
         calls: int = 1,
@@ -281,38 +258,25 @@ class ConditionalRows:
         self.counter.rows += len(self.rows)
         executables = self._in_predictors if in_predictors else self._executables
         if self.is_by_differences and hasattr(EffectDifferences, kernel):
-            slopes = self._executables.get("slopes", "reverse", host(), len(self._parts))
+            slopes = self._executables.get("slopes", "reverse", self._device, len(self._parts))
             executable = getattr(EffectDifferences(executables.effects, slopes), kernel)
         else:
-            executable = executables.get(kernel, "reverse", host(), calls * len(self._parts))
-        direct, count = point[self.direct], len(self.designs)
+            executable = executables.get(kernel, "reverse", self._device, calls * len(self._parts))
+        direct = point[self.direct]
 
-        def of_part(part: _CellPart) -> T:
-            inputs = aligned((count + len(by_cell), self.size), FLOAT64)
-            part.rows.predict(point, inputs)
-            by_cell.take(part.cells, axis=1, out=inputs[count:], mode="clip")
-            if added is not None:
-                inputs[-len(added) :, : part.rows.length] += added[:, part.rows.span]
+        def of_part(part: CellPart) -> T:
+            given = part.rows.block, direct, part.inputs(point, by_cell, added)
+            return work(part, lambda *rest: part.kept(executable(*given, *rest)))
 
-            def run(*rest: Any) -> Any:
-                results = executable(part.rows.block, direct, inputs, *rest)
-                return jax.tree.map(np.asarray, results)
-
-            return work(part, run)
-
-        return over_parts(of_part, self._parts)
+        return over_parts(of_part, self._parts, in_threads=self._blocks is None)
 
     @cached_property
-    def _parts(self) -> list[_CellPart]:
-        def with_cells(part: Part) -> _CellPart:
-            with precision():
-                block = jax.device_put(part.block, host())
-            cells = self.cell.take(part.span.start + np.arange(self.size), mode="clip")
-            starts = np.flatnonzero(np.diff(cells, prepend=-1))
-            return _CellPart(part._replace(block=block), cells, starts)
-
-        parts = in_parts(self._given, self._executables.density, self._with_levels, self.size)
-        return list(map(with_cells, parts))
+    def _parts(self) -> Sequence[CellPart]:
+        given, blocks = (self._given, self._executables.density, self._with_levels), self._blocks
+        if blocks is None:
+            return [HostCells.of(part, self.cell) for part in in_parts(*given, self.size)]
+        pairs = zip(blocks.parts(*given), blocks.spans, strict=True)
+        return [DeviceCells.of(part, self.cell, span, blocks) for part, span in pairs]
 
 
 def _in_calls(by_node: Floats) -> list[Floats]:

@@ -11,7 +11,6 @@ from typing import Any, final
 import jax
 import numpy as np
 
-from mle_jax.latents.rows import host
 from mle_jax.results import Floats, InputError
 from mle_jax.runtime import Block, Executables
 
@@ -21,7 +20,9 @@ _FIRST_STEP = 3e-3
 _SECOND_STEP = 3e-2
 
 
-def differentiable(executables: Executables, calls: int) -> tuple[Executables, bool]:
+def differentiable(
+    executables: Executables, device: jax.Device, calls: int
+) -> tuple[Executables, bool]:
     """The kernels in a mode that works, and whether higher derivatives must be differences.
 
     A rule of the user's own, or a solver's, is trusted for its first derivative alone. The kernels
@@ -30,13 +31,13 @@ def differentiable(executables: Executables, calls: int) -> tuple[Executables, b
     program = executables.density.program
     is_exact = program.always_ends and not program.has_users_rules
     if is_exact and all(
-        executables.begin(k, "reverse", host(), calls) for k in ("expansion", "laplace")
+        executables.begin(k, "reverse", device, calls) for k in ("expansion", "laplace")
     ):
         return executables, False
     kernels: Any = executables.effects
     for mode in ("reverse", "forward"):
         trial = replace(executables, effects=replace(kernels, mode=mode))
-        if trial.begin("slopes", "reverse", host(), calls):
+        if trial.begin("slopes", "reverse", device, calls):
             return trial, True
     raise InputError(
         "Random effects and latent leaves need a first derivative of the function, and JAX has "

@@ -65,7 +65,7 @@ class IntegratedTerm(MarginalTerm):
         held, absorbed = term.data.held, observations.spec.absorbed
         absorbed = absorbed and absorbed.of_rows(held.positions)
         rows = ConditionalRows(
-            term.density, held, paths, codes, absorbed, term.counter, term.placement.compiles
+            term.density, held, paths, codes, absorbed, term.counter, term.placement
         )
         _check_size(rows, groupings)
         if not (is_gaussian := rows.is_quadratic(term.density.parameters.start)):

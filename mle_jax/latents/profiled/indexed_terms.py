@@ -10,8 +10,9 @@ import numpy as np
 
 from mle_jax.data import Rows, is_positive_total, no_total
 from mle_jax.latents.levels import FADED, FittedLevels
-from mle_jax.latents.profiled.indexed_rows import Derivatives, IndexedRows
+from mle_jax.latents.profiled.indexed_rows import IndexedRows
 from mle_jax.latents.profiled.level_fits import LevelFits
+from mle_jax.latents.profiled.passes import Derivatives
 from mle_jax.likelihood import (
     BlockTerm,
     ClusterSums,
@@ -53,9 +54,9 @@ class LevelsTerm(PointwiseTerm):
     def direct(self) -> Ints:
         """The term's own coordinates that are used outside the predictors."""
 
-    def row_derivatives(self, point: Floats) -> Derivatives:
-        """Each row's first and second derivatives in its predictors."""
-        return self.indexed.derivatives(self.placed(point))
+    def row_hessians(self, point: Floats) -> Floats:
+        """Each row's second derivatives, as `Derivatives.in_each` describes them."""
+        return self.indexed.passes.downloaded(self.indexed.derivatives(self.placed(point)).in_each)
 
     def refitted_curvature(self, point: Floats) -> Curvature | None:
         """The Hessian of the levels that it refits at every point, if it has any there."""
@@ -73,7 +74,7 @@ class LevelsTerm(PointwiseTerm):
         if not self._has_scores(mode):
             return super().outer_products(mode, point, basis)
         rows, count = self.indexed.rows, len(self.indexed.designs)
-        scores, weights = self.indexed.scores(self.placed(point)), self.scale * rows.weights
+        scores, weights = self.indexed.passes.scores(self.placed(point)), self.scale * rows.weights
 
         def total(weights: Floats) -> Floats:
             weighted = weights * scores
@@ -98,8 +99,9 @@ class LevelsTerm(PointwiseTerm):
             return super().cluster_sums(mode, point, basis, consume)
         indexed = self.indexed
         codes, labels = pd.factorize(indexed.rows.clusters)
-        scores = indexed.scores(self.placed(point)) * indexed.rows.weights
-        sums = indexed.sums_by_code(scores, codes, len(labels), self.directions(point, basis))
+        scores = indexed.passes.scores(self.placed(point)) * indexed.rows.weights
+        directions = self.directions(point, basis)
+        sums = indexed.on_host.sums_by_code(scores, codes, len(labels), directions)
         return iter([consume(iter([(sums, labels)]))])
 
     def row_sample(self, mode: GradientMode, point: Floats) -> RowSample | None:
@@ -164,8 +166,7 @@ class IndexedTerm(LevelsTerm):
                 raise no_total(f" in the rows of {listing(names, most=5)}")
 
     def _value_at(self, point: Floats) -> float:
-        logs = self.indexed.logs(self.placed(point))
-        return -self.scale * float(self.indexed.rows.weights @ logs)
+        return self.indexed.passes.loss(self.placed(point))
 
     def _summed(self, kernel: str, mode: GradientMode, points: Floats, *bases: Floats) -> Floats:
         if mode != "reverse" or not all(map(is_well_conditioned, bases)):
@@ -215,9 +216,10 @@ class ProfiledTerm(LevelsTerm):
     def direct(self) -> Ints:
         return self.indexed.direct - self.n_levels
 
-    def row_derivatives(self, point: Floats) -> Derivatives:
-        state = self.levels.at(point)
-        return state.at if state else super().row_derivatives(point)
+    def row_hessians(self, point: Floats) -> Floats:
+        if (state := self.levels.at(point)) is None:
+            return super().row_hessians(point)
+        return self.indexed.passes.downloaded(state.at.in_each)
 
     def refitted_curvature(self, point: Floats) -> Curvature | None:
         state = self.levels.at(point)
@@ -226,7 +228,10 @@ class ProfiledTerm(LevelsTerm):
     def fitted_levels(self, point: Floats) -> FittedLevels | None:
         if (state := self.levels.at(point)) is None:
             return None
-        curvature, of_rows = self.levels.curvature(state), abs(np.diagonal(state.at.in_each))
+        curvature, of_rows = (
+            self.levels.curvature(state),
+            abs(np.diagonal(self.row_hessians(point))),
+        )
         signs, has_faded = curvature.inner.signs(), (of_rows < FADED * of_rows.mean()).any()
         return FittedLevels(
             (self.indexed.layout.coordinates - len(point)).clip(-1),
@@ -277,7 +282,7 @@ class ProfiledTerm(LevelsTerm):
 
     def per_row(self, kernel: str, point: Floats) -> Iterator[tuple[Rows, np.ndarray]]:
         assert kernel == "rows"
-        yield self.indexed.rows, self.indexed.logs(self.placed(point))
+        yield self.indexed.rows, self.indexed.passes.logs(self.placed(point))
 
     def placed(self, point: Floats) -> Floats:
         state = self.levels.at(point)
@@ -326,7 +331,7 @@ class _LevelsSample(RowSample):
 
     def totals(self, over_rows: OverRows, fits: Ints, moves: Floats) -> Floats:
         places = self.term.placed(self.point) + self.term.directions(self.point, moves[0].T).T
-        return over_rows(self.rows.rows.weights, *map(self.rows.logs, places))[None]
+        return over_rows(self.rows.rows.weights, *map(self.rows.passes.logs, places))[None]
 
     def score_powers(self, directions: Floats) -> Floats:
         placed = self.term.placed(self.point), self.term.directions(self.point, directions[0].T)

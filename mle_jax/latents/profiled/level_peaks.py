@@ -3,12 +3,13 @@
 Each row belongs to one level of a factor, so one pass tries a move of all its levels.
 """
 
+from functools import partial
+
 import numpy as np
 
-from mle_jax.data import Factor
 from mle_jax.latents.profiled.indexed_rows import IndexedRows
 from mle_jax.latents.profiled.level_search import LevelState, search_levels
-from mle_jax.results import Array, Floats
+from mle_jax.results import Floats
 
 # Each level is tried at these distances on both sides, in standard errors of one row.
 _DISTANCES = np.geomspace(0.2, 300, 45)
@@ -18,21 +19,18 @@ _GAIN, _NEAR = 1e-4, 3.0
 
 def higher_levels(rows: IndexedRows, state: LevelState) -> Floats | None:
     """A point with some levels on higher peaks, if any are found."""
-    point = state.point
-    for factor, owner in zip(rows.layout.factors, rows.owners, strict=True):
-        curvatures = factor.scaled(factor.scaled(state.at.in_each[owner, owner]))
+    point, in_each = state.point, rows.passes.downloaded(state.at.in_each)
+    for number, (factor, owner) in enumerate(zip(rows.layout.factors, rows.owners, strict=True)):
+        curvatures = factor.scaled(factor.scaled(in_each[owner, owner]))
         # Where every row curves the right way, no row pulls toward a peak of its own.
         if curvatures.min() < -1e-9 * curvatures.max():
-            point = _best_peaks(rows, point, factor, abs(curvatures).mean() ** -0.5)
+            point = _best_peaks(rows, point, number, abs(curvatures).mean() ** -0.5)
     return None if point is state.point else point
 
 
-def _best_peaks(rows: IndexedRows, point: Floats, factor: Factor, unit: float) -> Floats:
+def _best_peaks(rows: IndexedRows, point: Floats, number: int, unit: float) -> Floats:
     """The point with each of a factor's levels on the highest peak that a scan finds."""
-
-    def heights(point: Floats) -> Array:
-        logs = np.nan_to_num(rows.logs(point), nan=-np.inf, neginf=-np.inf)
-        return np.bincount(factor.codes, rows.rows.weights * rows.term.scale * logs)
+    factor, heights = rows.layout.factors[number], partial(rows.passes.level_logs, number=number)
 
     def moved(offsets: Floats | float) -> Floats:
         shifted = point.copy()

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mle_jax.latents.profiled.indexed_rows import Derivatives, IndexedRows
+from mle_jax.latents.profiled.indexed_rows import IndexedRows
+from mle_jax.latents.profiled.passes import Derivatives
 from mle_jax.likelihood.objective import LOG_STRIDE, rounding
 from mle_jax.linalg import BlockCurvature
 from mle_jax.results import Bools, Floats

@@ -7,10 +7,10 @@ import numpy as np
 from mle_jax.diagnostics import classify, moves_with_flat, nears_edge
 from mle_jax.diagnostics.diagnose import diagnose
 from mle_jax.diagnostics.examine import pivots_of
-from mle_jax.latents.profiled.indexed_rows import Derivatives
 from mle_jax.latents.profiled.indexed_terms import ProfiledTerm
 from mle_jax.latents.profiled.level_fits import GROWTH, LevelFits
 from mle_jax.latents.profiled.level_search import AT_WORST, COLLAPSED, LevelState
+from mle_jax.latents.profiled.passes import Derivatives
 from mle_jax.likelihood import Likelihood, rounding
 from mle_jax.linalg import DenseCurvature, norm
 from mle_jax.results import Bools, Floats, InputError, any_in_row

@@ -161,12 +161,16 @@ class WrittenOut:
         directions[: len(self._levels.places)] += (
             solved := self._levels.solve(np.nan_to_num(in_levels.T))
         )
-        scores = indexed.scores(self._term.placed(point)) * indexed.rows.weights * self._term.scale
+        scores = (
+            indexed.passes.scores(self._term.placed(point))
+            * indexed.rows.weights
+            * self._term.scale
+        )
         units, shares = np.arange(len(indexed.rows)), 1 / indexed.rows.frequencies
         if fit.n_clusters:
             (units,), shares = clusterings(handle), np.array(1 + 1 / max(fit.n_clusters - 1, 1))
         influences = (
-            indexed.sums_by_code(scores, units, units.max() + 1, each[:, None])[:, 0]
+            indexed.on_host.sums_by_code(scores, units, units.max() + 1, each[:, None])[:, 0]
             for each in directions.T
         )
         errors = np.sqrt([handle.inflation * np.sum(shares * each**2) for each in influences])

@@ -81,7 +81,9 @@ class ReadingRows:
         self._seeds = seeds.astype(float).reshape(calls, -1, reads.width)
         kernels = LatentKernels(local.program, self._seeds.shape[1])
         executables = Executables(inner, (size,), True, term.placement.compiles, kernels)
-        self._executables, self.is_by_differences = differentiable(executables, len(self._blocks))
+        self._executables, self.is_by_differences = differentiable(
+            executables, host(), len(self._blocks)
+        )
         if not self.is_by_differences:
             self._executables.begin("shift", "reverse", host(), len(self._blocks))
 
