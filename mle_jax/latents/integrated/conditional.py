@@ -67,7 +67,7 @@ class ConditionalRows:
         designs: The design of each linear predictor, if the kernels take those for their columns.
         absorbed: Any absorbed factors. A point then holds their levels after the coordinates.
         placement: The fit's devices.
-        size: The number of rows in a block.
+        size: The number of rows in a block on the CPU. It sizes a subsample on any device.
         is_by_differences: Whether second and third derivatives are differences.
     """
 
@@ -104,15 +104,14 @@ class ConditionalRows:
         self._width = sum(self.cells.widths)
         row_bytes = inner.program.row_bytes() * self._width
         self._blocks = DeviceBlocks.of(placement, len(rows), row_bytes, self._with_levels)
-        if self._blocks:
-            self.size, self._device = self._blocks.size, self._blocks.device
-        else:
-            self.size, self._device = size or block_rows(len(rows), row_bytes), host()
+        self.size = size or block_rows(len(rows), row_bytes)
+        self._device = self._blocks.device if self._blocks else host()
+        size = self._blocks.size if self._blocks else self.size
         self._given, inner = without_fields(inner_rows, inner, slots)
         compiles = placement.compiles or self._blocks is not None
-        executables = Executables(inner, (self.size,), not self._blocks, compiles, self._kernels)
+        executables = Executables(inner, (size,), not self._blocks, compiles, self._kernels)
         self._executables, self.is_by_differences = differentiable(
-            executables, self._device, -(-len(rows) // self.size)
+            executables, self._device, -(-len(rows) // size)
         )
         self._in_predictors = replace(executables, effects=replace(self._kernels, held=0))
 
