@@ -111,6 +111,7 @@ def test_an_expected_count_adds_the_information_in_the_number_of_events(how):
     assert bound.variance["n"] == pytest.approx(200, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_study_of_events_scales_their_expected_count():
     x = np.random.default_rng(0).exponential(3, 100)
     init = {"n": mle.positive(50.0), "life": mle.positive(1.0)}
@@ -266,6 +267,7 @@ def test_the_best_clusters_are_found_among_candidates():
     assert best.to_frame()["g"].tolist() == ["y", "x"]
 
 
+@pytest.mark.slow
 def test_latent_leaves_give_the_bound_of_the_same_random_effects():
     groups = np.arange(12).repeat(5)
 
@@ -303,6 +305,7 @@ def choices(cases, sets=60):
 
 
 @pytest.mark.parametrize("cases", [1, 2])
+@pytest.mark.slow
 def test_the_bound_of_choice_sets_is_their_observed_covariance(cases):
     # The Hessian of a conditional logit does not depend on which rows are the cases.
     fit = mle.models.conditional_logit("y ~ x", choices(cases), by="set")
@@ -311,6 +314,7 @@ def test_the_bound_of_choice_sets_is_their_observed_covariance(cases):
     assert_allclose(bound.cov, fit.cov, rtol=0.03)
 
 
+@pytest.mark.slow
 def test_choice_sets_have_designs_and_studies():
     fit = mle.models.conditional_logit("y ~ x", choices(1), by="set")
     gaps = np.array([0.5, 2.4, 8]) / fit.values[0]

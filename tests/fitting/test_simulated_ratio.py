@@ -60,6 +60,7 @@ def test_a_formula_needs_no_sampler_and_keeps_its_weights_and_dropped_rows():
     assert_agrees(test, scipy_stats.linregress(long["x"], long["y"]).pvalue)
 
 
+@pytest.mark.slow
 def test_the_position_of_a_peak_is_searched_in_every_replicate():
     def bump(params, row):
         shape = jnp.exp(-(((row["x"] - params["position"]) / 0.04) ** 2) / 2)

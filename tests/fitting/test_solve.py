@@ -34,6 +34,7 @@ def sharded(stack):
     ],
     ids=["vmap", "float32", "scan", "shard_map"],
 )
+@pytest.mark.slow
 def test_under_transformations(over_sets, x64):
     chex.clear_trace_counter()
     with jax.enable_x64(x64):

@@ -211,6 +211,7 @@ def test_short_absorbed_levels_are_resampled_whole():
     np.testing.assert_allclose(found, [peer.conf_int()[0], sigmas], atol=0.05)
 
 
+@pytest.mark.slow
 def test_refits_that_split_short_levels_are_said_to_be_biased():
     frame = {"g": np.arange(60) // 2, "y": np.random.default_rng(0).normal(size=60)}
     fit = mle.models.linear("y ~ C(g)", frame)

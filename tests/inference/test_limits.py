@@ -126,6 +126,7 @@ def counting(n, b):
 
 
 @pytest.mark.parametrize(("n", "b"), [(0, 0.8), (6, 3.0)])
+@pytest.mark.slow
 def test_toys_give_the_exact_limit_of_a_small_count(n, b):
     def exact(n):
         return optimize.brentq(lambda s: poisson.cdf(n, s + b) / poisson.cdf(n, b) - 0.05, 0, 50)

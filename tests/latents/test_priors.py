@@ -70,6 +70,7 @@ def test_dropping_a_row_does_not_cut_a_chain():
 
 
 @pytest.mark.parametrize("unit", [1.0, 1e-3, 300.0])
+@pytest.mark.slow
 def test_a_level_that_never_moves_is_a_mean_by_reml(unit):
     y = unit * (5 + np.tile([1.0, -1.0], 30) + X[:60] / 3)
     with unwarned():

@@ -38,6 +38,7 @@ def by_differences(fit, frame, **options):
 
 
 @pytest.mark.parametrize("name", [name for name in MODELS if name != "conditional_logit"])
+@pytest.mark.slow
 def test_every_family_has_the_differences_of_its_predictions(name):
     fit, frame = fitted(name), FRAME[:200]
     options = {"exposure": 2} if name == "poisson" else {}

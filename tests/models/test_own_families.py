@@ -89,6 +89,7 @@ def test_a_quantile_has_the_interval_of_the_delta_method(fit):
 
 
 @pytest.mark.parametrize("family", [GAMMA, "gamma"], ids=["own", "built in"])
+@pytest.mark.slow
 def test_censoring_and_late_entry_need_only_the_density(family):
     frame = FRAME[FRAME["y"] > 0.4].assign(seen=lambda f: f["y"] < 2, y=lambda f: f["y"].clip(0, 2))
     options = {"formulas": {"shape": "~ z"}, "event": "seen", "entry": 0.4}
@@ -234,6 +235,7 @@ NAMED = {
 
 
 @pytest.mark.parametrize("name", NAMED)
+@pytest.mark.slow
 def test_a_named_family_is_scipys_distribution(name):
     of, truth = NAMED[name]
     x, is_count = FRAME["x"].to_numpy(), name == "beta_binomial"
