@@ -26,7 +26,7 @@ from benchmarks.workloads import WORKLOADS
 
 ON_CPU = f"{OURS} on the CPU"
 
-_CORE_TESTS = "runtime likelihood solvers diagnostics inference fitting efficiency"
+_CORE_TESTS = "runtime latents likelihood solvers diagnostics inference fitting efficiency"
 _OUTCOME = re.compile(r"^tests/.+ (PASSED|FAILED|ERROR|SKIPPED)\b", re.MULTILINE)
 _FAILURE = re.compile(r"^tests/.+ (?:FAILED|ERROR)\b", re.MULTILINE)
 # Each process takes about 1 GB of the device's memory.
