@@ -1,6 +1,7 @@
 """Models that many tests share, so that each is compiled once."""
 
 import contextlib
+import gc
 import warnings
 
 import jax
@@ -113,3 +114,8 @@ def compilations():
     before, found = len(_compilations), []
     yield found
     found.extend(_compilations[before:])
+
+
+def live_bytes():
+    gc.collect()
+    return sum(array.nbytes for array in jax.live_arrays())

@@ -34,7 +34,7 @@ from mle_jax.models.parameter_formulas import parsed_formulas
 from mle_jax.models.residual_df import with_residual_df
 from mle_jax.parameters import CovarianceParameters, values_of
 from mle_jax.results import Floats, InputError, warn
-from mle_jax.runtime import Progress
+from mle_jax.runtime import Progress, freeing_devices
 
 _ROLES = *WEIGHTS, "clusters", "strata"
 
@@ -87,7 +87,7 @@ def regress(family: Family, formula: str, frame: Any, options: Mapping[str, Any]
         for leaf, each in parsed.items()
     }
     request = _Request(family, formula, parsed, table, rows, extras, passed, names, options)
-    with Progress(options.get("progress")):
+    with Progress(options.get("progress")), freeing_devices():
         return _fitted(request)
 
 

@@ -20,4 +20,5 @@ from mle_jax.runtime.reductions import (
     weighted_gram,
     weighted_loss,
 )
+from mle_jax.runtime.residence import Resident, freeing_devices
 from mle_jax.runtime.threads import cores, host_algebra, in_parallel

@@ -8,6 +8,8 @@ import time
 from collections.abc import Callable
 from typing import Any, ParamSpec, Self, TypeVar
 
+from mle_jax.runtime.residence import freeing_devices
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -73,13 +75,16 @@ class Progress:
 
 
 def with_progress(function: Callable[P, T]) -> Callable[P, T]:
-    """Make a public call a `Progress` context, which obeys any `progress` that it is given."""
+    """Make a public call a `Progress` context, which obeys any `progress` that it is given.
+
+    The call also frees the rows that it has put on an accelerator.
+    """
     names = list(inspect.signature(function).parameters)
 
     @functools.wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
         given: dict[str, Any] = dict(zip(names, arguments, strict=False)) | keywords
-        with Progress(given.get("progress")):
+        with Progress(given.get("progress")), freeing_devices():
             return function(*arguments, **keywords)
 
     return call

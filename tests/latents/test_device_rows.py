@@ -9,6 +9,7 @@ from scipy import special
 
 import mle_jax as mle
 from mle_jax.runtime import Kernel
+from tests.common import live_bytes
 
 ROWS, LEVELS, BLOCK = 10_000, 100, 4096
 RNG = np.random.default_rng(0)
@@ -85,6 +86,16 @@ def test_a_pass_copies_no_rows(name, accelerator, copies):
     likelihood.value_grad_hessian(points[1:], bases)
     assert likelihood.term.counter.rows > before
     assert copies() == (0, 0)
+
+
+@pytest.mark.parametrize("name", ["absorbed", "laplace"])
+def test_a_live_fit_keeps_no_rows_on_the_device(name, accelerator):
+    FITS[name](devices=accelerator).confint("x", method="profile")
+    before, fit = live_bytes(), FITS[name](devices=accelerator)
+    assert live_bytes() - before < BLOCK
+    interval = fit.confint("x", method="profile")
+    assert live_bytes() - before < BLOCK
+    np.testing.assert_allclose(interval, fit.confint("x"), rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["indexed", "factor", "absorbed"])

@@ -1,7 +1,5 @@
 """Fits on the default device, or on CPUs that stand in for an accelerator, against closed forms."""
 
-import gc
-
 import chex
 import jax
 import jax.numpy as jnp
@@ -24,6 +22,7 @@ from tests.common import (
     likelihood_of,
     linear,
     linear_start,
+    live_bytes,
     normal,
     regression,
     sample,
@@ -54,11 +53,6 @@ def on_device(monkeypatch):
             return jax.device_put(jax.tree.map(np.array, data))
 
     return put
-
-
-def live_bytes():
-    gc.collect()
-    return sum(array.nbytes for array in jax.live_arrays())
 
 
 def least_squares(data):

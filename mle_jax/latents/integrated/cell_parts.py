@@ -11,11 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mle_jax.data import Rows, SparseDesign
 from mle_jax.latents.device_rows import DeviceBlocks, DevicePart
 from mle_jax.latents.rows import Part, host
 from mle_jax.results import Array, Floats, Ints
 from mle_jax.runtime import aligned, bucket
-from mle_jax.tracing import FLOAT64, precision
+from mle_jax.tracing import FLOAT64, Density, precision
 
 
 class HostCells(NamedTuple):
@@ -90,10 +91,17 @@ class DeviceCells(NamedTuple):
     blocks: DeviceBlocks
 
     @staticmethod
-    def of(part: DevicePart, cell: Ints, span: slice, blocks: DeviceBlocks) -> "DeviceCells":
-        cells = blocks.filled(cell, span)
-        reach = slice(cells[0], cells[-1] + 1)
-        return DeviceCells(part, reach, blocks.uploaded(cells - cells[0]), span, blocks)
+    def of_all(
+        blocks: DeviceBlocks, cell: Ints, rows: Rows, density: Density, designs: list[SparseDesign]
+    ) -> list["DeviceCells"]:
+        """Upload all rows, given the cell of each."""
+
+        def with_cells(part: DevicePart, span: slice) -> DeviceCells:
+            cells = blocks.filled(cell, span)
+            reach = slice(cells[0], cells[-1] + 1)
+            return DeviceCells(part, reach, blocks.uploaded(cells - cells[0]), span, blocks)
+
+        return list(map(with_cells, blocks.parts(rows, density, designs), blocks.spans))
 
     def inputs(self, point: Floats, by_cell: Floats, added: Floats | None) -> Array:
         by_row = self.spread(by_cell)

@@ -31,6 +31,7 @@ from mle_jax.runtime import (
     EffectKernels,
     Executables,
     Placement,
+    Resident,
     raw_designs,
 )
 from mle_jax.tracing import Density, reduced
@@ -269,13 +270,17 @@ class ConditionalRows:
 
         return over_parts(of_part, self._parts, in_threads=self._blocks is None)
 
-    @cached_property
+    @property
     def _parts(self) -> Sequence[CellPart]:
-        given, blocks = (self._given, self._executables.density, self._with_levels), self._blocks
-        if blocks is None:
-            return [HostCells.of(part, self.cell) for part in in_parts(*given, self.size)]
-        pairs = zip(blocks.parts(*given), blocks.spans, strict=True)
-        return [DeviceCells.of(part, self.cell, span, blocks) for part, span in pairs]
+        return self._kept_parts()
+
+    @cached_property
+    def _kept_parts(self) -> Callable[[], Sequence[CellPart]]:
+        given = self._given, self._executables.density, self._with_levels
+        if self._blocks:
+            return Resident(partial(DeviceCells.of_all, self._blocks, self.cell, *given))
+        parts = [HostCells.of(part, self.cell) for part in in_parts(*given, self.size)]
+        return lambda: parts
 
 
 def _in_calls(by_node: Floats) -> list[Floats]:

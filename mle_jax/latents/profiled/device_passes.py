@@ -13,19 +13,22 @@ from mle_jax.data import Factor
 from mle_jax.latents.device_rows import DeviceBlocks, DevicePart, by_level
 from mle_jax.latents.profiled.passes import Derivatives, HessianSums, Passes
 from mle_jax.results import Array, Floats
-from mle_jax.runtime import gram
+from mle_jax.runtime import Resident, gram
 from mle_jax.tracing import precision
 
 
 @final
 @dataclass(frozen=True, eq=False)
 class DevicePasses(Passes):
-    """Passes whose results for single rows stay on the device, as an array for each block."""
+    """Passes whose derivatives of single rows stay on the device.
+
+    Each of those is a call that returns an array for each block.
+    """
 
     blocks: DeviceBlocks
 
     def logs(self, point: Floats) -> Floats:
-        return self.downloaded(self._pass("rows", point))
+        return self._joined(jax.device_get(self._pass("rows", point)))
 
     def loss(self, point: Floats) -> float:
         return float(_total(self._by_part(_loss, self._pass("rows", point))))
@@ -35,24 +38,29 @@ class DevicePasses(Passes):
         return _total(self._by_part(partial(_level_logs, number=number), logs))
 
     def scores(self, point: Floats) -> Floats:
-        return self.downloaded(self._pass("row_scores", point))
+        return self._joined(jax.device_get(self._pass("row_scores", point)))
 
     def derivatives(self, point: Floats, second: bool) -> Derivatives:
-        by_part = self._pass("row_hessians" if second else "row_gradients", point)
-        parts = [Derivatives(*results) for results in by_part]
-        sums, in_direct = _total(jax.device_get([(at.sums, at.in_direct) for at in parts]))
-        return Derivatives(sums, [at.each for at in parts], in_direct, [at.in_each for at in parts])
+        kernel, point = "row_hessians" if second else "row_gradients", point.copy()
+        parts = Resident(lambda: [Derivatives(*each) for each in self._pass(kernel, point)])
+        sums, in_direct = _total(jax.device_get([(at.sums, at.in_direct) for at in parts()]))
+        return Derivatives(
+            sums,
+            lambda: [at.each for at in parts()],
+            in_direct,
+            lambda: [at.in_each for at in parts()],
+        )
 
-    def downloaded(self, by_row: Sequence[Array]) -> Floats:
-        return self._joined(jax.device_get(by_row))
+    def downloaded(self, by_row: Callable[[], list[Array]]) -> Floats:
+        return self._joined(jax.device_get(by_row()))
 
     def gradient(self, at: Derivatives) -> Floats:
-        return _total(self._by_part(_gradient, at.each))
+        return _total(self._by_part(_gradient, at.each()))
 
     def hessian_sums(self, at: Derivatives) -> HessianSums:
         pairs = self.layout.pairs
         shapes = tuple((pair.first, pair.second, len(pair.rows)) for pair in pairs)
-        by_part = self._by_part(partial(_hessian_sums, pairs=shapes), at.in_each, self._cells)
+        by_part = self._by_part(partial(_hessian_sums, pairs=shapes), at.in_each(), self._cells())
         corner, borders = _total([(sums.corner, sums.borders) for sums in by_part])
         start = len(corner) - len(self.direct)
         corner[start:, start:] = at.in_direct
@@ -64,22 +72,25 @@ class DevicePasses(Passes):
 
     def gram_along(self, at: Derivatives, directions: Floats) -> Floats:
         along = partial(_gram_along, directions=self.blocks.uploaded(directions))
-        return _total(self._by_part(along, at.in_each))
+        return _total(self._by_part(along, at.in_each()))
 
     @cached_property
-    def _parts(self) -> list[DevicePart]:
-        return self.blocks.parts(*self.given, self.designs)
+    def _parts(self) -> Resident[list[DevicePart]]:
+        return Resident(partial(self.blocks.parts, *self.given, self.designs))
 
     @cached_property
-    def _cells(self) -> list[list[Array | None]]:
+    def _cells(self) -> Resident[list[list[Array | None]]]:
         """For each block, the `cells` of each of the layout's pairs."""
         cells, blocks = [pair.cells for pair in self.layout.pairs], self.blocks
-        filled = (jax.tree.map(partial(blocks.filled, span=span), cells) for span in blocks.spans)
-        return list(map(blocks.uploaded, filled))
+
+        def of_block(span: slice) -> list[Array | None]:
+            return blocks.uploaded(jax.tree.map(partial(blocks.filled, span=span), cells))
+
+        return Resident(lambda: list(map(of_block, blocks.spans)))
 
     def _pass(self, kernel: str, point: Floats) -> list[Any]:
         """A kernel's results for each block, which the host does not wait for."""
-        run = self.counted(kernel, self.blocks.device, len(self._parts))
+        run = self.counted(kernel, self.blocks.device, len(self.blocks.spans))
         point, direct = self.blocks.uploaded((point, point[self.direct]))
 
         def of_part(part: DevicePart) -> Any:
@@ -87,12 +98,12 @@ class DevicePasses(Passes):
             return run(part.block._replace(columns=columns), direct)
 
         with precision():
-            return list(map(of_part, self._parts))
+            return list(map(of_part, self._parts()))
 
     def _by_part(self, function: Callable[..., Any], *arguments: Sequence[Any]) -> list[Any]:
         """Call a function on each block with its share of the arguments, and download it all."""
         with precision():
-            return jax.device_get(list(map(function, self._parts, *arguments)))
+            return jax.device_get(list(map(function, self._parts(), *arguments)))
 
     def _joined(self, by_part: Sequence[Floats]) -> Floats:
         return np.concatenate(by_part, axis=-1)[..., : len(self.rows)]
