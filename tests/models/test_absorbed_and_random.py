@@ -170,3 +170,14 @@ def test_absorbed_factors_count_as_fixed_terms_in_comparisons():
         mle.compare(fit("f", reml=True), fit("state", reml=True))
     with pytest.raises(mle.InputError, match="write a tested factor in the formula"):
         mle.lr_test(fit("f"), fit(["f", "state"]))
+
+
+def test_clustered_intervals_do_not_depend_on_the_order_of_the_rows():
+    # A variance gives some clusters a negative share of the information, which is set to 0.
+    frame = FRAME.assign(y=FRAME["y"] + FRAME["x"] * np.cos(FRAME["g"]))
+    first, second = (
+        models.linear("y ~ x + (x | g)", rows, absorb="f", clusters="g").confint()
+        for rows in (frame, frame.sample(frac=1, random_state=0))
+    )
+    # The Hessian is a forward difference over 1e-4 standard errors.
+    assert_allclose(first, second, atol=1e-4)

@@ -26,7 +26,7 @@ EXACT_AXES = 8
 _CORRELATED_UNITS = 64
 # A noise is 1 over the degrees of freedom. Under this, it moves no 95 % interval by a thousandth.
 _NO_NOISE = 5e-4
-# A noise below this is rounding.
+# A noise or a share below this is rounding.
 _TINY = 1e-12
 # Axes follow the shares above this size, where the degrees of freedom matter most, and at most so
 # many of them, which bounds the work.
@@ -85,7 +85,11 @@ class Leverages(NamedTuple):
         roots = np.sqrt(self.sizes.clip(0))[..., None] * self.vectors @ shrinking
         sizes, turn = np.linalg.eigh(roots @ roots.mT)
         vectors = turn.mT @ roots
-        vectors /= norm(vectors).clip(1e-300)[..., None]
+        has_size = (sizes > _TINY)[..., None]
+        vectors *= has_size / norm(vectors).clip(1e-300)[..., None]
+        # A root of size 0 is only rounding, but absorbed levels still add leverage along its axis.
+        emptied = ~has_size * (turn.mT @ self.vectors)
+        vectors += emptied - emptied @ vectors.mT @ vectors
         was_one = (abs(1 - self.sizes) < self.precision).any(axis=-1, keepdims=True)
         sizes = np.where(was_one & (sizes > 1 - BY_DIFFERENCES), 1.0, sizes.clip(0))
         in_levels = (self.in_levels[..., None, :] @ turn**2)[..., 0, :]
