@@ -164,7 +164,10 @@ def _restarts(
         return
     yield start, _OTHER_METRIC
     yield start, {"initial_radius": 0.3}
-    yield scattered(likelihood, [start], np.random.default_rng(0), 1)[0], {}
+    # Scattered points cost a marginal likelihood dearly, and symmetry would show in the Hessian.
+    is_peak = state.curvature.is_definite[0] and has_stopped(likelihood, state)
+    if likelihood.has_row_densities or not is_peak:
+        yield scattered(likelihood, [start], np.random.default_rng(0), 1)[0], {}
 
 
 def scattered(
