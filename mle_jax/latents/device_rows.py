@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mle_jax.data import Factor, Rows, SparseDesign
+from mle_jax.latents.rows import block_spans, filled_block
 from mle_jax.results import Array
 from mle_jax.runtime import Block, Placement, padded
 from mle_jax.tracing import Density, precision
@@ -94,17 +95,16 @@ class DeviceBlocks:
 
     @property
     def spans(self) -> list[slice]:
-        starts = range(0, self.count, self.size)
-        return [slice(start, min(start + self.size, self.count)) for start in starts]
+        return block_spans(self.count, self.size)
 
     def uploaded(self, arrays: Any) -> Any:
         """A tree of NumPy arrays, on the device."""
         with precision():
             return jax.device_put(arrays, self.device)
 
-    def filled(self, by_row: Array, span: slice) -> Array:
-        """The rows of one block from an array of all rows, with the last repeated to fill it."""
-        return by_row.take(span.start + np.arange(self.size), axis=0, mode="clip")
+    def uploaded_block(self, by_row: Array, span: slice) -> Array:
+        """The rows of one block from an array of all rows, on the device."""
+        return self.uploaded(filled_block(by_row, span, self.size))
 
     def parts(self, rows: Rows, density: Density, designs: list[SparseDesign]) -> list[DevicePart]:
         """Upload the rows and their designs."""
@@ -123,7 +123,7 @@ class DeviceBlocks:
         def once(by_row: Array) -> Array:
             """Predictors often share their columns, and factors their codes."""
             if id(by_row) not in sent:
-                sent[id(by_row)] = self.uploaded(self.filled(by_row, span))
+                sent[id(by_row)] = self.uploaded_block(by_row, span)
             return sent[id(by_row)]
 
         def of_design(design: SparseDesign) -> DeviceDesign:

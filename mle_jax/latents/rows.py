@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from mle_jax.data import Factor, Rows, SparseDesign
-from mle_jax.results import Floats
+from mle_jax.results import Array, Floats
 from mle_jax.runtime import Block, Placement, cores, in_parallel, padded
 from mle_jax.tracing import Density, Program, precision
 
@@ -87,9 +87,19 @@ def without_fields(rows: Rows, density: Density, filled: Collection[int]) -> tup
     return rows, replace(density, fields=tuple(compress(density.fields, is_given)))
 
 
+def block_spans(count: int, size: int) -> list[slice]:
+    """Where each block of `size` rows stands among `count` rows."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def filled_block(by_row: Array, span: slice, size: int) -> Array:
+    """The rows of one block from an array of all rows, with the last repeated to fill it."""
+    return by_row.take(span.start + np.arange(size), axis=0, mode="clip")
+
+
 def in_parts(rows: Rows, density: Density, designs: list[SparseDesign], size: int) -> list[Part]:
     """Cut rows into blocks of one size."""
-    cuts = (slice(start, min(start + size, len(rows))) for start in range(0, len(rows), size))
+    cuts = block_spans(len(rows), size)
     return [Part(cut, [x[cut] for x in designs], padded(rows[cut], size, density)) for cut in cuts]
 
 

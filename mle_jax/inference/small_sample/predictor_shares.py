@@ -144,9 +144,8 @@ class RegressionRows(Examples):
         errors = norm(self._directions(np.eye(self.space.rank)))
         for k, place in enumerate(indexed.direct[self.shifts]):
             move = np.where(np.arange(len(point)) == place, 10 * STEP * errors[place], 0.0)
-            change = (indexed.passes.scores(point - move) - indexed.passes.scores(point + move))[
-                slots[count:]
-            ]
+            behind, ahead = map(indexed.passes.scores, (point - move, point + move))
+            change = (behind - ahead)[slots[count:]]
             weights[count + k, count:] = self.term.scale * self.rows.weights * change
             weights[count + k, count:] /= 2 * move[place] or 1
         return np.nan_to_num(weights)

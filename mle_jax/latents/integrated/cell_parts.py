@@ -13,7 +13,7 @@ import numpy as np
 
 from mle_jax.data import Rows, SparseDesign
 from mle_jax.latents.device_rows import DeviceBlocks, DevicePart
-from mle_jax.latents.rows import Part, host
+from mle_jax.latents.rows import Part, filled_block, host
 from mle_jax.results import Array, Floats, Ints
 from mle_jax.runtime import aligned, bucket
 from mle_jax.tracing import FLOAT64, Density, precision
@@ -37,7 +37,7 @@ class HostCells(NamedTuple):
     def of(part: Part, cell: Ints) -> "HostCells":
         with precision():
             block = jax.device_put(part.block, host())
-        cells = cell.take(part.span.start + np.arange(len(block.weights)), mode="clip")
+        cells = filled_block(cell, part.span, len(block.weights))
         reach, starts = slice(cells[0], cells[-1] + 1), np.flatnonzero(np.diff(cells, prepend=-1))
         return HostCells(part._replace(block=block), reach, cells, starts)
 
@@ -97,7 +97,7 @@ class DeviceCells(NamedTuple):
         """Upload all rows, given the cell of each."""
 
         def with_cells(part: DevicePart, span: slice) -> DeviceCells:
-            cells = blocks.filled(cell, span)
+            cells = filled_block(cell, span, blocks.size)
             reach = slice(cells[0], cells[-1] + 1)
             return DeviceCells(part, reach, blocks.uploaded(cells - cells[0]), span, blocks)
 
@@ -106,7 +106,7 @@ class DeviceCells(NamedTuple):
     def inputs(self, point: Floats, by_cell: Floats, added: Floats | None) -> Array:
         by_row = self.spread(by_cell)
         if added is not None:
-            added = self.blocks.uploaded(self.blocks.filled(added.T, self.span).T)
+            added = self.blocks.uploaded_block(added.T, self.span).T
             by_row = by_row.at[-len(added) :].add(added)
         return _after_predictors(self.rows, self.blocks.uploaded(point), by_row)
 

@@ -84,7 +84,7 @@ class DevicePasses(Passes):
         cells, blocks = [pair.cells for pair in self.layout.pairs], self.blocks
 
         def of_block(span: slice) -> list[Array | None]:
-            return blocks.uploaded(jax.tree.map(partial(blocks.filled, span=span), cells))
+            return jax.tree.map(partial(blocks.uploaded_block, span=span), cells)
 
         return Resident(lambda: list(map(of_block, blocks.spans)))
 

@@ -228,10 +228,8 @@ class ProfiledTerm(LevelsTerm):
     def fitted_levels(self, point: Floats) -> FittedLevels | None:
         if (state := self.levels.at(point)) is None:
             return None
-        curvature, of_rows = (
-            self.levels.curvature(state),
-            abs(np.diagonal(self.row_hessians(point))),
-        )
+        curvature = self.levels.curvature(state)
+        of_rows = abs(np.diagonal(self.row_hessians(point)))
         signs, has_faded = curvature.inner.signs(), (of_rows < FADED * of_rows.mean()).any()
         return FittedLevels(
             (self.indexed.layout.coordinates - len(point)).clip(-1),
